@@ -1,0 +1,1 @@
+//! The dynocap, dynocapd and dynobox programs.

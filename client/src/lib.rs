@@ -1,0 +1,1 @@
+//! Finds or starts the daemon, and makes typed calls to it.

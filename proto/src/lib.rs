@@ -1,0 +1,1 @@
+//! The public and guest gRPC protocols.

@@ -1,0 +1,1 @@
+//! Loads, runs, judges and reports dynos.

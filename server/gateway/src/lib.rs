@@ -1,0 +1,1 @@
+//! The userspace network gateway through which all sandbox traffic leaves.

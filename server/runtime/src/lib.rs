@@ -1,0 +1,1 @@
+//! Assembles runtime images and fetches the guest kernel.

@@ -1,0 +1,1 @@
+//! The daemon: gRPC services, sandbox lifecycle and store.

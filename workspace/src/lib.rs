@@ -1,0 +1,1 @@
+//! Imports a project, and builds, verifies and applies its patches.
