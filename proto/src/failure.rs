@@ -1,0 +1,143 @@
+//! An error as the API states it, and its one mapping to and from a gRPC status.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use tonic::{Code, Status};
+use tonic_types::{ErrorDetails, StatusExt};
+
+const DOMAIN: &str = "dynocap";
+
+macro_rules! error_codes {
+    ($($(#[$doc:meta])* $variant:ident = $name:literal, $grpc:ident;)*) => {
+        /// The stable part of an error, for programs to match on.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum ErrorCode {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl ErrorCode {
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+
+            fn from_name(name: &str) -> Option<Self> {
+                match name {
+                    $($name => Some(Self::$variant),)*
+                    _ => None,
+                }
+            }
+
+            fn grpc(self) -> Code {
+                match self {
+                    $(Self::$variant => Code::$grpc,)*
+                }
+            }
+        }
+    };
+}
+
+error_codes! {
+    /// The request is wrong in itself, whatever state the daemon is in.
+    InvalidUsage = "invalid_usage", InvalidArgument;
+    NotFound = "not_found", NotFound;
+    AlreadyExists = "already_exists", AlreadyExists;
+    /// The sandbox is not in a phase that allows this.
+    InvalidPhase = "invalid_phase", FailedPrecondition;
+    /// This host cannot run the backend.
+    BackendUnavailable = "backend_unavailable", FailedPrecondition;
+    /// The host has no memory for another sandbox.
+    NoCapacity = "no_capacity", ResourceExhausted;
+    /// The host's disk is full.
+    DiskFull = "disk_full", ResourceExhausted;
+    /// What the guest sent broke a rule or a limit.
+    ExportRefused = "export_refused", DataLoss;
+    /// The result overlaps edits made since the import.
+    Conflict = "conflict", Aborted;
+    /// The result has sensitive paths.
+    ConfirmationRequired = "confirmation_required", FailedPrecondition;
+    CommandTimeout = "command_timeout", DeadlineExceeded;
+    DaemonUnavailable = "daemon_unavailable", Unavailable;
+    IncompatibleDaemon = "incompatible_daemon", Unimplemented;
+    OperationFailed = "operation_failed", Internal;
+}
+
+/// What failed and why, and what to do next.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    pub code: ErrorCode,
+    pub message: String,
+    pub recovery: String,
+}
+
+impl Failure {
+    pub fn new(code: ErrorCode, message: impl fmt::Display, recovery: impl fmt::Display) -> Self {
+        Self { code, message: message.to_string(), recovery: recovery.to_string() }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Failure {}
+
+impl From<Failure> for Status {
+    fn from(failure: Failure) -> Self {
+        let metadata = HashMap::from([("recovery".to_owned(), failure.recovery)]);
+        let details = ErrorDetails::with_error_info(failure.code.as_str(), DOMAIN, metadata);
+        Self::with_error_details(failure.code.grpc(), failure.message, details)
+    }
+}
+
+impl From<Status> for Failure {
+    fn from(status: Status) -> Self {
+        if let Some(mut info) = status.get_details_error_info().filter(|i| i.domain == DOMAIN) {
+            // A newer daemon may know codes that this build does not.
+            let code = ErrorCode::from_name(&info.reason).unwrap_or(ErrorCode::OperationFailed);
+            let recovery = info.metadata.remove("recovery").unwrap_or_default();
+            return Self::new(code, status.message(), recovery);
+        }
+        // The daemon's own errors all carry details, so this one came from the transport.
+        match status.code() {
+            Code::Unimplemented => Self::new(
+                ErrorCode::IncompatibleDaemon,
+                "The daemon is from an older build that lacks this call.",
+                "Run `dynocap doctor --fix` to restart it.",
+            ),
+            Code::OutOfRange => Self::new(
+                ErrorCode::InvalidUsage,
+                status.message(),
+                "Keep each request under 4 MiB.",
+            ),
+            _ => Self::new(
+                ErrorCode::DaemonUnavailable,
+                format!("The connection to the daemon failed: {}", status.message()),
+                "Run the command again. Work in a task is kept: `dynocap ls` shows its phase.",
+            ),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_survives_the_wire() {
+        let failure = Failure::new(ErrorCode::NotFound, "No sandbox «é».", "Run `dynocap ls`.");
+        let status = Status::from(failure.clone());
+        assert_eq!(status.code(), Code::NotFound);
+        assert_eq!(Failure::from(status), failure);
+    }
+
+    #[test]
+    fn a_bare_status_blames_the_connection() {
+        assert_eq!(Failure::from(Status::unknown("reset")).code, ErrorCode::DaemonUnavailable);
+        assert_eq!(Failure::from(Status::unimplemented("")).code, ErrorCode::IncompatibleDaemon);
+    }
+}
