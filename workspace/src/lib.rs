@@ -1,1 +1,5 @@
 //! Imports a project, and builds, verifies and applies its patches.
+
+mod project;
+
+pub use project::Project;

@@ -1,0 +1,18 @@
+//! What is remembered of a source beside its files.
+
+use bstr::BString;
+use serde::{Deserialize, Serialize};
+
+/// Facts about an imported project that its layer does not hold. Stored with the task.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Project {
+    /// The abbreviated id of the commit that was checked out.
+    pub revision: Option<String>,
+    /// Where the project lies in its repository, such as `crates/app/`. Empty at the root.
+    pub prefix: BString,
+    /// Ignore patterns from outside the project's own `.gitignore` files, weakest first, as they
+    /// would read in a `.gitignore` at its root.
+    pub outer_ignore: BString,
+    /// The objects that the imported refs and HEAD point at. Commits beyond them are the guest's.
+    pub tips: Vec<String>,
+}
