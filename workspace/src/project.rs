@@ -15,4 +15,9 @@ pub struct Project {
     pub outer_ignore: BString,
     /// The objects that the imported refs and HEAD point at. Commits beyond them are the guest's.
     pub tips: Vec<String>,
+    /// The repository names its objects by SHA-256, as a binary patch for it then must.
+    pub sha256_objects: bool,
+    /// Git rewrites files as it checks them out here: by `core.autocrlf=true`, `core.eol=crlf`, or
+    /// an `eol=crlf`, `filter`, `ident` or `working-tree-encoding` attribute.
+    pub converts_content: bool,
 }
