@@ -1,1 +1,23 @@
 //! Finds or starts the daemon, and makes typed calls to it.
+//!
+//! ```no_run
+//! # async fn example() -> Result<(), dynocap_client::Failure> {
+//! use dynocap_client::{Client, Home};
+//!
+//! let client = Client::connect_or_start(&Home::locate(None)?).await?;
+//! for sandbox in client.list_sandboxes().await? {
+//!     println!("{}", sandbox.id);
+//! }
+//! # Ok(())
+//! # }
+//! ```
+
+mod client;
+mod home;
+mod program;
+mod start;
+
+pub use client::Client;
+pub use dynocap_proto::{ErrorCode, Failure, v1};
+pub use home::Home;
+pub use program::{build_id, daemon_program};

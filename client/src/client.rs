@@ -1,0 +1,158 @@
+//! A connection to the daemon, and its services.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use dynocap_proto::v1::daemon_service_client::DaemonServiceClient;
+use dynocap_proto::v1::exec_service_client::ExecServiceClient;
+use dynocap_proto::v1::file_service_client::FileServiceClient;
+use dynocap_proto::v1::finish_service_client::FinishServiceClient;
+use dynocap_proto::v1::runtime_service_client::RuntimeServiceClient;
+use dynocap_proto::v1::sandbox_service_client::SandboxServiceClient;
+use dynocap_proto::{ErrorCode, Failure, v1};
+use hyper_util::rt::TokioIo;
+use tokio::net::UnixStream;
+use tokio::time::{sleep, timeout};
+use tonic::transport::{Channel, Endpoint};
+
+use crate::Home;
+use crate::start::{PATIENCE, POLL, start};
+
+/// How much of one stream may be in flight, and so the most that a slow reader has buffered.
+const STREAM_WINDOW: u32 = 4 << 20;
+/// Far above the streams' own, so that streams nobody reads cannot stall the others.
+const CONNECTION_WINDOW: u32 = 1 << 30;
+const MAX_FRAME: u32 = 1 << 20;
+
+/// One HTTP/2 connection to a daemon. Clones share it.
+///
+/// The services' methods fail with a `tonic::Status`, which `?` turns into a [`Failure`].
+#[derive(Clone, Debug)]
+pub struct Client {
+    channel: Channel,
+}
+
+impl Client {
+    /// Connects to the home's daemon, and starts it if none answers.
+    pub async fn connect_or_start(home: &Home) -> Result<Self, Failure> {
+        match Self::connect(home).await? {
+            Some(client) => Ok(client),
+            None => start(home).await,
+        }
+    }
+
+    /// Connects to the home's daemon if it runs. This starts and creates nothing.
+    pub async fn connect(home: &Home) -> Result<Option<Self>, Failure> {
+        use io::ErrorKind::{ConnectionRefused, NotADirectory, NotFound};
+        let socket = home.socket();
+        match dial(&socket).await {
+            Ok(stream) => Ok(Some(Self::over(stream, socket))),
+            Err(e) if matches!(e.kind(), NotFound | NotADirectory | ConnectionRefused) => Ok(None),
+            Err(error) => Err(Failure::new(
+                ErrorCode::DaemonUnavailable,
+                format!("Cannot connect to the daemon at {}: {error}.", socket.display()),
+                "Use a home of your own, with --home or DYNOCAP_HOME.",
+            )),
+        }
+    }
+
+    /// Stops the home's daemon and waits until it has let go of the home. False if none ran.
+    pub async fn stop_daemon(home: &Home, only_if_idle: bool) -> Result<bool, Failure> {
+        let stop = async {
+            let mut ran = false;
+            while home.is_held() {
+                if !ran && let Some(client) = Self::connect(home).await? {
+                    let request = v1::StopDaemonRequest { only_if_idle };
+                    match client.daemon().stop_daemon(request).await.map_err(Failure::from) {
+                        // The daemon may be gone before its answer is out.
+                        Ok(_) | Err(Failure { code: ErrorCode::DaemonUnavailable, .. }) => {}
+                        Err(failure) => return Err(failure),
+                    }
+                    ran = true;
+                }
+                sleep(POLL).await;
+            }
+            Ok(ran)
+        };
+        timeout(PATIENCE, stop).await.unwrap_or_else(|_| {
+            Err(Failure::new(
+                ErrorCode::DaemonUnavailable,
+                format!("The daemon did not stop within {} seconds.", PATIENCE.as_secs()),
+                format!("See {}. Killing it loses no work.", home.log().display()),
+            ))
+        })
+    }
+
+    fn over(stream: UnixStream, socket: PathBuf) -> Self {
+        let mut first = Some(stream);
+        let connector = tower::service_fn(move |_| {
+            let (first, socket) = (first.take(), socket.clone());
+            async move {
+                match first {
+                    Some(stream) => Ok(TokioIo::new(stream)),
+                    None => dial(&socket).await.map(TokioIo::new),
+                }
+            }
+        });
+        let channel = Endpoint::from_static("http://localhost")
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .max_frame_size(MAX_FRAME)
+            .connect_with_connector_lazy(connector);
+        Self { channel }
+    }
+
+    /// For services that have no method here, such as health.
+    pub fn channel(&self) -> Channel {
+        self.channel.clone()
+    }
+
+    pub fn daemon(&self) -> DaemonServiceClient<Channel> {
+        DaemonServiceClient::new(self.channel())
+    }
+
+    pub fn sandboxes(&self) -> SandboxServiceClient<Channel> {
+        SandboxServiceClient::new(self.channel())
+    }
+
+    pub fn execs(&self) -> ExecServiceClient<Channel> {
+        ExecServiceClient::new(self.channel())
+    }
+
+    pub fn files(&self) -> FileServiceClient<Channel> {
+        FileServiceClient::new(self.channel())
+    }
+
+    pub fn finishes(&self) -> FinishServiceClient<Channel> {
+        FinishServiceClient::new(self.channel())
+    }
+
+    pub fn runtimes(&self) -> RuntimeServiceClient<Channel> {
+        RuntimeServiceClient::new(self.channel())
+    }
+
+    /// Every live sandbox and retained task, oldest first.
+    pub async fn list_sandboxes(&self) -> Result<Vec<v1::Sandbox>, Failure> {
+        let mut sandboxes = Vec::new();
+        let mut page_token = String::new();
+        loop {
+            let request = v1::ListSandboxesRequest { page_token };
+            let page = self.sandboxes().list_sandboxes(request).await?.into_inner();
+            sandboxes.extend(page.sandboxes);
+            page_token = page.next_page_token;
+            if page_token.is_empty() {
+                return Ok(sandboxes);
+            }
+        }
+    }
+}
+
+/// Requests carry secrets, so the other end must be this user's, wherever the socket lies.
+async fn dial(socket: &Path) -> io::Result<UnixStream> {
+    let stream = UnixStream::connect(socket).await?;
+    let user = rustix::process::geteuid();
+    if stream.peer_cred()?.uid() != user.as_raw() {
+        return Err(io::Error::new(io::ErrorKind::PermissionDenied, "another user listens there"));
+    }
+    Ok(stream)
+}

@@ -1,0 +1,119 @@
+//! Starts a daemon in the background, once however many commands ask at the same time.
+//!
+//! Commands queue on `start.lock`. The first runs `dynocapd --detach`, which closes its stdout
+//! when its socket is bound, so the ordinary path waits on events and never polls.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use dynocap_proto::{ErrorCode, Failure};
+use tokio::process::{Child, Command};
+use tokio::sync::oneshot;
+use tokio::time::{sleep, timeout};
+
+use crate::home::unusable;
+use crate::program::{daemon_program, missing};
+use crate::{Client, Home};
+
+/// How long a daemon may take to start or to stop.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+/// Between looks at a daemon that is not this process's child.
+pub(crate) const POLL: Duration = Duration::from_millis(10);
+const MAX_LOG_BYTES: u64 = 8 << 20;
+const TAIL_BYTES: u64 = 4096;
+const TAIL_LINES: usize = 12;
+
+pub(crate) async fn start(home: &Home) -> Result<Client, Failure> {
+    home.create()?;
+    timeout(PATIENCE, start_in_turn(home)).await.unwrap_or_else(|_| {
+        Err(failed(home, &format!("did not answer within {} seconds", PATIENCE.as_secs()), 0))
+    })
+}
+
+async fn start_in_turn(home: &Home) -> Result<Client, Failure> {
+    let _turn = take_turn(home).await.map_err(|error| unusable(home.path(), error))?;
+    loop {
+        if let Some(client) = Client::connect(home).await? {
+            return Ok(client);
+        }
+        if home.is_held() {
+            // An earlier daemon is stopping, or one that was run by hand is starting.
+            sleep(POLL).await;
+            continue;
+        }
+        let (log, log_start) = open_log(&home.log()).map_err(|e| unusable(home.path(), e))?;
+        let mut daemon = spawn(home, log)?;
+        let mut ready = daemon.stdout.take().expect("stdout is piped");
+        // However the pipe ends, it is the socket that says whether the daemon is up.
+        let _ = tokio::io::copy(&mut ready, &mut tokio::io::sink()).await;
+        if let Some(client) = Client::connect(home).await? {
+            return Ok(client);
+        }
+        let end = daemon.wait().await.map_or_else(|error| error.to_string(), |end| end.to_string());
+        if !home.is_held() {
+            return Err(failed(home, &format!("ended as it started ({end})"), log_start));
+        }
+    }
+}
+
+/// Waits for `start.lock`, which is held until the returned file is dropped.
+async fn take_turn(home: &Home) -> io::Result<File> {
+    let lock = open_private(&home.path().join("start.lock"))?;
+    let (locked, turn) = oneshot::channel();
+    // Not `spawn_blocking`: a runtime waits for those when it ends, and this wait can be given up.
+    std::thread::spawn(move || locked.send(lock.lock().map(|()| lock)));
+    turn.await.map_err(io::Error::other)?
+}
+
+fn spawn(home: &Home, log: File) -> Result<Child, Failure> {
+    let program = daemon_program()?;
+    Command::new(&program)
+        .arg("--detach")
+        .arg("--home")
+        .arg(home.path())
+        .env("DYNOCAP_CACHE", home.cache())
+        .current_dir("/")
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(log)
+        .spawn()
+        .map_err(|error| missing(&program, error))
+}
+
+/// The log, and the offset at which new lines will start. A large one is set aside first.
+fn open_log(path: &Path) -> io::Result<(File, u64)> {
+    if fs::metadata(path).is_ok_and(|log| log.len() > MAX_LOG_BYTES) {
+        fs::rename(path, path.with_extension("log.1"))?;
+    }
+    let log = open_private(path)?;
+    let length = log.metadata()?.len();
+    Ok((log, length))
+}
+
+fn open_private(path: &Path) -> io::Result<File> {
+    File::options().create(true).append(true).mode(0o600).open(path)
+}
+
+fn failed(home: &Home, what: &str, log_start: u64) -> Failure {
+    let mut message = format!("The daemon {what}.");
+    let tail = tail(&home.log(), log_start).unwrap_or_default();
+    if !tail.is_empty() {
+        message = format!("{message} Its log ends:\n{tail}");
+    }
+    let recovery = format!("Run `dynocap doctor`. The whole log is {}.", home.log().display());
+    Failure::new(ErrorCode::DaemonUnavailable, message, recovery)
+}
+
+/// The last lines of a file after `start`, indented.
+fn tail(path: &Path, start: u64) -> io::Result<String> {
+    let mut log = File::open(path)?;
+    log.seek(SeekFrom::Start(start.max(log.metadata()?.len().saturating_sub(TAIL_BYTES))))?;
+    let mut bytes = Vec::new();
+    log.read_to_end(&mut bytes)?;
+    let lines: Vec<_> = String::from_utf8_lossy(&bytes).lines().map(|l| format!("  {l}")).collect();
+    Ok(lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n"))
+}
