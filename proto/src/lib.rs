@@ -1,6 +1,7 @@
 //! The public and guest gRPC protocols, and the form that errors take on the wire.
 
 mod failure;
+pub mod tunnel;
 
 pub use failure::{ErrorCode, Failure};
 
