@@ -1,0 +1,112 @@
+//! Builds a layer from entries that arrive in any order.
+
+use std::io::Read;
+use std::path::Path;
+
+use crate::erofs::Inode;
+use crate::image::Image;
+use crate::tree::{MAX_PATH, Node, Tree, check_path};
+use crate::{Kind, Layer, LayerError, Meta, seal};
+
+/// Writes content as it is added, so memory grows with the number of entries only.
+///
+/// Missing parents are made with mode 0755 and the child's owner. A later entry replaces an
+/// earlier one, also one that stands where a parent must be: links are never followed. Replaced
+/// content becomes unreachable but stays in the file. A writer dropped unfinished removes its file.
+pub struct LayerWriter {
+    image: Image,
+    tree: Tree,
+    leaves: Vec<Inode>,
+}
+
+impl LayerWriter {
+    pub fn create(path: &Path) -> Result<Self, LayerError> {
+        Ok(Self { image: Image::create(path)?, tree: Tree::new(), leaves: Vec::new() })
+    }
+
+    pub fn add_file(
+        &mut self,
+        path: &[u8],
+        meta: Meta,
+        mut content: impl Read,
+    ) -> Result<(), LayerError> {
+        self.add_leaf(path, Kind::File, meta, &mut content)
+    }
+
+    /// A directory that is already there keeps its children. The empty path sets the root's `meta`.
+    pub fn add_dir(&mut self, path: &[u8], meta: Meta) -> Result<(), LayerError> {
+        check_path(path)?;
+        let meta = storable(meta);
+        self.tree.make_dirs(path, meta).meta = meta;
+        Ok(())
+    }
+
+    pub fn add_symlink(
+        &mut self,
+        path: &[u8],
+        meta: Meta,
+        mut target: &[u8],
+    ) -> Result<(), LayerError> {
+        if target.is_empty() || target.len() > MAX_PATH || target.contains(&0) {
+            return Err(LayerError::bad_entry(path, "a link needs 1 to 4095 bytes, without NUL"));
+        }
+        self.add_leaf(path, Kind::Symlink, Meta { mode: 0o777, ..meta }, &mut target)
+    }
+
+    pub fn add_hard_link(&mut self, path: &[u8], existing: &[u8]) -> Result<(), LayerError> {
+        check_leaf_path(path)?;
+        let Some(Node::Leaf(leaf)) = self.tree.get(existing) else {
+            return Err(LayerError::bad_entry(path, "a hard link must name an earlier file"));
+        };
+        self.tree.put_leaf(path, self.leaves[leaf].meta, leaf);
+        Ok(())
+    }
+
+    /// Removes an entry and all below it, if it is there.
+    pub fn remove(&mut self, path: &[u8]) {
+        self.tree.remove(path);
+    }
+
+    /// Empties a directory, if it is one.
+    pub fn clear_dir(&mut self, path: &[u8]) {
+        self.tree.clear(path);
+    }
+
+    pub fn kind(&self, path: &[u8]) -> Option<Kind> {
+        self.tree.get(path).map(|node| match node {
+            Node::Dir(_) => Kind::Dir,
+            Node::Leaf(leaf) => self.leaves[leaf].kind,
+        })
+    }
+
+    /// Completes the file. It is not synced to disk.
+    pub fn finish(mut self) -> Result<Layer, LayerError> {
+        seal::seal(&mut self.image, &self.tree, &mut self.leaves)?;
+        Layer::open(&self.image.keep())
+    }
+
+    fn add_leaf(
+        &mut self,
+        path: &[u8],
+        kind: Kind,
+        meta: Meta,
+        content: &mut dyn Read,
+    ) -> Result<(), LayerError> {
+        check_leaf_path(path)?;
+        let inode = self.image.add(path, kind, storable(meta), content)?;
+        self.tree.put_leaf(path, inode.meta, self.leaves.len());
+        self.leaves.push(inode);
+        Ok(())
+    }
+}
+
+fn check_leaf_path(path: &[u8]) -> Result<(), LayerError> {
+    if path.is_empty() {
+        return Err(LayerError::bad_entry(path, "the root must be a directory"));
+    }
+    check_path(path)
+}
+
+fn storable(meta: Meta) -> Meta {
+    Meta { mode: meta.mode & 0o7777, mtime_nanos: meta.mtime_nanos.min(999_999_999), ..meta }
+}
