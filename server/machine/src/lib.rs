@@ -1,1 +1,16 @@
 //! Backends that start a machine and reach its agent.
+//!
+//! A backend does nothing else: whatever happens in a running machine goes through the agent, by
+//! the same calls on every backend.
+
+mod backend;
+mod directory;
+mod error;
+mod machine;
+mod spec;
+
+pub use backend::{Backend, BackendKind, Diagnosis, backend, diagnose};
+pub use directory::{prune, remove_directory};
+pub use error::MachineError;
+pub use machine::Machine;
+pub use spec::{Kernel, MAX_MOUNTS, MachineSpec, Mount, Size};

@@ -1,0 +1,98 @@
+//! The seam between the daemon and the ways of starting a machine.
+
+use std::fmt;
+use std::path::Path;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+
+use crate::{Machine, MachineError, MachineSpec};
+
+pub trait Backend: Send + Sync {
+    /// Returns a configured machine. Dropping the future ends whatever it had started.
+    fn start(&self, spec: MachineSpec) -> BoxFuture<'_, Result<Machine, MachineError>>;
+
+    /// Copies the work disk between two machine directories. The source must be frozen or stopped.
+    fn copy_disk(&self, from: &Path, to: &Path) -> BoxFuture<'_, Result<(), MachineError>>;
+
+    /// The largest IP packet that the link carries.
+    fn mtu(&self) -> u32;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum BackendKind {
+    Qemu,
+    Vz,
+    Namespace,
+}
+
+impl BackendKind {
+    pub const ALL: [Self; 3] = [Self::Qemu, Self::Vz, Self::Namespace];
+
+    pub fn host_default() -> Self {
+        if cfg!(target_os = "macos") { Self::Vz } else { Self::Qemu }
+    }
+
+    pub fn needs_kernel(self) -> bool {
+        self != Self::Namespace
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Qemu => "qemu",
+            Self::Vz => "vz",
+            Self::Namespace => "namespace",
+        }
+    }
+}
+
+impl fmt::Display for BackendKind {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.as_str())
+    }
+}
+
+impl FromStr for BackendKind {
+    type Err = MachineError;
+
+    fn from_str(name: &str) -> Result<Self, MachineError> {
+        Self::ALL.into_iter().find(|kind| kind.as_str() == name).ok_or_else(|| {
+            MachineError::Unsupported(format!(
+                "there is no backend {name:?}; the backends are qemu, vz and namespace"
+            ))
+        })
+    }
+}
+
+/// How a backend would run on this host.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Diagnosis {
+    /// As [`Machine::accelerator`] would name it.
+    pub accelerator: String,
+    /// One sentence on what runs, and why.
+    pub detail: String,
+    /// Present when it runs, but with a drawback that the user should know about.
+    pub remedy: Option<String>,
+}
+
+/// Opens a backend, which is cheap. Fails if this host cannot run it.
+pub fn backend(kind: BackendKind, _cache: &Path) -> Result<Arc<dyn Backend>, MachineError> {
+    Err(not_on_this_host(kind))
+}
+
+/// Says whether and how a backend can run, changing nothing. Blocks for a moment.
+pub fn diagnose(kind: BackendKind, _cache: &Path) -> Result<Diagnosis, MachineError> {
+    Err(not_on_this_host(kind))
+}
+
+fn not_on_this_host(backend: BackendKind) -> MachineError {
+    let needs = if backend == BackendKind::Vz { "macOS" } else { "Linux" };
+    MachineError::Unavailable {
+        backend,
+        reason: format!("it needs {needs}"),
+        remedy: format!("Use `--backend {}`.", BackendKind::host_default()),
+    }
+}

@@ -1,0 +1,60 @@
+//! Why a machine did not start.
+
+use std::io;
+
+use crate::BackendKind;
+
+#[derive(Debug, thiserror::Error)]
+pub enum MachineError {
+    #[error("the {backend} backend cannot run on this host: {reason}")]
+    Unavailable { backend: BackendKind, reason: String, remedy: String },
+    #[error("{0}")]
+    Unsupported(String),
+    #[error("the sandbox did not start: {reason}{}", quote_console(console))]
+    Boot { reason: String, console: String },
+    #[error("cannot {action}: {source}")]
+    Io { action: String, source: io::Error },
+}
+
+impl MachineError {
+    /// What the user should do next.
+    pub fn recovery(&self) -> String {
+        match self {
+            Self::Unavailable { remedy, .. } => remedy,
+            Self::Unsupported(_) => "Change the request to fit, and try again.",
+            _ if self.is_disk_full() => {
+                "Free some space on the host, for example with `dynocap prune`, and try again."
+            }
+            Self::Boot { .. } | Self::Io { .. } => "Run `dynocap doctor`, then try again.",
+        }
+        .to_owned()
+    }
+
+    pub fn is_unavailable(&self) -> bool {
+        matches!(self, Self::Unavailable { .. })
+    }
+
+    /// Whether the host's disk is full.
+    pub fn is_disk_full(&self) -> bool {
+        use io::ErrorKind::{QuotaExceeded, StorageFull};
+        matches!(self, Self::Io { source, .. } if matches!(source.kind(), StorageFull | QuotaExceeded))
+    }
+}
+
+fn quote_console(console: &str) -> String {
+    if console.is_empty() {
+        return String::new();
+    }
+    console.lines().fold("\nThe end of its console:".to_owned(), |text, line| text + "\n  " + line)
+}
+
+/// Names the action that an I/O error interrupted.
+pub(crate) trait Doing<T> {
+    fn doing(self, action: impl Into<String>) -> Result<T, MachineError>;
+}
+
+impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
+    fn doing(self, action: impl Into<String>) -> Result<T, MachineError> {
+        self.map_err(|source| MachineError::Io { action: action.into(), source: source.into() })
+    }
+}
