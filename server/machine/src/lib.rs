@@ -5,6 +5,7 @@
 
 mod backend;
 mod directory;
+#[allow(dead_code, reason = "the backends use it")]
 mod error;
 mod machine;
 mod spec;
