@@ -1,0 +1,23 @@
+# Sourced by the scripts that build for another platform. Puts on PATH a Rust toolchain that has
+# the standard library's source, so that cargo can build that library for any target.
+
+dev_cache=${XDG_CACHE_HOME:-$HOME/.cache}/dynocap-dev
+rust_version=1.95.0
+toolchain=$dev_cache/tools/rust-$rust_version
+
+if [ ! -e "$toolchain/complete" ]; then
+    if ! command -v micromamba >/dev/null; then
+        echo "error: micromamba is missing, and is needed to install Rust's source for cross-builds." >&2
+        echo "Install it from your package manager or the Mamba project, then run this again." >&2
+        exit 1
+    fi
+    rm -rf "$toolchain"
+    # Without dependencies, as those are a C toolchain, and the host has its own.
+    micromamba create --yes --quiet --prefix "$toolchain" --channel conda-forge --no-deps \
+        "rust=$rust_version" "rust-src=$rust_version" \
+        "rust-std-$(uname -m)-unknown-linux-gnu=$rust_version"
+    touch "$toolchain/complete"
+fi
+
+# RUSTC_BOOTSTRAP admits `-Zbuild-std` on a stable compiler.
+export PATH="$toolchain/bin:$PATH" RUSTC_BOOTSTRAP=1
