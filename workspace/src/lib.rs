@@ -1,5 +1,6 @@
 //! Imports a project, and builds, verifies and applies its patches.
 
+pub mod export;
 mod project;
 
 pub use project::Project;

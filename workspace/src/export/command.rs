@@ -1,0 +1,52 @@
+//! The shell command that applies a patch in the project's directory.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use crate::Project;
+
+/// With no work tree Git reads no attributes, and takes paths from the current directory.
+const NO_REPOSITORY: &str = "export GIT_DIR=/dev/null";
+/// Without a repository Git assumes SHA-1, so SHA-256 needs an empty one.
+const EMPTY_REPOSITORY: &str = r#"GIT_DIR=$(mktemp -d) && export GIT_DIR && trap 'rm -r "$GIT_DIR"' EXIT && git init -q --bare --object-format=sha256"#;
+
+/// A command that checks and applies `patch` when it is run in the source directory.
+pub fn apply_command(patch: &Path, project: &Project, is_empty: bool) -> String {
+    let patch = shell_word(patch.as_os_str().as_bytes());
+    let apply = |git: &str, options: &str| {
+        format!("{git} apply --check {options}{patch} && {git} apply {options}{patch}")
+    };
+    if is_empty {
+        apply("git", "--allow-empty ")
+    } else if project.converts_content {
+        // The patch is between the bytes on disk. Git would convert a file before applying it and
+        // after, which rewrites line endings, and fails outright on a file kept in LFS.
+        let setup = if project.sha256_objects { EMPTY_REPOSITORY } else { NO_REPOSITORY };
+        let git = "git -c core.autocrlf=false -c core.attributesFile=/dev/null";
+        format!("({setup} && {})", apply(git, ""))
+    } else if project.prefix.is_empty() {
+        apply("git", "")
+    } else {
+        // Paths count from the repository's root, and Git silently skips those outside the
+        // current directory.
+        apply("git", &format!("--directory={} ", shell_word(&project.prefix)))
+    }
+}
+
+/// Quotes for any POSIX shell. What a terminal would not show faithfully is made by `printf`.
+fn shell_word(text: &[u8]) -> String {
+    match str::from_utf8(text) {
+        Ok(text) if !text.contains(char::is_control) => {
+            format!("'{}'", text.replace('\'', r"'\''"))
+        }
+        _ => {
+            let escape = |&byte: &u8| match byte {
+                b'/' | b'.' | b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' => {
+                    char::from(byte).to_string()
+                }
+                _ => format!("\\{byte:03o}"),
+            };
+            format!("\"$(printf '{}')\"", text.iter().map(escape).collect::<String>())
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! How much a guest may send in one export.
+
+use bstr::BString;
+
+use super::Refusal;
+
+/// Bounds on the host's time, memory and disk. Only paths that the guest names count, and nothing
+/// inside an ignored directory is named.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub entries: u64,
+    /// Each level costs a round trip.
+    pub depth: u64,
+    /// Paths and link targets together, which are held in memory.
+    pub name_bytes: u64,
+    /// Changed `.gitignore` files together, which are held in memory.
+    pub ignore_bytes: u64,
+    pub file_bytes: u64,
+    pub total_bytes: u64,
+    /// How much more than was listed may arrive, from files that a command is still writing.
+    pub growth_bytes: u64,
+}
+
+impl Limits {
+    pub const STATED: Self = Self {
+        entries: 1_000_000,
+        depth: 256,
+        name_bytes: 128 << 20,
+        ignore_bytes: 4 << 20,
+        file_bytes: 4 << 30,
+        total_bytes: 16 << 30,
+        growth_bytes: 1 << 30,
+    };
+}
+
+/// A running total with a limit.
+pub(super) struct Meter {
+    used: u64,
+    limit: u64,
+    unit: &'static str,
+}
+
+impl Meter {
+    pub fn new(limit: u64, unit: &'static str) -> Self {
+        Self { used: 0, limit, unit }
+    }
+
+    pub fn charge(&mut self, amount: u64, path: &[u8]) -> Result<(), Refusal> {
+        self.used = self.used.saturating_add(amount);
+        at_most(self.used, self.limit, self.unit, path)
+    }
+}
+
+pub(super) fn at_most(
+    amount: u64,
+    limit: u64,
+    unit: &'static str,
+    path: &[u8],
+) -> Result<(), Refusal> {
+    if amount > limit {
+        return Err(Refusal::Limit { limit, unit, path: super::names::excerpt(path) });
+    }
+    Ok(())
+}
+
+/// Splits paths into requests that fit in one message.
+pub(super) fn batches(paths: &[BString]) -> impl Iterator<Item = &[BString]> {
+    const REQUEST_BYTES: usize = 1 << 19;
+    const FRAMING_BYTES: usize = 4;
+    let mut bytes = 0;
+    paths.chunk_by(move |previous, _| {
+        bytes += previous.len() + FRAMING_BYTES;
+        let fits = bytes < REQUEST_BYTES;
+        if !fits {
+            bytes = 0;
+        }
+        fits
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn batches_keep_every_path_and_stay_under_a_mebibyte() {
+        let paths: Vec<BString> = (0..1000).map(|n| format!("{n:04000}").into()).collect();
+        let split: Vec<_> = batches(&paths).collect();
+        assert_eq!(split.concat(), paths);
+        assert_eq!(split.len(), 8);
+        assert!(split.iter().all(|batch| batch.len() * 4000 < 1 << 20));
+    }
+}

@@ -1,0 +1,105 @@
+//! Turns what an untrusted guest says about its workspace into a verified patch.
+//!
+//! [`walk`] asks the guest what may have changed and compares it with the baseline, keeping new
+//! content in a [`spool`]. [`renames`] pairs deletions with additions, and [`patch`] writes them.
+//! [`verify`] then reads that file back, applies it to the baseline and compares the outcome with
+//! what the guest sent. No name from the guest reaches the host's file system before [`result`].
+
+pub(crate) mod change;
+mod command;
+mod error;
+mod ignores;
+mod limits;
+pub(crate) mod names;
+pub(crate) mod patch;
+mod receive;
+mod renames;
+pub(crate) mod result;
+mod review;
+mod sensitive;
+pub(crate) mod spool;
+mod tree;
+mod verify;
+mod walk;
+
+use std::fs::File;
+use std::io::{BufReader, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use dynocap_layer::Layer;
+
+pub use self::change::{Change, Fingerprint, Mode, Version};
+pub use self::command::apply_command;
+pub use self::error::{ExportError, Refusal};
+pub use self::limits::Limits;
+use self::patch::ObjectFormat;
+pub use self::result::read_sensitive;
+pub use self::sensitive::SensitivePath;
+use self::spool::Spool;
+pub use self::tree::{Chunk, EditedTree, Listed, ListedKind, Listing};
+use crate::Project;
+
+pub(crate) const PATCH_FILE: &str = "changes.patch";
+
+/// The changes in a workspace, whose patch is written and verified.
+pub struct Export {
+    /// Sorted by path.
+    pub changes: Vec<Change>,
+    /// New paths left out because Git would ignore them. An ignored directory counts once.
+    pub ignored: u64,
+    /// The guest named the root's `.git`, so it may hold new commits.
+    pub git_touched: bool,
+    directory: PathBuf,
+    spool: Spool,
+}
+
+/// Collects the changes in `tree`, and writes their verified patch in the empty directory `into`.
+pub fn export(
+    baseline: &Layer,
+    project: &Project,
+    tree: &mut dyn EditedTree,
+    into: &Path,
+) -> Result<Export, ExportError> {
+    export_within(Limits::STATED, baseline, project, tree, into)
+}
+
+/// As [`export`], under other limits.
+pub fn export_within(
+    limits: Limits,
+    baseline: &Layer,
+    project: &Project,
+    tree: &mut dyn EditedTree,
+    into: &Path,
+) -> Result<Export, ExportError> {
+    let mut spool = Spool::create(baseline, into)?;
+    let found = walk::walk(baseline, project, tree, &mut spool, limits)?;
+    let changes = renames::pair(found.changes.clone(), &spool)?;
+
+    let path = into.join(PATCH_FILE);
+    let format = if project.sha256_objects { ObjectFormat::Sha256 } else { ObjectFormat::Sha1 };
+    let mut out = BufWriter::with_capacity(spool::BUFFER, File::create_new(&path)?);
+    patch::write(&changes, &spool, format, &mut out)?;
+    out.flush()?;
+
+    let written = BufReader::with_capacity(spool::BUFFER, File::open(&path)?);
+    verify::verify(written, baseline, &found.changes)?;
+    let (ignored, git_touched) = (found.ignored, found.git_touched);
+    Ok(Export { changes, ignored, git_touched, directory: into.to_owned(), spool })
+}
+
+impl Export {
+    pub fn patch_path(&self) -> PathBuf {
+        self.directory.join(PATCH_FILE)
+    }
+
+    pub fn sensitive(&self) -> Vec<SensitivePath> {
+        self.changes.iter().filter_map(SensitivePath::of).collect()
+    }
+
+    /// Writes `changes.json`, `files/` and `review.txt` beside the patch.
+    pub fn write_result(&self) -> Result<(), ExportError> {
+        result::write_records(&self.changes, &self.directory)?;
+        let unstored = result::write_files(&self.changes, &self.spool, &self.directory)?;
+        Ok(review::write(self, &unstored)?)
+    }
+}

@@ -1,0 +1,32 @@
+//! Git's patch format: a writer, and a reader that shares none of its decisions.
+
+mod base85;
+mod blob;
+mod delta;
+mod quote;
+mod replay;
+mod write;
+
+use std::io;
+
+use bstr::ByteSlice;
+
+pub use self::blob::ObjectFormat;
+pub use self::replay::Replay;
+pub use self::write::write;
+
+/// Text is compared in memory, so anything larger travels as binary.
+pub const MAX_TEXT_BYTES: u64 = 16 << 20;
+/// The comparison takes about a hundred bytes for each line.
+const MAX_TEXT_LINES: usize = 400_000;
+pub const BINARY_MARKER: &str = "GIT binary patch";
+
+/// Whether content of at most [`MAX_TEXT_BYTES`] is compared by lines.
+pub fn is_text(content: &[u8]) -> bool {
+    content.find_byte(0).is_none() && content.find_iter("\n").nth(MAX_TEXT_LINES).is_none()
+}
+
+/// The error for a patch that is malformed, or does not fit the baseline.
+fn invalid(reason: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, reason.into())
+}

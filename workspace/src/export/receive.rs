@@ -1,0 +1,128 @@
+//! Takes the guest's answers, and holds each to its question and to the limits.
+
+use std::collections::BTreeMap;
+
+use bstr::BString;
+
+use super::limits::{Limits, Meter, at_most, batches};
+use super::names::{self, MAX_PATH};
+use super::{Chunk, EditedTree, ExportError, Listed, ListedKind, Refusal};
+
+/// All that the guest said about one directory.
+#[derive(Default)]
+pub struct Directory {
+    pub complete: bool,
+    pub entries: BTreeMap<BString, ListedKind>,
+}
+
+pub struct Receiver<'a> {
+    tree: &'a mut dyn EditedTree,
+    limits: Limits,
+    entries: Meter,
+    name_bytes: Meter,
+    listed_bytes: Meter,
+    growth_bytes: Meter,
+}
+
+impl<'a> Receiver<'a> {
+    pub fn new(tree: &'a mut dyn EditedTree, limits: Limits) -> Self {
+        Self {
+            tree,
+            limits,
+            entries: Meter::new(limits.entries, "entries"),
+            name_bytes: Meter::new(limits.name_bytes, "bytes of paths and link targets"),
+            listed_bytes: Meter::new(limits.total_bytes, "bytes of content"),
+            growth_bytes: Meter::new(limits.growth_bytes, "bytes beyond the listed sizes"),
+        }
+    }
+
+    /// One [`Directory`] for each path.
+    pub fn list(&mut self, paths: &[BString]) -> Result<Vec<Directory>, ExportError> {
+        let mut all = Vec::with_capacity(paths.len());
+        for batch in batches(paths) {
+            let mut answers: Vec<Directory> = Vec::new();
+            self.tree.list(batch, &mut |listing| {
+                let index = listing.directory;
+                let path = batch.get(index).ok_or(Refusal::Unasked)?;
+                if index == answers.len() {
+                    answers.push(Directory::default());
+                } else if index + 1 != answers.len() {
+                    return Err(Refusal::Unasked.into());
+                } else if listing.entries.is_empty() {
+                    // Otherwise a stream of empty listings would never meet a limit.
+                    self.entries.charge(1, path)?;
+                }
+                answers[index].complete |= listing.complete;
+                for listed in listing.entries {
+                    let path = names::join(path, &listed.name);
+                    let bytes = check(&listed, &path)?;
+                    self.entries.charge(1, &path)?;
+                    self.name_bytes.charge(bytes, &path)?;
+                    if answers[index].entries.insert(listed.name, listed.kind).is_some() {
+                        return Err(Refusal::Repeated(names::excerpt(&path)).into());
+                    }
+                }
+                Ok(())
+            })?;
+            if let Some(unanswered) = batch.get(answers.len()) {
+                return Err(Refusal::CutOff(names::excerpt(unanswered)).into());
+            }
+            all.append(&mut answers);
+        }
+        Ok(all)
+    }
+
+    /// Reads files of the listed `sizes`. `each` gets every file's chunks in order, up to its end.
+    pub fn read(
+        &mut self,
+        paths: &[BString],
+        sizes: &[u64],
+        each: &mut dyn FnMut(Chunk<'_>) -> Result<(), ExportError>,
+    ) -> Result<(), ExportError> {
+        /// Less than a real chunk holds, except a file's last.
+        const SMALL_CHUNK: u64 = 1024;
+        for (path, &size) in paths.iter().zip(sizes) {
+            at_most(size, self.limits.file_bytes, "bytes in one file", path)?;
+            self.listed_bytes.charge(size, path)?;
+        }
+        let mut first = 0;
+        for batch in batches(paths) {
+            let (mut current, mut received) = (0, 0u64);
+            self.tree.read(batch, &mut |chunk| {
+                let path = batch.get(current).filter(|_| chunk.file == current);
+                let path = path.ok_or(Refusal::Unasked)?;
+                let (file, length) = (first + current, chunk.data.len() as u64);
+                let expected = sizes[file].saturating_sub(received);
+                received += length;
+                at_most(received, self.limits.file_bytes, "bytes in one file", path)?;
+                // A trickle pays for its padding, so that it too meets a limit soon.
+                let padding = if chunk.end { 0 } else { SMALL_CHUNK.saturating_sub(length) };
+                self.growth_bytes.charge(length.saturating_sub(expected) + padding, path)?;
+                if chunk.end {
+                    (current, received) = (current + 1, 0);
+                }
+                each(Chunk { file, ..chunk })
+            })?;
+            if let Some(unfinished) = batch.get(current) {
+                return Err(Refusal::CutOff(names::excerpt(unfinished)).into());
+            }
+            first += batch.len();
+        }
+        Ok(())
+    }
+}
+
+/// Returns the bytes that the entry's path and target take.
+fn check(listed: &Listed, path: &[u8]) -> Result<u64, Refusal> {
+    if !names::is_valid(&listed.name) {
+        return Err(Refusal::BadName(names::excerpt(&listed.name)));
+    }
+    let mut bytes = path.len();
+    if let ListedKind::Symlink { target } = &listed.kind {
+        if target.is_empty() || target.len() > MAX_PATH || target.contains(&0) {
+            return Err(Refusal::BadTarget(names::excerpt(path)));
+        }
+        bytes += target.len();
+    }
+    Ok(bytes as u64)
+}

@@ -1,0 +1,153 @@
+//! A result's `changes.json` and `files/`.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, BufReader, BufWriter, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use bstr::{BString, ByteSlice};
+use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+
+use super::spool::{self, Spool};
+use super::{Change, ExportError, Mode, SensitivePath, Version, names, sensitive};
+
+const RECORDS_FILE: &str = "changes.json";
+
+/// One element of `changes.json`. JSON cannot hold a name that is not UTF-8, so such a name is
+/// there twice: with replacement characters, and exactly, in hexadecimal.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    pub path: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    path_hex: Option<String>,
+    kind: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    from: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    from_hex: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    before_sha256: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    after_sha256: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mode: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    symlink: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sensitive: Option<String>,
+}
+
+impl Record {
+    fn of(change: &Change) -> Self {
+        let exact = |path: &BString| (!path.is_utf8()).then(|| hex::encode(path));
+        let hash = |file: &Version| match file.link_target() {
+            Some(target) => format!("link:{target}"),
+            None => file.print.sha256.hex(),
+        };
+        let after = change.after.as_ref();
+        let mode = after.map(|new| new.print.mode).filter(|mode| *mode != Mode::Symlink);
+        Self {
+            path: change.path.to_string(),
+            path_hex: exact(&change.path),
+            kind: change.kind().to_owned(),
+            from: change.from.as_ref().map(BString::to_string),
+            from_hex: change.from.as_ref().and_then(exact),
+            before_sha256: change.before.as_ref().map(hash),
+            after_sha256: after.map(hash),
+            mode: mode.map(Mode::permissions),
+            symlink: after.and_then(Version::link_target).map(BString::to_string),
+            sensitive: None,
+        }
+    }
+
+    fn into_sensitive(self) -> Option<io::Result<SensitivePath>> {
+        let reason = self.sensitive?;
+        let path = self.path_hex.map_or(Some(self.path.into_bytes()), |hex| hex::decode(hex).ok());
+        let kind =
+            ["added", "modified", "deleted", "renamed"].into_iter().find(|k| *k == self.kind);
+        let parsed =
+            path.zip(kind).map(|(path, kind)| SensitivePath { path: path.into(), kind, reason });
+        Some(parsed.ok_or_else(|| io::Error::other(format!("{RECORDS_FILE} is damaged"))))
+    }
+}
+
+pub fn write_records(changes: &[Change], directory: &Path) -> io::Result<()> {
+    let mut out = BufWriter::new(File::create_new(directory.join(RECORDS_FILE))?);
+    let records = changes.iter().map(|change| Record {
+        sensitive: sensitive::reason(change).map(str::to_owned),
+        ..Record::of(change)
+    });
+    serde::Serializer::collect_seq(&mut serde_json::Serializer::pretty(&mut out), records)?;
+    writeln!(out)?;
+    out.flush()
+}
+
+pub fn read_records(directory: &Path) -> io::Result<Vec<Record>> {
+    Ok(serde_json::from_reader(BufReader::new(File::open(directory.join(RECORDS_FILE))?))?)
+}
+
+/// The sensitive paths of a published result.
+pub fn read_sensitive(result: &Path) -> Result<Vec<SensitivePath>, ExportError> {
+    let records = read_records(result)?.into_iter();
+    Ok(records.filter_map(Record::into_sensitive).collect::<io::Result<_>>()?)
+}
+
+/// Writes `files/`, and returns the paths that this file system cannot hold beside the others.
+///
+/// A link is stored as a file that holds its target. With no link in the directory and every file
+/// created anew, no write can be led elsewhere, however the disk folds names.
+pub fn write_files<'a>(
+    changes: &'a [Change],
+    spool: &Spool,
+    directory: &Path,
+) -> io::Result<Vec<&'a BString>> {
+    let root = directory.join("files");
+    fs::create_dir(&root)?;
+    // Through a handle, a path has its whole length to itself.
+    let root = Dir::open_ambient_dir(root, cap_std::ambient_authority())?;
+    let mut unstored = Vec::new();
+    for change in changes {
+        let Some(new) = &change.after else { continue };
+        let created = root.create_dir_all(OsStr::from_bytes(names::split(&change.path).0));
+        let mut options = OpenOptions::new();
+        options.write(true).create_new(true).mode(new.print.mode.permissions());
+        match created.and_then(|()| root.open_with(OsStr::from_bytes(&change.path), &options)) {
+            Ok(mut file) => drop(spool::copy(spool.open(new), &mut file)?),
+            Err(error) => match Errno::from_io_error(&error) {
+                Some(
+                    Errno::EXIST | Errno::NOTDIR | Errno::ISDIR | Errno::ILSEQ | Errno::NAMETOOLONG,
+                ) => unstored.push(&change.path),
+                _ => return Err(error),
+            },
+        }
+    }
+    Ok(unstored)
+}
+
+#[cfg(test)]
+mod tests {
+    use dynocap_layer::LayerWriter;
+
+    use super::*;
+
+    /// Repeated names stand in for names that a disk folds together.
+    #[test]
+    fn colliding_names_overwrite_nothing_and_follow_nothing() {
+        let scratch = tempfile::tempdir().unwrap();
+        let baseline =
+            LayerWriter::create(&scratch.path().join("layer")).unwrap().finish().unwrap();
+        let spool = Spool::create(&baseline, scratch.path()).unwrap();
+        let changes =
+            [("a", ".."), ("a", "second"), ("a/escaped", "third")].map(|(path, target)| {
+                let after = Some(Version::link(target.into()));
+                Change { path: path.into(), from: None, before: None, after }
+            });
+        assert_eq!(write_files(&changes, &spool, scratch.path()).unwrap(), ["a", "a/escaped"]);
+        assert_eq!(fs::read(scratch.path().join("files/a")).unwrap(), b"..");
+        assert!(!scratch.path().join("escaped").exists());
+    }
+}

@@ -1,0 +1,120 @@
+//! Holds new content in one nameless file, so that it needs neither memory nor a guest's names.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use dynocap_layer::{Digest, Layer};
+use sha2::{Digest as _, Sha256};
+
+use super::change::{Fingerprint, Location, Mode, Version};
+
+/// The size of the buffers that content streams through.
+pub const BUFFER: usize = 64 << 10;
+
+/// Takes one file at a time through [`Write`], and reads any [`Version`], imported ones too.
+pub struct Spool {
+    baseline: Layer,
+    file: File,
+    /// Where the file being written begins.
+    start: u64,
+    tally: Tally,
+}
+
+impl Spool {
+    pub fn create(baseline: &Layer, directory: &Path) -> io::Result<Self> {
+        let file = tempfile::tempfile_in(directory)?;
+        Ok(Self { baseline: baseline.clone(), file, start: 0, tally: Tally::default() })
+    }
+
+    /// The fingerprint of the file being written.
+    pub fn pending(&self, mode: Mode) -> Fingerprint {
+        self.tally.fingerprint(mode)
+    }
+
+    /// Ends the file being written.
+    pub fn keep(&mut self, mode: Mode) -> Version {
+        let print = self.pending(mode);
+        let location = Location::Spool { offset: self.start };
+        self.start += print.size;
+        self.discard();
+        Version { print, location }
+    }
+
+    /// Forgets the file being written. The next one takes its space.
+    pub fn discard(&mut self) {
+        self.tally = Tally::default();
+    }
+
+    pub fn open<'a>(&'a self, version: &'a Version) -> Box<dyn Read + 'a> {
+        match &version.location {
+            Location::Baseline(entry) => Box::new(self.baseline.read(entry)),
+            Location::Link { target } => Box::new(target.as_slice()),
+            &Location::Spool { offset } => {
+                Box::new(ReadAt { file: &self.file, offset }.take(version.print.size))
+            }
+        }
+    }
+
+    /// The whole content. The caller has checked its size.
+    pub fn load(&self, version: &Version) -> io::Result<Vec<u8>> {
+        let mut content = Vec::with_capacity(version.print.size as usize);
+        self.open(version).read_to_end(&mut content)?;
+        Ok(content)
+    }
+}
+
+impl Write for Spool {
+    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+        self.file.write_all_at(data, self.start + self.tally.size)?;
+        self.tally.write(data)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+struct ReadAt<'a> {
+    file: &'a File,
+    offset: u64,
+}
+
+impl Read for ReadAt<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.file.read_at(buffer, self.offset)?;
+        self.offset += count as u64;
+        Ok(count)
+    }
+}
+
+/// Counts and hashes what is written to it.
+#[derive(Default)]
+pub struct Tally {
+    size: u64,
+    hasher: Sha256,
+}
+
+impl Tally {
+    pub fn fingerprint(&self, mode: Mode) -> Fingerprint {
+        Fingerprint { mode, size: self.size, sha256: Digest(self.hasher.clone().finalize().into()) }
+    }
+}
+
+impl Write for Tally {
+    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+        self.size += data.len() as u64;
+        self.hasher.update(data);
+        Ok(data.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// [`io::copy`] in larger steps, which matters where each step is a system call.
+pub fn copy(from: impl Read, to: &mut (impl Write + ?Sized)) -> io::Result<u64> {
+    io::copy(&mut io::BufReader::with_capacity(BUFFER, from), to)
+}

@@ -1,0 +1,239 @@
+//! Compares the guest's tree with the baseline, visiting only what the guest says may differ.
+//!
+//! The walk is breadth first, so it takes one round trip for each level. Every path is built here
+//! from checked names, and only a listed directory is entered, so none leads through a link.
+
+use std::io::Write;
+use std::rc::Rc;
+
+use bstr::{BStr, BString};
+use dynocap_layer::{Entry, EntryKind, Layer};
+
+use super::ignores::Rules;
+use super::limits::{Limits, Meter, at_most};
+use super::receive::{Directory, Receiver};
+use super::spool::Spool;
+use super::{Change, EditedTree, ExportError, ListedKind, Mode, Version, names};
+use crate::Project;
+
+const IGNORE_FILE: &str = ".gitignore";
+
+#[derive(Default)]
+pub struct Found {
+    /// Sorted by path, and without renames.
+    pub changes: Vec<Change>,
+    pub ignored: u64,
+    pub git_touched: bool,
+}
+
+/// A directory to be listed.
+struct Visit {
+    path: BString,
+    /// None inside an ignored directory, where every new path is ignored.
+    rules: Option<Rc<Rules>>,
+}
+
+/// A regular file to be read.
+struct Wanted {
+    path: BString,
+    size: u64,
+    mode: Mode,
+    before: Option<Version>,
+}
+
+struct Walk<'a> {
+    baseline: &'a Layer,
+    guest: Receiver<'a>,
+    ignore_bytes: Meter,
+    next: Vec<Visit>,
+    wanted: Vec<Wanted>,
+    found: Found,
+}
+
+pub fn walk(
+    baseline: &Layer,
+    project: &Project,
+    tree: &mut dyn EditedTree,
+    spool: &mut Spool,
+    limits: Limits,
+) -> Result<Found, ExportError> {
+    let outer = Rules::new(b"", project.outer_ignore.to_vec(), None);
+    let mut walk = Walk {
+        baseline,
+        guest: Receiver::new(tree, limits),
+        ignore_bytes: Meter::new(limits.ignore_bytes, "bytes of changed .gitignore files"),
+        next: vec![Visit { path: BString::default(), rules: Some(outer) }],
+        wanted: Vec::new(),
+        found: Found::default(),
+    };
+    for depth in 0.. {
+        let mut visits = std::mem::take(&mut walk.next);
+        let Some(first) = visits.first() else { break };
+        at_most(depth, limits.depth, "levels of directories", &first.path)?;
+        let paths: Vec<_> = visits.iter().map(|visit| visit.path.clone()).collect();
+        let listed = walk.guest.list(&paths)?;
+        walk.add_rules(&mut visits, &listed, spool)?;
+        for (visit, directory) in visits.iter().zip(listed) {
+            walk.compare_directory(visit, directory)?;
+        }
+    }
+    walk.read_files(spool)?;
+    walk.found.changes.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+    Ok(walk.found)
+}
+
+impl Walk<'_> {
+    /// Gives each directory its own `.gitignore`, as it is in the edited tree.
+    fn add_rules(
+        &mut self,
+        visits: &mut [Visit],
+        listed: &[Directory],
+        spool: &Spool,
+    ) -> Result<(), ExportError> {
+        let mut texts = vec![Vec::new(); visits.len()];
+        let (mut owners, mut paths, mut sizes) = (Vec::new(), Vec::new(), Vec::new());
+        for (index, (visit, directory)) in visits.iter().zip(listed).enumerate() {
+            let path = names::join(&visit.path, IGNORE_FILE.as_bytes());
+            match directory.entries.get(BStr::new(IGNORE_FILE)) {
+                _ if visit.rules.is_none() => {}
+                Some(&ListedKind::File { size, .. }) => {
+                    owners.push(index);
+                    paths.push(path);
+                    sizes.push(size);
+                }
+                None if !directory.complete => {
+                    // Git does not follow a link to its rules either.
+                    let imported = self.baseline.get(&path)?.and_then(Version::imported);
+                    if let Some(file) = imported.filter(|file| file.print.mode != Mode::Symlink) {
+                        texts[index] = spool.load(&file)?;
+                    }
+                }
+                _ => {}
+            }
+        }
+        self.guest.read(&paths, &sizes, &mut |chunk| {
+            self.ignore_bytes.charge(chunk.data.len() as u64, &paths[chunk.file])?;
+            texts[owners[chunk.file]].extend_from_slice(chunk.data);
+            Ok(())
+        })?;
+        for (visit, text) in visits.iter_mut().zip(texts).filter(|(_, text)| !text.is_empty()) {
+            visit.rules = Some(Rules::new(&visit.path, text, visit.rules.take()));
+        }
+        Ok(())
+    }
+
+    fn compare_directory(&mut self, visit: &Visit, listed: Directory) -> Result<(), ExportError> {
+        if listed.complete && (visit.path.is_empty() || self.was_directory(&visit.path)?) {
+            for child in self.baseline.children(&visit.path)? {
+                if !listed.entries.contains_key(BStr::new(names::split(&child.path).1)) {
+                    self.delete(child)?;
+                }
+            }
+        }
+        for (name, kind) in listed.entries {
+            let path = names::join(&visit.path, &name);
+            self.found.git_touched |= path == ".git";
+            if names::is_git(&name) {
+                continue;
+            }
+            // One link of this name would make Git refuse the whole patch.
+            let is_refused =
+                matches!(kind, ListedKind::Symlink { .. }) && names::is_gitmodules(&name);
+            if !is_refused {
+                self.compare_entry(visit, path, kind)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn was_directory(&self, path: &[u8]) -> Result<bool, ExportError> {
+        Ok(self.baseline.get(path)?.is_some_and(|entry| matches!(entry.kind, EntryKind::Dir)))
+    }
+
+    fn compare_entry(
+        &mut self,
+        visit: &Visit,
+        path: BString,
+        kind: ListedKind,
+    ) -> Result<(), ExportError> {
+        let is_directory = kind == ListedKind::Directory;
+        let is_present = !matches!(kind, ListedKind::Deleted | ListedKind::Other);
+        let mut imported = self.baseline.get(&path)?;
+        let is_replaced = |old: &mut Entry| matches!(old.kind, EntryKind::Dir) != is_directory;
+        if let Some(old) = imported.take_if(|old| !is_present || is_replaced(old)) {
+            self.delete(old)?;
+        }
+        if !is_present {
+            return Ok(());
+        }
+        let is_ignored = match &visit.rules {
+            _ if imported.is_some() && !is_directory => false,
+            Some(rules) => rules.ignore(&path, is_directory)?,
+            None => true,
+        };
+        if is_ignored && imported.is_none() {
+            self.found.ignored += 1;
+            return Ok(());
+        }
+        at_most(path.len() as u64, names::MAX_PATH as u64, "bytes in one path", &path)?;
+        let before = imported.and_then(Version::imported);
+        match kind {
+            ListedKind::File { executable, size } => {
+                self.wanted.push(Wanted { path, size, mode: Mode::of_file(executable), before });
+            }
+            ListedKind::Symlink { target } => {
+                self.found.record(path, before, Some(Version::link(target)));
+            }
+            _ => self.next.push(Visit { path, rules: visit.rules.clone().filter(|_| !is_ignored) }),
+        }
+        Ok(())
+    }
+
+    /// Records that `entry` and everything below it is gone.
+    fn delete(&mut self, entry: Entry) -> Result<(), ExportError> {
+        if !names::is_exportable(&entry.path) {
+            return Ok(());
+        }
+        if !matches!(entry.kind, EntryKind::Dir) {
+            self.found.record(entry.path.clone(), Version::imported(entry), None);
+            return Ok(());
+        }
+        for below in self.baseline.descendants(&entry.path) {
+            let below = below?;
+            if names::is_exportable(&below.path) {
+                self.found.record(below.path.clone(), Version::imported(below), None);
+            }
+        }
+        Ok(())
+    }
+
+    fn read_files(&mut self, spool: &mut Spool) -> Result<(), ExportError> {
+        let paths: Vec<_> = self.wanted.iter().map(|file| file.path.clone()).collect();
+        let sizes: Vec<_> = self.wanted.iter().map(|file| file.size).collect();
+        self.guest.read(&paths, &sizes, &mut |chunk| {
+            spool.write_all(chunk.data)?;
+            if !chunk.end {
+                return Ok(());
+            }
+            let file = &mut self.wanted[chunk.file];
+            let (path, before) = (std::mem::take(&mut file.path), file.before.take());
+            if chunk.gone {
+                spool.discard();
+                self.found.record(path, before, None);
+            } else if before.as_ref().is_some_and(|old| old.print == spool.pending(file.mode)) {
+                spool.discard();
+            } else {
+                self.found.record(path, before, Some(spool.keep(file.mode)));
+            }
+            Ok(())
+        })
+    }
+}
+
+impl Found {
+    fn record(&mut self, path: BString, before: Option<Version>, after: Option<Version>) {
+        if before.as_ref().map(|old| old.print) != after.as_ref().map(|new| new.print) {
+            self.changes.push(Change { path, from: None, before, after });
+        }
+    }
+}

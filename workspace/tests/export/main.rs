@@ -1,0 +1,8 @@
+//! Exports and applies changes without a machine, with the real `git` as the judge.
+
+mod fixture;
+mod git_apply;
+mod lying_guest;
+mod random_tree;
+mod result;
+mod walk;
