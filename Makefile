@@ -1,0 +1,48 @@
+# Build output and downloads live outside the checkout, so that a fresh clone starts warm.
+DEV_CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/dynocap-dev
+export CARGO_TARGET_DIR ?= $(DEV_CACHE)/target
+export DYNOCAP_CACHE ?= $(DEV_CACHE)/cache
+export PATH := $(PATH):$(DEV_CACHE)/tools/bin:$(HOME)/.cargo/bin
+
+.PHONY: demo test lint check-macos bench install release setup setup-test checkout
+
+# Clones this repository into a microVM, edits it there, and brings the patch back.
+demo: release
+	deploy/demo.sh "$(CARGO_TARGET_DIR)/release"
+
+test: setup-test checkout
+	cargo build --locked --workspace --all-targets
+	deploy/sign.sh "$(CARGO_TARGET_DIR)/debug/dynocapd"
+	cargo test --locked --workspace --no-fail-fast
+
+lint: setup-test checkout
+	cargo fmt --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+
+check-macos: setup checkout
+	deploy/check-macos.sh
+
+# `make bench ROWS="start diff"` measures only those rows.
+bench: setup-test release
+	"$(CARGO_TARGET_DIR)/release/bench" $(ROWS)
+
+install: setup checkout
+	cargo install --locked --path cli
+	deploy/sign.sh "$(or $(CARGO_HOME),$(HOME)/.cargo)/bin/dynocapd"
+
+release: setup checkout
+	cargo build --locked --release --workspace --bins
+	deploy/sign.sh "$(CARGO_TARGET_DIR)/release/dynocapd"
+
+setup:
+	deploy/setup.sh
+
+setup-test: setup
+	deploy/setup.sh test
+
+# Cargo trusts file times, so it would take another checkout's newer output for this one's.
+checkout:
+	@mkdir -p "$(DEV_CACHE)"
+	@[ "$$(cat "$(DEV_CACHE)/checkout" 2>/dev/null)" = "$(CURDIR)" ] || { \
+	    find . -name .git -prune -o -name target -prune -o -type f -exec touch {} + && \
+	    echo "$(CURDIR)" > "$(DEV_CACHE)/checkout"; }

@@ -1,0 +1,49 @@
+#!/bin/sh
+# Installs what is missing: for building and running, or with `test`, for the tests and benchmarks.
+set -eu
+cd "$(dirname "$0")/.."
+dev_cache=${XDG_CACHE_HOME:-$HOME/.cache}/dynocap-dev
+
+has() { command -v "$1" >/dev/null 2>&1; }
+
+# Installs those of the Debian packages that are not installed.
+debian() {
+    if ! has apt-get; then
+        [ "$(uname -s)" = Darwin ] || echo "Without apt, install the equivalents of: $*" >&2
+        return
+    fi
+    missing=
+    for package; do
+        [ "$(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] ||
+            missing="$missing $package"
+    done
+    [ -n "$missing" ] || return 0
+    sudo=
+    [ "$(id -u)" = 0 ] || sudo=sudo
+    echo "Installing$missing" >&2
+    # An unrelated source that is unreachable must not stop the install.
+    $sudo apt-get update -qq || true
+    # shellcheck disable=SC2086
+    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $missing
+}
+
+for_running() {
+    case $(uname -m) in
+        x86_64) qemu=qemu-system-x86 ;;
+        *) qemu=qemu-system-arm ;;
+    esac
+    debian build-essential ca-certificates curl git bubblewrap "$qemu"
+    has cargo || curl --proto =https -fsS https://sh.rustup.rs | sh -s -- -y --no-modify-path
+    # A Mac builds the guest agent for Linux.
+    [ "$(uname -s)" != Darwin ] || rustup target add "$(uname -m | sed s/arm64/aarch64/)-unknown-linux-musl"
+}
+
+for_testing() {
+    mkdir -p "$dev_cache"
+    debian erofs-utils
+    debian openssh-server
+    debian docker-registry
+    debian iproute2 slirp4netns
+}
+
+if [ "${1-}" = test ]; then for_testing; else for_running; fi
