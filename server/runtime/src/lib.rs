@@ -1,1 +1,40 @@
-//! Assembles runtime images and fetches the guest kernel.
+//! Assembles runtime images and fetches the guest kernel, without root or a container engine.
+//!
+//! A runtime is one layer, written straight from conda-forge's packages (`conda`) or from an OCI
+//! image (`image`). It stays a [`Candidate`] until a guest has run its check script, and becomes
+//! visible by one rename (`slot`). Several daemons may share the cache.
+
+mod arch;
+mod candidate;
+mod catalog;
+mod check;
+mod compression;
+mod conda;
+mod download;
+mod error;
+mod image;
+mod kernel;
+mod lock;
+mod progress;
+mod registries;
+mod runtimes;
+mod slot;
+mod sources;
+mod spec;
+mod system;
+mod tree;
+
+#[cfg(test)]
+mod loopback;
+
+pub use arch::Arch;
+pub use candidate::{Assembled, Candidate};
+pub use catalog::detect;
+pub use error::RuntimeError;
+pub use kernel::Kernel;
+pub use progress::{Progress, Report};
+pub use runtimes::Runtimes;
+pub use slot::{Input, Manifest, Runtime};
+pub use sources::Sources;
+pub use spec::{RuntimeName, RuntimeSpec};
+pub use system::CA_BUNDLE;

@@ -1,0 +1,121 @@
+//! The built-in runtimes, as data.
+
+use crate::RuntimeName;
+
+pub(crate) struct Definition {
+    pub name: &'static str,
+    /// conda-forge match specs.
+    pub packages: &'static [&'static str],
+    /// Commands that must succeed in the guest before the runtime is published.
+    pub checks: &'static [&'static str],
+    pub env: &'static [&'static str],
+    /// Files at a project's root that call for this runtime. The first row that matches wins.
+    pub markers: &'static [&'static str],
+    /// What to suggest when the channel lacks this version.
+    pub alternative: Option<&'static str>,
+}
+
+/// Every runtime built from packages holds this one.
+pub(crate) const SHELL: Definition = Definition {
+    name: "shell:1",
+    packages: &[
+        "bash",
+        "ca-certificates",
+        "coreutils",
+        "curl",
+        "diffutils",
+        "findutils",
+        "gawk",
+        "git",
+        "grep",
+        "gzip",
+        "less",
+        // Programs that npm and Python wheels bring expect the system to have these two.
+        "libgcc",
+        "libstdcxx",
+        "make",
+        "openssh",
+        "patch",
+        "procps-ng",
+        "ripgrep",
+        "sed",
+        "tar",
+        "unzip",
+        "which",
+        "xz",
+    ],
+    checks: &["git --version", "ssh -V", "curl --version", "rg --version", "mke2fs -V"],
+    env: &["LANG=C.UTF-8", "SHELL=/bin/bash"],
+    markers: &[],
+    alternative: None,
+};
+
+// npm, uv and go are checked by being asked for their index.
+const NODE: Definition = Definition { checks: &["command -v npm"], env: &[], ..SHELL };
+const GO: Definition = Definition { checks: &["command -v go"], env: &[], ..SHELL };
+
+const BUILT_IN: &[Definition] = &[
+    Definition { name: "node:24", packages: &["nodejs=24"], markers: &["package.json"], ..NODE },
+    Definition { name: "node:22", packages: &["nodejs=22"], ..NODE },
+    Definition {
+        name: "python:3.14",
+        packages: &["python=3.14", "python_abi=3.14=*_cp314", "pip", "uv"],
+        checks: &["python -ISc pass", "command -v uv"],
+        // uv's cache and the project lie on different mounts, so it cannot link between them.
+        env: &["UV_LINK_MODE=copy"],
+        markers: &["pyproject.toml", "uv.lock", "requirements.txt", "setup.py", "Pipfile"],
+        alternative: None,
+    },
+    Definition {
+        name: "go:1.27",
+        packages: &["go-nocgo=1.27"],
+        markers: &["go.mod"],
+        alternative: Some("go:1.26"),
+        ..GO
+    },
+    Definition { name: "go:1.26", packages: &["go-nocgo=1.26"], ..GO },
+    Definition { packages: &[], checks: &[], env: &[], ..SHELL },
+];
+
+pub(crate) fn built_in(name: &RuntimeName) -> Option<&'static Definition> {
+    BUILT_IN.iter().find(|definition| definition.name == name.as_str())
+}
+
+pub(crate) fn supported() -> String {
+    BUILT_IN.iter().map(|definition| definition.name).collect::<Vec<_>>().join(", ")
+}
+
+/// One list of the shell's row, followed by the same list of the row called `name`.
+pub(crate) fn collect(
+    name: &RuntimeName,
+    list: impl Fn(&Definition) -> &'static [&'static str],
+) -> Vec<String> {
+    let rows = std::iter::once(&SHELL).chain(built_in(name));
+    rows.flat_map(list).map(|&item| item.to_owned()).collect()
+}
+
+/// The runtime that a project calls for, judged by the files at its root.
+pub fn detect(has_root_file: impl Fn(&str) -> bool) -> RuntimeName {
+    let found = BUILT_IN.iter().find(|row| row.markers.iter().any(|file| has_root_file(file)));
+    RuntimeName::of(found.unwrap_or(&SHELL))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_project_s_files_choose_its_runtime() {
+        let cases: [(&[&str], &str); 6] = [
+            (&["package.json", "pyproject.toml", "go.mod"], "node:24"),
+            (&["uv.lock", "go.mod"], "python:3.14"),
+            (&["Pipfile"], "python:3.14"),
+            (&["go.mod"], "go:1.27"),
+            (&["Cargo.toml"], "shell:1"),
+            (&[], "shell:1"),
+        ];
+        for (files, expected) in cases {
+            assert_eq!(detect(|file| files.contains(&file)).as_str(), expected);
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Makes a conda prefix at /usr look like an ordinary Linux system.
+//!
+//! conda-forge's programs use the system's glibc. Here that is the one in its `sysroot` package,
+//! which is meant for compilers, so links put its parts where its loader and library look for them.
+
+use dynocap_layer::LayerError;
+
+use super::package::Prefix;
+use crate::system::{self, Accounts};
+use crate::tree::{ROOT, Tree, USER, meta};
+use crate::{Arch, CA_BUNDLE};
+
+/// The bundle's name in its package.
+pub(super) const CERTIFICATES: &str = "ssl/cacert.pem";
+
+const UNNEEDED: [&str; 8] = [
+    "info/",
+    "etc/conda/test-files/",
+    "man/",
+    "share/doc/",
+    "share/gtk-doc/",
+    "share/info/",
+    "share/locale/",
+    "share/man/",
+];
+
+const FORMATTER_LIBRARIES: [&str; 5] = ["blkid", "com_err", "e2p", "ext2fs", "uuid"];
+
+/// Whether to install the file that its package calls `name`.
+pub(super) fn is_needed(name: &[u8], prefix: Prefix) -> bool {
+    let name = String::from_utf8_lossy(name);
+    if prefix == Prefix::Formatter {
+        let library = name.strip_prefix("lib/lib").and_then(|rest| rest.split_once(".so."));
+        return matches!(&*name, "bin/mke2fs" | "sbin/mke2fs" | "etc/mke2fs.conf")
+            || library.is_some_and(|(library, _)| FORMATTER_LIBRARIES.contains(&library));
+    }
+    match name.split_once("-conda-linux-gnu/sysroot/") {
+        // Every locale but C.UTF-8 lies in two archives of 220 MB each.
+        Some((_, name)) => {
+            !name.contains("/locale-archive") && !name.starts_with("usr/share/locale/")
+        }
+        // /usr/lib64 is our link.
+        None => name != "lib64" && !UNNEEDED.iter().any(|directory| name.starts_with(directory)),
+    }
+}
+
+pub(super) fn begin(tree: &mut Tree) -> Result<(), LayerError> {
+    // The user owns /usr, so that global installs work without root.
+    for directory in ["usr/bin", "usr/lib", "usr/local/bin", "usr/sbin"] {
+        tree.writer.add_dir(directory.as_bytes(), meta(0o755, USER))?;
+    }
+    // The loader looks in /lib64 and /usr/lib64, which is how foreign programs find libstdc++.
+    tree.link("usr/lib64", "usr/lib", USER)
+}
+
+pub(super) fn complete(tree: &mut Tree, arch: Arch) -> Result<(), LayerError> {
+    let sysroot = format!("usr/{arch}-conda-linux-gnu/sysroot");
+    for directory in ["bin", "sbin", "lib"] {
+        tree.link(directory, &format!("usr/{directory}"), ROOT)?;
+    }
+    tree.link("lib64", &format!("{sysroot}/lib64"), ROOT)?;
+
+    let formatter = &Prefix::Formatter.path()[1..];
+    let mut links = vec![
+        ("usr/bin/sh".to_owned(), "usr/bin/bash".to_owned()),
+        ("usr/lib/ld-linux-aarch64.so.1".into(), "lib64/ld-linux-aarch64.so.1".into()),
+        ("usr/lib/gconv".into(), format!("{sysroot}/usr/lib64/gconv")),
+        ("usr/lib/locale/C.utf8".into(), format!("{sysroot}/usr/lib64/locale/C.utf8")),
+        ("usr/sbin/mke2fs".into(), format!("{formatter}/bin/mke2fs")),
+        ("usr/sbin/mke2fs".into(), format!("{formatter}/sbin/mke2fs")),
+    ];
+    // Installers run ldd and getconf to tell glibc from musl.
+    for tool in ["getconf", "getent", "iconv", "ldd", "locale"] {
+        links.push((format!("usr/bin/{tool}"), format!("{sysroot}/usr/bin/{tool}")));
+    }
+    for (path, to) in links {
+        if tree.exists(&to) && !tree.exists(&path) {
+            tree.link(&path, &to, USER)?;
+        }
+    }
+
+    let bundle = &CA_BUNDLE[1..];
+    tree.link(&format!("usr/{CERTIFICATES}"), bundle, USER)?;
+    tree.link("etc/ssl/cert.pem", bundle, ROOT)?;
+    tree.link("etc/pki/tls/certs/ca-bundle.crt", bundle, ROOT)?;
+    let release = "NAME=dynocap\nID=dynocap\nPRETTY_NAME=\"dynocap (conda-forge)\"\n";
+    tree.file(b"etc/os-release", meta(0o644, ROOT), release.as_bytes())?;
+
+    let passwd = "nobody:x:65534:65534:nobody:/nonexistent:/bin/false".into();
+    system::complete(tree, &Accounts { passwd, group: "tty:x:5:\nnogroup:x:65534:".into() })
+}

@@ -1,0 +1,88 @@
+//! Builds a runtime from conda-forge's packages, installed under /usr.
+
+mod layout;
+mod package;
+mod solve;
+
+use dynocap_layer::{Digest, Layer};
+use futures::{StreamExt, TryStreamExt};
+use rattler::install::PythonInfo;
+use rattler_conda_types::RepoDataRecord;
+
+pub(crate) use solve::match_spec;
+
+use self::package::{Package, Prefix};
+use crate::candidate::{Build, Built};
+use crate::download::{Wanted, blocking};
+use crate::progress::Meter;
+use crate::tree::Tree;
+use crate::{Arch, Input, RuntimeError, catalog, system};
+
+const PARALLEL_DOWNLOADS: usize = 8;
+
+pub(crate) async fn build(build: &Build<'_>, mut tree: Tree) -> Result<Built, RuntimeError> {
+    let (name, arch) = (&build.spec.name, build.arch);
+    build.journal.step(format_args!("Choosing packages for {name}"), 0);
+    let solution = solve::solve(build).await?;
+    let python = solution.system.iter().map(|record| &record.package_record);
+    let python = python
+        .filter(|record| record.name.as_normalized() == "python")
+        .find_map(|record| PythonInfo::from_python_record(record, arch.conda()).ok());
+
+    let system = solution.system.into_iter().map(|record| (record, Prefix::System));
+    let formatter = solution.formatter.into_iter().map(|record| (record, Prefix::Formatter));
+    let records: Vec<_> = system.chain(formatter).collect();
+    let total = records.iter().filter_map(|(record, _)| record.package_record.size).sum();
+    let meter = build.journal.step(format_args!("Downloading {} packages", records.len()), total);
+    let fetches: Vec<_> =
+        records.into_iter().map(|(record, prefix)| fetch(build, record, prefix, &meter)).collect();
+    let packages: Vec<Package> =
+        futures::stream::iter(fetches).buffered(PARALLEL_DOWNLOADS).try_collect().await?;
+
+    let inputs = packages.iter().map(|package| package.input.clone()).collect();
+    let meter = build.journal.step(format_args!("Writing the image of {name}"), total);
+    let journal = build.journal.clone();
+    let mut env = vec![format!("PATH=/home/dev/.local/bin:{}", system::PATH)];
+    env.extend(catalog::collect(name, |row| row.env));
+    blocking(move || {
+        let mut warnings = Vec::new();
+        layout::begin(&mut tree)?;
+        for package in &packages {
+            let name = &package.input.name;
+            journal.log(format_args!("{name} {}", package.input.digest));
+            let notes = package.install(&mut tree, arch, python.as_ref());
+            let notes = notes.map_err(|error| error.blame(name))?;
+            env.extend(notes.env);
+            if notes.has_install_script {
+                warnings.push(format!("{name} has an install script, which was not run."));
+            }
+            meter.advance(package.size);
+        }
+        Ok(Built { layer: finish(tree, arch)?, env, inputs, warnings })
+    })
+    .await
+}
+
+fn finish(mut tree: Tree, arch: Arch) -> Result<Layer, RuntimeError> {
+    layout::complete(&mut tree, arch)?;
+    Ok(tree.finish()?)
+}
+
+async fn fetch(
+    build: &Build<'_>,
+    record: RepoDataRecord,
+    prefix: Prefix,
+    meter: &Meter,
+) -> Result<Package, RuntimeError> {
+    let name = record.identifier.to_string();
+    let Some(sha256) = record.package_record.sha256 else {
+        let reason = "the channel gives no SHA-256 to check it by".into();
+        return Err(RuntimeError::Download { what: name, reason });
+    };
+    let size = record.package_record.size.unwrap_or(0);
+    let wanted = Wanted { name, digest: Digest(sha256.into()), size };
+    let path = build.downloads.get(&wanted, &record.url, meter).await?;
+    let is_noarch_python = record.package_record.noarch.is_python();
+    let input = Input { name: wanted.name, digest: wanted.digest };
+    Ok(Package { input, path, size, prefix, is_noarch_python })
+}

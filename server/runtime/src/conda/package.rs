@@ -1,0 +1,172 @@
+//! Installs one conda package from its archive into the tree.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use dynocap_layer::Meta;
+use rattler::install::link::copy_and_replace_placeholders;
+use rattler::install::{PythonInfo, python_entry_point_template};
+use rattler_conda_types::package::{
+    EntryPoint, LinkJson, NoArchLinks, PackageFile, PathsJson, PrefixPlaceholder,
+};
+use rattler_package_streaming::{read, seek};
+
+use super::layout;
+use crate::tree::{self, ROOT, Tree, TreeError, USER};
+use crate::{Arch, CA_BUNDLE, Input};
+
+/// Where a package is installed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Prefix {
+    System,
+    /// mke2fs has libraries whose names clash with the system's.
+    Formatter,
+}
+
+impl Prefix {
+    pub fn path(self) -> &'static str {
+        match self {
+            Self::System => "/usr",
+            Self::Formatter => "/usr/libexec/e2fsprogs",
+        }
+    }
+}
+
+pub(super) struct Package {
+    pub input: Input,
+    pub path: PathBuf,
+    pub size: u64,
+    pub prefix: Prefix,
+    pub is_noarch_python: bool,
+}
+
+/// What a package asks for beside its files.
+#[derive(Default)]
+pub(super) struct Notes {
+    pub env: Vec<String>,
+    pub has_install_script: bool,
+}
+
+#[derive(Default)]
+struct Info {
+    /// The files that hold the path at which the package was built.
+    placeholders: HashMap<Vec<u8>, PrefixPlaceholder>,
+    entry_points: Vec<EntryPoint>,
+}
+
+impl Package {
+    pub fn install(
+        &self,
+        tree: &mut Tree,
+        arch: Arch,
+        python: Option<&PythonInfo>,
+    ) -> Result<Notes, TreeError> {
+        let python = python.filter(|_| self.is_noarch_python);
+        let file = || File::open(&self.path).map(|file| BufReader::with_capacity(1 << 16, file));
+        if self.input.name.ends_with(".conda") {
+            let info = read_info(seek::stream_conda_info(file()?).map_err(io::Error::other)?)?;
+            let content = seek::stream_conda_content(file()?).map_err(io::Error::other)?;
+            self.write(content, &info, tree, arch, python)
+        } else {
+            let info = read_info(read::stream_tar_bz2(file()?))?;
+            self.write(read::stream_tar_bz2(file()?), &info, tree, arch, python)
+        }
+    }
+
+    fn write(
+        &self,
+        mut archive: tar::Archive<impl Read>,
+        info: &Info,
+        tree: &mut Tree,
+        arch: Arch,
+        python: Option<&PythonInfo>,
+    ) -> Result<Notes, TreeError> {
+        let prefix = self.prefix.path();
+        let locate = |name: &[u8]| destination(name, prefix, python);
+        let mut notes = Notes::default();
+        for entry in archive.entries()? {
+            let mut entry = entry?;
+            let name = entry.path_bytes().into_owned();
+            let header = entry.header();
+            if header.entry_type().is_dir() || !layout::is_needed(&name, self.prefix) {
+                continue;
+            }
+            notes.has_install_script |= name.ends_with(b"-post-link.sh");
+            let mode = if header.mode()? & 0o111 == 0 { 0o644 } else { 0o755 };
+            // Python's compiled files record the time of their source.
+            let meta = Meta { mtime: header.mtime()? as i64, ..tree::meta(mode, USER) };
+            let is_file = header.entry_type().is_file();
+            let placeholder = info.placeholders.get(&name);
+            let sets_env = name.starts_with(b"etc/conda/env_vars.d/");
+
+            if is_file && name == layout::CERTIFICATES.as_bytes() {
+                tree.file(CA_BUNDLE.as_bytes(), tree::meta(0o644, ROOT), entry)?;
+            } else if is_file && (placeholder.is_some() || sets_env) {
+                let mut content = Vec::with_capacity(entry.size().min(1 << 30) as usize);
+                entry.read_to_end(&mut content)?;
+                if let Some(PrefixPlaceholder { placeholder, file_mode, .. }) = placeholder {
+                    let built = std::mem::take(&mut content);
+                    let (to, platform) = (&mut content, &arch.conda());
+                    copy_and_replace_placeholders(
+                        &built,
+                        to,
+                        placeholder,
+                        prefix,
+                        platform,
+                        *file_mode,
+                    )?;
+                }
+                if sets_env {
+                    let env: BTreeMap<String, String> =
+                        serde_json::from_slice(&content).map_err(io::Error::other)?;
+                    notes.env.extend(env.iter().map(|(key, value)| format!("{key}={value}")));
+                }
+                tree.file(&locate(&name), meta, &content[..])?;
+            } else {
+                tree.entry(&locate(&name), meta, &mut entry, locate)?;
+            }
+        }
+        if let Some(python) = python {
+            for entry_point in &info.entry_points {
+                let script = python_entry_point_template(prefix, false, entry_point, python);
+                let path = format!("{prefix}/bin/{}", entry_point.command);
+                tree.file(path.as_bytes(), tree::meta(0o755, USER), script.as_bytes())?;
+            }
+        }
+        Ok(notes)
+    }
+}
+
+fn destination(name: &[u8], prefix: &str, python: Option<&PythonInfo>) -> Vec<u8> {
+    let name = std::path::Path::new(std::ffi::OsStr::from_bytes(name));
+    let name = python.map_or(name.into(), |python| python.get_python_noarch_target_path(name));
+    tree::join(prefix.as_bytes(), name.as_os_str().as_bytes())
+}
+
+fn read_info(mut archive: tar::Archive<impl Read>) -> io::Result<Info> {
+    let (mut info, mut has_paths) = (Info::default(), false);
+    for entry in archive.entries()? {
+        let entry = entry?;
+        match &entry.path_bytes().into_owned()[..] {
+            b"info/paths.json" => {
+                has_paths = true;
+                for path in PathsJson::from_reader(entry)?.paths {
+                    let name = path.relative_path.as_os_str().as_bytes().to_vec();
+                    info.placeholders.extend(path.prefix_placeholder.map(|found| (name, found)));
+                }
+            }
+            b"info/link.json" => {
+                if let NoArchLinks::Python(links) = LinkJson::from_reader(entry)?.noarch {
+                    info.entry_points = links.entry_points;
+                }
+            }
+            // In a .tar.bz2 the rest is the content, which is slow to decompress twice.
+            name if has_paths && !name.starts_with(b"info/") => break,
+            _ => {}
+        }
+    }
+    if has_paths { Ok(info) } else { Err(io::Error::other("it has no info/paths.json")) }
+}

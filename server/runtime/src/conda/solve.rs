@@ -1,0 +1,107 @@
+//! Chooses the packages of a runtime, for the guest's platform rather than the host's.
+
+use std::time::Duration;
+
+use rattler_conda_types::{
+    Channel, ChannelConfig, GenericVirtualPackage, MatchSpec, PackageName, PackageRecord,
+    ParseStrictness, RepoDataRecord, Subdir,
+};
+use rattler_repodata_gateway::Gateway;
+use rattler_solve::{SolveError, SolverImpl, SolverTask, resolvo};
+
+use crate::candidate::Build;
+use crate::download::{blocking, unreachable};
+use crate::{Arch, RuntimeError, catalog, sources};
+
+const GLIBC: &str = "2.34";
+const TIMEOUT: Duration = Duration::from_secs(600);
+
+/// mke2fs and the packages that hold its libraries. They are solved apart from the rest and without
+/// their other dependencies, as util-linux would bring in a Python of its own choice.
+const FORMATTER: [&str; 5] = ["e2fsprogs", "e2fsprogs-libs", "util-linux", "libblkid", "libuuid"];
+
+/// Each in the order to install it.
+pub(super) struct Solution {
+    pub system: Vec<RepoDataRecord>,
+    pub formatter: Vec<RepoDataRecord>,
+}
+
+pub(crate) fn match_spec(text: &str) -> Result<MatchSpec, RuntimeError> {
+    let malformed = |reason| RuntimeError::MalformedPackage { spec: text.to_owned(), reason };
+    let spec = MatchSpec::from_str(text, ParseStrictness::Lenient);
+    let spec = spec.map_err(|error| malformed(error.to_string()))?;
+    if spec.channel.is_some() || spec.url.is_some() {
+        return Err(malformed("it names a channel or a URL".into()));
+    }
+    Ok(spec)
+}
+
+pub(super) async fn solve(build: &Build<'_>) -> Result<Solution, RuntimeError> {
+    let (spec, arch) = (build.spec, build.arch);
+    let mut wanted = catalog::collect(&spec.name, |row| row.packages);
+    wanted.push(format!("sysroot_{}={GLIBC}", arch.conda()));
+    wanted.extend(spec.packages.iter().cloned());
+    build.journal.log(wanted.join(" "));
+    let specs = wanted.iter().map(|text| match_spec(text)).collect::<Result<Vec<_>, _>>()?;
+    let formatter = FORMATTER.map(match_spec).into_iter().collect::<Result<Vec<_>, _>>()?;
+
+    let mut config = ChannelConfig::default_with_root_dir(build.downloads.directory().into());
+    if let Some(alias) = &build.sources.channel_alias {
+        config.channel_alias = sources::base_url("CONDA_CHANNEL_ALIAS", alias)?;
+    }
+    let channel = Channel::from_name("conda-forge", &config);
+    let gateway = Gateway::builder()
+        .with_client(build.downloads.http.clone())
+        .with_cache_dir(build.downloads.directory().join("conda-index"))
+        .finish();
+    let query = |specs| gateway.query([channel.clone()], [arch.conda(), Subdir::NoArch], specs);
+    let offline = |error| unreachable("the index of conda-forge", &error);
+    let available = query(specs.clone()).recursive(true).await.map_err(offline)?;
+    let for_formatter = query(formatter.clone()).recursive(false).await.map_err(offline)?;
+    build.journal.log("Read the index");
+
+    let solved = blocking(move || {
+        let mut for_formatter: Vec<_> = for_formatter.iter().flatten().cloned().collect();
+        for record in &mut for_formatter {
+            let name =
+                |dependency: &str| dependency.split([' ', '=', '<', '>']).next().map(str::to_owned);
+            let depends = &mut record.package_record.depends;
+            depends.retain(|d| name(d).is_some_and(|n| FORMATTER.contains(&&*n) || n == "__glibc"));
+        }
+        Ok::<_, SolveError>(Solution {
+            system: choose(available.iter().flatten(), specs, arch)?,
+            formatter: choose(&for_formatter, formatter[..1].to_vec(), arch)?,
+        })
+    });
+    solved.await.map_err(|error| RuntimeError::Unsolvable {
+        name: spec.name.clone(),
+        arch,
+        reason: match error {
+            SolveError::Unsolvable(reasons) => reasons.join("\n").trim_end().to_owned(),
+            SolveError::Cancelled => format!("No solution was found in {TIMEOUT:?}."),
+            other => other.to_string(),
+        },
+        has_packages: !spec.packages.is_empty(),
+    })
+}
+
+fn choose<'a>(
+    available: impl IntoIterator<Item = &'a RepoDataRecord>,
+    specs: Vec<MatchSpec>,
+    arch: Arch,
+) -> Result<Vec<RepoDataRecord>, SolveError> {
+    let provided = |name: &str, version: &str, build: &str| GenericVirtualPackage {
+        name: PackageName::new_unchecked(name),
+        version: version.parse().expect("a constant"),
+        build_string: build.parse().expect("a constant"),
+    };
+    let virtual_packages = vec![
+        provided("__unix", "0", "0"),
+        provided("__linux", "6.1", "0"),
+        provided("__glibc", GLIBC, "0"),
+        provided("__archspec", "1", &arch.to_string()),
+    ];
+    let task = SolverTask::from_iter([available]);
+    let task = SolverTask { specs, virtual_packages, timeout: Some(TIMEOUT), ..task };
+    Ok(PackageRecord::sort_topologically(resolvo::Solver.solve(task)?.records))
+}

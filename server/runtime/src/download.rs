@@ -1,0 +1,235 @@
+//! The cache of downloads, in which each file is named by its SHA-256.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use dynocap_layer::Digest;
+use futures::{Stream, StreamExt, TryStreamExt};
+use sha2::{Digest as _, Sha256};
+use tokio::io::AsyncWriteExt;
+use url::Url;
+
+use crate::error::{RuntimeError, causes, failed};
+use crate::lock::{Access, Lock};
+use crate::progress::Meter;
+
+/// Past this, the downloads that were used longest ago are deleted.
+pub(crate) const BUDGET: u64 = 2 << 30;
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+pub(crate) const READ_TIMEOUT: Duration = Duration::from_secs(120);
+const ATTEMPTS: u32 = 3;
+
+/// A client builder that trusts the system's certificates and honours its proxy.
+pub(crate) fn client() -> reqwest::ClientBuilder {
+    install_tls();
+    reqwest::Client::builder()
+        .user_agent(concat!("dynocap/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(CONNECT_TIMEOUT)
+        .read_timeout(READ_TIMEOUT)
+}
+
+#[allow(deprecated, reason = "the other provider needs CMake and minutes to build")]
+pub(crate) fn install_tls() {
+    // This fails only if a provider is installed already.
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+pub(crate) fn unreachable(what: &str, error: &(dyn std::error::Error + 'static)) -> RuntimeError {
+    RuntimeError::Download { what: what.to_owned(), reason: causes(error) }
+}
+
+/// A file whose content is known before it is fetched.
+pub(crate) struct Wanted {
+    pub name: String,
+    pub digest: Digest,
+    /// Zero if unknown.
+    pub size: u64,
+}
+
+/// Nothing is pruned while one of these exists.
+pub(crate) struct Downloads {
+    directory: PathBuf,
+    pub http: reqwest::Client,
+    _lock: Lock,
+}
+
+impl Downloads {
+    pub async fn open(cache: &Path) -> Result<Self, RuntimeError> {
+        let lock = Lock::take(&cache.join("downloads.lock"), Access::Shared, || ()).await?;
+        let directory = cache.join("downloads");
+        fs::create_dir_all(&directory).map_err(failed("create", &directory))?;
+        let http = blocking(|| client().build()).await;
+        Ok(Self { directory, http: http.map_err(|e| unreachable("anything", &e))?, _lock: lock })
+    }
+
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+
+    pub async fn get(
+        &self,
+        wanted: &Wanted,
+        url: &Url,
+        meter: &Meter,
+    ) -> Result<PathBuf, RuntimeError> {
+        let open = || async {
+            let response = self.http.get(url.clone()).send().await?.error_for_status()?;
+            Ok::<_, reqwest::Error>(response.bytes_stream().map_err(io::Error::other))
+        };
+        self.get_with(wanted, meter, open).await
+    }
+
+    /// The path of a verified copy, read from `open` unless the cache has one.
+    pub async fn get_with<F, S, E>(
+        &self,
+        wanted: &Wanted,
+        meter: &Meter,
+        open: impl Fn() -> F,
+    ) -> Result<PathBuf, RuntimeError>
+    where
+        F: Future<Output = Result<S, E>>,
+        S: Stream<Item = io::Result<Bytes>> + Unpin,
+        E: std::error::Error + 'static,
+    {
+        let path = self.directory.join(wanted.digest.hex());
+        let cached = path.clone();
+        if blocking(move || touch_and_hash(&cached)).await.is_ok_and(|d| d == wanted.digest) {
+            meter.advance(wanted.size);
+            return Ok(path);
+        }
+        let mut attempt = 1;
+        loop {
+            let body = open().await.map_err(|error| unreachable(&wanted.name, &error));
+            let outcome = async { self.store(wanted, body?, &path, meter).await }.await;
+            match outcome {
+                Err(RuntimeError::Download { .. }) if attempt < ATTEMPTS => {}
+                outcome => return outcome.map(|()| path),
+            }
+            tokio::time::sleep(Duration::from_millis(250) * attempt).await;
+            attempt += 1;
+        }
+    }
+
+    async fn store(
+        &self,
+        wanted: &Wanted,
+        mut body: impl Stream<Item = io::Result<Bytes>> + Unpin,
+        path: &Path,
+        meter: &Meter,
+    ) -> Result<(), RuntimeError> {
+        let unwritable = failed("write to", &self.directory);
+        let partial = tempfile::NamedTempFile::new_in(&self.directory).map_err(&unwritable)?;
+        let (file, partial) = partial.into_parts();
+        let mut file = tokio::io::BufWriter::with_capacity(1 << 20, tokio::fs::File::from(file));
+        let (mut hasher, mut size) = (Sha256::new(), 0);
+        while let Some(chunk) = body.next().await {
+            let chunk = chunk.map_err(|error| unreachable(&wanted.name, &error))?;
+            hasher.update(&chunk);
+            size += chunk.len() as u64;
+            if wanted.size != 0 && size > wanted.size {
+                break; // The hash cannot match, and the body may never end.
+            }
+            file.write_all(&chunk).await.map_err(&unwritable)?;
+            meter.advance(chunk.len() as u64);
+        }
+        file.flush().await.map_err(&unwritable)?;
+        let (expected, actual) = (wanted.digest, Digest(hasher.finalize().into()));
+        if actual != expected {
+            return Err(RuntimeError::Corrupt { what: wanted.name.clone(), expected, actual });
+        }
+        partial.persist(path).map_err(|error| unwritable(error.error))
+    }
+}
+
+/// The modification time records the last use.
+fn touch_and_hash(path: &Path) -> io::Result<Digest> {
+    let file = File::open(path)?;
+    file.set_modified(SystemTime::now())?;
+    hash(file)
+}
+
+pub(crate) fn hash(mut content: impl Read) -> io::Result<Digest> {
+    let (mut hasher, mut buffer) = (Sha256::new(), vec![0; 1 << 16]);
+    loop {
+        match content.read(&mut buffer)? {
+            0 => return Ok(Digest(hasher.finalize().into())),
+            count => hasher.update(&buffer[..count]),
+        }
+    }
+}
+
+/// Deletes downloads, least recently used first, until `budget` bytes are left. Does nothing while
+/// a preparation runs. Returns the bytes freed.
+pub(crate) fn trim(cache: &Path, budget: u64) -> Result<u64, RuntimeError> {
+    let directory = cache.join("downloads");
+    let Ok(entries) = fs::read_dir(&directory) else { return Ok(0) };
+    let Some(_lock) = Lock::attempt(&cache.join("downloads.lock"), Access::Exclusive)? else {
+        return Ok(0);
+    };
+    let mut entries: Vec<_> = entries
+        .filter_map(|entry| {
+            let entry = entry.ok()?;
+            Some((entry.metadata().ok()?.modified().ok()?, entry.path()))
+        })
+        .collect();
+    entries.sort();
+    let (mut kept, mut freed) = (0, 0);
+    for (_, path) in entries.into_iter().rev() {
+        // A name with a leading dot is what a killed daemon left of a download.
+        let partial = path.file_name().is_some_and(|name| name.as_encoded_bytes()[0] == b'.');
+        kept += if partial { 0 } else { size_of(&path) };
+        if partial || kept > budget {
+            freed += delete(&path)?;
+        }
+    }
+    Ok(freed)
+}
+
+fn size_of(path: &Path) -> u64 {
+    match fs::read_dir(path) {
+        Ok(entries) => entries.flatten().map(|entry| size_of(&entry.path())).sum(),
+        Err(_) => path.symlink_metadata().map_or(0, |metadata| metadata.len()),
+    }
+}
+
+/// Deletes a file or directory, if there is one, and returns its size.
+pub(crate) fn delete(path: &Path) -> Result<u64, RuntimeError> {
+    let Ok(metadata) = path.symlink_metadata() else { return Ok(0) };
+    let size = size_of(path);
+    let outcome = if metadata.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+    outcome.map(|()| size).map_err(failed("delete", path))
+}
+
+/// Runs `work` off the async threads, passing on its panic.
+pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(value) => value,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // The async runtime is shutting down, and is about to drop this task.
+        Err(_) => std::future::pending().await,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn trimming_keeps_what_was_used_last_and_waits_for_preparations() {
+        let cache = tempfile::tempdir().unwrap();
+        let downloads = Downloads::open(cache.path()).await.unwrap();
+        let directory = downloads.directory().to_owned();
+        for (name, age) in [(".partial", 0), ("new", 1), ("old", 2)] {
+            fs::write(directory.join(name), [0; 10]).unwrap();
+            let used = SystemTime::now() - Duration::from_secs(age * 60);
+            File::open(directory.join(name)).unwrap().set_modified(used).unwrap();
+        }
+        assert_eq!(trim(cache.path(), 0).unwrap(), 0);
+        drop(downloads);
+        assert_eq!(trim(cache.path(), 15).unwrap(), 20);
+        assert!(directory.join("new").exists());
+    }
+}

@@ -1,0 +1,111 @@
+//! Downloads the kernel package with the host's apt, which checks it against the signed archive.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use tokio::process::Command;
+
+use crate::Arch;
+use crate::progress::Journal;
+
+/// The long-term series that both Debian 12 and 13 carry.
+const SERIES: &str = "linux-image-6.12.";
+
+/// Returns the package's path inside `scratch`, or the reason why there is none.
+pub(super) async fn download(
+    arch: Arch,
+    scratch: &Path,
+    journal: &Journal,
+) -> Result<PathBuf, String> {
+    let scratch = std::path::absolute(scratch).map_err(|error| error.to_string())?;
+    let mut apt = Apt { arch, scratch: &scratch, options: Vec::new() };
+    match apt.download().await {
+        Ok(package) => return Ok(package),
+        Err(reason) => journal.log(format_args!("With the system's package lists: {reason}")),
+    }
+    // Those lists may be missing, stale or for another architecture, and only root can update them.
+    apt.use_private_lists().map_err(|error| error.to_string())?;
+    if let Err(reason) = apt.run("apt-get", &["update"]).await {
+        // An unrelated source may be the one that failed.
+        journal.log(reason);
+    }
+    apt.download().await
+}
+
+struct Apt<'a> {
+    arch: Arch,
+    scratch: &'a Path,
+    options: Vec<String>,
+}
+
+impl Apt<'_> {
+    fn use_private_lists(&mut self) -> std::io::Result<()> {
+        let (arch, scratch) = (self.arch.debian(), self.scratch.display());
+        fs::create_dir_all(self.scratch.join("lists/partial"))?;
+        // The system's update hooks act on the system's own directories.
+        let settings = format!(
+            "#clear APT::Update::Pre-Invoke;\n#clear APT::Update::Post-Invoke;\n\
+             #clear APT::Update::Post-Invoke-Success;\n#clear APT::Architectures;\n\
+             APT::Architecture \"{arch}\";\nAPT::Architectures {{ \"{arch}\"; }};\n\
+             Acquire::Languages \"none\";\nDir::State::status \"/dev/null\";\n"
+        );
+        fs::write(self.scratch.join("apt.conf"), settings)?;
+        self.options = vec![
+            format!("--config-file={scratch}/apt.conf"),
+            format!("--option=Dir::State::Lists={scratch}/lists"),
+            format!("--option=Dir::Cache={scratch}"),
+        ];
+        Ok(())
+    }
+
+    async fn download(&self) -> Result<PathBuf, String> {
+        let names = self.run("apt-cache", &["pkgnames", SERIES]).await?;
+        let flavour = format!("-cloud-{}", self.arch.debian());
+        let name = newest(&names, &flavour)
+            .ok_or_else(|| format!("its sources have no {SERIES}*{flavour}"))?;
+        self.run("apt-get", &["download", name]).await?;
+        let entries = fs::read_dir(self.scratch).map_err(|error| error.to_string())?;
+        let mut paths = entries.flatten().map(|entry| entry.path());
+        paths
+            .find(|path| path.extension().is_some_and(|extension| extension == "deb"))
+            .ok_or_else(|| format!("`apt-get download {name}` left no file"))
+    }
+
+    async fn run(&self, program: &str, arguments: &[&str]) -> Result<String, String> {
+        let output = Command::new(program)
+            .args(&self.options)
+            .args(arguments)
+            .current_dir(self.scratch)
+            .stdin(Stdio::null())
+            .kill_on_drop(true)
+            .output()
+            .await
+            .map_err(|error| format!("could not run {program}: {error}"))?;
+        if !output.status.success() {
+            let stderr = String::from_utf8_lossy(&output.stderr);
+            let reason = stderr.lines().rfind(|line| line.starts_with("E:")).unwrap_or(&stderr);
+            let failure = format!("`{program} {}` failed: {}", arguments.join(" "), reason.trim());
+            return Err(crate::error::causes(&std::io::Error::other(failure)));
+        }
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+}
+
+fn newest<'a>(names: &'a str, flavour: &str) -> Option<&'a str> {
+    let numbers = |name: &&str| -> Vec<u32> {
+        name.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok()).collect()
+    };
+    names.lines().filter(|name| name.ends_with(flavour)).max_by_key(numbers)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_newest_signed_package_is_chosen() {
+        let names = "linux-image-6.12.99+deb12-cloud-amd64\nlinux-image-6.12.100+deb12-cloud-amd64\n\
+                     linux-image-6.12.101+deb12-cloud-amd64-dbg\nlinux-image-6.12.102+deb12-amd64\n";
+        let newest = super::newest(names, "-cloud-amd64");
+        assert_eq!(newest, Some("linux-image-6.12.100+deb12-cloud-amd64"));
+    }
+}

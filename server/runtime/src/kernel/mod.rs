@@ -1,0 +1,216 @@
+//! The guest kernel: Debian's cloud kernel, fetched once and kept unpacked.
+
+mod apt;
+mod boot_image;
+mod modules;
+mod package;
+#[cfg(test)]
+mod tests;
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use dynocap_layer::Digest;
+use serde::{Deserialize, Serialize};
+
+use crate::download::{self, Downloads, Wanted, blocking};
+use crate::error::{RuntimeError, failed};
+use crate::lock::{Access, Lock};
+use crate::progress::Journal;
+use crate::{Arch, Progress, Report, Sources, sources};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Kernel {
+    /// An ELF `vmlinux` for x86-64, a plain `Image` for arm64.
+    pub image: PathBuf,
+    /// Uncompressed, in the order to load them.
+    pub modules: Vec<PathBuf>,
+    /// Of the image followed by the modules.
+    pub digest: Digest,
+}
+
+impl Kernel {
+    fn measure(&self) -> io::Result<Digest> {
+        let mut content: Box<dyn Read> = Box::new(File::open(&self.image)?);
+        for module in &self.modules {
+            content = Box::new(content.chain(File::open(module)?));
+        }
+        download::hash(content)
+    }
+}
+
+/// `kernel.json`.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Record {
+    package: String,
+    package_digest: Digest,
+    modules: Vec<String>,
+    digest: Digest,
+}
+
+impl Record {
+    fn kernel(&self, directory: &Path) -> Kernel {
+        let modules = self.modules.iter().map(|name| directory.join(name)).collect();
+        Kernel { image: directory.join("image"), modules, digest: self.digest }
+    }
+}
+
+/// The package for hosts without Debian's apt. Its name is its path in the security archive.
+fn pinned(arch: Arch) -> Wanted {
+    let (sha256, size) = match arch {
+        Arch::X86_64 => {
+            ("sha256:95d806d878289b463e581b1e8c186bb657f336befb09d0b89f61955132b5b099", 34_455_688)
+        }
+        Arch::Aarch64 => {
+            ("sha256:66e339f3920d3978ff612ead28147de8594b1c98fcae798b1028faa9280c01d8", 28_494_628)
+        }
+    };
+    let arch = arch.debian();
+    let name = format!(
+        "pool/updates/main/l/linux-signed-6.12-{arch}/\
+         linux-image-6.12.122+deb12-cloud-{arch}_6.12.122-1~deb12u1_{arch}.deb"
+    );
+    Wanted { name, digest: sha256.parse().expect("a constant"), size }
+}
+
+pub(crate) fn instructions(arch: Arch) -> String {
+    let Wanted { name, digest, .. } = pinned(arch);
+    format!(
+        "Set DYNOCAP_DEBIAN_ARCHIVE to the base URL of Debian's security archive, or of a snapshot \
+         of it, that holds {name} ({digest}). Or download that file, or any later \
+         linux-image-6.12.*-cloud-{}, and set DYNOCAP_KERNEL_PACKAGE to its path.",
+        arch.debian()
+    )
+}
+
+pub(crate) struct Kernels<'a> {
+    cache: &'a Path,
+    arch: Arch,
+    sources: &'a Sources,
+    pinned: Wanted,
+}
+
+impl<'a> Kernels<'a> {
+    pub fn new(cache: &'a Path, arch: Arch, sources: &'a Sources) -> Self {
+        Self { cache, arch, sources, pinned: pinned(arch) }
+    }
+
+    /// A package that the user names gets a directory of its own, which changes with the file.
+    fn directory(&self) -> PathBuf {
+        let mut name = self.arch.to_string();
+        if let Some(package) = &self.sources.kernel_package {
+            let stamp = package.metadata().ok().map(|file| (file.size(), file.mtime()));
+            let key = download::hash(format!("{package:?} {stamp:?}").as_bytes());
+            name = format!("{name}-{}", &key.expect("memory is readable").hex()[..12]);
+        }
+        self.cache.join("kernels").join(name)
+    }
+
+    fn lock_path(&self) -> PathBuf {
+        self.cache.join("kernels").join(format!("{}.lock", self.arch))
+    }
+
+    pub fn log_path(&self) -> PathBuf {
+        self.lock_path().with_extension("log")
+    }
+
+    pub fn find(&self) -> Option<Kernel> {
+        let directory = self.directory();
+        let record = fs::read(directory.join("kernel.json")).ok()?;
+        let kernel = serde_json::from_slice::<Record>(&record).ok()?.kernel(&directory);
+        (kernel.image.exists() && kernel.modules.iter().all(|file| file.exists())).then_some(kernel)
+    }
+
+    pub fn verify(&self) -> Result<Option<Kernel>, RuntimeError> {
+        match self.find() {
+            Some(kernel) if kernel.measure().is_ok_and(|d| d == kernel.digest) => Ok(Some(kernel)),
+            None if !self.directory().exists() => Ok(None),
+            _ => Err(RuntimeError::DamagedKernel(self.directory())),
+        }
+    }
+
+    pub fn discard(&self) -> Result<u64, RuntimeError> {
+        download::delete(&self.directory())
+    }
+
+    pub async fn get(&self, report: &Report) -> Result<Kernel, RuntimeError> {
+        if let Some(kernel) = self.find() {
+            return Ok(kernel);
+        }
+        let step = "Waiting for another download of the guest kernel".to_owned();
+        let waiting = || report(Progress { step, done_bytes: 0, total_bytes: 0 });
+        let _lock = Lock::take(&self.lock_path(), Access::Exclusive, waiting).await?;
+        if let Some(kernel) = self.find() {
+            return Ok(kernel);
+        }
+        let journal = Journal::create(&self.log_path(), report)?;
+        self.install(&journal).await.inspect_err(|error| journal.log(error))
+    }
+
+    async fn install(&self, journal: &Journal) -> Result<Kernel, RuntimeError> {
+        let downloads = Downloads::open(self.cache).await?;
+        let scratch = tempfile::tempdir_in(downloads.directory());
+        let scratch = scratch.map_err(failed("write to", downloads.directory()))?;
+        let package = if let Some(package) = &self.sources.kernel_package {
+            package.clone()
+        } else if let Some(archive) = &self.sources.debian_archive {
+            let archive = sources::base_url("DYNOCAP_DEBIAN_ARCHIVE", archive)?;
+            let url = archive.join(&self.pinned.name).expect("a relative path");
+            let meter = journal.step("Downloading the guest kernel", self.pinned.size);
+            downloads.get(&self.pinned, &url, &meter).await?
+        } else {
+            journal.step("Downloading the guest kernel with apt", 0);
+            let package = apt::download(self.arch, scratch.path(), journal).await;
+            package.map_err(|reason| RuntimeError::NoKernel { arch: self.arch, reason })?
+        };
+
+        journal.step("Unpacking the guest kernel", 0);
+        let arch = self.arch;
+        let (record, scratch) = blocking(move || {
+            let record = unpack(&package, arch, &scratch.path().join("kernel"));
+            (record, scratch)
+        })
+        .await;
+        let (record, directory) = (record?, self.directory());
+        self.discard()?;
+        fs::rename(scratch.path().join("kernel"), &directory)
+            .map_err(failed("write", &directory))?;
+        journal.log(format_args!("{} is {}", record.package, record.digest));
+        Ok(record.kernel(&directory))
+    }
+}
+
+fn unpack(path: &Path, arch: Arch, into: &Path) -> Result<Record, RuntimeError> {
+    let unusable = |source| RuntimeError::KernelPackage { path: path.to_owned(), source };
+    let package_digest = File::open(path).and_then(download::hash).map_err(unusable)?;
+    let contents = package::read(path).map_err(unusable)?;
+    let image = boot_image::unpack(&contents.boot_image, arch).map_err(unusable)?;
+    let modules = contents.modules.in_load_order().map_err(unusable)?;
+
+    let store = || {
+        fs::create_dir(into)?;
+        let mut record = Record {
+            package: contents.release,
+            package_digest,
+            modules: modules.iter().map(|(name, _)| format!("{name}.ko")).collect(),
+            digest: Digest([0; 32]),
+        };
+        let kernel = record.kernel(into);
+        write_durably(&kernel.image, &image)?;
+        for (path, (_, content)) in kernel.modules.iter().zip(&modules) {
+            write_durably(path, content)?;
+        }
+        record.digest = kernel.measure()?;
+        write_durably(&into.join("kernel.json"), &serde_json::to_vec_pretty(&record)?)?;
+        Ok(record)
+    };
+    store().map_err(failed("write", into))
+}
+
+pub(crate) fn write_durably(path: &Path, content: &[u8]) -> io::Result<()> {
+    fs::write(path, content)?;
+    File::open(path)?.sync_all()
+}

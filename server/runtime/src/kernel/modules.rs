@@ -1,0 +1,72 @@
+//! Picks the kernel modules that a guest needs, and orders them by their dependencies.
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+
+use crate::compression::decompress_all;
+
+const NEEDED: [&str; 11] = [
+    "virtio_mmio",
+    "virtio_pci",
+    "virtio_blk",
+    "virtio_net",
+    "virtio_console",
+    "virtio_rng",
+    "vmw_vsock_virtio_transport",
+    // The file systems ask the crypto API for this by name, so their metadata does not list it.
+    "crc32c_generic",
+    "ext4",
+    "overlay",
+    "erofs",
+];
+
+#[derive(Default)]
+pub(super) struct Modules {
+    /// Still compressed.
+    files: HashMap<String, Vec<u8>>,
+    built_in: HashSet<String>,
+}
+
+/// The module in a file such as `kernel/virtio-rng.ko.xz`. The kernel reads `-` as `_`.
+fn module_name(path: &str) -> Option<String> {
+    Some(path.rsplit('/').next()?.split_once(".ko")?.0.replace('-', "_"))
+}
+
+impl Modules {
+    pub fn set_built_in(&mut self, list: &str) {
+        self.built_in = list.lines().filter_map(module_name).collect();
+    }
+
+    /// Keeps the file if it is a module.
+    pub fn offer(&mut self, file_name: &str, content: Vec<u8>) {
+        if let Some(name) = module_name(file_name) {
+            self.files.insert(name, content);
+        }
+    }
+
+    /// Names and uncompressed contents.
+    pub fn in_load_order(mut self) -> io::Result<Vec<(String, Vec<u8>)>> {
+        let mut ordered = Vec::new();
+        for name in NEEDED {
+            self.add(name, &mut ordered)?;
+        }
+        Ok(ordered)
+    }
+
+    fn add(&mut self, name: &str, ordered: &mut Vec<(String, Vec<u8>)>) -> io::Result<()> {
+        // From here on the module counts as present, which also ends any cycle.
+        if !self.built_in.insert(name.to_owned()) {
+            return Ok(());
+        }
+        let missing = || io::Error::other(format!("it lacks the module {name}"));
+        let content = decompress_all(self.files.get(name).ok_or_else(missing)?)?;
+        // The .modinfo section is a list of NUL-terminated `key=value` strings.
+        let list = content.split(|&byte| byte == 0).find_map(|text| text.strip_prefix(b"depends="));
+        let list = String::from_utf8_lossy(list.unwrap_or_default()).replace('-', "_");
+        for dependency in list.split_terminator(',') {
+            self.add(dependency, ordered)?;
+        }
+        ordered.push((name.to_owned(), content));
+        Ok(())
+    }
+}

@@ -1,0 +1,169 @@
+//! Finds the hosts that a runtime's package managers download from, by following their index.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use reqwest::header::{ACCEPT, LOCATION};
+use reqwest::{Response, redirect};
+use url::Url;
+
+use crate::download::{self, blocking};
+use crate::error::causes;
+
+const PATIENCE: Duration = Duration::from_secs(15);
+const MAX_REDIRECTS: usize = 8;
+const MAX_PAGE_BYTES: usize = 4 << 20;
+
+/// Where a package manager says that it looks.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Index {
+    Npm(Url),
+    Python(Url),
+    /// Go's protocol lists no download addresses, so there is nothing to follow.
+    Go(Url),
+}
+
+impl Index {
+    /// Reads `npm URL`, `python URL` or `go GOPROXY GOSUMDB`.
+    pub fn parse(line: &str) -> Vec<Self> {
+        let directory = |text: &str| Url::parse(&format!("{}/", text.trim_end_matches('/'))).ok();
+        match line.split_once(' ') {
+            Some(("npm", url)) => Vec::from_iter(directory(url).map(Self::Npm)),
+            Some(("python", url)) => Vec::from_iter(directory(url).map(Self::Python)),
+            Some(("go", list)) => {
+                // An item is a URL, a host with an optional `+key`, or a keyword such as `direct`.
+                let items = list.split([',', '|', ' ']).filter_map(|item| item.split('+').next());
+                let url = |item: &str| match item.contains("://") {
+                    true => directory(item),
+                    false if item.contains('.') => directory(&format!("https://{item}")),
+                    false => None,
+                };
+                items.filter_map(url).map(Self::Go).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// Returns each `host[:port]`, and a warning for each index that could not be followed.
+pub(crate) async fn discover(indexes: &[Index]) -> (Vec<String>, Vec<String>) {
+    let (mut trail, mut warnings) = (Trail::default(), Vec::new());
+    for index in indexes {
+        let (Index::Npm(url) | Index::Python(url) | Index::Go(url)) = index;
+        trail.note(url);
+        let outcome = tokio::time::timeout(PATIENCE, trail.follow(index)).await;
+        if let Err(reason) = outcome.unwrap_or_else(|_| Err("it did not answer in time".into())) {
+            warnings.push(format!(
+                "Could not find out where {} sends downloads: {reason}. With `--network filtered`, \
+                 a download from another host needs `--allow HOST`.",
+                url.host_str().unwrap_or("an index"),
+            ));
+        }
+    }
+    (trail.hosts.into_iter().collect(), warnings)
+}
+
+#[derive(Default)]
+struct Trail {
+    hosts: BTreeSet<String>,
+}
+
+impl Trail {
+    fn note(&mut self, url: &Url) {
+        self.hosts.extend(url.host_str().map(|host| match url.port() {
+            Some(port) => format!("{host}:{port}"),
+            None => host.to_owned(),
+        }));
+    }
+
+    /// Looks up a small package that every index has, and starts to download it.
+    async fn follow(&mut self, index: &Index) -> Result<(), String> {
+        let (page, accept, find_download): (_, _, fn(&str) -> Option<String>) = match index {
+            Index::Npm(url) => (url.join("isarray"), "application/json", npm_download),
+            Index::Python(url) => (url.join("six/"), "text/html", python_download),
+            Index::Go(_) => return Ok(()),
+        };
+        let client = blocking(|| download::client().redirect(redirect::Policy::none()).build());
+        let client = client.await.map_err(|error| causes(&error))?;
+        let mut response = self.visit(&client, page.map_err(|e| causes(&e))?, accept).await?;
+        let mut body = Vec::new();
+        while body.len() < MAX_PAGE_BYTES
+            && let Some(chunk) = response.chunk().await.map_err(|error| causes(&error))?
+        {
+            body.extend_from_slice(&chunk);
+        }
+        let download = find_download(&String::from_utf8_lossy(&body));
+        let download = download.and_then(|link| response.url().join(&link).ok());
+        self.visit(&client, download.ok_or("its answer names no download")?, "*/*").await.map(drop)
+    }
+
+    async fn visit(
+        &mut self,
+        client: &reqwest::Client,
+        mut url: Url,
+        accept: &str,
+    ) -> Result<Response, String> {
+        for _ in 0..MAX_REDIRECTS {
+            self.note(&url);
+            let response = client.get(url.clone()).header(ACCEPT, accept).send().await;
+            let response = response.and_then(Response::error_for_status);
+            let response = response.map_err(|error| causes(&error.without_url()))?;
+            let next = response.headers().get(LOCATION).and_then(|to| to.to_str().ok());
+            match next.filter(|_| response.status().is_redirection()) {
+                Some(next) => url = url.join(next).map_err(|error| causes(&error))?,
+                None => return Ok(response),
+            }
+        }
+        Err("it redirects without end".into())
+    }
+}
+
+fn npm_download(page: &str) -> Option<String> {
+    let page: serde_json::Value = serde_json::from_str(page).ok()?;
+    let newest = page["versions"].as_object()?.values().next_back()?;
+    Some(newest["dist"]["tarball"].as_str()?.to_owned())
+}
+
+fn python_download(page: &str) -> Option<String> {
+    let links = page.split("href=").skip(1).filter_map(|rest| rest.split(['"', '\'']).nth(1));
+    links.filter(|link| link.contains(".whl")).last().map(|link| link.replace("&amp;", "&"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::loopback::{Answer, serve};
+
+    #[tokio::test]
+    async fn a_mirror_s_download_hosts_are_found() {
+        let storage = serve(|_| Answer::Body(b"archive".to_vec())).await;
+        let tarballs = serve(|_| Answer::Body(b"archive".to_vec())).await;
+        let (to_storage, to_tarballs) = (storage.clone(), tarballs.clone());
+        let mirror = serve(move |path| match path {
+            "/npm/isarray" => {
+                let dist = serde_json::json!({"tarball": format!("http://{to_tarballs}/a.tgz")});
+                Answer::Body(format!(r#"{{"versions":{{"1":{{"dist":{dist}}}}}}}"#).into())
+            }
+            "/simple/six/" => Answer::Body(br#"<a href="../../files/six.whl#sha256=0">"#.to_vec()),
+            "/files/six.whl" => Answer::Redirect(format!("http://{to_storage}/six.whl")),
+            _ => Answer::Missing,
+        })
+        .await;
+
+        let lines = [format!("npm http://{mirror}/npm"), format!("python http://{mirror}/simple")];
+        let indexes: Vec<_> = lines.iter().flat_map(|line| Index::parse(line)).collect();
+        let mut expected = vec![mirror.clone(), storage, tarballs];
+        expected.sort();
+        assert_eq!(discover(&indexes).await, (expected, vec![]));
+
+        let (hosts, warnings) = discover(&Index::parse(&format!("npm http://{mirror}/x"))).await;
+        assert_eq!(hosts, [mirror]);
+        assert!(warnings[0].contains("404") && warnings[0].contains("--allow"), "{warnings:?}");
+    }
+
+    #[tokio::test]
+    async fn go_s_settings_name_its_hosts() {
+        let indexes = Index::parse("go https://proxy.test:8443/go,direct|off sum.test+abc");
+        assert_eq!(discover(&indexes).await.0, ["proxy.test:8443", "sum.test"]);
+    }
+}

@@ -1,0 +1,200 @@
+//! The runtimes and the kernel that a cache holds for one architecture.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use dynocap_layer::Digest;
+use sha2::{Digest as _, Sha256};
+use tokio_util::sync::CancellationToken;
+
+use crate::candidate::{Build, Built, Staging, last_of_each};
+use crate::download::{self, Downloads, blocking};
+use crate::kernel::Kernels;
+use crate::lock::{Access, Lock};
+use crate::progress::Journal;
+use crate::slot::Slot;
+use crate::tree::Tree;
+use crate::{
+    Arch, Assembled, Candidate, Kernel, Manifest, Progress, Report, Runtime, RuntimeError,
+    RuntimeName, RuntimeSpec, Sources, catalog, conda, image,
+};
+
+/// Raise this when the same inputs should give another tree, so that prepared runtimes are rebuilt.
+const LAYOUT_VERSION: u32 = 1;
+
+#[derive(Clone, Debug)]
+pub struct Runtimes {
+    cache: PathBuf,
+    arch: Arch,
+    sources: Sources,
+}
+
+impl Runtimes {
+    /// Takes its [`Sources`] from the host's settings, and writes nothing.
+    pub fn new(cache: &Path, arch: Arch) -> Self {
+        Self { cache: cache.to_owned(), arch, sources: Sources::of_host() }
+    }
+
+    pub fn arch(&self) -> Arch {
+        self.arch
+    }
+
+    fn kernels(&self) -> Kernels<'_> {
+        Kernels::new(&self.cache, self.arch, &self.sources)
+    }
+
+    /// Fetches the kernel on first use.
+    pub async fn kernel(&self, report: &Report) -> Result<Kernel, RuntimeError> {
+        self.kernels().get(report).await
+    }
+
+    /// Hashes the kernel again, if there is one.
+    pub fn verify_kernel(&self) -> Result<Option<Kernel>, RuntimeError> {
+        self.kernels().verify()
+    }
+
+    /// Deletes the kernel, so that it is fetched again.
+    pub fn discard_kernel(&self) -> Result<(), RuntimeError> {
+        self.kernels().discard().map(drop)
+    }
+
+    pub fn kernel_log(&self) -> PathBuf {
+        self.kernels().log_path()
+    }
+
+    fn directory(&self) -> PathBuf {
+        self.cache.join("runtimes").join(self.arch.to_string())
+    }
+
+    fn slot(&self, name: &RuntimeName) -> Slot {
+        Slot::new(&self.directory(), name)
+    }
+
+    fn slots(&self) -> impl Iterator<Item = Slot> {
+        let entries = fs::read_dir(self.directory()).into_iter().flatten().flatten();
+        entries.map(|entry| Slot { directory: entry.path() }).filter(|slot| slot.directory.is_dir())
+    }
+
+    /// The log of the last attempt to prepare `name`.
+    pub fn build_log(&self, name: &RuntimeName) -> PathBuf {
+        self.slot(name).log_path()
+    }
+
+    /// What `spec` means now: itself, the definition last given to its name, or a built-in one.
+    fn definition(&self, spec: &RuntimeSpec) -> Result<RuntimeSpec, RuntimeError> {
+        if spec.defines() {
+            return Ok(spec.clone());
+        }
+        match self.slot(&spec.name).manifest() {
+            Some(manifest) => Ok(manifest.spec()),
+            None if catalog::built_in(&spec.name).is_some() => Ok(spec.clone()),
+            None => Err(RuntimeError::Unsupported(spec.name.clone())),
+        }
+    }
+
+    /// The prepared runtime, unless it is missing, outdated or unreadable. Uses no network.
+    pub fn find(&self, spec: &RuntimeSpec) -> Result<Option<Runtime>, RuntimeError> {
+        let (recipe, slot) = (recipe(&self.definition(spec)?), self.slot(&spec.name));
+        let manifest = slot.manifest().filter(|manifest| manifest.recipe == recipe);
+        Ok(manifest.and_then(|manifest| slot.open(manifest).ok()))
+    }
+
+    /// Builds a candidate, after waiting for any other preparation of the same name.
+    pub async fn assemble(
+        &self,
+        spec: &RuntimeSpec,
+        report: &Report,
+    ) -> Result<Assembled, RuntimeError> {
+        if let Some(runtime) = self.find(spec)? {
+            return Ok(Assembled::Ready(runtime));
+        }
+        let slot = self.slot(&spec.name);
+        let step = format!("Waiting for another preparation of {}", spec.name);
+        let waiting = || report(Progress { step, done_bytes: 0, total_bytes: 0 });
+        let lock = Lock::take(&slot.lock_path(), Access::Exclusive, waiting).await?;
+        if let Some(runtime) = self.find(spec)? {
+            return Ok(Assembled::Ready(runtime));
+        }
+
+        let spec = self.definition(spec)?;
+        let staging = Arc::new(blocking(move || Staging::begin(slot, lock)).await?);
+        let journal = Journal::create(&staging.slot.log_path(), report)?;
+        let built = self.build(&spec, &staging, &journal).await;
+        let mut built = built.inspect_err(|error| journal.log(error))?;
+        built.env = last_of_each([built.env, self.sources.mirrors.clone()].concat());
+        journal.log("Assembled");
+
+        let cache = self.cache.clone();
+        blocking(move || download::trim(&cache, download::BUDGET)).await?;
+        let (arch, recipe) = (self.arch, recipe(&spec));
+        Ok(Assembled::Candidate(Candidate { spec, arch, recipe, built, journal, staging }))
+    }
+
+    async fn build(
+        &self,
+        spec: &RuntimeSpec,
+        staging: &Staging,
+        journal: &Journal,
+    ) -> Result<Built, RuntimeError> {
+        // Ends the blocking writer if this future is dropped.
+        let cancel = CancellationToken::new();
+        let tree = Tree::create(&staging.layer_path(), cancel.clone())?;
+        let _cancel = cancel.drop_guard();
+        let downloads = Downloads::open(&self.cache).await?;
+        let (arch, sources, journal) = (self.arch, &self.sources, journal.clone());
+        let build = Build { spec, arch, sources, downloads, journal };
+        match &spec.image {
+            Some(image) => image::build(&build, image, tree).await,
+            None => conda::build(&build, tree).await,
+        }
+    }
+
+    /// The runtimes that are ready for use, by name.
+    pub fn list(&self) -> Vec<Runtime> {
+        let specs = self.manifests().into_iter().map(|manifest| manifest.spec());
+        specs.filter_map(|spec| self.find(&spec).ok().flatten()).collect()
+    }
+
+    fn manifests(&self) -> Vec<Manifest> {
+        let mut manifests: Vec<_> = self.slots().filter_map(|slot| slot.manifest()).collect();
+        manifests.sort_by(|a, b| a.name.cmp(&b.name));
+        manifests
+    }
+
+    /// Deletes a runtime and its definition. Sandboxes keep their own link to its layer.
+    pub fn remove(&self, name: &RuntimeName) -> Result<(), RuntimeError> {
+        let slot = self.slot(name);
+        if slot.manifest().is_none() {
+            return Err(RuntimeError::NotPrepared(name.clone()));
+        }
+        let lock = Lock::attempt(&slot.lock_path(), Access::Exclusive)?;
+        let _lock = lock.ok_or_else(|| RuntimeError::Busy(name.clone()))?;
+        download::delete(&slot.directory).map(drop)
+    }
+
+    /// Deletes downloads and unfinished builds, but no prepared runtime. Returns the bytes freed.
+    pub fn prune(&self) -> Result<u64, RuntimeError> {
+        let mut freed = download::trim(&self.cache, 0)?;
+        for slot in self.slots() {
+            if let Some(_lock) = Lock::attempt(&slot.lock_path(), Access::Exclusive)? {
+                freed += match slot.manifest() {
+                    Some(_) => slot.sweep()?,
+                    None => download::delete(&slot.directory)?,
+                };
+            }
+        }
+        Ok(freed)
+    }
+}
+
+fn recipe(spec: &RuntimeSpec) -> Digest {
+    let own = spec.image.is_none().then(|| {
+        [
+            catalog::collect(&spec.name, |row| row.packages),
+            catalog::collect(&spec.name, |row| row.env),
+        ]
+    });
+    let recipe = serde_json::json!([LAYOUT_VERSION, own, spec.packages, spec.image]);
+    Digest(Sha256::digest(recipe.to_string()).into())
+}

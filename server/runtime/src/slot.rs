@@ -1,0 +1,135 @@
+//! The directory of one runtime in the cache.
+//!
+//! It holds `runtime.json`, the layer that this names by digest, and `build.log`. Renaming
+//! `runtime.json` into place publishes a runtime, so a reader needs no lock and never sees half.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use dynocap_layer::{Digest, Layer};
+use serde::{Deserialize, Serialize};
+
+use crate::download::delete;
+use crate::error::{RuntimeError, failed};
+use crate::kernel::write_durably;
+use crate::{Arch, RuntimeName, RuntimeSpec};
+
+const MANIFEST: &str = "runtime.json";
+const LOG: &str = "build.log";
+
+#[derive(Clone)]
+pub struct Runtime {
+    pub layer: Layer,
+    pub directory: PathBuf,
+    pub build_log: PathBuf,
+    pub manifest: Manifest,
+}
+
+/// `runtime.json`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Manifest {
+    pub name: RuntimeName,
+    pub arch: Arch,
+    /// The layer's.
+    pub digest: Digest,
+    pub size_bytes: u64,
+    /// `KEY=VALUE`, for every command.
+    pub env: Vec<String>,
+    /// The `host[:port]` that its package managers download from.
+    pub registries: Vec<String>,
+    /// Those asked for beyond the runtime's own.
+    pub packages: Vec<String>,
+    pub image: Option<String>,
+    pub inputs: Vec<Input>,
+    /// For whoever prepared it.
+    pub warnings: Vec<String>,
+    /// Of the definition that it was built from. Another definition means another build.
+    pub recipe: Digest,
+    pub prepared_at_unix: i64,
+}
+
+/// A package, or an image's manifest or layer.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Input {
+    pub name: String,
+    pub digest: Digest,
+}
+
+impl Manifest {
+    pub fn spec(&self) -> RuntimeSpec {
+        let Self { name, packages, image, .. } = self.clone();
+        RuntimeSpec { name, packages, image }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Slot {
+    pub directory: PathBuf,
+}
+
+impl Slot {
+    pub fn new(parent: &Path, name: &RuntimeName) -> Self {
+        // A colon would separate overlay layers in mount options.
+        Self { directory: parent.join(name.as_str().replace(':', "@")) }
+    }
+
+    /// Beside the directory, so that it outlives a removal.
+    pub fn lock_path(&self) -> PathBuf {
+        self.directory.with_added_extension("lock")
+    }
+
+    pub fn log_path(&self) -> PathBuf {
+        self.directory.join(LOG)
+    }
+
+    /// Where the holder of the lock writes its candidate.
+    pub fn staging(&self) -> PathBuf {
+        self.directory.join("staging")
+    }
+
+    pub fn layer_path(&self, manifest: &Manifest) -> PathBuf {
+        self.directory.join(format!("{}.layer", manifest.digest.hex()))
+    }
+
+    pub fn manifest(&self) -> Option<Manifest> {
+        serde_json::from_slice(&fs::read(self.directory.join(MANIFEST)).ok()?).ok()
+    }
+
+    pub fn open(&self, manifest: Manifest) -> Result<Runtime, RuntimeError> {
+        let layer = Layer::open(&self.layer_path(&manifest))?;
+        Ok(Runtime {
+            layer,
+            directory: self.directory.clone(),
+            build_log: self.log_path(),
+            manifest,
+        })
+    }
+
+    /// The caller holds the lock.
+    pub fn publish(&self, layer: &Path, manifest: Manifest) -> Result<Runtime, RuntimeError> {
+        let commit = || {
+            File::open(layer)?.sync_all()?;
+            let staged = self.staging().join(MANIFEST);
+            write_durably(&staged, &serde_json::to_vec_pretty(&manifest)?)?;
+            fs::rename(layer, self.layer_path(&manifest))?;
+            fs::rename(staged, self.directory.join(MANIFEST))
+        };
+        commit().map_err(failed("write to", &self.directory))?;
+        self.sweep()?;
+        self.open(manifest)
+    }
+
+    /// Deletes replaced layers and unfinished builds. The caller holds the lock.
+    pub fn sweep(&self) -> Result<u64, RuntimeError> {
+        let layer = self.manifest().map(|manifest| self.layer_path(&manifest));
+        let mut freed = 0;
+        for entry in fs::read_dir(&self.directory).into_iter().flatten().flatten() {
+            let name = entry.file_name();
+            if name != MANIFEST && name != LOG && Some(entry.path()) != layer {
+                freed += delete(&entry.path())?;
+            }
+        }
+        Ok(freed)
+    }
+}

@@ -1,0 +1,87 @@
+//! The host's settings for where the kernel and packages come from.
+
+use std::env;
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use url::Url;
+
+use crate::RuntimeError;
+
+/// Each mirror setting that is carried into runtimes, and the variables that a guest reads it from.
+const MIRRORS: [&[&str]; 4] =
+    [&["NPM_CONFIG_REGISTRY"], &["UV_DEFAULT_INDEX", "PIP_INDEX_URL"], &["GOPROXY"], &["GOSUMDB"]];
+
+#[derive(Clone, Debug, Default)]
+pub struct Sources {
+    /// A Debian kernel package on this host.
+    pub kernel_package: Option<PathBuf>,
+    /// The base URL of a Debian archive that holds the pinned kernel.
+    pub debian_archive: Option<String>,
+    /// The URL under which the `conda-forge` channel lies.
+    pub channel_alias: Option<String>,
+    /// `KEY=VALUE` settings that point a guest's package managers at a mirror.
+    pub mirrors: Vec<String>,
+}
+
+impl Sources {
+    pub fn of_host() -> Self {
+        let setting = |name: &str| env::var(name).ok().filter(|value| !value.is_empty());
+        let mut mirrors = Vec::new();
+        for names in MIRRORS {
+            let found = |name: &&str| setting(name).or_else(|| setting(&name.to_lowercase()));
+            if let Some(value) = names.iter().find_map(found) {
+                let value = without_credentials(&value);
+                mirrors.extend(names.iter().map(|name| format!("{name}={value}")));
+            }
+        }
+        Self {
+            kernel_package: setting("DYNOCAP_KERNEL_PACKAGE").map(PathBuf::from),
+            debian_archive: setting("DYNOCAP_DEBIAN_ARCHIVE"),
+            channel_alias: setting("CONDA_CHANNEL_ALIAS").or_else(condarc_alias),
+            mirrors,
+        }
+    }
+}
+
+fn condarc_alias() -> Option<String> {
+    #[derive(Deserialize)]
+    struct Condarc {
+        channel_alias: Option<String>,
+    }
+    let text = std::fs::read_to_string(env::home_dir()?.join(".condarc")).ok()?;
+    yaml_serde::from_str::<Condarc>(&text).ok()?.channel_alias
+}
+
+/// A sandbox may read its runtime, so no password goes there. `list` is one URL or, for Go, several.
+fn without_credentials(list: &str) -> String {
+    let strip = |item: &str| match item.split_once("://") {
+        Some((scheme, rest)) => {
+            let authority = rest.split('/').next().unwrap_or(rest);
+            format!("{scheme}://{}", &rest[authority.rfind('@').map_or(0, |at| at + 1)..])
+        }
+        None => item.to_owned(),
+    };
+    list.split_inclusive([',', '|']).map(strip).collect()
+}
+
+/// Parses a setting that other paths are joined to.
+pub(crate) fn base_url(name: &'static str, value: &str) -> Result<Url, RuntimeError> {
+    Url::parse(&format!("{}/", value.trim_end_matches('/')))
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"))
+        .ok_or_else(|| RuntimeError::Setting { name, reason: "it is not an HTTP(S) URL".into() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mirror_s_password_stays_on_the_host() {
+        assert_eq!(
+            without_credentials("https://me:pw@a.test/x@1,http://t@b.test|direct"),
+            "https://a.test/x@1,http://b.test|direct"
+        );
+    }
+}

@@ -1,0 +1,141 @@
+//! What a user asks for: a runtime's name, and optionally what that name should mean.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::catalog::{self, Definition};
+use crate::{RuntimeError, conda, image};
+
+/// `NAME:VERSION`. Lower case only, as it names a directory on disks that fold case.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct RuntimeName(String);
+
+impl RuntimeName {
+    pub(crate) fn of(definition: &Definition) -> Self {
+        Self(definition.name.to_owned())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// The parts before and after the colon.
+    pub fn parts(&self) -> (&str, &str) {
+        self.0.split_once(':').expect("checked when parsed")
+    }
+}
+
+impl Default for RuntimeName {
+    fn default() -> Self {
+        Self::of(&catalog::SHELL)
+    }
+}
+
+impl FromStr for RuntimeName {
+    type Err = RuntimeError;
+
+    fn from_str(text: &str) -> Result<Self, RuntimeError> {
+        let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+        let valid = |part: &str| {
+            part.len() <= 63
+                && part.starts_with(plain)
+                && part.chars().all(|c| plain(c) || "._-".contains(c))
+        };
+        match text.split_once(':') {
+            Some((name, version)) if valid(name) && valid(version) => Ok(Self(text.to_owned())),
+            _ => Err(RuntimeError::MalformedName(text.to_owned())),
+        }
+    }
+}
+
+impl TryFrom<String> for RuntimeName {
+    type Error = RuntimeError;
+
+    fn try_from(text: String) -> Result<Self, RuntimeError> {
+        text.parse()
+    }
+}
+
+impl fmt::Display for RuntimeName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// With packages or an image, a spec defines what its name means from then on. With neither, it
+/// stands for whatever the name means now.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RuntimeSpec {
+    pub name: RuntimeName,
+    pub packages: Vec<String>,
+    pub image: Option<String>,
+}
+
+impl RuntimeSpec {
+    /// An empty name is `shell:1`, and an empty image is none, as in the API.
+    pub fn parse(name: &str, packages: &[String], image: &str) -> Result<Self, RuntimeError> {
+        let name = if name.is_empty() { RuntimeName::default() } else { name.parse()? };
+        let mut packages = packages.to_vec();
+        packages.sort();
+        packages.dedup();
+        for package in &packages {
+            conda::match_spec(package)?;
+        }
+        if !image.is_empty() {
+            image::reference(image)?;
+            if !packages.is_empty() {
+                return Err(RuntimeError::ImageWithPackages);
+            }
+            // Other runtimes rely on its mke2fs.
+            if name == RuntimeName::default() {
+                return Err(RuntimeError::ImageNeedsName);
+            }
+        }
+        Ok(Self { name, packages, image: (!image.is_empty()).then(|| image.to_owned()) })
+    }
+
+    pub(crate) fn defines(&self) -> bool {
+        !self.packages.is_empty() || self.image.is_some()
+    }
+}
+
+impl From<RuntimeName> for RuntimeSpec {
+    fn from(name: RuntimeName) -> Self {
+        Self { name, ..Self::default() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bad_requests_are_usage_errors() {
+        let cases = [
+            ("node", "", ""),
+            ("../x:1", "", ""),
+            ("Node:24", "", ""),
+            ("a:1:2", "", ""),
+            ("a:1", "gcc >=>1", ""),
+            ("a:1", "bioconda::samtools", ""),
+            ("a:1", "https://example.invalid/linux-64/x-1-0.conda", ""),
+            ("a:1", "", "Not An Image"),
+            ("a:1", "gcc", "localhost/a"),
+            ("", "", "localhost/a"),
+        ];
+        for (name, package, image) in cases {
+            let packages = Vec::from_iter((!package.is_empty()).then(|| package.to_owned()));
+            let error = RuntimeSpec::parse(name, &packages, image).unwrap_err();
+            assert!(error.is_usage(), "{name} {package} {image}: {error}");
+        }
+    }
+
+    #[test]
+    fn the_order_of_packages_does_not_matter() {
+        let spec = |packages: [&str; 2]| RuntimeSpec::parse("", &packages.map(String::from), "");
+        assert_eq!(spec(["gcc", "jq=1"]).unwrap(), spec(["jq=1", "gcc"]).unwrap());
+    }
+}

@@ -1,0 +1,67 @@
+//! What every runtime needs beside its software: mount points, accounts and name resolution.
+
+use dynocap_layer::LayerError;
+
+use crate::tree::{ROOT, Tree, USER, meta};
+
+/// The one real file of trusted certificates in a runtime built from packages. The other usual
+/// paths link to it.
+pub const CA_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
+
+pub(crate) const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// The contents of /etc/passwd and /etc/group.
+#[derive(Default)]
+pub(crate) struct Accounts {
+    pub passwd: String,
+    pub group: String,
+}
+
+/// Adds what is missing, and puts the guest's user among the `accounts` that the tree came with.
+pub(crate) fn complete(tree: &mut Tree, accounts: &Accounts) -> Result<(), LayerError> {
+    for (path, mode, owner) in [
+        ("dev", 0o755, ROOT),
+        ("etc", 0o755, ROOT),
+        ("home", 0o755, ROOT),
+        ("proc", 0o755, ROOT),
+        ("root", 0o700, ROOT),
+        ("run", 0o755, ROOT),
+        ("sys", 0o755, ROOT),
+        ("tmp", 0o1777, ROOT),
+        ("var", 0o755, ROOT),
+        ("var/tmp", 0o1777, ROOT),
+    ] {
+        if !tree.exists(path) {
+            tree.writer.add_dir(&tree.place(path.as_bytes()), meta(mode, owner))?;
+        }
+    }
+    for path in ["home/dev", "workspace"] {
+        tree.writer.add_dir(&tree.place(path.as_bytes()), meta(0o755, USER))?;
+    }
+
+    let shell = if tree.exists("bin/bash") { "/bin/bash" } else { "/bin/sh" };
+    let passwd = with_accounts(
+        &accounts.passwd,
+        &format!("root:x:0:0:root:/root:{shell}"),
+        &format!("dev:x:{USER}:{USER}:dev:/home/dev:{shell}"),
+    );
+    let group = with_accounts(&accounts.group, "root:x:0:", &format!("dev:x:{USER}:"));
+    let mut write =
+        |path: &str, text: &str| tree.file(path.as_bytes(), meta(0o644, ROOT), text.as_bytes());
+    write("etc/passwd", &passwd)?;
+    write("etc/group", &group)?;
+    write("etc/hosts", "127.0.0.1 localhost\n::1 localhost\n")?;
+    // An image's may name its builder's resolver, or link to one that does not run here.
+    write("etc/resolv.conf", "")?;
+    if !tree.exists("etc/nsswitch.conf") {
+        let sources = "passwd: files\ngroup: files\nhosts: files dns\n";
+        tree.file(b"etc/nsswitch.conf", meta(0o644, ROOT), sources.as_bytes())?;
+    }
+    Ok(())
+}
+
+/// Ours come first, as the first line with an id gives that id its name.
+fn with_accounts(existing: &str, root: &str, user: &str) -> String {
+    let others = existing.lines().filter(|l| !l.starts_with("root:") && !l.starts_with("dev:"));
+    [root, user].into_iter().chain(others).map(|line| format!("{line}\n")).collect()
+}

@@ -1,0 +1,193 @@
+//! A root file system being written into a layer. No name in it ever reaches the host's disk.
+
+use std::collections::HashMap;
+use std::io::{self, Read};
+use std::path::Path;
+
+use dynocap_layer::{GUEST_UID, Kind, Layer, LayerError, LayerWriter, Meta};
+use tar::EntryType;
+use tokio_util::sync::CancellationToken;
+
+use crate::RuntimeError;
+
+pub(crate) const ROOT: u32 = 0;
+pub(crate) const USER: u32 = GUEST_UID;
+/// Linux gives up after as many.
+const MAX_LINKS: usize = 40;
+
+/// For entries that we make. The time is fixed so that equal inputs give equal layers.
+pub(crate) fn meta(mode: u16, owner: u32) -> Meta {
+    Meta { mode, uid: owner, gid: owner, mtime: 1_700_000_000, mtime_nanos: 0 }
+}
+
+/// Why an archive did not reach the layer.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum TreeError {
+    #[error(transparent)]
+    Archive(#[from] io::Error),
+    #[error(transparent)]
+    Layer(#[from] LayerError),
+}
+
+impl TreeError {
+    /// Blames the archive called `what`, unless the layer's own file failed.
+    pub fn blame(self, what: &str) -> RuntimeError {
+        let source = match self {
+            Self::Layer(error @ LayerError::Io { .. }) => return error.into(),
+            Self::Layer(error) => io::Error::other(error),
+            Self::Archive(error) => error,
+        };
+        RuntimeError::Unpack { what: what.to_owned(), source }
+    }
+}
+
+pub(crate) struct Tree {
+    pub writer: LayerWriter,
+    /// Stale for a path that is no longer a link.
+    targets: HashMap<Vec<u8>, Vec<u8>>,
+    cancel: CancellationToken,
+}
+
+impl Tree {
+    pub fn create(path: &Path, cancel: CancellationToken) -> Result<Self, LayerError> {
+        Ok(Self { writer: LayerWriter::create(path)?, targets: HashMap::new(), cancel })
+    }
+
+    pub fn finish(self) -> Result<Layer, LayerError> {
+        self.writer.finish()
+    }
+
+    /// Follows every link in `path` as a guest would: `..` stops at the root.
+    pub fn resolve(&self, path: &[u8]) -> Vec<u8> {
+        let reversed = |path: &[u8]| path.rsplit(|&b| b == b'/').map(<[u8]>::to_vec).collect();
+        let mut pending: Vec<Vec<u8>> = reversed(path);
+        let (mut resolved, mut followed) = (Vec::new(), 0);
+        while let Some(name) = pending.pop() {
+            match &name[..] {
+                b"" | b"." => {}
+                b".." => resolved.truncate(split(&resolved).0.len()),
+                _ => {
+                    let next = join(&resolved, &name);
+                    match self.target(&next).filter(|_| followed < MAX_LINKS) {
+                        Some(target) => {
+                            followed += 1;
+                            if target.starts_with(b"/") {
+                                resolved.clear();
+                            }
+                            pending.extend::<Vec<_>>(reversed(target));
+                        }
+                        None => resolved = next,
+                    }
+                }
+            }
+        }
+        resolved
+    }
+
+    fn target(&self, path: &[u8]) -> Option<&[u8]> {
+        let target = self.targets.get(path)?;
+        (self.writer.kind(path) == Some(Kind::Symlink)).then_some(target)
+    }
+
+    /// Where an entry called `path` goes: links are followed in all but its last name.
+    pub fn place(&self, path: &[u8]) -> Vec<u8> {
+        match split(path) {
+            (_, b"" | b"." | b"..") => self.resolve(path),
+            (parent, name) => join(&self.resolve(parent), name),
+        }
+    }
+
+    pub fn exists(&self, path: &str) -> bool {
+        self.writer.kind(&self.resolve(path.as_bytes())).is_some()
+    }
+
+    pub fn file(&mut self, path: &[u8], meta: Meta, content: impl Read) -> Result<(), LayerError> {
+        self.writer.add_file(&self.place(path), meta, content)
+    }
+
+    pub fn symlink(&mut self, path: &[u8], meta: Meta, target: &[u8]) -> Result<(), LayerError> {
+        let path = self.place(path);
+        self.writer.add_symlink(&path, meta, target)?;
+        self.targets.insert(path, target.to_vec());
+        Ok(())
+    }
+
+    /// Links `path` to `to`, both given from the root. The link is relative, so that it also holds
+    /// where the tree is not mounted at `/`.
+    pub fn link(&mut self, path: &str, to: &str, owner: u32) -> Result<(), LayerError> {
+        let depth = self.place(path.as_bytes()).iter().filter(|&&byte| byte == b'/').count();
+        let target = format!("{}{to}", "../".repeat(depth));
+        self.symlink(path.as_bytes(), meta(0o777, owner), target.as_bytes())
+    }
+
+    /// Stores a tar entry at `path`. `locate` maps a hard link's target to its path in the tree.
+    pub fn entry<R: Read>(
+        &mut self,
+        path: &[u8],
+        meta: Meta,
+        entry: &mut tar::Entry<'_, R>,
+        locate: impl Fn(&[u8]) -> Vec<u8>,
+    ) -> Result<(), TreeError> {
+        if self.cancel.is_cancelled() {
+            return Err(io::Error::other("cancelled").into());
+        }
+        let target = entry.link_name_bytes().unwrap_or_default().into_owned();
+        match entry.header().entry_type() {
+            EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
+                self.file(path, meta, entry)?;
+            }
+            EntryType::Directory => {
+                let path = self.place(path.strip_suffix(b"/").unwrap_or(path));
+                self.writer.add_dir(&path, meta)?;
+            }
+            EntryType::Symlink => self.symlink(path, meta, &target)?,
+            EntryType::Link => {
+                let existing = self.place(&locate(&target));
+                match self.target(&existing).map(<[u8]>::to_vec) {
+                    Some(target) => self.symlink(path, meta, &target)?,
+                    None => self.writer.add_hard_link(&self.place(path), &existing)?,
+                }
+            }
+            // A guest gets its devices from its kernel.
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+/// The parent and the last name.
+pub(crate) fn split(path: &[u8]) -> (&[u8], &[u8]) {
+    match path.iter().rposition(|&byte| byte == b'/') {
+        Some(slash) => (&path[..slash], &path[slash + 1..]),
+        None => (b"", path),
+    }
+}
+
+pub(crate) fn join(parent: &[u8], name: &[u8]) -> Vec<u8> {
+    if parent.is_empty() { name.to_vec() } else { [parent, name].join(&b'/') }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn links_are_followed_inside_the_tree_only() {
+        let directory = tempfile::tempdir().unwrap();
+        let mut tree = Tree::create(&directory.path().join("layer"), Default::default()).unwrap();
+        for (path, target) in [("lib", "usr/lib"), ("a/up", "../../../etc"), ("a/top", "/lib")] {
+            tree.symlink(path.as_bytes(), meta(0o777, ROOT), target.as_bytes()).unwrap();
+        }
+        tree.link("loop", "loop", ROOT).unwrap();
+        for (path, place) in [
+            ("./lib/x", "usr/lib/x"),
+            ("lib", "lib"),
+            ("a/up/passwd", "etc/passwd"),
+            ("a/top/x", "usr/lib/x"),
+            ("/../../x", "x"),
+            ("loop/x", "loop/x"),
+        ] {
+            assert_eq!(tree.place(path.as_bytes()), place.as_bytes(), "{path}");
+        }
+    }
+}
