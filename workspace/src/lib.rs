@@ -1,5 +1,6 @@
 //! Imports a project, and builds, verifies and applies its patches.
 
+pub mod apply;
 pub mod export;
 mod project;
 

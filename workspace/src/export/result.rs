@@ -21,7 +21,7 @@ const RECORDS_FILE: &str = "changes.json";
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
-    pub path: String,
+    path: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     path_hex: Option<String>,
     kind: String,
@@ -62,6 +62,11 @@ impl Record {
             symlink: after.and_then(Version::link_target).map(BString::to_string),
             sensitive: None,
         }
+    }
+
+    /// Whether the paths, hashes and mode are those of `change`.
+    pub fn describes(&self, change: &Change) -> bool {
+        *self == Self { sensitive: self.sensitive.clone(), ..Self::of(change) }
     }
 
     fn into_sensitive(self) -> Option<io::Result<SensitivePath>> {

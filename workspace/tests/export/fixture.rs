@@ -31,6 +31,12 @@ pub fn tree<const N: usize>(nodes: [(&str, Node); N]) -> Tree {
     nodes.into_iter().map(|(path, node)| (path.into(), node)).collect()
 }
 
+/// Prints each seed, for a failure to show. `DYNOCAP_TEST_SEEDS=100000` makes a long search.
+pub fn seeds() -> impl Iterator<Item = u64> {
+    let count = std::env::var("DYNOCAP_TEST_SEEDS").map_or(200, |count| count.parse().unwrap());
+    (0..count).inspect(|seed| println!("seed {seed}"))
+}
+
 pub fn numbered_lines(count: usize) -> String {
     (1..=count).map(|number| format!("line {number}\n")).collect()
 }

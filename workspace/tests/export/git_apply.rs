@@ -15,12 +15,9 @@ fn git_apply(export: &Export, options: &str, directory: &Path) {
     sh(directory, &format!("git apply --allow-empty {options} {}", export.patch_path().display()));
 }
 
-/// `DYNOCAP_TEST_SEEDS=100000` makes a long search of it.
 #[test]
 fn random_edits_arrive_exactly() {
-    let seeds = std::env::var("DYNOCAP_TEST_SEEDS").map_or(200, |count| count.parse().unwrap());
-    for seed in 0..seeds {
-        println!("seed {seed}");
+    for seed in seeds() {
         let case = Case::new(seed);
         let fixture = Fixture::new(case.before);
         let mut guest = Guest::new(&fixture.before, &case.after);

@@ -49,7 +49,7 @@ impl Liar {
     }
 
     #[track_caller]
-    fn is_refused(mut self, reason: &str) {
+    fn expect_refusal(mut self, reason: &str) {
         let fixture = Fixture::new(tree([("link", link("/"))]));
         let limits = Limits { entries: 1000, growth_bytes: 8 << 20, ..Limits::STATED };
         let into = fixture.directory();
@@ -84,48 +84,48 @@ fn bad_names_are_refused() {
     for name in ["", ".", "..", "/etc/passwd", "../up", "link/etc", ".git/config", "\x1b\0", &long]
     {
         for kind in [sized(0), ListedKind::Directory, ListedKind::Deleted] {
-            Liar::naming(&[(name, kind)]).is_refused("not a file name");
+            Liar::naming(&[(name, kind)]).expect_refusal("not a file name");
         }
     }
-    Liar::naming(&[("a", pointing("/")), ("a", ListedKind::Directory)]).is_refused("twice");
+    Liar::naming(&[("a", pointing("/")), ("a", ListedKind::Directory)]).expect_refusal("twice");
     for target in ["", "a\0b", &"t".repeat(4096)] {
-        Liar::naming(&[("a", pointing(target))]).is_refused("no link can have");
+        Liar::naming(&[("a", pointing(target))]).expect_refusal("no link can have");
     }
 }
 
 #[test]
 fn answers_must_match_the_questions() {
-    Liar::listing(|| [].into_iter()).is_refused("cut off");
-    Liar::listing(|| once(listing(1, &[]))).is_refused("not asked for");
+    Liar::listing(|| [].into_iter()).expect_refusal("cut off");
+    Liar::listing(|| once(listing(1, &[]))).expect_refusal("not asked for");
     let two_files = || Liar::naming(&[("a", sized(4)), ("b", sized(4))]);
     let second = Chunk { file: 1, ..LAST };
-    two_files().sending([PART]).is_refused("\"a\" was cut off");
-    two_files().sending([LAST]).is_refused("\"b\" was cut off");
-    two_files().sending([PART, second]).is_refused("not asked for");
-    two_files().sending([LAST, LAST]).is_refused("not asked for");
-    two_files().sending([LAST, second, Chunk { file: 2, ..LAST }]).is_refused("not asked for");
+    two_files().sending([PART]).expect_refusal("\"a\" was cut off");
+    two_files().sending([LAST]).expect_refusal("\"b\" was cut off");
+    two_files().sending([PART, second]).expect_refusal("not asked for");
+    two_files().sending([LAST, LAST]).expect_refusal("not asked for");
+    two_files().sending([LAST, second, Chunk { file: 2, ..LAST }]).expect_refusal("not asked for");
 }
 
 #[test]
 fn endless_answers_meet_a_limit() {
-    Liar::listing(|| repeat_with(|| listing(0, &[]))).is_refused("1000 entries");
+    Liar::listing(|| repeat_with(|| listing(0, &[]))).expect_refusal("1000 entries");
     Liar::listing(|| (0..).map(|n| listing(0, &[(&format!("{n}"), sized(0))])))
-        .is_refused("1000 entries");
-    Liar::naming(&[("d", ListedKind::Directory)]).is_refused("256 levels");
-    Liar::naming(&[(&"d".repeat(255), ListedKind::Directory)]).is_refused("bytes in one path");
+        .expect_refusal("1000 entries");
+    Liar::naming(&[("d", ListedKind::Directory)]).expect_refusal("256 levels");
+    Liar::naming(&[(&"d".repeat(255), ListedKind::Directory)]).expect_refusal("bytes in one path");
     for data in [&[7; 1 << 16][..], b""] {
         let endless = repeat(Chunk { data, ..PART });
-        Liar::naming(&[("a", sized(4))]).sending(endless).is_refused("beyond the listed sizes");
+        Liar::naming(&[("a", sized(4))]).sending(endless).expect_refusal("beyond the listed sizes");
     }
     let endless = repeat(Chunk { data: &[b'#'; 1 << 16], ..PART });
-    Liar::naming(&[(".gitignore", sized(4))]).sending(endless).is_refused(".gitignore files");
+    Liar::naming(&[(".gitignore", sized(4))]).sending(endless).expect_refusal(".gitignore files");
 }
 
 #[test]
 fn huge_files_are_refused_before_they_are_read() {
-    Liar::naming(&[("sparse", sized(u64::MAX))]).is_refused("bytes in one file at \"sparse\"");
+    Liar::naming(&[("sparse", sized(u64::MAX))]).expect_refusal("bytes in one file at \"sparse\"");
     Liar::naming(&["a", "b", "c", "d", "e"].map(|name| (name, sized(4 << 30))))
-        .is_refused("bytes of content");
+        .expect_refusal("bytes of content");
 }
 
 #[test]

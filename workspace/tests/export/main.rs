@@ -1,5 +1,6 @@
 //! Exports and applies changes without a machine, with the real `git` as the judge.
 
+mod apply;
 mod fixture;
 mod git_apply;
 mod lying_guest;

@@ -1,0 +1,45 @@
+//! Recovers a result's changes from its patch, and checks them against its recorded hashes.
+//!
+//! `files/` is for people: a disk that folds case cannot hold all of it.
+
+use std::fs::File;
+use std::io::{self, BufReader};
+use std::path::Path;
+
+use dynocap_layer::Layer;
+
+use crate::export::patch::Replay;
+use crate::export::result::read_records;
+use crate::export::spool::{BUFFER, Spool};
+use crate::export::{Change, Mode, PATCH_FILE, Version};
+
+pub fn changes(result: &Path, baseline: &Layer, spool: &mut Spool) -> io::Result<Vec<Change>> {
+    let patch = BufReader::with_capacity(BUFFER, File::open(result.join(PATCH_FILE))?);
+    let mut replay = Replay::new(patch, baseline)?;
+    let mut changes: Vec<Change> = Vec::new();
+    while let Some(step) = replay.step(spool)? {
+        let (old_path, before) = step.old.unzip();
+        let (new_path, mode) = step.new.unzip();
+        let after = mode.map(|mode| keep(spool, mode)).transpose()?;
+        let Some(path) = new_path.or(old_path.clone()) else { continue };
+        match changes.last_mut() {
+            // A change of type is a deletion and then an addition.
+            Some(last) if last.path == path => last.after = after,
+            _ => {
+                let from = old_path.filter(|old| *old != path);
+                changes.push(Change { path, from, before, after });
+            }
+        }
+    }
+    let records = read_records(result)?;
+    if records.len() != changes.len() || !records.iter().zip(&changes).all(|(r, c)| r.describes(c))
+    {
+        return Err(io::Error::other("changes.patch does not match the hashes in changes.json"));
+    }
+    Ok(changes)
+}
+
+fn keep(spool: &mut Spool, mode: Mode) -> io::Result<Version> {
+    let kept = spool.keep(mode);
+    Ok(if mode == Mode::Symlink { Version::link(spool.load(&kept)?.into()) } else { kept })
+}

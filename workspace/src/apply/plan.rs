@@ -1,0 +1,217 @@
+//! Decides what each change means for the directory as it is now. Writes nothing there.
+//!
+//! A change that the directory already has is no conflict, so an apply can be repeated.
+
+use std::collections::{BTreeMap, HashSet};
+use std::io::{self, Read, Write};
+
+use bstr::BString;
+use git2::MergeFileInput;
+use rustix::fs::Stat;
+
+use super::target::{Found, Present, Target};
+use super::{Applied, ApplyError, Conflict, ConflictReason as Reason};
+use crate::export::patch::{MAX_TEXT_BYTES, is_text};
+use crate::export::spool::Spool;
+use crate::export::{Change, Mode, Version};
+
+#[derive(Default)]
+pub struct Plan {
+    /// Files that go away or are replaced, as they were when the plan was made.
+    pub removals: BTreeMap<BString, Stat>,
+    pub writes: BTreeMap<BString, NewFile>,
+    pub outcome: Applied,
+}
+
+pub struct NewFile {
+    pub version: Version,
+    /// The file that it succeeds, whose permissions it takes.
+    pub predecessor: Option<Present>,
+}
+
+/// Why one change cannot be planned.
+enum Problem {
+    Conflict(Reason),
+    Io(io::Error),
+}
+
+impl From<io::Error> for Problem {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+struct Planner<'a> {
+    /// Sorted by path.
+    changes: &'a [Change],
+    target: &'a Target,
+    spool: &'a mut Spool,
+    plan: Plan,
+    /// Files for paths that the baseline lacks. Whether there is room depends on all the removals.
+    arrivals: Vec<(&'a Change, NewFile)>,
+}
+
+impl Plan {
+    pub fn new(changes: &[Change], target: &Target, spool: &mut Spool) -> Result<Self, ApplyError> {
+        let mut planner =
+            Planner { changes, target, spool, plan: Self::default(), arrivals: Vec::new() };
+        let mut conflicts = Vec::new();
+        let mut note = |path: &BString, result| match result {
+            Ok(()) => Ok(()),
+            Err(Problem::Io(error)) => Err(ApplyError::at(path)(error)),
+            Err(Problem::Conflict(reason)) => {
+                conflicts.push(Conflict { path: path.clone(), reason });
+                Ok(())
+            }
+        };
+        for change in changes {
+            note(change.old_path(), planner.consider(change))?;
+        }
+        let leaving = planner.plan.removals.values().map(identity).collect();
+        for (change, file) in std::mem::take(&mut planner.arrivals) {
+            note(&change.path, planner.place(change, file, &leaving))?;
+        }
+        if !conflicts.is_empty() {
+            conflicts.sort_by(|a, b| a.path.cmp(&b.path));
+            return Err(ApplyError::Conflicts(conflicts));
+        }
+        let mut plan = planner.plan;
+        let has_effect = |change: &&Change| {
+            plan.writes.contains_key(&change.path) || plan.removals.contains_key(change.old_path())
+        };
+        plan.outcome.changed = changes.iter().filter(has_effect).count() as u64;
+        Ok(plan)
+    }
+}
+
+/// Tells a file from the same one under another spelling, on a disk that folds case.
+fn identity(stat: &Stat) -> (i128, i128) {
+    (stat.st_dev.into(), stat.st_ino.into())
+}
+
+impl<'a> Planner<'a> {
+    fn consider(&mut self, change: &'a Change) -> Result<(), Problem> {
+        let Some(before) = &change.before else {
+            let file = change.after.clone().map(|version| NewFile { version, predecessor: None });
+            self.arrivals.extend(file.map(|file| (change, file)));
+            return Ok(());
+        };
+        let mut path = change.old_path();
+        let mut present = self.present(path)?;
+        if present.is_none() && change.from.is_some() {
+            // It may have been moved here already.
+            path = &change.path;
+            present = self.present(path)?;
+        }
+        let (present, after) = match (present, &change.after) {
+            (None, None) => return Ok(()),
+            (None, Some(_)) => return Err(Problem::Conflict(Reason::Missing)),
+            (Some(present), Some(after)) => (present, after),
+            (Some(present), None) if present.print.sha256 == before.print.sha256 => {
+                self.plan.removals.insert(path.clone(), present.stat);
+                return Ok(());
+            }
+            (Some(_), None) => return Err(Problem::Conflict(Reason::EditedButDeleted)),
+        };
+        let is_moving = *path != change.path;
+        let version = self.merge(path, &present, before, after)?;
+        if !is_moving && version.print == present.print {
+            return Ok(());
+        }
+        if version.print != after.print {
+            self.plan.outcome.merged.push(change.path.clone());
+        }
+        self.plan.removals.insert(path.clone(), present.stat);
+        let file = NewFile { version, predecessor: Some(present) };
+        if is_moving {
+            self.arrivals.push((change, file));
+        } else {
+            self.plan.writes.insert(path.clone(), file);
+        }
+        Ok(())
+    }
+
+    /// The file or link at `path`, if there is one.
+    fn present(&self, path: &BString) -> Result<Option<Present>, Problem> {
+        match self.target.find(path)? {
+            Found::File(present) => Ok(Some(present)),
+            Found::Special => Err(Problem::Conflict(Reason::Occupied)),
+            // The file may well live on behind a link that the user made.
+            Found::Below { obstacle, is_link: true } if !self.is_changed(&obstacle) => {
+                Err(Problem::Conflict(Reason::BelowNonDirectory))
+            }
+            Found::Nothing | Found::Directory | Found::Below { .. } => Ok(None),
+        }
+    }
+
+    fn is_changed(&self, path: &BString) -> bool {
+        self.changes.binary_search_by(|change| change.path.cmp(path)).is_ok()
+    }
+
+    /// Three-way: the execute bit and the content each come from the side that changed them.
+    fn merge(
+        &mut self,
+        path: &BString,
+        ours: &Present,
+        base: &Version,
+        theirs: &Version,
+    ) -> Result<Version, Problem> {
+        let prints = [ours.print, base.print, theirs.print];
+        if ours.print == base.print || ours.print == theirs.print {
+            return Ok(theirs.clone());
+        } else if prints.iter().any(|print| print.mode == Mode::Symlink) {
+            return Err(Problem::Conflict(Reason::Unmergeable));
+        }
+        let is_mode_kept = theirs.print.mode == base.print.mode;
+        let mode = if is_mode_kept { ours.print.mode } else { theirs.print.mode };
+        if [base.print.sha256, theirs.print.sha256].contains(&ours.print.sha256) {
+            let mut version = theirs.clone();
+            version.print.mode = mode;
+            return Ok(version);
+        }
+        if theirs.print.sha256 == base.print.sha256 {
+            io::copy(&mut self.target.open_file(path)?, self.spool)?;
+            return Ok(self.spool.keep(mode));
+        }
+        if prints.iter().any(|print| print.size > MAX_TEXT_BYTES) {
+            return Err(Problem::Conflict(Reason::Unmergeable));
+        }
+        let mut our_text = Vec::new();
+        self.target.open_file(path)?.take(ours.print.size).read_to_end(&mut our_text)?;
+        let texts = [self.spool.load(base)?, our_text, self.spool.load(theirs)?];
+        if !texts.iter().all(|text| is_text(text)) {
+            return Err(Problem::Conflict(Reason::Unmergeable));
+        }
+        let [base, ours, theirs] = texts.each_ref().map(|text| {
+            let mut input = MergeFileInput::new();
+            input.content(text);
+            input
+        });
+        let merged = git2::merge_file(&base, &ours, &theirs, None).map_err(io::Error::other)?;
+        if !merged.is_automergeable() {
+            return Err(Problem::Conflict(Reason::Overlap));
+        }
+        self.spool.write_all(merged.content())?;
+        Ok(self.spool.keep(mode))
+    }
+
+    fn place(
+        &mut self,
+        change: &Change,
+        file: NewFile,
+        leaving: &HashSet<(i128, i128)>,
+    ) -> Result<(), Problem> {
+        let is_removed = |path: &BString| self.plan.removals.contains_key(path);
+        match self.target.find(&change.path)? {
+            Found::Nothing => {}
+            Found::File(present) if leaving.contains(&identity(&present.stat)) => {}
+            Found::File(present) if present.print == file.version.print => return Ok(()),
+            Found::Directory if self.target.holds_only(&change.path, &is_removed)? => {}
+            Found::Below { obstacle, .. } if is_removed(&obstacle) => {}
+            Found::Below { .. } => return Err(Problem::Conflict(Reason::BelowNonDirectory)),
+            _ => return Err(Problem::Conflict(Reason::Occupied)),
+        }
+        self.plan.writes.insert(change.path.clone(), file);
+        Ok(())
+    }
+}

@@ -1,0 +1,142 @@
+//! The user's directory, reached one component at a time so that no link is ever followed.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use bstr::{BString, ByteSlice};
+use rustix::fs::{self, AtFlags, FileType, OFlags, Stat};
+use rustix::io::Errno;
+
+use crate::export::spool::{self, Tally};
+use crate::export::{Fingerprint, Mode, names};
+
+pub struct Target {
+    pub path: PathBuf,
+    pub root: OwnedFd,
+}
+
+/// What a path holds.
+pub enum Found {
+    Nothing,
+    /// One of its directories is something else.
+    Below {
+        obstacle: BString,
+        is_link: bool,
+    },
+    Directory,
+    File(Present),
+    /// A socket, FIFO or device.
+    Special,
+}
+
+/// A file or a link, as it was when it was looked at.
+#[derive(Clone, Copy)]
+pub struct Present {
+    pub print: Fingerprint,
+    pub stat: Stat,
+}
+
+/// Whether nothing wrote to or replaced a file between two looks.
+pub fn is_untouched(earlier: &Stat, now: &Stat) -> bool {
+    let stamp = |s: &Stat| (s.st_dev, s.st_ino, s.st_mode, s.st_size, s.st_mtime, s.st_mtime_nsec);
+    stamp(earlier) == stamp(now)
+}
+
+pub fn kind(stat: &Stat) -> FileType {
+    FileType::from_raw_mode(stat.st_mode)
+}
+
+pub fn stat(directory: impl AsFd, name: &[u8]) -> io::Result<Option<Stat>> {
+    match fs::statat(directory, name, AtFlags::SYMLINK_NOFOLLOW) {
+        Err(Errno::NOENT) => Ok(None),
+        result => Ok(Some(result?)),
+    }
+}
+
+pub fn open_directory(parent: impl AsFd, name: &[u8]) -> io::Result<OwnedFd> {
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    Ok(fs::openat(parent, name, flags, fs::Mode::empty())?)
+}
+
+fn open_file(parent: impl AsFd, name: &[u8]) -> io::Result<File> {
+    // Without NONBLOCK, a FIFO put there meanwhile would hang the call.
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    Ok(fs::openat(parent, name, flags, fs::Mode::empty())?.into())
+}
+
+/// Hashes the entry `name` of `parent`.
+pub fn look(parent: impl AsFd, name: &[u8]) -> io::Result<Found> {
+    let Some(stat) = stat(&parent, name)? else { return Ok(Found::Nothing) };
+    let print = match kind(&stat) {
+        FileType::Directory => return Ok(Found::Directory),
+        FileType::Symlink => {
+            Fingerprint::of(Mode::Symlink, fs::readlinkat(parent, name, Vec::new())?.as_bytes())
+        }
+        FileType::RegularFile => {
+            let mut content = Tally::default();
+            spool::copy(open_file(parent, name)?, &mut content)?;
+            content.fingerprint(Mode::of_file(stat.st_mode & 0o100 != 0))
+        }
+        _ => return Ok(Found::Special),
+    };
+    Ok(Found::File(Present { print, stat }))
+}
+
+impl Target {
+    /// The directory itself may be reached through links: the user named it.
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        Ok(Self { path: path.to_owned(), root: fs::open(path, flags, fs::Mode::empty())? })
+    }
+
+    /// The directory that holds `path`, and the name in it.
+    pub fn parent<'a>(&self, path: &'a [u8]) -> io::Result<(OwnedFd, &'a [u8])> {
+        let (above, name) = names::split(path);
+        let mut components = above.split_str("/").filter(|component| !component.is_empty());
+        Ok((components.try_fold(self.root.try_clone()?, open_directory)?, name))
+    }
+
+    pub fn find(&self, path: &[u8]) -> io::Result<Found> {
+        let mut parent = self.root.try_clone()?;
+        for slash in path.find_iter("/") {
+            let name = names::split(&path[..slash]).1;
+            parent = match stat(&parent, name)?.as_ref().map(kind) {
+                None => return Ok(Found::Nothing),
+                Some(FileType::Directory) => open_directory(&parent, name)?,
+                Some(other) => {
+                    let is_link = other == FileType::Symlink;
+                    return Ok(Found::Below { obstacle: path[..slash].into(), is_link });
+                }
+            };
+        }
+        look(parent, names::split(path).1)
+    }
+
+    pub fn open_file(&self, path: &[u8]) -> io::Result<File> {
+        let (parent, name) = self.parent(path)?;
+        open_file(parent, name)
+    }
+
+    /// Whether everything below the directory `path`, but for directories, is `allowed`.
+    pub fn holds_only(&self, path: &[u8], allowed: &dyn Fn(&BString) -> bool) -> io::Result<bool> {
+        let mut pending = vec![BString::from(path)];
+        while let Some(path) = pending.pop() {
+            let (parent, name) = self.parent(&path)?;
+            let directory = open_directory(parent, name)?;
+            for entry in fs::Dir::read_from(&directory)? {
+                let entry = entry?;
+                let name = entry.file_name().to_bytes();
+                let below = names::join(&path, name);
+                match stat(&directory, name)?.as_ref().map(kind) {
+                    _ if matches!(name, b"." | b"..") => {}
+                    Some(FileType::Directory) => pending.push(below),
+                    Some(_) if !allowed(&below) => return Ok(false),
+                    _ => {}
+                }
+            }
+        }
+        Ok(true)
+    }
+}
