@@ -1,0 +1,75 @@
+//! The Ethernet link to the guest, and its addresses.
+
+pub mod packet;
+pub mod router;
+pub mod tcp;
+
+use std::io;
+use std::net::Ipv4Addr;
+use std::os::fd::OwnedFd;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use rustix::io::Errno;
+use smoltcp::wire::EthernetAddress;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+use crate::lock;
+use packet::Frame;
+
+// All in 198.18.0.0/15, which is set aside for benchmarks and so hides nothing on a user's network.
+pub const GATEWAY_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 19, 255, 1);
+pub const GUEST_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 19, 255, 2);
+pub const PREFIX_LENGTH: u32 = 30;
+pub const FIRST_STAND_IN: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+
+/// Whether an address means something only between the guest and the gateway.
+pub fn is_internal(address: Ipv4Addr) -> bool {
+    matches!(address.octets(), [198, 18 | 19, ..])
+}
+
+pub struct Link {
+    fd: AsyncFd<OwnedFd>,
+    mtu: usize,
+    /// Learnt from the guest's frames, as backends choose it.
+    guest: Mutex<EthernetAddress>,
+}
+
+impl Link {
+    pub fn new(fd: OwnedFd, mtu: u32) -> io::Result<Self> {
+        rustix::io::ioctl_fionbio(&fd, true)?;
+        let guest = Mutex::new(EthernetAddress::BROADCAST);
+        #[allow(unsafe_code)]
+        // SAFETY: an `OwnedFd` stays open and the same until it is dropped, and is never swapped.
+        let fd = unsafe { AsyncFd::register(fd) }?;
+        Ok(Self { fd, mtu: mtu.min(u16::MAX.into()) as usize, guest })
+    }
+
+    pub fn mtu(&self) -> usize {
+        self.mtu
+    }
+
+    /// Reads one frame, or returns `None` once the machine is gone.
+    async fn receive<'a>(&self, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+        let read = |fd: &OwnedFd| Ok(rustix::io::read(fd, &mut *buffer)?);
+        let length = self.fd.async_io(Interest::READABLE, read).await.ok().filter(|&n| n > 0)?;
+        Some(&buffer[..length])
+    }
+
+    /// Waits for room. A frame that the link refuses is lost, as on a wire.
+    pub async fn send(&self, frame: Frame) {
+        let bytes = frame.address_to(*lock(&self.guest));
+        loop {
+            match rustix::io::write(&self.fd, &bytes) {
+                Err(Errno::AGAIN) => match self.fd.writable().await {
+                    Ok(mut ready) => ready.clear_ready(),
+                    Err(_) => return,
+                },
+                // How macOS reports a full datagram socket. No event tells when it has drained.
+                Err(Errno::NOBUFS) => tokio::time::sleep(Duration::from_millis(1)).await,
+                _ => return,
+            }
+        }
+    }
+}

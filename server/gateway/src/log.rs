@@ -1,0 +1,128 @@
+//! The record of a sandbox's most recent connections.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+
+use crate::lock;
+use crate::upstream::ConnectError;
+
+const MAX_ENTRIES: usize = 4096;
+const MAX_REASON_CHARS: usize = 400;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Protocol {
+    Tcp,
+    Udp,
+    Dns,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    Allowed,
+    Refused(String),
+    /// Allowed, but the server could not be reached or verified.
+    Failed(String),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Connection {
+    pub started_at_unix: i64,
+    pub protocol: Protocol,
+    pub host: String,
+    pub port: u16,
+    pub outcome: Outcome,
+    pub sent_bytes: u64,
+    pub received_bytes: u64,
+    /// A log that is read back from a file describes a machine that is gone.
+    #[serde(skip)]
+    pub open: bool,
+    pub intercepted: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Log {
+    pub connections: Vec<Connection>,
+    /// How many older connections were dropped.
+    pub omitted: u64,
+}
+
+/// A log that is being written.
+#[derive(Default)]
+pub struct Recorder(Mutex<Recent>);
+
+#[derive(Default)]
+struct Recent {
+    connections: VecDeque<Arc<Mutex<Connection>>>,
+    omitted: u64,
+}
+
+impl Recorder {
+    pub fn resume(log: Log) -> Self {
+        let connections = log.connections.into_iter().map(|c| Arc::new(Mutex::new(c))).collect();
+        Self(Mutex::new(Recent { connections, omitted: log.omitted }))
+    }
+
+    pub fn open(&self, protocol: Protocol, host: &impl ToString, port: u16) -> Record {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let connection = Arc::new(Mutex::new(Connection {
+            started_at_unix: now.as_secs() as i64,
+            protocol,
+            host: host.to_string(),
+            port,
+            outcome: Outcome::Allowed,
+            sent_bytes: 0,
+            received_bytes: 0,
+            open: true,
+            intercepted: false,
+        }));
+        let mut recent = lock(&self.0);
+        if recent.connections.len() >= MAX_ENTRIES {
+            recent.connections.pop_front();
+            recent.omitted += 1;
+        }
+        recent.connections.push_back(connection.clone());
+        Record(connection)
+    }
+
+    pub fn snapshot(&self) -> Log {
+        let recent = lock(&self.0);
+        let connections = recent.connections.iter().map(|c| lock(c).clone()).collect();
+        Log { connections, omitted: recent.omitted }
+    }
+}
+
+/// One connection's entry, which counts as open until this is dropped.
+pub struct Record(Arc<Mutex<Connection>>);
+
+impl Record {
+    pub fn sent(&self, bytes: usize) {
+        lock(&self.0).sent_bytes += bytes as u64;
+    }
+
+    pub fn received(&self, bytes: usize) {
+        lock(&self.0).received_bytes += bytes as u64;
+    }
+
+    pub fn intercepted(&self) {
+        lock(&self.0).intercepted = true;
+    }
+
+    pub fn fail(&self, error: &ConnectError) {
+        // A server's certificate can put text of its choice into the error.
+        let printable = |c: char| if c == ' ' || c.is_ascii_graphic() { c } else { '?' };
+        let reason = error.to_string().chars().take(MAX_REASON_CHARS).map(printable).collect();
+        lock(&self.0).outcome = match error {
+            ConnectError::Refused(_) => Outcome::Refused(reason),
+            _ => Outcome::Failed(reason),
+        };
+    }
+}
+
+impl Drop for Record {
+    fn drop(&mut self) {
+        lock(&self.0).open = false;
+    }
+}

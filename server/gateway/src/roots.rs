@@ -1,0 +1,101 @@
+//! The certificate authorities that the gateway and its guest trust.
+
+use std::collections::HashSet;
+use std::fs;
+use std::sync::{Arc, LazyLock};
+
+use rustls::RootCertStore;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+
+use crate::SettingsError;
+
+const MAX_BYTES: usize = 1 << 20;
+
+/// Where Debian, Red Hat, SUSE, and macOS with Alpine keep their bundle. `SSL_CERT_FILE` is not
+/// consulted: the daemon's environment belongs to whoever happened to start it.
+const SYSTEM_BUNDLES: [&str; 4] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
+
+static SYSTEM: LazyLock<String> = LazyLock::new(|| {
+    let bundle = SYSTEM_BUNDLES.iter().find_map(|path| fs::read(path).ok()).unwrap_or_default();
+    certificates(&String::from_utf8_lossy(&bundle)).flat_map(|block| [block, "\n"]).collect()
+});
+
+/// The host's system roots, and those that came with a request.
+#[derive(Clone, Default)]
+pub struct Roots {
+    /// Those that the system lacks, as PEM. `None` when the request gave none at all.
+    extra: Option<Arc<str>>,
+}
+
+impl Roots {
+    /// Keeps certificates only, so that a private key in the same file stays out of the guest.
+    pub fn with_extra(pem: &[u8]) -> Result<Self, SettingsError> {
+        if pem.is_empty() {
+            return Ok(Self::default());
+        }
+        if pem.len() > MAX_BYTES {
+            return Err(SettingsError::Roots("they are too large"));
+        }
+        let pem = String::from_utf8_lossy(pem);
+        if certificates(&pem).next().is_none() {
+            return Err(SettingsError::Roots("they hold no PEM certificate"));
+        }
+        let mut known: HashSet<_> = certificates(&SYSTEM).collect();
+        let mut extra = String::new();
+        for block in certificates(&pem).filter(|block| known.insert(block)) {
+            // One bad block makes OpenSSL drop a whole bundle.
+            CertificateDer::from_pem_slice(block.as_bytes())
+                .map_err(|_| SettingsError::Roots("one of the certificates is damaged"))?;
+            extra.extend([block, "\n"]);
+        }
+        Ok(Self { extra: Some(extra.into()) })
+    }
+
+    pub(crate) fn has_extra(&self) -> bool {
+        self.extra.is_some()
+    }
+
+    pub(crate) fn pem(&self) -> String {
+        [&SYSTEM, self.extra.as_deref().unwrap_or_default()].concat()
+    }
+
+    pub(crate) fn store(&self) -> RootCertStore {
+        let mut store = RootCertStore::empty();
+        store.add_parsable_certificates(
+            CertificateDer::pem_slice_iter(self.pem().as_bytes()).flatten(),
+        );
+        store
+    }
+}
+
+fn certificates(pem: &str) -> impl Iterator<Item = &str> {
+    const END: &[u8] = b"-----END CERTIFICATE-----";
+    memchr::memmem::find_iter(pem.as_bytes(), b"-----BEGIN CERTIFICATE-----").map_while(|start| {
+        let length = memchr::memmem::find(&pem.as_bytes()[start..], END)? + END.len();
+        Some(&pem[start..start + length])
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_new_certificates_are_kept() {
+        let made = rcgen::generate_simple_self_signed(["a.test".to_owned()]).unwrap();
+        let (certificate, key) = (made.cert.pem(), made.signing_key.serialize_pem());
+        let given = format!("{key}{}{certificate}# again\n{certificate}", *SYSTEM);
+
+        let roots = Roots::with_extra(given.as_bytes()).unwrap();
+
+        assert_eq!(roots.pem(), format!("{}{certificate}", *SYSTEM));
+        assert!(Roots::with_extra(key.as_bytes()).is_err());
+        assert!(Roots::with_extra(certificate.replacen("MI", "!!", 1).as_bytes()).is_err());
+    }
+}

@@ -1,0 +1,227 @@
+//! The host's side of a connection: look-up, the address check, the user's proxy, and TLS.
+
+use std::io;
+use std::net::{IpAddr, ToSocketAddrs};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::future::{BoxFuture, select_ok};
+use http::header::{HOST, PROXY_AUTHORIZATION};
+use http::{Request, StatusCode};
+use http_body_util::Empty;
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use hyper_util::rt::TokioIo;
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+
+use crate::host::{Destination, Host};
+use crate::policy::{Range, Refusal, range};
+use crate::{Policy, Proxy, Roots};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+/// The head start that each of a name's addresses gets over the next.
+const STAGGER: Duration = Duration::from_millis(250);
+/// Behind a proxy the host's resolver often knows no outside name, and can be slow to say so.
+const PROXIED_LOOK_UP_TIMEOUT: Duration = Duration::from_secs(2);
+/// Each look-up holds one of the daemon's blocking threads.
+const MAX_LOOK_UP_THREADS: usize = 16;
+
+pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+
+/// Opens a connection to the far end of a reverse forward.
+pub type Dial = Arc<dyn Fn() -> BoxFuture<'static, io::Result<Box<dyn Duplex>>> + Send + Sync>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectError {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error("the name does not resolve on the host")]
+    Unresolved,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("the proxy failed: {0}")]
+    Proxy(io::Error),
+    #[error("the proxy answered {0}")]
+    ProxyStatus(StatusCode),
+    #[error("TLS to the server failed: {0}")]
+    Tls(io::Error),
+}
+
+/// The host's network, as one user has set it up.
+pub struct Network {
+    proxies: Matcher,
+    roots: Roots,
+    /// Parsing the roots takes milliseconds, and most sandboxes never need them.
+    tls: OnceLock<ClientConfig>,
+    look_up_threads: Arc<Semaphore>,
+}
+
+impl Network {
+    pub fn new(proxy: &Proxy, roots: Roots) -> Self {
+        let look_up_threads = Arc::new(Semaphore::new(MAX_LOOK_UP_THREADS));
+        Self { proxies: proxy.matcher(), roots, tls: OnceLock::new(), look_up_threads }
+    }
+
+    /// Connects if the policy allows it. Where `http_proxy` applies, this is the connection to it.
+    pub async fn connect(
+        &self,
+        policy: &Policy,
+        to: &Destination,
+    ) -> Result<Box<dyn Duplex>, ConnectError> {
+        let connect = async {
+            let Some(proxy) = self.proxy(policy, to) else {
+                let addresses = self.addresses(policy, to).await?;
+                return Ok(Box::new(race(addresses, to.port).await?) as Box<dyn Duplex>);
+            };
+            policy.admit(to)?;
+            // The proxy resolves the name again. What the host can tell is still held against it.
+            if let Ok(Err(refused @ ConnectError::Refused(_))) =
+                timeout(PROXIED_LOOK_UP_TIMEOUT, self.addresses(policy, to)).await
+            {
+                return Err(refused);
+            }
+            let stream = self.connect_to_proxy(&proxy).await.map_err(ConnectError::Proxy)?;
+            if to.port == 80 { Ok(stream) } else { tunnel(stream, &proxy, to).await }
+        };
+        timeout(CONNECT_TIMEOUT, connect).await.map_err(io::Error::from)?
+    }
+
+    /// The proxy that takes whole requests for this destination, rather than a tunnel.
+    pub fn http_proxy(&self, policy: &Policy, to: &Destination) -> Option<Intercept> {
+        self.proxy(policy, to).filter(|_| to.port == 80)
+    }
+
+    /// Where the policy lets the destination be reached: at least one address, IPv4 first.
+    pub async fn addresses(
+        &self,
+        policy: &Policy,
+        to: &Destination,
+    ) -> Result<Vec<IpAddr>, ConnectError> {
+        policy.admit(to)?;
+        let mut refusal = None;
+        let mut addresses = self.look_up(policy, &to.host).await;
+        addresses.retain(|&at| policy.admit_address(to, at).map_err(|r| refusal = Some(r)).is_ok());
+        addresses.sort_by_key(IpAddr::is_ipv6);
+        if addresses.is_empty() {
+            return Err(refusal.map_or(ConnectError::Unresolved, Into::into));
+        }
+        Ok(addresses)
+    }
+
+    /// Lets a mistyped name fail in the guest as it would on the host.
+    pub async fn check_exists(&self, policy: &Policy, host: &Host) -> Result<(), ConnectError> {
+        let is_proxied = |port| self.proxy(policy, &Destination { host: host.clone(), port });
+        let exists = is_proxied(443).or_else(|| is_proxied(80)).is_some()
+            || !self.look_up(policy, host).await.is_empty();
+        exists.then_some(()).ok_or(ConnectError::Unresolved)
+    }
+
+    /// Starts TLS, and verifies that the server is `name`.
+    pub async fn secure(
+        &self,
+        stream: Box<dyn Duplex>,
+        name: &str,
+        protocol: &[u8],
+    ) -> io::Result<Box<dyn Duplex>> {
+        let mut config = self.tls.get_or_init(|| client_config(&self.roots)).clone();
+        config.alpn_protocols = vec![protocol.to_vec()];
+        let name = ServerName::try_from(name.to_owned()).map_err(io::Error::other)?;
+        let handshake = TlsConnector::from(Arc::new(config)).connect(name, stream);
+        Ok(Box::new(timeout(CONNECT_TIMEOUT, handshake).await??))
+    }
+
+    fn proxy(&self, policy: &Policy, to: &Destination) -> Option<Intercept> {
+        let is_outside = match to.host {
+            Host::Name(_) => policy.pin(&to.host).is_none(),
+            Host::Address(address) => range(address.into()) == Range::Public,
+            Host::Loopback => false,
+        };
+        let scheme = if to.port == 80 { "http" } else { "https" };
+        self.proxies.intercept(&format!("{scheme}://{to}").parse().ok()?).filter(|_| is_outside)
+    }
+
+    async fn connect_to_proxy(&self, proxy: &Intercept) -> io::Result<Box<dyn Duplex>> {
+        let uri = proxy.uri();
+        let (is_tls, default_port) = match uri.scheme_str() {
+            Some("http") => (false, 80),
+            Some("https") => (true, 443),
+            _ => return Err(io::Error::other("only http:// and https:// proxies are supported")),
+        };
+        let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+        let addresses = self.resolve(host.to_owned()).await;
+        let stream = Box::new(race(addresses, uri.port_u16().unwrap_or(default_port)).await?);
+        if is_tls { self.secure(stream, host, b"http/1.1").await } else { Ok(stream) }
+    }
+
+    async fn look_up(&self, policy: &Policy, host: &Host) -> Vec<IpAddr> {
+        match (policy.pin(host), host) {
+            (Some(pinned), _) => vec![pinned],
+            (None, Host::Address(address)) => vec![(*address).into()],
+            (None, _) => self.resolve(host.to_string()).await,
+        }
+    }
+
+    /// Asks libc, which follows the host's hosts file, VPN and split DNS.
+    async fn resolve(&self, name: String) -> Vec<IpAddr> {
+        let thread = self.look_up_threads.clone().acquire_owned().await;
+        let resolve = move || {
+            let _thread = thread;
+            (name, 0).to_socket_addrs().into_iter().flatten().map(|found| found.ip()).collect()
+        };
+        tokio::task::spawn_blocking(resolve).await.unwrap_or_default()
+    }
+}
+
+fn client_config(roots: &Roots) -> ClientConfig {
+    ClientConfig::builder_with_provider(crate::cryptography())
+        .with_safe_default_protocol_versions()
+        .expect("ring supports the default versions")
+        .with_root_certificates(roots.store())
+        .with_no_client_auth()
+}
+
+async fn race(addresses: Vec<IpAddr>, port: u16) -> io::Result<TcpStream> {
+    if addresses.is_empty() {
+        return Err(io::Error::other(ConnectError::Unresolved));
+    }
+    let attempts = addresses.into_iter().zip(0..).map(|(address, rank)| {
+        Box::pin(async move {
+            if rank > 0 {
+                tokio::time::sleep(STAGGER * rank).await;
+            }
+            TcpStream::connect((address, port)).await
+        })
+    });
+    let stream = select_ok(attempts).await?.0;
+    stream.set_nodelay(true)?;
+    Ok(stream)
+}
+
+async fn tunnel(
+    stream: Box<dyn Duplex>,
+    proxy: &Intercept,
+    to: &Destination,
+) -> Result<Box<dyn Duplex>, ConnectError> {
+    let failed = |error| ConnectError::Proxy(io::Error::other(error));
+    let mut request = Request::connect(to.to_string()).header(HOST, to.to_string());
+    if let Some(credentials) = proxy.basic_auth() {
+        request = request.header(PROXY_AUTHORIZATION, credentials);
+    }
+    let request = request.body(Empty::<Bytes>::new()).map_err(io::Error::other)?;
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(failed)?;
+    tokio::spawn(connection.with_upgrades());
+    let response = sender.send_request(request).await.map_err(failed)?;
+    if !response.status().is_success() {
+        return Err(ConnectError::ProxyStatus(response.status()));
+    }
+    Ok(Box::new(TokioIo::new(hyper::upgrade::on(response).await.map_err(failed)?)))
+}

@@ -1,0 +1,258 @@
+//! Takes one request through the name check, its audience and its secrets, and back.
+
+use std::io;
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt};
+use http::header::{
+    ACCEPT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HOST, SEC_WEBSOCKET_EXTENSIONS,
+    TRANSFER_ENCODING, UPGRADE,
+};
+use http::uri::Authority;
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http_body_util::{BodyExt, BodyStream, Full};
+use hyper::body::{Body as _, Frame, Incoming};
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use tokio::io::AsyncWriteExt;
+use tokio::sync::mpsc;
+use tokio_util::io::ReaderStream;
+
+use super::intercept::{Answer, Event};
+use super::scrub::Scrubber;
+use super::server::{SendError, Server};
+use super::tap::Tap;
+use super::{Body, Scheme, body_of};
+use crate::connection::Route;
+use crate::host::Host;
+use crate::policy::Refusal;
+use crate::upstream::ConnectError;
+use crate::{Secret, lock, secret};
+
+pub struct Session {
+    route: Arc<Route>,
+    server: Server,
+    scheme: Scheme,
+    upgrade: Mutex<Option<Upgrade>>,
+}
+
+/// A connection that leaves HTTP after its current exchange, as for a WebSocket.
+struct Upgrade {
+    guest: OnUpgrade,
+    server: OnUpgrade,
+    scrubber: Scrubber,
+}
+
+impl Session {
+    pub fn new(route: Arc<Route>, server: Server, scheme: Scheme) -> Self {
+        Self { route, server, scheme, upgrade: Mutex::default() }
+    }
+
+    /// An error closes the guest's connection, as the server closed ours.
+    pub async fn exchange(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+    ) -> io::Result<Response<Body>> {
+        let url = match self.url(&request) {
+            Ok(url) => url,
+            Err(refusal) => return Ok(self.explain(&refusal.into())),
+        };
+        let (audience, answer) = self.route.shared.interceptors.begin(&self.route.destination);
+        let (method, headers) = (request.method().clone(), request.headers().clone());
+        audience
+            .tell(Event::Request { method, url: url.clone(), headers, needs_answer: false })
+            .await;
+        let request = request.map(|body| Tap::request(&audience).wrap(boxed(body)));
+
+        let mut tap = Tap::response(&audience);
+        let response = match answer {
+            Some(answer) => take_answer(request, answer).await,
+            None => self.forward(request, &url).await,
+        };
+        match response {
+            Ok(response) => {
+                let (status, headers) = (response.status(), response.headers().clone());
+                audience.tell(Event::Response { status, headers }).await;
+                Ok(response.map(|body| tap.wrap(body)))
+            }
+            Err(SendError::Connect(error)) => {
+                tap.end(Some(error.to_string()));
+                Ok(self.explain(&error))
+            }
+            Err(SendError::Broken(error)) => {
+                tap.end(Some(error.to_string()));
+                Err(error)
+            }
+        }
+    }
+
+    /// The request's absolute URL, once every host that it names is the one connected to.
+    fn url(&self, request: &Request<Incoming>) -> Result<String, Refusal> {
+        if request.method() == Method::CONNECT {
+            return Err(Refusal::Protocol);
+        }
+        let mut named = Vec::from_iter(request.uri().authority().cloned());
+        for value in request.headers().get_all(HOST) {
+            named.push(Authority::try_from(value.as_bytes()).map_err(|_| Refusal::HostHeader)?);
+        }
+        let agrees =
+            |name: &Authority| self.route.is_named(name.host()) && !name.as_str().contains('@');
+        if self.route.checks_names() && !named.iter().all(agrees) {
+            return Err(Refusal::HostHeader);
+        }
+        let destination = &self.route.destination;
+        let host = match named.first().filter(|name| agrees(name)) {
+            // The loopback has several spellings, and a client matches on the one that was used.
+            Some(name) if destination.host == Host::Loopback => name.host().to_ascii_lowercase(),
+            _ => destination.host.to_string(),
+        };
+        let path = request.uri().path_and_query().map(|path| path.as_str());
+        let path = path.filter(|path| path.starts_with('/')).unwrap_or("/");
+        Ok(match (self.scheme, destination.port) {
+            (Scheme::Http, 80) => format!("http://{host}{path}"),
+            (Scheme::Https, 443) => format!("https://{host}{path}"),
+            (Scheme::Http, port) => format!("http://{host}:{port}{path}"),
+            (Scheme::Https, port) => format!("https://{host}:{port}{path}"),
+        })
+    }
+
+    /// The secrets for this server. A guest must not be able to have one sent in the clear by
+    /// choosing port 80, so that takes a port or an address that the user wrote out.
+    fn secrets(&self) -> Vec<&Secret> {
+        let Route { shared, destination, .. } = &*self.route;
+        let is_safe = self.scheme == Scheme::Https
+            || destination.host == Host::Loopback
+            || shared.policy().pin(&destination.host).is_some();
+        let applies = |secret: &&Secret| {
+            let mut hosts = secret.hosts().iter().filter(|pattern| pattern.matches(destination));
+            hosts.any(|pattern| is_safe || (pattern.has_port() && destination.port != 443))
+        };
+        shared.secrets.iter().filter(applies).collect()
+    }
+
+    async fn forward(
+        &self,
+        mut request: Request<Body>,
+        url: &str,
+    ) -> Result<Response<Body>, SendError> {
+        let guest = hyper::upgrade::on(&mut request);
+        let headers = request.headers_mut();
+        // After this upgrade, requests would pass unread.
+        if headers
+            .get_all(UPGRADE)
+            .iter()
+            .any(|to| memchr::memmem::find(to.as_bytes(), b"h2").is_some())
+        {
+            headers.remove(UPGRADE);
+        }
+        let secrets = self.secrets();
+        let mut replacements: Vec<_> = secrets.iter().map(|secret| secret.concealment()).collect();
+        if !secrets.is_empty() {
+            replacements.extend(secret::substitute(&secrets, headers));
+            // A secret in a compressed response could not be found.
+            headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+            headers.remove(SEC_WEBSOCKET_EXTENSIONS);
+            headers.remove("grpc-accept-encoding");
+        }
+
+        let mut response = self.server.send(request, url).await?.map(boxed);
+
+        let scrubber = Scrubber::new(replacements);
+        if !secrets.is_empty() {
+            scrubber.headers(response.headers_mut());
+            response.extensions_mut().remove::<hyper::ext::ReasonPhrase>();
+        }
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            let (server, scrubber) = (hyper::upgrade::on(&mut response), scrubber.framed());
+            *lock(&self.upgrade) = Some(Upgrade { guest, server, scrubber });
+            return Ok(response);
+        }
+        if secrets.is_empty() || response.body().is_end_stream() {
+            return Ok(response);
+        }
+        let kind = response.headers().get(CONTENT_TYPE);
+        let is_grpc = kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
+        let scrubber = if is_grpc { scrubber.framed() } else { scrubber };
+        response.headers_mut().remove(CONTENT_LENGTH);
+        Ok(response.map(|body| body_of(scrubber.frames(BodyStream::new(body)))))
+    }
+
+    /// Relays what follows an upgrade, if there was one.
+    pub async fn carry_upgrade(&self) -> io::Result<()> {
+        let Some(Upgrade { guest, server, scrubber }) = lock(&self.upgrade).take() else {
+            return Ok(());
+        };
+        let (guest, server) = tokio::try_join!(guest, server).map_err(io::Error::other)?;
+        let (mut from_guest, mut to_guest) = tokio::io::split(TokioIo::new(guest));
+        let (from_server, mut to_server) = tokio::io::split(TokioIo::new(server));
+        let upload = async {
+            tokio::io::copy(&mut from_guest, &mut to_server).await?;
+            to_server.shutdown().await
+        };
+        let download = async {
+            let frames = ReaderStream::with_capacity(from_server, 32 * 1024).map_ok(Frame::data);
+            let mut frames = scrubber.frames(frames).boxed();
+            while let Some(frame) = frames.try_next().await? {
+                to_guest.write_all(&frame.into_data().unwrap_or_default()).await?;
+                to_guest.flush().await?;
+            }
+            to_guest.shutdown().await
+        };
+        tokio::try_join!(upload, download).map(drop)
+    }
+
+    /// The one place where the gateway's own errors become responses.
+    fn explain(&self, error: &ConnectError) -> Response<Body> {
+        self.route.record.fail(error);
+        let (status, verb) = match error {
+            ConnectError::Refused(_) => (StatusCode::FORBIDDEN, "refused"),
+            _ => (StatusCode::BAD_GATEWAY, "could not deliver"),
+        };
+        let text = format!("dynocap {verb} a request to {}: {error}\n", self.route.destination);
+        let body = Full::new(Bytes::from(text)).map_err(|never| match never {});
+        let mut response = Response::new(body.boxed_unsync());
+        *response.status_mut() = status;
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
+        response
+    }
+}
+
+fn boxed(body: Incoming) -> Body {
+    body.map_err(io::Error::other).boxed_unsync()
+}
+
+async fn take_answer(
+    request: Request<Body>,
+    mut parts: mpsc::Receiver<Answer>,
+) -> Result<Response<Body>, SendError> {
+    let is_head = request.method() == Method::HEAD;
+    // Reading the body is what reports it, and the answer may come before its end.
+    tokio::spawn(BodyStream::new(request.into_body()).try_for_each(|_| async { Ok(()) }));
+    let abandoned = || io::Error::other("the intercepting client left without a whole answer");
+    let (status, mut headers) = match parts.recv().await {
+        Some(Answer::Head { status, headers }) => (status, headers),
+        Some(Answer::End(Some(error))) => return Err(SendError::Broken(io::Error::other(error))),
+        _ => return Err(SendError::Connect(abandoned().into())),
+    };
+    // The framing is ours to choose, whatever a recording says that it once was.
+    headers.remove(TRANSFER_ENCODING);
+    if !is_head {
+        headers.remove(CONTENT_LENGTH);
+    }
+    let body = if is_head || matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
+        Body::default()
+    } else {
+        body_of(futures::stream::try_unfold(parts, move |mut parts| async move {
+            match parts.recv().await {
+                Some(Answer::Body(bytes)) => Ok(Some((Frame::data(bytes), parts))),
+                Some(Answer::End(None)) => Ok(None),
+                Some(Answer::End(Some(error))) => Err(io::Error::other(error)),
+                Some(Answer::Head { .. }) | None => Err(abandoned()),
+            }
+        }))
+    };
+    let mut response = Response::new(body);
+    (*response.status_mut(), *response.headers_mut()) = (status, headers);
+    Ok(response)
+}
