@@ -13,11 +13,15 @@
 //! ```
 
 mod client;
+mod forward;
 mod home;
 mod program;
 mod start;
+mod surroundings;
 
 pub use client::Client;
 pub use dynocap_proto::{ErrorCode, Failure, v1};
+pub use forward::{Forward, ReverseForward};
 pub use home::Home;
 pub use program::{build_id, daemon_program};
+pub use surroundings::network_of_user;

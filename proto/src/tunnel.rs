@@ -1,6 +1,7 @@
 //! A TCP connection carried by a pair of gRPC streams, as one byte stream.
 
 use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -8,6 +9,7 @@ use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::{BoxStream, Stream};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::PollSender;
@@ -57,10 +59,24 @@ impl Tunnel {
             .map(drop)
     }
 
+    /// Like `carry`, and passes a broken tunnel on as a reset, which no reader takes for an end.
+    pub async fn carry_tcp(self, mut stream: TcpStream) -> io::Result<()> {
+        stream.set_nodelay(true)?;
+        self.carry(&mut stream).await.or_else(|error| stream.set_zero_linger().and(Err(error)))
+    }
+
     fn poll_send(&mut self, cx: &mut Context<'_>, chunk: &[u8]) -> Poll<io::Result<()>> {
         let sent = ready!(self.outgoing.poll_reserve(cx))
             .and_then(|()| self.outgoing.send_item(Bytes::copy_from_slice(chunk)));
         Poll::Ready(sent.map_err(|_| io::ErrorKind::BrokenPipe.into()))
+    }
+}
+
+/// Tries both families, since a server that was told "localhost" may have bound either.
+pub async fn connect_to_loopback(port: u16) -> io::Result<TcpStream> {
+    match TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await {
+        Err(error) => TcpStream::connect((Ipv6Addr::LOCALHOST, port)).await.or(Err(error)),
+        connected => connected,
     }
 }
 
