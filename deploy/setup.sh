@@ -41,6 +41,8 @@ for_running() {
 for_testing() {
     mkdir -p "$dev_cache"
     debian erofs-utils
+    [ "$(uname -s)" != Linux ] || [ -x "$dev_cache/tools/bin/vhost-device-vsock" ] ||
+        cargo install --locked --debug --root "$dev_cache/tools" vhost-device-vsock@0.3.0
     debian openssh-server
     debian docker-registry
     debian iproute2 slirp4netns
