@@ -1,1 +1,10 @@
 //! The dynocap, dynocapd and dynobox programs.
+
+pub mod app;
+mod commands;
+mod context;
+pub mod daemon;
+mod error;
+mod interrupt;
+mod options;
+mod output;

@@ -1,1 +1,24 @@
-//! Black-box tests and benchmarks of the built programs.
+//! The harness for black-box tests and benchmarks of the built programs.
+//!
+//! ```no_run
+//! let env = dynocap_tests::TestEnv::new();
+//! let project = env.project("app", &[("README.md", "hello\n")]);
+//! project.dynocap(["clone", ".", "t"]).ok();
+//! env.sh("t", "echo hi >> README.md");
+//! assert!(env.dynocap(["diff", "t"]).ok().stdout().contains("+hi"));
+//! env.dynocap(["rm", "t"]).run().assert_fails(1, "--force");
+//! ```
+
+mod command;
+mod environment;
+pub mod process;
+mod project;
+mod terminal;
+mod wait;
+
+pub use command::{Cmd, Outcome, Running};
+pub use dynocap_client::{Client, ErrorCode, Failure, v1};
+pub use environment::{Backend, TestEnv, binary, shared_cache};
+pub use project::Project;
+pub use terminal::Terminal;
+pub use wait::{DEADLINE, wait_for, wait_until};

@@ -1,0 +1,75 @@
+//! The `dynocap` program: parses the command line, runs one command, and reports how it ended.
+
+use std::env;
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::builder::styling::{AnsiColor, Styles};
+use clap::{ColorChoice, CommandFactory, FromArgMatches, Parser};
+
+use crate::commands::Command;
+use crate::context::Context;
+use crate::error::{self, Error, Result};
+
+const STYLES: Styles = Styles::styled().literal(AnsiColor::Cyan.on_default());
+
+const EXAMPLES: &str = "\
+Examples:
+  dynocap clone . demo             Import this project into a new sandbox
+  dynocap exec demo -- npm test    Run a command in it
+  dynocap diff demo                See what has changed
+  dynocap finish demo              Take the patch home, and discard the machine
+
+`dynocap help COMMAND` explains one command.";
+
+/// Run untrusted commands on a copy of a project in a microVM, and get a verified patch back
+#[derive(Parser)]
+#[command(name = "dynocap", bin_name = "dynocap", version, styles = STYLES)]
+#[command(after_help = EXAMPLES, max_term_width = 100)]
+pub struct App {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    context: Context,
+}
+
+pub fn main() -> ExitCode {
+    let arguments: Vec<OsString> = env::args_os().collect();
+    // Read by hand, because they also shape the report of a line that does not parse.
+    let has = |flag: &str| arguments.iter().take_while(|a| *a != "--").any(|a| a == flag);
+    if has("--no-color") {
+        console::set_colors_enabled(false);
+        console::set_colors_enabled_stderr(false);
+    }
+    let color = if has("--no-color") { ColorChoice::Never } else { ColorChoice::Auto };
+    let parsed = App::command()
+        .color(color)
+        .try_get_matches_from(&arguments)
+        .and_then(|mut matches| App::from_arg_matches_mut(&mut matches));
+    let outcome = match parsed {
+        Ok(app) => run(app),
+        Err(cause) => Err(error::unparsed(&cause, &arguments, has("--json"))),
+    };
+    outcome.map_or_else(|error| error.report(has("--json")), |()| ExitCode::SUCCESS)
+}
+
+fn run(App { command, context }: App) -> Result {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(|cause| Error::io("Cannot start", cause))?;
+    let outcome = runtime.block_on(command.run(&context));
+    // An interrupted command must not wait for its blocking work.
+    runtime.shutdown_background();
+    outcome
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_command_table_is_consistent() {
+        App::command().debug_assert();
+    }
+}

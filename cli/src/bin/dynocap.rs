@@ -1,0 +1,5 @@
+//! The `dynocap` command.
+
+fn main() -> std::process::ExitCode {
+    dynocap::app::main()
+}

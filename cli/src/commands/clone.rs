@@ -1,0 +1,125 @@
+//! `dynocap clone` and `dynocap task start`.
+
+use std::ffi::OsString;
+
+use dynocap_client::Client;
+use dynocap_proto::v1::{CreateSandboxRequest, PreviewImportRequest, Source};
+use serde_json::json;
+
+use super::run::create;
+use crate::context::Context;
+use crate::error::Result;
+use crate::interrupt::interruptible;
+use crate::options::machine::MachineOptions;
+use crate::options::new_name;
+use crate::options::source::SourceOptions;
+use crate::output::progress::Progress;
+use crate::output::sandbox::{started, started_json};
+use crate::output::{count, lossy, note, print, safe};
+
+/// Import a directory or a Git URL into a new sandbox
+#[derive(clap::Args)]
+#[command(after_help = "\
+Uncommitted changes come in, ignored files stay out, and the source is only read. Without
+--runtime, a directory's files choose: package.json gives node:24; pyproject.toml, uv.lock,
+requirements.txt, setup.py or Pipfile python:3.14; go.mod go:1.27; all else, and a URL, shell:1.
+
+Examples:
+  dynocap clone . demo
+  dynocap clone . demo --network filtered --ttl 3600 --exclude .env
+  dynocap clone . --dry-run
+  dynocap clone https://git.example.com/team/app.git fix --ref v2 --runtime node:24")]
+pub struct Args {
+    /// A directory, or an HTTPS or SSH Git URL
+    source: OsString,
+    /// A name for the sandbox
+    #[arg(value_parser = new_name, required_unless_present = "dry_run")]
+    name: Option<String>,
+    #[command(flatten)]
+    options: Options,
+}
+
+/// The same as `clone`, with the name optional
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  dynocap task start . --json
+  dynocap task start ../app --name demo")]
+pub struct TaskArgs {
+    /// A directory, or an HTTPS or SSH Git URL
+    source: OsString,
+    /// A name for the sandbox
+    #[arg(long, value_parser = new_name)]
+    name: Option<String>,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Args)]
+struct Options {
+    #[command(flatten)]
+    machine: MachineOptions,
+    #[command(flatten)]
+    import: SourceOptions,
+    /// List the files that would come in, and start nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl TaskArgs {
+    pub async fn run(self, context: &Context) -> Result {
+        Args { source: self.source, name: self.name, options: self.options }.run(context).await
+    }
+}
+
+impl Args {
+    pub async fn run(self, context: &Context) -> Result {
+        let Options { machine, import, dry_run } = self.options;
+        let request = machine.request(self.name)?;
+        let origin = import.origin(&self.source)?;
+        let client = context.client().await?;
+        interruptible(async {
+            let mut progress = Progress::new(context);
+            // A fetched checkout is deleted when `_checkout` is dropped.
+            let (source, _checkout) = origin.reach(&context.home()?, &mut progress).await?;
+            if dry_run {
+                let runtime = request.runtime.unwrap_or_default().name;
+                return preview(context, &client, source, runtime, progress).await;
+            }
+            let request = CreateSandboxRequest { source: Some(source), ..request };
+            let task = create(&client, request, progress).await?;
+            context.print(started_json(&task, None), || started(&task))
+        })
+        .await
+    }
+}
+
+async fn preview(
+    context: &Context,
+    client: &Client,
+    source: Source,
+    mut runtime: String,
+    mut progress: Progress,
+) -> Result {
+    let request = PreviewImportRequest { source: Some(source) };
+    let mut pages = client.sandboxes().preview_import(request).await?.into_inner();
+    let mut paths = Vec::new();
+    while let Some(page) = pages.message().await? {
+        paths.extend(page.paths);
+        page.warnings.into_iter().for_each(|warning| progress.warn(warning));
+        if runtime.is_empty() {
+            runtime = page.runtime;
+        }
+    }
+    progress.finish();
+
+    if context.json {
+        let paths: Vec<_> = paths.iter().map(|path| lossy(path)).collect();
+        return print(json!({"runtime": runtime, "paths": paths}));
+    }
+    if !paths.is_empty() {
+        print(paths.iter().map(safe::line).collect::<Vec<_>>().join("\n"))?;
+    }
+    note(format!("Would import {} and use {runtime}.", count(paths.len() as u64, "file")));
+    Ok(())
+}

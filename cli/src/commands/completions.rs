@@ -1,0 +1,30 @@
+//! `dynocap completions`.
+
+use clap::CommandFactory;
+use clap_complete::Shell;
+
+use crate::app::App;
+use crate::context::Context;
+use crate::error::Result;
+use crate::output::streams::Stream;
+
+/// Print a completion script for a shell
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  source <(dynocap completions bash)
+  dynocap completions zsh > ~/.zfunc/_dynocap
+  dynocap completions fish > ~/.config/fish/completions/dynocap.fish")]
+pub struct Args {
+    shell: Shell,
+}
+
+impl Args {
+    pub fn run(self, context: &Context) -> Result {
+        context.refuse_json("completions")?;
+        // The generator panics if a write fails, as one to a closed pipe does.
+        let mut script = Vec::new();
+        clap_complete::generate(self.shell, &mut App::command(), "dynocap", &mut script);
+        Stream::Stdout.write(&script)
+    }
+}

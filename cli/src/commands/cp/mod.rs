@@ -1,0 +1,155 @@
+//! `dynocap cp`.
+
+mod unpack;
+
+use std::ffi::{OsStr, OsString};
+use std::future::ready;
+use std::io::{self, BufWriter, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use dynocap_client::Client;
+use dynocap_proto::v1::copy_in_request::Part;
+use dynocap_proto::v1::{CopyInRequest, CopyOutRequest, CopyTarget};
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::json;
+use tokio::task::spawn_blocking;
+use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
+
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::output::progress::Progress;
+use crate::output::{print, warn};
+
+const CHUNK: usize = 256 << 10;
+
+/// Copy a file or a directory into or out of a sandbox
+#[derive(clap::Args)]
+#[command(after_help = "\
+As with `cp -r`, a destination that is a directory receives the copy inside it. A relative path in
+a task starts from /workspace. What comes out is not trusted: its links are never followed, and
+`.git` directories, devices and set-user-id bits are left out.
+
+Examples:
+  dynocap cp fixtures/ demo:tests
+  dynocap cp demo:coverage/report.html .")]
+pub struct Args {
+    /// A local path, or NAME:PATH in a sandbox
+    source: OsString,
+    /// The other of the two
+    destination: OsString,
+}
+
+impl Args {
+    pub async fn run(self, context: &Context) -> Result {
+        let mut progress = Progress::new(context);
+        progress.step(format!("Copying {}", self.source.display()));
+        let left_out = match (in_sandbox(&self.source), in_sandbox(&self.destination)) {
+            (None, Some(target)) => {
+                let source = Source::find(self.source.as_ref())?;
+                progress.during(copy_in(&context.client().await?, source, target)).await?;
+                Vec::new()
+            }
+            (Some(source), None) => {
+                let destination = self.destination.clone().into();
+                progress.during(copy_out(&context.client().await?, source, destination)).await?
+            }
+            _ => {
+                return Err(Error::usage(
+                    "Exactly one of the two paths must be in a sandbox, as NAME:PATH.",
+                    "Write a local path that has a colon as ./PATH.",
+                ));
+            }
+        };
+        progress.finish();
+        left_out.iter().for_each(|warning| warn(warning));
+        if context.json {
+            let [source, destination] =
+                [&self.source, &self.destination].map(|p| p.to_string_lossy());
+            print(json!({"source": source, "destination": destination}))?;
+        }
+        Ok(())
+    }
+}
+
+/// Reads NAME:PATH. As for `scp`, a slash before the colon makes a path local.
+fn in_sandbox(argument: &OsStr) -> Option<CopyTarget> {
+    let mut parts = argument.as_bytes().splitn(2, |byte| *byte == b':');
+    let (name, path) = (str::from_utf8(parts.next()?).ok()?, parts.next()?);
+    let path = Bytes::copy_from_slice(if path.is_empty() { b"." } else { path });
+    (!name.is_empty() && !name.contains('/')).then(|| CopyTarget { sandbox: name.into(), path })
+}
+
+/// A local file or directory, and the name that its copy takes.
+struct Source {
+    path: PathBuf,
+    name: PathBuf,
+}
+
+impl Source {
+    fn find(named: &Path) -> Result<Self> {
+        let path = named.canonicalize().map_err(|cause| cannot_read(named, cause))?;
+        let name = named.file_name().or(path.file_name()).unwrap_or("root".as_ref()).into();
+        Ok(Self { path, name })
+    }
+
+    fn pack(&self, to: impl Write) -> io::Result<()> {
+        let mut archive = tar::Builder::new(BufWriter::with_capacity(CHUNK, to));
+        archive.follow_symlinks(false);
+        archive.sparse(false);
+        if self.path.is_dir() {
+            archive.append_dir_all(&self.name, &self.path)?;
+        } else {
+            archive.append_path_with_name(&self.path, &self.name)?;
+        }
+        archive.into_inner()?.flush()
+    }
+}
+
+fn cannot_read(path: &Path, cause: io::Error) -> Error {
+    Error::io(format!("Cannot read {}", path.display()), cause)
+}
+
+async fn copy_in(client: &Client, source: Source, target: CopyTarget) -> Result {
+    let (reader, writer) = tokio::io::duplex(CHUNK);
+    let writer = SyncIoBridge::new(writer);
+    let packing = spawn_blocking(move || match source.pack(writer) {
+        // A broken pipe means that the call has ended, and the call says why.
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
+            Err(cannot_read(&source.path, cause))
+        }
+        _ => Ok(()),
+    });
+    let chunks = ReaderStream::with_capacity(reader, CHUNK).filter_map(|chunk| ready(chunk.ok()));
+    let requests = stream::iter([Part::Target(target)])
+        .chain(chunks.map(Part::Tar))
+        .map(|part| CopyInRequest { part: Some(part) });
+    let packed = async { packing.await.expect("packing does not panic") };
+    let copied = async { Ok(client.files().copy_in(requests).await?) };
+    tokio::try_join!(biased; packed, copied).map(drop)
+}
+
+/// Returns a warning for each kind of entry that was left out.
+async fn copy_out(
+    client: &Client,
+    source: CopyTarget,
+    destination: PathBuf,
+) -> Result<Vec<String>> {
+    // The guest has no say in the name. `NAME:dir/.` has none, and fills the destination itself.
+    let last = source.path.split(|byte| *byte == b'/').rfind(|part| !part.is_empty());
+    let name = last.filter(|name| !matches!(*name, b"." | b"..")).map(OsStr::from_bytes);
+    let target = unpack::target(&destination, name);
+
+    let request = CopyOutRequest { sandbox: source.sandbox, path: source.path };
+    let chunks = client.files().copy_out(request).await?.into_inner();
+    let chunks = chunks.map_ok(|response| response.tar).map_err(io::Error::other);
+    let archive = SyncIoBridge::new(StreamReader::new(chunks));
+    let unpacking = spawn_blocking(move || {
+        unpack::unpack(archive, &target).map_err(|cause| match cause.downcast::<tonic::Status>() {
+            Ok(status) => status.into(),
+            Err(cause) => Error::io(format!("Cannot copy to {}", target.display()), cause),
+        })
+    });
+    unpacking.await.expect("unpacking does not panic")
+}

@@ -1,0 +1,47 @@
+//! `dynocap daemon`.
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use dynocap_client::{Client, daemon_program};
+use serde_json::json;
+
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::output::done;
+
+/// Run the daemon in the foreground, or stop it
+#[derive(clap::Args)]
+#[command(after_help = "\
+Other commands start the daemon when they need it, so this is for watching its log.
+
+Examples:
+  dynocap daemon --verbose
+  dynocap daemon --stop")]
+pub struct Args {
+    /// Stop the daemon and wait for it. Running tasks stop too, and keep their work
+    #[arg(long)]
+    stop: bool,
+}
+
+impl Args {
+    pub async fn run(self, context: &Context) -> Result {
+        let home = context.home()?;
+        if self.stop {
+            let stopped = Client::stop_daemon(&home, false).await?;
+            return context.print(json!({"stopped": stopped}), || {
+                if stopped { done("Stopped the daemon") } else { "No daemon is running.".into() }
+            });
+        }
+        context.refuse_json("daemon")?;
+        // Becoming `dynocapd` keeps the server out of this program, which then loads faster.
+        let program = daemon_program()?;
+        let cause = Command::new(&program)
+            .arg("--home")
+            .arg(home.path())
+            .args(context.verbose.then_some("--verbose"))
+            .args((!console::colors_enabled_stderr()).then_some("--no-color"))
+            .exec();
+        Err(Error::io(format!("Cannot run {}", program.display()), cause))
+    }
+}

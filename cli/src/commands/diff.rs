@@ -1,0 +1,84 @@
+//! `dynocap diff`.
+
+use dynocap_proto::v1::DiffRequest;
+use dynocap_proto::v1::diff_response::Event;
+
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::output::safe::Controls;
+use crate::output::streams::{GuestStream, Stream};
+use crate::output::{count, note};
+
+/// Print a task's changes as a Git patch
+#[derive(clap::Args)]
+#[command(after_help = "\
+The task is not disturbed. After `finish`, this prints the kept patch.
+
+Examples:
+  dynocap diff demo
+  dynocap diff demo | git apply --stat")]
+pub struct Args {
+    /// The task's name or id
+    name: String,
+}
+
+impl Args {
+    pub async fn run(self, context: &Context) -> Result {
+        context.refuse_json("diff")?;
+        let request = DiffRequest { sandbox: self.name };
+        let mut events = context.client().await?.finishes().diff(request).await?.into_inner();
+        let mut stdout = GuestStream::new(Stream::Stdout, Controls::Show);
+        let is_coloured = Stream::Stdout.is_terminal() && console::colors_enabled();
+        let mut painter = is_coloured.then(Painter::default);
+        let summary = loop {
+            match (events.message().await?.ok_or_else(Error::incomplete)?.event, &mut painter) {
+                (Some(Event::Patch(bytes)), Some(painter)) => {
+                    stdout.write(&painter.paint(&bytes))?
+                }
+                (Some(Event::Patch(bytes)), None) => stdout.write(&bytes)?,
+                (Some(Event::Summary(summary)), _) => break summary,
+                (None, _) => {}
+            }
+        };
+        drop(stdout);
+        if summary.changed_paths == 0 && Stream::Stdout.is_terminal() {
+            note("No changes.");
+        }
+        note_ignored(summary.ignored_paths);
+        Ok(())
+    }
+}
+
+pub fn note_ignored(paths: u64) {
+    if paths > 0 {
+        note(format!("Left out {} that Git ignores.", count(paths, "new path")));
+    }
+}
+
+/// Colours a patch as Git does. Every line sets its own colour, so none can lend the next one its.
+#[derive(Default)]
+struct Painter {
+    in_line: bool,
+    in_hunks: bool,
+}
+
+impl Painter {
+    fn paint(&mut self, patch: &[u8]) -> Vec<u8> {
+        let mut painted = Vec::new();
+        for piece in patch.split_inclusive(|byte| *byte == b'\n') {
+            if !self.in_line {
+                self.in_hunks = piece[0] == b'@' || (self.in_hunks && piece[0] != b'd');
+                painted.extend_from_slice(match piece[0] {
+                    _ if !self.in_hunks => b"\x1b[0;1m",
+                    b'@' => b"\x1b[0;36m",
+                    b'+' => b"\x1b[0;32m",
+                    b'-' => b"\x1b[0;31m",
+                    _ => b"\x1b[0m",
+                });
+            }
+            painted.extend_from_slice(piece);
+            self.in_line = !piece.ends_with(b"\n");
+        }
+        painted
+    }
+}

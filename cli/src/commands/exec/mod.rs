@@ -1,0 +1,107 @@
+//! `dynocap exec`.
+
+mod pumps;
+mod session;
+mod terminal;
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal};
+use std::os::unix::ffi::OsStringExt;
+
+use bytes::Bytes;
+use dynocap_proto::v1;
+
+use crate::context::Context;
+use crate::error::{Error, Result};
+pub use session::Session;
+
+/// Run a command in a sandbox
+#[derive(clap::Args)]
+#[command(after_help = "\
+The command runs directly, with no shell, and its exit code becomes this one's. A piped stdin is
+passed on. The first Ctrl-C goes to the command, and the second ends it.
+
+Examples:
+  dynocap exec demo -- npm test
+  dynocap exec demo --timeout 600 --env CI=1 -- sh -c 'make && make check'
+  dynocap exec demo -- git apply < fix.patch
+  dynocap exec demo -t --timeout 0 -- python")]
+pub struct Args {
+    /// The sandbox's name or id
+    name: String,
+    /// End the command and exit with 124 after this long. 0 is no deadline
+    #[arg(long, value_name = "SECONDS", default_value_t = 60)]
+    timeout: u32,
+    /// Run it on a pseudo-terminal, which joins stdout and stderr
+    #[arg(short, long)]
+    tty: bool,
+    /// Pass stdin on even if it is a terminal
+    #[arg(short, long)]
+    interactive: bool,
+    /// Give it an empty stdin
+    #[arg(long, conflicts_with_all = ["tty", "interactive"])]
+    no_input: bool,
+    #[command(flatten)]
+    guest: GuestOptions,
+    /// The program and its arguments
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+pub struct GuestOptions {
+    /// The working directory [default: /workspace, or / in a raw sandbox]
+    #[arg(long, value_name = "PATH")]
+    cwd: Option<OsString>,
+    /// Set an environment variable. Repeatable. Nothing is inherited from this shell
+    #[arg(short, long, value_name = "KEY=VALUE")]
+    env: Vec<OsString>,
+    /// Who runs it
+    #[arg(long, value_name = "USER", default_value = "dev")]
+    user: User,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum User {
+    Dev,
+    Root,
+}
+
+impl Args {
+    pub async fn run(self, context: &Context) -> Result {
+        context.refuse_json("exec")?;
+        let start = v1::ExecStart {
+            argv: self.command.into_iter().map(to_bytes).collect(),
+            timeout_ms: (self.timeout > 0).then(|| u64::from(self.timeout) * 1000),
+            ..self.guest.start(self.name)?
+        };
+        let reads_stdin =
+            !self.no_input && (self.tty || self.interactive || !io::stdin().is_terminal());
+        Session { start, on_terminal: self.tty, reads_stdin }.run(&context.client().await?).await
+    }
+}
+
+impl GuestOptions {
+    /// A request that still lacks its command.
+    pub fn start(self, sandbox: String) -> Result<v1::ExecStart> {
+        let env: Vec<_> = self.env.into_iter().map(to_bytes).collect();
+        // Not left to clap, whose error would repeat a value that may be a secret.
+        let is_malformed = |pair: &Bytes| pair.starts_with(b"=") || !pair.contains(&b'=');
+        if let Some(index) = env.iter().position(is_malformed) {
+            return Err(Error::usage(
+                format!("--env number {} is not of the form KEY=VALUE.", index + 1),
+                "To pass on a variable of this shell, write --env KEY=\"$KEY\".",
+            ));
+        }
+        let user = match self.user {
+            User::Dev => v1::User::Unspecified,
+            User::Root => v1::User::Root,
+        };
+        let cwd = self.cwd.map(to_bytes).unwrap_or_default();
+        Ok(v1::ExecStart { sandbox, cwd, env, user: user.into(), ..Default::default() })
+    }
+}
+
+fn to_bytes(word: OsString) -> Bytes {
+    word.into_vec().into()
+}

@@ -1,0 +1,137 @@
+//! One command from start to end: its streams, the user's signals, and its exit code.
+
+use std::cell::Cell;
+use std::io::{self, IsTerminal};
+use std::time::Duration;
+
+use dynocap_client::Client;
+use dynocap_proto::ErrorCode;
+use dynocap_proto::v1::exec_request::Input;
+use dynocap_proto::v1::exec_response::Event;
+use dynocap_proto::v1::{CloseStdin, ExecExit, ExecRequest, ExecStart, SignalExecRequest};
+use futures::{StreamExt, stream};
+use tokio::signal::unix::SignalKind;
+use tokio::sync::mpsc;
+use tokio::time::sleep;
+use tokio_stream::wrappers::ReceiverStream;
+
+use super::pumps::{QUEUE, pump_output, pump_stdin};
+use super::terminal::{self, RawMode};
+use crate::error::{Error, Result};
+use crate::interrupt::{HANGUP, INTERRUPT, QUIT, Signals, TERMINATE, listen};
+use crate::output::streams::Stream;
+use crate::output::{time, warn};
+
+/// How long a command has to act on SIGTERM. Whoever sent it will not send a second.
+const GRACE: Duration = Duration::from_secs(5);
+/// Every guest knows this terminal, and every terminal in use understands it.
+const TERM: &str = "TERM=xterm-256color";
+
+pub struct Session {
+    pub start: ExecStart,
+    /// The command runs on a pseudo-terminal, and its output is not filtered.
+    pub on_terminal: bool,
+    pub reads_stdin: bool,
+}
+
+impl Session {
+    /// However this ends, the call is dropped, and the daemon then kills what is left of it.
+    pub async fn run(self, client: &Client) -> Result {
+        let (sandbox, timeout_ms) = (self.start.sandbox.clone(), self.start.timeout_ms);
+        let is_raw = self.on_terminal && io::stdin().is_terminal();
+        // Otherwise SIGHUP is left alone, so that `nohup` works.
+        let caught: &[u8] =
+            if is_raw { &[INTERRUPT, TERMINATE, HANGUP, QUIT] } else { &[INTERRUPT, TERMINATE] };
+        let mut signals = Signals::catch(caught)?;
+        let raw_mode = is_raw.then(RawMode::enter).transpose()?;
+
+        let index = Cell::new(None);
+        let watch_signals = async {
+            let signal = signals.next().await;
+            // In raw mode Ctrl-C is a key, so a signal is meant for this program.
+            if let Some(index) = index.get().filter(|_| !is_raw) {
+                let request = SignalExecRequest { sandbox, index, signal: signal.into() };
+                let mut execs = client.execs();
+                // It fails if the command has just ended, and then its exit is on the way.
+                tokio::spawn(async move { execs.signal_exec(request).await });
+                tokio::select! {
+                    second = signals.next() => return second,
+                    () = sleep(GRACE), if signal == TERMINATE => {}
+                }
+            }
+            signal
+        };
+        let exit = tokio::select! {
+            exit = self.converse(client, &index) => exit?,
+            signal = watch_signals => return Err(Error::signalled(signal)),
+        };
+        if let Some(raw_mode) = raw_mode.filter(|_| !exit.timed_out && exit.code <= 128) {
+            raw_mode.leave();
+        }
+        conclude(&exit, timeout_ms)
+    }
+
+    /// Returns once the command has ended and all its output is written.
+    async fn converse(mut self, client: &Client, index: &Cell<Option<u32>>) -> Result<ExecExit> {
+        let (inputs, later) = mpsc::channel(QUEUE);
+        if self.on_terminal {
+            forward_resizes(inputs.clone())?;
+            self.start.terminal = Some(terminal::size());
+            self.start.env.insert(0, TERM.into());
+        }
+        let no_input = (!self.reads_stdin).then_some(Input::CloseStdin(CloseStdin {}));
+        let requests = stream::iter([Input::Start(self.start)].into_iter().chain(no_input))
+            .chain(ReceiverStream::new(later))
+            .map(|input| ExecRequest { input: Some(input) });
+
+        let (output, written) = pump_output(self.on_terminal);
+        let receive = async move {
+            let mut events = client.execs().exec(requests).await?.into_inner();
+            loop {
+                let chunk = match events.message().await?.ok_or_else(Error::incomplete)?.event {
+                    Some(Event::Started(started)) => {
+                        // Only now, so that a command that is refused consumes no input.
+                        if index.replace(Some(started.index)).is_none() && self.reads_stdin {
+                            pump_stdin(inputs.clone());
+                        }
+                        continue;
+                    }
+                    Some(Event::Stdout(bytes)) => (Stream::Stdout, bytes),
+                    Some(Event::Stderr(bytes)) => (Stream::Stderr, bytes),
+                    Some(Event::Exit(exit)) => return Ok(exit),
+                    None => continue,
+                };
+                // If the writer has failed, `written` says why.
+                let _ = output.send(chunk).await;
+            }
+        };
+        // What arrived before a lost connection is still written, but a failed write ends all.
+        let (exit, ()) = tokio::try_join!(async { Ok(receive.await) }, written)?;
+        exit
+    }
+}
+
+fn forward_resizes(inputs: mpsc::Sender<Input>) -> Result {
+    let mut resizes = listen(SignalKind::window_change())?;
+    tokio::spawn(async move {
+        while resizes.recv().await.is_some()
+            && inputs.send(Input::Resize(terminal::size())).await.is_ok()
+        {}
+    });
+    Ok(())
+}
+
+fn conclude(exit: &ExecExit, timeout_ms: Option<u64>) -> Result {
+    if !exit.note.is_empty() {
+        warn(&exit.note);
+    }
+    match (exit.code, timeout_ms) {
+        (_, Some(timeout_ms)) if exit.timed_out => Err(Error::new(
+            ErrorCode::CommandTimeout,
+            format!("The command timed out after {}.", time::duration(timeout_ms as i64 / 1000)),
+            "Give it longer with --timeout SECONDS, or no deadline with --timeout 0.",
+        )),
+        (0, _) => Ok(()),
+        (code, _) => Err(Error::Exit(u8::try_from(code).unwrap_or(u8::MAX))),
+    }
+}

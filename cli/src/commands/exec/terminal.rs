@@ -1,0 +1,57 @@
+//! The user's terminal while a guest has it.
+
+use std::io;
+
+use dynocap_proto::v1::TerminalSize;
+use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
+
+use crate::error::{Error, Result};
+use crate::output::streams::Stream;
+
+/// Leaves the alternate screen without moving the cursor, shows the cursor, and turns off mouse
+/// and focus reports, bracketed paste, application keys and colours.
+const RESET: &[u8] =
+    b"\x1b[?1047l\x1b[?25h\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1004l\x1b[?1006l\x1b[?2004l\x1b[?1l\x1b>\x1b[0m";
+
+/// Passes every key on unread until it is dropped, which puts the terminal back.
+pub struct RawMode {
+    original: Termios,
+    needs_reset: bool,
+}
+
+impl RawMode {
+    pub fn enter() -> Result<Self> {
+        let enter = || {
+            let original = tcgetattr(io::stdin())?;
+            let mut raw = original.clone();
+            raw.make_raw();
+            tcsetattr(io::stdin(), OptionalActions::Now, &raw)?;
+            Ok(Self { original, needs_reset: true })
+        };
+        enter().map_err(|cause| Error::io("Cannot set up the terminal", cause))
+    }
+
+    /// For a program that ended of its own accord, and so has undone its own settings.
+    pub fn leave(mut self) {
+        self.needs_reset = false;
+    }
+}
+
+impl Drop for RawMode {
+    fn drop(&mut self) {
+        // A terminal that refuses these has hung up.
+        let _ = tcsetattr(io::stdin(), OptionalActions::Now, &self.original);
+        if self.needs_reset && Stream::Stdout.is_terminal() {
+            let _ = Stream::Stdout.write(RESET);
+        }
+    }
+}
+
+/// The window's size, or the classic one where there is no window.
+pub fn size() -> TerminalSize {
+    let window = tcgetwinsize(io::stdout()).or_else(|_| tcgetwinsize(io::stdin())).ok();
+    match window.filter(|window| window.ws_row > 0 && window.ws_col > 0) {
+        Some(window) => TerminalSize { rows: window.ws_row.into(), columns: window.ws_col.into() },
+        None => TerminalSize { rows: 24, columns: 80 },
+    }
+}

@@ -1,0 +1,118 @@
+//! `dynocap finish`.
+
+use console::style;
+use dynocap_proto::v1::finish_response::Event;
+use dynocap_proto::v1::{FinishRequest, Sandbox, SensitivePath, TaskResult};
+use serde_json::{Value, json};
+
+use super::diff::note_ignored;
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::output::progress::Progress;
+use crate::output::table::{aligned, fields};
+use crate::output::{count, done, lossy, safe, sandbox, time, warn};
+
+/// More than this would push the rest off the screen. `review.txt` has them all.
+const MAX_SENSITIVE_SHOWN: usize = 20;
+
+/// Export a task's verified patch and logs, and discard its machine
+#[derive(clap::Args)]
+#[command(after_help = "\
+The checkout is not changed: this prints the command that applies the patch. If the export fails,
+the task keeps running. The result is kept for 7 days from the task's creation.
+
+Examples:
+  dynocap finish demo
+  dynocap finish demo --json | jq -r .patch")]
+pub struct Args {
+    /// The task's name or id
+    name: String,
+    /// End running commands instead of waiting for them
+    #[arg(short, long)]
+    force: bool,
+}
+
+impl Args {
+    pub async fn run(self, context: &Context) -> Result {
+        let request = FinishRequest { sandbox: self.name, force: self.force };
+        let mut events = context.client().await?.finishes().finish(request).await?.into_inner();
+        let mut progress = Progress::new(context).never_silent();
+        let mut sensitive = Vec::new();
+        let result = loop {
+            match progress.during(events.message()).await?.ok_or_else(Error::incomplete)?.event {
+                Some(Event::Progress(step)) => progress.update(step),
+                Some(Event::SensitivePath(path)) => sensitive.push(path),
+                Some(Event::Result(result)) => break result,
+                None => {}
+            }
+        };
+        progress.finish();
+
+        let task = result.sandbox.as_ref().ok_or_else(Error::incomplete)?;
+        result.warnings.iter().for_each(|warning| warn(warning));
+        note_ignored(result.summary.unwrap_or_default().ignored_paths);
+        context.print(to_json(task, &result, &sensitive), || describe(task, &result, &sensitive))
+    }
+}
+
+fn to_json(task: &Sandbox, result: &TaskResult, sensitive: &[SensitivePath]) -> Value {
+    let summary = result.summary.unwrap_or_default();
+    let sensitive = sensitive
+        .iter()
+        .map(|each| json!({"kind": each.kind, "path": lossy(&each.path), "reason": each.reason}));
+    json!({
+        "applyCommand": result.apply_command,
+        "baseline": "imported_checkout_including_uncommitted_changes",
+        "bundle": result.bundle_path.as_deref().map(lossy),
+        "changedPaths": summary.changed_paths,
+        "hostCheckout": "unchanged",
+        "id": task.id,
+        "ignoredPaths": summary.ignored_paths,
+        "name": task.name,
+        "patch": lossy(&result.patch_path),
+        "phase": sandbox::phase(task),
+        "priorCommandFailure": result.prior_command_failure,
+        "resultDirectory": sandbox::result_directory(task),
+        "resultExpiresAtUnix": task.result_expires_at_unix,
+        "sandbox": "stopped",
+        "sensitivePaths": sensitive.collect::<Vec<_>>(),
+    })
+}
+
+fn describe(task: &Sandbox, result: &TaskResult, sensitive: &[SensitivePath]) -> String {
+    let changed = result.summary.unwrap_or_default().changed_paths;
+    let changes = if changed == 0 { "no changes".into() } else { count(changed, "changed path") };
+    let failure =
+        format!("at least one failed; see `dynocap logs {} --list`", sandbox::label(task));
+    let details = fields([
+        ("Patch", Some(safe::line(&result.patch_path))),
+        ("Commits", result.bundle_path.as_ref().map(|b| safe::line(b) + " (not verified)")),
+        ("Commands", result.prior_command_failure.then_some(failure)),
+        ("Kept for", task.result_expires_at_unix.map(time::until)),
+    ]);
+    let heading = done(format!("Finished {} with {changes}", sandbox::title(task)));
+    let mut paragraphs = vec![format!("{heading}\n{details}")];
+    if !sensitive.is_empty() {
+        paragraphs.push(describe_sensitive(sensitive));
+    }
+    if changed > 0 {
+        paragraphs.push(format!(
+            "Your checkout is unchanged. To apply the patch, run this in the project's directory:\n  {}",
+            style(safe::line(&result.apply_command)).cyan()
+        ));
+    }
+    paragraphs.join("\n\n")
+}
+
+fn describe_sensitive(sensitive: &[SensitivePath]) -> String {
+    let rows = sensitive.iter().take(MAX_SENSITIVE_SHOWN).map(|each| {
+        [safe::line(&each.kind), safe::line(&each.path), style(&each.reason).dim().to_string()]
+    });
+    let heading = style("Read these first. They can run code on your machine or in CI:").yellow();
+    let mut text = format!("{heading}\n{}", aligned("  ", rows.collect()));
+    if sensitive.len() > MAX_SENSITIVE_SHOWN {
+        let more = sensitive.len() - MAX_SENSITIVE_SHOWN;
+        text += &format!("\n  and {more} more, in review.txt beside the patch");
+    }
+    text
+}

@@ -1,0 +1,74 @@
+//! `dynocap ls` and `dynocap ps`.
+
+use dynocap_proto::v1::{Kind, Sandbox};
+use serde_json::{Value, json};
+
+use crate::context::Context;
+use crate::error::Result;
+use crate::output::table::table;
+use crate::output::{safe, sandbox, time};
+
+/// List sandboxes and kept results
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  dynocap ls
+  dynocap ls --json | jq -r '.[] | select(.phase == \"running\") | .id'")]
+pub struct Args {}
+
+/// List raw sandboxes
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  dynocap ps\n  dynocap ps --json")]
+pub struct PsArgs {}
+
+impl Args {
+    pub async fn run(self, context: &Context) -> Result {
+        let sandboxes = context.client().await?.list_sandboxes().await?;
+        print(context, &sandboxes, "No sandboxes. Start one with `dynocap clone . NAME`.")
+    }
+}
+
+impl PsArgs {
+    pub async fn run(self, context: &Context) -> Result {
+        let mut sandboxes = context.client().await?.list_sandboxes().await?;
+        sandboxes.retain(|sandbox| sandbox.kind() == Kind::Raw);
+        print(context, &sandboxes, "No raw sandboxes. Start one with `dynocap run`.")
+    }
+}
+
+fn print(context: &Context, sandboxes: &[Sandbox], if_none: &str) -> Result {
+    context.print(sandboxes.iter().map(to_json).collect(), || {
+        if sandboxes.is_empty() {
+            return if_none.to_owned();
+        }
+        let header = ["NAME/ID", "KIND", "PHASE", "RUNTIME", "NETWORK", "TTL", "RETENTION"];
+        table(header, sandboxes.iter().map(row))
+    })
+}
+
+fn to_json(each: &Sandbox) -> Value {
+    json!({
+        "id": each.id,
+        "name": each.name,
+        "kind": sandbox::kind(each),
+        "phase": sandbox::phase(each),
+        "runtime": each.runtime,
+        "network": sandbox::network(each),
+        "sandboxExpiresAtUnix": sandbox::deadline(each),
+        "resultExpiresAtUnix": each.result_expires_at_unix,
+        "resultDirectory": sandbox::result_directory(each),
+    })
+}
+
+fn row(each: &Sandbox) -> [String; 7] {
+    let left = |end: Option<i64>| end.map_or_else(|| "-".to_owned(), time::until);
+    [
+        sandbox::label(each).to_owned(),
+        sandbox::kind(each).to_owned(),
+        sandbox::coloured_phase(each),
+        safe::line(&each.runtime),
+        sandbox::network(each).unwrap_or("-").to_owned(),
+        left(sandbox::deadline(each)),
+        left(each.result_expires_at_unix),
+    ]
+}

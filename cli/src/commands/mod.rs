@@ -1,0 +1,87 @@
+//! The table of `dynocap`'s commands. Each module has the arguments and a `run` for one.
+
+mod clone;
+mod completions;
+mod cp;
+mod daemon;
+mod diff;
+mod exec;
+mod extend;
+mod finish;
+mod fork;
+mod inspect;
+mod logs;
+mod ls;
+mod prune;
+mod rm;
+mod run;
+mod runtime;
+mod shell;
+mod start;
+mod task;
+mod version;
+
+use crate::context::Context;
+use crate::error::Result;
+
+/// In the order of the help. Each command's own help is on its `Args`.
+#[derive(clap::Subcommand)]
+pub enum Command {
+    Clone(clone::Args),
+    Exec(exec::Args),
+    Shell(shell::Args),
+    Diff(diff::Args),
+    Finish(finish::Args),
+
+    Ls(ls::Args),
+    Inspect(inspect::Args),
+    Logs(logs::Args),
+    Cp(cp::Args),
+    Fork(fork::Args),
+    Extend(extend::Args),
+    Start(start::Args),
+    Rm(rm::Args),
+
+    Run(run::Args),
+    Ps(ls::PsArgs),
+    Destroy(rm::DestroyArgs),
+    Task(task::Args),
+
+    Runtime(runtime::Args),
+    Prune(prune::Args),
+    Daemon(daemon::Args),
+    Completions(completions::Args),
+    Version(version::Args),
+}
+
+impl Command {
+    pub async fn run(self, context: &Context) -> Result {
+        match self {
+            Self::Clone(args) => args.run(context).await,
+            Self::Exec(args) => args.run(context).await,
+            Self::Shell(args) => args.run(context).await,
+            Self::Diff(args) => args.run(context).await,
+            Self::Finish(args) => args.run(context).await,
+
+            Self::Ls(args) => args.run(context).await,
+            Self::Inspect(args) => args.run(context).await,
+            Self::Logs(args) => args.run(context).await,
+            Self::Cp(args) => args.run(context).await,
+            Self::Fork(args) => args.run(context).await,
+            Self::Extend(args) => args.run(context).await,
+            Self::Start(args) => args.run(context).await,
+            Self::Rm(args) => args.run(context).await,
+
+            Self::Run(args) => args.run(context).await,
+            Self::Ps(args) => args.run(context).await,
+            Self::Destroy(args) => args.run(context).await,
+            Self::Task(args) => args.run(context).await,
+
+            Self::Runtime(args) => args.run(context).await,
+            Self::Prune(args) => args.run(context).await,
+            Self::Daemon(args) => args.run(context).await,
+            Self::Completions(args) => args.run(context),
+            Self::Version(args) => args.run(context),
+        }
+    }
+}

@@ -1,0 +1,26 @@
+//! `dynocap prune`.
+
+use dynocap_proto::v1::PruneRequest;
+use indicatif::HumanBytes;
+use serde_json::json;
+
+use crate::context::Context;
+use crate::error::Result;
+use crate::output::done;
+
+/// Free the downloads, templates and layers that nothing uses
+#[derive(clap::Args)]
+#[command(after_help = "\
+Sandboxes, results and prepared runtimes stay.
+
+Examples:
+  dynocap prune")]
+pub struct Args {}
+
+impl Args {
+    pub async fn run(self, context: &Context) -> Result {
+        let pruned = context.client().await?.runtimes().prune(PruneRequest {}).await?;
+        let freed = pruned.into_inner().freed_bytes;
+        context.print(json!({"freedBytes": freed}), || done(format!("Freed {}", HumanBytes(freed))))
+    }
+}

@@ -1,0 +1,58 @@
+//! `dynocap rm` and `dynocap destroy`.
+
+use dynocap_proto::v1::RemoveSandboxRequest;
+use serde_json::json;
+
+use crate::context::Context;
+use crate::error::Result;
+use crate::output::{done, safe};
+
+/// Remove a sandbox, and release its name
+#[derive(clap::Args)]
+#[command(after_help = "\
+A finished task's logs and result stay, under its id, until they expire or are purged.
+
+Examples:
+  dynocap rm demo                    Release a finished task's name
+  dynocap rm demo --force --purge    Discard a running task and all that it left")]
+pub struct Args {
+    #[command(flatten)]
+    target: Target,
+    /// Delete the task's record, logs and result too
+    #[arg(long)]
+    purge: bool,
+}
+
+/// The same as `rm`, without --purge
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  dynocap destroy scratch --force")]
+pub struct DestroyArgs {
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(clap::Args)]
+struct Target {
+    /// The sandbox's name or id
+    name: String,
+    /// Remove it even if it runs or has unfinished work, which is then lost
+    #[arg(short, long)]
+    force: bool,
+}
+
+impl Args {
+    pub async fn run(self, context: &Context) -> Result {
+        let Self { target: Target { name, force }, purge } = self;
+        let request = RemoveSandboxRequest { sandbox: name.clone(), force, purge };
+        context.client().await?.sandboxes().remove_sandbox(request).await?;
+        context.print(json!({"target": name, "removed": true, "purged": purge}), || {
+            done(format!("{} {}", if purge { "Purged" } else { "Removed" }, safe::line(&name)))
+        })
+    }
+}
+
+impl DestroyArgs {
+    pub async fn run(self, context: &Context) -> Result {
+        Args { target: self.target, purge: false }.run(context).await
+    }
+}

@@ -1,0 +1,154 @@
+//! `dynocap runtime`.
+
+use std::path::PathBuf;
+
+use dynocap_client::Client;
+use dynocap_proto::v1::prepare_runtime_response::Event;
+use dynocap_proto::v1::{
+    ListRuntimesRequest, PrepareRuntimeRequest, RemoveRuntimeRequest, Runtime,
+};
+use indicatif::HumanBytes;
+use serde_json::{Value, json};
+
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::interrupt::interruptible;
+use crate::options::machine::BackendOption;
+use crate::options::runtime::RuntimeOptions;
+use crate::output::progress::Progress;
+use crate::output::table::{fields, table};
+use crate::output::{done, lossy, safe, time};
+
+/// Prepare, list and remove the images that sandboxes start from
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  dynocap runtime prepare --runtime node:24
+  dynocap runtime ls
+  dynocap runtime rm node:22")]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Download, build and check a runtime ahead of its first use
+    #[command(after_help = "\
+The default is shell:1. A runtime that is prepared already is not built again.
+
+Examples:
+  dynocap runtime prepare --runtime python:3.14
+  dynocap runtime prepare --runtime rust:1 --with rust gcc
+  dynocap runtime prepare --runtime app:1 --image registry.example.com/app:1")]
+    Prepare {
+        /// Accepted and not needed: no source tree is used
+        repo_path: Option<PathBuf>,
+        #[command(flatten)]
+        runtime: RuntimeOptions,
+        #[command(flatten)]
+        backend: BackendOption,
+    },
+    /// List the prepared runtimes
+    Ls,
+    /// Delete a prepared runtime. Sandboxes that use it are not affected
+    Rm {
+        #[arg(value_name = "NAME:VERSION")]
+        name: String,
+    },
+}
+
+impl Args {
+    pub async fn run(self, context: &Context) -> Result {
+        match self.command {
+            Command::Prepare { repo_path: _, runtime, backend } => {
+                let backend = backend.chosen().into();
+                let request = PrepareRuntimeRequest { runtime: runtime.spec()?, backend };
+                let client = context.client().await?;
+                let ready =
+                    interruptible(prepare(&client, request, Progress::new(context))).await?;
+                context.print(to_json(&ready), || describe(&ready))
+            }
+            Command::Ls => list(context).await,
+            Command::Rm { name } => {
+                let request = RemoveRuntimeRequest { name: name.clone() };
+                context.client().await?.runtimes().remove_runtime(request).await?;
+                context.print(json!({"target": name, "removed": true}), || {
+                    done(format!("Removed {}", safe::line(&name)))
+                })
+            }
+        }
+    }
+}
+
+pub async fn prepare(
+    client: &Client,
+    request: PrepareRuntimeRequest,
+    mut progress: Progress,
+) -> Result<Runtime> {
+    let mut events = client.runtimes().prepare_runtime(request).await?.into_inner();
+    loop {
+        match progress.during(events.message()).await?.ok_or_else(Error::incomplete)?.event {
+            Some(Event::Progress(step)) => progress.update(step),
+            Some(Event::Warning(warning)) => progress.warn(warning),
+            Some(Event::Runtime(runtime)) => {
+                progress.finish();
+                return Ok(runtime);
+            }
+            None => {}
+        }
+    }
+}
+
+async fn list(context: &Context) -> Result {
+    let listed = context.client().await?.runtimes().list_runtimes(ListRuntimesRequest {}).await?;
+    let runtimes = listed.into_inner().runtimes;
+    context.print(runtimes.iter().map(to_json).collect(), || {
+        if runtimes.is_empty() {
+            return "No runtime is prepared. The first `dynocap clone` prepares one.".to_owned();
+        }
+        let rows = runtimes.iter().map(|runtime| {
+            [
+                safe::line(&runtime.name),
+                runtime.arch.clone(),
+                HumanBytes(runtime.size_bytes).to_string(),
+                time::ago(runtime.prepared_at_unix),
+                additions(runtime).unwrap_or_else(|| "-".to_owned()),
+            ]
+        });
+        table(["RUNTIME", "ARCH", "SIZE", "PREPARED", "WITH"], rows)
+    })
+}
+
+fn additions(runtime: &Runtime) -> Option<String> {
+    let packages = (!runtime.packages.is_empty()).then(|| runtime.packages.join(" "));
+    runtime.image.clone().or(packages).map(safe::line)
+}
+
+fn to_json(runtime: &Runtime) -> Value {
+    let (name, version) = runtime.name.split_once(':').unwrap_or((&runtime.name, ""));
+    json!({
+        "runtimes": [{"name": name, "version": version}],
+        "arch": runtime.arch,
+        "artifactDigest": runtime.digest,
+        "directory": lossy(&runtime.directory),
+        // The daemon publishes no runtime that it has not booted and checked.
+        "verified": true,
+        "buildLogPath": lossy(&runtime.build_log_path),
+        "packages": runtime.packages,
+        "image": runtime.image,
+        "sizeBytes": runtime.size_bytes,
+        "preparedAtUnix": runtime.prepared_at_unix,
+    })
+}
+
+fn describe(runtime: &Runtime) -> String {
+    let heading = done(format!("{} is ready for {}", safe::line(&runtime.name), runtime.arch));
+    let details = fields([
+        ("With", additions(runtime)),
+        ("Size", Some(HumanBytes(runtime.size_bytes).to_string())),
+        ("Digest", Some(runtime.digest.clone())),
+        ("Build log", Some(safe::line(&runtime.build_log_path))),
+    ]);
+    format!("{heading}\n{details}")
+}

@@ -1,0 +1,38 @@
+//! `dynocap shell`.
+
+use std::io::{self, IsTerminal};
+
+use dynocap_proto::v1::ExecStart;
+
+use super::exec::{GuestOptions, Session};
+use crate::context::Context;
+use crate::error::{Error, Result};
+
+/// Open an interactive shell in a sandbox
+#[derive(clap::Args)]
+#[command(after_help = "\
+The shell has no deadline, and leaving it leaves the sandbox running.
+
+Examples:
+  dynocap shell demo
+  dynocap shell demo --user root")]
+pub struct Args {
+    /// The sandbox's name or id
+    name: String,
+    #[command(flatten)]
+    guest: GuestOptions,
+}
+
+impl Args {
+    pub async fn run(self, context: &Context) -> Result {
+        context.refuse_json("shell")?;
+        if !(io::stdin().is_terminal() && io::stdout().is_terminal()) {
+            return Err(Error::usage(
+                "`dynocap shell` needs an interactive terminal.",
+                format!("In a script, use `dynocap exec {} -- sh -c 'COMMAND'`.", self.name),
+            ));
+        }
+        let start = ExecStart { argv: vec!["/bin/sh".into()], ..self.guest.start(self.name)? };
+        Session { start, on_terminal: true, reads_stdin: true }.run(&context.client().await?).await
+    }
+}

@@ -1,0 +1,46 @@
+//! `dynocap start`.
+
+use dynocap_proto::v1::StartSandboxRequest;
+
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::options::network::NetworkOptions;
+use crate::options::ttl;
+use crate::output::progress::Progress;
+use crate::output::sandbox::{started, started_json};
+
+/// Resume a stopped sandbox from its disk
+#[derive(clap::Args)]
+#[command(after_help = "\
+Its files are back, and its processes are not. The network stays as it was unless you set it.
+Secrets are never stored, so give them again.
+
+Examples:
+  dynocap start demo
+  dynocap start demo --ttl 3600 --network filtered")]
+pub struct Args {
+    /// The sandbox's name or id
+    name: String,
+    /// Lifetime from now, 30 to 86400 [default: what it was created with]
+    #[arg(long, value_name = "SECONDS", value_parser = ttl())]
+    ttl: Option<u32>,
+    #[command(flatten)]
+    network: NetworkOptions,
+}
+
+impl Args {
+    pub async fn run(self, context: &Context) -> Result {
+        let mut progress = Progress::new(context);
+        progress.step(format!("Starting {}", self.name));
+        let request = StartSandboxRequest {
+            sandbox: self.name,
+            ttl_seconds: self.ttl.unwrap_or_default(),
+            network: self.network.spec()?,
+        };
+        let mut sandboxes = context.client().await?.sandboxes();
+        let response = progress.during(sandboxes.start_sandbox(request)).await?.into_inner();
+        progress.finish();
+        let sandbox = response.sandbox.ok_or_else(Error::incomplete)?;
+        context.print(started_json(&sandbox, self.ttl), || started(&sandbox))
+    }
+}

@@ -1,0 +1,50 @@
+//! The flags that every command takes, and what follows from them.
+
+use std::path::PathBuf;
+
+use dynocap_client::{Client, Home};
+
+use crate::error::{Error, Result};
+use crate::output::print;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Context {
+    /// Where the daemon keeps its state [default: $DYNOCAP_HOME, else ~/.dynocap]
+    #[arg(long, global = true, value_name = "DIR", display_order = 100)]
+    home: Option<PathBuf>,
+    /// Print the result, or the error, as one line of JSON
+    #[arg(long, global = true, display_order = 101)]
+    pub json: bool,
+    /// Report every step, with its time
+    #[arg(long, global = true, display_order = 102)]
+    pub verbose: bool,
+    /// Print no colour, as when NO_COLOR is set
+    #[arg(long, global = true, display_order = 103)]
+    no_color: bool,
+}
+
+impl Context {
+    pub fn home(&self) -> Result<Home> {
+        Ok(Home::locate(self.home.as_deref())?)
+    }
+
+    /// Starts the daemon if need be, so check the arguments first.
+    pub async fn client(&self) -> Result<Client> {
+        Ok(Client::connect_or_start(&self.home()?).await?)
+    }
+
+    /// Prints a command's result in the form that was asked for.
+    pub fn print(&self, json: serde_json::Value, for_people: impl FnOnce() -> String) -> Result {
+        print(if self.json { json.to_string() } else { for_people() })
+    }
+
+    /// For commands whose output is not theirs to shape.
+    pub fn refuse_json(&self, command: &str) -> Result {
+        if self.json {
+            let message = format!("`dynocap {command}` has no JSON output.");
+            return Err(Error::usage(message, "Leave out --json."));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,84 @@
+//! The `dynocapd` program: prepares the process, and hands it to the server.
+
+use std::fs;
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use dynocap_client::Home;
+use tracing_subscriber::EnvFilter;
+
+use crate::error::{Error, Result};
+
+/// The dynocap daemon. Any `dynocap` command starts it when it is needed
+#[derive(Parser)]
+#[command(name = "dynocapd", version)]
+#[command(after_help = "DYNOCAP_LOG sets what is logged, as in `debug` or `info,h2=trace`.")]
+struct Args {
+    /// Where to keep state [default: $DYNOCAP_HOME, else ~/.dynocap]
+    #[arg(long, value_name = "DIR")]
+    home: Option<PathBuf>,
+    /// Log every call
+    #[arg(long)]
+    verbose: bool,
+    /// Log without colour
+    #[arg(long)]
+    no_color: bool,
+    /// Leave the starting command's session, and close stdout when the socket is bound
+    #[arg(long, hide = true)]
+    detach: bool,
+}
+
+pub fn main() -> ExitCode {
+    run(Args::parse()).map_or_else(|error| error.report(false), |()| ExitCode::SUCCESS)
+}
+
+fn run(args: Args) -> Result {
+    if args.detach {
+        detach().map_err(|cause| Error::io("Cannot detach", cause))?;
+    }
+    let home = Home::locate(args.home.as_deref())?;
+    home.create()?;
+
+    let default = if args.verbose { "info,dynocap=debug,tower_http=debug" } else { "info" };
+    tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::try_from_env("DYNOCAP_LOG").unwrap_or(EnvFilter::new(default)))
+        .with_writer(io::stderr)
+        .with_ansi(!args.no_color && io::stderr().is_terminal() && console::colors_enabled_stderr())
+        .init();
+
+    let on_ready = move || {
+        if args.detach {
+            // Closes the pipe that the starting command waits on. It cannot fail: both are open.
+            let _ = rustix::stdio::dup2_stdout(io::stderr());
+        }
+    };
+    let runtime = tokio::runtime::Runtime::new().map_err(|e| Error::io("Cannot start", e))?;
+    let outcome = runtime.block_on(serve(&home, Box::new(on_ready)));
+    // The home is released by now, so nothing may go on working in it.
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn serve(home: &Home, on_ready: Box<dyn FnOnce() + Send>) -> Result {
+    // Call dynocap_server::run here, with home.path(), home.socket(), home.cache() and these two.
+    let _ = (home, dynocap_client::build_id()?, on_ready);
+    Err(Error::usage("This build has no server.", ""))
+}
+
+/// Lets go of the starter's terminal, and of every descriptor that leaked from its shell: a pipe
+/// or a lock that the daemon kept open would hang whoever waits for it.
+#[allow(unsafe_code)]
+fn detach() -> io::Result<()> {
+    rustix::process::setsid()?;
+    let open: Vec<i32> = fs::read_dir("/dev/fd")?
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+        .collect();
+    for descriptor in open.into_iter().filter(|descriptor| *descriptor > 2) {
+        // SAFETY: no other thread runs yet and nothing has been opened, so no Rust value owns
+        // these. The listing's own descriptor is closed already, which only gives EBADF.
+        unsafe { libc::close(descriptor) };
+    }
+    Ok(())
+}

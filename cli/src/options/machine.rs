@@ -1,0 +1,77 @@
+//! A new sandbox's machine: its size, lifetime, runtime, network and backend.
+
+use clap::value_parser;
+use dynocap_proto::v1;
+
+use super::network::NetworkOptions;
+use super::runtime::RuntimeOptions;
+use crate::error::Result;
+
+#[derive(clap::Args)]
+pub struct MachineOptions {
+    #[command(flatten)]
+    runtime: RuntimeOptions,
+    #[command(flatten)]
+    network: NetworkOptions,
+    /// Lifetime, 30 to 86400. A task is then finished, and its work kept
+    #[arg(long, value_name = "SECONDS", default_value_t = 1800, value_parser = super::ttl())]
+    ttl: u32,
+    /// Virtual CPUs [default: 2 for a task, 1 for a raw sandbox]
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u32).range(1..=64))]
+    cpus: Option<u32>,
+    /// Memory in MiB
+    #[arg(long, value_name = "MB", default_value_t = 1024)]
+    #[arg(value_parser = value_parser!(u32).range(256..=262_144))]
+    memory: u32,
+    /// Room for what commands write, in GiB
+    #[arg(long, value_name = "GB", default_value_t = 16)]
+    #[arg(value_parser = value_parser!(u32).range(1..=1024))]
+    disk: u32,
+    #[command(flatten)]
+    backend: BackendOption,
+    /// Boot the machine instead of restoring it from a template
+    #[arg(long)]
+    cold: bool,
+}
+
+impl MachineOptions {
+    /// A request for a raw sandbox. Add a source to make it a task.
+    pub fn request(self, name: Option<String>) -> Result<v1::CreateSandboxRequest> {
+        let cpus = self.cpus.unwrap_or_default();
+        Ok(v1::CreateSandboxRequest {
+            name: name.unwrap_or_default(),
+            runtime: self.runtime.spec()?,
+            network: self.network.spec()?,
+            size: Some(v1::Size { cpus, memory_mib: self.memory, disk_gib: self.disk }),
+            ttl_seconds: self.ttl,
+            backend: self.backend.chosen().into(),
+            cold: self.cold,
+            ..Default::default()
+        })
+    }
+}
+
+#[derive(clap::Args)]
+pub struct BackendOption {
+    /// What runs the sandbox. `namespace` is not a VM [default: vz on macOS, qemu on Linux]
+    #[arg(long, env = "DYNOCAP_BACKEND", hide_env_values = true, value_name = "BACKEND")]
+    backend: Option<Backend>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Backend {
+    Qemu,
+    Vz,
+    Namespace,
+}
+
+impl BackendOption {
+    pub fn chosen(&self) -> v1::Backend {
+        match self.backend {
+            None => v1::Backend::Unspecified,
+            Some(Backend::Qemu) => v1::Backend::Qemu,
+            Some(Backend::Vz) => v1::Backend::Vz,
+            Some(Backend::Namespace) => v1::Backend::Namespace,
+        }
+    }
+}

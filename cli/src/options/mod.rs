@@ -1,0 +1,28 @@
+//! Options that several commands share.
+
+pub mod machine;
+pub mod network;
+pub mod runtime;
+pub mod source;
+
+use clap::builder::RangedI64ValueParser;
+use clap::value_parser;
+
+/// A lifetime in seconds.
+pub fn ttl() -> RangedI64ValueParser<u32> {
+    value_parser!(u32).range(30..=86_400)
+}
+
+/// A name for a new sandbox. The daemon checks it too, but a usage error must not start one.
+pub fn new_name(name: &str) -> Result<String, &'static str> {
+    let is_well_formed = name.len() <= 63
+        && name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+    if !is_well_formed {
+        Err("a name is 1 to 63 letters, digits, `.`, `_` or `-`, and begins with a letter or digit")
+    } else if name.starts_with("task-") || name.starts_with("runtime-") {
+        Err("names that begin with `task-` or `runtime-` are reserved")
+    } else {
+        Ok(name.to_owned())
+    }
+}

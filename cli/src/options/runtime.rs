@@ -1,0 +1,30 @@
+//! Which runtime to use, and what to add to it.
+
+use dynocap_proto::v1;
+
+use crate::error::Result;
+
+#[derive(clap::Args)]
+pub struct RuntimeOptions {
+    /// shell:1, node:24, node:22, python:3.14, go:1.27, go:1.26, or one that you prepared
+    #[arg(long, value_name = "NAME:VERSION")]
+    runtime: Option<String>,
+    /// Add conda-forge packages to the runtime, such as `gcc` or `postgresql=17`
+    #[arg(long = "with", value_name = "PACKAGE", num_args = 1..)]
+    packages: Vec<String>,
+    /// Make the runtime from an OCI image
+    #[arg(long, value_name = "REF", conflicts_with = "packages")]
+    image: Option<String>,
+}
+
+impl RuntimeOptions {
+    /// Absent if no option was given, so that the daemon chooses.
+    pub fn spec(self) -> Result<Option<v1::RuntimeSpec>> {
+        let spec = v1::RuntimeSpec {
+            name: self.runtime.unwrap_or_default(),
+            packages: self.packages,
+            image: self.image.unwrap_or_default(),
+        };
+        Ok((spec != v1::RuntimeSpec::default()).then_some(spec))
+    }
+}

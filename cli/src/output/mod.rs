@@ -1,0 +1,46 @@
+//! What commands print: results on stdout, and everything else on stderr.
+
+pub mod progress;
+pub mod safe;
+pub mod sandbox;
+pub mod streams;
+pub mod table;
+pub mod time;
+
+use std::fmt::Display;
+use std::io;
+
+use console::style;
+
+use crate::error::Result;
+use streams::{Stream, write_all};
+
+/// Prints a line of the result. Pass what others wrote through [`safe`] first.
+pub fn print(line: impl Display) -> Result {
+    Stream::Stdout.write(format!("{line}\n").as_bytes())
+}
+
+/// Prints a line that is not part of the result.
+pub fn note(line: impl Display) {
+    // There is nowhere left to report a broken stderr.
+    let _ = write_all(io::stderr(), format!("{line}\n").as_bytes());
+}
+
+pub fn warn(text: &str) {
+    note(format!("{} {}", style("warning:").for_stderr().yellow().bold(), safe::text(text)));
+}
+
+/// The first line of a command's result, such as "✓ Removed demo".
+pub fn done(text: impl Display) -> String {
+    format!("{} {text}", style("✓").green())
+}
+
+/// "1 file", "2 files".
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// A path for JSON, which cannot hold bytes that are not UTF-8.
+pub fn lossy(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}

@@ -1,0 +1,131 @@
+//! Shows on stderr how far a long call has come: a bar on a terminal, else a line for each step.
+//!
+//! A step that ends quickly is never shown, so a fast command is silent and starts no thread.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use dynocap_proto::v1;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use tokio::time::{Instant, sleep_until};
+
+use super::streams::Stream;
+use super::{note, safe, warn};
+use crate::context::Context;
+
+const QUIET_ON_TERMINAL: Duration = Duration::from_millis(150);
+const QUIET_IN_LINES: Duration = Duration::from_millis(500);
+const TICK: Duration = Duration::from_millis(100);
+const SPINNER: &str = "{spinner:.cyan} {wide_msg} {elapsed:.dim}";
+const BAR: &str = "{spinner:.cyan} {wide_msg} {bar:24.cyan/dim} {bytes:>10} / {total_bytes:10}";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Form {
+    Bar,
+    Lines,
+    /// Every step at once, with its time.
+    Verbose,
+    /// A program reads stderr, and expects an error there to be JSON and nothing else.
+    Silent,
+}
+
+pub struct Progress {
+    form: Form,
+    started: Instant,
+    current: v1::Progress,
+    /// When to show the current step, if it is not shown yet.
+    due: Option<Instant>,
+    bar: Option<ProgressBar>,
+    held_warnings: Vec<String>,
+}
+
+impl Progress {
+    pub fn new(context: &Context) -> Self {
+        let form = match () {
+            () if context.verbose => Form::Verbose,
+            () if Stream::Stderr.is_terminal() && !console::is_dumb() => Form::Bar,
+            () if context.json => Form::Silent,
+            () => Form::Lines,
+        };
+        let (current, held_warnings) = Default::default();
+        Self { form, started: Instant::now(), current, due: None, bar: None, held_warnings }
+    }
+
+    /// For a wait that may be endless, which even a program's log should explain.
+    pub fn never_silent(mut self) -> Self {
+        if self.form == Form::Silent {
+            self.form = Form::Lines;
+        }
+        self
+    }
+
+    /// Awaits `work`, and shows the current step if it takes long.
+    pub async fn during<T>(&mut self, work: impl Future<Output = T>) -> T {
+        let mut work = pin!(work);
+        if let Some(due) = self.due {
+            tokio::select! {
+                outcome = &mut work => return outcome,
+                () = sleep_until(due) => self.show(),
+            }
+        }
+        work.await
+    }
+
+    pub fn step(&mut self, step: impl Into<String>) {
+        self.update(v1::Progress { step: step.into(), ..Default::default() });
+    }
+
+    pub fn update(&mut self, progress: v1::Progress) {
+        let is_new = progress.step != self.current.step;
+        let has_new_total = progress.total_bytes != self.current.total_bytes;
+        self.current = progress;
+        match (self.form, &self.bar) {
+            (Form::Bar, Some(_)) if is_new || has_new_total => self.show(),
+            (Form::Bar, Some(bar)) => bar.set_position(self.current.done_bytes),
+            (Form::Bar, None) => self.due = Some(self.started + QUIET_ON_TERMINAL),
+            (Form::Lines, _) if is_new => self.due = Some(Instant::now() + QUIET_IN_LINES),
+            (Form::Verbose, _) if is_new => self.show(),
+            _ => {}
+        }
+    }
+
+    pub fn warn(&mut self, warning: String) {
+        match &self.bar {
+            _ if self.form == Form::Silent => self.held_warnings.push(warning),
+            Some(bar) => bar.suspend(|| warn(&warning)),
+            None => warn(&warning),
+        }
+    }
+
+    /// Ends a call that succeeded. After one that failed, dropping this clears the bar.
+    pub fn finish(self) {
+        self.held_warnings.iter().for_each(|warning| warn(warning));
+    }
+
+    fn show(&mut self) {
+        self.due = None;
+        let step = safe::line(&self.current.step);
+        match self.form {
+            Form::Bar => {
+                let bar = self.bar.get_or_insert_with(|| {
+                    let bar = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
+                    bar.enable_steady_tick(TICK);
+                    bar
+                });
+                let template = if self.current.total_bytes == 0 { SPINNER } else { BAR };
+                let style = ProgressStyle::with_template(template).expect("a valid template");
+                bar.update(|state| {
+                    state.set_len(self.current.total_bytes);
+                    state.set_pos(self.current.done_bytes);
+                });
+                bar.set_style(style.progress_chars("━╸─").tick_chars("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏ "));
+                bar.set_message(step);
+            }
+            Form::Lines => note(format!("{step}…")),
+            Form::Verbose => {
+                note(format!("[{:7.3}s] {step}", self.started.elapsed().as_secs_f64()))
+            }
+            Form::Silent => {}
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! A sandbox in the words of the command line.
+
+use console::style;
+use dynocap_proto::v1::{Backend, Kind, NetworkMode, Phase, Sandbox};
+use serde_json::{Value, json};
+
+use super::table::fields;
+use super::{count, done, lossy, safe, time};
+
+/// What to call it in a command: its name, else its id.
+pub fn label(sandbox: &Sandbox) -> &str {
+    sandbox.name.as_deref().unwrap_or(&sandbox.id)
+}
+
+/// Its name, and its id where that differs.
+pub fn title(sandbox: &Sandbox) -> String {
+    let name = style(label(sandbox)).bold();
+    if label(sandbox) == sandbox.id { name.to_string() } else { format!("{name} ({})", sandbox.id) }
+}
+
+pub fn kind(sandbox: &Sandbox) -> &'static str {
+    if sandbox.kind() == Kind::Task { "task" } else { "sandbox" }
+}
+
+pub fn phase(sandbox: &Sandbox) -> &'static str {
+    match sandbox.phase() {
+        Phase::Booting => "booting",
+        Phase::Running => "running",
+        Phase::Stopping => "stopping",
+        Phase::Stopped => "stopped",
+        Phase::Completed => "completed",
+        Phase::Failed | Phase::Unspecified => "failed",
+    }
+}
+
+pub fn coloured_phase(sandbox: &Sandbox) -> String {
+    let word = style(phase(sandbox));
+    match sandbox.phase() {
+        Phase::Running => word.green(),
+        Phase::Completed => word.cyan(),
+        Phase::Booting | Phase::Stopping | Phase::Stopped => word.yellow(),
+        Phase::Failed | Phase::Unspecified => word.red(),
+    }
+    .to_string()
+}
+
+pub fn has_machine(sandbox: &Sandbox) -> bool {
+    matches!(sandbox.phase(), Phase::Booting | Phase::Running | Phase::Stopping)
+}
+
+/// When its machine ends, if it has one.
+pub fn deadline(sandbox: &Sandbox) -> Option<i64> {
+    has_machine(sandbox).then_some(sandbox.expires_at_unix)
+}
+
+pub fn network(sandbox: &Sandbox) -> Option<&'static str> {
+    match sandbox.network() {
+        NetworkMode::Unspecified => None,
+        NetworkMode::None => Some("none"),
+        NetworkMode::Filtered => Some("filtered"),
+        NetworkMode::Nat => Some("nat"),
+    }
+}
+
+pub fn backend(sandbox: &Sandbox) -> Option<&'static str> {
+    match sandbox.backend() {
+        Backend::Unspecified => None,
+        Backend::Qemu => Some("qemu"),
+        Backend::Vz => Some("vz"),
+        Backend::Namespace => Some("namespace"),
+    }
+}
+
+pub fn result_directory(sandbox: &Sandbox) -> Option<String> {
+    sandbox.result_directory.as_deref().map(lossy)
+}
+
+/// "/home/me/app at 4b92c41".
+pub fn source(sandbox: &Sandbox) -> Option<String> {
+    let url = sandbox.source_url.as_ref().map(safe::line);
+    let place = url.or_else(|| sandbox.source_path.as_ref().map(safe::line))?;
+    Some(match &sandbox.source_revision {
+        Some(revision) => format!("{place} at {}", safe::line(revision)),
+        None => place,
+    })
+}
+
+/// "2 CPUs, 1024 MiB of memory, 16 GiB of disk".
+pub fn size(sandbox: &Sandbox) -> Option<String> {
+    let size = sandbox.size?;
+    let cpus = count(size.cpus.into(), "CPU");
+    Some(format!("{cpus}, {} MiB of memory, {} GiB of disk", size.memory_mib, size.disk_gib))
+}
+
+/// The JSON of a sandbox that has just started. A task's and a raw sandbox's fields differ.
+pub fn started_json(sandbox: &Sandbox, ttl_seconds: Option<u32>) -> Value {
+    if sandbox.kind() == Kind::Task {
+        return json!({
+            "id": sandbox.id,
+            "name": sandbox.name,
+            "phase": phase(sandbox),
+            "runtime": sandbox.runtime,
+            "runtimeDigest": sandbox.runtime_digest,
+            "createdAtUnix": sandbox.created_at_unix,
+            "expiresAtUnix": sandbox.expires_at_unix,
+            "sourceUrl": sandbox.source_url,
+            "sourceRevision": sandbox.source_revision,
+        });
+    }
+    json!({
+        "id": sandbox.id,
+        "name": sandbox.name,
+        "kind": kind(sandbox),
+        "phase": phase(sandbox),
+        "network": network(sandbox),
+        "ttlSeconds": ttl_seconds,
+        "sandboxExpiresAtUnix": deadline(sandbox),
+    })
+}
+
+/// The same for people, with the commands that come next.
+pub fn started(sandbox: &Sandbox) -> String {
+    let name = label(sandbox);
+    let details = fields([
+        ("Source", source(sandbox)),
+        ("Runtime", Some(safe::line(&sandbox.runtime))),
+        ("Network", network(sandbox).map(String::from)),
+        ("Expires", Some(format!("in {}", time::until(sandbox.expires_at_unix)))),
+    ]);
+    let last = if sandbox.kind() == Kind::Task { "finish" } else { "rm --force" };
+    let next = format!("Next: dynocap exec {name} -- COMMAND, then dynocap {last} {name}");
+    let heading = done(format!("{} is running", title(sandbox)));
+    format!("{heading}\n{details}\n{}", style(next).dim())
+}

@@ -1,0 +1,43 @@
+//! The benchmarks. `bench` runs them all, `bench exec` those whose names contain "exec", and
+//! `bench --list` names them. It exits with 1 if a target is missed.
+
+mod exec;
+mod report;
+mod samples;
+
+use std::env;
+use std::process::ExitCode;
+
+use report::Report;
+
+/// A named measurement, which adds its rows to the report.
+type Benchmark = (&'static str, fn(&mut Report));
+
+const BENCHMARKS: &[Benchmark] = &[
+    // One line each, in the order in which they run.
+    ("exec-warm", exec::warm),
+    ("exec-stream", exec::stream),
+];
+
+fn main() -> ExitCode {
+    let filters: Vec<String> = env::args().skip(1).collect();
+    if filters == ["--list"] {
+        BENCHMARKS.iter().for_each(|(name, _)| println!("{name}"));
+        return ExitCode::SUCCESS;
+    }
+    let matches_none =
+        |filter: &&String| !BENCHMARKS.iter().any(|(name, _)| name.contains(*filter));
+    if let Some(filter) = filters.iter().find(matches_none) {
+        eprintln!("No benchmark's name contains `{filter}`. `bench --list` names them.");
+        return ExitCode::from(2);
+    }
+
+    let mut report = Report::start();
+    for (name, run) in BENCHMARKS {
+        if filters.is_empty() || filters.iter().any(|filter| name.contains(filter)) {
+            println!("\n{name}");
+            run(&mut report);
+        }
+    }
+    report.conclude()
+}

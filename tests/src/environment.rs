@@ -1,0 +1,217 @@
+//! One test's world: its own directory, home and daemon, and an environment with nothing else.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Stdio};
+use std::{env, fs, thread};
+
+use dynocap_client::{Client, Home, v1};
+
+use crate::{Cmd, Project, process};
+
+/// What a download needs from the real environment. Nothing else is passed on.
+const INHERITED: &[&str] = &[
+    "PATH",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "CURL_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "ALL_PROXY",
+    "NO_PROXY",
+];
+
+const GIT_CONFIG: &str = "\
+[user]\nname = Test\nemail = test@example.com
+[init]\ndefaultBranch = main
+[gc]\nauto = 0
+[maintenance]\nauto = false
+";
+
+/// Waits for its stdin to close, so it also cleans up after a test that was killed.
+const JANITOR: &str = r#"read -r _; "$1" daemon --stop; chmod -R u+rwX "$2"; rm -rf "$2""#;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backend {
+    /// The host's default: a real VM.
+    Vm,
+    /// Much cheaper under emulation, for tests that are not about the machine.
+    Namespace,
+}
+
+/// The first command starts the daemon. Dropping this stops it and deletes everything.
+pub struct TestEnv {
+    root: PathBuf,
+    home: Home,
+    variables: Vec<(OsString, OsString)>,
+    janitor: Option<Child>,
+}
+
+impl TestEnv {
+    #[allow(clippy::new_without_default, reason = "it makes directories and starts a process")]
+    pub fn new() -> Self {
+        Self::on(Backend::Vm)
+    }
+
+    pub fn on(backend: Backend) -> Self {
+        Self::with_home(backend, "home")
+    }
+
+    /// With the home at this path below the root.
+    pub fn with_home(backend: Backend, home: impl AsRef<Path>) -> Self {
+        let root = tempfile::Builder::new().prefix("dynocap-test-").tempdir_in(scratch()).unwrap();
+        let root = root.keep().canonicalize().unwrap();
+        for directory in ["user", "tmp"] {
+            fs::create_dir(root.join(directory)).unwrap();
+        }
+        fs::write(root.join("user/.gitconfig"), GIT_CONFIG).unwrap();
+
+        let is_inherited = |name: &OsStr| INHERITED.iter().any(|n| name.eq_ignore_ascii_case(n));
+        let variables = env::vars_os().filter(|(name, _)| is_inherited(name)).collect();
+        let home = Home::locate(Some(&root.join(home))).unwrap();
+        let mut this = Self { root: root.clone(), home: home.clone(), variables, janitor: None };
+        this.set("HOME", root.join("user"));
+        this.set("TMPDIR", root.join("tmp"));
+        this.set("GIT_CONFIG_NOSYSTEM", "1");
+        this.set("DYNOCAP_HOME", home.path());
+        this.set("DYNOCAP_CACHE", shared_cache());
+        if backend == Backend::Namespace {
+            this.set("DYNOCAP_BACKEND", "namespace");
+        }
+
+        let janitor = this.command("/bin/sh").args(["-c", JANITOR, "-"]).arg(binary("dynocap"));
+        let mut janitor = janitor.arg(root).into_std();
+        janitor.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null());
+        this.janitor = Some(janitor.spawn().unwrap());
+        this
+    }
+
+    /// Sets a variable for later commands, and so for a daemon that one of them starts.
+    pub fn set(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) {
+        self.variables.push((name.into(), value.into()));
+    }
+
+    /// The test's own directory, where commands start. `user` in it is their HOME.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn home(&self) -> &Path {
+        self.home.path()
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.home.socket()
+    }
+
+    pub fn daemon_log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.home.log()).unwrap_or_default()).into_owned()
+    }
+
+    /// Any program, in this environment.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Cmd {
+        let mut command = std::process::Command::new(program);
+        command.env_clear().envs(self.variables.iter().cloned()).current_dir(&self.root);
+        Cmd::new(command)
+    }
+
+    pub fn dynocap(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Cmd {
+        self.command(binary("dynocap")).args(args)
+    }
+
+    pub fn dynobox(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Cmd {
+        self.command(binary("dynobox")).args(args)
+    }
+
+    /// `dynocap exec` with no deadline of its own, which a loaded machine could miss.
+    pub fn exec(&self, sandbox: &str, argv: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Cmd {
+        self.dynocap(["exec", sandbox, "--timeout", "0", "--"]).args(argv)
+    }
+
+    /// Runs a script in a sandbox with `sh -e`, and returns its stdout. It must succeed.
+    #[track_caller]
+    pub fn sh(&self, sandbox: &str, script: &str) -> String {
+        self.exec(sandbox, ["sh", "-ec", script]).ok().stdout()
+    }
+
+    /// A Git repository below the root, with these files in its one commit.
+    pub fn project(&self, name: &str, files: &[(&str, &str)]) -> Project<'_> {
+        let project = self.directory(name, files);
+        project.git(["init", "-q"]);
+        project.commit("Begin");
+        project
+    }
+
+    /// The same without Git.
+    pub fn directory(&self, name: &str, files: &[(&str, &str)]) -> Project<'_> {
+        let project = Project::new(self, self.root.join(name));
+        files.iter().for_each(|(path, content)| project.write(path, content));
+        project
+    }
+
+    /// A typed client. This starts the daemon if it is not running.
+    pub async fn client(&self) -> Client {
+        self.dynocap(["ps"]).ok();
+        Client::connect(&self.home).await.unwrap().expect("the daemon is running")
+    }
+
+    /// The daemon's process, if one answers. This starts none.
+    pub fn daemon_pid(&self) -> Option<u32> {
+        let ask = async {
+            let client = Client::connect(&self.home).await.unwrap()?;
+            Some(client.daemon().get_daemon(v1::GetDaemonRequest {}).await.ok()?.into_inner().pid)
+        };
+        let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
+        // On another thread, so that an async test may call this too.
+        thread::scope(|scope| scope.spawn(|| runtime().unwrap().block_on(ask)).join().unwrap())
+    }
+
+    /// The daemon's direct children: its machines.
+    pub fn daemon_children(&self) -> Vec<u32> {
+        self.daemon_pid().map(process::children).unwrap_or_default()
+    }
+}
+
+impl Drop for TestEnv {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            let log = self.daemon_log();
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!("daemon.log ends:\n{}", lines[lines.len().saturating_sub(40)..].join("\n"));
+        }
+        if let Some(mut janitor) = self.janitor.take() {
+            // Waiting closes its stdin.
+            let _ = janitor.wait();
+        }
+    }
+}
+
+/// A built program. `cargo test` does not build another package's programs, so `make test` does.
+pub fn binary(name: &str) -> PathBuf {
+    let this = env::current_exe().unwrap();
+    let nearby = this.ancestors().skip(1).take(2).map(Path::to_owned);
+    let target = env::var_os("CARGO_TARGET_DIR").map(|target| Path::new(&target).join("debug"));
+    let found = nearby.chain(target).map(|directory| directory.join(name)).find(|p| p.is_file());
+    found.unwrap_or_else(|| panic!("{name} is not built: run `cargo build -p dynocap` first"))
+}
+
+/// The downloads, runtimes and templates that all tests share.
+pub fn shared_cache() -> PathBuf {
+    let user_cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+    let user_cache = user_cache.or_else(|| Some(env::home_dir()?.join(".cache")));
+    env::var_os("DYNOCAP_CACHE")
+        .map(PathBuf::from)
+        .or_else(|| Some(user_cache?.join("dynocap-dev/cache")))
+        .expect("set HOME or DYNOCAP_CACHE")
+}
+
+/// A task pins its runtime by hard link only if its home is on the cache's file system.
+fn scratch() -> PathBuf {
+    let cache = shared_cache();
+    fs::create_dir_all(&cache).unwrap();
+    let device = |path: &Path| fs::metadata(path).unwrap().dev();
+    if device(&env::temp_dir()) == device(&cache) { env::temp_dir() } else { cache.join("..") }
+}

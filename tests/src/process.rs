@@ -1,0 +1,51 @@
+//! Looks at the processes that a test started.
+
+use std::fs;
+
+pub use rustix::process::Signal;
+use rustix::process::{Pid, kill_process};
+use sysinfo::{ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
+
+/// Signals a process, which may have ended already.
+pub fn kill(pid: u32, signal: Signal) {
+    let _ = kill_process(Pid::from_raw(pid as i32).expect("a process id"), signal);
+}
+
+/// A zombie is not alive.
+pub fn is_alive(pid: u32) -> bool {
+    living().iter().any(|(each, _)| *each == pid)
+}
+
+pub fn children(parent: u32) -> Vec<u32> {
+    living().into_iter().filter(|(_, each)| *each == parent).map(|(pid, _)| pid).collect()
+}
+
+/// Each process with its parent.
+fn living() -> Vec<(u32, u32)> {
+    let mut system = System::new().unwrap();
+    let details = ProcessRefreshKind::nothing().without_tasks();
+    system.refresh_processes_specifics(ProcessesToUpdate::All, true, details);
+    let living = system.processes().values().filter(|p| p.status() != ProcessStatus::Zombie);
+    living.map(|p| (p.pid().as_u32(), p.parent().map_or(0, |parent| parent.as_u32()))).collect()
+}
+
+/// The most that a process has held in memory at once, in bytes. Linux only.
+pub fn peak_memory(pid: u32) -> u64 {
+    kibibytes(&format!("/proc/{pid}/status"), "VmHWM:") << 10
+}
+
+/// Makes [`peak_memory`] count from now. Linux only.
+pub fn reset_peak_memory(pid: u32) {
+    fs::write(format!("/proc/{pid}/clear_refs"), "5").unwrap();
+}
+
+/// What a process holds that no file backs and no other process shares, in bytes. Linux only.
+pub fn private_memory(pid: u32) -> u64 {
+    kibibytes(&format!("/proc/{pid}/status"), "RssAnon:") << 10
+}
+
+fn kibibytes(file: &str, label: &str) -> u64 {
+    let text = fs::read_to_string(file).unwrap_or_else(|error| panic!("{file}: {error}"));
+    let value = text.lines().find_map(|line| line.strip_prefix(label)).expect(label);
+    value.trim().trim_end_matches(" kB").parse().unwrap()
+}

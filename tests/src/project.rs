@@ -1,0 +1,78 @@
+//! A project on the host, to import and to apply patches to.
+
+use std::ffi::OsStr;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use crate::{Cmd, TestEnv};
+
+/// Paths given to it are relative to its directory.
+pub struct Project<'a> {
+    env: &'a TestEnv,
+    path: PathBuf,
+}
+
+impl<'a> Project<'a> {
+    pub(crate) fn new(env: &'a TestEnv, path: PathBuf) -> Self {
+        fs::create_dir_all(&path).unwrap();
+        Self { env, path }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn write(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) {
+        fs::write(self.make_parent(path.as_ref()), content).unwrap();
+    }
+
+    pub fn write_executable(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) {
+        self.write(&path, content);
+        fs::set_permissions(self.path.join(path), Permissions::from_mode(0o755)).unwrap();
+    }
+
+    pub fn symlink(&self, path: impl AsRef<Path>, target: impl AsRef<Path>) {
+        symlink(target, self.make_parent(path.as_ref())).unwrap();
+    }
+
+    #[track_caller]
+    pub fn read(&self, path: impl AsRef<Path>) -> String {
+        fs::read_to_string(self.path.join(path)).unwrap()
+    }
+
+    /// Commits everything that Git does not ignore.
+    #[track_caller]
+    pub fn commit(&self, message: &str) {
+        self.git(["add", "-A"]);
+        self.git(["commit", "-q", "--allow-empty", "-m", message]);
+    }
+
+    /// Runs Git here, and returns its stdout. It must succeed.
+    #[track_caller]
+    pub fn git(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> String {
+        self.env.command("git").args(args).dir(&self.path).ok().stdout()
+    }
+
+    /// Runs a script here, on the host, with `sh -e`, and returns its stdout. It must succeed.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        self.env.command("/bin/sh").args(["-ec", script]).dir(&self.path).ok().stdout()
+    }
+
+    /// `dynocap`, started here.
+    pub fn dynocap(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Cmd {
+        self.env.dynocap(args).dir(&self.path)
+    }
+
+    /// `dynobox`, started here.
+    pub fn dynobox(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Cmd {
+        self.env.dynobox(args).dir(&self.path)
+    }
+
+    fn make_parent(&self, path: &Path) -> PathBuf {
+        let path = self.path.join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        path
+    }
+}

@@ -1,0 +1,121 @@
+//! Drives a program through a pseudo-terminal, as a person at a keyboard would.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::Instant;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{Mode, OFlags};
+use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
+use rustix::termios::{Winsize, tcgetattr, tcsetwinsize};
+
+use crate::process::Signal;
+use crate::{DEADLINE, Running};
+
+/// A program whose stdin, stdout, stderr and controlling terminal are all this one.
+pub struct Terminal {
+    master: File,
+    /// Kept open, so that the settings can be read after the program has ended.
+    slave: File,
+    first_settings: String,
+    program: Option<Running>,
+    received: Vec<u8>,
+    /// Where the last expected text ended.
+    seen: usize,
+}
+
+impl Terminal {
+    #[allow(unsafe_code)]
+    pub(crate) fn start(mut command: Command) -> Self {
+        let master = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
+        fcntl_setfd(&master, FdFlags::CLOEXEC).unwrap();
+        grantpt(&master).and_then(|()| unlockpt(&master)).unwrap();
+        let name = ptsname(&master, Vec::new()).unwrap();
+        let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let slave = File::from(rustix::fs::open(name, flags, Mode::empty()).unwrap());
+
+        let end = || slave.try_clone().unwrap();
+        command.stdin(end()).stdout(end()).stderr(end()).env("TERM", "xterm-256color");
+        // SAFETY: between fork and exec this makes two system calls, and allocates nothing.
+        unsafe {
+            command.pre_exec(|| {
+                rustix::process::setsid()?;
+                Ok(rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?)
+            });
+        }
+        let (master, first_settings) = (File::from(master), settings(&slave));
+        let mut this =
+            Self { master, slave, first_settings, program: None, received: Vec::new(), seen: 0 };
+        this.resize(24, 80);
+        this.program = Some(Running::start(command, None));
+        this
+    }
+
+    /// Types these keys. Enter is "\r", and Ctrl-C is "\x03".
+    pub fn send(&mut self, keys: &str) {
+        self.master.write_all(keys.as_bytes()).unwrap();
+    }
+
+    pub fn resize(&self, rows: u16, columns: u16) {
+        let size = Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
+        tcsetwinsize(&self.slave, size).unwrap();
+    }
+
+    pub fn signal(&mut self, signal: Signal) {
+        self.program.as_mut().expect("the program runs").signal(signal);
+    }
+
+    /// Waits for `text` to appear after the last text that was expected.
+    #[track_caller]
+    pub fn expect(&mut self, text: &str) {
+        let (start, length) = (self.seen, text.len());
+        let find = |all: &[u8]| all[start..].windows(length).position(|w| w == text.as_bytes());
+        self.receive_until(|received| find(received).is_some());
+        let Some(position) = find(&self.received) else {
+            panic!("{text:?} did not appear in {:?}", self.output());
+        };
+        self.seen += position + length;
+    }
+
+    /// Waits for the program's exit code.
+    #[track_caller]
+    pub fn wait(&mut self) -> i32 {
+        self.receive_until(|_| false);
+        self.program.take().expect("the program is waited for once").wait().code
+    }
+
+    /// All that was received so far, with its control sequences.
+    pub fn output(&self) -> String {
+        String::from_utf8_lossy(&self.received).into_owned()
+    }
+
+    /// Whether the terminal is set as it was before the program started.
+    pub fn is_restored(&self) -> bool {
+        settings(&self.slave) == self.first_settings
+    }
+
+    /// Also returns when the program has ended and has nothing more to show.
+    #[track_caller]
+    fn receive_until(&mut self, is_enough: impl Fn(&[u8]) -> bool) {
+        let start = Instant::now();
+        while !is_enough(&self.received) {
+            assert!(start.elapsed() < DEADLINE, "the terminal is stuck at {:?}", self.output());
+            let was_running = self.program.as_mut().is_some_and(Running::is_running);
+            let pause = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+            if poll(&mut [PollFd::new(&self.master, PollFlags::IN)], Some(&pause)) == Ok(1) {
+                let mut buffer = [0; 4096];
+                let read = self.master.read(&mut buffer).unwrap();
+                self.received.extend_from_slice(&buffer[..read]);
+            } else if !was_running {
+                return;
+            }
+        }
+    }
+}
+
+fn settings(terminal: &File) -> String {
+    format!("{:?}", tcgetattr(terminal).unwrap())
+}
