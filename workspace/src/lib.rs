@@ -2,6 +2,7 @@
 
 pub mod apply;
 pub mod export;
+pub mod import;
 mod project;
 
 pub use project::Project;

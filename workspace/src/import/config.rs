@@ -1,0 +1,197 @@
+//! Git settings: the user's, a repository's, and the few that a guest gets.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use bstr::{BString, ByteSlice};
+
+use super::git::Git;
+use super::location::remote_url_for_guest;
+use super::object::Format;
+use super::root::read_text;
+
+/// Settings that change what `git status` shows or what a commit holds, and name no program.
+const CARRIED: &[&str] = &[
+    "core.autocrlf",
+    "core.eol",
+    "core.filemode",
+    "core.quotepath",
+    "core.safecrlf",
+    "core.symlinks",
+    "diff.renames",
+    "status.renames",
+    "status.showuntrackedfiles",
+    "user.email",
+    "user.name",
+];
+
+/// What an import needs from the user's global Git configuration.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct GitSettings {
+    pub user_name: String,
+    pub user_email: String,
+    pub global_ignore: Vec<u8>,
+    /// By lower-case key. Only those that change what `git status` shows are used.
+    pub config: BTreeMap<String, String>,
+}
+
+impl GitSettings {
+    /// The settings of whoever runs this process, as they apply in `dir`. For clients only: a daemon
+    /// may serve others. Empty if there is no Git.
+    pub fn of_user(dir: &Path) -> Self {
+        let dir = if dir.is_dir() { dir } else { Path::new("/") };
+        let git = Git::as_user().current_dir(dir);
+        let listed = git.args(["config", "--list", "--null", "--show-scope"]).run();
+        let listed = listed.unwrap_or_default();
+        let fields: Vec<_> = listed.split_str("\0").collect();
+        let settings = fields.as_chunks().0.iter();
+        let own = settings.filter(|[scope, _]| !matches!(*scope, b"local" | b"worktree"));
+        let config = Config::parse(&bstr::join("\0", own.map(|[_, setting]| setting)));
+
+        let text = |key: &str| Some(config.get(key)?.to_str_lossy().into_owned());
+        let identity = |variable, key| env::var(variable).ok().or_else(|| text(key));
+        let ignore_file = config.path("core.excludesfile", dir).or_else(|| {
+            let base = env::var_os("XDG_CONFIG_HOME").filter(|base| !base.is_empty());
+            let base = base.map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".config")));
+            Some(base?.join("git/ignore"))
+        });
+        let carried = CARRIED.iter().filter(|key| !key.starts_with("user."));
+        Self {
+            user_name: identity("GIT_AUTHOR_NAME", "user.name").unwrap_or_default(),
+            user_email: identity("GIT_AUTHOR_EMAIL", "user.email").unwrap_or_default(),
+            global_ignore: ignore_file.map(|path| read_text(&path)).unwrap_or_default(),
+            config: carried.filter_map(|key| Some((key.to_string(), text(key)?))).collect(),
+        }
+    }
+}
+
+/// Keys and values, weakest first. Sections and names are in lower case, as Git lists them.
+#[derive(Clone, Default)]
+pub struct Config(Vec<(BString, BString)>);
+
+impl Config {
+    /// From the output of `git config --list --null`.
+    pub fn parse(listed: &[u8]) -> Self {
+        let settings = listed.split_str("\0").filter(|setting| !setting.is_empty());
+        let pairs =
+            settings.map(|setting| setting.split_once_str("\n").unwrap_or((setting, b"true")));
+        Self(pairs.map(|(key, value)| (key.into(), value.into())).collect())
+    }
+
+    /// The least that Git needs to take a directory for a repository.
+    pub fn for_format(format: Format) -> Self {
+        let mut config = Self::default();
+        if format == Format::Sha256 {
+            config.set("core.repositoryformatversion", "1");
+            config.set("extensions.objectformat", "sha256");
+        } else {
+            config.set("core.repositoryformatversion", "0");
+        }
+        config
+    }
+
+    pub fn set(&mut self, key: &str, value: impl AsRef<[u8]>) {
+        self.0.retain(|(other, _)| other != key);
+        self.0.push((key.into(), value.as_ref().into()));
+    }
+
+    pub fn get(&self, key: &str) -> Option<&[u8]> {
+        self.0.iter().rev().find(|(other, _)| other == key).map(|(_, value)| value.as_slice())
+    }
+
+    pub fn is_true(&self, key: &str) -> bool {
+        let value = self.get(key).unwrap_or_default().to_ascii_lowercase();
+        matches!(value.as_slice(), b"true" | b"yes" | b"on" | b"1")
+    }
+
+    pub fn path(&self, key: &str, relative_to: &Path) -> Option<PathBuf> {
+        let path = Path::new(OsStr::from_bytes(self.get(key)?));
+        match path.strip_prefix("~") {
+            Ok(in_home) => Some(env::home_dir()?.join(in_home)),
+            Err(_) => Some(relative_to.join(path)),
+        }
+    }
+
+    pub fn format(&self) -> Format {
+        match self.get("extensions.objectformat") {
+            Some(b"sha256") => Format::Sha256,
+            _ => Format::Sha1,
+        }
+    }
+
+    /// Takes over the settings that every guest gets: the user's, then the repository's.
+    pub fn carry(&mut self, user: &GitSettings, repository: &Config) {
+        for &key in CARRIED {
+            let global = match key {
+                "user.name" => Some(&user.user_name),
+                "user.email" => Some(&user.user_email),
+                _ => user.config.get(key),
+            };
+            let global = global.filter(|value| !value.is_empty()).map(String::as_bytes);
+            if let Some(value) = repository.get(key).or(global) {
+                self.set(key, value);
+            }
+        }
+    }
+
+    pub fn carry_keys(&mut self, repository: &Config, keys: &[&str]) {
+        let wanted = repository.0.iter().filter(|(key, _)| keys.iter().any(|other| key == other));
+        self.0.extend(wanted.cloned());
+    }
+
+    /// Takes over remotes without their credentials and, if asked, what each branch tracks.
+    pub fn carry_remotes(&mut self, repository: &Config, upstreams: bool) {
+        for (key, value) in &repository.0 {
+            let value = match split_key(key) {
+                (b"remote", Some(_), b"url" | b"pushurl") => remote_url_for_guest(value),
+                (b"remote", Some(_), b"fetch" | b"promisor" | b"partialclonefilter") => {
+                    Some(value.clone())
+                }
+                (b"branch", Some(_), b"merge") if upstreams => Some(value.clone()),
+                // This is a remote's name or, after `git push -u URL`, a URL.
+                (b"branch", Some(_), b"remote") if upstreams => {
+                    Some(value.clone()).filter(|name| !name.contains(&b':'))
+                }
+                _ => None,
+            };
+            // A remote can also be named by its URL.
+            if let Some(value) = value.filter(|_| !key.contains(&b':')) {
+                self.0.push((key.clone(), value));
+            }
+        }
+    }
+
+    pub fn is_partial_clone(&self) -> bool {
+        self.0
+            .iter()
+            .any(|(key, _)| key.ends_with(b".promisor") || key == "extensions.partialclone")
+    }
+
+    pub fn to_text(&self) -> Vec<u8> {
+        let quoted = |text: &[u8]| {
+            let text = text.replace("\\", "\\\\").replace("\"", "\\\"").replace("\n", "\\n");
+            [b"\"", &text.replace("\0", "")[..], b"\""].concat()
+        };
+        let (mut text, mut current) = (Vec::new(), None);
+        for (key, value) in &self.0 {
+            let (section, subsection, name) = split_key(key);
+            if current.replace((section, subsection)) != Some((section, subsection)) {
+                let subsection = subsection.map(|name| [b" ", &quoted(name)[..]].concat());
+                text.extend([b"[", section, &subsection.unwrap_or_default(), b"]\n"].concat());
+            }
+            text.extend([b"\t", name, b" = ", &quoted(value), b"\n"].concat());
+        }
+        text
+    }
+}
+
+fn split_key(key: &[u8]) -> (&[u8], Option<&[u8]>, &[u8]) {
+    let (section, rest) = key.split_once_str(".").unwrap_or_default();
+    match rest.rsplit_once_str(".") {
+        Some((subsection, name)) => (section, Some(subsection), name),
+        None => (section, None, rest),
+    }
+}

@@ -1,0 +1,240 @@
+//! Makes the guest's repository: a new `.git` that holds only what was chosen for it.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use bstr::{BString, ByteSlice};
+use dynocap_layer::LayerWriter;
+
+use super::checkout::{Checkout, Ref, Refs};
+use super::config::{Config, GitSettings};
+use super::copy::{Outcome, Watched, guest_meta};
+use super::git::Cancelled;
+use super::index::{GITLINK, Index, SKIP_WORKTREE, SPARSE_DIR, Seen};
+use super::object::{Format, ObjectId, id_lines};
+use super::pack::{Objects, Store};
+use super::warnings::{Concern, Warnings};
+use super::{History, ImportError};
+
+pub const SPARSE_KEYS: [&str; 2] = ["core.sparsecheckout", "core.sparsecheckoutcone"];
+/// The state of a merge, cherry-pick or revert that waits for its commit.
+pub const OPERATION_FILES: [&str; 5] =
+    ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "MERGE_MODE", "MERGE_MSG"];
+
+/// What the guest's repository is made from.
+pub struct Repository {
+    pub checkout: Checkout,
+    pub history: History,
+    /// Where the project lies in the checkout, with a final slash. Empty at its top.
+    pub prefix: BString,
+    pub refs: Refs,
+    /// The entries below `prefix`, without it.
+    pub index: Index,
+    /// The paths of those entries whose files exist but stay out.
+    pub withheld: BTreeSet<BString>,
+    pub config: Config,
+    /// Small files for `.git`, by path.
+    pub files: Vec<(&'static str, Vec<u8>)>,
+}
+
+/// The guest's settings, but for those that depend on how much of the repository comes in.
+pub fn guest_config(checkout: &Checkout, user: &GitSettings) -> Config {
+    let mut config = Config::for_format(checkout.config.format());
+    for (key, value) in [
+        ("core.bare", "false"),
+        // Inode numbers and change times do not survive the import. Sizes and mtimes do.
+        ("core.checkstat", "minimal"),
+        ("core.trustctime", "false"),
+        // Repacking would copy the whole history to the work disk.
+        ("gc.auto", "0"),
+        ("maintenance.auto", "false"),
+        ("user.name", "dev"),
+        ("user.email", "dev@localhost"),
+    ] {
+        config.set(key, value);
+    }
+    config.carry(user, &checkout.config);
+    config
+}
+
+impl Repository {
+    pub fn format(&self) -> Format {
+        self.checkout.config.format()
+    }
+
+    /// Brings refs and index into their final shape, and returns the store that holds their objects.
+    pub fn prepare(
+        &mut self,
+        scratch: &Path,
+        warnings: &mut Warnings,
+    ) -> Result<Store, ImportError> {
+        let store = Store::borrowing(&self.checkout, scratch)?;
+        let tree = match self.refs.head {
+            Some(head) => {
+                self.checkout.resolve(&[format!("{head}:").as_bytes(), &self.prefix].concat())?
+            }
+            None => None,
+        };
+        if self.prefix.is_empty() {
+            self.config.carry_keys(&self.checkout.config, &SPARSE_KEYS);
+            self.config.carry_remotes(&self.checkout.config, self.history == History::Branches);
+            self.files
+                .push(("info/sparse-checkout", self.checkout.own_text("info/sparse-checkout")));
+        } else {
+            // The history of a subdirectory would bring the rest of the repository with it.
+            let commit = tree.zip(self.refs.head).map(|(tree, head)| store.commit(tree, head));
+            self.refs.head = commit.transpose()?.flatten();
+            let branch = self.refs.branch.get_or_insert_with(|| "refs/heads/main".into());
+            let named = self.refs.head.map(|id| Ref { name: branch.clone(), id, target: None });
+            self.refs.named = named.into_iter().collect();
+        }
+        // Other cached trees name objects that only the source has.
+        if self.index.cached_root(self.format()) != tree {
+            self.index.cached_trees.clear();
+        }
+
+        let mut absent = Vec::new();
+        for dir in self.index.entries.extract_if(.., |entry| entry.mode == SPARSE_DIR) {
+            absent.extend(store.list_tree(dir.id, &dir.path)?);
+            self.index.cached_trees.clear();
+        }
+        if !self.withheld.is_empty() {
+            // As committed, so that nothing staged gets in, and a commit in the guest keeps them.
+            self.index.entries.retain(|entry| !self.withheld.contains(&entry.path));
+            let mut committed = tree.map_or(Ok(Vec::new()), |tree| store.list_tree(tree, b""))?;
+            committed.retain(|entry| self.withheld.contains(&entry.path));
+            for entry in committed.iter().filter(|entry| entry.mode != GITLINK) {
+                warnings.note(Concern::InHistory, &entry.path);
+            }
+            absent.extend(committed);
+            self.index.cached_trees.clear();
+        }
+        if !absent.is_empty() {
+            absent.iter_mut().for_each(|entry| entry.extended_flags = SKIP_WORKTREE);
+            self.index.entries.extend(absent);
+            self.index.sort();
+        }
+        Ok(store)
+    }
+
+    pub fn gather(&self, store: &Store, cancelled: Cancelled<'_>) -> Result<Objects, ImportError> {
+        let blobs = self.index.entries.iter().filter(|entry| entry.mode != GITLINK);
+        let staged: Vec<_> = blobs.map(|entry| entry.id).collect();
+        store.gather(&Vec::from_iter(self.tips()), &staged, cancelled)
+    }
+
+    pub fn tips(&self) -> BTreeSet<ObjectId> {
+        self.refs.named.iter().map(|named| named.id).chain(self.refs.head).collect()
+    }
+
+    /// Notes in the index what the copy learnt about each file.
+    pub fn record(&mut self, outcomes: Vec<Outcome>) {
+        for (entry, outcome) in self.index.entries.iter_mut().zip(outcomes) {
+            entry.seen = Seen::default();
+            match outcome {
+                Outcome::Clean(seen) => entry.seen = seen,
+                Outcome::Unknown => {}
+                Outcome::Unreadable => entry.extended_flags |= SKIP_WORKTREE,
+            }
+        }
+    }
+
+    pub fn write(
+        mut self,
+        writer: &mut LayerWriter,
+        store: &Store,
+        objects: Objects,
+        warnings: &mut Warnings,
+        cancelled: Cancelled<'_>,
+    ) -> Result<(), ImportError> {
+        // Git distrusts what the index says of files from its own second on, which is what catches
+        // an edit in the guest that follows one on the host within that second.
+        let now =
+            SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |now| now.as_secs() as i64);
+        let (file, dir) = (guest_meta(0o644, (now, 0)), guest_meta(0o755, (now, 0)));
+        for name in ["hooks", "info", "objects/info", "objects/pack", "refs/heads", "refs/tags"] {
+            writer.add_dir(format!(".git/{name}").as_bytes(), dir)?;
+        }
+        let is_partial = self.checkout.config.is_partial_clone();
+        if objects.missing > 0 {
+            warnings.say(if is_partial {
+                "this is a partial clone: what it has not fetched is missing in the sandbox too"
+            } else {
+                "the repository lacks some of its objects; check it with `git fsck`"
+            });
+        }
+        self.carry_operation(&objects, warnings)?;
+        let shallow = store.shallow();
+        self.files
+            .push(("shallow", id_lines(shallow.iter().filter(|id| objects.ids.contains(id)))));
+        self.files.push(("index", self.index.encode(self.format())));
+        self.files.push(("config", self.config.to_text()));
+
+        let mut add = |name: &[u8], content: &[u8]| {
+            writer.add_file(&[b".git/", name].concat(), file, content)
+        };
+        let symbolic = |target: &[u8]| [b"ref: ", target, b"\n"].concat();
+        let head = self.refs.branch.as_ref().map(|branch| symbolic(branch));
+        add(b"HEAD", &head.unwrap_or_else(|| id_lines(&self.refs.head)))?;
+        let mut packed = Vec::new();
+        for Ref { name, id, target } in &self.refs.named {
+            match target {
+                _ if !objects.ids.contains(id) => {}
+                Some(target) if self.refs.named.iter().any(|other| other.name == *target) => {
+                    add(name, &symbolic(target))?;
+                }
+                _ => packed.extend([format!("{id} ").as_bytes(), name, b"\n"].concat()),
+            }
+        }
+        self.files.push(("packed-refs", packed));
+        for (name, content) in self.files.iter().filter(|(_, content)| !content.is_empty()) {
+            add(name.as_bytes(), content)?;
+        }
+        for pack in objects.packs {
+            let path =
+                |extension| format!(".git/objects/pack/{}.{extension}", pack.name).into_bytes();
+            writer.add_file(&path("idx"), file, pack.index.as_slice())?;
+            let data = Watched { file: &pack.data, hasher: &mut None, cancelled };
+            writer.add_file(&path("pack"), file, data)?;
+            if is_partial {
+                writer.add_file(&path("promisor"), file, std::io::empty())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A merge can go on in the guest if its commits came in. A rebase cannot: its state holds
+    /// commands, and commits that no ref reaches.
+    fn carry_operation(
+        &mut self,
+        objects: &Objects,
+        warnings: &mut Warnings,
+    ) -> Result<(), ImportError> {
+        let git_dir = &self.checkout.git_dir;
+        let mut is_left =
+            ["rebase-merge", "rebase-apply"].iter().any(|name| git_dir.join(name).exists());
+        if git_dir.join("MERGE_MSG").exists() && !is_left {
+            let (heads, texts) = OPERATION_FILES.split_at(3);
+            let mut files = Vec::new();
+            for &name in heads {
+                // An octopus merge lists several commits. A reftable holds the others as refs.
+                let mut ids: Vec<_> =
+                    self.checkout.own_text(name).lines().filter_map(ObjectId::from_hex).collect();
+                if ids.is_empty() {
+                    ids.extend(self.checkout.resolve(name.as_bytes())?);
+                }
+                is_left |= !ids.iter().all(|id| objects.ids.contains(id));
+                files.push((name, id_lines(&ids)));
+            }
+            files.extend(texts.iter().map(|&name| (name, self.checkout.own_text(name))));
+            self.files.extend(files.into_iter().filter(|_| !is_left && self.prefix.is_empty()));
+        }
+        if is_left {
+            warnings.say(
+                "a merge or rebase is under way; its files come in, but it cannot go on there",
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,149 @@
+//! Runs the `git` program.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+use std::{env, thread};
+
+use bstr::ByteSlice;
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::ImportError;
+
+pub type Cancelled<'a> = &'a dyn Fn() -> bool;
+/// How long a wait lasts before it looks for cancellation again.
+pub const PATIENCE: Duration = Duration::from_millis(50);
+
+pub struct Git<'a> {
+    command: Command,
+    input: &'a [u8],
+    cancelled: Cancelled<'a>,
+}
+
+impl<'a> Git<'a> {
+    /// With the environment and configuration of whoever runs this process.
+    pub fn as_user() -> Self {
+        let mut command = Command::new("git");
+        // A hook that runs dynocap has these set for its own repository.
+        for name in ["DIR", "WORK_TREE", "INDEX_FILE", "COMMON_DIR", "OBJECT_DIRECTORY"] {
+            command.env_remove(format!("GIT_{name}"));
+        }
+        command.env("LC_ALL", "C");
+        Self { command, input: &[], cancelled: &|| false }
+    }
+
+    /// With no setting from this process's environment or account, and no way to a network.
+    pub fn isolated() -> Self {
+        let mut git = Self::as_user();
+        git.command.env_clear().current_dir("/");
+        git.command.envs(env::var_os("PATH").map(|path| ("PATH", path)));
+        git.env("GIT_CONFIG_GLOBAL", "/dev/null")
+            .env("GIT_CONFIG_NOSYSTEM", "1")
+            .env("GIT_TERMINAL_PROMPT", "0")
+            .env("GIT_NO_LAZY_FETCH", "1")
+            .env("GIT_NO_REPLACE_OBJECTS", "1")
+            .env("GIT_ALLOW_PROTOCOL", "")
+    }
+
+    /// Isolated, in a repository. Naming its directory makes Git accept any owner, so in one that
+    /// is not ours use only commands that neither read the index nor run what settings name.
+    pub fn in_repository(git_dir: &Path) -> Self {
+        let mut git = Self::isolated().env("GIT_DIR", git_dir);
+        // Git gives up on a repository whose settings mention `~`, unless it can expand that.
+        git.command.envs(env::home_dir().map(|home| ("HOME", home)));
+        git
+    }
+
+    pub fn env(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
+    pub fn current_dir(mut self, dir: &Path) -> Self {
+        self.command.current_dir(dir);
+        self
+    }
+
+    pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.command.args(args);
+        self
+    }
+
+    pub fn input(self, input: &'a [u8]) -> Self {
+        Self { input, ..self }
+    }
+
+    pub fn until(self, cancelled: Cancelled<'a>) -> Self {
+        Self { cancelled, ..self }
+    }
+
+    /// The output of a command that must succeed.
+    pub fn run(self) -> Result<Vec<u8>, ImportError> {
+        self.execute(&[0])
+    }
+
+    /// The one line of a `--quiet` query, which exits with 1 when it has no answer.
+    pub fn ask(self) -> Result<Option<Vec<u8>>, ImportError> {
+        Ok(self.execute(&[0, 1])?.strip_suffix(b"\n").map(<[u8]>::to_vec))
+    }
+
+    fn execute(mut self, accepted: &[i32]) -> Result<Vec<u8>, ImportError> {
+        let temp_dir = env::temp_dir();
+        // Files, since a lingering grandchild such as an SSH master would hold a pipe open.
+        let files = file_with(self.input).and_then(|input| {
+            let errors = tempfile::tempfile()?;
+            Ok((input, errors.try_clone()?, errors))
+        });
+        let (input, stderr, errors) = files.map_err(ImportError::io("write to", &temp_dir))?;
+        self.command.stdin(input).stdout(Stdio::piped()).stderr(stderr);
+        let mut child = self.command.spawn().map_err(ImportError::NoGit)?;
+        let mut stdout = child.stdout.take().expect("stdout is piped");
+        let (sender, receiver) = mpsc::channel();
+        thread::spawn(move || {
+            let mut output = Vec::new();
+            sender.send(stdout.read_to_end(&mut output).map(|_| output))
+        });
+        let output = loop {
+            match receiver.recv_timeout(PATIENCE) {
+                Ok(output) => break output.map_err(ImportError::NoGit),
+                Err(RecvTimeoutError::Timeout) if !(self.cancelled)() => {}
+                Err(_) => {
+                    // On SIGTERM, Git ends its own children and removes what it had begun.
+                    let _ = kill_process(Pid::from_child(&child), Signal::TERM);
+                    break Err(ImportError::Cancelled);
+                }
+            }
+        };
+        let status = child.wait().map_err(ImportError::NoGit)?;
+        let output = output?;
+        if status.code().is_some_and(|code| accepted.contains(&code)) {
+            return Ok(output);
+        }
+        let command = self.command.get_args().next().unwrap_or_default().display().to_string();
+        let message = last_words(errors).unwrap_or_else(|| status.to_string());
+        Err(ImportError::Git { command, message })
+    }
+}
+
+fn file_with(bytes: &[u8]) -> io::Result<File> {
+    let mut file = tempfile::tempfile()?;
+    file.write_all(bytes)?;
+    file.rewind()?;
+    Ok(file)
+}
+
+/// The end of Git's complaints as one harmless line. A server may have written part of them.
+fn last_words(mut errors: File) -> Option<String> {
+    let len = errors.metadata().ok()?.len();
+    errors.seek(io::SeekFrom::Start(len.saturating_sub(2000))).ok()?;
+    let mut text = Vec::new();
+    errors.take(2000).read_to_end(&mut text).ok()?;
+    let text = text.to_str_lossy().replace("fatal: ", "");
+    let lines = text.lines().filter(|line| !line.starts_with("hint:") && !line.starts_with('@'));
+    let words: Vec<_> = lines.flat_map(str::split_whitespace).collect();
+    (!words.is_empty()).then(|| words.join(" ").replace(char::is_control, "?"))
+}

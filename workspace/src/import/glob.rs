@@ -1,0 +1,104 @@
+//! Git's wildcards. Glob libraries differ from them: they take text only, and expand braces.
+
+/// Matches one name against `*`, `?`, `[…]` and `\`.
+pub fn matches_name(pattern: &[u8], name: &[u8], fold_case: bool) -> bool {
+    matches_sequence(
+        pattern,
+        name,
+        |&token| token == b'*',
+        |pattern, &byte| {
+            let flipped = if fold_case && byte.is_ascii_alphabetic() { byte ^ 0x20 } else { byte };
+            let (matched, len) = match *pattern {
+                [b'?', ..] => (true, 1),
+                [b'[', ..] => bracket(pattern, [byte, flipped])?,
+                [b'\\'] => return None,
+                [b'\\', literal, ..] => (literal == byte || literal == flipped, 2),
+                _ => (pattern[0] == byte || pattern[0] == flipped, 1),
+            };
+            matched.then_some(len)
+        },
+    )
+}
+
+/// Matches `items` against a pattern in which a star stands for any run of them. `step` says how
+/// much of a pattern's start matches one item. Only the last star is ever retried, which is enough,
+/// and keeps a hostile pattern from taking exponential time.
+pub fn matches_sequence<P, T>(
+    pattern: &[P],
+    items: &[T],
+    is_star: impl Fn(&P) -> bool,
+    step: impl Fn(&[P], &T) -> Option<usize>,
+) -> bool {
+    let (mut at, mut item, mut retry) = (0, 0, None);
+    while item < items.len() {
+        if at < pattern.len() && is_star(&pattern[at]) {
+            at += 1;
+            retry = Some((at, item));
+        } else if at < pattern.len()
+            && let Some(len) = step(&pattern[at..], &items[item])
+        {
+            (at, item) = (at + len, item + 1);
+        } else if let Some((after_star, swallowed)) = retry {
+            (at, item) = (after_star, swallowed + 1);
+            retry = Some((at, item));
+        } else {
+            return false;
+        }
+    }
+    pattern[at..].iter().all(is_star)
+}
+
+/// Whether the set at the start of `pattern` takes either spelling of a byte, and the set's length.
+/// `None` if it is malformed, which matches nothing.
+fn bracket(pattern: &[u8], spellings: [u8; 2]) -> Option<(bool, usize)> {
+    let negated = matches!(pattern.get(1)?, b'!' | b'^');
+    let mut rest = &pattern[1 + usize::from(negated)..];
+    let (mut found, mut first) = (false, true);
+    loop {
+        if let ([b']', after @ ..], false) = (rest, first) {
+            return Some((found != negated, pattern.len() - after.len()));
+        }
+        first = false;
+        if let [b'[', b':', class @ ..] = rest
+            && let Some(end) = class.iter().position(|&byte| byte == b']')
+            && let Some(name) = class[..end].strip_suffix(b":")
+        {
+            found |= in_class(name, spellings[0])? || in_class(name, spellings[1])?;
+            rest = &class[end + 1..];
+            continue;
+        }
+        let low = literal(&mut rest)?;
+        let high = match rest {
+            [b'-', next, ..] if *next != b']' => {
+                rest = &rest[1..];
+                literal(&mut rest)?
+            }
+            _ => low,
+        };
+        found |= spellings.iter().any(|byte| *byte == low || (low..=high).contains(byte));
+    }
+}
+
+fn literal(rest: &mut &[u8]) -> Option<u8> {
+    let ([b'\\', byte, after @ ..] | [byte, after @ ..]) = *rest else { return None };
+    *rest = after;
+    Some(*byte)
+}
+
+fn in_class(name: &[u8], byte: u8) -> Option<bool> {
+    Some(match name {
+        b"alnum" => byte.is_ascii_alphanumeric(),
+        b"alpha" => byte.is_ascii_alphabetic(),
+        b"blank" => matches!(byte, b' ' | b'\t'),
+        b"cntrl" => byte.is_ascii_control(),
+        b"digit" => byte.is_ascii_digit(),
+        b"graph" => byte.is_ascii_graphic(),
+        b"lower" => byte.is_ascii_lowercase(),
+        b"print" => byte.is_ascii_graphic() || byte == b' ',
+        b"punct" => byte.is_ascii_punctuation(),
+        b"space" => matches!(byte, b' ' | b'\t' | b'\n' | b'\r'),
+        b"upper" => byte.is_ascii_uppercase(),
+        b"xdigit" => byte.is_ascii_hexdigit(),
+        _ => return None,
+    })
+}

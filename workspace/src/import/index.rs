@@ -1,0 +1,266 @@
+//! Reads and writes Git's index, as `gitformat-index` describes it.
+//!
+//! Git cannot be asked to list one: reading a split or sparse index makes it touch the repository,
+//! and it reports the cached `stat` data only in a format meant for debugging.
+
+use std::io::{self, Read};
+use std::path::Path;
+
+use bstr::{BString, ByteSlice};
+
+use super::ImportError;
+use super::object::{Format, ObjectId};
+use super::root::{Stat, Time, open_regular};
+
+pub const SPARSE_DIR: u32 = 0o040000;
+pub const GITLINK: u32 = 0o160000;
+pub const SKIP_WORKTREE: u16 = 0x4000;
+const EXTENDED: u16 = 0x4000;
+const NAME_LEN: u16 = 0x0fff;
+const STAGE: u16 = 0x3000;
+
+#[derive(Default)]
+pub struct Index {
+    /// Sorted by path, then stage.
+    pub entries: Vec<Entry>,
+    /// The `TREE` extension, which saves `git status` from reading HEAD's trees.
+    pub cached_trees: Vec<u8>,
+    pub written: Time,
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub path: BString,
+    pub mode: u32,
+    pub id: ObjectId,
+    /// The stage and the assume-unchanged bit.
+    pub flags: u16,
+    pub extended_flags: u16,
+    pub seen: Seen,
+}
+
+/// The file as it was when it last held the entry's blob. All zero if Git must read it to know.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Seen {
+    ctime: [u32; 2],
+    mtime: [u32; 2],
+    inode: u32,
+    size: u32,
+}
+
+impl From<&Stat> for Seen {
+    fn from(stat: &Stat) -> Self {
+        let time = |(seconds, nanos): Time| [seconds as u32, nanos];
+        let (inode, size) = (stat.identity.1 as u32, stat.size as u32);
+        Self { ctime: time(stat.ctime), mtime: time(stat.mtime), inode, size }
+    }
+}
+
+impl Seen {
+    /// Only what holds in a guest too, where `core.checkStat` is `minimal`.
+    pub fn in_guest(stat: &Stat) -> Self {
+        Self { ctime: [0; 2], inode: 0, ..stat.into() }
+    }
+}
+
+impl Entry {
+    pub fn new(path: BString, mode: u32, id: ObjectId, extended_flags: u16) -> Self {
+        Self { path, mode, id, flags: 0, extended_flags, seen: Seen::default() }
+    }
+}
+
+impl Index {
+    /// A repository without an index tracks nothing.
+    pub fn read(git_dir: &Path, format: Format) -> Result<Self, ImportError> {
+        let path = git_dir.join("index");
+        let bad = |reason| ImportError::Index { path: path.clone(), reason };
+        let (bytes, written) = match read_file(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Self::default()),
+            read => read.map_err(ImportError::io("read", &path))?,
+        };
+        let (mut index, link) = parse(&bytes, format).ok_or_else(|| bad("it is malformed"))?;
+        if let Some((base, bitmaps)) = link.split_at_checked(format.id_len())
+            && base.iter().any(|&byte| byte != 0)
+        {
+            let shared = git_dir.join(format!("sharedindex.{}", hex::encode(base)));
+            let (bytes, _) = read_file(&shared).map_err(ImportError::io("read", &shared))?;
+            index.entries = parse(&bytes, format)
+                .and_then(|(base, _)| merge_split(base.entries, index.entries, Cursor(bitmaps)))
+                .ok_or_else(|| bad("its shared part is malformed"))?;
+        }
+        if !index.entries.iter().all(has_safe_path) {
+            return Err(bad("it has a path that leaves the working tree"));
+        }
+        index.written = written;
+        index.sort();
+        Ok(index)
+    }
+
+    pub fn sort(&mut self) {
+        self.entries.sort_by(|a, b| (&a.path, a.flags & STAGE).cmp(&(&b.path, b.flags & STAGE)));
+    }
+
+    pub fn position(&self, path: &[u8]) -> Option<usize> {
+        self.entries.binary_search_by(|entry| entry.path.as_slice().cmp(path)).ok()
+    }
+
+    /// Git's own test that a file still holds its entry's blob. A file that was written in the same
+    /// instant as the index may have changed since without showing it.
+    pub fn vouches_for(&self, entry: &Entry, stat: &Stat) -> bool {
+        entry.seen == Seen::from(stat) && stat.mtime < self.written && stat.size > 0
+    }
+
+    pub fn encode(&self, format: Format) -> Vec<u8> {
+        let extended = self.entries.iter().any(|entry| entry.extended_flags != 0);
+        let version: u32 = if extended { 3 } else { 2 };
+        let count = self.entries.len() as u32;
+        let mut out = [*b"DIRC", version.to_be_bytes(), count.to_be_bytes()].concat();
+        for entry in &self.entries {
+            let start = out.len();
+            let Seen { ctime, mtime, inode, size } = entry.seen;
+            for field in [ctime[0], ctime[1], mtime[0], mtime[1], 0, inode, entry.mode, 0, 0, size]
+            {
+                out.extend_from_slice(&field.to_be_bytes());
+            }
+            out.extend_from_slice(entry.id.as_bytes());
+            let flags = entry.flags | entry.path.len().min(NAME_LEN.into()) as u16;
+            if entry.extended_flags == 0 {
+                out.extend_from_slice(&flags.to_be_bytes());
+            } else {
+                out.extend_from_slice(&(flags | EXTENDED).to_be_bytes());
+                out.extend_from_slice(&entry.extended_flags.to_be_bytes());
+            }
+            out.extend_from_slice(&entry.path);
+            out.extend_from_slice(&[0; 8][(out.len() - start) % 8..]);
+        }
+        if !self.cached_trees.is_empty() {
+            out.extend_from_slice(b"TREE");
+            out.extend_from_slice(&(self.cached_trees.len() as u32).to_be_bytes());
+            out.extend_from_slice(&self.cached_trees);
+        }
+        let mut hasher = format.hasher();
+        hasher.update(&out);
+        out.extend_from_slice(hasher.finish().as_bytes());
+        out
+    }
+
+    /// The tree that the entries make up, if the index has that cached.
+    pub fn cached_root(&self, format: Format) -> Option<ObjectId> {
+        let (counts, rest) = self.cached_trees.strip_prefix(b"\0")?.split_once_str("\n")?;
+        let whole = counts.starts_with(format!("{} ", self.entries.len()).as_bytes());
+        rest.get(..format.id_len()).filter(|_| whole).map(ObjectId::from_bytes)
+    }
+}
+
+fn read_file(path: &Path) -> io::Result<(Vec<u8>, Time)> {
+    let (mut file, mut bytes) = (open_regular(path)?, Vec::new());
+    file.read_to_end(&mut bytes)?;
+    Ok((bytes, Stat::of(&file)?.mtime))
+}
+
+fn has_safe_path(entry: &Entry) -> bool {
+    let path = entry.path.strip_suffix(b"/").filter(|_| entry.mode == SPARSE_DIR);
+    let mut names = path.unwrap_or(&entry.path).split(|&byte| byte == b'/');
+    names.all(|name| !matches!(name, b"" | b"." | b"..") && !name.eq_ignore_ascii_case(b".git"))
+}
+
+/// One index file, and its `link` extension.
+fn parse(bytes: &[u8], format: Format) -> Option<(Index, &[u8])> {
+    let mut input =
+        Cursor(bytes[..bytes.len().checked_sub(format.id_len())?].strip_prefix(b"DIRC")?);
+    let version = input.u32().filter(|version| (2..=4).contains(version))?;
+    let (mut index, mut link) = (Index::default(), &[][..]);
+    for _ in 0..input.u32()? {
+        let start = input.0.len();
+        let (ctime, mtime) = ([input.u32()?, input.u32()?], [input.u32()?, input.u32()?]);
+        let (_device, inode, mode) = (input.u32()?, input.u32()?, input.u32()?);
+        let (_owner, size) = (input.take(8)?, input.u32()?);
+        let id = ObjectId::from_bytes(input.take(format.id_len())?);
+        let flags = input.u16()?;
+        let extended_flags = if flags & EXTENDED == 0 { 0 } else { input.u16()? };
+        let mut path = BString::default();
+        if version == 4 {
+            let previous = index.entries.last().map_or(&[][..], |entry| &entry.path);
+            // An entry that starts a new block of the offset table drops the whole previous path.
+            path.extend_from_slice(&previous[..previous.len().checked_sub(input.varint()?)?]);
+        }
+        path.extend_from_slice(input.take(input.0.find_byte(0)?)?);
+        input.take(if version == 4 { 1 } else { 8 - (start - input.0.len()) % 8 })?;
+        // Without a limit, version 4's shared prefixes let a small file fill the memory.
+        if path.len() > usize::from(NAME_LEN) {
+            return None;
+        }
+        let (flags, seen) = (flags & !(EXTENDED | NAME_LEN), Seen { ctime, mtime, inode, size });
+        index.entries.push(Entry { path, mode, id, flags, extended_flags, seen });
+    }
+    while !input.0.is_empty() {
+        let (signature, len) = (input.take(4)?, input.u32()?);
+        let content = input.take(len as usize)?;
+        match signature {
+            b"TREE" => index.cached_trees = content.to_vec(),
+            b"link" => link = content,
+            // A capital marks an extension as optional.
+            b"sdir" | [b'A'..=b'Z', ..] => {}
+            _ => return None,
+        }
+    }
+    Some((index, link))
+}
+
+/// A split index lists which shared entries are deleted and replaced, then the replacements without
+/// their paths, then the additions.
+fn merge_split(mut base: Vec<Entry>, own: Vec<Entry>, mut maps: Cursor<'_>) -> Option<Vec<Entry>> {
+    let (deleted, replaced) = (maps.bitmap(base.len())?, maps.bitmap(base.len())?);
+    let mut own = own.into_iter();
+    for (entry, _) in base.iter_mut().zip(replaced).filter(|(_, replaced)| *replaced) {
+        *entry = Entry { path: std::mem::take(&mut entry.path), ..own.next()? };
+    }
+    let kept = base.into_iter().zip(deleted).filter(|(_, deleted)| !deleted);
+    Some(kept.map(|(entry, _)| entry).chain(own).collect())
+}
+
+struct Cursor<'a>(&'a [u8]);
+
+impl<'a> Cursor<'a> {
+    fn take(&mut self, len: usize) -> Option<&'a [u8]> {
+        self.0.split_off(..len)
+    }
+
+    fn u16(&mut self) -> Option<u16> {
+        self.take(2).map(|bytes| u16::from_be_bytes([bytes[0], bytes[1]]))
+    }
+
+    fn u32(&mut self) -> Option<u32> {
+        self.take(4).map(|bytes| u32::from_be_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]))
+    }
+
+    fn varint(&mut self) -> Option<usize> {
+        let mut value: usize = 0;
+        loop {
+            let byte = self.take(1)?[0];
+            value |= usize::from(byte & 0x7f);
+            if byte & 0x80 == 0 {
+                return Some(value);
+            }
+            value = value.checked_add(1)?.checked_mul(0x80)?;
+        }
+    }
+
+    /// The first `len` bits of an EWAH bitmap: runs of equal words, each followed by literal words.
+    fn bitmap(&mut self, len: usize) -> Option<Vec<bool>> {
+        let (_bits, words) = (self.u32()?, self.u32()?);
+        let words = self.take(words as usize * 8)?.as_chunks().0;
+        let mut words = words.iter().map(|word| u64::from_be_bytes(*word));
+        let _last_run = self.u32()?;
+        let mut bits = Vec::new();
+        while let Some(run) = words.next().filter(|_| bits.len() < len) {
+            let repeated = (run >> 1) as u32 as usize * 64;
+            bits.resize(len.min(bits.len() + repeated), run & 1 == 1);
+            for word in words.by_ref().take((run >> 33) as usize) {
+                bits.extend((0..64).map(|bit| word >> bit & 1 == 1));
+            }
+        }
+        bits.resize(len, false);
+        Some(bits)
+    }
+}

@@ -1,0 +1,75 @@
+//! Turns a directory into the layer that a guest sees at `/workspace`.
+//!
+//! [`Selection::of`] decides what comes in: `checkout` finds the repository, `index` says what is
+//! tracked, and `walk` adds what the ignore `rules` leave. [`Selection::write`] then copies the
+//! files while `pack` gathers the history, and `dot_git` makes a new repository around both.
+//!
+//! The source is only read, and is not trusted. No link in it is followed (`root`), and Git sees
+//! its configuration only in commands that list refs and settings (`git`).
+
+mod checkout;
+mod config;
+mod copy;
+mod dot_git;
+mod error;
+mod fetch;
+mod git;
+mod glob;
+mod index;
+mod location;
+mod object;
+mod pack;
+mod root;
+mod rules;
+mod selection;
+mod upload;
+mod walk;
+mod warnings;
+
+use std::path::PathBuf;
+
+use dynocap_layer::Layer;
+
+pub use config::GitSettings;
+pub use error::ImportError;
+pub use fetch::{Remote, fetch, fetch_until};
+pub use location::{is_url, strip_userinfo};
+pub use selection::Selection;
+pub use upload::unpack_upload;
+
+use crate::Project;
+
+/// The most files, links and directories that one project may have.
+pub const MAX_ENTRIES: u64 = 2_000_000;
+/// The most content that one project may have, not counting its history.
+pub const MAX_BYTES: u64 = 64 << 30;
+
+/// How much of a repository comes in beside the files.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum History {
+    /// Local branches, tags and remote-tracking refs.
+    #[default]
+    Branches,
+    /// The checked-out commit and its ancestors.
+    Head,
+    /// No repository at all.
+    None,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ImportOptions {
+    pub history: History,
+    /// Paths to leave out, tracked or not, as `.gitignore` patterns.
+    pub exclude: Vec<String>,
+    pub git: GitSettings,
+    /// Directories that never come in, wherever they lie: the daemon's home and its cache.
+    pub private: Vec<PathBuf>,
+}
+
+#[derive(Debug)]
+pub struct Imported {
+    pub layer: Layer,
+    pub project: Project,
+    /// The selection's warnings, followed by those that arose while writing.
+    pub warnings: Vec<String>,
+}

@@ -1,0 +1,94 @@
+//! Names of Git objects.
+
+use std::fmt;
+
+use sha1::Sha1;
+use sha2::{Digest, Sha256};
+
+/// The hash function that a repository names its objects with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Sha1,
+    Sha256,
+}
+
+impl Format {
+    pub fn id_len(self) -> usize {
+        match self {
+            Self::Sha1 => 20,
+            Self::Sha256 => 32,
+        }
+    }
+
+    pub fn hasher(self) -> Hasher {
+        match self {
+            Self::Sha1 => Hasher::Sha1(Sha1::new()),
+            Self::Sha256 => Hasher::Sha256(Sha256::new()),
+        }
+    }
+
+    /// A hasher that gives a blob's id once it has had `size` bytes.
+    pub fn blob_hasher(self, size: u64) -> Hasher {
+        let mut hasher = self.hasher();
+        hasher.update(format!("blob {size}\0").as_bytes());
+        hasher
+    }
+}
+
+pub enum Hasher {
+    Sha1(Sha1),
+    Sha256(Sha256),
+}
+
+impl Hasher {
+    pub fn update(&mut self, bytes: &[u8]) {
+        match self {
+            Self::Sha1(hasher) => hasher.update(bytes),
+            Self::Sha256(hasher) => hasher.update(bytes),
+        }
+    }
+
+    pub fn finish(self) -> ObjectId {
+        match self {
+            Self::Sha1(hasher) => ObjectId::from_bytes(&hasher.finalize()),
+            Self::Sha256(hasher) => ObjectId::from_bytes(&hasher.finalize()),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ObjectId {
+    bytes: [u8; 32],
+    len: u8,
+}
+
+impl ObjectId {
+    /// `raw` is as long as one of the formats' ids.
+    pub fn from_bytes(raw: &[u8]) -> Self {
+        let mut bytes = [0; 32];
+        bytes[..raw.len()].copy_from_slice(raw);
+        Self { bytes, len: raw.len() as u8 }
+    }
+
+    pub fn from_hex(digits: &[u8]) -> Option<Self> {
+        let len = matches!(digits.len(), 40 | 64).then_some(digits.len() / 2)?;
+        let mut bytes = [0; 32];
+        hex::decode_to_slice(digits, &mut bytes[..len]).ok()?;
+        Some(Self { bytes, len: len as u8 })
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes[..self.len.into()]
+    }
+}
+
+impl fmt::Display for ObjectId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(self.as_bytes()))
+    }
+}
+
+/// One id a line, as Git's plumbing reads them.
+pub fn id_lines<'a>(ids: impl IntoIterator<Item = &'a ObjectId>) -> Vec<u8> {
+    ids.into_iter().map(|id| format!("{id}\n")).collect::<String>().into_bytes()
+}

@@ -1,0 +1,310 @@
+//! Lists what comes in: whatever is tracked, and whatever else is not ignored.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::rc::Rc;
+
+use bstr::{BString, ByteSlice};
+use rustix::fs::{Dir, FileType};
+
+use super::checkout::Checkout;
+use super::index::{GITLINK, Index, SKIP_WORKTREE, SPARSE_DIR};
+use super::root::{Root, Stat, is_gone, join};
+use super::rules::Rules;
+use super::warnings::{Concern, Warnings, looks_secret};
+use super::{ImportError, ImportOptions, MAX_BYTES, MAX_ENTRIES};
+
+/// Leaves room for `/workspace/` within Linux's limit for a path.
+const MAX_PATH: usize = 4084;
+
+pub struct Item {
+    pub path: BString,
+    pub stat: Stat,
+}
+
+/// The `.gitignore` files that apply in a directory, strongest first.
+struct Scope {
+    rules: Rules,
+    /// How many names of a path lie above the rules' directory.
+    depth: usize,
+    outer: Option<Rc<Scope>>,
+}
+
+struct Pending {
+    path: Vec<u8>,
+    /// `None` in an ignored directory, which is entered only for its tracked files.
+    scope: Option<Rc<Scope>>,
+}
+
+pub struct Walk<'a> {
+    dir: &'a Path,
+    options: &'a ImportOptions,
+    root: Root,
+    exclude: Rules,
+    fold_case: bool,
+    private: HashSet<(u64, u64)>,
+    /// Every tracked path and its parents, those of nested repositories too.
+    tracked: HashMap<Vec<u8>, Tracked>,
+    bytes: u64,
+    pub items: Vec<Item>,
+    /// Paths that exist and stay out although Git would not ignore them.
+    pub withheld: HashSet<Vec<u8>>,
+    pub converts_content: bool,
+    pub warnings: Warnings,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Tracked {
+    /// A file that the walk has yet to meet.
+    Expected,
+    File,
+    Parent,
+    Submodule,
+}
+
+impl<'a> Walk<'a> {
+    pub fn new(dir: &'a Path, options: &'a ImportOptions) -> Result<Self, ImportError> {
+        let mut exclude = Rules::default();
+        for pattern in &options.exclude {
+            // Shells complete `./name`, which means `/name` here.
+            let line = if pattern.starts_with("./") { &pattern[1..] } else { pattern };
+            let rules = Rules::of_ignore_file(line.as_bytes());
+            if rules.is_empty() {
+                return Err(ImportError::BadPattern(pattern.clone()));
+            }
+            exclude.extend(rules);
+        }
+        let private = options.private.iter().filter_map(|dir| rustix::fs::stat(dir).ok());
+        Ok(Self {
+            dir,
+            options,
+            root: Root::open(dir).map_err(ImportError::io("read", dir))?,
+            exclude,
+            fold_case: false,
+            private: private.map(|stat| Stat::from(stat).identity).collect(),
+            tracked: HashMap::new(),
+            bytes: 0,
+            items: Vec::new(),
+            withheld: HashSet::new(),
+            converts_content: false,
+            warnings: Warnings::default(),
+        })
+    }
+
+    /// Fills `items`, starting with the root. Each directory comes before what is in it.
+    pub fn run(&mut self, index: &Index, outer: Rules, fold_case: bool) -> Result<(), ImportError> {
+        self.fold_case = fold_case;
+        let stat =
+            self.root.dir(b"").and_then(Stat::of).map_err(ImportError::io("read", self.dir))?;
+        if self.private.contains(&stat.identity) {
+            return Err(ImportError::Private(self.dir.to_owned()));
+        }
+        self.items.push(Item { path: BString::default(), stat });
+        self.track(b"", index);
+        let scope = Some(Rc::new(Scope { rules: outer, depth: 0, outer: None }));
+        let mut pending = vec![Pending { path: Vec::new(), scope }];
+        while let Some(dir) = pending.pop() {
+            match self.list(&dir.path) {
+                Ok(names) => pending.extend(self.visit(dir, &names)?.into_iter().rev()),
+                Err(error) => self.skip_unreadable(&dir.path, error)?,
+            }
+        }
+        self.find_respelled();
+        for item in self.items.iter().filter(|item| item.stat.file_type.is_file()) {
+            if !self.tracked.contains_key(item.path.as_slice()) && looks_secret(&item.path) {
+                self.warnings.note(Concern::Secret, &item.path);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn is_withheld(&self, path: &[u8]) -> bool {
+        let mut ends = path.find_iter("/").chain([path.len()]);
+        !self.withheld.is_empty() && ends.any(|end| self.withheld.contains(&path[..end]))
+    }
+
+    fn track(&mut self, top: &[u8], index: &Index) {
+        self.tracked.reserve(index.entries.len());
+        for entry in index.entries.iter().filter(|entry| entry.mode != SPARSE_DIR) {
+            let path = join(top, &entry.path);
+            for slash in path.rfind_iter("/") {
+                if self.tracked.contains_key(&path[..slash]) {
+                    break;
+                }
+                self.tracked.insert(path[..slash].to_vec(), Tracked::Parent);
+            }
+            let tracked = match entry.mode {
+                GITLINK => Tracked::Submodule,
+                _ if entry.extended_flags & SKIP_WORKTREE != 0 => Tracked::File,
+                _ => Tracked::Expected,
+            };
+            self.tracked.insert(path, tracked);
+        }
+    }
+
+    fn list(&mut self, dir: &[u8]) -> io::Result<Vec<Vec<u8>>> {
+        let mut names = Vec::new();
+        for entry in Dir::read_from(self.root.dir(dir)?)? {
+            match entry?.file_name().to_bytes() {
+                b"." | b".." => {}
+                name => names.push(name.to_vec()),
+            }
+        }
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    /// Takes in one directory's entries, and returns the subdirectories to go into.
+    fn visit(&mut self, dir: Pending, names: &[Vec<u8>]) -> Result<Vec<Pending>, ImportError> {
+        let mut parents: Vec<_> = dir.path.split_str("/").filter(|name| !name.is_empty()).collect();
+        let scope = self.enter(&dir.path, parents.len(), dir.scope, names);
+        let mut subdirs = Vec::new();
+        for name in names.iter().filter(|name| *name != b".git") {
+            let path = join(&dir.path, name);
+            let tracked = self.tracked.get_mut(&path).map(|tracked| {
+                if *tracked == Tracked::Expected {
+                    *tracked = Tracked::File;
+                }
+                *tracked
+            });
+            let stat = self.root.stat(&path);
+            let is_dir = stat.as_ref().is_ok_and(|stat| stat.file_type.is_dir());
+            let is_tracked = tracked.is_some_and(|tracked| is_dir != (tracked == Tracked::File));
+            parents.push(name);
+            let ignored = (is_dir || !is_tracked) && self.ignores(&scope, &parents, is_dir);
+            let excluded = self.exclude.ignores(&parents, is_dir, self.fold_case) == Some(true);
+            parents.pop();
+            if ignored && !is_tracked {
+                continue;
+            }
+            let stat = match stat {
+                _ if excluded => {
+                    self.withheld.insert(path);
+                    continue;
+                }
+                Ok(stat) => stat,
+                Err(error) => {
+                    self.skip_unreadable(&path, error)?;
+                    continue;
+                }
+            };
+            if let Some(concern) = self.objection(&path, name, &stat) {
+                self.warnings.note(concern, &path);
+                self.withheld.insert(path);
+                continue;
+            }
+            if is_dir {
+                let scope = scope.clone().filter(|_| !ignored);
+                subdirs.push(Pending { path: path.clone(), scope });
+            }
+            self.take(path, stat)?;
+        }
+        Ok(subdirs)
+    }
+
+    /// Reads what a directory says about its own content, and returns the rules that apply in it.
+    fn enter(
+        &mut self,
+        dir: &[u8],
+        depth: usize,
+        mut scope: Option<Rc<Scope>>,
+        names: &[Vec<u8>],
+    ) -> Option<Rc<Scope>> {
+        let has = |name: &[u8]| names.binary_search_by(|other| other.as_slice().cmp(name)).is_ok();
+        if depth > 0 && has(b".git") {
+            let checkout = Checkout::at(&self.dir.join(OsStr::from_bytes(dir))).ok().flatten();
+            match checkout.and_then(|checkout| Some((checkout.index().ok()?, checkout))) {
+                Some((index, checkout)) => {
+                    self.track(dir, &index);
+                    // The rules of the repository around it end here.
+                    let rules = checkout.ignore_rules(&self.options.git.global_ignore);
+                    scope = Some(Rc::new(Scope { rules, depth, outer: None }));
+                }
+                None => self.warnings.note(Concern::BrokenRepository, dir),
+            }
+        } else if names.is_empty() && self.tracked.get(dir) == Some(&Tracked::Submodule) {
+            self.warnings.note(Concern::EmptySubmodule, dir);
+        }
+        if has(b".gitattributes") {
+            let text = self.root.read_text(&join(dir, b".gitattributes"));
+            self.converts_content |= Rules::of_attributes_file(&text).converts_content();
+        }
+        if has(b".gitignore") && scope.is_some() {
+            let rules = Rules::of_ignore_file(&self.root.read_text(&join(dir, b".gitignore")));
+            scope = Some(Rc::new(Scope { rules, depth, outer: scope }));
+        }
+        scope
+    }
+
+    fn ignores(&self, scope: &Option<Rc<Scope>>, names: &[&[u8]], is_dir: bool) -> bool {
+        let mut scopes = std::iter::successors(scope.as_deref(), |scope| scope.outer.as_deref());
+        let verdict = scopes
+            .find_map(|scope| scope.rules.ignores(&names[scope.depth..], is_dir, self.fold_case));
+        verdict.unwrap_or(scope.is_none())
+    }
+
+    fn objection(&self, path: &[u8], name: &[u8], stat: &Stat) -> Option<Concern> {
+        match stat.file_type {
+            _ if name.eq_ignore_ascii_case(b".git")
+                || name.len() > 255
+                || path.len() > MAX_PATH =>
+            {
+                Some(Concern::BadName)
+            }
+            FileType::Directory => {
+                self.private.contains(&stat.identity).then_some(Concern::Private)
+            }
+            FileType::RegularFile | FileType::Symlink => None,
+            _ => Some(Concern::Special),
+        }
+    }
+
+    fn take(&mut self, path: Vec<u8>, stat: Stat) -> Result<(), ImportError> {
+        self.bytes = self.bytes.saturating_add(if stat.file_type.is_dir() { 0 } else { stat.size });
+        if self.bytes > MAX_BYTES {
+            return Err(ImportError::TooLarge);
+        }
+        if self.items.len() as u64 > MAX_ENTRIES {
+            return Err(ImportError::TooManyEntries);
+        }
+        self.items.push(Item { path: path.into(), stat });
+        Ok(())
+    }
+
+    fn skip_unreadable(&mut self, path: &[u8], error: io::Error) -> Result<(), ImportError> {
+        if error.kind() == io::ErrorKind::PermissionDenied && !path.is_empty() {
+            self.warnings.note(Concern::Unreadable, path);
+            self.withheld.insert(path.to_vec());
+        } else if !is_gone(&error) {
+            return Err(ImportError::io("read", &self.dir.join(OsStr::from_bytes(path)))(error));
+        }
+        Ok(())
+    }
+
+    /// A Mac's disk may list a tracked file in another case or Unicode form than the index has. A
+    /// guest would take those for two files, so the index's spelling wins.
+    fn find_respelled(&mut self) {
+        let unmet = self.tracked.iter().filter(|(_, tracked)| **tracked == Tracked::Expected);
+        let mut unmet: Vec<_> = unmet.map(|(path, _)| path).collect();
+        unmet.retain(|path| !self.is_withheld(path));
+        unmet.sort_unstable();
+        let found = unmet.into_iter().filter_map(|path| Some((path, self.root.stat(path).ok()?)));
+        let mut found: Vec<_> = found.collect();
+        if found.is_empty() {
+            return;
+        }
+        // Only what the walk took under some name: exclusions must hold for every spelling.
+        let taken: HashSet<_> = self.items.iter().map(|item| item.stat.identity).collect();
+        found.retain(|(_, stat)| !stat.file_type.is_dir() && taken.contains(&stat.identity));
+        let respelled: HashSet<_> = found.iter().map(|(_, stat)| stat.identity).collect();
+        self.items.retain(|item| {
+            !respelled.contains(&item.stat.identity)
+                || self.tracked.contains_key(item.path.as_slice())
+        });
+        self.items
+            .extend(found.into_iter().map(|(path, stat)| Item { path: path.clone().into(), stat }));
+    }
+}

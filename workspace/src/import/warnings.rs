@@ -1,0 +1,116 @@
+//! What the user should know about an import, one line for each kind of thing.
+
+use std::collections::BTreeMap;
+
+use bstr::{BString, ByteSlice};
+
+use super::root::split_last;
+
+const NAMED: usize = 20;
+
+/// Something that can be so of many paths.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Concern {
+    Secret,
+    Special,
+    Unreadable,
+    BadName,
+    Private,
+    Changing,
+    BrokenRepository,
+    EmptySubmodule,
+    InHistory,
+}
+
+impl Concern {
+    fn heading(self) -> &'static str {
+        match self {
+            Self::Secret => "importing untracked files that look like secrets (see --exclude)",
+            Self::Special => "skipped sockets, FIFOs or devices",
+            Self::Unreadable => "skipped paths that cannot be read",
+            Self::BadName => "skipped paths that are too long, or that Git reserves",
+            Self::Private => "skipped dynocap's own directory",
+            Self::Changing => "files kept changing during the import, and may be incomplete",
+            Self::BrokenRepository => "unusable Git repositories were taken for plain directories",
+            Self::EmptySubmodule => "submodules that are not checked out are empty",
+            Self::InHistory => "excluded files are still in the history (see --history none)",
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Warnings {
+    /// The first few paths, and the number of all.
+    paths: BTreeMap<Concern, (Vec<BString>, usize)>,
+    sentences: Vec<String>,
+}
+
+impl Warnings {
+    pub fn note(&mut self, concern: Concern, path: &[u8]) {
+        let (named, count) = self.paths.entry(concern).or_default();
+        *count += 1;
+        if named.len() < NAMED {
+            named.push(if path.is_empty() { b"." } else { path }.into());
+        }
+    }
+
+    pub fn say(&mut self, sentence: impl Into<String>) {
+        self.sentences.push(sentence.into());
+    }
+
+    /// Paths are quoted, with anything unprintable escaped.
+    pub fn into_lines(self) -> Vec<String> {
+        let lists = self.paths.into_iter().map(|(concern, (named, count))| {
+            let quoted: Vec<_> = named.iter().map(|path| format!("{path:?}")).collect();
+            let more = (count > NAMED).then(|| format!(" and {} more", count - NAMED));
+            format!("{}: {}{}", concern.heading(), quoted.join(", "), more.unwrap_or_default())
+        });
+        lists.chain(self.sentences).collect()
+    }
+}
+
+pub fn looks_secret(path: &[u8]) -> bool {
+    const NAMES: &[&str] = &[
+        ".dev.vars",
+        ".envrc",
+        ".git-credentials",
+        ".htpasswd",
+        ".netrc",
+        ".npmrc",
+        ".pgpass",
+        ".pypirc",
+        "credentials",
+        "kubeconfig",
+    ];
+    const STARTS: &[&str] =
+        &[".env.", "credentials.", "id_dsa", "id_ecdsa", "id_ed25519", "id_rsa", "secrets."];
+    const ENDS: &[&str] = &[
+        ".env",
+        ".jks",
+        ".key",
+        ".keystore",
+        ".p12",
+        ".pem",
+        ".pfx",
+        ".ppk",
+        ".tfstate",
+        ".tfvars",
+    ];
+    const HARMLESS_ENDS: &[&str] = &[
+        ".dist",
+        ".example",
+        ".go",
+        ".js",
+        ".md",
+        ".pub",
+        ".py",
+        ".rs",
+        ".sample",
+        ".template",
+        ".ts",
+    ];
+    let name = split_last(path).1.to_str_lossy().to_ascii_lowercase();
+    let ends_with = |ends: &[&str]| ends.iter().any(|end| name.ends_with(end));
+    let starts = STARTS.iter().any(|start| name.starts_with(start));
+    (NAMES.contains(&name.as_str()) || starts || ends_with(ENDS)) && !ends_with(HARMLESS_ENDS)
+}
