@@ -43,7 +43,7 @@ pub enum ApplyError {
     #[error("Cannot open the directory {directory:?}: {source}")]
     NoDirectory { directory: PathBuf, source: io::Error },
     #[error("The result could not be read, and nothing was changed: {0}")]
-    Result(io::Error),
+    Result(#[source] io::Error),
     #[error("The result conflicts with the directory, and nothing was changed:{}", list(.0))]
     Conflicts(Vec<Conflict>),
     #[error("Cannot update {path:?}, and nothing was changed: {source}")]

@@ -15,6 +15,8 @@ pub struct Limits {
     pub name_bytes: u64,
     /// Changed `.gitignore` files together, which are held in memory.
     pub ignore_bytes: u64,
+    /// Their lines, each of which is compiled.
+    pub ignore_lines: u64,
     pub file_bytes: u64,
     pub total_bytes: u64,
     /// How much more than was listed may arrive, from files that a command is still writing.
@@ -27,6 +29,7 @@ impl Limits {
         depth: 256,
         name_bytes: 128 << 20,
         ignore_bytes: 4 << 20,
+        ignore_lines: 50_000,
         file_bytes: 4 << 30,
         total_bytes: 16 << 30,
         growth_bytes: 1 << 30,

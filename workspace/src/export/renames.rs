@@ -85,9 +85,12 @@ fn pair_similar(changes: &mut [Change], spool: &Spool) -> io::Result<()> {
     }
     for to in 0..changes.len() {
         let new = Lines::of(added(&changes[to]), spool)?;
+        let new_size = new.size() as u64;
         let mut votes: BTreeMap<usize, usize> = BTreeMap::new();
         for &from in new.sketch().filter_map(|line| files_by_line.get(&line)).flatten() {
-            if deleted(&changes[from]).is_some() {
+            // A file twice as large cannot resemble it, and reading that for each small file would
+            // make the work quadratic.
+            if deleted(&changes[from]).is_some_and(|old| old.print.size <= 2 * new_size) {
                 *votes.entry(from).or_default() += 1;
             }
         }
@@ -122,6 +125,10 @@ impl Lines {
         Ok(lines)
     }
 
+    fn size(&self) -> usize {
+        self.0.values().sum()
+    }
+
     fn sketch(&self) -> impl Iterator<Item = u64> {
         self.0.keys().copied().take(SKETCH_LINES)
     }
@@ -129,7 +136,6 @@ impl Lines {
     /// Git's default threshold: half of the larger file is in both.
     fn resemble(&self, other: &Self) -> bool {
         let shared = self.0.iter().filter_map(|(line, bytes)| Some(other.0.get(line)?.min(bytes)));
-        let size = |lines: &Self| lines.0.values().sum::<usize>();
-        2 * shared.sum::<usize>() >= size(self).max(size(other))
+        2 * shared.sum::<usize>() >= self.size().max(other.size())
     }
 }

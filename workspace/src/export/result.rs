@@ -4,10 +4,10 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use bstr::{BString, ByteSlice};
-use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
@@ -112,15 +112,14 @@ pub fn write_files<'a>(
 ) -> io::Result<Vec<&'a BString>> {
     let root = directory.join("files");
     fs::create_dir(&root)?;
-    // Through a handle, a path has its whole length to itself.
-    let root = Dir::open_ambient_dir(root, cap_std::ambient_authority())?;
     let mut unstored = Vec::new();
     for change in changes {
         let Some(new) = &change.after else { continue };
-        let created = root.create_dir_all(OsStr::from_bytes(names::split(&change.path).0));
-        let mut options = OpenOptions::new();
+        let created =
+            fs::create_dir_all(root.join(OsStr::from_bytes(names::split(&change.path).0)));
+        let mut options = File::options();
         options.write(true).create_new(true).mode(new.print.mode.permissions());
-        match created.and_then(|()| root.open_with(OsStr::from_bytes(&change.path), &options)) {
+        match created.and_then(|()| options.open(root.join(OsStr::from_bytes(&change.path)))) {
             Ok(mut file) => drop(spool::copy(spool.open(new), &mut file)?),
             Err(error) => match Errno::from_io_error(&error) {
                 Some(

@@ -6,7 +6,7 @@
 use std::io::Write;
 use std::rc::Rc;
 
-use bstr::{BStr, BString};
+use bstr::{BStr, BString, ByteSlice};
 use dynocap_layer::{Entry, EntryKind, Layer};
 
 use super::ignores::Rules;
@@ -45,6 +45,7 @@ struct Walk<'a> {
     baseline: &'a Layer,
     guest: Receiver<'a>,
     ignore_bytes: Meter,
+    ignore_lines: Meter,
     next: Vec<Visit>,
     wanted: Vec<Wanted>,
     found: Found,
@@ -62,6 +63,7 @@ pub fn walk(
         baseline,
         guest: Receiver::new(tree, limits),
         ignore_bytes: Meter::new(limits.ignore_bytes, "bytes of changed .gitignore files"),
+        ignore_lines: Meter::new(limits.ignore_lines, "lines of changed .gitignore files"),
         next: vec![Visit { path: BString::default(), rules: Some(outer) }],
         wanted: Vec::new(),
         found: Found::default(),
@@ -112,7 +114,9 @@ impl Walk<'_> {
             }
         }
         self.guest.read(&paths, &sizes, &mut |chunk| {
-            self.ignore_bytes.charge(chunk.data.len() as u64, &paths[chunk.file])?;
+            let path = &paths[chunk.file];
+            self.ignore_bytes.charge(chunk.data.len() as u64, path)?;
+            self.ignore_lines.charge(chunk.data.find_iter("\n").count() as u64, path)?;
             texts[owners[chunk.file]].extend_from_slice(chunk.data);
             Ok(())
         })?;

@@ -117,8 +117,11 @@ fn endless_answers_meet_a_limit() {
         let endless = repeat(Chunk { data, ..PART });
         Liar::naming(&[("a", sized(4))]).sending(endless).expect_refusal("beyond the listed sizes");
     }
-    let endless = repeat(Chunk { data: &[b'#'; 1 << 16], ..PART });
-    Liar::naming(&[(".gitignore", sized(4))]).sending(endless).expect_refusal(".gitignore files");
+    for (data, reason) in [(&[b'#'; 1 << 16], "bytes of changed"), (&[b'\n'; 1 << 16], "lines of")]
+    {
+        let endless = repeat(Chunk { data, ..PART });
+        Liar::naming(&[(".gitignore", sized(4))]).sending(endless).expect_refusal(reason);
+    }
 }
 
 #[test]
