@@ -1,5 +1,24 @@
 //! Git's wildcards. Glob libraries differ from them: they take text only, and expand braces.
 
+/// Cuts a pattern at its slashes, except one in a set such as `[^/]`.
+pub fn split(pattern: &[u8]) -> Vec<&[u8]> {
+    let (mut parts, mut start, mut at) = (Vec::new(), 0, 0);
+    while at < pattern.len() {
+        at += match pattern[at..] {
+            [b'/', ..] | [b'\\', b'/', ..] => {
+                parts.push(&pattern[start..at]);
+                start = at + if pattern[at] == b'/' { 1 } else { 2 };
+                start - at
+            }
+            [b'\\', ..] => 2,
+            [b'[', ..] => bracket(&pattern[at..], [0; 2]).map_or(pattern.len(), |(_, len)| len),
+            _ => 1,
+        };
+    }
+    parts.push(&pattern[start..]);
+    parts
+}
+
 /// Matches one name against `*`, `?`, `[…]` and `\`.
 pub fn matches_name(pattern: &[u8], name: &[u8], fold_case: bool) -> bool {
     matches_sequence(

@@ -2,7 +2,7 @@
 
 use bstr::ByteSlice;
 
-use super::glob::{matches_name, matches_sequence};
+use super::glob::{matches_name, matches_sequence, split};
 
 const ANY_DEPTH: &[u8] = b"**";
 
@@ -75,7 +75,7 @@ impl Rules {
         for rule in &self.0 {
             text.extend(rule.negated.then_some(b'!'));
             match rule.segments.as_slice() {
-                [any, name] if any == ANY_DEPTH && !matches!(name[0], b'!' | b'#') => {
+                [any, name] if any == ANY_DEPTH && name.find_byteset(b"!#/").is_none() => {
                     text.extend(name);
                 }
                 segments => {
@@ -107,7 +107,7 @@ impl Rule {
         let (only_dirs, pattern) =
             pattern.strip_suffix(b"/").map_or((false, pattern), |p| (true, p));
         let mut segments = Vec::from_iter((!pattern.contains(&b'/')).then(|| ANY_DEPTH.to_vec()));
-        for name in pattern.strip_prefix(b"/").unwrap_or(pattern).split_str("/") {
+        for name in split(pattern.strip_prefix(b"/").unwrap_or(pattern)) {
             if matches!(name, b"" | b"." | b"..") {
                 return None;
             }

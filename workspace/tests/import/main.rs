@@ -1,0 +1,7 @@
+//! Imports of real checkouts, judged by what the real `git` makes of the unpacked layer.
+
+mod checkouts;
+mod files;
+mod history;
+mod source;
+mod uploads;
