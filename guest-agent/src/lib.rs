@@ -1,1 +1,75 @@
-//! PID 1 of every sandbox.
+//! PID 1 of every sandbox: it mounts the file systems, runs commands and reports changes.
+//!
+//! Everything asynchronous runs on one thread, which `exec::reaper` relies on.
+#![cfg(target_os = "linux")]
+
+mod boot;
+mod copy;
+mod directory;
+mod disk;
+mod error;
+mod exec;
+mod identity;
+mod network;
+mod root;
+mod service;
+mod transport;
+mod user;
+mod workspace;
+
+use std::time::Duration;
+use std::{env, io, process};
+
+use rustix::system::{RebootCommand, reboot};
+
+use crate::transport::Transport;
+
+/// What separates the sandbox from its host.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Isolation {
+    Vm,
+    /// The host's kernel, and a single user id of the host.
+    Namespace,
+}
+
+/// Runs the agent in the role that its argument names.
+pub fn run() {
+    if process::id() != 1 {
+        eprintln!("This program is the first process of a dynocap sandbox, and runs only there.");
+        process::exit(2);
+    }
+    // The last, since the kernel puts those of its own arguments that it does not know first.
+    let outcome = match env::args().next_back().unwrap_or_default().as_str() {
+        "serial" => run_in_vm(Transport::SerialAndVsock),
+        "vsock" => run_in_vm(Transport::Vsock),
+        "namespace" => {
+            boot::in_namespace().and_then(|()| serve(Isolation::Namespace, Transport::Stdin))
+        }
+        "duplicate" => workspace::duplicate(),
+        other => Err(io::Error::other(format!("there is no role {other:?}"))),
+    };
+    if let Err(error) = outcome {
+        eprintln!("agent: {error}");
+        process::exit(1);
+    }
+}
+
+fn run_in_vm(transport: Transport) -> io::Result<()> {
+    if let Err(error) = boot::in_vm().and_then(|()| serve(Isolation::Vm, transport)) {
+        eprintln!("agent: {error}");
+        let _ = rustix::termios::tcdrain(io::stderr());
+    }
+    // Exiting would make the kernel panic, and its report would bury ours.
+    Ok(reboot(RebootCommand::PowerOff)?)
+}
+
+fn serve(isolation: Isolation, transport: Transport) -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .thread_keep_alive(Duration::from_secs(3600))
+        .build()?;
+    let outcome =
+        runtime.block_on(async { transport.serve(service::Agent::new(isolation)?).await });
+    runtime.shutdown_background();
+    outcome
+}

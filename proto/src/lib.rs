@@ -17,4 +17,15 @@ pub mod v1 {
 /// The protocol between the daemon and the agent in a sandbox.
 pub mod guest {
     tonic::include_proto!("dynocap.guest.v1");
+
+    /// The port on which the agent of every VM listens for vsock connections.
+    pub const VSOCK_PORT: u32 = 1024;
+    /// The names of the virtio-serial ports. Each carries one connection in the machine's life: the
+    /// first while a template is made, the second in a sandbox.
+    pub const SERIAL_PORTS: [&str; 2] = ["dynocap.setup", "dynocap.agent"];
+    /// How much of one stream may wait unread.
+    pub const STREAM_WINDOW: u32 = 1 << 20;
+    /// Far above the stream window, so that stalled streams never hold up the others.
+    pub const CONNECTION_WINDOW: u32 = 1 << 30;
+    pub const MAX_FRAME: u32 = 1 << 18;
 }

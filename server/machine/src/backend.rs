@@ -79,13 +79,21 @@ pub struct Diagnosis {
 }
 
 /// Opens a backend, which is cheap. Fails if this host cannot run it.
-pub fn backend(kind: BackendKind, _cache: &Path) -> Result<Arc<dyn Backend>, MachineError> {
-    Err(not_on_this_host(kind))
+pub fn backend(kind: BackendKind, cache: &Path) -> Result<Arc<dyn Backend>, MachineError> {
+    match kind {
+        #[cfg(target_os = "linux")]
+        BackendKind::Qemu => Ok(Arc::new(crate::qemu::Qemu::new(cache)?)),
+        _ => Err(not_on_this_host(kind)),
+    }
 }
 
 /// Says whether and how a backend can run, changing nothing. Blocks for a moment.
-pub fn diagnose(kind: BackendKind, _cache: &Path) -> Result<Diagnosis, MachineError> {
-    Err(not_on_this_host(kind))
+pub fn diagnose(kind: BackendKind, cache: &Path) -> Result<Diagnosis, MachineError> {
+    match kind {
+        #[cfg(target_os = "linux")]
+        BackendKind::Qemu => Ok(crate::qemu::Qemu::new(cache)?.diagnose()),
+        _ => Err(not_on_this_host(kind)),
+    }
 }
 
 fn not_on_this_host(backend: BackendKind) -> MachineError {

@@ -1,38 +1,60 @@
-//! Removing what machines leave on the host.
+//! A machine's directory: who may use it, and its removal.
 
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions, TryLockError};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
+use std::time::{Duration, Instant};
+
+const LOCK: &str = "machine.lock";
+pub(crate) const CONSOLE_LOG: &str = "console.log";
+
+/// How long a killed machine may take to finish its last writes.
+const RELEASE_DEADLINE: Duration = Duration::from_secs(60);
+
+/// Waits until no earlier machine has the directory, and takes it. It stays taken for as long as
+/// any process has the returned file open, so the machine's process inherits that.
+pub(crate) fn occupy(directory: &Path) -> io::Result<File> {
+    wait_for_lock(File::create(directory.join(LOCK))?)
+}
+
+fn wait_for_lock(lock: File) -> io::Result<File> {
+    let start = Instant::now();
+    loop {
+        match lock.try_lock() {
+            Ok(()) => return Ok(lock),
+            Err(TryLockError::Error(error)) => return Err(error),
+            Err(TryLockError::WouldBlock) if start.elapsed() > RELEASE_DEADLINE => {
+                return Err(io::Error::other("an earlier machine is still using it"));
+            }
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(5)),
+        }
+    }
+}
 
 /// Removes a directory, whatever modes a sandbox left in it. One that is missing is no error.
+/// Blocks until a machine that was killed in it, or a start that was cancelled, has let go.
 pub fn remove_directory(directory: &Path) -> io::Result<()> {
+    let _lock = File::open(directory.join(LOCK)).ok().map(wait_for_lock).transpose()?;
     match fs::remove_dir_all(directory) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-            unlock(directory)?;
+            unlock_tree(directory)?;
             fs::remove_dir_all(directory)
         }
         other => other,
     }
 }
 
-/// Removes the templates and all else that backends keep in the cache, and returns the bytes freed.
-pub fn prune(cache: &Path) -> io::Result<u64> {
-    let templates = cache.join("templates");
-    let freed = if templates.exists() { unlock(&templates)? } else { 0 };
-    remove_directory(&templates)?;
-    Ok(freed)
-}
-
 /// Makes every directory of a tree writable, and returns the tree's size.
-fn unlock(directory: &Path) -> io::Result<u64> {
+pub(crate) fn unlock_tree(directory: &Path) -> io::Result<u64> {
     fs::set_permissions(directory, Permissions::from_mode(0o700))?;
     let mut size = 0;
     for entry in fs::read_dir(directory)? {
         let entry = entry?;
         let metadata = entry.metadata()?;
-        size += if metadata.is_dir() { unlock(&entry.path())? } else { metadata.blocks() * 512 };
+        size +=
+            if metadata.is_dir() { unlock_tree(&entry.path())? } else { metadata.blocks() * 512 };
     }
     Ok(size)
 }

@@ -10,8 +10,12 @@ pub enum MachineError {
     Unavailable { backend: BackendKind, reason: String, remedy: String },
     #[error("{0}")]
     Unsupported(String),
+    /// The machine died, or gave no answer.
     #[error("the sandbox did not start: {reason}{}", quote_console(console))]
     Boot { reason: String, console: String },
+    /// The machine ran, and its agent reported a failure.
+    #[error("the sandbox could not be set up: {reason}{}", quote_console(console))]
+    Setup { reason: String, console: String },
     #[error("cannot {action}: {source}")]
     Io { action: String, source: io::Error },
 }
@@ -25,7 +29,9 @@ impl MachineError {
             _ if self.is_disk_full() => {
                 "Free some space on the host, for example with `dynocap prune`, and try again."
             }
-            Self::Boot { .. } | Self::Io { .. } => "Run `dynocap doctor`, then try again.",
+            Self::Boot { .. } | Self::Setup { .. } | Self::Io { .. } => {
+                "Run `dynocap doctor`, then try again."
+            }
         }
         .to_owned()
     }
@@ -57,4 +63,12 @@ impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
     fn doing(self, action: impl Into<String>) -> Result<T, MachineError> {
         self.map_err(|source| MachineError::Io { action: action.into(), source: source.into() })
     }
+}
+
+/// Does file work off the async threads.
+pub(crate) async fn blocking<T: Send + 'static>(
+    action: &str,
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> Result<T, MachineError> {
+    tokio::task::spawn_blocking(work).await.doing(action)?.doing(action)
 }

@@ -1,17 +1,24 @@
 //! Backends that start a machine and reach its agent.
 //!
 //! A backend does nothing else: whatever happens in a running machine goes through the agent, by
-//! the same calls on every backend.
+//! the same calls on every backend. `vm` holds what all virtual machines have in common.
 
+mod agent;
 mod backend;
+mod console;
 mod directory;
-#[allow(dead_code, reason = "the backends use it")]
 mod error;
 mod machine;
+mod process;
+#[cfg(target_os = "linux")]
+mod qemu;
 mod spec;
+mod store;
+mod vm;
 
 pub use backend::{Backend, BackendKind, Diagnosis, backend, diagnose};
-pub use directory::{prune, remove_directory};
+pub use directory::remove_directory;
 pub use error::MachineError;
 pub use machine::Machine;
 pub use spec::{Kernel, MAX_MOUNTS, MachineSpec, Mount, Size};
+pub use store::prune;

@@ -1,23 +1,48 @@
 //! A running machine.
 
+use std::error::Error;
+use std::io;
 use std::os::fd::OwnedFd;
 
 use dynocap_proto::guest::agent_service_client::AgentServiceClient;
-use tokio::sync::watch;
-use tokio_util::sync::DropGuard;
-use tonic::transport::Channel;
+use dynocap_proto::guest::{CONNECTION_WINDOW, MAX_FRAME, STREAM_WINDOW};
+use hyper_util::rt::TokioIo;
+use tokio::net::UnixStream;
+use tonic::Status;
+use tonic::transport::{Channel, Endpoint};
+
+use crate::MachineError;
+use crate::process::Process;
 
 /// Dropping it kills the machine.
 pub struct Machine {
     channel: Channel,
     accelerator: &'static str,
-    caveats: Vec<String>,
-    link: Option<OwnedFd>,
-    stop: DropGuard,
-    end: watch::Receiver<Option<String>>,
+    pub(crate) caveats: Vec<String>,
+    pub(crate) link: Option<OwnedFd>,
+    pub(crate) process: Process,
 }
 
 impl Machine {
+    /// A machine whose agent is, or will be, at the other end of `stream`.
+    pub(crate) fn new(process: Process, stream: UnixStream, accelerator: &'static str) -> Self {
+        let (mut stream, stopper) = (Some(stream), process.stopper());
+        let connect = tower::service_fn(move |_| {
+            let stream = stream.take().map(TokioIo::new);
+            if stream.is_none() {
+                // There is no second connection, so the machine is of no more use.
+                stopper.stop("the connection to its agent broke");
+            }
+            std::future::ready(stream.ok_or_else(|| io::Error::other("the sandbox has stopped")))
+        });
+        let channel = Endpoint::from_static("http://agent")
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .max_frame_size(MAX_FRAME)
+            .connect_with_connector_lazy(connect);
+        Self { channel, accelerator, caveats: Vec::new(), link: None, process }
+    }
+
     pub fn agent(&self) -> AgentServiceClient<Channel> {
         AgentServiceClient::new(self.channel.clone())
     }
@@ -40,13 +65,33 @@ impl Machine {
 
     /// Resolves when the machine has ended, with the reason.
     pub async fn exited(&self) -> String {
-        let mut end = self.end.clone();
-        end.wait_for(Option::is_some).await.ok().and_then(|end| end.clone()).unwrap_or_default()
+        self.process.exited().await
     }
 
     /// Returns once the machine's process is reaped.
     pub async fn kill(&self) {
-        self.stop.token().cancel();
-        self.exited().await;
+        self.process.kill().await;
+    }
+
+    /// Awaits a call that is part of the start. If it fails, the machine is ended.
+    pub(crate) async fn starting<T>(
+        &self,
+        call: impl Future<Output = Result<T, Status>>,
+    ) -> Result<T, MachineError> {
+        let answer = async {
+            match call.await {
+                // Only a failure of the connection has a source. The agent's own errors have none.
+                Err(status) if status.source().is_some() => Err(status.message().to_owned()),
+                answer => Ok(answer),
+            }
+        };
+        match self.process.starting(answer).await? {
+            Ok(answer) => Ok(answer),
+            Err(status) => {
+                self.kill().await;
+                let reason = crate::console::printable(status.message());
+                Err(MachineError::Setup { reason, console: self.process.console_tail() })
+            }
+        }
     }
 }

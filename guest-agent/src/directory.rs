@@ -1,0 +1,92 @@
+//! An open directory, below which no link is ever followed and no path is too long.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat, openat, statat};
+use rustix::io::Errno;
+
+pub struct Directory(OwnedFd);
+
+impl Directory {
+    pub fn open(path: impl AsRef<Path>) -> io::Result<Self> {
+        Ok(Self(File::open(path)?.into()))
+    }
+
+    /// `None` if `name` is missing or no directory.
+    pub fn child(&self, name: &[u8]) -> io::Result<Option<Self>> {
+        Ok(self.open_entry(name, OFlags::DIRECTORY)?.map(Self))
+    }
+
+    /// The directory at a relative path, which may be empty.
+    pub fn descend(&self, path: &[u8]) -> io::Result<Option<Self>> {
+        let mut current = self.child(b".")?;
+        for name in components(path) {
+            let Some(parent) = current else { break };
+            current = parent.child(name)?;
+        }
+        Ok(current)
+    }
+
+    /// A regular file and its size.
+    pub fn file(&self, name: &[u8]) -> io::Result<Option<(File, u64)>> {
+        // Without NONBLOCK, a FIFO in its place would wait for a writer.
+        let Some(file) = self.open_entry(name, OFlags::NONBLOCK)?.map(File::from) else {
+            return Ok(None);
+        };
+        let metadata = file.metadata()?;
+        Ok(metadata.is_file().then_some((file, metadata.len())))
+    }
+
+    /// Each name with its status. One that vanishes meanwhile is left out.
+    pub fn entries(&self) -> io::Result<impl Iterator<Item = io::Result<(Vec<u8>, Stat)>>> {
+        let stat = move |entry: rustix::io::Result<rustix::fs::DirEntry>| {
+            let entry = entry?;
+            let name = entry.file_name().to_bytes();
+            if name == b"." || name == b".." {
+                return Ok(None);
+            }
+            let stat = present(statat(self, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW))?;
+            Ok(stat.map(|stat| (name.to_vec(), stat)))
+        };
+        Ok(rustix::fs::Dir::read_from(self)?.filter_map(move |entry| stat(entry).transpose()))
+    }
+
+    /// `None` if `name` is missing or no link.
+    pub fn link_target(&self, name: &[u8]) -> io::Result<Option<Vec<u8>>> {
+        match rustix::fs::readlinkat(self, name, Vec::new()) {
+            Err(Errno::INVAL) => Ok(None),
+            target => Ok(present(target)?.map(|target| target.into_bytes())),
+        }
+    }
+
+    fn open_entry(&self, name: &[u8], flags: OFlags) -> io::Result<Option<OwnedFd>> {
+        let flags = flags | OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NOCTTY | OFlags::CLOEXEC;
+        present(openat(self, name, flags, Mode::empty()))
+    }
+}
+
+impl AsFd for Directory {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+pub fn components(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    path.split(|&byte| byte == b'/').filter(|name| !name.is_empty())
+}
+
+pub fn kind(stat: &Stat) -> FileType {
+    FileType::from_raw_mode(stat.st_mode)
+}
+
+/// Takes an entry that is missing, or of another kind than was asked for, as absent.
+fn present<T>(outcome: rustix::io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Ok(value) => Ok(Some(value)),
+        Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::NXIO) => Ok(None),
+        Err(error) => Err(error.into()),
+    }
+}

@@ -1,0 +1,163 @@
+//! The byte streams on which the daemon reaches the agent.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use dynocap_proto::guest::agent_service_server::AgentServiceServer;
+use dynocap_proto::guest::{CONNECTION_WINDOW, MAX_FRAME, SERIAL_PORTS, STREAM_WINDOW, VSOCK_PORT};
+use futures::{Stream, StreamExt, stream};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::unix::pipe;
+use tokio_vsock::{VMADDR_CID_ANY, VMADDR_CID_HOST, VsockAddr, VsockListener};
+use tonic::transport::server::{Connected, Server};
+
+use crate::error::Doing;
+use crate::service::Agent;
+
+const PORT_DEADLINE: Duration = Duration::from_secs(60);
+
+pub enum Transport {
+    Vsock,
+    SerialAndVsock,
+    /// Standard input is a connected socket.
+    Stdin,
+}
+
+impl Transport {
+    pub async fn serve(self, agent: Agent) -> io::Result<()> {
+        let service = AgentServiceServer::new(agent).max_decoding_message_size(16 << 20);
+        match self {
+            Self::Vsock => serve_vsock(service).await,
+            Self::SerialAndVsock => {
+                let ports = SERIAL_PORTS.iter().map(|name| open_port(name));
+                let ports = ports.collect::<io::Result<Vec<_>>>()?;
+                tokio::spawn(serve_vsock(service.clone()));
+                serve(service, accept(ports)).await
+            }
+            Self::Stdin => {
+                serve(service, accept(vec![io::stdin().as_fd().try_clone_to_owned()?])).await
+            }
+        }
+    }
+}
+
+async fn serve_vsock(service: AgentServiceServer<Agent>) -> io::Result<()> {
+    let listener =
+        VsockListener::bind(VsockAddr::new(VMADDR_CID_ANY, VSOCK_PORT)).doing("listen on vsock")?;
+    // A command in the sandbox could connect too, and would then be root.
+    let from_host = listener.incoming().filter(|connection| {
+        let peer = connection.as_ref().ok().and_then(|connection| connection.peer_addr().ok());
+        std::future::ready(peer.is_some_and(|peer| peer.cid() == VMADDR_CID_HOST))
+    });
+    serve(service, from_host).await
+}
+
+async fn serve<C>(
+    service: AgentServiceServer<Agent>,
+    connections: impl Stream<Item = io::Result<C>>,
+) -> io::Result<()>
+where
+    C: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static,
+{
+    Server::builder()
+        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_frame_size(MAX_FRAME)
+        .http2_max_pending_accept_reset_streams(Some(usize::MAX))
+        .serve_with_incoming(service, connections.chain(stream::pending()))
+        .await
+        .map_err(io::Error::other)
+}
+
+/// Yields each stream once the daemon has spoken on it. A greeting sent any earlier would go to
+/// whoever made the template.
+fn accept(streams: Vec<OwnedFd>) -> impl Stream<Item = io::Result<Connection>> {
+    let spoken = streams.into_iter().map(|fd| async move {
+        rustix::io::ioctl_fionbio(&fd, true)?;
+        let writer = pipe::Sender::from_owned_fd_unchecked(fd.try_clone()?)?;
+        let reader = pipe::Receiver::from_owned_fd_unchecked(fd)?;
+        reader.readable().await?;
+        Ok(Connection { reader, writer })
+    });
+    spoken.collect::<stream::FuturesUnordered<_>>()
+}
+
+/// Opens a serial port once it is there and connected. The kernel announces neither.
+fn open_port(name: &str) -> io::Result<OwnedFd> {
+    let start = Instant::now();
+    while start.elapsed() < PORT_DEADLINE {
+        for port in fs::read_dir("/sys/class/virtio-ports")?.flatten() {
+            if fs::read_to_string(port.path().join("name")).is_ok_and(|own| own.trim() == name) {
+                let path = std::path::Path::new("/dev").join(port.file_name());
+                let port = File::options().read(true).write(true).open(path)?;
+                let mut state = [PollFd::new(&port, PollFlags::OUT)];
+                poll(&mut state, Some(&Timespec { tv_sec: 1, tv_nsec: 0 }))?;
+                if !state[0].revents().contains(PollFlags::HUP) {
+                    return Ok(port.into());
+                }
+            }
+        }
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    Err(io::Error::other(format!("the serial port {name} did not appear")))
+}
+
+struct Connection {
+    reader: pipe::Receiver,
+    writer: pipe::Sender,
+}
+
+impl Connected for Connection {
+    type ConnectInfo = ();
+
+    fn connect_info(&self) {}
+}
+
+impl AsyncRead for Connection {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        // Tokio takes a short read from a pipe to mean that it is empty. A port may hold more.
+        let reader = &self.reader;
+        loop {
+            std::task::ready!(reader.poll_read_ready(context))?;
+            match reader.try_read_buf(buffer) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                outcome => return Poll::Ready(outcome.map(drop)),
+            }
+        }
+    }
+}
+
+impl AsyncWrite for Connection {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        data: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        // Likewise, a short write to a port does not mean that it is full.
+        let writer = &self.writer;
+        loop {
+            std::task::ready!(writer.poll_write_ready(context))?;
+            match writer.try_write(data) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                outcome => return Poll::Ready(outcome),
+            }
+        }
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}

@@ -1,0 +1,125 @@
+//! Copies a `namespace` sandbox's work directory, for a fork.
+//!
+//! This runs in a sandbox of its own that sees only `/from` and `/to`. There it can read whatever
+//! modes commands have left, and nothing that they made can lead it to the host's files.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::path::{Path, PathBuf};
+use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
+
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, SeekFrom, Stat, Timespec, Timestamps};
+use rustix::io::Errno;
+
+use super::stamps::{Imported, Stamp, Stamps};
+use crate::directory::{Directory, kind};
+use crate::error::Doing;
+
+const OPAQUE: &str = "user.overlay.opaque";
+
+pub fn duplicate() -> io::Result<()> {
+    let (from, to) = (Directory::open("/from")?, Directory::open("/to")?);
+    copy_entries(&from, &to, Path::new("/to"), &mut HashMap::new())?;
+    if let (Some(from), Some(to)) = (from.child(b"workspace")?, to.child(b"workspace")?) {
+        let mut stamps = Stamps::load(Path::new("/from/stamps"))?;
+        restamp(&mut stamps, Some((from, to)))?;
+        stamps.save(Path::new("/to/stamps"))?;
+    }
+    Ok(())
+}
+
+/// `linked` holds the first copy of each file that has several names.
+fn copy_entries(
+    from: &Directory,
+    to: &Directory,
+    to_path: &Path,
+    linked: &mut HashMap<u64, PathBuf>,
+) -> io::Result<()> {
+    for entry in from.entries()? {
+        let (name, stat) = entry?;
+        let (name, path) = (&name[..], to_path.join(OsStr::from_bytes(&name)));
+        let private = Mode::RWXU;
+        match kind(&stat) {
+            FileType::Directory => {
+                fs::mkdirat(to, name, private)?;
+                let (Some(from), Some(to)) = (from.child(name)?, to.child(name)?) else { continue };
+                let mut value = [0; 8];
+                if let Ok(length) = fs::fgetxattr(&from, OPAQUE, &mut value) {
+                    fs::fsetxattr(&to, OPAQUE, &value[..length], fs::XattrFlags::empty())?;
+                }
+                copy_entries(&from, &to, &path, linked)?;
+            }
+            FileType::RegularFile => {
+                if let Some(first) = linked.get(&stat.st_ino) {
+                    fs::linkat(fs::CWD, first, to, name, AtFlags::empty())?;
+                    continue;
+                }
+                let Some((source, size)) = from.file(name)? else { continue };
+                let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
+                copy_content(&source, &fs::openat(to, name, flags, private)?.into(), size)
+                    .doing(format_args!("copy {}", path.display()))?;
+                if stat.st_nlink > 1 {
+                    linked.insert(stat.st_ino, path);
+                }
+            }
+            FileType::Symlink => {
+                let Some(target) = from.link_target(name)? else { continue };
+                fs::symlinkat(target, to, name)?;
+            }
+            // FIFOs, sockets and the overlay's whiteouts.
+            other => fs::mknodat(to, name, other, private, 0)?,
+        }
+        copy_metadata(to, name, &stat)?;
+    }
+    Ok(())
+}
+
+/// Shares the blocks where the file system can, and else keeps holes as holes.
+fn copy_content(mut from: &File, mut to: &File, size: u64) -> io::Result<()> {
+    if fs::ioctl_ficlone(to, from).is_ok() {
+        return Ok(());
+    }
+    let mut end = 0;
+    while end < size {
+        let start = match fs::seek(from, SeekFrom::Data(end)) {
+            Err(Errno::NXIO) => break,
+            start => start?,
+        };
+        end = fs::seek(from, SeekFrom::Hole(start))?;
+        from.seek(io::SeekFrom::Start(start))?;
+        to.seek(io::SeekFrom::Start(start))?;
+        io::copy(&mut from.take(end - start), &mut to)?;
+    }
+    to.set_len(size)
+}
+
+fn copy_metadata(parent: &Directory, name: &[u8], stat: &Stat) -> io::Result<()> {
+    if kind(stat) != FileType::Symlink {
+        fs::chmodat(parent, name, Mode::from_raw_mode(stat.st_mode), AtFlags::empty())?;
+    }
+    let time = Timespec { tv_sec: stat.st_mtime as _, tv_nsec: stat.st_mtime_nsec as _ };
+    let times = Timestamps { last_access: time, last_modification: time };
+    Ok(fs::utimensat(parent, name, &times, AtFlags::SYMLINK_NOFOLLOW)?)
+}
+
+/// Gives an entry its copy's stamp if the original still had its own, and else one that never fits.
+fn restamp(stamps: &mut Stamps, pair: Option<(Directory, Directory)>) -> io::Result<()> {
+    for (name, imported) in &mut stamps.0 {
+        match (imported, &pair) {
+            (Imported::Directory(below), None) => restamp(below, None)?,
+            (Imported::Directory(below), Some((from, to))) => {
+                restamp(below, from.child(name)?.zip(to.child(name)?))?;
+            }
+            (Imported::Leaf(stamp), _) => {
+                let of = |parent| {
+                    let stat = fs::statat(parent, &name[..], AtFlags::SYMLINK_NOFOLLOW);
+                    stat.ok().as_ref().map(Stamp::of)
+                };
+                let unchanged = pair.as_ref().filter(|(from, _)| of(from) == Some(*stamp));
+                *stamp = unchanged.and_then(|(_, to)| of(to)).unwrap_or_default();
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,133 @@
+//! The project's directory: what may have changed in it, and the content of its files.
+
+mod duplicate;
+mod listing;
+mod overlay;
+mod stamps;
+
+use std::io::{self, Read};
+use std::mem;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use dynocap_proto::guest::{FileChunk, ListChangesResponse, ReadFilesResponse};
+
+pub use self::duplicate::duplicate;
+use self::listing::Listings;
+use self::stamps::Stamps;
+use crate::directory::Directory;
+use crate::error::Doing;
+use crate::service::Sender;
+
+/// A response is sent once it holds about this much.
+const BATCH_BYTES: usize = 128 << 10;
+
+pub struct Workspace {
+    root: Directory,
+    witness: Witness,
+}
+
+/// What tells a changed entry from an imported one.
+enum Witness {
+    UpperLayer(Directory),
+    /// The file that holds them, and its content once that has been needed.
+    Stamps(PathBuf, std::sync::OnceLock<Stamps>),
+}
+
+impl Workspace {
+    pub fn overlay(root: &Path, upper: &str) -> io::Result<Self> {
+        let witness = Witness::UpperLayer(Directory::open(upper)?);
+        Ok(Self { root: Directory::open(root)?, witness })
+    }
+
+    /// A plain directory. Unless the file `stamps` exists, all that it holds counts as imported.
+    pub fn stamped(root: &Path, stamps: &str) -> io::Result<Self> {
+        let (root, path) = (Directory::open(root)?, PathBuf::from(stamps));
+        if !path.try_exists()? {
+            Stamps::of(&root)?.save(&path).doing("record the project's files")?;
+        }
+        Ok(Self { root, witness: Witness::Stamps(path, Default::default()) })
+    }
+
+    pub fn list_changes(
+        &self,
+        directories: &[Bytes],
+        sender: &Sender<ListChangesResponse>,
+    ) -> io::Result<()> {
+        let mut listings = Listings::new(sender);
+        for path in directories {
+            self.list(path, &mut listings)
+                .doing(format_args!("list {:?}", String::from_utf8_lossy(path)))?;
+        }
+        listings.flush()
+    }
+
+    fn list(&self, path: &[u8], listings: &mut Listings) -> io::Result<()> {
+        let Some(directory) = self.root.descend(path)? else { return listings.begin(true) };
+        match &self.witness {
+            Witness::UpperLayer(upper) => overlay::list(upper, path, &directory, listings),
+            Witness::Stamps(file, loaded) => {
+                let stamps = match loaded.get() {
+                    Some(stamps) => stamps,
+                    None => {
+                        let stamps = Stamps::load(file)?;
+                        loaded.get_or_init(|| stamps)
+                    }
+                };
+                stamps.list(path, &directory, listings)
+            }
+        }
+    }
+
+    pub fn read_files(
+        &self,
+        paths: &[Bytes],
+        sender: &Sender<ReadFilesResponse>,
+    ) -> io::Result<()> {
+        let (mut chunks, mut bytes) = (Vec::new(), 0);
+        let mut emit = |chunk: FileChunk| {
+            bytes += chunk.data.len() + 16;
+            chunks.push(chunk);
+            if bytes < BATCH_BYTES {
+                return Ok(());
+            }
+            bytes = 0;
+            sender.send(ReadFilesResponse { chunks: mem::take(&mut chunks) })
+        };
+        // Neighbours in the list are mostly in one directory.
+        let mut parent = (&b""[..], self.root.descend(b"")?);
+        for (index, path) in (0..).zip(paths) {
+            let split = path.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1);
+            let (directory, name) = path.split_at(split);
+            if parent.0 != directory {
+                parent = (directory, self.root.descend(directory)?);
+            }
+            read_file(parent.1.as_ref(), name, index, &mut emit)
+                .doing(format_args!("read {:?}", String::from_utf8_lossy(path)))?;
+        }
+        sender.send(ReadFilesResponse { chunks })
+    }
+}
+
+fn read_file(
+    parent: Option<&Directory>,
+    name: &[u8],
+    index: u32,
+    emit: &mut impl FnMut(FileChunk) -> io::Result<()>,
+) -> io::Result<()> {
+    let Some((file, mut left)) = parent.map(|parent| parent.file(name)).transpose()?.flatten()
+    else {
+        return emit(FileChunk { file: index, data: Bytes::new(), end: true, gone: true });
+    };
+    loop {
+        let wanted = left.min(BATCH_BYTES as u64);
+        let mut data = Vec::with_capacity(wanted as usize);
+        let length = (&file).take(wanted).read_to_end(&mut data)? as u64;
+        left -= length;
+        let end = left == 0 || length < wanted;
+        emit(FileChunk { file: index, data: data.into(), end, gone: false })?;
+        if end {
+            return Ok(());
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! The embedded guest agent, and the calls that every start makes to it.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use dynocap_proto::guest::{self, ConfigureRequest, PrepareRequest};
+
+use crate::{MAX_MOUNTS, Machine, MachineError, MachineSpec};
+
+pub const BINARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent"));
+pub const SHA256: &str = env!("AGENT_SHA256");
+
+/// Refuses what no backend can start.
+pub fn check(spec: &MachineSpec) -> Result<(), MachineError> {
+    match spec.mounts.len() {
+        0..=MAX_MOUNTS => Ok(()),
+        count => Err(MachineError::Unsupported(format!(
+            "a sandbox can mount {MAX_MOUNTS} layers, its project included, and this one has {count}"
+        ))),
+    }
+}
+
+pub async fn prepare(machine: &Machine, spec: &MachineSpec) -> Result<(), MachineError> {
+    let request = PrepareRequest { interface: spec.interface };
+    machine.starting(machine.agent().prepare(request)).await.map(drop)
+}
+
+pub async fn configure(machine: &Machine, spec: &MachineSpec) -> Result<(), MachineError> {
+    let mounts = spec.mounts.iter();
+    let request = ConfigureRequest {
+        entropy: rand::random::<[u8; 32]>().to_vec().into(),
+        unix_nanos: SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |t| t.as_nanos() as i64),
+        hostname: spec.hostname.clone(),
+        mounts: mounts
+            .map(|mount| guest::Mount { path: mount.path.clone().into(), kind: mount.kind.into() })
+            .collect(),
+        files: spec.files.clone(),
+    };
+    machine.starting(machine.agent().configure(request)).await.map(drop)
+}

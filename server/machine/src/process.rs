@@ -1,0 +1,240 @@
+//! The host process behind a machine. It ends when its owner drops it, or when the daemon does.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::path::Path;
+use std::process::Stdio;
+use std::sync::{Arc, LazyLock, OnceLock, mpsc};
+use std::time::Duration;
+
+use tokio::io::AsyncReadExt;
+use tokio::process::{Child, ChildStderr, Command};
+use tokio::sync::{oneshot, watch};
+use tokio_util::sync::CancellationToken;
+
+use crate::MachineError;
+use crate::console::Console;
+use crate::error::Doing;
+
+/// For each step of a start. Generous, since emulation on a busy host can be very slow.
+const START_DEADLINE: Duration = Duration::from_secs(180);
+/// How long a process that has closed its connections, or has exited, gets to say why.
+const LAST_WORDS: Duration = Duration::from_secs(5);
+
+/// A command with the descriptors that it inherits. Its stderr is the machine's console.
+pub struct Launch {
+    pub command: Command,
+    name: &'static str,
+    inherited: Vec<OwnedFd>,
+}
+
+pub struct Process {
+    stopper: Stopper,
+    console: Arc<Console>,
+    end: watch::Receiver<Option<String>>,
+}
+
+/// Ends a process from elsewhere.
+#[derive(Clone, Default)]
+pub struct Stopper(Arc<Stop>);
+
+#[derive(Default)]
+struct Stop {
+    asked: CancellationToken,
+    reason: OnceLock<&'static str>,
+    kill: OnceLock<Box<dyn Fn() + Send + Sync>>,
+}
+
+impl Launch {
+    /// `name` is what messages call the process.
+    pub fn new(name: &'static str, program: &Path) -> Self {
+        let mut command = Command::new(program);
+        command.current_dir("/").stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
+        // A group of its own keeps a terminal's Ctrl-C for the daemon.
+        command.process_group(0).kill_on_drop(true);
+        Self { command, name, inherited: Vec::new() }
+    }
+
+    /// Returns the number that the descriptor has in the process.
+    pub fn inherit(&mut self, fd: impl Into<OwnedFd>) -> RawFd {
+        let fd = fd.into();
+        let number = fd.as_raw_fd();
+        self.inherited.push(fd);
+        number
+    }
+
+    pub async fn spawn(self, console_log: &Path) -> Result<Process, MachineError> {
+        let console = Arc::new(Console::create(console_log).doing("create the console log")?);
+        let name = self.name;
+        let child = self.spawn_on_lasting_thread().await.doing(format!("run {name}"))?;
+        let (ended, end) = watch::channel(None);
+        let process = Process { stopper: Stopper::default(), console: console.clone(), end };
+        let stopper = process.stopper();
+        tokio::spawn(
+            async move { ended.send(Some(supervise(name, child, console, stopper).await)) },
+        );
+        Ok(process)
+    }
+
+    /// Linux sends the parent-death signal when the spawning thread ends, not its process.
+    async fn spawn_on_lasting_thread(mut self) -> io::Result<Child> {
+        type Job = Box<dyn FnOnce() + Send>;
+        static SPAWNER: LazyLock<mpsc::Sender<Job>> = LazyLock::new(|| {
+            let (sender, jobs) = mpsc::channel::<Job>();
+            std::thread::spawn(move || jobs.into_iter().for_each(|job| job()));
+            sender
+        });
+        self.bind_to_daemon();
+        let (runtime, (sender, child)) = (tokio::runtime::Handle::current(), oneshot::channel());
+        let job = move || {
+            let _runtime = runtime.enter();
+            let child = self.command.spawn();
+            drop(self);
+            let _ = sender.send(child);
+        };
+        SPAWNER.send(Box::new(job)).map_err(|_| io::Error::other("the spawning thread is gone"))?;
+        child.await.map_err(io::Error::other)?
+    }
+
+    #[allow(unsafe_code)]
+    fn bind_to_daemon(&mut self) {
+        let inherited: Vec<_> = self.inherited.iter().map(AsRawFd::as_raw_fd).collect();
+        let daemon = rustix::process::getpid();
+        let prepare = move || {
+            for &fd in &inherited {
+                // SAFETY: `self` keeps the descriptors open until the spawn has returned.
+                let fd = unsafe { BorrowedFd::borrow_raw(fd) };
+                rustix::io::fcntl_setfd(fd, rustix::io::FdFlags::empty())?;
+            }
+            #[cfg(target_os = "linux")]
+            rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
+            match rustix::process::getppid() {
+                Some(parent) if parent == daemon => Ok(()),
+                _ => Err(io::ErrorKind::Interrupted.into()),
+            }
+        };
+        // SAFETY: the closure makes only system calls.
+        unsafe { self.command.pre_exec(prepare) };
+    }
+}
+
+impl Process {
+    pub fn stopper(&self) -> Stopper {
+        self.stopper.clone()
+    }
+
+    pub fn console_tail(&self) -> String {
+        self.console.tail()
+    }
+
+    pub fn exited(&self) -> impl Future<Output = String> + use<> {
+        let mut end = self.end.clone();
+        async move {
+            let reason = end.wait_for(Option::is_some).await.ok().and_then(|end| end.clone());
+            reason.unwrap_or_else(|| "the daemon is stopping".to_owned())
+        }
+    }
+
+    pub async fn kill(&self) {
+        self.stopper.stop("it was stopped");
+        self.exited().await;
+    }
+
+    /// Awaits a step of the start. If that fails or takes too long, the process is ended.
+    pub async fn starting<T, E: ToString>(
+        &self,
+        step: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, MachineError> {
+        let step = async { step.await.map_err(|error| error.to_string()) };
+        let reason = tokio::select! {
+            outcome = tokio::time::timeout(START_DEADLINE, step) => match outcome {
+                Ok(Ok(value)) => return Ok(value),
+                Ok(Err(error)) => tokio::time::timeout(LAST_WORDS, self.exited()).await.unwrap_or(error),
+                Err(_) => format!("it gave no answer in {} seconds", START_DEADLINE.as_secs()),
+            },
+            reason = self.exited() => reason,
+        };
+        self.kill().await;
+        if reason == HOST_DISK_FULL {
+            return Err(io::ErrorKind::StorageFull).doing("write the work disk");
+        }
+        Err(MachineError::Boot { reason, console: self.console_tail() })
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.stopper.stop("it was stopped");
+    }
+}
+
+/// The reason with which a machine ends when its work disk cannot grow.
+pub const HOST_DISK_FULL: &str = "the host's disk is full";
+
+impl Stopper {
+    pub fn stop(&self, reason: &'static str) {
+        self.0.reason.get_or_init(|| reason);
+        self.0.asked.cancel();
+    }
+
+    /// Replaces the signal to the process with something that makes it exit by itself.
+    #[allow(dead_code)]
+    pub fn kill_with(&self, kill: impl Fn() + Send + Sync + 'static) {
+        self.0.kill.get_or_init(|| Box::new(kill));
+    }
+}
+
+/// Returns, with the reason, once the process is reaped.
+async fn supervise(name: &str, mut child: Child, console: Arc<Console>, stop: Stopper) -> String {
+    let recording = tokio::spawn(record(child.stderr.take(), console));
+    let reason = tokio::select! {
+        biased;
+        status = child.wait() => match status {
+            Ok(status) if status.success() => "the guest shut down".to_owned(),
+            Ok(status) => format!("{name} ended with {status}"),
+            Err(error) => format!("{name} was lost: {error}"),
+        },
+        () = stop.0.asked.cancelled() => {
+            match stop.0.kill.get() {
+                Some(kill) => kill(),
+                None => drop(child.start_kill()),
+            }
+            let _ = child.wait().await;
+            stop.0.reason.get().copied().unwrap_or_default().to_owned()
+        }
+    };
+    let _ = tokio::time::timeout(LAST_WORDS, recording).await;
+    reason
+}
+
+async fn record(output: Option<ChildStderr>, console: Arc<Console>) {
+    let Some(mut output) = output else { return };
+    let mut buffer = vec![0; 4096];
+    while let Ok(length @ 1..) = output.read(&mut buffer).await {
+        console.append(&buffer[..length]);
+    }
+}
+
+/// A connected pair: one end for the daemon, and one for a process to inherit.
+pub fn stream_pair() -> Result<(tokio::net::UnixStream, OwnedFd), MachineError> {
+    let pair = || {
+        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+        ours.set_nonblocking(true)?;
+        io::Result::Ok((tokio::net::UnixStream::from_std(ours)?, theirs.into()))
+    };
+    pair().doing("create a socket pair")
+}
+
+/// The executable file that `name` means: itself if it has a slash, else the first on `PATH`.
+pub fn find_program(name: &Path) -> Option<std::path::PathBuf> {
+    let runs = |path: &Path| {
+        path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
+    };
+    let found = if name.components().count() > 1 {
+        runs(name).then(|| name.to_owned())
+    } else {
+        let path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin".into());
+        std::env::split_paths(&path).map(|directory| directory.join(name)).find(|path| runs(path))
+    };
+    std::path::absolute(found?).ok()
+}

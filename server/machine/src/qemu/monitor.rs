@@ -1,0 +1,91 @@
+//! The few commands and events of QEMU's machine protocol that we need.
+
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Interest};
+use tokio::net::UnixStream;
+
+use crate::process::{HOST_DISK_FULL, Stopper};
+
+pub struct Monitor(BufReader<UnixStream>);
+
+impl Monitor {
+    pub async fn new(stream: UnixStream) -> io::Result<Self> {
+        let mut monitor = Self(BufReader::new(stream));
+        monitor.send("qmp_capabilities", json!({})).await?;
+        Ok(monitor)
+    }
+
+    /// Writes the state of all devices to `to`, and leaves the guest paused. RAM stays in its file.
+    pub async fn save(&mut self, to: OwnedFd) -> io::Result<()> {
+        self.leave_out_ram().await?;
+        // QEMU keeps only the descriptor that came last, so earlier commands must be out of the way.
+        self.send("query-status", json!({})).await?;
+        self.wait_for(|message| message["return"]["status"].is_string()).await?;
+        let command = encode("getfd", json!({ "fdname": "state" }));
+        let stream = self.0.get_ref();
+        let send = || {
+            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+            let (mut control, descriptors) = (SendAncillaryBuffer::new(&mut space), [to.as_fd()]);
+            control.push(SendAncillaryMessage::ScmRights(&descriptors));
+            Ok(sendmsg(stream, &[IoSlice::new(&command)], &mut control, SendFlags::NOSIGNAL)?)
+        };
+        stream.async_io(Interest::WRITABLE, send).await?;
+        // Saved while it runs, the guest goes on by itself when it is loaded.
+        self.send("migrate", json!({ "uri": "fd:state" })).await?;
+        self.wait_for(|message| message["data"]["status"] == "completed").await
+    }
+
+    /// Loads the state from the descriptor that QEMU has inherited, and returns once the guest runs.
+    pub async fn load(&mut self, from: i32) -> io::Result<()> {
+        self.leave_out_ram().await?;
+        // There is no switch that must learn where the guest has moved.
+        self.send("migrate-set-parameters", json!({ "announce-rounds": 0 })).await?;
+        self.send("migrate-incoming", json!({ "uri": format!("fd:{from}") })).await?;
+        self.wait_for(|message| message["event"] == "RESUME").await
+    }
+
+    /// Ends the machine when the host has no room for its writes. QEMU has paused it by then, so
+    /// the guest has seen no error, and its disk is as after a power cut.
+    pub async fn watch(mut self, stopper: Stopper) {
+        if self.wait_for(|message| message["data"]["nospace"] == true).await.is_ok() {
+            stopper.stop(HOST_DISK_FULL);
+        }
+    }
+
+    async fn leave_out_ram(&mut self) -> io::Result<()> {
+        let on =
+            ["x-ignore-shared", "events"].map(|own| json!({ "capability": own, "state": true }));
+        self.send("migrate-set-capabilities", json!({ "capabilities": on })).await
+    }
+
+    /// Does not wait for the answer. An error shows in the next `wait_for`.
+    async fn send(&mut self, command: &str, arguments: Value) -> io::Result<()> {
+        self.0.write_all(&encode(command, arguments)).await
+    }
+
+    async fn wait_for(&mut self, wanted: impl Fn(&Value) -> bool) -> io::Result<()> {
+        loop {
+            let mut line = String::new();
+            if self.0.read_line(&mut line).await? == 0 {
+                return Err(io::Error::other("QEMU closed its monitor"));
+            }
+            let message: Value = serde_json::from_str(&line)?;
+            if let Some(error) = message["error"]["desc"].as_str() {
+                return Err(io::Error::other(format!("QEMU refused a command: {error}")));
+            } else if message["data"]["status"] == "failed" {
+                return Err(io::Error::other("QEMU could not transfer the machine's state"));
+            } else if wanted(&message) {
+                return Ok(());
+            }
+        }
+    }
+}
+
+fn encode(command: &str, arguments: Value) -> Vec<u8> {
+    json!({ "execute": command, "arguments": arguments }).to_string().into_bytes()
+}

@@ -1,0 +1,201 @@
+//! What backends keep in the cache: templates, blank disks, initramfs images, unpacked runtimes.
+//!
+//! An entry is a directory, made under a lock and published by rename. Its seal records the inode,
+//! size and change time of each file, which any write, truncation or replacement alters. So damage
+//! shows without reading a byte, and a damaged entry is simply made again. A shared lock on the
+//! seal marks an entry as being in use.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use sha2::{Digest, Sha256};
+
+use crate::MachineError;
+use crate::directory::{remove_directory, unlock_tree};
+use crate::error::{Doing, blocking};
+
+/// Beyond this many, the entries that were used longest ago are removed.
+const MAX_ENTRIES: usize = 24;
+const SEAL: &str = "seal";
+
+#[derive(Clone)]
+pub struct Store(PathBuf);
+
+pub struct Entry<const N: usize> {
+    pub path: PathBuf,
+    pub files: [File; N],
+    /// The entry is not pruned while this is open.
+    pub in_use: File,
+}
+
+/// An entry's name: its kind, and a digest of all that it depends on.
+pub fn name(kind: &str, inputs: impl std::fmt::Debug) -> String {
+    format!("{kind}-{}", hex::encode(&Sha256::digest(format!("{inputs:?}"))[..12]))
+}
+
+impl Store {
+    pub fn new(cache: &Path) -> Self {
+        Self(cache.join("templates"))
+    }
+
+    /// Opens an entry's files, if it is there and intact. Changes nothing.
+    pub fn open<const N: usize>(&self, name: &str, files: [&str; N]) -> Option<Entry<N>> {
+        let path = self.0.join(name);
+        let mut in_use = File::open(path.join(SEAL)).ok()?;
+        in_use.try_lock_shared().ok()?;
+        let mut seal = String::new();
+        in_use.read_to_string(&mut seal).ok()?;
+        let files = open_all(&path, files).ok()?;
+        (seal == stamps(&files).ok()?).then_some(Entry { path, files, in_use })
+    }
+
+    /// Opens an entry. If need be, `make` first writes its files into an empty directory.
+    pub async fn obtain<const N: usize, F>(
+        &self,
+        name: &str,
+        files: [&'static str; N],
+        make: impl FnOnce(PathBuf) -> F,
+    ) -> Result<Entry<N>, MachineError>
+    where
+        F: Future<Output = Result<(), MachineError>>,
+    {
+        if let Some(entry) = self.open(name, files) {
+            let _ = entry.in_use.set_modified(SystemTime::now());
+            return Ok(entry);
+        }
+        let action = format!("write to the cache {}", self.0.display());
+        let (store, path) = (self.clone(), self.0.join(name));
+        let lock = path.with_extension("lock");
+        let _making = blocking(&action, move || {
+            fs::create_dir_all(store.0)?;
+            let lock = File::create(lock)?;
+            lock.lock().map(|()| lock)
+        })
+        .await?;
+        if let Some(entry) = self.open(name, files) {
+            return Ok(entry);
+        }
+
+        let scratch = tempfile::Builder::new().prefix("new-").tempdir_in(&self.0).doing(&action)?;
+        let mut seal = File::create(scratch.path().join(SEAL)).doing(&action)?;
+        seal.lock_shared().doing(&action)?;
+        make(scratch.path().to_owned()).await?;
+        let store = self.clone();
+        blocking(&action, move || {
+            let files = open_all(scratch.path(), files)?;
+            files.iter().try_for_each(File::sync_all)?;
+            seal.write_all(stamps(&files)?.as_bytes())?;
+            remove_entry(&path)?;
+            fs::rename(scratch.path(), &path)?;
+            store.remove_unused(MAX_ENTRIES).ok();
+            Ok(Entry { path, files, in_use: seal })
+        })
+        .await
+    }
+
+    /// Returns the bytes freed.
+    fn remove_unused(&self, keep: usize) -> io::Result<u64> {
+        let last_use = |path: &Path| path.join(SEAL).metadata().or(path.metadata())?.modified();
+        let entries = fs::read_dir(&self.0)?.flatten().map(|entry| entry.path());
+        let mut entries: Vec<_> = entries.filter(|path| path.is_dir()).collect();
+        entries.sort_by_cached_key(|path| std::cmp::Reverse(last_use(path).ok()));
+        let mut freed = 0;
+        for path in entries.iter().skip(keep) {
+            let seal = File::open(path.join(SEAL));
+            if seal.as_ref().is_ok_and(|seal| seal.try_lock().is_err()) {
+                continue;
+            }
+            let _ = fs::remove_file(path.join(SEAL));
+            freed += unlock_tree(path).unwrap_or(0);
+            remove_entry(path)?;
+            let _ = fs::remove_file(path.with_extension("lock"));
+        }
+        Ok(freed)
+    }
+}
+
+impl<const N: usize> Entry<N> {
+    /// Breaks the seal of an entry that turned out not to work, so that it is made again.
+    pub fn condemn(&self) {
+        let (seal, inode) = (self.path.join(SEAL), |own: fs::Metadata| own.ino());
+        // Somebody else may have found out first, and replaced it.
+        if seal.metadata().map(inode).ok() == self.in_use.metadata().map(inode).ok() {
+            let _ = fs::remove_file(seal);
+        }
+    }
+}
+
+/// Removes all that backends keep in the cache and no machine is using. Returns the bytes freed.
+pub fn prune(cache: &Path) -> io::Result<u64> {
+    let store = Store::new(cache);
+    if store.0.exists() { store.remove_unused(0) } else { Ok(0) }
+}
+
+fn remove_entry(path: &Path) -> io::Result<()> {
+    // First, so that a half-removed entry never passes for whole.
+    let _ = fs::remove_file(path.join(SEAL));
+    remove_directory(path)
+}
+
+fn open_all<const N: usize>(directory: &Path, names: [&str; N]) -> io::Result<[File; N]> {
+    let files = names.iter().map(|name| File::open(directory.join(name)));
+    let files = files.collect::<io::Result<Vec<_>>>()?;
+    Ok(files.try_into().expect("one file for each name"))
+}
+
+fn stamps(files: &[File]) -> io::Result<String> {
+    let stamp = |file: &File| {
+        let own = file.metadata()?;
+        Ok(format!("{} {} {}.{}\n", own.ino(), own.len(), own.ctime(), own.ctime_nsec()))
+    };
+    files.iter().map(stamp).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn obtain(store: &Store, name: &str, content: &str) -> (Entry<1>, String) {
+        let make = async |into: PathBuf| fs::write(into.join("file"), content).doing("write");
+        let entry = store.obtain(name, ["file"], make).await.unwrap();
+        let content = io::read_to_string(&entry.files[0]).unwrap();
+        (entry, content)
+    }
+
+    #[tokio::test]
+    async fn an_entry_is_made_again_only_when_damaged_or_condemned() {
+        let cache = tempfile::tempdir().unwrap();
+        let store = Store::new(cache.path());
+        let (entry, _) = obtain(&store, "a", "first").await;
+        assert_eq!(obtain(&store, "a", "second").await.1, "first");
+
+        fs::write(entry.path.join("file"), "damage").unwrap();
+        let (replacement, content) = obtain(&store, "a", "third").await;
+        assert_eq!(content, "third");
+
+        entry.condemn();
+        assert_eq!(obtain(&store, "a", "fourth").await.1, "third");
+        replacement.condemn();
+        assert_eq!(obtain(&store, "a", "fifth").await.1, "fifth");
+    }
+
+    #[tokio::test]
+    async fn the_budget_and_pruning_spare_what_is_in_use() {
+        let cache = tempfile::tempdir().unwrap();
+        let store = Store::new(cache.path());
+        let (held, _) = obtain(&store, "held", "x").await;
+        for index in 0..MAX_ENTRIES + 5 {
+            obtain(&store, &index.to_string(), "x").await;
+        }
+        let count =
+            || fs::read_dir(&store.0).unwrap().flatten().filter(|e| e.path().is_dir()).count();
+        assert!(count() <= MAX_ENTRIES + 1);
+
+        assert!(prune(cache.path()).unwrap() > 0);
+        assert_eq!(count(), 1);
+        assert!(held.path.join("file").exists());
+    }
+}

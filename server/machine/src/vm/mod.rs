@@ -1,0 +1,212 @@
+//! What every virtual machine has in common: its devices, its work disk, and a start by booting.
+
+pub mod disk;
+pub mod initramfs;
+
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixDatagram;
+use std::path::{Path, PathBuf};
+
+use dynocap_layer::Layer;
+use dynocap_proto::guest::{FormatRequest, PingRequest};
+
+use self::disk::WORK_DISK;
+use crate::directory::{CONSOLE_LOG, occupy};
+use crate::error::{Doing, blocking};
+use crate::store::{self, Store};
+use crate::{Kernel, MAX_MOUNTS, Machine, MachineError, MachineSpec, Size, agent};
+
+/// Arguments that suit the guest's kernel on any hypervisor.
+pub const KERNEL_ARGUMENTS: &str = "quiet panic=-1 cryptomgr.notests nowatchdog audit=0 \
+    lsm=landlock transparent_hugepage=madvise rcupdate.rcu_expedited=1";
+
+const LAYER_DISKS: [&str; MAX_MOUNTS] = ["layer0", "layer1", "layer2", "layer3"];
+const LINK_BUFFER_BYTES: usize = 1 << 20;
+
+/// Something that can boot a VM.
+pub trait Hypervisor: Sync {
+    /// Returns as soon as calls can be sent. They are answered once the guest is up.
+    fn boot(
+        &self,
+        software: Software,
+        hardware: Hardware,
+    ) -> impl Future<Output = Result<Machine, MachineError>> + Send;
+}
+
+pub struct Software {
+    pub kernel: File,
+    pub initramfs: File,
+}
+
+pub struct Hardware {
+    pub size: Size,
+    /// Always the same names, in the same order.
+    pub disks: Vec<Disk>,
+    /// The guest's end of a datagram socket pair.
+    pub nic: OwnedFd,
+    pub console_log: PathBuf,
+    /// For the VM's process to keep open. See `directory::occupy`.
+    pub occupancy: File,
+}
+
+pub struct Disk {
+    /// The virtio serial number, by which the agent finds it.
+    pub name: &'static str,
+    /// `None` for an empty slot.
+    pub file: Option<File>,
+    pub writable: bool,
+}
+
+impl Software {
+    pub async fn of(store: &Store, spec: &MachineSpec) -> Result<Self, MachineError> {
+        let kernel = kernel_of(spec)?;
+        let image = File::open(&kernel.image).doing(format!("open {}", kernel.image.display()))?;
+        Ok(Self { kernel: image, initramfs: initramfs::obtain(store, kernel).await? })
+    }
+}
+
+impl Hardware {
+    /// A VM in `directory`, with the work disk that lies there, if any. Also returns the host's end
+    /// of its link.
+    pub fn new(
+        directory: &Path,
+        occupancy: File,
+        size: Size,
+        runtime: Option<&Layer>,
+        layers: &[&Layer],
+    ) -> Result<(Self, OwnedFd), MachineError> {
+        let read_only = |name, layer: Option<&Layer>| {
+            let open = |path: &Path| File::open(path).doing(format!("open {}", path.display()));
+            Ok(Disk { name, file: layer.map(Layer::path).map(open).transpose()?, writable: false })
+        };
+        let work = match File::options().read(true).write(true).open(directory.join(WORK_DISK)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            opened => Some(opened.doing("open the work disk")?),
+        };
+        let mut disks =
+            vec![read_only("runtime", runtime)?, Disk { name: "work", file: work, writable: true }];
+        for (slot, name) in LAYER_DISKS.into_iter().enumerate() {
+            disks.push(read_only(name, layers.get(slot).copied())?);
+        }
+        let (link, nic) = link_pair().doing("create the network link")?;
+        Ok((Self { size, disks, nic, console_log: directory.join(CONSOLE_LOG), occupancy }, link))
+    }
+
+    /// The sandbox's own VM, and its link if it has an interface.
+    pub fn of(
+        spec: &MachineSpec,
+        occupancy: File,
+    ) -> Result<(Self, Option<OwnedFd>), MachineError> {
+        let layers: Vec<_> = spec.mounts.iter().map(|mount| &mount.layer).collect();
+        let (hardware, link) =
+            Self::new(&spec.directory, occupancy, spec.size, Some(&spec.runtime), &layers)?;
+        Ok((hardware, spec.interface.and(Some(link))))
+    }
+
+    /// A VM that holds nothing of a user's, in a scratch directory.
+    pub fn scratch(
+        directory: &Path,
+        size: Size,
+        runtime: Option<&Layer>,
+    ) -> Result<Self, MachineError> {
+        let occupancy = occupy(directory).doing("lock a scratch directory")?;
+        Ok(Self::new(directory, occupancy, size, runtime, &[])?.0)
+    }
+}
+
+pub fn kernel_of(spec: &MachineSpec) -> Result<&Kernel, MachineError> {
+    let missing = || MachineError::Unsupported("a virtual machine needs a kernel".to_owned());
+    spec.kernel.as_ref().ok_or_else(missing)
+}
+
+/// Checks the request, and takes its directory.
+pub async fn begin(spec: &MachineSpec) -> Result<File, MachineError> {
+    agent::check(spec)?;
+    let directory = spec.directory.clone();
+    blocking("take the sandbox's directory", move || occupy(&directory)).await
+}
+
+/// Starts a sandbox by booting it.
+pub async fn start(
+    hypervisor: &impl Hypervisor,
+    store: &Store,
+    spec: &MachineSpec,
+) -> Result<Machine, MachineError> {
+    let mut occupancy = begin(spec).await?;
+    if !spec.directory.join(WORK_DISK).exists() {
+        let blank = blank_disk(hypervisor, store, spec).await?;
+        occupancy = install_disk(blank, &spec.directory, occupancy).await?;
+    }
+    let software = Software::of(store, spec).await?;
+    let (hardware, link) = Hardware::of(spec, occupancy)?;
+    let mut machine = hypervisor.boot(software, hardware).await?;
+    machine.link = link;
+    agent::prepare(&machine, spec).await?;
+    agent::configure(&machine, spec).await?;
+    Ok(machine)
+}
+
+/// Unpacks a work disk. The directory stays taken until that is done, even if this is cancelled.
+pub async fn install_disk(
+    packed: File,
+    directory: &Path,
+    occupancy: File,
+) -> Result<File, MachineError> {
+    let path = directory.join(WORK_DISK);
+    blocking("create the work disk", move || disk::unpack(&packed, &path).map(|()| occupancy)).await
+}
+
+/// Packs the work disk of a VM that has ended, as the file `disk` beside it.
+pub async fn pack_disk(directory: PathBuf) -> Result<(), MachineError> {
+    blocking("store a blank disk", move || {
+        disk::pack(&directory.join(WORK_DISK), &directory.join("disk"))?;
+        std::fs::remove_file(directory.join(WORK_DISK))
+    })
+    .await
+}
+
+/// An empty file system of the size asked for, packed. A guest makes it, as hosts lack the tool.
+pub async fn blank_disk(
+    hypervisor: &impl Hypervisor,
+    store: &Store,
+    spec: &MachineSpec,
+) -> Result<File, MachineError> {
+    let make = async |into: PathBuf| {
+        let bytes = u64::from(spec.size.disk_gib) << 30;
+        disk::create(&into.join(WORK_DISK), bytes).doing("create a blank disk")?;
+        let size = Size { cpus: 1, memory_mib: 256, ..spec.size };
+        let hardware = Hardware::scratch(&into, size, Some(&spec.formatter))?;
+        let machine = hypervisor.boot(Software::of(store, spec).await?, hardware).await?;
+        machine.starting(machine.agent().format(FormatRequest {})).await?;
+        machine.kill().await;
+        pack_disk(into).await
+    };
+    let name = store::name("blank", (spec.size.disk_gib, agent::SHA256));
+    let [packed] = store.obtain(&name, ["disk"], make).await?.files;
+    Ok(packed)
+}
+
+/// Waits until the guest is up.
+pub async fn ping(machine: &Machine) -> Result<(), MachineError> {
+    machine.starting(machine.agent().ping(PingRequest {})).await.map(drop)
+}
+
+pub fn copy_disk(from: &Path, to: &Path) -> impl Future<Output = Result<(), MachineError>> + use<> {
+    let (from, to) = (from.join(WORK_DISK), to.to_owned());
+    blocking("copy the work disk", move || {
+        let _occupancy = occupy(&to)?;
+        disk::copy(&from, &to.join(WORK_DISK))
+    })
+}
+
+fn link_pair() -> io::Result<(OwnedFd, OwnedFd)> {
+    let (host, guest) = UnixDatagram::pair()?;
+    for end in [&host, &guest] {
+        // Virtualization.framework wants four times as much room to receive as to send.
+        rustix::net::sockopt::set_socket_send_buffer_size(end, LINK_BUFFER_BYTES)?;
+        rustix::net::sockopt::set_socket_recv_buffer_size(end, 4 * LINK_BUFFER_BYTES)?;
+    }
+    Ok((host.into(), guest.into()))
+}
