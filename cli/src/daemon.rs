@@ -62,9 +62,14 @@ fn run(args: Args) -> Result {
 }
 
 async fn serve(home: &Home, on_ready: Box<dyn FnOnce() + Send>) -> Result {
-    // Call dynocap_server::run here, with home.path(), home.socket(), home.cache() and these two.
-    let _ = (home, dynocap_client::build_id()?, on_ready);
-    Err(Error::usage("This build has no server.", ""))
+    let config = dynocap_server::Config {
+        home: home.path().into(),
+        socket: home.socket().into(),
+        cache: home.cache().into(),
+        build_id: dynocap_client::build_id()?,
+        on_ready,
+    };
+    Ok(dynocap_server::run(config).await?)
 }
 
 /// Lets go of the starter's terminal, and of every descriptor that leaked from its shell: a pipe

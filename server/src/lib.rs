@@ -1,1 +1,21 @@
-//! The daemon: gRPC services, sandbox lifecycle and store.
+//! The daemon. `api` turns gRPC calls into operations on `sandbox`es, which keep their records in
+//! the `store`, start their machines through the `launcher`, and publish `result`s.
+
+mod api;
+mod capacity;
+mod clock;
+mod daemon;
+mod error;
+mod guest;
+mod home;
+mod journal;
+mod launcher;
+mod layers;
+mod network;
+mod result;
+mod sandbox;
+mod source;
+mod store;
+mod uploads;
+
+pub use daemon::{Config, run};

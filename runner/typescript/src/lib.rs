@@ -51,7 +51,8 @@ mod tests {
 
     #[test]
     fn types_and_their_imports_are_erased() {
-        let source = "import {tool, ToolKind} from 'sdk';\nenum E {A}\nconst k: ToolKind = tool(E.A);";
+        let source =
+            "import {tool, ToolKind} from 'sdk';\nenum E {A}\nconst k: ToolKind = tool(E.A);";
         let code = transpile(Path::new("a.ts"), source).unwrap();
         let code = code.split("//#").next().unwrap();
         assert!(code.contains("import { tool }") && !code.contains("ToolKind"), "{code}");

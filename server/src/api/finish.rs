@@ -1,0 +1,91 @@
+//! FinishService.
+
+use std::sync::Arc;
+
+use dynocap_proto::v1::finish_service_server::FinishService;
+use dynocap_proto::v1::*;
+use dynocap_workspace::export::apply_command;
+use tonic::{Request, Status};
+
+use super::reply::{self, Messages, Reply};
+use super::{request, view};
+use crate::error::{Error, Result, blocking};
+use crate::sandbox::{Sandbox, Sandboxes, Urgency};
+
+pub struct Service {
+    pub sandboxes: Arc<Sandboxes>,
+}
+
+#[tonic::async_trait]
+impl FinishService for Service {
+    type DiffStream = Messages<DiffResponse>;
+    type FinishStream = Messages<FinishResponse>;
+    type ReadResultStream = Messages<ReadResultResponse>;
+
+    async fn diff(&self, call: Request<DiffRequest>) -> Reply<Self::DiffStream> {
+        use diff_response::Event;
+        let sandbox = self.sandboxes.get(&call.get_ref().sandbox)?;
+        reply::stream(async move |client| {
+            let (patch, summary) = sandbox.diff().await?;
+            client
+                .send_file(patch, |data| DiffResponse { event: Some(Event::Patch(data)) })
+                .await?;
+            client.send(DiffResponse { event: Some(Event::Summary(view::summary(summary))) }).await
+        })
+    }
+
+    async fn finish(&self, call: Request<FinishRequest>) -> Reply<Self::FinishStream> {
+        use finish_response::Event;
+        let call = call.into_inner();
+        let sandbox = self.sandboxes.get(&call.sandbox)?;
+        let urgency = if call.force { Urgency::Forced } else { Urgency::Patient };
+        reply::stream(async move |client| {
+            let observer = client.observer(|p| FinishResponse { event: Some(Event::Progress(p)) });
+            sandbox.finish(urgency, &observer).await?;
+            let (sensitive, result) = blocking(move || describe(&sandbox)).await?;
+            let sensitive = sensitive.into_iter().map(Event::SensitivePath);
+            for event in sensitive.chain([Event::Result(result)]) {
+                client.send(FinishResponse { event: Some(event) }).await?;
+            }
+            Ok(())
+        })
+    }
+
+    async fn read_result(&self, call: Request<ReadResultRequest>) -> Reply<Self::ReadResultStream> {
+        let call = call.into_inner();
+        let published = self.sandboxes.get(&call.sandbox)?.published("read the result of")?;
+        let path = request::path(&call.path);
+        let file = published.open(path).map_err(|error| {
+            let problem = format!("The result has no file {path:?}: {error}");
+            Error::missing(problem, "Read changes.json to see what it holds.")
+        })?;
+        reply::stream(async move |client| {
+            client.send_file(file, |data| ReadResultResponse { data }).await
+        })
+    }
+
+    async fn apply(&self, _: Request<ApplyRequest>) -> Reply<ApplyResponse> {
+        Err(Status::unimplemented("apply"))
+    }
+}
+
+fn describe(sandbox: &Sandbox) -> Result<(Vec<SensitivePath>, TaskResult)> {
+    let (record, published) = (sandbox.record(), sandbox.published("finish")?);
+    let outcome = published.outcome()?;
+    let sensitive = published.sensitive()?.into_iter().map(|sensitive| SensitivePath {
+        path: Vec::from(sensitive.path).into(),
+        kind: sensitive.kind.to_string(),
+        reason: sensitive.reason.to_string(),
+    });
+    let (project, is_empty) = (&record.task("finish")?.project, outcome.summary.changed_paths == 0);
+    let result = TaskResult {
+        sandbox: Some(view::sandbox(sandbox)),
+        apply_command: apply_command(&published.patch(), project, is_empty),
+        patch_path: view::path(published.patch()),
+        summary: Some(view::summary(outcome.summary)),
+        prior_command_failure: outcome.prior_command_failure,
+        bundle_path: published.bundle().map(view::path),
+        warnings: outcome.warnings,
+    };
+    Ok((sensitive.collect(), result))
+}

@@ -1,0 +1,86 @@
+//! The gRPC services. Protobuf types end here: `request` parses them and `view` builds them.
+
+mod daemon;
+mod exec;
+mod file;
+mod finish;
+mod reply;
+mod request;
+mod runtime;
+mod sandbox;
+mod view;
+
+use std::sync::Arc;
+
+use dynocap_proto::v1::{
+    self, daemon_service_server::DaemonServiceServer, exec_service_server::ExecServiceServer,
+    file_service_server::FileServiceServer, finish_service_server::FinishServiceServer,
+    runtime_service_server::RuntimeServiceServer, sandbox_service_server::SandboxServiceServer,
+};
+use tokio::net::UnixListener;
+use tokio_stream::wrappers::UnixListenerStream;
+use tokio_util::sync::CancellationToken;
+use tonic::service::Routes;
+use tonic::transport::Server;
+use tower_http::trace::TraceLayer;
+
+use crate::error::{Error, Result};
+use crate::home::Home;
+use crate::launcher::Launcher;
+use crate::layers::Layers;
+use crate::sandbox::Sandboxes;
+use crate::uploads::Uploads;
+
+/// What one call may have in flight. It bounds the daemon's memory for each stream.
+const STREAM_WINDOW: u32 = 1 << 20;
+/// Far above the stream's, so that commands that do not read their input block only themselves.
+const CONNECTION_WINDOW: u32 = 1 << 30;
+
+pub fn routes(
+    home: Arc<Home>,
+    sandboxes: Arc<Sandboxes>,
+    launcher: Arc<Launcher>,
+    build_id: String,
+    stop: CancellationToken,
+) -> Result<Routes> {
+    let (uploads, layers) = (Uploads::default(), Layers::new(launcher.cache()));
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(v1::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let internal = |error: tonic_reflection::server::Error| Error::Internal(error.to_string());
+    Ok(Routes::new(tonic_health::server::health_reporter().1)
+        .add_service(reflection().build_v1().map_err(internal)?)
+        .add_service(reflection().build_v1alpha().map_err(internal)?)
+        .add_service(SandboxServiceServer::new(sandbox::Service {
+            home: home.clone(),
+            sandboxes: sandboxes.clone(),
+            uploads: uploads.clone(),
+            layers: layers.clone(),
+        }))
+        .add_service(ExecServiceServer::new(exec::Service { sandboxes: sandboxes.clone() }))
+        .add_service(FinishServiceServer::new(finish::Service { sandboxes: sandboxes.clone() }))
+        .add_service(FileServiceServer::new(file::Service {
+            home,
+            sandboxes: sandboxes.clone(),
+            uploads,
+            layers: layers.clone(),
+        }))
+        .add_service(RuntimeServiceServer::new(runtime::Service { launcher, layers }))
+        .add_service(DaemonServiceServer::new(daemon::Service { sandboxes, build_id, stop })))
+}
+
+pub async fn serve(routes: Routes, listener: UnixListener, stop: CancellationToken) {
+    let served = Server::builder()
+        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .layer(TraceLayer::new_for_grpc().on_failure(()))
+        .add_routes(routes)
+        .serve_with_incoming_shutdown(UnixListenerStream::new(listener), stop.cancelled())
+        .await;
+    if let Err(error) = served {
+        tracing::error!(%error, "the server failed");
+        stop.cancel();
+    }
+}

@@ -1,0 +1,84 @@
+//! Runs a call's work as a task of its own, so that a client that goes away cannot stop it halfway.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use dynocap_proto::v1;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::io::ReaderStream;
+use tokio_util::sync::CancellationToken;
+use tonic::{Response, Status};
+
+use crate::error::{Context, Error, Result};
+use crate::sandbox::Observer;
+
+const QUEUED_MESSAGES: usize = 8;
+const CHUNK_BYTES: usize = 256 << 10;
+
+pub type Reply<T> = Result<Response<T>, Status>;
+pub type Messages<T> = BoxStream<'static, Result<T, Status>>;
+
+/// The sending end of a response stream.
+pub struct Sender<T> {
+    queue: mpsc::Sender<Result<T, Status>>,
+    /// Cancelled when the client goes away.
+    pub gone: CancellationToken,
+}
+
+pub async fn unary<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Reply<T> {
+    Ok(Response::new(tokio::spawn(work).await.map_err(Error::from)??))
+}
+
+pub fn stream<T: Send + 'static, F: Future<Output = Result<()>> + Send + 'static>(
+    work: impl FnOnce(Sender<T>) -> F,
+) -> Reply<Messages<T>> {
+    let (queue, messages) = mpsc::channel(QUEUED_MESSAGES);
+    let gone = CancellationToken::new();
+    let work = tokio::spawn(work(Sender { queue: queue.clone(), gone: gone.clone() }));
+    tokio::spawn(async move {
+        match work.await.map_err(Error::from).flatten() {
+            Ok(()) | Err(Error::ClientGone) => {}
+            Err(error) => drop(queue.send(Err(error.into())).await),
+        }
+    });
+    let on_drop = gone.drop_guard();
+    let messages = ReceiverStream::new(messages).inspect(move |_| {
+        let _held = &on_drop;
+    });
+    Ok(Response::new(messages.boxed()))
+}
+
+impl<T: Send + 'static> Sender<T> {
+    pub async fn send(&self, message: T) -> Result<()> {
+        self.queue.send(Ok(message)).await.map_err(|_| Error::ClientGone)
+    }
+
+    pub async fn closed(&self) {
+        self.gone.cancelled().await;
+    }
+
+    /// Progress never waits for the client: a report that finds the queue full is skipped.
+    pub fn observer(&self, message: fn(v1::Progress) -> T) -> Observer {
+        let queue = self.queue.downgrade();
+        let report = move |progress: dynocap_runtime::Progress| {
+            let dynocap_runtime::Progress { step, done_bytes, total_bytes } = progress;
+            if let Some(queue) = queue.upgrade() {
+                let _ = queue.try_send(Ok(message(v1::Progress { step, done_bytes, total_bytes })));
+            }
+        };
+        Observer { report: Arc::new(report), gone: self.gone.clone() }
+    }
+
+    pub async fn send_file(&self, file: std::fs::File, message: fn(Bytes) -> T) -> Result<()> {
+        let mut chunks = ReaderStream::with_capacity(tokio::fs::File::from(file), CHUNK_BYTES);
+        while let Some(chunk) = chunks.try_next().await.at("read", "the result".as_ref())? {
+            self.send(message(chunk)).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,214 @@
+//! Parses and checks requests, and fills in their defaults.
+
+use std::ffi::OsStr;
+use std::ops::RangeInclusive;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
+
+use bytes::Bytes;
+use dynocap_layer::{Digest, Layer};
+use dynocap_machine::{BackendKind, Size};
+use dynocap_proto::{guest, v1};
+use dynocap_workspace::import::{self, GitSettings, History, ImportOptions, Remote};
+
+use crate::error::{Error, Result};
+use crate::home::Home;
+use crate::launcher::DEFAULT_SIZE;
+use crate::layers::Layers;
+use crate::network;
+use crate::sandbox::{Command, Creation, MountPoint, Name};
+use crate::source::{Location, Source};
+use crate::uploads::Uploads;
+
+const DEFAULT_TTL_SECONDS: u32 = 1800;
+const MAX_LAYERS: usize = 3;
+
+/// Zero asks for the default.
+fn within(what: &str, value: u32, range: RangeInclusive<u32>) -> Result<Option<u32>> {
+    if value != 0 && !range.contains(&value) {
+        let remedy = format!("Give a value from {} to {}.", range.start(), range.end());
+        return Err(Error::usage(format!("{value} is out of range for {what}."), remedy));
+    }
+    Ok(Some(value).filter(|&value| value != 0))
+}
+
+/// A value from a newer client must not turn into the default.
+pub fn known<E: TryFrom<i32>>(what: &str, value: i32) -> Result<E> {
+    E::try_from(value).map_err(|_| {
+        Error::usage(format!("This daemon knows no {what} {value}."), "Upgrade the daemon.")
+    })
+}
+
+/// Why a request stream ended early.
+pub fn broken(status: tonic::Status) -> Error {
+    match status.code() {
+        tonic::Code::OutOfRange => Error::usage(status.message(), "Keep each message under 4 MiB."),
+        _ => Error::ClientGone,
+    }
+}
+
+fn given(text: String) -> Option<String> {
+    Some(text).filter(|text| !text.is_empty())
+}
+
+pub fn ttl(seconds: u32) -> Result<Option<u32>> {
+    within("the TTL in seconds", seconds, 30..=86_400)
+}
+
+pub fn signal(number: u32) -> Result<u32> {
+    within("a signal", number, 1..=64)?
+        .ok_or_else(|| Error::usage("There is no signal 0.", "Give a value from 1 to 64."))
+}
+
+pub fn name(name: String) -> Result<Option<Name>> {
+    given(name).map(|name| name.parse()).transpose()
+}
+
+pub fn digest(text: &str) -> Result<Digest> {
+    text.parse().map_err(|_| {
+        Error::usage(format!("{text:?} is not a digest."), "Give sha256: and 64 hex digits.")
+    })
+}
+
+pub fn backend(backend: i32) -> Result<BackendKind> {
+    Ok(match known("backend", backend)? {
+        v1::Backend::Unspecified => BackendKind::host_default(),
+        v1::Backend::Qemu => BackendKind::Qemu,
+        v1::Backend::Vz => BackendKind::Vz,
+        v1::Backend::Namespace => BackendKind::Namespace,
+    })
+}
+
+pub fn path(bytes: &[u8]) -> &Path {
+    OsStr::from_bytes(bytes).as_ref()
+}
+
+pub fn host_path(bytes: &[u8]) -> Result<PathBuf> {
+    let path = path(bytes);
+    if !path.is_absolute() {
+        return Err(Error::usage(format!("{path:?} is relative."), "Give an absolute path."));
+    }
+    Ok(path.to_owned())
+}
+
+pub fn creation(
+    request: v1::CreateSandboxRequest,
+    home: &Home,
+    uploads: &Uploads,
+    layers: &Layers,
+) -> Result<Creation> {
+    let size = request.size.unwrap_or_default();
+    let default_cpus = if request.source.is_some() { DEFAULT_SIZE.cpus } else { 1 };
+    let runtime = request.runtime.unwrap_or_default();
+    if request.layers.len() > MAX_LAYERS {
+        let problem = format!("A sandbox takes at most {MAX_LAYERS} layers.");
+        return Err(Error::usage(problem, "Put several trees in one layer."));
+    }
+    Ok(Creation {
+        name: name(request.name)?,
+        runtime: given(runtime.name).map(|name| name.parse()).transpose()?,
+        packages: runtime.packages,
+        image: runtime.image,
+        backend: backend(request.backend)?,
+        size: Size {
+            cpus: within("the number of CPUs", size.cpus, 1..=64)?.unwrap_or(default_cpus),
+            memory_mib: within("the memory in MB", size.memory_mib, 256..=262_144)?
+                .unwrap_or(DEFAULT_SIZE.memory_mib),
+            disk_gib: within("the disk in GB", size.disk_gib, 1..=1024)?
+                .unwrap_or(DEFAULT_SIZE.disk_gib),
+        },
+        network: network::Settings::parse(request.network.unwrap_or_default())?,
+        ttl_seconds: ttl(request.ttl_seconds)?.unwrap_or(DEFAULT_TTL_SECONDS),
+        cold: request.cold,
+        wait_for_room: request.wait_for_room,
+        idempotency_key: given(request.idempotency_key),
+        mounts: request.layers.into_iter().map(|l| mount(l, layers)).collect::<Result<_>>()?,
+        source: request.source.map(|request| source(request, home, uploads)).transpose()?,
+    })
+}
+
+fn mount(request: v1::LayerMount, layers: &Layers) -> Result<(MountPoint, Layer)> {
+    let place = path(&request.guest_path);
+    let reserved = ["/workspace", "/proc", "/sys", "/dev"];
+    if !place.is_absolute()
+        || place.parent().is_none()
+        || place.components().any(|part| part == Component::ParentDir)
+        || request.guest_path.contains(&0)
+        || reserved.iter().any(|reserved| place.starts_with(reserved))
+    {
+        let remedy =
+            format!("Give an absolute path without `..`, outside {}.", reserved.join(", "));
+        return Err(Error::usage(format!("A layer cannot be mounted at {place:?}."), remedy));
+    }
+    let point = MountPoint { path: request.guest_path[..].into(), hidden: request.hidden };
+    Ok((point, layers.get(digest(&request.digest)?)?))
+}
+
+pub fn source(request: v1::Source, home: &Home, uploads: &Uploads) -> Result<Source> {
+    let mut url = given(request.fetched_from);
+    let location = match request.location {
+        Some(v1::source::Location::LocalPath(path)) => Location::Directory(host_path(&path)?),
+        Some(v1::source::Location::UploadId(id)) => Location::Upload(uploads.get(&id)?),
+        Some(v1::source::Location::Git(git)) => {
+            if !git.url.starts_with("https://") {
+                let remedy = "Fetch the repository in the client, and send the checkout.";
+                return Err(Error::usage("The daemon fetches only HTTPS URLs.", remedy));
+            }
+            url = Some(git.url.clone());
+            Location::Git(Remote {
+                url: git.url,
+                reference: given(git.r#ref),
+                token: given(git.token),
+                ssh_key: None,
+                use_user_config: false,
+            })
+        }
+        None => return Err(Error::usage("The source is empty.", "Give a path, upload or URL.")),
+    };
+    let git = request.git_settings.unwrap_or_default();
+    let options = ImportOptions {
+        history: match known("history mode", request.history)? {
+            v1::History::Unspecified | v1::History::Branches => History::Branches,
+            v1::History::Head => History::Head,
+            v1::History::None => History::None,
+        },
+        exclude: request.exclude,
+        git: GitSettings {
+            user_name: git.user_name,
+            user_email: git.user_email,
+            global_ignore: git.global_ignore.into(),
+            config: git.config.into_iter().collect(),
+        },
+        private: vec![home.root().to_owned(), home.cache().to_owned()],
+    };
+    Ok(Source { location, options, url: url.map(|url| import::strip_userinfo(&url)) })
+}
+
+pub fn command(start: v1::ExecStart) -> Result<Command> {
+    if start.argv.first().is_none_or(Bytes::is_empty) {
+        return Err(Error::usage("There is no command to run.", "Name one after `--`."));
+    }
+    if start.argv.iter().chain(&start.env).chain([&start.cwd]).any(|text| text.contains(&0)) {
+        let problem = "An argument, a variable or the directory holds a NUL byte.";
+        return Err(Error::usage(problem, "Pass binary data on stdin."));
+    }
+    // Not quoted, since it may be a secret.
+    if start.env.iter().any(|entry| entry.iter().position(|&b| b == b'=').is_none_or(|at| at == 0))
+    {
+        return Err(Error::usage("A variable has no name or no `=`.", "Write it as KEY=VALUE."));
+    }
+    Ok(Command {
+        root: known::<v1::User>("user", start.user)? == v1::User::Root,
+        argv: start.argv,
+        cwd: start.cwd,
+        env: start.env,
+        timeout: start.timeout_ms.filter(|&ms| ms > 0).map(Duration::from_millis),
+        terminal: start.terminal.map(terminal_size),
+        reveal_layers: start.reveal_layers,
+    })
+}
+
+pub fn terminal_size(size: v1::TerminalSize) -> guest::TerminalSize {
+    guest::TerminalSize { rows: size.rows, columns: size.columns }
+}

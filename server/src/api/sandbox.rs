@@ -1,0 +1,190 @@
+//! SandboxService.
+
+use std::sync::Arc;
+
+use dynocap_proto::v1::create_sandbox_response::Event;
+use dynocap_proto::v1::sandbox_service_server::SandboxService;
+use dynocap_proto::v1::*;
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Response};
+
+use super::reply::{self, Messages, Reply};
+use super::{request, view};
+use crate::error::{Error, blocking};
+use crate::home::Home;
+use crate::layers::Layers;
+use crate::sandbox::{Observer, Sandboxes};
+use crate::uploads::Uploads;
+use crate::{launcher, network};
+
+/// Even at the longest paths, a page or a batch stays under the message limit.
+const PAGE: usize = 250;
+
+pub struct Service {
+    pub home: Arc<Home>,
+    pub sandboxes: Arc<Sandboxes>,
+    pub uploads: Uploads,
+    pub layers: Layers,
+}
+
+fn event(event: Event) -> CreateSandboxResponse {
+    CreateSandboxResponse { event: Some(event) }
+}
+
+#[tonic::async_trait]
+impl SandboxService for Service {
+    type CreateSandboxStream = Messages<CreateSandboxResponse>;
+    type PreviewImportStream = Messages<PreviewImportResponse>;
+    type LeaseSandboxStream = Messages<LeaseSandboxResponse>;
+
+    async fn create_sandbox(
+        &self,
+        call: Request<CreateSandboxRequest>,
+    ) -> Reply<Self::CreateSandboxStream> {
+        let call = call.into_inner();
+        let (sandboxes, uploads) = (self.sandboxes.clone(), self.uploads.clone());
+        // Before parsing: the first request has used up the upload that a retry names.
+        if let Some(made) = sandboxes.made_with(&call.idempotency_key) {
+            let made = event(Event::Sandbox(view::sandbox(&made)));
+            return reply::stream(async move |client| client.send(made).await);
+        }
+        let location = call.source.as_ref().and_then(|source| source.location.clone());
+        let creation = request::creation(call, &self.home, &uploads, &self.layers)?;
+        reply::stream(async move |client| {
+            let observer = client.observer(|progress| event(Event::Progress(progress)));
+            let will_retry = creation.idempotency_key.is_some();
+            let (sandbox, warnings) = sandboxes.create(creation, &observer).await?;
+            if let Some(source::Location::UploadId(id)) = location {
+                uploads.forget(&id);
+            }
+            let made = Event::Sandbox(view::sandbox(&sandbox));
+            for message in warnings.into_iter().map(Event::Warning).chain([made]) {
+                if client.send(event(message)).await.is_err() && !will_retry {
+                    return sandboxes.remove(&sandbox, true, true).await;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    async fn preview_import(
+        &self,
+        call: Request<PreviewImportRequest>,
+    ) -> Reply<Self::PreviewImportStream> {
+        let source = call.into_inner().source.unwrap_or_default();
+        let source = request::source(source, &self.home, &self.uploads)?;
+        let home = self.home.clone();
+        reply::stream(async move |client| {
+            let gone = client.gone.clone();
+            let chosen = blocking(move || source.choose(&home, &gone)).await?;
+            let first = PreviewImportResponse {
+                runtime: chosen.runtime.to_string(),
+                warnings: chosen.selection.warnings().to_vec(),
+                paths: Vec::new(),
+            };
+            client.send(first).await?;
+            let paths: Vec<_> = chosen.selection.paths().map(|path| path.to_vec().into()).collect();
+            for paths in paths.chunks(PAGE).map(<[_]>::to_vec) {
+                client.send(PreviewImportResponse { paths, ..Default::default() }).await?;
+            }
+            Ok(())
+        })
+    }
+
+    async fn get_sandbox(&self, call: Request<GetSandboxRequest>) -> Reply<GetSandboxResponse> {
+        let sandbox = self.sandboxes.get(&call.get_ref().sandbox)?;
+        Ok(Response::new(GetSandboxResponse { sandbox: Some(view::sandbox(&sandbox)) }))
+    }
+
+    async fn list_sandboxes(
+        &self,
+        call: Request<ListSandboxesRequest>,
+    ) -> Reply<ListSandboxesResponse> {
+        let token = call.into_inner().page_token;
+        let after = if token.is_empty() { Ok(0) } else { token.parse() }.map_err(|_| {
+            Error::usage(format!("{token:?} is not a page token."), "Start from the first page.")
+        })?;
+        let mut page = self.sandboxes.list();
+        page.retain(|sandbox| sandbox.serial > after);
+        let has_more = page.len() > PAGE;
+        page.truncate(PAGE);
+        let last = page.last().filter(|_| has_more);
+        Ok(Response::new(ListSandboxesResponse {
+            next_page_token: last.map(|last| last.serial.to_string()).unwrap_or_default(),
+            sandboxes: page.iter().map(|sandbox| view::sandbox(sandbox)).collect(),
+        }))
+    }
+
+    async fn start_sandbox(
+        &self,
+        call: Request<StartSandboxRequest>,
+    ) -> Reply<StartSandboxResponse> {
+        let call = call.into_inner();
+        let ttl = request::ttl(call.ttl_seconds)?;
+        let network = call.network.map(network::Settings::parse).transpose()?;
+        let sandbox = self.sandboxes.get(&call.sandbox)?;
+        reply::unary(async move {
+            sandbox.start(ttl, network).await?;
+            Ok(StartSandboxResponse { sandbox: Some(view::sandbox(&sandbox)) })
+        })
+        .await
+    }
+
+    async fn fork_sandbox(&self, call: Request<ForkSandboxRequest>) -> Reply<ForkSandboxResponse> {
+        let call = call.into_inner();
+        let (name, ttl) = (request::name(call.name)?, request::ttl(call.ttl_seconds)?);
+        let original = self.sandboxes.get(&call.sandbox)?;
+        let sandboxes = self.sandboxes.clone();
+        let observer = Observer { report: launcher::silent(), gone: CancellationToken::new() };
+        let _on_drop = observer.gone.clone().drop_guard();
+        reply::unary(async move {
+            let fork = sandboxes.fork(&original, name, ttl, &observer).await?;
+            Ok(ForkSandboxResponse { sandbox: Some(view::sandbox(&fork)) })
+        })
+        .await
+    }
+
+    async fn extend_sandbox(
+        &self,
+        call: Request<ExtendSandboxRequest>,
+    ) -> Reply<ExtendSandboxResponse> {
+        let call = call.into_inner();
+        let ttl = request::ttl(call.ttl_seconds)?
+            .ok_or_else(|| Error::usage("No TTL was given.", "Give one from 30 to 86400."))?;
+        let sandbox = self.sandboxes.get(&call.sandbox)?;
+        reply::unary(async move {
+            sandbox.extend(ttl).await?;
+            Ok(ExtendSandboxResponse { sandbox: Some(view::sandbox(&sandbox)) })
+        })
+        .await
+    }
+
+    async fn remove_sandbox(
+        &self,
+        call: Request<RemoveSandboxRequest>,
+    ) -> Reply<RemoveSandboxResponse> {
+        let call = call.into_inner();
+        let sandbox = self.sandboxes.get(&call.sandbox)?;
+        let sandboxes = self.sandboxes.clone();
+        reply::unary(async move {
+            sandboxes.remove(&sandbox, call.force, call.purge).await?;
+            Ok(RemoveSandboxResponse {})
+        })
+        .await
+    }
+
+    async fn lease_sandbox(
+        &self,
+        call: Request<LeaseSandboxRequest>,
+    ) -> Reply<Self::LeaseSandboxStream> {
+        let sandbox = self.sandboxes.get(&call.get_ref().sandbox)?;
+        let sandboxes = self.sandboxes.clone();
+        reply::stream(async move |client| {
+            let ended = async {
+                let _ = client.send(LeaseSandboxResponse {}).await;
+                client.closed().await;
+            };
+            sandboxes.lease(&sandbox, ended).await
+        })
+    }
+}

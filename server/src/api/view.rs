@@ -1,0 +1,93 @@
+//! How the daemon's records look on the wire.
+
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+use bytes::Bytes;
+use dynocap_machine::BackendKind;
+use dynocap_proto::v1;
+use dynocap_runtime::{Arch, Runtime};
+
+use crate::result::Summary;
+use crate::sandbox::{CommandRecord, Phase, Sandbox};
+
+pub fn path(path: PathBuf) -> Bytes {
+    path.into_os_string().into_vec().into()
+}
+
+pub fn sandbox(sandbox: &Sandbox) -> v1::Sandbox {
+    let record = sandbox.record();
+    let (setup, task) = (&record.setup, record.setup.task.as_ref());
+    let phase = match record.phase {
+        Phase::Booting => v1::Phase::Booting,
+        Phase::Running => v1::Phase::Running,
+        Phase::Stopping => v1::Phase::Stopping,
+        Phase::Stopped => v1::Phase::Stopped,
+        Phase::Completed => v1::Phase::Completed,
+        Phase::Failed => v1::Phase::Failed,
+    };
+    let backend = match setup.backend {
+        BackendKind::Qemu => v1::Backend::Qemu,
+        BackendKind::Vz => v1::Backend::Vz,
+        BackendKind::Namespace => v1::Backend::Namespace,
+    };
+    v1::Sandbox {
+        id: record.public_id().to_owned(),
+        name: record.name.as_ref().map(ToString::to_string),
+        kind: task.map_or(v1::Kind::Raw, |_| v1::Kind::Task).into(),
+        phase: phase.into(),
+        runtime: setup.runtime.clone(),
+        runtime_digest: setup.runtime_digest.clone(),
+        network: v1::NetworkMode::from(setup.network.mode).into(),
+        size: Some(v1::Size {
+            cpus: setup.size.cpus,
+            memory_mib: setup.size.memory_mib,
+            disk_gib: setup.size.disk_gib,
+        }),
+        backend: backend.into(),
+        accelerator: record.accelerator.clone(),
+        created_at_unix: record.created_at,
+        expires_at_unix: record.expires_at,
+        result_expires_at_unix: task.map(|_| record.retained_until),
+        result_directory: (record.phase == Phase::Completed)
+            .then(|| path(sandbox.directory.result())),
+        source_path: task.and_then(|task| Some(task.source_path.as_ref()?.to_vec().into())),
+        source_url: task.and_then(|task| task.source_url.clone()),
+        source_revision: task.and_then(|task| task.project.revision.clone()),
+        stop_reason: record.stop_reason.clone(),
+        caveats: record.caveats.clone(),
+    }
+}
+
+pub fn command(record: CommandRecord) -> v1::ExecRecord {
+    v1::ExecRecord {
+        index: record.index,
+        argv: record.argv.into_iter().map(|argument| Vec::from(argument).into()).collect(),
+        cwd: Vec::from(record.cwd).into(),
+        terminal: record.terminal,
+        started_at_unix: record.started_at,
+        ended_at_unix: record.ended_at,
+        exit_code: record.exit_code,
+        stdout_bytes: record.stdout_bytes,
+        stderr_bytes: record.stderr_bytes,
+        logs_truncated: record.logs_truncated,
+    }
+}
+
+pub fn summary(summary: Summary) -> v1::DiffSummary {
+    v1::DiffSummary { changed_paths: summary.changed_paths, ignored_paths: summary.ignored_paths }
+}
+
+pub fn runtime(runtime: Runtime) -> v1::Runtime {
+    v1::Runtime {
+        name: runtime.manifest.name.to_string(),
+        arch: Arch::host().to_string(),
+        digest: runtime.layer.digest().to_string(),
+        size_bytes: runtime.layer.path().metadata().map_or(0, |metadata| metadata.len()),
+        directory: path(runtime.directory),
+        build_log_path: path(runtime.build_log),
+        packages: runtime.manifest.packages,
+        image: runtime.manifest.image,
+        prepared_at_unix: runtime.manifest.prepared_at_unix,
+    }
+}

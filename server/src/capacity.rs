@@ -1,0 +1,74 @@
+//! Admits a machine when the host has memory for it.
+//!
+//! A sandbox takes memory as it uses it, so the test is what the host has free now, not the sum of
+//! nominal sizes.
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use crate::error::{Error, Result};
+
+/// What must stay free for the host and for running sandboxes to grow into.
+const HEADROOM_MIB: u64 = 512;
+/// What a machine is taken to need while it starts, before the host's figures show it.
+const STARTING_MIB: u64 = 256;
+const RECHECK: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub struct Capacity {
+    starting: Mutex<u64>,
+}
+
+/// Room for one machine, held until it has started.
+pub struct Room<'a>(&'a Capacity);
+
+impl Capacity {
+    pub async fn admit(&self, wait: bool) -> Result<Room<'_>> {
+        loop {
+            let available = available_mib().map_err(|error| Error::Internal(error.to_string()))?;
+            match self.admit_within(available) {
+                Err(_) if wait => tokio::time::sleep(RECHECK).await,
+                admitted => return admitted,
+            }
+        }
+    }
+
+    fn admit_within(&self, available_mib: u64) -> Result<Room<'_>> {
+        let mut starting = self.starting.lock().unwrap();
+        let needed_mib = HEADROOM_MIB + STARTING_MIB * (*starting + 1);
+        if available_mib < needed_mib {
+            return Err(Error::NoCapacity { available_mib, needed_mib });
+        }
+        *starting += 1;
+        Ok(Room(self))
+    }
+}
+
+impl Drop for Room<'_> {
+    fn drop(&mut self) {
+        *self.0.starting.lock().unwrap() -= 1;
+    }
+}
+
+fn available_mib() -> Result<u64, sysinfo::Error> {
+    let mut system = sysinfo::System::new()?;
+    system.refresh_memory_specifics(sysinfo::MemoryRefreshKind::nothing().with_ram());
+    // A container's page cache counts against its limit but can be reclaimed, hence `rss`.
+    let in_container = system.cgroup_limits().map(|c| c.total_memory.saturating_sub(c.rss));
+    Ok(system.available_memory().min(in_container.unwrap_or(u64::MAX)) >> 20)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn machines_that_are_starting_count_against_free_memory() {
+        let capacity = Capacity::default();
+        let first = capacity.admit_within(800).unwrap();
+        let refused = capacity.admit_within(800).err().unwrap();
+        assert!(matches!(refused, Error::NoCapacity { available_mib: 800, needed_mib: 1024 }));
+        drop(first);
+        assert!(capacity.admit_within(800).is_ok());
+    }
+}

@@ -1,0 +1,95 @@
+//! The daemon's life: take the home, recover, serve, and stop every machine on the way out.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use dynocap_proto::Failure;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::UnixListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use crate::api;
+use crate::error::{Context, Result};
+use crate::home::Home;
+use crate::launcher::Launcher;
+use crate::sandbox::Sandboxes;
+use crate::store::Store;
+
+/// How long calls in flight get to send their last words once the machines are down.
+const FAREWELL: Duration = Duration::from_millis(500);
+
+pub struct Config {
+    pub home: PathBuf,
+    pub socket: PathBuf,
+    pub cache: PathBuf,
+    /// Tells this build from others of the same version.
+    pub build_id: String,
+    /// Called once the socket accepts calls.
+    pub on_ready: Box<dyn FnOnce() + Send>,
+}
+
+/// Serves until SIGTERM, SIGINT or a StopDaemon call. The socket appears once it is ready.
+pub async fn run(config: Config) -> Result<(), Failure> {
+    Ok(serve(config).await?)
+}
+
+async fn serve(config: Config) -> Result<()> {
+    raise_descriptor_limit();
+    let home = Arc::new(Home::lock(&config.home, &config.cache)?);
+    let listen = |kind| signal(kind).at("listen for signals in", &config.home);
+    let mut terminate = listen(SignalKind::terminate())?;
+    let mut interrupt = listen(SignalKind::interrupt())?;
+
+    let stop = CancellationToken::new();
+    let store = Store::open(&home.store())?;
+    let launcher = Arc::new(Launcher::new(home.clone()));
+    let sandboxes = Sandboxes::recover(home.clone(), store, launcher.clone(), stop.clone()).await?;
+    tokio::spawn(sandboxes.clone().keep_time());
+
+    let listener = bind(&config.socket).at("listen on", &config.socket)?;
+    (config.on_ready)();
+    tracing::info!(socket = %config.socket.display(), pid = std::process::id(), "serving");
+    let routes =
+        api::routes(home.clone(), sandboxes.clone(), launcher, config.build_id, stop.clone())?;
+    let server = tokio::spawn(api::serve(routes, listener, stop.clone()));
+
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+        () = stop.cancelled() => {}
+    }
+    tracing::info!("stopping");
+    stop.cancel();
+    let unlinked = fs::remove_file(&config.socket).at("delete", &config.socket);
+    sandboxes.stop_all().await;
+    let _ = tokio::time::timeout(FAREWELL, server).await;
+    unlinked
+}
+
+fn bind(socket: &Path) -> io::Result<UnixListener> {
+    // The home's lock is held, so a socket found here is a dead daemon's.
+    match fs::remove_file(socket) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+        _ => {}
+    }
+    let listener = UnixListener::bind(socket)?;
+    fs::set_permissions(socket, Permissions::from_mode(0o600))?;
+    Ok(listener)
+}
+
+/// Each sandbox and each of its connections holds descriptors, and a Mac starts with 256.
+fn raise_descriptor_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    // macOS reports no maximum, but refuses a limit above OPEN_MAX.
+    let wanted = limit.maximum.unwrap_or(10_240).min(65_536);
+    if limit.current.is_some_and(|current| current < wanted)
+        && let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit })
+    {
+        tracing::warn!(%error, "could not raise the limit on open files");
+    }
+}

@@ -1,0 +1,217 @@
+//! Everything that can fail in the daemon, and the one place where it becomes a code and a hint.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use dynocap_layer::LayerError;
+use dynocap_machine::MachineError;
+use dynocap_proto::{ErrorCode, Failure};
+use dynocap_runtime::RuntimeError;
+use dynocap_workspace::export::ExportError;
+use dynocap_workspace::import::ImportError;
+use tonic::Status;
+
+use crate::guest::GuestError;
+use crate::sandbox::Phase;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{problem}")]
+    Usage { problem: String, remedy: String },
+    #[error("There is no sandbox {0:?}.")]
+    NoSandbox(String),
+    #[error("{problem}")]
+    Missing { problem: String, remedy: String },
+    #[error("{problem}")]
+    Copy { problem: String, remedy: String },
+    #[error("The name {0} is taken.")]
+    NameTaken(String),
+    #[error("Cannot {action} {sandbox}: it is {phase}.")]
+    WrongPhase { sandbox: String, phase: Phase, action: &'static str },
+    #[error("Cannot {action} {sandbox}: it is a raw sandbox, with no project.")]
+    NotATask { sandbox: String, action: &'static str },
+    #[error("{sandbox} is {phase}, and removing it would discard its work.")]
+    NeedsForce { sandbox: String, phase: Phase, is_task: bool },
+    #[error("The daemon has {0} running sandboxes.")]
+    NotIdle(usize),
+    #[error("The host has {available_mib} MiB of memory free, and a sandbox needs {needed_mib}.")]
+    NoCapacity { available_mib: u64, needed_mib: u64 },
+    #[error("The operation was interrupted: the sandbox was removed, or the daemon is stopping.")]
+    Interrupted,
+    #[error("The client went away.")]
+    ClientGone,
+    #[error("A daemon is already running for {}.", .0.display())]
+    HomeInUse(PathBuf),
+    #[error("The runtime {runtime} failed its check:\n{output}")]
+    RuntimeCheck { runtime: String, output: String },
+    #[error("The commits made in {sandbox} could not be bundled: {cause}")]
+    Bundle { sandbox: String, cause: String },
+    #[error("The machine of {sandbox} {source}.")]
+    Guest { sandbox: String, source: GuestError },
+    #[error("{} is in format {found}, and this build reads up to {known}.", path.display())]
+    NewerStore { path: PathBuf, found: u32, known: u32 },
+    #[error("The daemon's database failed: {0}")]
+    Store(#[from] rusqlite::Error),
+    #[error("Could not {action} {}: {source}", path.display())]
+    Io { action: &'static str, path: PathBuf, source: io::Error },
+    #[error("The daemon met a fault of its own: {0}")]
+    Internal(String),
+    #[error("{0}")]
+    Import(#[from] ImportError),
+    #[error("{0}")]
+    Export(#[from] ExportError),
+    #[error("{0}")]
+    Layer(#[from] LayerError),
+    #[error("{0}")]
+    Runtime(#[from] RuntimeError),
+    #[error("{0}")]
+    Machine(#[from] MachineError),
+}
+
+impl Error {
+    pub fn usage(problem: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self::Usage { problem: problem.into(), remedy: remedy.into() }
+    }
+
+    pub fn missing(problem: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self::Missing { problem: problem.into(), remedy: remedy.into() }
+    }
+
+    fn is_disk_full(&self) -> bool {
+        let first: &dyn std::error::Error = self;
+        std::iter::successors(Some(first), |error| error.source()).any(|error| {
+            let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
+            let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
+            matches!(kind, Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))
+                || code == Some(rusqlite::ErrorCode::DiskFull)
+        })
+    }
+
+    fn code_and_recovery(&self) -> (ErrorCode, String) {
+        use ErrorCode::*;
+        if self.is_disk_full() {
+            let recovery = "The host's disk is full. Make room (`dynocap prune` may help) and run \
+                            the command again. No work was lost.";
+            return (DiskFull, recovery.into());
+        }
+        match self {
+            Self::Usage { remedy, .. } => (InvalidUsage, remedy.clone()),
+            Self::Missing { remedy, .. } => (NotFound, remedy.clone()),
+            Self::Copy { remedy, .. } => (OperationFailed, remedy.clone()),
+            Self::NoSandbox(_) => (NotFound, "Run `dynocap ls` to see the names and ids.".into()),
+            Self::NameTaken(name) => (
+                AlreadyExists,
+                format!("Choose another name, or release this one with `dynocap rm {name}`."),
+            ),
+            Self::WrongPhase { sandbox, phase, .. } => (InvalidPhase, way_out(sandbox, *phase)),
+            Self::NotATask { sandbox, .. } => (
+                InvalidPhase,
+                format!(
+                    "Copy files out with `dynocap cp {sandbox}:PATH .`, or use `dynocap clone`."
+                ),
+            ),
+            Self::NeedsForce { sandbox, is_task: true, .. } => (
+                InvalidPhase,
+                format!("Keep the work with `dynocap finish {sandbox}`, or add --force."),
+            ),
+            Self::NeedsForce { .. } => (InvalidPhase, "Add --force to remove it.".into()),
+            Self::NotIdle(_) => (InvalidPhase, "Finish or remove them first.".into()),
+            Self::NoCapacity { .. } => {
+                (NoCapacity, "Finish or remove a sandbox, or free some memory.".into())
+            }
+            Self::Interrupted | Self::ClientGone => {
+                (OperationFailed, "Run `dynocap ls` to see where things stand.".into())
+            }
+            Self::HomeInUse(_) => {
+                (AlreadyExists, "Use it, or stop it with `dynocap daemon --stop`.".into())
+            }
+            Self::RuntimeCheck { .. } => {
+                (OperationFailed, "Nothing was published. Check its packages or image.".into())
+            }
+            Self::Bundle { sandbox, .. } => (
+                OperationFailed,
+                format!(
+                    "Repair the repository in the sandbox, or take the patch alone with \
+                     `dynocap finish {sandbox} --force`."
+                ),
+            ),
+            Self::Guest { sandbox, .. } => (
+                OperationFailed,
+                format!(
+                    "Its files are kept. If it has stopped, `dynocap start {sandbox}` resumes it. \
+                     If it hangs, `dynocap finish {sandbox} --force` exports a task from its disk."
+                ),
+            ),
+            Self::NewerStore { .. } => {
+                (IncompatibleDaemon, "Upgrade dynocap, or choose another --home.".into())
+            }
+            Self::Import(error) if error.is_usage() => (InvalidUsage, error.recovery()),
+            Self::Import(error) if error.is_not_found() => (NotFound, error.recovery()),
+            Self::Import(error) => (OperationFailed, error.recovery()),
+            Self::Export(error @ ExportError::Refused(..)) => (ExportRefused, error.recovery()),
+            Self::Export(error) => (OperationFailed, error.recovery()),
+            Self::Runtime(error) if error.is_usage() => (InvalidUsage, error.recovery()),
+            Self::Runtime(error) if error.is_not_found() => (NotFound, error.recovery()),
+            Self::Runtime(error) if error.is_disk_full() => (DiskFull, error.recovery()),
+            Self::Runtime(error) => (OperationFailed, error.recovery()),
+            Self::Machine(error) if error.is_unavailable() => {
+                (BackendUnavailable, error.recovery())
+            }
+            Self::Machine(error) => (OperationFailed, error.recovery()),
+            Self::Store(_) | Self::Io { .. } | Self::Layer(_) | Self::Internal(_) => {
+                (OperationFailed, "Run `dynocap doctor`, and read daemon.log in the home.".into())
+            }
+        }
+    }
+}
+
+fn way_out(sandbox: &str, phase: Phase) -> String {
+    match phase {
+        Phase::Booting | Phase::Stopping => "Wait a moment, then check `dynocap ls`.".into(),
+        Phase::Running => format!("Use it with `dynocap exec`, or run `dynocap finish {sandbox}`."),
+        Phase::Stopped => format!("Run `dynocap start {sandbox}` to resume it."),
+        Phase::Completed => format!("`dynocap inspect {sandbox}` shows where its result is."),
+        Phase::Failed => "Its work was discarded. Start again with `dynocap clone`.".into(),
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let (code, recovery) = error.code_and_recovery();
+        Self::new(code, error, recovery)
+    }
+}
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        let failure = Failure::from(error);
+        tracing::info!(code = failure.code.as_str(), message = ?failure.message, "call failed");
+        failure.into()
+    }
+}
+
+impl From<tokio::task::JoinError> for Error {
+    fn from(error: tokio::task::JoinError) -> Self {
+        Self::Internal(error.to_string())
+    }
+}
+
+/// Says what was being done to which file.
+pub trait Context<T> {
+    fn at(self, action: &'static str, path: &Path) -> Result<T>;
+}
+
+impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
+    fn at(self, action: &'static str, path: &Path) -> Result<T> {
+        self.map_err(|source| Error::Io { action, path: path.to_owned(), source: source.into() })
+    }
+}
+
+/// Runs blocking work off the async threads.
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}

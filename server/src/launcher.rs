@@ -1,0 +1,155 @@
+//! Starts machines, and prepares the runtimes that they start from.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use dynocap_layer::Layer;
+use dynocap_machine::{Backend, BackendKind, Kernel, Machine, MachineSpec, Size};
+use dynocap_runtime::{Arch, Assembled, Candidate, Progress, Report};
+use dynocap_runtime::{Runtime, RuntimeSpec, Runtimes};
+
+use crate::capacity::Capacity;
+use crate::error::{Context, Error, Result};
+use crate::guest::{self, Script};
+use crate::home::Home;
+
+/// A task's default size, so that checking a runtime also makes the template for its first task.
+pub const DEFAULT_SIZE: Size = Size { cpus: 2, memory_mib: 1024, disk_gib: 16 };
+const CHECK_DEADLINE: Duration = Duration::from_secs(600);
+
+pub struct Launcher {
+    home: Arc<Home>,
+    pub runtimes: Runtimes,
+    backends: Mutex<HashMap<BackendKind, Arc<dyn Backend>>>,
+    capacity: Capacity,
+}
+
+/// Reports a step that has no size.
+pub fn step(report: &Report, step: impl Into<String>) {
+    report(Progress { step: step.into(), done_bytes: 0, total_bytes: 0 });
+}
+
+/// For a caller that has nobody to tell.
+pub fn silent() -> Report {
+    Arc::new(|_| {})
+}
+
+impl Launcher {
+    pub fn new(home: Arc<Home>) -> Self {
+        Self {
+            runtimes: Runtimes::new(home.cache(), Arch::host()),
+            home,
+            backends: Mutex::default(),
+            capacity: Capacity::default(),
+        }
+    }
+
+    pub fn cache(&self) -> &Path {
+        self.home.cache()
+    }
+
+    pub fn backend(&self, kind: BackendKind) -> Result<Arc<dyn Backend>> {
+        let mut backends = self.backends.lock().unwrap();
+        if let Some(backend) = backends.get(&kind) {
+            return Ok(backend.clone());
+        }
+        let backend = dynocap_machine::backend(kind, self.cache())?;
+        backends.insert(kind, backend.clone());
+        Ok(backend)
+    }
+
+    /// Starts a machine once there is room, with the kernel that its backend needs.
+    pub async fn start(
+        &self,
+        kind: BackendKind,
+        mut spec: MachineSpec,
+        wait_for_room: bool,
+        report: &Report,
+    ) -> Result<Machine> {
+        let backend = self.backend(kind)?;
+        if kind.needs_kernel() {
+            let kernel = self.runtimes.kernel(report).await?;
+            let (image, modules, digest) = (kernel.image, kernel.modules, kernel.digest);
+            spec.kernel = Some(Kernel { image, modules, digest });
+        }
+        let _room = self.capacity.admit(wait_for_room).await?;
+        Ok(backend.start(spec).await?)
+    }
+
+    /// Finds a runtime, or assembles it and publishes it once it has booted and passed its check.
+    pub async fn runtime(
+        &self,
+        spec: &RuntimeSpec,
+        backend: BackendKind,
+        report: &Report,
+    ) -> Result<Runtime> {
+        if let Some(runtime) = self.runtimes.find(spec)? {
+            return Ok(runtime);
+        }
+        self.backend(backend)?;
+        let formatter = self.formatter(spec.image.is_some(), backend, report).await?;
+        let candidate = match self.runtimes.assemble(spec, report).await? {
+            Assembled::Ready(runtime) => return Ok(runtime),
+            Assembled::Candidate(candidate) => candidate,
+        };
+        step(report, format!("Checking {}", spec.name));
+        let output = self.check(spec, &candidate, formatter, backend, report).await?;
+        Ok(candidate.publish(&output).await?)
+    }
+
+    /// The layer that formats a work disk for a runtime that cannot: an OCI image has no `mke2fs`.
+    pub async fn formatter(
+        &self,
+        for_image: bool,
+        backend: BackendKind,
+        report: &Report,
+    ) -> Result<Option<Layer>> {
+        if !for_image {
+            return Ok(None);
+        }
+        Ok(Some(Box::pin(self.runtime(&RuntimeSpec::default(), backend, report)).await?.layer))
+    }
+
+    async fn check(
+        &self,
+        spec: &RuntimeSpec,
+        candidate: &Candidate,
+        formatter: Option<Layer>,
+        backend: BackendKind,
+        report: &Report,
+    ) -> Result<Vec<u8>> {
+        let scratch = self.home.scratch()?;
+        let machine = MachineSpec {
+            directory: scratch.path().to_owned(),
+            kernel: None,
+            runtime: candidate.layer().clone(),
+            formatter: formatter.unwrap_or_else(|| candidate.layer().clone()),
+            mounts: Vec::new(),
+            size: DEFAULT_SIZE,
+            cold: false,
+            hostname: "runtime-check".into(),
+            interface: None,
+            files: Vec::new(),
+        };
+        let machine = self.start(backend, machine, false, report).await?;
+        let script = Script {
+            text: candidate.check_script(),
+            cwd: "/",
+            env: guest::environment(candidate.env(), false),
+            stdin: Default::default(),
+            deadline: CHECK_DEADLINE,
+            max_stdout_bytes: 1 << 20,
+        };
+        let mut output = Vec::new();
+        let ended = script.run(machine.agent(), &mut output).await;
+        machine.kill().await;
+        let failed = |output| Error::RuntimeCheck { runtime: spec.name.to_string(), output };
+        match ended.at("check", candidate.layer().path())? {
+            Ok(end) if end.code == 0 => Ok(output),
+            Ok(end) => Err(failed(format!("{}\nIt exited with {}.", end.stderr, end.code))),
+            Err(error) => Err(failed(format!("Its machine {error}."))),
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Layers that clients have made, cached by the digest of their archive.
+
+use std::fs;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use dynocap_layer::{Digest, GUEST_UID, Layer, LayerWriter};
+
+use crate::error::{Context, Error, Result};
+use crate::uploads::Archive;
+
+#[derive(Clone)]
+pub struct Layers(PathBuf);
+
+impl Layers {
+    pub fn new(cache: &Path) -> Self {
+        Self(cache.join("layers"))
+    }
+
+    pub fn get(&self, digest: Digest) -> Result<Layer> {
+        let path = self.0.join(digest.hex());
+        if !path.exists() {
+            return Err(Error::missing(format!("There is no layer {digest}."), "Create it again."));
+        }
+        Ok(Layer::open(&path)?)
+    }
+
+    pub fn create(&self, archive: &Archive) -> Result<()> {
+        if self.get(archive.digest).is_ok() {
+            return Ok(());
+        }
+        fs::create_dir_all(&self.0).at("create", &self.0)?;
+        let draft = tempfile::tempdir_in(&self.0).at("create a directory in", &self.0)?;
+        let path = draft.path().join("layer");
+        let mut writer = LayerWriter::create(&path)?;
+        writer.add_tar(archive.open()?, GUEST_UID)?;
+        writer.finish()?;
+        crate::home::sync(&path)?;
+        fs::rename(&path, self.0.join(archive.digest.hex())).at("publish", &path)
+    }
+
+    /// Deletes the layers that no sandbox links to, and returns the bytes freed.
+    pub fn prune(&self) -> Result<u64> {
+        let entries = match fs::read_dir(&self.0) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(0),
+            entries => entries.at("list", &self.0)?,
+        };
+        let mut freed = 0;
+        for entry in entries {
+            let path = entry.at("list", &self.0)?.path();
+            let Ok(metadata) = path.metadata() else { continue };
+            if metadata.is_file() && metadata.nlink() == 1 {
+                fs::remove_file(&path).at("delete", &path)?;
+                freed += metadata.len();
+            }
+        }
+        Ok(freed)
+    }
+}

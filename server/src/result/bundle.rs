@@ -1,0 +1,41 @@
+//! Brings the commits made in a guest home. The guest's own Git packs them, so unlike the patch
+//! they are not verified, and the host never opens the file.
+
+use std::path::Path;
+use std::time::Duration;
+
+use tokio::fs::{self, File};
+
+use crate::error::{Context, Error, Result};
+use crate::guest::{self, Agent, GuestError, Script};
+use crate::sandbox::Record;
+
+const MAX_BYTES: u64 = 16 << 30;
+const DEADLINE: Duration = Duration::from_secs(1800);
+
+/// Writes `commits.bundle` in `directory`, if there are any commits.
+pub async fn bundle(record: &Record, agent: Agent, directory: &Path) -> Result<()> {
+    let tips = &record.task("finish")?.project.tips;
+    let script = Script {
+        text: include_str!("bundle.sh").into(),
+        cwd: "/workspace",
+        env: guest::environment(&record.setup.manifest.env, false),
+        stdin: tips.iter().map(|tip| format!("^{tip}\n")).collect::<String>().into(),
+        deadline: DEADLINE,
+        max_stdout_bytes: MAX_BYTES,
+    };
+    let path = directory.join(super::BUNDLE);
+    let mut file = File::create(&path).await.at("create", &path)?;
+    let ended = script.run(agent, &mut file).await.at("write", &path)?;
+    let sandbox = record.label().to_owned();
+    let bundled = match ended {
+        Ok(end) if end.code == 0 => Ok(()),
+        Ok(end) => Err(Error::Bundle { sandbox, cause: end.stderr }),
+        Err(source @ GuestError::Lost) => Err(Error::Guest { sandbox, source }),
+        Err(error) => Err(Error::Bundle { sandbox, cause: format!("the machine {error}") }),
+    };
+    if bundled.is_err() || file.metadata().await.at("read", &path)?.len() == 0 {
+        fs::remove_file(&path).await.at("delete", &path)?;
+    }
+    bundled
+}

@@ -1,0 +1,21 @@
+# Writes a bundle of the guest's own commits to stdout, or nothing if it made none.
+# Stdin has the imported tips, one "^<id>" a line.
+set -e
+[ -e .git ] && command -v git >/dev/null || exit 0
+imported=$(cat)
+beyond_import() {
+    { [ -z "$imported" ] || printf '%s\n' "$imported"; } |
+        git "$@" --ignore-missing --all --stdin
+}
+
+# All stashes but the newest live only in a reflog, which a bundle does not carry.
+if [ -e .git/logs/refs/stash ]; then
+    n=0
+    for stash in $(git rev-list --walk-reflogs refs/stash); do
+        [ "$n" = 0 ] || git update-ref "refs/stashes/$n" "$stash"
+        n=$((n + 1))
+    done
+fi
+
+new=$(beyond_import rev-list --max-count=1)
+[ -z "$new" ] || beyond_import bundle create --quiet -

@@ -1,0 +1,129 @@
+//! A task's result: built in a scratch directory, and published whole by one rename.
+
+mod bundle;
+mod guest_tree;
+mod manifest;
+
+use std::fs::{self, File};
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use dynocap_workspace::export::{self, Export, SensitivePath};
+
+pub use self::bundle::bundle;
+pub use self::guest_tree::export;
+use self::manifest::Manifest;
+pub use self::manifest::{Outcome, Summary};
+use crate::error::{Context, Result};
+use crate::home::{self, SandboxDirectory, Scratch};
+use crate::journal::{self, Piece, Stream};
+use crate::sandbox::{CommandRecord, Record};
+
+const MANIFEST: &str = "manifest.json";
+const BUNDLE: &str = "commits.bundle";
+
+/// A verified export, and the directory that it lies in.
+pub struct Draft {
+    pub export: Export,
+    pub scratch: Scratch,
+    pub warnings: Vec<String>,
+}
+
+impl Draft {
+    pub fn publish(
+        self,
+        record: &Record,
+        commands: &[CommandRecord],
+        directory: &SandboxDirectory,
+    ) -> Result<()> {
+        let draft = self.scratch.path();
+        self.export.write_result()?;
+        for command in commands {
+            write_logs(command, directory, draft).at("write logs to", draft)?;
+        }
+        let outcome = Outcome {
+            summary: Summary::of(&self.export),
+            prior_command_failure: commands.iter().any(|command| command.exit_code != Some(0)),
+            warnings: self.warnings,
+        };
+        write_json(&draft.join(MANIFEST), &Manifest::new(record, commands, &outcome))?;
+        write_json(&draft.join("runtime.json"), &record.setup.manifest)?;
+        // The disk that this came from is deleted next, so the result must be on ours first.
+        sync_tree(draft)?;
+        fs::rename(draft, directory.result()).at("publish", &directory.result())?;
+        home::sync(directory.path())
+    }
+}
+
+fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
+    let json = serde_json::to_string_pretty(value).at("write", path)?;
+    fs::write(path, json + "\n").at("write", path)
+}
+
+fn write_logs(
+    command: &CommandRecord,
+    directory: &SandboxDirectory,
+    into: &Path,
+) -> std::io::Result<()> {
+    let names: &[_] = if command.terminal { &["terminal"] } else { &["stdout", "stderr"] };
+    let create = |name| File::create(into.join(format!("{}.{name}", command.index)));
+    let mut files: Vec<_> =
+        names.iter().map(|name| create(name).map(BufWriter::new)).collect::<Result<_, _>>()?;
+    let mut reader = journal::Reader::new(directory.journal(command.index));
+    while let Some(piece) = reader.read()? {
+        match piece {
+            Piece::Output(Stream::Stderr, data) if !command.terminal => {
+                files[1].write_all(&data)?
+            }
+            Piece::Output(_, data) => files[0].write_all(&data)?,
+            Piece::Omitted(bytes) => {
+                for file in &mut files {
+                    writeln!(file, "\n[{bytes} bytes of this command's output were not kept]")?;
+                }
+            }
+        }
+    }
+    files.iter_mut().try_for_each(Write::flush)
+}
+
+/// Follows no link: the guest made some of them.
+fn sync_tree(directory: &Path) -> Result<()> {
+    for entry in fs::read_dir(directory).at("list", directory)? {
+        let entry = entry.at("list", directory)?;
+        let metadata = entry.metadata().at("read", &entry.path())?;
+        if metadata.is_dir() {
+            sync_tree(&entry.path())?;
+        } else if metadata.is_file() && metadata.len() > 0 {
+            home::sync(&entry.path())?;
+        }
+    }
+    home::sync(directory)
+}
+
+/// A result directory.
+pub struct Published(pub PathBuf);
+
+impl Published {
+    pub fn patch(&self) -> PathBuf {
+        self.0.join("changes.patch")
+    }
+
+    pub fn bundle(&self) -> Option<PathBuf> {
+        Some(self.0.join(BUNDLE)).filter(|path| path.exists())
+    }
+
+    pub fn outcome(&self) -> Result<Outcome> {
+        let path = self.0.join(MANIFEST);
+        serde_json::from_slice(&fs::read(&path).at("read", &path)?).at("read", &path)
+    }
+
+    pub fn sensitive(&self) -> Result<Vec<SensitivePath>> {
+        Ok(export::read_sensitive(&self.0)?)
+    }
+
+    /// Opens a file in the result, and nothing outside it, wherever its links point.
+    pub fn open(&self, path: &Path) -> std::io::Result<File> {
+        let directory = cap_std::fs::Dir::open_ambient_dir(&self.0, cap_std::ambient_authority())?;
+        Ok(directory.open(path)?.into_std())
+    }
+}

@@ -1,0 +1,216 @@
+//! Makes a sandbox. Everything slow happens in a scratch directory, which a failure, a lost client
+//! or a crash simply leaves to be deleted. Only a complete directory gets a record.
+
+use std::fs;
+use std::sync::Arc;
+
+use dynocap_layer::Layer;
+use dynocap_machine::{BackendKind, Size};
+use dynocap_runtime::{Report, RuntimeName, RuntimeSpec};
+use tokio_util::sync::CancellationToken;
+
+use super::owner::Boot;
+use super::registry::Key;
+use super::{MountPoint, Name, Owner, Record, Sandbox, Sandboxes, Setup, Task};
+use crate::error::{Context, Error, Result, blocking};
+use crate::home::{self, SandboxDirectory};
+use crate::launcher::step;
+use crate::source::{Chosen, Source};
+use crate::store::Survives;
+use crate::{clock, network};
+
+const EMULATION: &str = "This host has no working KVM, so sandboxes are emulated: still real \
+    VMs, but their code runs 20 or more times slower. `dynocap doctor` lists the faster choices.";
+
+pub struct Creation {
+    pub name: Option<Name>,
+    pub source: Option<Source>,
+    /// Absent: the project's files decide.
+    pub runtime: Option<RuntimeName>,
+    pub packages: Vec<String>,
+    /// Empty for none.
+    pub image: String,
+    pub mounts: Vec<(MountPoint, Layer)>,
+    pub backend: BackendKind,
+    pub size: Size,
+    pub network: network::Settings,
+    pub ttl_seconds: u32,
+    pub cold: bool,
+    pub wait_for_room: bool,
+    pub idempotency_key: Option<String>,
+}
+
+/// The client's side of a long operation.
+pub struct Observer {
+    pub report: Report,
+    /// Cancelled when the client goes away.
+    pub gone: CancellationToken,
+}
+
+impl Observer {
+    pub async fn while_wanted<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.gone.run_until_cancelled(work).await.unwrap_or(Err(Error::ClientGone))
+    }
+}
+
+impl Sandboxes {
+    /// Returns the running sandbox, and warnings for the user.
+    pub async fn create(
+        &self,
+        mut creation: Creation,
+        observer: &Observer,
+    ) -> Result<(Arc<Sandbox>, Vec<String>)> {
+        let mut _key = None;
+        if let Some(key) = &creation.idempotency_key {
+            _key = Some(self.claim(Key::Idempotency(key.clone())).await);
+            if let Some(made) = self.made_with(key) {
+                return Ok((made, Vec::new()));
+            }
+        }
+        let _name = self.claim_name(creation.name.as_ref()).await?;
+        self.launcher.backend(creation.backend)?;
+
+        let scratch = self.home.scratch()?;
+        let draft = SandboxDirectory::draft(&scratch)?;
+        let (setup, mut warnings) = self.gather(&mut creation, &draft, observer).await?;
+        let report = observer.report.clone();
+        let formatter =
+            self.launcher.formatter(setup.manifest.image.is_some(), setup.backend, &report);
+        let formatter = observer.while_wanted(formatter).await?;
+
+        step(&report, "Starting the sandbox");
+        let mut record = Record::new(self.unused_id(setup.task.is_some()), creation.name, setup);
+        record.idempotency_key = creation.idempotency_key;
+        let boot =
+            Boot { cold: creation.cold, wait_for_room: creation.wait_for_room, formatter, report };
+        let sandbox = self.launch(record, &draft, boot, observer).await?;
+        if sandbox.record().accelerator == "emulation" && self.home.first_mention("emulation") {
+            warnings.push(EMULATION.into());
+        }
+        Ok((sandbox, warnings))
+    }
+
+    /// Fills `draft` with the project and the layers.
+    async fn gather(
+        &self,
+        creation: &mut Creation,
+        draft: &SandboxDirectory,
+        observer: &Observer,
+    ) -> Result<(Setup, Vec<String>)> {
+        let mut chosen = None;
+        if let Some(source) = creation.source.take() {
+            step(&observer.report, "Importing the project");
+            let (home, gone) = (self.home.clone(), observer.gone.clone());
+            chosen =
+                Some(observer.while_wanted(blocking(move || source.choose(&home, &gone))).await?);
+        }
+        let is_plain = creation.packages.is_empty() && creation.image.is_empty();
+        let is_minimal = is_plain && chosen.is_none() && creation.runtime.is_none();
+        let detected = chosen.as_ref().filter(|_| creation.image.is_empty()).map(|c| &c.runtime);
+        let name = creation.runtime.as_ref().or(detected).map(ToString::to_string);
+        let spec =
+            RuntimeSpec::parse(&name.unwrap_or_default(), &creation.packages, &creation.image)?;
+
+        // A runtime that fails ends the import, which is then awaited: it writes into `draft`.
+        let abort = observer.gone.child_token();
+        let import = async {
+            let Some(chosen) = chosen else { return Ok(None) };
+            let (draft, abort) = (draft.clone(), abort.clone());
+            blocking(move || import(chosen, &draft, &abort)).await.map(Some)
+        };
+        let runtime = async {
+            let runtime = self.launcher.runtime(&spec, creation.backend, &observer.report);
+            observer.while_wanted(runtime).await.inspect_err(|_| abort.cancel())
+        };
+        let (imported, runtime) = tokio::join!(import, runtime);
+        let runtime = runtime?;
+        let (task, warnings) = imported?.unzip();
+
+        let (mounts, layers): (_, Vec<_>) = creation.mounts.drain(..).unzip();
+        let (draft, runtime_layer) = (draft.clone(), runtime.layer.clone());
+        blocking(move || pin(&draft, &runtime_layer, &layers)).await?;
+        let setup = Setup {
+            task,
+            runtime: if is_minimal { "minimal".into() } else { runtime.manifest.name.to_string() },
+            runtime_digest: runtime.layer.digest().to_string(),
+            manifest: runtime.manifest,
+            mounts,
+            backend: creation.backend,
+            size: creation.size,
+            network: creation.network.clone(),
+            ttl_seconds: creation.ttl_seconds,
+        };
+        Ok((setup, warnings.unwrap_or_default()))
+    }
+
+    /// Records a complete draft and boots it. A failure leaves nothing.
+    pub(super) async fn launch(
+        &self,
+        record: Record,
+        draft: &SandboxDirectory,
+        boot: Boot,
+        observer: &Observer,
+    ) -> Result<Arc<Sandbox>> {
+        self.store.save(&record, Survives::Crash).await?;
+        let sandbox = self.assemble(record, 0);
+        let owner = sandbox.own().await?;
+        self.add(sandbox.clone());
+        match first_run(&owner, draft, boot, observer).await {
+            Ok(()) => Ok(sandbox),
+            Err(error) => {
+                if let Err(error) = self.erase(owner).await {
+                    tracing::error!(sandbox = %sandbox.id, %error, "could not clean up");
+                }
+                Err(error)
+            }
+        }
+    }
+}
+
+async fn first_run(
+    owner: &Owner,
+    draft: &SandboxDirectory,
+    boot: Boot,
+    observer: &Observer,
+) -> Result<()> {
+    let directory = owner.directory.clone();
+    fs::rename(draft.path(), directory.path()).at("create", directory.path())?;
+    // An edit is only as durable as the baseline under it. The flush hides behind the boot.
+    let flush = blocking(move || flush(&directory));
+    let (machine, flushed) = tokio::join!(observer.while_wanted(owner.boot(boot)), flush);
+    let machine = machine?;
+    flushed?;
+    let record = owner.record();
+    // Time spent waiting for room or building a template does not eat a short TTL.
+    let waited = clock::unix_seconds() - record.created_at;
+    owner.run(machine, record.expires_at + if waited > 5 { waited } else { 0 }).await
+}
+
+fn import(
+    chosen: Chosen,
+    draft: &SandboxDirectory,
+    abort: &CancellationToken,
+) -> Result<(Task, Vec<String>)> {
+    let cancelled = || abort.is_cancelled();
+    let imported = chosen.selection.write(&draft.baseline(), chosen.scratch.path(), &cancelled)?;
+    let task = Task { project: imported.project, source_path: chosen.path, source_url: chosen.url };
+    Ok((task, imported.warnings))
+}
+
+pub(super) fn pin(draft: &SandboxDirectory, runtime: &Layer, mounted: &[Layer]) -> Result<()> {
+    runtime.pin(&draft.runtime_layer())?;
+    for (index, layer) in mounted.iter().enumerate() {
+        layer.pin(&draft.mounted_layer(index))?;
+    }
+    Ok(())
+}
+
+fn flush(directory: &SandboxDirectory) -> Result<()> {
+    if !directory.baseline().exists() {
+        return Ok(());
+    }
+    let tasks = directory.path().join("..");
+    [directory.baseline(), directory.layers(), directory.path().to_owned(), tasks]
+        .iter()
+        .try_for_each(|path| home::sync(path))
+}

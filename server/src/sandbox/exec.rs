@@ -1,0 +1,287 @@
+//! Runs one command: relays its input and output, journals it, and enforces its deadline.
+//!
+//! Three futures run side by side. `feed` passes input on. `relay` passes output on, and ends with
+//! the command. `watchdog` kills the command when it must end, and gives up on a guest that does
+//! not confirm it. Every channel on the way is short, so a slow end slows the other.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::Bytes;
+use dynocap_proto::guest::{self as wire, control_request::Action, exec_request, exec_response};
+use futures::{Stream, StreamExt};
+use tokio::sync::{mpsc, oneshot};
+use tokio_stream::wrappers::ReceiverStream;
+
+use super::commands::{Admission, Ending};
+use super::{CommandRecord, Sandbox};
+use crate::error::{Error, Result, blocking};
+use crate::guest::{self, Agent, GuestError};
+use crate::{clock, journal};
+
+/// How long a killed command's last output and exit status may take.
+const KILL_GRACE: Duration = Duration::from_secs(15);
+const TIMED_OUT: i32 = 124;
+
+pub struct Command {
+    pub argv: Vec<Bytes>,
+    pub cwd: Bytes,
+    pub env: Vec<Bytes>,
+    pub root: bool,
+    pub timeout: Option<Duration>,
+    pub terminal: Option<wire::TerminalSize>,
+    pub reveal_layers: bool,
+}
+
+pub enum Input {
+    Stdin(Bytes),
+    CloseStdin,
+    Control(Action),
+}
+
+pub enum Output {
+    Started(u32),
+    Data(journal::Stream, Bytes),
+}
+
+pub struct Exit {
+    pub code: i32,
+    pub timed_out: bool,
+    pub note: &'static str,
+}
+
+struct Run {
+    agent: Agent,
+    admission: Admission,
+    output: mpsc::Sender<Output>,
+    journal: Arc<Mutex<journal::Writer>>,
+    timed_out: AtomicBool,
+}
+
+impl Sandbox {
+    /// Closing `output`'s receiver kills the command.
+    pub async fn exec(
+        &self,
+        command: Command,
+        input: impl Stream<Item = Input>,
+        output: mpsc::Sender<Output>,
+    ) -> Result<Exit> {
+        // Under one lock, so that a finish that has closed admission sees every admitted command.
+        let (live, admission) = {
+            let state = self.state.lock().unwrap();
+            (state.running("run a command in")?, self.commands.admit())
+        };
+        let timeout = command.timeout;
+        let start = self.describe(command, admission.index);
+        let mut record = CommandRecord {
+            index: admission.index,
+            argv: start.argv.iter().map(|argument| argument[..].into()).collect(),
+            cwd: start.cwd[..].into(),
+            terminal: start.terminal.is_some(),
+            started_at: clock::unix_seconds(),
+            ..CommandRecord::default()
+        };
+        self.store.save_command(&self.id, &record).await?;
+
+        let journal = journal::Writer::new(self.directory.journal(admission.index));
+        let run = Run {
+            agent: live.machine.agent(),
+            admission,
+            output,
+            journal: Arc::new(Mutex::new(journal)),
+            timed_out: AtomicBool::new(false),
+        };
+        let exit = run.supervise(start, timeout, input, &mut record).await;
+
+        record.ended_at = Some(clock::unix_seconds());
+        record.exit_code = exit.as_ref().ok().map(|exit| exit.code);
+        record.logs_truncated = run.journal.lock().unwrap().is_truncated();
+        // The command has run, so its client must hear how it ended, whatever the store says.
+        if let Err(error) = self.store.save_command(&self.id, &record).await {
+            tracing::error!(sandbox = %self.id, %error, "could not store a command's end");
+        }
+        exit.map_err(|error| match error {
+            _ if self.interrupt.is_cancelled() => Error::Interrupted,
+            error => self.guest_error(error),
+        })
+    }
+
+    pub async fn signal(&self, index: u32, signal: u32) -> Result<()> {
+        // A finish that is waiting for this very command must not keep a Ctrl-C from it.
+        let live = self.live().ok_or_else(|| self.record().wrong_phase("signal a command in"))?;
+        let sent = control(live.machine.agent(), index, Action::Signal(signal)).await;
+        sent.map_err(|error| self.guest_error(error))
+    }
+
+    /// A path in the guest, where a relative one starts from the default working directory.
+    pub(super) fn absolute(&self, path: Bytes) -> Bytes {
+        let base = self.record().default_cwd();
+        match path.first() {
+            None => base.into(),
+            Some(b'/') => path,
+            Some(_) => [base.trim_end_matches('/').as_bytes(), b"/", &path].concat().into(),
+        }
+    }
+
+    fn describe(&self, command: Command, index: u32) -> wire::ExecStart {
+        let mut env = guest::environment(&self.record().setup.manifest.env, command.root);
+        env.extend(command.terminal.map(|_| "TERM=xterm-256color".into()));
+        env.extend(command.env);
+        wire::ExecStart {
+            id: index.into(),
+            argv: command.argv,
+            cwd: self.absolute(command.cwd),
+            env,
+            root: command.root,
+            terminal: command.terminal,
+            reveal_layers: command.reveal_layers,
+        }
+    }
+}
+
+impl Run {
+    async fn supervise(
+        &self,
+        start: wire::ExecStart,
+        timeout: Option<Duration>,
+        input: impl Stream<Item = Input>,
+        record: &mut CommandRecord,
+    ) -> Result<Exit, GuestError> {
+        let (requests, queue) = mpsc::channel(2);
+        let _ = requests.try_send(exec_request::Input::Start(start));
+        let queue =
+            ReceiverStream::new(queue).map(|input| wire::ExecRequest { input: Some(input) });
+        let (started, on_start) = oneshot::channel();
+        let after_start = async {
+            if on_start.await.is_err() {
+                return std::future::pending().await;
+            }
+            tokio::select! {
+                never = self.feed(input, &requests) => match never {},
+                () = self.watchdog(timeout) => {}
+            }
+        };
+        let exit = tokio::select! {
+            biased;
+            exit = self.relay(queue, started, record) => exit?,
+            () = self.admission.abandoned() => return Err(GuestError::Lost),
+            () = after_start => return Err(GuestError::Silent),
+        };
+        let timed_out = self.timed_out.load(Ordering::Relaxed);
+        let note = match self.admission.ending() {
+            Some(Ending::Killed(note)) => note,
+            _ if exit.out_of_memory => "The sandbox ran out of memory. --memory gives it more.",
+            _ if exit.disk_full => {
+                "The sandbox's disk is full. Delete files in it, or give it more with --disk."
+            }
+            _ => "",
+        };
+        Ok(Exit { code: if timed_out { TIMED_OUT } else { exit.code }, timed_out, note })
+    }
+
+    async fn relay(
+        &self,
+        requests: impl Stream<Item = wire::ExecRequest> + Send + 'static,
+        started: oneshot::Sender<()>,
+        record: &mut CommandRecord,
+    ) -> Result<wire::ExecExit, GuestError> {
+        let mut events = guest::answer(self.agent.clone().exec(requests)).await?.into_inner();
+        let mut event = guest::answer(events.message()).await?;
+        let _ = started.send(());
+        self.deliver(Output::Started(record.index)).await;
+        loop {
+            match event.ok_or(GuestError::Lost)?.event {
+                Some(exec_response::Event::Stdout(data)) => {
+                    record.stdout_bytes += data.len() as u64;
+                    self.emit(journal::Stream::Stdout, data).await;
+                }
+                Some(exec_response::Event::Stderr(data)) => {
+                    record.stderr_bytes += data.len() as u64;
+                    self.emit(journal::Stream::Stderr, data).await;
+                }
+                Some(exec_response::Event::Exit(exit)) => return Ok(exit),
+                Some(exec_response::Event::Started(_)) | None => {}
+            }
+            event = events.message().await?;
+        }
+    }
+
+    async fn emit(&self, stream: journal::Stream, data: Bytes) {
+        let (journal, copy) = (self.journal.clone(), data.clone());
+        let written = blocking(move || {
+            journal.lock().unwrap().append(stream, &copy);
+            Ok(())
+        });
+        let _ = tokio::join!(written, self.deliver(Output::Data(stream, data)));
+        self.admission.wrote_output();
+    }
+
+    /// Waits for the client to have room, unless the daemon is ending the command: a client that
+    /// has stopped reading must not hold up a forced finish.
+    async fn deliver(&self, output: Output) {
+        tokio::select! {
+            biased;
+            _ = self.output.send(output) => {}
+            () = self.admission.ended() => {}
+        }
+    }
+
+    async fn feed(
+        &self,
+        input: impl Stream<Item = Input>,
+        requests: &mpsc::Sender<exec_request::Input>,
+    ) -> std::convert::Infallible {
+        let mut input = std::pin::pin!(input);
+        let mut open = true;
+        while let Some(input) = input.next().await {
+            let chunk = match input {
+                Input::Control(action) => {
+                    let _ = control(self.agent.clone(), self.admission.index, action).await;
+                    continue;
+                }
+                Input::Stdin(data) if data.is_empty() => continue,
+                Input::Stdin(data) => data,
+                // To the agent, an empty chunk is the end of input.
+                Input::CloseStdin => Bytes::new(),
+            };
+            if open {
+                open = !chunk.is_empty();
+                open &= requests.send(exec_request::Input::Stdin(chunk)).await.is_ok();
+            }
+        }
+        std::future::pending().await
+    }
+
+    /// Returns only if the guest fails to end the command.
+    async fn watchdog(&self, timeout: Option<Duration>) {
+        let deadline = async {
+            match timeout {
+                Some(timeout) => tokio::time::sleep(timeout).await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            () = deadline => self.timed_out.store(true, Ordering::Relaxed),
+            () = self.unwanted() => {}
+        }
+        let kill = control(self.agent.clone(), self.admission.index, Action::Kill(wire::Kill {}));
+        if matches!(tokio::time::timeout(KILL_GRACE, kill).await, Ok(Ok(()))) {
+            // A slow client still gets all that the command wrote before its deadline.
+            self.unwanted().await;
+            tokio::time::sleep(KILL_GRACE).await;
+        }
+    }
+
+    async fn unwanted(&self) {
+        tokio::select! {
+            () = self.output.closed() => {}
+            () = self.admission.ended() => {}
+        }
+    }
+}
+
+async fn control(mut agent: Agent, index: u32, action: Action) -> Result<(), GuestError> {
+    let request = wire::ControlRequest { id: index.into(), action: Some(action) };
+    guest::answer(agent.control(request)).await.map(drop)
+}

@@ -1,0 +1,184 @@
+//! Takes a task's changes out of its machine: for a look, or for good.
+
+use std::fs::File;
+use std::sync::Arc;
+
+use dynocap_machine::Machine;
+use dynocap_workspace::export::Export;
+
+use super::owner::Boot;
+use super::{Observer, Owner, Phase, Sandbox};
+use crate::error::{Context, Error, Result, blocking};
+use crate::guest::GuestError;
+use crate::home::Scratch;
+use crate::launcher::step;
+use crate::result::{self, Published, Summary};
+use crate::store::Survives;
+
+/// What a finish may override.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Urgency {
+    /// Nothing: it waits for commands.
+    Patient,
+    /// The TTL has ended. Commands are killed, and a hung machine is restarted from its disk.
+    Expired,
+    /// As `Expired`, and commits that cannot be bundled are given up.
+    Forced,
+}
+
+impl Urgency {
+    fn note(self) -> Option<&'static str> {
+        match self {
+            Self::Patient => None,
+            Self::Expired => Some("The sandbox's TTL ended. `dynocap finish` shows its result."),
+            Self::Forced => Some("The task was finished by force."),
+        }
+    }
+}
+
+impl Sandbox {
+    /// The patch so far, or the published one.
+    pub async fn diff(self: &Arc<Self>) -> Result<(File, Summary)> {
+        self.record().task("diff")?;
+        if let Some(live) = self.live() {
+            match self.diff_of(&live.machine).await {
+                // A finish took the machine away meanwhile.
+                Err(_) if self.live().is_none() => {}
+                diff => return diff,
+            }
+        }
+        let owner = self.own().await?;
+        let record = owner.record();
+        match (record.phase, owner.live()) {
+            (Phase::Running, Some(live)) => self.diff_of(&live.machine).await,
+            (Phase::Stopped, _) => owner.with_machine(async |m| self.diff_of(m).await).await,
+            (Phase::Completed, _) => {
+                let published = self.published("diff")?;
+                let path = published.patch();
+                Ok((File::open(&path).at("open", &path)?, published.outcome()?.summary))
+            }
+            _ => Err(record.wrong_phase("diff")),
+        }
+    }
+
+    pub fn published(&self, action: &'static str) -> Result<Published> {
+        let record = self.record();
+        record.task(action)?;
+        match record.phase {
+            Phase::Completed => Ok(Published(self.directory.result())),
+            _ => Err(record.wrong_phase(action)),
+        }
+    }
+
+    /// Publishes the result and discards the machine. If that fails, the work is where it was.
+    pub async fn finish(self: &Arc<Self>, urgency: Urgency, observer: &Observer) -> Result<()> {
+        self.record().task("finish")?;
+        // Before waiting for the owner, which may be a patient finish.
+        if let Some(note) = urgency.note() {
+            self.commands.kill(note);
+        }
+        observer.while_wanted(self.own()).await?.finish(urgency, observer).await
+    }
+
+    async fn diff_of(&self, machine: &Machine) -> Result<(File, Summary)> {
+        let (export, _scratch) = self.export(machine).await?;
+        let path = export.patch_path();
+        Ok((File::open(&path).at("open", &path)?, Summary::of(&export)))
+    }
+
+    async fn export(&self, machine: &Machine) -> Result<(Export, Scratch)> {
+        let (record, baseline) = (self.record(), self.directory.baseline());
+        let (agent, scratch) = (machine.agent(), self.home.scratch()?);
+        let export = blocking(move || {
+            let export = result::export(&record, &baseline, agent, scratch.path())?;
+            Ok((export, scratch))
+        });
+        self.unless_interrupted(export).await
+    }
+}
+
+impl Owner {
+    pub(super) async fn finish(&self, urgency: Urgency, observer: &Observer) -> Result<()> {
+        let record = self.record();
+        match record.phase {
+            Phase::Completed => return Ok(()),
+            Phase::Running | Phase::Stopped => {}
+            _ => return Err(record.wrong_phase("finish")),
+        }
+        self.update(Survives::Crash, |record| record.phase = Phase::Stopping).await?;
+        if let Err(error) = self.drain_and_publish(urgency, observer).await {
+            match self.live() {
+                Some(_) => self.fall_back(Phase::Running, None).await,
+                None => {
+                    let reason = record.stop_reason.clone().unwrap_or_else(|| error.to_string());
+                    self.fall_back(Phase::Stopped, Some(reason)).await;
+                }
+            }
+            return Err(error);
+        }
+        self.kill().await;
+        let reason = (urgency == Urgency::Expired).then(|| "Its TTL ended.".to_owned());
+        self.fall_back(Phase::Completed, reason).await;
+        if let Err(error) = self.discard_machine().await {
+            tracing::error!(sandbox = %self.id, %error, "could not delete a finished task's disk");
+        }
+        Ok(())
+    }
+
+    async fn drain_and_publish(&self, urgency: Urgency, observer: &Observer) -> Result<()> {
+        match (urgency.note(), self.commands.running()) {
+            (_, 0) => {}
+            (Some(note), _) => self.commands.kill(note),
+            (None, count) => step(
+                &observer.report,
+                format!(
+                    "Waiting for {count} running command{} (--force ends {})",
+                    if count == 1 { "" } else { "s" },
+                    if count == 1 { "it" } else { "them" },
+                ),
+            ),
+        }
+        let idle = self.unless_interrupted(async {
+            self.commands.idle().await;
+            Ok(())
+        });
+        observer.while_wanted(idle).await?;
+
+        // From here on it runs to its end, whether or not the client stays.
+        step(&observer.report, "Exporting the changes");
+        if let Some(live) = self.live() {
+            match self.publish(&live.machine, urgency).await {
+                Err(Error::Guest { source: GuestError::Lost, .. }) => self.kill().await,
+                Err(Error::Guest { .. }) if urgency != Urgency::Patient => self.halt().await,
+                published => return published,
+            }
+        }
+        self.with_machine(async |machine| self.publish(machine, urgency).await).await
+    }
+
+    async fn publish(&self, machine: &Machine, urgency: Urgency) -> Result<()> {
+        let (export, scratch) = self.export(machine).await?;
+        let record = self.record();
+        let mut warnings = Vec::new();
+        if export.git_touched {
+            let bundle = result::bundle(&record, machine.agent(), scratch.path());
+            match self.unless_interrupted(bundle).await {
+                Err(error @ Error::Bundle { .. }) if urgency == Urgency::Forced => {
+                    warnings.push(error.to_string());
+                }
+                bundled => bundled?,
+            }
+        }
+        let draft = result::Draft { export, scratch, warnings };
+        let (commands, directory) = (self.command_records().await?, self.directory.clone());
+        blocking(move || draft.publish(&record, &commands, &directory)).await
+    }
+
+    /// Boots a stopped task's disk for as long as `work` takes.
+    async fn with_machine<T>(&self, work: impl AsyncFnOnce(&Machine) -> Result<T>) -> Result<T> {
+        let machine = self.boot(Boot::default()).await?;
+        let done = work(&machine).await;
+        machine.kill().await;
+        done
+    }
+}

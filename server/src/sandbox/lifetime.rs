@@ -1,0 +1,84 @@
+//! Ends TTLs and retention by the wall clock, and keeps the guests' clocks with the host's.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use dynocap_proto::guest::SetClockRequest;
+
+use super::{Observer, Phase, Record, Sandbox, Sandboxes, Urgency};
+use crate::error::Result;
+use crate::{clock, guest, launcher};
+
+/// Timers stand still while the host sleeps, so deadlines are compared with the clock this often.
+const TICK: Duration = Duration::from_secs(1);
+/// The wall clock may drift from the steady one by this much before the guests are told.
+const DRIFT_NANOS: u64 = 500_000_000;
+/// How long to wait before trying again to delete something that would not go.
+const RETRY: Duration = Duration::from_secs(60);
+
+impl Sandboxes {
+    pub async fn keep_time(self: Arc<Self>) {
+        let steady = Instant::now();
+        let offset = || clock::unix_nanos() - steady.elapsed().as_nanos() as i64;
+        let mut known_offset = offset();
+        while !self.stop.is_cancelled() {
+            let jumped = offset().abs_diff(known_offset) > DRIFT_NANOS;
+            if jumped {
+                known_offset = offset();
+            }
+            for sandbox in self.list() {
+                if jumped && let Some(live) = sandbox.live() {
+                    let request = SetClockRequest { unix_nanos: clock::unix_nanos() };
+                    let mut agent = live.machine.agent();
+                    tokio::spawn(async move { guest::answer(agent.set_clock(request)).await });
+                }
+                if is_due(&sandbox.record()) && !sandbox.expiring.swap(true, Ordering::Relaxed) {
+                    tokio::spawn(self.clone().expire(sandbox));
+                }
+            }
+            tokio::time::sleep(TICK).await;
+        }
+    }
+
+    async fn expire(self: Arc<Self>, sandbox: Arc<Sandbox>) {
+        if let Err(error) = self.try_expire(&sandbox).await {
+            tracing::error!(sandbox = %sandbox.id, %error, "could not expire");
+            tokio::time::sleep(RETRY).await;
+        }
+        sandbox.expiring.store(false, Ordering::Relaxed);
+    }
+
+    async fn try_expire(&self, sandbox: &Arc<Sandbox>) -> Result<()> {
+        // A patient finish may own the sandbox until its commands end.
+        sandbox.commands.kill(if sandbox.record().is_task() {
+            "The sandbox's TTL ended. `dynocap finish` shows its result."
+        } else {
+            "The sandbox's TTL ended."
+        });
+        let Ok(owner) = sandbox.own().await else { return Ok(()) };
+        let record = owner.record();
+        if !is_due(&record) {
+            return Ok(());
+        }
+        if !record.is_task() || record.phase != Phase::Running {
+            owner.commands.idle().await;
+            return self.erase(owner).await;
+        }
+        let nobody = Observer { report: launcher::silent(), gone: Default::default() };
+        if let Err(error) = owner.finish(Urgency::Expired, &nobody).await {
+            owner.stop(format!("Its TTL ended, and it could not be finished. {error}")).await;
+        }
+        Ok(())
+    }
+}
+
+fn is_due(record: &Record) -> bool {
+    let deadline = match record.phase {
+        Phase::Booting => return false,
+        Phase::Running | Phase::Stopping => record.expires_at,
+        _ if record.is_task() => record.retained_until,
+        _ => record.expires_at,
+    };
+    clock::unix_seconds() >= deadline
+}

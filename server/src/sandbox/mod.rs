@@ -1,0 +1,117 @@
+//! A sandbox and its lifecycle.
+//!
+//! Anyone may read a [`Sandbox`] or run a command in it. Changing its phase takes its [`Owner`],
+//! of which there is one at a time, and the new phase is stored before anyone can see it. Each
+//! operation has a file here. They are not cancel-safe, so the API runs them as tasks of their own;
+//! a forced removal or the daemon's stop reaches them through the sandbox's `interrupt` token.
+
+mod commands;
+mod copy;
+mod create;
+mod exec;
+mod finish;
+mod fork;
+mod lifetime;
+mod name;
+mod owner;
+mod phase;
+mod record;
+mod recovery;
+mod registry;
+mod remove;
+
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
+
+use dynocap_machine::Machine;
+use tokio_util::sync::CancellationToken;
+
+use self::commands::Commands;
+pub use self::create::{Creation, Observer};
+pub use self::exec::{Command, Input, Output};
+pub use self::finish::Urgency;
+pub use self::name::{Name, SandboxId};
+use self::owner::Owner;
+pub use self::phase::Phase;
+pub use self::record::{CommandRecord, MountPoint, Record, Setup, Task};
+pub use self::registry::Sandboxes;
+use crate::error::{Error, Result};
+use crate::guest::GuestError;
+use crate::home::{Home, SandboxDirectory};
+use crate::launcher::Launcher;
+use crate::store::Store;
+
+pub struct Sandbox {
+    pub id: SandboxId,
+    /// Rises with each sandbox that this daemon learns of.
+    pub serial: u64,
+    pub directory: SandboxDirectory,
+    pub commands: Commands,
+    state: Mutex<State>,
+    /// Holds whether the sandbox still exists.
+    ownership: Arc<tokio::sync::Mutex<bool>>,
+    interrupt: CancellationToken,
+    /// Its expiry is being dealt with.
+    expiring: AtomicBool,
+    home: Arc<Home>,
+    store: Store,
+    launcher: Arc<Launcher>,
+}
+
+struct State {
+    record: Arc<Record>,
+    /// Present in `Running`, and in `Stopping` when that came from `Running`.
+    live: Option<Arc<Live>>,
+}
+
+/// What exists only while the machine runs.
+pub struct Live {
+    pub machine: Machine,
+}
+
+impl Sandbox {
+    pub fn record(&self) -> Arc<Record> {
+        self.state.lock().unwrap().record.clone()
+    }
+
+    fn live(&self) -> Option<Arc<Live>> {
+        self.state.lock().unwrap().live.clone()
+    }
+
+    /// The machine, if the sandbox is open for work.
+    pub fn running(&self, action: &'static str) -> Result<Arc<Live>> {
+        self.state.lock().unwrap().running(action)
+    }
+
+    pub async fn command_records(&self) -> Result<Vec<CommandRecord>> {
+        self.store.commands(&self.id).await
+    }
+
+    pub fn guest_error(&self, source: GuestError) -> Error {
+        Error::Guest { sandbox: self.record().label().to_owned(), source }
+    }
+
+    async fn unless_interrupted<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.interrupt.run_until_cancelled(work).await.unwrap_or(Err(Error::Interrupted))
+    }
+}
+
+impl State {
+    fn running(&self, action: &'static str) -> Result<Arc<Live>> {
+        match (&self.live, self.record.phase) {
+            (Some(live), Phase::Running) => Ok(live.clone()),
+            _ => Err(self.record.wrong_phase(action)),
+        }
+    }
+}
+
+impl Record {
+    pub fn wrong_phase(&self, action: &'static str) -> Error {
+        Error::WrongPhase { sandbox: self.label().to_owned(), phase: self.phase, action }
+    }
+
+    pub fn task(&self, action: &'static str) -> Result<&Task> {
+        let raw = || Error::NotATask { sandbox: self.label().to_owned(), action };
+        self.setup.task.as_ref().ok_or_else(raw)
+    }
+}

@@ -1,0 +1,81 @@
+//! What a sandbox is called: the id that it is given, and the name that a user chooses.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Error;
+
+/// Names a sandbox's record and directory.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SandboxId(String);
+
+impl SandboxId {
+    pub fn random(is_task: bool) -> Self {
+        let kind = if is_task { "task" } else { "sandbox" };
+        Self(format!("{kind}-{:08x}", rand::random::<u32>()))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for SandboxId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Name(String);
+
+impl Name {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl FromStr for Name {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let well_formed = name.len() <= 63
+            && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+        if !well_formed {
+            return Err(Error::usage(
+                format!("{name:?} is not a valid name."),
+                "Use up to 63 letters, digits, dots, dashes and underscores, and begin with a \
+                 letter or digit.",
+            ));
+        }
+        if let Some(prefix) = ["task-", "runtime-"].iter().find(|p| name.starts_with(**p)) {
+            let problem = format!("{name:?} is not a valid name: {prefix} is reserved for ids.");
+            return Err(Error::usage(problem, "Choose a name that begins another way."));
+        }
+        Ok(Self(name.to_owned()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_follow_the_published_pattern() {
+        for good in ["a", "9", "Fix_1.2-b", "task", "tasks-1", &"x".repeat(63)] {
+            assert!(good.parse::<Name>().is_ok(), "{good}");
+        }
+        for bad in ["", "-a", ".a", "a b", "a/b", "é", "task-1", "runtime-x", &"x".repeat(64)] {
+            assert!(bad.parse::<Name>().is_err(), "{bad}");
+        }
+    }
+}

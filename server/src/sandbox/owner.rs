@@ -1,0 +1,229 @@
+//! The right to change a sandbox's record, and to start and stop its machine.
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use dynocap_layer::Layer;
+use dynocap_machine::{Machine, MachineSpec, Mount};
+use dynocap_proto::guest::{MountKind, SyncRequest};
+use dynocap_runtime::Report;
+use tokio::sync::OwnedMutexGuard;
+
+use super::{Live, Phase, Record, Sandbox};
+use crate::error::{Error, Result};
+use crate::store::Survives;
+use crate::{clock, launcher, network};
+
+/// How long a machine that is being stopped gets to write out what unfinished commands left.
+const LAST_SYNC: Duration = Duration::from_secs(5);
+
+pub struct Owner {
+    sandbox: Arc<Sandbox>,
+    pub(super) exists: OwnedMutexGuard<bool>,
+}
+
+/// How to start a machine, where that can differ from one start to the next.
+pub struct Boot {
+    pub cold: bool,
+    pub wait_for_room: bool,
+    /// Needed only for a first start, and only if the runtime cannot format a disk.
+    pub formatter: Option<Layer>,
+    pub report: Report,
+}
+
+impl Default for Boot {
+    fn default() -> Self {
+        Self { cold: false, wait_for_room: false, formatter: None, report: launcher::silent() }
+    }
+}
+
+impl Sandbox {
+    pub(super) async fn own(self: &Arc<Self>) -> Result<Owner> {
+        let exists = self.ownership.clone().lock_owned().await;
+        if !*exists {
+            return Err(Error::NoSandbox(self.record().label().to_owned()));
+        }
+        Ok(Owner { sandbox: self.clone(), exists })
+    }
+
+    /// Resumes a stopped sandbox from its disk.
+    pub async fn start(
+        self: &Arc<Self>,
+        ttl_seconds: Option<u32>,
+        network: Option<network::Settings>,
+    ) -> Result<()> {
+        let owner = self.own().await?;
+        let record = owner.record();
+        if record.phase != Phase::Stopped {
+            return Err(record.wrong_phase("start"));
+        }
+        owner
+            .update(Survives::Crash, |record| {
+                record.phase = Phase::Booting;
+                record.setup.network = network.unwrap_or(record.setup.network.clone());
+            })
+            .await?;
+        let ttl_seconds = ttl_seconds.unwrap_or(record.setup.ttl_seconds);
+        let started = async {
+            let machine = owner.boot(Boot::default()).await?;
+            owner.run(machine, clock::unix_seconds() + i64::from(ttl_seconds)).await
+        };
+        let started = started.await;
+        if started.is_err() {
+            owner.fall_back(Phase::Stopped, record.stop_reason.clone()).await;
+        }
+        started
+    }
+
+    /// Makes a running sandbox live at least this long from now.
+    pub async fn extend(self: &Arc<Self>, ttl_seconds: u32) -> Result<()> {
+        self.running("extend")?;
+        let owner = self.own().await?;
+        owner.running("extend")?;
+        let wanted = clock::unix_seconds() + i64::from(ttl_seconds);
+        owner.update(Survives::PowerCut, |r| r.live_until(wanted.max(r.expires_at))).await
+    }
+}
+
+impl Owner {
+    /// Stores a change, and only then lets others see it.
+    pub async fn update(&self, survives: Survives, change: impl FnOnce(&mut Record)) -> Result<()> {
+        let record = self.changed(change);
+        self.store.save(&record, survives).await?;
+        self.state.lock().unwrap().record = Arc::new(record);
+        Ok(())
+    }
+
+    /// Enters a phase that has already come true, even if the store is out of room. Recovery
+    /// finds the same facts on disk.
+    pub async fn fall_back(&self, phase: Phase, stop_reason: Option<String>) {
+        let record = self.changed(|record| {
+            record.phase = phase;
+            record.stop_reason = stop_reason;
+        });
+        if let Err(error) = self.store.save(&record, Survives::Crash).await {
+            tracing::error!(sandbox = %self.id, %phase, %error, "could not store the phase");
+        }
+        self.state.lock().unwrap().record = Arc::new(record);
+    }
+
+    fn changed(&self, change: impl FnOnce(&mut Record)) -> Record {
+        let mut record = Record::clone(&self.record());
+        let before = record.phase;
+        change(&mut record);
+        if record.phase != before {
+            assert!(before.leads_to(record.phase), "{before} does not lead to {}", record.phase);
+            tracing::info!(sandbox = %self.id, "{before} -> {}", record.phase);
+        }
+        record
+    }
+
+    /// Starts a machine on the sandbox's layers and disk. The phase is the caller's business.
+    pub async fn boot(&self, boot: Boot) -> Result<Machine> {
+        let record = self.record();
+        let runtime = Layer::open(&self.directory.runtime_layer())?;
+        let mut mounts = Vec::new();
+        if record.is_task() {
+            let layer = Layer::open(&self.directory.baseline())?;
+            mounts.push(Mount { layer, path: b"/workspace".into(), kind: MountKind::Workspace });
+        }
+        for (index, point) in record.setup.mounts.iter().enumerate() {
+            mounts.push(Mount {
+                layer: Layer::open(&self.directory.mounted_layer(index))?,
+                path: point.path.to_vec(),
+                kind: if point.hidden { MountKind::Hidden } else { MountKind::Unspecified },
+            });
+        }
+        let spec = MachineSpec {
+            directory: self.directory.machine(),
+            kernel: None,
+            formatter: boot.formatter.unwrap_or_else(|| runtime.clone()),
+            runtime,
+            mounts,
+            size: record.setup.size,
+            cold: boot.cold,
+            hostname: record.label().replace(['.', '_'], "-"),
+            interface: None,
+            files: Vec::new(),
+        };
+        let backend = record.setup.backend;
+        self.unless_interrupted(self.launcher.start(
+            backend,
+            spec,
+            boot.wait_for_room,
+            &boot.report,
+        ))
+        .await
+    }
+
+    /// Opens a booted machine for work.
+    pub async fn run(&self, machine: Machine, expires_at: i64) -> Result<()> {
+        let live = Arc::new(Live { machine });
+        self.state.lock().unwrap().live = Some(live.clone());
+        let stored = self.update(Survives::PowerCut, |record| {
+            record.phase = Phase::Running;
+            record.has_run = true;
+            record.stop_reason = None;
+            record.accelerator = live.machine.accelerator().to_owned();
+            record.caveats = live.machine.caveats().to_vec();
+            record.live_until(expires_at);
+        });
+        if let Err(error) = stored.await {
+            self.kill().await;
+            return Err(error);
+        }
+        tokio::spawn(notice_exit(self.sandbox.clone(), live));
+        Ok(())
+    }
+
+    /// Ends the machine, if there is one, and waits until its commands are accounted for.
+    pub async fn kill(&self) {
+        let live = self.state.lock().unwrap().live.take();
+        if let Some(live) = live {
+            live.machine.kill().await;
+        }
+        self.commands.abandon();
+        self.commands.idle().await;
+    }
+
+    /// Ends the machine, and keeps its disk.
+    pub async fn halt(&self) {
+        if let Some(live) = self.live() {
+            let mut agent = live.machine.agent();
+            let _ = tokio::time::timeout(LAST_SYNC, agent.sync(SyncRequest {})).await;
+        }
+        self.kill().await;
+    }
+
+    pub async fn stop(&self, reason: String) {
+        self.halt().await;
+        self.fall_back(Phase::Stopped, Some(reason)).await;
+    }
+
+    /// Frees the disk and the layers of a task whose machine will not start again.
+    pub async fn discard_machine(&self) -> Result<()> {
+        self.home.discard(self.directory.machine()).await?;
+        self.home.discard(self.directory.layers()).await
+    }
+}
+
+impl Deref for Owner {
+    type Target = Sandbox;
+
+    fn deref(&self) -> &Sandbox {
+        &self.sandbox
+    }
+}
+
+/// Marks the sandbox stopped when its machine dies unasked.
+async fn notice_exit(sandbox: Arc<Sandbox>, live: Arc<Live>) {
+    let reason = live.machine.exited().await;
+    if let Ok(owner) = sandbox.own().await
+        && owner.live().is_some_and(|current| Arc::ptr_eq(&current, &live))
+    {
+        tracing::warn!(sandbox = %sandbox.id, reason, "the machine died");
+        owner.kill().await;
+        owner.fall_back(Phase::Stopped, Some(reason)).await;
+    }
+}

@@ -1,0 +1,125 @@
+//! What is stored about a sandbox and its commands. A field added here needs a serde default, or a
+//! migration, so that older homes still open.
+
+use bstr::BString;
+use dynocap_machine::{BackendKind, Size};
+use dynocap_runtime::Manifest;
+use dynocap_workspace::Project;
+use serde::{Deserialize, Serialize};
+
+use super::{Name, Phase, SandboxId};
+use crate::{clock, network};
+
+const DAY: i64 = 86_400;
+const RETENTION: i64 = 7 * DAY;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Record {
+    pub id: SandboxId,
+    pub name: Option<Name>,
+    pub phase: Phase,
+    /// It reached `Running` once. Until then it holds no work, and a crash discards it.
+    pub has_run: bool,
+    /// It lasts only as long as one client's call.
+    pub leased: bool,
+    pub idempotency_key: Option<String>,
+    pub setup: Setup,
+    pub accelerator: String,
+    pub caveats: Vec<String>,
+    pub stop_reason: Option<String>,
+    pub created_at: i64,
+    pub expires_at: i64,
+    pub retained_until: i64,
+}
+
+/// What a sandbox is made of. A fork shares all of it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Setup {
+    pub task: Option<Task>,
+    /// The runtime's name as listed.
+    pub runtime: String,
+    pub runtime_digest: String,
+    pub manifest: Manifest,
+    pub mounts: Vec<MountPoint>,
+    pub backend: BackendKind,
+    pub size: Size,
+    pub network: network::Settings,
+    pub ttl_seconds: u32,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Task {
+    pub project: Project,
+    pub source_path: Option<BString>,
+    pub source_url: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct MountPoint {
+    pub path: BString,
+    pub hidden: bool,
+}
+
+impl Record {
+    pub fn new(id: SandboxId, name: Option<Name>, setup: Setup) -> Self {
+        let now = clock::unix_seconds();
+        Self {
+            id,
+            name,
+            phase: Phase::Booting,
+            has_run: false,
+            leased: false,
+            idempotency_key: None,
+            accelerator: String::new(),
+            caveats: Vec::new(),
+            stop_reason: None,
+            created_at: now,
+            expires_at: now + i64::from(setup.ttl_seconds),
+            retained_until: now + RETENTION,
+            setup,
+        }
+    }
+
+    pub fn is_task(&self) -> bool {
+        self.setup.task.is_some()
+    }
+
+    /// What a user would type to reach it.
+    pub fn label(&self) -> &str {
+        self.name.as_ref().map_or(self.id.as_str(), Name::as_str)
+    }
+
+    /// A raw sandbox is known by its name, which it keeps for as long as it exists.
+    pub fn public_id(&self) -> &str {
+        if self.is_task() { self.id.as_str() } else { self.label() }
+    }
+
+    pub fn answers_to(&self, reference: &str) -> bool {
+        self.label() == reference || self.id.as_str() == reference
+    }
+
+    pub fn default_cwd(&self) -> &'static str {
+        if self.is_task() { "/workspace" } else { "/" }
+    }
+
+    /// Sets the TTL's end. A task resumed late in its retention still leaves a day to fetch it.
+    pub fn live_until(&mut self, time: i64) {
+        self.expires_at = time;
+        self.retained_until = self.retained_until.max(time + DAY);
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct CommandRecord {
+    pub index: u32,
+    pub argv: Vec<BString>,
+    pub cwd: BString,
+    pub terminal: bool,
+    pub started_at: i64,
+    pub ended_at: Option<i64>,
+    /// Absent while it runs, and when its machine stopped under it.
+    pub exit_code: Option<i32>,
+    pub stdout_bytes: u64,
+    pub stderr_bytes: u64,
+    pub logs_truncated: bool,
+}

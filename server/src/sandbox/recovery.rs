@@ -1,0 +1,69 @@
+//! Brings the store back in line with the disk when a daemon starts.
+//!
+//! No machine outlives its daemon, and every step that matters is one rename. So what lies in a
+//! sandbox's directory says how far it got, whatever phase was last stored.
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+use super::{Phase, Record, Sandboxes};
+use crate::error::{Context, Result};
+use crate::home::Home;
+use crate::launcher::Launcher;
+use crate::store::{Store, Survives};
+
+impl Sandboxes {
+    pub async fn recover(
+        home: Arc<Home>,
+        store: Store,
+        launcher: Arc<Launcher>,
+        stop: CancellationToken,
+    ) -> Result<Arc<Self>> {
+        let sandboxes = Self::new(home, store, launcher, stop);
+        for (mut record, command_count) in sandboxes.store.sandboxes().await? {
+            // One sandbox's trouble, or a full disk, must not keep the daemon from starting.
+            let kept = sandboxes.reconcile(&mut record).await.unwrap_or_else(|error| {
+                tracing::error!(sandbox = %record.id, %error, "could not recover fully");
+                record.has_run
+            });
+            if kept {
+                sandboxes.add(sandboxes.assemble(record, command_count));
+            }
+        }
+        Ok(Arc::new(sandboxes))
+    }
+
+    /// Returns whether the sandbox still exists.
+    async fn reconcile(&self, record: &mut Record) -> Result<bool> {
+        let before = record.phase;
+        if before.is_active() {
+            record.phase = Phase::Stopped;
+            record.stop_reason = Some("The daemon ended while it ran.".into());
+        }
+        let directory = self.home.sandbox(&record.id);
+        let exists = |path: &std::path::Path| path.try_exists().at("look for", path);
+        if !record.has_run || record.leased || !exists(directory.path())? {
+            self.home.discard(directory.path().to_owned()).await?;
+            self.store.delete(&record.id).await?;
+            return Ok(false);
+        }
+        if record.phase == Phase::Stopped {
+            if exists(&directory.result())? {
+                (record.phase, record.stop_reason) = (Phase::Completed, None);
+            } else if !exists(&directory.machine())? {
+                record.phase = Phase::Failed;
+                record.stop_reason = Some("It was removed by force.".into());
+            }
+        }
+        if record.phase != Phase::Stopped && exists(&directory.layers())? {
+            self.home.discard(directory.machine()).await?;
+            self.home.discard(directory.layers()).await?;
+        }
+        if record.phase != before {
+            tracing::info!(sandbox = %record.id, "recovered: {before} -> {}", record.phase);
+            self.store.save(record, Survives::Crash).await?;
+        }
+        Ok(true)
+    }
+}

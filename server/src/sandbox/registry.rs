@@ -1,0 +1,148 @@
+//! All of a home's sandboxes, by name and id.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::{Commands, Name, Phase, Record, Sandbox, SandboxId, State};
+use crate::error::{Error, Result};
+use crate::home::Home;
+use crate::launcher::Launcher;
+use crate::store::Store;
+
+pub struct Sandboxes {
+    /// By serial, which is oldest first.
+    all: Mutex<BTreeMap<u64, Arc<Sandbox>>>,
+    next_serial: AtomicU64,
+    /// The names and idempotency keys of creations in progress.
+    claims: watch::Sender<HashSet<Key>>,
+    pub(super) home: Arc<Home>,
+    pub(super) store: Store,
+    pub(super) launcher: Arc<Launcher>,
+    pub(super) stop: CancellationToken,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum Key {
+    Name(String),
+    Idempotency(String),
+}
+
+/// Keeps other creations with the same key waiting until it is dropped.
+pub(super) struct Claim<'a>(&'a Sandboxes, Key);
+
+impl Sandboxes {
+    pub(super) fn new(
+        home: Arc<Home>,
+        store: Store,
+        launcher: Arc<Launcher>,
+        stop: CancellationToken,
+    ) -> Self {
+        Self {
+            all: Mutex::default(),
+            next_serial: AtomicU64::new(1),
+            claims: watch::Sender::default(),
+            home,
+            store,
+            launcher,
+            stop,
+        }
+    }
+
+    pub fn list(&self) -> Vec<Arc<Sandbox>> {
+        self.all.lock().unwrap().values().cloned().collect()
+    }
+
+    pub fn get(&self, reference: &str) -> Result<Arc<Sandbox>> {
+        self.find(|record| record.answers_to(reference))
+            .ok_or_else(|| Error::NoSandbox(reference.to_owned()))
+    }
+
+    /// The sandbox that an earlier request with this idempotency key made.
+    pub fn made_with(&self, key: &str) -> Option<Arc<Sandbox>> {
+        self.find(|record| record.has_run && record.idempotency_key.as_deref() == Some(key))
+    }
+
+    /// How many have a machine.
+    pub fn active(&self) -> usize {
+        self.list().iter().filter(|sandbox| sandbox.record().phase.is_active()).count()
+    }
+
+    fn find(&self, wanted: impl Fn(&Record) -> bool) -> Option<Arc<Sandbox>> {
+        self.all.lock().unwrap().values().find(|sandbox| wanted(&sandbox.record())).cloned()
+    }
+
+    pub(super) async fn claim(&self, key: Key) -> Claim<'_> {
+        let mut changes = self.claims.subscribe();
+        while !self.claims.send_if_modified(|claims| claims.insert(key.clone())) {
+            let _ = changes.changed().await;
+        }
+        Claim(self, key)
+    }
+
+    /// Waiting for a creation under the same name, rather than refusing, lets a user who has just
+    /// pressed Ctrl-C try again at once.
+    pub(super) async fn claim_name(&self, name: Option<&Name>) -> Result<Option<Claim<'_>>> {
+        let Some(name) = name else { return Ok(None) };
+        let claim = self.claim(Key::Name(name.to_string())).await;
+        match self.get(name.as_str()) {
+            Ok(_) => Err(Error::NameTaken(name.to_string())),
+            Err(_) => Ok(Some(claim)),
+        }
+    }
+
+    pub(super) fn unused_id(&self, is_task: bool) -> SandboxId {
+        loop {
+            let id = SandboxId::random(is_task);
+            if self.get(id.as_str()).is_err() && !self.home.sandbox(&id).path().exists() {
+                return id;
+            }
+        }
+    }
+
+    /// Makes a sandbox that nobody else can see until it is added.
+    pub(super) fn assemble(&self, record: Record, command_count: u32) -> Arc<Sandbox> {
+        Arc::new(Sandbox {
+            id: record.id.clone(),
+            serial: self.next_serial.fetch_add(1, Ordering::Relaxed),
+            directory: self.home.sandbox(&record.id),
+            commands: Commands::starting_at(command_count),
+            state: Mutex::new(State { record: Arc::new(record), live: None }),
+            ownership: Arc::new(tokio::sync::Mutex::new(true)),
+            interrupt: self.stop.child_token(),
+            expiring: AtomicBool::new(false),
+            home: self.home.clone(),
+            store: self.store.clone(),
+            launcher: self.launcher.clone(),
+        })
+    }
+
+    pub(super) fn add(&self, sandbox: Arc<Sandbox>) {
+        self.all.lock().unwrap().insert(sandbox.serial, sandbox);
+    }
+
+    pub(super) fn forget(&self, sandbox: &Sandbox) {
+        self.all.lock().unwrap().remove(&sandbox.serial);
+    }
+
+    /// Stops every machine and keeps every disk. Call it after cancelling `stop`.
+    pub async fn stop_all(&self) {
+        let stops = self.list().into_iter().map(async |sandbox| {
+            if let Ok(owner) = sandbox.own().await
+                && owner.record().phase == Phase::Running
+            {
+                owner.stop("The daemon was stopped.".into()).await;
+            }
+        });
+        futures::future::join_all(stops).await;
+    }
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        self.0.claims.send_if_modified(|claims| claims.remove(&self.1));
+    }
+}

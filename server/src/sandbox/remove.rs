@@ -1,0 +1,69 @@
+//! Releases a sandbox's name, its machine, or all trace of it.
+
+use std::sync::Arc;
+
+use super::{Owner, Phase, Record, Sandbox, Sandboxes};
+use crate::error::{Error, Result};
+use crate::store::Survives;
+
+impl Sandboxes {
+    pub async fn remove(&self, sandbox: &Arc<Sandbox>, force: bool, purge: bool) -> Result<()> {
+        if force {
+            sandbox.interrupt.cancel();
+        } else {
+            // Checked before waiting too: the owner may be a finish that waits for hours.
+            spare_work(&sandbox.record(), purge)?;
+        }
+        let owner = sandbox.own().await?;
+        let record = owner.record();
+        if !force {
+            spare_work(&record, purge)?;
+        }
+        if purge || !record.is_task() {
+            return self.erase(owner).await;
+        }
+        if force && matches!(record.phase, Phase::Running | Phase::Stopped) {
+            owner.kill().await;
+            // Files first: on a full disk, they are what makes room for the store.
+            let discarded = owner.discard_machine().await;
+            owner.fall_back(Phase::Failed, Some("It was removed by force.".into())).await;
+            discarded?;
+            let _ = tokio::fs::remove_file(owner.directory.baseline()).await;
+        }
+        owner.update(Survives::Crash, |record| record.name = None).await
+    }
+
+    /// Removes all trace of the sandbox once `ended`, or at the next start if the daemon dies first.
+    pub async fn lease(
+        &self,
+        sandbox: &Arc<Sandbox>,
+        ended: impl Future<Output = ()>,
+    ) -> Result<()> {
+        sandbox.own().await?.update(Survives::Crash, |record| record.leased = true).await?;
+        ended.await;
+        match self.remove(sandbox, true, true).await {
+            Err(Error::NoSandbox(_)) => Ok(()),
+            removed => removed,
+        }
+    }
+
+    /// Files first, since recovery drops a record without a directory but never deletes a
+    /// directory without a record.
+    pub(super) async fn erase(&self, mut owner: Owner) -> Result<()> {
+        owner.kill().await;
+        self.home.discard(owner.directory.path().to_owned()).await?;
+        let deleted = self.store.delete(&owner.id).await;
+        *owner.exists = false;
+        self.forget(&owner);
+        deleted
+    }
+}
+
+/// Refuses a removal that would discard work. A stopped task may still give up its name.
+fn spare_work(record: &Record, purge: bool) -> Result<()> {
+    let (phase, is_task) = (record.phase, record.is_task());
+    if phase.is_active() || (phase == Phase::Stopped && is_task && purge) {
+        return Err(Error::NeedsForce { sandbox: record.label().to_owned(), phase, is_task });
+    }
+    Ok(())
+}
