@@ -69,6 +69,8 @@ impl Error {
             _ => 1,
         };
         let (message, recovery) = (without_userinfo(&message), without_userinfo(&recovery));
+        // Libraries word their errors as clauses.
+        let message = if message.contains('\n') { message } else { sentence(&message) };
         if as_json {
             note(json!({"error": {
                 "code": code.as_str(),
@@ -124,17 +126,24 @@ pub fn unparsed(cause: &clap::Error, arguments: &[OsString], as_json: bool) -> E
         .map(|paragraph| paragraph.strip_prefix("tip: ").map_or(paragraph.clone(), sentence))
         .collect();
     advice.push("Add --help for the options and examples.".to_owned());
-    Error::usage(sentence(complaint.trim_start_matches("error: ")), advice.join("\n      "))
+    Error::usage(complaint.trim_start_matches("error: "), advice.join("\n      "))
 }
 
 fn sentence(clause: &str) -> String {
-    let mut letters = clause.trim_end_matches('.').chars();
-    let first = letters.next().unwrap_or(' ').to_ascii_uppercase();
-    format!("{first}{}.", letters.as_str())
+    let mut sentence = clause.to_owned();
+    // Any other first word may be the name of a sandbox or a program, which keeps its case.
+    let openers = "a an the this there no cannot could invalid unexpected unrecognized some to";
+    if openers.split(' ').any(|opener| clause.split(' ').next() == Some(opener)) {
+        sentence[..1].make_ascii_uppercase();
+    }
+    if !sentence.ends_with(['.', '?']) {
+        sentence.push('.');
+    }
+    sentence
 }
 
 /// Drops the `user:password@` of every URL in `text`.
-pub fn without_userinfo(text: &str) -> String {
+fn without_userinfo(text: &str) -> String {
     let mut parts = text.split("://");
     let mut clean = parts.next().unwrap_or_default().to_owned();
     for part in parts {

@@ -3,16 +3,18 @@
 use std::ffi::OsString;
 
 use dynocap_client::Client;
-use dynocap_proto::v1::{CreateSandboxRequest, PreviewImportRequest, Source};
+use dynocap_proto::ErrorCode;
+use dynocap_proto::v1::{CreateSandboxRequest, GetSandboxRequest, PreviewImportRequest, Source};
+use dynocap_workspace::import::strip_userinfo;
 use serde_json::json;
 
 use super::run::create;
 use crate::context::Context;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::interrupt::interruptible;
 use crate::options::machine::MachineOptions;
 use crate::options::new_name;
-use crate::options::source::SourceOptions;
+use crate::options::source::{Checkout, Origin, SourceOptions};
 use crate::output::progress::Progress;
 use crate::output::sandbox::{started, started_json};
 use crate::output::{count, lossy, note, print, safe};
@@ -75,13 +77,24 @@ impl TaskArgs {
 impl Args {
     pub async fn run(self, context: &Context) -> Result {
         let Options { machine, import, dry_run } = self.options;
-        let request = machine.request(self.name)?;
+        let request = machine.request(self.name, context)?;
         let origin = import.origin(&self.source)?;
         let client = context.client().await?;
         interruptible(async {
             let mut progress = Progress::new(context);
-            // A fetched checkout is deleted when `_checkout` is dropped.
-            let (source, _checkout) = origin.reach(&context.home()?, &mut progress).await?;
+            let checkout;
+            let source = match &origin {
+                Origin::Directory(directory) => import.source(directory, None),
+                Origin::Url(remote) => {
+                    if !dry_run {
+                        refuse_taken(&client, &request.name).await?;
+                    }
+                    // A spinner would draw over Git's prompt for a passphrase.
+                    progress.announce(format!("Fetching {}", strip_userinfo(&remote.url)));
+                    checkout = Checkout::fetch(remote, &context.home()?.tmp()).await?;
+                    import.source(checkout.path(), Some(remote))
+                }
+            };
             if dry_run {
                 let runtime = request.runtime.unwrap_or_default().name;
                 return preview(context, &client, source, runtime, progress).await;
@@ -92,6 +105,18 @@ impl Args {
         })
         .await
     }
+}
+
+/// The daemon would refuse the name too, but only after a fetch that can take minutes.
+async fn refuse_taken(client: &Client, name: &str) -> Result {
+    if client.sandboxes().get_sandbox(GetSandboxRequest { sandbox: name.into() }).await.is_ok() {
+        return Err(Error::new(
+            ErrorCode::AlreadyExists,
+            format!("The name {name} is taken."),
+            format!("Choose another name, or release this one with `dynocap rm {name}`."),
+        ));
+    }
+    Ok(())
 }
 
 async fn preview(

@@ -28,7 +28,7 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, context: &Context) -> Result {
-        let request = self.machine.request(self.name)?;
+        let request = self.machine.request(self.name, context)?;
         let ttl = request.ttl_seconds;
         let client = context.client().await?;
         let sandbox = interruptible(create(&client, request, Progress::new(context))).await?;

@@ -63,7 +63,7 @@ impl Args {
         match self.command {
             Command::Prepare { repo_path: _, runtime, backend } => {
                 let backend = backend.chosen().into();
-                let request = PrepareRuntimeRequest { runtime: runtime.spec()?, backend };
+                let request = PrepareRuntimeRequest { runtime: runtime.spec(context)?, backend };
                 let client = context.client().await?;
                 let ready =
                     interruptible(prepare(&client, request, Progress::new(context))).await?;

@@ -5,6 +5,7 @@ use dynocap_proto::v1;
 
 use super::network::NetworkOptions;
 use super::runtime::RuntimeOptions;
+use crate::context::Context;
 use crate::error::Result;
 
 #[derive(clap::Args)]
@@ -36,11 +37,15 @@ pub struct MachineOptions {
 
 impl MachineOptions {
     /// A request for a raw sandbox. Add a source to make it a task.
-    pub fn request(self, name: Option<String>) -> Result<v1::CreateSandboxRequest> {
+    pub fn request(
+        self,
+        name: Option<String>,
+        context: &Context,
+    ) -> Result<v1::CreateSandboxRequest> {
         let cpus = self.cpus.unwrap_or_default();
         Ok(v1::CreateSandboxRequest {
             name: name.unwrap_or_default(),
-            runtime: self.runtime.spec()?,
+            runtime: self.runtime.spec(context)?,
             network: self.network.spec()?,
             size: Some(v1::Size { cpus, memory_mib: self.memory, disk_gib: self.disk }),
             ttl_seconds: self.ttl,

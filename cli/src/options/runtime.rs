@@ -1,8 +1,10 @@
 //! Which runtime to use, and what to add to it.
 
 use dynocap_proto::v1;
+use dynocap_runtime::{Arch, RuntimeSpec, Runtimes};
 
-use crate::error::Result;
+use crate::context::Context;
+use crate::error::{Error, Result};
 
 #[derive(clap::Args)]
 pub struct RuntimeOptions {
@@ -19,12 +21,25 @@ pub struct RuntimeOptions {
 
 impl RuntimeOptions {
     /// Absent if no option was given, so that the daemon chooses.
-    pub fn spec(self) -> Result<Option<v1::RuntimeSpec>> {
+    pub fn spec(self, context: &Context) -> Result<Option<v1::RuntimeSpec>> {
         let spec = v1::RuntimeSpec {
             name: self.runtime.unwrap_or_default(),
             packages: self.packages,
             image: self.image.unwrap_or_default(),
         };
-        Ok((spec != v1::RuntimeSpec::default()).then_some(spec))
+        if spec == v1::RuntimeSpec::default() {
+            return Ok(None);
+        }
+        // A usage error must not start a daemon. One that runs is the better judge, because its
+        // cache may not be this command's.
+        let home = context.home()?;
+        if !home.socket().exists() {
+            let found = RuntimeSpec::parse(&spec.name, &spec.packages, &spec.image)
+                .and_then(|spec| Runtimes::new(home.cache(), Arch::host()).find(&spec));
+            if let Some(error) = found.err().filter(|error| error.is_usage()) {
+                return Err(Error::usage(&error, error.recovery()));
+            }
+        }
+        Ok(Some(spec))
     }
 }

@@ -1,18 +1,24 @@
 //! Where a project comes from, and how much of it comes in.
 
 use std::ffi::OsStr;
-use std::os::unix::ffi::OsStringExt;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, JoinHandle};
+use std::{env, io};
 
-use dynocap_client::Home;
-use dynocap_proto::v1;
+use bytes::Bytes;
 use dynocap_proto::v1::source::Location;
+use dynocap_proto::{ErrorCode, v1};
+use dynocap_workspace::import::{self, GitSettings, ImportError, Remote, strip_userinfo};
 use tempfile::TempDir;
+use tokio::sync::oneshot;
 
 use crate::error::{Error, Result};
-use crate::output::progress::Progress;
 
 #[derive(clap::Args)]
+#[command(next_help_heading = "Import options")]
 pub struct SourceOptions {
     /// A directory's Git history: all branches and tags, HEAD's, or none [default: branches]
     #[arg(long, value_name = "HISTORY")]
@@ -20,6 +26,15 @@ pub struct SourceOptions {
     /// Leave out paths that match this .gitignore pattern. Repeatable
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<String>,
+    /// A URL's branch, tag or commit [default: its HEAD]
+    #[arg(long = "ref", value_name = "REF")]
+    reference: Option<String>,
+    /// Fetch an HTTPS URL with the token in this variable. It never enters the sandbox
+    #[arg(long, value_name = "VAR", conflicts_with = "ssh_key")]
+    git_token_env: Option<String>,
+    /// Fetch an SSH URL with this private key. It never enters the sandbox
+    #[arg(long, value_name = "PATH")]
+    ssh_key: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -30,33 +45,130 @@ enum History {
 }
 
 /// A source that has been checked as far as is possible without reading it.
-pub struct Origin {
-    directory: PathBuf,
-    history: v1::History,
-    exclude: Vec<String>,
+pub enum Origin {
+    Directory(PathBuf),
+    Url(Remote),
 }
 
 impl SourceOptions {
-    pub fn origin(self, source: &OsStr) -> Result<Origin> {
+    pub fn origin(&self, source: &OsStr) -> Result<Origin> {
+        let path = Path::new(source);
+        let is_url = |text: &&str| import::is_url(text) || text.starts_with('-');
+        match source.to_str().filter(is_url).filter(|_| !path.is_dir()) {
+            Some(url) => self.remote(url).map(Origin::Url),
+            None => self.directory(path).map(Origin::Directory),
+        }
+    }
+
+    /// The request's source, for files that are in `directory` by now.
+    pub fn source(self, directory: &Path, fetched_from: Option<&Remote>) -> v1::Source {
         let history = match self.history {
             None | Some(History::Branches) => v1::History::Branches,
             Some(History::Head) => v1::History::Head,
             Some(History::None) => v1::History::None,
         };
-        let directory =
-            Path::new(source).canonicalize().map_err(|e| Error::io("Cannot import", e))?;
-        Ok(Origin { directory, history, exclude: self.exclude })
+        let git = GitSettings::of_user(directory);
+        let path = Bytes::copy_from_slice(directory.as_os_str().as_bytes());
+        v1::Source {
+            location: Some(Location::LocalPath(path)),
+            history: history.into(),
+            exclude: self.exclude,
+            fetched_from: fetched_from.map(|from| strip_userinfo(&from.url)).unwrap_or_default(),
+            git_settings: Some(v1::GitSettings {
+                user_name: git.user_name,
+                user_email: git.user_email,
+                global_ignore: git.global_ignore.into(),
+                config: git.config.into_iter().collect(),
+            }),
+        }
+    }
+
+    fn directory(&self, path: &Path) -> Result<PathBuf> {
+        if self.reference.is_some() || self.git_token_env.is_some() || self.ssh_key.is_some() {
+            return Err(Error::usage(
+                "--ref, --git-token-env and --ssh-key are for a URL, and the source is a path.",
+                "A directory comes in as it is, so check out there what you want.",
+            ));
+        }
+        match path.canonicalize() {
+            Ok(directory) if directory.is_dir() => Ok(directory),
+            Ok(_) => Err(ImportError::NotADirectory(path.to_owned()).into()),
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
+                Err(ImportError::NotFound(path.to_owned()).into())
+            }
+            Err(cause) => Err(Error::io(format!("Cannot read {}", path.display()), cause)),
+        }
+    }
+
+    fn remote(&self, url: &str) -> Result<Remote> {
+        if self.history.is_some() {
+            return Err(Error::usage(
+                "--history is for a local directory, and the source is a URL.",
+                "Leave out --history, or clone with Git first and import that directory.",
+            ));
+        }
+        let token = self.git_token_env.as_ref().map(|variable| {
+            // The name is not repeated, in case the token itself was given by mistake.
+            env::var(variable).ok().filter(|token| !token.is_empty()).ok_or_else(|| {
+                Error::usage(
+                    "The variable that --git-token-env names is not set.",
+                    "Export the token in a variable, and give that variable's name.",
+                )
+            })
+        });
+        let remote = Remote {
+            url: url.to_owned(),
+            reference: self.reference.clone(),
+            token: token.transpose()?,
+            ssh_key: self.ssh_key.clone(),
+            use_user_config: true,
+        };
+        remote.check()?;
+        Ok(remote)
     }
 }
 
-impl Origin {
-    pub async fn reach(self, _: &Home, _: &mut Progress) -> Result<(v1::Source, Option<TempDir>)> {
-        let source = v1::Source {
-            location: Some(Location::LocalPath(self.directory.into_os_string().into_vec().into())),
-            history: self.history.into(),
-            exclude: self.exclude,
-            ..Default::default()
+/// A temporary checkout of a URL. Dropping it ends Git, and then deletes the files.
+pub struct Checkout {
+    cancelled: Arc<AtomicBool>,
+    git: Option<JoinHandle<()>>,
+    directory: TempDir,
+}
+
+impl Checkout {
+    pub async fn fetch(remote: &Remote, scratch: &Path) -> Result<Self> {
+        let directory = TempDir::with_prefix_in("fetch-", scratch)
+            .map_err(|cause| Error::io("Cannot make a temporary directory", cause))?;
+        let mut checkout = Self { cancelled: Arc::default(), git: None, directory };
+        let (remote, into) = (remote.clone(), checkout.path().to_owned());
+        let (cancelled, (ended, end)) = (checkout.cancelled.clone(), oneshot::channel());
+        checkout.git = Some(thread::spawn(move || {
+            let is_cancelled = || cancelled.load(Ordering::Relaxed);
+            let _ = ended.send(import::fetch_until(&remote, &into, &is_cancelled));
+        }));
+        end.await.expect("fetching does not panic")?;
+        Ok(checkout)
+    }
+
+    pub fn path(&self) -> &Path {
+        self.directory.path()
+    }
+}
+
+impl Drop for Checkout {
+    fn drop(&mut self) {
+        self.cancelled.store(true, Ordering::Relaxed);
+        let _ = self.git.take().map(JoinHandle::join);
+    }
+}
+
+impl From<ImportError> for Error {
+    fn from(error: ImportError) -> Self {
+        let code = match () {
+            () if error.is_usage() => ErrorCode::InvalidUsage,
+            () if error.is_not_found() => ErrorCode::NotFound,
+            () => ErrorCode::OperationFailed,
         };
-        Ok((source, None))
+        Self::new(code, &error, error.recovery())
     }
 }

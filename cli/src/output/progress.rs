@@ -75,6 +75,14 @@ impl Progress {
         self.update(v1::Progress { step: step.into(), ..Default::default() });
     }
 
+    /// A step that gets a plain line at once, and leaves the terminal to others.
+    pub fn announce(&mut self, step: String) {
+        match self.form {
+            Form::Bar | Form::Lines => note(format!("{}…", safe::line(step))),
+            Form::Verbose | Form::Silent => self.step(step),
+        }
+    }
+
     pub fn update(&mut self, progress: v1::Progress) {
         let is_new = progress.step != self.current.step;
         let has_new_total = progress.total_bytes != self.current.total_bytes;

@@ -27,6 +27,13 @@ pub struct Remote {
     pub use_user_config: bool,
 }
 
+impl Remote {
+    /// Refuses what [`fetch`] would refuse before it connects.
+    pub fn check(&self) -> Result<(), ImportError> {
+        Session::new(self, &|| false).map(drop)
+    }
+}
+
 impl fmt::Debug for Remote {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Remote").field("url", &strip_userinfo(&self.url)).finish_non_exhaustive()

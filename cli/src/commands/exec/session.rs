@@ -24,8 +24,6 @@ use crate::output::{time, warn};
 
 /// How long a command has to act on SIGTERM. Whoever sent it will not send a second.
 const GRACE: Duration = Duration::from_secs(5);
-/// Every guest knows this terminal, and every terminal in use understands it.
-const TERM: &str = "TERM=xterm-256color";
 
 pub struct Session {
     pub start: ExecStart,
@@ -77,7 +75,6 @@ impl Session {
         if self.on_terminal {
             forward_resizes(inputs.clone())?;
             self.start.terminal = Some(terminal::size());
-            self.start.env.insert(0, TERM.into());
         }
         let no_input = (!self.reads_stdin).then_some(Input::CloseStdin(CloseStdin {}));
         let requests = stream::iter([Input::Start(self.start)].into_iter().chain(no_input))
