@@ -66,7 +66,7 @@ pub fn in_namespace() -> io::Result<()> {
     Ok(())
 }
 
-fn enter_stage() -> io::Result<()> {
+pub fn enter_stage() -> io::Result<()> {
     rustix::process::umask(0o022.into());
     fs::create_dir_all(STAGE)?;
     // Only a capability opens it, so a copy made with the user's rights cannot be led here.

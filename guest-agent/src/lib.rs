@@ -46,12 +46,20 @@ pub fn run() {
             boot::in_namespace().and_then(|()| serve(Isolation::Namespace, Transport::Stdin))
         }
         "duplicate" => workspace::duplicate(),
+        "probe" => probe(),
         other => Err(io::Error::other(format!("there is no role {other:?}"))),
     };
     if let Err(error) = outcome {
         eprintln!("agent: {error}");
         process::exit(1);
     }
+}
+
+/// Tries all that a host may forbid a `namespace` sandbox.
+fn probe() -> io::Result<()> {
+    boot::enter_stage()?;
+    root::enter(Isolation::Namespace)?;
+    user::Users::new(Isolation::Namespace).map(drop)
 }
 
 fn run_in_vm(transport: Transport) -> io::Result<()> {

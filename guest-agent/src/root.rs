@@ -2,7 +2,7 @@
 
 use std::ffi::{CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::chown;
+use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::Path;
 use std::{fs, io};
 
@@ -60,6 +60,10 @@ pub fn enter(isolation: Isolation) -> io::Result<()> {
             fs::remove_dir_all("work/root/work")?;
             fs::create_dir("work/root/work")?;
             mount_overlay("runtime", "work/root", "root", "userxattr,volatile")?;
+            // The overlay makes these with no permissions, which would stop a user's `rm -rf`.
+            for own in Path::new("work/root/work/work/incompat/volatile").ancestors().take(3) {
+                let _ = fs::set_permissions(own, fs::Permissions::from_mode(0o700));
+            }
         }
     }
     share_kernel_mounts("root", isolation)?;

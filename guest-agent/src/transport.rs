@@ -24,7 +24,7 @@ const PORT_DEADLINE: Duration = Duration::from_secs(60);
 pub enum Transport {
     Vsock,
     SerialAndVsock,
-    /// Standard input is a connected socket.
+    /// Standard input is a connected socket. So is standard output, which closes with the daemon.
     Stdin,
 }
 
@@ -40,7 +40,13 @@ impl Transport {
                 serve(service, accept(ports)).await
             }
             Self::Stdin => {
-                serve(service, accept(vec![io::stdin().as_fd().try_clone_to_owned()?])).await
+                let lifeline = io::stdout().as_fd().try_clone_to_owned()?;
+                let lifeline = pipe::Receiver::from_owned_fd_unchecked(lifeline)?;
+                let connection = accept(vec![io::stdin().as_fd().try_clone_to_owned()?]);
+                tokio::select! {
+                    outcome = serve(service, connection) => outcome,
+                    closed = lifeline.readable() => closed,
+                }
             }
         }
     }

@@ -20,6 +20,9 @@ const COMMANDS: &str = "/sys/fs/cgroup/commands";
 /// Memory that commands cannot have, so that the agent still answers when they run out.
 const RESERVED_BYTES: u64 = 48 << 20;
 
+/// Processes and threads without a cgroup to limit them. The kernel counts per user namespace.
+const MAX_TASKS: u64 = 8192;
+
 pub struct Families {
     isolation: Isolation,
     created: AtomicU64,
@@ -78,6 +81,9 @@ impl Family {
         match *self {
             Self::Cgroup { ref cgroup, .. } => rustix::io::write(&cgroup.procs, b"0").map(drop)?,
             Self::Marked(mark) => {
+                let tasks =
+                    getrlimit(Resource::Nproc).current.map_or(MAX_TASKS, |own| own.min(MAX_TASKS));
+                setrlimit(Resource::Nproc, Rlimit { current: Some(tasks), maximum: Some(tasks) })?;
                 setrlimit(Resource::Locks, Rlimit { current: Some(mark), maximum: Some(mark) })?;
             }
         }

@@ -18,7 +18,18 @@ use crate::error::Doing;
 
 const OPAQUE: &str = "user.overlay.opaque";
 
+/// Prints `done`, or `full` if the host's disk is.
 pub fn duplicate() -> io::Result<()> {
+    let outcome = copy_work();
+    match outcome.as_ref().map_err(io::Error::kind) {
+        Ok(()) => println!("done"),
+        Err(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => println!("full"),
+        Err(_) => {}
+    }
+    outcome
+}
+
+fn copy_work() -> io::Result<()> {
     let (from, to) = (Directory::open("/from")?, Directory::open("/to")?);
     copy_entries(&from, &to, Path::new("/to"), &mut HashMap::new())?;
     if let (Some(from), Some(to)) = (from.child(b"workspace")?, to.child(b"workspace")?) {

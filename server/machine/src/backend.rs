@@ -83,6 +83,8 @@ pub fn backend(kind: BackendKind, cache: &Path) -> Result<Arc<dyn Backend>, Mach
     match kind {
         #[cfg(target_os = "linux")]
         BackendKind::Qemu => Ok(Arc::new(crate::qemu::Qemu::new(cache)?)),
+        #[cfg(target_os = "linux")]
+        BackendKind::Namespace => Ok(Arc::new(crate::namespace::Namespace::new(cache)?)),
         _ => Err(not_on_this_host(kind)),
     }
 }
@@ -92,6 +94,8 @@ pub fn diagnose(kind: BackendKind, cache: &Path) -> Result<Diagnosis, MachineErr
     match kind {
         #[cfg(target_os = "linux")]
         BackendKind::Qemu => Ok(crate::qemu::Qemu::new(cache)?.diagnose()),
+        #[cfg(target_os = "linux")]
+        BackendKind::Namespace => crate::namespace::Namespace::new(cache)?.diagnose(),
         _ => Err(not_on_this_host(kind)),
     }
 }

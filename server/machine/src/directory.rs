@@ -36,14 +36,15 @@ fn wait_for_lock(lock: File) -> io::Result<File> {
 /// Blocks until a machine that was killed in it, or a start that was cancelled, has let go.
 pub fn remove_directory(directory: &Path) -> io::Result<()> {
     let _lock = File::open(directory.join(LOCK)).ok().map(wait_for_lock).transpose()?;
-    match fs::remove_dir_all(directory) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-            unlock_tree(directory)?;
-            fs::remove_dir_all(directory)
+    // A jail's other processes die a moment after its agent has let go, and may still add a file.
+    for _ in 0..3 {
+        match fs::remove_dir_all(directory).map_err(|error| error.kind()) {
+            Ok(()) | Err(io::ErrorKind::NotFound) => return Ok(()),
+            Err(io::ErrorKind::PermissionDenied) => drop(unlock_tree(directory)),
+            Err(_) => std::thread::sleep(Duration::from_millis(50)),
         }
-        other => other,
     }
+    fs::remove_dir_all(directory)
 }
 
 /// Makes every directory of a tree writable, and returns the tree's size.

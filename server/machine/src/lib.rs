@@ -9,6 +9,8 @@ mod console;
 mod directory;
 mod error;
 mod machine;
+#[cfg(target_os = "linux")]
+mod namespace;
 mod process;
 #[cfg(target_os = "linux")]
 mod qemu;

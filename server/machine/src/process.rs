@@ -76,6 +76,13 @@ impl Launch {
         Ok(process)
     }
 
+    /// Runs a short command to its end, on this thread.
+    #[cfg(target_os = "linux")]
+    pub fn output(mut self) -> io::Result<std::process::Output> {
+        self.bind_to_daemon();
+        self.command.as_std_mut().output()
+    }
+
     /// Linux sends the parent-death signal when the spawning thread ends, not its process.
     async fn spawn_on_lasting_thread(mut self) -> io::Result<Child> {
         type Job = Box<dyn FnOnce() + Send>;
@@ -101,6 +108,12 @@ impl Launch {
         let inherited: Vec<_> = self.inherited.iter().map(AsRawFd::as_raw_fd).collect();
         let daemon = rustix::process::getpid();
         let prepare = move || {
+            // Descriptors that the daemon itself inherited are none of the machine's business.
+            #[cfg(target_os = "linux")]
+            // SAFETY: this closes nothing before the program is replaced.
+            unsafe {
+                libc::syscall(libc::SYS_close_range, 3u32, u32::MAX, libc::CLOSE_RANGE_CLOEXEC)
+            };
             for &fd in &inherited {
                 // SAFETY: `self` keeps the descriptors open until the spawn has returned.
                 let fd = unsafe { BorrowedFd::borrow_raw(fd) };
@@ -178,7 +191,7 @@ impl Stopper {
     }
 
     /// Replaces the signal to the process with something that makes it exit by itself.
-    #[allow(dead_code)]
+    #[cfg(target_os = "linux")]
     pub fn kill_with(&self, kill: impl Fn() + Send + Sync + 'static) {
         self.0.kill.get_or_init(|| Box::new(kill));
     }

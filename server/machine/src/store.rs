@@ -18,7 +18,7 @@ use crate::directory::{remove_directory, unlock_tree};
 use crate::error::{Doing, blocking};
 
 /// Beyond this many, the entries that were used longest ago are removed.
-const MAX_ENTRIES: usize = 24;
+const MAX_ENTRIES: usize = 32;
 const SEAL: &str = "seal";
 
 #[derive(Clone)]

@@ -1,0 +1,219 @@
+//! The `namespace` backend: the same agent, under bubblewrap, on the host's own kernel.
+//!
+//! The runtime and other layers are unpacked once into the cache. The machine's directory holds
+//! `work`, with the upper layer of the root's overlay and a private copy of the project.
+
+mod cgroup;
+mod host;
+mod jail;
+mod seccomp;
+mod tree;
+
+use std::fs::{self, File};
+use std::io::{self, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use dynocap_proto::guest::MountKind;
+use futures::future::BoxFuture;
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
+use rustix::process::{Signal, pidfd_send_signal};
+use tokio::io::Interest;
+use tokio::net::UnixStream;
+
+use self::cgroup::Cgroup;
+use self::jail::{Jail, Jailer};
+use crate::directory::{CONSOLE_LOG, occupy};
+use crate::error::{Doing, blocking};
+use crate::process::stream_pair;
+use crate::store::Store;
+use crate::{Backend, Diagnosis, Machine, MachineError, MachineSpec, agent};
+
+const MTU: u32 = 65520;
+const WORK: &str = "work";
+const UNFINISHED_WORK: &str = "work.new";
+
+const SHARED_KERNEL: &str = "This sandbox shares the host's kernel, so a flaw in that kernel can \
+    let a command out. It is not a VM.";
+const NO_DISK_LIMIT: &str = "The disk size does not apply: files go straight to the host's disk.";
+
+pub struct Namespace {
+    jailer: Jailer,
+    store: Store,
+}
+
+impl Namespace {
+    pub fn new(cache: &Path) -> Result<Self, MachineError> {
+        Ok(Self { jailer: Jailer::new()?, store: Store::new(cache) })
+    }
+
+    pub fn diagnose(&self) -> Result<Diagnosis, MachineError> {
+        host::probe(&self.jailer)?;
+        let limits = cgroup::parent().err().map(|error| no_limits(&error));
+        let network = jail::tun_obstacle().map(|error| no_network(&error));
+        let notes = [Some(SHARED_KERNEL.to_owned()), limits, network];
+        Ok(Diagnosis {
+            accelerator: "none".to_owned(),
+            detail: notes.into_iter().flatten().collect::<Vec<_>>().join(" "),
+            remedy: Some("For code that you do not trust, use `--backend qemu`.".to_owned()),
+        })
+    }
+
+    async fn launch(&self, spec: &MachineSpec) -> Result<Machine, MachineError> {
+        agent::check(spec)?;
+        let mut jail = self.furnish(spec).await?;
+        let mut caveats = vec![SHARED_KERNEL.to_owned(), NO_DISK_LIMIT.to_owned()];
+        let cgroup =
+            Cgroup::create(spec.size).map_err(|error| caveats.push(no_limits(&error))).ok();
+        if let Some(cgroup) = &cgroup {
+            cgroup.admit(&mut jail.launch).doing("open the sandbox's cgroup")?;
+        }
+        let mut spec = spec.clone();
+        if spec.interface.is_some() {
+            match jail::tun_obstacle() {
+                None => jail.provide_tun()?,
+                Some(error) => {
+                    caveats.push(no_network(&error));
+                    spec.interface = None;
+                }
+            }
+        }
+
+        let ((stream, stdin), (lifeline, stdout)) = (stream_pair()?, stream_pair()?);
+        let mut launch = jail.run("namespace")?;
+        launch.command.stdin(stdin).stdout(stdout);
+        let process = launch.spawn(&spec.directory.join(CONSOLE_LOG)).await?;
+        let (init, link) = process.starting(receive_descriptors(&lifeline)).await?;
+        // Bubblewrap exits once its child is reaped, and that waits for all processes in the jail.
+        process.stopper().kill_with(move || pidfd_send_signal(&init, Signal::KILL).unwrap_or(()));
+        let exited = process.exited();
+        tokio::spawn(async move {
+            exited.await;
+            // The agent exits if the lifeline closes, so it cannot outlive the daemon.
+            drop((lifeline, cgroup));
+        });
+
+        let mut machine = Machine::new(process, stream, "none");
+        (machine.caveats, machine.link) = (caveats, link);
+        agent::prepare(&machine, &spec).await?;
+        agent::configure(&machine, &spec).await?;
+        Ok(machine)
+    }
+
+    /// A jail whose stage holds the runtime, the work directory and the layers.
+    async fn furnish(&self, spec: &MachineSpec) -> Result<Jail, MachineError> {
+        let directory = spec.directory.clone();
+        let project = spec.mounts.iter().find(|mount| mount.kind == MountKind::Workspace);
+        let project = project.map(|mount| mount.layer.clone());
+        let occupancy = blocking("copy the project into the sandbox", move || {
+            let occupancy = occupy(&directory)?;
+            if !directory.join(WORK).exists() {
+                let work = begin_work(&directory)?;
+                project.map_or(Ok(()), |layer| tree::unpack(&layer, &work.join("workspace")))?;
+                fs::rename(work, directory.join(WORK))?;
+            }
+            Ok(occupancy)
+        });
+
+        let mut jail = self.jailer.jail()?;
+        jail.launch.inherit(occupancy.await?);
+        jail.bind(&spec.directory.join(WORK), "/stage/work", true)?;
+        let layers = spec.mounts.iter().enumerate();
+        let layers = layers.filter(|(_, mount)| mount.kind != MountKind::Workspace);
+        let layers = layers.map(|(slot, mount)| (format!("/stage/layer{slot}"), &mount.layer));
+        let mut layers: Vec<_> = layers.collect();
+        layers.push(("/stage/runtime".to_owned(), &spec.runtime));
+        for (target, layer) in layers {
+            let (path, in_use) = tree::shared(&self.store, layer).await?;
+            jail.bind(&path, &target, false)?;
+            jail.launch.inherit(in_use);
+        }
+        Ok(jail)
+    }
+
+    async fn duplicate(&self, from: &Path, to: &Path) -> Result<(), MachineError> {
+        const ACTION: &str = "copy the work directory";
+        let directory = to.to_owned();
+        let (occupancy, work): (File, _) =
+            blocking(ACTION, move || Ok((occupy(&directory)?, begin_work(&directory)?))).await?;
+        let mut jail = self.jailer.jail()?;
+        jail.launch.inherit(occupancy);
+        jail.bind(&from.join(WORK), "/from", false)?;
+        jail.bind(&work, "/to", true)?;
+        let mut launch = jail.run("duplicate")?;
+        let (mut verdict, stdout) = stream_pair()?;
+        launch.command.stdout(stdout);
+        let process = launch.spawn(&to.join(CONSOLE_LOG)).await?;
+        process.exited().await;
+        let mut said = String::new();
+        tokio::io::AsyncReadExt::read_to_string(&mut verdict, &mut said).await.doing(ACTION)?;
+        match said.trim() {
+            "done" => fs::rename(work, to.join(WORK)),
+            "full" => Err(io::ErrorKind::StorageFull.into()),
+            _ => Err(io::Error::other(process.console_tail())),
+        }
+        .doing(ACTION)
+    }
+}
+
+impl Backend for Namespace {
+    fn start(&self, spec: MachineSpec) -> BoxFuture<'_, Result<Machine, MachineError>> {
+        Box::pin(async move {
+            let error = match self.launch(&spec).await {
+                Ok(machine) => return Ok(machine),
+                Err(error) => error,
+            };
+            // If an empty jail fails too, the host is the cause.
+            let jailer = self.jailer.clone();
+            let probe = tokio::task::spawn_blocking(move || host::probe(&jailer)).await;
+            Err(probe
+                .ok()
+                .and_then(Result::err)
+                .filter(MachineError::is_unavailable)
+                .unwrap_or(error))
+        })
+    }
+
+    fn copy_disk(&self, from: &Path, to: &Path) -> BoxFuture<'_, Result<(), MachineError>> {
+        let (from, to) = (from.to_owned(), to.to_owned());
+        Box::pin(async move { self.duplicate(&from, &to).await })
+    }
+
+    fn mtu(&self) -> u32 {
+        MTU
+    }
+}
+
+/// An empty directory that becomes the work directory by rename.
+fn begin_work(directory: &Path) -> io::Result<std::path::PathBuf> {
+    let work = directory.join(UNFINISHED_WORK);
+    crate::remove_directory(&work)?;
+    fs::create_dir(&work)?;
+    tree::hand_over(&work)?;
+    Ok(work)
+}
+
+/// The agent's first message: a descriptor of its process, and the tap device if it has one.
+async fn receive_descriptors(socket: &UnixStream) -> io::Result<(OwnedFd, Option<OwnedFd>)> {
+    let receive = || {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?;
+        if let Some(RecvAncillaryMessage::ScmRights(mut descriptors)) = control.drain().next()
+            && let Some(init) = descriptors.next()
+        {
+            return Ok((init, descriptors.next()));
+        }
+        Err(io::Error::other("the agent did not start"))
+    };
+    socket.async_io(Interest::READABLE, receive).await
+}
+
+fn no_limits(cause: &io::Error) -> String {
+    format!("The CPU and memory limits do not apply: {cause}.")
+}
+
+fn no_network(cause: &io::Error) -> String {
+    format!("There is no network in any mode, because /dev/net/tun cannot be opened: {cause}.")
+}

@@ -1,0 +1,50 @@
+//! Layers as directories of the host, which belong to the identity that sandboxes run as.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::lchown;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use dynocap_layer::{Layer, LayerError};
+
+use super::jail::stand_in;
+use crate::MachineError;
+use crate::error::blocking;
+use crate::store::{self, Store};
+
+const TREE: &str = "tree";
+
+/// The layer's directory in the cache, and a file that keeps it there while it is open.
+pub async fn shared(store: &Store, layer: &Layer) -> Result<(PathBuf, File), MachineError> {
+    // A tree is not synced, so one from before the host's last boot may be incomplete.
+    static BOOT: LazyLock<Option<String>> =
+        LazyLock::new(|| fs::read_to_string("/proc/sys/kernel/random/boot_id").ok());
+    let name = store::name(TREE, (layer.digest().hex(), rustix::process::geteuid(), &*BOOT));
+    let layer = layer.clone();
+    let make = |into: PathBuf| blocking("unpack a layer", move || unpack(&layer, &into.join(TREE)));
+    let entry = store.obtain(&name, [TREE], make).await?;
+    Ok((entry.path.join(TREE), entry.in_use))
+}
+
+pub fn unpack(layer: &Layer, into: &Path) -> io::Result<()> {
+    layer.unpack(into).map_err(|error| match &error {
+        LayerError::Io { source, .. } => io::Error::new(source.kind(), error),
+        _ => io::Error::other(error),
+    })?;
+    hand_over(into)
+}
+
+/// Gives away a tree that no sandbox has touched yet, if sandboxes run as another than the daemon.
+pub fn hand_over(directory: &Path) -> io::Result<()> {
+    let Some(owner) = stand_in() else { return Ok(()) };
+    for entry in fs::read_dir(directory)? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            hand_over(&entry.path())?;
+        } else {
+            lchown(entry.path(), Some(owner), Some(owner))?;
+        }
+    }
+    lchown(directory, Some(owner), Some(owner))
+}
