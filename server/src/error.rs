@@ -7,6 +7,7 @@ use dynocap_layer::LayerError;
 use dynocap_machine::MachineError;
 use dynocap_proto::{ErrorCode, Failure};
 use dynocap_runtime::RuntimeError;
+use dynocap_workspace::apply::ApplyError;
 use dynocap_workspace::export::ExportError;
 use dynocap_workspace::import::ImportError;
 use tonic::Status;
@@ -62,6 +63,10 @@ pub enum Error {
     Import(#[from] ImportError),
     #[error("{0}")]
     Export(#[from] ExportError),
+    #[error("{0}")]
+    Apply(#[from] ApplyError),
+    #[error("These changes can run code on your machine or in CI:{listing}")]
+    Unconfirmed { listing: String, review: PathBuf },
     #[error("{0}")]
     Layer(#[from] LayerError),
     #[error("{0}")]
@@ -152,6 +157,12 @@ impl Error {
             Self::Import(error) => (OperationFailed, error.recovery()),
             Self::Export(error @ ExportError::Refused(..)) => (ExportRefused, error.recovery()),
             Self::Export(error) => (OperationFailed, error.recovery()),
+            Self::Apply(error @ ApplyError::Conflicts(_)) => (Conflict, error.recovery()),
+            Self::Apply(error @ ApplyError::NoDirectory { .. }) => (NotFound, error.recovery()),
+            Self::Apply(error) => (OperationFailed, error.recovery()),
+            Self::Unconfirmed { review, .. } => {
+                (ConfirmationRequired, format!("Read {}, then add --yes.", review.display()))
+            }
             Self::Runtime(error) if error.is_usage() => (InvalidUsage, error.recovery()),
             Self::Runtime(error) if error.is_not_found() => (NotFound, error.recovery()),
             Self::Runtime(error) if error.is_disk_full() => (DiskFull, error.recovery()),

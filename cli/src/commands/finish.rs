@@ -97,7 +97,9 @@ fn describe(task: &Sandbox, result: &TaskResult, sensitive: &[SensitivePath]) ->
     }
     if changed > 0 {
         paragraphs.push(format!(
-            "Your checkout is unchanged. To apply the patch, run this in the project's directory:\n  {}",
+            "Your checkout is unchanged. Apply the patch with `dynocap apply {}`, or in the project's \
+             directory with:\n  {}",
+            sandbox::label(task),
             style(safe::line(&result.apply_command)).cyan()
         ));
     }

@@ -1,5 +1,6 @@
 //! The table of `dynocap`'s commands. Each module has the arguments and a `run` for one.
 
+mod apply;
 mod clone;
 mod completions;
 mod cp;
@@ -32,6 +33,7 @@ pub enum Command {
     Shell(shell::Args),
     Diff(diff::Args),
     Finish(finish::Args),
+    Apply(apply::Args),
 
     Ls(ls::Args),
     Inspect(inspect::Args),
@@ -62,6 +64,7 @@ impl Command {
             Self::Shell(args) => args.run(context).await,
             Self::Diff(args) => args.run(context).await,
             Self::Finish(args) => args.run(context).await,
+            Self::Apply(args) => args.run(context).await,
 
             Self::Ls(args) => args.run(context).await,
             Self::Inspect(args) => args.run(context).await,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use dynocap_proto::v1::finish_service_server::FinishService;
 use dynocap_proto::v1::*;
 use dynocap_workspace::export::apply_command;
-use tonic::{Request, Status};
+use tonic::Request;
 
 use super::reply::{self, Messages, Reply};
 use super::{request, view};
@@ -64,8 +64,24 @@ impl FinishService for Service {
         })
     }
 
-    async fn apply(&self, _: Request<ApplyRequest>) -> Reply<ApplyResponse> {
-        Err(Status::unimplemented("apply"))
+    async fn apply(&self, call: Request<ApplyRequest>) -> Reply<ApplyResponse> {
+        let call = call.into_inner();
+        let sandbox = self.sandboxes.get(&call.sandbox)?;
+        let directory = (!call.directory.is_empty()).then(|| request::host_path(&call.directory));
+        reply::unary(async move {
+            let (directory, applied) =
+                sandbox.apply(directory.transpose()?, call.allow_sensitive).await?;
+            Ok(ApplyResponse {
+                directory: view::path(directory),
+                changed_paths: applied.changed,
+                merged_paths: applied
+                    .merged
+                    .into_iter()
+                    .map(|path| Vec::from(path).into())
+                    .collect(),
+            })
+        })
+        .await
     }
 }
 

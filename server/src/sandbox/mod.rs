@@ -5,6 +5,7 @@
 //! operation has a file here. They are not cancel-safe, so the API runs them as tasks of their own;
 //! a forced removal or the daemon's stop reaches them through the sandbox's `interrupt` token.
 
+mod apply;
 mod commands;
 mod copy;
 mod create;

@@ -44,7 +44,10 @@ pub enum ApplyError {
     NoDirectory { directory: PathBuf, source: io::Error },
     #[error("The result could not be read, and nothing was changed: {0}")]
     Result(#[source] io::Error),
-    #[error("The result conflicts with the directory, and nothing was changed:{}", list(.0))]
+    #[error(
+        "The result conflicts with the directory, and nothing was changed:{}",
+        listing(.0.iter().map(|conflict| (&conflict.path, conflict.reason)))
+    )]
     Conflicts(Vec<Conflict>),
     #[error("Cannot update {path:?}, and nothing was changed: {source}")]
     Io { path: BString, source: io::Error },
@@ -107,15 +110,18 @@ impl fmt::Display for ConflictReason {
     }
 }
 
-/// Short enough for a gRPC status, which travels in a header.
-fn list(conflicts: &[Conflict]) -> String {
-    const MAX_BYTES: usize = 2000;
-    let mut text = String::new();
-    for (index, Conflict { path, reason }) in conflicts.iter().enumerate() {
-        if text.len() > MAX_BYTES {
-            return format!("{text}\n  and {} more", conflicts.len() - index);
+/// One path a line, each with a remark. Short enough for a gRPC status, which travels in a header.
+pub fn listing<'a>(
+    paths: impl ExactSizeIterator<Item = (&'a BString, impl fmt::Display)>,
+) -> String {
+    const MAX_BYTES: usize = 1500;
+    let (total, mut text) = (paths.len(), String::new());
+    for (index, (path, remark)) in paths.enumerate() {
+        let line = format!("\n  {:?}: {remark}", crate::export::names::excerpt(path));
+        if index > 0 && text.len() + line.len() > MAX_BYTES {
+            return format!("{text}\n  and {} more", total - index);
         }
-        text += &format!("\n  {:?}: {reason}", crate::export::names::excerpt(path));
+        text += &line;
     }
     text
 }

@@ -3,6 +3,7 @@
 
 mod exec;
 mod report;
+mod results;
 mod samples;
 
 use std::env;
@@ -17,6 +18,9 @@ const BENCHMARKS: &[Benchmark] = &[
     // One line each, in the order in which they run.
     ("exec-warm", exec::warm),
     ("exec-stream", exec::stream),
+    ("diff", results::diff),
+    ("finish", results::finish),
+    ("large-file", results::large_file),
 ];
 
 fn main() -> ExitCode {

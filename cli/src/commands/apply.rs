@@ -1,0 +1,90 @@
+//! `dynocap apply`.
+
+use std::io::{self, IsTerminal};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{self, PathBuf};
+
+use dynocap_proto::v1::{ApplyRequest, ApplyResponse};
+use dynocap_proto::{ErrorCode, Failure};
+use serde_json::json;
+
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::output::streams::Stream;
+use crate::output::{count, done, lossy, note, safe};
+
+/// Apply a finished task's changes to your directory, all or nothing
+#[derive(clap::Args)]
+#[command(after_help = "\
+Edits that you made since the clone are merged in where they do not overlap the task's. Otherwise
+the conflicts are named and nothing changes. Git's index and history are not touched.
+
+Examples:
+  dynocap apply demo
+  dynocap apply demo ../other-checkout --yes")]
+pub struct Args {
+    /// The task's name or id
+    name: String,
+    /// Where to apply them [default: the directory that the task was cloned from]
+    #[arg(value_name = "DIR")]
+    directory: Option<PathBuf>,
+    /// Apply changes to sensitive paths without asking
+    #[arg(short, long)]
+    yes: bool,
+}
+
+impl Args {
+    pub async fn run(self, context: &Context) -> Result {
+        let directory = self.directory.map(path::absolute).transpose();
+        let directory = directory.map_err(|cause| Error::io("Cannot find the directory", cause))?;
+        let request = ApplyRequest {
+            sandbox: self.name,
+            directory: directory.unwrap_or_default().into_os_string().into_vec().into(),
+            allow_sensitive: self.yes,
+        };
+        let mut finishes = context.client().await?.finishes();
+        let can_ask = !context.json && io::stdin().is_terminal() && io::stderr().is_terminal();
+        let response = match finishes.apply(request.clone()).await.map_err(Failure::from) {
+            Err(failure) if failure.code == ErrorCode::ConfirmationRequired && can_ask => {
+                confirm(&failure.message)?;
+                finishes.apply(ApplyRequest { allow_sensitive: true, ..request }).await?
+            }
+            response => response?,
+        };
+        let applied = response.into_inner();
+        let merged: Vec<_> = applied.merged_paths.iter().map(|path| lossy(path)).collect();
+        let json = json!({
+            "changedPaths": applied.changed_paths,
+            "directory": lossy(&applied.directory),
+            "mergedPaths": merged,
+        });
+        context.print(json, || describe(&applied))
+    }
+}
+
+fn confirm(warning: &str) -> Result {
+    note(safe::text(warning));
+    Stream::Stderr.write(b"Apply them? [y/N] ")?;
+    let mut answer = String::new();
+    io::stdin()
+        .read_line(&mut answer)
+        .map_err(|cause| Error::io("Cannot read the answer", cause))?;
+    if !matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
+        note("Nothing was changed.");
+        return Err(Error::Exit(1));
+    }
+    Ok(())
+}
+
+fn describe(applied: &ApplyResponse) -> String {
+    let directory = safe::line(&applied.directory);
+    if applied.changed_paths == 0 {
+        return done(format!("Nothing to apply: {directory} is up to date"));
+    }
+    let mut text =
+        done(format!("Applied {} to {directory}", count(applied.changed_paths, "change")));
+    for path in &applied.merged_paths {
+        text += &format!("\n  merged with your edits: {}", safe::line(path));
+    }
+    text
+}

@@ -1,0 +1,44 @@
+//! Applies a finished task's result to a directory on this host.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use dynocap_layer::Layer;
+use dynocap_workspace::apply::{Applied, apply, listing};
+
+use super::Sandbox;
+use crate::error::{Error, Result, blocking};
+
+impl Sandbox {
+    /// Also returns the directory, which by default is the one that was imported.
+    pub async fn apply(
+        self: &Arc<Self>,
+        directory: Option<PathBuf>,
+        allow_sensitive: bool,
+    ) -> Result<(PathBuf, Applied)> {
+        let (record, published) = (self.record(), self.published("apply")?);
+        let source = record.task("apply")?.source_path.as_ref();
+        let directory = directory.or_else(|| source.map(|path| OsStr::from_bytes(path).into()));
+        let directory = directory.ok_or_else(|| {
+            Error::usage(
+                format!("{} was not cloned from a directory on this host.", record.label()),
+                format!("Name one: `dynocap apply {} DIR`.", record.label()),
+            )
+        })?;
+        // Keeps the result from being purged, and a second apply from running, meanwhile.
+        let owner = self.own().await?;
+        blocking(move || {
+            let sensitive = if allow_sensitive { Vec::new() } else { published.sensitive()? };
+            if !sensitive.is_empty() {
+                let listing = listing(sensitive.iter().map(|each| (&each.path, &each.reason)));
+                return Err(Error::Unconfirmed { listing, review: published.0.join("review.txt") });
+            }
+            let baseline = Layer::open(&owner.directory.baseline())?;
+            let applied = apply(&published.0, &baseline, &directory)?;
+            Ok((directory, applied))
+        })
+        .await
+    }
+}
