@@ -79,16 +79,25 @@ impl Home {
 
     /// Makes the home and the socket's directory, and sees to it that only this user can enter.
     pub fn create(&self) -> Result<(), Failure> {
-        // The daemon deletes what it does not know in these two, so they must be its own.
-        let foreign = ["tmp", "tasks"].into_iter().find(|name| self.path.join(name).exists());
-        if let Some(name) = foreign.filter(|_| !self.lock().exists()) {
-            return Err(unusable(&self.path, format!("dynocap did not make the `{name}` in it")));
-        }
+        self.check()?;
         let socket = self.socket();
         [self.path()]
             .into_iter()
             .chain(socket.parent())
             .try_for_each(|path| create_private(path).map_err(|error| unusable(path, error)))
+    }
+
+    /// Fails if what exists of the home rules it out. This changes nothing.
+    pub fn check(&self) -> Result<(), Failure> {
+        // The daemon deletes what it does not know in these two, so they must be its own.
+        let foreign = ["tmp", "tasks"].into_iter().find(|name| self.path.join(name).exists());
+        if let Some(name) = foreign.filter(|_| !self.lock().exists()) {
+            return Err(unusable(&self.path, format!("dynocap did not make the `{name}` in it")));
+        }
+        match fs::symlink_metadata(&self.path) {
+            Ok(found) => check_own(&found).map_err(|error| unusable(&self.path, error)),
+            Err(_) => Ok(()),
+        }
     }
 
     /// Whether a daemon holds this home. It may still be starting, or already be stopping.
@@ -120,6 +129,14 @@ fn resolve(path: &Path) -> io::Result<PathBuf> {
 fn create_private(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(PRIVATE).create(path)?;
     let found = fs::symlink_metadata(path)?;
+    check_own(&found)?;
+    if found.mode() & 0o777 != PRIVATE {
+        fs::set_permissions(path, Permissions::from_mode(PRIVATE))?;
+    }
+    Ok(())
+}
+
+fn check_own(found: &fs::Metadata) -> io::Result<()> {
     if !found.is_dir() {
         return Err(io::Error::other("it is not a directory"));
     }
@@ -128,9 +145,6 @@ fn create_private(path: &Path) -> io::Result<()> {
     }
     if found.mode() & STICKY != 0 {
         return Err(io::Error::other("it is shared between users"));
-    }
-    if found.mode() & 0o777 != PRIVATE {
-        fs::set_permissions(path, Permissions::from_mode(PRIVATE))?;
     }
     Ok(())
 }

@@ -6,6 +6,7 @@ mod completions;
 mod cp;
 mod daemon;
 mod diff;
+mod doctor;
 mod exec;
 mod extend;
 mod finish;
@@ -49,6 +50,7 @@ pub enum Command {
     Destroy(rm::DestroyArgs),
     Task(task::Args),
 
+    Doctor(doctor::Args),
     Runtime(runtime::Args),
     Prune(prune::Args),
     Daemon(daemon::Args),
@@ -80,6 +82,7 @@ impl Command {
             Self::Destroy(args) => args.run(context).await,
             Self::Task(args) => args.run(context).await,
 
+            Self::Doctor(args) => args.run(context).await,
             Self::Runtime(args) => args.run(context).await,
             Self::Prune(args) => args.run(context).await,
             Self::Daemon(args) => args.run(context).await,

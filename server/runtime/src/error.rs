@@ -114,7 +114,7 @@ impl RuntimeError {
                  Linux system with /bin/sh."
                     .into()
             }
-            Self::NoKernel { arch, .. } => format!("{} {RESTART}", kernel::instructions(*arch)),
+            Self::NoKernel { arch, .. } => kernel::instructions(*arch),
             Self::KernelPackage { .. } => format!(
                 "Set DYNOCAP_KERNEL_PACKAGE to a Debian package linux-image-6.12.*-cloud-* for the \
                  guest's architecture. {RESTART}"

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use dynocap_layer::Digest;
+use dynocap_layer::{Digest, Layer};
 use sha2::{Digest as _, Sha256};
 use tokio_util::sync::CancellationToken;
 
@@ -52,6 +52,11 @@ impl Runtimes {
     /// Hashes the kernel again, if there is one.
     pub fn verify_kernel(&self) -> Result<Option<Kernel>, RuntimeError> {
         self.kernels().verify()
+    }
+
+    /// Why [`Self::kernel`] could not fetch one, where that is plain without trying.
+    pub fn kernel_obstacle(&self) -> Option<RuntimeError> {
+        self.kernels().obstacle()
     }
 
     /// Deletes the kernel, so that it is fetched again.
@@ -154,6 +159,24 @@ impl Runtimes {
     pub fn list(&self) -> Vec<Runtime> {
         let specs = self.manifests().into_iter().map(|manifest| manifest.spec());
         specs.filter_map(|spec| self.find(&spec).ok().flatten()).collect()
+    }
+
+    /// Hashes every prepared runtime again, and names those that have changed.
+    pub fn damaged(&self) -> Vec<RuntimeName> {
+        let is_damaged = |manifest: &Manifest| {
+            let layer = Layer::open(&self.slot(&manifest.name).layer_path(manifest));
+            // An outdated runtime is rebuilt on its next use anyway.
+            manifest.recipe == recipe(&manifest.spec())
+                && !layer.is_ok_and(|l| l.digest() == manifest.digest && l.verify().is_ok())
+        };
+        self.manifests().into_iter().filter(is_damaged).map(|manifest| manifest.name).collect()
+    }
+
+    /// Deletes a runtime's layer but not its definition, so that it is built again.
+    pub fn discard_layer(&self, name: &RuntimeName) -> Result<(), RuntimeError> {
+        let slot = self.slot(name);
+        let manifest = slot.manifest().ok_or_else(|| RuntimeError::NotPrepared(name.clone()))?;
+        download::delete(&slot.layer_path(&manifest)).map(drop)
     }
 
     fn manifests(&self) -> Vec<Manifest> {

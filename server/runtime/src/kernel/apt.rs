@@ -12,6 +12,11 @@ use crate::progress::Journal;
 /// The long-term series that both Debian 12 and 13 carry.
 const SERIES: &str = "linux-image-6.12.";
 
+pub(super) fn is_installed() -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&path).any(|directory| directory.join("apt-get").exists())
+}
+
 /// Returns the package's path inside `scratch`, or the reason why there is none.
 pub(super) async fn download(
     arch: Arch,

@@ -47,6 +47,8 @@ impl Kernel {
 struct Record {
     package: String,
     package_digest: Digest,
+    /// See [`Kernels::named`].
+    named: Option<String>,
     modules: Vec<String>,
     digest: Digest,
 }
@@ -79,9 +81,10 @@ fn pinned(arch: Arch) -> Wanted {
 pub(crate) fn instructions(arch: Arch) -> String {
     let Wanted { name, digest, .. } = pinned(arch);
     format!(
-        "Set DYNOCAP_DEBIAN_ARCHIVE to the base URL of Debian's security archive, or of a snapshot \
-         of it, that holds {name} ({digest}). Or download that file, or any later \
-         linux-image-6.12.*-cloud-{}, and set DYNOCAP_KERNEL_PACKAGE to its path.",
+        "Run `DYNOCAP_DEBIAN_ARCHIVE=URL dynocap doctor --fix` with the base URL of Debian's \
+         security archive, or of a snapshot of it, that holds {name} ({digest}). Or download that \
+         file, or any later linux-image-6.12.*-cloud-{}, and run `DYNOCAP_KERNEL_PACKAGE=FILE \
+         dynocap doctor --fix`. Once is enough.",
         arch.debian()
     )
 }
@@ -98,15 +101,24 @@ impl<'a> Kernels<'a> {
         Self { cache, arch, sources, pinned: pinned(arch) }
     }
 
-    /// A package that the user names gets a directory of its own, which changes with the file.
     fn directory(&self) -> PathBuf {
-        let mut name = self.arch.to_string();
-        if let Some(package) = &self.sources.kernel_package {
-            let stamp = package.metadata().ok().map(|file| (file.size(), file.mtime()));
-            let key = download::hash(format!("{package:?} {stamp:?}").as_bytes());
-            name = format!("{name}-{}", &key.expect("memory is readable").hex()[..12]);
-        }
-        self.cache.join("kernels").join(name)
+        self.cache.join("kernels").join(self.arch.to_string())
+    }
+
+    /// Tells the package that the user names from any other, without reading it.
+    fn named(&self) -> Option<String> {
+        let package = self.sources.kernel_package.as_ref()?;
+        let stamp = package.metadata().ok().map(|file| (file.size(), file.mtime()));
+        Some(format!("{} {stamp:?}", package.display()))
+    }
+
+    /// The error that fetching would end in, where that is plain without trying.
+    pub fn obstacle(&self) -> Option<RuntimeError> {
+        let Sources { kernel_package, debian_archive, .. } = self.sources;
+        let has_source =
+            kernel_package.is_some() || debian_archive.is_some() || apt::is_installed();
+        let reason = "it is not installed".into();
+        (!has_source).then_some(RuntimeError::NoKernel { arch: self.arch, reason })
     }
 
     fn lock_path(&self) -> PathBuf {
@@ -117,19 +129,25 @@ impl<'a> Kernels<'a> {
         self.lock_path().with_extension("log")
     }
 
+    fn record(&self) -> Option<Record> {
+        serde_json::from_slice(&fs::read(self.directory().join("kernel.json")).ok()?).ok()
+    }
+
+    /// The cached kernel, wherever it came from, unless the user now names another package.
     pub fn find(&self) -> Option<Kernel> {
-        let directory = self.directory();
-        let record = fs::read(directory.join("kernel.json")).ok()?;
-        let kernel = serde_json::from_slice::<Record>(&record).ok()?.kernel(&directory);
-        (kernel.image.exists() && kernel.modules.iter().all(|file| file.exists())).then_some(kernel)
+        let (record, named) = (self.record()?, self.named());
+        let kernel = record.kernel(&self.directory());
+        let is_whole = kernel.image.exists() && kernel.modules.iter().all(|file| file.exists());
+        (is_whole && (named.is_none() || named == record.named)).then_some(kernel)
     }
 
     pub fn verify(&self) -> Result<Option<Kernel>, RuntimeError> {
-        match self.find() {
-            Some(kernel) if kernel.measure().is_ok_and(|d| d == kernel.digest) => Ok(Some(kernel)),
-            None if !self.directory().exists() => Ok(None),
-            _ => Err(RuntimeError::DamagedKernel(self.directory())),
+        let directory = self.directory();
+        let is_sound = |r: Record| r.kernel(&directory).measure().is_ok_and(|d| d == r.digest);
+        if directory.exists() && !self.record().is_some_and(is_sound) {
+            return Err(RuntimeError::DamagedKernel(directory));
         }
+        Ok(self.find())
     }
 
     pub fn discard(&self) -> Result<u64, RuntimeError> {
@@ -168,9 +186,9 @@ impl<'a> Kernels<'a> {
         };
 
         journal.step("Unpacking the guest kernel", 0);
-        let arch = self.arch;
+        let (arch, named) = (self.arch, self.named());
         let (record, scratch) = blocking(move || {
-            let record = unpack(&package, arch, &scratch.path().join("kernel"));
+            let record = unpack(&package, named, arch, &scratch.path().join("kernel"));
             (record, scratch)
         })
         .await;
@@ -183,7 +201,12 @@ impl<'a> Kernels<'a> {
     }
 }
 
-fn unpack(path: &Path, arch: Arch, into: &Path) -> Result<Record, RuntimeError> {
+fn unpack(
+    path: &Path,
+    named: Option<String>,
+    arch: Arch,
+    into: &Path,
+) -> Result<Record, RuntimeError> {
     let unusable = |source| RuntimeError::KernelPackage { path: path.to_owned(), source };
     let package_digest = File::open(path).and_then(download::hash).map_err(unusable)?;
     let contents = package::read(path).map_err(unusable)?;
@@ -195,6 +218,7 @@ fn unpack(path: &Path, arch: Arch, into: &Path) -> Result<Record, RuntimeError> 
         let mut record = Record {
             package: contents.release,
             package_digest,
+            named,
             modules: modules.iter().map(|(name, _)| format!("{name}.ko")).collect(),
             digest: Digest([0; 32]),
         };

@@ -84,6 +84,8 @@ async fn a_named_package_is_used_and_damage_is_noticed() {
     assert_eq!(kernels.verify().unwrap(), None);
     let kernel = kernels.get(&quiet()).await.unwrap();
     assert_eq!(kernels.verify().unwrap().as_ref(), Some(&kernel));
+    let unset = Sources::default();
+    assert_eq!(Kernels::new(cache.path(), Arch::X86_64, &unset).find().as_ref(), Some(&kernel));
     fs::write(&kernel.modules[1], "damage").unwrap();
     assert!(matches!(kernels.verify(), Err(RuntimeError::DamagedKernel(_))));
 }

@@ -1,0 +1,72 @@
+//! The checks of the host itself, which only its owner can repair.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::process::Command;
+
+use dynocap_client::Home;
+use dynocap_machine::Diagnosis;
+use indicatif::HumanBytes;
+use rustix::fs::{Access, access, statvfs};
+
+use super::report::Finding;
+use super::{Subject, quoted};
+
+/// About what the kernel, one runtime, its downloads and its template take.
+const ROOM_TO_START: u64 = 2 << 30;
+
+pub fn platform(subject: &Subject) -> Finding {
+    let host = rustix::system::uname();
+    let (system, release) = (host.sysname().to_string_lossy(), host.release().to_string_lossy());
+    let platform = format!("{system} {release}; guest architecture {}", subject.runtimes.arch());
+    if Command::new("git").arg("--version").output().is_ok_and(|git| git.status.success()) {
+        return Finding::ok(platform);
+    }
+    Finding::warning(
+        format!("{platform}. Git does not run"),
+        "Install Git, which `dynocap clone` needs for checkouts and URLs.",
+    )
+}
+
+pub fn backend(subject: &Subject) -> Finding {
+    match dynocap_machine::diagnose(subject.backend.1, subject.home.cache()) {
+        Ok(Diagnosis { detail, remedy: None, .. }) => Finding::ok(detail),
+        Ok(Diagnosis { detail, remedy: Some(remedy), .. }) => Finding::warning(detail, remedy),
+        Err(error) => Finding::error(&error, error.recovery()),
+    }
+}
+
+pub fn home(home: &Home) -> Finding {
+    if let Err(failure) = home.check() {
+        return Finding::error(failure.message, failure.recovery);
+    }
+    let mut free = u64::MAX;
+    for (path, setting) in [(home.path(), "DYNOCAP_HOME"), (home.cache(), "DYNOCAP_CACHE")] {
+        match free_bytes(path) {
+            Ok(bytes) => free = free.min(bytes),
+            Err(cause) => {
+                return Finding::error(
+                    format!("Cannot write to {}: {cause}", path.display()),
+                    format!("Name a directory of your own in {setting}."),
+                );
+            }
+        }
+    }
+    let path = home.path().display();
+    let room = format!("{path} has {} free", HumanBytes(free));
+    if free < ROOM_TO_START {
+        return Finding::warning(room, "Free some space. `dynocap prune` may help.");
+    }
+    if home.path().metadata().is_ok_and(|directory| directory.mode() & 0o077 != 0) {
+        let recovery = format!("Run `chmod 700 {}`.", quoted(home.path()));
+        return Finding::warning(format!("Other users can enter {path}"), recovery);
+    }
+    Finding::ok(room)
+}
+
+/// Fails unless the directory can be written to, or can be made.
+fn free_bytes(directory: &Path) -> rustix::io::Result<u64> {
+    let existing = directory.ancestors().find(|path| path.exists()).unwrap_or(directory);
+    access(existing.join("."), Access::WRITE_OK | Access::EXEC_OK)?;
+    statvfs(existing).map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize))
+}

@@ -1,0 +1,126 @@
+//! `dynocap doctor`.
+//!
+//! The checks run in this process rather than in the daemon, which may be what is broken.
+
+mod checks;
+mod host;
+mod repair;
+mod report;
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use dynocap_client::Home;
+use dynocap_machine::BackendKind;
+use dynocap_proto::v1;
+use dynocap_runtime::{Arch, RuntimeError, RuntimeName, Runtimes};
+
+use self::report::Report;
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::interrupt::interruptible;
+use crate::options::machine::BackendOption;
+
+/// Check that this host can run sandboxes, and say what to do where it cannot
+#[derive(clap::Args)]
+#[command(after_help = "\
+Without --fix nothing is changed, and no daemon is started. The exit code is 1 if a check fails.
+
+Examples:
+  dynocap doctor
+  dynocap doctor --fix
+  dynocap doctor --runtime python:3.14 --json")]
+pub struct Args {
+    /// The project whose runtime to check [default: the current directory, if it is a project]
+    project: Option<PathBuf>,
+    /// Repair what can be repaired, then check again. Running sandboxes are never stopped
+    #[arg(long)]
+    fix: bool,
+    /// Check this runtime instead of the project's
+    #[arg(long, value_name = "NAME:VERSION")]
+    runtime: Option<String>,
+    #[command(flatten)]
+    backend: BackendOption,
+}
+
+/// What is being examined.
+struct Subject {
+    home: Home,
+    runtimes: Runtimes,
+    /// As asked for, and as that resolves on this host.
+    backend: (v1::Backend, BackendKind),
+    runtime: Option<RuntimeName>,
+    /// The command that repairs this very subject.
+    fix_command: String,
+}
+
+impl Args {
+    pub async fn run(self, context: &Context) -> Result {
+        let subject = self.subject(context)?;
+        let mut report = Report { checks: checks::run(&subject).await, repairs: None };
+        if self.fix {
+            report = interruptible(repair::run(&subject, report.checks, context)).await?;
+        }
+        context.print(report.to_json(&subject), || report.describe())?;
+        if report.is_ok() { Ok(()) } else { Err(Error::Exit(1)) }
+    }
+
+    fn subject(&self, context: &Context) -> Result<Subject> {
+        let home = context.home()?;
+        let runtimes = Runtimes::new(home.cache(), Arch::host());
+        let usage = |error: RuntimeError| Error::usage(&error, error.recovery());
+        let of_project = runtime_of(self.project.as_deref())?;
+        let runtime = self.runtime.as_deref().map(str::parse).transpose().map_err(usage)?;
+        let runtime: Option<RuntimeName> = runtime.or(of_project);
+        if let Some(name) = &runtime {
+            runtimes.find(&name.clone().into()).map_err(usage)?;
+        }
+        let chosen = self.backend.chosen();
+        let kind = match chosen {
+            v1::Backend::Unspecified => BackendKind::host_default(),
+            v1::Backend::Qemu => BackendKind::Qemu,
+            v1::Backend::Vz => BackendKind::Vz,
+            v1::Backend::Namespace => BackendKind::Namespace,
+        };
+        let fix_command = self.fix_command(&home, kind);
+        Ok(Subject { home, runtimes, backend: (chosen, kind), runtime, fix_command })
+    }
+
+    fn fix_command(&self, home: &Home, backend: BackendKind) -> String {
+        let mut words = vec!["dynocap".to_owned(), "doctor".into(), "--fix".into()];
+        if let Some(runtime) = &self.runtime {
+            words.push(format!("--runtime {runtime}"));
+        }
+        if backend != BackendKind::host_default() {
+            words.push(format!("--backend {backend}"));
+        }
+        if Home::locate(None).ok().as_ref() != Some(home) {
+            words.push(format!("--home {}", quoted(home.path())));
+        }
+        if let Some(project) = &self.project {
+            words.push(quoted(&std::path::absolute(project).unwrap_or(project.clone())));
+        }
+        words.join(" ")
+    }
+}
+
+fn quoted(path: &Path) -> String {
+    shlex::try_quote(&path.to_string_lossy()).expect("a path holds no NUL").into_owned()
+}
+
+/// The current directory counts as a project if it has a language's files or lies in a checkout.
+fn runtime_of(project: Option<&Path>) -> Result<Option<RuntimeName>> {
+    let directory = project.unwrap_or(Path::new("."));
+    let unreadable =
+        |cause: io::Error| Error::io(format!("Cannot read {}", directory.display()), cause);
+    if project.is_some() {
+        fs::read_dir(directory).map_err(unreadable)?;
+    }
+    let has = |name: &str| directory.join(name).symlink_metadata().is_ok_and(|file| !file.is_dir());
+    let runtime = dynocap_runtime::detect(has);
+    let in_checkout = || {
+        let path = directory.canonicalize().unwrap_or_default();
+        path.ancestors().any(|ancestor| ancestor.join(".git").exists())
+    };
+    Ok((project.is_some() || runtime != RuntimeName::default() || in_checkout()).then_some(runtime))
+}

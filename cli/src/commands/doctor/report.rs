@@ -1,0 +1,207 @@
+//! Doctor's findings, and their two forms: JSON, and lines for people.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use console::{StyledObject, style};
+use serde_json::{Value, json};
+
+use super::Subject;
+use crate::output::{count, safe};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Status {
+    Ok,
+    Warning,
+    Error,
+}
+
+/// A repair that `--fix` can make.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fix {
+    RestartDaemon,
+    BuildImages,
+    PrepareRuntime,
+}
+
+impl Fix {
+    /// In the order in which they depend on each other.
+    pub const ALL: &[Self] = &[Self::RestartDaemon, Self::BuildImages, Self::PrepareRuntime];
+
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::RestartDaemon => "restart-daemon",
+            Self::BuildImages => "build-images",
+            Self::PrepareRuntime => "prepare-runtime",
+        }
+    }
+}
+
+pub struct Finding {
+    pub status: Status,
+    pub message: String,
+    pub recovery: Option<String>,
+    pub fix: Option<Fix>,
+}
+
+impl Finding {
+    pub fn ok(message: impl Display) -> Self {
+        Self { status: Status::Ok, message: sentence(message), recovery: None, fix: None }
+    }
+
+    pub fn warning(message: impl Display, recovery: impl Display) -> Self {
+        Self { status: Status::Warning, recovery: Some(recovery.to_string()), ..Self::ok(message) }
+    }
+
+    pub fn error(message: impl Display, recovery: impl Display) -> Self {
+        Self { status: Status::Error, ..Self::warning(message, recovery) }
+    }
+
+    pub fn fixed_by(self, fix: Fix) -> Self {
+        Self { fix: Some(fix), ..self }
+    }
+}
+
+/// Libraries word their findings as clauses.
+fn sentence(clause: impl Display) -> String {
+    let mut text = clause.to_string();
+    if ["the ", "cannot "].iter().any(|opener| text.starts_with(opener)) {
+        text[..1].make_ascii_uppercase();
+    }
+    format!("{}.", text.trim_end_matches('.'))
+}
+
+pub struct Check {
+    pub id: &'static str,
+    pub finding: Finding,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    Fixed,
+    Failed,
+    Skipped,
+}
+
+pub struct Repair {
+    pub fix: Fix,
+    pub outcome: Outcome,
+    pub summary: String,
+    /// Why it failed or was skipped, and what to do.
+    pub recovery: Option<String>,
+    pub log: Option<PathBuf>,
+    /// Its side effects.
+    pub note: Option<String>,
+    pub took: Duration,
+}
+
+pub struct Report {
+    pub checks: Vec<Check>,
+    /// Present with `--fix`.
+    pub repairs: Option<Vec<Repair>>,
+}
+
+impl Report {
+    fn count(&self, status: Status) -> u64 {
+        self.checks.iter().filter(|check| check.finding.status == status).count() as u64
+    }
+
+    pub fn is_ok(&self) -> bool {
+        self.count(Status::Error) == 0
+    }
+
+    pub fn to_json(&self, subject: &Subject) -> Value {
+        let checks = self.checks.iter().map(|Check { id, finding }| {
+            json!({
+                "id": id,
+                "status": match finding.status {
+                    Status::Ok => "ok",
+                    Status::Warning => "warning",
+                    Status::Error => "error",
+                },
+                "message": finding.message,
+                "recovery": finding.recovery,
+                "fix": finding.fix.map(Fix::as_str),
+            })
+        });
+        let runtimes = subject.runtime.iter().map(|runtime| {
+            let (name, version) = runtime.parts();
+            json!({"name": name, "version": version})
+        });
+        let mut report = json!({
+            "ok": self.is_ok(),
+            "home": subject.home.path().to_string_lossy(),
+            "socket": subject.home.socket().to_string_lossy(),
+            "arch": subject.runtimes.arch().to_string(),
+            "runtimes": Value::from_iter(runtimes),
+            "checks": Value::from_iter(checks),
+        });
+        if let Some(repairs) = &self.repairs {
+            report["repairs"] = repairs.iter().map(Repair::to_json).collect();
+        }
+        report
+    }
+
+    pub fn describe(&self) -> String {
+        let mut text: String = self.repairs.iter().flatten().map(Repair::describe).collect();
+        if !text.is_empty() {
+            text.push('\n');
+        }
+        for Check { id, finding } in &self.checks {
+            let mark = mark(finding.status);
+            text += &format!("{mark} {id:9} {}\n", indented(&finding.message, 12));
+            if let Some(recovery) = &finding.recovery {
+                text += &format!("{:12}{}\n", "", style(indented(recovery, 12)).cyan());
+            }
+        }
+        text + &match (self.count(Status::Error), self.count(Status::Warning)) {
+            (0, 0) => "\nReady.".to_owned(),
+            (0, warnings) => format!("\nReady, with {}.", count(warnings, "warning")),
+            (errors, _) => format!("\n{} failed.", count(errors, "check")),
+        }
+    }
+}
+
+impl Repair {
+    fn to_json(&self) -> Value {
+        json!({
+            "fix": self.fix.as_str(),
+            "status": match self.outcome {
+                Outcome::Fixed => "fixed",
+                Outcome::Failed => "failed",
+                Outcome::Skipped => "skipped",
+            },
+            "summary": self.summary,
+            "recovery": self.recovery,
+            "logPath": self.log.as_ref().map(|path| path.to_string_lossy()),
+            "note": self.note,
+            "seconds": (self.took.as_secs_f64() * 10.0).round() / 10.0,
+        })
+    }
+
+    fn describe(&self) -> String {
+        let (status, outcome) = match self.outcome {
+            Outcome::Fixed => (Status::Ok, format!("done in {:.1} s", self.took.as_secs_f64())),
+            Outcome::Failed => (Status::Error, "failed".to_owned()),
+            Outcome::Skipped => (Status::Warning, "skipped".to_owned()),
+        };
+        let log = self.log.as_ref().filter(|_| self.outcome == Outcome::Failed);
+        let log = log.map(|path| format!("Log: {}", path.display()));
+        let details = [&self.note, &self.recovery, &log].into_iter().flatten();
+        let details: String = details.map(|line| format!("  {}\n", indented(line, 2))).collect();
+        format!("{} {}: {outcome}\n{details}", mark(status), self.summary)
+    }
+}
+
+fn mark(status: Status) -> StyledObject<&'static str> {
+    match status {
+        Status::Ok => style("✓").green(),
+        Status::Warning => style("!").yellow().bold(),
+        Status::Error => style("✗").red().bold(),
+    }
+}
+
+fn indented(text: &str, columns: usize) -> String {
+    safe::text(text).replace('\n', &format!("\n{:columns$}", ""))
+}
