@@ -4,7 +4,7 @@ export CARGO_TARGET_DIR ?= $(DEV_CACHE)/target
 export DYNOCAP_CACHE ?= $(DEV_CACHE)/cache
 export PATH := $(PATH):$(DEV_CACHE)/tools/bin:$(HOME)/.cargo/bin
 
-.PHONY: demo test lint check-macos bench install release setup setup-test checkout
+.PHONY: demo test lint check-macos bench soak install release setup setup-test checkout
 
 # Clones this repository into a microVM, edits it there, and brings the patch back.
 demo: release
@@ -25,6 +25,10 @@ check-macos: setup checkout
 # `make bench ROWS="start diff"` measures only those rows.
 bench: setup-test release
 	"$(CARGO_TARGET_DIR)/release/bench" $(ROWS)
+
+# `make soak KILLS=50 SEED=7` repeats a run.
+soak: release
+	"$(CARGO_TARGET_DIR)/release/soak" $(or $(KILLS),200) $(SEED)
 
 install: setup checkout
 	cargo install --locked --path cli

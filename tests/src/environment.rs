@@ -137,6 +137,13 @@ impl TestEnv {
         self.exec(sandbox, ["sh", "-ec", script]).ok().stdout()
     }
 
+    #[track_caller]
+    pub fn phase(&self, sandbox: &str) -> String {
+        let inspected = self.dynocap(["inspect", sandbox, "--json"]).json();
+        let phase = inspected["taskPhase"].as_str().or(inspected["sandboxPhase"].as_str());
+        phase.expect("a phase").to_owned()
+    }
+
     /// A Git repository below the root, with these files in its one commit.
     pub fn project(&self, name: &str, files: &[(&str, &str)]) -> Project<'_> {
         let project = self.directory(name, files);

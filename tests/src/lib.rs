@@ -11,6 +11,7 @@
 
 mod command;
 mod environment;
+pub mod faults;
 pub mod process;
 mod project;
 mod terminal;

@@ -2,4 +2,8 @@
 
 mod apply;
 mod results;
+mod api;
+mod fork;
+mod lifetime;
+mod recovery;
 mod usage;

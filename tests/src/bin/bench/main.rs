@@ -5,6 +5,7 @@ mod exec;
 mod report;
 mod results;
 mod samples;
+mod scale;
 
 use std::env;
 use std::process::ExitCode;
@@ -21,6 +22,10 @@ const BENCHMARKS: &[Benchmark] = &[
     ("diff", results::diff),
     ("finish", results::finish),
     ("large-file", results::large_file),
+    ("scale-fork", scale::fork),
+    ("scale-burst", scale::burst),
+    ("scale-crowd", scale::crowd),
+    ("scale-cycles", scale::cycles),
 ];
 
 fn main() -> ExitCode {

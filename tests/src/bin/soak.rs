@@ -1,0 +1,15 @@
+//! The fault test at length: `soak [KILLS [SEED]]`. DYNOCAP_BACKEND=namespace runs it there.
+
+use std::env;
+
+use dynocap_tests::{Backend, faults};
+
+fn main() {
+    let number = |index| env::args().nth(index).map(|text| text.parse().expect("a number"));
+    let (kills, seed): (u32, u32) =
+        (number(1).unwrap_or(200), number(2).unwrap_or_else(rand::random));
+    let is_namespace = env::var("DYNOCAP_BACKEND").is_ok_and(|name| name == "namespace");
+    let backend = if is_namespace { Backend::Namespace } else { Backend::Vm };
+    let tally = faults::run(backend, seed.into(), kills);
+    println!("{kills} kills with seed {seed}: nothing lost, nothing orphaned.\n{tally:#?}");
+}

@@ -1,0 +1,229 @@
+//! Kills the daemon or a machine at a random moment of random operations, then audits the home.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::Path;
+use std::thread::sleep;
+use std::time::Duration;
+
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use serde_json::Value;
+
+use crate::process::{Signal, is_alive, kill};
+use crate::{Backend, Project, TestEnv, wait_for, wait_until};
+
+/// Operations start in this many sandboxes at once, and a fork or a clone may add as many.
+const BUSY: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Operation {
+    Clone,
+    Exec,
+    Diff,
+    Fork,
+    Finish,
+    Remove,
+}
+
+/// What the kills hit, so that a run which interrupted nothing cannot pass for a good one.
+#[derive(Debug, Default)]
+pub struct Tally {
+    pub daemon_kills: u32,
+    pub machine_kills: u32,
+    pub interrupted: BTreeMap<Operation, u32>,
+    pub edits_checked: u32,
+}
+
+struct Step {
+    operation: Operation,
+    sandbox: String,
+    /// The new sandbox's name, or the file that the command writes.
+    fresh: String,
+}
+
+struct Trial<'a> {
+    env: &'a TestEnv,
+    project: Project<'a>,
+    random: StdRng,
+    /// The tasks that must exist, each with the files whose writing was acknowledged.
+    promised: BTreeMap<String, BTreeSet<String>>,
+    names: u32,
+    tally: Tally,
+}
+
+/// Panics at the first broken promise. The seed fixes the choices, though not the timing.
+pub fn run(backend: Backend, seed: u64, kills: u32) -> Tally {
+    let env = TestEnv::on(backend);
+    let mut trial = Trial {
+        env: &env,
+        project: env.project("app", &[("README.md", "hello\n"), ("src/main.sh", "true\n")]),
+        random: StdRng::seed_from_u64(seed),
+        promised: BTreeMap::new(),
+        names: 0,
+        tally: Tally::default(),
+    };
+    for round in 0..kills {
+        println!("seed {seed}, kill {round}");
+        let pace = trial.fill();
+        trial.disturb(pace);
+        trial.audit();
+    }
+    trial.tally
+}
+
+impl Trial<'_> {
+    fn fresh_name(&mut self) -> String {
+        self.names += 1;
+        format!("n{}", self.names)
+    }
+
+    /// Brings the count of tasks to `BUSY`, gives each a new edit, and returns how long that took.
+    fn fill(&mut self) -> Duration {
+        while self.promised.len() > BUSY {
+            let (name, _) = self.promised.pop_last().unwrap();
+            self.env.dynocap(["rm", &name, "--force", "--purge"]).ok();
+        }
+        while self.promised.len() < BUSY {
+            let name = self.fresh_name();
+            self.project.dynocap(["clone", ".", &name]).ok();
+            self.promised.insert(name, BTreeSet::new());
+        }
+        let file = self.fresh_name();
+        let script = format!("echo {file} > src/{file}");
+        let edit = |(name, files): (&String, &mut BTreeSet<String>)| {
+            files.insert(file.clone());
+            self.env.exec(name, ["sh", "-c", &script]).ok().elapsed
+        };
+        self.promised.iter_mut().map(edit).sum()
+    }
+
+    fn disturb(&mut self, pace: Duration) {
+        use Operation::*;
+        let mut steps = Vec::new();
+        for sandbox in self.promised.keys().cloned().collect::<Vec<_>>() {
+            let all = [Clone, Exec, Diff, Fork, Finish, Remove];
+            let operation = *all.choose(&mut self.random).unwrap();
+            steps.push(Step { operation, sandbox, fresh: self.fresh_name() });
+        }
+        let daemon = self.env.daemon_pid().expect("the daemon runs");
+        let running: Vec<_> = steps.iter().map(|step| self.command(step).spawn()).collect();
+        // Squared, because a removal is over long before a clone is.
+        sleep(pace.mul_f64(self.random.random::<f64>().powi(2)));
+
+        let machines = crate::process::children(daemon);
+        let (kills_daemon, kills_machine) =
+            *[(true, false), (false, true), (true, true)].choose(&mut self.random).unwrap();
+        if let Some(&machine) = machines.choose(&mut self.random).filter(|_| kills_machine) {
+            kill(machine, Signal::KILL);
+            self.tally.machine_kills += 1;
+        }
+        if kills_daemon || machines.is_empty() {
+            kill(daemon, Signal::KILL);
+            self.tally.daemon_kills += 1;
+            wait_until("the machines end with their daemon", || {
+                !machines.iter().any(|&m| is_alive(m))
+            });
+        }
+        for (step, running) in steps.into_iter().zip(running) {
+            let outcome = running.wait();
+            println!("  {:?} {}: {}", step.operation, step.sandbox, outcome.code);
+            self.note(step, outcome.code == 0);
+        }
+    }
+
+    fn command(&self, Step { operation, sandbox, fresh }: &Step) -> crate::Cmd {
+        let script = format!("mkdir -p new; echo {fresh} > new/{fresh}");
+        match operation {
+            Operation::Clone => self.project.dynocap(["clone", ".", fresh]),
+            Operation::Exec => self.env.exec(sandbox, ["sh", "-ec", &script]),
+            Operation::Diff => self.env.dynocap(["diff", sandbox]),
+            Operation::Fork => self.env.dynocap(["fork", sandbox, fresh]),
+            Operation::Finish => self.env.dynocap(["finish", sandbox]),
+            Operation::Remove => self.env.dynocap(["rm", sandbox, "--force", "--purge"]),
+        }
+    }
+
+    fn note(&mut self, Step { operation, sandbox, fresh }: Step, acknowledged: bool) {
+        if !acknowledged {
+            *self.tally.interrupted.entry(operation).or_default() += 1;
+        }
+        match (operation, acknowledged) {
+            (Operation::Remove, _) => drop(self.promised.remove(&sandbox)),
+            (Operation::Clone, true) => drop(self.promised.insert(fresh, BTreeSet::new())),
+            (Operation::Fork, true) => {
+                drop(self.promised.insert(fresh, self.promised[&sandbox].clone()))
+            }
+            (Operation::Exec, true) => drop(self.promised.get_mut(&sandbox).unwrap().insert(fresh)),
+            _ => {}
+        }
+    }
+
+    /// Waits until each task is at rest, and exactly the running ones have a process.
+    fn settled(&self) -> Vec<Value> {
+        wait_for("no orphaned process, and no task between phases", || {
+            let tasks = self.env.dynocap(["ls", "--json"]).json().as_array()?.clone();
+            let count = |phase: &str| tasks.iter().filter(|task| task["phase"] == phase).count();
+            let at_rest = count("booting") + count("stopping") == 0;
+            (at_rest && self.env.daemon_children().len() == count("running")).then_some(tasks)
+        })
+    }
+
+    fn audit(&mut self) {
+        let tasks = self.settled();
+        let text = |task: &Value, field: &str| task[field].as_str().unwrap().to_owned();
+        let ids: BTreeSet<_> = tasks.iter().map(|task| text(task, "id")).collect();
+        assert_eq!(entries(&self.env.home().join("tasks")), ids, "a directory is orphaned");
+        wait_until("no scratch is left", || entries(&self.env.home().join("tmp")).is_empty());
+        for name in self.promised.keys() {
+            assert!(tasks.iter().any(|task| task["name"] == name.as_str()), "{name} is lost");
+        }
+        for task in &tasks {
+            let (id, name, phase) = (text(task, "id"), text(task, "name"), text(task, "phase"));
+            let directory = self.env.home().join("tasks").join(&id);
+            assert_eq!(directory.join("result").exists(), phase == "completed", "{task}");
+            if phase == "completed" {
+                self.check_result(&directory);
+            }
+            if self.promised.contains_key(&name) {
+                // Half the stopped tasks are read straight from their disk.
+                let start_first = self.random.random();
+                let start = || (phase == "stopped").then(|| self.env.dynocap(["start", &id]).ok());
+                let _ = start_first && start().is_some();
+                let patch = self.env.dynocap(["diff", &id]).ok().stdout();
+                let _ = !start_first && start().is_some();
+                for file in &self.promised[&name] {
+                    assert!(
+                        patch.contains(&format!("\n+{file}\n")),
+                        "{name} lost {file}:\n{patch}"
+                    );
+                    self.tally.edits_checked += 1;
+                }
+            }
+            if phase == "completed" || !self.promised.contains_key(&name) {
+                self.env.dynocap(["rm", &id, "--force", "--purge"]).ok();
+                self.promised.remove(&name);
+            }
+        }
+    }
+
+    fn check_result(&self, directory: &Path) {
+        wait_until("a finished task's disk is gone", || !directory.join("machine").exists());
+        let result = directory.join("result");
+        let read = |name: &str| fs::read(result.join(name)).unwrap();
+        let json = |name: &str| serde_json::from_slice::<Value>(&read(name)).unwrap();
+        let changes = json("changes.json");
+        assert_eq!(json("manifest.json")["changedPaths"], changes.as_array().unwrap().len());
+        assert!(json("runtime.json").is_object() && !read("review.txt").is_empty());
+        for change in changes.as_array().unwrap() {
+            assert!(result.join("files").join(change["path"].as_str().unwrap()).is_file());
+        }
+        self.project.git(["apply".as_ref(), "--check".as_ref(), &*result.join("changes.patch")]);
+    }
+}
+
+fn entries(directory: &Path) -> BTreeSet<String> {
+    let name = |entry: std::io::Result<fs::DirEntry>| entry.unwrap().file_name().into_string();
+    fs::read_dir(directory).unwrap().map(|entry| name(entry).unwrap()).collect()
+}

@@ -1,0 +1,32 @@
+//! `dynocap fork`.
+
+use dynocap_tests::{Backend, TestEnv};
+
+fn forks_share_the_past_and_nothing_after(backend: Backend) {
+    let env = TestEnv::on(backend);
+    env.project("app", &[("log", "imported\n")]).dynocap(["clone", ".", "base"]).ok();
+    env.sh("base", "echo shared >> log; echo installed > /usr/bin/tool");
+    // Writes all the while, so the copy is only sound if the disk is held still.
+    env.sh("base", "(while :; do date > ~/busy; sync ~/busy; done) >/dev/null 2>&1 &");
+
+    env.dynocap(["fork", "base", "live"]).ok();
+    env.dynocap(["fork", "base", "live"]).run().assert_fails(1, "taken");
+    env.sh("base", "echo base >> log");
+    env.sh("live", "echo live >> log; grep -q installed /usr/bin/tool; ! pgrep -f 'do [d]ate'");
+    env.dynocap(["daemon", "--stop"]).ok();
+    env.dynocap(["fork", "base", "from-disk"]).ok();
+    assert_eq!(env.phase("base"), "stopped");
+    env.dynocap(["rm", "base", "--force", "--purge"]).ok();
+
+    for (name, last) in [("live", "live"), ("from-disk", "base")] {
+        env.dynocap(["finish", name]).ok();
+        let patch = env.dynocap(["diff", name]).ok().stdout();
+        assert!(patch.ends_with(&format!("\n imported\n+shared\n+{last}\n")), "{patch}");
+    }
+    env.dynocap(["fork", "live", "late"]).run().assert_fails(1, "completed");
+}
+
+#[test]
+fn forks_of_a_vm_share_the_past_and_nothing_after() {
+    forks_share_the_past_and_nothing_after(Backend::Vm);
+}
