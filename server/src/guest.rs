@@ -24,6 +24,8 @@ pub enum GuestError {
     Silent,
     #[error("stopped answering")]
     Lost,
+    #[error("stopped: {0}")]
+    Ended(String),
     #[error("sent more than the limit of {0} bytes")]
     TooMuch(u64),
     #[error("reported: {message}")]

@@ -29,7 +29,7 @@ impl ExecService for Service {
         let mut requests = call.into_inner();
         let sandboxes = self.sandboxes.clone();
         // The headers go out at once, for clients that wait for them before they send.
-        reply::stream(async move |client| {
+        reply::stream(|client| async move {
             let first = requests.message().await.map_err(request::broken)?;
             let Some(exec_request::Input::Start(start)) = first.and_then(|first| first.input)
             else {
@@ -56,7 +56,7 @@ impl ExecService for Service {
 
     async fn list_execs(&self, call: Request<ListExecsRequest>) -> Reply<Self::ListExecsStream> {
         let sandbox = self.sandboxes.get(&call.get_ref().sandbox)?;
-        reply::stream(async move |client| {
+        reply::stream(|client| async move {
             for record in sandbox.command_records().await? {
                 client.send(ListExecsResponse { exec: Some(view::command(record)) }).await?;
             }
@@ -70,7 +70,7 @@ impl ExecService for Service {
         let index = existing(&sandbox, call.index)?;
         let mut growth = sandbox.commands.follow(index).filter(|_| call.follow);
         let path = sandbox.directory.journal(index);
-        reply::stream(async move |client| {
+        reply::stream(|client| async move {
             let mut reader = journal::Reader::new(path.clone());
             loop {
                 let piece;
@@ -91,7 +91,7 @@ impl ExecService for Service {
 
 /// A stream that breaks is not an end of input: the command must not take cut input for whole.
 fn input(requests: Streaming<ExecRequest>) -> impl Stream<Item = Input> {
-    futures::stream::unfold(Some(requests), async |requests| {
+    futures::stream::unfold(Some(requests), |requests| async move {
         let mut requests = requests?;
         loop {
             let Some(message) = requests.message().await.ok()? else {

@@ -66,7 +66,7 @@ impl FileService for Service {
     async fn copy_out(&self, call: Request<CopyOutRequest>) -> Reply<Self::CopyOutStream> {
         let call = call.into_inner();
         let sandbox = self.sandboxes.get(&call.sandbox)?;
-        reply::stream(async move |client| {
+        reply::stream(|client| async move {
             let mut chunks = std::pin::pin!(sandbox.copy_out(call.path).await?);
             while let Some(tar) = chunks.try_next().await? {
                 client.send(CopyOutResponse { tar }).await?;

@@ -25,7 +25,7 @@ impl FinishService for Service {
     async fn diff(&self, call: Request<DiffRequest>) -> Reply<Self::DiffStream> {
         use diff_response::Event;
         let sandbox = self.sandboxes.get(&call.get_ref().sandbox)?;
-        reply::stream(async move |client| {
+        reply::stream(|client| async move {
             let (patch, summary) = sandbox.diff().await?;
             client
                 .send_file(patch, |data| DiffResponse { event: Some(Event::Patch(data)) })
@@ -39,7 +39,7 @@ impl FinishService for Service {
         let call = call.into_inner();
         let sandbox = self.sandboxes.get(&call.sandbox)?;
         let urgency = if call.force { Urgency::Forced } else { Urgency::Patient };
-        reply::stream(async move |client| {
+        reply::stream(|client| async move {
             let observer = client.observer(|p| FinishResponse { event: Some(Event::Progress(p)) });
             sandbox.finish(urgency, &observer).await?;
             let (sensitive, result) = blocking(move || describe(&sandbox)).await?;
@@ -59,7 +59,7 @@ impl FinishService for Service {
             let problem = format!("The result has no file {path:?}: {error}");
             Error::missing(problem, "Read changes.json to see what it holds.")
         })?;
-        reply::stream(async move |client| {
+        reply::stream(|client| async move {
             client.send_file(file, |data| ReadResultResponse { data }).await
         })
     }

@@ -35,7 +35,7 @@ impl RuntimeService for Service {
         let spec = dynocap_runtime::RuntimeSpec::parse(&spec.name, &spec.packages, &spec.image)
             .map_err(Error::from)?;
         let launcher = self.launcher.clone();
-        reply::stream(async move |client| {
+        reply::stream(|client| async move {
             let observer = client.observer(|progress| event(Event::Progress(progress)));
             let runtime = launcher.runtime(&spec, backend, &observer.report);
             let runtime = observer.while_wanted(runtime).await?;

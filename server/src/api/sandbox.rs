@@ -46,11 +46,11 @@ impl SandboxService for Service {
         // Before parsing: the first request has used up the upload that a retry names.
         if let Some(made) = sandboxes.made_with(&call.idempotency_key) {
             let made = event(Event::Sandbox(view::sandbox(&made)));
-            return reply::stream(async move |client| client.send(made).await);
+            return reply::stream(|client| async move { client.send(made).await });
         }
         let location = call.source.as_ref().and_then(|source| source.location.clone());
         let creation = request::creation(call, &self.home, &uploads, &self.layers)?;
-        reply::stream(async move |client| {
+        reply::stream(|client| async move {
             let observer = client.observer(|progress| event(Event::Progress(progress)));
             let will_retry = creation.idempotency_key.is_some();
             let (sandbox, warnings) = sandboxes.create(creation, &observer).await?;
@@ -74,7 +74,7 @@ impl SandboxService for Service {
         let source = call.into_inner().source.unwrap_or_default();
         let source = request::source(source, &self.home, &self.uploads)?;
         let home = self.home.clone();
-        reply::stream(async move |client| {
+        reply::stream(|client| async move {
             let gone = client.gone.clone();
             let chosen = blocking(move || source.choose(&home, &gone)).await?;
             let first = PreviewImportResponse {
@@ -179,7 +179,7 @@ impl SandboxService for Service {
     ) -> Reply<Self::LeaseSandboxStream> {
         let sandbox = self.sandboxes.get(&call.get_ref().sandbox)?;
         let sandboxes = self.sandboxes.clone();
-        reply::stream(async move |client| {
+        reply::stream(|client| async move {
             let ended = async {
                 let _ = client.send(LeaseSandboxResponse {}).await;
                 client.closed().await;

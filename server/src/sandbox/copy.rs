@@ -45,7 +45,7 @@ impl Sandbox {
         let call =
             guest::answer(agent.copy_out(CopyOutRequest { path: self.absolute(path) })).await;
         let chunks = call.map_err(|error| self.copy_error(error))?.into_inner();
-        let chunks = futures::stream::try_unfold(chunks, async |mut chunks| {
+        let chunks = futures::stream::try_unfold(chunks, |mut chunks| async move {
             Ok(guest::answer(chunks.message()).await?.map(|chunk| (chunk.tar, chunks)))
         });
         Ok(chunks.map_err(|error| self.copy_error(error)))

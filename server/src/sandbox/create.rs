@@ -84,7 +84,7 @@ impl Sandboxes {
         let boot =
             Boot { cold: creation.cold, wait_for_room: creation.wait_for_room, formatter, report };
         let sandbox = self.launch(record, &draft, boot, observer).await?;
-        if sandbox.record().accelerator == "emulation" && self.home.first_mention("emulation") {
+        if sandbox.record().accelerator == "tcg" && self.home.first_mention("emulation") {
             warnings.push(EMULATION.into());
         }
         Ok((sandbox, warnings))

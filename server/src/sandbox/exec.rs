@@ -22,6 +22,8 @@ use crate::{clock, journal};
 
 /// How long a killed command's last output and exit status may take.
 const KILL_GRACE: Duration = Duration::from_secs(15);
+/// How long after its connection a dying machine may take to give its reason.
+const EXIT_NOTICE: Duration = Duration::from_secs(2);
 const TIMED_OUT: i32 = 124;
 
 pub struct Command {
@@ -101,10 +103,15 @@ impl Sandbox {
         if let Err(error) = self.store.save_command(&self.id, &record).await {
             tracing::error!(sandbox = %self.id, %error, "could not store a command's end");
         }
-        exit.map_err(|error| match error {
-            _ if self.interrupt.is_cancelled() => Error::Interrupted,
-            error => self.guest_error(error),
-        })
+        let error = match exit {
+            Ok(exit) => return Ok(exit),
+            Err(_) if self.interrupt.is_cancelled() => return Err(Error::Interrupted),
+            Err(GuestError::Lost) => tokio::time::timeout(EXIT_NOTICE, live.machine.exited())
+                .await
+                .map_or(GuestError::Lost, GuestError::Ended),
+            Err(error) => error,
+        };
+        Err(self.guest_error(error))
     }
 
     pub async fn signal(&self, index: u32, signal: u32) -> Result<()> {

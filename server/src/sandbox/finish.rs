@@ -15,6 +15,9 @@ use crate::launcher::step;
 use crate::result::{self, Published, Summary};
 use crate::store::Survives;
 
+pub(super) const TTL_ENDED: &str =
+    "The sandbox's TTL ended. A task's work is kept: `dynocap finish` shows the result.";
+
 /// What a finish may override.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Urgency {
@@ -30,7 +33,7 @@ impl Urgency {
     fn note(self) -> Option<&'static str> {
         match self {
             Self::Patient => None,
-            Self::Expired => Some("The sandbox's TTL ended. `dynocap finish` shows its result."),
+            Self::Expired => Some(TTL_ENDED),
             Self::Forced => Some("The task was finished by force."),
         }
     }
@@ -51,7 +54,12 @@ impl Sandbox {
         let record = owner.record();
         match (record.phase, owner.live()) {
             (Phase::Running, Some(live)) => self.diff_of(&live.machine).await,
-            (Phase::Stopped, _) => owner.with_machine(async |m| self.diff_of(m).await).await,
+            (Phase::Stopped, _) => {
+                let machine = owner.boot(Boot::default()).await?;
+                let diff = self.diff_of(&machine).await;
+                machine.kill().await;
+                diff
+            }
             (Phase::Completed, _) => {
                 let published = self.published("diff")?;
                 let path = published.patch();
@@ -153,7 +161,10 @@ impl Owner {
                 published => return published,
             }
         }
-        self.with_machine(async |machine| self.publish(machine, urgency).await).await
+        let machine = self.boot(Boot::default()).await?;
+        let published = self.publish(&machine, urgency).await;
+        machine.kill().await;
+        published
     }
 
     async fn publish(&self, machine: &Machine, urgency: Urgency) -> Result<()> {
@@ -172,13 +183,5 @@ impl Owner {
         let draft = result::Draft { export, scratch, warnings };
         let (commands, directory) = (self.command_records().await?, self.directory.clone());
         blocking(move || draft.publish(&record, &commands, &directory)).await
-    }
-
-    /// Boots a stopped task's disk for as long as `work` takes.
-    async fn with_machine<T>(&self, work: impl AsyncFnOnce(&Machine) -> Result<T>) -> Result<T> {
-        let machine = self.boot(Boot::default()).await?;
-        let done = work(&machine).await;
-        machine.kill().await;
-        done
     }
 }

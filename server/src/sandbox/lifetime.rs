@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use dynocap_proto::guest::SetClockRequest;
 
+use super::finish::TTL_ENDED;
 use super::{Observer, Phase, Record, Sandbox, Sandboxes, Urgency};
 use crate::error::Result;
 use crate::{clock, guest, launcher};
@@ -51,11 +52,7 @@ impl Sandboxes {
 
     async fn try_expire(&self, sandbox: &Arc<Sandbox>) -> Result<()> {
         // A patient finish may own the sandbox until its commands end.
-        sandbox.commands.kill(if sandbox.record().is_task() {
-            "The sandbox's TTL ended. `dynocap finish` shows its result."
-        } else {
-            "The sandbox's TTL ended."
-        });
+        sandbox.commands.kill(TTL_ENDED);
         let Ok(owner) = sandbox.own().await else { return Ok(()) };
         let record = owner.record();
         if !is_due(&record) {

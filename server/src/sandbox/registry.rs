@@ -130,7 +130,7 @@ impl Sandboxes {
 
     /// Stops every machine and keeps every disk. Call it after cancelling `stop`.
     pub async fn stop_all(&self) {
-        let stops = self.list().into_iter().map(async |sandbox| {
+        let stops = self.list().into_iter().map(|sandbox| async move {
             if let Ok(owner) = sandbox.own().await
                 && owner.record().phase == Phase::Running
             {

@@ -62,8 +62,9 @@ fn a_finish_waits_for_commands_unless_forced() {
     env.dynocap(["exec", "t", "--", "true"]).run().assert_fails(1, "stopping");
     env.dynocap(["rm", "t"]).run().assert_fails(1, "--force");
     assert!(env.dynocap(["diff", "t"]).ok().stdout().contains("\n+x\n"));
+    patient.expect("Waiting for 1 running command");
     patient.signal(Signal::INT);
-    assert!(patient.wait().stderr().contains("Waiting for 1 running command"));
+    assert_eq!(patient.wait().code, 130);
     wait_until("an abandoned finish reopens the task", || env.phase("t") == "running");
     assert!(command.is_running());
 

@@ -24,7 +24,7 @@ fn work_survives_every_way_of_stopping(backend: Backend) {
             "machine" => kill(machines[0], Signal::KILL),
             _ => [machines[0], daemon].into_iter().for_each(|pid| kill(pid, Signal::KILL)),
         }
-        assert_eq!(victim.wait().code, 1, "{way}");
+        victim.wait().assert_fails(1, "dynocap ");
         wait_until("no machine is left", || !machines.iter().any(|&pid| is_alive(pid)));
         wait_until("the task is stopped", || env.phase("t") == "stopped");
         env.dynocap(["exec", "t", "--", "true"]).run().assert_fails(1, "dynocap start t");
