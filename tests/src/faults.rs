@@ -188,11 +188,13 @@ impl Trial<'_> {
             }
             if self.promised.contains_key(&name) {
                 // Half the stopped tasks are read straight from their disk.
-                let start_first = self.random.random();
-                let start = || (phase == "stopped").then(|| self.env.dynocap(["start", &id]).ok());
-                let _ = start_first && start().is_some();
-                let patch = self.env.dynocap(["diff", &id]).ok().stdout();
-                let _ = !start_first && start().is_some();
+                let (is_stopped, reads_disk) = (phase == "stopped", self.random.random());
+                let diff = || self.env.dynocap(["diff", &id]).ok().stdout();
+                let from_disk = bool::then(is_stopped && reads_disk, diff);
+                if is_stopped {
+                    self.env.dynocap(["start", &id]).ok();
+                }
+                let patch = from_disk.unwrap_or_else(diff);
                 for file in &self.promised[&name] {
                     assert!(
                         patch.contains(&format!("\n+{file}\n")),

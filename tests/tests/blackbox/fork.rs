@@ -30,3 +30,9 @@ fn forks_share_the_past_and_nothing_after(backend: Backend) {
 fn forks_of_a_vm_share_the_past_and_nothing_after() {
     forks_share_the_past_and_nothing_after(Backend::Vm);
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn forks_of_namespaces_share_the_past_and_nothing_after() {
+    forks_share_the_past_and_nothing_after(Backend::Namespace);
+}

@@ -56,6 +56,19 @@ fn random_kills_of_vms_lose_nothing() {
     assert!(tally.edits_checked > 0 && !tally.interrupted.is_empty(), "{tally:?}");
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn work_in_namespaces_survives_every_way_of_stopping() {
+    work_survives_every_way_of_stopping(Backend::Namespace);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn random_kills_of_namespaces_lose_nothing() {
+    let tally = faults::run(Backend::Namespace, 2, 15);
+    assert!(tally.edits_checked > 0 && !tally.interrupted.is_empty(), "{tally:?}");
+}
+
 #[test]
 fn clearing_the_cache_strands_no_task() {
     let mut env = TestEnv::new();
