@@ -13,7 +13,7 @@ use crate::link::{GATEWAY_ADDRESS, Link, router};
 use crate::log::Recorder;
 use crate::upstream::{Dial, Duplex, Network};
 use crate::web::intercept::Interceptors;
-use crate::{Answers, Events, Interest, Log, Mode, Policy, Secret, Settings, connection, lock};
+use crate::{Answers, Events, Interest, Log, Mode, Policy, Roots, Secret, Settings, connection, lock};
 
 const BUNDLE_PATH: &str = "/etc/dynocap/ca-bundle.pem";
 const AUTHORITY_PATH: &str = "/etc/dynocap/ca.pem";
@@ -39,8 +39,7 @@ pub struct GuestFile {
 /// it closes every connection.
 pub struct Gateway {
     shared: Arc<Shared>,
-    /// As given. The policy in force is in `shared`.
-    settings: Settings,
+    roots: Roots,
     stop: CancellationToken,
 }
 
@@ -73,17 +72,17 @@ impl Shared {
 impl Gateway {
     /// `log` is what an earlier gateway of the same sandbox recorded.
     pub fn new(settings: Settings, log: Log) -> io::Result<Self> {
-        let policy = Arc::new(settings.policy.clone());
+        let Settings { policy, secrets, proxy, roots } = settings;
         let shared = Shared {
-            rules: Mutex::new(Rules { policy, revoked: CancellationToken::new() }),
-            secrets: settings.secrets.clone(),
+            rules: Mutex::new(Rules { policy: policy.into(), revoked: CancellationToken::new() }),
+            secrets,
             authority: Authority::new()?,
-            network: Network::new(&settings.proxy, settings.roots.clone()),
+            network: Network::new(&proxy, roots.clone()),
             stand_ins: StandIns::default(),
             interceptors: Interceptors::default(),
             log: Recorder::resume(log),
         };
-        Ok(Self { shared: Arc::new(shared), settings, stop: CancellationToken::new() })
+        Ok(Self { shared: Arc::new(shared), roots, stop: CancellationToken::new() })
     }
 
     pub fn guest_files(&self) -> Vec<GuestFile> {
@@ -91,7 +90,7 @@ impl Gateway {
         let resolver = format!("nameserver {GATEWAY_ADDRESS}\n");
         vec![
             GuestFile { path: "/etc/resolv.conf", content: resolver },
-            GuestFile { path: BUNDLE_PATH, content: self.settings.roots.pem() + &authority },
+            GuestFile { path: BUNDLE_PATH, content: self.roots.pem() + &authority },
             GuestFile { path: AUTHORITY_PATH, content: authority },
         ]
     }
@@ -99,10 +98,10 @@ impl Gateway {
     /// `KEY=VALUE` for every command.
     pub fn guest_env(&self) -> Vec<String> {
         // Node has the public roots built in, and starts faster without a second copy to parse.
-        let for_node = if self.settings.roots.has_extra() { BUNDLE_PATH } else { AUTHORITY_PATH };
+        let for_node = if self.roots.has_extra() { BUNDLE_PATH } else { AUTHORITY_PATH };
         (BUNDLE_VARIABLES.iter().map(|name| format!("{name}={BUNDLE_PATH}")))
             .chain([format!("NODE_EXTRA_CA_CERTS={for_node}")])
-            .chain(self.settings.secrets.iter().map(Secret::guest_variable))
+            .chain(self.shared.secrets.iter().map(Secret::guest_variable))
             .collect()
     }
 
@@ -111,11 +110,6 @@ impl Gateway {
         let serve = router::serve(self.shared.clone(), Arc::new(Link::new(link, mtu)?));
         tokio::spawn(self.stop.clone().run_until_cancelled_owned(serve));
         Ok(())
-    }
-
-    /// The settings now in force, from which a fork's gateway can be made.
-    pub fn settings(&self) -> Settings {
-        Settings { policy: Policy::clone(&self.shared.policy()), ..self.settings.clone() }
     }
 
     /// A stricter mode closes all connections, as they were never checked against it.

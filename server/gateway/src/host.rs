@@ -97,6 +97,11 @@ impl HostPattern {
         self.host == Host::Loopback
     }
 
+    /// Whether a policy could allow it.
+    pub fn check_reachable(&self) -> Result<(), SettingsError> {
+        if self.is_loopback() { Err(SettingsError::Loopback) } else { Ok(()) }
+    }
+
     pub(crate) fn has_port(&self) -> bool {
         self.port.is_some()
     }

@@ -32,9 +32,11 @@ pub enum SettingsError {
     Pattern { pattern: String, why: &'static str },
     #[error("A host pattern cannot have a scheme, a user or a path.")]
     Url,
+    #[error("The loopback cannot be allowed: in a sandbox it is the guest's own.")]
+    Loopback,
     #[error("{0:?} is not a host name.")]
     Name(String),
-    #[error("A secret needs the name of a variable: letters, digits and underscores.")]
+    #[error("A secret needs a host, and the name of a variable: letters, digits and underscores.")]
     Variable,
     #[error("The secret {variable} cannot be used: {why}.")]
     Secret { variable: String, why: &'static str },
@@ -48,6 +50,7 @@ impl SettingsError {
             Self::Pattern { .. } | Self::Url => {
                 "Write HOST or HOST:PORT, such as example.com, example.com:8443 or '*.example.com'."
             }
+            Self::Loopback => "Bring a port of this machine in with `dynocap forward --reverse`.",
             Self::Name(_) => "Pin a whole name, as in `--resolve db.example.com=10.0.0.5`.",
             Self::Variable | Self::Secret { .. } => {
                 "Export the value in a variable, and give its name as `--secret VAR@HOST`."
