@@ -12,6 +12,7 @@
 mod command;
 mod environment;
 pub mod faults;
+pub mod network;
 pub mod process;
 mod project;
 mod terminal;

@@ -11,9 +11,11 @@ mod exec;
 mod extend;
 mod finish;
 mod fork;
+mod forward;
 mod inspect;
 mod logs;
 mod ls;
+mod network;
 mod prune;
 mod rm;
 mod run;
@@ -40,6 +42,8 @@ pub enum Command {
     Inspect(inspect::Args),
     Logs(logs::Args),
     Cp(cp::Args),
+    Network(network::Args),
+    Forward(forward::Args),
     Fork(fork::Args),
     Extend(extend::Args),
     Start(start::Args),
@@ -72,6 +76,8 @@ impl Command {
             Self::Inspect(args) => args.run(context).await,
             Self::Logs(args) => args.run(context).await,
             Self::Cp(args) => args.run(context).await,
+            Self::Network(args) => args.run(context).await,
+            Self::Forward(args) => args.run(context).await,
             Self::Fork(args) => args.run(context).await,
             Self::Extend(args) => args.run(context).await,
             Self::Start(args) => args.run(context).await,

@@ -35,7 +35,7 @@ impl Args {
         let request = StartSandboxRequest {
             sandbox: self.name,
             ttl_seconds: self.ttl.unwrap_or_default(),
-            network: self.network.spec()?,
+            network: Some(self.network.spec()?),
         };
         let mut sandboxes = context.client().await?.sandboxes();
         let response = progress.during(sandboxes.start_sandbox(request)).await?.into_inner();

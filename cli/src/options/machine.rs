@@ -46,7 +46,7 @@ impl MachineOptions {
         Ok(v1::CreateSandboxRequest {
             name: name.unwrap_or_default(),
             runtime: self.runtime.spec(context)?,
-            network: self.network.spec()?,
+            network: Some(self.network.spec()?),
             size: Some(v1::Size { cpus, memory_mib: self.memory, disk_gib: self.disk }),
             ttl_seconds: self.ttl,
             backend: self.backend.chosen().into(),

@@ -1,17 +1,38 @@
 //! What a sandbox may reach.
 
+use std::collections::BTreeMap;
+use std::env;
+use std::net::IpAddr;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+use dynocap_gateway::{HostPattern, Name, Secret, SettingsError};
 use dynocap_proto::v1;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::output::warn;
 
+/// Parsed here rather than by clap, whose errors would repeat a secret given by mistake.
 #[derive(clap::Args)]
 pub struct NetworkOptions {
     /// What the sandbox may reach: nothing, its package registries, or the internet [default: none]
     #[arg(long, value_name = "MODE")]
     network: Option<Mode>,
+    /// Also reach this host, or all below '*.example.com'; implies `--network filtered`
+    #[arg(long, value_name = "HOST[:PORT]")]
+    allow: Vec<String>,
+    /// Put your $VAR into requests to this host, while the guest's holds a placeholder
+    #[arg(long, value_name = "VAR@HOST[:PORT]")]
+    secret: Vec<String>,
+    /// Reach a name at this address, even a private one or this machine's loopback
+    #[arg(long, value_name = "HOST=ADDRESS")]
+    resolve: Vec<String>,
+    /// Trust the certificates in this PEM file too
+    #[arg(long, value_name = "FILE")]
+    ca_cert: Vec<PathBuf>,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Mode {
     None,
     Filtered,
@@ -19,12 +40,65 @@ pub enum Mode {
 }
 
 impl NetworkOptions {
-    /// Absent if no option was given, so that the daemon's default or the old setting holds.
-    pub fn spec(&self) -> Result<Option<v1::NetworkSpec>> {
-        Ok(self.network.map(|mode| v1::NetworkSpec {
-            mode: v1::NetworkMode::from(mode).into(),
-            ..Default::default()
-        }))
+    /// What is not given stays empty, so that the daemon's default or the old setting holds.
+    pub fn spec(&self) -> Result<v1::NetworkSpec> {
+        for host in &self.allow {
+            host.parse::<HostPattern>()?.check_reachable()?;
+        }
+        if self.network == Some(Mode::None) && !self.allow.is_empty() {
+            warn("--allow has no effect until `dynocap network NAME --set filtered`.");
+        }
+        Ok(v1::NetworkSpec {
+            mode: self.network.map(v1::NetworkMode::from).unwrap_or_default().into(),
+            allow: self.allow.clone(),
+            resolve: self.resolve.iter().map(|text| pin(text)).collect::<Result<_>>()?,
+            secrets: self.secrets()?,
+            ..dynocap_client::network_of_user(&self.ca_cert)?
+        })
+    }
+
+    fn secrets(&self) -> Result<Vec<v1::Secret>> {
+        let mut hosts = BTreeMap::<_, Vec<HostPattern>>::new();
+        for text in &self.secret {
+            let (variable, host) = text.split_once('@').ok_or(SettingsError::Variable)?;
+            hosts.entry(variable).or_default().push(host.parse()?);
+        }
+        hosts.into_iter().map(|(variable, hosts)| secret(variable, hosts)).collect()
+    }
+}
+
+fn secret(variable: &str, hosts: Vec<HostPattern>) -> Result<v1::Secret> {
+    let Some(value) = env::var_os(variable).filter(|value| !value.is_empty()) else {
+        // `--secret $KEY@host` puts the value here, so only what looks like a name is repeated.
+        let is_name = variable.bytes().all(|b| matches!(b, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
+        let what = if is_name && !variable.is_empty() { variable } else { "that it names" };
+        return Err(Error::usage(
+            format!("--secret: the variable {what} is not set, or is empty."),
+            "Export it, and give its name without a `$`, as in `--secret API_KEY@api.example.com`.",
+        ));
+    };
+    let wire = v1::Secret {
+        variable: variable.to_owned(),
+        value: value.into_vec().into(),
+        hosts: hosts.iter().map(ToString::to_string).collect(),
+        placeholder: String::new(),
+    };
+    Secret::new(variable, wire.value.clone(), hosts, None)?;
+    Ok(wire)
+}
+
+fn pin(text: &str) -> Result<(String, String)> {
+    let (name, address) = text.split_once('=').unwrap_or((text, ""));
+    let address: IpAddr = address.parse().map_err(|_| {
+        let problem = format!("--resolve {text:?} does not end in `=` and an IP address.");
+        Error::usage(problem, "Write it as `--resolve db.example.com=10.0.0.5`.")
+    })?;
+    Ok((name.parse::<Name>()?.as_str().to_owned(), address.to_string()))
+}
+
+impl From<SettingsError> for Error {
+    fn from(error: SettingsError) -> Self {
+        Self::usage(&error, error.recovery())
     }
 }
 

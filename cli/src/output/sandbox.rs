@@ -54,7 +54,11 @@ pub fn deadline(sandbox: &Sandbox) -> Option<i64> {
 }
 
 pub fn network(sandbox: &Sandbox) -> Option<&'static str> {
-    match sandbox.network() {
+    network_mode(sandbox.network())
+}
+
+pub fn network_mode(mode: NetworkMode) -> Option<&'static str> {
+    match mode {
         NetworkMode::Unspecified => None,
         NetworkMode::None => Some("none"),
         NetworkMode::Filtered => Some("filtered"),

@@ -13,7 +13,9 @@ use crate::link::{GATEWAY_ADDRESS, Link, router};
 use crate::log::Recorder;
 use crate::upstream::{Dial, Duplex, Network};
 use crate::web::intercept::Interceptors;
-use crate::{Answers, Events, Interest, Log, Mode, Policy, Roots, Secret, Settings, connection, lock};
+use crate::{
+    Answers, Events, Interest, Log, Mode, Policy, Roots, Secret, Settings, connection, lock,
+};
 
 const BUNDLE_PATH: &str = "/etc/dynocap/ca-bundle.pem";
 const AUTHORITY_PATH: &str = "/etc/dynocap/ca.pem";

@@ -6,4 +6,5 @@ mod fork;
 mod lifetime;
 mod recovery;
 mod results;
+mod network;
 mod usage;

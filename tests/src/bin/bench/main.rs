@@ -2,6 +2,7 @@
 //! `bench --list` names them. It exits with 1 if a target is missed.
 
 mod exec;
+mod network;
 mod report;
 mod results;
 mod samples;
@@ -26,6 +27,8 @@ const BENCHMARKS: &[Benchmark] = &[
     ("scale-burst", scale::burst),
     ("scale-crowd", scale::crowd),
     ("scale-cycles", scale::cycles),
+    ("network-download", network::download),
+    ("network-load", network::load),
 ];
 
 fn main() -> ExitCode {

@@ -1,0 +1,99 @@
+//! `dynocap forward`.
+
+use std::time::Duration;
+
+use dynocap_client::Client;
+use dynocap_proto::v1::{GetSandboxRequest, Phase};
+use dynocap_proto::{ErrorCode, Failure};
+use serde_json::json;
+
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::output::{done, note, safe, sandbox, warn};
+
+/// How soon an idle forward notices that its sandbox has ended.
+const CHECK_INTERVAL: Duration = Duration::from_secs(2);
+
+/// Reach a sandbox's port from this machine, or the reverse, in any network mode
+#[derive(clap::Args)]
+#[command(after_help = "\
+Both ends are on the loopback. The port stays open until Ctrl-C. Give 0 for the end that listens to
+take a free port.
+
+Examples:
+  dynocap forward demo 3000              The guest's port 3000 at 127.0.0.1:3000
+  dynocap forward demo 8080:3000         The same at 127.0.0.1:8080
+  dynocap forward demo --reverse 5432    This machine's port 5432 on the guest's loopback")]
+pub struct Args {
+    /// The sandbox's name or id
+    name: String,
+    /// This machine's port, if it differs, and the guest's
+    #[arg(value_name = "[HOSTPORT:]GUESTPORT", value_parser = ports)]
+    ports: (u16, u16),
+    /// Listen in the guest, and connect on this machine
+    #[arg(long)]
+    reverse: bool,
+}
+
+fn ports(text: &str) -> std::result::Result<(u16, u16), &'static str> {
+    let (host, guest) = text.split_once(':').unwrap_or((text, text));
+    host.parse().ok().zip(guest.parse().ok()).ok_or("a port is a number up to 65535")
+}
+
+impl Args {
+    pub async fn run(self, context: &Context) -> Result {
+        let (host, guest) = self.ports;
+        if (if self.reverse { host } else { guest }) == 0 {
+            return Err(Error::usage("Cannot connect to port 0.", "Give the server's port."));
+        }
+        let client = context.client().await?;
+        check_running(&client, &self.name).await?;
+        let missed = |failure: Failure| warn(&failure.message);
+        let serve = async {
+            if self.reverse {
+                let forward = client.forward_in_reverse(&self.name, host, guest).await?;
+                self.announce(context, host, forward.guest_port())?;
+                Err(forward.run(missed).await.into())
+            } else {
+                let forward = client.forward(&self.name, host, guest).await?;
+                self.announce(context, forward.address().port(), guest)?;
+                Err(forward.run(missed).await.into())
+            }
+        };
+        let watch = async {
+            loop {
+                tokio::time::sleep(CHECK_INTERVAL).await;
+                check_running(&client, &self.name).await?;
+            }
+        };
+        tokio::select! {
+            ended = serve => ended,
+            ended = watch => ended,
+        }
+    }
+
+    fn announce(&self, context: &Context, host: u16, guest: u16) -> Result {
+        let json = json!({"hostPort": host, "guestPort": guest, "reverse": self.reverse});
+        let here = format!("127.0.0.1:{host}");
+        let there = format!("port {guest} in {}", safe::line(&self.name));
+        let (from, to) = if self.reverse { (there, here) } else { (here, there) };
+        context.print(json, || done(format!("Forwarding {from} to {to}")))?;
+        if !context.json {
+            note("Press Ctrl-C to stop.");
+        }
+        Ok(())
+    }
+}
+
+async fn check_running(client: &Client, name: &str) -> Result {
+    let found = client.sandboxes().get_sandbox(GetSandboxRequest { sandbox: name.into() }).await?;
+    let it = found.into_inner().sandbox.ok_or_else(Error::incomplete)?;
+    if it.phase() == Phase::Running {
+        return Ok(());
+    }
+    Err(Error::new(
+        ErrorCode::InvalidPhase,
+        format!("Cannot forward a port of {name}: it is {}.", sandbox::phase(&it)),
+        format!("If it is stopped, `dynocap start {name}` resumes it."),
+    ))
+}
