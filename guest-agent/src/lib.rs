@@ -14,6 +14,7 @@ mod network;
 mod root;
 mod service;
 mod transport;
+mod tunnel;
 mod user;
 mod workspace;
 

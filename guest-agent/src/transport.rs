@@ -8,16 +8,19 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use dynocap_proto::guest::agent_service_server::AgentServiceServer;
+use dynocap_proto::guest::tunnel_service_server::TunnelServiceServer;
 use dynocap_proto::guest::{CONNECTION_WINDOW, MAX_FRAME, SERIAL_PORTS, STREAM_WINDOW, VSOCK_PORT};
 use futures::{Stream, StreamExt, stream};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::unix::pipe;
 use tokio_vsock::{VMADDR_CID_ANY, VMADDR_CID_HOST, VsockAddr, VsockListener};
+use tonic::service::Routes;
 use tonic::transport::server::{Connected, Server};
 
 use crate::error::Doing;
 use crate::service::Agent;
+use crate::tunnel::Tunnels;
 
 const PORT_DEADLINE: Duration = Duration::from_secs(60);
 
@@ -31,6 +34,8 @@ pub enum Transport {
 impl Transport {
     pub async fn serve(self, agent: Agent) -> io::Result<()> {
         let service = AgentServiceServer::new(agent).max_decoding_message_size(16 << 20);
+        let service =
+            Routes::new(service).add_service(TunnelServiceServer::new(Tunnels::default()));
         match self {
             Self::Vsock => serve_vsock(service).await,
             Self::SerialAndVsock => {
@@ -52,7 +57,7 @@ impl Transport {
     }
 }
 
-async fn serve_vsock(service: AgentServiceServer<Agent>) -> io::Result<()> {
+async fn serve_vsock(service: Routes) -> io::Result<()> {
     let listener =
         VsockListener::bind(VsockAddr::new(VMADDR_CID_ANY, VSOCK_PORT)).doing("listen on vsock")?;
     // A command in the sandbox could connect too, and would then be root.
@@ -63,10 +68,7 @@ async fn serve_vsock(service: AgentServiceServer<Agent>) -> io::Result<()> {
     serve(service, from_host).await
 }
 
-async fn serve<C>(
-    service: AgentServiceServer<Agent>,
-    connections: impl Stream<Item = io::Result<C>>,
-) -> io::Result<()>
+async fn serve<C>(service: Routes, connections: impl Stream<Item = io::Result<C>>) -> io::Result<()>
 where
     C: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static,
 {
@@ -75,7 +77,8 @@ where
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_frame_size(MAX_FRAME)
         .http2_max_pending_accept_reset_streams(Some(usize::MAX))
-        .serve_with_incoming(service, connections.chain(stream::pending()))
+        .add_routes(service)
+        .serve_with_incoming(connections.chain(stream::pending()))
         .await
         .map_err(io::Error::other)
 }

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use dynocap_gateway::SettingsError;
 use dynocap_layer::LayerError;
 use dynocap_machine::MachineError;
 use dynocap_proto::{ErrorCode, Failure};
@@ -27,6 +28,8 @@ pub enum Error {
     Missing { problem: String, remedy: String },
     #[error("{problem}")]
     Copy { problem: String, remedy: String },
+    #[error("In {sandbox}: {problem}.")]
+    Port { sandbox: String, problem: String, remedy: &'static str },
     #[error("The name {0} is taken.")]
     NameTaken(String),
     #[error("Cannot {action} {sandbox}: it is {phase}.")]
@@ -59,6 +62,8 @@ pub enum Error {
     Io { action: &'static str, path: PathBuf, source: io::Error },
     #[error("The daemon met a fault of its own: {0}")]
     Internal(String),
+    #[error("{0}")]
+    Network(#[from] SettingsError),
     #[error("{0}")]
     Import(#[from] ImportError),
     #[error("{0}")]
@@ -105,6 +110,8 @@ impl Error {
             Self::Usage { remedy, .. } => (InvalidUsage, remedy.clone()),
             Self::Missing { remedy, .. } => (NotFound, remedy.clone()),
             Self::Copy { remedy, .. } => (OperationFailed, remedy.clone()),
+            Self::Port { remedy, .. } => (OperationFailed, (*remedy).into()),
+            Self::Network(error) => (InvalidUsage, error.recovery().into()),
             Self::NoSandbox(_) => (NotFound, "Run `dynocap ls` to see the names and ids.".into()),
             Self::NameTaken(name) => (
                 AlreadyExists,

@@ -158,6 +158,11 @@ impl SandboxDirectory {
         self.0.join("logs").join(index.to_string())
     }
 
+    /// The connection log, as of the last time that the machine ended.
+    pub fn connections(&self) -> PathBuf {
+        self.0.join("connections.json")
+    }
+
     pub fn result(&self) -> PathBuf {
         self.0.join("result")
     }

@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 
 use dynocap_proto::guest::agent_service_client::AgentServiceClient;
+use dynocap_proto::guest::tunnel_service_client::TunnelServiceClient;
 use dynocap_proto::guest::{CONNECTION_WINDOW, MAX_FRAME, STREAM_WINDOW};
 use hyper_util::rt::TokioIo;
 use tokio::net::UnixStream;
@@ -45,6 +46,10 @@ impl Machine {
 
     pub fn agent(&self) -> AgentServiceClient<Channel> {
         AgentServiceClient::new(self.channel.clone())
+    }
+
+    pub fn tunnels(&self) -> TunnelServiceClient<Channel> {
+        TunnelServiceClient::new(self.channel.clone())
     }
 
     /// `kvm`, `tcg` (emulation), `vz`, or `none` where there is no VM.

@@ -4,6 +4,7 @@ mod daemon;
 mod exec;
 mod file;
 mod finish;
+mod network;
 mod reply;
 mod request;
 mod runtime;
@@ -15,7 +16,8 @@ use std::sync::Arc;
 use dynocap_proto::v1::{
     self, daemon_service_server::DaemonServiceServer, exec_service_server::ExecServiceServer,
     file_service_server::FileServiceServer, finish_service_server::FinishServiceServer,
-    runtime_service_server::RuntimeServiceServer, sandbox_service_server::SandboxServiceServer,
+    network_service_server::NetworkServiceServer, runtime_service_server::RuntimeServiceServer,
+    sandbox_service_server::SandboxServiceServer,
 };
 use tokio::net::UnixListener;
 use tokio_stream::wrappers::UnixListenerStream;
@@ -61,6 +63,7 @@ pub fn routes(
         }))
         .add_service(ExecServiceServer::new(exec::Service { sandboxes: sandboxes.clone() }))
         .add_service(FinishServiceServer::new(finish::Service { sandboxes: sandboxes.clone() }))
+        .add_service(NetworkServiceServer::new(network::Service { sandboxes: sandboxes.clone() }))
         .add_service(FileServiceServer::new(file::Service {
             home,
             sandboxes: sandboxes.clone(),

@@ -12,11 +12,11 @@ use dynocap_machine::{BackendKind, Size};
 use dynocap_proto::{guest, v1};
 use dynocap_workspace::import::{self, GitSettings, History, ImportOptions, Remote};
 
+use super::network;
 use crate::error::{Error, Result};
 use crate::home::Home;
 use crate::launcher::DEFAULT_SIZE;
 use crate::layers::Layers;
-use crate::network;
 use crate::sandbox::{Command, Creation, MountPoint, Name};
 use crate::source::{Location, Source};
 use crate::uploads::Uploads;
@@ -118,7 +118,7 @@ pub fn creation(
             disk_gib: within("the disk in GB", size.disk_gib, 1..=1024)?
                 .unwrap_or(DEFAULT_SIZE.disk_gib),
         },
-        network: network::Settings::parse(request.network.unwrap_or_default())?,
+        network: network::spec::change(request.network.unwrap_or_default())?.into(),
         ttl_seconds: ttl(request.ttl_seconds)?.unwrap_or(DEFAULT_TTL_SECONDS),
         cold: request.cold,
         wait_for_room: request.wait_for_room,

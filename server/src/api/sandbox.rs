@@ -9,13 +9,13 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response};
 
 use super::reply::{self, Messages, Reply};
-use super::{request, view};
+use super::{network, request, view};
 use crate::error::{Error, blocking};
 use crate::home::Home;
+use crate::launcher;
 use crate::layers::Layers;
 use crate::sandbox::{Observer, Sandboxes};
 use crate::uploads::Uploads;
-use crate::{launcher, network};
 
 /// Even at the longest paths, a page or a batch stays under the message limit.
 const PAGE: usize = 250;
@@ -121,7 +121,7 @@ impl SandboxService for Service {
     ) -> Reply<StartSandboxResponse> {
         let call = call.into_inner();
         let ttl = request::ttl(call.ttl_seconds)?;
-        let network = call.network.map(network::Settings::parse).transpose()?;
+        let network = network::spec::change(call.network.unwrap_or_default())?;
         let sandbox = self.sandboxes.get(&call.sandbox)?;
         reply::unary(async move {
             sandbox.start(ttl, network).await?;

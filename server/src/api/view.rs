@@ -38,7 +38,7 @@ pub fn sandbox(sandbox: &Sandbox) -> v1::Sandbox {
         phase: phase.into(),
         runtime: setup.runtime.clone(),
         runtime_digest: setup.runtime_digest.clone(),
-        network: v1::NetworkMode::from(setup.network.mode).into(),
+        network: super::network::spec::mode_of(setup.network.mode).into(),
         size: Some(v1::Size {
             cpus: setup.size.cpus,
             memory_mib: setup.size.memory_mib,

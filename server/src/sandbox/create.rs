@@ -177,13 +177,13 @@ async fn first_run(
     fs::rename(draft.path(), directory.path()).at("create", directory.path())?;
     // An edit is only as durable as the baseline under it. The flush hides behind the boot.
     let flush = blocking(move || flush(&directory));
-    let (machine, flushed) = tokio::join!(observer.while_wanted(owner.boot(boot)), flush);
-    let machine = machine?;
+    let (live, flushed) = tokio::join!(observer.while_wanted(owner.boot(boot)), flush);
+    let live = live?;
     flushed?;
     let record = owner.record();
     // Time spent waiting for room or building a template does not eat a short TTL.
     let waited = clock::unix_seconds() - record.created_at;
-    owner.run(machine, record.expires_at + if waited > 5 { waited } else { 0 }).await
+    owner.run(live, record.expires_at + if waited > 5 { waited } else { 0 }).await
 }
 
 fn import(

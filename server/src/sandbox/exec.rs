@@ -15,7 +15,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::commands::{Admission, Ending};
-use super::{CommandRecord, Sandbox};
+use super::{CommandRecord, Live, Sandbox};
 use crate::error::{Error, Result, blocking};
 use crate::guest::{self, Agent, GuestError};
 use crate::{clock, journal};
@@ -75,7 +75,7 @@ impl Sandbox {
             (state.running("run a command in")?, self.commands.admit())
         };
         let timeout = command.timeout;
-        let start = self.describe(command, admission.index);
+        let start = self.describe(&live, command, admission.index);
         let mut record = CommandRecord {
             index: admission.index,
             argv: start.argv.iter().map(|argument| argument[..].into()).collect(),
@@ -131,8 +131,9 @@ impl Sandbox {
         }
     }
 
-    fn describe(&self, command: Command, index: u32) -> wire::ExecStart {
+    fn describe(&self, live: &Live, command: Command, index: u32) -> wire::ExecStart {
         let mut env = guest::environment(&self.record().setup.manifest.env, command.root);
+        env.extend(live.gateway.guest_env().into_iter().map(Into::into));
         env.extend(command.terminal.map(|_| "TERM=xterm-256color".into()));
         env.extend(command.env);
         wire::ExecStart {

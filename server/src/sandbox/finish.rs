@@ -55,7 +55,7 @@ impl Sandbox {
         match (record.phase, owner.live()) {
             (Phase::Running, Some(live)) => self.diff_of(&live.machine).await,
             (Phase::Stopped, _) => {
-                let machine = owner.boot(Boot::default()).await?;
+                let machine = owner.boot(Boot::default()).await?.machine;
                 let diff = self.diff_of(&machine).await;
                 machine.kill().await;
                 diff
@@ -161,7 +161,7 @@ impl Owner {
                 published => return published,
             }
         }
-        let machine = self.boot(Boot::default()).await?;
+        let machine = self.boot(Boot::default()).await?.machine;
         let published = self.publish(&machine, urgency).await;
         machine.kill().await;
         published

@@ -14,6 +14,7 @@ mod finish;
 mod fork;
 mod lifetime;
 mod name;
+mod network;
 mod owner;
 mod phase;
 mod record;
@@ -24,6 +25,7 @@ mod remove;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
+use dynocap_gateway::Gateway;
 use dynocap_machine::Machine;
 use tokio_util::sync::CancellationToken;
 
@@ -40,6 +42,7 @@ use crate::error::{Error, Result};
 use crate::guest::GuestError;
 use crate::home::{Home, SandboxDirectory};
 use crate::launcher::Launcher;
+use crate::network::forward::Announced;
 use crate::store::Store;
 
 pub struct Sandbox {
@@ -68,6 +71,8 @@ struct State {
 /// What exists only while the machine runs.
 pub struct Live {
     pub machine: Machine,
+    pub gateway: Gateway,
+    pub announced: Announced,
 }
 
 impl Sandbox {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dynocap_layer::Layer;
-use dynocap_machine::{Machine, MachineSpec, Mount};
+use dynocap_machine::{MachineSpec, Mount};
 use dynocap_proto::guest::{MountKind, SyncRequest};
 use dynocap_runtime::Report;
 use tokio::sync::OwnedMutexGuard;
@@ -51,7 +51,7 @@ impl Sandbox {
     pub async fn start(
         self: &Arc<Self>,
         ttl_seconds: Option<u32>,
-        network: Option<network::Settings>,
+        network: network::Change,
     ) -> Result<()> {
         let owner = self.own().await?;
         let record = owner.record();
@@ -61,13 +61,13 @@ impl Sandbox {
         owner
             .update(Survives::Crash, |record| {
                 record.phase = Phase::Booting;
-                record.setup.network = network.unwrap_or(record.setup.network.clone());
+                record.setup.network.apply(network);
             })
             .await?;
         let ttl_seconds = ttl_seconds.unwrap_or(record.setup.ttl_seconds);
         let started = async {
-            let machine = owner.boot(Boot::default()).await?;
-            owner.run(machine, clock::unix_seconds() + i64::from(ttl_seconds)).await
+            let live = owner.boot(Boot::default()).await?;
+            owner.run(live, clock::unix_seconds() + i64::from(ttl_seconds)).await
         };
         let started = started.await;
         if started.is_err() {
@@ -116,11 +116,14 @@ impl Owner {
             assert!(before.leads_to(record.phase), "{before} does not lead to {}", record.phase);
             tracing::info!(sandbox = %self.id, "{before} -> {}", record.phase);
         }
+        if matches!(record.phase, Phase::Stopped | Phase::Completed | Phase::Failed) {
+            record.setup.network.private = Default::default();
+        }
         record
     }
 
     /// Starts a machine on the sandbox's layers and disk. The phase is the caller's business.
-    pub async fn boot(&self, boot: Boot) -> Result<Machine> {
+    pub async fn boot(&self, boot: Boot) -> Result<Live> {
         let record = self.record();
         let runtime = Layer::open(&self.directory.runtime_layer())?;
         let mut mounts = Vec::new();
@@ -135,7 +138,7 @@ impl Owner {
                 kind: if point.hidden { MountKind::Hidden } else { MountKind::Unspecified },
             });
         }
-        let spec = MachineSpec {
+        let mut spec = MachineSpec {
             directory: self.directory.machine(),
             kernel: None,
             formatter: boot.formatter.unwrap_or_else(|| runtime.clone()),
@@ -148,18 +151,19 @@ impl Owner {
             files: Vec::new(),
         };
         let backend = record.setup.backend;
-        self.unless_interrupted(self.launcher.start(
-            backend,
-            spec,
-            boot.wait_for_room,
-            &boot.report,
-        ))
-        .await
+        let (mtu, log) = (self.launcher.backend(backend)?.mtu(), self.connections().await?);
+        let gateway = record.setup.network.gateway(&record.setup.manifest, log, mtu, &mut spec)?;
+        let start = self.launcher.start(backend, spec, boot.wait_for_room, &boot.report);
+        let mut machine = self.unless_interrupted(start).await?;
+        if let Some(link) = machine.take_link() {
+            gateway.attach(link, mtu).map_err(network::failed)?;
+        }
+        Ok(Live { machine, gateway, announced: Default::default() })
     }
 
     /// Opens a booted machine for work.
-    pub async fn run(&self, machine: Machine, expires_at: i64) -> Result<()> {
-        let live = Arc::new(Live { machine });
+    pub async fn run(&self, live: Live, expires_at: i64) -> Result<()> {
+        let live = Arc::new(live);
         self.state.lock().unwrap().live = Some(live.clone());
         let stored = self.update(Survives::PowerCut, |record| {
             record.phase = Phase::Running;
@@ -182,6 +186,7 @@ impl Owner {
         let live = self.state.lock().unwrap().live.take();
         if let Some(live) = live {
             live.machine.kill().await;
+            network::keep_log(&self.directory.connections(), live.gateway.log()).await;
         }
         self.commands.abandon();
         self.commands.idle().await;

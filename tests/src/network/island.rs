@@ -92,7 +92,8 @@ impl Island {
                 seen.lock().unwrap().push(question.name.to_ascii());
                 message.metadata.recursion_available = true;
                 if question.query_type == RecordType::TXT {
-                    let text = RData::TXT(TXT::try_new(vec!["from the island".into()]).unwrap());
+                    let text =
+                        RData::TXT(TXT::try_new([&b"from the island"[..]].into_iter()).unwrap());
                     message.add_answer(Record::from_rdata(question.name, 1, text));
                 } else {
                     message.metadata.response_code = ResponseCode::NXDomain;

@@ -49,7 +49,9 @@ impl Origin {
         let chain = vec![params.unwrap().signed_by(&key, &issuer).unwrap().into()];
         #[expect(deprecated, reason = "ring has no post-quantum key exchange")]
         let provider = rustls::crypto::ring::default_provider();
-        let mut config = ServerConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions().unwrap()
+        let mut config = ServerConfig::builder_with_provider(provider.into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
             .with_no_client_auth()
             .with_single_cert(chain, PrivatePkcs8KeyDer::from(key.serialize_der()).into())
             .unwrap();

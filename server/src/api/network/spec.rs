@@ -1,0 +1,79 @@
+//! Checks a request's network settings.
+
+use std::collections::HashSet;
+
+use dynocap_gateway::{HostPattern, Mode, Proxy, Roots, Secret};
+use dynocap_proto::v1::{self, NetworkMode};
+
+use crate::error::{Error, Result};
+use crate::network::{Change, Private};
+
+/// For each list of hosts, pins or secrets.
+const MAX_ENTRIES: usize = 1024;
+
+pub fn change(spec: v1::NetworkSpec) -> Result<Change> {
+    let allow = patterns(&spec.allow)?;
+    allow.iter().try_for_each(HostPattern::check_reachable)?;
+    let pins = bounded(Vec::from_iter(spec.resolve))?.into_iter().map(|(name, address)| {
+        let bad =
+            |_| Error::usage(format!("{address:?} is not an IP address."), "Pin a name to one.");
+        Ok((name.parse()?, address.parse().map_err(bad)?))
+    });
+    let v1::Proxy { http_proxy, https_proxy, no_proxy } = spec.proxy.unwrap_or_default();
+    let private = Private {
+        secrets: secrets(spec.secrets)?,
+        proxy: Proxy { http: http_proxy, https: https_proxy, no: no_proxy },
+        roots: Roots::with_extra(&spec.ca_roots)?,
+    };
+    Ok(Change { mode: mode(spec.mode)?, allow, resolve: pins.collect::<Result<_>>()?, private })
+}
+
+fn secrets(given: Vec<v1::Secret>) -> Result<Vec<Secret>> {
+    let mut variables = HashSet::new();
+    let parse = |v1::Secret { variable, value, hosts, placeholder }| {
+        let placeholder = Some(placeholder).filter(|text| !text.is_empty());
+        let secret = Secret::new(&variable, value, patterns(&hosts)?, placeholder)?;
+        if !variables.insert(variable.clone()) {
+            let problem = format!("The secret {variable} is given twice.");
+            return Err(Error::usage(problem, "Give it once, with all of its hosts."));
+        }
+        Ok(secret)
+    };
+    bounded(given)?.into_iter().map(parse).collect()
+}
+
+pub fn patterns(texts: &[String]) -> Result<Vec<HostPattern>> {
+    bounded(Vec::from_iter(texts))?.into_iter().map(|text| Ok(text.parse()?)).collect()
+}
+
+fn bounded<T>(list: Vec<T>) -> Result<Vec<T>> {
+    if list.len() > MAX_ENTRIES {
+        let problem = format!("A network setting has more than {MAX_ENTRIES} entries.");
+        return Err(Error::usage(problem, "Cover many names with one, as in '*.example.com'."));
+    }
+    Ok(list)
+}
+
+pub fn mode(number: i32) -> Result<Option<Mode>> {
+    Ok(match NetworkMode::try_from(number).map_err(|_| unknown_mode())? {
+        NetworkMode::Unspecified => None,
+        NetworkMode::None => Some(Mode::None),
+        NetworkMode::Filtered => Some(Mode::Filtered),
+        NetworkMode::Nat => Some(Mode::Nat),
+    })
+}
+
+pub fn unknown_mode() -> Error {
+    Error::usage(
+        "The network mode is not one that this daemon knows.",
+        "Use none, filtered or nat.",
+    )
+}
+
+pub fn mode_of(mode: Mode) -> NetworkMode {
+    match mode {
+        Mode::None => NetworkMode::None,
+        Mode::Filtered => NetworkMode::Filtered,
+        Mode::Nat => NetworkMode::Nat,
+    }
+}

@@ -1,0 +1,105 @@
+//! The daemon's part in port forwarding: tunnels to the guest, and connections awaiting a client.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use dynocap_gateway::{Dial, Duplex, Gateway};
+use dynocap_machine::Machine;
+use dynocap_proto::guest::tunnel_request::Input;
+use dynocap_proto::guest::{ListenRequest, ListenResponse, TunnelRequest};
+use dynocap_proto::tunnel::{Outgoing, Tunnel};
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
+use tonic::{Status, Streaming};
+
+use crate::guest::{self, GuestError};
+
+/// Per listening port. Further connections wait in the guest.
+const MAX_CONNECTIONS: usize = 256;
+const CLIENT_PATIENCE: Duration = Duration::from_secs(30);
+
+pub async fn connect(machine: &Machine, port: u16) -> Result<Tunnel, GuestError> {
+    guest::answer(open(machine, Input::Connect(port.into()))).await
+}
+
+async fn open(machine: &Machine, first: Input) -> Result<Tunnel, Status> {
+    let (outgoing, chunks) = Outgoing::new();
+    let inputs = stream::iter([first]).chain(chunks.map(Input::Data));
+    let call =
+        machine.tunnels().tunnel(inputs.map(|input| TunnelRequest { input: Some(input) })).await?;
+    Ok(outgoing.join(call.into_inner().map_ok(|response| response.data)))
+}
+
+/// A port of the guest's loopback, open until this is dropped.
+pub struct Listener {
+    pub port: u16,
+    _call: Streaming<ListenResponse>,
+}
+
+impl Listener {
+    pub async fn open(machine: &Machine, port: u16) -> Result<Self, GuestError> {
+        let listen = async {
+            let request = ListenRequest { port: port.into() };
+            let mut call = machine.tunnels().listen(request).await?.into_inner();
+            Ok((call.message().await?, call))
+        };
+        let (Some(opened), _call) = guest::answer(listen).await? else {
+            return Err(GuestError::Lost);
+        };
+        // The port decides which secrets apply, so the guest may pick it only when asked to.
+        Ok(Self { port: if port == 0 { opened.port as u16 } else { port }, _call })
+    }
+
+    /// Relays each connection through the gateway, and ends them all when dropped.
+    pub async fn serve(self, machine: &Machine, gateway: &Gateway, dial: Dial) -> GuestError {
+        let mut relays = JoinSet::new();
+        loop {
+            while relays.try_join_next().is_some() {}
+            if relays.len() >= MAX_CONNECTIONS {
+                relays.join_next().await;
+            }
+            match open(machine, Input::Accept(self.port.into())).await {
+                Ok(guest) => {
+                    relays.spawn(gateway.relay_forwarded(Box::new(guest), self.port, dial.clone()))
+                }
+                Err(status) => return status.into(),
+            };
+        }
+    }
+}
+
+/// Connections from one guest that were announced to a client, which has yet to take them.
+#[derive(Clone, Default)]
+pub struct Announced(Arc<Mutex<HashMap<u64, oneshot::Sender<Tunnel>>>>);
+
+impl Announced {
+    /// Dials by sending an id to `announcements`, and waiting for someone to `take` it.
+    pub fn dial(&self, announcements: mpsc::Sender<u64>) -> Dial {
+        let this = self.clone();
+        Arc::new(move || Box::pin(this.clone().await_client(announcements.clone())))
+    }
+
+    pub fn take(&self, id: u64) -> Option<oneshot::Sender<Tunnel>> {
+        self.0.lock().unwrap().remove(&id).filter(|waiting| !waiting.is_closed())
+    }
+
+    async fn await_client(self, announcements: mpsc::Sender<u64>) -> io::Result<Box<dyn Duplex>> {
+        let (id, (sender, taken)) = (rand::random(), oneshot::channel());
+        {
+            let mut waiting = self.0.lock().unwrap();
+            waiting.retain(|_, sender| !sender.is_closed());
+            waiting.insert(id, sender);
+        }
+        let announce = async {
+            announcements.send(id).await.ok()?;
+            taken.await.ok()
+        };
+        match tokio::time::timeout(CLIENT_PATIENCE, announce).await {
+            Ok(Some(tunnel)) => Ok(Box::new(tunnel)),
+            _ => Err(io::Error::other("the forwarding client did not take the connection")),
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! Shows and changes a sandbox's network.
+
+use std::sync::Arc;
+
+use dynocap_gateway::{Log, Mode};
+
+use super::Sandbox;
+use crate::error::{Result, blocking};
+use crate::network;
+use crate::store::Survives;
+
+impl Sandbox {
+    pub async fn connections(&self) -> Result<Log> {
+        let path = self.directory.connections();
+        match self.live() {
+            Some(live) => Ok(live.gateway.log()),
+            None => blocking(move || Ok(network::read_log(&path))).await,
+        }
+    }
+
+    pub async fn set_mode(self: &Arc<Self>, mode: Mode) -> Result<()> {
+        const ACTION: &str = "change the network of";
+        self.running(ACTION)?;
+        let owner = self.own().await?;
+        let live = owner.running(ACTION)?;
+        owner.update(Survives::PowerCut, |record| record.setup.network.mode = mode).await?;
+        live.gateway.set_mode(mode);
+        Ok(())
+    }
+}
