@@ -132,12 +132,15 @@ impl Script {
 
 /// A command's environment before the caller's own variables.
 pub fn environment(runtime: &[String], root: bool) -> Vec<Bytes> {
-    let account = if root {
-        ["HOME=/root", "USER=root", "LOGNAME=root"]
+    // Without this, Git refuses to work for root in a repository that belongs to `dev`.
+    const TRUST_PROJECT: &str = "GIT_CONFIG_PARAMETERS='safe.directory=/workspace'";
+    let account: &[&str] = if root {
+        &["HOME=/root", "USER=root", "LOGNAME=root", TRUST_PROJECT]
     } else {
-        ["HOME=/home/dev", "USER=dev", "LOGNAME=dev"]
+        &["HOME=/home/dev", "USER=dev", "LOGNAME=dev"]
     };
-    runtime.iter().cloned().map(Bytes::from).chain(account.map(Bytes::from)).collect()
+    let account = account.iter().copied().map(Bytes::from);
+    runtime.iter().cloned().map(Bytes::from).chain(account).collect()
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -10,7 +11,7 @@ use std::time::Duration;
 use std::{env, thread};
 
 use bstr::ByteSlice;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use super::ImportError;
 
@@ -22,6 +23,7 @@ pub struct Git<'a> {
     command: Command,
     input: &'a [u8],
     cancelled: Cancelled<'a>,
+    may_prompt: bool,
 }
 
 impl<'a> Git<'a> {
@@ -33,12 +35,18 @@ impl<'a> Git<'a> {
             command.env_remove(format!("GIT_{name}"));
         }
         command.env("LC_ALL", "C");
-        Self { command, input: &[], cancelled: &|| false }
+        Self {
+            command,
+            input: &[],
+            cancelled: &|| false,
+            may_prompt: File::open("/dev/tty").is_ok(),
+        }
     }
 
     /// With no setting from this process's environment or account, and no way to a network.
     pub fn isolated() -> Self {
         let mut git = Self::as_user();
+        git.may_prompt = false;
         git.command.env_clear().current_dir("/");
         git.command.envs(env::var_os("PATH").map(|path| ("PATH", path)));
         git.env("GIT_CONFIG_GLOBAL", "/dev/null")
@@ -100,6 +108,11 @@ impl<'a> Git<'a> {
         });
         let (input, stderr, errors) = files.map_err(ImportError::io("write to", &temp_dir))?;
         self.command.stdin(input).stdout(Stdio::piped()).stderr(stderr);
+        // Git does not end its transport helper when it is ended, so it gets a process group to end.
+        // Only the terminal's own group can ask for a password, and there Ctrl-C reaches them all.
+        if !self.may_prompt {
+            self.command.process_group(0);
+        }
         let mut child = self.command.spawn().map_err(ImportError::NoGit)?;
         let mut stdout = child.stdout.take().expect("stdout is piped");
         let (sender, receiver) = mpsc::channel();
@@ -112,8 +125,9 @@ impl<'a> Git<'a> {
                 Ok(output) => break output.map_err(ImportError::NoGit),
                 Err(RecvTimeoutError::Timeout) if !(self.cancelled)() => {}
                 Err(_) => {
-                    // On SIGTERM, Git ends its own children and removes what it had begun.
-                    let _ = kill_process(Pid::from_child(&child), Signal::TERM);
+                    // On SIGTERM, Git removes what it had begun.
+                    let kill = if self.may_prompt { kill_process } else { kill_process_group };
+                    let _ = kill(Pid::from_child(&child), Signal::TERM);
                     break Err(ImportError::Cancelled);
                 }
             }
