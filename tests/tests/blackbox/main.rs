@@ -3,6 +3,8 @@
 mod api;
 mod apply;
 mod fork;
+mod import;
+mod import_url;
 mod lifetime;
 mod recovery;
 mod results;

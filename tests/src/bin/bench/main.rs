@@ -3,6 +3,7 @@
 
 mod exec;
 mod network;
+mod import;
 mod report;
 mod results;
 mod samples;
@@ -29,6 +30,8 @@ const BENCHMARKS: &[Benchmark] = &[
     ("scale-cycles", scale::cycles),
     ("network-download", network::download),
     ("network-load", network::load),
+    ("clone-against-git", import::against_git),
+    ("clone-growth", import::growth),
 ];
 
 fn main() -> ExitCode {

@@ -1,0 +1,115 @@
+//! What `clone` costs: beside a local `git clone`, and as a project grows.
+
+use std::fs;
+use std::time::Duration;
+
+use dynocap_tests::process::{peak_memory, reset_peak_memory};
+use dynocap_tests::{Project, TestEnv};
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+
+use crate::report::{Report, Target};
+use crate::samples::Samples;
+
+const RUNS: usize = 7;
+
+/// Text files of `size` bytes on average, 50 to a directory, with 20 packed commits of history.
+fn project(env: &TestEnv, files: usize, size: usize) -> Project<'_> {
+    let mut random = StdRng::seed_from_u64(1);
+    let mut word =
+        || (0..random.random_range(2..12)).map(|_| random.random_range('a'..='z')).collect();
+    let words: Vec<String> = (0..4096).map(|_| word()).collect();
+    let project = env.project(&format!("app-{files}"), &[]);
+    let path = |file: usize| format!("src/{}/{}/{file}.txt", file / 500, file / 50 % 10);
+    let mut write = |file| {
+        let (mut text, len) = (format!("{file}\n"), random.random_range(0..2 * size));
+        while text.len() < len {
+            text += &words[random.random_range(0..words.len())];
+            text.push(if random.random_ratio(1, 8) { '\n' } else { ' ' });
+        }
+        project.write(path(file), text);
+    };
+    (0..files).for_each(&mut write);
+    for commit in 0..20 {
+        (commit..files).step_by(files / 10).for_each(&mut write);
+        project.commit("Edit");
+    }
+    project.git(["gc", "--quiet"]);
+    project
+}
+
+/// Times a clone, and its first command.
+fn clone(env: &TestEnv, project: &Project<'_>, command: &[&str]) -> (Duration, Duration) {
+    settle(env);
+    let cloned = project.dynocap(["clone", ".", "t"]).ok().elapsed;
+    let ran = env.exec("t", command).ok().elapsed;
+    env.dynocap(["rm", "t", "--force", "--purge"]).ok();
+    (cloned, ran)
+}
+
+/// Keeps one run's unwritten data and background work out of the next one's time.
+fn settle(env: &TestEnv) {
+    env.command("sync").arg("-f").arg(env.root()).ok();
+    std::thread::sleep(Duration::from_secs(1));
+}
+
+pub fn against_git(report: &mut Report) {
+    let env = TestEnv::new();
+    let project = project(&env, 5_000, (50 << 20) / 5_000);
+    let git_clone = || {
+        settle(&env);
+        let git = env.command("git").args(["clone", "-q", "--no-hardlinks"]).arg(project.path());
+        let elapsed = git.arg("copy").ok().elapsed;
+        fs::remove_dir_all(env.root().join("copy")).unwrap();
+        elapsed
+    };
+    let clone_and_exec = |project: &Project<'_>| {
+        let (cloned, ran) = clone(&env, project, &["true"]);
+        cloned + ran
+    };
+    let first = || {
+        let fresh = env.directory("fresh", &[]);
+        fresh.sh(&format!("git clone -q --no-hardlinks '{}' .", project.path().display()));
+        let elapsed = clone_and_exec(&fresh);
+        fs::remove_dir_all(fresh.path()).unwrap();
+        elapsed
+    };
+    let baseline = "`git clone --no-hardlinks`";
+    let (ours, gits) = Samples::side_by_side(RUNS, first, git_clone);
+    let label = "`clone` of 5,000 files, 50 MiB, then `exec`";
+    report.compare((label, &ours), (baseline, &gits), Target::Within(1.5));
+
+    let again = || {
+        project.sh("echo edit >> src/0/0/0.txt");
+        clone_and_exec(&project)
+    };
+    let (ours, gits) = Samples::side_by_side(RUNS, again, git_clone);
+    report.compare(
+        ("the same after a one-file edit", &ours),
+        (baseline, &gits),
+        Target::Within(0.5),
+    );
+
+    let status = Samples::of(3, || clone(&env, &project, &["git", "status"]).1);
+    report.figure("the first `git status` in the sandbox", status);
+}
+
+pub fn growth(report: &mut Report) {
+    let env = TestEnv::new();
+    let [(small, small_memory), (large, large_memory)] = [5_000, 50_000].map(|files| {
+        let project = project(&env, files, 1024);
+        clone(&env, &project, &["true"]);
+        // Preparing a runtime or an earlier project may have swollen this daemon.
+        env.dynocap(["daemon", "--stop"]).ok();
+        env.dynocap(["ps"]).ok();
+        let daemon = env.daemon_pid().expect("the daemon runs");
+        reset_peak_memory(daemon);
+        let times = Samples::of(3, || clone(&env, &project, &["true"]).0);
+        (times, peak_memory(daemon) as f64 / f64::from(1 << 20))
+    });
+    let labels = ("`clone` of 50,000 files of 1 KiB", "`clone` of 5,000");
+    report.compare((labels.0, &large), (labels.1, &small), Target::Within(10.0));
+    let ratio = large_memory / small_memory;
+    let memory = format!("{large_memory:.1} against {small_memory:.1} MiB, {ratio:.2} times");
+    report.judge("the daemon's peak memory", memory, "at most 10", ratio <= 10.0);
+}
