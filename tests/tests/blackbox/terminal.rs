@@ -1,0 +1,89 @@
+//! `exec`, `shell`, `logs` and `diff` on a terminal: what reaches it, and how it is left.
+
+use dynocap_tests::process::{Signal, kill};
+use dynocap_tests::{Terminal, TestEnv};
+
+use crate::exec::task;
+
+fn on_terminal(env: &TestEnv, line: &str, script: &str) -> Terminal {
+    env.dynocap(line.split(' ')).args(["--", "sh", "-c", script]).on_terminal()
+}
+
+#[test]
+fn a_shell_has_a_real_terminal_that_follows_the_window() {
+    let env = task();
+    let mut shell = env.dynocap(["shell", "t"]).on_terminal();
+    shell.expect("$ ");
+    assert!(!shell.is_restored());
+    shell.send("stty size; tty; echo $TERM\r");
+    for text in ["24 80", "/dev/pts/", "xterm-256color"] {
+        shell.expect(text);
+    }
+
+    shell.resize(40, 120);
+    shell.send("until [ \"$(stty size)\" = '40 120' ]; do :; done; echo re'sized'\r");
+    shell.expect("resized");
+    shell.send("sh -c 'echo as\"leep\"; exec sleep 3000'\r");
+    shell.expect("asleep");
+    shell.send("\x03");
+    shell.expect("$ ");
+    shell.send("exit 4\r");
+    assert_eq!(shell.wait(), 4);
+    assert!(shell.is_restored());
+
+    // The sandbox lives on, and -t also works from a script.
+    let piped = env.dynocap(["exec", "t", "-t", "--", "sh", "-c", "test -t 1 && cat >&2"]);
+    let piped = piped.input("typed\n").ok();
+    assert!(piped.stdout().ends_with("typed\r\n") && piped.stderr.is_empty(), "{piped}");
+}
+
+#[test]
+fn the_terminal_is_restored_however_the_command_ends() {
+    let env = task();
+    let full_screen = r"printf '\033[?1049h\033[?25lready'; sleep 3000";
+    let check = |mut terminal: Terminal, code: i32| {
+        assert_eq!(terminal.wait(), code, "{}", terminal.output());
+        assert!(terminal.is_restored());
+        assert!(terminal.output().contains("\x1b[?25h"), "the cursor is still hidden");
+    };
+    let start = || {
+        let mut terminal = on_terminal(&env, "exec t -t --timeout 0", full_screen);
+        terminal.expect("ready");
+        terminal
+    };
+
+    check(on_terminal(&env, "exec t -t --timeout 1", full_screen), 124);
+    check(on_terminal(&env, "exec nobody -t", "true"), 1);
+    for signal in [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT] {
+        let mut terminal = start();
+        terminal.signal(signal);
+        check(terminal, 128 + signal.as_raw());
+    }
+    let terminal = start();
+    kill(env.daemon_pid().unwrap(), Signal::KILL);
+    check(terminal, 1);
+}
+
+#[test]
+fn a_terminal_is_read_only_when_asked_and_gets_only_text_and_colour() {
+    let env = task();
+    let mut unread = on_terminal(&env, "exec t", "cat; echo at the end");
+    unread.expect("at the end");
+    assert_eq!(unread.wait(), 0);
+    let mut read = on_terminal(&env, "exec t -i", "tr a-z A-Z");
+    read.send("typed\r\x04");
+    read.expect("TYPED");
+    assert_eq!(read.wait(), 0);
+
+    let tricks =
+        r"printf '\033[31mred\033[2J\033]0;title\007\342\200\256\n' | tee tricks >&2; cat tricks";
+    let check = |mut terminal: Terminal| {
+        assert_eq!(terminal.wait(), 0);
+        let shown = terminal.output();
+        assert!(shown.contains("\x1b[31mred") && shown.contains(r"title\x07\u{202e}"), "{shown:?}");
+        assert!(!["\x1b[2J", "\x1b]", "\x07", "\u{202e}"].iter().any(|c| shown.contains(c)));
+    };
+    check(on_terminal(&env, "exec t", tricks));
+    check(env.dynocap(["logs", "t"]).on_terminal());
+    check(env.dynocap(["diff", "t"]).on_terminal());
+}
