@@ -42,6 +42,11 @@ pub enum Backend {
     Namespace,
 }
 
+impl Backend {
+    /// For tests of the command line itself, which any backend serves.
+    pub const CHEAPEST: Self = if cfg!(target_os = "linux") { Self::Namespace } else { Self::Vm };
+}
+
 /// The first command starts the daemon. Dropping this stops it and deletes everything.
 pub struct TestEnv {
     root: PathBuf,

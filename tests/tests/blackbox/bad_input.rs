@@ -92,10 +92,10 @@ fn a_fetch_that_fails_or_is_interrupted_leaves_nothing() {
     assert!(!hung_up.stderr().contains("canary"), "{hung_up}");
     assert_nothing_is_left(&env);
 
-    let mut clone = env.dynocap(["clone", &url, "t"]).spawn();
+    let mut clone = env.dynocap(["clone", &url, "t"]).on_terminal();
     let (mut silent, _) = server.accept().unwrap();
-    clone.signal(Signal::INT);
-    assert_eq!(clone.wait().code, 130);
+    clone.send("\x03");
+    assert_eq!(clone.wait(), 130);
     assert_nothing_is_left(&env);
     // The connection ends only when Git has.
     silent.set_read_timeout(Some(dynocap_tests::DEADLINE)).unwrap();

@@ -1,12 +1,14 @@
 //! `cp`, in both directions.
 
+use dynocap_tests::Backend;
+
 use crate::exec::task;
 
 const LIST: &str = "find . -mindepth 1 | sort; cat deep/er/big | cksum; readlink link; ./run";
 
 #[test]
 fn files_and_trees_go_in_and_come_out() {
-    let env = task();
+    let env = task(Backend::Vm);
     let here = env.directory("here", &[("tree/deep/a: b", "text\n"), ("single", "one\n")]);
     here.write("tree/deep/er/big", (0..2_000_000_u32).map(|n| n as u8).collect::<Vec<_>>());
     here.write_executable("tree/run", "#!/bin/sh\necho ran\n");

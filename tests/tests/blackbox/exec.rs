@@ -6,11 +6,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use dynocap_tests::process::Signal;
-use dynocap_tests::{TestEnv, wait_until};
+use dynocap_tests::{Backend, TestEnv, wait_until};
 
 /// A task called `t`.
-pub fn task() -> TestEnv {
-    let env = TestEnv::new();
+pub fn task(backend: Backend) -> TestEnv {
+    let env = TestEnv::on(backend);
     env.project("app", &[("src/a", "a\n")]).dynocap(["clone", ".", "t"]).ok();
     env
 }
@@ -22,7 +22,7 @@ fn sleeps(env: &TestEnv, seconds: u32) -> bool {
 
 #[test]
 fn a_command_gets_what_it_was_given_and_nothing_else() {
-    let env = task();
+    let env = task(Backend::Vm);
     let run = |line: &str| env.dynocap(["exec", "t"]).args(line.split(' ')).env("LEAK", "1").run();
 
     let words: [&[u8]; 6] = [b"printf", b"[%s]", b"$HOME; *", b"", b"--json", b"\xff"];
@@ -47,7 +47,7 @@ fn a_command_gets_what_it_was_given_and_nothing_else() {
 
 #[test]
 fn input_is_streamed_and_never_waited_for() {
-    let env = task();
+    let env = task(Backend::Vm);
     let bytes: Vec<u8> = (0..3_000_000_u32).map(|n| (n % 251) as u8).collect();
     assert!(env.exec("t", ["cat"]).input(bytes.clone()).ok().stdout == bytes);
     assert_eq!(env.exec("t", ["head", "-c", "2"]).input(bytes).ok().stdout, [0, 1]);
@@ -60,7 +60,7 @@ fn input_is_streamed_and_never_waited_for() {
 
 #[test]
 fn output_arrives_exactly_and_is_logged() {
-    let env = task();
+    let env = task(Backend::Vm);
     let split = r"printf '\303'; sleep 0.1; printf '\251\377\033[2J'";
     assert_eq!(env.exec("t", ["sh", "-c", split]).ok().stdout, b"\xc3\xa9\xff\x1b[2J");
 
@@ -98,7 +98,7 @@ fn output_arrives_exactly_and_is_logged() {
 
 #[test]
 fn a_closed_stdout_is_a_quiet_exit() {
-    let env = task();
+    let env = task(Backend::CHEAPEST);
     env.sh("t", "echo change > src/a; echo logged");
     for (line, code) in [("ls", 0), ("diff t", 0), ("logs t", 0), ("exec t -- yes", 141)] {
         let (_, closed) = pipe().unwrap();
@@ -110,7 +110,7 @@ fn a_closed_stdout_is_a_quiet_exit() {
 
 #[test]
 fn background_processes_live_on_and_leave_no_zombies() {
-    let env = task();
+    let env = task(Backend::Vm);
     assert_eq!(env.sh("t", "sleep 3000 & echo ok"), "ok\n");
     wait_until("the background command to start", || sleeps(&env, 3000));
 
@@ -122,7 +122,7 @@ fn background_processes_live_on_and_leave_no_zombies() {
 
 #[test]
 fn a_deadline_or_a_lost_client_kills_every_descendant() {
-    let env = task();
+    let env = task(Backend::Vm);
     // Job control puts the child in a process group of its own.
     let family = "set -m; (trap '' TERM HUP; sleep 3001 &); echo ready; sleep 3002";
     let late = env.dynocap(["exec", "t", "--timeout", "2", "--", "bash", "-c", family]).run();
@@ -138,7 +138,7 @@ fn a_deadline_or_a_lost_client_kills_every_descendant() {
 
 #[test]
 fn the_first_interrupt_goes_to_the_command_and_the_second_ends_it() {
-    let env = task();
+    let env = task(Backend::Vm);
     let start = |traps: &str| {
         let script = format!("{traps}; echo ready; while :; do sleep 3003 & wait; done");
         // A full stdin must not hold a signal up.

@@ -1,7 +1,7 @@
 //! `exec`, `shell`, `logs` and `diff` on a terminal: what reaches it, and how it is left.
 
 use dynocap_tests::process::{Signal, kill};
-use dynocap_tests::{Terminal, TestEnv};
+use dynocap_tests::{Backend, Terminal, TestEnv};
 
 use crate::exec::task;
 
@@ -11,7 +11,7 @@ fn on_terminal(env: &TestEnv, line: &str, script: &str) -> Terminal {
 
 #[test]
 fn a_shell_has_a_real_terminal_that_follows_the_window() {
-    let env = task();
+    let env = task(Backend::Vm);
     let mut shell = env.dynocap(["shell", "t"]).on_terminal();
     shell.expect("$ ");
     assert!(!shell.is_restored());
@@ -39,7 +39,7 @@ fn a_shell_has_a_real_terminal_that_follows_the_window() {
 
 #[test]
 fn the_terminal_is_restored_however_the_command_ends() {
-    let env = task();
+    let env = task(Backend::CHEAPEST);
     let full_screen = r"printf '\033[?1049h\033[?25lready'; sleep 3000";
     let check = |mut terminal: Terminal, code: i32| {
         assert_eq!(terminal.wait(), code, "{}", terminal.output());
@@ -66,7 +66,7 @@ fn the_terminal_is_restored_however_the_command_ends() {
 
 #[test]
 fn a_terminal_is_read_only_when_asked_and_gets_only_text_and_colour() {
-    let env = task();
+    let env = task(Backend::CHEAPEST);
     let mut unread = on_terminal(&env, "exec t", "cat; echo at the end");
     unread.expect("at the end");
     assert_eq!(unread.wait(), 0);
