@@ -2,21 +2,17 @@
 
 mod api;
 mod apply;
-mod fork;
-mod import;
-mod import_url;
-mod lifetime;
-mod recovery;
-mod results;
-mod network;
 mod bad_input;
 mod commands;
 mod copy;
 mod daemon;
 mod exec;
 mod fork;
+mod import;
+mod import_url;
 mod lifetime;
 mod main_job;
+mod network;
 mod recovery;
 mod results;
 mod snapshots;
