@@ -170,7 +170,7 @@ impl Owner {
     async fn publish(&self, machine: &Machine, urgency: Urgency) -> Result<()> {
         let (export, scratch) = self.export(machine).await?;
         let record = self.record();
-        let mut warnings = Vec::new();
+        let mut warnings = export.warnings()?;
         if export.git_touched {
             let bundle = result::bundle(&record, machine.agent(), scratch.path());
             match self.unless_interrupted(bundle).await {

@@ -96,6 +96,14 @@ impl Export {
         self.changes.iter().filter_map(SensitivePath::of).collect()
     }
 
+    /// What the user should know about the patch.
+    pub fn warnings(&self) -> Result<Vec<String>, ExportError> {
+        const GIT_APPLY_LIMIT: u64 = 1023 << 20;
+        let is_too_large = self.patch_path().metadata()?.len() >= GIT_APPLY_LIMIT;
+        let warning = "The patch is too large for `git apply`. Use `dynocap apply`.";
+        Ok(is_too_large.then(|| warning.to_owned()).into_iter().collect())
+    }
+
     /// Writes `changes.json`, `files/` and `review.txt` beside the patch.
     pub fn write_result(&self) -> Result<(), ExportError> {
         result::write_records(&self.changes, &self.directory)?;

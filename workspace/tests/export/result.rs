@@ -60,6 +60,15 @@ fn a_result_describes_each_change() {
 }
 
 #[test]
+fn a_patch_that_git_would_refuse_for_its_size_gets_a_warning() {
+    let fixture = Fixture::new(tree([]));
+    let export = fixture.export(&tree([]));
+    assert!(export.warnings().unwrap().is_empty());
+    fs::File::create(export.patch_path()).unwrap().set_len(1023 << 20).unwrap();
+    assert!(export.warnings().unwrap()[0].contains("dynocap apply"));
+}
+
+#[test]
 fn an_empty_result_is_whole() {
     let fixture = Fixture::new(tree([("a", file(""))]));
     let result = fixture.result(&fixture.before);
