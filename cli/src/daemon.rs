@@ -64,7 +64,7 @@ fn run(args: Args) -> Result {
 async fn serve(home: &Home, on_ready: Box<dyn FnOnce() + Send>) -> Result {
     let config = dynocap_server::Config {
         home: home.path().into(),
-        socket: home.socket().into(),
+        socket: home.socket(),
         cache: home.cache().into(),
         build_id: dynocap_client::build_id()?,
         on_ready,

@@ -9,12 +9,14 @@
 //! env.dynocap(["rm", "t"]).run().assert_fails(1, "--force");
 //! ```
 
+mod cache;
 mod command;
 mod environment;
 pub mod faults;
 pub mod network;
 pub mod process;
 mod project;
+mod server;
 mod terminal;
 mod wait;
 
@@ -22,5 +24,6 @@ pub use command::{Cmd, Outcome, Running};
 pub use dynocap_client::{Client, ErrorCode, Failure, v1};
 pub use environment::{Backend, TestEnv, binary, shared_cache};
 pub use project::Project;
+pub use server::serve;
 pub use terminal::Terminal;
 pub use wait::{DEADLINE, wait_for, wait_until};

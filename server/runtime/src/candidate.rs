@@ -46,8 +46,10 @@ impl Staging {
         Ok(Self { slot, _lock: lock })
     }
 
-    pub fn layer_path(&self) -> PathBuf {
-        self.slot.staging().join("runtime.layer")
+    /// A new name each time: a cancelled writer may still be cleaning up when the next one begins.
+    pub fn new_layer_path(&self) -> PathBuf {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        self.slot.staging().join(format!("{}.layer", now.as_nanos()))
     }
 }
 

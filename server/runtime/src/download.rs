@@ -52,7 +52,7 @@ pub(crate) struct Wanted {
 /// Nothing is pruned while one of these exists.
 pub(crate) struct Downloads {
     directory: PathBuf,
-    pub http: reqwest::Client,
+    http: reqwest::Client,
     _lock: Lock,
 }
 
@@ -129,11 +129,11 @@ impl Downloads {
             let chunk = chunk.map_err(|error| unreachable(&wanted.name, &error))?;
             hasher.update(&chunk);
             size += chunk.len() as u64;
-            if wanted.size != 0 && size > wanted.size {
-                break; // The hash cannot match, and the body may never end.
-            }
             file.write_all(&chunk).await.map_err(&unwritable)?;
             meter.advance(chunk.len() as u64);
+            if wanted.size != 0 && size >= wanted.size {
+                break; // The hash decides now, and the body may never end.
+            }
         }
         file.flush().await.map_err(&unwritable)?;
         let (expected, actual) = (wanted.digest, Digest(hasher.finalize().into()));

@@ -144,7 +144,7 @@ impl Runtimes {
     ) -> Result<Built, RuntimeError> {
         // Ends the blocking writer if this future is dropped.
         let cancel = CancellationToken::new();
-        let tree = Tree::create(&staging.layer_path(), cancel.clone())?;
+        let tree = Tree::create(&staging.new_layer_path(), cancel.clone())?;
         let _cancel = cancel.drop_guard();
         let downloads = Downloads::open(&self.cache).await?;
         let (arch, sources, journal) = (self.arch, &self.sources, journal.clone());

@@ -1,5 +1,6 @@
 //! Builds a runtime from conda-forge's packages, installed under /usr.
 
+mod channel;
 mod layout;
 mod package;
 mod solve;
@@ -11,6 +12,7 @@ use rattler_conda_types::RepoDataRecord;
 
 pub(crate) use solve::match_spec;
 
+use self::channel::Source;
 use self::package::{Package, Prefix};
 use crate::candidate::{Build, Built};
 use crate::download::{Wanted, blocking};
@@ -23,7 +25,8 @@ const PARALLEL_DOWNLOADS: usize = 8;
 pub(crate) async fn build(build: &Build<'_>, mut tree: Tree) -> Result<Built, RuntimeError> {
     let (name, arch) = (&build.spec.name, build.arch);
     build.journal.step(format_args!("Choosing packages for {name}"), 0);
-    let solution = solve::solve(build).await?;
+    let source = Source::new(build.sources.channel_alias.as_deref())?;
+    let solution = solve::solve(build, &source).await?;
     let python = solution.system.iter().map(|record| &record.package_record);
     let python = python
         .filter(|record| record.name.as_normalized() == "python")
@@ -34,8 +37,10 @@ pub(crate) async fn build(build: &Build<'_>, mut tree: Tree) -> Result<Built, Ru
     let records: Vec<_> = system.chain(formatter).collect();
     let total = records.iter().filter_map(|(record, _)| record.package_record.size).sum();
     let meter = build.journal.step(format_args!("Downloading {} packages", records.len()), total);
-    let fetches: Vec<_> =
-        records.into_iter().map(|(record, prefix)| fetch(build, record, prefix, &meter)).collect();
+    let fetches: Vec<_> = records
+        .into_iter()
+        .map(|(record, prefix)| fetch(build, &source, record, prefix, &meter))
+        .collect();
     let packages: Vec<Package> =
         futures::stream::iter(fetches).buffered(PARALLEL_DOWNLOADS).try_collect().await?;
 
@@ -70,6 +75,7 @@ fn finish(mut tree: Tree, arch: Arch) -> Result<Layer, RuntimeError> {
 
 async fn fetch(
     build: &Build<'_>,
+    source: &Source,
     record: RepoDataRecord,
     prefix: Prefix,
     meter: &Meter,
@@ -81,7 +87,7 @@ async fn fetch(
     };
     let size = record.package_record.size.unwrap_or(0);
     let wanted = Wanted { name, digest: Digest(sha256.into()), size };
-    let path = build.downloads.get(&wanted, &record.url, meter).await?;
+    let path = build.downloads.get(&wanted, &source.with_login(record.url), meter).await?;
     let is_noarch_python = record.package_record.noarch.is_python();
     let input = Input { name: wanted.name, digest: wanted.digest };
     Ok(Package { input, path, size, prefix, is_noarch_python })

@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use rattler_conda_types::{
-    Channel, ChannelConfig, GenericVirtualPackage, MatchSpec, PackageName, PackageRecord,
-    ParseStrictness, RepoDataRecord, Subdir,
+    GenericVirtualPackage, MatchSpec, PackageName, PackageRecord, ParseStrictness, RepoDataRecord,
+    Subdir,
 };
 use rattler_repodata_gateway::Gateway;
 use rattler_solve::{SolveError, SolverImpl, SolverTask, resolvo};
 
+use super::channel::Source;
 use crate::candidate::Build;
 use crate::download::{blocking, unreachable};
-use crate::{Arch, RuntimeError, catalog, sources};
+use crate::{Arch, RuntimeError, catalog};
 
 const GLIBC: &str = "2.34";
 const TIMEOUT: Duration = Duration::from_secs(600);
@@ -36,24 +37,20 @@ pub(crate) fn match_spec(text: &str) -> Result<MatchSpec, RuntimeError> {
     Ok(spec)
 }
 
-pub(super) async fn solve(build: &Build<'_>) -> Result<Solution, RuntimeError> {
+pub(super) async fn solve(build: &Build<'_>, source: &Source) -> Result<Solution, RuntimeError> {
     let (spec, arch) = (build.spec, build.arch);
     let mut wanted = catalog::collect(&spec.name, |row| row.packages);
     wanted.push(format!("sysroot_{}={GLIBC}", arch.conda()));
     wanted.extend(spec.packages.iter().cloned());
-    build.journal.log(wanted.join(" "));
+    build.journal.log(format_args!("Wanted: {}", wanted.join(" ")));
     let specs = wanted.iter().map(|text| match_spec(text)).collect::<Result<Vec<_>, _>>()?;
     let formatter = FORMATTER.map(match_spec).into_iter().collect::<Result<Vec<_>, _>>()?;
 
-    let mut config = ChannelConfig::default_with_root_dir(build.downloads.directory().into());
-    if let Some(alias) = &build.sources.channel_alias {
-        config.channel_alias = sources::base_url("CONDA_CHANNEL_ALIAS", alias)?;
-    }
-    let channel = Channel::from_name("conda-forge", &config);
     let gateway = Gateway::builder()
-        .with_client(build.downloads.http.clone())
+        .with_client(source.client()?)
         .with_cache_dir(build.downloads.directory().join("conda-index"))
         .finish();
+    let channel = &source.channel;
     let query = |specs| gateway.query([channel.clone()], [arch.conda(), Subdir::NoArch], specs);
     let offline = |error| unreachable("the index of conda-forge", &error);
     let available = query(specs.clone()).recursive(true).await.map_err(offline)?;

@@ -6,6 +6,7 @@ mod network;
 mod import;
 mod report;
 mod results;
+mod runtime;
 mod samples;
 mod scale;
 
@@ -19,6 +20,7 @@ type Benchmark = (&'static str, fn(&mut Report));
 
 const BENCHMARKS: &[Benchmark] = &[
     // One line each, in the order in which they run.
+    ("runtime-prepare", runtime::prepare),
     ("exec-warm", exec::warm),
     ("exec-stream", exec::stream),
     ("diff", results::diff),

@@ -1,0 +1,46 @@
+//! What preparing a runtime costs once its packages are downloaded.
+
+use std::fs;
+
+use dynocap_tests::TestEnv;
+
+use crate::report::{Report, Target};
+use crate::samples::Samples;
+
+const RUNTIME: &str = "node:24";
+
+pub fn prepare(report: &mut Report) {
+    let mut env = TestEnv::new();
+    let cache = env.own_cache();
+    let prepare = || env.dynocap(["runtime", "prepare", "--json", "--runtime", RUNTIME]).ok();
+    let log = fs::read_to_string(prepare().json()["buildLogPath"].as_str().unwrap()).unwrap();
+    let packages = log.lines().find_map(|line| line.split_once("Wanted: ")).unwrap().1;
+
+    let ours = || {
+        env.dynocap(["runtime", "rm", RUNTIME]).ok();
+        // An equal image would be restored from its template, where a new one has to boot.
+        for entry in fs::read_dir(cache.join("templates")).unwrap().flatten() {
+            if entry.file_name().to_string_lossy().starts_with("template-") {
+                let _ = fs::remove_dir_all(entry.path());
+            }
+        }
+        prepare().elapsed
+    };
+    let theirs = || {
+        let create = env.command("micromamba").args(["create", "--yes", "--quiet", "--no-rc"]);
+        let create = create.arg("--root-prefix").arg(env.root().join("mamba"));
+        let create = create.arg("--prefix").arg(env.root().join("prefix"));
+        let created = create.args(["--channel", "conda-forge"]).args(packages.split(' ')).ok();
+        fs::remove_dir_all(env.root().join("prefix")).unwrap();
+        let run = ["run", "--name", "t", "--cold", "--cpus", "2", "--runtime", RUNTIME];
+        let booted = env.dynocap(run).ok();
+        env.dynocap(["rm", "--force", "t"]).ok();
+        created.elapsed + booted.elapsed
+    };
+    let (ours, theirs) = Samples::side_by_side(3, ours, theirs);
+    report.compare(
+        ("`runtime prepare` of node:24, downloads warm", &ours),
+        ("`micromamba create` and one cold boot", &theirs),
+        Target::Within(2.0),
+    );
+}

@@ -1,0 +1,138 @@
+//! Runtimes made from OCI images, pulled from a real registry on loopback.
+
+use std::fs;
+use std::path::PathBuf;
+
+use dynocap_tests::{Backend, Running, TestEnv};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+const INDEX: &str = "application/vnd.oci.image.index.v1+json";
+
+/// Run in a sandbox, whose bash and libraries make the smallest image with a shell.
+const BASE_LAYER: &str = r#"
+cd "$(mktemp -d)"
+cp -L --parents /usr/bin/bash $(ldd /usr/bin/bash | grep -o '/[^ ]*' | xargs realpath -s) .
+ln -s usr/bin bin; ln -s bash usr/bin/sh
+mkdir -p etc app/opaque usr/local; touch app/gone app/kept app/opaque/old
+echo 'app:x:1000:1000::/app:/bin/sh' > etc/passwd
+tar -cz --owner=0 --group=0 ."#;
+
+/// `bin/tool` has no entry for its directory, so it is written through the lower layer's link.
+const TOP_LAYER: &str = r#"
+cd "$(mktemp -d)"
+mkdir -p bin app/opaque; touch app/.wh.gone app/opaque/new app/opaque/.wh..wh..opq
+echo "echo $(cat /proc/sys/kernel/random/uuid) >/dev/null; echo tool" > bin/tool; chmod +x bin/tool
+tar -c --owner=0 --group=0 bin/tool app/.wh.gone app/opaque/new app/opaque/.wh..wh..opq"#;
+
+struct Registry<'a> {
+    env: &'a TestEnv,
+    address: String,
+    _process: Running,
+}
+
+impl<'a> Registry<'a> {
+    fn start(env: &'a TestEnv) -> Self {
+        let config = "version: 0.1\nstorage: {filesystem: {rootdirectory: registry}}\n\
+                      http: {addr: '127.0.0.1:0'}\n";
+        fs::write(env.root().join("registry.yml"), config).unwrap();
+        let mut process = env.command("docker-registry").args(["serve", "registry.yml"]).spawn();
+        process.expect("listening on ");
+        let output = process.output();
+        let address = output.split_once("listening on ").unwrap().1.split('"').next().unwrap();
+        Self { env, address: address.to_owned(), _process: process }
+    }
+
+    fn curl(&self, method: &str, url: &str, kind: &str, body: &[u8]) -> String {
+        let curl = self.env.command("curl").args(["-fsS", "--noproxy", "*", "-X", method, url]);
+        let curl = curl.args(["-H", &format!("Content-Type: {kind}"), "--data-binary", "@-"]);
+        curl.args(["-w", "%header{location}"]).input(body).ok().stdout()
+    }
+
+    /// Returns its descriptor.
+    fn push_blob(&self, kind: &str, content: &[u8]) -> Value {
+        let (blob, bytes) = (descriptor(kind, content), "application/octet-stream");
+        let uploads = format!("http://{}/v2/app/blobs/uploads/", self.address);
+        let upload = self.curl("POST", &uploads, bytes, b"");
+        let digest = blob["digest"].as_str().unwrap();
+        self.curl("PUT", &format!("{upload}&digest={digest}"), bytes, content);
+        blob
+    }
+
+    fn push_manifest(&self, tag: &str, kind: &str, mut manifest: Value) -> Value {
+        (manifest["schemaVersion"], manifest["mediaType"]) = (json!(2), json!(kind));
+        let (url, text) =
+            (format!("http://{}/v2/app/manifests/{tag}", self.address), manifest.to_string());
+        self.curl("PUT", &url, kind, text.as_bytes());
+        descriptor(kind, text.as_bytes())
+    }
+
+    fn push_image(&self, tag: &str, arch: &str, layers: &[&Value]) -> Value {
+        let env = [format!("BUILT_FOR={arch}"), "HOME=/root".into()];
+        let config = json!({"os": "linux", "architecture": arch, "config": {"Env": env}});
+        let kind = "application/vnd.oci.image.config.v1+json";
+        let config = self.push_blob(kind, config.to_string().as_bytes());
+        let mut image =
+            self.push_manifest(tag, MANIFEST, json!({"config": config, "layers": layers}));
+        image["platform"] = json!({"os": "linux", "architecture": arch});
+        image
+    }
+
+    fn stored(&self, blob: &Value) -> PathBuf {
+        let hex = hex_of(blob);
+        let blobs = self.env.root().join("registry/docker/registry/v2/blobs/sha256");
+        blobs.join(&hex[..2]).join(hex).join("data")
+    }
+}
+
+fn descriptor(kind: &str, content: &[u8]) -> Value {
+    let digest = format!("sha256:{}", hex::encode(Sha256::digest(content)));
+    json!({"mediaType": kind, "digest": digest, "size": content.len()})
+}
+
+fn hex_of(blob: &Value) -> &str {
+    blob["digest"].as_str().unwrap().trim_start_matches("sha256:")
+}
+
+#[test]
+fn an_image_is_checked_flattened_and_run() {
+    let env = TestEnv::on(Backend::CHEAPEST);
+    let registry = Registry::start(&env);
+    env.dynocap(["run", "--name", "builder"]).ok();
+    let pack = |script| env.exec("builder", ["sh", "-ec", script]).ok().stdout;
+    let base = registry.push_blob("application/vnd.oci.image.layer.v1.tar+gzip", &pack(BASE_LAYER));
+    let top_content = pack(TOP_LAYER);
+    let top = registry.push_blob("application/vnd.oci.image.layer.v1.tar", &top_content);
+    let arch = if cfg!(target_arch = "x86_64") { "amd64" } else { "arm64" };
+    let foreign = registry.push_image("foreign", "s390x", &[&base]);
+    let native = registry.push_image("native", arch, &[&base, &top]);
+    registry.push_image("no-shell", arch, &[&top]);
+    registry.push_manifest("both", INDEX, json!({"manifests": [foreign, native]}));
+
+    // The cache is shared with other runs of this test.
+    let name = format!("test-image:{}", &hex_of(&top)[..12]);
+    let prepare = |tag: &str| {
+        let image = format!("{}/app:{tag}", registry.address);
+        env.dynocap(["runtime", "prepare", "--runtime", &name, "--image", &image])
+    };
+    prepare("missing").run().assert_fails(1, "app:missing");
+    prepare("foreign").run().assert_fails(1, "it is for linux/s390x");
+    fs::write(registry.stored(&top), vec![0; top_content.len()]).unwrap();
+    prepare("both").run().assert_fails(1, "is corrupt");
+    fs::write(registry.stored(&top), &top_content).unwrap();
+    prepare("no-shell").run().assert_fails(1, "no /bin/sh");
+    env.dynocap(["run", "--runtime", &name]).run().assert_fails(2, "not supported");
+
+    // A download that has rotted in the cache is fetched again.
+    fs::write(dynocap_tests::shared_cache().join("downloads").join(hex_of(&top)), "rot").unwrap();
+    prepare("both").ok();
+    env.dynocap(["run", "--name", "t", "--runtime", &name]).ok();
+    env.dynocap(["runtime", "rm", &name]).ok();
+    let facts = env.sh(
+        "t",
+        "echo /app/* /app/*/*; tool; echo $BUILT_FOR $HOME ~dev ~app; : > /usr/local/mine",
+    );
+    let files = "/app/kept /app/opaque /app/opaque/new";
+    assert_eq!(facts, format!("{files}\ntool\n{arch} /home/dev /home/dev /app\n"));
+}
