@@ -4,6 +4,7 @@
 mod exec;
 mod network;
 mod import;
+mod machine;
 mod report;
 mod results;
 mod runtime;
@@ -21,6 +22,9 @@ type Benchmark = (&'static str, fn(&mut Report));
 const BENCHMARKS: &[Benchmark] = &[
     // One line each, in the order in which they run.
     ("runtime-prepare", runtime::prepare),
+    ("start", machine::start),
+    ("idle-memory", machine::idle_memory),
+    ("namespace", machine::namespace),
     ("exec-warm", exec::warm),
     ("exec-stream", exec::stream),
     ("diff", results::diff),

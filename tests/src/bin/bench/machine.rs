@@ -1,0 +1,69 @@
+//! What a machine costs: its start, its memory at rest, and `namespace` against the bare host.
+
+use std::time::Duration;
+
+use dynocap_tests::process::private_memory;
+use dynocap_tests::{Backend, TestEnv};
+
+use crate::report::{Report, Target};
+use crate::samples::Samples;
+
+/// From the start of `run` to the end of a first `exec -- true`.
+fn first_command(env: &TestEnv, options: &[&str]) -> Duration {
+    let run = env.dynocap(["run", "--name", "t"]).args(options).ok().elapsed;
+    let exec = env.dynocap(["exec", "t", "--", "true"]).ok().elapsed;
+    env.dynocap(["rm", "t", "--force"]).ok();
+    run + exec
+}
+
+pub fn start(report: &mut Report) {
+    let env = TestEnv::new();
+    let (restored, booted) =
+        Samples::side_by_side(7, || first_command(&env, &[]), || first_command(&env, &["--cold"]));
+    report.compare(
+        ("`run` and a first `exec -- true`", &restored),
+        ("the same with `--cold`", &booted),
+        Target::Faster(6.0),
+    );
+}
+
+pub fn idle_memory(report: &mut Report) {
+    let env = TestEnv::new();
+    env.project("app", &[("a", "1\n")]).dynocap(["clone", ".", "t"]).ok();
+    env.exec("t", ["true"]).ok();
+    // Long enough for the guest's timers and deferred work to have touched what they will.
+    std::thread::sleep(Duration::from_secs(10));
+    let bytes = env.daemon_children().into_iter().map(private_memory).sum();
+    report.memory("an idle sandbox's private memory", bytes, 100);
+}
+
+pub fn namespace(report: &mut Report) {
+    let env = TestEnv::on(Backend::Namespace);
+    let run = || {
+        let elapsed = env.dynocap(["run", "--name", "t"]).ok().elapsed;
+        env.dynocap(["rm", "t", "--force"]).ok();
+        elapsed
+    };
+    let jail = "--unshare-all --ro-bind / / --proc /proc --dev /dev true".split(' ');
+    let bare = || env.command("bwrap").args(jail.clone()).ok().elapsed;
+    let (run, bare) = Samples::side_by_side(30, run, bare);
+    report.compare(("`run`", &run), ("a bare `bwrap … true`", &bare), Target::Within(8.0));
+
+    // The runtime's own awk, loader and libraries on both sides, so that only the sandbox differs.
+    env.dynocap(["run", "--name", "t"]).ok();
+    let gather = "mkdir /tmp/awk; cd /tmp/awk; cp -L /usr/bin/gawk .
+        cp -L $(LD_TRACE_LOADED_OBJECTS=1 gawk | grep -o '/[^ ]*') .; mv ld-linux* loader";
+    env.sh("t", gather);
+    env.dynocap(["cp", "t:/tmp/awk", "awk"]).ok();
+    let work = "cd $0; ./loader --library-path . ./gawk 'BEGIN { while (i++ < 4e7) s += i % 7 }'";
+    let (inside, outside) = Samples::side_by_side(
+        7,
+        || env.exec("t", ["sh", "-c", work, "/tmp/awk"]).ok().elapsed,
+        || env.command("sh").args(["-c", work, "awk"]).ok().elapsed,
+    );
+    report.compare(
+        ("a CPU-bound `exec`", &inside),
+        ("the same program on the host", &outside),
+        Target::Within(1.1),
+    );
+}
