@@ -50,7 +50,7 @@ impl Source {
             }
             Location::Upload(archive) => import::unpack_upload(archive.open()?, &directory)?,
             Location::Git(remote) => {
-                import::fetch_until(&remote, &directory, &|| abort.is_cancelled())?
+                import::fetch(&remote, &directory, &|| abort.is_cancelled())?
             }
         }
         let selection = Selection::of(&directory, &self.options)?;

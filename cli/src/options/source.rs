@@ -144,7 +144,7 @@ impl Checkout {
         let (cancelled, (ended, end)) = (checkout.cancelled.clone(), oneshot::channel());
         checkout.git = Some(thread::spawn(move || {
             let is_cancelled = || cancelled.load(Ordering::Relaxed);
-            let _ = ended.send(import::fetch_until(&remote, &into, &is_cancelled));
+            let _ = ended.send(import::fetch(&remote, &into, &is_cancelled));
         }));
         end.await.expect("fetching does not panic")?;
         Ok(checkout)

@@ -5,9 +5,10 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use dynocap_layer::{GUEST_UID, LayerError, LayerWriter, Meta};
+use dynocap_layer::{GUEST_UID, LayerError, Meta};
 
 use super::ImportError;
+use super::conveyor::Conveyor;
 use super::git::Cancelled;
 use super::index::{Index, Seen};
 use super::object::{Format, Hasher};
@@ -24,7 +25,7 @@ pub fn guest_meta(mode: u16, (mtime, mtime_nanos): Time) -> Meta {
 pub struct Copier<'a> {
     pub dir: &'a Path,
     pub root: Root,
-    pub writer: &'a mut LayerWriter,
+    pub writer: &'a mut Conveyor,
     /// The index, if the guest gets one.
     pub index: Option<(&'a Index, Format)>,
     pub warnings: &'a mut Warnings,
@@ -88,7 +89,7 @@ impl Copier<'_> {
                     is_link = now.file_type.is_symlink();
                 }
                 _ => {
-                    self.writer.remove(path);
+                    self.writer.remove(path)?;
                     return Ok(Outcome::Unknown);
                 }
             }
@@ -120,12 +121,12 @@ impl Copier<'_> {
         let mut hasher = stale.map(|(_, format, _)| format.blob_hasher(before.size));
         let meta = guest_meta(if before.executable { 0o755 } else { 0o644 }, before.mtime);
         if let Some(file) = &file {
-            let (file, cancelled) = (file.take(before.size), self.cancelled);
-            self.writer.add_file(path, meta, Watched { file, hasher: &mut hasher, cancelled })?;
+            let content = Watched { file, hasher: &mut hasher, cancelled: self.cancelled };
+            self.writer.add_file(path, meta, before.size, content)?;
         } else {
             let target = self.root.read_link(path).map_err(unreadable)?;
             hasher.iter_mut().for_each(|hasher| hasher.update(&target));
-            self.writer.add_symlink(path, meta, &target)?;
+            self.writer.add_symlink(path, meta, target)?;
         }
         if stat(&mut self.root).map_err(unreadable)? != before {
             return Ok(None);

@@ -5,15 +5,15 @@ use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use bstr::{BString, ByteSlice};
-use dynocap_layer::LayerWriter;
 
 use super::checkout::{Checkout, Ref, Refs};
 use super::config::{Config, GitSettings};
+use super::conveyor::Conveyor;
 use super::copy::{Outcome, Watched, guest_meta};
 use super::git::Cancelled;
 use super::index::{GITLINK, Index, SKIP_WORKTREE, SPARSE_DIR, Seen};
 use super::object::{Format, ObjectId, id_lines};
-use super::pack::{Objects, Store};
+use super::pack::{Objects, Pack, Store};
 use super::warnings::{Concern, Warnings};
 use super::{History, ImportError};
 
@@ -142,7 +142,7 @@ impl Repository {
 
     pub fn write(
         mut self,
-        writer: &mut LayerWriter,
+        writer: &mut Conveyor,
         store: &Store,
         objects: Objects,
         warnings: &mut Warnings,
@@ -172,7 +172,7 @@ impl Repository {
         self.files.push(("config", self.config.to_text()));
 
         let mut add = |name: &[u8], content: &[u8]| {
-            writer.add_file(&[b".git/", name].concat(), file, content)
+            writer.add_file(&[b".git/", name].concat(), file, content.len() as u64, content)
         };
         let symbolic = |target: &[u8]| [b"ref: ", target, b"\n"].concat();
         let head = self.refs.branch.as_ref().map(|branch| symbolic(branch));
@@ -191,15 +191,20 @@ impl Repository {
         for (name, content) in self.files.iter().filter(|(_, content)| !content.is_empty()) {
             add(name.as_bytes(), content)?;
         }
-        for pack in objects.packs {
-            let path =
-                |extension| format!(".git/objects/pack/{}.{extension}", pack.name).into_bytes();
-            writer.add_file(&path("idx"), file, pack.index.as_slice())?;
-            let data = Watched { file: &pack.data, hasher: &mut None, cancelled };
-            writer.add_file(&path("pack"), file, data)?;
+        for pack in &objects.packs {
+            add(format!("objects/pack/{}.idx", pack.name).as_bytes(), &pack.index)?;
             if is_partial {
-                writer.add_file(&path("promisor"), file, std::io::empty())?;
+                add(format!("objects/pack/{}.promisor", pack.name).as_bytes(), b"")?;
             }
+        }
+        for Pack { name, data, size, .. } in &objects.packs {
+            let content = Watched { file: data, hasher: &mut None, cancelled };
+            writer.add_file(
+                format!(".git/objects/pack/{name}.pack").as_bytes(),
+                file,
+                *size,
+                content,
+            )?;
         }
         Ok(())
     }

@@ -42,16 +42,7 @@ impl fmt::Debug for Remote {
 
 /// Makes `into`, which is missing or empty, a checkout. Submodules are not fetched: their URLs are
 /// the repository's choice, not the user's.
-pub fn fetch(remote: &Remote, into: &Path) -> Result<(), ImportError> {
-    fetch_until(remote, into, &|| false)
-}
-
-/// Like [`fetch`], and ends Git once `cancelled` says so.
-pub fn fetch_until(
-    remote: &Remote,
-    into: &Path,
-    cancelled: Cancelled<'_>,
-) -> Result<(), ImportError> {
+pub fn fetch(remote: &Remote, into: &Path, cancelled: Cancelled<'_>) -> Result<(), ImportError> {
     let into = path::absolute(into).map_err(ImportError::io("find", into))?;
     let session = Session::new(remote, cancelled)?;
     session.check_out(&into).map_err(|error| match error {

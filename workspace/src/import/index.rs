@@ -3,14 +3,14 @@
 //! Git cannot be asked to list one: reading a split or sparse index makes it touch the repository,
 //! and it reports the cached `stat` data only in a format meant for debugging.
 
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 
 use bstr::{BString, ByteSlice};
 
 use super::ImportError;
 use super::object::{Format, ObjectId};
-use super::root::{Stat, Time, open_regular};
+use super::root::{Stat, Time, read_index_file};
 
 pub const SPARSE_DIR: u32 = 0o040000;
 pub const GITLINK: u32 = 0o160000;
@@ -74,7 +74,7 @@ impl Index {
     pub fn read(git_dir: &Path, format: Format) -> Result<Self, ImportError> {
         let path = git_dir.join("index");
         let bad = |reason| ImportError::Index { path: path.clone(), reason };
-        let (bytes, written) = match read_file(&path) {
+        let (bytes, written) = match read_index_file(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Self::default()),
             read => read.map_err(ImportError::io("read", &path))?,
         };
@@ -83,7 +83,7 @@ impl Index {
             && base.iter().any(|&byte| byte != 0)
         {
             let shared = git_dir.join(format!("sharedindex.{}", hex::encode(base)));
-            let (bytes, _) = read_file(&shared).map_err(ImportError::io("read", &shared))?;
+            let (bytes, _) = read_index_file(&shared).map_err(ImportError::io("read", &shared))?;
             index.entries = parse(&bytes, format)
                 .and_then(|(base, _)| merge_split(base.entries, index.entries, Cursor(bitmaps)))
                 .ok_or_else(|| bad("its shared part is malformed"))?;
@@ -150,12 +150,6 @@ impl Index {
         let whole = counts.starts_with(format!("{} ", self.entries.len()).as_bytes());
         rest.get(..format.id_len()).filter(|_| whole).map(ObjectId::from_bytes)
     }
-}
-
-fn read_file(path: &Path) -> io::Result<(Vec<u8>, Time)> {
-    let (mut file, mut bytes) = (open_regular(path)?, Vec::new());
-    file.read_to_end(&mut bytes)?;
-    Ok((bytes, Stat::of(&file)?.mtime))
 }
 
 fn has_safe_path(entry: &Entry) -> bool {

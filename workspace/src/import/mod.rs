@@ -1,7 +1,7 @@
 //! Turns a directory into the layer that a guest sees at `/workspace`.
 //!
-//! [`Selection::of`] decides what comes in: `checkout` finds the repository, `index` says what is
-//! tracked, and `walk` adds what the ignore `rules` leave. [`Selection::write`] then copies the
+//! [`Selection::of`] decides what comes in: `survey` reads the `checkout`, whose `index` says what
+//! is tracked, and `walk` adds what the ignore `rules` leave. [`Selection::write`] then copies the
 //! files while `pack` gathers the history, and `dot_git` makes a new repository around both.
 //!
 //! The source is only read, and is not trusted. No link in it is followed (`root`), and Git sees
@@ -9,6 +9,7 @@
 
 mod checkout;
 mod config;
+mod conveyor;
 mod copy;
 mod dot_git;
 mod error;
@@ -22,6 +23,7 @@ mod pack;
 mod root;
 mod rules;
 mod selection;
+mod survey;
 mod upload;
 mod walk;
 mod warnings;
@@ -32,7 +34,7 @@ use dynocap_layer::Layer;
 
 pub use config::GitSettings;
 pub use error::ImportError;
-pub use fetch::{Remote, fetch, fetch_until};
+pub use fetch::{Remote, fetch};
 pub use location::{is_url, strip_userinfo};
 pub use selection::Selection;
 pub use upload::unpack_upload;

@@ -5,9 +5,9 @@
 
 use std::collections::HashSet;
 use std::fs;
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{FileExt, symlink};
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
@@ -19,7 +19,7 @@ use super::config::Config;
 use super::git::{Cancelled, Git};
 use super::index::Entry;
 use super::object::{Format, ObjectId, id_lines};
-use super::root::{open_regular, read_text};
+use super::root::{open_regular, read_index_file, read_text};
 
 pub struct Store {
     dir: TempDir,
@@ -31,6 +31,7 @@ pub struct Store {
 pub struct Pack {
     pub name: String,
     pub data: fs::File,
+    pub size: u64,
     pub index: Vec<u8>,
 }
 
@@ -167,24 +168,22 @@ fn packs_in(dir: &Path) -> impl Iterator<Item = Pack> {
         packs.filter_map(|entry| Some((entry.metadata().ok()?.len(), entry.path()))).collect();
     packs.sort_unstable();
     packs.into_iter().rev().filter_map(|(_, path)| {
-        let mut index = Vec::new();
-        open_regular(&path.with_extension("idx")).ok()?.read_to_end(&mut index).ok()?;
+        let (index, _) = read_index_file(&path.with_extension("idx")).ok()?;
+        let data = open_regular(&path).ok()?;
         let name = path.file_stem()?.to_str()?.to_owned();
-        Some(Pack { name, data: open_regular(&path).ok()?, index })
+        Some(Pack { name, size: data.metadata().ok()?.len(), data, index })
     })
 }
 
 impl Pack {
     /// What the pack holds, if it has a version 2 index that was made for it.
     fn ids(&self, format: Format) -> Option<Vec<ObjectId>> {
-        use std::os::unix::fs::FileExt;
-
         let len = format.id_len();
         let (fanout, names) =
             self.index.strip_prefix(b"\xfftOc\0\0\0\x02")?.split_at_checked(1024)?;
         let count = fanout.last_chunk::<4>()?;
         let (mut header, mut checksum) = ([0; 12], vec![0; len]);
-        let end = self.data.metadata().ok()?.len().checked_sub(len as u64)?;
+        let end = self.size.checked_sub(len as u64)?;
         self.data.read_exact_at(&mut header, 0).ok()?;
         self.data.read_exact_at(&mut checksum, end).ok()?;
         let belongs = header.starts_with(b"PACK")

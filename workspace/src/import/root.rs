@@ -14,6 +14,7 @@ const DIRECTORY: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::
 const FILE: OFlags = OFlags::RDONLY.union(OFlags::NONBLOCK).union(OFlags::CLOEXEC);
 /// Git's own limit for an ignore or attributes file.
 const MAX_TEXT: u64 = 100 << 20;
+const MAX_INDEX: u64 = 2 << 30;
 
 pub struct Root {
     fd: OwnedFd,
@@ -78,6 +79,18 @@ impl Root {
 pub fn open_regular(path: &Path) -> io::Result<File> {
     let file = File::from(fs::open(path, FILE, Mode::empty())?);
     if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
+}
+
+/// The content and modification time of an index, of the working tree or of a pack.
+pub fn read_index_file(path: &Path) -> io::Result<(Vec<u8>, Time)> {
+    let (file, mut bytes) = (open_regular(path)?, Vec::new());
+    let stat = Stat::of(&file)?;
+    if stat.size > MAX_INDEX {
+        return Err(io::Error::other("it is larger than 2 GiB"));
+    }
+    bytes.reserve_exact(stat.size as usize);
+    file.take(stat.size).read_to_end(&mut bytes)?;
+    Ok((bytes, stat.mtime))
 }
 
 /// The content of an optional file of settings. To Git, one that it cannot read is empty.

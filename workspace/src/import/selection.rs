@@ -1,6 +1,5 @@
 //! The two steps of an import: choosing, and writing.
 
-use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,19 +7,20 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::{fmt, io, thread};
 
 use bstr::{BStr, ByteSlice};
-use dynocap_layer::LayerWriter;
 
-use super::checkout::{Checkout, find_top, is_git_dir, read_below};
+use super::checkout::{Checkout, find_top, is_git_dir};
+use super::conveyor::Conveyor;
 use super::copy::{Copier, Outcome};
-use super::dot_git::{Repository, guest_config};
+use super::dot_git::Repository;
 use super::git::{Cancelled, PATIENCE};
 use super::index::Index;
 use super::pack::{Objects, Store};
-use super::root::{Root, Stat};
+use super::root::Root;
 use super::rules::Rules;
+use super::survey::survey;
 use super::walk::{Item, Walk};
 use super::warnings::{Concern, Warnings};
-use super::{History, ImportError, ImportOptions, Imported, object::Format};
+use super::{History, ImportError, ImportOptions, Imported};
 use crate::Project;
 
 /// What an import would bring in. Making one reads no file's content.
@@ -48,9 +48,9 @@ impl Selection {
         if let Some(top) = find_top(&dir) {
             let inner = dir.strip_prefix(top).unwrap_or(&dir);
             if let Some(checkout) = Checkout::at(top)? {
-                let (found, rules) = survey(checkout, top, inner, options, &mut project)?;
-                outer = rules.unwrap_or(outer);
-                repository = found;
+                if let Some((found, rules)) = survey(checkout, top, inner, options, &mut project)? {
+                    (repository, outer) = (Some(found), rules);
+                }
             } else if top.join(".git").read_dir().map_or(true, |mut dir| dir.next().is_some()) {
                 walk.warnings.note(Concern::BrokenRepository, top.as_os_str().as_bytes());
             }
@@ -105,7 +105,7 @@ impl Selection {
         cancelled: Cancelled<'_>,
     ) -> Result<Imported, ImportError> {
         let Self { dir, items, mut repository, mut project, warnings: mut lines } = self;
-        let (mut writer, mut warnings) = (LayerWriter::create(layer)?, Warnings::default());
+        let (mut writer, mut warnings) = (Conveyor::create(layer)?, Warnings::default());
         let store = repository.as_mut().map(|found| found.prepare(scratch, &mut warnings));
         let store = store.transpose()?;
         let mut copier = Copier {
@@ -147,81 +147,6 @@ fn project_dir(given: &Path) -> Result<PathBuf, ImportError> {
         return Err(ImportError::Bare(given.into()));
     }
     Ok(dir)
-}
-
-/// Reads the checkout at `top` as the project at `top/inner` sees it, with the ignore rules from
-/// outside the project. Gives neither if the checkout ignores the project altogether.
-fn survey(
-    checkout: Checkout,
-    top: &Path,
-    inner: &Path,
-    options: &ImportOptions,
-    project: &mut Project,
-) -> Result<(Option<Repository>, Option<Rules>), ImportError> {
-    let fold_case = checkout.folds_case();
-    let mut ignore = checkout.ignore_rules(&options.git.global_ignore);
-    // Not `ignore`: the source's settings can name any host file as one of ignore rules.
-    let mut shown = Rules::of_ignore_file(&options.git.global_ignore);
-    shown.extend(Rules::of_ignore_file(&checkout.shared_text("info/exclude")));
-    let mut attributes = checkout.shared_text("info/attributes");
-    let (mut outer_attributes, mut is_ignored, mut dir) = (Rules::default(), false, top.to_owned());
-    for name in inner.iter().map(OsStr::as_bytes) {
-        let own = Rules::of_ignore_file(&read_below(&dir, ".gitignore"));
-        ignore.extend(own.clone());
-        shown.extend(own);
-        outer_attributes.extend(Rules::of_attributes_file(&read_below(&dir, ".gitattributes")));
-        is_ignored |= ignore.ignores(&[name], true, fold_case) == Some(true);
-        for rules in [&mut ignore, &mut shown, &mut outer_attributes] {
-            *rules = rules.within(name, fold_case);
-        }
-        attributes = Rules::of_attributes_file(&attributes).within(name, fold_case).to_text();
-        dir.push(OsStr::from_bytes(name));
-        project.prefix.extend([name, b"/"].concat());
-    }
-    let prefix = project.prefix.clone();
-    project.sha256_objects = checkout.config.format() == Format::Sha256;
-
-    // A commit between reading the index and the refs would show up as staged changes.
-    let history = if prefix.is_empty() { options.history } else { History::Head };
-    let stamp = || rustix::fs::stat(checkout.git_dir.join("index")).ok().map(Stat::from);
-    let mut retries = 0..3;
-    let (mut index, refs) = loop {
-        let before = stamp();
-        let read = (checkout.index()?, checkout.refs(history)?);
-        if stamp() == before || retries.next().is_none() {
-            break read;
-        }
-    };
-    if !prefix.is_empty() {
-        index.cached_trees.clear();
-        index.entries.retain(|entry| entry.path.starts_with(&prefix) && entry.path != prefix);
-        index.entries.iter_mut().for_each(|entry| drop(entry.path.drain(..prefix.len())));
-    }
-    if is_ignored && index.entries.is_empty() {
-        return Ok((None, None));
-    }
-    if is_ignored {
-        ignore.extend(Rules::of_ignore_file(b"*"));
-        shown.extend(Rules::of_ignore_file(b"*"));
-    }
-
-    let mut config = guest_config(&checkout, &options.git);
-    if !outer_attributes.is_empty() {
-        config.set("core.attributesfile", ".git/info/outer-attributes");
-    }
-    project.revision = refs.head.map(|id| id.to_string()[..7].to_owned());
-    project.converts_content = config.is_true("core.autocrlf")
-        || config.get("core.eol") == Some(b"crlf")
-        || outer_attributes.converts_content()
-        || Rules::of_attributes_file(&attributes).converts_content();
-    let files = vec![
-        ("info/exclude", shown.to_text()),
-        ("info/attributes", attributes),
-        ("info/outer-attributes", outer_attributes.to_text()),
-    ];
-    let withheld = Default::default();
-    let found = Repository { checkout, history, prefix, refs, index, withheld, config, files };
-    Ok((Some(found), Some(ignore)))
 }
 
 /// Copies the files while another thread has Git gather the objects.

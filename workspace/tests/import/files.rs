@@ -208,3 +208,11 @@ fn bad_sources_are_refused() {
     let options = ImportOptions { exclude: vec!["../x".into()], ..ImportOptions::default() };
     assert!(Selection::of(&source.dir, &options).unwrap_err().is_usage());
 }
+
+#[test]
+fn a_full_disk_is_reported_as_such() {
+    let source = Source::new(&["head -c 9000000 /dev/zero > file; ln -s /dev/full ../layer"]);
+    let selection = Selection::of(&source.dir, &ImportOptions::default()).unwrap();
+    let written = selection.write(&source.root.path().join("layer"), source.root.path(), &|| false);
+    assert!(written.unwrap_err().recovery().contains("disk space"));
+}

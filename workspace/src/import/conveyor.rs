@@ -1,0 +1,149 @@
+//! Carries entries to a layer's writer on another thread. Reading many files takes about as long as
+//! hashing and writing them, so with two cores this nearly halves the time of a copy.
+
+use std::io::{self, Read};
+use std::iter::Peekable;
+use std::path::Path;
+use std::sync::mpsc::{self, SyncSender};
+use std::thread::{self, JoinHandle};
+use std::{mem, panic};
+
+use dynocap_layer::{Layer, LayerError, LayerWriter, Meta};
+
+const CHUNK_BYTES: u64 = 64 << 10;
+/// Waking the other thread costs more than a small file does, so steps travel in batches.
+const BATCH_BYTES: usize = 256 << 10;
+const BATCH_STEPS: usize = 512;
+const QUEUED_BATCHES: usize = 8;
+
+enum Step {
+    Dir(Vec<u8>, Meta),
+    Symlink(Vec<u8>, Meta, Vec<u8>),
+    /// Its content is the chunks that follow.
+    File(Vec<u8>, Meta),
+    Chunk(io::Cursor<Vec<u8>>),
+    Remove(Vec<u8>),
+}
+
+/// Like a [`LayerWriter`], except that a failure to write shows in a later call.
+pub struct Conveyor {
+    batch: Vec<Step>,
+    batch_bytes: usize,
+    running: Option<(SyncSender<Vec<Step>>, JoinHandle<Written>)>,
+}
+
+type Written = Result<LayerWriter, LayerError>;
+
+impl Conveyor {
+    pub fn create(path: &Path) -> Result<Self, LayerError> {
+        let writer = LayerWriter::create(path)?;
+        let (sender, receiver) = mpsc::sync_channel(QUEUED_BATCHES);
+        let thread = thread::spawn(move || write(writer, receiver.into_iter().flatten()));
+        Ok(Self { batch: Vec::new(), batch_bytes: 0, running: Some((sender, thread)) })
+    }
+
+    pub fn add_dir(&mut self, path: &[u8], meta: Meta) -> Result<(), LayerError> {
+        self.push(Step::Dir(path.to_vec(), meta))
+    }
+
+    pub fn add_symlink(
+        &mut self,
+        path: &[u8],
+        meta: Meta,
+        target: Vec<u8>,
+    ) -> Result<(), LayerError> {
+        self.push(Step::Symlink(path.to_vec(), meta, target))
+    }
+
+    /// Takes at most `size` bytes, so that a file that keeps growing still has an end.
+    pub fn add_file(
+        &mut self,
+        path: &[u8],
+        meta: Meta,
+        mut size: u64,
+        mut content: impl Read,
+    ) -> Result<(), LayerError> {
+        self.push(Step::File(path.to_vec(), meta))?;
+        while size > 0 {
+            let mut chunk = vec![0; size.min(CHUNK_BYTES) as usize];
+            match content.read(&mut chunk) {
+                Ok(0) => break,
+                Ok(read) => chunk.truncate(read),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                Err(source) => {
+                    self.remove(path)?;
+                    return Err(LayerError::Content { path: path.into(), source });
+                }
+            }
+            size -= chunk.len() as u64;
+            self.batch_bytes += chunk.len();
+            self.push(Step::Chunk(io::Cursor::new(chunk)))?;
+        }
+        Ok(())
+    }
+
+    pub fn remove(&mut self, path: &[u8]) -> Result<(), LayerError> {
+        self.push(Step::Remove(path.to_vec()))
+    }
+
+    pub fn finish(mut self) -> Result<Layer, LayerError> {
+        self.send()?;
+        self.stop().expect("nothing is called after a failure")?.finish()
+    }
+
+    fn push(&mut self, step: Step) -> Result<(), LayerError> {
+        self.batch.push(step);
+        let is_full = self.batch_bytes >= BATCH_BYTES || self.batch.len() >= BATCH_STEPS;
+        if is_full { self.send() } else { Ok(()) }
+    }
+
+    fn send(&mut self) -> Result<(), LayerError> {
+        self.batch_bytes = 0;
+        let batch = mem::take(&mut self.batch);
+        if self.running.as_ref().is_some_and(|(sender, _)| sender.send(batch).is_ok()) {
+            return Ok(());
+        }
+        // The thread hangs up only by failing.
+        self.stop().expect("nothing is called after a failure").map(drop)
+    }
+
+    fn stop(&mut self) -> Option<Written> {
+        let (sender, thread) = self.running.take()?;
+        drop(sender);
+        Some(thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload)))
+    }
+}
+
+impl Drop for Conveyor {
+    /// Waits for the writer, so that an unfinished file is gone when this returns.
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+fn write(mut writer: LayerWriter, steps: impl Iterator<Item = Step>) -> Written {
+    let mut steps = steps.peekable();
+    while let Some(step) = steps.next() {
+        match step {
+            Step::Dir(path, meta) => writer.add_dir(&path, meta)?,
+            Step::Symlink(path, meta, target) => writer.add_symlink(&path, meta, &target)?,
+            Step::File(path, meta) => writer.add_file(&path, meta, Chunks(&mut steps))?,
+            Step::Chunk(_) => unreachable!("a file takes all of its chunks"),
+            Step::Remove(path) => writer.remove(&path),
+        }
+    }
+    Ok(writer)
+}
+
+struct Chunks<'a, I: Iterator>(&'a mut Peekable<I>);
+
+impl<I: Iterator<Item = Step>> Read for Chunks<'_, I> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let Some(Step::Chunk(chunk)) = self.0.peek_mut() else { return Ok(0) };
+        let read = chunk.read(buffer)?;
+        if chunk.position() == chunk.get_ref().len() as u64 {
+            self.0.next();
+        }
+        Ok(read)
+    }
+}

@@ -1,0 +1,88 @@
+//! Reads a checkout from the point of view of a project, which may be a subdirectory of it.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use super::checkout::{Checkout, read_below};
+use super::dot_git::{Repository, guest_config};
+use super::object::Format;
+use super::root::Stat;
+use super::rules::Rules;
+use super::{History, ImportError, ImportOptions};
+use crate::Project;
+
+/// Reads the checkout at `top` as the project at `top/inner` sees it, with the ignore rules from
+/// outside the project. `None` if the checkout ignores the project altogether.
+pub fn survey(
+    checkout: Checkout,
+    top: &Path,
+    inner: &Path,
+    options: &ImportOptions,
+    project: &mut Project,
+) -> Result<Option<(Repository, Rules)>, ImportError> {
+    let fold_case = checkout.folds_case();
+    let mut ignore = checkout.ignore_rules(&options.git.global_ignore);
+    // Not `ignore`: the source's settings can name any host file as one of ignore rules.
+    let mut shown = Rules::of_ignore_file(&options.git.global_ignore);
+    shown.extend(Rules::of_ignore_file(&checkout.shared_text("info/exclude")));
+    let mut attributes = checkout.shared_text("info/attributes");
+    let (mut outer_attributes, mut is_ignored, mut dir) = (Rules::default(), false, top.to_owned());
+    for name in inner.iter().map(OsStr::as_bytes) {
+        let own = Rules::of_ignore_file(&read_below(&dir, ".gitignore"));
+        ignore.extend(own.clone());
+        shown.extend(own);
+        outer_attributes.extend(Rules::of_attributes_file(&read_below(&dir, ".gitattributes")));
+        is_ignored |= ignore.ignores(&[name], true, fold_case) == Some(true);
+        for rules in [&mut ignore, &mut shown, &mut outer_attributes] {
+            *rules = rules.within(name, fold_case);
+        }
+        attributes = Rules::of_attributes_file(&attributes).within(name, fold_case).to_text();
+        dir.push(OsStr::from_bytes(name));
+        project.prefix.extend([name, b"/"].concat());
+    }
+    let prefix = project.prefix.clone();
+    project.sha256_objects = checkout.config.format() == Format::Sha256;
+
+    // A commit between reading the index and the refs would show up as staged changes.
+    let history = if prefix.is_empty() { options.history } else { History::Head };
+    let stamp = || rustix::fs::stat(checkout.git_dir.join("index")).ok().map(Stat::from);
+    let mut retries = 0..3;
+    let (mut index, refs) = loop {
+        let before = stamp();
+        let read = (checkout.index()?, checkout.refs(history)?);
+        if stamp() == before || retries.next().is_none() {
+            break read;
+        }
+    };
+    if !prefix.is_empty() {
+        index.cached_trees.clear();
+        index.entries.retain(|entry| entry.path.starts_with(&prefix) && entry.path != prefix);
+        index.entries.iter_mut().for_each(|entry| drop(entry.path.drain(..prefix.len())));
+    }
+    if is_ignored && index.entries.is_empty() {
+        return Ok(None);
+    }
+    if is_ignored {
+        ignore.extend(Rules::of_ignore_file(b"*"));
+        shown.extend(Rules::of_ignore_file(b"*"));
+    }
+
+    let mut config = guest_config(&checkout, &options.git);
+    if !outer_attributes.is_empty() {
+        config.set("core.attributesfile", ".git/info/outer-attributes");
+    }
+    project.revision = refs.head.map(|id| id.to_string()[..7].to_owned());
+    project.converts_content = config.is_true("core.autocrlf")
+        || config.get("core.eol") == Some(b"crlf")
+        || outer_attributes.converts_content()
+        || Rules::of_attributes_file(&attributes).converts_content();
+    let files = vec![
+        ("info/exclude", shown.to_text()),
+        ("info/attributes", attributes),
+        ("info/outer-attributes", outer_attributes.to_text()),
+    ];
+    let withheld = Default::default();
+    let found = Repository { checkout, history, prefix, refs, index, withheld, config, files };
+    Ok(Some((found, ignore)))
+}
