@@ -161,6 +161,7 @@ impl Error {
             }
             Self::Import(error) if error.is_usage() => (InvalidUsage, error.recovery()),
             Self::Import(error) if error.is_not_found() => (NotFound, error.recovery()),
+            Self::Import(error) if error.is_disk_full() => (DiskFull, error.recovery()),
             Self::Import(error) => (OperationFailed, error.recovery()),
             Self::Export(error @ ExportError::Refused(..)) => (ExportRefused, error.recovery()),
             Self::Export(error) => (OperationFailed, error.recovery()),

@@ -49,9 +49,7 @@ impl Source {
                 directory = local;
             }
             Location::Upload(archive) => import::unpack_upload(archive.open()?, &directory)?,
-            Location::Git(remote) => {
-                import::fetch(&remote, &directory, &|| abort.is_cancelled())?
-            }
+            Location::Git(remote) => import::fetch(&remote, &directory, &|| abort.is_cancelled())?,
         }
         let selection = Selection::of(&directory, &self.options)?;
         let runtime = match self.url {

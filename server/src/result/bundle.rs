@@ -4,6 +4,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use dynocap_workspace::Project;
 use tokio::fs::{self, File};
 
 use crate::error::{Context, Error, Result};
@@ -15,11 +16,14 @@ const DEADLINE: Duration = Duration::from_secs(1800);
 
 /// Writes `commits.bundle` in `directory`, if there are any commits.
 pub async fn bundle(record: &Record, agent: Agent, directory: &Path) -> Result<()> {
-    let tips = &record.task("finish")?.project.tips;
+    let Project { tips, prefix, .. } = &record.task("finish")?.project;
+    let mut env = guest::environment(&record.setup.manifest.env, false);
+    // The import makes up a subdirectory's one commit, so the host's repository does not have it.
+    env.extend((!prefix.is_empty()).then(|| "WITH_IMPORT=1".into()));
     let script = Script {
         text: include_str!("bundle.sh").into(),
         cwd: "/workspace",
-        env: guest::environment(&record.setup.manifest.env, false),
+        env,
         stdin: tips.iter().map(|tip| format!("^{tip}\n")).collect::<String>().into(),
         deadline: DEADLINE,
         max_stdout_bytes: MAX_BYTES,

@@ -1,5 +1,5 @@
 # Writes a bundle of the guest's own commits to stdout, or nothing if it made none.
-# Stdin has the imported tips, one "^<id>" a line.
+# Stdin has the imported tips, one "^<id>" a line. WITH_IMPORT puts those in the bundle too.
 set -e
 [ -e .git ] && command -v git >/dev/null || exit 0
 imported=$(cat)
@@ -18,4 +18,5 @@ if [ -e .git/logs/refs/stash ]; then
 fi
 
 new=$(beyond_import rev-list --max-count=1)
+[ -z "${WITH_IMPORT-}" ] || imported=
 [ -z "$new" ] || beyond_import bundle create --quiet -

@@ -48,7 +48,7 @@ fn a_messy_checkout_looks_the_same_in_a_vm() {
 
 #[test]
 fn each_history_mode_brings_its_objects_and_no_others() {
-    let env = TestEnv::on(Backend::Namespace);
+    let env = TestEnv::on(Backend::CHEAPEST);
     let project = env.project("app", &[("file", "in-ancestor\n")]);
     project.sh("
         mark() { echo in-$1 > file; git commit -qam Mark; }
@@ -65,6 +65,23 @@ fn each_history_mode_brings_its_objects_and_no_others() {
         assert_eq!(env.sh(mode, search), found);
     }
     assert_eq!(env.sh("none", "ls -A"), "file\n");
+}
+
+#[test]
+fn commits_made_in_a_subdirectory_can_be_taken_home() {
+    let env = TestEnv::on(Backend::CHEAPEST);
+    let project = env.project("app", &[("web/page", "one\n"), ("api/code", "")]);
+    for name in ["idle", "t"] {
+        project.dynocap(["clone", "web", name]).ok();
+    }
+    env.sh("idle", "git branch other");
+    assert_eq!(env.dynocap(["finish", "idle", "--json"]).json()["bundle"], json!(null));
+
+    env.sh("t", "echo two >> page; git commit -qam Inside");
+    let finished = env.dynocap(["finish", "t", "--json"]).json();
+    project.git(["fetch", "-q", finished["bundle"].as_str().unwrap(), "main"]);
+    project.git(["cherry-pick", "-Xsubtree=web", "FETCH_HEAD"]);
+    assert_eq!(project.read("web/page"), "one\ntwo\n");
 }
 
 #[test]
@@ -90,7 +107,7 @@ fn a_dry_run_lists_what_a_clone_brings() {
 
 #[test]
 fn an_interrupted_clone_leaves_nothing() {
-    let env = TestEnv::on(Backend::Namespace);
+    let env = TestEnv::on(Backend::CHEAPEST);
     let project = env.project("app", &[("file", "")]);
     File::create(project.path().join("huge")).unwrap().set_len(16 << 30).unwrap();
     let files = |options: &[&str]| {

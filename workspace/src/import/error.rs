@@ -113,7 +113,7 @@ impl ImportError {
         matches!(self, Self::NotFound(_) | Self::UnknownReference { .. })
     }
 
-    fn is_disk_full(&self) -> bool {
+    pub fn is_disk_full(&self) -> bool {
         match self {
             Self::Io { source, .. } | Self::Layer(LayerError::Io { source, .. }) => {
                 matches!(source.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
