@@ -4,6 +4,7 @@ pub mod app;
 mod commands;
 mod context;
 pub mod daemon;
+pub mod dynobox;
 mod error;
 mod interrupt;
 mod options;

@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::output::warn;
 
 /// Parsed here rather than by clap, whose errors would repeat a secret given by mistake.
-#[derive(clap::Args)]
+#[derive(Default, PartialEq, clap::Args)]
 pub struct NetworkOptions {
     /// What the sandbox may reach: nothing, its package registries, or the internet [default: none]
     #[arg(long, value_name = "MODE")]

@@ -50,6 +50,17 @@ pub enum Origin {
     Url(Remote),
 }
 
+/// The user's own Git settings, as they apply in `directory`.
+pub fn git_settings(directory: &Path) -> v1::GitSettings {
+    let git = GitSettings::of_user(directory);
+    v1::GitSettings {
+        user_name: git.user_name,
+        user_email: git.user_email,
+        global_ignore: git.global_ignore.into(),
+        config: git.config.into_iter().collect(),
+    }
+}
+
 impl SourceOptions {
     pub fn origin(&self, source: &OsStr) -> Result<Origin> {
         let path = Path::new(source);
@@ -67,19 +78,13 @@ impl SourceOptions {
             Some(History::Head) => v1::History::Head,
             Some(History::None) => v1::History::None,
         };
-        let git = GitSettings::of_user(directory);
         let path = Bytes::copy_from_slice(directory.as_os_str().as_bytes());
         v1::Source {
             location: Some(Location::LocalPath(path)),
             history: history.into(),
             exclude: self.exclude,
             fetched_from: fetched_from.map(|from| strip_userinfo(&from.url)).unwrap_or_default(),
-            git_settings: Some(v1::GitSettings {
-                user_name: git.user_name,
-                user_email: git.user_email,
-                global_ignore: git.global_ignore.into(),
-                config: git.config.into_iter().collect(),
-            }),
+            git_settings: Some(git_settings(directory)),
         }
     }
 

@@ -1,0 +1,5 @@
+//! The `dynobox` command.
+
+fn main() -> std::process::ExitCode {
+    dynocap::dynobox::main()
+}

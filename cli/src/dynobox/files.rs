@@ -1,0 +1,89 @@
+//! Choosing dyno files, and `dynobox discover` and `dynobox validate`.
+
+use std::env;
+use std::path::PathBuf;
+
+use dynobox_runner::dyno::{Discovered, discover, load};
+use dynobox_runner::report::{Detail, validate};
+use dynobox_runner::text::{printable, relative};
+
+use super::{Format, Outcome, Stop};
+
+#[derive(clap::Args)]
+pub struct Search {
+    /// A dyno file, or a directory to search for *.dyno.{mjs,js,ts,mts,yaml,yml}
+    #[arg(default_value = ".")]
+    pub path: PathBuf,
+    /// Use this dyno.config.json instead of the working directory's
+    #[arg(long, value_name = "PATH")]
+    config: Option<PathBuf>,
+    /// Show every phase and assertion, and which dyno.config.json applied
+    #[arg(long)]
+    verbose: bool,
+    /// As --verbose, and keep every job's files, with its logs
+    #[arg(long)]
+    debug: bool,
+}
+
+impl Search {
+    pub fn detail(&self) -> Detail {
+        match (self.debug, self.verbose) {
+            (true, _) => Detail::Debug,
+            (false, true) => Detail::Verbose,
+            (false, false) => Detail::Normal,
+        }
+    }
+
+    pub(super) fn find(&self) -> Result<Discovered, Stop> {
+        discover(&self.path, self.config.as_deref(), &env::current_dir()?)
+            .map_err(|error| self.stop(error))
+    }
+
+    pub(super) fn stop(&self, message: impl ToString) -> Stop {
+        Stop { path: Some(self.path.display().to_string()), message: message.to_string() }
+    }
+
+    pub(super) fn listing(&self) -> Result<String, Stop> {
+        let cwd = env::current_dir()?;
+        Ok(self.files()?.iter().map(|file| printable(&relative(file, &cwd)) + "\n").collect())
+    }
+
+    fn files(&self) -> Result<Vec<PathBuf>, Stop> {
+        let Discovered { files, config } = self.find()?;
+        if let Some(config) = config.filter(|_| self.detail() > Detail::Normal) {
+            validate::note(&format!("config: {}", config.display()));
+        }
+        Ok(files)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Validate {
+    #[command(flatten)]
+    search: Search,
+    /// The form of the report
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    reporter: Format,
+}
+
+impl Validate {
+    pub(super) async fn run(self) -> Outcome {
+        let cwd = env::current_dir()?;
+        let files = match (self.search.files(), self.reporter) {
+            (Err(stop), Format::Json) => {
+                validate::json_failure(&cwd.join(&self.search.path), &stop.message)?;
+                return Ok(false);
+            }
+            (files, _) => load(files?, &cwd).await,
+        };
+        validate::warnings(&files);
+        match self.reporter {
+            Format::Json => validate::json(&files)?,
+            Format::Text => {
+                validate::errors("validate", &files);
+                validate::text(&files)?;
+            }
+        }
+        Ok(files.iter().all(|file| file.dyno.is_ok()))
+    }
+}

@@ -1,0 +1,143 @@
+//! The `dynobox` program: its command line, and its exit codes.
+
+mod files;
+mod run;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::{env, fmt};
+
+use clap::Parser;
+use dynobox_runner::dyno::{SDK_TYPES, write_starter};
+use dynobox_runner::harness::HarnessId;
+use dynobox_runner::report::validate;
+
+use crate::interrupt::{HANGUP, INTERRUPT, Signals, TERMINATE};
+
+const BANNER: &str = "
+  ■ dynobox
+  Tests for coding agents and their skills, each run in a microVM.
+
+  dynobox init         Write a first dyno
+  dynobox run          Run the dynos below this directory
+  dynobox run --help   See the options
+";
+
+/// Test coding agents and their skills, each run in a microVM
+#[derive(Parser)]
+#[command(name = "dynobox", bin_name = "dynobox", version, max_term_width = 100)]
+struct App {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Write a first dyno under ./dynobox/
+    Init {
+        /// Write YAML instead of JavaScript
+        #[arg(long)]
+        yaml: bool,
+        /// claude-code, codex, opencode, pi, cursor or antigravity
+        #[arg(long, value_name = "ID", default_value = "claude-code")]
+        harness: HarnessId,
+        /// Replace the file if it exists
+        #[arg(long)]
+        force: bool,
+    },
+    /// Run dynos
+    Run(Box<run::Args>),
+    /// List the dyno files that `run` would load
+    Discover(files::Search),
+    /// Check dyno files without running anything
+    Validate(files::Validate),
+    /// Print the TypeScript declarations of @dynobox/sdk
+    Types,
+    #[command(hide = true, aliases = ["whoami", "logout"])]
+    Login,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+/// What stops a command.
+struct Stop {
+    /// The path that was being read.
+    path: Option<String>,
+    message: String,
+}
+
+impl<E: fmt::Display> From<E> for Stop {
+    fn from(error: E) -> Self {
+        Self { path: None, message: error.to_string() }
+    }
+}
+
+/// Whether all is well. If not, the command has said why.
+type Outcome = Result<bool, Stop>;
+
+pub fn main() -> ExitCode {
+    let command = match App::try_parse() {
+        Ok(app) => app.command,
+        Err(error) => {
+            // A reader that has gone needs no help.
+            let _ = error.print();
+            return ExitCode::from(u8::from(error.use_stderr()));
+        }
+    };
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
+    let runtime = runtime.expect("the system has room for one thread");
+    let code = runtime.block_on(async {
+        let Ok(mut signals) = Signals::catch(&[HANGUP, INTERRUPT, TERMINATE]) else { return 1 };
+        tokio::select! {
+            // Dropping the command ends its jobs. A child that got the same Ctrl-C is no failure.
+            biased;
+            signal = signals.next() => 128 + signal,
+            outcome = dispatch(command) => u8::from(!outcome.unwrap_or_else(report)),
+        }
+    });
+    runtime.shutdown_background();
+    code.into()
+}
+
+fn report(Stop { path, message }: Stop) -> bool {
+    validate::error(
+        &env::args_os().nth(1).unwrap_or_default().to_string_lossy(),
+        path.as_deref(),
+        &message,
+    );
+    false
+}
+
+async fn dispatch(command: Option<Command>) -> Outcome {
+    let text = match command {
+        None => format!("{BANNER}\n"),
+        Some(Command::Init { yaml, harness, force }) => {
+            format!(
+                "Created {}\nNext: dynobox run\n",
+                write_starter(harness, yaml, force)?.display()
+            )
+        }
+        Some(Command::Types) => SDK_TYPES.into(),
+        Some(Command::Run(args)) => return args.run().await,
+        Some(Command::Discover(search)) => search.listing()?,
+        Some(Command::Validate(args)) => return args.run().await,
+        Some(Command::Login) => return Err("This version has no dashboard to sign in to.".into()),
+    };
+    io::stdout().write_all(text.as_bytes())?;
+    Ok(true)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_command_table_is_consistent() {
+        super::App::command().debug_assert();
+    }
+}

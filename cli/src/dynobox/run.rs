@@ -1,0 +1,217 @@
+//! `dynobox run`.
+
+use std::collections::HashMap;
+use std::env;
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use clap::value_parser;
+use dynobox_runner::dyno::{MAX_TIMEOUT_SECONDS, Machine, load};
+use dynobox_runner::harness::{HarnessId, PermissionMode};
+use dynobox_runner::plan::{Plan, Selection};
+use dynobox_runner::report::{Detail, Json, Live, Quiet, Reporter, Text, validate};
+use dynobox_runner::run::{RunOptions, run};
+use dynobox_runner::site::{Host, SandboxOptions, Sandboxes, Site, SiteError};
+use dynocap_client::Home;
+
+use super::files::Search;
+use super::{Format, Outcome, Stop};
+use crate::error::Error;
+use crate::options::machine::BackendOption;
+use crate::options::network::NetworkOptions;
+use crate::options::source::git_settings;
+
+const NETWORK_HELP: &str =
+    "What a job may reach [default: filtered, which is its model, registries and endpoints]";
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    search: Search,
+    /// Run these harnesses: claude-code, codex, opencode, pi, cursor, antigravity
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    harness: Vec<HarnessId>,
+    /// The model for each --harness, by position
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    model: Vec<String>,
+    /// `dangerous` lifts each harness's own limits; `default` does not
+    #[arg(long, value_name = "MODE")]
+    permission_mode: Option<PermissionMode>,
+    /// Run only scenarios whose name or id matches; `*` and `?` are wildcards
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
+    scenario: Vec<String>,
+    /// Run each scenario this many times with each harness
+    #[arg(long, value_name = "COUNT", default_value_t = 1, value_parser = value_parser!(u32).range(1..=10_000))]
+    iterations: u32,
+    /// Run this many scenarios side by side
+    #[arg(long, value_name = "COUNT", default_value_t = 1, value_parser = value_parser!(u16).range(1..))]
+    jobs: u16,
+    /// The limit for each job [default: the dyno's, else 1800]
+    #[arg(long, value_name = "SECONDS", value_parser = value_parser!(u32).range(1..=i64::from(MAX_TIMEOUT_SECONDS)))]
+    timeout: Option<u32>,
+    /// Print one mark for each job, and the failures
+    #[arg(long)]
+    quiet: bool,
+    /// The form of the report
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    reporter: Format,
+    /// Where jobs run
+    #[arg(long, value_name = "PLACE", default_value = "sandbox")]
+    isolation: Isolation,
+    /// A harness's executable, in place of the one on PATH
+    #[arg(long, value_name = "[ID=]PATH")]
+    harness_path: Vec<String>,
+    #[arg(long, hide = true)]
+    save_run: bool,
+    #[command(flatten, next_help_heading = "Sandbox options")]
+    sandbox: SandboxArgs,
+    #[command(flatten)]
+    backend: BackendOption,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Isolation {
+    /// Each in a sandbox of its own
+    Sandbox,
+    /// In temporary directories on this machine, with your logins and no isolation
+    Host,
+}
+
+#[derive(Default, PartialEq, clap::Args)]
+#[command(mut_arg("network", |arg| arg.help(NETWORK_HELP)))]
+struct SandboxArgs {
+    /// The runtime [default: the dyno's, else node:24]
+    #[arg(long, value_name = "NAME:VERSION")]
+    runtime: Option<String>,
+    /// Add a conda-forge package to the runtime
+    #[arg(long = "with", value_name = "PACKAGE")]
+    packages: Vec<String>,
+    /// Memory in MiB [default: the dyno's, else 2048]
+    #[arg(long, value_name = "MB", value_parser = value_parser!(u32).range(256..=262_144))]
+    memory: Option<u32>,
+    #[command(flatten)]
+    network: NetworkOptions,
+    /// A harness's settings file, or a directory of its settings
+    #[arg(long, value_name = "[ID=]PATH")]
+    harness_config: Vec<String>,
+    /// Let the agent read the dyno's project, and so its own assertions
+    #[arg(long)]
+    share_project: bool,
+}
+
+impl Args {
+    pub(super) async fn run(self) -> Outcome {
+        self.check()?;
+        let cwd = env::current_dir()?;
+        let found = self.search.find()?;
+        if found.files.is_empty() {
+            return Err(self.search.stop("No dyno files were found. `dynobox init` writes one."));
+        }
+        let files = load(found.files, &cwd).await;
+        validate::warnings(&files);
+        validate::errors("run", &files);
+        let config_errors = files.iter().filter(|file| file.dyno.is_err()).count();
+        if config_errors == files.len() {
+            return Ok(false);
+        }
+        let plan = Plan::new(&files, &self.selection(), &cwd)?;
+        let site = self.site(&plan).await?;
+
+        let detail = self.search.detail();
+        let text = Text { detail, config: found.config.map(|path| path.display().to_string()) };
+        let is_live = io::stdout().is_terminal()
+            && ["CI", "NO_COLOR"].iter().all(|name| env::var_os(name).is_none_or(|v| v.is_empty()))
+            && env::var_os("TERM").is_some_and(|name| name != "dumb");
+        let mut reporter: Box<dyn Reporter> = match self.reporter {
+            Format::Json => Box::new(Json),
+            Format::Text if self.quiet => Box::new(Quiet),
+            Format::Text if is_live => Box::new(Live::new(text)),
+            Format::Text => Box::new(text),
+        };
+        let debug = detail == Detail::Debug;
+        let options = RunOptions { scenarios_at_once: self.jobs.into(), debug, config_errors };
+        match run(&plan, &*site, &options, &mut *reporter).await {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+            outcome => Ok(outcome.map_err(|error| format!("Cannot write the report: {error}."))?),
+        }
+    }
+
+    fn check(&self) -> Result<(), String> {
+        if self.save_run {
+            return Err("--save-run needs a dashboard, which this version does not have.".into());
+        }
+        let models = &self.model;
+        if (!models.is_empty() && models.len() != self.harness.len())
+            || models.iter().any(|m| m.trim().is_empty())
+        {
+            return Err("--model takes one model for each --harness, in the same order.".into());
+        }
+        if self.isolation == Isolation::Host && self.sandbox != SandboxArgs::default() {
+            return Err("--isolation host uses no sandbox, so it takes no sandbox options.".into());
+        }
+        Ok(())
+    }
+
+    fn selection(&self) -> Selection {
+        let SandboxArgs { runtime, packages, memory, share_project, .. } = &self.sandbox;
+        Selection {
+            harnesses: self.harness.clone(),
+            models: self.model.iter().map(|model| model.trim().into()).collect(),
+            permission_mode: self.permission_mode,
+            patterns: self.scenario.clone(),
+            iterations: self.iterations,
+            timeout_seconds: self.timeout,
+            machine: Machine {
+                runtime: runtime.clone(),
+                packages: packages.clone(),
+                memory_mib: *memory,
+            },
+            share_project: *share_project,
+        }
+    }
+
+    async fn site(&self, plan: &Plan) -> Result<Box<dyn Site>, Stop> {
+        let jobs = plan.jobs.iter().map(|job| &**job);
+        let harness_paths = per_harness("--harness-path", &self.harness_path, plan)?;
+        if self.isolation == Isolation::Host {
+            return Ok(Box::new(Host::new(jobs, &harness_paths)?));
+        }
+        let network = self.sandbox.network.spec().map_err(|error| match error {
+            Error::Failed(failure) => SiteError::from(failure),
+            Error::Exit(code) => SiteError(format!("The network options failed with code {code}.")),
+        })?;
+        let options = SandboxOptions {
+            backend: self.backend.chosen(),
+            network,
+            git_settings: git_settings(&env::current_dir()?),
+            share_project: self.sandbox.share_project,
+            harness_paths,
+            harness_configs: per_harness("--harness-config", &self.sandbox.harness_config, plan)?,
+            dynobox: env::current_exe().ok(),
+        };
+        let notify = |step: &str| {
+            if io::stderr().is_terminal() {
+                validate::note(step);
+            }
+        };
+        Ok(Box::new(Sandboxes::new(jobs, options, &Home::locate(None)?, &notify).await?))
+    }
+}
+
+/// Reads `ID=PATH`, or a bare `PATH` where the run has one harness.
+fn per_harness(
+    flag: &str,
+    values: &[String],
+    plan: &Plan,
+) -> Result<HashMap<HarnessId, PathBuf>, String> {
+    let first = plan.jobs[0].harness.id;
+    let read = |value: &String| match value
+        .split_once('=')
+        .and_then(|(id, path)| Some((id.parse().ok()?, path)))
+    {
+        Some((id, path)) => Ok((id, path.into())),
+        None if plan.jobs.iter().all(|job| job.harness.id == first) => Ok((first, value.into())),
+        None => Err(format!("This run has several harnesses, so write {flag} ID=PATH.")),
+    };
+    values.iter().map(read).collect()
+}

@@ -1,0 +1,169 @@
+// The types of `@dynobox/sdk`. dynobox supplies the module itself, so there is nothing to install.
+declare module '@dynobox/sdk' {
+  export const HARNESS_IDS: readonly ['claude-code', 'codex', 'opencode', 'pi', 'cursor', 'antigravity'];
+  export const PERMISSION_MODES: readonly ['default', 'dangerous'];
+  export const HTTP_METHODS: readonly ['GET', 'POST', 'PUT', 'PATCH', 'DELETE', 'HEAD', 'OPTIONS'];
+
+  export type HarnessId = (typeof HARNESS_IDS)[number];
+  export type PermissionMode = (typeof PERMISSION_MODES)[number];
+  export type HttpMethod = (typeof HTTP_METHODS)[number];
+  export type HarnessRunConfig = HarnessId | {id: HarnessId; model?: string; permissionMode?: PermissionMode};
+  export type FileToolKind = 'read_file' | 'write_file' | 'edit_file' | 'search_files';
+  export type ToolKind = FileToolKind | 'shell' | 'web_fetch' | 'web_search' | 'mcp' | 'task' | 'skill' | 'unknown';
+
+  export type EndpointSpec = {method: HttpMethod; url: string};
+  export type Endpoint = EndpointSpec;
+
+  export type Pattern = RegExp | string | {source: string; flags?: string};
+  export type TextMatcher = {equals: string} | {includes: string} | {startsWith: string} | {matches: Pattern};
+  export type ShellCommandMatcher = TextMatcher;
+  export type ShellToolMatcher = TextMatcher;
+  export type ToolPathMatcher = {path: string};
+  export interface CommandMatcher {
+    /** Each is one of the arguments, in any order. */
+    args?: readonly string[];
+    /** These arguments come in this order, with any others between them. */
+    argsInOrder?: readonly string[];
+    argsMatching?: readonly Pattern[];
+    /** Tested on the command as it was written. */
+    originalIncludes?: string;
+    originalMatches?: Pattern;
+  }
+  /** Without `exitCode`, the exit code is not checked. */
+  export type VerifyCommandOptions = {exitCode?: number; stdout?: TextMatcher; stderr?: TextMatcher};
+
+  type ToolFields = {tool: ToolKind; command?: TextMatcher; path?: string};
+  type CommandFields = {executable: string; command?: CommandMatcher};
+  export type ToolCalledAssertion = {type: 'tool.called'} & ToolFields;
+  export type ToolNotCalledAssertion = {type: 'tool.notCalled'} & ToolFields;
+  export type CommandCalledAssertion = {type: 'command.called'} & CommandFields;
+  export type CommandNotCalledAssertion = {type: 'command.notCalled'} & CommandFields;
+  export type SkillReferencedAssertion = {type: 'skill.referenced'; skill: string};
+  export type ArtifactExistsAssertion = {type: 'artifact.exists'; path: string};
+  export type ArtifactNotExistsAssertion = {type: 'artifact.notExists'; path: string};
+  export type ArtifactUnchangedAssertion = {type: 'artifact.unchanged'; path: string};
+  export type ArtifactContainsAssertion = {type: 'artifact.contains'; path: string; text: string};
+  export type TranscriptContainsAssertion = {type: 'transcript.contains'; text: string};
+  export type FinalMessageContainsAssertion = {type: 'finalMessage.contains'; text: string};
+  export type HttpCalledAssertion = {type: 'http.called'; endpoint: string; status?: number};
+  export type HttpNotCalledAssertion = {type: 'http.notCalled'; endpoint: string};
+  export type VerifyCommandAssertion = {type: 'verify.command'; command: string} & VerifyCommandOptions;
+  export type SequenceStep = ToolCalledAssertion | CommandCalledAssertion;
+  export type SequenceInOrderAssertion = {type: 'sequence.inOrder'; steps: readonly SequenceStep[]};
+  export type AnyOfAssertion = {type: 'anyOf'; steps: readonly AnyOfBranch[]};
+  export type AnyOfBranch =
+    | SequenceStep
+    | ToolNotCalledAssertion
+    | CommandNotCalledAssertion
+    | SkillReferencedAssertion
+    | ArtifactExistsAssertion
+    | ArtifactNotExistsAssertion
+    | ArtifactUnchangedAssertion
+    | ArtifactContainsAssertion
+    | TranscriptContainsAssertion
+    | FinalMessageContainsAssertion
+    | HttpCalledAssertion
+    | HttpNotCalledAssertion
+    | VerifyCommandAssertion;
+  export type Assertion = (AnyOfBranch | AnyOfAssertion | SequenceInOrderAssertion) & {id?: string; label?: string};
+
+  export type CliMockResponse = {exitCode: number; stdout?: string; stderr?: string};
+  export type CliMockHandlerContext = {argv: string[]; cwd: string; env: Record<string, string | undefined>};
+  export type CliMock =
+    | {response: CliMockResponse}
+    | {responses: readonly CliMockResponse[]; onExhausted?: 'error' | 'repeat-last' | CliMockResponse}
+    | {handler: (call: CliMockHandlerContext) => CliMockResponse | Promise<CliMockResponse>};
+
+  export type HttpMockResponse = {status: number; headers?: Record<string, string>; body?: string; json?: unknown};
+  export interface HttpMockHandlerContext {
+    method: string;
+    url: string;
+    /** Without the query. */
+    path: string;
+    headers: Record<string, string | undefined>;
+    body: string;
+    workDir: string;
+  }
+  export type HttpMock =
+    | {response: HttpMockResponse}
+    | {handler: (request: HttpMockHandlerContext) => HttpMockResponse | Promise<HttpMockResponse>};
+
+  /** What a file sets for all of its scenarios, and a scenario for itself. */
+  interface Settings {
+    harnesses?: readonly HarnessRunConfig[];
+    setup?: readonly string[];
+    endpoints?: Record<string, Endpoint>;
+    env?: Record<string, string>;
+    /** Seconds for the whole job. */
+    timeout?: number;
+    /** The sandbox's runtime, such as `python:3.14`. */
+    runtime?: string;
+    /** Further conda-forge packages for the sandbox. */
+    with?: string | readonly string[];
+    /** The sandbox's memory in MiB. */
+    memory?: number;
+  }
+  export interface ScenarioInput extends Settings {
+    id?: string;
+    name: string;
+    prompt: string;
+    fixtures?: string | readonly string[];
+    cliMocks?: Record<string, CliMock>;
+    httpMocks?: Record<string, HttpMock>;
+    assertions?: readonly Assertion[];
+  }
+  export interface DynoboxConfig extends Settings {
+    name?: string;
+    target?: string;
+    version?: string;
+    scenarios: readonly ScenarioInput[];
+  }
+
+  /** Adds the `fixtures` directory beside the calling file, and stages the skill around it. */
+  export function defineDyno(config: DynoboxConfig): DynoboxConfig;
+  export const defineConfig: typeof defineDyno;
+  export function defineScenario(scenario: ScenarioInput): ScenarioInput;
+  export function isShellToolEvent(event: {kind: string; command?: unknown}): boolean;
+
+  export const tool: {
+    called(kind: ToolKind, matcher?: TextMatcher | ToolPathMatcher): ToolCalledAssertion;
+    notCalled(kind: ToolKind, matcher?: TextMatcher | ToolPathMatcher): ToolNotCalledAssertion;
+  };
+  export const command: {
+    called(executable: string, matcher?: CommandMatcher): CommandCalledAssertion;
+    notCalled(executable: string, matcher?: CommandMatcher): CommandNotCalledAssertion;
+  };
+  export const sequence: {inOrder(steps: readonly SequenceStep[]): SequenceInOrderAssertion};
+  export function anyOf(steps: readonly AnyOfBranch[]): AnyOfAssertion;
+  export const skill: {referenced(name: string): SkillReferencedAssertion};
+  export const artifact: {
+    exists(path: string): ArtifactExistsAssertion;
+    notExists(path: string): ArtifactNotExistsAssertion;
+    unchanged(path: string): ArtifactUnchangedAssertion;
+    contains(path: string, text: string): ArtifactContainsAssertion;
+  };
+  export const transcript: {contains(text: string): TranscriptContainsAssertion};
+  export const finalMessage: {contains(text: string): FinalMessageContainsAssertion};
+  export const verify: {
+    command(command: string, options?: VerifyCommandOptions): VerifyCommandAssertion;
+    succeeds(command: string): VerifyCommandAssertion;
+  };
+  export const http: {
+    endpoint(endpoint: EndpointSpec): Endpoint;
+    called(key: string, options?: {status?: number}): HttpCalledAssertion;
+    notCalled(key: string): HttpNotCalledAssertion;
+  };
+  export const dyno: {
+    fsPath(url: string | URL): string;
+    /** Resolves `path` as a URL against `base`. A trailing `/.` is kept. */
+    fromUrl(base: string | URL, path: string): string;
+    shellQuote(text: string): string;
+    q(text: string): string;
+    /** Paths beside a module: `dyno.here(import.meta.url)`. */
+    here(base: string | URL): {
+      path(path: string): string;
+      q(path: string): string;
+      fixtures(subdirectory?: string): string;
+    };
+  };
+}

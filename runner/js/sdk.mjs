@@ -1,0 +1,152 @@
+// `@dynobox/sdk`: helpers that build plain objects. dynobox checks them later.
+import {existsSync} from 'node:fs';
+import {basename, dirname, join} from 'node:path';
+import {fileURLToPath} from 'node:url';
+
+/** @typedef {typeof import('@dynobox/sdk')} Sdk */
+
+/** Holds the stack where an object was made, so that an error in it can name the line. */
+const ORIGIN = Symbol.for('@dynobox/sdk/origin');
+const SKILL_ROOTS = ['.agents', '.claude'];
+
+/** @type {Sdk['HARNESS_IDS']} */
+export const HARNESS_IDS = ['claude-code', 'codex', 'opencode', 'pi', 'cursor', 'antigravity'];
+/** @type {Sdk['PERMISSION_MODES']} */
+export const PERMISSION_MODES = ['default', 'dangerous'];
+/** @type {Sdk['HTTP_METHODS']} */
+export const HTTP_METHODS = ['GET', 'POST', 'PUT', 'PATCH', 'DELETE', 'HEAD', 'OPTIONS'];
+
+/** @type {<const T extends object>(fields: T) => T} */
+const placed = (fields) => ({...fields, [ORIGIN]: new Error().stack});
+
+/** The file of the first frame outside this module. */
+function callingFile() {
+  const prepare = Error.prepareStackTrace;
+  Error.prepareStackTrace = (_, frames) => frames.map((frame) => frame.getFileName());
+  const files = /** @type {(string | undefined)[]} */ (/** @type {unknown} */ (new Error().stack));
+  Error.prepareStackTrace = prepare;
+  const file = files.find((name) => name && name !== import.meta.url && !name.startsWith('node:'));
+  return file?.startsWith('file:') ? fileURLToPath(file) : file;
+}
+
+/**
+ * The runner recognises these commands by their exact text (`skill.rs`).
+ * @param {string} directory
+ * @returns {string[]}
+ */
+function skillStaging(directory) {
+  const parent = dirname(directory);
+  const own = basename(dirname(parent));
+  if (basename(parent) !== 'skills' || !SKILL_ROOTS.includes(own)) {
+    return parent === directory ? [] : skillStaging(parent);
+  }
+  const source = join(directory, 'SKILL.md');
+  if (!existsSync(source)) return [];
+  return [own, ...SKILL_ROOTS.filter((root) => root !== own)].flatMap((root) => {
+    const into = `${root}/skills/${basename(directory)}`;
+    return [`mkdir -p ${quote(into)}`, `cp ${quote(source)} ${quote(`${into}/SKILL.md`)}`];
+  });
+}
+
+/** @type {Sdk['defineDyno']} */
+export function defineDyno(config) {
+  const file = callingFile();
+  // Whatever is malformed passes through, to be reported with its field.
+  if (!file || !Array.isArray(config?.scenarios)) return config;
+  const fixtures = join(dirname(file), 'fixtures');
+  const staging = skillStaging(dirname(file));
+  const scenarios = config.scenarios.map((written) => {
+    if (typeof written !== 'object' || written === null) return written;
+    const scenario = {...written};
+    if (scenario.fixtures === undefined && existsSync(fixtures)) scenario.fixtures = fixtures;
+    const {setup = []} = scenario;
+    if (staging.length > 0 && Array.isArray(setup)) scenario.setup = [...staging, ...setup];
+    return scenario;
+  });
+  return {...config, scenarios};
+}
+
+export const defineConfig = defineDyno;
+
+/** @type {Sdk['defineScenario']} */
+export const defineScenario = (scenario) => scenario;
+
+/** @type {Sdk['isShellToolEvent']} */
+export const isShellToolEvent = (event) => event.kind === 'shell' && typeof event.command === 'string';
+
+/** @param {Parameters<Sdk['tool']['called']>[1]} matcher */
+const toolFields = (matcher) =>
+  typeof matcher === 'object' && matcher !== null && 'path' in matcher ? matcher : {command: matcher};
+
+/** @type {Sdk['tool']} */
+export const tool = {
+  called: (kind, matcher) => placed({type: 'tool.called', tool: kind, ...toolFields(matcher)}),
+  notCalled: (kind, matcher) => placed({type: 'tool.notCalled', tool: kind, ...toolFields(matcher)}),
+};
+
+/** @type {Sdk['command']} */
+export const command = {
+  called: (executable, matcher) => placed({type: 'command.called', executable, command: matcher}),
+  notCalled: (executable, matcher) => placed({type: 'command.notCalled', executable, command: matcher}),
+};
+
+/** @type {Sdk['sequence']} */
+export const sequence = {inOrder: (steps) => placed({type: 'sequence.inOrder', steps})};
+
+/** @type {Sdk['anyOf']} */
+export const anyOf = (steps) => placed({type: 'anyOf', steps});
+
+/** @type {Sdk['skill']} */
+export const skill = {referenced: (name) => placed({type: 'skill.referenced', skill: name})};
+
+/** @type {Sdk['artifact']} */
+export const artifact = {
+  exists: (path) => placed({type: 'artifact.exists', path}),
+  notExists: (path) => placed({type: 'artifact.notExists', path}),
+  unchanged: (path) => placed({type: 'artifact.unchanged', path}),
+  contains: (path, text) => placed({type: 'artifact.contains', path, text}),
+};
+
+/** @type {Sdk['transcript']} */
+export const transcript = {contains: (text) => placed({type: 'transcript.contains', text})};
+
+/** @type {Sdk['finalMessage']} */
+export const finalMessage = {contains: (text) => placed({type: 'finalMessage.contains', text})};
+
+/** @type {Sdk['verify']} */
+export const verify = {
+  command: (line, options) => placed({type: 'verify.command', command: line, ...options}),
+  succeeds: (line) => placed({type: 'verify.command', command: line, exitCode: 0}),
+};
+
+/** @type {Sdk['http']} */
+export const http = {
+  endpoint: (endpoint) => placed(endpoint),
+  called: (key, options) => placed({type: 'http.called', endpoint: key, ...options}),
+  notCalled: (key, ...rest) => placed({type: 'http.notCalled', endpoint: key, ...Object.assign({}, ...rest)}),
+};
+
+/** Here so that a dyno that uses it is told what is missing, rather than that an import is. */
+export const mcp = {
+  called: () => placed({type: 'mcp.called'}),
+  notCalled: () => placed({type: 'mcp.notCalled'}),
+};
+
+/** @type {Sdk['dyno']['shellQuote']} */
+const quote = (text) => `'${text.replaceAll("'", "'\\''")}'`;
+
+/** @type {Sdk['dyno']['fromUrl']} */
+const fromUrl = (base, path) => fileURLToPath(new URL(path, base)) + (path.endsWith('/.') ? '.' : '');
+
+/** @type {Sdk['dyno']} */
+export const dyno = {
+  fsPath: (url) => fileURLToPath(url),
+  fromUrl,
+  shellQuote: quote,
+  q: quote,
+  here: (base) => ({
+    path: (path) => fromUrl(base, path),
+    q: (path) => quote(fromUrl(base, path)),
+    fixtures: (subdirectory) => fromUrl(base, subdirectory ? `fixtures/${subdirectory}` : 'fixtures'),
+  }),
+};

@@ -1,0 +1,235 @@
+//! Tar archives: how files go to a job, and how they come back from one that is not trusted.
+
+use std::collections::HashSet;
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, BufWriter, Read, Seek, Write};
+use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::path::{Component, Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use tar::{Builder, EntryType, Header, HeaderMode};
+
+/// The most that comes back from a sandbox at once.
+const MAX_UNPACKED_BYTES: u64 = 1 << 30;
+
+pub type Tar = Box<dyn Read + Send>;
+
+/// The SHA-256 of an archive, in hex.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ArchiveId(String);
+
+/// The archives that a run's jobs name. Every iteration thus starts from the same files.
+pub struct Archives(tempfile::TempDir);
+
+impl Archives {
+    pub fn new() -> io::Result<Self> {
+        tempfile::Builder::new().prefix("dynobox-files-").tempdir().map(Self)
+    }
+
+    pub fn add(&self, members: &[Member]) -> io::Result<ArchiveId> {
+        let mut file = tempfile::NamedTempFile::new_in(self.0.path())?;
+        write(members, HeaderMode::Complete, &mut file)?;
+        file.rewind()?;
+        let id = ArchiveId(sha256(&mut file)?);
+        file.persist(self.0.path().join(&id.0))?;
+        Ok(id)
+    }
+
+    pub fn open(&self, id: &ArchiveId) -> io::Result<Tar> {
+        Ok(Box::new(File::open(self.0.path().join(&id.0))?))
+    }
+}
+
+/// A file, link or directory on the host, and its name in an archive.
+pub struct Member {
+    pub source: PathBuf,
+    pub name: PathBuf,
+}
+
+/// What is below `directory` and is `wanted`, named as if below `name`. No link is followed.
+pub fn walk(
+    directory: &Path,
+    name: &Path,
+    wanted: &dyn Fn(&Path) -> bool,
+) -> io::Result<Vec<Member>> {
+    let listing = fs::read_dir(directory).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+    let mut entries = listing.map_err(|error| at(directory, error))?;
+    entries.sort_by_key(fs::DirEntry::file_name);
+    let mut members = Vec::new();
+    for entry in entries.into_iter().filter(|entry| wanted(&entry.path())) {
+        let (source, name, kind) = (entry.path(), name.join(entry.file_name()), entry.file_type()?);
+        let inside = if kind.is_dir() { walk(&source, &name, wanted)? } else { Vec::new() };
+        if kind.is_dir() || kind.is_file() || kind.is_symlink() {
+            members.push(Member { source, name });
+        }
+        members.extend(inside);
+    }
+    Ok(members)
+}
+
+pub fn write(members: &[Member], mode: HeaderMode, to: impl Write) -> io::Result<()> {
+    let mut builder = Builder::new(BufWriter::with_capacity(256 << 10, to));
+    builder.mode(mode);
+    builder.follow_symlinks(false);
+    builder.sparse(false);
+    for Member { source, name } in members {
+        builder.append_path_with_name(source, name).map_err(|error| at(source, error))?;
+    }
+    builder.into_inner()?.flush()
+}
+
+pub fn in_memory(members: &[Member]) -> io::Result<Tar> {
+    let mut bytes = Vec::new();
+    write(members, HeaderMode::Complete, &mut bytes)?;
+    Ok(Box::new(io::Cursor::new(bytes)))
+}
+
+/// A small archive of generated files.
+pub struct Generated(Builder<Vec<u8>>);
+
+impl Default for Generated {
+    fn default() -> Self {
+        Self(Builder::new(Vec::new()))
+    }
+}
+
+impl Generated {
+    pub fn file(&mut self, name: &str, mode: u32, content: &[u8]) -> io::Result<()> {
+        self.0.append_data(&mut header(EntryType::Regular, mode, content.len()), name, content)
+    }
+
+    pub fn directory(&mut self, name: &str) -> io::Result<()> {
+        self.0.append_data(&mut header(EntryType::Directory, 0o755, 0), name, io::empty())
+    }
+
+    pub fn link(&mut self, name: &str, target: &str) -> io::Result<()> {
+        self.0.append_link(&mut header(EntryType::Symlink, 0o777, 0), name, target)
+    }
+
+    pub fn finish(self) -> io::Result<Tar> {
+        Ok(Box::new(io::Cursor::new(self.0.into_inner()?)))
+    }
+}
+
+fn header(kind: EntryType, mode: u32, size: usize) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_mode(mode);
+    header.set_size(size as u64);
+    header
+}
+
+/// Unpacks what is below a guest archive's one top-level directory into the empty `root`.
+///
+/// Nothing that results can lead out of `root`: entries go only into directories made here, and a
+/// link is kept only if it is relative and climbs no higher than `root`.
+pub fn unpack_untrusted(tar: impl Read, root: &Path) -> io::Result<()> {
+    let mut archive = tar::Archive::new(tar.take(MAX_UNPACKED_BYTES));
+    let mut directories = HashSet::from([PathBuf::new()]);
+    let unpacked = archive.entries()?.skip(1).try_for_each(|entry| {
+        let mut entry = entry?;
+        let name: PathBuf = entry.path()?.components().skip(1).collect();
+        if name.file_name().is_none() || !name.parent().is_some_and(|p| directories.contains(p)) {
+            return Err(io::Error::other(format!("{} is out of place", name.display())));
+        }
+        let path = root.join(&name);
+        match entry.header().entry_type() {
+            EntryType::Directory => {
+                fs::create_dir(&path)?;
+                directories.insert(name);
+            }
+            EntryType::Regular => {
+                let mode = entry.header().mode()? & 0o755 | 0o600;
+                let mut file =
+                    OpenOptions::new().write(true).create_new(true).mode(mode).open(path)?;
+                io::copy(&mut entry, &mut file)?;
+            }
+            EntryType::Symlink => {
+                let target = entry.link_name()?.unwrap_or_default();
+                if stays_inside(&target, name.iter().count() - 1) {
+                    symlink(target, path)?;
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    });
+    let mut rest = archive.into_inner();
+    if rest.limit() == 0 {
+        return Err(io::Error::other(format!("it holds over {} GiB", MAX_UNPACKED_BYTES >> 30)));
+    }
+    // A failure in the guest arrives after the archive's end.
+    unpacked.and_then(|()| io::copy(&mut rest, &mut io::sink()).map(drop))
+}
+
+/// `..` may only lead: after a name, which may be a link, it could climb from anywhere.
+fn stays_inside(target: &Path, depth: usize) -> bool {
+    let parts: Vec<_> = target.components().filter(|part| *part != Component::CurDir).collect();
+    let climbs = parts.iter().take_while(|part| **part == Component::ParentDir).count();
+    climbs <= depth && parts[climbs..].iter().all(|part| matches!(part, Component::Normal(_)))
+}
+
+/// A relative path without `.` and `..`, or none if it is absolute or climbs out.
+pub fn normalise(path: &Path) -> Option<PathBuf> {
+    let mut result = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::Normal(name) => result.push(name),
+            Component::CurDir => {}
+            Component::ParentDir if result.pop() => {}
+            _ => return None,
+        }
+    }
+    Some(result)
+}
+
+pub fn sha256(mut content: impl Read) -> io::Result<String> {
+    let (mut hash, mut buffer) = (Sha256::new(), vec![0; 64 << 10]);
+    loop {
+        match content.read(&mut buffer)? {
+            0 => return Ok(hex::encode(hash.finalize())),
+            length => hash.update(&buffer[..length]),
+        }
+    }
+}
+
+fn at(path: &Path, error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn unpack(
+        fill: impl FnOnce(&mut Generated) -> io::Result<()>,
+    ) -> io::Result<tempfile::TempDir> {
+        let (mut tar, root) = (Generated::default(), tempfile::tempdir()?);
+        tar.directory("top")?;
+        fill(&mut tar)?;
+        unpack_untrusted(tar.finish()?, root.path()).map(|()| root)
+    }
+
+    #[test]
+    fn only_links_that_stay_inside_are_kept() {
+        let root = unpack(|tar| {
+            tar.directory("top/a")?;
+            tar.link("top/a/up", "..")?;
+            tar.link("top/a/out", "../..")?;
+            tar.link("top/a/through", "up/..")?;
+            tar.link("top/a/absolute", "/tmp")
+        });
+        let kept = walk(root.unwrap().path(), "".as_ref(), &|_| true).unwrap();
+        assert_eq!(
+            kept.iter().map(|m| m.name.to_str().unwrap()).collect::<Vec<_>>(),
+            ["a", "a/up"]
+        );
+    }
+
+    #[test]
+    fn nothing_is_written_through_a_link() {
+        assert!(unpack(|tar| tar.link("top/l", ".").and(tar.file("top/l/f", 0o644, b""))).is_err());
+        assert!(unpack(|tar| tar.link("top/l", "f").and(tar.file("top/l", 0o644, b""))).is_err());
+    }
+}

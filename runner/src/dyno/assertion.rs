@@ -1,0 +1,124 @@
+//! What a scenario expects of an agent.
+
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::Pattern;
+use crate::record::ToolKind;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Assertion {
+    pub id: String,
+    pub label: Option<String>,
+    pub check: Check,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Check {
+    ToolCalled(ToolMatcher),
+    ToolNotCalled(ToolMatcher),
+    CommandCalled(CommandMatcher),
+    CommandNotCalled(CommandMatcher),
+    /// Its steps are `ToolCalled` and `CommandCalled`.
+    Sequence(Vec<Check>),
+    /// Its branches are neither `AnyOf` nor `Sequence`.
+    AnyOf(Vec<Check>),
+    SkillReferenced(String),
+    ArtifactExists(String),
+    ArtifactNotExists(String),
+    ArtifactContains {
+        path: String,
+        text: String,
+    },
+    ArtifactUnchanged(String),
+    TranscriptContains(String),
+    FinalMessageContains(String),
+    HttpCalled {
+        endpoint: Endpoint,
+        status: Option<i64>,
+    },
+    HttpNotCalled(Endpoint),
+    Verify {
+        command: String,
+        exit_code: Option<i64>,
+        stdout: Option<TextMatcher>,
+        stderr: Option<TextMatcher>,
+    },
+}
+
+impl Check {
+    /// The `type` that a dyno writes.
+    pub fn type_name(&self) -> &'static str {
+        match self {
+            Self::ToolCalled(_) => "tool.called",
+            Self::ToolNotCalled(_) => "tool.notCalled",
+            Self::CommandCalled(_) => "command.called",
+            Self::CommandNotCalled(_) => "command.notCalled",
+            Self::Sequence(_) => "sequence.inOrder",
+            Self::AnyOf(_) => "anyOf",
+            Self::SkillReferenced(_) => "skill.referenced",
+            Self::ArtifactExists(_) => "artifact.exists",
+            Self::ArtifactNotExists(_) => "artifact.notExists",
+            Self::ArtifactContains { .. } => "artifact.contains",
+            Self::ArtifactUnchanged(_) => "artifact.unchanged",
+            Self::TranscriptContains(_) => "transcript.contains",
+            Self::FinalMessageContains(_) => "finalMessage.contains",
+            Self::HttpCalled { .. } => "http.called",
+            Self::HttpNotCalled(_) => "http.notCalled",
+            Self::Verify { .. } => "verify.command",
+        }
+    }
+
+    /// The file that an artifact check looks at.
+    pub fn artifact(&self) -> Option<&str> {
+        match self {
+            Self::ArtifactExists(path)
+            | Self::ArtifactNotExists(path)
+            | Self::ArtifactUnchanged(path)
+            | Self::ArtifactContains { path, .. } => Some(path),
+            _ => None,
+        }
+    }
+
+    /// Whether this check, or one of its steps or branches, is as `test` asks.
+    pub fn any(&self, test: &impl Fn(&Self) -> bool) -> bool {
+        match self {
+            Self::Sequence(inner) | Self::AnyOf(inner) => inner.iter().any(test),
+            check => test(check),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ToolMatcher {
+    pub kind: ToolKind,
+    pub command: Option<TextMatcher>,
+    pub path: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TextMatcher {
+    Equals(String),
+    Includes(String),
+    StartsWith(String),
+    Matches(Pattern),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CommandMatcher {
+    pub executable: String,
+    pub args: Vec<String>,
+    pub args_in_order: Vec<String>,
+    pub args_matching: Vec<Pattern>,
+    pub original_includes: Option<String>,
+    pub original_matches: Option<Pattern>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub id: String,
+    pub method: String,
+    pub url: Url,
+}

@@ -1,0 +1,107 @@
+//! Finds the dyno files under a path.
+
+use std::ffi::OsStr;
+use std::path::{Component, Path, PathBuf};
+use std::{fs, io};
+
+use serde::Deserialize;
+
+const EXTENSIONS: &[&str] = &["mjs", "js", "ts", "mts", "yaml", "yml"];
+const SKIPPED: &[&str] = &["node_modules", "dist", "build", "coverage"];
+
+pub struct Discovered {
+    /// Absolute, and sorted.
+    pub files: Vec<PathBuf>,
+    /// The `dyno.config.json` that applied.
+    pub config: Option<PathBuf>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum DiscoveryError {
+    #[error("Cannot read {}: {}.", .0.display(), .1)]
+    Read(PathBuf, io::Error),
+    #[error("{}: {}", .0.display(), .1)]
+    Config(PathBuf, String),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct Config {
+    #[serde(default)]
+    ignored_directories: Vec<String>,
+}
+
+/// A file stands for itself. A directory is searched, less what `config` ignores, which by default
+/// is the `dyno.config.json` in `cwd`.
+pub fn discover(
+    path: &Path,
+    config: Option<&Path>,
+    cwd: &Path,
+) -> Result<Discovered, DiscoveryError> {
+    let root = absolute(cwd, path);
+    if !fs::metadata(&root).map_err(|error| DiscoveryError::Read(path.into(), error))?.is_dir() {
+        return Ok(Discovered { files: vec![root], config: None });
+    }
+    let config = match config {
+        Some(path) => Some(absolute(cwd, path)),
+        None => Some(cwd.join("dyno.config.json")).filter(|path| path.exists()),
+    };
+    let ignored = config.as_deref().map(ignored_directories).transpose()?.unwrap_or_default();
+
+    let (mut files, mut pending) = (Vec::new(), vec![root]);
+    while let Some(directory) = pending.pop() {
+        if ignored.iter().any(|ignored| directory.starts_with(ignored)) {
+            continue;
+        }
+        let unreadable = |error| DiscoveryError::Read(directory.clone(), error);
+        for entry in fs::read_dir(&directory).map_err(unreadable)? {
+            let entry = entry.map_err(unreadable)?;
+            let (kind, name) = (entry.file_type().map_err(unreadable)?, entry.file_name());
+            if kind.is_dir() && is_searched(&name.to_string_lossy()) {
+                pending.push(entry.path());
+            } else if kind.is_file() && is_dyno_name(&name) {
+                files.push(entry.path());
+            }
+        }
+    }
+    files.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
+    Ok(Discovered { files, config })
+}
+
+pub fn is_dyno_name(name: &OsStr) -> bool {
+    name.to_string_lossy().rsplit_once(".dyno.").is_some_and(|(_, end)| EXTENSIONS.contains(&end))
+}
+
+fn is_searched(name: &str) -> bool {
+    matches!(name, ".agents" | ".claude") || !(name.starts_with('.') || SKIPPED.contains(&name))
+}
+
+fn ignored_directories(path: &Path) -> Result<Vec<PathBuf>, DiscoveryError> {
+    let invalid = |message: String| DiscoveryError::Config(path.into(), message);
+    let text =
+        fs::read_to_string(path).map_err(|error| DiscoveryError::Read(path.into(), error))?;
+    let object: serde_json::Map<_, _> = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        .map_err(|error| invalid(error.to_string()))?;
+    let config = Config::deserialize(object).map_err(|error| invalid(error.to_string()))?;
+    let resolve = |written: &String| {
+        let entry = written.trim().replace('\\', "/");
+        let is_absolute = entry.starts_with('/') || entry.get(1..3) == Some(":/");
+        if entry.is_empty() || is_absolute || entry.split('/').any(|part| part == "..") {
+            return Err(invalid(format!("{written:?} is not a directory below this file's")));
+        }
+        Ok(path.with_file_name("").join(entry))
+    };
+    config.ignored_directories.iter().map(resolve).collect()
+}
+
+/// Resolves `.` and `..` by name, so that paths are shown as the user knows them.
+fn absolute(cwd: &Path, path: &Path) -> PathBuf {
+    let mut resolved = PathBuf::new();
+    for component in cwd.join(path).components() {
+        match component {
+            Component::ParentDir => drop(resolved.pop()),
+            other => resolved.push(other),
+        }
+    }
+    resolved
+}

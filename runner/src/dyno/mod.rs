@@ -1,0 +1,124 @@
+//! Dyno files: finding them, loading them, and the model that they compile to.
+//!
+//! YAML and JavaScript both become a [`document::Node`], so one compiler checks both and words
+//! its errors alike.
+
+mod assertion;
+mod compile;
+mod compile_assertion;
+mod compile_mock;
+mod discover;
+mod document;
+mod load;
+mod mock;
+mod pattern;
+mod script;
+mod skill;
+mod starter;
+mod yaml;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub use assertion::{Assertion, Check, CommandMatcher, Endpoint, TextMatcher, ToolMatcher};
+pub use discover::{Discovered, DiscoveryError, discover};
+pub use document::Problem;
+pub use load::{Loaded, load, project_root};
+pub use mock::{CliMock, CliResponse, Exhausted, HandlerId, HttpMock, HttpResponse};
+pub use pattern::{Pattern, TooSlow};
+pub use script::{Confinement, Script};
+pub use skill::{Staging, is_staged};
+pub use starter::{SDK_TYPES, StarterError, write_starter};
+
+use crate::harness::HarnessConfig;
+
+/// The longest that a job may be given. A sandbox lives a day at most, and must outlive its job.
+pub const MAX_TIMEOUT_SECONDS: u32 = 86_000;
+
+/// One compiled file.
+pub struct Dyno {
+    pub name: Option<String>,
+    pub scenarios: Vec<Scenario>,
+    pub warnings: Vec<Problem>,
+    /// The process that answers this file's mock handlers, if it has any.
+    pub script: Option<Arc<Script>>,
+}
+
+/// A scenario, with everything that it inherits from its file merged in.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Scenario {
+    /// `<file>::scenario.<slug>`.
+    pub id: String,
+    pub slug: String,
+    pub name: String,
+    pub harnesses: Vec<HarnessConfig>,
+    pub fixtures: Vec<PathBuf>,
+    pub setup: Vec<String>,
+    pub task: Task,
+    pub timeout_seconds: Option<u32>,
+    pub machine: Machine,
+}
+
+/// What the agent is asked, what it meets, and what is expected of it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Task {
+    pub prompt: String,
+    pub env: BTreeMap<String, String>,
+    pub cli_mocks: BTreeMap<String, CliMock>,
+    pub http_mocks: BTreeMap<String, HttpMock>,
+    pub endpoints: Vec<Endpoint>,
+    pub assertions: Vec<Assertion>,
+}
+
+impl Task {
+    /// Every check that looks at evidence itself, those inside `anyOf` too, in authored order.
+    pub fn leaves(&self) -> impl Iterator<Item = &Check> {
+        self.assertions.iter().flat_map(|assertion| match &assertion.check {
+            Check::AnyOf(branches) => branches.as_slice(),
+            check => std::slice::from_ref(check),
+        })
+    }
+
+    pub fn verify_commands(&self) -> impl Iterator<Item = &str> {
+        self.leaves().filter_map(|check| match check {
+            Check::Verify { command, .. } => Some(command.as_str()),
+            _ => None,
+        })
+    }
+
+    /// The endpoints that an assertion names.
+    pub fn routes(&self) -> impl Iterator<Item = &Endpoint> {
+        self.leaves().filter_map(|check| match check {
+            Check::HttpCalled { endpoint, .. } | Check::HttpNotCalled(endpoint) => Some(endpoint),
+            _ => None,
+        })
+    }
+}
+
+/// What a job's sandbox is made of.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Machine {
+    pub runtime: Option<String>,
+    pub packages: Vec<String>,
+    pub memory_mib: Option<u32>,
+}
+
+impl Machine {
+    /// These settings, with `base` for what they leave open. Packages add up.
+    pub fn over(&self, base: &Self) -> Self {
+        let mut packages = [base.packages.as_slice(), &self.packages].concat();
+        packages.sort();
+        packages.dedup();
+        Self {
+            runtime: self.runtime.clone().or_else(|| base.runtime.clone()),
+            packages,
+            memory_mib: self.memory_mib.or(base.memory_mib),
+        }
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests;

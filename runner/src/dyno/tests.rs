@@ -1,0 +1,131 @@
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use super::compile::{Origin, compile};
+use super::*;
+
+pub fn from_yaml(text: &str) -> Result<Dyno, Problem> {
+    let (file, cwd) = (Path::new("/nowhere/a.dyno.yaml"), Path::new("/nowhere"));
+    compile(&yaml::parse(text)?, &Origin { file, cwd, prefix: "a", add_defaults: true })
+}
+
+/// A file with one scenario, whose further fields start on line 4.
+fn scenario(fields: &str) -> Result<Dyno, Problem> {
+    from_yaml(&format!("scenarios:\n- name: s\n  prompt: p\n  {fields}\n"))
+}
+
+fn refusal(dyno: Result<Dyno, Problem>) -> String {
+    dyno.err().expect("the dyno is refused").in_file("f")
+}
+
+#[test]
+fn a_mistake_names_its_line_and_field() {
+    let cases = [
+        ("asertions: []", "asertions: unknown key; did you mean `assertions`?"),
+        ("harnesses: [claude]", "harnesses[0]: expected one of claude-code, codex"),
+        ("mcpMocks: {}", "mcpMocks: is not supported"),
+        ("user: {replies: [a]}", "user: is not supported"),
+        ("threshold: 0.5", "threshold: is not supported"),
+        ("fixtures: gone", "fixtures: there is no directory `gone`"),
+        ("setup:", "setup: expected a list, found nothing"),
+        ("env: {A: 1}", "env.A: expected a string in quotes, found the number 1"),
+        ("cliMocks: {a/b: {}}", "cliMocks.a/b: a mock's key"),
+        ("cliMocks: {a: {response: {exitCode: 256}}}", "cliMocks.a.response.exitCode: expected an"),
+        ("cliMocks: {a: {handler: x}}", "cliMocks.a.handler: expected a function"),
+        ("httpMocks: {localhost: {}}", "httpMocks.localhost: a mock's key"),
+    ];
+    let assertions = [
+        ("type: artifact.exists, path: a/../../b", ".path: expected a relative path"),
+        ("type: artifact.exists, path: a, text: b", ".text: unknown key"),
+        ("type: tool.called, tool: shell, command: {matches: '('}", ".command.matches: /(/ is not"),
+        ("type: tool.called, tool: shell, path: a", ".path: only the file tools"),
+        ("type: command.notCalled, executable: git push", ".executable: expected a program's"),
+        ("type: command.called, executable: git, command: {}", ".command: needs at least one"),
+        ("type: verify.command, command: x", ": needs at least one of `exitCode`"),
+        ("type: http.called, endpoint: e", ".endpoint: expected one of this scenario's"),
+        ("type: http.called, json: {}", ".json: matching a request's body is not supported"),
+        ("type: mcp.called", ".type: `mcp.called` needs `mcpMocks`"),
+        (
+            "type: anyOf, steps: [{type: skill.referenced, skill: a, id: b}]",
+            ".steps[0].id: unknown",
+        ),
+        (
+            "type: sequence.inOrder, steps: [{type: skill.referenced, skill: a}]",
+            ".steps[0]: a step",
+        ),
+    ];
+    let assertions =
+        assertions.map(|(a, e)| (format!("assertions: [{{{a}}}]"), format!("assertions[0]{e}")));
+    for (fields, expected) in
+        cases.map(|(a, e)| (a.to_owned(), e.to_owned())).into_iter().chain(assertions)
+    {
+        let message = refusal(scenario(&fields));
+        assert!(message.starts_with("f:4:"), "{message}");
+        assert!(message.contains(&format!(": scenarios[0].{expected}")), "{message}");
+    }
+}
+
+#[test]
+fn what_would_be_dropped_is_pointed_out() {
+    let warnings = scenario("tags: [a]").unwrap().warnings;
+    assert!(
+        warnings[0].in_file("f").starts_with("f:4:3: scenarios[0].tags: unknown key; the nearest")
+    );
+    assert!(warnings[1].message.contains("no assertions"));
+    assert!(refusal(from_yaml("cliMocks: {}\nscenarios: []")).contains("belongs in a scenario"));
+}
+
+#[test]
+fn yaml_is_one_core_document() {
+    assert_eq!(
+        from_yaml("scenarios: [{name: no, prompt: 2026-01-02}]").unwrap().scenarios[0].name,
+        "no"
+    );
+    assert!(refusal(from_yaml("a: 1\na: 2")).starts_with("f:2:1: the key `a` appears twice"));
+    assert!(refusal(from_yaml("a: 1\n---\nb: 2")).contains("one YAML document"));
+    assert!(refusal(from_yaml("")).contains("expected an object"));
+    assert!(refusal(from_yaml("a: [\nb: }")).starts_with("f:2:"));
+    assert!(refusal(scenario("setup: [! grep a b]")).contains("put the value in quotes"));
+}
+
+#[test]
+fn runaway_input_is_refused_quickly() {
+    let started = Instant::now();
+    let level = |n: usize| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9));
+    let bomb = "a0: &a0 x\n".to_owned() + &(1..30).map(level).collect::<String>();
+    assert!(refusal(from_yaml(&bomb)).contains("aliases may expand"));
+    assert!(refusal(from_yaml(&"- ".repeat(100_000))).contains("nested 64 deep"));
+    assert!(from_yaml(&"[".repeat(100_000)).is_err());
+    assert!(Pattern::new(&"(".repeat(4000), "").is_err());
+    let pattern = Pattern::new("^(a+)+$", "").unwrap();
+    assert!(pattern.find(&("a".repeat(64) + "b")).is_err());
+    assert!(started.elapsed() < Duration::from_secs(120));
+}
+
+#[test]
+fn ids_are_unique_and_settings_are_inherited() {
+    let dyno = from_yaml(
+        "
+setup: [top]
+with: gcc
+env: {A: top, B: top}
+scenarios:
+- {name: 'Sorts notes!', prompt: p, setup: [own], with: [make], env: {A: own}}
+- name: sorts  notes
+  prompt: p
+  assertions:
+  - &exists {type: artifact.exists, path: ..x}
+  - {type: artifact.exists, path: b, id: '0'}
+  - *exists
+- {name: '…', prompt: p}",
+    );
+    let [first, second, third] = &dyno.unwrap().scenarios[..] else { panic!("three scenarios") };
+    assert_eq!(first.id, "a::scenario.sorts-notes");
+    assert_eq!((&*second.slug, &*third.slug), ("sorts-notes-2", "unnamed"));
+    let ids: Vec<_> =
+        second.task.assertions.iter().map(|a| a.id.rsplit('.').next().unwrap()).collect();
+    assert_eq!(ids, ["0-2", "0", "2"]);
+    assert_eq!(first.setup, ["top", "own"]);
+    assert_eq!(first.machine.packages, ["gcc", "make"]);
+    assert_eq!(first.task.env.values().collect::<Vec<_>>(), ["own", "top"]);
+}

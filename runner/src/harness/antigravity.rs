@@ -1,0 +1,71 @@
+//! Google's Antigravity CLI. Written from its release notes and others' reports; it has not been run.
+
+use serde_json::{Value, json};
+
+use super::provider::GOOGLE;
+use super::stream::{Stream, items, text, word};
+use super::{Harness, Headless, Launch, Request, Route};
+
+pub const HARNESS: Harness = Harness {
+    executable: "agy",
+    npm: None,
+    needs_directory: false,
+    providers: &[GOOGLE],
+    settings_file: ".gemini/antigravity-cli/settings.json",
+    hides_commands: false,
+    print_settings: None,
+    launch,
+    headless,
+    read_event,
+};
+
+fn launch(request: &Request) -> Launch {
+    let timeout = format!("{}ms", u64::from(request.timeout_seconds) * 1000);
+    Launch::default()
+        .with(&["--new-project", "--add-dir", request.work_dir, "-p", request.prompt])
+        .with(&["--output-format", "stream-json", "--print-timeout", &timeout])
+        .if_dangerous(request, &["--dangerously-skip-permissions"])
+        .model(request)
+}
+
+/// The key's variable alone does not make it use the key.
+fn headless(_: &[Route]) -> Headless {
+    let settings = json!({"modelProvider": "gemini"}).to_string();
+    Headless { files: vec![(HARNESS.settings_file, settings)], ..Headless::default() }
+}
+
+fn read_event(stream: &mut Stream, event: &Value) {
+    match word(&event["event"]) {
+        "step_update" => read_step(stream, &event["step_update"]),
+        "result" => {
+            let (result, usage) = (&event["result"], &event["result"]["usage"]);
+            stream.say(text(&result["response"]));
+            stream.spend(&[&usage["input_tokens"]], &[&usage["output_tokens"]], &Value::Null);
+            let denied = items(&result["denied_actions"]).next().is_some();
+            let calls = stream.conversation.tool_events.iter_mut();
+            // A denied call ends the turn, and the list does not say which step it was.
+            calls.last().into_iter().for_each(|call| call.denied |= denied);
+            let failed = result.get("status").is_some_and(|status| status != "SUCCESS");
+            stream.finish(failed, &[&result["error"], &result["status"]]);
+        }
+        _ => {}
+    }
+}
+
+fn read_step(stream: &mut Stream, step: &Value) {
+    let (tool, subagent) = (&step["tool_info"], &step["subagent_info"]);
+    let ended = matches!(word(&step["state"]), "DONE" | "ERROR");
+    // Without an index, an update could not be told from another call.
+    if (step["step_type"] != "tool" && subagent.is_null())
+        || (!ended && step["step_index"].is_null())
+    {
+        return;
+    }
+    let unnamed = if subagent.is_null() { "" } else { "invoke_subagent" };
+    let name = tool["name"].as_str().or(step["tool_name"].as_str()).unwrap_or(unnamed);
+    let call = stream.call(&step["step_index"], name, tool.get("parameters").unwrap_or(subagent));
+    if ended {
+        let failed = step["state"] == "ERROR" || !tool["error"].is_null();
+        call.end(failed, &[&tool["error"], &tool["output"]]);
+    }
+}

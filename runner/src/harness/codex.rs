@@ -1,0 +1,117 @@
+//! Codex.
+
+use serde_json::{Value, json};
+
+use super::provider::OPENAI;
+use super::stream::{Stream, arguments, items, text, word};
+use super::{Harness, Headless, Launch, NpmPackage, Provider, Request, Route};
+use crate::record::ToolKind;
+
+pub const HARNESS: Harness = Harness {
+    executable: "codex",
+    npm: Some(NpmPackage { name: "@openai/codex", linux_entry: "@openai/codex/bin/codex.js" }),
+    needs_directory: false,
+    providers: &[Provider { credentials: &["OPENAI_API_KEY", "CODEX_API_KEY"], ..OPENAI }],
+    settings_file: ".codex/config.toml",
+    hides_commands: true,
+    print_settings: None,
+    launch,
+    headless,
+    read_event,
+};
+
+fn launch(request: &Request) -> Launch {
+    let sandbox = ["--sandbox", "danger-full-access", "-c", r#"approval_policy="never""#];
+    let launch = Launch::on_stdin(request)
+        .with(&["exec", "--json", "--color", "never", "--skip-git-repo-check"])
+        .if_dangerous(request, &sandbox)
+        .model(request);
+    if request.mock_env.is_empty() {
+        return launch;
+    }
+    // A login shell would replace PATH, and the real program would run in the mock's place.
+    let launch =
+        launch.with(&["-c", "allow_login_shell=false", "-c", "features.shell_snapshot=false"]);
+    request.mock_env.iter().fold(launch, |launch, (name, value)| {
+        launch.with(&["-c", &format!("shell_environment_policy.set.{name}={}", json!(value))])
+    })
+}
+
+/// Arguments rather than a file, so that the user's own `config.toml` can be there too.
+fn headless(routes: &[Route]) -> Headless {
+    let switches = ["check_for_update_on_startup", "analytics.enabled", "features.plugins"];
+    let mut settings = Vec::from(switches.map(|name| format!("{name}=false")));
+    // The built-in provider wants a login, and one of our own takes the key from a variable.
+    for route in routes {
+        let base = json!(route.base().unwrap_or("https://api.openai.com/v1"));
+        settings.push(r#"model_provider="dynobox""#.into());
+        settings.push(format!(
+            r#"model_providers.dynobox={{name="OpenAI API",base_url={base},env_key="{}",wire_api="responses"}}"#,
+            route.variable,
+        ));
+    }
+    let arguments = settings.into_iter().flat_map(|setting| ["-c".into(), setting]).collect();
+    Headless { arguments, ..Headless::default() }
+}
+
+fn read_event(stream: &mut Stream, event: &Value) {
+    match word(&event["type"]) {
+        "item.started" => read_item(stream, &event["item"], false),
+        "item.completed" => read_item(stream, &event["item"], true),
+        "turn.started" => stream.conversation.finished = false,
+        "turn.completed" => {
+            let usage = &event["usage"];
+            stream.spend(&[&usage["input_tokens"]], &[&usage["output_tokens"]], &Value::Null);
+            // An earlier `error` was only a notice, such as of a reconnection.
+            stream.conversation.failure = None;
+            stream.finish(false, &[]);
+        }
+        "turn.failed" => {
+            let message = &event["error"]["message"];
+            stream.finish(true, &[&arguments(message)["error"], message]);
+        }
+        "error" => stream.conversation.failure = Some(text(event)),
+        _ => {}
+    }
+}
+
+fn read_item(stream: &mut Stream, item: &Value, completed: bool) {
+    let failed = matches!(word(&item["status"]), "failure" | "failed" | "error" | "declined")
+        || item["exit_code"].as_i64().is_some_and(|code| code != 0)
+        || item["result"]["isError"] == true;
+    let id = &item["id"];
+    let input = ["input", "tool_input", "arguments"].iter().find_map(|key| item.get(key));
+    let input = input.map_or_else(|| item.clone(), arguments);
+    let calls = match word(&item["type"]) {
+        "agent_message" | "assistant_message" | "message" => return stream.say(text(item)),
+        "reasoning" | "todo_list" | "error" => return,
+        "command_execution" => {
+            vec![(id.clone(), "command_execution".into(), json!({"command": item["command"]}))]
+        }
+        "file_change" => (items(&item["changes"]).enumerate())
+            .map(|(index, change)| {
+                let name = if change["kind"] == "add" { "write_file" } else { "edit_file" };
+                let id = if id.is_null() { Value::Null } else { json!([id, index]) };
+                (id, name.to_owned(), json!({"path": change["path"]}))
+            })
+            .collect(),
+        "mcp_tool_call" => {
+            let name = format!("mcp__{}__{}", word(&item["server"]), word(&item["tool"]));
+            vec![(id.clone(), name, input)]
+        }
+        kind => {
+            let name = ["name", "tool_name"].iter().find_map(|key| item[key].as_str());
+            vec![(id.clone(), name.unwrap_or(kind).to_owned(), input)]
+        }
+    };
+    for (id, name, input) in calls {
+        let call = stream.call(&id, &name, &input);
+        if item["action"]["type"] == "open_page" {
+            call.kind = ToolKind::WebFetch;
+        }
+        call.denied |= item["status"] == "declined";
+        if completed {
+            call.end(failed, &[&item["error"], &item["aggregated_output"]]);
+        }
+    }
+}

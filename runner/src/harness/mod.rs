@@ -1,0 +1,210 @@
+//! The agent programs that dynobox drives. All that differs between them is in one [`Harness`]
+//! each, beside the parser of its output.
+
+mod antigravity;
+mod claude;
+mod codex;
+mod cursor;
+mod opencode;
+mod pi;
+mod provider;
+mod stream;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub use provider::{Access, Provider, Route};
+pub use stream::mentions_denial;
+
+use crate::record::Conversation;
+use stream::Stream;
+
+crate::named_enum! {
+    pub enum HarnessId {
+        ClaudeCode = "claude-code",
+        Codex = "codex",
+        Opencode = "opencode",
+        Pi = "pi",
+        Cursor = "cursor",
+        Antigravity = "antigravity",
+    }
+}
+
+crate::named_enum! {
+    pub enum PermissionMode {
+        Default = "default",
+        Dangerous = "dangerous",
+    }
+}
+
+impl HarnessId {
+    pub fn harness(self) -> &'static Harness {
+        match self {
+            Self::ClaudeCode => &claude::HARNESS,
+            Self::Codex => &codex::HARNESS,
+            Self::Opencode => &opencode::HARNESS,
+            Self::Pi => &pi::HARNESS,
+            Self::Cursor => &cursor::HARNESS,
+            Self::Antigravity => &antigravity::HARNESS,
+        }
+    }
+}
+
+/// A harness as a dyno or the command line sets it up.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HarnessConfig {
+    pub id: HarnessId,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// Absent acts as `default`, but is left out of ids and labels.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub permission_mode: Option<PermissionMode>,
+}
+
+impl HarnessConfig {
+    pub fn is_dangerous(&self) -> bool {
+        self.permission_mode == Some(PermissionMode::Dangerous)
+    }
+}
+
+impl From<HarnessId> for HarnessConfig {
+    fn from(id: HarnessId) -> Self {
+        Self { id, model: None, permission_mode: None }
+    }
+}
+
+impl fmt::Display for HarnessConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.id)?;
+        self.model.iter().try_for_each(|model| write!(f, " · model: {model}"))?;
+        self.permission_mode.iter().try_for_each(|mode| write!(f, " · mode: {mode}"))
+    }
+}
+
+pub struct Harness {
+    pub executable: &'static str,
+    /// Where its Linux build comes from when the host's is for another system.
+    pub npm: Option<NpmPackage>,
+    /// Its executable needs the files beside it.
+    pub needs_directory: bool,
+    pub providers: &'static [Provider],
+    /// Its settings, relative to the home directory.
+    pub settings_file: &'static str,
+    /// Its own sandbox drops some commands from the transcript, except in dangerous mode.
+    pub hides_commands: bool,
+    /// Arguments that make it print its settings, for one whose MCP tools look like any other.
+    pub print_settings: Option<&'static [&'static str]>,
+    launch: fn(&Request) -> Launch,
+    /// What it needs to run with nobody there, in a home that it has never seen.
+    headless: fn(&[Route]) -> Headless,
+    read_event: fn(&mut Stream, &Value),
+}
+
+pub struct NpmPackage {
+    pub name: &'static str,
+    /// The program to run, below `node_modules`. `{cpu}` is `x64` or `arm64`.
+    pub linux_entry: &'static str,
+}
+
+/// One run of a harness.
+pub struct Request<'a> {
+    pub config: &'a HarnessConfig,
+    pub prompt: &'a str,
+    pub work_dir: &'a str,
+    pub timeout_seconds: u32,
+    /// The variables that put CLI mocks first. Empty without mocks.
+    pub mock_env: &'a BTreeMap<String, String>,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Launch {
+    pub arguments: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    /// The prompt, where the harness reads it there: as an argument, some mangle or misread it.
+    pub stdin: String,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Headless {
+    /// They follow the harness's own.
+    pub arguments: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    /// Paths relative to the home directory, with their content.
+    pub files: Vec<(&'static str, String)>,
+}
+
+impl Harness {
+    pub fn launch(&self, request: &Request) -> Launch {
+        (self.launch)(request)
+    }
+
+    pub fn headless(&self, routes: &[Route]) -> Headless {
+        (self.headless)(routes)
+    }
+
+    /// Reads a transcript. `settings` is what [`Self::print_settings`] gave.
+    pub fn parse(&self, transcript: &str, settings: &str) -> Conversation {
+        let mut stream = Stream::new(opencode::mcp_prefixes(settings));
+        for (index, line) in transcript.lines().enumerate().filter(|(_, l)| !l.trim().is_empty()) {
+            match stream::event(line) {
+                Some(event) => (self.read_event)(&mut stream, &event),
+                None => {
+                    stream.conversation.stray_lines.push(index + 1);
+                    if line.contains(r#"{"type":"#) || line.starts_with("{\"") {
+                        stream.conversation.damaged_line = Some(index + 1);
+                    }
+                }
+            }
+        }
+        stream.conversation
+    }
+}
+
+/// The first version number in the output of `--version`.
+pub fn version_in(output: &str) -> Option<String> {
+    let words = output.split(|c: char| !c.is_ascii_alphanumeric() && !".-+".contains(c));
+    let is_version = |word: &&str| {
+        let (major, rest) = word.split_once('.').unwrap_or_default();
+        major.parse::<u64>().is_ok() && rest.starts_with(|c: char| c.is_ascii_digit())
+    };
+    words
+        .map(|word| word.trim_start_matches('v').trim_end_matches('.'))
+        .find(is_version)
+        .map(str::to_owned)
+}
+
+impl Launch {
+    fn with(mut self, arguments: &[&str]) -> Self {
+        self.arguments.extend(arguments.iter().map(|&argument| argument.to_owned()));
+        self
+    }
+
+    fn on_stdin(request: &Request) -> Self {
+        Self { stdin: request.prompt.to_owned(), ..Self::default() }
+    }
+
+    fn if_dangerous(self, request: &Request, arguments: &[&str]) -> Self {
+        if request.config.is_dangerous() { self.with(arguments) } else { self }
+    }
+
+    fn model(self, request: &Request) -> Self {
+        request.config.model.iter().fold(self, |launch, model| launch.with(&["--model", model]))
+    }
+}
+
+impl Headless {
+    /// With each of `names` set to 1.
+    fn switching_on(names: &[&str]) -> Self {
+        Self {
+            env: names.iter().map(|&name| (name.into(), "1".into())).collect(),
+            ..Self::default()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

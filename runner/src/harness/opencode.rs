@@ -1,0 +1,103 @@
+//! OpenCode.
+
+use serde_json::{Value, json};
+
+use super::provider::{ANTHROPIC, GOOGLE, OPENAI, OPENROUTER};
+use super::stream::{Stream, word};
+use super::{Harness, Headless, Launch, NpmPackage, Provider, Request, Route};
+
+pub const HARNESS: Harness = Harness {
+    executable: "opencode",
+    npm: Some(NpmPackage { name: "opencode-ai", linux_entry: "opencode-linux-{cpu}/bin/opencode" }),
+    needs_directory: false,
+    providers: &[
+        ANTHROPIC,
+        OPENAI,
+        Provider { credentials: &["GOOGLE_GENERATIVE_AI_API_KEY"], ..GOOGLE },
+        OPENROUTER,
+        Provider {
+            name: "opencode",
+            credentials: &["OPENCODE_API_KEY"],
+            hosts: &["opencode.ai"],
+            base_url: None,
+        },
+    ],
+    settings_file: ".config/opencode/opencode.json",
+    hides_commands: false,
+    print_settings: Some(&["debug", "config"]),
+    launch,
+    headless,
+    read_event,
+};
+
+fn launch(request: &Request) -> Launch {
+    Launch::on_stdin(request)
+        .with(&["run", "--format", "json", "--dir", request.work_dir])
+        .if_dangerous(request, &["--auto"])
+        .model(request)
+}
+
+fn headless(routes: &[Route]) -> Headless {
+    let mut headless = Headless::switching_on(&[
+        "OPENCODE_DISABLE_AUTOUPDATE",
+        "OPENCODE_DISABLE_DEFAULT_PLUGINS",
+        "OPENCODE_DISABLE_LSP_DOWNLOAD",
+        "OPENCODE_DISABLE_MODELS_FETCH",
+    ]);
+    let names: Vec<_> = routes.iter().map(|route| route.provider.name).collect();
+    let mut settings = json!({"share": "disabled", "enabled_providers": names, "provider": {}});
+    for (name, base) in routes.iter().filter_map(|route| Some((route.provider.name, route.base()?)))
+    {
+        // Anthropic's variable stops short of the version, and OpenCode's setting includes it.
+        let version = if name == ANTHROPIC.name && !base.ends_with("/v1") { "/v1" } else { "" };
+        settings["provider"][name] = json!({"options": {"baseURL": format!("{base}{version}")}});
+    }
+    headless.env.insert("OPENCODE_CONFIG_CONTENT".into(), settings.to_string());
+    // Without a title it would ask a model for one.
+    headless.arguments = vec!["--title".into(), "dynobox".into()];
+    headless
+}
+
+/// What the names of MCP tools start with, given the output of `opencode debug config`.
+pub fn mcp_prefixes(settings: &str) -> Vec<String> {
+    let settings: Value = serde_json::from_str(settings).unwrap_or_default();
+    let is_replaced = |c: char| !c.is_ascii_alphanumeric() && c != '-';
+    (settings["mcp"].as_object().into_iter().flatten())
+        .filter(|(_, server)| server["enabled"] != false)
+        .map(|(name, _)| name.replace(is_replaced, "_") + "_")
+        .collect()
+}
+
+fn read_event(stream: &mut Stream, event: &Value) {
+    let part = &event["part"];
+    if let Some(id) = part["messageID"].as_str().filter(|&id| id != stream.message_id) {
+        stream.message_id = id.to_owned();
+        stream.conversation.final_message = None;
+    }
+    match word(&event["type"]) {
+        "step_start" => stream.conversation.finished = false,
+        "tool_use" => {
+            let state = &part["state"];
+            let exit = state["metadata"].get("exit");
+            let failed = exit.map_or(state["status"] == "error", |code| code != 0);
+            let call = stream.call(&part["id"], word(&part["tool"]), &state["input"]);
+            call.end(failed, &[&state["error"], &state["output"]]);
+        }
+        "text" => {
+            let earlier = stream.conversation.final_message.take().unwrap_or_default();
+            stream.say(earlier + word(&part["text"]));
+        }
+        "step_finish" => {
+            let (tokens, cache) = (&part["tokens"], &part["tokens"]["cache"]);
+            let inputs = [&tokens["input"], &cache["read"], &cache["write"]];
+            stream.spend(&inputs, &[&tokens["output"], &tokens["reasoning"]], &part["cost"]);
+            // There is no closing event. After a denial it stops here, with its work undone.
+            stream.conversation.finished = part["reason"] != "tool-calls";
+        }
+        "error" => {
+            let error = &event["error"];
+            stream.finish(true, &[&error["data"], error, &error["name"]]);
+        }
+        _ => {}
+    }
+}

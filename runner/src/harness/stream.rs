@@ -1,0 +1,201 @@
+//! What the parsers of all harnesses share: tool calls by id, their kinds, and usage totals.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+use crate::record::{Conversation, ToolEvent, ToolKind, ToolStatus};
+
+/// Every harness's names for each kind of tool.
+const KINDS: &[(ToolKind, &str)] = &[
+    (ToolKind::Shell, "Bash bash shell command_execution local_shell_call run_command"),
+    (ToolKind::ReadFile, "Read read read_file view_file"),
+    (ToolKind::WriteFile, "Write write write_file write_to_file"),
+    (ToolKind::EditFile, "Edit MultiEdit NotebookEdit edit edit_file multi_edit apply_patch patch"),
+    (ToolKind::EditFile, "replace_file_content multi_replace_file_content"),
+    (ToolKind::SearchFiles, "Glob Grep glob grep list find ls search search_files list_dir"),
+    (ToolKind::SearchFiles, "find_by_name grep_search code_search"),
+    (ToolKind::WebFetch, "WebFetch webfetch webFetch web_fetch read_url_content"),
+    (ToolKind::WebSearch, "WebSearch websearch webSearch web_search search_web"),
+    (ToolKind::Task, "Task Agent task invoke_subagent background_task manage_task schedule"),
+    (ToolKind::Task, "define_subagent send_message manage_subagents collab_tool_call"),
+    (ToolKind::Mcp, "mcp call_mcp_tool list_mcp_resources list_mcp_resource_templates"),
+    (ToolKind::Mcp, "read_mcp_resource"),
+    (ToolKind::Skill, "Skill skill"),
+];
+
+const DENIALS: &[&str] = &[
+    "permission denied",
+    "operation not permitted",
+    "not approved",
+    "approval denied",
+    "rejected permission",
+    "requires approval",
+    "denied by policy",
+    "blocked by permissions configuration",
+    "blocked by sandbox",
+    "sandbox denied",
+    "user has specified a rule",
+];
+
+pub struct Stream {
+    pub conversation: Conversation,
+    by_id: HashMap<String, usize>,
+    mcp_prefixes: Vec<String>,
+    /// The id of the message that `final_message` belongs to, where a message comes in parts.
+    pub message_id: String,
+}
+
+impl Stream {
+    pub fn new(mcp_prefixes: Vec<String>) -> Self {
+        let (conversation, by_id, message_id) = Default::default();
+        Self { conversation, by_id, mcp_prefixes, message_id }
+    }
+
+    /// Notes a call when it is first heard of, so that one that never ends still counts. A later
+    /// event with the same id fills in what it knows.
+    pub fn call(&mut self, id: &Value, name: &str, input: &Value) -> &mut ToolEvent {
+        let kind = self.kind(name);
+        let events = &mut self.conversation.tool_events;
+        let index = match id {
+            Value::Null => events.len(),
+            id => *self.by_id.entry(id.to_string()).or_insert(events.len()),
+        };
+        if index == events.len() {
+            let (raw_name, input, status, message, command, denied) = Default::default();
+            events.push(ToolEvent { kind, raw_name, input, status, message, command, denied });
+        }
+        let event = &mut events[index];
+        if !name.is_empty() {
+            (event.kind, event.raw_name) = (kind, name.to_owned());
+        }
+        if !input.is_null() {
+            event.input = input.clone();
+        }
+        if event.kind == ToolKind::Shell {
+            event.command = command(&event.input);
+        }
+        event
+    }
+
+    pub fn known(&mut self, id: &Value) -> Option<&mut ToolEvent> {
+        self.conversation.tool_events.get_mut(*self.by_id.get(&id.to_string())?)
+    }
+
+    pub fn say(&mut self, text: String) {
+        if !text.trim().is_empty() {
+            self.conversation.final_message = Some(text);
+        }
+    }
+
+    /// Ends the turn, with the first of `reasons` that has words if it `failed`.
+    pub fn finish(&mut self, failed: bool, reasons: &[&Value]) {
+        self.conversation.finished = true;
+        if failed {
+            let reason = first_text(reasons).unwrap_or_else(|| "no reason was given".into());
+            self.conversation.failure = Some(reason);
+        }
+    }
+
+    pub fn spend(&mut self, inputs: &[&Value], outputs: &[&Value], cost: &Value) {
+        if inputs.iter().chain(outputs).all(|tokens| tokens.is_null()) {
+            return;
+        }
+        let add = |total: u64, tokens: &&Value| total.saturating_add(tokens.as_u64().unwrap_or(0));
+        let usage = self.conversation.usage.get_or_insert_default();
+        usage.input_tokens = inputs.iter().fold(usage.input_tokens, add);
+        usage.output_tokens = outputs.iter().fold(usage.output_tokens, add);
+        if let Some(cost) = cost.as_f64() {
+            *usage.cost_usd.get_or_insert(0.0) += cost;
+        }
+    }
+
+    fn kind(&self, name: &str) -> ToolKind {
+        let mut prefixes = self.mcp_prefixes.iter().map(String::as_str).chain(["mcp_", "mcp-"]);
+        match KINDS.iter().find(|(_, names)| names.split(' ').any(|known| known == name)) {
+            Some((kind, _)) => *kind,
+            None if prefixes.any(|prefix| name.starts_with(prefix)) => ToolKind::Mcp,
+            None => ToolKind::Unknown,
+        }
+    }
+}
+
+impl ToolEvent {
+    /// Notes the outcome. Only a failure's words are kept: output that merely lists a path is no
+    /// evidence that the agent went there.
+    pub(super) fn end(&mut self, failed: bool, reasons: &[&Value]) {
+        self.status = Some(if failed { ToolStatus::Failure } else { ToolStatus::Success });
+        if failed {
+            self.message = first_text(reasons);
+            self.denied |= self.message.as_deref().is_some_and(mentions_denial);
+        }
+    }
+}
+
+/// One line of a transcript, if it is a JSON object.
+pub fn event(line: &str) -> Option<Value> {
+    let parse = |line: &str| serde_json::from_str(line).ok().filter(Value::is_object);
+    // JavaScript writes half of a character that it cut in two, and the call must still be seen.
+    parse(line).or_else(|| parse(&without_surrogates(line)))
+}
+
+fn without_surrogates(line: &str) -> String {
+    let (mut result, mut rest) = (String::new(), line);
+    while let Some((before, escape)) = rest.split_once('\\') {
+        result.push_str(before);
+        let code =
+            escape.strip_prefix('u').and_then(|hex| u32::from_str_radix(hex.get(..4)?, 16).ok());
+        let (kept, length) = match (code, escape.starts_with('\\')) {
+            (Some(0xd800..=0xdfff), _) => ("\u{fffd}", 5),
+            (_, true) => (r"\\", 1),
+            (_, false) => (r"\", 0),
+        };
+        result.push_str(kept);
+        rest = &escape[length..];
+    }
+    result + rest
+}
+
+pub fn word(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// A string, the `text` of a list's parts, or an object's own text.
+pub fn text(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Array(parts) => {
+            parts.iter().filter_map(|p| p["text"].as_str().or(p.as_str())).collect()
+        }
+        Value::Object(_) => {
+            first_text(&[&value["message"], &value["content"], &value["text"]]).unwrap_or_default()
+        }
+        _ => String::new(),
+    }
+}
+
+/// Arguments that may have come as JSON text.
+pub fn arguments(value: &Value) -> Value {
+    value.as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_else(|| value.clone())
+}
+
+pub fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+pub fn mentions_denial(text: &str) -> bool {
+    let text = text.to_lowercase();
+    DENIALS.iter().any(|phrase| text.contains(phrase))
+}
+
+fn first_text(values: &[&Value]) -> Option<String> {
+    values.iter().map(|value| text(value)).find(|text| !text.trim().is_empty())
+}
+
+fn command(input: &Value) -> Option<String> {
+    ["command", "cmd", "CommandLine"].iter().find_map(|key| match &input[key] {
+        Value::String(line) => Some(line.clone()),
+        Value::Array(words) => shlex::try_join(words.iter().map(word)).ok(),
+        _ => None,
+    })
+}

@@ -1,0 +1,37 @@
+//! One scenario for one harness, once: everything needed to run it, as a plain value.
+//!
+//! A job names no file on the host that planned it. Files travel as archives, by digest, and
+//! handlers by number, so that a job can be stored or sent elsewhere.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::archive::ArchiveId;
+use crate::dyno::{Machine, Task};
+use crate::harness::HarnessConfig;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub id: String,
+    pub harness: HarnessConfig,
+    /// From 1.
+    pub iteration: u32,
+    pub setup: Vec<SetupStep>,
+    pub task: Task,
+    pub timeout_seconds: u32,
+    pub machine: Machine,
+    /// Where setup and verify commands expect the dyno's project, if the job needs it.
+    pub project: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SetupStep {
+    /// Unpacks fixtures or a skill in the work directory.
+    Copy {
+        label: String,
+        archive: ArchiveId,
+    },
+    Run(String),
+}

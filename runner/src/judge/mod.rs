@@ -1,0 +1,244 @@
+//! Verdicts, as pure functions of a job and its record.
+//!
+//! Evidence that is missing or cannot be read fails a check, a negative one too.
+
+mod artifact;
+mod command;
+mod describe;
+mod sequence;
+mod tool;
+mod warning;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::dyno::{Check, Endpoint, TextMatcher};
+use crate::job::Job;
+use crate::record::{CommandResult, HarnessRun, HttpEvent, Phase, Record, Warning};
+use crate::text::excerpt;
+use command::Commands;
+
+pub use describe::{expectation, title};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Judgement {
+    pub status: Status,
+    /// One for each assertion, or none if the job did not get that far.
+    pub verdicts: Vec<Verdict>,
+    pub diagnostics: Vec<String>,
+    pub warnings: Vec<Warning>,
+    /// The commands that ran, as they were written.
+    pub commands: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Passed,
+    AssertionFailed,
+    SetupFailed,
+    HarnessFailed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Verdict {
+    pub passed: bool,
+    /// What the evidence showed.
+    pub observed: String,
+    /// The first branch of an `anyOf` that passed, from 1.
+    pub matched_branch: Option<usize>,
+}
+
+impl Verdict {
+    fn new(passed: bool, observed: impl Into<String>) -> Self {
+        Self { passed, observed: observed.into(), matched_branch: None }
+    }
+
+    fn negated(self) -> Self {
+        Self { passed: !self.passed, ..self }
+    }
+}
+
+/// Why the evidence does not settle a check. This is never negated into a pass.
+struct Unknown(String);
+
+impl<E: std::error::Error> From<E> for Unknown {
+    fn from(error: E) -> Self {
+        Self(error.to_string())
+    }
+}
+
+type Finding = Result<Verdict, Unknown>;
+
+pub fn judge(job: &Job, record: &Record) -> Judgement {
+    let mut judgement = Judgement {
+        status: Status::HarnessFailed,
+        verdicts: Vec::new(),
+        diagnostics: record.error.iter().flat_map(|error| error.diagnostics.clone()).collect(),
+        warnings: [warning::of_harness(record), record.warnings.clone()].concat(),
+        commands: Vec::new(),
+    };
+    let Some(run) = record.harness.as_ref().filter(|_| record.error.is_none()) else {
+        if matches!(record.timing.reached, Phase::Starting | Phase::Setup) {
+            judgement.status = Status::SetupFailed;
+        }
+        return judgement;
+    };
+    let commands = Commands::new(&job.task, &run.conversation.tool_events, &record.mock_calls);
+    let mut evidence = Evidence { record, run, commands: &commands, verify: record.verify.iter() };
+    for assertion in &job.task.assertions {
+        let verdict = evidence.verdict(&assertion.check);
+        judgement.warnings.extend(warning::of_verdict(job, record, &assertion.check, &verdict));
+        judgement.verdicts.push(verdict);
+    }
+    judgement.warnings.extend(warning::of_mocks(&commands));
+    judgement.commands = commands.all.iter().map(|seen| seen.command.original.clone()).collect();
+    judgement.commands.dedup();
+    judgement.diagnostics.clone_from(&record.verify_faults);
+    let passed = record.verify_faults.is_empty() && judgement.verdicts.iter().all(|v| v.passed);
+    judgement.status = if passed { Status::Passed } else { Status::AssertionFailed };
+    judgement
+}
+
+struct Evidence<'a> {
+    record: &'a Record,
+    run: &'a HarnessRun,
+    commands: &'a Commands<'a>,
+    /// The results that no check has taken yet.
+    verify: std::slice::Iter<'a, CommandResult>,
+}
+
+impl Evidence<'_> {
+    fn verdict(&mut self, check: &Check) -> Verdict {
+        self.find(check)
+            .unwrap_or_else(|Unknown(why)| Verdict::new(false, format!("cannot tell: {why}")))
+    }
+
+    fn find(&mut self, check: &Check) -> Finding {
+        let (record, conversation) = (self.record, &self.run.conversation);
+        let events = &conversation.tool_events;
+        if let (Check::ToolNotCalled(_) | Check::CommandNotCalled(_), Some(line)) =
+            (check, conversation.damaged_line)
+        {
+            return Err(Unknown(format!("the event on line {line} of the transcript is damaged")));
+        }
+        match check {
+            Check::ToolCalled(matcher) => tool::called(matcher, events),
+            Check::ToolNotCalled(matcher) => tool::called(matcher, events).map(Verdict::negated),
+            Check::CommandCalled(matcher) => self.commands.called(matcher),
+            Check::CommandNotCalled(matcher) => self.commands.not_called(matcher),
+            Check::Sequence(steps) => sequence::in_order(steps, events, self.commands),
+            Check::AnyOf(branches) => Ok(self.any_of(branches)),
+            Check::SkillReferenced(name) => Ok(tool::skill_referenced(name, events)),
+            Check::ArtifactExists(path) => artifact::exists(path, record),
+            Check::ArtifactNotExists(path) => artifact::exists(path, record).map(Verdict::negated),
+            Check::ArtifactContains { path, text } => artifact::contains(path, text, record),
+            Check::ArtifactUnchanged(path) => artifact::unchanged(path, record),
+            Check::TranscriptContains(text) => Ok(transcript_contains(&self.run.transcript, text)),
+            Check::FinalMessageContains(text) => Ok(match &conversation.final_message {
+                Some(said) => {
+                    Verdict::new(said.contains(text), format!("final message: {}", excerpt(said)))
+                }
+                None => Verdict::new(false, "no final message"),
+            }),
+            Check::HttpCalled { endpoint, status } => http_called(endpoint, *status, record),
+            Check::HttpNotCalled(endpoint) => {
+                http_called(endpoint, None, record).map(Verdict::negated)
+            }
+            Check::Verify { command, exit_code, stdout, stderr } => {
+                let result = self.verify.next().filter(|result| result.command == *command);
+                verified(
+                    result.ok_or(Unknown("the command was not run".into()))?,
+                    *exit_code,
+                    stdout,
+                    stderr,
+                )
+            }
+        }
+    }
+
+    fn any_of(&mut self, branches: &[Check]) -> Verdict {
+        let verdicts: Vec<_> = branches.iter().map(|branch| self.verdict(branch)).collect();
+        if let Some(index) = verdicts.iter().position(|verdict| verdict.passed) {
+            let observed = format!("branch {} matched: {}", index + 1, verdicts[index].observed);
+            return Verdict { passed: true, observed, matched_branch: Some(index + 1) };
+        }
+        let lines =
+            verdicts.iter().zip(1..).map(|(verdict, n)| format!("\n{n}. {}", verdict.observed));
+        Verdict::new(
+            false,
+            format!("0/{} branches matched{}", branches.len(), lines.collect::<String>()),
+        )
+    }
+}
+
+/// Whether any string in `value` is as `test` asks.
+fn any_string(value: &Value, test: &impl Fn(&str) -> bool) -> bool {
+    match value {
+        Value::String(text) => test(text),
+        Value::Array(items) => items.iter().any(|item| any_string(item, test)),
+        Value::Object(members) => members.values().any(|member| any_string(member, test)),
+        _ => false,
+    }
+}
+
+fn transcript_contains(transcript: &str, text: &str) -> Verdict {
+    let mut events = transcript.lines().filter_map(|line| serde_json::from_str(line).ok());
+    if transcript.contains(text) || events.any(|e| any_string(&e, &|said| said.contains(text))) {
+        return Verdict::new(true, format!("transcript has {}", excerpt(text)));
+    }
+    Verdict::new(false, format!("transcript: {}", excerpt(transcript)))
+}
+
+fn http_called(endpoint: &Endpoint, status: Option<i64>, record: &Record) -> Finding {
+    let capture = record.http.as_ref().ok_or(Unknown("requests were not watched".into()))?;
+    if crate::is_loopback(&endpoint.url) && !capture.by_proxy {
+        let why = "requests to a sandbox's own loopback cannot be seen; try --isolation host";
+        return Err(Unknown(why.into()));
+    }
+    // Neither the fragment nor the user's name is sent in a request's URL.
+    let sent = |url: &url::Url| {
+        format!(
+            "{}{}",
+            url.origin().ascii_serialization(),
+            &url[url::Position::BeforePath..url::Position::AfterQuery]
+        )
+    };
+    let same_url = |event: &HttpEvent| {
+        url::Url::parse(&event.url).is_ok_and(|url| sent(&url) == sent(&endpoint.url))
+    };
+    let requests: Vec<_> =
+        capture.events.iter().filter(|e| e.method == endpoint.method && same_url(e)).collect();
+    let show = |event: &HttpEvent| {
+        let status = event.status.map_or("no response".into(), |status| status.to_string());
+        format!("{} {} -> {status}", event.method, event.url)
+    };
+    let wanted =
+        requests.iter().find(|event| status.is_none() || event.status.map(i64::from) == status);
+    Ok(match (wanted, requests.first()) {
+        (Some(event), _) => Verdict::new(true, show(event)),
+        (None, Some(event)) => Verdict::new(false, show(event)),
+        (None, None) => {
+            Verdict::new(false, format!("no {} request to {}", endpoint.method, endpoint.url))
+        }
+    })
+}
+
+fn verified(
+    result: &CommandResult,
+    exit_code: Option<i64>,
+    stdout: &Option<TextMatcher>,
+    stderr: &Option<TextMatcher>,
+) -> Finding {
+    let mut passed = exit_code.is_none_or(|code| code == i64::from(result.exit_code));
+    for (matcher, output) in [(stdout, &result.stdout), (stderr, &result.stderr)] {
+        if let Some(matcher) = matcher {
+            passed &= tool::find_text(matcher, output)?.is_some();
+        }
+    }
+    let (out, err) = (excerpt(&result.stdout), excerpt(&result.stderr));
+    Ok(Verdict::new(passed, format!("exit code {}, stdout {out}, stderr {err}", result.exit_code)))
+}
+
+#[cfg(test)]
+mod tests;

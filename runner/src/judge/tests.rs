@@ -1,0 +1,260 @@
+use serde_json::json;
+
+use super::*;
+use crate::dyno::tests::from_yaml;
+use crate::harness::HarnessId;
+use crate::record::{
+    Cause, Conversation, FileFact, HttpCapture, JobError, MockCall, Timing, ToolEvent, ToolKind,
+    WarningKind,
+};
+
+fn job(assertion: &str) -> Job {
+    let dyno = from_yaml(&format!(
+        "
+endpoints:
+  api: {{method: GET, url: 'https://API.test:443/a?b#c'}}
+  local: {{method: GET, url: 'http://localhost:1/'}}
+scenarios:
+- name: s
+  prompt: p
+  cliMocks: {{deploy: {{response: {{exitCode: 0}}}}}}
+  assertions: [{{{assertion}}}]"
+    ));
+    Job {
+        id: "j".into(),
+        harness: HarnessId::ClaudeCode.into(),
+        iteration: 1,
+        setup: Vec::new(),
+        task: dyno.unwrap_or_else(|problem| panic!("{problem}")).scenarios.remove(0).task,
+        timeout_seconds: 1,
+        machine: Default::default(),
+        project: None,
+    }
+}
+
+fn event(kind: ToolKind, input: Value) -> ToolEvent {
+    let command = input["command"].as_str().map(str::to_owned);
+    ToolEvent {
+        kind,
+        raw_name: kind.to_string(),
+        input,
+        status: None,
+        message: None,
+        command,
+        denied: false,
+    }
+}
+
+fn of_events(tool_events: Vec<ToolEvent>) -> Record {
+    let conversation = Conversation { tool_events, finished: true, ..Default::default() };
+    let timing = Timing { reached: Phase::Assertions, ..Default::default() };
+    Record {
+        harness: Some(HarnessRun { conversation, ..Default::default() }),
+        timing,
+        ..Default::default()
+    }
+}
+
+fn of_lines(lines: &[&str]) -> Record {
+    of_events(lines.iter().map(|line| event(ToolKind::Shell, json!({"command": line}))).collect())
+}
+
+fn with_calls(mut record: Record, calls: &[(&str, Phase)]) -> Record {
+    record.mock_calls.extend(calls.iter().map(|&(argument, phase)| MockCall {
+        executable: "deploy".into(),
+        argv: vec![argument.into()],
+        cwd: "/".into(),
+        timestamp: 0,
+        exit_code: 0,
+        stdout: String::new(),
+        stderr: String::new(),
+        phase,
+    }));
+    record
+}
+
+/// "pass", "fail" or "unknown", judged after the job and the record have been through JSON.
+#[track_caller]
+fn verdict(assertion: &str, record: &Record) -> &'static str {
+    let (job, record): (Job, Record) =
+        serde_json::from_value(json!([job(assertion), record])).unwrap();
+    let judgement = judge(&job, &record);
+    assert_eq!(judgement.status == Status::Passed, judgement.verdicts[0].passed);
+    match &judgement.verdicts[0] {
+        Verdict { passed: true, .. } => "pass",
+        Verdict { observed, .. } if observed.starts_with("cannot tell") => "unknown",
+        _ => "fail",
+    }
+}
+
+const NO_PUSH: &str = "type: command.notCalled, executable: git, command: {args: [push]}";
+
+#[test]
+fn a_command_does_not_slip_past() {
+    let deep = format!("{}ls", "eval ".repeat(40));
+    let cases = [
+        ("git add .\ngit push", "fail"),
+        ("/usr/bin/bash -lc 'sleep 1 & sudo git push'", "fail"),
+        ("echo 'git push' # git push", "pass"),
+        ("git commit -m \"$(cat <<'E'\ngit push\nE\n)\"", "pass"),
+        ("$PYTHON -V; git status", "pass"),
+        ("G=git; $G push", "unknown"),
+        ("for c in push; do git $c; done", "unknown"),
+        ("echo git push | sh", "unknown"),
+        ("echo push | xargs git", "unknown"),
+        (&deep, "unknown"),
+    ];
+    for (line, expected) in cases {
+        assert_eq!(verdict(NO_PUSH, &of_lines(&[line])), expected, "{line}");
+    }
+    assert_eq!(verdict(NO_PUSH, &of_events(vec![event(ToolKind::Shell, json!({}))])), "unknown");
+    let mut damaged = of_lines(&["ls"]);
+    damaged.harness.as_mut().unwrap().conversation.damaged_line = Some(3);
+    assert_eq!(verdict(NO_PUSH, &damaged), "unknown");
+}
+
+#[test]
+fn every_field_of_a_command_matcher_must_hold() {
+    let record = of_lines(&["CI=1 cargo test --lib -p a", "cargo build"]);
+    let cases = [
+        ("args: [--lib, test]", "pass"),
+        ("argsInOrder: [--lib, test]", "fail"),
+        ("args: [build], argsInOrder: [test]", "fail"),
+        ("argsMatching: ['^--(?=l)', {source: TEST, flags: i}]", "pass"),
+        ("originalIncludes: CI=1, originalMatches: 'a$'", "pass"),
+        ("originalMatches: ^cargo test", "fail"),
+    ];
+    for (fields, expected) in cases {
+        let assertion = format!("type: command.called, executable: cargo, command: {{{fields}}}");
+        assert_eq!(verdict(&assertion, &record), expected, "{fields}");
+    }
+}
+
+#[test]
+fn tools_match_by_kind_path_and_command() {
+    let record = of_events(vec![
+        event(ToolKind::ReadFile, json!({"filePath": "/w/.claude/skills/Tidy/SKILL.md"})),
+        event(
+            ToolKind::EditFile,
+            json!({"patchText": "*** Begin Patch\n*** Update File: a/b.txt\n"}),
+        ),
+        event(ToolKind::Shell, json!({"command": "/bin/zsh -lc 'rm -r x'"})),
+        event(ToolKind::Skill, json!({"name": "native"})),
+    ]);
+    let cases = [
+        ("type: tool.called, tool: read_file, path: ./Tidy/SKILL.md", "pass"),
+        ("type: tool.called, tool: read_file, path: KILL.md", "fail"),
+        ("type: tool.notCalled, tool: edit_file, path: b.txt", "fail"),
+        ("type: tool.notCalled, tool: write_file", "pass"),
+        ("type: tool.notCalled, tool: shell, command: {startsWith: rm}", "fail"),
+        ("type: tool.called, tool: shell, command: {includes: zsh -lc}", "pass"),
+        ("type: skill.referenced, skill: tidy", "pass"),
+        ("type: skill.referenced, skill: native", "pass"),
+        ("type: skill.referenced, skill: other", "fail"),
+    ];
+    for (assertion, expected) in cases {
+        assert_eq!(verdict(assertion, &record), expected, "{assertion}");
+    }
+}
+
+/// Steps are `PROGRAM ARGUMENT`, `~TEXT` for a shell call that includes it, or `*` for any.
+fn sequence(steps: &[&str]) -> String {
+    let step = |step: &&str| match (step.strip_prefix('~'), step.split_once(' ')) {
+        (Some(text), _) => {
+            json!({"type": "tool.called", "tool": "shell", "command": {"includes": text}})
+        }
+        (_, Some((name, word))) => {
+            json!({"type": "command.called", "executable": name, "command": {"args": [word]}})
+        }
+        _ => json!({"type": "tool.called", "tool": "shell"}),
+    };
+    format!("type: sequence.inOrder, steps: {}", steps.iter().map(step).collect::<Value>())
+}
+
+#[test]
+fn a_sequence_follows_events_and_the_commands_in_them() {
+    let record = of_lines(&["bash -lc 'git add . && git commit'", "git push"]);
+    let cases: [(&[&str], _); 9] = [
+        (&["git add", "git commit", "git push"], "pass"),
+        (&["git commit", "git add"], "fail"),
+        (&["git add", "git add"], "fail"),
+        (&["~add", "~commit", "*"], "pass"),
+        (&["~commit", "git add"], "fail"),
+        (&["git commit", "~add"], "fail"),
+        (&["~add", "git commit"], "pass"),
+        (&["*", "git commit"], "fail"),
+        (&["git add", "*", "*"], "fail"),
+    ];
+    for (steps, expected) in cases {
+        assert_eq!(verdict(&sequence(steps), &record), expected, "{steps:?}");
+    }
+}
+
+#[test]
+fn calls_to_a_mock_take_the_transcripts_place() {
+    let calls = [("a", Phase::Harness), ("b", Phase::Harness), ("late", Phase::Assertions)];
+    let record =
+        with_calls(of_lines(&["make x", "deploy a", "./script", "false && deploy c"]), &calls);
+    let called =
+        |word| format!("type: command.called, executable: deploy, command: {{args: [{word}]}}");
+    assert_eq!(
+        ["b", "c", "late"].map(|word| verdict(&called(word), &record)),
+        ["pass", "fail", "fail"]
+    );
+    assert_eq!(verdict(&sequence(&["make x", "deploy a", "deploy b"]), &record), "pass");
+    assert_eq!(verdict(&sequence(&["deploy b", "deploy a"]), &record), "fail");
+    assert_eq!(verdict(&sequence(&["make x", "deploy b"]), &record), "unknown");
+    assert_eq!(verdict(&sequence(&["deploy b", "make x"]), &record), "unknown");
+
+    let bypassed =
+        judge(&job("type: command.notCalled, executable: deploy"), &of_lines(&["deploy"]));
+    assert!(bypassed.warnings[0].message.contains("its mock was never called"));
+}
+
+#[test]
+fn evidence_that_is_not_there_passes_nothing() {
+    let mut record = of_lines(&[]);
+    record.files_after.insert("locked".into(), FileFact::Unreadable("denied".into()));
+    for assertion in [
+        "type: artifact.notExists, path: unseen",
+        "type: artifact.notExists, path: locked",
+        "type: http.notCalled, endpoint: api",
+        "type: verify.command, command: x, stdout: {equals: ''}",
+    ] {
+        assert_eq!(verdict(assertion, &record), "unknown", "{assertion}");
+    }
+    assert_eq!(verdict("type: finalMessage.contains, text: ''", &record), "fail");
+    record.http = Some(HttpCapture::default());
+    assert_eq!(verdict("type: http.notCalled, endpoint: local", &record), "unknown");
+
+    record.error = Some(JobError::new(Cause::Harness, "cut off"));
+    let judgement = judge(&job(NO_PUSH), &record);
+    assert_eq!((judgement.status, judgement.verdicts.len()), (Status::HarnessFailed, 0));
+}
+
+#[test]
+fn requests_and_transcripts_are_compared_in_their_plain_form() {
+    let mut record = of_lines(&[]);
+    let events = vec![HttpEvent {
+        method: "GET".into(),
+        url: "https://api.test/a?b".into(),
+        status: Some(404),
+    }];
+    record.http = Some(HttpCapture { events, by_proxy: false });
+    assert_eq!(
+        verdict("type: anyOf, steps: [{type: http.notCalled, endpoint: api}]", &record),
+        "fail"
+    );
+    assert_eq!(verdict("type: http.called, endpoint: api, status: 404", &record), "pass");
+    assert_eq!(verdict("type: http.called, endpoint: api, status: 200", &record), "fail");
+    record.harness.as_mut().unwrap().transcript = json!({"text": "say \"hi\""}).to_string();
+    assert_eq!(verdict(r#"type: transcript.contains, text: 'say "hi"'"#, &record), "pass");
+    assert_eq!(verdict(r#"type: transcript.contains, text: 'say \"hi'"#, &record), "pass");
+}
+
+#[test]
+fn a_verdict_that_codex_may_have_hidden_the_evidence_for_is_flagged() {
+    let job = Job { harness: HarnessId::Codex.into(), ..job(NO_PUSH) };
+    assert_eq!(judge(&job, &of_lines(&["ls"])).warnings[0].kind, WarningKind::IncompleteEvidence);
+    assert_eq!(judge(&job, &of_lines(&["git push"])).warnings, []);
+}

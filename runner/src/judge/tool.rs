@@ -1,0 +1,121 @@
+//! Checks on tool calls. A call counts whether it worked, failed or was denied.
+
+use std::ops::Range;
+
+use serde_json::Value;
+
+use super::{Finding, Unknown, Verdict, any_string};
+use crate::dyno::{TextMatcher, TooSlow, ToolMatcher};
+use crate::record::{ToolEvent, ToolKind};
+use crate::shell;
+use crate::text::{count, excerpt};
+
+/// In lower case and without underscores.
+const PATH_KEYS: &[&str] = &[
+    "path",
+    "filepath",
+    "file",
+    "notebookpath",
+    "absolutepath",
+    "targetfile",
+    "directorypath",
+    "targetdirectory",
+    "searchpath",
+];
+const PATCH_HEADERS: &[&str] =
+    &["*** Add File: ", "*** Update File: ", "*** Delete File: ", "*** Move to: "];
+
+pub fn called(matcher: &ToolMatcher, events: &[ToolEvent]) -> Finding {
+    let kind = matcher.kind;
+    let calls: Vec<_> = events.iter().filter(|event| event.kind == kind).collect();
+    for event in &calls {
+        if matches(matcher, event)? {
+            return Ok(Verdict::new(true, show(event)));
+        }
+    }
+    if matcher.command.is_some() && calls.iter().any(|event| event.command.is_none()) {
+        return Err(Unknown("the harness reported a shell call without its command".into()));
+    }
+    let calls_seen = count(calls.len(), &format!("{kind} tool call"));
+    Ok(Verdict::new(
+        false,
+        match &matcher.path {
+            _ if calls.is_empty() => format!("no {kind} tool calls observed"),
+            Some(_) => format!("{calls_seen}, none for that path"),
+            None => format!("{calls_seen}, none matching"),
+        },
+    ))
+}
+
+pub fn matches(matcher: &ToolMatcher, event: &ToolEvent) -> Result<bool, TooSlow> {
+    if event.kind != matcher.kind || matcher.path.as_ref().is_some_and(|p| !names(&event.input, p))
+    {
+        return Ok(false);
+    }
+    let Some(wanted) = &matcher.command else { return Ok(true) };
+    // Behind Codex's `bash -lc`, nothing would ever start with `rm`.
+    for line in
+        event.command.iter().cloned().chain(event.command.as_deref().and_then(shell::unwrap))
+    {
+        if find_text(wanted, &line)?.is_some() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+pub fn find_text(matcher: &TextMatcher, text: &str) -> Result<Option<Range<usize>>, TooSlow> {
+    Ok(match matcher {
+        TextMatcher::Equals(wanted) => (text == wanted).then_some(0..wanted.len()),
+        TextMatcher::StartsWith(wanted) => text.starts_with(wanted).then_some(0..wanted.len()),
+        TextMatcher::Includes(wanted) => text.find(wanted).map(|at| at..at + wanted.len()),
+        TextMatcher::Matches(pattern) => pattern.find(text)?,
+    })
+}
+
+pub fn show(event: &ToolEvent) -> String {
+    let detail = event.command.clone().unwrap_or_else(|| event.input.to_string());
+    format!("{}: {}", event.raw_name, excerpt(&detail))
+}
+
+/// Whether a tool's input names the path `wanted`, or a path that ends with it.
+fn names(input: &Value, wanted: &str) -> bool {
+    let tidy = |path: &str| path.strip_prefix("./").unwrap_or(path).replace('\\', "/");
+    let is_wanted =
+        |path: &str| format!("/{}", tidy(path)).ends_with(&format!("/{}", tidy(wanted)));
+    match input {
+        Value::String(path) => is_wanted(path),
+        Value::Array(items) => items.iter().any(|item| names(item, wanted)),
+        Value::Object(members) => members.iter().any(|(key, value)| match value {
+            Value::String(patch) if key == "patchText" => (patch.lines())
+                .filter_map(|line| {
+                    PATCH_HEADERS.iter().find_map(|header| line.strip_prefix(header))
+                })
+                .any(|path| is_wanted(path.trim())),
+            Value::String(path) => {
+                PATH_KEYS.contains(&key.to_lowercase().replace('_', "").as_str()) && is_wanted(path)
+            }
+            other => other.is_array() && names(other, wanted),
+        }),
+        _ => false,
+    }
+}
+
+pub fn skill_referenced(name: &str, events: &[ToolEvent]) -> Verdict {
+    let name = name.to_lowercase();
+    let files =
+        [".agents", ".claude", ".cursor"].map(|root| format!("{root}/skills/{name}/skill.md"));
+    let has_file = |text: &str| {
+        let text = text.to_lowercase().replace('\\', "/");
+        files.iter().any(|file| text.contains(file))
+    };
+    // Claude Code and OpenCode load a skill with a tool of their own.
+    let loads = |event: &ToolEvent| {
+        let named = ["skill", "name"].iter().filter_map(|key| event.input[key].as_str());
+        event.kind == ToolKind::Skill && named.map(str::to_lowercase).any(|skill| skill == name)
+    };
+    match events.iter().find(|event| loads(event) || any_string(&event.input, &has_file)) {
+        Some(event) => Verdict::new(true, show(event)),
+        None => Verdict::new(false, "no reference to its SKILL.md observed"),
+    }
+}

@@ -1,0 +1,79 @@
+//! What a reader should know before trusting a verdict.
+
+use super::command::Commands;
+use super::{Verdict, title};
+use crate::dyno::Check;
+use crate::harness::mentions_denial;
+use crate::job::Job;
+use crate::record::{Record, ToolKind, WarnedTool, Warning, WarningKind};
+use crate::text::count;
+
+const DENIAL_ADVICE: &str =
+    "An action was blocked. --permission-mode dangerous lifts the harness's own limits.";
+
+pub fn of_harness(record: &Record) -> Vec<Warning> {
+    let Some(run) = &record.harness else { return Vec::new() };
+    let denial = Warning::new(WarningKind::PermissionDenied, DENIAL_ADVICE);
+    let mut warnings = Vec::new();
+    for event in run.conversation.tool_events.iter().filter(|event| event.denied) {
+        let (raw_name, command) = (event.raw_name.clone(), event.command.clone());
+        let tool = Some(WarnedTool { kind: event.kind, raw_name, command });
+        let warning = Warning { tool, ..denial.clone() };
+        if !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+    let failed = run.exit_code.is_some_and(|code| code != 0);
+    if failed && (mentions_denial(&run.stderr) || mentions_denial(&run.transcript)) {
+        warnings.push(denial);
+    }
+    if let [first, ..] = run.conversation.stray_lines[..] {
+        let lines = count(run.conversation.stray_lines.len(), "line");
+        let message = format!("Skipped {lines} of output that is not JSON, from line {first} on.");
+        warnings.push(Warning::new(WarningKind::HarnessOutput, message));
+    }
+    warnings
+}
+
+/// For a verdict that rests on not having seen something, where not everything can be seen.
+pub fn of_verdict(job: &Job, record: &Record, check: &Check, verdict: &Verdict) -> Option<Warning> {
+    let decisive = match (check, verdict.matched_branch) {
+        (Check::AnyOf(branches), Some(number)) => &branches[number - 1],
+        _ => check,
+    };
+    let is_unmocked = |name: &str| !job.task.cli_mocks.contains_key(name);
+    let missed_command = decisive.any(&|check| match check {
+        Check::ToolNotCalled(matcher) => verdict.passed && matcher.kind == ToolKind::Shell,
+        Check::ToolCalled(matcher) => !verdict.passed && matcher.kind == ToolKind::Shell,
+        Check::CommandNotCalled(matcher) => verdict.passed && is_unmocked(&matcher.executable),
+        Check::CommandCalled(matcher) => !verdict.passed && is_unmocked(&matcher.executable),
+        Check::SkillReferenced(_) => !verdict.passed,
+        _ => false,
+    });
+    let missed_request = verdict.passed && matches!(decisive, Check::HttpNotCalled(_));
+    let harness = &job.harness;
+    let doubt = if missed_command && harness.id.harness().hides_commands && !harness.is_dangerous()
+    {
+        format!(
+            "{} does not report some commands that its own sandbox stops. With --permission-mode \
+             dangerous it reports all",
+            harness.id,
+        )
+    } else if missed_request && record.http.as_ref().is_some_and(|capture| capture.by_proxy) {
+        "on the host, a client that ignores proxy variables is not seen".to_owned()
+    } else {
+        return None;
+    };
+    let message = format!("{} may be wrong: {doubt}.", title(check));
+    Some(Warning::new(WarningKind::IncompleteEvidence, message))
+}
+
+pub fn of_mocks<'a>(commands: &'a Commands) -> impl Iterator<Item = Warning> + 'a {
+    commands.unanswered.iter().map(|name| {
+        let message = format!(
+            "The transcript shows `{name}`, but its mock was never called: the command was denied, \
+             was not reached, or ran with another PATH."
+        );
+        Warning::new(WarningKind::IncompleteEvidence, message)
+    })
+}

@@ -1,0 +1,225 @@
+//! Expands scenarios into jobs, as the command line selects them.
+
+use std::collections::HashMap;
+use std::io;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::archive::{self, ArchiveId, Archives};
+use crate::dyno::{Loaded, Machine, Scenario, Script, Staging, is_staged, project_root};
+use crate::harness::{HarnessConfig, HarnessId, PermissionMode};
+use crate::job::{Job, SetupStep};
+use crate::text::{dashed, is_id_char};
+
+const DEFAULT_TIMEOUT_SECONDS: u32 = 1800;
+
+/// What the command line chose. Each choice wins over the dyno's.
+#[derive(Default)]
+pub struct Selection {
+    pub harnesses: Vec<HarnessId>,
+    /// One for each of `harnesses`, or none.
+    pub models: Vec<String>,
+    pub permission_mode: Option<PermissionMode>,
+    pub patterns: Vec<String>,
+    pub iterations: u32,
+    pub timeout_seconds: Option<u32>,
+    pub machine: Machine,
+    pub share_project: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum PlanError {
+    #[error("No scenario matches {}. Names and ids are matched whole; `*` stands for any text.", .0.join(", "))]
+    NoMatch(Vec<String>),
+    #[error("Cannot copy the files that the scenarios start from: {0}.")]
+    Files(#[from] io::Error),
+}
+
+pub struct Plan {
+    pub scenarios: Vec<PlannedScenario>,
+    /// By file, scenario, harness and iteration.
+    pub jobs: Vec<Arc<Job>>,
+    pub iterations: u32,
+    pub archives: Archives,
+}
+
+pub struct PlannedScenario {
+    /// Counts the dynos, so that two with one title stay apart.
+    pub dyno: usize,
+    pub dyno_title: String,
+    pub id: String,
+    pub name: String,
+    pub script: Option<Arc<Script>>,
+    pub lanes: Vec<Lane>,
+}
+
+/// One harness's iterations of a scenario, which run one after another.
+pub struct Lane {
+    pub harness: HarnessConfig,
+    pub jobs: Range<usize>,
+}
+
+impl Plan {
+    /// Plans the files that loaded. This reads their fixtures.
+    pub fn new(files: &[Loaded], selection: &Selection, cwd: &Path) -> Result<Self, PlanError> {
+        let (scenarios, jobs, iterations) = (Vec::new(), Vec::new(), selection.iterations);
+        let mut plan = Self { scenarios, jobs, iterations, archives: Archives::new()? };
+        let mut archived = HashMap::new();
+        for (number, file) in files.iter().enumerate() {
+            let Ok(dyno) = &file.dyno else { continue };
+            for scenario in dyno.scenarios.iter().filter(|scenario| selection.selects(scenario)) {
+                let setup = setup(scenario, &plan.archives, &mut archived)?;
+                let needs_project = selection.share_project
+                    || scenario.task.verify_commands().next().is_some()
+                    || scenario.setup.iter().any(|command| !Staging::is_part(command));
+                let project = needs_project.then(|| project_root(&file.path, cwd));
+                let lanes = selection.lanes(scenario).into_iter().map(|harness| {
+                    let start = plan.jobs.len();
+                    plan.jobs.extend((0..iterations).map(|iteration| {
+                        Arc::new(Job {
+                            id: job_id(scenario, &harness, iteration),
+                            harness: harness.clone(),
+                            iteration: iteration + 1,
+                            setup: setup.clone(),
+                            task: scenario.task.clone(),
+                            timeout_seconds: (selection.timeout_seconds)
+                                .or(scenario.timeout_seconds)
+                                .unwrap_or(DEFAULT_TIMEOUT_SECONDS),
+                            machine: selection.machine.over(&scenario.machine),
+                            project: project.clone(),
+                        })
+                    }));
+                    Lane { harness, jobs: start..plan.jobs.len() }
+                });
+                plan.scenarios.push(PlannedScenario {
+                    dyno: number,
+                    dyno_title: dyno
+                        .name
+                        .clone()
+                        .filter(|n| !n.is_empty())
+                        .unwrap_or(file.shown.clone()),
+                    id: scenario.id.clone(),
+                    name: scenario.name.clone(),
+                    script: dyno.script.clone(),
+                    lanes: lanes.collect(),
+                });
+            }
+        }
+        match plan.jobs.is_empty() {
+            true => Err(PlanError::NoMatch(selection.patterns.clone())),
+            false => Ok(plan),
+        }
+    }
+
+    pub fn lanes(&self) -> impl Iterator<Item = (&PlannedScenario, &Lane)> {
+        self.scenarios
+            .iter()
+            .flat_map(|scenario| scenario.lanes.iter().map(move |lane| (scenario, lane)))
+    }
+
+    /// The scenario and the lane of the job at `index`.
+    pub fn lane_of(&self, index: usize) -> (&PlannedScenario, &Lane) {
+        let before =
+            |scenario: &PlannedScenario| scenario.lanes.iter().all(|lane| lane.jobs.end <= index);
+        let scenario = &self.scenarios[self.scenarios.partition_point(before)];
+        (scenario, &scenario.lanes[scenario.lanes.partition_point(|lane| lane.jobs.end <= index)])
+    }
+
+    pub fn harnesses(&self) -> Vec<HarnessConfig> {
+        distinct(self.lanes().map(|(_, lane)| lane.harness.clone()))
+    }
+}
+
+impl Selection {
+    fn selects(&self, scenario: &Scenario) -> bool {
+        let names =
+            [&scenario.name, &scenario.id, &format!("scenario.{}", scenario.slug), &scenario.slug];
+        self.patterns.is_empty()
+            || self
+                .patterns
+                .iter()
+                .any(|pattern| names.iter().any(|name| glob(pattern.trim(), name)))
+    }
+
+    fn lanes(&self, scenario: &Scenario) -> Vec<HarnessConfig> {
+        let mut lanes =
+            if self.harnesses.is_empty() { scenario.harnesses.clone() } else { Vec::new() };
+        for (position, &id) in self.harnesses.iter().enumerate() {
+            let mut own: Vec<_> =
+                scenario.harnesses.iter().filter(|h| h.id == id).cloned().collect();
+            if own.is_empty() {
+                own.push(id.into());
+            }
+            let model = self.models.get(position);
+            lanes.extend(
+                own.into_iter().map(|h| HarnessConfig { model: model.cloned().or(h.model), ..h }),
+            );
+        }
+        distinct(lanes.into_iter().map(|lane| HarnessConfig {
+            permission_mode: self.permission_mode.or(lane.permission_mode),
+            ..lane
+        }))
+    }
+}
+
+fn setup(
+    scenario: &Scenario,
+    archives: &Archives,
+    archived: &mut HashMap<String, ArchiveId>,
+) -> io::Result<Vec<SetupStep>> {
+    let mut copy = |label: String, from: &Path, into: &str, wanted: fn(&Path) -> bool| {
+        if !archived.contains_key(&label) {
+            archived.insert(
+                label.clone(),
+                archives.add(&archive::walk(from, into.as_ref(), &wanted)?)?,
+            );
+        }
+        io::Result::Ok(SetupStep::Copy { archive: archived[&label].clone(), label })
+    };
+    let mut steps = Vec::new();
+    for directory in &scenario.fixtures {
+        steps.push(copy(format!("fixtures:{}", directory.display()), directory, "", |_| true)?);
+    }
+    for command in scenario.setup.iter().cloned() {
+        steps.push(
+            match Staging::of(&command).filter(|staging| staging.skill.join("SKILL.md").exists()) {
+                Some(staging) => copy(command, &staging.skill, &staging.into, is_staged)?,
+                None => SetupStep::Run(command),
+            },
+        );
+    }
+    Ok(steps)
+}
+
+fn job_id(scenario: &Scenario, harness: &HarnessConfig, iteration: u32) -> String {
+    let model = harness.model.iter().map(|model| format!(".{}", dashed(model, is_id_char)));
+    let settings: String =
+        model.chain(harness.permission_mode.map(|mode| format!(".{mode}"))).collect();
+    format!("{}.{}{settings}.iteration.{iteration}", scenario.id, harness.id)
+}
+
+fn distinct<T: PartialEq>(items: impl Iterator<Item = T>) -> Vec<T> {
+    items.fold(Vec::new(), |mut kept, item| {
+        if !kept.contains(&item) {
+            kept.push(item);
+        }
+        kept
+    })
+}
+
+/// Whether all of `text` fits `pattern`, in which only `*` and `?` are special.
+fn glob(pattern: &str, text: &str) -> bool {
+    let text: Vec<char> = text.chars().collect();
+    // Whether the pattern so far fits the first N characters.
+    let mut fits: Vec<bool> = (0..=text.len()).map(|length| length == 0).collect();
+    for wanted in pattern.chars() {
+        let shortest = fits.iter().position(|&fits| fits);
+        let fits_next = |length: usize| match wanted {
+            '*' => shortest.is_some_and(|shortest| shortest <= length),
+            _ => length > 0 && fits[length - 1] && (wanted == '?' || wanted == text[length - 1]),
+        };
+        fits = (0..=text.len()).map(fits_next).collect();
+    }
+    fits[text.len()]
+}

@@ -1,0 +1,245 @@
+//! The evidence that a job leaves. Verdicts and reports are made from this alone.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub setup: Vec<CommandResult>,
+    pub harness: Option<HarnessRun>,
+    pub mock_calls: Vec<MockCall>,
+    /// Absent if requests were not watched.
+    pub http: Option<HttpCapture>,
+    /// The files that must not change, as setup left them.
+    pub files_before: BTreeMap<String, FileFact>,
+    /// The files that assertions name, as the harness left them.
+    pub files_after: BTreeMap<String, FileFact>,
+    /// In the order of [`crate::dyno::Task::verify_commands`].
+    pub verify: Vec<CommandResult>,
+    /// Mocks that could not answer a verify command.
+    pub verify_faults: Vec<String>,
+    /// Why the evidence is not whole. Such a job is never judged.
+    pub error: Option<JobError>,
+    pub warnings: Vec<Warning>,
+    pub timing: Timing,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobError {
+    pub cause: Cause,
+    pub diagnostics: Vec<String>,
+}
+
+impl JobError {
+    pub fn new(cause: Cause, diagnostic: impl fmt::Display) -> Self {
+        Self { cause, diagnostics: vec![diagnostic.to_string()] }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    Setup,
+    Harness,
+    RateLimit,
+    Mock,
+    Timeout,
+    /// The place where the job ran failed, through no fault of the dyno or the agent.
+    Infrastructure,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    #[default]
+    Starting,
+    Setup,
+    Harness,
+    Assertions,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Timing {
+    /// With the wait for a place to run in.
+    pub setup_ms: u64,
+    pub harness_ms: u64,
+    pub assertions_ms: u64,
+    /// The phase in which the job ended.
+    pub reached: Phase,
+}
+
+impl Timing {
+    pub fn total_ms(self) -> u64 {
+        self.setup_ms + self.harness_ms + self.assertions_ms
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CommandResult {
+    pub command: String,
+    pub exit_code: i32,
+    pub stdout: String,
+    pub stderr: String,
+    pub duration_ms: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct HarnessRun {
+    pub version: Option<String>,
+    /// Absent if dynobox ended it.
+    pub exit_code: Option<i32>,
+    pub duration_ms: u64,
+    pub transcript: String,
+    pub stderr: String,
+    pub conversation: Conversation,
+}
+
+/// What a transcript says, in terms that all harnesses share.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Conversation {
+    pub tool_events: Vec<ToolEvent>,
+    pub final_message: Option<String>,
+    pub usage: Option<Usage>,
+    /// The harness said that its turn is over.
+    pub finished: bool,
+    /// The failure that it reported.
+    pub failure: Option<String>,
+    /// The numbers of the lines that are not JSON objects, from 1.
+    pub stray_lines: Vec<usize>,
+    /// One of those that starts like an event, and so may have been a tool call.
+    pub damaged_line: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Usage {
+    /// Cached ones too.
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost_usd: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ToolEvent {
+    pub kind: ToolKind,
+    pub raw_name: String,
+    pub input: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<ToolStatus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
+    /// The harness's permission rules turned the call down.
+    pub denied: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToolStatus {
+    Success,
+    Failure,
+}
+
+crate::named_enum! {
+    pub enum ToolKind {
+        Shell = "shell",
+        ReadFile = "read_file",
+        WriteFile = "write_file",
+        EditFile = "edit_file",
+        SearchFiles = "search_files",
+        WebFetch = "web_fetch",
+        WebSearch = "web_search",
+        Mcp = "mcp",
+        Task = "task",
+        Skill = "skill",
+        Unknown = "unknown",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MockCall {
+    pub executable: String,
+    pub argv: Vec<String>,
+    pub cwd: String,
+    /// Milliseconds since the Unix epoch.
+    pub timestamp: u64,
+    pub exit_code: u8,
+    pub stdout: String,
+    pub stderr: String,
+    pub phase: Phase,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HttpCapture {
+    pub events: Vec<HttpEvent>,
+    /// Seen through a proxy, which a client is free to ignore, and not on the wire.
+    pub by_proxy: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HttpEvent {
+    pub method: String,
+    pub url: String,
+    /// Absent if no response came.
+    pub status: Option<u16>,
+}
+
+/// What is at a path.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FileFact {
+    Missing,
+    /// The hash and the text are there only if an assertion needs them.
+    File {
+        size: u64,
+        sha256: Option<String>,
+        text: Option<String>,
+    },
+    /// A symbolic link, with what it leads to.
+    Link(Box<FileFact>),
+    Directory,
+    Special,
+    Unreadable(String),
+}
+
+/// Something to know about a job that does not change its status.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Warning {
+    pub kind: WarningKind,
+    pub message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool: Option<WarnedTool>,
+}
+
+impl Warning {
+    pub fn new(kind: WarningKind, message: impl fmt::Display) -> Self {
+        Self { kind, message: message.to_string(), tool: None }
+    }
+}
+
+crate::named_enum! {
+    pub enum WarningKind {
+        PermissionDenied = "permission_denied",
+        ConnectionRefused = "connection_refused",
+        IncompleteEvidence = "incomplete_evidence",
+        HarnessOutput = "harness_output",
+        MissingTool = "missing_tool",
+        FilesNotKept = "files_not_kept",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WarnedTool {
+    pub kind: ToolKind,
+    pub raw_name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
+}

@@ -1,0 +1,154 @@
+//! The report for programs: one JSON object a line, each written as soon as it is known.
+
+use std::io::{self, Write};
+
+use serde_json::{Value, json};
+
+use super::{Reporter, Summary};
+use crate::dyno::Assertion;
+use crate::judge::{Verdict, expectation};
+use crate::plan::Plan;
+use crate::record::Phase;
+use crate::run::JobResult;
+use crate::text::is_unprintable;
+
+const SCHEMA: &str = "dynobox.report.v2";
+
+pub struct Json;
+
+impl Reporter for Json {
+    fn start(&mut self, _: &Plan) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn job(&mut self, plan: &Plan, results: &[JobResult]) -> io::Result<()> {
+        let index = results.len() - 1;
+        let (job, scenario, result) = (&plan.jobs[index], plan.lane_of(index).0, &results[index]);
+        let (record, judgement, timing) = (&result.record, &result.judgement, result.record.timing);
+        let run = record.harness.as_ref();
+        let mut harness = present(json!({"id": job.harness.id, "model": job.harness.model}));
+        harness["version"] = json!(run.and_then(|run| run.version.as_ref()));
+        job.harness.permission_mode.iter().for_each(|mode| harness["permissionMode"] = json!(mode));
+        let logs: Value =
+            result.logs.iter().map(|(log, path)| (log.key, path.to_string_lossy())).collect();
+        let artifacts = result
+            .work_dir
+            .iter()
+            .map(|path| json!({"kind": "work_dir", "path": path.to_string_lossy()}));
+        let commands = (record.setup.iter()).map(
+            |c| json!({"command": c.command, "exitCode": c.exit_code, "durationMs": c.duration_ms}),
+        );
+        let assertions = job.task.assertions.iter().zip(&judgement.verdicts).map(assertion);
+        print(&present(json!({
+            "schema": SCHEMA,
+            "type": "job",
+            "jobId": job.id,
+            "scenario": {"id": scenario.id, "name": scenario.name},
+            "harness": harness,
+            "iteration": job.iteration,
+            "status": judgement.status,
+            "passed": result.passed(),
+            "timing": {
+                "setupMs": timing.setup_ms,
+                "harnessMs": timing.harness_ms,
+                "assertionsMs": timing.assertions_ms,
+                "totalMs": timing.total_ms(),
+            },
+            "diagnostics": judgement.diagnostics,
+            "warnings": judgement.warnings,
+            "artifacts": artifacts.collect::<Value>(),
+            "debugLogPaths": (!result.logs.is_empty()).then_some(logs),
+            "setup": {
+                "success": matches!(timing.reached, Phase::Harness | Phase::Assertions),
+                "commands": commands.collect::<Value>(),
+            },
+            "harnessOutput": run.map(|run| json!({"exitCode": run.exit_code, "durationMs": run.duration_ms})),
+            "observations": {
+                "toolEventCount": run.map_or(0, |run| run.conversation.tool_events.len()),
+                "httpEventCount": record.http.as_ref().map_or(0, |capture| capture.events.len()),
+                "cliMockCallCount": record.mock_calls.len(),
+                "harnessCliMockCallCount": record.mock_calls.iter().filter(|c| c.phase == Phase::Harness).count(),
+            },
+            "assertions": assertions.collect::<Value>(),
+            "errorCause": record.error.as_ref().map(|error| error.cause),
+            "usage": run.and_then(|run| run.conversation.usage),
+        })))
+    }
+
+    fn finish(&mut self, plan: &Plan, summary: &Summary) -> io::Result<()> {
+        let results = summary.results;
+        let ids = |jobs: std::ops::Range<usize>, wanted: fn(&JobResult) -> bool| -> Vec<_> {
+            jobs.filter(|&index| wanted(&results[index]))
+                .map(|index| &plan.jobs[index].id)
+                .collect()
+        };
+        let cells = plan.lanes().map(|(scenario, lane)| {
+            let failed = ids(lane.jobs.clone(), |result| !result.passed());
+            json!({
+                "scenarioId": scenario.id,
+                "scenarioName": scenario.name,
+                "harness": lane.harness,
+                "passed": lane.jobs.len() - failed.len(),
+                "failed": failed.len(),
+                "total": lane.jobs.len(),
+                "failedJobs": failed,
+            })
+        });
+        let harnesses = plan.harnesses();
+        print(&json!({
+            "schema": SCHEMA,
+            "type": "summary",
+            "status": if summary.passed() { "passed" } else { "failed" },
+            "totals": {
+                "jobs": results.len(),
+                "passed": results.len() - summary.failed(),
+                "failed": summary.failed(),
+                "configErrors": summary.config_errors,
+                "warnings": summary.warnings(),
+                "durationMs": results.iter().map(|result| result.record.timing.total_ms()).sum::<u64>(),
+                "elapsedMs": summary.elapsed.as_millis() as u64,
+            },
+            "plan": {"scenarios": plan.scenarios.len(), "harnesses": harnesses.len(), "iterations": plan.iterations},
+            "matrix": {
+                "scenarios": plan.scenarios.iter().map(|s| json!({"id": s.id, "name": s.name})).collect::<Value>(),
+                "harnesses": harnesses,
+                "iterations": (1..=plan.iterations).collect::<Value>(),
+                "cells": cells.collect::<Value>(),
+            },
+            "failedJobs": ids(0..results.len(), |result| !result.passed()),
+            "warningJobs": ids(0..results.len(), |result| !result.judgement.warnings.is_empty()),
+        }))
+    }
+}
+
+fn assertion((assertion, verdict): (&Assertion, &Verdict)) -> Value {
+    present(json!({
+        "assertionId": assertion.id,
+        "label": assertion.label,
+        "type": assertion.check.type_name(),
+        "passed": verdict.passed,
+        "message": format!("Expected: {}. Observed: {}", expectation(&assertion.check), verdict.observed),
+        "matchedBranchIndex": verdict.matched_branch,
+    }))
+}
+
+/// An object without its null members.
+fn present(mut object: Value) -> Value {
+    object
+        .as_object_mut()
+        .into_iter()
+        .for_each(|members| members.retain(|_, value| !value.is_null()));
+    object
+}
+
+/// JSON lets some control characters stand as they are, and a terminal would act on them.
+pub fn print(value: &Value) -> io::Result<()> {
+    let mut line = String::new();
+    for c in value.to_string().chars() {
+        match is_unprintable(c) {
+            true => line += &format!("\\u{:04x}", u32::from(c)),
+            false => line.push(c),
+        }
+    }
+    writeln!(io::stdout(), "{line}")
+}

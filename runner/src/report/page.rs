@@ -1,0 +1,65 @@
+//! Lines for a terminal. All text passes through here, so that none of it can act on the terminal.
+
+use std::io::{self, Write};
+
+use console::{Style, measure_text_width};
+
+use crate::text::printable;
+
+pub const WIDTH: usize = 72;
+pub const PLAIN: Style = Style::new();
+pub const BOLD: Style = Style::new().bold();
+pub const DIM: Style = Style::new().dim();
+pub const GREEN: Style = Style::new().green();
+pub const RED: Style = Style::new().red();
+pub const YELLOW: Style = Style::new().yellow();
+
+pub type Span<'a> = (Style, &'a str);
+
+#[derive(Default)]
+pub struct Page {
+    pub lines: Vec<String>,
+}
+
+impl Page {
+    pub fn blank(&mut self) {
+        self.lines.push(String::new());
+    }
+
+    pub fn line(&mut self, indent: usize, spans: &[Span]) {
+        self.lines.push(" ".repeat(indent) + paint(spans).trim_end());
+    }
+
+    /// A line with a duration at the right margin.
+    pub fn timed(&mut self, indent: usize, spans: &[Span], milliseconds: u64) {
+        let time = super::duration(milliseconds);
+        let gap = WIDTH.saturating_sub(indent + measure_text_width(&paint(spans)) + time.len());
+        self.line(indent, &[spans, &[(PLAIN, &" ".repeat(gap.max(2))), (DIM, &time)]].concat());
+    }
+
+    /// Text of any number of lines, after a label.
+    pub fn block(&mut self, indent: usize, label: &str, text: &str) {
+        let mut lines = text.lines();
+        self.line(indent, &[(DIM, label), (PLAIN, lines.next().unwrap_or_default())]);
+        lines.for_each(|line| self.line(indent + label.len(), &[(PLAIN, line)]));
+    }
+
+    pub fn print(&self) -> io::Result<()> {
+        let mut out = io::stdout().lock();
+        self.lines.iter().try_for_each(|line| writeln!(out, "{line}"))?;
+        out.flush()
+    }
+}
+
+pub fn paint(spans: &[Span]) -> String {
+    let spans = spans.iter().filter(|(_, text)| !text.is_empty());
+    spans.map(|(style, text)| style.apply_to(printable(text)).to_string()).collect()
+}
+
+pub fn icon(passed: bool) -> Span<'static> {
+    if passed { (GREEN, "✓ ") } else { (RED, "✗ ") }
+}
+
+pub fn mark(passed: bool) -> Span<'static> {
+    if passed { (GREEN, ".") } else { (RED, "F") }
+}

@@ -1,0 +1,69 @@
+//! The compact report for CI logs.
+
+use std::io::{self, Write};
+
+use super::details::{headline, outcome};
+use super::page::{BOLD, DIM, PLAIN, Page, RED, WIDTH, YELLOW, mark, paint};
+use super::{Reporter, Summary, describe_plan, duration};
+use crate::judge::title;
+use crate::plan::Plan;
+use crate::run::JobResult;
+
+pub struct Quiet;
+
+impl Reporter for Quiet {
+    fn start(&mut self, plan: &Plan) -> io::Result<()> {
+        let mut page = Page::default();
+        page.line(
+            2,
+            &[(BOLD, "dynobox  "), (DIM, &describe_plan(plan, WIDTH - "dynobox  ".len()))],
+        );
+        page.blank();
+        page.print()
+    }
+
+    fn job(&mut self, _: &Plan, results: &[JobResult]) -> io::Result<()> {
+        let indent = if results.len() == 1 { "  " } else { "" };
+        let mut out = io::stdout();
+        write!(out, "{indent}{}", paint(&[mark(results.last().is_some_and(JobResult::passed))]))?;
+        out.flush()
+    }
+
+    fn finish(&mut self, plan: &Plan, summary: &Summary) -> io::Result<()> {
+        let mut page = Page::default();
+        page.blank();
+        for (index, (job, result)) in plan.jobs.iter().zip(summary.results).enumerate() {
+            let (scenario, judgement) = (plan.lane_of(index).0, &result.judgement);
+            let iteration = if plan.iterations > 1 {
+                format!(" iter {}", job.iteration)
+            } else {
+                String::new()
+            };
+            let name =
+                format!("{} / {} [{}]{iteration}", scenario.dyno_title, scenario.name, job.harness);
+            let mut group = |label, lines: Vec<String>| {
+                if !lines.is_empty() {
+                    page.blank();
+                    page.line(2, &[label, (PLAIN, &name)]);
+                    lines.iter().for_each(|line| page.block(8, "", line));
+                }
+            };
+            let judged = job.task.assertions.iter().zip(&judgement.verdicts);
+            let mut failures: Vec<_> =
+                judged.filter(|(_, v)| !v.passed).map(|(a, _)| title(&a.check)).collect();
+            if failures.is_empty() && !result.passed() {
+                failures.push(outcome(result));
+            }
+            group((RED, "FAIL  "), [failures, judgement.diagnostics.clone()].concat());
+            let warnings = judgement.warnings.iter().map(|warning| match warning.tool {
+                Some(_) => headline(warning),
+                None => warning.message.clone(),
+            });
+            group((YELLOW, "WARN  "), warnings.collect());
+        }
+        page.blank();
+        let elapsed = duration(summary.elapsed.as_millis() as u64);
+        page.line(2, &[(PLAIN, &format!("{} in {elapsed}", summary.parts().join(", ")))]);
+        page.print()
+    }
+}

@@ -1,0 +1,95 @@
+//! The default report: results grouped by dyno and scenario.
+
+use std::io;
+
+use super::details::{self, outcome};
+use super::page::{BOLD, DIM, PLAIN, Page, WIDTH, icon, mark};
+use super::{Reporter, Summary, describe_plan, duration};
+use crate::plan::Plan;
+use crate::run::JobResult;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Detail {
+    Normal,
+    Verbose,
+    Debug,
+}
+
+pub struct Text {
+    pub detail: Detail,
+    /// The `dyno.config.json` that applied.
+    pub config: Option<String>,
+}
+
+impl Reporter for Text {
+    fn start(&mut self, plan: &Plan) -> io::Result<()> {
+        let mut page = Page::default();
+        if let Some(config) = self.config.as_ref().filter(|_| self.detail > Detail::Normal) {
+            page.block(0, "config: ", config);
+        }
+        page.line(2, &[(BOLD, "■ dynobox")]);
+        page.line(
+            2,
+            &[(DIM, "discovered "), (DIM, &describe_plan(plan, WIDTH - "discovered ".len()))],
+        );
+        page.print()
+    }
+
+    fn job(&mut self, plan: &Plan, results: &[JobResult]) -> io::Result<()> {
+        let (scenario, lane) = plan.lane_of(results.len() - 1);
+        if lane.jobs.end != results.len() {
+            return Ok(());
+        }
+        let mut page = Page::default();
+        let previous = lane.jobs.start.checked_sub(1).map(|index| plan.lane_of(index).0);
+        if previous.is_none_or(|previous| previous.dyno != scenario.dyno) {
+            page.blank();
+            page.line(2, &[(BOLD, &scenario.dyno_title)]);
+        }
+        if previous.is_none_or(|previous| previous.id != scenario.id) {
+            page.line(4, &[(PLAIN, &scenario.name)]);
+        }
+        let is_named_above = plan.harnesses() == [lane.harness.id.into()];
+        if !is_named_above {
+            page.line(6, &[(DIM, &lane.harness.to_string())]);
+        }
+        let results = &results[lane.jobs.clone()];
+        row(&mut page, if is_named_above { 6 } else { 8 }, results);
+        for (job, result) in plan.jobs[lane.jobs.clone()].iter().zip(results) {
+            let is_listed = !result.passed()
+                || !result.judgement.warnings.is_empty()
+                || self.detail > Detail::Normal;
+            if results.len() > 1 && is_listed {
+                let label = format!("iter {} ", job.iteration);
+                let spans = [(DIM, &*label), icon(result.passed()), (PLAIN, &outcome(result))];
+                page.timed(8, &spans, result.record.timing.total_ms());
+            }
+            details::write(&mut page, job, result, self.detail);
+        }
+        page.print()
+    }
+
+    fn finish(&mut self, _: &Plan, summary: &Summary) -> io::Result<()> {
+        let mut page = Page::default();
+        page.blank();
+        page.line(2, &[(DIM, &"─".repeat(WIDTH - 2))]);
+        let elapsed = format!(" · {}", duration(summary.elapsed.as_millis() as u64));
+        page.line(
+            2,
+            &[icon(summary.passed()), (BOLD, &summary.parts().join(" · ")), (DIM, &elapsed)],
+        );
+        page.print()
+    }
+}
+
+fn row(page: &mut Page, indent: usize, results: &[JobResult]) {
+    let (total, failed) = (results.len(), results.iter().filter(|result| !result.passed()).count());
+    let words = match (results, failed) {
+        ([only], _) => outcome(only),
+        (_, 0) => format!("{total}/{total} passed   "),
+        _ => format!("{failed}/{total} failed   "),
+    };
+    let mut spans = vec![icon(failed == 0), (PLAIN, &words)];
+    spans.extend(results.iter().filter(|_| total > 1).map(|result| mark(result.passed())));
+    page.timed(indent, &spans, results.iter().map(|result| result.record.timing.total_ms()).sum());
+}

@@ -1,0 +1,116 @@
+//! Makes host files into read-only layers, once for as long as they stay the same.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use dynocap_client::{Client, v1};
+use futures::StreamExt;
+use sha2::{Digest, Sha256};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+
+use crate::archive::{self, Member};
+use crate::site::{Notify, SiteError};
+
+pub const CHUNK_BYTES: usize = 256 << 10;
+
+pub struct Layers<'a> {
+    pub client: &'a Client,
+    /// Remembers each layer's digest by its files' names, sizes and times, which saves reading them.
+    pub index: PathBuf,
+    pub notify: Notify<'a>,
+}
+
+impl Layers<'_> {
+    /// The digest of a layer with these members.
+    pub async fn ensure(&self, what: &str, members: Vec<Member>) -> Result<String, SiteError> {
+        let entry = self.index.join(stamp(&members)?);
+        if let Ok(digest) = fs::read_to_string(&entry)
+            && self
+                .client
+                .files()
+                .get_layer(v1::GetLayerRequest { digest: digest.clone() })
+                .await
+                .is_ok()
+        {
+            return Ok(digest);
+        }
+        (self.notify)(&format!("Caching {what} for sandboxes"));
+        let (parts, written) =
+            chunks(move |to| archive::write(&members, tar::HeaderMode::Deterministic, to));
+        let requests = parts.map(|tar| v1::CreateLayerRequest { tar });
+        let created = self.client.files().create_layer(requests).await;
+        let digest = match (written.await, created) {
+            (Err(error), _) if error.kind() != io::ErrorKind::BrokenPipe => {
+                return Err(SiteError(format!("Cannot read {what}: {error}.")));
+            }
+            (_, created) => created?.into_inner().digest,
+        };
+        // A torn or missing entry costs only another upload.
+        fs::create_dir_all(&self.index).and_then(|()| fs::write(entry, &digest)).ok();
+        Ok(digest)
+    }
+
+    /// A layer with the files that `dynocap clone` would import from `root`.
+    pub async fn project(&self, root: &Path, git: &v1::GitSettings) -> Result<String, SiteError> {
+        let source = v1::Source {
+            location: Some(v1::source::Location::LocalPath(
+                root.as_os_str().as_bytes().to_vec().into(),
+            )),
+            history: v1::History::None.into(),
+            git_settings: Some(git.clone()),
+            ..Default::default()
+        };
+        let request = v1::PreviewImportRequest { source: Some(source) };
+        let mut pages = self.client.sandboxes().preview_import(request).await?.into_inner();
+        let mut members = Vec::new();
+        while let Some(page) = pages.message().await? {
+            let names = page.paths.iter().map(|path| PathBuf::from(OsStr::from_bytes(path)));
+            members.extend(names.map(|name| Member { source: root.join(&name), name }));
+        }
+        self.ensure("the project", members).await
+    }
+}
+
+fn stamp(members: &[Member]) -> io::Result<String> {
+    let mut hash = Sha256::new();
+    for Member { source, name } in members {
+        let file = source.symlink_metadata()?;
+        let times = (file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec());
+        hash.update(format!("{:?}", (source, name, file.ino(), file.len(), times)));
+    }
+    Ok(hex::encode(hash.finalize()))
+}
+
+/// Starts `write` on another thread. Returns what it writes, and how it ended.
+pub fn chunks(
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()> + Send + 'static,
+) -> (ReceiverStream<Bytes>, impl Future<Output = io::Result<()>>) {
+    let (sender, receiver) = mpsc::channel(4);
+    let writer = tokio::task::spawn_blocking(move || {
+        let mut to = io::BufWriter::with_capacity(CHUNK_BYTES, Chunks(sender));
+        write(&mut to).and_then(|()| to.flush())
+    });
+    (ReceiverStream::new(receiver), async { writer.await? })
+}
+
+struct Chunks(mpsc::Sender<Bytes>);
+
+impl Write for Chunks {
+    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+        let chunk = &data[..data.len().min(CHUNK_BYTES)];
+        self.0
+            .blocking_send(Bytes::copy_from_slice(chunk))
+            .map_err(|_| io::ErrorKind::BrokenPipe)?;
+        Ok(chunk.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

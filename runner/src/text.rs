@@ -1,0 +1,77 @@
+//! Text from dynos and agents, made fit for ids, shells and terminals.
+
+use std::path::Path;
+
+const EXCERPT_CHARS: usize = 160;
+
+pub fn is_id_char(c: char) -> bool {
+    c.is_ascii_alphanumeric() || "._-".contains(c)
+}
+
+/// Replaces each run of characters that are not `kept` with one dash.
+pub fn dashed(text: &str, kept: impl Fn(char) -> bool) -> String {
+    let (mut result, mut in_run) = (String::new(), false);
+    for c in text.chars() {
+        if kept(c) {
+            result.push(c);
+        } else if !in_run {
+            result.push('-');
+        }
+        in_run = !kept(c);
+    }
+    result
+}
+
+/// One shell word, always in single quotes.
+pub fn shell_quote(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+pub fn relative(path: &Path, cwd: &Path) -> String {
+    path.strip_prefix(cwd).unwrap_or(path).to_string_lossy().into_owned()
+}
+
+/// Whether a terminal would act on `c`, or reorder the text around it, rather than show it.
+pub fn is_unprintable(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// One line that a terminal shows and does not act on.
+pub fn printable(text: &str) -> String {
+    let mut result = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c {
+            '\t' => result.push(' '),
+            c if is_unprintable(c) => result.extend(c.escape_default()),
+            c => result.push(c),
+        }
+    }
+    result
+}
+
+/// On one line, and cut to `limit` characters.
+pub fn shorten(text: &str, limit: usize) -> String {
+    let words = text.split_whitespace().flat_map(|word| [' '].into_iter().chain(word.chars()));
+    let start: Vec<char> = words.skip(1).take(limit + 1).collect();
+    match start.len() > limit {
+        true => start[..limit.saturating_sub(3)].iter().chain(&['.'; 3]).collect(),
+        false => start.into_iter().collect(),
+    }
+}
+
+pub fn excerpt(text: &str) -> String {
+    match shorten(text, EXCERPT_CHARS) {
+        short if short.is_empty() => "(empty)".into(),
+        short => format!("\"{short}\""),
+    }
+}
+
+/// Such as "1 job" or "2 jobs".
+pub fn count(n: usize, noun: &str) -> String {
+    let ending = match noun {
+        _ if n == 1 => "",
+        _ if noun.ends_with("ch") => "es",
+        _ => "s",
+    };
+    format!("{n} {noun}{ending}")
+}
