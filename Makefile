@@ -4,7 +4,7 @@ export CARGO_TARGET_DIR ?= $(DEV_CACHE)/target
 export DYNOCAP_CACHE ?= $(DEV_CACHE)/cache
 export PATH := $(PATH):$(DEV_CACHE)/tools/bin:$(HOME)/.cargo/bin
 
-.PHONY: demo test lint check-macos bench soak install release setup setup-test checkout
+.PHONY: demo test lint lint-js check-macos bench soak install release setup setup-test checkout
 
 # Clones this repository into a microVM, edits it there, and brings the patch back.
 demo: release
@@ -15,9 +15,15 @@ test: setup-test checkout
 	deploy/sign.sh "$(CARGO_TARGET_DIR)/debug/dynocapd"
 	cargo test --locked --workspace --no-fail-fast
 
-lint: setup-test checkout
+lint: setup-test checkout lint-js
 	cargo fmt --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+
+# The SDK, its loader and the example dynos.
+lint-js: JS_TOOLS := $(DEV_CACHE)/js-tools/node_modules
+lint-js: setup-test
+	"$(JS_TOOLS)/.bin/oxlint" --deny-warnings runner/js examples/.agents
+	"$(JS_TOOLS)/.bin/tsc" -p runner/js --typeRoots "$(JS_TOOLS)/@types"
 
 check-macos: setup checkout
 	deploy/check-macos.sh

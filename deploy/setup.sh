@@ -27,6 +27,17 @@ debian() {
     $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $missing
 }
 
+# Installs npm packages into a directory of their own, unless it holds exactly these.
+npm_packages() {
+    directory=$dev_cache/$1
+    shift
+    [ "$(cat "$directory/installed" 2>/dev/null)" != "$*" ] || return 0
+    has npm || debian nodejs npm
+    mkdir -p "$directory"
+    npm install --prefix "$directory" --no-audit --no-fund --no-package-lock --loglevel=error "$@"
+    echo "$*" > "$directory/installed"
+}
+
 for_running() {
     case $(uname -m) in
         x86_64) qemu=qemu-system-x86 ;;
@@ -44,6 +55,9 @@ for_testing() {
     [ "$(uname -s)" != Linux ] || [ -x "$dev_cache/tools/bin/vhost-device-vsock" ] ||
         cargo install --locked --debug --root "$dev_cache/tools" vhost-device-vsock@0.3.0
     debian openssh-server
+    npm_packages harnesses @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 \
+        opencode-ai@1.19.5 @earendil-works/pi-coding-agent@1.10.0
+    npm_packages js-tools typescript@7.1.2 oxlint@1.99.0 @types/node@22.20.8
     debian docker-registry
     debian iproute2 slirp4netns
 }

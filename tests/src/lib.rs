@@ -10,6 +10,7 @@
 //! ```
 
 mod cache;
+pub mod agent;
 mod command;
 mod environment;
 pub mod faults;

@@ -9,6 +9,7 @@ mod daemon;
 mod doctor;
 mod exec;
 mod contract;
+mod dynobox;
 mod fork;
 mod images;
 mod import;

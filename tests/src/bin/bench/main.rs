@@ -1,10 +1,11 @@
 //! The benchmarks. `bench` runs them all, `bench exec` those whose names contain "exec", and
 //! `bench --list` names them. It exits with 1 if a target is missed.
 
+mod dynobox;
 mod exec;
-mod network;
 mod import;
 mod machine;
+mod network;
 mod report;
 mod results;
 mod runtime;
@@ -38,6 +39,8 @@ const BENCHMARKS: &[Benchmark] = &[
     ("network-load", network::load),
     ("clone-against-git", import::against_git),
     ("clone-growth", import::growth),
+    ("dynobox-job", dynobox::job),
+    ("dynobox-validate", dynobox::validate),
 ];
 
 fn main() -> ExitCode {

@@ -1,0 +1,43 @@
+//! Harnesses and a model for the tests of dynobox. None of them needs a real key or a network.
+
+mod model;
+
+use std::path::{Path, PathBuf};
+use std::{env, iter};
+
+pub use model::ScriptedModel;
+
+use crate::{Backend, Project, TestEnv};
+
+/// The credential that tests give to harnesses. It must never appear in a sandbox.
+pub const KEY: &str = "canary-7c1f0e-not-a-real-key";
+
+const EXECUTABLES: [&str; 6] = ["claude", "codex", "opencode", "pi", "cursor-agent", "agy"];
+
+/// An environment in which `claude` is `fake-claude.sh` and the other harnesses refuse to run, so
+/// that a test can never start one that this machine's user has installed.
+pub fn with_fake_harness(backend: Backend) -> TestEnv {
+    let mut env = TestEnv::on(backend);
+    let bin = harness_directory(&env);
+    EXECUTABLES.iter().for_each(|name| bin.write_executable(name, "#!/bin/sh\nexit 99\n"));
+    bin.write_executable("claude", include_str!("fake-claude.sh"));
+    let inherited = env::var_os("PATH").unwrap_or_default();
+    let path = env::join_paths(iter::once(bin.path().into()).chain(env::split_paths(&inherited)));
+    env.set("PATH", path.unwrap());
+    env.set("ANTHROPIC_API_KEY", KEY);
+    env
+}
+
+/// First on the PATH of [`with_fake_harness`].
+pub fn harness_directory(env: &TestEnv) -> Project<'_> {
+    env.directory("harnesses", &[])
+}
+
+/// A real harness, as `deploy/setup.sh test` installed it.
+pub fn pinned(executable: &str) -> PathBuf {
+    let user_cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+    let user_cache = user_cache.or_else(|| Some(env::home_dir()?.join(".cache"))).unwrap();
+    let path = user_cache.join("dynocap-dev/harnesses/node_modules/.bin").join(executable);
+    assert!(Path::exists(&path), "{executable} is not installed: run `deploy/setup.sh test`");
+    path
+}

@@ -1,0 +1,142 @@
+//! A model on loopback that has a harness run given shell commands, and then says "All done.".
+//!
+//! It speaks enough of Anthropic's Messages API and of OpenAI's Responses API, and keeps no state:
+//! the number of tool results in a request says which command is next.
+
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex};
+
+use http::{Request, Response};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
+use serde_json::{Value, json};
+use tokio::runtime::Runtime;
+
+const ANSWER: &str = "All done.";
+
+pub struct ScriptedModel {
+    url: String,
+    script: Arc<Script>,
+    _runtime: Runtime,
+}
+
+struct Script {
+    commands: Vec<String>,
+    credentials: Mutex<Vec<String>>,
+}
+
+impl ScriptedModel {
+    pub fn start(commands: &[&str]) -> Self {
+        let runtime = Runtime::new().unwrap();
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let commands = commands.iter().map(|&command| command.to_owned()).collect();
+        let script = Arc::new(Script { commands, credentials: Mutex::default() });
+        let served = script.clone();
+        runtime.spawn(async move {
+            while let Ok((stream, _)) = listener.accept().await {
+                let script = served.clone();
+                let service =
+                    hyper::service::service_fn(move |request| script.clone().respond(request));
+                let server = hyper::server::conn::http1::Builder::new();
+                tokio::spawn(server.serve_connection(TokioIo::new(stream), service));
+            }
+        });
+        Self { url, script, _runtime: runtime }
+    }
+
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// The credential of each request for a completion.
+    pub fn credentials(&self) -> Vec<String> {
+        self.script.credentials.lock().unwrap().clone()
+    }
+}
+
+impl Script {
+    async fn respond(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+    ) -> Result<Response<String>, Infallible> {
+        let (head, body) = request.into_parts();
+        let body = body.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+        let body: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let events = match head.uri.path() {
+            "/v1/messages" => self.messages(&body),
+            "/v1/responses" => self.responses(&body),
+            _ => return Ok(Response::builder().status(404).body(String::new()).unwrap()),
+        };
+        let credential =
+            ["x-api-key", "authorization"].iter().find_map(|name| head.headers.get(*name));
+        let credential = credential.map_or("", |value| value.to_str().unwrap());
+        self.credentials.lock().unwrap().push(credential.trim_start_matches("Bearer ").into());
+        let frame = |event: &Value| {
+            format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap())
+        };
+        let response = Response::builder().header("content-type", "text/event-stream");
+        Ok(response.body(events.iter().map(frame).collect()).unwrap())
+    }
+
+    /// The shell tool's name, the step's number and its command. A side request offers no such tool.
+    fn next<'a>(&self, request: &'a Value, results: usize) -> Option<(&'a str, String, &String)> {
+        let mut names = items(&request["tools"]).filter_map(|tool| tool["name"].as_str());
+        let shell = names.find(|name| ["Bash", "bash", "exec_command"].contains(name))?;
+        Some((shell, format!("call_{results}"), self.commands.get(results)?))
+    }
+
+    fn messages(&self, request: &Value) -> Vec<Value> {
+        let parts = items(&request["messages"]).flat_map(|message| items(&message["content"]));
+        let results = parts.filter(|part| part["type"] == "tool_result").count();
+        let (block, delta, stop) = match self.next(request, results) {
+            Some((name, id, command)) => (
+                json!({"type": "tool_use", "id": id, "name": name, "input": {}}),
+                json!({"type": "input_json_delta", "partial_json": json!({"command": command}).to_string()}),
+                "tool_use",
+            ),
+            None => (
+                json!({"type": "text", "text": ""}),
+                json!({"type": "text_delta", "text": ANSWER}),
+                "end_turn",
+            ),
+        };
+        vec![
+            json!({"type": "message_start", "message": {
+                "id": format!("msg_{results}"), "type": "message", "role": "assistant", "content": [],
+                "model": request["model"], "usage": {"input_tokens": 100, "output_tokens": 0},
+            }}),
+            json!({"type": "content_block_start", "index": 0, "content_block": block}),
+            json!({"type": "content_block_delta", "index": 0, "delta": delta}),
+            json!({"type": "content_block_stop", "index": 0}),
+            json!({"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": 10}}),
+            json!({"type": "message_stop"}),
+        ]
+    }
+
+    fn responses(&self, request: &Value) -> Vec<Value> {
+        let results =
+            items(&request["input"]).filter(|item| item["type"] == "function_call_output").count();
+        let item = match self.next(request, results) {
+            Some((name, id, command)) => json!({
+                "type": "function_call", "call_id": id, "name": name,
+                "arguments": json!({"cmd": command}).to_string(),
+            }),
+            None => json!({
+                "type": "message", "role": "assistant", "id": "msg",
+                "content": [{"type": "output_text", "text": ANSWER}],
+            }),
+        };
+        let usage = json!({"input_tokens": 100, "output_tokens": 10, "total_tokens": 110});
+        vec![
+            json!({"type": "response.created", "response": {"id": "response"}}),
+            json!({"type": "response.output_item.done", "item": item}),
+            json!({"type": "response.completed", "response": {"id": "response", "usage": usage}}),
+        ]
+    }
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}

@@ -1,0 +1,132 @@
+//! The real harnesses, each in a sandbox with no network, against a scripted model.
+
+use std::path::Path;
+
+use dynocap_tests::agent::{KEY, ScriptedModel, pinned, with_fake_harness};
+use dynocap_tests::{Backend, Cmd, Project};
+
+use super::Report;
+
+const SONNET: &str = "anthropic/claude-sonnet-4-6";
+const DYNO: &str = r#"
+setup: [echo Monday > notes.txt]
+scenarios:
+  - name: passes
+    prompt: &prompt '- tidy "the notes"'
+    cliMocks: &mocks {publish: {response: {exitCode: 0, stdout: mocked}}}
+    assertions:
+      - type: sequence.inOrder
+        steps:
+          - {type: command.called, executable: cp, command: {args: [notes.bak]}}
+          - {type: command.called, executable: rm}
+      - {type: artifact.contains, path: notes.bak, text: Monday}
+      - {type: command.called, executable: publish, command: {args: [now]}}
+      - {type: artifact.contains, path: reply, text: mocked}
+      - {type: finalMessage.contains, text: All done.}
+  - name: fails
+    prompt: *prompt
+    cliMocks: *mocks
+    assertions:
+      - {type: tool.called, tool: shell}
+      - {type: command.notCalled, executable: rm}
+"#;
+
+fn run(project: &Project, model: &ScriptedModel, executable: &str) -> Cmd {
+    project
+        .dynobox(["run", "--network", "none", "--harness-path"])
+        .arg(pinned(executable))
+        .env("ANTHROPIC_BASE_URL", model.url())
+        .env("OPENAI_BASE_URL", format!("{}/v1", model.url()))
+        .env("OPENAI_API_KEY", KEY)
+}
+
+fn passes_and_fails(id: &str, executable: &str, model_name: &str) {
+    let env = with_fake_harness(Backend::Namespace);
+    let model = ScriptedModel::start(&[
+        "cp notes.txt notes.bak\nenv > env; rm notes.txt",
+        "publish now > reply",
+    ]);
+    let project = env.directory("app", &[("a.dyno.yaml", DYNO)]);
+    let arguments = ["--harness", id, "--model", model_name, "--permission-mode", "dangerous"];
+    let report = Report::of(run(&project, &model, executable).args(arguments));
+    report.assert_verdicts("passes", ".....");
+    report.assert_job("passes", "passed", r#""usage":{"inputTokens":300,"outputTokens":30"#);
+    report.assert_verdicts("fails", ".F");
+    report.assert_job("fails", "assertion_failed", r#"matching command: \"rm notes.txt\""#);
+    assert!(report.job("passes")["harness"]["version"].is_string());
+
+    assert_eq!(model.credentials(), [KEY; 6]);
+    let kept = report.job("fails")["artifacts"][0]["path"].as_str().unwrap();
+    assert!(!std::fs::read_to_string(format!("{kept}/env")).unwrap().contains(KEY));
+}
+
+#[test]
+fn claude_code() {
+    passes_and_fails("claude-code", "claude", "sonnet");
+}
+
+#[test]
+fn codex() {
+    passes_and_fails("codex", "codex", "gpt-5.5");
+}
+
+#[test]
+fn opencode() {
+    passes_and_fails("opencode", "opencode", SONNET);
+}
+
+#[test]
+fn pi() {
+    passes_and_fails("pi", "pi", SONNET);
+}
+
+const DEFAULT_MODE: &str = "
+scenarios:
+  - name: s
+    prompt: p
+    cliMocks: {publish: {response: {exitCode: 0, stdout: from-the-mock}}}
+    assertions:
+      - {type: command.called, executable: publish}
+      - {type: transcript.contains, text: from-the-mock}
+      - {type: artifact.exists, path: made}
+";
+
+#[test]
+fn claude_code_reports_what_it_denies() {
+    let env = with_fake_harness(Backend::Namespace);
+    let model = ScriptedModel::start(&["publish", "touch made"]);
+    let report =
+        Report::of(run(&env.directory("app", &[("a.dyno.yaml", DEFAULT_MODE)]), &model, "claude"));
+    report.assert_verdicts("s", "FFF");
+    report.assert_job("s", "assertion_failed", r#""rawName":"Bash","command":"touch made""#);
+}
+
+#[test]
+fn a_mock_is_reached_from_inside_the_sandbox_of_codex() {
+    let env = with_fake_harness(Backend::Vm);
+    let model = ScriptedModel::start(&["publish", "touch made"]);
+    let project = env.directory("app", &[("a.dyno.yaml", DEFAULT_MODE)]);
+    let report = Report::of(run(&project, &model, "codex").args([
+        "--harness",
+        "codex",
+        "--model",
+        "gpt-5.5",
+    ]));
+    report.assert_verdicts("s", "..F");
+}
+
+#[test]
+fn the_examples_pass() {
+    let env = with_fake_harness(Backend::Namespace);
+    let project = env.directory("app", &[]);
+    let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples/.agents");
+    env.command("cp").arg("-R").arg(examples).arg(project.path()).ok();
+    let model = ScriptedModel::start(&[
+        "cat .claude/skills/release/SKILL.md",
+        "echo 1.1.0 > VERSION; sed -i '2a ## 1.1.0' CHANGELOG.md",
+        "publish 1.1.0 || publish 1.1.0",
+    ]);
+    let report = Report::of(run(&project, &model, "claude"));
+    report.assert_passed();
+    assert_eq!(report.jobs.len(), 2);
+}

@@ -1,0 +1,56 @@
+//! `dynobox`. Most tests use a fake harness that runs its prompt's lines as shell commands.
+
+mod contract;
+mod files;
+mod harnesses;
+mod isolation;
+mod output;
+
+use dynocap_tests::{Cmd, Outcome};
+use serde_json::Value;
+
+/// A run with the JSON reporter.
+struct Report {
+    jobs: Vec<Value>,
+    summary: Value,
+    outcome: Outcome,
+}
+
+impl Report {
+    #[track_caller]
+    fn of(run: Cmd) -> Self {
+        let outcome = run.args(["--reporter", "json"]).run();
+        let parse = |line| serde_json::from_str(line).unwrap_or_else(|_| panic!("{outcome}"));
+        let mut jobs: Vec<Value> = outcome.stdout().lines().map(parse).collect();
+        let summary = jobs.pop().unwrap_or_else(|| panic!("{outcome}"));
+        assert_eq!(outcome.code, i32::from(summary["status"] != "passed"), "{outcome}");
+        Self { jobs, summary, outcome }
+    }
+
+    #[track_caller]
+    fn job(&self, scenario: &str) -> &Value {
+        let job = self.jobs.iter().find(|job| job["scenario"]["name"] == scenario);
+        job.unwrap_or_else(|| panic!("no job for {scenario}: {}", self.outcome))
+    }
+
+    #[track_caller]
+    fn assert_passed(&self) {
+        assert!(self.summary["status"] == "passed", "{}", self.outcome);
+    }
+
+    /// The job has this status, and `text` is somewhere in its record.
+    #[track_caller]
+    fn assert_job(&self, scenario: &str, status: &str, text: &str) {
+        let job = self.job(scenario);
+        assert!(job["status"] == status && job.to_string().contains(text), "{job:#}");
+    }
+
+    /// A `.` for each assertion that passed, and an `F` for each that failed.
+    #[track_caller]
+    fn assert_verdicts(&self, scenario: &str, expected: &str) {
+        let job = self.job(scenario);
+        let mark = |assertion: &Value| if assertion["passed"] == true { '.' } else { 'F' };
+        let marks: String = job["assertions"].as_array().unwrap().iter().map(mark).collect();
+        assert_eq!(marks, expected, "{job:#}");
+    }
+}
