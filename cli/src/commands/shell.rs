@@ -32,7 +32,10 @@ impl Args {
                 format!("In a script, use `dynocap exec {} -- sh -c 'COMMAND'`.", self.name),
             ));
         }
-        let start = ExecStart { argv: vec!["/bin/sh".into()], ..self.guest.start(self.name)? };
+        // So that nobody takes it for the host's shell, or the host's for it.
+        let prompt = format!("PS1=({}) $PWD \\$ ", self.name);
+        let mut start = ExecStart { argv: vec!["/bin/sh".into()], ..self.guest.start(self.name)? };
+        start.env.insert(0, prompt.into());
         Session { start, on_terminal: true, reads_stdin: true }.run(&context.client().await?).await
     }
 }

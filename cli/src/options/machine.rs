@@ -65,6 +65,9 @@ pub struct BackendOption {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Backend {
+    // An empty variable is one that is not set.
+    #[value(name = "", hide = true)]
+    Default,
     Qemu,
     Vz,
     Namespace,
@@ -73,7 +76,7 @@ enum Backend {
 impl BackendOption {
     pub fn chosen(&self) -> v1::Backend {
         match self.backend {
-            None => v1::Backend::Unspecified,
+            None | Some(Backend::Default) => v1::Backend::Unspecified,
             Some(Backend::Qemu) => v1::Backend::Qemu,
             Some(Backend::Vz) => v1::Backend::Vz,
             Some(Backend::Namespace) => v1::Backend::Namespace,

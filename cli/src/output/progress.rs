@@ -64,8 +64,9 @@ impl Progress {
         let mut work = pin!(work);
         if let Some(due) = self.due {
             tokio::select! {
-                outcome = &mut work => return outcome,
+                biased;
                 () = sleep_until(due) => self.show(),
+                outcome = &mut work => return outcome,
             }
         }
         work.await
@@ -135,5 +136,29 @@ impl Progress {
             }
             Form::Silent => {}
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_bar_appears_only_for_slow_work_and_follows_the_bytes() {
+        let (current, held_warnings) = Default::default();
+        let started = Instant::now() + Duration::from_secs(3600);
+        let mut progress =
+            Progress { form: Form::Bar, started, current, due: None, bar: None, held_warnings };
+        let step = |done_bytes| v1::Progress { step: "\x07".into(), done_bytes, total_bytes: 9 };
+
+        progress.update(step(1));
+        progress.during(tokio::task::yield_now()).await;
+        assert!(progress.bar.is_none());
+
+        progress.due = Some(Instant::now());
+        progress.during(tokio::time::sleep(TICK)).await;
+        progress.update(step(4));
+        let bar = progress.bar.as_ref().unwrap();
+        assert_eq!((bar.position(), bar.length(), bar.message()), (4, Some(9), r"\x07".into()));
     }
 }

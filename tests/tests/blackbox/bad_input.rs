@@ -3,7 +3,6 @@
 use std::fs;
 use std::net::TcpListener;
 
-use dynocap_tests::process::Signal;
 use dynocap_tests::{TestEnv, wait_until};
 use serde_json::json;
 
@@ -102,13 +101,27 @@ fn a_fetch_that_fails_or_is_interrupted_leaves_nothing() {
     std::io::copy(&mut silent, &mut std::io::sink()).unwrap();
 }
 
+/// With a project `app`, and QEMU to be found at `bin/qemu`.
+#[cfg(target_os = "linux")]
+fn without_qemu() -> TestEnv {
+    let mut env = TestEnv::new();
+    env.dynocap(["runtime", "prepare"]).ok();
+    env.dynocap(["daemon", "--stop"]).ok();
+    env.set("DYNOCAP_QEMU", env.root().join("bin/qemu"));
+    env.project("app", &[("a", "1\n")]);
+    env
+}
+
+#[cfg(target_os = "linux")]
 #[test]
 fn an_interrupted_clone_leaves_nothing() {
-    let env = TestEnv::new();
-    env.project("app", &[("a", "1\n")]);
-    env.dynocap(["runtime", "prepare"]).ok();
+    use dynocap_tests::process::Signal;
+
+    let env = without_qemu();
+    // A machine that never answers, so that the signal cannot come too late.
+    env.directory("bin", &[]).write_executable("qemu", "#!/bin/sh\nexec sleep 3000\n");
     for signal in [Signal::INT, Signal::KILL] {
-        let mut clone = env.dynocap(["clone", "app", "t", "--cold"]).spawn();
+        let mut clone = env.dynocap(["clone", "app", "t"]).spawn();
         wait_until("the machine to start", || !env.daemon_children().is_empty());
         clone.signal(signal);
         assert_eq!(clone.wait().code, 128 + signal.as_raw());
@@ -119,18 +132,14 @@ fn an_interrupted_clone_leaves_nothing() {
 #[cfg(target_os = "linux")]
 #[test]
 fn a_missing_or_failing_qemu_is_named() {
-    let mut env = TestEnv::new();
-    env.dynocap(["runtime", "prepare"]).ok();
-    env.dynocap(["daemon", "--stop"]).ok();
-    env.set("DYNOCAP_QEMU", env.root().join("bin/qemu"));
-    let project = env.project("app", &[("a", "1\n")]);
-
+    let env = without_qemu();
     let version = env.dynocap(["version", "--json"]).json();
     assert_eq!(version["virtualizationAvailable"], false);
     assert_refused(&env, "clone app t", "backend_unavailable", "Install QEMU");
     assert_nothing_is_left(&env);
 
-    project.write_executable("../bin/qemu", "#!/bin/sh\necho its last words >&2; exit 1\n");
+    env.directory("bin", &[])
+        .write_executable("qemu", "#!/bin/sh\necho its last words >&2; exit 1\n");
     assert_refused(&env, "clone app t", "operation_failed", "its last words");
     assert_nothing_is_left(&env);
 }

@@ -168,7 +168,7 @@ fn a_raw_sandbox() {
     assert_eq!(ask("ps"), json!([]));
     assert!(env.daemon_children().is_empty());
 
-    let nameless = ask("run --ttl 600");
+    let nameless = env.dynocap(["run", "--ttl", "600", "--json"]).env("DYNOCAP_BACKEND", "").json();
     assert_has(&nameless, json!({"name": null, "ttlSeconds": 600}));
     env.sh(nameless["id"].as_str().unwrap(), "true");
 }

@@ -1,6 +1,7 @@
 //! `cp`, in both directions.
 
-use dynocap_tests::Backend;
+use dynocap_tests::process::Signal;
+use dynocap_tests::{Backend, wait_until};
 
 use crate::exec::task;
 
@@ -23,11 +24,15 @@ fn files_and_trees_go_in_and_come_out() {
 
     copied("tree", "t:src");
     copied("tree/", "t:/tmp/renamed");
+    copied("tree/deep/.", "t:/tmp");
     copied("single", "t:");
     copied("single", "t:src/a");
     assert_eq!(env.sh("t", &format!("cd src/tree; {LIST}")), original);
     assert_eq!(env.sh("t", &format!("cd /tmp/renamed; {LIST}")), original);
-    assert_eq!(env.sh("t", "cat single src/a; stat -c %U single"), "one\none\ndev\n");
+    assert_eq!(
+        env.sh("t", "cat single src/a /tmp/a:*; stat -c %U single"),
+        "one\none\ntext\ndev\n"
+    );
 
     copied("t:src/tree", "back");
     copied("t:/tmp/renamed/", "back/deep");
@@ -44,8 +49,18 @@ fn files_and_trees_go_in_and_come_out() {
     cp("t:missing", "single").assert_fails(1, "missing");
     cp("single", "t:/no/such/place").assert_fails(1, "/no/such");
     cp("t:single", "no/such/place").assert_fails(1, "no/such/place");
+    cp("t:single", "nowhere/").assert_fails(1, "no such directory");
+    cp("tree/deep/er/.", "t:nowhere").assert_fails(1, "nowhere");
+    cp("/dev/null", "t:").assert_fails(2, "not a file or a directory");
     cp("t:src", "single").assert_fails(1, "not a directory");
     cp("t:src/tree/link", ".").assert_fails(1, "/no/such/file");
     cp("single", "nobody:").assert_fails(1, "dynocap ls");
+
+    // An interrupted copy leaves neither half a file nor a temporary one.
+    env.sh("t", "truncate -s 10G /tmp/huge");
+    let mut endless = here.dynocap(["cp", "t:/tmp/huge", "single"]).spawn();
+    wait_until("the copy to begin", || here.sh("ls -A").contains(".dynocap-cp"));
+    endless.signal(Signal::INT);
+    assert_eq!(endless.wait().code, 130);
     assert_eq!(here.sh("cat single; ls -A"), "two\nback\nsingle\ntree\nwhole\n");
 }

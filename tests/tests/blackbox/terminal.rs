@@ -13,7 +13,7 @@ fn on_terminal(env: &TestEnv, line: &str, script: &str) -> Terminal {
 fn a_shell_has_a_real_terminal_that_follows_the_window() {
     let env = task(Backend::Vm);
     let mut shell = env.dynocap(["shell", "t"]).on_terminal();
-    shell.expect("$ ");
+    shell.expect("(t) /workspace $ ");
     assert!(!shell.is_restored());
     shell.send("stty size; tty; echo $TERM\r");
     for text in ["24 80", "/dev/pts/", "xterm-256color"] {

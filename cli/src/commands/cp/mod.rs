@@ -19,6 +19,7 @@ use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
 
 use crate::context::Context;
 use crate::error::{Error, Result};
+use crate::interrupt::interruptible;
 use crate::output::progress::Progress;
 use crate::output::{print, warn};
 
@@ -81,27 +82,39 @@ fn in_sandbox(argument: &OsStr) -> Option<CopyTarget> {
     (!name.is_empty() && !name.contains('/')).then(|| CopyTarget { sandbox: name.into(), path })
 }
 
+/// The name that a copy of `path` takes. `dir/.` has none, and fills the destination itself.
+fn copy_name(path: &[u8]) -> Option<&OsStr> {
+    let last = path.split(|byte| *byte == b'/').rfind(|part| !part.is_empty());
+    last.filter(|name| !matches!(*name, b"." | b"..")).map(OsStr::from_bytes)
+}
+
 /// A local file or directory, and the name that its copy takes.
 struct Source {
     path: PathBuf,
-    name: PathBuf,
+    name: Option<PathBuf>,
 }
 
 impl Source {
     fn find(named: &Path) -> Result<Self> {
         let path = named.canonicalize().map_err(|cause| cannot_read(named, cause))?;
-        let name = named.file_name().or(path.file_name()).unwrap_or("root".as_ref()).into();
-        Ok(Self { path, name })
+        if !path.is_file() && !path.is_dir() {
+            return Err(Error::usage(
+                format!("{} is not a file or a directory.", named.display()),
+                "To copy a stream, pipe it to `dynocap exec NAME -- sh -c 'cat > PATH'`.",
+            ));
+        }
+        Ok(Self { path, name: copy_name(named.as_os_str().as_bytes()).map(PathBuf::from) })
     }
 
     fn pack(&self, to: impl Write) -> io::Result<()> {
         let mut archive = tar::Builder::new(BufWriter::with_capacity(CHUNK, to));
         archive.follow_symlinks(false);
         archive.sparse(false);
+        let name = self.name.as_deref().unwrap_or(".".as_ref());
         if self.path.is_dir() {
-            archive.append_dir_all(&self.name, &self.path)?;
+            archive.append_dir_all(name, &self.path)?;
         } else {
-            archive.append_path_with_name(&self.path, &self.name)?;
+            archive.append_path_with_name(&self.path, name)?;
         }
         archive.into_inner()?.flush()
     }
@@ -111,7 +124,11 @@ fn cannot_read(path: &Path, cause: io::Error) -> Error {
     Error::io(format!("Cannot read {}", path.display()), cause)
 }
 
-async fn copy_in(client: &Client, source: Source, target: CopyTarget) -> Result {
+async fn copy_in(client: &Client, source: Source, mut target: CopyTarget) -> Result {
+    if source.name.is_none() {
+        // Otherwise a directory's only entry would take the place of a missing destination.
+        target.path = [&target.path[..], b"/."].concat().into();
+    }
     let (reader, writer) = tokio::io::duplex(CHUNK);
     let writer = SyncIoBridge::new(writer);
     let packing = spawn_blocking(move || match source.pack(writer) {
@@ -136,20 +153,26 @@ async fn copy_out(
     source: CopyTarget,
     destination: PathBuf,
 ) -> Result<Vec<String>> {
-    // The guest has no say in the name. `NAME:dir/.` has none, and fills the destination itself.
-    let last = source.path.split(|byte| *byte == b'/').rfind(|part| !part.is_empty());
-    let name = last.filter(|name| !matches!(*name, b"." | b"..")).map(OsStr::from_bytes);
-    let target = unpack::target(&destination, name);
+    // The guest has no say in the name.
+    let target = unpack::target(&destination, copy_name(&source.path));
 
     let request = CopyOutRequest { sandbox: source.sandbox, path: source.path };
     let chunks = client.files().copy_out(request).await?.into_inner();
+    let (chunks, reading) = stream::abortable(chunks);
     let chunks = chunks.map_ok(|response| response.tar).map_err(io::Error::other);
     let archive = SyncIoBridge::new(StreamReader::new(chunks));
-    let unpacking = spawn_blocking(move || {
+    let mut unpacking = spawn_blocking(move || {
         unpack::unpack(archive, &target).map_err(|cause| match cause.downcast::<tonic::Status>() {
             Ok(status) => status.into(),
             Err(cause) => Error::io(format!("Cannot copy to {}", target.display()), cause),
         })
     });
-    unpacking.await.expect("unpacking does not panic")
+    let unpacked = async { (&mut unpacking).await.expect("unpacking does not panic") };
+    let outcome = interruptible(unpacked).await;
+    if !unpacking.is_finished() {
+        // It takes this for an archive that is cut off, and deletes the file that it had begun.
+        reading.abort();
+        let _ = unpacking.await;
+    }
+    outcome
 }

@@ -57,6 +57,8 @@ struct Tree {
     /// The directory that holds the target. Paths here are relative to it.
     parent: Dir,
     name: PathBuf,
+    /// The target was written with a slash at its end.
+    must_be_directory: bool,
     /// What the archive calls the target.
     top: Option<PathBuf>,
     directories: HashSet<PathBuf>,
@@ -66,12 +68,21 @@ struct Tree {
 
 impl Tree {
     fn at(target: &Path) -> io::Result<Self> {
+        let must_be_directory = target.as_os_str().as_encoded_bytes().ends_with(b"/");
         let target = std::path::absolute(target)?;
         let parent =
             Dir::open_ambient_dir(target.parent().unwrap_or(&target), ambient_authority())?;
         let name = target.file_name().unwrap_or(".".as_ref()).into();
         let directories = HashSet::from([PathBuf::new()]);
-        Ok(Self { parent, name, top: None, directories, repositories: 0, special_files: 0 })
+        Ok(Self {
+            parent,
+            name,
+            must_be_directory,
+            top: None,
+            directories,
+            repositories: 0,
+            special_files: 0,
+        })
     }
 
     fn add(&mut self, entry: &mut Entry<'_, impl Read>) -> io::Result<()> {
@@ -86,6 +97,9 @@ impl Tree {
         let path = self.checked(below)?;
         let link = entry.link_name()?.unwrap_or_default().into_owned();
         match entry.header().entry_type() {
+            EntryType::Regular if is_top && self.must_be_directory => {
+                Err(io::Error::new(ErrorKind::NotFound, "there is no such directory"))
+            }
             EntryType::Directory => self.add_directory(path),
             EntryType::Regular => self.replace(&path, |fresh| {
                 let mode = entry.header().mode()? & 0o777;

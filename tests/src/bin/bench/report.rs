@@ -13,10 +13,8 @@ pub type Timed<'a> = (&'a str, &'a Samples);
 #[derive(Clone, Copy)]
 pub enum Target {
     /// The baseline takes at least this many times as long.
-    #[allow(dead_code, reason = "part of the frame")]
     Faster(f64),
     /// It takes at most this many times as long as the baseline.
-    #[allow(dead_code, reason = "part of the frame")]
     Within(f64),
     /// The ratio is only reported.
     None,
