@@ -31,6 +31,7 @@ struct Args {
 }
 
 pub fn main() -> ExitCode {
+    dynocap_machine::run_if_asked();
     run(Args::parse()).map_or_else(|error| error.report(false), |()| ExitCode::SUCCESS)
 }
 

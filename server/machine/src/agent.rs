@@ -9,6 +9,12 @@ use crate::{MAX_MOUNTS, Machine, MachineError, MachineSpec};
 pub const BINARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent"));
 pub const SHA256: &str = env!("AGENT_SHA256");
 
+/// Whether guests are arm64, and not x86-64. The agent decides, by its ELF header's `e_machine`.
+#[cfg(target_os = "linux")]
+pub fn is_arm64() -> bool {
+    BINARY.get(18) == Some(&183)
+}
+
 /// Refuses what no backend can start.
 pub fn check(spec: &MachineSpec) -> Result<(), MachineError> {
     match spec.mounts.len() {

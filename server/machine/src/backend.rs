@@ -85,6 +85,8 @@ pub fn backend(kind: BackendKind, cache: &Path) -> Result<Arc<dyn Backend>, Mach
         BackendKind::Qemu => Ok(Arc::new(crate::qemu::Qemu::new(cache)?)),
         #[cfg(target_os = "linux")]
         BackendKind::Namespace => Ok(Arc::new(crate::namespace::Namespace::new(cache)?)),
+        #[cfg(target_os = "macos")]
+        BackendKind::Vz => Ok(Arc::new(crate::vz::Vz::new(cache)?)),
         _ => Err(not_on_this_host(kind)),
     }
 }
@@ -96,6 +98,8 @@ pub fn diagnose(kind: BackendKind, cache: &Path) -> Result<Diagnosis, MachineErr
         BackendKind::Qemu => Ok(crate::qemu::Qemu::new(cache)?.diagnose()),
         #[cfg(target_os = "linux")]
         BackendKind::Namespace => crate::namespace::Namespace::new(cache)?.diagnose(),
+        #[cfg(target_os = "macos")]
+        BackendKind::Vz => Ok(crate::vz::Vz::new(cache)?.diagnose()),
         _ => Err(not_on_this_host(kind)),
     }
 }

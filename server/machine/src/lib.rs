@@ -17,9 +17,11 @@ mod qemu;
 mod spec;
 mod store;
 mod vm;
+mod vz;
 
 pub use backend::{Backend, BackendKind, Diagnosis, backend, diagnose};
 pub use directory::remove_directory;
+pub use dynocap_vz::{run_if_asked, signing};
 pub use error::MachineError;
 pub use machine::Machine;
 pub use spec::{Kernel, MAX_MOUNTS, MachineSpec, Mount, Size};

@@ -190,8 +190,7 @@ impl Stopper {
         self.0.asked.cancel();
     }
 
-    /// Replaces the signal to the process with something that makes it exit by itself.
-    #[cfg(target_os = "linux")]
+    /// Sets something that makes the process exit by itself, to be tried before the signal.
     pub fn kill_with(&self, kill: impl Fn() + Send + Sync + 'static) {
         self.0.kill.get_or_init(|| Box::new(kill));
     }
@@ -208,11 +207,11 @@ async fn supervise(name: &str, mut child: Child, console: Arc<Console>, stop: St
             Err(error) => format!("{name} was lost: {error}"),
         },
         () = stop.0.asked.cancelled() => {
-            match stop.0.kill.get() {
-                Some(kill) => kill(),
-                None => drop(child.start_kill()),
+            if let Some(kill) = stop.0.kill.get() {
+                kill();
+                let _ = tokio::time::timeout(LAST_WORDS, child.wait()).await;
             }
-            let _ = child.wait().await;
+            let _ = child.kill().await;
             stop.0.reason.get().copied().unwrap_or_default().to_owned()
         }
     };

@@ -1,79 +1,53 @@
-//! Starting the process that holds a machine, and being that process.
+//! The process that holds a machine.
 
-use std::os::unix::process::CommandExt;
-use std::process::{self, Command};
-use std::{env, io};
+use std::error::Error;
+use std::os::fd::{FromRawFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::{env, io, process};
 
 use serde::{Deserialize, Serialize};
 
 use crate::Settings;
+#[cfg(target_os = "macos")]
+use crate::framework::VirtualMachine;
+#[cfg(target_os = "linux")]
+use crate::stand_in::VirtualMachine;
+use crate::supervisor::{Ending, Supervisor};
 
 /// The `argv[0]` that makes the executable a machine's process, and that `ps` shows.
-const NAME: &str = "dynocap-vz";
+pub const PROCESS_NAME: &str = "dynocap-vz";
 
+/// The process's first argument, as JSON.
 #[derive(Serialize, Deserialize)]
-struct Order {
-    /// Passed on, since a daemon that dies at once would already have been replaced as the parent.
-    daemon_pid: u32,
-    settings: Settings,
+pub struct Order {
+    pub settings: Settings,
+    /// An inherited stream socket, to be joined to the agent.
+    pub agent_descriptor: RawFd,
 }
 
-/// The command that runs a machine for as long as the calling process lives.
-pub fn command(settings: Settings) -> io::Result<Command> {
-    let order = Order { daemon_pid: process::id(), settings };
-    let mut command = Command::new(env::current_exe()?);
-    command.arg0(NAME).arg(serde_json::to_string(&order)?);
-    Ok(command)
-}
-
-/// Runs a machine and exits, if [`command`] started this process. A program that can be the daemon
-/// calls this first, before it parses arguments or starts threads.
+/// Runs a machine and exits, if this is a machine's process. A program that starts machines calls
+/// this first, before it parses arguments or opens anything.
 pub fn run_if_asked() {
-    let mut arguments = env::args_os();
-    if arguments.next().is_none_or(|name| name != NAME) {
+    if env::args_os().next().is_none_or(|name| name != PROCESS_NAME) {
         return;
     }
-    let reason =
-        match serde_json::from_slice(arguments.next().unwrap_or_default().as_encoded_bytes()) {
-            Ok(order) => run(order),
-            Err(error) => format!(
-                "the daemon's executable was replaced while it ran ({error}); \
-             run `dynocap daemon --stop` and try again"
-            ),
-        };
-    eprintln!("{reason}");
-    process::exit(1);
+    let ending = run().unwrap_or_else(|error| Ending::Failed(error.to_string()));
+    // The console may have stopped in the middle of a line.
+    eprintln!("\n{PROCESS_NAME}: {ending}");
+    process::exit(matches!(ending, Ending::Failed(_)).into());
 }
 
-/// Why this host cannot run machines, if it cannot.
-pub fn unsupported_reason() -> Option<&'static str> {
-    #[cfg(target_os = "macos")]
-    return crate::framework::unsupported_reason();
-    #[cfg(not(target_os = "macos"))]
-    Some("it needs macOS")
-}
+fn run() -> Result<Ending, Box<dyn Error>> {
+    let order = env::args_os().nth(1).unwrap_or_default();
+    let Order { settings, agent_descriptor } = serde_json::from_slice(order.as_encoded_bytes())
+        .map_err(|error| format!("the daemon is of another build, so restart it ({error})"))?;
+    #[allow(unsafe_code)]
+    // SAFETY: the daemon left the descriptor open for us, and nothing else here knows of it.
+    let daemon = unsafe { UnixStream::from_raw_fd(agent_descriptor) };
 
-/// Returns why the machine ended.
-#[cfg(target_os = "macos")]
-fn run(order: Order) -> String {
-    use std::os::fd::AsFd;
-
-    use crate::framework::VirtualMachine;
-    use crate::supervisor::Supervisor;
-
-    let supervise = || -> Result<String, Box<dyn std::error::Error>> {
-        order.settings.check_files()?;
-        let daemon = io::stdin().as_fd().try_clone_to_owned()?.into();
-        let supervisor = Supervisor::new(order.daemon_pid);
-        let machine = VirtualMachine::start(&order.settings, supervisor.events())?;
-        let ending = supervisor.run(daemon, || machine.dial(order.settings.agent_port));
-        machine.stop();
-        Ok(ending.to_string())
-    };
-    supervise().unwrap_or_else(|error| error.to_string())
-}
-
-#[cfg(not(target_os = "macos"))]
-fn run(_: Order) -> String {
-    "Virtualization.framework needs macOS".to_owned()
+    let supervisor = Supervisor::new(io::stdin());
+    let machine = VirtualMachine::start(&settings, supervisor.events())?;
+    let ending = supervisor.run(daemon, || machine.dial(settings.agent_port));
+    machine.stop();
+    Ok(ending)
 }

@@ -2,11 +2,10 @@
 //!
 //! The framework's callbacks and our own threads all report to one channel, which one loop reads.
 //! Bytes are relayed, where the descriptor could have been passed to the daemon, because the end
-//! of that stream is the only sign of a guest that panicked: the framework just boots it again.
+//! of that stream may be the only sign of a guest that panicked: no callback tells of a reboot.
 
-use std::io::{ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::parent_id;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
@@ -17,7 +16,6 @@ const REDIAL_AFTER_REFUSAL: Duration = Duration::from_millis(10);
 const REDIAL_AFTER_SILENCE: Duration = Duration::from_millis(100);
 /// How long the framework gets to say why a connection closed.
 const EXPLANATION_WAIT: Duration = Duration::from_millis(200);
-const DAEMON_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 const RELAY_BUFFER_BYTES: usize = 256 << 10;
 
 pub enum Event {
@@ -29,13 +27,13 @@ pub enum Event {
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Ending {
-    #[error("the daemon has gone")]
-    DaemonGone,
+    #[error("the daemon has let go of the machine")]
+    Dismissed,
     #[error("the guest's agent closed its connection")]
     AgentGone,
     #[error("the guest powered off")]
     PoweredOff,
-    #[error("Virtualization.framework failed: {0}")]
+    #[error("{0}")]
     Failed(String),
 }
 
@@ -55,17 +53,15 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn new(daemon_pid: u32) -> Self {
+    /// The end of `lifeline` ends the machine: macOS has no parent-death signal. The daemon's socket
+    /// would not do, as nobody reads it during the boot, or while a hung guest blocks the relay.
+    pub fn new(mut lifeline: impl Read + Send + 'static) -> Self {
         let (sender, inbox) = mpsc::channel();
         let events = Events(sender);
-        // macOS has no parent-death signal. The socket's end usually tells us sooner, but nobody
-        // reads the socket during the boot, or while a hung guest blocks the relay.
         let watcher = events.clone();
         thread::spawn(move || {
-            while parent_id() == daemon_pid {
-                thread::sleep(DAEMON_CHECK_INTERVAL);
-            }
-            watcher.report(Event::Ended(Ending::DaemonGone));
+            let _ = io::copy(&mut lifeline, &mut io::sink());
+            watcher.report(Event::Ended(Ending::Dismissed));
         });
         Self { events, inbox }
     }
@@ -81,8 +77,8 @@ impl Supervisor {
             Err(ending) => return ending,
         };
         let daemon = Arc::new(daemon);
-        self.relay((daemon.clone(), Ending::DaemonGone), (agent.clone(), Ending::AgentGone));
-        self.relay((agent, Ending::AgentGone), (daemon, Ending::DaemonGone));
+        self.relay((daemon.clone(), Ending::Dismissed), (agent.clone(), Ending::AgentGone));
+        self.relay((agent, Ending::AgentGone), (daemon, Ending::Dismissed));
 
         let mut endings = self.inbox.iter().filter_map(|event| match event {
             Event::Ended(ending) => Some(ending),
@@ -151,12 +147,14 @@ mod tests {
         agent: UnixStream,
         events: Events,
         ending: JoinHandle<Ending>,
+        _lifeline: UnixStream,
     }
 
     fn connected() -> Rig {
         let (mut daemon, daemon_end) = UnixStream::pair().unwrap();
         let (mut agent, agent_end) = UnixStream::pair().unwrap();
-        let supervisor = Supervisor::new(parent_id());
+        let (lifeline, _lifeline) = UnixStream::pair().unwrap();
+        let supervisor = Supervisor::new(lifeline);
         let (events, framework) = (supervisor.events(), supervisor.events());
         let ending = thread::spawn(move || {
             let dials = Cell::new(0);
@@ -171,12 +169,12 @@ mod tests {
         let mut early = [0; 5];
         agent.read_exact(&mut early).unwrap();
         assert_eq!(&early, b"early");
-        Rig { daemon, agent, events, ending }
+        Rig { daemon, agent, events, ending, _lifeline }
     }
 
     #[test]
     fn relays_until_the_daemon_hangs_up() {
-        let Rig { mut daemon, mut agent, ending, .. } = connected();
+        let Rig { mut daemon, mut agent, ending, _lifeline, .. } = connected();
         let sent: Vec<u8> = (0..3_000_000_u32).map(|n| (n % 251) as u8).collect();
         let mut received = vec![0; sent.len()];
         thread::scope(|scope| {
@@ -185,12 +183,12 @@ mod tests {
         });
         assert!(received == sent);
         drop(daemon);
-        assert_eq!(ending.join().unwrap(), Ending::DaemonGone);
+        assert_eq!(ending.join().unwrap(), Ending::Dismissed);
     }
 
     #[test]
     fn ends_with_the_agents_connection() {
-        let Rig { daemon: _daemon, agent, ending, .. } = connected();
+        let Rig { daemon: _daemon, agent, ending, _lifeline, .. } = connected();
         drop(agent);
         assert_eq!(ending.join().unwrap(), Ending::AgentGone);
     }
@@ -207,15 +205,16 @@ mod tests {
     #[test]
     fn never_dials_a_machine_that_did_not_start() {
         let failure = || Ending::Failed("no memory".into());
-        let supervisor = Supervisor::new(parent_id());
+        let (lifeline, _held) = UnixStream::pair().unwrap();
+        let supervisor = Supervisor::new(lifeline);
         supervisor.events().report(Event::Ended(failure()));
         assert_eq!(supervisor.run(UnixStream::pair().unwrap().0, || panic!("dialled")), failure());
     }
 
     #[test]
-    fn ends_during_the_boot_if_the_daemon_is_no_longer_its_parent() {
-        let supervisor = Supervisor::new(std::process::id());
+    fn ends_with_the_lifeline_even_during_the_boot() {
+        let supervisor = Supervisor::new(io::empty());
         supervisor.events().report(Event::Started);
-        assert_eq!(supervisor.run(UnixStream::pair().unwrap().0, || {}), Ending::DaemonGone);
+        assert_eq!(supervisor.run(UnixStream::pair().unwrap().0, || {}), Ending::Dismissed);
     }
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 use super::{Emulator, Qemu};
 use crate::error::Doing;
 use crate::vm::{self, Hardware, Hypervisor, Software};
-use crate::{Diagnosis, MachineError, MachineSpec, Size, store};
+use crate::{Diagnosis, MachineError, MachineSpec, Size, agent, store};
 
 /// A boot under a KVM that works takes about a second.
 const TRIAL_DEADLINE: Duration = Duration::from_secs(20);
@@ -92,6 +92,10 @@ pub fn diagnose(qemu: &Qemu) -> Diagnosis {
 fn obstacle() -> Option<Obstacle> {
     const ENABLE: &str = "Turn on virtualization in the firmware, or nested virtualization in the \
         cloud provider's settings";
+    if agent::is_arm64() != cfg!(target_arch = "aarch64") {
+        let cause = "the guest agent was built for another processor".to_owned();
+        return Some(Obstacle(cause, "Build dynocap without DYNOCAP_AGENT_BINARY"));
+    }
     let has_flag = HOST.split_whitespace().any(|flag| flag == "vmx" || flag == "svm");
     if cfg!(target_arch = "x86_64") && !has_flag {
         return Some(Obstacle("the processor offers no virtualization".to_owned(), ENABLE));

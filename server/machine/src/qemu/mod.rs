@@ -1,9 +1,11 @@
 //! The QEMU backend: a microVM under KVM, or else under emulation.
 
 mod accelerator;
+mod board;
 mod command;
 mod monitor;
 mod template;
+mod vsock;
 
 use std::env;
 use std::os::unix::fs::MetadataExt;
@@ -13,22 +15,21 @@ use futures::future::BoxFuture;
 use tokio::sync::OnceCell;
 
 use self::accelerator::Accelerator;
-use self::command::Command;
+use self::command::{Bus, Command};
 use self::monitor::Monitor;
 use crate::error::Doing;
-use crate::process::{find_program, stream_pair};
+use crate::process::{Launch, find_program, stream_pair};
 use crate::store::Store;
-use crate::vm::{self, Hardware, Hypervisor, Software};
-use crate::{Backend, BackendKind, Diagnosis, Machine, MachineError, MachineSpec, Size};
-
-/// Large, since each frame costs an emulated guest far more than each byte.
-const MTU: u32 = 16000;
+use crate::vm::{self, Disk, Hardware, Hypervisor, Software};
+use crate::{Backend, BackendKind, Diagnosis, Machine, MachineError, MachineSpec, Size, agent};
 
 pub struct Qemu {
     program: PathBuf,
     /// Changes with every other build of the program, and costs no run of it.
     identity: (PathBuf, u64, i64),
     store: Store,
+    /// `vhost-device-vsock`, if guests are to run as they do on a Mac.
+    vsock_device: Option<PathBuf>,
     accelerator: OnceCell<Accelerator>,
 }
 
@@ -48,7 +49,7 @@ enum Port {
 impl Qemu {
     pub fn new(cache: &Path) -> Result<Self, MachineError> {
         let chosen = env::var_os("DYNOCAP_QEMU").filter(|name| !name.is_empty());
-        let usual = format!("qemu-system-{}", env::consts::ARCH);
+        let usual = if agent::is_arm64() { "qemu-system-aarch64" } else { "qemu-system-x86_64" };
         let name = chosen.as_ref().map_or(Path::new(&usual), Path::new);
         let program = find_program(name).ok_or_else(|| MachineError::Unavailable {
             backend: BackendKind::Qemu,
@@ -59,12 +60,13 @@ impl Qemu {
             remedy: format!(
                 "Install QEMU (on Debian and Ubuntu: `sudo apt-get install {}`), or name its program \
                  in DYNOCAP_QEMU. `--backend namespace` needs no QEMU, but is not a VM.",
-                if cfg!(target_arch = "x86_64") { "qemu-system-x86" } else { "qemu-system-arm" }
+                if agent::is_arm64() { "qemu-system-arm" } else { "qemu-system-x86" }
             ),
         })?;
         let metadata = program.metadata().doing(format!("read {}", program.display()))?;
         let identity = (program.clone(), metadata.len(), metadata.mtime());
-        Ok(Self { program, identity, store: Store::new(cache), accelerator: OnceCell::new() })
+        let (store, vsock_device) = (Store::new(cache), vsock::device_if_chosen()?);
+        Ok(Self { program, identity, store, vsock_device, accelerator: OnceCell::new() })
     }
 
     pub fn diagnose(&self) -> Diagnosis {
@@ -81,7 +83,9 @@ impl Backend for Qemu {
         Box::pin(async move {
             let choice = self.accelerator.get_or_try_init(|| accelerator::choose(self, &spec));
             let emulator = self.with(*choice.await?);
-            if spec.cold {
+            if let Some(device) = &self.vsock_device {
+                vm::start(&vsock::StandIn { emulator, device }, &self.store, &spec).await
+            } else if spec.cold {
                 vm::start(&emulator, &self.store, &spec).await
             } else {
                 template::start(emulator, &spec).await
@@ -94,7 +98,7 @@ impl Backend for Qemu {
     }
 
     fn mtu(&self) -> u32 {
-        MTU
+        vm::MTU
     }
 }
 
@@ -111,7 +115,7 @@ impl Hypervisor for Emulator<'_> {
 
 impl Emulator<'_> {
     fn command(&self, size: Size) -> Command {
-        Command::new(&self.qemu.program, self.accelerator, size)
+        Command::new(Launch::new("QEMU", &self.qemu.program), self.accelerator, size, Bus::Mmio)
     }
 
     /// Adds the devices, and runs QEMU.
@@ -121,8 +125,11 @@ impl Emulator<'_> {
         hardware: Hardware,
         port: Port,
     ) -> Result<(Machine, Monitor), MachineError> {
-        hardware.disks.into_iter().for_each(|disk| command.disk(disk));
-        command.nic(hardware.nic);
+        for Disk { name, source, writable } in hardware.disks {
+            command.disk(name, source.map(|source| source.file), writable);
+        }
+        let nic = command.0.inherit(hardware.nic);
+        command.nic(nic, "");
         command.0.inherit(hardware.occupancy);
         let (setup, agent, monitor) = (stream_pair()?, stream_pair()?, stream_pair()?);
         command.serial_ports([setup.1, agent.1]);

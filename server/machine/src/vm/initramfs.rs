@@ -4,22 +4,23 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
+use super::Source;
 use crate::error::blocking;
-use crate::store::{self, Store};
+use crate::store::{self, Entry, Store};
 use crate::{Kernel, MachineError, agent};
 
 const DIRECTORY: u32 = 0o040_755;
 const PROGRAM: u32 = 0o100_755;
 const CHARACTER_DEVICE: u32 = 0o020_600;
 
-pub async fn obtain(store: &Store, kernel: &Kernel) -> Result<File, MachineError> {
+pub async fn obtain(store: &Store, kernel: &Kernel) -> Result<Source, MachineError> {
     let name = store::name("initramfs", (kernel.digest.hex(), agent::SHA256));
     let modules = kernel.modules.clone();
     let make = |into: PathBuf| {
         blocking("build the initramfs", move || write(&into.join("cpio"), &modules))
     };
-    let [file] = store.obtain(&name, ["cpio"], make).await?.files;
-    Ok(file)
+    let Entry { path, files: [file], .. } = store.obtain(&name, ["cpio"], make).await?;
+    Ok(Source { path: path.join("cpio"), file })
 }
 
 fn write(path: &Path, modules: &[PathBuf]) -> io::Result<()> {

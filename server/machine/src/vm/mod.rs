@@ -22,6 +22,9 @@ use crate::{Kernel, MAX_MOUNTS, Machine, MachineError, MachineSpec, Size, agent}
 pub const KERNEL_ARGUMENTS: &str = "quiet panic=-1 cryptomgr.notests nowatchdog audit=0 \
     lsm=landlock transparent_hugepage=madvise rcupdate.rcu_expedited=1";
 
+/// Large, since each frame costs a guest, above all an emulated one, far more than each byte.
+pub const MTU: u32 = 16000;
+
 const LAYER_DISKS: [&str; MAX_MOUNTS] = ["layer0", "layer1", "layer2", "layer3"];
 const LINK_BUFFER_BYTES: usize = 1 << 20;
 
@@ -36,8 +39,21 @@ pub trait Hypervisor: Sync {
 }
 
 pub struct Software {
-    pub kernel: File,
-    pub initramfs: File,
+    pub kernel: Source,
+    pub initramfs: Source,
+}
+
+/// An open file, with its path for a hypervisor that takes no descriptors.
+pub struct Source {
+    pub path: PathBuf,
+    pub file: File,
+}
+
+impl Source {
+    pub fn open(path: &Path, writable: bool) -> Result<Self, MachineError> {
+        let file = File::options().read(true).write(writable).open(path);
+        Ok(Self { path: path.to_owned(), file: file.doing(format!("open {}", path.display()))? })
+    }
 }
 
 pub struct Hardware {
@@ -46,6 +62,8 @@ pub struct Hardware {
     pub disks: Vec<Disk>,
     /// The guest's end of a datagram socket pair.
     pub nic: OwnedFd,
+    /// Whether anybody holds the other end.
+    pub linked: bool,
     pub console_log: PathBuf,
     /// For the VM's process to keep open. See `directory::occupy`.
     pub occupancy: File,
@@ -55,14 +73,14 @@ pub struct Disk {
     /// The virtio serial number, by which the agent finds it.
     pub name: &'static str,
     /// `None` for an empty slot.
-    pub file: Option<File>,
+    pub source: Option<Source>,
     pub writable: bool,
 }
 
 impl Software {
     pub async fn of(store: &Store, spec: &MachineSpec) -> Result<Self, MachineError> {
         let kernel = kernel_of(spec)?;
-        let image = File::open(&kernel.image).doing(format!("open {}", kernel.image.display()))?;
+        let image = Source::open(&kernel.image, false)?;
         Ok(Self { kernel: image, initramfs: initramfs::obtain(store, kernel).await? })
     }
 }
@@ -78,20 +96,21 @@ impl Hardware {
         layers: &[&Layer],
     ) -> Result<(Self, OwnedFd), MachineError> {
         let read_only = |name, layer: Option<&Layer>| {
-            let open = |path: &Path| File::open(path).doing(format!("open {}", path.display()));
-            Ok(Disk { name, file: layer.map(Layer::path).map(open).transpose()?, writable: false })
+            let source = layer.map(|layer| Source::open(layer.path(), false)).transpose()?;
+            Ok(Disk { name, source, writable: false })
         };
-        let work = match File::options().read(true).write(true).open(directory.join(WORK_DISK)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-            opened => Some(opened.doing("open the work disk")?),
-        };
-        let mut disks =
-            vec![read_only("runtime", runtime)?, Disk { name: "work", file: work, writable: true }];
+        let work = directory.join(WORK_DISK);
+        let work = work.exists().then(|| Source::open(&work, true)).transpose()?;
+        let mut disks = vec![
+            read_only("runtime", runtime)?,
+            Disk { name: "work", source: work, writable: true },
+        ];
         for (slot, name) in LAYER_DISKS.into_iter().enumerate() {
             disks.push(read_only(name, layers.get(slot).copied())?);
         }
         let (link, nic) = link_pair().doing("create the network link")?;
-        Ok((Self { size, disks, nic, console_log: directory.join(CONSOLE_LOG), occupancy }, link))
+        let console_log = directory.join(CONSOLE_LOG);
+        Ok((Self { size, disks, nic, linked: false, console_log, occupancy }, link))
     }
 
     /// The sandbox's own VM, and its link if it has an interface.
@@ -100,8 +119,9 @@ impl Hardware {
         occupancy: File,
     ) -> Result<(Self, Option<OwnedFd>), MachineError> {
         let layers: Vec<_> = spec.mounts.iter().map(|mount| &mount.layer).collect();
-        let (hardware, link) =
+        let (mut hardware, link) =
             Self::new(&spec.directory, occupancy, spec.size, Some(&spec.runtime), &layers)?;
+        hardware.linked = spec.interface.is_some();
         Ok((hardware, spec.interface.and(Some(link))))
     }
 

@@ -19,10 +19,12 @@ use objc2_virtualization::{
 };
 
 use super::describe;
-use crate::{Disk, Network, Settings};
+use crate::{Disk, Network, Settings, SettingsError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigurationError {
+    #[error(transparent)]
+    Files(#[from] SettingsError),
     #[error("{0:?} is not a valid path")]
     Path(PathBuf),
     #[error("{0:?} is not a MAC address")]
@@ -36,6 +38,7 @@ pub enum ConfigurationError {
 type Configured<T> = Result<Retained<T>, ConfigurationError>;
 
 pub fn validated(settings: &Settings) -> Configured<VZVirtualMachineConfiguration> {
+    settings.check_files()?;
     let boot_loader = boot_loader(settings)?;
     let disks = settings.disks.iter().map(disk).collect::<Result<Vec<_>, _>>()?;
     let networks = settings.network.iter().map(network).collect::<Result<Vec<_>, _>>()?;
@@ -121,15 +124,15 @@ fn network(network: &Network) -> Configured<VZNetworkDeviceConfiguration> {
     }
 }
 
-/// The guest's `hvc0`, which writes to our stdout and reads nothing.
+/// The guest's `hvc0`, which writes to our stderr and reads nothing.
 fn console() -> Retained<VZSerialPortConfiguration> {
-    // SAFETY: a handle may be nil, and stdout stays open.
+    // SAFETY: a handle may be nil, and stderr stays open.
     unsafe {
         let attachment =
             VZFileHandleSerialPortAttachment::initWithFileHandleForReading_fileHandleForWriting(
                 VZFileHandleSerialPortAttachment::alloc(),
                 None,
-                Some(&NSFileHandle::fileHandleWithStandardOutput()),
+                Some(&NSFileHandle::fileHandleWithStandardError()),
             );
         let port = VZVirtioConsoleDeviceSerialPortConfiguration::new();
         port.setAttachment(Some(&attachment));

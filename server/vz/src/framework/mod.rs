@@ -30,6 +30,7 @@ use crate::supervisor::{Ending, Event, Events};
 
 const STOP_WAIT: Duration = Duration::from_secs(2);
 
+/// Why this Mac cannot run machines, if it cannot.
 pub fn unsupported_reason() -> Option<&'static str> {
     if !cfg!(target_arch = "aarch64") {
         return Some("it needs Apple silicon, and a build for it");
@@ -72,7 +73,7 @@ impl VirtualMachine {
             let configuration = configuration::validated(settings)?;
             // SAFETY: the configuration is valid and the queue is serial. The initialiser is the
             // one call that may be made off the queue.
-            Ok(unsafe {
+            Ok::<_, ConfigurationError>(unsafe {
                 VZVirtualMachine::initWithConfiguration_queue(
                     VZVirtualMachine::alloc(),
                     &configuration,

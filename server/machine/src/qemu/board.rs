@@ -1,0 +1,56 @@
+//! What differs between x86-64 and arm64 guests.
+
+use super::accelerator::Accelerator;
+use crate::agent;
+
+pub struct Board {
+    pub machine: &'static str,
+    /// What to append to `machine` for a PCI bus.
+    pub pci: &'static str,
+    pub emulated_cpu: &'static str,
+    /// The guest's name for the first serial line.
+    pub uart: &'static str,
+}
+
+const X86_64: Board = Board {
+    // The guest's kernel finds virtio-mmio devices only through ACPI.
+    machine: "microvm,acpi=on,rtc=on",
+    pci: ",pcie=on",
+    // Emulation is slow at the string instructions that ERMS and FSRM invite, and at a fifth level
+    // of page tables.
+    emulated_cpu: "max,erms=off,fsrm=off,la57=off",
+    uart: "ttyS0",
+};
+
+const ARM64: Board = Board {
+    machine: "virt,gic-version=max",
+    pci: "",
+    // A real core without pointer authentication or SVE, at which emulation is very slow.
+    emulated_cpu: "neoverse-n1",
+    uart: "ttyAMA0",
+};
+
+impl Board {
+    pub fn of_guests() -> Self {
+        if agent::is_arm64() { ARM64 } else { X86_64 }
+    }
+}
+
+/// The kernel arguments that only QEMU's guests need.
+pub fn kernel_tuning(accelerator: Accelerator) -> String {
+    let mut arguments = Vec::new();
+    if accelerator == Accelerator::Tcg {
+        // An emulated CPU does not speculate.
+        arguments.push("mitigations=off init_on_alloc=0".to_owned());
+    }
+    #[cfg(target_arch = "x86_64")]
+    if !agent::is_arm64() {
+        arguments.push("reboot=t".to_owned());
+        if accelerator == Accelerator::Tcg {
+            // Calibrating an emulated timer can hang the boot.
+            let khz = super::accelerator::host_tsc_khz();
+            arguments.push(format!("no_timer_check tsc=reliable tsc_early_khz={khz}"));
+        }
+    }
+    arguments.join(" ")
+}
