@@ -12,5 +12,7 @@ fi
 . deploy/cross-toolchain.sh
 # Build scripts must succeed in compiling their C, but only a linker would read the result.
 export CC_aarch64_apple_darwin=true AR_aarch64_apple_darwin=true
-exec cargo clippy -Zbuild-std --target aarch64-apple-darwin --target-dir "$dev_cache/darwin" \
+# Likewise, any file will do for the agent that the daemon embeds.
+export DYNOCAP_AGENT_BINARY="$toolchain/complete"
+exec cargo clippy --locked -Zbuild-std --target aarch64-apple-darwin --target-dir "$dev_cache/darwin" \
     "$@" --all-targets -- -D warnings

@@ -14,7 +14,7 @@ use futures::{Stream, StreamExt, stream};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::unix::pipe;
-use tokio_vsock::{VMADDR_CID_ANY, VMADDR_CID_HOST, VsockAddr, VsockListener};
+use tokio_vsock::{VMADDR_CID_ANY, VMADDR_CID_HOST, VsockAddr, VsockListener, VsockStream};
 use tonic::service::Routes;
 use tonic::transport::server::{Connected, Server};
 
@@ -60,6 +60,8 @@ impl Transport {
 async fn serve_vsock(service: Routes) -> io::Result<()> {
     let listener =
         VsockListener::bind(VsockAddr::new(VMADDR_CID_ANY, VSOCK_PORT)).doing("listen on vsock")?;
+    // Tells a host that cannot safely poll that we now listen. Other hosts refuse the connection.
+    tokio::spawn(VsockStream::connect(VsockAddr::new(VMADDR_CID_HOST, VSOCK_PORT)));
     // A command in the sandbox could connect too, and would then be root.
     let from_host = listener.incoming().filter(|connection| {
         let peer = connection.as_ref().ok().and_then(|connection| connection.peer_addr().ok());

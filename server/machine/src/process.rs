@@ -20,6 +20,8 @@ use crate::error::Doing;
 const START_DEADLINE: Duration = Duration::from_secs(180);
 /// How long a process that has closed its connections, or has exited, gets to say why.
 const LAST_WORDS: Duration = Duration::from_secs(5);
+/// How long a process that was asked to exit gets, before it is killed.
+const EXIT_DEADLINE: Duration = Duration::from_secs(15);
 
 /// A command with the descriptors that it inherits. Its stderr is the machine's console.
 pub struct Launch {
@@ -209,7 +211,7 @@ async fn supervise(name: &str, mut child: Child, console: Arc<Console>, stop: St
         () = stop.0.asked.cancelled() => {
             if let Some(kill) = stop.0.kill.get() {
                 kill();
-                let _ = tokio::time::timeout(LAST_WORDS, child.wait()).await;
+                let _ = tokio::time::timeout(EXIT_DEADLINE, child.wait()).await;
             }
             let _ = child.kill().await;
             stop.0.reason.get().copied().unwrap_or_default().to_owned()

@@ -6,7 +6,7 @@
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
@@ -26,18 +26,25 @@ const GUEST_SOCKET: &str = "vsock.sock";
 pub struct VirtualMachine {
     /// QEMU and its vsock device, in the order in which they should end.
     processes: [Child; 2],
+    /// Where the guest's connection to the agent's port on the host arrives.
+    knock: String,
     events: Events,
 }
 
 impl VirtualMachine {
-    pub fn start(_: &Settings, events: Events) -> io::Result<Self> {
+    pub fn start(settings: &Settings, events: Events) -> io::Result<Self> {
         let arguments: Vec<OsString> = env::args_os().skip(2).collect();
         let [device, qemu, qemu_arguments @ ..] = arguments.as_slice() else {
             return Err(io::Error::other("Virtualization.framework needs macOS"));
         };
-        remove_sockets();
+        let knock = format!("{GUEST_SOCKET}_{}", settings.agent_port);
+        remove_sockets(&knock);
+        let door = UnixListener::bind(&knock)?;
         let mut device = Command::new(device);
         device.args(["--guest-cid=3", "--socket", DEVICE_SOCKET, "--uds-path", GUEST_SOCKET]);
+        // Linux spreads a packet of about 32 KiB or more over several buffers, and version 0.3
+        // drops such a packet. The guest sends none that is larger than this.
+        device.arg("--tx-buffer-size=16384");
         let mut device = spawn(device.stdin(Stdio::null()))?;
         let connection = loop {
             if let Ok(connection) = UnixStream::connect(DEVICE_SOCKET) {
@@ -54,8 +61,16 @@ impl VirtualMachine {
 
         watch("QEMU", &qemu, events.clone());
         watch("vhost-device-vsock", &device, events.clone());
-        events.report(Event::Started);
-        Ok(Self { processes: [qemu, device], events })
+        // A dial while the guest sets the device up would end its worker thread for good. So the
+        // machine counts as started only once the agent has knocked, by connecting to us.
+        let doorman = events.clone();
+        thread::spawn(move || {
+            let visitor = door.accept();
+            drop(door);
+            doorman.report(Event::Started);
+            visitor.and_then(|(mut visitor, _)| visitor.read(&mut [0]))
+        });
+        Ok(Self { processes: [qemu, device], knock, events })
     }
 
     pub fn dial(&self, port: u32) {
@@ -69,7 +84,7 @@ impl VirtualMachine {
         for mut process in self.processes {
             let _ = process.kill().and_then(|()| process.wait());
         }
-        remove_sockets();
+        remove_sockets(&self.knock);
     }
 }
 
@@ -108,8 +123,8 @@ fn watch(name: &'static str, process: &Child, events: Events) {
     });
 }
 
-fn remove_sockets() {
-    for socket in [DEVICE_SOCKET, GUEST_SOCKET] {
+fn remove_sockets(knock: &str) {
+    for socket in [DEVICE_SOCKET, GUEST_SOCKET, knock] {
         let _ = fs::remove_file(socket);
     }
 }

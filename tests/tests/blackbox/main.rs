@@ -24,4 +24,7 @@ mod results;
 mod runtimes;
 mod snapshots;
 mod terminal;
+mod network;
+mod recovery;
+mod results;
 mod usage;
