@@ -4,7 +4,7 @@ export CARGO_TARGET_DIR ?= $(DEV_CACHE)/target
 export DYNOCAP_CACHE ?= $(DEV_CACHE)/cache
 export PATH := $(PATH):$(DEV_CACHE)/tools/bin:$(HOME)/.cargo/bin
 
-.PHONY: demo test lint lint-js check-macos bench soak install release setup setup-test checkout
+.PHONY: demo test lint lint-js check-macos test-arm64 bench soak install release setup setup-test checkout
 
 # Clones this repository into a microVM, edits it there, and brings the patch back.
 demo: release
@@ -27,6 +27,10 @@ lint-js: setup-test
 
 check-macos: setup checkout
 	deploy/check-macos.sh
+
+test-arm64: setup-test checkout
+	deploy/setup.sh arm64
+	deploy/test-arm64.sh
 
 # `make bench ROWS="start diff"` measures only those rows.
 bench: setup-test release

@@ -19,5 +19,6 @@ if [ ! -e "$toolchain/complete" ]; then
     touch "$toolchain/complete"
 fi
 
+host_path=$PATH
 # RUSTC_BOOTSTRAP admits `-Zbuild-std` on a stable compiler.
 export PATH="$toolchain/bin:$PATH" RUSTC_BOOTSTRAP=1

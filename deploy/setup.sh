@@ -62,4 +62,8 @@ for_testing() {
     debian iproute2 slirp4netns
 }
 
-if [ "${1-}" = test ]; then for_testing; else for_running; fi
+case ${1-} in
+    test) for_testing ;;
+    arm64) debian qemu-system-arm ;;
+    *) for_running ;;
+esac

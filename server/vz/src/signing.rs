@@ -13,8 +13,7 @@ pub fn is_entitled(program: &Path) -> io::Result<bool> {
     Ok(shown.status.success() && grants_virtualization(&String::from_utf8_lossy(&shown.stdout)))
 }
 
-/// Signs a program ad hoc, with the entitlement. A running daemon needs no restart, as each machine
-/// is a new process.
+/// Signs a program ad hoc, with the entitlement.
 pub fn sign(program: &Path) -> io::Result<()> {
     let mut plist = tempfile::NamedTempFile::new()?;
     plist.write_all(ENTITLEMENTS.as_bytes())?;

@@ -7,21 +7,24 @@ use dynocap_proto::v1::{GetDaemonRequest, GetDaemonResponse};
 use dynocap_runtime::RuntimeName;
 
 use super::report::{Check, Finding, Fix};
-use super::{Subject, host};
+use super::{Subject, host, signing};
 use crate::output::count;
 
 const DAEMON_PATIENCE: Duration = Duration::from_secs(10);
 
 pub async fn run(subject: &Subject) -> Vec<Check> {
     let damaged = subject.runtimes.damaged();
-    let findings = vec![
-        ("platform", host::platform(subject)),
-        ("backend", host::backend(subject)),
+    let mut findings =
+        vec![("platform", host::platform(subject)), ("backend", host::backend(subject))];
+    if cfg!(target_os = "macos") {
+        findings.push(("signing", signing::check(subject)));
+    }
+    findings.extend([
         ("home", host::home(&subject.home)),
         ("images", images(subject, &damaged)),
         ("runtime", runtime(subject, &damaged)),
         ("daemon", daemon(subject).await),
-    ];
+    ]);
     findings.into_iter().map(|(id, finding)| Check { id, finding }).collect()
 }
 

@@ -6,6 +6,7 @@ mod checks;
 mod host;
 mod repair;
 mod report;
+mod signing;
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};

@@ -8,7 +8,7 @@ use dynocap_proto::v1;
 use dynocap_runtime::{RuntimeError, RuntimeName};
 
 use super::report::{Check, Fix, Outcome, Repair, Report, Status};
-use super::{Subject, checks};
+use super::{Subject, checks, signing};
 use crate::commands::runtime;
 use crate::context::Context;
 use crate::error::{Error, Result};
@@ -62,6 +62,10 @@ impl Mechanic<'_> {
             took: Default::default(),
         };
         let done = match fix {
+            Fix::SignDaemon => {
+                repair.summary = "Signing the daemon".to_owned();
+                signing::repair().map_err(Setback::Failed)
+            }
             Fix::RestartDaemon => {
                 repair.summary = "Restarting the daemon".to_owned();
                 self.restart_daemon(&mut repair).await
@@ -157,7 +161,7 @@ impl Mechanic<'_> {
         name: &RuntimeName,
         repair: &mut Repair,
     ) -> std::result::Result<(), Setback> {
-        self.require(&["home", "backend", "daemon"])?;
+        self.require(&["home", "backend", "signing", "daemon"])?;
         let log = self.subject.runtimes.build_log(name);
         repair.log = Some(log.clone());
         let request = v1::PrepareRuntimeRequest {

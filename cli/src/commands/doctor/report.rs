@@ -20,6 +20,7 @@ pub enum Status {
 /// A repair that `--fix` can make.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Fix {
+    SignDaemon,
     RestartDaemon,
     BuildImages,
     PrepareRuntime,
@@ -27,10 +28,12 @@ pub enum Fix {
 
 impl Fix {
     /// In the order in which they depend on each other.
-    pub const ALL: &[Self] = &[Self::RestartDaemon, Self::BuildImages, Self::PrepareRuntime];
+    pub const ALL: &[Self] =
+        &[Self::SignDaemon, Self::RestartDaemon, Self::BuildImages, Self::PrepareRuntime];
 
     fn as_str(self) -> &'static str {
         match self {
+            Self::SignDaemon => "sign-daemon",
             Self::RestartDaemon => "restart-daemon",
             Self::BuildImages => "build-images",
             Self::PrepareRuntime => "prepare-runtime",
