@@ -1,15 +1,17 @@
-//! Brings up loopback and the sandbox's one interface.
+//! Brings up loopback and the sandbox's one interface, whose gateway is also its name server.
 #![allow(unsafe_code)]
 
 use std::ffi::CStr;
 use std::fs::{self, File};
+use std::net::Ipv4Addr;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::{io, mem};
 
-use dynocap_proto::guest::Interface;
+use dynocap_proto::guest::{self, Interface};
 use rustix::net::{AddressFamily, SocketType};
 
 use crate::error::Doing;
+use crate::identity;
 
 const INTERFACE: &CStr = c"eth0";
 
@@ -20,7 +22,10 @@ pub fn configure(interface: Option<&Interface>) -> io::Result<()> {
 
     let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
     bring_up(&socket, c"lo").doing("bring up loopback")?;
-    interface.map_or(Ok(()), |interface| connect(&socket, interface).doing("set up the network"))
+    let Some(interface) = interface else { return Ok(()) };
+    connect(&socket, interface).doing("set up the network")?;
+    let content = format!("nameserver {}\n", Ipv4Addr::from(interface.gateway)).into();
+    identity::write_file(&guest::File { path: "/etc/resolv.conf".into(), content, mode: 0o644 })
 }
 
 /// Creates the interface as a tap device, through the `tun` device at `path`.

@@ -70,6 +70,8 @@ pub fn enter(isolation: Isolation) -> io::Result<()> {
     let scratch = MountFlags::NOSUID | MountFlags::NODEV;
     mount("shm", "tmpfs", "root/dev/shm", scratch, "mode=1777")?;
     mount("run", "tmpfs", "root/run", scratch, "mode=755")?;
+    // For files that every start writes anew. On the work disk they would cost a journal commit.
+    mount("dynocap", "tmpfs", "root/etc/dynocap", scratch, "mode=755")?;
 
     // The kernel refuses user namespaces to a process whose root is not the top mount on `/`, so
     // a bare chroot would break every nested sandbox.

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use crate::authority::Authority;
 use crate::dns::StandIns;
 use crate::host::{Destination, Host};
-use crate::link::{GATEWAY_ADDRESS, Link, router};
+use crate::link::{Link, router};
 use crate::log::Recorder;
 use crate::upstream::{Dial, Duplex, Network};
 use crate::web::intercept::Interceptors;
@@ -89,9 +89,7 @@ impl Gateway {
 
     pub fn guest_files(&self) -> Vec<GuestFile> {
         let authority = self.shared.authority.pem();
-        let resolver = format!("nameserver {GATEWAY_ADDRESS}\n");
         vec![
-            GuestFile { path: "/etc/resolv.conf", content: resolver },
             GuestFile { path: BUNDLE_PATH, content: self.roots.pem() + &authority },
             GuestFile { path: AUTHORITY_PATH, content: authority },
         ]

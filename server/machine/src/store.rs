@@ -159,7 +159,8 @@ mod tests {
     use super::*;
 
     async fn obtain(store: &Store, name: &str, content: &str) -> (Entry<1>, String) {
-        let make = async |into: PathBuf| fs::write(into.join("file"), content).doing("write");
+        let make =
+            |into: PathBuf| async move { fs::write(into.join("file"), content).doing("write") };
         let entry = store.obtain(name, ["file"], make).await.unwrap();
         let content = io::read_to_string(&entry.files[0]).unwrap();
         (entry, content)

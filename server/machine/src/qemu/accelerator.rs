@@ -52,7 +52,7 @@ pub async fn choose(qemu: &Qemu, spec: &MachineSpec) -> Result<Accelerator, Mach
     if obstacle().is_some() {
         return Ok(Accelerator::Tcg);
     }
-    let make = async |into: PathBuf| {
+    let make = |into: PathBuf| async move {
         let software = Software::of(&qemu.store, spec).await?;
         let under_kvm = trial(qemu.with(Accelerator::Kvm), software, spec, into.clone());
         let mut verdict = Accelerator::Kvm;

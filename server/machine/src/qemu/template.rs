@@ -40,10 +40,11 @@ pub async fn start(emulator: Emulator<'_>, spec: &MachineSpec) -> Result<Machine
     let occupancy = vm::begin(spec).await?;
     let kind = if spec.directory.join(WORK_DISK).exists() { Kind::Bare } else { Kind::Prepared };
     let name = name(emulator, spec, kind)?;
-    let attempt = async || {
+    let (name, occupancy) = (&name, &occupancy);
+    let attempt = || async move {
         let make = |into| save(emulator, spec, kind, into);
-        let template = emulator.qemu.store.obtain(&name, FILES, make).await?;
-        let outcome = restore(emulator, spec, kind, &template, share(&occupancy)?).await;
+        let template = emulator.qemu.store.obtain(name, FILES, make).await?;
+        let outcome = restore(emulator, spec, kind, &template, share(occupancy)?).await;
         if outcome.is_err() && kind == Kind::Prepared {
             let _ = fs::remove_file(spec.directory.join(WORK_DISK));
         }

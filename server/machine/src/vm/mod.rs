@@ -193,7 +193,7 @@ pub async fn blank_disk(
     store: &Store,
     spec: &MachineSpec,
 ) -> Result<File, MachineError> {
-    let make = async |into: PathBuf| {
+    let make = |into: PathBuf| async move {
         let bytes = u64::from(spec.size.disk_gib) << 30;
         disk::create(&into.join(WORK_DISK), bytes).doing("create a blank disk")?;
         let size = Size { cpus: 1, memory_mib: 256, ..spec.size };
