@@ -12,6 +12,7 @@ use http::{Request, StatusCode};
 use http_body_util::Empty;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::TokioIo;
+use rustix::net::sockopt;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -27,6 +28,8 @@ use crate::{Policy, Proxy, Roots};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// The head start that each of a name's addresses gets over the next.
 const STAGGER: Duration = Duration::from_millis(250);
+/// The guest's own keep-alives end here, and a router on the way may forget a silent connection.
+const KEEP_ALIVE: Duration = Duration::from_secs(60);
 /// Behind a proxy the host's resolver often knows no outside name, and can be slow to say so.
 const PROXIED_LOOK_UP_TIMEOUT: Duration = Duration::from_secs(2);
 /// Each look-up holds one of the daemon's blocking threads.
@@ -202,6 +205,8 @@ async fn race(addresses: Vec<IpAddr>, port: u16) -> io::Result<TcpStream> {
     });
     let stream = select_ok(attempts).await?.0;
     stream.set_nodelay(true)?;
+    sockopt::set_socket_keepalive(&stream, true)?;
+    sockopt::set_tcp_keepidle(&stream, KEEP_ALIVE)?;
     Ok(stream)
 }
 

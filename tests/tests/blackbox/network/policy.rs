@@ -9,13 +9,16 @@ use dynocap_tests::{TestEnv, wait_until};
 
 use super::{CANARY, assert_logged, connections};
 
-/// Runs each line in the guest, and compares its exit code and the end of its output.
+/// Runs each line as the guest's root, and compares its exit code and its output.
 #[track_caller]
 fn check(env: &TestEnv, cases: &[(&str, &str)]) {
     let script: String = (cases.iter())
         .map(|(command, _)| format!("out=$({command} 2>/dev/null); echo $? ${{out//$'\\r'}}\n"))
         .collect();
-    let output = env.exec("t", ["bash", "-c", &script]).ok().stdout();
+    let output = env
+        .dynocap(["exec", "t", "--user", "root", "--timeout", "0", "--", "bash", "-c", &script])
+        .ok()
+        .stdout();
     let commands = cases.iter().map(|(command, _)| *command);
     assert_eq!(Vec::from_iter(commands.zip(output.lines())), cases, "{:#?}", connections(env, "t"));
 }

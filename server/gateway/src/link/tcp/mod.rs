@@ -166,8 +166,15 @@ impl Stack {
             let socket = self.socket();
             // Nobody will read this, and a full buffer would keep the guest from closing.
             while socket.recv(|unread| (unread.len(), unread.len())).is_ok_and(|n| n > 0) {}
-            if socket.state() == State::FinWait2 {
-                socket.set_timeout(Some(LINGER.into()));
+            match socket.state() {
+                State::FinWait2 => socket.set_timeout(Some(LINGER.into())),
+                // A server's last words before a reset often say why, so they go first.
+                State::SynReceived | State::Established | State::CloseWait
+                    if socket.send_queue() == 0 =>
+                {
+                    socket.abort()
+                }
+                _ => {}
             }
         }
         let now = self.now();

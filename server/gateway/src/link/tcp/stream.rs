@@ -93,12 +93,6 @@ impl AsyncWrite for GuestStream {
 
 impl Drop for GuestStream {
     fn drop(&mut self) {
-        self.0.change(|stack| {
-            (stack.held, stack.stream_dropped) = (false, true);
-            let socket = stack.socket();
-            if socket.may_send() || socket.state() == State::SynReceived {
-                socket.abort();
-            }
-        });
+        self.0.change(|stack| (stack.held, stack.stream_dropped) = (false, true));
     }
 }
