@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use dynocap_tests::network::Origin;
 use dynocap_tests::process::{peak_memory, reset_peak_memory};
-use dynocap_tests::{Backend, Cmd, TestEnv};
+use dynocap_tests::{Backend, Cmd, TestEnv, wait_until};
 
 use crate::report::{Report, Target};
 use crate::samples::Samples;
@@ -60,12 +60,14 @@ pub fn download(report: &mut Report) {
     let mut namespace = env.command("unshare").args(hold).spawn();
     namespace.expect("ready");
     let pid = namespace.pid().to_string();
-    let mut slirp = env.command("slirp4netns").args(["-c", SLIRP_MTU, &pid, "tap0"]).spawn();
-    slirp.expect("Recommended IP");
+    let _slirp = env.command("slirp4netns").args(["-c", SLIRP_MTU, &pid, "tap0"]).spawn();
+    let routes = format!("/proc/{pid}/net/route");
+    wait_until("slirp4netns", || std::fs::read_to_string(&routes).unwrap().contains("tap0"));
 
     for scheme in ["http", "https"] {
         let through_slirp = || {
-            let curl = env.command("nsenter").args(["-Un", "--preserve-credentials", "-t", &pid]);
+            let curl =
+                env.command("nsenter").args(["-U", "-n", "--preserve-credentials", "-t", &pid]);
             let curl = curl.args(["curl", "--resolve", &format!("plain.test:{port}:{SLIRP_HOST}")]);
             let url = format!("{scheme}://plain.test:{port}/bytes/{GIB}");
             timed(curl.arg("--cacert").arg(origin.root()), &url, GIB)
