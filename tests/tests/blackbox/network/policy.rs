@@ -3,9 +3,11 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, UdpSocket};
 use std::thread;
+use std::time::Duration;
 
 use dynocap_tests::network::{Island, Origin};
 use dynocap_tests::{TestEnv, wait_until};
+use rustix::net::sockopt::set_socket_linger;
 
 use super::{CANARY, assert_logged, connections};
 
@@ -23,16 +25,18 @@ fn check(env: &TestEnv, cases: &[(&str, &str)]) {
     assert_eq!(Vec::from_iter(commands.zip(output.lines())), cases, "{:#?}", connections(env, "t"));
 }
 
-/// A TCP server that speaks first and then repeats lines, and a UDP echo.
+/// A TCP server that speaks first, repeats one line and resets the connection, and a UDP echo.
 fn serve_other_protocols() {
     let listener = TcpListener::bind("0.0.0.0:2222").unwrap();
     thread::spawn(move || {
         for mut client in listener.incoming().flatten() {
             thread::spawn(move || {
                 writeln!(client, "hello")?;
-                BufReader::new(client.try_clone()?)
-                    .lines()
-                    .try_for_each(|l| writeln!(client, "{}", l?))
+                let mut line = String::new();
+                BufReader::new(&client).read_line(&mut line)?;
+                client.set_nodelay(true)?;
+                client.write_all(line.as_bytes())?;
+                std::io::Result::Ok(set_socket_linger(&client, Some(Duration::ZERO))?)
             });
         }
     });
@@ -172,17 +176,17 @@ fn none(env: &TestEnv) {
 fn the_users_proxy_and_roots_come_with_the_request() {
     Island::run(&["shell:1"], |island| {
         let env = TestEnv::new();
-        let origin = Origin::new(env.root(), &["far.test", "api.test", "near.test"]);
+        let origin = Origin::new(env.root(), &["far.test", "api.test", "near.test", "127.0.0.1"]);
         origin.listen("0.0.0.0:443");
-        let proxy = format!("http://me:word@127.0.0.1:{}", origin.listen("127.0.0.1:0"));
+        let proxy = format!("me:word@127.0.0.1:{}", origin.listen("127.0.0.1:0"));
         island.point("near.test", Island::PUBLIC);
         island.point("inner.test", Island::PRIVATE);
         // The daemon starts with a proxy that nothing may use, and without the root.
         env.dynocap(["ps"]).env("HTTPS_PROXY", "http://127.0.0.1:1").ok();
         env.dynocap(["run", "--name", "t", "--allow", "*.test", "--secret", "KEY@api.test"])
             .env("KEY", CANARY)
-            .env("HTTPS_PROXY", &proxy)
-            .env("http_proxy", &proxy)
+            .env("HTTPS_PROXY", format!("https://{proxy}"))
+            .env("http_proxy", format!("http://{proxy}"))
             .env("NO_PROXY", "near.test")
             .env("NODE_EXTRA_CA_CERTS", origin.root())
             .ok();
