@@ -15,10 +15,22 @@ macro_rules! backends {
 }
 
 backends! {
-    // QEMU on Linux, and VZ on a Mac. The home tries a hypervisor's option syntax and a socket's limit.
-    default_vm: TestEnv::with_home(Backend::Vm, "a, long=home ".repeat(12)),
+    // QEMU on Linux, and VZ on a Mac.
+    default_vm: awkward_home(),
+    // All of the Mac's path but Virtualization.framework itself.
+    #[cfg(target_os = "linux")]
+    vsock: {
+        let mut env = awkward_home();
+        env.set("DYNOCAP_QEMU_TRANSPORT", "vsock");
+        env
+    },
     #[cfg(target_os = "linux")]
     namespace: TestEnv::on(Backend::Namespace),
+}
+
+/// Its path tries a hypervisor's option syntax and a socket's limit.
+fn awkward_home() -> TestEnv {
+    TestEnv::with_home(Backend::Vm, "a, long=home ".repeat(12))
 }
 
 const FILES: &[(&str, &str)] = &[

@@ -9,7 +9,6 @@ use dynocap_workspace::import::{History, ImportError, ImportOptions, MAX_BYTES, 
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
-use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
 use crate::source::{Guest, REPOSITORY, Source, with_history};
 
@@ -117,19 +116,28 @@ fn ignore_rules_agree_with_git() {
     }
 }
 
+/// Root reads anything. Capabilities belong to a thread, so this affects no other test.
+#[cfg(target_os = "linux")]
+fn obey_permissions() -> rustix::thread::CapabilitySets {
+    use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
+    let original = capabilities(None).unwrap();
+    let mut sets = original;
+    sets.effective -= CapabilitySet::DAC_OVERRIDE | CapabilitySet::DAC_READ_SEARCH;
+    set_capabilities(None, sets).unwrap();
+    original
+}
+
 #[test]
 fn without_git_skipped_paths_and_secrets_are_named() {
     let source = Source::new(&["
         echo '*.log' > .gitignore; mkdir home locked .GIT; mkfifo pipe; touch a.log home/db .env .env.example
         touch id_ed25519 id_ed25519.pub big.iso locked/file sealed; chmod 0 locked sealed"]);
-    // Root reads anything. Capabilities belong to a thread, so this affects no other test.
-    let mut sets = capabilities(None).unwrap();
-    let original = sets;
-    sets.effective -= CapabilitySet::DAC_OVERRIDE | CapabilitySet::DAC_READ_SEARCH;
-    set_capabilities(None, sets).unwrap();
+    #[cfg(target_os = "linux")]
+    let original = obey_permissions();
     let (exclude, private) = (vec!["*.iso".into()], vec![source.dir.join("home")]);
     let guest = source.import_with(&ImportOptions { exclude, private, ..ImportOptions::default() });
-    set_capabilities(None, original).unwrap();
+    #[cfg(target_os = "linux")]
+    rustix::thread::set_capabilities(None, original).unwrap();
     source.sh("chmod 700 locked");
 
     assert_eq!(
