@@ -40,10 +40,11 @@ pub fn home(home: &Home) -> Finding {
     if let Err(failure) = home.check() {
         return Finding::error(failure.message, failure.recovery);
     }
-    let mut free = u64::MAX;
+    let (mut free, mut fullest) = (u64::MAX, home.path());
     for (path, setting) in [(home.path(), "DYNOCAP_HOME"), (home.cache(), "DYNOCAP_CACHE")] {
         match free_bytes(path) {
-            Ok(bytes) => free = free.min(bytes),
+            Ok(bytes) if bytes < free => (free, fullest) = (bytes, path),
+            Ok(_) => {}
             Err(cause) => {
                 return Finding::error(
                     format!("Cannot write to {}: {cause}", path.display()),
@@ -53,15 +54,15 @@ pub fn home(home: &Home) -> Finding {
         }
     }
     let path = home.path().display();
-    let room = format!("{path} has {} free", HumanBytes(free));
     if free < ROOM_TO_START {
+        let room = format!("{} has only {} free", fullest.display(), HumanBytes(free));
         return Finding::warning(room, "Free some space. `dynocap prune` may help.");
     }
     if home.path().metadata().is_ok_and(|directory| directory.mode() & 0o077 != 0) {
         let recovery = format!("Run `chmod 700 {}`.", quoted(home.path()));
         return Finding::warning(format!("Other users can enter {path}"), recovery);
     }
-    Finding::ok(room)
+    Finding::ok(format!("{path} is usable, with {} free", HumanBytes(free)))
 }
 
 /// Fails unless the directory can be written to, or can be made.

@@ -13,7 +13,8 @@ pub fn prepare(report: &mut Report) {
     let mut env = TestEnv::new();
     let cache = env.own_cache();
     let prepare = || env.dynocap(["runtime", "prepare", "--json", "--runtime", RUNTIME]).ok();
-    let log = fs::read_to_string(prepare().json()["buildLogPath"].as_str().unwrap()).unwrap();
+    let log_path = prepare().json()["buildLogPath"].as_str().unwrap().to_owned();
+    let log = fs::read_to_string(&log_path).unwrap();
     let packages = log.lines().find_map(|line| line.split_once("Wanted: ")).unwrap().1;
 
     let ours = || {
@@ -43,4 +44,7 @@ pub fn prepare(report: &mut Report) {
         ("`micromamba create` and one cold boot", &theirs),
         Target::Within(2.0),
     );
+    let log = fs::read_to_string(&log_path).unwrap();
+    let assembled = log.lines().find_map(|line| line.strip_suffix("Assembled")).unwrap().trim();
+    report.figure("  of which before its check in a guest", format!("{assembled} (last run)"));
 }
