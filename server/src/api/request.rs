@@ -123,14 +123,19 @@ pub fn creation(
         cold: request.cold,
         wait_for_room: request.wait_for_room,
         idempotency_key: given(request.idempotency_key),
-        mounts: request.layers.into_iter().map(|l| mount(l, layers)).collect::<Result<_>>()?,
+        mounts: request
+            .layers
+            .into_iter()
+            .map(|layer| mount(layer, request.source.is_some(), layers))
+            .collect::<Result<_>>()?,
         source: request.source.map(|request| source(request, home, uploads)).transpose()?,
     })
 }
 
-fn mount(request: v1::LayerMount, layers: &Layers) -> Result<(MountPoint, Layer)> {
+fn mount(request: v1::LayerMount, is_task: bool, layers: &Layers) -> Result<(MountPoint, Layer)> {
     let place = path(&request.guest_path);
-    let reserved = ["/workspace", "/proc", "/sys", "/dev"];
+    let reserved: Vec<_> =
+        ["/proc", "/sys", "/dev"].into_iter().chain(is_task.then_some("/workspace")).collect();
     if !place.is_absolute()
         || place.parent().is_none()
         || place.components().any(|part| part == Component::ParentDir)
