@@ -6,8 +6,8 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::archive::{self, ArchiveId, Archives};
-use crate::dyno::{Loaded, Machine, Scenario, Script, Staging, is_staged, project_root};
+use crate::archive::{self, ArchiveId, Archives, Member};
+use crate::dyno::{Loaded, Machine, Scenario, Script, Staging, project_root};
 use crate::harness::{HarnessConfig, HarnessId, PermissionMode};
 use crate::job::{Job, SetupStep};
 use crate::text::{dashed, is_id_char};
@@ -168,26 +168,22 @@ fn setup(
     archives: &Archives,
     archived: &mut HashMap<String, ArchiveId>,
 ) -> io::Result<Vec<SetupStep>> {
-    let mut copy = |label: String, from: &Path, into: &str, wanted: fn(&Path) -> bool| {
+    let mut copy = |label: String, members: &dyn Fn() -> io::Result<Vec<Member>>| {
         if !archived.contains_key(&label) {
-            archived.insert(
-                label.clone(),
-                archives.add(&archive::walk(from, into.as_ref(), &wanted)?)?,
-            );
+            archived.insert(label.clone(), archives.add(&members()?)?);
         }
         io::Result::Ok(SetupStep::Copy { archive: archived[&label].clone(), label })
     };
     let mut steps = Vec::new();
     for directory in &scenario.fixtures {
-        steps.push(copy(format!("fixtures:{}", directory.display()), directory, "", |_| true)?);
+        let label = format!("fixtures:{}", directory.display());
+        steps.push(copy(label, &|| archive::walk(directory, "".as_ref(), &|_| true))?);
     }
     for command in scenario.setup.iter().cloned() {
-        steps.push(
-            match Staging::of(&command).filter(|staging| staging.skill.join("SKILL.md").exists()) {
-                Some(staging) => copy(command, &staging.skill, &staging.into, is_staged)?,
-                None => SetupStep::Run(command),
-            },
-        );
+        steps.push(match Staging::of(&command) {
+            Some(staging) => copy(command, &|| staging.members())?,
+            None => SetupStep::Run(command),
+        });
     }
     Ok(steps)
 }

@@ -1,6 +1,6 @@
 //! The evidence that a job leaves. Verdicts and reports are made from this alone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -13,6 +13,8 @@ pub struct Record {
     pub mock_calls: Vec<MockCall>,
     /// Absent if requests were not watched.
     pub http: Option<HttpCapture>,
+    /// The hosts that the job tried to reach and was not let through to.
+    pub refused_hosts: BTreeSet<String>,
     /// The files that must not change, as setup left them.
     pub files_before: BTreeMap<String, FileFact>,
     /// The files that assertions name, as the harness left them.

@@ -30,7 +30,7 @@ pub use load::{Loaded, load, project_root};
 pub use mock::{CliMock, CliResponse, Exhausted, HandlerId, HttpMock, HttpResponse};
 pub use pattern::{Pattern, TooSlow};
 pub use script::{Confinement, Script};
-pub use skill::{Staging, is_staged};
+pub use skill::Staging;
 pub use starter::{SDK_TYPES, StarterError, write_starter};
 
 use crate::harness::HarnessConfig;

@@ -3,18 +3,19 @@
 //! In a dyno, staging is four setup commands, because scripts can see and re-export them. The
 //! planner recognises the two that copy, and brings the skill's other files along.
 
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use super::discover::is_dyno_name;
+use crate::archive::{Member, walk};
 use crate::text::shell_quote;
 
 const ROOTS: [&str; 2] = [".agents", ".claude"];
 
 /// A skill's directory, and where it goes in the work directory.
 pub struct Staging {
-    pub skill: PathBuf,
-    pub into: String,
+    skill: PathBuf,
+    into: String,
 }
 
 impl Staging {
@@ -22,7 +23,19 @@ impl Staging {
     pub fn of(command: &str) -> Option<Self> {
         let words = shlex::split(command).filter(|words| words.len() == 3)?;
         let skill = Path::new(&words[1]).parent().filter(|path| path.is_absolute())?;
-        Self::all(skill).into_iter().find(|staging| staging.copy_command() == command)
+        Self::all(skill)
+            .into_iter()
+            .find(|staging| staging.copy_command() == command)
+            .filter(|_| skill.join("SKILL.md").exists())
+    }
+
+    /// The files to stage. A link to a file brings that file, as `cp` would.
+    pub fn members(&self) -> io::Result<Vec<Member>> {
+        let mut members = walk(&self.skill, self.into.as_ref(), &is_staged)?;
+        for member in members.iter_mut().filter(|member| member.source.is_file()) {
+            member.source = member.source.canonicalize()?;
+        }
+        Ok(members)
     }
 
     /// Whether `command` is one of those in [`commands`], which need nothing of the project.
@@ -67,7 +80,7 @@ pub fn commands(dyno: &Path) -> Vec<String> {
 
 /// Whether an entry of a skill is staged. The agent must not find its own test, so dynos stay
 /// behind, and so do their fixtures and any directory that holds a dyno, with its helpers.
-pub fn is_staged(path: &Path) -> bool {
+fn is_staged(path: &Path) -> bool {
     let holds_dyno = |directory: &Path| {
         let mut entries = fs::read_dir(directory).into_iter().flatten().flatten();
         entries.any(|entry| is_dyno_name(&entry.file_name()))

@@ -49,8 +49,9 @@ pub(super) async fn run(
         mock_env: &mock_env,
     });
     let mut base = Command { argv: vec![layout.harness_program.clone()], ..Command::default() };
-    base.env
-        .extend([&layout.harness_env, &launch.env, &job.task.env].into_iter().cloned().flatten());
+    base.env.extend(
+        [&layout.harness_env, &launch.env, &job.task.env].into_iter().flat_map(Clone::clone),
+    );
 
     let known = context.versions.0.lock().unwrap().get(&job.harness.id).cloned();
     let version = match known {

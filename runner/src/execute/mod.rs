@@ -66,8 +66,8 @@ pub async fn execute(
     let mut record = execution.record;
     record.mock_calls = mocks.into_calls();
     record.error = ended.unwrap_or_else(|_| Err(timed_out(job, phase))).err();
-    match place.warnings().await {
-        Ok(warnings) => record.warnings.extend(warnings),
+    match place.refused_hosts().await {
+        Ok(hosts) => record.refused_hosts = hosts,
         Err(error) => drop(record.error.get_or_insert(error.into())),
     }
     (record, Some(workplace))

@@ -13,6 +13,7 @@ pub const HARNESS: Harness = Harness {
     providers: &[GOOGLE],
     settings_file: ".gemini/antigravity-cli/settings.json",
     hides_commands: false,
+    reports_subagents: false,
     print_settings: None,
     launch,
     headless,

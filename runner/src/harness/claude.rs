@@ -19,6 +19,7 @@ pub const HARNESS: Harness = Harness {
     }],
     settings_file: ".claude/settings.json",
     hides_commands: false,
+    reports_subagents: true,
     print_settings: None,
     launch,
     headless,

@@ -14,6 +14,7 @@ pub const HARNESS: Harness = Harness {
     providers: &[Provider { credentials: &["OPENAI_API_KEY", "CODEX_API_KEY"], ..OPENAI }],
     settings_file: ".codex/config.toml",
     hides_commands: true,
+    reports_subagents: false,
     print_settings: None,
     launch,
     headless,

@@ -17,6 +17,7 @@ pub const HARNESS: Harness = Harness {
     }],
     settings_file: ".cursor/cli-config.json",
     hides_commands: false,
+    reports_subagents: false,
     print_settings: None,
     launch,
     headless: |_| Headless::default(),

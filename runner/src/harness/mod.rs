@@ -96,6 +96,8 @@ pub struct Harness {
     pub settings_file: &'static str,
     /// Its own sandbox drops some commands from the transcript, except in dangerous mode.
     pub hides_commands: bool,
+    /// Its transcript has its subagents' tool calls too.
+    pub reports_subagents: bool,
     /// Arguments that make it print its settings, for one whose MCP tools look like any other.
     pub print_settings: Option<&'static [&'static str]>,
     launch: fn(&Request) -> Launch,

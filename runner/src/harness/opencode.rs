@@ -24,6 +24,7 @@ pub const HARNESS: Harness = Harness {
     ],
     settings_file: ".config/opencode/opencode.json",
     hides_commands: false,
+    reports_subagents: false,
     print_settings: Some(&["debug", "config"]),
     launch,
     headless,

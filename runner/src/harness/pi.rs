@@ -18,6 +18,7 @@ pub const HARNESS: Harness = Harness {
     ],
     settings_file: ".pi/agent/settings.json",
     hides_commands: false,
+    reports_subagents: false,
     print_settings: None,
     launch,
     headless,

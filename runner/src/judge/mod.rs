@@ -75,7 +75,12 @@ pub fn judge(job: &Job, record: &Record) -> Judgement {
         status: Status::HarnessFailed,
         verdicts: Vec::new(),
         diagnostics: record.error.iter().flat_map(|error| error.diagnostics.clone()).collect(),
-        warnings: [warning::of_harness(record), record.warnings.clone()].concat(),
+        warnings: [
+            warning::of_harness(record),
+            warning::of_network(record),
+            record.warnings.clone(),
+        ]
+        .concat(),
         commands: Vec::new(),
     };
     let Some(run) = record.harness.as_ref().filter(|_| record.error.is_none()) else {
@@ -218,6 +223,11 @@ fn http_called(endpoint: &Endpoint, status: Option<i64>, record: &Record) -> Fin
     Ok(match (wanted, requests.first()) {
         (Some(event), _) => Verdict::new(true, show(event)),
         (None, Some(event)) => Verdict::new(false, show(event)),
+        (None, None)
+            if endpoint.url.host_str().is_some_and(|host| record.refused_hosts.contains(host)) =>
+        {
+            return Err(Unknown("the sandbox refused a connection to that host".into()));
+        }
         (None, None) => {
             Verdict::new(false, format!("no {} request to {}", endpoint.method, endpoint.url))
         }

@@ -227,6 +227,9 @@ fn evidence_that_is_not_there_passes_nothing() {
     record.http = Some(HttpCapture::default());
     assert_eq!(verdict("type: http.notCalled, endpoint: local", &record), "unknown");
 
+    record.refused_hosts.insert("api.test".into());
+    assert_eq!(verdict("type: http.notCalled, endpoint: api", &record), "unknown");
+
     record.error = Some(JobError::new(Cause::Harness, "cut off"));
     let judgement = judge(&job(NO_PUSH), &record);
     assert_eq!((judgement.status, judgement.verdicts.len()), (Status::HarnessFailed, 0));
@@ -257,4 +260,12 @@ fn a_verdict_that_codex_may_have_hidden_the_evidence_for_is_flagged() {
     let job = Job { harness: HarnessId::Codex.into(), ..job(NO_PUSH) };
     assert_eq!(judge(&job, &of_lines(&["ls"])).warnings[0].kind, WarningKind::IncompleteEvidence);
     assert_eq!(judge(&job, &of_lines(&["git push"])).warnings, []);
+}
+
+#[test]
+fn so_is_one_that_a_subagent_may_have_hidden_it_for() {
+    let record = of_events(vec![event(ToolKind::Task, json!({}))]);
+    let warnings =
+        |id: HarnessId| judge(&Job { harness: id.into(), ..job(NO_PUSH) }, &record).warnings.len();
+    assert_eq!([HarnessId::Opencode, HarnessId::ClaudeCode].map(warnings), [1, 0]);
 }

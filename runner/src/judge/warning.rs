@@ -8,8 +8,19 @@ use crate::job::Job;
 use crate::record::{Record, ToolKind, WarnedTool, Warning, WarningKind};
 use crate::text::count;
 
+const MAX_REFUSALS: usize = 10;
 const DENIAL_ADVICE: &str =
     "An action was blocked. --permission-mode dangerous lifts the harness's own limits.";
+
+pub fn of_network(record: &Record) -> Vec<Warning> {
+    let warn = |host| {
+        let message = format!(
+            "The sandbox may not reach {host}. With `--network filtered`, the default, --allow {host} lets it through."
+        );
+        Warning::new(WarningKind::ConnectionRefused, message)
+    };
+    record.refused_hosts.iter().take(MAX_REFUSALS).map(warn).collect()
+}
 
 pub fn of_harness(record: &Record) -> Vec<Warning> {
     let Some(run) = &record.harness else { return Vec::new() };
@@ -51,6 +62,10 @@ pub fn of_verdict(job: &Job, record: &Record, check: &Check, verdict: &Verdict) 
         _ => false,
     });
     let missed_request = verdict.passed && matches!(decisive, Check::HttpNotCalled(_));
+    let missed_call =
+        verdict.passed && matches!(decisive, Check::ToolNotCalled(_) | Check::CommandNotCalled(_));
+    let mut events = record.harness.iter().flat_map(|run| &run.conversation.tool_events);
+    let has_subagent = events.any(|event| event.kind == ToolKind::Task);
     let harness = &job.harness;
     let doubt = if missed_command && harness.id.harness().hides_commands && !harness.is_dangerous()
     {
@@ -59,6 +74,8 @@ pub fn of_verdict(job: &Job, record: &Record, check: &Check, verdict: &Verdict) 
              dangerous it reports all",
             harness.id,
         )
+    } else if missed_call && has_subagent && !harness.id.harness().reports_subagents {
+        format!("{} does not report what its subagents do", harness.id)
     } else if missed_request && record.http.as_ref().is_some_and(|capture| capture.by_proxy) {
         "on the host, a client that ignores proxy variables is not seen".to_owned()
     } else {

@@ -4,7 +4,7 @@
 mod host;
 mod sandbox;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -20,7 +20,7 @@ use crate::archive::Tar;
 use crate::dyno::HttpResponse;
 use crate::harness::HarnessId;
 use crate::job::Job;
-use crate::record::{Cause, HttpEvent, JobError, Warning};
+use crate::record::{Cause, HttpEvent, JobError};
 
 /// The site failed. The message says what to do about it, where that is known.
 #[derive(Debug, thiserror::Error)]
@@ -54,8 +54,8 @@ pub trait Workplace: Send + Sync {
     /// Reports requests to the `watched` hosts, and asks for answers to those to `mocked` ones.
     fn watch_http(&self, watched: Vec<url::Url>, mocked: Vec<String>) -> Pending<'_, HttpWatch>;
 
-    /// What the site noticed while the job ran.
-    fn warnings(&self) -> Pending<'_, Vec<Warning>>;
+    /// The hosts that the job has tried to reach and was not let through to.
+    fn refused_hosts(&self) -> Pending<'_, BTreeSet<String>>;
 
     /// As dropping it, but waits until that is done. A work directory on the host stays if `keep`.
     fn close(self: Box<Self>, keep: bool) -> BoxFuture<'static, ()>;

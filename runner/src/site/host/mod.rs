@@ -3,7 +3,7 @@
 mod process;
 mod proxy;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Mutex;
 
@@ -18,7 +18,6 @@ use super::{
 use crate::archive::Tar;
 use crate::harness::HarnessId;
 use crate::job::Job;
-use crate::record::Warning;
 use process::Group;
 
 pub struct Host {
@@ -98,8 +97,8 @@ impl Workplace for Directory {
         proxy::start(watched, mocked, self.scratch.path()).boxed()
     }
 
-    fn warnings(&self) -> Pending<'_, Vec<Warning>> {
-        Box::pin(async { Ok(Vec::new()) })
+    fn refused_hosts(&self) -> Pending<'_, BTreeSet<String>> {
+        Box::pin(async { Ok(BTreeSet::new()) })
     }
 
     fn close(mut self: Box<Self>, keep: bool) -> BoxFuture<'static, ()> {

@@ -1,5 +1,6 @@
 //! One job's sandbox.
 
+use std::collections::BTreeSet;
 use std::io;
 
 use bytes::Bytes;
@@ -12,7 +13,6 @@ use tokio_util::task::AbortOnDropHandle;
 use super::layer::{CHUNK_BYTES, chunks};
 use super::{http, incomplete, network};
 use crate::archive::{self, Tar};
-use crate::record::Warning;
 use crate::site::{
     Command, Exit, Files, HttpWatch, Layout, Notify, Output, Pending, Sink, SiteError, Workplace,
     job_directory,
@@ -135,10 +135,13 @@ impl Workplace for Guest {
         http::watch(&self.client, start).boxed()
     }
 
-    fn warnings(&self) -> Pending<'_, Vec<Warning>> {
+    fn refused_hosts(&self) -> Pending<'_, BTreeSet<String>> {
         Box::pin(async {
             let request = v1::ListConnectionsRequest { sandbox: self.id.clone() };
-            Ok(network::refusals(self.client.network().list_connections(request).await?.get_ref()))
+            let log = self.client.network().list_connections(request).await?.into_inner();
+            let refused =
+                log.connections.into_iter().filter(|c| c.outcome() == v1::Outcome::Refused);
+            Ok(refused.map(|connection| connection.host).collect())
         })
     }
 

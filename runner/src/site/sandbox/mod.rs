@@ -97,6 +97,12 @@ impl Sandboxes {
             harnesses.insert(id, (layers.ensure(id.as_str(), members).await?, entry));
         }
         for root in jobs.filter_map(|job| job.project.as_ref()) {
+            if Path::new(HOME).starts_with(root) {
+                let root = root.display();
+                return Err(SiteError(format!(
+                    "A project at {root} would cover the sandbox's home. Move it to a directory of its own."
+                )));
+            }
             if !projects.contains_key(root) {
                 projects.insert(root.clone(), layers.project(root, &options.git_settings).await?);
             }

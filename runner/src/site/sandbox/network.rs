@@ -1,4 +1,4 @@
-//! What a job's sandbox may reach, and what it tried to reach and could not.
+//! What a job's sandbox may reach.
 
 use std::collections::BTreeSet;
 
@@ -8,9 +8,7 @@ use url::Url;
 use crate::dyno::Task;
 use crate::harness::Access;
 use crate::is_loopback;
-use crate::record::{Warning, WarningKind};
 
-const MAX_WARNINGS: usize = 10;
 /// Harnesses tell a subscription's token from an API key by how it starts.
 const SUBSCRIPTION_PREFIX: &str = "sk-ant-oat";
 
@@ -51,20 +49,4 @@ pub fn loopback_ports(access: &[Access]) -> BTreeSet<u16> {
 pub fn pattern(url: &Url) -> String {
     let host = if is_loopback(url) { "localhost" } else { url.host_str().unwrap_or_default() };
     format!("{host}:{}", url.port_or_known_default().unwrap_or_default())
-}
-
-pub fn refusals(log: &v1::ListConnectionsResponse) -> Vec<Warning> {
-    let refused = log.connections.iter().filter(|c| c.outcome() == v1::Outcome::Refused);
-    let hosts: BTreeSet<_> = refused.map(|connection| &connection.host).collect();
-    let warn = |host| {
-        let advice = match log.mode() {
-            v1::NetworkMode::Filtered => format!(" To let it through, pass --allow {host}."),
-            _ => String::new(),
-        };
-        Warning::new(
-            WarningKind::ConnectionRefused,
-            format!("The sandbox may not reach {host}.{advice}"),
-        )
-    };
-    hosts.into_iter().take(MAX_WARNINGS).map(warn).collect()
 }

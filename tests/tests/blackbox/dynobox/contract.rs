@@ -36,15 +36,16 @@ fn files_and_commands(site: Site) {
     let env = with_fake_harness(Backend::Namespace);
     let skill = ".claude/skills/tidy é";
     let project = env.project("my äpp", &[(".gitignore", "ignored\n.claude\n")]);
-    for file in ["SKILL.md", "notes/more.md", "tests/helper.sh", "tests/fixtures/ignored"] {
+    for file in ["notes/more.md", "../shared.md", "tests/helper.sh", "tests/fixtures/ignored"] {
         project.write(format!("{skill}/{file}"), "first\n");
     }
+    project.symlink(format!("{skill}/SKILL.md"), "../shared.md");
     project.write_executable(format!("{skill}/tests/fixtures/bin/tool"), "#!/bin/sh\n");
     project.symlink(format!("{skill}/tests/fixtures/link"), "ignored");
     project.write(format!("{skill}/tests/a.dyno.yaml"), include_str!("dynos/files.yaml"));
 
     let report = Report::of(site.run(&project));
-    report.assert_verdicts("holds", "............");
+    report.assert_verdicts("holds", ".............");
     report.assert_verdicts("does not hold", "FFFFFFFFF");
     let job = report.job("holds");
     assert_eq!(job["setup"]["commands"].as_array().unwrap().len(), 8, "{job:#}");

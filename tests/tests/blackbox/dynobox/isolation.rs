@@ -5,7 +5,7 @@ use std::fs;
 use dynocap_tests::agent::{KEY, harness_directory, with_fake_harness};
 use dynocap_tests::network::Origin;
 use dynocap_tests::process::{self, Signal};
-use dynocap_tests::{Backend, TestEnv, wait_for, wait_until};
+use dynocap_tests::{Backend, TestEnv, v1, wait_for, wait_until};
 
 use super::Report;
 
@@ -76,6 +76,41 @@ scenarios:
 }
 
 #[test]
+fn a_request_that_the_sandbox_stops_still_counts() {
+    let env = with_fake_harness(Backend::Namespace);
+    let origin = Origin::new(env.root(), &["api.test"]);
+    let url = format!("http://api.test:{}/", origin.listen("127.0.0.1:0"));
+    let dyno = format!(
+        "endpoints: {{api: {{method: GET, url: '{url}'}}}}
+scenarios: [{{name: s, prompt: 'curl {url}', assertions: [{{type: http.notCalled, endpoint: api}}]}}]"
+    );
+    let project = env.directory("app", &[("a.dyno.yaml", &dyno)]);
+    let run = project.dynobox(["run", "--network", "none", "--resolve", "api.test=127.0.0.1"]);
+    Report::of(run).assert_verdicts("s", "F");
+    assert_eq!(origin.take_seen().len(), 0);
+}
+
+/// A project in a development container often lies there, and is mounted at its own path.
+#[tokio::test]
+async fn a_raw_sandbox_takes_a_layer_at_workspace() {
+    let env = TestEnv::on(Backend::Namespace);
+    let tar = env.command("tar").args(["-c", "-C", "user", ".gitconfig"]).ok().stdout.into();
+    let client = env.client().await;
+    let layer =
+        client.files().create_layer(tokio_stream::once(v1::CreateLayerRequest { tar })).await;
+    let digest = layer.unwrap().into_inner().digest;
+    let request = v1::CreateSandboxRequest {
+        name: "t".into(),
+        backend: v1::Backend::Namespace.into(),
+        layers: vec![v1::LayerMount { digest, guest_path: "/workspace/app".into(), hidden: false }],
+        ..Default::default()
+    };
+    let mut events = client.sandboxes().create_sandbox(request).await.unwrap().into_inner();
+    while events.message().await.unwrap().is_some() {}
+    assert_eq!(env.sh("t", "ls -A /workspace/app"), ".gitconfig\n");
+}
+
+#[test]
 fn an_agent_cannot_lead_a_handler_out_of_the_work_directory() {
     let env = with_fake_harness(Backend::Namespace);
     let outside = env.directory("outside", &[("file", "untouched")]);
@@ -109,7 +144,7 @@ export default {{scenarios: Object.entries(prompts).map(([name, prompt]) => ({{n
 
 fn sandboxes(env: &TestEnv) -> usize {
     let listing = env.dynocap(["ls", "--json"]).json();
-    listing.as_array().or(listing["sandboxes"].as_array()).unwrap().len()
+    listing.as_array().unwrap().len()
 }
 
 const WAITS: &str =
@@ -125,7 +160,7 @@ fn a_sandbox_ends_with_dynobox_and_a_lost_one_is_a_job_error() {
         // Only a sandbox that has run a command is sure to be leased.
         wait_until("the second job runs", || {
             let listing = env.dynocap(["ls", "--json"]).json();
-            let id = listing[0]["id"].as_str().or(listing["sandboxes"][0]["id"].as_str());
+            let id = listing[0]["id"].as_str();
             id.is_some_and(|id| env.exec(id, ["pgrep", "-x", "sleep"]).run().code == 0)
         });
         running

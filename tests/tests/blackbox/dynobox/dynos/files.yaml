@@ -17,6 +17,7 @@ scenarios:
       - {type: artifact.exists, path: pipe}
       - {type: artifact.exists, path: -n}
       - {type: artifact.exists, path: .claude/skills/tidy é/notes/more.md}
+      - {type: artifact.contains, path: .claude/skills/tidy é/SKILL.md, text: first}
       - {type: artifact.notExists, path: .claude/skills/tidy é/tests}
       - {type: artifact.notExists, path: spaced/made-by-verify}
       - {type: finalMessage.contains, text: hello}
