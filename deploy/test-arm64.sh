@@ -30,10 +30,10 @@ if [ ! -e "$work/root.tar" ]; then
 fi
 
 # The agent as a Mac builds it: for musl, linked by rust-lld. There rustup supplies the libraries.
-# Here Debian's musl stands in, and an empty unwinder, which a program that aborts never calls.
+# Here Debian's musl stands in, and a linker script for the unwinder, which only backtraces call.
 target=aarch64-unknown-linux-musl
 musl=$work/musl/usr/lib/aarch64-linux-musl
-printf '!<arch>\n' >"$musl/libunwind.a"
+printf 'PROVIDE(_Unwind_%s = abort);\n' Backtrace GetIP >"$musl/libunwind.a"
 lld=$(ls "$(PATH=$host_path rustc --print sysroot)"/lib/rustlib/*/bin/rust-lld)
 CARGO_TARGET_AARCH64_UNKNOWN_LINUX_MUSL_RUSTFLAGS="-Crelocation-model=static -Clinker=$lld \
     -Clink-self-contained=no -Lnative=$musl -Clink-arg=$musl/crt1.o" \

@@ -9,8 +9,8 @@
 //! env.dynocap(["rm", "t"]).run().assert_fails(1, "--force");
 //! ```
 
-mod cache;
 pub mod agent;
+mod cache;
 mod command;
 mod environment;
 pub mod faults;

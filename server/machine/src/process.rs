@@ -240,6 +240,7 @@ pub fn stream_pair() -> Result<(tokio::net::UnixStream, OwnedFd), MachineError> 
 }
 
 /// The executable file that `name` means: itself if it has a slash, else the first on `PATH`.
+#[cfg(target_os = "linux")]
 pub fn find_program(name: &Path) -> Option<std::path::PathBuf> {
     let runs = |path: &Path| {
         path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()

@@ -119,6 +119,7 @@ impl Store {
 
 impl<const N: usize> Entry<N> {
     /// Breaks the seal of an entry that turned out not to work, so that it is made again.
+    #[cfg(any(target_os = "linux", test))]
     pub fn condemn(&self) {
         let (seal, inode) = (self.path.join(SEAL), |own: fs::Metadata| own.ino());
         // Somebody else may have found out first, and replaced it.

@@ -10,7 +10,7 @@ use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 
 use dynocap_layer::Layer;
-use dynocap_proto::guest::{FormatRequest, PingRequest};
+use dynocap_proto::guest::FormatRequest;
 
 use self::disk::WORK_DISK;
 use crate::directory::{CONSOLE_LOG, occupy};
@@ -46,6 +46,7 @@ pub struct Software {
 /// An open file, with its path for a hypervisor that takes no descriptors.
 pub struct Source {
     pub path: PathBuf,
+    #[cfg_attr(target_os = "macos", expect(dead_code, reason = "the framework takes only paths"))]
     pub file: File,
 }
 
@@ -209,8 +210,10 @@ pub async fn blank_disk(
 }
 
 /// Waits until the guest is up.
+#[cfg(target_os = "linux")]
 pub async fn ping(machine: &Machine) -> Result<(), MachineError> {
-    machine.starting(machine.agent().ping(PingRequest {})).await.map(drop)
+    let request = dynocap_proto::guest::PingRequest {};
+    machine.starting(machine.agent().ping(request)).await.map(drop)
 }
 
 pub fn copy_disk(from: &Path, to: &Path) -> impl Future<Output = Result<(), MachineError>> + use<> {

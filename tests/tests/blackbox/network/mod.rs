@@ -11,16 +11,16 @@ mod policy;
 mod secrets;
 
 use dynocap_tests::TestEnv;
-use serde_json::Value;
 
 /// Made up. It ends in letters that begin it, to make the gateway's search work for its living.
 const CANARY: &str = "sk-canary-7f3a91c2e5-sk";
 const PLACEHOLDER: &str = "dynocap-KEY-placeholder";
 
 /// The log as lines such as "tcp a.test:443 refused: the port is not allowed".
+#[cfg(target_os = "linux")]
 fn connections(env: &TestEnv, sandbox: &str) -> Vec<String> {
     let log = env.dynocap(["network", sandbox, "--json"]).json();
-    let line = |entry: &Value| {
+    let line = |entry: &serde_json::Value| {
         let text = |field: &str| entry[field].as_str().unwrap_or_default();
         let port = entry["port"].as_u64().map(|port| format!(":{port}")).unwrap_or_default();
         let (protocol, host, outcome) = (text("protocol"), text("host"), text("outcome"));
@@ -31,6 +31,7 @@ fn connections(env: &TestEnv, sandbox: &str) -> Vec<String> {
 }
 
 #[track_caller]
+#[cfg(target_os = "linux")]
 fn assert_logged(env: &TestEnv, sandbox: &str, expected: &[&str]) {
     let log = connections(env, sandbox);
     for line in expected {
