@@ -27,6 +27,12 @@ debian() {
     $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $missing
 }
 
+# Installs a server for the tests to start on loopback, and does not leave it running as a service.
+debian_server() {
+    debian "$1"
+    [ -z "${missing-}" ] || [ ! -d /run/systemd/system ] || $sudo systemctl disable --now "$2"
+}
+
 # Installs npm packages into a directory of their own, unless it holds exactly these.
 npm_packages() {
     directory=$dev_cache/$1
@@ -54,11 +60,11 @@ for_testing() {
     debian erofs-utils
     [ "$(uname -s)" != Linux ] || [ -x "$dev_cache/tools/bin/vhost-device-vsock" ] ||
         cargo install --locked --debug --root "$dev_cache/tools" vhost-device-vsock@0.3.0
-    debian openssh-server
+    debian_server openssh-server ssh
     npm_packages harnesses @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 \
         opencode-ai@1.19.5 @earendil-works/pi-coding-agent@1.10.0
     npm_packages js-tools typescript@7.1.2 oxlint@1.99.0 @types/node@22.20.8
-    debian docker-registry
+    debian_server docker-registry docker-registry
     debian iproute2 slirp4netns
 }
 

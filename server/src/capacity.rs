@@ -23,10 +23,14 @@ pub struct Capacity {
 pub struct Room<'a>(&'a Capacity);
 
 impl Capacity {
-    pub async fn admit(&self, wait: bool) -> Result<Room<'_>> {
+    pub async fn admit(&self, memory_mib: u32, wait: bool) -> Result<Room<'_>> {
         loop {
-            let available = available_mib().map_err(|error| Error::Internal(error.to_string()))?;
-            match self.admit_within(available) {
+            let host = Memory::of_host().map_err(|error| Error::Internal(error.to_string()))?;
+            if u64::from(memory_mib) > host.total_mib {
+                let problem = format!("This host has only {} MB of memory.", host.total_mib);
+                return Err(Error::usage(problem, "Give a smaller --memory."));
+            }
+            match self.admit_within(host.available_mib) {
                 Err(_) if wait => tokio::time::sleep(RECHECK).await,
                 admitted => return admitted,
             }
@@ -50,12 +54,22 @@ impl Drop for Room<'_> {
     }
 }
 
-fn available_mib() -> Result<u64, sysinfo::Error> {
-    let mut system = sysinfo::System::new()?;
-    system.refresh_memory_specifics(sysinfo::MemoryRefreshKind::nothing().with_ram());
-    // A container's page cache counts against its limit but can be reclaimed, hence `rss`.
-    let in_container = system.cgroup_limits().map(|c| c.total_memory.saturating_sub(c.rss));
-    Ok(system.available_memory().min(in_container.unwrap_or(u64::MAX)) >> 20)
+struct Memory {
+    total_mib: u64,
+    available_mib: u64,
+}
+
+impl Memory {
+    fn of_host() -> Result<Self, sysinfo::Error> {
+        let mut system = sysinfo::System::new()?;
+        system.refresh_memory_specifics(sysinfo::MemoryRefreshKind::nothing().with_ram());
+        // A container's page cache counts against its limit but can be reclaimed, hence `rss`.
+        let in_container = system.cgroup_limits().map(|c| c.total_memory.saturating_sub(c.rss));
+        Ok(Self {
+            total_mib: system.total_memory() >> 20,
+            available_mib: system.available_memory().min(in_container.unwrap_or(u64::MAX)) >> 20,
+        })
+    }
 }
 
 #[cfg(test)]

@@ -74,7 +74,7 @@ impl Launcher {
             let (image, modules, digest) = (kernel.image, kernel.modules, kernel.digest);
             spec.kernel = Some(Kernel { image, modules, digest });
         }
-        let _room = self.capacity.admit(wait_for_room).await?;
+        let _room = self.capacity.admit(spec.size.memory_mib, wait_for_room).await?;
         Ok(backend.start(spec).await?)
     }
 

@@ -15,9 +15,9 @@ use super::{MountPoint, Name, Owner, Record, Sandbox, Sandboxes, Setup, Task};
 use crate::error::{Context, Error, Result, blocking};
 use crate::home::{self, SandboxDirectory};
 use crate::launcher::step;
+use crate::network;
 use crate::source::{Chosen, Source};
 use crate::store::Survives;
-use crate::{clock, network};
 
 const EMULATION: &str = "This host has no working KVM, so sandboxes are emulated: still real \
     VMs, but their code runs 20 or more times slower. `dynocap doctor` lists the faster choices.";
@@ -180,10 +180,8 @@ async fn first_run(
     let (live, flushed) = tokio::join!(observer.while_wanted(owner.boot(boot)), flush);
     let live = live?;
     flushed?;
-    let record = owner.record();
-    // Time spent waiting for room or building a template does not eat a short TTL.
-    let waited = clock::unix_seconds() - record.created_at;
-    owner.run(live, record.expires_at + if waited > 5 { waited } else { 0 }).await
+    let ttl_seconds = owner.record().setup.ttl_seconds;
+    owner.run(live, ttl_seconds).await
 }
 
 fn import(

@@ -67,7 +67,7 @@ impl Sandbox {
         let ttl_seconds = ttl_seconds.unwrap_or(record.setup.ttl_seconds);
         let started = async {
             let live = owner.boot(Boot::default()).await?;
-            owner.run(live, clock::unix_seconds() + i64::from(ttl_seconds)).await
+            owner.run(live, ttl_seconds).await
         };
         let started = started.await;
         if started.is_err() {
@@ -162,16 +162,20 @@ impl Owner {
     }
 
     /// Opens a booted machine for work.
-    pub async fn run(&self, live: Live, expires_at: i64) -> Result<()> {
+    pub async fn run(&self, live: Live, ttl_seconds: u32) -> Result<()> {
         let live = Arc::new(live);
         self.state.lock().unwrap().live = Some(live.clone());
         let stored = self.update(Survives::PowerCut, |record| {
             record.phase = Phase::Running;
-            record.has_run = true;
+            let now = clock::unix_seconds();
+            // Time spent waiting for room or building a template does not eat a short TTL.
+            if !std::mem::replace(&mut record.has_run, true) {
+                record.begin(now);
+            }
             record.stop_reason = None;
             record.accelerator = live.machine.accelerator().to_owned();
             record.caveats = live.machine.caveats().to_vec();
-            record.live_until(expires_at);
+            record.live_until(now + i64::from(ttl_seconds));
         });
         if let Err(error) = stored.await {
             self.kill().await;

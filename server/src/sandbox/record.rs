@@ -102,6 +102,12 @@ impl Record {
         if self.is_task() { "/workspace" } else { "/" }
     }
 
+    /// Counts the sandbox as created at this time.
+    pub fn begin(&mut self, time: i64) {
+        self.created_at = time;
+        self.retained_until = time + RETENTION;
+    }
+
     /// Sets the TTL's end. A task resumed late in its retention still leaves a day to fetch it.
     pub fn live_until(&mut self, time: i64) {
         self.expires_at = time;
