@@ -2,7 +2,7 @@
 DEV_CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/dynocap-dev
 export CARGO_TARGET_DIR ?= $(DEV_CACHE)/target
 export DYNOCAP_CACHE ?= $(DEV_CACHE)/cache
-export PATH := $(PATH):$(DEV_CACHE)/tools/bin:$(HOME)/.cargo/bin
+export PATH := $(DEV_CACHE)/git/bin:$(PATH):$(DEV_CACHE)/tools/bin:$(HOME)/.cargo/bin
 
 .PHONY: demo test lint lint-js check-macos test-arm64 bench soak install release setup setup-test checkout
 

@@ -58,6 +58,10 @@ for_running() {
 for_testing() {
     mkdir -p "$dev_cache"
     debian erofs-utils
+    # The import tests make reftable repositories, which came with Git 2.45.
+    git --version | awk -F'[ .]' '{ exit !($3 * 100 + $4 >= 245) }' ||
+        micromamba create --yes --quiet --prefix "$dev_cache/git" --channel conda-forge 'git>=2.45' ||
+        { echo "The tests need Git 2.45 or later. Install it, or micromamba." >&2; exit 1; }
     [ "$(uname -s)" != Linux ] || [ -x "$dev_cache/tools/bin/vhost-device-vsock" ] ||
         cargo install --locked --debug --root "$dev_cache/tools" vhost-device-vsock@0.3.0
     debian_server openssh-server ssh

@@ -14,6 +14,7 @@ use crate::capacity::Capacity;
 use crate::error::{Context, Error, Result};
 use crate::guest::{self, Script};
 use crate::home::Home;
+use crate::network;
 
 /// A task's default size, so that checking a runtime also makes the template for its first task.
 pub const DEFAULT_SIZE: Size = Size { cpus: 2, memory_mib: 1024, disk_gib: 16 };
@@ -129,8 +130,9 @@ impl Launcher {
             mounts: Vec::new(),
             size: DEFAULT_SIZE,
             cold: false,
-            hostname: "runtime-check".into(),
-            interface: None,
+            hostname: dynocap_runtime::HOSTNAME.into(),
+            // It leads nowhere, but a template serves only machines with the same interface.
+            interface: Some(network::interface(self.backend(backend)?.mtu())),
             files: Vec::new(),
         };
         let machine = self.start(backend, machine, false, report).await?;

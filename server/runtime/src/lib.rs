@@ -37,4 +37,4 @@ pub use runtimes::Runtimes;
 pub use slot::{Input, Manifest, Runtime};
 pub use sources::Sources;
 pub use spec::{RuntimeName, RuntimeSpec};
-pub use system::CA_BUNDLE;
+pub use system::{CA_BUNDLE, HOSTNAME};

@@ -4,6 +4,9 @@ use dynocap_layer::LayerError;
 
 use crate::tree::{ROOT, Tree, USER, meta};
 
+/// Every guest has this name, so that a program can resolve its own host without a network.
+pub const HOSTNAME: &str = "dynocap";
+
 /// The one real file of trusted certificates in a runtime built from packages. The other usual
 /// paths link to it.
 pub const CA_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
@@ -50,7 +53,7 @@ pub(crate) fn complete(tree: &mut Tree, accounts: &Accounts) -> Result<(), Layer
         |path: &str, text: &str| tree.file(path.as_bytes(), meta(0o644, ROOT), text.as_bytes());
     write("etc/passwd", &passwd)?;
     write("etc/group", &group)?;
-    write("etc/hosts", "127.0.0.1 localhost\n::1 localhost\n")?;
+    write("etc/hosts", &format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n"))?;
     // An image's may name its builder's resolver, or link to one that does not run here.
     write("etc/resolv.conf", "")?;
     if !tree.exists("etc/nsswitch.conf") {

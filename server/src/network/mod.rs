@@ -85,12 +85,7 @@ impl Settings {
             dynocap_gateway::Settings { policy: self.policy(runtime), secrets, proxy, roots };
         let gateway = Gateway::new(settings, log).map_err(failed)?;
         // Even offline, since the mode can change while the machine runs.
-        machine.interface = Some(guest::Interface {
-            address: GUEST_ADDRESS.into(),
-            prefix_length: PREFIX_LENGTH,
-            gateway: GATEWAY_ADDRESS.into(),
-            mtu,
-        });
+        machine.interface = Some(interface(mtu));
         machine.files.extend(gateway.guest_files().into_iter().map(|file| guest::File {
             path: file.path.into(),
             content: file.content.into(),
@@ -105,6 +100,15 @@ impl From<Change> for Settings {
         let mut settings = Self::default();
         settings.apply(change);
         settings
+    }
+}
+
+pub fn interface(mtu: u32) -> guest::Interface {
+    guest::Interface {
+        address: GUEST_ADDRESS.into(),
+        prefix_length: PREFIX_LENGTH,
+        gateway: GATEWAY_ADDRESS.into(),
+        mtu,
     }
 }
 

@@ -146,7 +146,7 @@ impl Owner {
             mounts,
             size: record.setup.size,
             cold: boot.cold,
-            hostname: record.label().replace(['.', '_'], "-"),
+            hostname: dynocap_runtime::HOSTNAME.into(),
             interface: None,
             files: Vec::new(),
         };
