@@ -14,7 +14,7 @@ use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::interrupt::interruptible;
 use crate::options::machine::BackendOption;
-use crate::options::runtime::RuntimeOptions;
+use crate::options::runtime::{Purpose, RuntimeOptions};
 use crate::output::progress::Progress;
 use crate::output::table::{fields, table};
 use crate::output::{done, lossy, safe, time};
@@ -63,7 +63,10 @@ impl Args {
         match self.command {
             Command::Prepare { repo_path: _, runtime, backend } => {
                 let backend = backend.chosen().into();
-                let request = PrepareRuntimeRequest { runtime: runtime.spec(context)?, backend };
+                let request = PrepareRuntimeRequest {
+                    runtime: runtime.spec(context, Purpose::Prepare)?,
+                    backend,
+                };
                 let client = context.client().await?;
                 let ready =
                     interruptible(prepare(&client, request, Progress::new(context))).await?;

@@ -4,7 +4,7 @@ use clap::value_parser;
 use dynocap_proto::v1;
 
 use super::network::NetworkOptions;
-use super::runtime::RuntimeOptions;
+use super::runtime::{Purpose, RuntimeOptions};
 use crate::context::Context;
 use crate::error::Result;
 
@@ -45,7 +45,7 @@ impl MachineOptions {
         let cpus = self.cpus.unwrap_or_default();
         Ok(v1::CreateSandboxRequest {
             name: name.unwrap_or_default(),
-            runtime: self.runtime.spec(context)?,
+            runtime: self.runtime.spec(context, Purpose::Sandbox)?,
             network: Some(self.network.spec()?),
             size: Some(v1::Size { cpus, memory_mib: self.memory, disk_gib: self.disk }),
             ttl_seconds: self.ttl,

@@ -19,9 +19,14 @@ pub struct RuntimeOptions {
     image: Option<String>,
 }
 
+pub enum Purpose {
+    Prepare,
+    Sandbox,
+}
+
 impl RuntimeOptions {
     /// Absent if no option was given, so that the daemon chooses.
-    pub fn spec(self, context: &Context) -> Result<Option<v1::RuntimeSpec>> {
+    pub fn spec(self, context: &Context, purpose: Purpose) -> Result<Option<v1::RuntimeSpec>> {
         let spec = v1::RuntimeSpec {
             name: self.runtime.unwrap_or_default(),
             packages: self.packages,
@@ -34,8 +39,12 @@ impl RuntimeOptions {
         // cache may not be this command's.
         let home = context.home()?;
         if !home.socket().exists() {
-            let found = RuntimeSpec::parse(&spec.name, &spec.packages, &spec.image)
-                .and_then(|spec| Runtimes::new(home.cache(), Arch::host()).find(&spec));
+            let runtimes = Runtimes::new(home.cache(), Arch::host());
+            let parsed = match purpose {
+                Purpose::Prepare => RuntimeSpec::parse(&spec.name, &spec.packages, &spec.image),
+                Purpose::Sandbox => runtimes.for_sandbox(&spec.name, &spec.packages, &spec.image),
+            };
+            let found = parsed.and_then(|spec| runtimes.find(&spec));
             if let Some(error) = found.err().filter(|error| error.is_usage()) {
                 return Err(Error::usage(&error, error.recovery()));
             }

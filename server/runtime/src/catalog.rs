@@ -78,7 +78,7 @@ const BUILT_IN: &[Definition] = &[
 ];
 
 pub(crate) fn built_in(name: &RuntimeName) -> Option<&'static Definition> {
-    BUILT_IN.iter().find(|definition| definition.name == name.as_str())
+    BUILT_IN.iter().find(|definition| definition.name == name.base())
 }
 
 pub(crate) fn supported() -> String {

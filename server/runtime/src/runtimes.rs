@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// Raise this when the same inputs should give another tree, so that prepared runtimes are rebuilt.
-const LAYOUT_VERSION: u32 = 1;
+const LAYOUT_VERSION: u32 = 2;
 
 #[derive(Clone, Debug)]
 pub struct Runtimes {
@@ -93,9 +93,35 @@ impl Runtimes {
         }
         match self.slot(&spec.name).manifest() {
             Some(manifest) => Ok(manifest.spec()),
-            None if catalog::built_in(&spec.name).is_some() => Ok(spec.clone()),
+            None if catalog::built_in(&spec.name)
+                .is_some_and(|row| row.name == spec.name.as_str()) =>
+            {
+                Ok(spec.clone())
+            }
             None => Err(RuntimeError::Unsupported(spec.name.clone())),
         }
+    }
+
+    /// Like [`RuntimeSpec::parse`], but packages or an image give a variant with a name of its own,
+    /// so that what one sandbox asks for changes nothing for the next.
+    pub fn for_sandbox(
+        &self,
+        name: &str,
+        packages: &[String],
+        image: &str,
+    ) -> Result<RuntimeSpec, RuntimeError> {
+        let name = if name.is_empty() && !image.is_empty() { "image:1" } else { name };
+        let mut spec = RuntimeSpec::parse(name, packages, image)?;
+        if !spec.packages.is_empty() {
+            let base = self.definition(&RuntimeSpec::parse(name, &[], "")?)?;
+            let packages = [base.packages, spec.packages].concat();
+            spec = RuntimeSpec::parse(name, &packages, &base.image.unwrap_or_default())?;
+        }
+        if spec.defines() {
+            let additions = serde_json::json!([spec.packages, spec.image]).to_string();
+            spec.name = spec.name.variant(&hex::encode(&Sha256::digest(additions)[..4]));
+        }
+        Ok(spec)
     }
 
     /// The prepared runtime, unless it is missing, outdated or unreadable. Uses no network.
@@ -220,4 +246,24 @@ fn recipe(spec: &RuntimeSpec) -> Digest {
     });
     let recipe = serde_json::json!([LAYOUT_VERSION, own, spec.packages, spec.image]);
     Digest(Sha256::digest(recipe.to_string()).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sandboxs_additions_never_redefine_a_name() {
+        let cache = tempfile::tempdir().unwrap();
+        let runtimes = Runtimes::new(cache.path(), Arch::host());
+        let with = |name, package: &str| runtimes.for_sandbox(name, &[package.into()], "");
+        let (gcc, jq) = (with("node:24", "gcc").unwrap(), with("node:24", "jq").unwrap());
+        assert!(gcc.name.as_str().starts_with("node:24+") && gcc.name != jq.name);
+        assert_eq!(gcc.name.as_str().parse::<RuntimeName>().unwrap(), gcc.name);
+        assert_eq!(catalog::built_in(&gcc.name).unwrap().name, "node:24");
+        assert_eq!(runtimes.for_sandbox("node:24", &[], "").unwrap().name.as_str(), "node:24");
+        assert!(matches!(with("node:23", "gcc"), Err(RuntimeError::Unsupported(_))));
+        let image = runtimes.for_sandbox("", &[], "registry.example.com/app:1").unwrap();
+        assert!(image.name.as_str().starts_with("image:1+"));
+    }
 }

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::catalog::{self, Definition};
 use crate::{RuntimeError, conda, image};
 
-/// `NAME:VERSION`. Lower case only, as it names a directory on disks that fold case.
+/// `NAME:VERSION`. Lower case only, as it names a directory on disks that fold case. A variant
+/// that was made for one sandbox ends in `+` and a short hash.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct RuntimeName(String);
@@ -20,6 +21,15 @@ impl RuntimeName {
 
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+
+    /// The name that a variant was made from, or else this one.
+    pub(crate) fn base(&self) -> &str {
+        self.0.split_once('+').map_or(&self.0, |(base, _)| base)
+    }
+
+    pub(crate) fn variant(&self, hash: &str) -> Self {
+        Self(format!("{}+{hash}", self.base()))
     }
 
     /// The parts before and after the colon.
@@ -44,8 +54,11 @@ impl FromStr for RuntimeName {
                 && part.starts_with(plain)
                 && part.chars().all(|c| plain(c) || "._-".contains(c))
         };
-        match text.split_once(':') {
-            Some((name, version)) if valid(name) && valid(version) => Ok(Self(text.to_owned())),
+        let (base, variant) = text.split_once('+').unwrap_or((text, "0"));
+        match base.split_once(':') {
+            Some((name, version)) if [name, version, variant].into_iter().all(valid) => {
+                Ok(Self(text.to_owned()))
+            }
             _ => Err(RuntimeError::MalformedName(text.to_owned())),
         }
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use dynocap_layer::Layer;
 use dynocap_machine::{BackendKind, Size};
-use dynocap_runtime::{Report, RuntimeName, RuntimeSpec};
+use dynocap_runtime::{Report, RuntimeName};
 use tokio_util::sync::CancellationToken;
 
 use super::owner::Boot;
@@ -108,8 +108,11 @@ impl Sandboxes {
         let is_minimal = is_plain && chosen.is_none() && creation.runtime.is_none();
         let detected = chosen.as_ref().filter(|_| creation.image.is_empty()).map(|c| &c.runtime);
         let name = creation.runtime.as_ref().or(detected).map(ToString::to_string);
-        let spec =
-            RuntimeSpec::parse(&name.unwrap_or_default(), &creation.packages, &creation.image)?;
+        let spec = self.launcher.runtimes.for_sandbox(
+            &name.unwrap_or_default(),
+            &creation.packages,
+            &creation.image,
+        )?;
 
         // A runtime that fails ends the import, which is then awaited: it writes into `draft`.
         let abort = observer.gone.child_token();
