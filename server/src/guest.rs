@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use dynocap_proto::guest::agent_service_client::AgentServiceClient;
-use dynocap_proto::guest::{ExecRequest, ExecStart, exec_request, exec_response};
+use dynocap_proto::guest::{
+    ExecRequest, ExecStart, FreezeRequest, PingRequest, exec_request, exec_response,
+};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tonic::transport::Channel;
 use tonic::{Code, Status};
@@ -12,7 +14,8 @@ use tonic::{Code, Status};
 pub type Agent = AgentServiceClient<Channel>;
 
 /// How long an agent may stay silent when it owes an answer.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
+const PING_INTERVAL: Duration = Duration::from_secs(5);
 /// How much of a guest's own words an error repeats.
 const QUOTED_BYTES: usize = 2048;
 /// Ids below this are the indexes of users' commands.
@@ -22,6 +25,8 @@ const SCRIPT_ID: u64 = 1 << 32;
 pub enum GuestError {
     #[error("did not answer in time")]
     Silent,
+    #[error("was still at work after {0} seconds")]
+    Overdue(u64),
     #[error("stopped answering")]
     Lost,
     #[error("stopped: {0}")]
@@ -54,6 +59,23 @@ pub async fn answer<T>(call: impl Future<Output = Result<T, Status>>) -> Result<
     Ok(tokio::time::timeout(PATIENCE, call).await.map_err(|_| GuestError::Silent)??)
 }
 
+/// Tells a hung guest from a script that is merely quiet.
+async fn until_unresponsive(mut agent: Agent) -> GuestError {
+    loop {
+        tokio::time::sleep(PING_INTERVAL).await;
+        if let Err(error) = answer(agent.ping(PingRequest {})).await {
+            return error;
+        }
+    }
+}
+
+/// Holds the guest's files still until the returned value is dropped.
+pub async fn freeze(mut agent: Agent) -> Result<impl Send, GuestError> {
+    let mut call = answer(agent.freeze(FreezeRequest {})).await?.into_inner();
+    answer(call.message()).await?.ok_or(GuestError::Lost)?;
+    Ok(call)
+}
+
 /// A shell script of the daemon's own, run as the unprivileged user and kept out of the logs.
 pub struct Script {
     pub text: String,
@@ -77,8 +99,11 @@ impl Script {
         stdout: &mut (impl AsyncWrite + Unpin),
     ) -> std::io::Result<Result<ScriptEnd, GuestError>> {
         let deadline = self.deadline;
-        let ended = tokio::time::timeout(deadline, self.relay(agent, stdout)).await;
-        ended.unwrap_or(Ok(Err(GuestError::Silent)))
+        tokio::select! {
+            ended = self.relay(agent.clone(), stdout) => ended,
+            error = until_unresponsive(agent) => Ok(Err(error)),
+            () = tokio::time::sleep(deadline) => Ok(Err(GuestError::Overdue(deadline.as_secs()))),
+        }
     }
 
     async fn relay(

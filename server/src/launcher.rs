@@ -89,7 +89,11 @@ impl Launcher {
         if let Some(runtime) = self.runtimes.find(spec)? {
             return Ok(runtime);
         }
+        // What the check will need fails here, before the long download.
         self.backend(backend)?;
+        if backend.needs_kernel() {
+            self.runtimes.kernel(report).await?;
+        }
         let formatter = self.formatter(spec.image.is_some(), backend, report).await?;
         let candidate = match self.runtimes.assemble(spec, report).await? {
             Assembled::Ready(runtime) => return Ok(runtime),

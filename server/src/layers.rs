@@ -1,5 +1,6 @@
 //! Layers that clients have made, cached by the digest of their archive.
 
+use std::cmp::Reverse;
 use std::fs;
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -7,8 +8,13 @@ use std::path::{Path, PathBuf};
 
 use dynocap_layer::{Digest, GUEST_UID, Layer, LayerWriter};
 
+use crate::clock;
 use crate::error::{Context, Error, Result};
 use crate::uploads::Archive;
+
+const BUDGET: u64 = 4 << 30;
+/// A draft that is this many seconds old was left by a daemon that died.
+const ABANDONED: i64 = 3600;
 
 #[derive(Clone)]
 pub struct Layers(PathBuf);
@@ -30,6 +36,7 @@ impl Layers {
         if self.get(archive.digest).is_ok() {
             return Ok(());
         }
+        self.trim(BUDGET)?;
         fs::create_dir_all(&self.0).at("create", &self.0)?;
         let draft = tempfile::tempdir_in(&self.0).at("create a directory in", &self.0)?;
         let path = draft.path().join("layer");
@@ -42,17 +49,33 @@ impl Layers {
 
     /// Deletes the layers that no sandbox links to, and returns the bytes freed.
     pub fn prune(&self) -> Result<u64> {
+        self.trim(0)
+    }
+
+    /// Deletes unlinked layers, longest unused first, until the rest fit in `budget` bytes.
+    fn trim(&self, budget: u64) -> Result<u64> {
         let entries = match fs::read_dir(&self.0) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(0),
             entries => entries.at("list", &self.0)?,
         };
-        let mut freed = 0;
+        let mut unused = Vec::new();
         for entry in entries {
             let path = entry.at("list", &self.0)?.path();
             let Ok(metadata) = path.metadata() else { continue };
             if metadata.is_file() && metadata.nlink() == 1 {
-                fs::remove_file(&path).at("delete", &path)?;
-                freed += metadata.len();
+                // Linking and unlinking both set the change time.
+                unused.push((Reverse(metadata.ctime()), metadata.len(), path));
+            } else if metadata.is_dir() && clock::unix_seconds() - metadata.mtime() > ABANDONED {
+                fs::remove_dir_all(&path).at("delete", &path)?;
+            }
+        }
+        unused.sort();
+        let (mut total, mut freed) = (0, 0);
+        for (_, size, path) in unused {
+            total += size;
+            // Another daemon may have been first.
+            if total > budget && fs::remove_file(&path).is_ok() {
+                freed += size;
             }
         }
         Ok(freed)

@@ -74,6 +74,8 @@ impl Args {
             }
             Command::Ls => list(context).await,
             Command::Rm { name } => {
+                let parsed = name.parse::<dynocap_runtime::RuntimeName>();
+                parsed.map_err(|error| Error::usage(&error, error.recovery()))?;
                 let request = RemoveRuntimeRequest { name: name.clone() };
                 context.client().await?.runtimes().remove_runtime(request).await?;
                 context.print(json!({"target": name, "removed": true}), || {

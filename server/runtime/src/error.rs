@@ -97,15 +97,17 @@ impl RuntimeError {
                  are kept."
                     .into()
             }
-            Self::Unsolvable { has_packages: true, .. } => {
-                "Check the names and versions given to --with.".into()
-            }
-            Self::Unsolvable { name, .. } => {
+            Self::Unsolvable { name, has_packages, .. } => {
+                let advice = match has_packages {
+                    true => "Check the names and versions given to --with.",
+                    false => "If you use a mirror of conda-forge, check that it is complete.",
+                };
                 match catalog::built_in(name).and_then(|row| row.alternative) {
                     Some(other) => format!(
-                        "No other version is substituted. To use {other}, pass `--runtime {other}`."
+                        "No other version is substituted. To use {other}, pass `--runtime {other}`. \
+                         {advice}"
                     ),
-                    None => "If you use a mirror of conda-forge, check that it is complete.".into(),
+                    None => advice.into(),
                 }
             }
             Self::Unpack { .. } => "Try another version of it.".into(),

@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// Raise this when the same inputs should give another tree, so that prepared runtimes are rebuilt.
-const LAYOUT_VERSION: u32 = 2;
+const LAYOUT_VERSION: u32 = 1;
 
 #[derive(Clone, Debug)]
 pub struct Runtimes {
@@ -119,7 +119,7 @@ impl Runtimes {
         }
         if spec.defines() {
             let additions = serde_json::json!([spec.packages, spec.image]).to_string();
-            spec.name = spec.name.variant(&hex::encode(&Sha256::digest(additions)[..4]));
+            spec.name = spec.name.variant(&Digest(Sha256::digest(additions).into()).hex()[..8]);
         }
         Ok(spec)
     }

@@ -26,7 +26,11 @@ impl FinishService for Service {
         use diff_response::Event;
         let sandbox = self.sandboxes.get(&call.get_ref().sandbox)?;
         reply::stream(|client| async move {
-            let (patch, summary) = sandbox.diff().await?;
+            let (patch, summary) = client
+                .gone
+                .run_until_cancelled(sandbox.diff())
+                .await
+                .ok_or(Error::ClientGone)??;
             client
                 .send_file(patch, |data| DiffResponse { event: Some(Event::Patch(data)) })
                 .await?;

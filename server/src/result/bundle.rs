@@ -35,7 +35,9 @@ pub async fn bundle(record: &Record, agent: Agent, directory: &Path) -> Result<(
     let bundled = match ended {
         Ok(end) if end.code == 0 => Ok(()),
         Ok(end) => Err(Error::Bundle { sandbox, cause: end.stderr }),
-        Err(source @ GuestError::Lost) => Err(Error::Guest { sandbox, source }),
+        Err(source @ (GuestError::Lost | GuestError::Silent)) => {
+            Err(Error::Guest { sandbox, source })
+        }
         Err(error) => Err(Error::Bundle { sandbox, cause: format!("the machine {error}") }),
     };
     if bundled.is_err() || file.metadata().await.at("read", &path)?.len() == 0 {

@@ -17,6 +17,23 @@ if [ -e .git/logs/refs/stash ]; then
     done
 fi
 
+# Commits made on a detached HEAD have no ref either, whether or not HEAD is still there.
+n=0
+keep_detached() {
+    case $1 in *[!0-9a-f]* | "") return ;; esac
+    [ ${#1} -ge 40 ] && git update-ref "refs/detached/$n" "$1" 2>/dev/null || return 0
+    n=$((n + 1))
+}
+[ ! -f .git/HEAD ] || { read -r head <.git/HEAD || true; keep_detached "$head"; }
+if [ -f .git/logs/HEAD ]; then
+    while read -r entry; do
+        case $entry in *"checkout: moving from "*)
+            left=${entry#*checkout: moving from }
+            keep_detached "${left%% *}"
+        esac
+    done <.git/logs/HEAD
+fi
+
 new=$(beyond_import rev-list --max-count=1)
 [ -z "${WITH_IMPORT-}" ] || imported=
 [ -z "$new" ] || beyond_import bundle create --quiet -

@@ -10,19 +10,28 @@ use dynocap_proto::guest::{self as wire, EntryKind};
 use dynocap_workspace::export::{Chunk, EditedTree, Export, ExportError};
 use dynocap_workspace::export::{Listed, ListedKind, Listing};
 use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
 use crate::error::{Error, Result};
-use crate::guest::{self, Agent, GuestError};
+use crate::guest::{self, Agent, GuestError, Script};
 use crate::sandbox::Record;
 
 /// Ends an export that a guest keeps alive by answering very slowly.
 const DEADLINE: Duration = Duration::from_secs(3600);
+const MAX_TRACKED_BYTES: u64 = 16 << 20;
 
-/// Builds and verifies the patch in `into`. Blocks.
-pub fn export(record: &Record, baseline: &Path, agent: Agent, into: &Path) -> Result<Export> {
+/// Builds and verifies the patch in `into`. Blocks, until `abort` at the latest.
+pub fn export(
+    record: &Record,
+    baseline: &Path,
+    agent: Agent,
+    into: &Path,
+    abort: CancellationToken,
+) -> Result<Export> {
     let project = &record.task("export")?.project;
-    let mut tree = GuestTree { agent, deadline: Instant::now() + DEADLINE, failure: None };
+    let deadline = Instant::now() + DEADLINE;
+    let mut tree = GuestTree { agent, record, deadline, abort, failure: None };
     let export =
         dynocap_workspace::export::export(&Layer::open(baseline)?, project, &mut tree, into);
     match tree.failure {
@@ -31,16 +40,26 @@ pub fn export(record: &Record, baseline: &Path, agent: Agent, into: &Path) -> Re
     }
 }
 
-struct GuestTree {
+struct GuestTree<'a> {
     agent: Agent,
+    record: &'a Record,
     deadline: Instant,
+    abort: CancellationToken,
     failure: Option<GuestError>,
 }
 
-impl GuestTree {
+impl GuestTree<'_> {
     fn wait<T>(&mut self, call: impl Future<Output = Result<T, Status>>) -> Result<T, ExportError> {
+        self.block_on(guest::answer(call))
+    }
+
+    fn block_on<T>(
+        &mut self,
+        work: impl Future<Output = Result<T, GuestError>>,
+    ) -> Result<T, ExportError> {
         let answer = if Instant::now() < self.deadline {
-            Handle::current().block_on(guest::answer(call))
+            let answer = Handle::current().block_on(self.abort.run_until_cancelled(work));
+            answer.unwrap_or(Err(GuestError::Lost))
         } else {
             Err(GuestError::Silent)
         };
@@ -48,7 +67,24 @@ impl GuestTree {
     }
 }
 
-impl EditedTree for GuestTree {
+impl EditedTree for GuestTree<'_> {
+    /// A guest without a working Git tracks nothing.
+    fn tracked_though_ignored(&mut self) -> Result<Vec<BString>, ExportError> {
+        let script = Script {
+            text: "exec git ls-files -z --cached --ignored --exclude-standard".into(),
+            cwd: "/workspace",
+            env: guest::environment(&self.record.setup.manifest.env, false),
+            stdin: Bytes::new(),
+            deadline: DEADLINE,
+            max_stdout_bytes: MAX_TRACKED_BYTES,
+        };
+        let (agent, mut paths) = (self.agent.clone(), Vec::new());
+        self.block_on(async {
+            script.run(agent, &mut paths).await.expect("memory takes any write")
+        })?;
+        Ok(paths.split(|&byte| byte == 0).map(BString::from).collect())
+    }
+
     fn list(
         &mut self,
         directories: &[BString],

@@ -51,7 +51,8 @@ impl Draft {
         // The disk that this came from is deleted next, so the result must be on ours first.
         sync_tree(draft)?;
         fs::rename(draft, directory.result()).at("publish", &directory.result())?;
-        home::sync(directory.path())
+        // Recovery takes a result for the end of the task, so a failed finish must not leave one.
+        home::sync(directory.path()).inspect_err(|_| drop(fs::rename(directory.result(), draft)))
     }
 }
 

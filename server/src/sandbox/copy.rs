@@ -37,7 +37,9 @@ impl Sandbox {
                 guest::answer(call).await
             }
         };
-        answered.map(drop).map_err(|error| self.copy_error(error))
+        answered.map_err(|error| self.copy_error(error))?;
+        // A finish that began meanwhile may have listed the files before the copy was whole.
+        self.running("copy into").map(drop)
     }
 
     pub async fn copy_out(&self, path: Bytes) -> Result<impl Stream<Item = Result<Bytes>>> {

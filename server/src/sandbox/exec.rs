@@ -4,7 +4,6 @@
 //! the command. `watchdog` kills the command when it must end, and gives up on a guest that does
 //! not confirm it. Every channel on the way is short, so a slow end slows the other.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -13,6 +12,7 @@ use dynocap_proto::guest::{self as wire, control_request::Action, exec_request, 
 use futures::{Stream, StreamExt};
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::sync::CancellationToken;
 
 use super::commands::{Admission, Ending};
 use super::{CommandRecord, Live, Sandbox};
@@ -25,6 +25,7 @@ const KILL_GRACE: Duration = Duration::from_secs(15);
 /// How long after its connection a dying machine may take to give its reason.
 const EXIT_NOTICE: Duration = Duration::from_secs(2);
 const TIMED_OUT: i32 = 124;
+const KILLED: i32 = 128 + 9;
 
 pub struct Command {
     pub argv: Vec<Bytes>,
@@ -58,7 +59,8 @@ struct Run {
     admission: Admission,
     output: mpsc::Sender<Output>,
     journal: Arc<Mutex<journal::Writer>>,
-    timed_out: AtomicBool,
+    /// Cancelled when the deadline passes.
+    overdue: CancellationToken,
 }
 
 impl Sandbox {
@@ -92,7 +94,7 @@ impl Sandbox {
             admission,
             output,
             journal: Arc::new(Mutex::new(journal)),
-            timed_out: AtomicBool::new(false),
+            overdue: CancellationToken::new(),
         };
         let exit = run.supervise(start, timeout, input, &mut record).await;
 
@@ -176,7 +178,8 @@ impl Run {
             () = self.admission.abandoned() => return Err(GuestError::Lost),
             () = after_start => return Err(GuestError::Silent),
         };
-        let timed_out = self.timed_out.load(Ordering::Relaxed);
+        // A command may have ended in time, with its last output still waiting for the client.
+        let timed_out = self.overdue.is_cancelled() && exit.code == KILLED;
         let note = match self.admission.ending() {
             Some(Ending::Killed(note)) => note,
             _ if exit.out_of_memory => "The sandbox ran out of memory. --memory gives it more.",
@@ -211,7 +214,14 @@ impl Run {
                 Some(exec_response::Event::Exit(exit)) => return Ok(exit),
                 Some(exec_response::Event::Started(_)) | None => {}
             }
-            event = events.message().await?;
+            let silent_though_killed = async {
+                self.overdue.cancelled().await;
+                tokio::time::sleep(guest::PATIENCE).await;
+            };
+            event = tokio::select! {
+                event = events.message() => event?,
+                () = silent_though_killed => return Err(GuestError::Silent),
+            };
         }
     }
 
@@ -270,7 +280,7 @@ impl Run {
             }
         };
         tokio::select! {
-            () = deadline => self.timed_out.store(true, Ordering::Relaxed),
+            () = deadline => self.overdue.cancel(),
             () = self.unwanted() => {}
         }
         let kill = control(self.agent.clone(), self.admission.index, Action::Kill(wire::Kill {}));

@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use dynocap_machine::Machine;
 use dynocap_workspace::export::Export;
+use tokio_util::sync::CancellationToken;
 
 use super::owner::Boot;
 use super::{Observer, Owner, Phase, Sandbox};
+use crate::clock;
 use crate::error::{Context, Error, Result, blocking};
 use crate::guest::GuestError;
 use crate::home::Scratch;
@@ -40,7 +42,7 @@ impl Urgency {
 }
 
 impl Sandbox {
-    /// The patch so far, or the published one.
+    /// The patch so far, or the published one. This alone may be dropped at any point.
     pub async fn diff(self: &Arc<Self>) -> Result<(File, Summary)> {
         self.record().task("diff")?;
         if let Some(live) = self.live() {
@@ -97,8 +99,10 @@ impl Sandbox {
     async fn export(&self, machine: &Machine) -> Result<(Export, Scratch)> {
         let (record, baseline) = (self.record(), self.directory.baseline());
         let (agent, scratch) = (machine.agent(), self.home.scratch()?);
+        let abort = CancellationToken::new();
+        let _on_drop = abort.clone().drop_guard();
         let export = blocking(move || {
-            let export = result::export(&record, &baseline, agent, scratch.path())?;
+            let export = result::export(&record, &baseline, agent, scratch.path(), abort)?;
             Ok((export, scratch))
         });
         self.unless_interrupted(export).await
@@ -113,7 +117,12 @@ impl Owner {
             Phase::Running | Phase::Stopped => {}
             _ => return Err(record.wrong_phase("finish")),
         }
-        self.update(Survives::Crash, |record| record.phase = Phase::Stopping).await?;
+        self.update(Survives::Crash, |record| {
+            record.phase = Phase::Stopping;
+            // The host may have slept through the whole retention.
+            record.retain_past(clock::unix_seconds());
+        })
+        .await?;
         if let Err(error) = self.drain_and_publish(urgency, observer).await {
             match self.live() {
                 Some(_) => self.fall_back(Phase::Running, None).await,
@@ -168,7 +177,10 @@ impl Owner {
     }
 
     async fn publish(&self, machine: &Machine, urgency: Urgency) -> Result<()> {
+        // Background processes live on, and a file that they move must not fall between two reads.
+        let frozen = self.freeze(machine).await?;
         let (export, scratch) = self.export(machine).await?;
+        drop(frozen);
         let record = self.record();
         let mut warnings = export.warnings()?;
         if export.git_touched {

@@ -3,12 +3,10 @@
 use std::sync::Arc;
 
 use dynocap_layer::Layer;
-use dynocap_proto::guest::FreezeRequest;
 
 use super::owner::Boot;
 use super::{Name, Observer, Owner, Phase, Record, Sandbox, Sandboxes, create};
 use crate::error::{Result, blocking};
-use crate::guest::{self, GuestError};
 use crate::home::SandboxDirectory;
 
 impl Sandboxes {
@@ -19,11 +17,13 @@ impl Sandboxes {
         ttl_seconds: Option<u32>,
         observer: &Observer,
     ) -> Result<Arc<Sandbox>> {
+        // Checked before waiting too: the owner may be a finish that waits for hours.
+        can_fork(&original.record())?;
         let _name = self.claim_name(name.as_ref()).await?;
         let scratch = self.home.scratch()?;
         let draft = SandboxDirectory::draft(&scratch)?;
         let mut setup = {
-            let owner = original.own().await?;
+            let owner = observer.while_wanted(original.own()).await?;
             copy(&owner, &draft).await?;
             owner.record().setup.clone()
         };
@@ -33,11 +33,16 @@ impl Sandboxes {
     }
 }
 
+fn can_fork(record: &Record) -> Result<()> {
+    match record.phase {
+        Phase::Running | Phase::Stopped => Ok(()),
+        _ => Err(record.wrong_phase("fork")),
+    }
+}
+
 async fn copy(owner: &Owner, draft: &SandboxDirectory) -> Result<()> {
     let record = owner.record();
-    if !matches!(record.phase, Phase::Running | Phase::Stopped) {
-        return Err(record.wrong_phase("fork"));
-    }
+    can_fork(&record)?;
     let backend = owner.launcher.backend(record.setup.backend)?;
     let (from, to) = (owner.directory.clone(), draft.clone());
     blocking(move || {
@@ -50,18 +55,9 @@ async fn copy(owner: &Owner, draft: &SandboxDirectory) -> Result<()> {
     })
     .await?;
 
-    // The guest thaws its disk when this call is dropped.
     let mut _frozen = None;
     if let Some(live) = owner.live() {
-        let freeze = guest::answer(async {
-            let mut call = live.machine.agent().freeze(FreezeRequest {}).await?.into_inner();
-            Ok(call.message().await?.map(|_| call))
-        });
-        let freeze = async {
-            let call = freeze.await.and_then(|call| call.ok_or(GuestError::Lost));
-            call.map_err(|error| owner.guest_error(error))
-        };
-        _frozen = Some(owner.unless_interrupted(freeze).await?);
+        _frozen = Some(owner.freeze(&live.machine).await?);
     }
     Ok(backend.copy_disk(&owner.directory.machine(), &draft.machine()).await?)
 }

@@ -39,7 +39,7 @@ pub use self::phase::Phase;
 pub use self::record::{CommandRecord, MountPoint, Record, Setup, Task};
 pub use self::registry::Sandboxes;
 use crate::error::{Error, Result};
-use crate::guest::GuestError;
+use crate::guest::{self, GuestError};
 use crate::home::{Home, SandboxDirectory};
 use crate::launcher::Launcher;
 use crate::network::forward::Announced;
@@ -95,6 +95,12 @@ impl Sandbox {
 
     pub fn guest_error(&self, source: GuestError) -> Error {
         Error::Guest { sandbox: self.record().label().to_owned(), source }
+    }
+
+    /// Holds the machine's files still until the returned value is dropped.
+    async fn freeze(&self, machine: &Machine) -> Result<impl Send + use<>> {
+        let frozen = guest::freeze(machine.agent());
+        self.unless_interrupted(async { frozen.await.map_err(|e| self.guest_error(e)) }).await
     }
 
     async fn unless_interrupted<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {

@@ -53,11 +53,14 @@ impl Sandbox {
         ttl_seconds: Option<u32>,
         network: network::Change,
     ) -> Result<()> {
+        let stopped = || match self.record() {
+            record if record.phase == Phase::Stopped => Ok(record),
+            record => Err(record.wrong_phase("start")),
+        };
+        // Checked before waiting too: the owner may be a finish that waits for hours.
+        stopped()?;
         let owner = self.own().await?;
-        let record = owner.record();
-        if record.phase != Phase::Stopped {
-            return Err(record.wrong_phase("start"));
-        }
+        let record = stopped()?;
         owner
             .update(Survives::Crash, |record| {
                 record.phase = Phase::Booting;

@@ -108,9 +108,14 @@ impl Record {
         self.retained_until = time + RETENTION;
     }
 
-    /// Sets the TTL's end. A task resumed late in its retention still leaves a day to fetch it.
+    /// Sets the TTL's end.
     pub fn live_until(&mut self, time: i64) {
         self.expires_at = time;
+        self.retain_past(time);
+    }
+
+    /// Leaves at least a day to fetch a result that is published at this time.
+    pub fn retain_past(&mut self, time: i64) {
         self.retained_until = self.retained_until.max(time + DAY);
     }
 }

@@ -92,3 +92,25 @@ async fn a_result_is_read_by_path_and_never_through_a_link() {
     let through_link = read("files/link").await.unwrap_or_default();
     assert!(through_link.len() <= "../../baseline".len(), "the link was followed");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_daemon_serves_health_and_reflection() {
+    use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus};
+    use tonic_reflection::pb::v1::server_reflection_request::MessageRequest;
+    use tonic_reflection::pb::v1::{ServerReflectionRequest, server_reflection_client};
+
+    let env = TestEnv::new();
+    let channel = env.client().await.channel();
+    let mut health = tonic_health::pb::health_client::HealthClient::new(channel.clone());
+    let status = health.check(HealthCheckRequest::default()).await.unwrap().into_inner().status();
+    assert_eq!(status, ServingStatus::Serving);
+
+    let list = Some(MessageRequest::ListServices(String::new()));
+    let list = ServerReflectionRequest { host: String::new(), message_request: list };
+    let mut reflection = server_reflection_client::ServerReflectionClient::new(channel);
+    let answers = reflection.server_reflection_info(tokio_stream::iter([list])).await;
+    let listed = format!("{:?}", answers.unwrap().into_inner().message().await.unwrap());
+    for service in ["Sandbox", "Exec", "Finish", "File", "Network", "Runtime", "Daemon"] {
+        assert!(listed.contains(&format!("dynocap.v1.{service}Service")), "{listed}");
+    }
+}

@@ -60,6 +60,8 @@ fn a_finish_waits_for_commands_unless_forced() {
     let mut patient = env.dynocap(["finish", "t"]).spawn();
     wait_until("admission is closed", || env.phase("t") == "stopping");
     env.dynocap(["exec", "t", "--", "true"]).run().assert_fails(1, "stopping");
+    env.dynocap(["fork", "t", "u"]).run().assert_fails(1, "stopping");
+    env.dynocap(["start", "t"]).run().assert_fails(1, "stopping");
     env.dynocap(["rm", "t"]).run().assert_fails(1, "--force");
     assert!(env.dynocap(["diff", "t"]).ok().stdout().contains("\n+x\n"));
     patient.expect("Waiting for 1 running command");
@@ -92,4 +94,15 @@ fn a_guest_that_never_answers_holds_up_no_other_and_can_be_removed() {
     env.dynocap(["rm", "hung", "--force"]).ok();
     assert_eq!(finish.wait().code, 1);
     assert_eq!(env.daemon_children(), [0; 0]);
+}
+
+#[test]
+fn a_command_that_ended_in_time_is_not_timed_out_by_a_slow_reader() {
+    let env = TestEnv::on(dynocap_tests::Backend::CHEAPEST);
+    env.dynocap(["run", "--name", "t"]).ok();
+    // The writer is left in the background, so the command ends while its output is backed up.
+    let pipeline = r#"{ "$0" exec t --timeout 5 -- sh -c 'head -c 64M /dev/zero & sleep 1'
+                        echo $? > code; } | { sleep 6; wc -c; }"#;
+    env.command("/bin/sh").args(["-c", pipeline]).arg(dynocap_tests::binary("dynocap")).ok();
+    assert_eq!(fs::read_to_string(env.root().join("code")).unwrap(), "0\n");
 }

@@ -185,7 +185,8 @@ fn commits_and_stashes_come_home_though_the_patch_is_empty() {
     env.sh(
         "t",
         "git switch -qc fix; echo committed > f; git commit -qam Fix; git switch -q main
-         echo older > f; git stash -q; echo newer > f; git stash -q",
+         echo older > f; git stash -q; echo newer > f; git stash -q
+         git switch -q --detach; echo left > f; git commit -qam Left; git switch -q main",
     );
     let finished = finish_and_apply(&project);
     assert_eq!(finished["changedPaths"], 0);
@@ -195,9 +196,37 @@ fn commits_and_stashes_come_home_though_the_patch_is_empty() {
     project.git(["fetch", "-q", finished["bundle"].as_str().unwrap(), "refs/*:refs/guest/*"]);
     let show = |name| project.git(["show", &format!("refs/guest/{name}:f")]);
     assert_eq!(
-        ["heads/fix", "stash", "stashes/1"].map(show),
-        ["committed\n", "newer\n", "older\n"]
+        ["heads/fix", "stash", "stashes/1", "detached/0"].map(show),
+        ["committed\n", "newer\n", "older\n", "left\n"]
     );
+}
+
+#[test]
+fn an_ignored_file_that_the_guest_tracks_comes_home() {
+    for backend in [Backend::Vm, Backend::CHEAPEST] {
+        let env = TestEnv::on(backend);
+        let project = env.project("app", &[("old.so", "library\n")]);
+        project.write(".gitignore", "*.so\nbuild/\n");
+        project.dynocap(["clone", ".", "t"]).ok();
+        env.sh(
+            "t",
+            "git mv old.so new.so; mkdir -p build/deep; echo kept > build/deep/kept
+             git add --force build/deep/kept; echo x > build/junk; echo x > junk.so",
+        );
+        let finished = finish_and_apply(&project);
+        assert_eq!([&finished["changedPaths"], &finished["ignoredPaths"]], [2, 2]);
+        assert_eq!(project.read("new.so") + &project.read("build/deep/kept"), "library\nkept\n");
+    }
+}
+
+#[test]
+fn a_file_that_keeps_moving_during_a_finish_is_not_lost() {
+    let env = TestEnv::new();
+    let project = env.project("app", &[("a/b/c/file", "content\n"), ("z/keep", "")]);
+    project.dynocap(["clone", ".", "t"]).ok();
+    env.sh("t", "(while mv a/b/c/file z; do mv z/file a/b/c; done) >/dev/null 2>&1 &");
+    finish_and_apply(&project);
+    assert_eq!(project.sh("find . -name file -exec cat {} +"), "content\n");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Takes the guest's answers, and holds each to its question and to the limits.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bstr::BString;
 
@@ -22,6 +22,7 @@ pub struct Receiver<'a> {
     name_bytes: Meter,
     listed_bytes: Meter,
     growth_bytes: Meter,
+    tracked: Option<BTreeSet<BString>>,
 }
 
 impl<'a> Receiver<'a> {
@@ -33,7 +34,19 @@ impl<'a> Receiver<'a> {
             name_bytes: Meter::new(limits.name_bytes, "bytes of paths and link targets"),
             listed_bytes: Meter::new(limits.total_bytes, "bytes of content"),
             growth_bytes: Meter::new(limits.growth_bytes, "bytes beyond the listed sizes"),
+            tracked: None,
         }
+    }
+
+    /// Whether the guest's Git tracks this ignored path, or a file below it.
+    pub fn tracks(&mut self, path: &BString) -> Result<bool, ExportError> {
+        let tracked = match &mut self.tracked {
+            Some(tracked) => tracked,
+            unknown => unknown.insert(self.tree.tracked_though_ignored()?.into_iter().collect()),
+        };
+        let below = BString::from([path.as_slice(), b"/"].concat());
+        let first_below = tracked.range(below.clone()..).next();
+        Ok(tracked.contains(path) || first_below.is_some_and(|file| file.starts_with(&below)))
     }
 
     /// One [`Directory`] for each path.

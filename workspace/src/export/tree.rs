@@ -21,6 +21,12 @@ pub trait EditedTree {
         paths: &[BString],
         each: &mut dyn FnMut(Chunk<'_>) -> Result<(), ExportError>,
     ) -> Result<(), ExportError>;
+
+    /// The files that its Git tracks although a rule ignores them. Asked at most once, and only if
+    /// the answer can matter. These names only select among listed entries.
+    fn tracked_though_ignored(&mut self) -> Result<Vec<BString>, ExportError> {
+        Ok(Vec::new())
+    }
 }
 
 /// Some of a directory's entries.

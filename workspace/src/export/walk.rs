@@ -134,9 +134,10 @@ impl Walk<'_> {
                 }
             }
         }
+        self.found.git_touched |=
+            visit.path.is_empty() && listed.entries.contains_key(BStr::new(".git"));
         for (name, kind) in listed.entries {
             let path = names::join(&visit.path, &name);
-            self.found.git_touched |= path == ".git";
             if names::is_git(&name) {
                 continue;
             }
@@ -175,7 +176,11 @@ impl Walk<'_> {
             Some(rules) => rules.ignore(&path, is_directory)?,
             None => true,
         };
-        if is_ignored && imported.is_none() {
+        // Git never ignores what `git add --force` or `git mv` has put in its index.
+        if is_ignored
+            && imported.is_none()
+            && !(self.found.git_touched && self.guest.tracks(&path)?)
+        {
             self.found.ignored += 1;
             return Ok(());
         }

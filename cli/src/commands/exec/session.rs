@@ -16,7 +16,7 @@ use tokio::time::sleep;
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::pumps::{QUEUE, pump_output, pump_stdin};
-use super::terminal::{self, RawMode};
+use super::terminal::{self, RawMode, Screen};
 use crate::error::{Error, Result};
 use crate::interrupt::{HANGUP, INTERRUPT, QUIT, Signals, TERMINATE, listen};
 use crate::output::streams::Stream;
@@ -41,6 +41,7 @@ impl Session {
         let caught: &[u8] =
             if is_raw { &[INTERRUPT, TERMINATE, HANGUP, QUIT] } else { &[INTERRUPT, TERMINATE] };
         let mut signals = Signals::catch(caught)?;
+        let screen = if self.on_terminal { Some(Screen) } else { None };
         let raw_mode = is_raw.then(RawMode::enter).transpose()?;
 
         let index = Cell::new(None);
@@ -63,8 +64,9 @@ impl Session {
             exit = self.converse(client, &index) => exit?,
             signal = watch_signals => return Err(Error::signalled(signal)),
         };
-        if let Some(raw_mode) = raw_mode.filter(|_| !exit.timed_out && exit.code <= 128) {
-            raw_mode.leave();
+        drop(raw_mode);
+        if let Some(screen) = screen.filter(|_| !exit.timed_out && exit.code <= 128) {
+            screen.leave();
         }
         conclude(&exit, timeout_ms)
     }

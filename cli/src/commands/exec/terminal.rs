@@ -16,7 +16,6 @@ const RESET: &[u8] =
 /// Passes every key on unread until it is dropped, which puts the terminal back.
 pub struct RawMode {
     original: Termios,
-    needs_reset: bool,
 }
 
 impl RawMode {
@@ -26,14 +25,9 @@ impl RawMode {
             let mut raw = original.clone();
             raw.make_raw();
             tcsetattr(io::stdin(), OptionalActions::Now, &raw)?;
-            Ok(Self { original, needs_reset: true })
+            Ok(Self { original })
         };
         enter().map_err(|cause| Error::io("Cannot set up the terminal", cause))
-    }
-
-    /// For a program that ended of its own accord, and so has undone its own settings.
-    pub fn leave(mut self) {
-        self.needs_reset = false;
     }
 }
 
@@ -41,7 +35,22 @@ impl Drop for RawMode {
     fn drop(&mut self) {
         // A terminal that refuses these has hung up.
         let _ = tcsetattr(io::stdin(), OptionalActions::Now, &self.original);
-        if self.needs_reset && Stream::Stdout.is_terminal() {
+    }
+}
+
+/// Undoes, when dropped, the modes that a program's output may have switched on.
+pub struct Screen;
+
+impl Screen {
+    /// For a program that ended of its own accord, and so has undone its own settings.
+    pub fn leave(self) {
+        std::mem::forget(self);
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        if Stream::Stdout.is_terminal() {
             let _ = Stream::Stdout.write(RESET);
         }
     }
