@@ -3,6 +3,8 @@
 //! Commands queue on `start.lock`. The first runs `dynocapd --detach`, which closes its stdout
 //! when its socket is bound, so the ordinary path waits on events and never polls.
 
+use std::env;
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::OpenOptionsExt;
@@ -26,6 +28,32 @@ pub(crate) const POLL: Duration = Duration::from_millis(10);
 const MAX_LOG_BYTES: u64 = 8 << 20;
 const TAIL_BYTES: u64 = 4096;
 const TAIL_LINES: usize = 12;
+
+/// What the daemon and the programs that it runs read, in either case. They outlive the command,
+/// whose other variables may hold keys.
+const INHERITED: [&str; 20] = [
+    "PATH",
+    "HOME",
+    "TMPDIR",
+    "LANG",
+    "TZ",
+    "LD_LIBRARY_PATH",
+    "RUST_BACKTRACE",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "ALL_PROXY",
+    "NO_PROXY",
+    "APT_CONFIG",
+    "CONDA_CHANNEL_ALIAS",
+    "NPM_CONFIG_REGISTRY",
+    "PIP_INDEX_URL",
+    "UV_DEFAULT_INDEX",
+    "GOPROXY",
+    "GOSUMDB",
+];
+const INHERITED_PREFIXES: [&str; 3] = ["DYNOCAP_", "XDG_", "LC_"];
 
 pub(crate) async fn start(home: &Home) -> Result<Client, Failure> {
     home.create()?;
@@ -75,6 +103,8 @@ fn spawn(home: &Home, log: File) -> Result<Child, Failure> {
         .arg("--detach")
         .arg("--home")
         .arg(home.path())
+        .env_clear()
+        .envs(env::vars_os().filter(|(name, _)| is_inherited(name)))
         .env("DYNOCAP_CACHE", home.cache())
         .current_dir("/")
         .stdin(Stdio::null())
@@ -82,6 +112,11 @@ fn spawn(home: &Home, log: File) -> Result<Child, Failure> {
         .stderr(log)
         .spawn()
         .map_err(|error| missing(&program, error))
+}
+
+fn is_inherited(name: &OsStr) -> bool {
+    let name = name.to_string_lossy().to_ascii_uppercase();
+    INHERITED.contains(&&*name) || INHERITED_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }
 
 /// The log, and the offset at which new lines will start. A large one is set aside first.

@@ -65,6 +65,10 @@ fn recognise_tls(mut bytes: &[u8]) -> Option<Greeting> {
 /// Errs towards HTTP, since what a lenient server would take for it must have its host checked.
 fn recognise_text(bytes: &[u8]) -> Option<Greeting> {
     let text = bytes.trim_ascii_start();
+    let mut method = text.iter().take_while(|b| !b.is_ascii_whitespace());
+    if !method.all(|b| b.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(b)) {
+        return Some(Greeting::Other);
+    }
     let end = text.iter().position(|&b| b.is_ascii_control() && b != b'\t' && b != b'\r')?;
     let line = text[..end].trim_ascii_end();
     Some(if line == b"PRI * HTTP/2.0" {
@@ -77,13 +81,13 @@ fn recognise_text(bytes: &[u8]) -> Option<Greeting> {
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use proptest::prelude::*;
     use rustls::{ClientConfig, ClientConnection, RootCertStore};
 
     use super::*;
 
-    fn hello(name: &'static str, protocols: &[&str], fragment: Option<usize>) -> Vec<u8> {
+    pub fn hello(name: &'static str, protocols: &[&str], fragment: Option<usize>) -> Vec<u8> {
         let mut config = ClientConfig::builder_with_provider(crate::cryptography())
             .with_safe_default_protocol_versions()
             .unwrap()
@@ -115,6 +119,8 @@ mod tests {
             (b"\r\nget /\xc3\xa9 http/1.0\n", Some(Greeting::Http(Version::Http1))),
             (b"PRI * HTTP/2.0\r\n", Some(Greeting::Http(Version::Http2))),
             (b"GET / HT", None),
+            (b"{\"id\":1}", Some(Greeting::Other)),
+            (b"<?xml version='1.0'?>", Some(Greeting::Other)),
             (b"SSH-2.0-OpenSSH_9.9\r\n", Some(Greeting::Other)),
             (b"\x16\0\0\0", Some(Greeting::Other)),
             (&[b'a'; MAX_BYTES], Some(Greeting::Malformed)),

@@ -46,6 +46,13 @@ fn cryptography() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 
+/// Stands before each of the crate's sockets and look-ups, so that a unit test sends nothing beyond
+/// the loopback even if the policy is broken.
+#[cfg(test)]
+fn confine(stays_here: bool) {
+    assert!(stays_here, "a unit test tried to reach beyond the loopback");
+}
+
 /// Property tests draw the same cases in every run.
 #[cfg(test)]
 fn seeded(cases: u32) -> proptest::test_runner::Config {

@@ -44,6 +44,12 @@ pub enum Refusal {
     Udp,
     #[error("the TLS name is {}", .0.as_deref().unwrap_or("missing"))]
     TlsName(Option<String>),
+    #[error("TLS to this host is read, so it must offer HTTP/1.1 or HTTP/2")]
+    TlsProtocol,
+    #[error("TRACE is not passed on")]
+    Trace,
+    #[error("the guest's first message was left unfinished")]
+    Unfinished,
     #[error("the Host header names another host")]
     HostHeader,
     #[error("this port carries only well-formed HTTP and TLS")]

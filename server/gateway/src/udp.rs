@@ -84,6 +84,9 @@ impl Relay {
 }
 
 pub async fn connect(to: SocketAddr) -> io::Result<UdpSocket> {
+    // A name server on the loopback would pass a question on.
+    #[cfg(test)]
+    crate::confine(to.ip().is_loopback() && to.port() != 53);
     let any: IpAddr =
         if to.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let socket = UdpSocket::bind((any, 0)).await?;

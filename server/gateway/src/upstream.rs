@@ -86,8 +86,8 @@ impl Network {
             };
             policy.admit(to)?;
             // The proxy resolves the name again. What the host can tell is still held against it.
-            if let Ok(Err(refused @ ConnectError::Refused(_))) =
-                timeout(PROXIED_LOOK_UP_TIMEOUT, self.addresses(policy, to)).await
+            if let Err(refused @ ConnectError::Refused(_)) =
+                self.addresses_within(policy, to, PROXIED_LOOK_UP_TIMEOUT).await
             {
                 return Err(refused);
             }
@@ -108,9 +108,18 @@ impl Network {
         policy: &Policy,
         to: &Destination,
     ) -> Result<Vec<IpAddr>, ConnectError> {
+        self.addresses_within(policy, to, CONNECT_TIMEOUT).await
+    }
+
+    async fn addresses_within(
+        &self,
+        policy: &Policy,
+        to: &Destination,
+        patience: Duration,
+    ) -> Result<Vec<IpAddr>, ConnectError> {
         policy.admit(to)?;
         let mut refusal = None;
-        let mut addresses = self.look_up(policy, &to.host).await;
+        let mut addresses = self.look_up(policy, &to.host, patience).await;
         addresses.retain(|&at| policy.admit_address(to, at).map_err(|r| refusal = Some(r)).is_ok());
         addresses.sort_by_key(IpAddr::is_ipv6);
         if addresses.is_empty() {
@@ -123,7 +132,7 @@ impl Network {
     pub async fn check_exists(&self, policy: &Policy, host: &Host) -> Result<(), ConnectError> {
         let is_proxied = |port| self.proxy(policy, &Destination { host: host.clone(), port });
         let exists = is_proxied(443).or_else(|| is_proxied(80)).is_some()
-            || !self.look_up(policy, host).await.is_empty();
+            || !self.look_up(policy, host, CONNECT_TIMEOUT).await.is_empty();
         exists.then_some(()).ok_or(ConnectError::Unresolved)
     }
 
@@ -159,27 +168,33 @@ impl Network {
             _ => return Err(io::Error::other("only http:// and https:// proxies are supported")),
         };
         let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
-        let addresses = self.resolve(host.to_owned()).await;
+        let addresses = self.resolve(host.to_owned(), CONNECT_TIMEOUT).await;
         let stream = Box::new(race(addresses, uri.port_u16().unwrap_or(default_port)).await?);
         if is_tls { self.secure(stream, host, b"http/1.1").await } else { Ok(stream) }
     }
 
-    async fn look_up(&self, policy: &Policy, host: &Host) -> Vec<IpAddr> {
+    async fn look_up(&self, policy: &Policy, host: &Host, patience: Duration) -> Vec<IpAddr> {
         match (policy.pin(host), host) {
             (Some(pinned), _) => vec![pinned],
             (None, Host::Address(address)) => vec![(*address).into()],
-            (None, _) => self.resolve(host.to_string()).await,
+            (None, _) => self.resolve(host.to_string(), patience).await,
         }
     }
 
     /// Asks libc, which follows the host's hosts file, VPN and split DNS.
-    async fn resolve(&self, name: String) -> Vec<IpAddr> {
+    ///
+    /// The wait for a thread does not count against `patience`, or a guest could have the check of
+    /// a proxied name skipped by keeping the threads busy.
+    async fn resolve(&self, name: String, patience: Duration) -> Vec<IpAddr> {
+        #[cfg(test)]
+        crate::confine(name.parse::<IpAddr>().is_ok());
         let thread = self.look_up_threads.clone().acquire_owned().await;
         let resolve = move || {
             let _thread = thread;
             (name, 0).to_socket_addrs().into_iter().flatten().map(|found| found.ip()).collect()
         };
-        tokio::task::spawn_blocking(resolve).await.unwrap_or_default()
+        let found = timeout(patience, tokio::task::spawn_blocking(resolve)).await;
+        found.ok().and_then(Result::ok).unwrap_or_default()
     }
 }
 
@@ -195,6 +210,8 @@ async fn race(addresses: Vec<IpAddr>, port: u16) -> io::Result<TcpStream> {
     if addresses.is_empty() {
         return Err(io::Error::other(ConnectError::Unresolved));
     }
+    #[cfg(test)]
+    crate::confine(addresses.iter().all(IpAddr::is_loopback));
     let attempts = addresses.into_iter().zip(0..).map(|(address, rank)| {
         Box::pin(async move {
             if rank > 0 {
@@ -229,4 +246,18 @@ async fn tunnel(
         return Err(ConnectError::ProxyStatus(response.status()));
     }
     Ok(Box::new(TokioIo::new(hyper::upgrade::on(response).await.map_err(failed)?)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn busy_threads_do_not_use_up_the_patience_of_a_look_up() {
+        let network = Network::new(&Proxy::default(), Roots::default());
+        let busy = network.look_up_threads.acquire_many(MAX_LOOK_UP_THREADS as u32).await;
+        let look_up = network.resolve("127.0.0.1".into(), Duration::from_millis(1));
+        assert!(timeout(Duration::from_millis(50), look_up).await.is_err(), "it gave up");
+        drop(busy);
+    }
 }

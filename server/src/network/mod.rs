@@ -58,7 +58,9 @@ impl Settings {
                 self.allow.push(host);
             }
         }
-        self.resolve.extend(resolve);
+        if !resolve.is_empty() {
+            self.resolve = resolve;
+        }
         self.private = private;
     }
 
@@ -155,6 +157,18 @@ mod tests {
         assert_eq!(mode(change(None, &[], Some("a.test"))), Mode::Filtered);
         assert_eq!(mode(change(None, &[], Some("localhost:80"))), Mode::None);
         assert_eq!(mode(change(Some(Mode::None), &["a.test"], None)), Mode::None);
+    }
+
+    #[test]
+    fn new_pins_replace_the_old_ones() {
+        let pin = |name: &str| Change {
+            resolve: [(name.parse().unwrap(), [127, 0, 0, 1].into())].into(),
+            ..Change::default()
+        };
+        let mut settings = Settings::from(pin("old.test"));
+        settings.apply(pin("new.test"));
+        settings.apply(Change::default());
+        assert_eq!(settings.resolve, pin("new.test").resolve);
     }
 
     #[test]

@@ -24,7 +24,12 @@ use crate::upstream::Duplex;
 use server::Server;
 use session::Session;
 
-const MAX_HTTP2_STREAMS: u32 = 100;
+// Each side of an HTTP/2 connection holds at most its window, and for each stream a send buffer and
+// one more frame of 16 KiB: 3 MiB. hyper's defaults would allow over 40.
+const MAX_HTTP2_STREAMS: u32 = 64;
+const HTTP2_SEND_BUFFER_BYTES: usize = 16 * 1024;
+const HTTP2_STREAM_WINDOW_BYTES: u32 = 256 * 1024;
+const HTTP2_WINDOW_BYTES: u32 = 1024 * 1024;
 
 type Body = UnsyncBoxBody<Bytes, io::Error>;
 
@@ -54,7 +59,12 @@ pub async fn serve(
         }
         Version::Http2 => {
             let mut builder = http2::Builder::new(TokioExecutor::new());
-            builder.max_concurrent_streams(MAX_HTTP2_STREAMS).auto_date_header(false);
+            builder
+                .max_concurrent_streams(MAX_HTTP2_STREAMS)
+                .max_send_buf_size(HTTP2_SEND_BUFFER_BYTES)
+                .initial_stream_window_size(HTTP2_STREAM_WINDOW_BYTES)
+                .initial_connection_window_size(HTTP2_WINDOW_BYTES)
+                .auto_date_header(false);
             builder.serve_connection(guest, service).await
         }
     }

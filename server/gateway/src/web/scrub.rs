@@ -9,12 +9,12 @@ use http::{HeaderMap, HeaderValue};
 use hyper::body::Frame;
 use memchr::memmem;
 
-/// How long a framed protocol's message may wait because it ends as a secret begins.
+/// How long a framed protocol's message waits for more bytes before its end is let go.
 const FRAMED_PATIENCE: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub struct Replacement {
-    /// Never empty.
+    /// Never empty, and fit for a header.
     pub from: Bytes,
     pub to: Bytes,
 }
@@ -53,7 +53,7 @@ fn replace_until(replacements: &[Replacement], text: &[u8], limit: usize) -> (Ve
 pub struct Scrubber {
     replacements: Vec<Replacement>,
     is_framed: bool,
-    /// The end of the input so far, where it could be the beginning of a secret.
+    /// The end of the input so far, where a secret could have begun.
     held: Vec<u8>,
 }
 
@@ -104,14 +104,14 @@ impl Scrubber {
         .flatten()
     }
 
+    /// What is held must not depend on whether it resembles a secret, or the cuts in the output
+    /// would let a guest guess one byte by byte. No secret holds a byte that a header cannot.
     fn push(&mut self, bytes: &[u8]) -> Vec<u8> {
         self.held.extend_from_slice(bytes);
         let text = &self.held;
-        let unfinished = |Replacement { from, .. }: &Replacement| {
-            let earliest = (text.len() + 1).saturating_sub(from.len());
-            (earliest..text.len()).find(|&start| from.starts_with(&text[start..]))
-        };
-        let limit = self.replacements.iter().filter_map(unfinished).min().unwrap_or(text.len());
+        let longest = self.replacements.iter().map(|each| each.from.len()).max().unwrap_or(1);
+        let tail = text.iter().rev().take(longest - 1);
+        let limit = text.len() - tail.take_while(|&&b| b == b'\t' || !b.is_ascii_control()).count();
         let (output, done) = replace_until(&self.replacements, text, limit);
         self.held.drain(..done);
         output
@@ -133,12 +133,15 @@ mod tests {
     }
 
     #[test]
-    fn only_a_possible_beginning_is_held_back() {
+    fn what_is_held_back_says_nothing_of_the_secret() {
+        assert_eq!(scrubber("secret").push(b"guess: sec"), b"guess");
+        assert_eq!(scrubber("secret").push(b"guess: sex"), b"guess");
+
         let mut scrubber = scrubber("secret");
         assert_eq!(scrubber.push(b"data: yes\n\n"), b"data: yes\n\n");
-        assert_eq!(scrubber.push(b"a sec"), b"a ");
-        assert_eq!(scrubber.push(b"ret, a se"), b"#, a ");
-        assert_eq!(scrubber.flush(), b"se");
+        assert_eq!(scrubber.push(b"a sec"), b"");
+        assert_eq!(scrubber.push(b"ret, a se"), b"a #,");
+        assert_eq!(scrubber.flush(), b" a se");
     }
 
     #[tokio::test]
@@ -155,7 +158,7 @@ mod tests {
         #[test]
         fn the_cuts_make_no_difference(
             secret in "[ab]{2,5}",
-            chunks in prop::collection::vec("[ab]{0,6}", 0..8),
+            chunks in prop::collection::vec("[aabb\n]{0,6}", 0..8),
         ) {
             let mut scrubber = scrubber(&secret);
             let mut output: Vec<_> = chunks.iter().flat_map(|c| scrubber.push(c.as_bytes())).collect();

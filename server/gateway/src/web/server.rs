@@ -10,7 +10,7 @@ use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::sync::Mutex;
 
-use super::{Body, Scheme};
+use super::{Body, HTTP2_SEND_BUFFER_BYTES, HTTP2_STREAM_WINDOW_BYTES, HTTP2_WINDOW_BYTES, Scheme};
 use crate::connection::Route;
 use crate::greeting::Version;
 use crate::upstream::{ConnectError, Duplex};
@@ -104,7 +104,11 @@ impl Server {
                 State::Http1(sender)
             }
             Version::Http2 => {
-                let handshake = http2::handshake(TokioExecutor::new(), stream);
+                let handshake = http2::Builder::new(TokioExecutor::new())
+                    .max_send_buf_size(HTTP2_SEND_BUFFER_BYTES)
+                    .initial_stream_window_size(HTTP2_STREAM_WINDOW_BYTES)
+                    .initial_connection_window_size(HTTP2_WINDOW_BYTES)
+                    .handshake(stream);
                 let (sender, connection) = handshake.await.map_err(io::Error::other)?;
                 tokio::spawn(connection);
                 State::Http2(sender)

@@ -20,7 +20,7 @@ use tokio::sync::mpsc;
 use tokio_util::io::ReaderStream;
 
 use super::intercept::{Answer, Event};
-use super::scrub::Scrubber;
+use super::scrub::{Replacement, Scrubber};
 use super::server::{SendError, Server};
 use super::tap::Tap;
 use super::{Body, Scheme, body_of};
@@ -29,6 +29,8 @@ use crate::host::Host;
 use crate::policy::Refusal;
 use crate::upstream::ConnectError;
 use crate::{Secret, lock, secret};
+
+const PROXY_PLACEHOLDER: &str = "dynocap-proxy-placeholder";
 
 pub struct Session {
     route: Arc<Route>,
@@ -92,6 +94,10 @@ impl Session {
         if request.method() == Method::CONNECT {
             return Err(Refusal::Protocol);
         }
+        // Its response would repeat the credentials that the gateway adds.
+        if request.method().as_str().eq_ignore_ascii_case("TRACE") {
+            return Err(Refusal::Trace);
+        }
         let mut named = Vec::from_iter(request.uri().authority().cloned());
         for value in request.headers().get_all(HOST) {
             named.push(Authority::try_from(value.as_bytes()).map_err(|_| Refusal::HostHeader)?);
@@ -131,6 +137,20 @@ impl Session {
         shared.secrets.iter().filter(applies).collect()
     }
 
+    /// What this server may know and the guest must not, whether or not this request carries it.
+    fn concealments(&self) -> Vec<Replacement> {
+        let Route { shared, destination, .. } = &*self.route;
+        let is_known = |secret: &&Secret| {
+            secret.hosts().iter().any(|pattern| pattern.covers(&destination.host))
+        };
+        let proxy = shared.network.http_proxy(&shared.policy(), destination);
+        let credentials = proxy.and_then(|proxy| {
+            let encoded = proxy.basic_auth()?.as_bytes().strip_prefix(b"Basic ")?;
+            Some(Replacement { from: encoded.to_vec().into(), to: PROXY_PLACEHOLDER.into() })
+        });
+        shared.secrets.iter().filter(is_known).map(Secret::concealment).chain(credentials).collect()
+    }
+
     async fn forward(
         &self,
         mut request: Request<Body>,
@@ -138,18 +158,15 @@ impl Session {
     ) -> Result<Response<Body>, SendError> {
         let guest = hyper::upgrade::on(&mut request);
         let headers = request.headers_mut();
-        // After this upgrade, requests would pass unread.
-        if headers
-            .get_all(UPGRADE)
-            .iter()
-            .any(|to| memchr::memmem::find(to.as_bytes(), b"h2").is_some())
-        {
+        // After another upgrade, such as to h2c or TLS, requests would pass unread.
+        let is_websocket = |to: &HeaderValue| to.as_bytes().eq_ignore_ascii_case(b"websocket");
+        if !headers.get_all(UPGRADE).iter().all(is_websocket) && self.route.checks_names() {
             headers.remove(UPGRADE);
         }
-        let secrets = self.secrets();
-        let mut replacements: Vec<_> = secrets.iter().map(|secret| secret.concealment()).collect();
-        if !secrets.is_empty() {
-            replacements.extend(secret::substitute(&secrets, headers));
+        let mut replacements = self.concealments();
+        let is_scrubbed = !replacements.is_empty();
+        if is_scrubbed {
+            replacements.extend(secret::substitute(&self.secrets(), headers));
             // A secret in a compressed response could not be found.
             headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
             headers.remove(SEC_WEBSOCKET_EXTENSIONS);
@@ -159,7 +176,7 @@ impl Session {
         let mut response = self.server.send(request, url).await?.map(boxed);
 
         let scrubber = Scrubber::new(replacements);
-        if !secrets.is_empty() {
+        if is_scrubbed {
             scrubber.headers(response.headers_mut());
             response.extensions_mut().remove::<hyper::ext::ReasonPhrase>();
         }
@@ -168,7 +185,7 @@ impl Session {
             *lock(&self.upgrade) = Some(Upgrade { guest, server, scrubber });
             return Ok(response);
         }
-        if secrets.is_empty() || response.body().is_end_stream() {
+        if !is_scrubbed || response.body().is_end_stream() {
             return Ok(response);
         }
         let kind = response.headers().get(CONTENT_TYPE);

@@ -37,6 +37,26 @@ pub fn parent() -> io::Result<PathBuf> {
     Err(io::Error::other(format!("{place} does not delegate the cpu, memory and pids controllers")))
 }
 
+/// A warning where limits would not hold: a sandbox of a daemon that is not root runs as the owner
+/// of its cgroup's files, and only `nsdelegate` keeps it from writing them.
+pub fn caveat() -> Option<String> {
+    let mounts = fs::read_to_string("/proc/self/mounts").unwrap_or_default();
+    let holds = rustix::process::geteuid().is_root() || has_nsdelegate(&mounts);
+    (!holds).then(|| {
+        format!(
+            "A command can lift its own CPU, memory and task limits, because {ROOT} is mounted \
+             without nsdelegate."
+        )
+    })
+}
+
+fn has_nsdelegate(mounts: &str) -> bool {
+    mounts.lines().any(|line| match Vec::from_iter(line.split(' '))[..] {
+        [_, _, "cgroup2", options, ..] => options.split(',').any(|option| option == "nsdelegate"),
+        _ => false,
+    })
+}
+
 impl Cgroup {
     pub fn create(size: Size) -> io::Result<Self> {
         let parent = parent()?;
@@ -82,5 +102,16 @@ fn remove_orphans(parent: &Path) {
         {
             let _ = fs::remove_dir(entry.path());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nsdelegate_is_found_among_the_mount_options() {
+        assert!(has_nsdelegate("cgroup2 /sys/fs/cgroup cgroup2 rw,nsdelegate,relatime 0 0\n"));
+        assert!(!has_nsdelegate("cgroup2 /sys/fs/cgroup cgroup2 rw,relatime 0 0\n"));
     }
 }

@@ -50,7 +50,8 @@ impl Namespace {
 
     pub fn diagnose(&self) -> Result<Diagnosis, MachineError> {
         host::probe(&self.jailer)?;
-        let limits = cgroup::parent().err().map(|error| no_limits(&error));
+        let limits =
+            cgroup::parent().map_or_else(|error| Some(no_limits(&error)), |_| cgroup::caveat());
         let network = jail::tun_obstacle().map(|error| no_network(&error));
         let notes = [Some(SHARED_KERNEL.to_owned()), limits, network];
         Ok(Diagnosis {
@@ -67,6 +68,7 @@ impl Namespace {
         let cgroup =
             Cgroup::create(spec.size).map_err(|error| caveats.push(no_limits(&error))).ok();
         if let Some(cgroup) = &cgroup {
+            caveats.extend(cgroup::caveat());
             cgroup.admit(&mut jail.launch).doing("open the sandbox's cgroup")?;
         }
         let mut spec = spec.clone();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use dynocap_tests::network::Origin;
+use dynocap_tests::network::{Island, Origin};
 use dynocap_tests::v1::http_answer::Part;
 use dynocap_tests::v1::intercept_http_request::Input;
 use dynocap_tests::v1::intercept_http_response::Event;
@@ -49,8 +49,16 @@ fn mock() -> [Part; 4] {
     ]
 }
 
-#[tokio::test]
-async fn a_client_watches_and_answers_requests() {
+#[test]
+fn a_client_watches_and_answers_requests() {
+    Island::run(&["shell:1"], |island| {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        runtime.unwrap().block_on(watch_and_answer());
+        assert_eq!(island.look_ups(), [""; 0]);
+    });
+}
+
+async fn watch_and_answer() {
     let env = TestEnv::new();
     let origin = Origin::new(env.root(), &["api.test"]);
     let port = origin.listen("127.0.0.1:0");

@@ -17,8 +17,6 @@ fn set_up(island: &Island) -> (TestEnv, Origin) {
     for name in ["api.test", "other.test", "impostor.test"] {
         island.point(name, Island::PUBLIC);
     }
-    // The daemon would otherwise inherit the variable from the command that starts it.
-    env.dynocap(["ps"]).ok();
     (env, origin)
 }
 
@@ -45,6 +43,7 @@ fn a_secret_arrives_at_its_host_and_nowhere_else() {
             project.dynocap(["clone", ".", "t", "--runtime", "node:24", "--network", "nat"]);
         with_secret(clone, &origin).args(["--secret", "KEY@impostor.test"]).ok();
 
+        assert_is_not_inherited(&env);
         only_its_host_gets_it(&env, &origin);
         let streams = env.exec("t", ["node", "streams.mjs"]).ok().stdout();
         assert_eq!(
@@ -65,6 +64,17 @@ fn a_secret_arrives_at_its_host_and_nowhere_else() {
         env.dynocap(["daemon", "--stop"]).ok();
         assert_is_not_in_the_home(&env);
     });
+}
+
+/// The command that had the variable is the one that started the daemon.
+fn assert_is_not_inherited(env: &TestEnv) {
+    let machines = env.daemon_children();
+    assert!(!machines.is_empty());
+    for pid in machines.into_iter().chain(env.daemon_pid()) {
+        let variables = std::fs::read(format!("/proc/{pid}/environ")).unwrap();
+        let variables = String::from_utf8_lossy(&variables);
+        assert!(variables.contains("PATH=") && !variables.contains(CANARY), "process {pid}");
+    }
 }
 
 fn only_its_host_gets_it(env: &TestEnv, origin: &Origin) {

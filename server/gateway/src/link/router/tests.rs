@@ -1,6 +1,6 @@
 //! Plays a guest that sends malformed frames, and too many good ones.
 //!
-//! The mode is `none` throughout, so nothing that these frames ask for leaves the process.
+//! The mode is `none` throughout, and should that fail, `confine` panics before anything is sent.
 
 use std::os::unix::net::UnixDatagram;
 use std::time::Duration;

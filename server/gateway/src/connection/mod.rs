@@ -2,6 +2,7 @@
 
 use std::io::{self, Cursor};
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional_with_sizes};
 use tokio_rustls::TlsAcceptor;
@@ -18,6 +19,9 @@ use crate::{Mode, Protocol, web};
 
 const UPLOAD_BUFFER_BYTES: usize = 64 * 1024;
 const DOWNLOAD_BUFFER_BYTES: usize = 128 * 1024;
+/// How long a guest may fall silent in the middle of its first message.
+const GREETING_PATIENCE: Duration =
+    if cfg!(test) { Duration::from_millis(100) } else { Duration::from_secs(10) };
 const TLS_ACCESS_DENIED: &[u8] = &[0x15, 3, 3, 0, 2, 2, 49];
 
 /// What is known of a connection before any of it is read.
@@ -111,16 +115,23 @@ impl Route {
         if !self.checks_names() && !is_proxied {
             return splice(guest, server).await;
         }
-        let Some(greeting) = listen(&mut guest, &mut server).await? else {
-            return guest.shutdown().await;
+        let greeting = match listen(&mut guest, &mut server).await {
+            Ok(Some(greeting)) => greeting,
+            Ok(None) => return guest.shutdown().await,
+            Err(ConnectError::Io(error)) => return Err(error),
+            Err(refused) => {
+                self.record.fail(&refused);
+                return Ok(());
+            }
         };
         let is_intercepted = self.is_intercepted();
         let is_web_port = matches!(destination.port, 80 | 443);
         match greeting {
             Greeting::Tls { name, .. } if !self.is_named_in_tls(name.as_deref()) => {
-                self.record.fail(&Refusal::TlsName(name).into());
-                guest.write_all(TLS_ACCESS_DENIED).await?;
-                guest.shutdown().await
+                self.deny_tls(guest, Refusal::TlsName(name)).await
+            }
+            Greeting::Tls { http: None, .. } if is_intercepted => {
+                self.deny_tls(guest, Refusal::TlsProtocol).await
             }
             Greeting::Tls { http: Some(version), .. } if is_intercepted && !is_proxied => {
                 self.record.intercepted();
@@ -147,6 +158,12 @@ impl Route {
         name.map_or(!matches!(self.destination.host, Host::Name(_)), |name| self.is_named(name))
     }
 
+    async fn deny_tls(&self, mut guest: Box<dyn Duplex>, why: Refusal) -> io::Result<()> {
+        self.record.fail(&why.into());
+        guest.write_all(TLS_ACCESS_DENIED).await?;
+        guest.shutdown().await
+    }
+
     async fn accept_tls(
         &self,
         guest: Box<dyn Duplex>,
@@ -170,7 +187,7 @@ impl Route {
 async fn listen(
     guest: &mut Box<dyn Duplex>,
     server: &mut Option<Box<dyn Duplex>>,
-) -> io::Result<Option<Greeting>> {
+) -> Result<Option<Greeting>, ConnectError> {
     let (mut from_guest, mut from_server) = (Vec::with_capacity(4096), Vec::new());
     let greeting = loop {
         let server_speaks = async {
@@ -179,6 +196,7 @@ async fn listen(
                 None => std::future::pending().await,
             }
         };
+        let has_begun = !from_guest.is_empty();
         tokio::select! {
             read = guest.read_buf(&mut from_guest) => match Greeting::recognise(&from_guest) {
                 Some(greeting) => break greeting,
@@ -190,6 +208,10 @@ async fn listen(
                 0 => return Ok(None),
                 _ => break Greeting::Other,
             },
+            // To relay it would let a guest skip the name check by pausing.
+            () = tokio::time::sleep(GREETING_PATIENCE), if has_begun => {
+                return Err(Refusal::Unfinished.into());
+            }
         }
     };
     if from_guest.is_empty() && from_server.is_empty() {
@@ -222,3 +244,6 @@ async fn splice(mut guest: Box<dyn Duplex>, server: Option<Box<dyn Duplex>>) -> 
     .await
     .map(drop)
 }
+
+#[cfg(test)]
+mod tests;
