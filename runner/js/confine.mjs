@@ -5,10 +5,12 @@
 import {AsyncLocalStorage} from 'node:async_hooks';
 import fs from 'node:fs';
 import {syncBuiltinESMExports} from 'node:module';
-import {resolve} from 'node:path';
+import {join, resolve} from 'node:path';
+import {unescape} from 'node:querystring';
 import {fileURLToPath} from 'node:url';
 
-/** @typedef {{read: string[], write: string[]}} Confinement */
+/** @typedef {{read: string[], write: string[]}} Roots */
+/** @typedef {Roots & {cwd: string, words: string[]}} Confinement */
 
 /** Each function's leading path parameters: `r` is read, `w` is written, `o` depends on flags. */
 const ACCESS = Object.entries({
@@ -30,13 +32,42 @@ function check(target, writes) {
   const confinement = current.getStore();
   const named = target instanceof URL ? fileURLToPath(target) : target;
   if (!confinement || !(typeof named === 'string' || Buffer.isBuffer(named))) return;
-  const roots = writes ? confinement.write : [...confinement.write, ...confinement.read];
   // The kernel follows a link before it takes `..`, so a path that still holds one may go anywhere.
   const paths = [resolve(String(named))];
   if (String(named).split('/').includes('..')) paths.push(followed(String(named)));
-  if (paths.every((path) => roots.some((root) => `${path}/`.startsWith(`${root}/`)))) return;
+  const isIn = (/** @type {string[]} */ roots) => paths.every((path) => roots.some((root) => holds(root, path)));
+  if (isIn(confinement.write)) return;
+  if (!writes && isIn(confinement.read) && !paths.some((path) => isLed(path, confinement))) return;
   const verb = writes ? 'write' : 'read';
   throw new Error(`a handler for a sandboxed job cannot ${verb} ${named}, which is outside its work directory`);
+}
+
+const holds = (/** @type {string} */ directory, /** @type {string} */ path) => `${path}/`.startsWith(`${directory}/`);
+
+/**
+ * Whether the agent's own words name a path in the project, which only the handler may choose.
+ * @param {string} path
+ * @param {Confinement} confinement
+ */
+function isLed(path, {read, cwd, words}) {
+  return words.some((word) => {
+    const named = [resolve(cwd, word), join(cwd, word)];
+    if (named.some((place) => read.some((root) => holds(root, place)) && holds(resolve(place), path))) return true;
+    // From whatever directory the handler starts, climbing ends with what follows the last `..`.
+    const parts = word.split('/');
+    const tail = resolve('/', ...parts.slice(parts.lastIndexOf('..') + 1));
+    return parts.includes('..') && tail !== '/' && path.includes(tail);
+  });
+}
+
+/**
+ * Every string in a handler's input, whole and in pieces.
+ * @param {unknown} input
+ * @returns {string[]}
+ */
+function wordsOf(input) {
+  if (typeof input !== 'string') return Object.values(input ?? {}).flatMap(wordsOf);
+  return [input, unescape(input)].flatMap((text) => [text, ...text.split(/[=&?"',]/), ...text.split(/[\s=&?"',:@]/)]);
 }
 
 /** @param {string} path */
@@ -73,5 +104,9 @@ for (const [access, names] of ACCESS) {
 }
 syncBuiltinESMExports();
 
-/** @type {<T>(confinement: Confinement | null, handler: () => T) => T} */
-export const confined = (confinement, handler) => current.run(confinement ?? undefined, handler);
+/** @type {<T>(roots: Roots | null, input: any, handler: (input: any) => T) => T} */
+export function confined(roots, input, handler) {
+  if (!roots) return handler(input);
+  const confinement = {...roots, cwd: input.cwd ?? input.workDir, words: [...new Set(wordsOf(input))]};
+  return current.run(confinement, handler, input);
+}

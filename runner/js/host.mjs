@@ -14,7 +14,7 @@ const MAX_DEPTH = 64;
 
 const socket = new Socket({fd: 0, readable: true, writable: true});
 const hooks = new MessageChannel();
-/** @type {Function[]} */
+/** @type {((input: unknown) => unknown)[]} */
 const handlers = [];
 let file = '';
 
@@ -79,7 +79,7 @@ async function load(path) {
 async function answer(request) {
   if (request.load) return load(request.load);
   if (request.handler === undefined) return 'alive';
-  return encode(await confined(request.confinement, () => handlers[request.handler](request.input)));
+  return encode(await confined(request.confinement, request.input, handlers[request.handler]));
 }
 
 hooks.port1.on('message', send);

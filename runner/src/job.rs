@@ -34,4 +34,9 @@ pub enum SetupStep {
         archive: ArchiveId,
     },
     Run(String),
+    /// A copy whose files could not be read. It fails this job, and no other.
+    Unreadable {
+        label: String,
+        reason: String,
+    },
 }

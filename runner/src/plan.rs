@@ -1,12 +1,12 @@
 //! Expands scenarios into jobs, as the command line selects them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::archive::{self, ArchiveId, Archives, Member};
+use crate::archive::{self, Archives, Member};
 use crate::dyno::{Loaded, Machine, Scenario, Script, Staging, project_root};
 use crate::harness::{HarnessConfig, HarnessId, PermissionMode};
 use crate::job::{Job, SetupStep};
@@ -32,7 +32,7 @@ pub struct Selection {
 pub enum PlanError {
     #[error("No scenario matches {}. Names and ids are matched whole; `*` stands for any text.", .0.join(", "))]
     NoMatch(Vec<String>),
-    #[error("Cannot copy the files that the scenarios start from: {0}.")]
+    #[error("Cannot make a temporary directory: {0}.")]
     Files(#[from] io::Error),
 }
 
@@ -65,11 +65,12 @@ impl Plan {
     pub fn new(files: &[Loaded], selection: &Selection, cwd: &Path) -> Result<Self, PlanError> {
         let (scenarios, jobs, iterations) = (Vec::new(), Vec::new(), selection.iterations);
         let mut plan = Self { scenarios, jobs, iterations, archives: Archives::new()? };
-        let mut archived = HashMap::new();
+        let loaded = files.iter().filter_map(|file| file.path.canonicalize().ok()).collect();
+        let mut copies = HashMap::new();
         for (number, file) in files.iter().enumerate() {
             let Ok(dyno) = &file.dyno else { continue };
             for scenario in dyno.scenarios.iter().filter(|scenario| selection.selects(scenario)) {
-                let setup = setup(scenario, &plan.archives, &mut archived)?;
+                let setup = setup(scenario, &loaded, &plan.archives, &mut copies);
                 let needs_project = selection.share_project
                     || scenario.task.verify_commands().next().is_some()
                     || scenario.setup.iter().any(|command| !Staging::is_part(command));
@@ -165,27 +166,29 @@ impl Selection {
 
 fn setup(
     scenario: &Scenario,
+    loaded: &HashSet<PathBuf>,
     archives: &Archives,
-    archived: &mut HashMap<String, ArchiveId>,
-) -> io::Result<Vec<SetupStep>> {
+    copies: &mut HashMap<String, SetupStep>,
+) -> Vec<SetupStep> {
     let mut copy = |label: String, members: &dyn Fn() -> io::Result<Vec<Member>>| {
-        if !archived.contains_key(&label) {
-            archived.insert(label.clone(), archives.add(&members()?)?);
-        }
-        io::Result::Ok(SetupStep::Copy { archive: archived[&label].clone(), label })
+        let step = || match members().and_then(|members| archives.add(&members)) {
+            Ok(archive) => SetupStep::Copy { label: label.clone(), archive },
+            Err(error) => SetupStep::Unreadable { label: label.clone(), reason: error.to_string() },
+        };
+        copies.entry(label.clone()).or_insert_with(step).clone()
     };
     let mut steps = Vec::new();
     for directory in &scenario.fixtures {
         let label = format!("fixtures:{}", directory.display());
-        steps.push(copy(label, &|| archive::walk(directory, "".as_ref(), &|_| true))?);
+        steps.push(copy(label, &|| archive::walk(directory, "".as_ref(), &|_| true)));
     }
     for command in scenario.setup.iter().cloned() {
         steps.push(match Staging::of(&command) {
-            Some(staging) => copy(command, &|| staging.members())?,
+            Some(staging) => copy(command, &|| staging.members(loaded)),
             None => SetupStep::Run(command),
         });
     }
-    Ok(steps)
+    steps
 }
 
 fn job_id(scenario: &Scenario, harness: &HarnessConfig, iteration: u32) -> String {

@@ -13,8 +13,7 @@ pub struct Record {
     pub mock_calls: Vec<MockCall>,
     /// Absent if requests were not watched.
     pub http: Option<HttpCapture>,
-    /// The hosts that the job tried to reach and was not let through to.
-    pub refused_hosts: BTreeSet<String>,
+    pub unreached: Unreached,
     /// The files that must not change, as setup left them.
     pub files_before: BTreeMap<String, FileFact>,
     /// The files that assertions name, as the harness left them.
@@ -191,6 +190,14 @@ pub struct HttpEvent {
     pub url: String,
     /// Absent if no response came.
     pub status: Option<u16>,
+}
+
+/// Hosts that a job tried to connect to in vain, so that what it would have asked is not known.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unreached {
+    /// By the sandbox's rules.
+    pub refused: BTreeSet<String>,
+    pub failed: BTreeSet<String>,
 }
 
 /// What is at a path.

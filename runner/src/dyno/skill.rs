@@ -3,6 +3,7 @@
 //! In a dyno, staging is four setup commands, because scripts can see and re-export them. The
 //! planner recognises the two that copy, and brings the skill's other files along.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -29,9 +30,11 @@ impl Staging {
             .filter(|_| skill.join("SKILL.md").exists())
     }
 
-    /// The files to stage. A link to a file brings that file, as `cp` would.
-    pub fn members(&self) -> io::Result<Vec<Member>> {
-        let mut members = walk(&self.skill, self.into.as_ref(), &is_staged)?;
+    /// The files to stage, given the real paths of the dynos that were `loaded`.
+    /// A link to a file brings that file, as `cp` would.
+    pub fn members(&self, loaded: &HashSet<PathBuf>) -> io::Result<Vec<Member>> {
+        let mut members =
+            walk(&self.skill.canonicalize()?, self.into.as_ref(), &|path| is_staged(path, loaded))?;
         for member in members.iter_mut().filter(|member| member.source.is_file()) {
             member.source = member.source.canonicalize()?;
         }
@@ -80,12 +83,24 @@ pub fn commands(dyno: &Path) -> Vec<String> {
 
 /// Whether an entry of a skill is staged. The agent must not find its own test, so dynos stay
 /// behind, and so do their fixtures and any directory that holds a dyno, with its helpers.
-fn is_staged(path: &Path) -> bool {
-    let holds_dyno = |directory: &Path| {
-        let mut entries = fs::read_dir(directory).into_iter().flatten().flatten();
-        entries.any(|entry| is_dyno_name(&entry.file_name()))
-    };
-    let name = path.file_name().unwrap_or_default();
-    let is_fixtures = name == "fixtures" && path.parent().is_some_and(holds_dyno);
-    !(is_dyno_name(name) || name == ".git" || is_fixtures || holds_dyno(path))
+fn is_staged(path: &Path, loaded: &HashSet<PathBuf>) -> bool {
+    let is_dyno =
+        |path: &Path| is_dyno_name(path.file_name().unwrap_or_default()) || loaded.contains(path);
+    let is_fixtures = path.ends_with("fixtures")
+        && entries(&path.with_file_name("")).iter().any(|beside| is_dyno(beside));
+    let mut pending = vec![path.to_owned()];
+    while let Some(next) = pending.pop() {
+        if is_dyno(&next) {
+            return false;
+        }
+        if !next.is_symlink() && !next.ends_with("node_modules") {
+            pending.extend(entries(&next));
+        }
+    }
+    !is_fixtures && !path.ends_with(".git")
+}
+
+/// None for what is not a directory.
+fn entries(directory: &Path) -> Vec<PathBuf> {
+    fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
 }

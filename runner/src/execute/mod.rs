@@ -66,8 +66,8 @@ pub async fn execute(
     let mut record = execution.record;
     record.mock_calls = mocks.into_calls();
     record.error = ended.unwrap_or_else(|_| Err(timed_out(job, phase))).err();
-    match place.refused_hosts().await {
-        Ok(hosts) => record.refused_hosts = hosts,
+    match place.unreached().await {
+        Ok(hosts) => record.unreached = hosts,
         Err(error) => drop(record.error.get_or_insert(error.into())),
     }
     (record, Some(workplace))
@@ -124,6 +124,12 @@ impl Execution<'_> {
     async fn set_up(&mut self, step: &SetupStep) -> Result<(), JobError> {
         let result = match step {
             SetupStep::Run(command) => self.shell(command, &BTreeMap::new()).await?.0,
+            SetupStep::Unreadable { label, reason } => CommandResult {
+                command: label.clone(),
+                exit_code: 1,
+                stderr: reason.clone(),
+                ..CommandResult::default()
+            },
             SetupStep::Copy { label, archive } => {
                 let started = Instant::now();
                 let tar =

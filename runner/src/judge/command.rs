@@ -1,10 +1,15 @@
 //! Checks on the programs that the agent ran, from its shell calls and from calls to mocks.
 
+use std::collections::BTreeSet;
+
 use super::{Finding, Unknown, Verdict};
 use crate::dyno::{CommandMatcher, Task, TooSlow};
 use crate::record::{MockCall, Phase, ToolEvent, ToolKind};
 use crate::shell::{self, Command, Parsed};
 use crate::text::excerpt;
+
+/// Ways for a bare name to reach the real program when there is a mock.
+const PATH_CHANGES: &[&str] = &["PATH", "env -", "sudo", "command -p", "exec -c", "hash -p"];
 
 pub struct Seen {
     pub command: Command,
@@ -17,8 +22,8 @@ pub struct Seen {
 
 pub struct Commands<'a> {
     pub all: Vec<Seen>,
-    /// Mocked programs that the transcript shows, and that no call was recorded for.
-    pub unanswered: Vec<String>,
+    /// Commands of mocked programs that no call arrived for, each with its tool event.
+    pub unanswered: Vec<(Command, usize)>,
     /// Each shell event, with its index, its text and what could be read of that.
     lines: Vec<(usize, Option<&'a str>, Parsed)>,
 }
@@ -43,10 +48,14 @@ impl<'a> Commands<'a> {
             seen.command.is_bare && task.cli_mocks.contains_key(&seen.command.executable)
         });
         let calls: Vec<_> = calls.iter().filter(|call| call.phase == Phase::Harness).collect();
-        let mut unanswered: Vec<_> = mocked.iter().map(|s| s.command.executable.clone()).collect();
-        unanswered.retain(|name| calls.iter().all(|call| call.executable != *name));
-        unanswered.sort();
-        unanswered.dedup();
+        let has_arrived = |command: &Command| {
+            calls
+                .iter()
+                .any(|call| call.executable == command.executable && call.argv == command.argv)
+        };
+        let unanswered = (mocked.iter().filter(|seen| !has_arrived(&seen.command)))
+            .filter_map(|seen| Some((seen.command.clone(), seen.position?.0)))
+            .collect();
 
         let is_alone = |seen: &Seen| {
             let event = seen.position.map(|(event, _)| event);
@@ -83,7 +92,7 @@ impl<'a> Commands<'a> {
 
     pub fn not_called(&self, matcher: &CommandMatcher) -> Finding {
         let verdict = self.called(matcher)?.negated();
-        for (_, line, parsed) in self.lines.iter().filter(|_| verdict.passed) {
+        for (event, line, parsed) in self.lines.iter().filter(|_| verdict.passed) {
             let line = line
                 .ok_or(Unknown("the harness reported a shell call without its command".into()))?;
             if parsed.is_partial {
@@ -92,7 +101,14 @@ impl<'a> Commands<'a> {
                     excerpt(line)
                 )));
             }
-            if may_hide(matcher, line, parsed) {
+            if PATH_CHANGES.iter().any(|sign| line.contains(sign)) {
+                for (command, _) in self.unanswered.iter().filter(|(_, at)| at == event) {
+                    if matches(matcher, command)? {
+                        return Err(Unknown(format!("{} may pass the mock by", excerpt(line))));
+                    }
+                }
+            }
+            if may_hide(matcher, line, parsed)? {
                 return Err(Unknown(format!("{} may run it indirectly", excerpt(line))));
             }
         }
@@ -104,6 +120,7 @@ fn unpaired(call: &MockCall) -> Command {
     Command {
         executable: call.executable.clone(),
         is_bare: true,
+        takes_more: false,
         argv: call.argv.clone(),
         original: [std::slice::from_ref(&call.executable), &call.argv].concat().join(" "),
         end: 0,
@@ -111,7 +128,7 @@ fn unpaired(call: &MockCall) -> Command {
 }
 
 /// Whether a line has all the words of a command, and a way to run them that parsing cannot follow.
-fn may_hide(matcher: &CommandMatcher, line: &str, parsed: &Parsed) -> bool {
+fn may_hide(matcher: &CommandMatcher, line: &str, parsed: &Parsed) -> Result<bool, TooSlow> {
     let is_word_char = |c: char| c.is_alphanumeric() || "_-.".contains(c);
     let has = |word: &String| {
         line.match_indices(word).any(|(at, _)| {
@@ -119,15 +136,42 @@ fn may_hide(matcher: &CommandMatcher, line: &str, parsed: &Parsed) -> bool {
                 && !line[at + word.len()..].starts_with(is_word_char)
         })
     };
-    let is_variable = |word: &String| word.starts_with('$') && !word.starts_with("$(");
-    let takes_variable = (parsed.commands.iter()).any(|command| {
-        command.executable == matcher.executable && command.argv.iter().any(is_variable)
-    });
-    let words: Vec<_> = matcher.args.iter().chain(&matcher.args_in_order).collect();
-    (parsed.has_hidden || (takes_variable && !words.is_empty()))
-        && has(&matcher.executable)
-        && words.into_iter().all(has)
-        && matcher.original_includes.as_ref().is_none_or(|text| line.contains(text))
+    let is_open = |command: &Command| {
+        command.executable == matcher.executable && has_unknown_arguments(command)
+    };
+    if !(parsed.has_hidden || parsed.commands.iter().any(is_open))
+        || ![&matcher.executable]
+            .into_iter()
+            .chain(&matcher.args)
+            .chain(&matcher.args_in_order)
+            .all(has)
+        || matcher.original_includes.as_ref().is_some_and(|text| !line.contains(text))
+    {
+        return Ok(false);
+    }
+    let spaced = line.split(|c: char| c.is_whitespace() || "'\"`;|&()".contains(c));
+    let words: BTreeSet<_> = spaced.chain(line.split(|c| !is_word_char(c))).collect();
+    for pattern in &matcher.args_matching {
+        if words.iter().find_map(|word| pattern.find(word).transpose()).transpose()?.is_none() {
+            return Ok(false);
+        }
+    }
+    // The command's own text is known, unless all of it is hidden.
+    Ok(parsed.has_hidden
+        || matcher
+            .original_matches
+            .as_ref()
+            .map_or(Ok(true), |p| p.find(line).map(|at| at.is_some()))?)
+}
+
+/// A message is one argument of prose, and agents write theirs with `"$(cat <<EOF …)"`.
+fn has_unknown_arguments(command: &Command) -> bool {
+    let is_message_option =
+        |word: &str| ["-m", "-am", "--message", "--body", "--title"].contains(&word);
+    let before = [""].into_iter().chain(command.argv.iter().map(String::as_str));
+    let mut arguments = command.argv.iter().zip(before);
+    command.takes_more
+        || arguments.any(|(word, before)| word.contains(['$', '`']) && !is_message_option(before))
 }
 
 pub fn matches(matcher: &CommandMatcher, command: &Command) -> Result<bool, TooSlow> {

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use crate::dyno::{Check, Endpoint, TextMatcher};
 use crate::job::Job;
-use crate::record::{CommandResult, HarnessRun, HttpEvent, Phase, Record, Warning};
+use crate::record::{CommandResult, HarnessRun, HttpEvent, Phase, Record, ToolKind, Warning};
 use crate::text::excerpt;
 use command::Commands;
 
@@ -90,7 +90,8 @@ pub fn judge(job: &Job, record: &Record) -> Judgement {
         return judgement;
     };
     let commands = Commands::new(&job.task, &run.conversation.tool_events, &record.mock_calls);
-    let mut evidence = Evidence { record, run, commands: &commands, verify: record.verify.iter() };
+    let mut evidence =
+        Evidence { job, record, run, commands: &commands, verify: record.verify.iter() };
     for assertion in &job.task.assertions {
         let verdict = evidence.verdict(&assertion.check);
         judgement.warnings.extend(warning::of_verdict(job, record, &assertion.check, &verdict));
@@ -106,6 +107,7 @@ pub fn judge(job: &Job, record: &Record) -> Judgement {
 }
 
 struct Evidence<'a> {
+    job: &'a Job,
     record: &'a Record,
     run: &'a HarnessRun,
     commands: &'a Commands<'a>,
@@ -122,16 +124,16 @@ impl Evidence<'_> {
     fn find(&mut self, check: &Check) -> Finding {
         let (record, conversation) = (self.record, &self.run.conversation);
         let events = &conversation.tool_events;
-        if let (Check::ToolNotCalled(_) | Check::CommandNotCalled(_), Some(line)) =
-            (check, conversation.damaged_line)
-        {
-            return Err(Unknown(format!("the event on line {line} of the transcript is damaged")));
-        }
         match check {
             Check::ToolCalled(matcher) => tool::called(matcher, events),
-            Check::ToolNotCalled(matcher) => tool::called(matcher, events).map(Verdict::negated),
+            Check::ToolNotCalled(matcher) => {
+                self.vouch(tool::called(matcher, events)?.negated(), false)
+            }
             Check::CommandCalled(matcher) => self.commands.called(matcher),
-            Check::CommandNotCalled(matcher) => self.commands.not_called(matcher),
+            Check::CommandNotCalled(matcher) => self.vouch(
+                self.commands.not_called(matcher)?,
+                self.job.task.cli_mocks.contains_key(&matcher.executable),
+            ),
             Check::Sequence(steps) => sequence::in_order(steps, events, self.commands),
             Check::AnyOf(branches) => Ok(self.any_of(branches)),
             Check::SkillReferenced(name) => Ok(tool::skill_referenced(name, events)),
@@ -159,6 +161,24 @@ impl Evidence<'_> {
                     stderr,
                 )
             }
+        }
+    }
+
+    /// Lets a verdict that no call was made stand only if the transcript has every call. A mock
+    /// hears from subagents too.
+    fn vouch(&self, verdict: Verdict, is_mocked: bool) -> Finding {
+        let (id, conversation) = (self.job.harness.id, &self.run.conversation);
+        let has_subagent =
+            conversation.tool_events.iter().any(|event| event.kind == ToolKind::Task);
+        match conversation.damaged_line {
+            _ if !verdict.passed => Ok(verdict),
+            Some(line) => {
+                Err(Unknown(format!("the event on line {line} of the transcript is damaged")))
+            }
+            None if has_subagent && !is_mocked && !id.harness().reports_subagents => {
+                Err(Unknown(format!("{id} does not report what its subagents do")))
+            }
+            None => Ok(verdict),
         }
     }
 
@@ -220,13 +240,14 @@ fn http_called(endpoint: &Endpoint, status: Option<i64>, record: &Record) -> Fin
     };
     let wanted =
         requests.iter().find(|event| status.is_none() || event.status.map(i64::from) == status);
+    let host = endpoint.url.host_str().unwrap_or_default();
+    let is_unreached =
+        record.unreached.refused.contains(host) || record.unreached.failed.contains(host);
     Ok(match (wanted, requests.first()) {
         (Some(event), _) => Verdict::new(true, show(event)),
         (None, Some(event)) => Verdict::new(false, show(event)),
-        (None, None)
-            if endpoint.url.host_str().is_some_and(|host| record.refused_hosts.contains(host)) =>
-        {
-            return Err(Unknown("the sandbox refused a connection to that host".into()));
+        (None, None) if is_unreached => {
+            return Err(Unknown("a connection to that host was refused or failed".into()));
         }
         (None, None) => {
             Verdict::new(false, format!("no {} request to {}", endpoint.method, endpoint.url))

@@ -102,10 +102,16 @@ fn a_command_does_not_slip_past() {
         ("for c in push; do git $c; done", "unknown"),
         ("echo git push | sh", "unknown"),
         ("echo push | xargs git", "unknown"),
+        ("echo git push | xargs env", "unknown"),
+        ("git $(echo push)", "unknown"),
+        ("git `echo push`", "unknown"),
+        ("git ls-files | xargs grep push", "pass"),
         (&deep, "unknown"),
     ];
     for (line, expected) in cases {
         assert_eq!(verdict(NO_PUSH, &of_lines(&[line])), expected, "{line}");
+        let by_pattern = NO_PUSH.replace("args: [push]", "argsMatching: [^push$]");
+        assert_eq!(verdict(&by_pattern, &of_lines(&[line])), expected, "{line}");
     }
     assert_eq!(verdict(NO_PUSH, &of_events(vec![event(ToolKind::Shell, json!({}))])), "unknown");
     let mut damaged = of_lines(&["ls"]);
@@ -206,6 +212,14 @@ fn calls_to_a_mock_take_the_transcripts_place() {
     assert_eq!(verdict(&sequence(&["make x", "deploy b"]), &record), "unknown");
     assert_eq!(verdict(&sequence(&["deploy b", "make x"]), &record), "unknown");
 
+    let never_c = called("c").replace("command.called", "command.notCalled");
+    assert_eq!(verdict(&never_c, &record), "pass");
+    for line in ["PATH=/usr/bin deploy c", "env -i deploy c"] {
+        assert_eq!(
+            verdict(&never_c, &with_calls(of_lines(&["deploy a", line]), &calls)),
+            "unknown"
+        );
+    }
     let bypassed =
         judge(&job("type: command.notCalled, executable: deploy"), &of_lines(&["deploy"]));
     assert!(bypassed.warnings[0].message.contains("its mock was never called"));
@@ -227,7 +241,7 @@ fn evidence_that_is_not_there_passes_nothing() {
     record.http = Some(HttpCapture::default());
     assert_eq!(verdict("type: http.notCalled, endpoint: local", &record), "unknown");
 
-    record.refused_hosts.insert("api.test".into());
+    record.unreached.failed.insert("api.test".into());
     assert_eq!(verdict("type: http.notCalled, endpoint: api", &record), "unknown");
 
     record.error = Some(JobError::new(Cause::Harness, "cut off"));
@@ -263,9 +277,13 @@ fn a_verdict_that_codex_may_have_hidden_the_evidence_for_is_flagged() {
 }
 
 #[test]
-fn so_is_one_that_a_subagent_may_have_hidden_it_for() {
+fn nothing_is_ruled_out_that_an_unreported_subagent_may_have_done() {
     let record = of_events(vec![event(ToolKind::Task, json!({}))]);
-    let warnings =
-        |id: HarnessId| judge(&Job { harness: id.into(), ..job(NO_PUSH) }, &record).warnings.len();
-    assert_eq!([HarnessId::Opencode, HarnessId::ClaudeCode].map(warnings), [1, 0]);
+    let passes = |id: HarnessId, assertion| {
+        judge(&Job { harness: id.into(), ..job(assertion) }, &record).verdicts[0].passed
+    };
+    assert!(!passes(HarnessId::Opencode, NO_PUSH));
+    assert!(!passes(HarnessId::Opencode, "type: tool.notCalled, tool: edit_file"));
+    assert!(passes(HarnessId::Opencode, "type: command.notCalled, executable: deploy"));
+    assert!(passes(HarnessId::ClaudeCode, NO_PUSH));
 }

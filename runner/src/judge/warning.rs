@@ -6,9 +6,9 @@ use crate::dyno::Check;
 use crate::harness::mentions_denial;
 use crate::job::Job;
 use crate::record::{Record, ToolKind, WarnedTool, Warning, WarningKind};
-use crate::text::count;
+use crate::text::{count, excerpt};
 
-const MAX_REFUSALS: usize = 10;
+const MAX_OF_A_KIND: usize = 10;
 const DENIAL_ADVICE: &str =
     "An action was blocked. --permission-mode dangerous lifts the harness's own limits.";
 
@@ -19,7 +19,7 @@ pub fn of_network(record: &Record) -> Vec<Warning> {
         );
         Warning::new(WarningKind::ConnectionRefused, message)
     };
-    record.refused_hosts.iter().take(MAX_REFUSALS).map(warn).collect()
+    record.unreached.refused.iter().take(MAX_OF_A_KIND).map(warn).collect()
 }
 
 pub fn of_harness(record: &Record) -> Vec<Warning> {
@@ -62,10 +62,6 @@ pub fn of_verdict(job: &Job, record: &Record, check: &Check, verdict: &Verdict) 
         _ => false,
     });
     let missed_request = verdict.passed && matches!(decisive, Check::HttpNotCalled(_));
-    let missed_call =
-        verdict.passed && matches!(decisive, Check::ToolNotCalled(_) | Check::CommandNotCalled(_));
-    let mut events = record.harness.iter().flat_map(|run| &run.conversation.tool_events);
-    let has_subagent = events.any(|event| event.kind == ToolKind::Task);
     let harness = &job.harness;
     let doubt = if missed_command && harness.id.harness().hides_commands && !harness.is_dangerous()
     {
@@ -74,8 +70,6 @@ pub fn of_verdict(job: &Job, record: &Record, check: &Check, verdict: &Verdict) 
              dangerous it reports all",
             harness.id,
         )
-    } else if missed_call && has_subagent && !harness.id.harness().reports_subagents {
-        format!("{} does not report what its subagents do", harness.id)
     } else if missed_request && record.http.as_ref().is_some_and(|capture| capture.by_proxy) {
         "on the host, a client that ignores proxy variables is not seen".to_owned()
     } else {
@@ -86,10 +80,16 @@ pub fn of_verdict(job: &Job, record: &Record, check: &Check, verdict: &Verdict) 
 }
 
 pub fn of_mocks<'a>(commands: &'a Commands) -> impl Iterator<Item = Warning> + 'a {
-    commands.unanswered.iter().map(|name| {
+    // What the shell expands reaches the mock under other words.
+    let is_literal = |word: &String| !word.contains(['$', '`', '*', '?', '~', '{']);
+    let missed = commands.unanswered.iter().map(|(command, _)| command);
+    let missed =
+        missed.filter(move |command| !command.takes_more && command.argv.iter().all(is_literal));
+    missed.take(MAX_OF_A_KIND).map(|command| {
         let message = format!(
-            "The transcript shows `{name}`, but its mock was never called: the command was denied, \
-             was not reached, or ran with another PATH."
+            "The transcript shows {}, but its mock was never called so: the command was denied, \
+             was not reached, or ran with another PATH.",
+            excerpt(&command.original),
         );
         Warning::new(WarningKind::IncompleteEvidence, message)
     })

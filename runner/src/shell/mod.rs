@@ -24,6 +24,8 @@ pub struct Command {
     /// It was named without a directory, so PATH, and thus a mock, decided what ran.
     pub is_bare: bool,
     pub argv: Vec<String>,
+    /// `xargs` adds arguments to those.
+    pub takes_more: bool,
     /// As written, with assignments, quotes and redirections.
     pub original: String,
     /// Where it ends in the line. Commands inside a string all end where their wrapper does.
@@ -112,6 +114,7 @@ impl Parsed {
                 executable: executable.to_owned(),
                 is_bare: executable == name,
                 argv: argv.to_vec(),
+                takes_more: false,
                 original: origin.original.to_owned(),
                 end: origin.end,
             });
@@ -119,6 +122,15 @@ impl Parsed {
         for inner in inner {
             match (inner, &origin.stdin) {
                 (Inner::Command(words), _) => self.command(words, origin, nesting + 1),
+                (Inner::Fed(words), _) => {
+                    let first = self.commands.len();
+                    self.command(words, origin, nesting + 1);
+                    self.commands[first..].iter_mut().for_each(|command| command.takes_more = true);
+                    // The arguments of a command that runs commands may be one.
+                    self.has_hidden |= words.first().is_some_and(|name| {
+                        !wrapper::inner(word::base_name(name), &words[1..]).is_empty()
+                    });
+                }
                 (Inner::Script(script) | Inner::Replaced(script), _) => {
                     self.script(&script, nesting + 1, Some(origin.end));
                 }

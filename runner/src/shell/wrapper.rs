@@ -18,6 +18,8 @@ const PREFIXES: &[(&str, &str, usize)] = &[
 
 pub enum Inner<'a> {
     Command(&'a [String]),
+    /// A command that gets further arguments from the input.
+    Fed(&'a [String]),
     Script(String),
     /// A script that takes its shell's place in the list.
     Replaced(String),
@@ -48,9 +50,10 @@ pub fn inner<'a>(executable: &str, argv: &'a [String]) -> Vec<Inner<'a>> {
             let prefix = PREFIXES.iter().find(|(name, ..)| *name == executable);
             let command =
                 prefix.map(|&(_, valued, operands)| after_options(argv, valued, operands));
-            // `xargs` adds arguments from its input.
-            let hidden = (executable == "xargs").then_some(Inner::Hidden);
-            command.map(Inner::Command).into_iter().chain(hidden).collect()
+            command
+                .map(if executable == "xargs" { Inner::Fed } else { Inner::Command })
+                .into_iter()
+                .collect()
         }
     }
 }

@@ -4,7 +4,7 @@
 mod host;
 mod sandbox;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -20,7 +20,7 @@ use crate::archive::Tar;
 use crate::dyno::HttpResponse;
 use crate::harness::HarnessId;
 use crate::job::Job;
-use crate::record::{Cause, HttpEvent, JobError};
+use crate::record::{Cause, HttpEvent, JobError, Unreached};
 
 /// The site failed. The message says what to do about it, where that is known.
 #[derive(Debug, thiserror::Error)]
@@ -54,8 +54,7 @@ pub trait Workplace: Send + Sync {
     /// Reports requests to the `watched` hosts, and asks for answers to those to `mocked` ones.
     fn watch_http(&self, watched: Vec<url::Url>, mocked: Vec<String>) -> Pending<'_, HttpWatch>;
 
-    /// The hosts that the job has tried to reach and was not let through to.
-    fn refused_hosts(&self) -> Pending<'_, BTreeSet<String>>;
+    fn unreached(&self) -> Pending<'_, Unreached>;
 
     /// As dropping it, but waits until that is done. A work directory on the host stays if `keep`.
     fn close(self: Box<Self>, keep: bool) -> BoxFuture<'static, ()>;

@@ -3,7 +3,7 @@
 mod process;
 mod proxy;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
@@ -18,6 +18,7 @@ use super::{
 use crate::archive::Tar;
 use crate::harness::HarnessId;
 use crate::job::Job;
+use crate::record::Unreached;
 use process::Group;
 
 pub struct Host {
@@ -97,8 +98,8 @@ impl Workplace for Directory {
         proxy::start(watched, mocked, self.scratch.path()).boxed()
     }
 
-    fn refused_hosts(&self) -> Pending<'_, BTreeSet<String>> {
-        Box::pin(async { Ok(BTreeSet::new()) })
+    fn unreached(&self) -> Pending<'_, Unreached> {
+        Box::pin(async { Ok(Unreached::default()) })
     }
 
     fn close(mut self: Box<Self>, keep: bool) -> BoxFuture<'static, ()> {

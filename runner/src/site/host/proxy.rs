@@ -13,7 +13,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use futures::future::BoxFuture;
 use http::{Method, Request, Response, Uri};
-use http_body_util::{BodyExt, Limited};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::rt::{Read, Write};
 use hyper_util::client::proxy::matcher::Matcher;
@@ -149,11 +149,15 @@ impl Proxy {
             HttpEvent { method: request.method().to_string(), url: url.to_string(), status: None };
         self.reports.send(HttpReport::Seen(id, event.clone())).ok();
 
-        let (mut head, body) = request.into_parts();
+        let (mut head, mut body) = request.into_parts();
         let response = if self.mocked.iter().any(|host| url.host_str() == Some(host)) {
             let fields = head.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
             let mut asked = HttpRequest::new(&event, fields);
-            asked.body = Limited::new(body, 2 * MAX_MOCKED_BODY).collect().await?.to_bytes().into();
+            while let Some(frame) = body.frame().await {
+                if asked.body.len() <= MAX_MOCKED_BODY {
+                    asked.body.extend(frame?.into_data().unwrap_or_default());
+                }
+            }
             let answer = asked.answer(&self.reports).await;
             let response = Response::builder().status(answer.status);
             let response =

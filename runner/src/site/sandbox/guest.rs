@@ -1,6 +1,5 @@
 //! One job's sandbox.
 
-use std::collections::BTreeSet;
 use std::io;
 
 use bytes::Bytes;
@@ -13,6 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::layer::{CHUNK_BYTES, chunks};
 use super::{http, incomplete, network};
 use crate::archive::{self, Tar};
+use crate::record::Unreached;
 use crate::site::{
     Command, Exit, Files, HttpWatch, Layout, Notify, Output, Pending, Sink, SiteError, Workplace,
     job_directory,
@@ -135,13 +135,18 @@ impl Workplace for Guest {
         http::watch(&self.client, start).boxed()
     }
 
-    fn refused_hosts(&self) -> Pending<'_, BTreeSet<String>> {
+    fn unreached(&self) -> Pending<'_, Unreached> {
         Box::pin(async {
             let request = v1::ListConnectionsRequest { sandbox: self.id.clone() };
             let log = self.client.network().list_connections(request).await?.into_inner();
-            let refused =
-                log.connections.into_iter().filter(|c| c.outcome() == v1::Outcome::Refused);
-            Ok(refused.map(|connection| connection.host).collect())
+            let hosts = |outcome| {
+                let connections = log.connections.iter().filter(|c| c.outcome() == outcome);
+                connections.map(|connection| connection.host.clone()).collect()
+            };
+            Ok(Unreached {
+                refused: hosts(v1::Outcome::Refused),
+                failed: hosts(v1::Outcome::Failed),
+            })
         })
     }
 

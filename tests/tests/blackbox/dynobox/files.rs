@@ -136,3 +136,29 @@ fn only_scripts_need_node_and_a_missing_harness_is_named_once() {
     keyless.assert_fails(1, "CLAUDE_CODE_OAUTH_TOKEN, or pass --isolation host");
     assert_eq!(env.daemon_pid(), None);
 }
+
+#[test]
+fn a_skill_is_staged_without_its_tests() {
+    let env = with_fake_harness(Backend::Namespace);
+    let dyno = "scenarios: [{name: s, prompt: 'true', assertions: [
+        {type: verify.command, command: ls .agents/skills/x, stdout: {equals: SKILL.md}}]}]";
+    let project = env.directory("app/.claude/skills/x", &[("check.yaml", dyno)]);
+    for file in ["SKILL.md", "fixtures/a", "evals/expected", "evals/cases/a.dyno.yaml"] {
+        project.write(file, "");
+    }
+    Report::of(project.dynobox(["run", "check.yaml", "--isolation", "host"])).assert_passed();
+}
+
+#[test]
+fn a_fixture_that_cannot_be_read_fails_only_its_own_jobs() {
+    let env = with_fake_harness(Backend::Namespace);
+    let project = env.directory(
+        "app",
+        &[("a/a.dyno.yaml", &VALID.replace("name: s", "name: bad")), ("b.dyno.yaml", VALID)],
+    );
+    // Deeper than a path may be long, which stops root too.
+    project.sh("mkdir -p a/fixtures/$(printf '%0200d/' $(seq 25))");
+    let report = Report::of(project.dynobox(["run", "--isolation", "host"]));
+    report.assert_job("bad", "setup_failed", "too long");
+    report.assert_job("s", "passed", "");
+}

@@ -6,6 +6,7 @@ use dynocap_tests::agent::{KEY, harness_directory, with_fake_harness};
 use dynocap_tests::network::Origin;
 use dynocap_tests::process::{self, Signal};
 use dynocap_tests::{Backend, TestEnv, v1, wait_for, wait_until};
+use tokio::net::TcpSocket;
 
 use super::Report;
 
@@ -88,6 +89,24 @@ scenarios: [{{name: s, prompt: 'curl {url}', assertions: [{{type: http.notCalled
     let run = project.dynobox(["run", "--network", "none", "--resolve", "api.test=127.0.0.1"]);
     Report::of(run).assert_verdicts("s", "F");
     assert_eq!(origin.take_seen().len(), 0);
+
+    // Nor does a server that is down, or a client that trusts nobody, hide the attempt.
+    let down = TcpSocket::new_v4().unwrap();
+    down.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let down = format!("http://api.test:{}/", down.local_addr().unwrap().port());
+    let secure = url.replace("http:", "https:");
+    let distrusting = format!("curl --capath /nowhere --cacert origin-ca.pem {secure}");
+    project.write("fixtures/origin-ca.pem", fs::read(origin.root()).unwrap());
+    for dyno in [
+        dyno.replace(&url, &down),
+        dyno.replace(&format!("curl {url}"), &distrusting).replace(&url, &secure),
+    ] {
+        project.write("a.dyno.yaml", dyno);
+        let run = project
+            .dynobox(["run", "--resolve", "api.test=127.0.0.1", "--ca-cert"])
+            .arg(origin.root());
+        Report::of(run).assert_verdicts("s", "F");
+    }
 }
 
 /// A project in a development container often lies there, and is mounted at its own path.
@@ -128,16 +147,23 @@ const prompts = {{
   link: `ln -s ${{outside}} l; get l/file`,
   'link up': 'mkdir a; ln -s .. a/up; get a/up/../../outside/file',
   cwd: 'cd /tmp; put file',
+  project: 'get ../../app/a.dyno.mjs',
+  beside: 'own ../a.dyno.mjs',
+  chosen: 'own answer',
 }};
-const cliMocks = {{put: {{handler: write}}, get: {{handler: read}}}};
+const own = ({{argv}}) => read({{argv, cwd: resolve(outside, '../app/answers')}});
+const cliMocks = {{own: {{handler: own}}, put: {{handler: write}}, get: {{handler: read}}}};
 export default {{scenarios: Object.entries(prompts).map(([name, prompt]) => ({{name, prompt, cliMocks}}))}};"#,
         outside.path().display(),
     );
-    let report =
-        Report::of(env.directory("app", &[("a.dyno.mjs", &dyno)]).dynobox(["run", "--jobs", "5"]));
-    for name in ["absolute", "climbing", "link up", "cwd"] {
+    let report = Report::of(
+        env.directory("app", &[("a.dyno.mjs", &dyno), ("answers/answer", "")])
+            .dynobox(["run", "--jobs", "5"]),
+    );
+    for name in ["absolute", "climbing", "link up", "cwd", "project", "beside"] {
         report.assert_job(name, "harness_failed", "outside its work directory");
     }
+    report.assert_job("chosen", "passed", "");
     report.assert_job("link", "harness_failed", "ENOENT");
     assert_eq!(outside.read("file"), "untouched");
 }
