@@ -195,7 +195,7 @@ pub fn sha256(mut content: impl Read) -> io::Result<String> {
 }
 
 fn at(path: &Path, error: io::Error) -> io::Error {
-    io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+    io::Error::new(error.kind(), format!("{error} at {}", path.display()))
 }
 
 #[cfg(test)]

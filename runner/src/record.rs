@@ -198,6 +198,9 @@ pub struct Unreached {
     /// By the sandbox's rules.
     pub refused: BTreeSet<String>,
     pub failed: BTreeSet<String>,
+    /// Watched ones that it did connect to. If no request followed, its client gave up, as one does
+    /// that distrusts the gateway's certificate.
+    pub greeted: BTreeSet<String>,
 }
 
 /// What is at a path.

@@ -44,16 +44,19 @@ impl Search {
     }
 
     pub(super) fn listing(&self) -> Result<String, Stop> {
-        let cwd = env::current_dir()?;
-        Ok(self.files()?.iter().map(|file| printable(&relative(file, &cwd)) + "\n").collect())
+        let (cwd, found) = (env::current_dir()?, self.find_aloud()?);
+        for directory in &found.unreadable {
+            validate::note(&format!("warning: {} cannot be read", relative(directory, &cwd)));
+        }
+        Ok(found.files.iter().map(|file| printable(&relative(file, &cwd)) + "\n").collect())
     }
 
-    fn files(&self) -> Result<Vec<PathBuf>, Stop> {
-        let Discovered { files, config } = self.find()?;
-        if let Some(config) = config.filter(|_| self.detail() > Detail::Normal) {
+    fn find_aloud(&self) -> Result<Discovered, Stop> {
+        let found = self.find()?;
+        if let Some(config) = found.config.as_ref().filter(|_| self.detail() > Detail::Normal) {
             validate::note(&format!("config: {}", config.display()));
         }
-        Ok(files)
+        Ok(found)
     }
 }
 
@@ -69,7 +72,10 @@ pub struct Validate {
 impl Validate {
     pub(super) async fn run(self) -> Outcome {
         let cwd = env::current_dir()?;
-        let files = match (self.search.files(), self.reporter) {
+        let files = match (
+            self.search.find_aloud().map(|found| [found.files, found.unreadable].concat()),
+            self.reporter,
+        ) {
             (Err(stop), Format::Json) => {
                 validate::json_failure(&cwd.join(&self.search.path), &stop.message)?;
                 return Ok(false);

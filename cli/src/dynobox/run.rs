@@ -104,10 +104,11 @@ impl Args {
         self.check()?;
         let cwd = env::current_dir()?;
         let found = self.search.find()?;
-        if found.files.is_empty() {
+        let paths = [found.files, found.unreadable].concat();
+        if paths.is_empty() {
             return Err(self.search.stop("No dyno files were found. `dynobox init` writes one."));
         }
-        let files = load(found.files, &cwd).await;
+        let files = load(paths, &cwd).await;
         validate::warnings(&files);
         validate::errors("run", &files);
         let config_errors = files.iter().filter(|file| file.dyno.is_err()).count();

@@ -12,6 +12,8 @@ const SKIPPED: &[&str] = &["node_modules", "dist", "build", "coverage"];
 pub struct Discovered {
     /// Absolute, and sorted.
     pub files: Vec<PathBuf>,
+    /// Directories that may hold more. Loading one reports why it cannot be read.
+    pub unreadable: Vec<PathBuf>,
     /// The `dyno.config.json` that applied.
     pub config: Option<PathBuf>,
 }
@@ -40,7 +42,7 @@ pub fn discover(
 ) -> Result<Discovered, DiscoveryError> {
     let root = absolute(cwd, path);
     if !fs::metadata(&root).map_err(|error| DiscoveryError::Read(path.into(), error))?.is_dir() {
-        return Ok(Discovered { files: vec![root], config: None });
+        return Ok(Discovered { files: vec![root], unreadable: Vec::new(), config: None });
     }
     let config = match config {
         Some(path) => Some(absolute(cwd, path)),
@@ -48,15 +50,19 @@ pub fn discover(
     };
     let ignored = config.as_deref().map(ignored_directories).transpose()?.unwrap_or_default();
 
-    let (mut files, mut pending) = (Vec::new(), vec![root]);
+    let (mut files, mut unreadable, mut pending) = (Vec::new(), Vec::new(), vec![root]);
     while let Some(directory) = pending.pop() {
         if ignored.iter().any(|ignored| directory.starts_with(ignored)) {
             continue;
         }
-        let unreadable = |error| DiscoveryError::Read(directory.clone(), error);
-        for entry in fs::read_dir(&directory).map_err(unreadable)? {
-            let entry = entry.map_err(unreadable)?;
-            let (kind, name) = (entry.file_type().map_err(unreadable)?, entry.file_name());
+        let Ok(entries) = fs::read_dir(&directory) else {
+            unreadable.push(directory);
+            continue;
+        };
+        let failed = |error| DiscoveryError::Read(directory.clone(), error);
+        for entry in entries {
+            let entry = entry.map_err(failed)?;
+            let (kind, name) = (entry.file_type().map_err(failed)?, entry.file_name());
             if kind.is_dir() && is_searched(&name.to_string_lossy()) {
                 pending.push(entry.path());
             } else if kind.is_file() && is_dyno_name(&name) {
@@ -65,7 +71,7 @@ pub fn discover(
         }
     }
     files.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
-    Ok(Discovered { files, config })
+    Ok(Discovered { files, unreadable, config })
 }
 
 pub fn is_dyno_name(name: &OsStr) -> bool {

@@ -14,7 +14,9 @@ use serde_json::Value;
 
 use crate::dyno::{Check, Endpoint, TextMatcher};
 use crate::job::Job;
-use crate::record::{CommandResult, HarnessRun, HttpEvent, Phase, Record, ToolKind, Warning};
+use crate::record::{
+    CommandResult, HarnessRun, HttpEvent, Phase, Record, ToolKind, Unreached, Warning,
+};
 use crate::text::excerpt;
 use command::Commands;
 
@@ -241,8 +243,13 @@ fn http_called(endpoint: &Endpoint, status: Option<i64>, record: &Record) -> Fin
     let wanted =
         requests.iter().find(|event| status.is_none() || event.status.map(i64::from) == status);
     let host = endpoint.url.host_str().unwrap_or_default();
-    let is_unreached =
-        record.unreached.refused.contains(host) || record.unreached.failed.contains(host);
+    let is_to_host = |event: &HttpEvent| {
+        url::Url::parse(&event.url).is_ok_and(|url| url.host_str() == Some(host))
+    };
+    let Unreached { refused, failed, greeted } = &record.unreached;
+    let is_unreached = refused.contains(host)
+        || failed.contains(host)
+        || (greeted.contains(host) && !capture.events.iter().any(is_to_host));
     Ok(match (wanted, requests.first()) {
         (Some(event), _) => Verdict::new(true, show(event)),
         (None, Some(event)) => Verdict::new(false, show(event)),

@@ -139,13 +139,13 @@ impl Workplace for Guest {
         Box::pin(async {
             let request = v1::ListConnectionsRequest { sandbox: self.id.clone() };
             let log = self.client.network().list_connections(request).await?.into_inner();
-            let hosts = |outcome| {
-                let connections = log.connections.iter().filter(|c| c.outcome() == outcome);
-                connections.map(|connection| connection.host.clone()).collect()
+            let hosts = |test: fn(&v1::Connection) -> bool| {
+                log.connections.iter().filter(|c| test(c)).map(|c| c.host.clone()).collect()
             };
             Ok(Unreached {
-                refused: hosts(v1::Outcome::Refused),
-                failed: hosts(v1::Outcome::Failed),
+                refused: hosts(|connection| connection.outcome() == v1::Outcome::Refused),
+                failed: hosts(|connection| connection.outcome() == v1::Outcome::Failed),
+                greeted: hosts(|connection| connection.intercepted),
             })
         })
     }

@@ -160,5 +160,6 @@ fn a_fixture_that_cannot_be_read_fails_only_its_own_jobs() {
     project.sh("mkdir -p a/fixtures/$(printf '%0200d/' $(seq 25))");
     let report = Report::of(project.dynobox(["run", "--isolation", "host"]));
     report.assert_job("bad", "setup_failed", "too long");
+    assert_eq!(report.summary["totals"]["configErrors"], 1, "it could not be searched either");
     report.assert_job("s", "passed", "");
 }
