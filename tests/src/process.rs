@@ -6,14 +6,18 @@ pub use rustix::process::Signal;
 use rustix::process::{Pid, kill_process};
 use sysinfo::{ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 
-/// Signals a process, which may have ended already.
+/// Signals a process, which may have ended already. After SIGKILL, this waits until it is dead.
 pub fn kill(pid: u32, signal: Signal) {
     let _ = kill_process(Pid::from_raw(pid as i32).expect("a process id"), signal);
+    if signal == Signal::KILL {
+        crate::wait_until("a killed process to die", || !is_alive(pid));
+    }
 }
 
-/// A zombie is not alive.
+/// A zombie is not alive, unless its other threads are still ending and hold its descriptors.
 pub fn is_alive(pid: u32) -> bool {
-    living().iter().any(|(each, _)| *each == pid)
+    let has_threads = fs::read_dir(format!("/proc/{pid}/task")).is_ok_and(|all| all.count() > 1);
+    has_threads || living().iter().any(|(each, _)| *each == pid)
 }
 
 pub fn children(parent: u32) -> Vec<u32> {

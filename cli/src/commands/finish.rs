@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::diff::note_ignored;
 use crate::context::Context;
 use crate::error::{Error, Result};
+use crate::interrupt::interruptible;
 use crate::output::progress::Progress;
 use crate::output::table::{aligned, fields};
 use crate::output::{count, done, lossy, safe, sandbox, time, warn};
@@ -34,6 +35,10 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, context: &Context) -> Result {
+        interruptible(self.finish(context)).await
+    }
+
+    async fn finish(self, context: &Context) -> Result {
         let request = FinishRequest { sandbox: self.name, force: self.force };
         let mut events = context.client().await?.finishes().finish(request).await?.into_inner();
         let mut progress = Progress::new(context).never_silent();

@@ -79,10 +79,10 @@ fn keeps_the_contract(env: &TestEnv) {
 }
 
 fn starts_as_a_usable_system(env: &TestEnv) {
-    let script = "uname -sn; id -u; pwd; git status --short; touch /tmp/a /dev/shm/a ~/a
+    let script = "uname -sn; : < /dev/udp/$(uname -n)/9; id -u; pwd; git status --short; touch /tmp/a /dev/shm/a ~/a
         cat <(echo substituted) > /dev/stdout; { echo > /dev/tcp/127.0.0.1/9; } 2>&1 | tail -1";
     let facts = env.exec("t", ["bash", "-ec", script]).ok().stdout();
-    assert!(facts.starts_with("Linux t\n1000\n/workspace\nsubstituted\n"), "{facts}");
+    assert!(facts.starts_with("Linux dynocap\n1000\n/workspace\nsubstituted\n"), "{facts}");
     assert!(facts.ends_with("Connection refused\n"), "loopback is down: {facts}");
     let as_root = ["exec", "t", "--user", "root", "--", "sh", "-c", "touch /etc/new && id -u"];
     assert_eq!(env.dynocap(as_root).ok().stdout(), "0\n");

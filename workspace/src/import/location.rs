@@ -17,9 +17,14 @@ pub fn strip_userinfo(url: &str) -> String {
 
 /// A remote's URL without credentials, if it means anything away from this host.
 pub fn remote_url_for_guest(url: &[u8]) -> Option<BString> {
-    let text = url.to_str().ok().filter(|text| is_url(text) && !text.contains("::"))?;
+    let text = url.to_str().ok().filter(|text| is_url(text) && !names_helper(text))?;
     let url = Url::split(text);
     (url.scheme != Some("file")).then(|| url.to_string_with(url.ssh_user()).into())
+}
+
+/// Whether it has the form `transport::address`, which an IPv6 address must not be taken for.
+fn names_helper(url: &str) -> bool {
+    url.split_once("::").is_some_and(|(start, _)| !start.contains(['/', '[']))
 }
 
 /// A URL in Git's syntax, which includes `user@host:path`.
@@ -35,8 +40,7 @@ impl<'a> Url<'a> {
     /// Accepts what may be fetched.
     pub fn parse(text: &'a str) -> Result<Self, ImportError> {
         let url = Self::split(text);
-        let transport = text.split_once("::").map(|(start, _)| start);
-        let is_helper = transport.is_some_and(|start| !start.contains(['/', '[']));
+        let is_helper = names_helper(text);
         let refusal = if [text, url.rest, url.user.unwrap_or_default()]
             .iter()
             .any(|part| part.trim_start_matches('[').starts_with('-'))
