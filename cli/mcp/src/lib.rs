@@ -1,0 +1,1 @@
+//! Offers sandboxes to a model over MCP.

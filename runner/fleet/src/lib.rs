@@ -1,0 +1,1 @@
+//! Runs jobs on many hosts through a NATS JetStream queue.
