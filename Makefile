@@ -2,7 +2,7 @@
 DEV_CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/dynocap-dev
 export CARGO_TARGET_DIR ?= $(DEV_CACHE)/target
 export DYNOCAP_CACHE ?= $(DEV_CACHE)/cache
-export PATH := $(DEV_CACHE)/git/bin:$(PATH):$(DEV_CACHE)/tools/bin:$(HOME)/.cargo/bin
+export PATH := $(DEV_CACHE)/git/bin:$(PATH):$(DEV_CACHE)/tools/bin:$(DEV_CACHE)/grpc-tools/bin:$(HOME)/.cargo/bin
 
 .PHONY: demo test lint lint-js check-macos test-arm64 bench soak install release setup setup-test checkout
 
@@ -15,7 +15,7 @@ test: setup-test checkout
 	deploy/sign.sh "$(CARGO_TARGET_DIR)/debug/dynocapd"
 	cargo test --locked --workspace --no-fail-fast
 
-lint: setup-test checkout lint-js
+lint: setup-test checkout lint-js lint-api
 	cargo fmt --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 
@@ -24,6 +24,15 @@ lint-js: JS_TOOLS := $(DEV_CACHE)/js-tools/node_modules
 lint-js: setup-test
 	"$(JS_TOOLS)/.bin/oxlint" --deny-warnings runner/js examples/.agents
 	"$(JS_TOOLS)/.bin/tsc" -p runner/js --typeRoots "$(JS_TOOLS)/@types"
+
+.PHONY: lint-api api-baseline
+lint-api: setup-test
+	buf lint proto
+	buf breaking proto --against proto/released.binpb
+
+# Run this for a release: from then on, `make lint` refuses to break what the API has now.
+api-baseline: setup-test
+	buf build proto --path proto/dynocap/v1 --exclude-source-info --output proto/released.binpb
 
 check-macos: setup checkout
 	deploy/check-macos.sh

@@ -44,6 +44,17 @@ npm_packages() {
     echo "$*" > "$directory/installed"
 }
 
+# The same for programs from conda-forge.
+conda_packages() {
+    directory=$dev_cache/$1
+    shift
+    [ "$(cat "$directory/installed" 2>/dev/null)" != "$*" ] || return 0
+    has micromamba || { echo "Install micromamba, which the tests need for: $*" >&2; exit 1; }
+    rm -rf "$directory"
+    micromamba create --yes --quiet --prefix "$directory" --channel conda-forge "$@"
+    echo "$*" > "$directory/installed"
+}
+
 for_running() {
     case $(uname -m) in
         x86_64) qemu=qemu-system-x86 ;;
@@ -68,6 +79,7 @@ for_testing() {
     npm_packages harnesses @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 \
         opencode-ai@1.19.5 @earendil-works/pi-coding-agent@1.10.0
     npm_packages js-tools typescript@7.1.2 oxlint@1.99.0 @types/node@22.20.8
+    conda_packages grpc-tools buf=1.66.0 grpcurl=1.9.3
     debian_server docker-registry docker-registry
     debian iproute2 slirp4netns
 }
