@@ -96,6 +96,8 @@ declare module '@dynobox/sdk' {
     env?: Record<string, string>;
     /** Seconds for the whole job. */
     timeout?: number;
+    /** The share of a scenario's iterations that must pass with each harness, from 0 to 1. Without it, all. */
+    threshold?: number;
     /** The sandbox's runtime, such as `python:3.14`. */
     runtime?: string;
     /** Further conda-forge packages for the sandbox. */

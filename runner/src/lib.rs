@@ -7,6 +7,7 @@
 pub mod archive;
 pub mod dyno;
 pub mod execute;
+mod fail_fast;
 pub mod harness;
 pub mod job;
 pub mod judge;
@@ -16,6 +17,7 @@ pub mod report;
 pub mod run;
 mod shell;
 pub mod site;
+pub mod statistics;
 pub mod text;
 
 /// An enum whose variants have the names that dynos, flags and reports use.

@@ -24,6 +24,7 @@ pub struct Selection {
     pub patterns: Vec<String>,
     pub iterations: u32,
     pub timeout_seconds: Option<u32>,
+    pub threshold: Option<f64>,
     pub machine: Machine,
     pub share_project: bool,
 }
@@ -36,25 +37,30 @@ pub enum PlanError {
     Files(#[from] io::Error),
 }
 
+#[derive(Clone)]
 pub struct Plan {
     pub scenarios: Vec<PlannedScenario>,
     /// By file, scenario, harness and iteration.
     pub jobs: Vec<Arc<Job>>,
     pub iterations: u32,
-    pub archives: Archives,
+    pub archives: Arc<Archives>,
 }
 
+#[derive(Clone)]
 pub struct PlannedScenario {
     /// Counts the dynos, so that two with one title stay apart.
     pub dyno: usize,
     pub dyno_title: String,
     pub id: String,
     pub name: String,
+    /// The share of each lane's jobs that must pass, if not all.
+    pub threshold: Option<f64>,
     pub script: Option<Arc<Script>>,
     pub lanes: Vec<Lane>,
 }
 
 /// One harness's iterations of a scenario, which run one after another.
+#[derive(Clone)]
 pub struct Lane {
     pub harness: HarnessConfig,
     pub jobs: Range<usize>,
@@ -64,7 +70,7 @@ impl Plan {
     /// Plans the files that loaded. This reads their fixtures.
     pub fn new(files: &[Loaded], selection: &Selection, cwd: &Path) -> Result<Self, PlanError> {
         let (scenarios, jobs, iterations) = (Vec::new(), Vec::new(), selection.iterations);
-        let mut plan = Self { scenarios, jobs, iterations, archives: Archives::new()? };
+        let mut plan = Self { scenarios, jobs, iterations, archives: Archives::new()?.into() };
         let loaded = files.iter().filter_map(|file| file.path.canonicalize().ok()).collect();
         let mut copies = HashMap::new();
         for (number, file) in files.iter().enumerate() {
@@ -102,6 +108,7 @@ impl Plan {
                         .unwrap_or(file.shown.clone()),
                     id: scenario.id.clone(),
                     name: scenario.name.clone(),
+                    threshold: selection.threshold.or(scenario.threshold),
                     script: dyno.script.clone(),
                     lanes: lanes.collect(),
                 });
@@ -111,6 +118,21 @@ impl Plan {
             true => Err(PlanError::NoMatch(selection.patterns.clone())),
             false => Ok(plan),
         }
+    }
+
+    /// The plan of just the jobs at these rising indices, without the lanes and scenarios that are left empty.
+    pub fn only(&self, indices: &[usize]) -> Self {
+        let mut plan = self.clone();
+        let moved = |index| indices.partition_point(|&kept| kept < index);
+        plan.jobs = indices.iter().map(|&index| self.jobs[index].clone()).collect();
+        plan.scenarios.retain_mut(|scenario| {
+            scenario.lanes.retain_mut(|Lane { jobs, .. }| {
+                *jobs = moved(jobs.start)..moved(jobs.end);
+                jobs.start < jobs.end
+            });
+            !scenario.lanes.is_empty()
+        });
+        plan
     }
 
     pub fn lanes(&self) -> impl Iterator<Item = (&PlannedScenario, &Lane)> {

@@ -12,6 +12,7 @@ use tokio::sync::mpsc;
 
 use crate::blocking;
 use crate::execute::{Context, Versions, execute};
+use crate::fail_fast::FailFast;
 use crate::judge::{Judgement, Status, judge};
 use crate::plan::{Lane, Plan, PlannedScenario};
 use crate::record::{Phase, Record, Warning, WarningKind};
@@ -25,6 +26,8 @@ pub struct RunOptions {
     pub scenarios_at_once: usize,
     /// Keep every job's files, with its logs.
     pub debug: bool,
+    /// Start no more jobs once the run cannot succeed.
+    pub fail_fast: bool,
     /// How many files failed to load.
     pub config_errors: usize,
 }
@@ -40,6 +43,18 @@ pub struct JobResult {
 impl JobResult {
     pub fn passed(&self) -> bool {
         self.judgement.status == Status::Passed
+    }
+
+    /// Whether it ended before it could be judged.
+    pub fn is_error(&self) -> bool {
+        matches!(self.judgement.status, Status::SetupFailed | Status::HarnessFailed)
+    }
+
+    /// Drops what no report shows, since a long run would hold it all.
+    pub(crate) fn lightened(mut self) -> Self {
+        self.record.files_after.clear();
+        self.record.harness.iter_mut().for_each(|run| run.transcript = String::new());
+        self
     }
 }
 
@@ -85,6 +100,7 @@ const LOGS: &[DebugLog] = &[
 ];
 
 /// What a running job is doing.
+#[derive(Clone)]
 pub enum Progress {
     Phase(Phase),
     Note(String),
@@ -96,7 +112,7 @@ enum Event {
     Result(usize, Box<JobResult>),
 }
 
-/// Returns whether everything passed. Dropping the future ends the jobs that are running.
+/// Returns whether the run is accepted. Dropping the future ends the jobs that are running.
 pub async fn run(
     plan: &Plan,
     site: &dyn Site,
@@ -104,9 +120,16 @@ pub async fn run(
     reporter: &mut dyn Reporter,
 ) -> io::Result<bool> {
     let (started, (events, mut incoming)) = (Instant::now(), mpsc::unbounded_channel());
+    let fail_fast = &FailFast::new(plan, options.fail_fast);
     let jobs = async move {
-        let runner =
-            &Runner { plan, site, debug: options.debug, versions: Versions::default(), events };
+        let runner = &Runner {
+            plan,
+            site,
+            debug: options.debug,
+            versions: Versions::default(),
+            fail_fast,
+            events,
+        };
         let scenarios = stream::iter(&plan.scenarios).for_each_concurrent(
             options.scenarios_at_once,
             |scenario| async move {
@@ -120,27 +143,36 @@ pub async fn run(
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
     let (mut results, mut early) = (Vec::new(), BTreeMap::new());
     reporter.start(plan)?;
-    while results.len() < plan.jobs.len() {
+    // The plan that is reported, and where its jobs are in the one that is run.
+    let (mut shown, mut order) = (plan.clone(), Vec::from_iter(0..plan.jobs.len()));
+    while results.len() < order.len() {
         tokio::select! {
             () = &mut jobs => {}
             _ = ticks.tick() => reporter.tick(plan)?,
             Some(event) = incoming.recv() => match event {
                 Event::Progress(index, progress) => reporter.progress(index, progress),
-                Event::Result(index, result) => drop(early.insert(index, *result)),
+                Event::Result(index, result) => {
+                    reporter.evidence(&plan.jobs[index], &result)?;
+                    early.insert(index, result.lightened());
+                }
             },
         }
-        while let Some(result) = early.remove(&results.len()) {
+        if let Some(started) = fail_fast.take_started() {
+            (shown, order) = (plan.only(&started), started);
+        }
+        while let Some(result) = order.get(results.len()).and_then(|next| early.remove(next)) {
             results.push(result);
-            reporter.job(plan, &results)?;
+            reporter.job(&shown, &results)?;
         }
     }
     let summary = Summary {
         results: &results,
+        skipped: plan.jobs.len() - results.len(),
         config_errors: options.config_errors,
         elapsed: started.elapsed(),
     };
-    reporter.finish(plan, &summary)?;
-    Ok(summary.passed())
+    reporter.finish(&shown, &summary)?;
+    Ok(summary.is_accepted(&shown))
 }
 
 struct Runner<'a> {
@@ -148,12 +180,13 @@ struct Runner<'a> {
     site: &'a dyn Site,
     debug: bool,
     versions: Versions,
+    fail_fast: &'a FailFast<'a>,
     events: mpsc::UnboundedSender<Event>,
 }
 
 impl Runner<'_> {
     async fn lane(&self, scenario: &PlannedScenario, lane: &Lane) {
-        for index in lane.jobs.clone() {
+        for index in lane.jobs.clone().take_while(|&index| self.fail_fast.admits(index)) {
             let report = |progress| drop(self.events.send(Event::Progress(index, progress)));
             report(Progress::Phase(Phase::Starting));
             let context = Context {
@@ -164,6 +197,7 @@ impl Runner<'_> {
                 notify: &|note| report(Progress::Note(note.to_owned())),
             };
             let result = self.job(index, &context).await;
+            self.fail_fast.note(index, result.passed());
             report(Progress::Done { passed: result.passed() });
             self.events.send(Event::Result(index, result.into())).ok();
         }
@@ -183,9 +217,6 @@ impl Runner<'_> {
             let warning = kept.err().map(|error| Warning::new(WarningKind::FilesNotKept, error));
             result.judgement.warnings.extend(warning);
         }
-        // No reporter shows these, and a long run would hold them all.
-        result.record.files_after.clear();
-        result.record.harness.iter_mut().for_each(|run| run.transcript = String::new());
         result
     }
 

@@ -1,6 +1,7 @@
 //! The `dynobox` program: its command line, and its exit codes.
 
 mod files;
+mod reporting;
 mod run;
 
 use std::io::{self, Write};

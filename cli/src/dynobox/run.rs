@@ -9,13 +9,14 @@ use clap::value_parser;
 use dynobox_runner::dyno::{MAX_TIMEOUT_SECONDS, Machine, load};
 use dynobox_runner::harness::{HarnessId, PermissionMode};
 use dynobox_runner::plan::{Plan, Selection};
-use dynobox_runner::report::{Detail, Json, Live, Quiet, Reporter, Text, validate};
+use dynobox_runner::report::{Detail, validate};
 use dynobox_runner::run::{RunOptions, run};
 use dynobox_runner::site::{Host, SandboxOptions, Sandboxes, Site, SiteError};
 use dynocap_client::Home;
 
 use super::files::Search;
-use super::{Format, Outcome, Stop};
+use super::reporting::{Reporting, outcome};
+use super::{Outcome, Stop};
 use crate::error::Error;
 use crate::options::machine::BackendOption;
 use crate::options::network::NetworkOptions;
@@ -49,12 +50,11 @@ pub struct Args {
     /// The limit for each job [default: the dyno's, else 1800]
     #[arg(long, value_name = "SECONDS", value_parser = value_parser!(u32).range(1..=i64::from(MAX_TIMEOUT_SECONDS)))]
     timeout: Option<u32>,
-    /// Print one mark for each job, and the failures
+    /// Start no more jobs once one has failed, or a threshold is out of reach
     #[arg(long)]
-    quiet: bool,
-    /// The form of the report
-    #[arg(long, value_name = "FORMAT", default_value = "text")]
-    reporter: Format,
+    fail_fast: bool,
+    #[command(flatten)]
+    reporting: Reporting,
     /// Where jobs run
     #[arg(long, value_name = "PLACE", default_value = "sandbox")]
     isolation: Isolation,
@@ -113,28 +113,20 @@ impl Args {
         validate::errors("run", &files);
         let config_errors = files.iter().filter(|file| file.dyno.is_err()).count();
         if config_errors == files.len() {
-            return Ok(false);
+            return self.reporting.nothing_loaded(&files);
         }
         let plan = Plan::new(&files, &self.selection(), &cwd)?;
         let site = self.site(&plan).await?;
 
         let detail = self.search.detail();
-        let text = Text { detail, config: found.config.map(|path| path.display().to_string()) };
-        let is_live = io::stdout().is_terminal()
-            && ["CI", "NO_COLOR"].iter().all(|name| env::var_os(name).is_none_or(|v| v.is_empty()))
-            && env::var_os("TERM").is_some_and(|name| name != "dumb");
-        let mut reporter: Box<dyn Reporter> = match self.reporter {
-            Format::Json => Box::new(Json),
-            Format::Text if self.quiet => Box::new(Quiet),
-            Format::Text if is_live => Box::new(Live::new(text)),
-            Format::Text => Box::new(text),
+        let mut reporters = self.reporting.reporters(detail, found.config, &files);
+        let options = RunOptions {
+            scenarios_at_once: self.jobs.into(),
+            debug: detail == Detail::Debug,
+            fail_fast: self.fail_fast,
+            config_errors,
         };
-        let debug = detail == Detail::Debug;
-        let options = RunOptions { scenarios_at_once: self.jobs.into(), debug, config_errors };
-        match run(&plan, &*site, &options, &mut *reporter).await {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
-            outcome => Ok(outcome.map_err(|error| format!("Cannot write the report: {error}."))?),
-        }
+        outcome(run(&plan, &*site, &options, &mut reporters).await)
     }
 
     fn check(&self) -> Result<(), String> {
@@ -162,6 +154,7 @@ impl Args {
             patterns: self.scenario.clone(),
             iterations: self.iterations,
             timeout_seconds: self.timeout,
+            threshold: self.reporting.threshold,
             machine: Machine {
                 runtime: runtime.clone(),
                 packages: packages.clone(),

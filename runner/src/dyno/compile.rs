@@ -10,12 +10,22 @@ use super::{Dyno, Endpoint, MAX_TIMEOUT_SECONDS, Machine, Scenario, Task, skill}
 use crate::harness::{HarnessConfig, HarnessId, PermissionMode};
 use crate::text::dashed;
 
-const SHARED_KEYS: &[&str] =
-    &["name", "harnesses", "setup", "endpoints", "env", "timeout", "runtime", "with", "memory"];
+const SHARED_KEYS: &[&str] = &[
+    "name",
+    "harnesses",
+    "setup",
+    "endpoints",
+    "env",
+    "timeout",
+    "threshold",
+    "runtime",
+    "with",
+    "memory",
+];
 const FILE_KEYS: &[&str] = &["target", "version", "scenarios"];
 const SCENARIO_KEYS: &[&str] = &["id", "prompt", "fixtures", "cliMocks", "httpMocks", "assertions"];
 /// Running without one of these would test something other than what the author wrote.
-const UNSUPPORTED_KEYS: &[&str] = &["mcpMocks", "user", "threshold"];
+const UNSUPPORTED_KEYS: &[&str] = &["mcpMocks", "user"];
 const METHODS: &[&str] = &["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"];
 
 /// Where a document came from.
@@ -60,6 +70,7 @@ struct Shared {
     endpoints: BTreeMap<String, (&'static str, url::Url)>,
     env: BTreeMap<String, String>,
     timeout_seconds: Option<u32>,
+    threshold: Option<f64>,
     machine: Machine,
 }
 
@@ -95,6 +106,7 @@ impl Compiler<'_> {
         }
         let timeout = object.optional("timeout", |f| f.within(1..=MAX_TIMEOUT_SECONDS))?;
         shared.timeout_seconds = timeout.or(shared.timeout_seconds);
+        shared.threshold = object.optional("threshold", threshold)?.or(shared.threshold);
         let machine = Machine {
             runtime: object.optional("runtime", Field::text)?,
             packages: object.optional("with", |f| one_or_many(f, Field::text))?.unwrap_or_default(),
@@ -160,6 +172,7 @@ impl Compiler<'_> {
             setup: shared.setup,
             task,
             timeout_seconds: shared.timeout_seconds,
+            threshold: shared.threshold,
             machine: shared.machine,
         })
     }
@@ -191,6 +204,12 @@ fn one_or_many<'a, T>(
         Value::List(_) => field.list(read),
         _ => Ok(vec![read(field)?]),
     }
+}
+
+fn threshold(field: &Field) -> Result<f64, Problem> {
+    let number = if let Value::Number(number) = field.value { number.as_f64() } else { None };
+    let rate = number.filter(|rate| (0.0..=1.0).contains(rate));
+    rate.ok_or_else(|| field.expected("a number from 0 to 1, such as 0.8"))
 }
 
 fn endpoint(key: &str, field: &Field) -> Result<(&'static str, url::Url), Problem> {

@@ -59,6 +59,7 @@ pub struct Scenario {
     pub setup: Vec<String>,
     pub task: Task,
     pub timeout_seconds: Option<u32>,
+    pub threshold: Option<f64>,
     pub machine: Machine,
 }
 

@@ -25,7 +25,7 @@ fn a_mistake_names_its_line_and_field() {
         ("harnesses: [claude]", "harnesses[0]: expected one of claude-code, codex"),
         ("mcpMocks: {}", "mcpMocks: is not supported"),
         ("user: {replies: [a]}", "user: is not supported"),
-        ("threshold: 0.5", "threshold: is not supported"),
+        ("threshold: 80", "threshold: expected a number from 0 to 1"),
         ("fixtures: gone", "fixtures: there is no directory `gone`"),
         ("setup:", "setup: expected a list, found nothing"),
         ("env: {A: 1}", "env.A: expected a string in quotes, found the number 1"),

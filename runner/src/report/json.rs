@@ -4,12 +4,13 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
-use super::{Reporter, Summary};
+use super::{Cell, Reporter, Spent, Summary};
 use crate::dyno::Assertion;
 use crate::judge::{Verdict, expectation};
 use crate::plan::Plan;
 use crate::record::Phase;
 use crate::run::JobResult;
+use crate::statistics::{pass_at_k, pass_hat_k, rate, wilson};
 use crate::text::is_unprintable;
 
 const SCHEMA: &str = "dynobox.report.v2";
@@ -84,7 +85,9 @@ impl Reporter for Json {
         };
         let cells = plan.lanes().map(|(scenario, lane)| {
             let failed = ids(lane.jobs.clone(), |result| !result.passed());
-            json!({
+            let cell = Cell::new(plan, scenario, lane, results);
+            let (low, high) = wilson(cell.passed, cell.total);
+            present(json!({
                 "scenarioId": scenario.id,
                 "scenarioName": scenario.name,
                 "harness": lane.harness,
@@ -92,10 +95,19 @@ impl Reporter for Json {
                 "failed": failed.len(),
                 "total": lane.jobs.len(),
                 "failedJobs": failed,
-            })
+                "errors": cell.errors,
+                "skipped": cell.skipped,
+                "passRate": rate(cell.passed, cell.total),
+                "wilson95": {"low": low, "high": high},
+                "passAtK": by_tries(&cell, pass_at_k),
+                "passHatK": by_tries(&cell, pass_hat_k),
+                "threshold": cell.threshold,
+                "thresholdMet": cell.meets_threshold(),
+                "usage": cell.usage,
+            }))
         });
         let harnesses = plan.harnesses();
-        print(&json!({
+        print(&present(json!({
             "schema": SCHEMA,
             "type": "summary",
             "status": if summary.passed() { "passed" } else { "failed" },
@@ -107,6 +119,8 @@ impl Reporter for Json {
                 "warnings": summary.warnings(),
                 "durationMs": results.iter().map(|result| result.record.timing.total_ms()).sum::<u64>(),
                 "elapsedMs": summary.elapsed.as_millis() as u64,
+                "errors": results.iter().filter(|result| result.is_error()).count(),
+                "skipped": summary.skipped,
             },
             "plan": {"scenarios": plan.scenarios.len(), "harnesses": harnesses.len(), "iterations": plan.iterations},
             "matrix": {
@@ -117,8 +131,16 @@ impl Reporter for Json {
             },
             "failedJobs": ids(0..results.len(), |result| !result.passed()),
             "warningJobs": ids(0..results.len(), |result| !result.judgement.warnings.is_empty()),
-        }))
+            "usage": Spent::by(results),
+            "exitCode": u8::from(!summary.is_accepted(plan)),
+        })))
     }
+}
+
+/// An estimate for each number of tries that a reader is likely to want, by that number.
+fn by_tries(cell: &Cell, estimate: fn(usize, usize, usize) -> f64) -> Value {
+    let tries = (1..=10).chain([20, 50, 100]).filter(|&k| k <= cell.total);
+    tries.map(|k| (k.to_string(), estimate(cell.passed, cell.total, k))).collect()
 }
 
 fn assertion((assertion, verdict): (&Assertion, &Verdict)) -> Value {

@@ -1,26 +1,35 @@
 //! Shows a run. Every reporter reads the same results.
 
+mod cell;
 mod details;
 mod json;
+mod junit;
 mod live;
 mod page;
 mod quiet;
+mod several;
 mod text;
 pub mod validate;
 
-use std::io;
+use std::path::Path;
 use std::time::Duration;
+use std::{fs, io};
 
+pub use cell::{Cell, Spent};
 pub use json::Json;
+pub use junit::Junit;
 pub use live::Live;
 pub use quiet::Quiet;
+pub use several::Several;
 pub use text::{Detail, Text};
 
-use crate::judge::Status;
+use crate::job::Job;
 use crate::plan::Plan;
 use crate::run::{JobResult, Progress};
 use crate::text::count;
 
+/// When some jobs will get no result, as with `--fail-fast`, `job` and `finish` are given a plan
+/// without them. So their results always line up with their plan's jobs.
 pub trait Reporter {
     fn start(&mut self, plan: &Plan) -> io::Result<()>;
 
@@ -28,6 +37,11 @@ pub trait Reporter {
 
     /// Called several times a second.
     fn tick(&mut self, _plan: &Plan) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Called as each job ends, and the only time that its record has the transcript and the files.
+    fn evidence(&mut self, _job: &Job, _result: &JobResult) -> io::Result<()> {
         Ok(())
     }
 
@@ -39,13 +53,25 @@ pub trait Reporter {
 
 pub struct Summary<'a> {
     pub results: &'a [JobResult],
+    /// Planned jobs that have no result.
+    pub skipped: usize,
     pub config_errors: usize,
     pub elapsed: Duration,
 }
 
 impl Summary<'_> {
+    /// Whether every file loaded and every job passed, whatever the thresholds.
     pub fn passed(&self) -> bool {
-        self.config_errors == 0 && self.failed() == 0
+        self.config_errors == 0 && self.skipped == 0 && self.failed() == 0
+    }
+
+    /// Whether the run exits with 0.
+    pub fn is_accepted(&self, plan: &Plan) -> bool {
+        self.config_errors == 0 && self.skipped == 0 && self.cells(plan).all(|c| c.is_accepted())
+    }
+
+    fn cells(&self, plan: &Plan) -> impl Iterator<Item = Cell> {
+        plan.lanes().map(move |(scenario, lane)| Cell::new(plan, scenario, lane, self.results))
     }
 
     fn failed(&self) -> usize {
@@ -57,7 +83,7 @@ impl Summary<'_> {
     }
 
     /// The counts, led by the jobs'. Those that are zero are left out.
-    fn parts(&self) -> Vec<String> {
+    fn parts(&self, plan: &Plan) -> Vec<String> {
         let judgements = || self.results.iter().map(|result| &result.judgement);
         let verdicts = || judgements().flat_map(|judgement| &judgement.verdicts);
         let jobs = count(self.results.len(), "job");
@@ -65,16 +91,45 @@ impl Summary<'_> {
             0 => vec![format!("{jobs} passed"), assertions(verdicts().count())],
             failed => vec![format!("{failed} of {jobs} failed")],
         };
-        let is_error = |status| matches!(status, Status::SetupFailed | Status::HarnessFailed);
         let counts = [
             (verdicts().filter(|verdict| !verdict.passed).count(), "failed assertion"),
-            (judgements().filter(|judgement| is_error(judgement.status)).count(), "job error"),
+            (self.results.iter().filter(|result| result.is_error()).count(), "job error"),
             (self.config_errors, "config error"),
             (self.warnings(), "warning"),
         ];
         parts.extend(counts.into_iter().filter(|(n, _)| *n > 0).map(|(n, noun)| count(n, noun)));
+        parts.extend((self.skipped > 0).then(|| format!("{} not run", count(self.skipped, "job"))));
+        let met: Vec<_> = self.cells(plan).filter_map(|cell| cell.meets_threshold()).collect();
+        let thresholds = count(met.len(), "threshold");
+        match met.iter().filter(|&&met| !met).count() {
+            _ if met.is_empty() => {}
+            0 => parts.push(format!("{thresholds} met")),
+            missed => parts.push(format!("{missed} of {thresholds} not met")),
+        }
         parts
     }
+
+    /// What a run of several iterations has used in all.
+    fn spent(&self, plan: &Plan) -> Option<String> {
+        let spent = Spent::by(self.results).filter(|_| plan.iterations > 1);
+        spent.map(|spent| spent.words(self.results.len()))
+    }
+}
+
+/// Such as "[codex] iter 2".
+fn job_label(plan: &Plan, job: &Job) -> String {
+    match plan.iterations {
+        1 => format!("[{}]", job.harness),
+        _ => format!("[{}] iter {}", job.harness, job.iteration),
+    }
+}
+
+pub(crate) fn make_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)
+}
+
+pub(crate) fn cannot_write(path: &Path, error: io::Error) -> io::Error {
+    io::Error::other(format!("{}: {error}", path.display()))
 }
 
 fn assertions(n: usize) -> String {

@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use super::details::{headline, outcome};
-use super::page::{BOLD, DIM, PLAIN, Page, RED, WIDTH, YELLOW, mark, paint};
-use super::{Reporter, Summary, describe_plan, duration};
+use super::page::{BOLD, DIM, GREEN, PLAIN, Page, RED, WIDTH, YELLOW, mark, paint};
+use super::{Reporter, Summary, describe_plan, duration, job_label};
 use crate::judge::title;
 use crate::plan::Plan;
 use crate::run::JobResult;
@@ -34,13 +34,8 @@ impl Reporter for Quiet {
         page.blank();
         for (index, (job, result)) in plan.jobs.iter().zip(summary.results).enumerate() {
             let (scenario, judgement) = (plan.lane_of(index).0, &result.judgement);
-            let iteration = if plan.iterations > 1 {
-                format!(" iter {}", job.iteration)
-            } else {
-                String::new()
-            };
             let name =
-                format!("{} / {} [{}]{iteration}", scenario.dyno_title, scenario.name, job.harness);
+                format!("{} / {} {}", scenario.dyno_title, scenario.name, job_label(plan, job));
             let mut group = |label, lines: Vec<String>| {
                 if !lines.is_empty() {
                     page.blank();
@@ -61,9 +56,22 @@ impl Reporter for Quiet {
             });
             group((YELLOW, "WARN  "), warnings.collect());
         }
+        for ((scenario, lane), cell) in plan.lanes().zip(summary.cells(plan)) {
+            if let Some(words) = cell.rate_words().filter(|_| cell.passed < cell.total) {
+                let name =
+                    format!("{} / {} [{}]", scenario.dyno_title, scenario.name, lane.harness);
+                page.blank();
+                page.line(
+                    2,
+                    &[(if cell.is_accepted() { GREEN } else { RED }, "RATE  "), (PLAIN, &name)],
+                );
+                page.block(8, "", &words);
+            }
+        }
         page.blank();
+        summary.spent(plan).iter().for_each(|words| page.line(2, &[(DIM, words)]));
         let elapsed = duration(summary.elapsed.as_millis() as u64);
-        page.line(2, &[(PLAIN, &format!("{} in {elapsed}", summary.parts().join(", ")))]);
+        page.line(2, &[(PLAIN, &format!("{} in {elapsed}", summary.parts(plan).join(", ")))]);
         page.print()
     }
 }

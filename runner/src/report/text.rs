@@ -4,7 +4,7 @@ use std::io;
 
 use super::details::{self, outcome};
 use super::page::{BOLD, DIM, PLAIN, Page, WIDTH, icon, mark};
-use super::{Reporter, Summary, describe_plan, duration};
+use super::{Cell, Reporter, Summary, describe_plan, duration};
 use crate::plan::Plan;
 use crate::run::JobResult;
 
@@ -53,8 +53,9 @@ impl Reporter for Text {
         if !is_named_above {
             page.line(6, &[(DIM, &lane.harness.to_string())]);
         }
+        let cell = Cell::new(plan, scenario, lane, results);
         let results = &results[lane.jobs.clone()];
-        row(&mut page, if is_named_above { 6 } else { 8 }, results);
+        row(&mut page, if is_named_above { 6 } else { 8 }, &cell, results);
         for (job, result) in plan.jobs[lane.jobs.clone()].iter().zip(results) {
             let is_listed = !result.passed()
                 || !result.judgement.warnings.is_empty()
@@ -69,27 +70,36 @@ impl Reporter for Text {
         page.print()
     }
 
-    fn finish(&mut self, _: &Plan, summary: &Summary) -> io::Result<()> {
+    fn finish(&mut self, plan: &Plan, summary: &Summary) -> io::Result<()> {
         let mut page = Page::default();
         page.blank();
         page.line(2, &[(DIM, &"─".repeat(WIDTH - 2))]);
+        summary.spent(plan).iter().for_each(|words| page.line(4, &[(DIM, words)]));
         let elapsed = format!(" · {}", duration(summary.elapsed.as_millis() as u64));
         page.line(
             2,
-            &[icon(summary.passed()), (BOLD, &summary.parts().join(" · ")), (DIM, &elapsed)],
+            &[
+                icon(summary.is_accepted(plan)),
+                (BOLD, &summary.parts(plan).join(" · ")),
+                (DIM, &elapsed),
+            ],
         );
         page.print()
     }
 }
 
-fn row(page: &mut Page, indent: usize, results: &[JobResult]) {
-    let (total, failed) = (results.len(), results.iter().filter(|result| !result.passed()).count());
+fn row(page: &mut Page, indent: usize, cell: &Cell, results: &[JobResult]) {
+    let (total, failed) = (cell.total, cell.total - cell.passed);
     let words = match (results, failed) {
         ([only], _) => outcome(only),
         (_, 0) => format!("{total}/{total} passed   "),
         _ => format!("{failed}/{total} failed   "),
     };
-    let mut spans = vec![icon(failed == 0), (PLAIN, &words)];
+    let mut spans = vec![icon(failed == 0 || cell.is_accepted()), (PLAIN, &words)];
     spans.extend(results.iter().filter(|_| total > 1).map(|result| mark(result.passed())));
     page.timed(indent, &spans, results.iter().map(|result| result.record.timing.total_ms()).sum());
+    let spent = cell.usage.filter(|_| total > 1).map(|spent| spent.words(total));
+    for words in [cell.rate_words(), cell.tries_words(), spent].iter().flatten() {
+        page.line(indent + 2, &[(DIM, words)]);
+    }
 }

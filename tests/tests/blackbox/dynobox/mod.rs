@@ -23,7 +23,10 @@ impl Report {
         let parse = |line| serde_json::from_str(line).unwrap_or_else(|_| panic!("{outcome}"));
         let mut jobs: Vec<Value> = outcome.stdout().lines().map(parse).collect();
         let summary = jobs.pop().unwrap_or_else(|| panic!("{outcome}"));
-        assert_eq!(outcome.code, i32::from(summary["status"] != "passed"), "{outcome}");
+        assert_eq!(summary["exitCode"], outcome.code, "{outcome}");
+        if !summary["matrix"]["cells"].to_string().contains("thresholdMet") {
+            assert_eq!(outcome.code, i32::from(summary["status"] != "passed"), "{outcome}");
+        }
         Self { jobs, summary, outcome }
     }
 

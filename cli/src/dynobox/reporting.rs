@@ -1,0 +1,66 @@
+//! The options that say how results are shown, and the reporters that they make.
+
+use std::env;
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use dynobox_runner::dyno::Loaded;
+use dynobox_runner::report::{Detail, Json, Junit, Live, Quiet, Reporter, Several, Text};
+
+use super::{Format, Outcome};
+
+#[derive(clap::Args)]
+pub struct Reporting {
+    /// The share of each scenario's iterations that must pass, from 0 to 1 [default: the dyno's, else all]
+    #[arg(long, value_name = "RATE", value_parser = rate)]
+    pub threshold: Option<f64>,
+    /// Print one mark for each job, and the failures
+    #[arg(long)]
+    quiet: bool,
+    /// The form of the report
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    reporter: Format,
+    /// Also write the results as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+}
+
+impl Reporting {
+    /// The reporter for stdout, and then those that write files.
+    pub fn reporters(&self, detail: Detail, config: Option<PathBuf>, files: &[Loaded]) -> Several {
+        let text = Text { detail, config: config.map(|path| path.display().to_string()) };
+        let is_live = io::stdout().is_terminal()
+            && ["CI", "NO_COLOR"].iter().all(|name| env::var_os(name).is_none_or(|v| v.is_empty()))
+            && env::var_os("TERM").is_some_and(|name| name != "dumb");
+        let main: Box<dyn Reporter> = match self.reporter {
+            Format::Json => Box::new(Json),
+            Format::Text if self.quiet => Box::new(Quiet),
+            Format::Text if is_live => Box::new(Live::new(text)),
+            Format::Text => Box::new(text),
+        };
+        let mut reporters = vec![main];
+        if let Some(path) = &self.junit {
+            reporters.push(Box::new(Junit::new(path, files)));
+        }
+        Several(reporters)
+    }
+
+    /// For a run in which no file loaded, so that an earlier run's report does not stand for it.
+    pub fn nothing_loaded(&self, files: &[Loaded]) -> Outcome {
+        outcome(
+            self.junit.iter().try_for_each(|path| Junit::new(path, files).save()).map(|()| false),
+        )
+    }
+}
+
+pub fn outcome(reported: io::Result<bool>) -> Outcome {
+    match reported {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        outcome => Ok(outcome.map_err(|error| format!("Cannot write the report: {error}."))?),
+    }
+}
+
+fn rate(text: &str) -> Result<f64, &'static str> {
+    let rate = text.parse().ok().filter(|rate| (0.0..=1.0).contains(rate));
+    rate.ok_or("expected a number from 0 to 1, such as 0.8")
+}

@@ -1,0 +1,44 @@
+//! Several reporters as one.
+
+use std::io;
+
+use super::{Reporter, Summary};
+use crate::job::Job;
+use crate::plan::Plan;
+use crate::run::{JobResult, Progress};
+
+/// Each is called in turn, even after one has failed: a closed stdout must not cost a file.
+pub struct Several(pub Vec<Box<dyn Reporter>>);
+
+impl Several {
+    fn each(&mut self, call: impl Fn(&mut dyn Reporter) -> io::Result<()>) -> io::Result<()> {
+        let outcomes: Vec<_> = self.0.iter_mut().map(|reporter| call(&mut **reporter)).collect();
+        outcomes.into_iter().collect()
+    }
+}
+
+impl Reporter for Several {
+    fn start(&mut self, plan: &Plan) -> io::Result<()> {
+        self.each(|reporter| reporter.start(plan))
+    }
+
+    fn progress(&mut self, job: usize, progress: Progress) {
+        self.0.iter_mut().for_each(|reporter| reporter.progress(job, progress.clone()));
+    }
+
+    fn tick(&mut self, plan: &Plan) -> io::Result<()> {
+        self.each(|reporter| reporter.tick(plan))
+    }
+
+    fn evidence(&mut self, job: &Job, result: &JobResult) -> io::Result<()> {
+        self.each(|reporter| reporter.evidence(job, result))
+    }
+
+    fn job(&mut self, plan: &Plan, results: &[JobResult]) -> io::Result<()> {
+        self.each(|reporter| reporter.job(plan, results))
+    }
+
+    fn finish(&mut self, plan: &Plan, summary: &Summary) -> io::Result<()> {
+        self.each(|reporter| reporter.finish(plan, summary))
+    }
+}
