@@ -31,6 +31,11 @@ declare module '@dynobox/sdk' {
   }
   /** Without `exitCode`, the exit code is not checked. */
   export type VerifyCommandOptions = {exitCode?: number; stdout?: TextMatcher; stderr?: TextMatcher};
+  export interface HttpBodyMatcher {
+    /** The request's body is this JSON, except that its objects may have further members. */
+    json?: unknown;
+    bodyIncludes?: string;
+  }
 
   type ToolFields = {tool: ToolKind; command?: TextMatcher; path?: string};
   type CommandFields = {executable: string; command?: CommandMatcher};
@@ -45,8 +50,8 @@ declare module '@dynobox/sdk' {
   export type ArtifactContainsAssertion = {type: 'artifact.contains'; path: string; text: string};
   export type TranscriptContainsAssertion = {type: 'transcript.contains'; text: string};
   export type FinalMessageContainsAssertion = {type: 'finalMessage.contains'; text: string};
-  export type HttpCalledAssertion = {type: 'http.called'; endpoint: string; status?: number};
-  export type HttpNotCalledAssertion = {type: 'http.notCalled'; endpoint: string};
+  export type HttpCalledAssertion = {type: 'http.called'; endpoint: string; status?: number} & HttpBodyMatcher;
+  export type HttpNotCalledAssertion = {type: 'http.notCalled'; endpoint: string} & HttpBodyMatcher;
   export type VerifyCommandAssertion = {type: 'verify.command'; command: string} & VerifyCommandOptions;
   export type SequenceStep = ToolCalledAssertion | CommandCalledAssertion;
   export type SequenceInOrderAssertion = {type: 'sequence.inOrder'; steps: readonly SequenceStep[]};
@@ -152,8 +157,8 @@ declare module '@dynobox/sdk' {
   };
   export const http: {
     endpoint(endpoint: EndpointSpec): Endpoint;
-    called(key: string, options?: {status?: number}): HttpCalledAssertion;
-    notCalled(key: string): HttpNotCalledAssertion;
+    called(key: string, options?: {status?: number} & HttpBodyMatcher): HttpCalledAssertion;
+    notCalled(key: string, options?: HttpBodyMatcher): HttpNotCalledAssertion;
   };
   export const dyno: {
     fsPath(url: string | URL): string;

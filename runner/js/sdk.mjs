@@ -123,7 +123,7 @@ export const verify = {
 export const http = {
   endpoint: (endpoint) => placed(endpoint),
   called: (key, options) => placed({type: 'http.called', endpoint: key, ...options}),
-  notCalled: (key, ...rest) => placed({type: 'http.notCalled', endpoint: key, ...Object.assign({}, ...rest)}),
+  notCalled: (key, options) => placed({type: 'http.notCalled', endpoint: key, ...options}),
 };
 
 /** Here so that a dyno that uses it is told what is missing, rather than that an import is. */

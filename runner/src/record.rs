@@ -190,6 +190,9 @@ pub struct HttpEvent {
     pub url: String,
     /// Absent if no response came.
     pub status: Option<u16>,
+    /// The request's. Present if an assertion needs it, and it came whole and not compressed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub body: Option<String>,
 }
 
 /// Hosts that a job tried to connect to in vain, so that what it would have asked is not known.

@@ -53,6 +53,8 @@ impl JobResult {
     /// Drops what no report shows, since a long run would hold it all.
     pub(crate) fn lightened(mut self) -> Self {
         self.record.files_after.clear();
+        let requests = self.record.http.iter_mut().flat_map(|capture| &mut capture.events);
+        requests.for_each(|request| request.body = None);
         self.record.harness.iter_mut().for_each(|run| run.transcript = String::new());
         self
     }

@@ -37,8 +37,12 @@ pub enum Check {
     HttpCalled {
         endpoint: Endpoint,
         status: Option<i64>,
+        body: BodyMatcher,
     },
-    HttpNotCalled(Endpoint),
+    HttpNotCalled {
+        endpoint: Endpoint,
+        body: BodyMatcher,
+    },
     Verify {
         command: String,
         exit_code: Option<i64>,
@@ -65,7 +69,7 @@ impl Check {
             Self::TranscriptContains(_) => "transcript.contains",
             Self::FinalMessageContains(_) => "finalMessage.contains",
             Self::HttpCalled { .. } => "http.called",
-            Self::HttpNotCalled(_) => "http.notCalled",
+            Self::HttpNotCalled { .. } => "http.notCalled",
             Self::Verify { .. } => "verify.command",
         }
     }
@@ -77,6 +81,16 @@ impl Check {
             | Self::ArtifactNotExists(path)
             | Self::ArtifactUnchanged(path)
             | Self::ArtifactContains { path, .. } => Some(path),
+            _ => None,
+        }
+    }
+
+    /// The endpoint that an HTTP check names, and what it asks of the body.
+    pub fn request(&self) -> Option<(&Endpoint, &BodyMatcher)> {
+        match self {
+            Self::HttpCalled { endpoint, body, .. } | Self::HttpNotCalled { endpoint, body } => {
+                Some((endpoint, body))
+            }
             _ => None,
         }
     }
@@ -114,6 +128,20 @@ pub struct CommandMatcher {
     pub args_matching: Vec<Pattern>,
     pub original_includes: Option<String>,
     pub original_matches: Option<Pattern>,
+}
+
+/// What a request's body must hold.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct BodyMatcher {
+    /// Never null.
+    pub json: Option<serde_json::Value>,
+    pub includes: Option<String>,
+}
+
+impl BodyMatcher {
+    pub fn is_empty(&self) -> bool {
+        self.json.is_none() && self.includes.is_none()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -3,8 +3,11 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::compile::unused;
+use super::compile_mock::json;
 use super::document::{Field, Problem, Value};
-use super::{Assertion, Check, CommandMatcher, Endpoint, Pattern, TextMatcher, ToolMatcher};
+use super::{
+    Assertion, BodyMatcher, Check, CommandMatcher, Endpoint, Pattern, TextMatcher, ToolMatcher,
+};
 use crate::record::ToolKind;
 use crate::text::is_id_char;
 
@@ -23,8 +26,8 @@ const TYPES: &[(&str, &[&str])] = &[
     ("artifact.unchanged", &["path"]),
     ("transcript.contains", &["text"]),
     ("finalMessage.contains", &["text"]),
-    ("http.called", &["endpoint", "status"]),
-    ("http.notCalled", &["endpoint"]),
+    ("http.called", &["endpoint", "status", "json", "bodyIncludes"]),
+    ("http.notCalled", &["endpoint", "json", "bodyIncludes"]),
     ("verify.command", &["command", "exitCode", "stdout", "stderr"]),
 ];
 
@@ -71,11 +74,6 @@ fn check(field: &Field, extra_keys: &[&str], endpoints: &Endpoints) -> Result<Ch
         let names: Vec<_> = TYPES.iter().map(|(name, _)| *name).collect();
         return Err(written.expected(&format!("one of {}", names.join(", "))));
     };
-    if kind.starts_with("http.")
-        && let Some(matcher) = field.get("json").or_else(|| field.get("bodyIncludes"))
-    {
-        return Err(matcher.problem("matching a request's body is not supported by this version"));
-    }
     field.only(&[&["type"], *keys, extra_keys].concat())?;
 
     let text = || field.need("text")?.string();
@@ -115,8 +113,9 @@ fn check(field: &Field, extra_keys: &[&str], endpoints: &Endpoints) -> Result<Ch
         "http.called" => Check::HttpCalled {
             endpoint: endpoint()?,
             status: field.optional("status", Field::integer)?,
+            body: body(field)?,
         },
-        "http.notCalled" => Check::HttpNotCalled(endpoint()?),
+        "http.notCalled" => Check::HttpNotCalled { endpoint: endpoint()?, body: body(field)? },
         _ => verify(field)?,
     })
 }
@@ -159,6 +158,14 @@ fn command(field: &Field) -> Result<CommandMatcher, Problem> {
         original_includes: matcher.optional("originalIncludes", Field::string)?,
         original_matches: matcher.optional("originalMatches", pattern)?,
     })
+}
+
+fn body(field: &Field) -> Result<BodyMatcher, Problem> {
+    let json = field.optional("json", |value| match value.value {
+        Value::Null => Err(value.expected("a JSON value")),
+        _ => json(value),
+    })?;
+    Ok(BodyMatcher { json, includes: field.optional("bodyIncludes", Field::string)? })
 }
 
 fn verify(field: &Field) -> Result<Check, Problem> {

@@ -96,7 +96,7 @@ pub fn http_response(field: &Field) -> Result<HttpResponse, Problem> {
     Ok(HttpResponse { status: field.need("status")?.within(200..=599)?, headers, body })
 }
 
-fn json(field: &Field) -> Result<serde_json::Value, Problem> {
+pub fn json(field: &Field) -> Result<serde_json::Value, Problem> {
     Ok(match field.value {
         Value::Null => serde_json::Value::Null,
         Value::Bool(value) => (*value).into(),

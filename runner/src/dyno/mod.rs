@@ -23,7 +23,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use assertion::{Assertion, Check, CommandMatcher, Endpoint, TextMatcher, ToolMatcher};
+pub use assertion::{
+    Assertion, BodyMatcher, Check, CommandMatcher, Endpoint, TextMatcher, ToolMatcher,
+};
 pub use discover::{Discovered, DiscoveryError, discover};
 pub use document::Problem;
 pub use load::{Loaded, load, project_root};
@@ -92,10 +94,12 @@ impl Task {
 
     /// The endpoints that an assertion names.
     pub fn routes(&self) -> impl Iterator<Item = &Endpoint> {
-        self.leaves().filter_map(|check| match check {
-            Check::HttpCalled { endpoint, .. } | Check::HttpNotCalled(endpoint) => Some(endpoint),
-            _ => None,
-        })
+        self.leaves().filter_map(Check::request).map(|(endpoint, _)| endpoint)
+    }
+
+    /// Whether an assertion looks into a request's body.
+    pub fn reads_bodies(&self) -> bool {
+        self.leaves().filter_map(Check::request).any(|(_, body)| !body.is_empty())
     }
 }
 

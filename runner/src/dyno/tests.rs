@@ -43,7 +43,6 @@ fn a_mistake_names_its_line_and_field() {
         ("type: command.called, executable: git, command: {}", ".command: needs at least one"),
         ("type: verify.command, command: x", ": needs at least one of `exitCode`"),
         ("type: http.called, endpoint: e", ".endpoint: expected one of this scenario's"),
-        ("type: http.called, json: {}", ".json: matching a request's body is not supported"),
         ("type: mcp.called", ".type: `mcp.called` needs `mcpMocks`"),
         (
             "type: anyOf, steps: [{type: skill.referenced, skill: a, id: b}]",

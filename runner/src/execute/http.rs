@@ -7,10 +7,11 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use serde_json::json;
 
+use super::bodies::Bodies;
 use super::handler::Handlers;
 use crate::dyno::{HttpMock, HttpResponse};
 use crate::job::Job;
-use crate::record::HttpCapture;
+use crate::record::{HttpCapture, HttpEvent};
 use crate::site::{HttpReport, HttpRequest, HttpWatch, SiteError, Workplace};
 
 /// Starts to watch, if the job has a mock or an assertion that needs it.
@@ -21,7 +22,10 @@ pub async fn start(job: &Job, place: &dyn Workplace) -> Result<Option<HttpWatch>
     }
     let urls = job.task.routes().map(|endpoint| endpoint.url.clone());
     let watched = urls.filter(|url| !mocks.contains_key(url.host_str().unwrap_or_default()));
-    place.watch_http(watched.collect(), mocks.keys().cloned().collect()).await.map(Some)
+    place
+        .watch_http(watched.collect(), mocks.keys().cloned().collect(), job.task.reads_bodies())
+        .await
+        .map(Some)
 }
 
 /// Serves for as long as `work` takes. Returns its outcome, what was seen, and the mocks' faults.
@@ -33,7 +37,7 @@ pub async fn serve<T>(
     let Some(HttpWatch { by_proxy, mut reports, stop, .. }) = watch else {
         return Ok((work.await, None, Vec::new()));
     };
-    let (mut events, mut faults) = (BTreeMap::new(), Vec::new());
+    let (mut events, mut bodies, mut faults) = (BTreeMap::new(), Bodies::default(), Vec::new());
     let mut answering = FuturesUnordered::new();
     let mut work = pin!(work);
     let outcome = loop {
@@ -42,6 +46,8 @@ pub async fn serve<T>(
             Some(fault) = answering.next() => faults.extend(fault),
             Some(report) = reports.recv() => match report {
                 HttpReport::Seen(id, event) => drop(events.insert(id, event)),
+                HttpReport::Body(id, part) => bodies.add(id, &part),
+                HttpReport::BodyEnd(id) => bodies.end(id),
                 HttpReport::Ask(request, reply) => answering.push(async move {
                     // Without a reply the caller gets status 500.
                     let response = respond(&request, handlers).await.map(|response| reply.send(response));
@@ -58,11 +64,14 @@ pub async fn serve<T>(
     while let Some(report) = reports.recv().await {
         match report {
             HttpReport::Seen(id, event) => drop(events.insert(id, event)),
+            HttpReport::Body(id, part) => bodies.add(id, &part),
+            HttpReport::BodyEnd(id) => bodies.end(id),
             HttpReport::Ask(..) => {}
             HttpReport::Broken(error) => return Err(error),
         }
     }
-    Ok((outcome, Some(HttpCapture { events: events.into_values().collect(), by_proxy }), faults))
+    let events = events.into_iter().map(|(id, event)| HttpEvent { body: bodies.take(id), ..event });
+    Ok((outcome, Some(HttpCapture { events: events.collect(), by_proxy }), faults))
 }
 
 async fn respond(request: &HttpRequest, handlers: &Handlers<'_>) -> Result<HttpResponse, String> {

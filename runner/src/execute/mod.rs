@@ -1,5 +1,6 @@
 //! Runs one job in a workplace, and gathers its evidence.
 
+mod bodies;
 mod capture;
 mod cli_mocks;
 mod facts;

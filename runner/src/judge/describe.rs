@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::dyno::{Check, CommandMatcher, TextMatcher, ToolMatcher};
+use crate::dyno::{BodyMatcher, Check, CommandMatcher, TextMatcher, ToolMatcher};
 use crate::text::count;
 
 /// A check as a call, such as `artifact.exists(notes.txt)`.
@@ -18,11 +18,14 @@ pub fn title(check: &Check) -> String {
         }
         Check::Sequence(steps) => vec![count(steps.len(), "step")],
         Check::AnyOf(branches) => vec![count(branches.len(), "branch")],
-        Check::HttpCalled { endpoint, status } => [endpoint.id.clone()]
+        Check::HttpCalled { endpoint, status, body } => [endpoint.id.clone()]
             .into_iter()
             .chain(status.map(|s| format!("status: {s}")))
+            .chain(body_fields(body))
             .collect(),
-        Check::HttpNotCalled(endpoint) => vec![endpoint.id.clone()],
+        Check::HttpNotCalled { endpoint, body } => {
+            [endpoint.id.clone()].into_iter().chain(body_fields(body)).collect()
+        }
         Check::SkillReferenced(subject)
         | Check::ArtifactExists(subject)
         | Check::ArtifactNotExists(subject)
@@ -60,7 +63,7 @@ pub fn expectation(check: &Check) -> String {
         }
         Check::TranscriptContains(text) => format!("transcript containing \"{text}\""),
         Check::FinalMessageContains(text) => format!("final message containing \"{text}\""),
-        Check::CommandCalled(_) | Check::HttpCalled { .. } | Check::HttpNotCalled(_) => {
+        Check::CommandCalled(_) | Check::HttpCalled { .. } | Check::HttpNotCalled { .. } => {
             title(check)
         }
         Check::Verify { command, exit_code, stdout, stderr } => {
@@ -94,6 +97,11 @@ fn text_field(matcher: &TextMatcher) -> String {
         TextMatcher::StartsWith(text) => format!("startsWith: {text}"),
         TextMatcher::Matches(pattern) => format!("matches: {pattern}"),
     }
+}
+
+fn body_fields(BodyMatcher { json, includes }: &BodyMatcher) -> impl Iterator<Item = String> {
+    let json = json.iter().map(|value| format!("json: {value}"));
+    json.chain(includes.iter().map(|text| format!("bodyIncludes: {text}")))
 }
 
 fn command_fields(matcher: &CommandMatcher) -> Vec<String> {

@@ -5,6 +5,7 @@
 mod artifact;
 mod command;
 mod describe;
+mod http;
 mod sequence;
 mod tool;
 mod warning;
@@ -12,11 +13,9 @@ mod warning;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::dyno::{Check, Endpoint, TextMatcher};
+use crate::dyno::{Check, TextMatcher};
 use crate::job::Job;
-use crate::record::{
-    CommandResult, HarnessRun, HttpEvent, Phase, Record, ToolKind, Unreached, Warning,
-};
+use crate::record::{CommandResult, HarnessRun, Phase, Record, ToolKind, Warning};
 use crate::text::excerpt;
 use command::Commands;
 
@@ -49,11 +48,14 @@ pub struct Verdict {
     pub observed: String,
     /// The first branch of an `anyOf` that passed, from 1.
     pub matched_branch: Option<usize>,
+    /// It failed for want of evidence that a kept run did not gather.
+    #[serde(default)]
+    pub needs_new_run: bool,
 }
 
 impl Verdict {
     fn new(passed: bool, observed: impl Into<String>) -> Self {
-        Self { passed, observed: observed.into(), matched_branch: None }
+        Self { passed, observed: observed.into(), matched_branch: None, needs_new_run: false }
     }
 
     fn negated(self) -> Self {
@@ -72,7 +74,15 @@ impl<E: std::error::Error> From<E> for Unknown {
 
 type Finding = Result<Verdict, Unknown>;
 
+/// One of a task's own leaves, and what a kept run lacks to settle it.
+pub type Gap<'a> = (&'a Check, String);
+
 pub fn judge(job: &Job, record: &Record) -> Judgement {
+    judge_around(job, record, &[])
+}
+
+/// As [`judge`], for a record that was gathered for other assertions.
+pub fn judge_around(job: &Job, record: &Record, gaps: &[Gap]) -> Judgement {
     let mut judgement = Judgement {
         status: Status::HarnessFailed,
         verdicts: Vec::new(),
@@ -93,7 +103,7 @@ pub fn judge(job: &Job, record: &Record) -> Judgement {
     };
     let commands = Commands::new(&job.task, &run.conversation.tool_events, &record.mock_calls);
     let mut evidence =
-        Evidence { job, record, run, commands: &commands, verify: record.verify.iter() };
+        Evidence { job, record, run, commands: &commands, gaps, verify: record.verify.iter() };
     for assertion in &job.task.assertions {
         let verdict = evidence.verdict(&assertion.check);
         judgement.warnings.extend(warning::of_verdict(job, record, &assertion.check, &verdict));
@@ -113,12 +123,17 @@ struct Evidence<'a> {
     record: &'a Record,
     run: &'a HarnessRun,
     commands: &'a Commands<'a>,
+    gaps: &'a [Gap<'a>],
     /// The results that no check has taken yet.
     verify: std::slice::Iter<'a, CommandResult>,
 }
 
 impl Evidence<'_> {
     fn verdict(&mut self, check: &Check) -> Verdict {
+        if let Some((_, lack)) = self.gaps.iter().find(|(leaf, _)| std::ptr::eq(*leaf, check)) {
+            let verdict = Verdict::new(false, format!("needs a new run: {lack}"));
+            return Verdict { needs_new_run: true, ..verdict };
+        }
         self.find(check)
             .unwrap_or_else(|Unknown(why)| Verdict::new(false, format!("cannot tell: {why}")))
     }
@@ -150,9 +165,11 @@ impl Evidence<'_> {
                 }
                 None => Verdict::new(false, "no final message"),
             }),
-            Check::HttpCalled { endpoint, status } => http_called(endpoint, *status, record),
-            Check::HttpNotCalled(endpoint) => {
-                http_called(endpoint, None, record).map(Verdict::negated)
+            Check::HttpCalled { endpoint, status, body } => {
+                http::called(endpoint, *status, body, record)
+            }
+            Check::HttpNotCalled { endpoint, body } => {
+                http::called(endpoint, None, body, record).map(Verdict::negated)
             }
             Check::Verify { command, exit_code, stdout, stderr } => {
                 let result = self.verify.next().filter(|result| result.command == *command);
@@ -188,14 +205,14 @@ impl Evidence<'_> {
         let verdicts: Vec<_> = branches.iter().map(|branch| self.verdict(branch)).collect();
         if let Some(index) = verdicts.iter().position(|verdict| verdict.passed) {
             let observed = format!("branch {} matched: {}", index + 1, verdicts[index].observed);
-            return Verdict { passed: true, observed, matched_branch: Some(index + 1) };
+            return Verdict { matched_branch: Some(index + 1), ..Verdict::new(true, observed) };
         }
         let lines =
             verdicts.iter().zip(1..).map(|(verdict, n)| format!("\n{n}. {}", verdict.observed));
-        Verdict::new(
-            false,
-            format!("0/{} branches matched{}", branches.len(), lines.collect::<String>()),
-        )
+        let observed =
+            format!("0/{} branches matched{}", branches.len(), lines.collect::<String>());
+        let needs_new_run = verdicts.iter().any(|verdict| verdict.needs_new_run);
+        Verdict { needs_new_run, ..Verdict::new(false, observed) }
     }
 }
 
@@ -215,51 +232,6 @@ fn transcript_contains(transcript: &str, text: &str) -> Verdict {
         return Verdict::new(true, format!("transcript has {}", excerpt(text)));
     }
     Verdict::new(false, format!("transcript: {}", excerpt(transcript)))
-}
-
-fn http_called(endpoint: &Endpoint, status: Option<i64>, record: &Record) -> Finding {
-    let capture = record.http.as_ref().ok_or(Unknown("requests were not watched".into()))?;
-    if crate::is_loopback(&endpoint.url) && !capture.by_proxy {
-        let why = "requests to a sandbox's own loopback cannot be seen; try --isolation host";
-        return Err(Unknown(why.into()));
-    }
-    // Neither the fragment nor the user's name is sent in a request's URL.
-    let sent = |url: &url::Url| {
-        format!(
-            "{}{}",
-            url.origin().ascii_serialization(),
-            &url[url::Position::BeforePath..url::Position::AfterQuery]
-        )
-    };
-    let same_url = |event: &HttpEvent| {
-        url::Url::parse(&event.url).is_ok_and(|url| sent(&url) == sent(&endpoint.url))
-    };
-    let requests: Vec<_> =
-        capture.events.iter().filter(|e| e.method == endpoint.method && same_url(e)).collect();
-    let show = |event: &HttpEvent| {
-        let status = event.status.map_or("no response".into(), |status| status.to_string());
-        format!("{} {} -> {status}", event.method, event.url)
-    };
-    let wanted =
-        requests.iter().find(|event| status.is_none() || event.status.map(i64::from) == status);
-    let host = endpoint.url.host_str().unwrap_or_default();
-    let is_to_host = |event: &HttpEvent| {
-        url::Url::parse(&event.url).is_ok_and(|url| url.host_str() == Some(host))
-    };
-    let Unreached { refused, failed, greeted } = &record.unreached;
-    let is_unreached = refused.contains(host)
-        || failed.contains(host)
-        || (greeted.contains(host) && !capture.events.iter().any(is_to_host));
-    Ok(match (wanted, requests.first()) {
-        (Some(event), _) => Verdict::new(true, show(event)),
-        (None, Some(event)) => Verdict::new(false, show(event)),
-        (None, None) if is_unreached => {
-            return Err(Unknown("a connection to that host was refused or failed".into()));
-        }
-        (None, None) => {
-            Verdict::new(false, format!("no {} request to {}", endpoint.method, endpoint.url))
-        }
-    })
 }
 
 fn verified(

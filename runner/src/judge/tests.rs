@@ -4,8 +4,8 @@ use super::*;
 use crate::dyno::tests::from_yaml;
 use crate::harness::HarnessId;
 use crate::record::{
-    Cause, Conversation, FileFact, HttpCapture, JobError, MockCall, Timing, ToolEvent, ToolKind,
-    WarningKind,
+    Cause, Conversation, FileFact, HttpCapture, HttpEvent, JobError, MockCall, Timing, ToolEvent,
+    ToolKind, WarningKind,
 };
 
 fn job(assertion: &str) -> Job {
@@ -256,6 +256,7 @@ fn requests_and_transcripts_are_compared_in_their_plain_form() {
         method: "GET".into(),
         url: "https://api.test/a?b".into(),
         status: Some(404),
+        body: None,
     }];
     record.http = Some(HttpCapture { events, by_proxy: false });
     assert_eq!(
@@ -267,6 +268,30 @@ fn requests_and_transcripts_are_compared_in_their_plain_form() {
     record.harness.as_mut().unwrap().transcript = json!({"text": "say \"hi\""}).to_string();
     assert_eq!(verdict(r#"type: transcript.contains, text: 'say "hi"'"#, &record), "pass");
     assert_eq!(verdict(r#"type: transcript.contains, text: 'say \"hi'"#, &record), "pass");
+}
+
+#[test]
+fn a_body_is_matched_only_as_far_as_it_was_seen() {
+    let order = r#"{"item": {"name": "té", "size": 2.0}, "tags": ["a", {"b": 1, "c": null}]}"#;
+    let cases = [
+        (Some(order), "json: {item: {size: 2}}", "pass", "fail"),
+        (Some(order), "json: {tags: [a, {c: null}]}, bodyIncludes: té", "pass", "fail"),
+        (Some(order), "json: {tags: [a]}", "fail", "pass"),
+        (Some(order), "json: {item: {size: '2'}}", "fail", "pass"),
+        (Some(order), "json: {gone: null}", "fail", "pass"),
+        (Some(order), "json: {}, bodyIncludes: coffee", "fail", "pass"),
+        (Some("a=1"), "json: {a: 1}", "fail", "pass"),
+        (Some(r#"{"a": 1,}"#), "json: {a: 1}", "unknown", "unknown"),
+        (None, "bodyIncludes: a", "unknown", "unknown"),
+    ];
+    for (body, matcher, called, not_called) in cases {
+        let (method, url) = ("GET".into(), "https://api.test/a?b".into());
+        let events = vec![HttpEvent { method, url, status: None, body: body.map(Into::into) }];
+        let record =
+            Record { http: Some(HttpCapture { events, by_proxy: false }), ..of_lines(&[]) };
+        let of = |kind| verdict(&format!("type: http.{kind}, endpoint: api, {matcher}"), &record);
+        assert_eq!([of("called"), of("notCalled")], [called, not_called], "{matcher}");
+    }
 }
 
 #[test]

@@ -48,6 +48,9 @@ pub fn of_harness(record: &Record) -> Vec<Warning> {
 
 /// For a verdict that rests on not having seen something, where not everything can be seen.
 pub fn of_verdict(job: &Job, record: &Record, check: &Check, verdict: &Verdict) -> Option<Warning> {
+    if verdict.needs_new_run {
+        return None;
+    }
     let decisive = match (check, verdict.matched_branch) {
         (Check::AnyOf(branches), Some(number)) => &branches[number - 1],
         _ => check,
@@ -61,7 +64,7 @@ pub fn of_verdict(job: &Job, record: &Record, check: &Check, verdict: &Verdict) 
         Check::SkillReferenced(_) => !verdict.passed,
         _ => false,
     });
-    let missed_request = verdict.passed && matches!(decisive, Check::HttpNotCalled(_));
+    let missed_request = verdict.passed && matches!(decisive, Check::HttpNotCalled { .. });
     let harness = &job.harness;
     let doubt = if missed_command && harness.id.harness().hides_commands && !harness.is_dangerous()
     {

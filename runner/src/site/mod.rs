@@ -52,7 +52,12 @@ pub trait Workplace: Send + Sync {
     fn files(&self) -> Pending<'_, Files>;
 
     /// Reports requests to the `watched` hosts, and asks for answers to those to `mocked` ones.
-    fn watch_http(&self, watched: Vec<url::Url>, mocked: Vec<String>) -> Pending<'_, HttpWatch>;
+    fn watch_http(
+        &self,
+        watched: Vec<url::Url>,
+        mocked: Vec<String>,
+        bodies: bool,
+    ) -> Pending<'_, HttpWatch>;
 
     fn unreached(&self) -> Pending<'_, Unreached>;
 
@@ -133,6 +138,10 @@ pub struct HttpWatch {
 pub enum HttpReport {
     /// Sent with a request, and again with the same id when its status is known.
     Seen(u64, HttpEvent),
+    /// A part of that request's body, if bodies were asked for and it is not compressed.
+    Body(u64, bytes::Bytes),
+    /// All of its parts have been sent.
+    BodyEnd(u64),
     Ask(HttpRequest, oneshot::Sender<HttpResponse>),
     /// Requests may have been missed.
     Broken(SiteError),

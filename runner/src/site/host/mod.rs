@@ -2,6 +2,7 @@
 
 mod process;
 mod proxy;
+mod tap;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -94,8 +95,13 @@ impl Workplace for Directory {
         Box::pin(async { Ok(Files::Shared(self.work.path().to_owned())) })
     }
 
-    fn watch_http(&self, watched: Vec<url::Url>, mocked: Vec<String>) -> Pending<'_, HttpWatch> {
-        proxy::start(watched, mocked, self.scratch.path()).boxed()
+    fn watch_http(
+        &self,
+        watched: Vec<url::Url>,
+        mocked: Vec<String>,
+        bodies: bool,
+    ) -> Pending<'_, HttpWatch> {
+        proxy::start(watched, mocked, bodies, self.scratch.path()).boxed()
     }
 
     fn unreached(&self) -> Pending<'_, Unreached> {

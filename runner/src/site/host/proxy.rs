@@ -27,6 +27,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
+use super::tap::Tap;
 use crate::record::HttpEvent;
 use crate::site::{HttpReport, HttpRequest, HttpWatch, MAX_MOCKED_BODY, SiteError};
 
@@ -38,6 +39,7 @@ const HOP_HEADERS: &[&str] =
 struct Proxy {
     opened: HashMap<String, TlsAcceptor>,
     mocked: Vec<String>,
+    reports_bodies: bool,
     client: reqwest::Client,
     reports: mpsc::UnboundedSender<HttpReport>,
     next_id: AtomicU64,
@@ -47,9 +49,10 @@ struct Proxy {
 pub async fn start(
     watched: Vec<url::Url>,
     mocked: Vec<String>,
+    bodies: bool,
     scratch: &Path,
 ) -> Result<HttpWatch, SiteError> {
-    listen(watched, mocked, scratch)
+    listen(watched, mocked, bodies, scratch)
         .await
         .map_err(|e| SiteError(format!("Cannot start the HTTP proxy: {e}.")))
 }
@@ -57,6 +60,7 @@ pub async fn start(
 async fn listen(
     watched: Vec<url::Url>,
     mocked: Vec<String>,
+    reports_bodies: bool,
     scratch: &Path,
 ) -> Result<HttpWatch, Fault> {
     // It fails only if one is installed already.
@@ -91,7 +95,15 @@ async fn listen(
     let client = client.no_gzip().no_brotli().no_zstd().no_deflate().build()?;
     let ((sender, reports), (stop, mut stopping)) = (mpsc::unbounded_channel(), oneshot::channel());
     let (next_id, stopped) = Default::default();
-    let proxy = Arc::new(Proxy { opened, mocked, client, reports: sender, next_id, stopped });
+    let proxy = Arc::new(Proxy {
+        opened,
+        mocked,
+        reports_bodies,
+        client,
+        reports: sender,
+        next_id,
+        stopped,
+    });
     tokio::spawn(async move {
         loop {
             tokio::select! {
@@ -145,11 +157,17 @@ impl Proxy {
         }
         let url = url::Url::parse(&format!("{}{}", origin.unwrap_or_default(), request.uri()))?;
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
-        let event =
-            HttpEvent { method: request.method().to_string(), url: url.to_string(), status: None };
+        let event = HttpEvent {
+            method: request.method().to_string(),
+            url: url.to_string(),
+            status: None,
+            body: None,
+        };
         self.reports.send(HttpReport::Seen(id, event.clone())).ok();
 
-        let (mut head, mut body) = request.into_parts();
+        let (mut head, body) = request.into_parts();
+        let is_reported = self.reports_bodies && !head.headers.contains_key("content-encoding");
+        let mut body = Tap::new(body, id, is_reported.then(|| self.reports.clone()));
         let response = if self.mocked.iter().any(|host| url.host_str() == Some(host)) {
             let fields = head.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
             let mut asked = HttpRequest::new(&event, fields);

@@ -127,11 +127,15 @@ impl Workplace for Guest {
         })
     }
 
-    fn watch_http(&self, watched: Vec<url::Url>, mocked: Vec<String>) -> Pending<'_, HttpWatch> {
+    fn watch_http(
+        &self,
+        watched: Vec<url::Url>,
+        mocked: Vec<String>,
+        bodies: bool,
+    ) -> Pending<'_, HttpWatch> {
         let outside = watched.iter().filter(|url| !crate::is_loopback(url));
         let watch = outside.map(network::pattern).collect();
-        let start =
-            v1::InterceptStart { sandbox: self.id.clone(), watch, answer: mocked, bodies: false };
+        let start = v1::InterceptStart { sandbox: self.id.clone(), watch, answer: mocked, bodies };
         http::watch(&self.client, start).boxed()
     }
 

@@ -1,6 +1,6 @@
 //! Watches and answers a sandbox's requests at the gateway, which sees every client.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use dynocap_client::{Client, v1};
 use futures::StreamExt;
@@ -22,6 +22,7 @@ pub async fn watch(client: &Client, start: v1::InterceptStart) -> Result<HttpWat
     if start.watch.is_empty() && start.answer.is_empty() {
         return Ok(watch);
     }
+    let reports_bodies = start.bodies;
     let (inputs, queued) = mpsc::unbounded_channel();
     inputs.send(Input::Start(start)).ok();
     // The daemon ends the call once the requests have ended and it has sent all that it saw.
@@ -30,8 +31,14 @@ pub async fn watch(client: &Client, start: v1::InterceptStart) -> Result<HttpWat
     let mut events = client.network().intercept_http(requests).await?.into_inner();
     events.message().await?.ok_or_else(incomplete)?;
 
-    let mut exchanges =
-        Exchanges { seen: HashMap::new(), asked: HashMap::new(), reports: sender, inputs };
+    let mut exchanges = Exchanges {
+        seen: HashMap::new(),
+        asked: HashMap::new(),
+        reports_bodies,
+        tapped: HashSet::new(),
+        reports: sender,
+        inputs,
+    };
     tokio::spawn(async move {
         while let Some(message) = events.next().await {
             match message {
@@ -51,6 +58,9 @@ struct Exchanges {
     seen: HashMap<u64, HttpEvent>,
     /// Those to a mock whose body is still coming.
     asked: HashMap<u64, HttpRequest>,
+    reports_bodies: bool,
+    /// Those whose body is being reported.
+    tapped: HashSet<u64>,
     reports: mpsc::UnboundedSender<HttpReport>,
     inputs: mpsc::UnboundedSender<Input>,
 }
@@ -59,7 +69,12 @@ impl Exchanges {
     fn note(&mut self, v1::InterceptHttpResponse { exchange, event }: v1::InterceptHttpResponse) {
         match event {
             Some(Event::Request(head)) => {
-                let event = HttpEvent { method: head.method, url: head.url, status: None };
+                let event =
+                    HttpEvent { method: head.method, url: head.url, status: None, body: None };
+                if self.reports_bodies && head.headers.iter().all(|h| h.name != "content-encoding")
+                {
+                    self.tapped.insert(exchange);
+                }
                 if head.needs_answer {
                     let fields = head.headers.iter().map(|field| (&*field.name, &*field.value));
                     self.asked.insert(exchange, HttpRequest::new(&event, fields));
@@ -68,6 +83,9 @@ impl Exchanges {
                 self.seen.insert(exchange, event);
             }
             Some(Event::RequestBody(data)) => {
+                if self.tapped.contains(&exchange) {
+                    self.reports.send(HttpReport::Body(exchange, data.clone())).ok();
+                }
                 let request = self.asked.get_mut(&exchange);
                 if let Some(request) =
                     request.filter(|request| request.body.len() <= MAX_MOCKED_BODY)
@@ -76,6 +94,9 @@ impl Exchanges {
                 }
             }
             Some(Event::RequestEnd(end)) => {
+                if self.tapped.remove(&exchange) && end.error.is_empty() {
+                    self.reports.send(HttpReport::BodyEnd(exchange)).ok();
+                }
                 if let Some(request) = self.asked.remove(&exchange).filter(|_| end.error.is_empty())
                 {
                     tokio::spawn(answer(

@@ -140,6 +140,8 @@ fn http(site: Site) {
     let report = Report::of(site.run(&project).args(arguments));
     report.assert_verdicts("requests", ".......FF");
     report.assert_job("requests", "assertion_failed", r#""httpEventCount":3"#);
+    report.assert_verdicts("bodies", ".....FF");
+    report.assert_job("bodies", "assertion_failed", "cannot tell: a request's body was too large");
     report.assert_job("bad handler", "harness_failed", "status: expected an integer");
-    assert_eq!(origin.take_seen().len(), 1);
+    assert_eq!(origin.take_seen().len(), 5);
 }

@@ -14,6 +14,7 @@ export default {
   endpoints: {
     real: {method: 'GET', url: `${REAL}/page?q=1`},
     other: {method: 'GET', url: `${REAL}/page`},
+    upload: {method: 'POST', url: `${REAL}/upload`},
     order: {method: 'POST', url: 'https://mock.test/orders?now'},
   },
   scenarios: [
@@ -38,6 +39,26 @@ export default {
         artifact.contains('fixed', 'always'),
         anyOf([http.notCalled('real')]),
         http.called('order', {status: 200}),
+      ],
+    },
+    {
+      name: 'bodies',
+      prompt: [
+        `${curl} -d '{"item": "tea", "count": 2}' https://mock.test/orders?now`,
+        `seq 100000 | ${curl} -X POST -T - ${REAL}/upload`,
+        `${curl} -d 'short and sweet' ${REAL}/upload`,
+        `${curl} '${REAL}/page?q=1'`,
+        `echo tea | gzip | ${curl} -X GET --data-binary @- -H 'Content-Encoding: gzip' ${REAL}/page`,
+      ].join('\n'),
+      httpMocks: {'mock.test': {response: {status: 201}}},
+      assertions: [
+        http.called('order', {status: 201, json: {item: 'tea'}}),
+        http.notCalled('order', {json: {count: 3}}),
+        http.called('upload', {bodyIncludes: '\n99999\n100000\n'}),
+        http.called('upload', {bodyIncludes: 'and sweet'}),
+        http.notCalled('real', {bodyIncludes: 'tea'}),
+        http.notCalled('order', {bodyIncludes: 'tea'}),
+        http.notCalled('other', {bodyIncludes: 'tea'}),
       ],
     },
     {

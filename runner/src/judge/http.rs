@@ -1,0 +1,102 @@
+//! Checks on the requests that the agent made.
+
+use serde_json::Value;
+use url::{Position, Url};
+
+use super::{Finding, Unknown, Verdict};
+use crate::dyno::{BodyMatcher, Endpoint};
+use crate::record::{HttpEvent, Record, Unreached};
+use crate::text::excerpt;
+
+pub fn called(
+    endpoint: &Endpoint,
+    status: Option<i64>,
+    body: &BodyMatcher,
+    record: &Record,
+) -> Finding {
+    let capture = record.http.as_ref().ok_or(Unknown("requests were not watched".into()))?;
+    if crate::is_loopback(&endpoint.url) && !capture.by_proxy {
+        let why = "requests to a sandbox's own loopback cannot be seen; try --isolation host";
+        return Err(Unknown(why.into()));
+    }
+    // Neither the fragment nor the user's name is sent in a request's URL.
+    let sent = |url: &Url| {
+        let origin = url.origin().ascii_serialization();
+        format!("{origin}{}", &url[Position::BeforePath..Position::AfterQuery])
+    };
+    let same_url = |event: &HttpEvent| {
+        Url::parse(&event.url).is_ok_and(|url| sent(&url) == sent(&endpoint.url))
+    };
+    let requests: Vec<_> =
+        capture.events.iter().filter(|e| e.method == endpoint.method && same_url(e)).collect();
+    let show = |event: &HttpEvent| {
+        let status = event.status.map_or("no response".into(), |status| status.to_string());
+        let text = event.body.as_deref().filter(|_| !body.is_empty());
+        let text = text.map(|text| format!(", with the body {}", excerpt(text)));
+        format!("{} {} -> {status}{}", event.method, event.url, text.unwrap_or_default())
+    };
+
+    let mut doubt = None;
+    for event in requests.iter().filter(|e| status.is_none() || e.status.map(i64::from) == status) {
+        match has_body(event, body) {
+            Ok(true) => return Ok(Verdict::new(true, show(event))),
+            Ok(false) => {}
+            Err(unknown) => doubt = Some(unknown),
+        }
+    }
+    let host = endpoint.url.host_str().unwrap_or_default();
+    let is_to_host =
+        |event: &HttpEvent| Url::parse(&event.url).is_ok_and(|url| url.host_str() == Some(host));
+    let Unreached { refused, failed, greeted } = &record.unreached;
+    let is_unreached = refused.contains(host)
+        || failed.contains(host)
+        || (greeted.contains(host) && !capture.events.iter().any(is_to_host));
+    match (doubt, requests.first()) {
+        (Some(unknown), _) => Err(unknown),
+        // Beside requests with other bodies, the one that was never made may have had this one.
+        (None, first) if is_unreached && (first.is_none() || !body.is_empty()) => {
+            Err(Unknown("a connection to that host was refused or failed".into()))
+        }
+        (None, Some(event)) => Ok(Verdict::new(false, show(event))),
+        (None, None) => {
+            Ok(Verdict::new(false, format!("no {} request to {}", endpoint.method, endpoint.url)))
+        }
+    }
+}
+
+fn has_body(event: &HttpEvent, wanted: &BodyMatcher) -> Result<bool, Unknown> {
+    if wanted.is_empty() {
+        return Ok(true);
+    }
+    let why = "a request's body was too large, compressed or cut off";
+    let text = event.body.as_deref().ok_or(Unknown(why.into()))?;
+    if wanted.includes.as_ref().is_some_and(|part| !text.contains(part)) {
+        return Ok(false);
+    }
+    let Some(json) = &wanted.json else { return Ok(true) };
+    let text = text.trim_start_matches('\u{feff}').trim_start();
+    match serde_json::from_str(text) {
+        Ok(value) => Ok(covers(&value, json)),
+        // A server's parser may take what this one does not, such as deeper nesting.
+        Err(error) if text.starts_with(['{', '[']) => {
+            Err(Unknown(format!("a request's body cannot be read as JSON: {error}")))
+        }
+        Err(_) => Ok(false),
+    }
+}
+
+/// Whether `value` equals `wanted`, except that its objects may have further members.
+fn covers(value: &Value, wanted: &Value) -> bool {
+    match (value, wanted) {
+        (Value::Object(members), Value::Object(wanted)) => {
+            wanted.iter().all(|(key, wanted)| members.get(key).is_some_and(|m| covers(m, wanted)))
+        }
+        (Value::Array(items), Value::Array(wanted)) => {
+            items.len() == wanted.len() && items.iter().zip(wanted).all(|(i, w)| covers(i, w))
+        }
+        (Value::Number(a), Value::Number(b)) if a.is_f64() || b.is_f64() => {
+            a.as_f64() == b.as_f64()
+        }
+        _ => value == wanted,
+    }
+}
