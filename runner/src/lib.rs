@@ -5,14 +5,17 @@
 //! [`report`] shows them. [`run`] does so for a whole plan.
 
 pub mod archive;
+pub mod compare;
 pub mod dyno;
 pub mod execute;
 mod fail_fast;
 pub mod harness;
 pub mod job;
 pub mod judge;
+mod ndjson;
 pub mod plan;
 pub mod record;
+pub mod regrade;
 pub mod report;
 pub mod run;
 mod shell;

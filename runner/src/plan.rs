@@ -12,6 +12,7 @@ use crate::harness::{HarnessConfig, HarnessId, PermissionMode};
 use crate::job::{Job, SetupStep};
 use crate::text::{dashed, is_id_char};
 
+pub const MAX_ITERATIONS: u32 = 10_000;
 const DEFAULT_TIMEOUT_SECONDS: u32 = 1800;
 
 /// What the command line chose. Each choice wins over the dyno's.

@@ -45,9 +45,8 @@ impl JobResult {
         self.judgement.status == Status::Passed
     }
 
-    /// Whether it ended before it could be judged.
     pub fn is_error(&self) -> bool {
-        matches!(self.judgement.status, Status::SetupFailed | Status::HarnessFailed)
+        self.judgement.status.is_error()
     }
 
     /// Drops what no report shows, since a long run would hold it all.

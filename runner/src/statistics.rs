@@ -57,6 +57,11 @@ pub fn holm(p_values: &[f64]) -> Vec<f64> {
     adjusted
 }
 
+/// Whether a p-value is at most 0.05. Rounding must not decide for one that is exactly 1/20.
+pub fn is_significant(p_value: f64) -> bool {
+    p_value <= 0.05 + 1e-10
+}
+
 /// Such as "80%" or "97.8%". Only certainty is shown as 0% or 100%.
 pub fn percent(share: f64) -> String {
     let tenths = (share * 1000.0).round();

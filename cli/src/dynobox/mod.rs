@@ -2,6 +2,7 @@
 
 mod files;
 mod reporting;
+mod revisit;
 mod run;
 
 use std::io::{self, Write};
@@ -52,6 +53,10 @@ enum Command {
     Discover(files::Search),
     /// Check dyno files without running anything
     Validate(files::Validate),
+    /// Show what got better or worse between two JSON reports
+    Compare(revisit::Compare),
+    /// Judge a kept run against the dynos' present assertions, without an agent
+    Regrade(revisit::Regrade),
     /// Print the TypeScript declarations of @dynobox/sdk
     Types,
     #[command(hide = true, aliases = ["whoami", "logout"])]
@@ -81,12 +86,14 @@ impl<E: fmt::Display> From<E> for Stop {
 type Outcome = Result<bool, Stop>;
 
 pub fn main() -> ExitCode {
+    // For `compare`, 1 must mean a regression and nothing else.
+    let stopped = if env::args_os().nth(1).is_some_and(|name| name == "compare") { 2 } else { 1 };
     let command = match App::try_parse() {
         Ok(app) => app.command,
         Err(error) => {
             // A reader that has gone needs no help.
             let _ = error.print();
-            return ExitCode::from(u8::from(error.use_stderr()));
+            return ExitCode::from(if error.use_stderr() { stopped } else { 0 });
         }
     };
     let runtime =
@@ -98,20 +105,19 @@ pub fn main() -> ExitCode {
             // Dropping the command ends its jobs. A child that got the same Ctrl-C is no failure.
             biased;
             signal = signals.next() => 128 + signal,
-            outcome = dispatch(command) => u8::from(!outcome.unwrap_or_else(report)),
+            outcome = dispatch(command) => outcome.map_err(report).map_or(stopped, |is_well| u8::from(!is_well)),
         }
     });
     runtime.shutdown_background();
     code.into()
 }
 
-fn report(Stop { path, message }: Stop) -> bool {
+fn report(Stop { path, message }: Stop) {
     validate::error(
         &env::args_os().nth(1).unwrap_or_default().to_string_lossy(),
         path.as_deref(),
         &message,
     );
-    false
 }
 
 async fn dispatch(command: Option<Command>) -> Outcome {
@@ -127,6 +133,8 @@ async fn dispatch(command: Option<Command>) -> Outcome {
         Some(Command::Run(args)) => return args.run().await,
         Some(Command::Discover(search)) => search.listing()?,
         Some(Command::Validate(args)) => return args.run().await,
+        Some(Command::Compare(args)) => return args.run(),
+        Some(Command::Regrade(args)) => return args.run().await,
         Some(Command::Login) => return Err("This version has no dashboard to sign in to.".into()),
     };
     io::stdout().write_all(text.as_bytes())?;

@@ -8,7 +8,8 @@ use std::path::PathBuf;
 use clap::value_parser;
 use dynobox_runner::dyno::{MAX_TIMEOUT_SECONDS, Machine, load};
 use dynobox_runner::harness::{HarnessId, PermissionMode};
-use dynobox_runner::plan::{Plan, Selection};
+use dynobox_runner::plan::{MAX_ITERATIONS, Plan, Selection};
+use dynobox_runner::regrade::Keeper;
 use dynobox_runner::report::{Detail, validate};
 use dynobox_runner::run::{RunOptions, run};
 use dynobox_runner::site::{Host, SandboxOptions, Sandboxes, Site, SiteError};
@@ -42,7 +43,7 @@ pub struct Args {
     #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
     scenario: Vec<String>,
     /// Run each scenario this many times with each harness
-    #[arg(long, value_name = "COUNT", default_value_t = 1, value_parser = value_parser!(u32).range(1..=10_000))]
+    #[arg(long, value_name = "COUNT", default_value_t = 1, value_parser = value_parser!(u32).range(1..=i64::from(MAX_ITERATIONS)))]
     iterations: u32,
     /// Run this many scenarios side by side
     #[arg(long, value_name = "COUNT", default_value_t = 1, value_parser = value_parser!(u16).range(1..))]
@@ -55,6 +56,9 @@ pub struct Args {
     fail_fast: bool,
     #[command(flatten)]
     reporting: Reporting,
+    /// Keep every job's evidence in this file, for `dynobox regrade`
+    #[arg(long, value_name = "FILE")]
+    evidence: Option<PathBuf>,
     /// Where jobs run
     #[arg(long, value_name = "PLACE", default_value = "sandbox")]
     isolation: Isolation,
@@ -120,6 +124,9 @@ impl Args {
 
         let detail = self.search.detail();
         let mut reporters = self.reporting.reporters(detail, found.config, &files);
+        if let Some(path) = &self.evidence {
+            reporters.0.push(Box::new(Keeper::new(path, &files, self.selection(), &cwd)));
+        }
         let options = RunOptions {
             scenarios_at_once: self.jobs.into(),
             debug: detail == Detail::Debug,

@@ -10,7 +10,7 @@ use crate::dyno::Check;
 use crate::record::FileFact;
 use crate::site::{Command, Output, SiteError, Workplace};
 
-const MAX_TEXT_BYTES: usize = 64 << 20;
+pub const MAX_TEXT_BYTES: usize = 64 << 20;
 
 /// Prints `l` or `-` for whether `$1` is a link, a letter for what it leads to, and then, if `$2`
 /// asks, the content. A path behind a directory that cannot be searched is not called missing.

@@ -11,6 +11,7 @@ mod http;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+pub(crate) use facts::MAX_TEXT_BYTES;
 pub use harness::Versions;
 
 use crate::archive::Archives;

@@ -41,6 +41,13 @@ pub enum Status {
     HarnessFailed,
 }
 
+impl Status {
+    /// Whether the job ended before it could be judged.
+    pub fn is_error(self) -> bool {
+        matches!(self, Self::SetupFailed | Self::HarnessFailed)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Verdict {
     pub passed: bool,

@@ -13,7 +13,7 @@ use crate::run::JobResult;
 use crate::statistics::{pass_at_k, pass_hat_k, rate, wilson};
 use crate::text::is_unprintable;
 
-const SCHEMA: &str = "dynobox.report.v2";
+pub const SCHEMA: &str = "dynobox.report.v2";
 
 pub struct Json;
 
@@ -151,6 +151,7 @@ fn assertion((assertion, verdict): (&Assertion, &Verdict)) -> Value {
         "passed": verdict.passed,
         "message": format!("Expected: {}. Observed: {}", expectation(&assertion.check), verdict.observed),
         "matchedBranchIndex": verdict.matched_branch,
+        "needsNewRun": verdict.needs_new_run.then_some(true),
     }))
 }
 

@@ -1,6 +1,7 @@
 //! Shows a run. Every reporter reads the same results.
 
 mod cell;
+pub mod comparison;
 mod details;
 mod json;
 mod junit;
@@ -16,7 +17,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 pub use cell::{Cell, Spent};
-pub use json::Json;
+pub use json::{Json, SCHEMA};
 pub use junit::Junit;
 pub use live::Live;
 pub use quiet::Quiet;
@@ -67,7 +68,14 @@ impl Summary<'_> {
 
     /// Whether the run exits with 0.
     pub fn is_accepted(&self, plan: &Plan) -> bool {
-        self.config_errors == 0 && self.skipped == 0 && self.cells(plan).all(|c| c.is_accepted())
+        [self.config_errors, self.skipped, self.unsettled()] == [0; 3]
+            && self.cells(plan).all(|cell| cell.is_accepted())
+    }
+
+    /// The verdicts that need a new run.
+    fn unsettled(&self) -> usize {
+        let verdicts = self.results.iter().flat_map(|result| &result.judgement.verdicts);
+        verdicts.filter(|verdict| verdict.needs_new_run).count()
     }
 
     fn cells(&self, plan: &Plan) -> impl Iterator<Item = Cell> {
@@ -92,7 +100,8 @@ impl Summary<'_> {
             failed => vec![format!("{failed} of {jobs} failed")],
         };
         let counts = [
-            (verdicts().filter(|verdict| !verdict.passed).count(), "failed assertion"),
+            (verdicts().filter(|v| !v.passed).count() - self.unsettled(), "failed assertion"),
+            (self.unsettled(), "unsettled assertion"),
             (self.results.iter().filter(|result| result.is_error()).count(), "job error"),
             (self.config_errors, "config error"),
             (self.warnings(), "warning"),

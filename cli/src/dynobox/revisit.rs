@@ -1,0 +1,83 @@
+//! The commands that work on finished runs: `dynobox compare` and `dynobox regrade`.
+
+use std::env;
+use std::path::PathBuf;
+
+use dynobox_runner::compare::Comparison;
+use dynobox_runner::dyno::load;
+use dynobox_runner::plan::Plan;
+use dynobox_runner::regrade::Evidence;
+use dynobox_runner::report::{Detail, comparison, validate};
+use dynobox_runner::text::count;
+
+use super::reporting::{Reporting, outcome};
+use super::{Format, Outcome};
+
+#[derive(clap::Args)]
+pub struct Compare {
+    /// The earlier report, from `dynobox run --reporter json`
+    before: PathBuf,
+    /// The later report
+    after: PathBuf,
+    /// The form of the report
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    reporter: Format,
+}
+
+impl Compare {
+    pub(super) fn run(self) -> Outcome {
+        let compared = Comparison::of(&self.before, &self.after)?;
+        match self.reporter {
+            Format::Text => comparison::text(&compared)?,
+            Format::Json => comparison::json(&compared)?,
+        }
+        Ok(!compared.has_regression())
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Regrade {
+    /// What `dynobox run --evidence FILE` kept
+    #[arg(value_name = "FILE")]
+    evidence: PathBuf,
+    /// Show every phase and assertion
+    #[arg(long)]
+    verbose: bool,
+    #[command(flatten)]
+    reporting: Reporting,
+}
+
+impl Regrade {
+    pub(super) async fn run(self) -> Outcome {
+        let (cwd, evidence) = (env::current_dir()?, Evidence::open(&self.evidence)?);
+        let files = load(evidence.files(&cwd), &cwd).await;
+        validate::warnings(&files);
+        validate::errors("regrade", &files);
+        let config_errors = files.iter().filter(|file| file.dyno.is_err()).count();
+        if config_errors == files.len() {
+            if !files.iter().any(|file| file.path.exists()) {
+                validate::note("Regrade from the directory in which the run was made.");
+            }
+            return self.reporting.nothing_loaded(&files);
+        }
+        let mut selection = evidence.selection();
+        selection.threshold = self.reporting.threshold.or(selection.threshold);
+        let plan = Plan::new(&files, &selection, &cwd)?;
+        let regraded = evidence.regrade(&plan, &cwd)?;
+        let (wanted, unused) = (regraded.wanted(&plan), regraded.unused);
+
+        let detail = if self.verbose { Detail::Verbose } else { Detail::Normal };
+        let mut reporters = self.reporting.reporters(detail, None, &files);
+        let accepted = outcome(regraded.report(&plan, config_errors, &mut reporters));
+        if unused > 0 {
+            validate::note(&format!(
+                "\nLeft out {} that no dyno has now.",
+                count(unused, "kept job")
+            ));
+        }
+        if !wanted.is_empty() {
+            validate::note(&format!("\nThese need a new run:\n  {}", wanted.join("\n  ")));
+        }
+        accepted
+    }
+}

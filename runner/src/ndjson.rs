@@ -1,0 +1,53 @@
+//! Reads a file of one JSON value a line, without holding all of it.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+
+const MAX_LINE_BYTES: u64 = 1 << 30;
+
+pub struct Lines<'a> {
+    path: &'a Path,
+    /// What the file should be, such as "a report".
+    kind: &'static str,
+    reader: BufReader<File>,
+    number: usize,
+}
+
+impl<'a> Lines<'a> {
+    pub fn open(path: &'a Path, kind: &'static str) -> Result<Self, String> {
+        let file = File::open(path).map_err(|e| format!("Cannot read {}: {e}.", path.display()))?;
+        Ok(Self { path, kind, reader: BufReader::new(file), number: 0 })
+    }
+
+    /// Skips blank lines, and a last one that was cut off as it was written.
+    pub fn read<T: DeserializeOwned>(&mut self) -> Result<Option<T>, String> {
+        loop {
+            let mut line = Vec::new();
+            self.number += 1;
+            let read = self.reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line);
+            match read.map_err(|e| format!("Cannot read {}: {e}.", self.path.display()))? as u64 {
+                0 => return Ok(None),
+                MAX_LINE_BYTES => return Err(self.refusal("the line has over 1 GiB")),
+                _ => {}
+            }
+            let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
+            if text.starts_with(b"\xff\xfe") {
+                return Err(self.refusal("it is UTF-16; save it as UTF-8"));
+            }
+            return match serde_json::from_slice(text) {
+                _ if text.trim_ascii().is_empty() => continue,
+                Ok(value) => Ok(Some(value)),
+                Err(error) if error.is_eof() && !line.ends_with(b"\n") => Ok(None),
+                Err(error) => Err(self.refusal(&error.to_string().replace(" line 1 ", " "))),
+            };
+        }
+    }
+
+    /// An error about the line that was read last.
+    pub fn refusal(&self, why: &str) -> String {
+        format!("{}:{}: {why}. Expected {}.", self.path.display(), self.number, self.kind)
+    }
+}

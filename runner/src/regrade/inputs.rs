@@ -1,0 +1,90 @@
+//! What an agent met in a job, as digests, so that a change shows and no value is stored.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::archive::{ArchiveId, Archives, sha256};
+use crate::dyno::{CliMock, HttpMock};
+use crate::job::{Job, SetupStep};
+
+/// By the part's name in a message.
+#[derive(Serialize, Deserialize)]
+pub struct Inputs(BTreeMap<String, String>);
+
+impl Inputs {
+    pub fn changed_since(&self, then: &Self) -> Vec<&str> {
+        let changed = self.0.iter().filter(|(part, digest)| then.0.get(*part) != Some(digest));
+        changed.map(|(part, _)| part.as_str()).collect()
+    }
+}
+
+/// Digests jobs, and each archive only once.
+pub struct Digester<'a> {
+    archives: &'a Archives,
+    /// Left out of commands, so that the project may have moved.
+    cwd: String,
+    contents: Vec<(ArchiveId, String)>,
+}
+
+impl<'a> Digester<'a> {
+    pub fn new(archives: &'a Archives, cwd: &Path) -> Self {
+        Self { archives, cwd: format!("{}/", cwd.display()), contents: Vec::new() }
+    }
+
+    pub fn inputs(&mut self, job: &Job) -> io::Result<Inputs> {
+        let (task, mut commands, mut files) = (&job.task, Vec::new(), Vec::new());
+        for step in &job.setup {
+            match step {
+                SetupStep::Run(command) => commands.push(self.portable(command)),
+                SetupStep::Copy { archive, .. } => files.push(self.content(archive)?),
+                SetupStep::Unreadable { reason, .. } => files.push(reason.clone()),
+            }
+        }
+        // A handler's number only counts the functions before it in its file.
+        let cli = task.cli_mocks.iter().map(|(name, mock)| match mock {
+            CliMock::Handler(_) => json!(name),
+            mock => json!([name, mock]),
+        });
+        let http = task.http_mocks.iter().map(|(host, mock)| match mock {
+            HttpMock::Handler(_) => json!(host),
+            mock => json!([host, mock]),
+        });
+        let parts = [
+            ("prompt", json!(task.prompt)),
+            ("env", json!(task.env)),
+            ("setup", json!(commands)),
+            ("fixtures or skill", json!(files)),
+            ("mocks", json!([cli.collect::<Value>(), http.collect::<Value>()])),
+            ("sandbox", json!(job.machine)),
+        ];
+        let digests =
+            parts.map(|(name, part)| Ok((name.into(), sha256(part.to_string().as_bytes())?)));
+        digests.into_iter().collect::<io::Result<_>>().map(Inputs)
+    }
+
+    pub fn portable(&self, command: &str) -> String {
+        command.replace(&self.cwd, "\0")
+    }
+
+    /// An archive's own id covers times and owners, which change with every checkout.
+    fn content(&mut self, id: &ArchiveId) -> io::Result<String> {
+        if let Some((_, digest)) = self.contents.iter().find(|(known, _)| known == id) {
+            return Ok(digest.clone());
+        }
+        let mut listing = Vec::new();
+        for entry in tar::Archive::new(self.archives.open(id)?).entries()? {
+            let entry = entry?;
+            let kind = (entry.header().entry_type().as_byte(), entry.header().mode()? & 0o100);
+            let (path, link) =
+                (entry.path_bytes().to_vec(), entry.link_name_bytes().map(Vec::from));
+            listing.push(json!([path, kind, link, sha256(entry)?]));
+        }
+        let digest = sha256(json!(listing).to_string().as_bytes())?;
+        self.contents.push((id.clone(), digest.clone()));
+        Ok(digest)
+    }
+}
