@@ -68,3 +68,77 @@ pub fn percent(share: f64) -> String {
     let tenths = if share > 0.0 && share < 1.0 { tenths.clamp(1.0, 999.0) } else { tenths };
     format!("{}%", tenths / 10.0)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[track_caller]
+    fn assert_near(value: f64, expected: f64) {
+        assert!((value - expected).abs() < 1e-9, "{value} is not {expected}");
+    }
+
+    /// From SciPy's `binomtest(k, n).proportion_ci(method="wilson")`.
+    #[test]
+    fn intervals_agree_with_scipy() {
+        for (passed, total, low, high) in [
+            (8, 10, 0.4901624715, 0.9433178485),
+            (0, 5, 0.0, 0.4344824648),
+            (5, 5, 0.5655175352, 1.0),
+            (1, 3, 0.0614919447, 0.7923403992),
+            (9990, 10_000, 0.9981600556, 0.9994567140),
+        ] {
+            assert_near(wilson(passed, total).0, low);
+            assert_near(wilson(passed, total).1, high);
+        }
+    }
+
+    #[test]
+    fn tries_agree_with_a_count_of_every_draw() {
+        assert_near(pass_at_k(8, 10, 2), 44.0 / 45.0);
+        assert_near(pass_hat_k(8, 10, 2), 28.0 / 45.0);
+        for (passed, k) in (0..=8).flat_map(|passed| (1..=8).map(move |k| (passed, k))) {
+            let draws = || (0_u32..256).filter(|draw| draw.count_ones() as usize == k);
+            let share = |count: usize| count as f64 / draws().count() as f64;
+            let passes = (1 << passed) - 1;
+            assert_near(
+                pass_at_k(passed, 8, k),
+                share(draws().filter(|d| d & passes != 0).count()),
+            );
+            assert_near(
+                pass_hat_k(passed, 8, k),
+                share(draws().filter(|d| d & !passes == 0).count()),
+            );
+        }
+    }
+
+    /// From SciPy's `fisher_exact([after, before], alternative="less")`.
+    #[test]
+    fn p_values_agree_with_scipy() {
+        for (before, after, expected) in [
+            ((10, 10), (3, 10), 0.0015479876),
+            ((9, 10), (5, 10), 0.0704334365),
+            ((5, 10), (9, 10), 0.9945820433),
+            ((19, 20), (2, 7), 0.0014425188),
+            ((0, 4), (0, 4), 1.0),
+            ((9000, 10_000), (8900, 10_000), 0.0111894374),
+        ] {
+            assert_near(fisher_lower(before, after), expected);
+        }
+        assert!(is_significant(fisher_lower((3, 3), (0, 3))));
+    }
+
+    #[test]
+    fn holm_steps_down_and_keeps_the_order() {
+        let adjusted = holm(&[0.04, 0.01, 0.9, 0.03, 0.6]);
+        adjusted.into_iter().zip([0.12, 0.05, 1.0, 0.12, 1.0]).for_each(|(a, b)| assert_near(a, b));
+    }
+
+    #[test]
+    fn only_certainty_is_shown_as_such() {
+        assert_eq!(
+            [0.0, 1e-9, 0.8, 0.9999, 1.0].map(percent),
+            ["0%", "0.1%", "80%", "99.9%", "100%"]
+        );
+    }
+}

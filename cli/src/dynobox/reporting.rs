@@ -4,7 +4,7 @@ use std::env;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
-use dynobox_runner::dyno::Loaded;
+use dynobox_runner::dyno::{Loaded, is_dyno_name};
 use dynobox_runner::report::{Detail, Json, Junit, Live, Quiet, Reporter, Several, Text};
 
 use super::{Format, Outcome};
@@ -21,11 +21,16 @@ pub struct Reporting {
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     reporter: Format,
     /// Also write the results as JUnit XML
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = output_file)]
     junit: Option<PathBuf>,
 }
 
 impl Reporting {
+    /// Replaces an earlier run's file at once, so that it cannot stand for this run.
+    pub(super) fn begin(&self) -> Outcome {
+        outcome(self.junit.iter().try_for_each(|path| Junit::unstarted(path).save()).map(|()| true))
+    }
+
     /// The reporter for stdout, and then those that write files.
     pub fn reporters(&self, detail: Detail, config: Option<PathBuf>, files: &[Loaded]) -> Several {
         let text = Text { detail, config: config.map(|path| path.display().to_string()) };
@@ -45,18 +50,26 @@ impl Reporting {
         Several(reporters)
     }
 
-    /// For a run in which no file loaded, so that an earlier run's report does not stand for it.
-    pub fn nothing_loaded(&self, files: &[Loaded]) -> Outcome {
+    /// Ends a run in which no file loaded.
+    pub(super) fn nothing_loaded(&self, files: &[Loaded]) -> Outcome {
         outcome(
             self.junit.iter().try_for_each(|path| Junit::new(path, files).save()).map(|()| false),
         )
     }
 }
 
-pub fn outcome(reported: io::Result<bool>) -> Outcome {
+pub(super) fn outcome(reported: io::Result<bool>) -> Outcome {
     match reported {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
         outcome => Ok(outcome.map_err(|error| format!("Cannot write the report: {error}."))?),
+    }
+}
+
+/// `--junit a.dyno.yaml`, with the file's name forgotten, must not cost the dyno.
+pub fn output_file(text: &str) -> Result<PathBuf, &'static str> {
+    match is_dyno_name(text.as_ref()) {
+        true => Err("that is a dyno's name; name the file to write"),
+        false => Ok(text.into()),
     }
 }
 

@@ -49,6 +49,7 @@ pub struct Regrade {
 
 impl Regrade {
     pub(super) async fn run(self) -> Outcome {
+        self.reporting.begin()?;
         let (cwd, evidence) = (env::current_dir()?, Evidence::open(&self.evidence)?);
         let files = load(evidence.files(&cwd), &cwd).await;
         validate::warnings(&files);

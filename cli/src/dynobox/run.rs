@@ -16,7 +16,7 @@ use dynobox_runner::site::{Host, SandboxOptions, Sandboxes, Site, SiteError};
 use dynocap_client::Home;
 
 use super::files::Search;
-use super::reporting::{Reporting, outcome};
+use super::reporting::{Reporting, outcome, output_file};
 use super::{Outcome, Stop};
 use crate::error::Error;
 use crate::options::machine::BackendOption;
@@ -57,7 +57,7 @@ pub struct Args {
     #[command(flatten)]
     reporting: Reporting,
     /// Keep every job's evidence in this file, for `dynobox regrade`
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = output_file)]
     evidence: Option<PathBuf>,
     /// Where jobs run
     #[arg(long, value_name = "PLACE", default_value = "sandbox")]
@@ -105,6 +105,7 @@ struct SandboxArgs {
 
 impl Args {
     pub(super) async fn run(self) -> Outcome {
+        self.reporting.begin()?;
         self.check()?;
         let cwd = env::current_dir()?;
         let found = self.search.find()?;

@@ -26,7 +26,7 @@ use serde::{Deserialize, Serialize};
 pub use assertion::{
     Assertion, BodyMatcher, Check, CommandMatcher, Endpoint, TextMatcher, ToolMatcher,
 };
-pub use discover::{Discovered, DiscoveryError, discover};
+pub use discover::{Discovered, DiscoveryError, discover, is_dyno_name};
 pub use document::Problem;
 pub use load::{Loaded, load, project_root};
 pub use mock::{CliMock, CliResponse, Exhausted, HandlerId, HttpMock, HttpResponse};

@@ -59,6 +59,16 @@ impl Junit {
         Self { path: path.into(), suites: broken.collect() }
     }
 
+    /// The report of a run that has no plan yet, and may never get one.
+    pub fn unstarted(path: &Path) -> Self {
+        let fault = Fault::new("error", "the run did not start; its log says why");
+        let case = Case { name: "starts".into(), fault, ..Case::default() };
+        Self {
+            path: path.into(),
+            suites: vec![Suite { name: "dynobox".into(), cases: vec![case] }],
+        }
+    }
+
     pub fn save(&self) -> io::Result<()> {
         let mut xml = Writer::new_with_indent(Vec::new(), b' ', 2);
         xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;

@@ -5,6 +5,8 @@ mod files;
 mod harnesses;
 mod isolation;
 mod output;
+mod regrade;
+mod reports;
 
 use dynocap_tests::{Cmd, Outcome};
 use serde_json::Value;

@@ -14,7 +14,7 @@ fn run(project: &Project, arguments: &str) -> Cmd {
 }
 
 /// Without times and temporary names.
-fn steady(env: &TestEnv, text: &str) -> String {
+pub fn steady(env: &TestEnv, text: &str) -> String {
     let text = text.replace(env.root().to_str().unwrap(), "");
     let replacements = [
         (r"dynobox-job-\w+", "job"),
