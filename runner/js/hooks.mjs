@@ -2,6 +2,8 @@
 import {readFile} from 'node:fs/promises';
 import {fileURLToPath} from 'node:url';
 
+import {BUNDLED} from './bundled.mjs';
+
 /** @type {import('node:worker_threads').MessagePort} */
 let port;
 /** @type {Map<number, (reply: {code?: string, error?: string, place?: number[]}) => void>} */
@@ -16,11 +18,10 @@ export const initialize = (data) => {
 
 /** @type {import('node:module').ResolveHook} */
 export const resolve = async (specifier, context, next) => {
-  if (specifier === '@dynobox/sdk') {
-    return {url: new URL('sdk.mjs', import.meta.url).href, shortCircuit: true};
-  }
+  const bundled = BUNDLED.get(specifier);
+  if (bundled) return {url: bundled.href, shortCircuit: true};
   if (specifier.startsWith('@dynobox/sdk/')) {
-    throw new Error(`${specifier} is not supported by this version of dynobox`);
+    throw new Error(`there is no ${specifier}, only ${[...BUNDLED.keys()].join(', ')}`);
   }
   try {
     return await next(specifier, context);

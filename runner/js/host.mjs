@@ -4,13 +4,13 @@ import {realpathSync} from 'node:fs';
 import modules from 'node:module';
 import {Socket} from 'node:net';
 import {createInterface} from 'node:readline';
-import {pathToFileURL} from 'node:url';
+import {fileURLToPath, pathToFileURL} from 'node:url';
 import {MessageChannel} from 'node:worker_threads';
 
+import {BUNDLED} from './bundled.mjs';
+import {host} from './check.mjs';
 import {confined} from './confine.mjs';
-
-const ORIGIN = Symbol.for('@dynobox/sdk/origin');
-const MAX_DEPTH = 64;
+import {encode, toLine} from './encode.mjs';
 
 const socket = new Socket({fd: 0, readable: true, writable: true});
 const hooks = new MessageChannel();
@@ -18,10 +18,7 @@ const hooks = new MessageChannel();
 const handlers = [];
 let file = '';
 
-/** JSON may hold half of a surrogate pair, and Rust's strings cannot. */
-const wellFormed = (/** @type {string} */ _, /** @type {unknown} */ value) =>
-  typeof value === 'string' ? value.toWellFormed() : value;
-const send = (/** @type {object} */ message) => socket.write(`${JSON.stringify(message, wellFormed)}\n`);
+const send = (/** @type {object} */ message) => socket.write(toLine(message));
 
 /**
  * The line and column of the innermost frame in the dyno's own file.
@@ -35,32 +32,23 @@ function placeIn(stack) {
   return undefined;
 }
 
-/**
- * Makes a value fit for JSON. What JSON cannot say goes under keys that start with NUL.
- * @param {any} value
- * @returns {unknown}
- */
-function encode(value, depth = 0) {
-  const other = (/** @type {string} */ words) => ({'\0other': words});
-  if (depth > MAX_DEPTH) throw new Error(`values may be nested ${MAX_DEPTH} deep at most, and not in a cycle`);
-  if (value === null || ['string', 'boolean'].includes(typeof value) || Number.isFinite(value)) return value;
-  if (typeof value === 'function') return {'\0function': handlers.push(value) - 1};
-  if (typeof value !== 'object') return other(String(value));
-  if (value instanceof RegExp) return {'\0regex': [value.source, value.flags]};
-  if (Array.isArray(value)) return Array.from(value, (item) => encode(item, depth + 1));
-  if (value instanceof Date) return value.toJSON();
-  const kind = Object.prototype.toString.call(value).slice(8, -1);
-  if (kind !== 'Object' && kind !== 'Module') return other(`a ${kind}`);
-  const members = Object.entries(value).filter(([, member]) => member !== undefined);
-  const encoded = members.map(([key, member]) => [key, encode(member, depth + 1)]);
-  return {...Object.fromEntries(encoded), '\0place': value[ORIGIN] && placeIn(value[ORIGIN])};
+/** Module hooks do not reach `require`, which a CommonJS helper may call for the SDK. */
+function supplyToRequire() {
+  const loader = /** @type {any} */ (modules);
+  const resolve = loader._resolveFilename;
+  loader._resolveFilename = (/** @type {string} */ name, /** @type {unknown[]} */ ...rest) => {
+    const url = BUNDLED.get(name);
+    return url ? fileURLToPath(url) : resolve.call(loader, name, ...rest);
+  };
 }
 
-/** @param {string} path */
-async function load(path) {
+/** @param {{load: string, program: string}} request */
+async function load({load: path, program}) {
   if (!modules.register) throw new Error(`this dyno needs Node 20.6 or later, not ${process.version}`);
   modules.register('./hooks.mjs', import.meta.url, {data: hooks.port2, transferList: [hooks.port2]});
+  supplyToRequire();
   file = realpathSync(path);
+  Object.assign(host, {program, file});
   const exports = await import(pathToFileURL(file).href).catch((error) => {
     // Node keeps the place of a module's syntax error to itself, except when asked to check.
     if (error instanceof SyntaxError && /\.m?js$/.test(file)) {
@@ -71,15 +59,15 @@ async function load(path) {
     throw error;
   });
   if (exports.default === undefined) throw new Error('the file has no default export');
-  const config = encode(exports.default?.default ?? exports.default);
+  const config = encode(exports.default?.default ?? exports.default, handlers, placeIn);
   return {config, handlers: handlers.length};
 }
 
 /** @param {any} request */
 async function answer(request) {
-  if (request.load) return load(request.load);
+  if (request.load) return load(request);
   if (request.handler === undefined) return 'alive';
-  return encode(await confined(request.confinement, request.input, handlers[request.handler]));
+  return encode(await confined(request.confinement, request.input, handlers[request.handler]), handlers, placeIn);
 }
 
 hooks.port1.on('message', send);

@@ -174,3 +174,60 @@ declare module '@dynobox/sdk' {
     };
   };
 }
+
+declare module '@dynobox/sdk/compiler' {
+  import type {DynoboxConfig} from '@dynobox/sdk';
+  import type {Ir} from '@dynobox/sdk/ir';
+
+  export type Issue = {path: (string | number)[]; message: string};
+  export class DynoboxConfigError extends Error {
+    /** The first mistake. */
+    issues: Issue[];
+  }
+  export interface Schema<T> {
+    /** Returns `value` itself, or throws a `DynoboxConfigError`. */
+    parse(value: unknown): T;
+    safeParse(value: unknown): {success: true; data: T} | {success: false; error: DynoboxConfigError};
+  }
+
+  export const configSchema: Schema<DynoboxConfig>;
+  /** A module's default export, checked. */
+  export function resolveConfigModule(module: unknown): DynoboxConfig;
+  export function compile(config: DynoboxConfig): Ir;
+}
+
+declare module '@dynobox/sdk/ir' {
+  import type {Assertion, CliMock, Endpoint, HarnessRunConfig, ScenarioInput} from '@dynobox/sdk';
+  import type {Schema} from '@dynobox/sdk/compiler';
+
+  export const IR_VERSION: '0.3';
+  export type IrVersion = typeof IR_VERSION;
+  export type IrHarnessConfig = Exclude<HarnessRunConfig, string>;
+  export type IrEndpoint = Endpoint & {id: string; key: string};
+  type Compiled<Node> = Node extends {endpoint: string}
+    ? Omit<Node, 'endpoint'> & {endpointId: string}
+    : Node extends {steps: readonly (infer Step)[]}
+      ? Omit<Node, 'steps'> & {steps: Compiled<Step>[]}
+      : Node;
+  /** As it was written, but with each `RegExp` as `{source, flags}`. */
+  export type IrAssertion = Compiled<Assertion> & {id: string};
+  export interface IrScenario extends Omit<ScenarioInput, 'endpoints' | 'assertions'> {
+    id: string;
+    harnesses: IrHarnessConfig[];
+    setup: string[];
+    fixtures: string[];
+    cliMocks: Record<string, CliMock>;
+    endpoints: IrEndpoint[];
+    assertions: IrAssertion[];
+  }
+  export type Ir = {version: IrVersion; scenarios: IrScenario[]; name?: string; target?: string};
+
+  /** The node's `endpoint`, if it has one, becomes the `endpointId` as it is. */
+  export function irAssertionFromNode(id: string, node: Assertion): IrAssertion;
+  export const irSchema: Schema<Ir>;
+  export const irScenarioSchema: Schema<IrScenario>;
+  export const irAssertionSchema: Schema<IrAssertion>;
+  export const irEndpointSchema: Schema<IrEndpoint>;
+  export const irHarnessConfigSchema: Schema<IrHarnessConfig>;
+  export const irVersionSchema: Schema<IrVersion>;
+}

@@ -6,11 +6,12 @@ mod revisit;
 mod run;
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::{env, fmt};
 
 use clap::Parser;
-use dynobox_runner::dyno::{SDK_TYPES, write_starter};
+use dynobox_runner::dyno::{SDK_TYPES, check_config, write_starter};
 use dynobox_runner::harness::HarnessId;
 use dynobox_runner::report::validate;
 
@@ -59,6 +60,9 @@ enum Command {
     Regrade(revisit::Regrade),
     /// Print the TypeScript declarations of @dynobox/sdk
     Types,
+    /// For `@dynobox/sdk/compiler`
+    #[command(hide = true)]
+    CheckConfig { file: PathBuf },
     #[command(hide = true, aliases = ["whoami", "logout"])]
     Login,
 }
@@ -130,6 +134,10 @@ async fn dispatch(command: Option<Command>) -> Outcome {
             )
         }
         Some(Command::Types) => SDK_TYPES.into(),
+        Some(Command::CheckConfig { file }) => {
+            check_config(&io::read_to_string(io::stdin())?, &file, &env::current_dir()?)?
+                .to_string()
+        }
         Some(Command::Run(args)) => return args.run().await,
         Some(Command::Discover(search)) => search.listing()?,
         Some(Command::Validate(args)) => return args.run().await,

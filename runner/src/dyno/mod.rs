@@ -4,6 +4,7 @@
 //! its errors alike.
 
 mod assertion;
+mod check;
 mod compile;
 mod compile_assertion;
 mod compile_mock;
@@ -26,6 +27,7 @@ use serde::{Deserialize, Serialize};
 pub use assertion::{
     Assertion, BodyMatcher, Check, CommandMatcher, Endpoint, TextMatcher, ToolMatcher,
 };
+pub use check::check_config;
 pub use discover::{Discovered, DiscoveryError, discover, is_dyno_name};
 pub use document::Problem;
 pub use load::{Loaded, load, project_root};

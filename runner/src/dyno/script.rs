@@ -26,11 +26,16 @@ use super::{HandlerId, load::read_source};
 const LOAD_LIMIT: Duration = Duration::from_secs(60);
 const HANDLER_LIMIT: Duration = Duration::from_secs(30);
 const PING_LIMIT: Duration = Duration::from_secs(3);
-const FILES: [(&str, &str); 4] = [
+const FILES: [(&str, &str); 9] = [
     ("host.mjs", include_str!("../../js/host.mjs")),
     ("hooks.mjs", include_str!("../../js/hooks.mjs")),
     ("confine.mjs", include_str!("../../js/confine.mjs")),
     ("sdk.mjs", include_str!("../../js/sdk.mjs")),
+    ("bundled.mjs", include_str!("../../js/bundled.mjs")),
+    ("check.mjs", include_str!("../../js/check.mjs")),
+    ("compiler.mjs", include_str!("../../js/compiler.mjs")),
+    ("encode.mjs", include_str!("../../js/encode.mjs")),
+    ("ir.mjs", include_str!("../../js/ir.mjs")),
 ];
 
 /// The bundled JavaScript, on disk for as long as a script may need it.
@@ -133,7 +138,9 @@ impl Process {
         let process = Self::spawn(sdk).map_err(|error| {
             Problem::at(None, format!("this dyno needs Node 20.6 or later on PATH ({error})"))
         })?;
-        let loaded = process.ask(json!({"load": file.to_string_lossy()}), LOAD_LIMIT).await?;
+        let program = std::env::current_exe().unwrap_or_else(|_| "dynobox".into());
+        let request = json!({"load": file.to_string_lossy(), "program": program.to_string_lossy()});
+        let loaded = process.ask(request, LOAD_LIMIT).await?;
         Ok((process, loaded))
     }
 
@@ -215,7 +222,7 @@ fn transpiled(id: u64, path: &Path) -> Json {
     }
 }
 
-/// Reads what `encode` in `host.mjs` wrote. What JSON cannot say is under keys that start with NUL.
+/// Reads what `js/encode.mjs` wrote. What JSON cannot say is under keys that start with NUL.
 pub(super) fn decode(json: Json) -> Node {
     let mut place = None;
     let value = match json {

@@ -121,6 +121,15 @@ fn a_file_saved_on_windows_means_the_same() {
 }
 
 #[test]
+fn a_script_can_use_the_compiler_and_require_the_sdk() {
+    let env = with_fake_harness(Backend::Namespace);
+    let helper = "module.exports = require('@dynobox/sdk').artifact;";
+    let files = [("a.dyno.mjs", include_str!("dynos/subpaths.mjs")), ("helper.cjs", helper)];
+    let outcome = env.directory("my äpp", &files).dynobox(["validate"]).ok();
+    assert!(outcome.stdout().contains("1 scenario"), "{outcome}");
+}
+
+#[test]
 fn only_scripts_need_node_and_a_missing_harness_is_named_once() {
     let env = with_fake_harness(Backend::Namespace);
     let project = env.directory("app", &[("a.dyno.yaml", VALID), ("b.dyno.mjs", "")]);

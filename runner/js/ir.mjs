@@ -1,0 +1,119 @@
+// `@dynobox/sdk/ir`: the compiled form. A value in it is checked as the config that would compile to it.
+import {DynoboxConfigError, check, schema} from './check.mjs';
+
+/** @typedef {typeof import('@dynobox/sdk/ir')} Module */
+
+/** @type {Module['IR_VERSION']} */
+export const IR_VERSION = '0.3';
+
+const STUB = {name: 'stub', prompt: 'stub'};
+
+/** @type {(value: any) => any} */
+function plain(value) {
+  if (value instanceof RegExp) return {source: value.source, flags: value.flags};
+  if (Array.isArray(value)) return value.map(plain);
+  if (typeof value !== 'object' || value === null) return value;
+  const members = Object.entries(value).filter(([, member]) => member !== undefined);
+  return Object.fromEntries(members.map(([key, member]) => [key, plain(member)]));
+}
+
+/** @type {(node: any) => any} */
+const compiled = ({endpoint, steps, json, ...rest}) => ({
+  ...plain({...rest, endpointId: endpoint}),
+  ...(json !== undefined && {json}),
+  ...(steps && {steps: steps.map(compiled)}),
+});
+
+/** @type {Module['irAssertionFromNode']} */
+export const irAssertionFromNode = (id, node) => ({...compiled(node), id});
+
+/**
+ * @param {any} value
+ * @param {Record<string, 'string' | 'array' | 'object'>} kinds the members that it must have
+ * @param {(string | number)[]} path
+ */
+function need(value, kinds, path) {
+  for (const [key, kind] of Object.entries(kinds)) {
+    const found = Array.isArray(value?.[key]) ? 'array' : typeof value?.[key];
+    if (found !== kind || !value[key]) throw new DynoboxConfigError(`expected a value of type ${kind}`, [...path, key]);
+  }
+  return value;
+}
+
+/** @type {(node: any, keyOf: (id: string) => string) => any} */
+function authoredNode(node, keyOf) {
+  const authored = (/** @type {unknown} */ step) => authoredNode(step, keyOf);
+  if (Array.isArray(node?.steps)) return {...node, steps: node.steps.map(authored)};
+  if (!String(node?.type).startsWith('http.')) return node;
+  return {...node, endpointId: undefined, endpoint: node.endpointId && keyOf(node.endpointId)};
+}
+
+/** @type {(value: any, keyOf: (id: string) => string, path: (string | number)[]) => any} */
+function authoredAssertion(value, keyOf, path) {
+  return {...authoredNode(need(value, {id: 'string'}, path), keyOf), id: undefined};
+}
+
+/** @type {(value: any, path: (string | number)[]) => [string, object]} */
+function authoredEndpoint(value, path) {
+  const {key, ...rest} = need(value, {id: 'string', key: 'string'}, path);
+  return [key, {...rest, id: undefined}];
+}
+
+/** @type {(value: any, path: (string | number)[]) => object} */
+function authoredScenario(value, path) {
+  need(value, {id: 'string', setup: 'array', fixtures: 'array', cliMocks: 'object'}, path);
+  need(value, {harnesses: 'array', endpoints: 'array', assertions: 'array'}, path);
+  /** @type {{harnesses: any[], endpoints: any[], assertions: any[]}} */
+  const {harnesses, endpoints, assertions} = value;
+  const keyOf = (/** @type {string} */ id) => endpoints.find((endpoint) => endpoint.id === id)?.key ?? id;
+  return {
+    ...value,
+    id: undefined,
+    harnesses: harnesses.map((harness, n) => need(harness, {id: 'string'}, [...path, 'harnesses', n])),
+    endpoints: Object.fromEntries(endpoints.map((each, n) => authoredEndpoint(each, [...path, 'endpoints', n]))),
+    assertions: assertions.map((assertion, n) => authoredAssertion(assertion, keyOf, [...path, 'assertions', n])),
+  };
+}
+
+/**
+ * Checks a part within a scenario, and leaves the `depth` steps that lead to it out of an error's path.
+ * @param {object} scenario
+ * @param {number} depth
+ */
+function checkWithin(scenario, depth) {
+  try {
+    check({scenarios: [scenario]});
+  } catch (error) {
+    if (!(error instanceof DynoboxConfigError)) throw error;
+    throw new DynoboxConfigError(error.issues[0].message, error.issues[0].path.slice(depth));
+  }
+}
+
+/** @type {(value: unknown, path: string[]) => void} */
+function checkVersion(value, path) {
+  if (value !== IR_VERSION) throw new DynoboxConfigError(`expected "${IR_VERSION}"`, path);
+}
+
+export const irVersionSchema = schema((value) => checkVersion(value, []));
+
+export const irHarnessConfigSchema = schema((value) =>
+  checkWithin({...STUB, harnesses: [need(value, {id: 'string'}, [])]}, 4),
+);
+
+export const irEndpointSchema = schema((value) =>
+  checkWithin({...STUB, endpoints: Object.fromEntries([authoredEndpoint(value, [])])}, 4),
+);
+
+export const irAssertionSchema = schema((value) => {
+  const endpoints = {any: {method: 'GET', url: 'https://stub.invalid/'}};
+  checkWithin({...STUB, endpoints, assertions: [authoredAssertion(value, () => 'any', [])]}, 4);
+});
+
+export const irScenarioSchema = schema((value) => checkWithin(authoredScenario(value, []), 2));
+
+export const irSchema = schema((value) => {
+  checkVersion(value?.version, ['version']);
+  /** @type {any[]} */
+  const scenarios = need(value, {scenarios: 'array'}, []).scenarios;
+  check({...value, scenarios: scenarios.map((scenario, n) => authoredScenario(scenario, ['scenarios', n]))});
+});
