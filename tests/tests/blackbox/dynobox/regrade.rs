@@ -10,7 +10,7 @@ endpoints:
   order: {method: POST, url: 'http://mock.test/order'}
   other: {method: GET, url: 'https://other.test/'}
 scenarios:
-  - {name: errs, threshold: 0, prompt: '!exit 1'}
+  - {name: errs, threshold: 0, prompt: '!exit 1', assertions: [{type: tool.called, tool: shell}]}
   - name: s
     httpMocks: {mock.test: {response: {status: 200}}}
     prompt: echo tea > notes; touch made; curl -sd tea http://mock.test/order

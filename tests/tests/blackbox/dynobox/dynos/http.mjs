@@ -45,10 +45,10 @@ export default {
       name: 'bodies',
       prompt: [
         `${curl} -d '{"item": "tea", "count": 2}' https://mock.test/orders?now`,
-        `seq 100000 | ${curl} -X POST -T - ${REAL}/upload`,
+        `seq 100000 | (${curl} -X POST -T - ${REAL}/upload)`,
         `${curl} -d 'short and sweet' ${REAL}/upload`,
         `${curl} '${REAL}/page?q=1'`,
-        `echo tea | gzip | ${curl} -X GET --data-binary @- -H 'Content-Encoding: gzip' ${REAL}/page`,
+        `echo tea | gzip | (${curl} -X GET --data-binary @- -H 'Content-Encoding: gzip' ${REAL}/page)`,
       ].join('\n'),
       httpMocks: {'mock.test': {response: {status: 201}}},
       assertions: [
