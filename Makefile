@@ -4,7 +4,7 @@ export CARGO_TARGET_DIR ?= $(DEV_CACHE)/target
 export DYNOCAP_CACHE ?= $(DEV_CACHE)/cache
 export PATH := $(DEV_CACHE)/git/bin:$(PATH):$(DEV_CACHE)/tools/bin:$(DEV_CACHE)/grpc-tools/bin:$(HOME)/.cargo/bin
 
-.PHONY: demo test lint lint-js check-macos test-arm64 bench soak install release setup setup-test checkout
+.PHONY: demo test lint lint-js check-macos test-arm64 bench soak install package check-package release setup setup-test checkout
 
 # Clones this repository into a microVM, edits it there, and brings the patch back.
 demo: release
@@ -17,6 +17,7 @@ test: setup-test checkout
 
 lint: setup-test checkout lint-js lint-api
 	cargo fmt --check
+	"$(DEV_CACHE)/actionlint/bin/actionlint" .github/workflows/*.yml
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 
 # The SDK, its loader and the example dynos.
@@ -52,6 +53,12 @@ soak: release
 install: setup checkout
 	cargo install --locked --path cli
 	deploy/sign.sh "$(or $(CARGO_HOME),$(HOME)/.cargo)/bin/dynocapd"
+
+package: release
+	deploy/package.sh "$(CARGO_TARGET_DIR)/release"
+
+check-package: setup-test package
+	deploy/check-package.sh
 
 release: setup checkout
 	cargo build --locked --release --workspace --bins

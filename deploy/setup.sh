@@ -82,6 +82,7 @@ for_testing() {
     conda_packages grpc-tools buf=1.66.0 grpcurl=1.9.3
     debian_server docker-registry docker-registry
     debian iproute2 slirp4netns
+    conda_packages actionlint actionlint=1.7.12
 }
 
 case ${1-} in

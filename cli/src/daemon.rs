@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 #[derive(Parser)]
 #[command(name = "dynocapd", version)]
 #[command(after_help = "DYNOCAP_LOG sets what is logged, as in `debug` or `info,h2=trace`.")]
-struct Args {
+pub struct Args {
     /// Where to keep state [default: $DYNOCAP_HOME, else ~/.dynocap]
     #[arg(long, value_name = "DIR")]
     home: Option<PathBuf>,

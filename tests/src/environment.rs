@@ -22,6 +22,8 @@ const INHERITED: &[&str] = &[
     "HTTPS_PROXY",
     "ALL_PROXY",
     "NO_PROXY",
+    "DYNOCAP_DEBIAN_ARCHIVE",
+    "DYNOCAP_KERNEL_PACKAGE",
 ];
 
 const GIT_CONFIG: &str = "\

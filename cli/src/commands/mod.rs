@@ -15,6 +15,7 @@ mod forward;
 mod inspect;
 mod logs;
 mod ls;
+mod manual;
 mod network;
 mod prune;
 mod rm;
@@ -59,6 +60,7 @@ pub enum Command {
     Prune(prune::Args),
     Daemon(daemon::Args),
     Completions(completions::Args),
+    Manual(manual::Args),
     Version(version::Args),
 }
 
@@ -93,6 +95,7 @@ impl Command {
             Self::Prune(args) => args.run(context).await,
             Self::Daemon(args) => args.run(context).await,
             Self::Completions(args) => args.run(context),
+            Self::Manual(args) => args.run(context),
             Self::Version(args) => args.run(context),
         }
     }

@@ -29,7 +29,7 @@ const BANNER: &str = "
 /// Test coding agents and their skills, each run in a microVM
 #[derive(Parser)]
 #[command(name = "dynobox", bin_name = "dynobox", version, max_term_width = 100)]
-struct App {
+pub struct App {
     #[command(subcommand)]
     command: Option<Command>,
 }

@@ -205,3 +205,18 @@ fn commands_that_need_no_daemon() {
     assert_eq!(env.command("bash").input(script).ok().stdout(), "finish\n");
     assert!(!env.home().exists());
 }
+
+#[test]
+fn the_manual_covers_all_three_programs() {
+    let env = TestEnv::new();
+    env.dynocap(["manual", "share"]).ok();
+    for (file, word) in [
+        ("man/man1/dynocap-clone.1", "history"),
+        ("man/man1/dynobox-run.1", "iterations"),
+        ("man/man1/dynocapd.1", "verbose"),
+        ("zsh/site-functions/_dynobox", "validate"),
+    ] {
+        let text = std::fs::read_to_string(env.root().join("share").join(file)).unwrap();
+        assert!(text.contains(word), "{file}: {text}");
+    }
+}
