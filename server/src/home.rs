@@ -1,12 +1,14 @@
 //! Where the daemon keeps things, and how it deletes them.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::{env, io};
 
 use crate::error::{Context, Error, Result, blocking};
 use crate::sandbox::SandboxId;
+
+const SPARES: &str = "spares";
 
 /// A home that this process has to itself for as long as the value lives.
 pub struct Home {
@@ -30,8 +32,10 @@ impl Home {
             Err(TryLockError::Error(error)) => return Err(error).at("lock", &path),
         }
         let home = Self { root: root.to_owned(), cache: cache.to_owned(), _lock: lock };
-        remove(&home.tmp());
-        create(&home.tmp())?;
+        for transient in [home.tmp(), root.join(SPARES)] {
+            remove(&transient);
+            create(&transient)?;
+        }
         create(&root.join("tasks"))?;
         Ok(home)
     }
@@ -47,6 +51,12 @@ impl Home {
 
     pub fn store(&self) -> PathBuf {
         self.root.join("state.db")
+    }
+
+    /// Where machines wait for a sandbox, unless `DYNOCAP_SPARES` is `0`.
+    pub fn spares(&self) -> Option<PathBuf> {
+        let wanted = env::var_os("DYNOCAP_SPARES").is_none_or(|value| value != "0");
+        wanted.then(|| self.root.join(SPARES))
     }
 
     fn tmp(&self) -> PathBuf {

@@ -61,6 +61,11 @@ impl Launcher {
         Ok(backend)
     }
 
+    /// Spares keep their runtime and template open, and so on the disk.
+    pub fn drop_spares(&self) {
+        self.backends.lock().unwrap().values().for_each(|backend| backend.drop_spares());
+    }
+
     /// Starts a machine once there is room, with the kernel that its backend needs.
     pub async fn start(
         &self,
@@ -134,6 +139,7 @@ impl Launcher {
             mounts: Vec::new(),
             size: DEFAULT_SIZE,
             cold: false,
+            spares: None,
             hostname: dynocap_runtime::HOSTNAME.into(),
             // It leads nowhere, but a template serves only machines with the same interface.
             interface: Some(network::interface(self.backend(backend)?.mtu())),

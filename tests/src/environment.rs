@@ -85,6 +85,8 @@ impl TestEnv {
         this.set("GIT_CONFIG_NOSYSTEM", "1");
         this.set("DYNOCAP_HOME", home.path());
         this.set("DYNOCAP_CACHE", shared_cache());
+        // Most tests start one sandbox, so a spare would only be work for nothing.
+        this.set("DYNOCAP_SPARES", "0");
         if backend == Backend::Namespace {
             this.set("DYNOCAP_BACKEND", "namespace");
         }
@@ -94,6 +96,12 @@ impl TestEnv {
         janitor.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null());
         this.janitor = Some(janitor.spawn().unwrap());
         this
+    }
+
+    /// With spares, as users have it.
+    pub fn with_spares(mut self) -> Self {
+        self.variables.retain(|(name, _)| name != "DYNOCAP_SPARES");
+        self
     }
 
     /// Sets a variable for later commands, and so for a daemon that one of them starts.
@@ -183,9 +191,31 @@ impl TestEnv {
         thread::scope(|scope| scope.spawn(|| runtime().unwrap().block_on(ask)).join().unwrap())
     }
 
-    /// The daemon's direct children: its machines.
+    /// The processes of the daemon's sandboxes.
     pub fn daemon_children(&self) -> Vec<u32> {
-        self.daemon_pid().map(process::children).unwrap_or_default()
+        let children = self.daemon_pid().map(process::children).unwrap_or_default();
+        children.into_iter().filter(|&child| !self.is_spare(child)).collect()
+    }
+
+    /// The processes of the machines that wait for a sandbox.
+    pub fn spares(&self) -> Vec<u32> {
+        let children = self.daemon_pid().map(process::children).unwrap_or_default();
+        children.into_iter().filter(|&child| self.is_spare(child)).collect()
+    }
+
+    /// Runs `start`, and waits until the spare that this orders is ready.
+    pub fn and_await_spare<T>(&self, start: impl FnOnce() -> T) -> T {
+        let made = || self.daemon_log().matches("a spare is ready").count();
+        let before = made();
+        let started = start();
+        crate::wait_until("a spare", || made() > before);
+        started
+    }
+
+    pub(crate) fn is_spare(&self, pid: u32) -> bool {
+        let open = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+        let mut open = open.filter_map(|entry| fs::read_link(entry.path()).ok());
+        open.any(|path| path.starts_with(self.home.path().join("spares")))
     }
 }
 

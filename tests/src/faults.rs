@@ -55,7 +55,7 @@ struct Trial<'a> {
 
 /// Panics at the first broken promise. The seed fixes the choices, though not the timing.
 pub fn run(backend: Backend, seed: u64, kills: u32) -> Tally {
-    let env = TestEnv::on(backend);
+    let env = TestEnv::on(backend).with_spares();
     let mut trial = Trial {
         env: &env,
         project: env.project("app", &[("README.md", "hello\n"), ("src/main.sh", "true\n")]),
@@ -112,10 +112,11 @@ impl Trial<'_> {
         // Squared, because a removal is over long before a clone is.
         sleep(pace.mul_f64(self.random.random::<f64>().powi(2)));
 
-        let machines = crate::process::children(daemon);
+        let children = crate::process::children(daemon);
+        let machines: Vec<_> = children.iter().filter(|&&pid| !self.env.is_spare(pid)).collect();
         let (kills_daemon, kills_machine) =
             *[(true, false), (false, true), (true, true)].choose(&mut self.random).unwrap();
-        if let Some(&machine) = machines.choose(&mut self.random).filter(|_| kills_machine) {
+        if let Some(&&machine) = machines.choose(&mut self.random).filter(|_| kills_machine) {
             kill(machine, Signal::KILL);
             self.tally.machine_kills += 1;
         }
@@ -123,7 +124,7 @@ impl Trial<'_> {
             kill(daemon, Signal::KILL);
             self.tally.daemon_kills += 1;
             wait_until("the machines end with their daemon", || {
-                !machines.iter().any(|&m| is_alive(m))
+                !children.iter().any(|&child| is_alive(child))
             });
         }
         for (step, running) in steps.into_iter().zip(running) {

@@ -17,6 +17,9 @@ pub trait Backend: Send + Sync {
     /// Copies the work disk between two machine directories. The source must be frozen or stopped.
     fn copy_disk(&self, from: &Path, to: &Path) -> BoxFuture<'_, Result<(), MachineError>>;
 
+    /// Ends the machines that wait for a sandbox, if this backend keeps any.
+    fn drop_spares(&self) {}
+
     /// The largest IP packet that the link carries.
     fn mtu(&self) -> u32;
 }

@@ -47,6 +47,9 @@ pub struct MachineSpec {
     pub size: Size,
     /// Boot, even where a template could be restored.
     pub cold: bool,
+    /// Where the backend may keep a spare for the next machine like this one. It must be on the
+    /// file system of `directory`.
+    pub spares: Option<PathBuf>,
     pub hostname: String,
     /// Absent: loopback only.
     pub interface: Option<guest::Interface>,

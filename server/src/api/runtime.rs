@@ -60,11 +60,13 @@ impl RuntimeService for Service {
         let name = call.get_ref().name.parse().map_err(Error::Runtime)?;
         let launcher = self.launcher.clone();
         blocking(move || Ok(launcher.runtimes.remove(&name)?)).await?;
+        self.launcher.drop_spares();
         Ok(Response::new(RemoveRuntimeResponse {}))
     }
 
     async fn prune(&self, _: Request<PruneRequest>) -> Reply<PruneResponse> {
         let (launcher, layers) = (self.launcher.clone(), self.layers.clone());
+        launcher.drop_spares();
         let freed_bytes = blocking(move || {
             let cache = launcher.cache();
             let machines = dynocap_machine::prune(cache).at("prune", cache)?;

@@ -149,6 +149,7 @@ impl Owner {
             mounts,
             size: record.setup.size,
             cold: boot.cold,
+            spares: self.home.spares(),
             hostname: dynocap_runtime::HOSTNAME.into(),
             interface: None,
             files: Vec::new(),

@@ -130,6 +130,7 @@ impl Sandboxes {
 
     /// Stops every machine and keeps every disk. Call it after cancelling `stop`.
     pub async fn stop_all(&self) {
+        self.launcher.drop_spares();
         let stops = self.list().into_iter().map(|sandbox| async move {
             if let Ok(owner) = sandbox.own().await
                 && owner.record().phase == Phase::Running

@@ -23,5 +23,7 @@ mod recovery;
 mod results;
 mod runtimes;
 mod snapshots;
+#[cfg(target_os = "linux")]
+mod spares;
 mod terminal;
 mod usage;

@@ -89,7 +89,8 @@ impl Command {
     pub fn disk(&mut self, name: &str, file: Option<File>, writable: bool) {
         let source = match file {
             Some(file) => format!("file,filename={},locking=off", self.path_of(file)),
-            None => format!("null-co,size={SLOT_BYTES},read-zeroes=on"),
+            // Behind a raw node, so that a spare's slot can be given a file later.
+            None => format!("raw,file.driver=null-co,file.size={SLOT_BYTES},file.read-zeroes=on"),
         };
         let access = if writable { "discard=unmap" } else { "read-only=on" };
         self.set("-blockdev", format!("{source},node-name={name},{access}"));

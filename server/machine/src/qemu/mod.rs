@@ -4,6 +4,7 @@ mod accelerator;
 mod board;
 mod command;
 mod monitor;
+mod spares;
 mod template;
 mod vsock;
 
@@ -17,12 +18,14 @@ use tokio::sync::OnceCell;
 use self::accelerator::Accelerator;
 use self::command::{Bus, Command};
 use self::monitor::Monitor;
+use self::spares::Spares;
 use crate::error::Doing;
 use crate::process::{Launch, find_program, stream_pair};
 use crate::store::Store;
 use crate::vm::{self, Disk, Hardware, Hypervisor, Software};
 use crate::{Backend, BackendKind, Diagnosis, Machine, MachineError, MachineSpec, Size, agent};
 
+#[derive(Clone)]
 pub struct Qemu {
     program: PathBuf,
     /// Changes with every other build of the program, and costs no run of it.
@@ -31,6 +34,7 @@ pub struct Qemu {
     /// `vhost-device-vsock`, if guests are to run as they do on a Mac.
     vsock_device: Option<PathBuf>,
     accelerator: OnceCell<Accelerator>,
+    spares: Spares,
 }
 
 /// QEMU with its accelerator chosen.
@@ -66,7 +70,8 @@ impl Qemu {
         let metadata = program.metadata().doing(format!("read {}", program.display()))?;
         let identity = (program.clone(), metadata.len(), metadata.mtime());
         let (store, vsock_device) = (Store::new(cache), vsock::device_if_chosen()?);
-        Ok(Self { program, identity, store, vsock_device, accelerator: OnceCell::new() })
+        let (accelerator, spares) = Default::default();
+        Ok(Self { program, identity, store, vsock_device, accelerator, spares })
     }
 
     pub fn diagnose(&self) -> Diagnosis {
@@ -87,6 +92,8 @@ impl Backend for Qemu {
                 vm::start(&vsock::StandIn { emulator, device }, &self.store, &spec).await
             } else if spec.cold {
                 vm::start(&emulator, &self.store, &spec).await
+            } else if let Some(place) = spec.spares.as_ref().filter(|_| !vm::has_disk(&spec)) {
+                spares::start(emulator, &spec, place).await
             } else {
                 template::start(emulator, &spec).await
             }
@@ -95,6 +102,10 @@ impl Backend for Qemu {
 
     fn copy_disk(&self, from: &Path, to: &Path) -> BoxFuture<'_, Result<(), MachineError>> {
         Box::pin(vm::copy_disk(from, to))
+    }
+
+    fn drop_spares(&self) {
+        self.spares.clear();
     }
 
     fn mtu(&self) -> u32 {

@@ -1,8 +1,9 @@
 //! The few commands and events of QEMU's machine protocol that we need.
 
+use std::fs::{self, File};
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use serde_json::{Value, json};
@@ -24,8 +25,7 @@ impl Monitor {
     pub async fn save(&mut self, to: OwnedFd) -> io::Result<()> {
         self.leave_out_ram().await?;
         // QEMU keeps only the descriptor that came last, so earlier commands must be out of the way.
-        self.send("query-status", json!({})).await?;
-        self.wait_for(|message| message["return"]["status"].is_string()).await?;
+        self.catch_up().await?;
         let command = encode("getfd", json!({ "fdname": "state" }));
         let stream = self.0.get_ref();
         let send = || {
@@ -49,12 +49,36 @@ impl Monitor {
         self.wait_for(|message| message["event"] == "RESUME").await
     }
 
+    /// Puts a file, read-only, into each of the empty slots that are named.
+    pub async fn fill(&mut self, slots: impl Iterator<Item = (&str, &File)>) -> io::Result<()> {
+        // JSON cannot spell every path, so QEMU opens the file through our descriptor.
+        let ours = fs::canonicalize("/proc/self/fd")?;
+        for (slot, file) in slots {
+            let (node, path) = (format!("{slot}-file"), ours.join(file.as_raw_fd().to_string()));
+            let added = json!({
+                "driver": "file", "node-name": node, "filename": path,
+                "read-only": true, "locking": "off",
+            });
+            self.send("blockdev-add", added).await?;
+            let raw =
+                json!({ "driver": "raw", "node-name": slot, "file": node, "read-only": true });
+            self.send("blockdev-reopen", json!({ "options": [raw] })).await?;
+        }
+        self.catch_up().await
+    }
+
     /// Ends the machine when the host has no room for its writes. QEMU has paused it by then, so
     /// the guest has seen no error, and its disk is as after a power cut.
     pub async fn watch(mut self, stopper: Stopper) {
         if self.wait_for(|message| message["data"]["nospace"] == true).await.is_ok() {
             stopper.stop(HOST_DISK_FULL);
         }
+    }
+
+    /// Waits until all earlier commands are done.
+    async fn catch_up(&mut self) -> io::Result<()> {
+        self.send("query-status", json!({})).await?;
+        self.wait_for(|message| message["return"]["status"].is_string()).await
     }
 
     async fn leave_out_ram(&mut self) -> io::Result<()> {

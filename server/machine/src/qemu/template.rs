@@ -15,6 +15,7 @@ use dynocap_proto::guest::{ExecRequest, ExecStart};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::accelerator::HOST;
+use super::monitor::Monitor;
 use super::{Emulator, Port};
 use crate::error::Doing;
 use crate::process::stream_pair;
@@ -38,13 +39,20 @@ enum Kind {
 
 pub async fn start(emulator: Emulator<'_>, spec: &MachineSpec) -> Result<Machine, MachineError> {
     let occupancy = vm::begin(spec).await?;
-    let kind = if spec.directory.join(WORK_DISK).exists() { Kind::Bare } else { Kind::Prepared };
-    let name = name(emulator, spec, kind)?;
-    let (name, occupancy) = (&name, &occupancy);
+    let kind = if vm::has_disk(spec) { Kind::Bare } else { Kind::Prepared };
+    let occupancy = &occupancy;
     let attempt = || async move {
-        let make = |into| save(emulator, spec, kind, into);
-        let template = emulator.qemu.store.obtain(name, FILES, make).await?;
-        let outcome = restore(emulator, spec, kind, &template, share(occupancy)?).await;
+        let template = obtain(emulator, spec, kind).await?;
+        let outcome = async {
+            let (machine, monitor) =
+                restore(emulator, spec, kind, &template, share(occupancy)?).await?;
+            tokio::spawn(monitor.watch(machine.process.stopper()));
+            if kind == Kind::Bare {
+                agent::prepare(&machine, spec).await?;
+            }
+            agent::configure(&machine, spec).await.map(|()| machine)
+        };
+        let outcome = outcome.await;
         if outcome.is_err() && kind == Kind::Prepared {
             let _ = fs::remove_file(spec.directory.join(WORK_DISK));
         }
@@ -58,6 +66,30 @@ pub async fn start(emulator: Emulator<'_>, spec: &MachineSpec) -> Result<Machine
         }
         (_, outcome) => outcome,
     }
+}
+
+/// A guest on a new disk, running but not configured.
+pub async fn resume(
+    emulator: Emulator<'_>,
+    spec: &MachineSpec,
+) -> Result<(Machine, Monitor), MachineError> {
+    let occupancy = vm::begin(spec).await?;
+    let template = obtain(emulator, spec, Kind::Prepared).await?;
+    restore(emulator, spec, Kind::Prepared, &template, occupancy).await
+}
+
+/// Equal for any two new sandboxes that start from the same guest.
+pub fn name_for_new(emulator: Emulator<'_>, spec: &MachineSpec) -> Result<String, MachineError> {
+    name(emulator, spec, Kind::Prepared)
+}
+
+async fn obtain(
+    emulator: Emulator<'_>,
+    spec: &MachineSpec,
+    kind: Kind,
+) -> Result<Entry<3>, MachineError> {
+    let make = |into| save(emulator, spec, kind, into);
+    emulator.qemu.store.obtain(&name(emulator, spec, kind)?, FILES, make).await
 }
 
 fn name(emulator: Emulator<'_>, spec: &MachineSpec, kind: Kind) -> Result<String, MachineError> {
@@ -111,7 +143,7 @@ async fn save(
 
 /// Loads the programs that most commands need into the RAM that all sandboxes will share. A
 /// runtime may lack them, so how this ends does not matter.
-async fn warm_up(machine: &Machine) -> Result<(), MachineError> {
+pub async fn warm_up(machine: &Machine) -> Result<(), MachineError> {
     let start = ExecStart {
         argv: ["sh", "-c", "env true; git --version"].map(Into::into).into(),
         env: vec!["PATH=/usr/local/bin:/usr/bin:/bin".into()],
@@ -132,7 +164,7 @@ async fn restore(
     kind: Kind,
     template: &Entry<3>,
     mut occupancy: File,
-) -> Result<Machine, MachineError> {
+) -> Result<(Machine, Monitor), MachineError> {
     let [memory, mut state_file, disk] = template.files.each_ref();
     if kind == Kind::Prepared {
         occupancy = vm::install_disk(share(disk)?, &spec.directory, occupancy).await?;
@@ -153,12 +185,7 @@ async fn restore(
         ours.shutdown().await
     };
     machine.process.starting(async { tokio::try_join!(monitor.load(from), send_state) }).await?;
-    tokio::spawn(monitor.watch(machine.process.stopper()));
-    if kind == Kind::Bare {
-        agent::prepare(&machine, spec).await?;
-    }
-    agent::configure(&machine, spec).await?;
-    Ok(machine)
+    Ok((machine, monitor))
 }
 
 fn share(file: &File) -> Result<File, MachineError> {

@@ -25,7 +25,7 @@ pub const KERNEL_ARGUMENTS: &str = "quiet panic=-1 cryptomgr.notests nowatchdog 
 /// Large, since each frame costs a guest, above all an emulated one, far more than each byte.
 pub const MTU: u32 = 16000;
 
-const LAYER_DISKS: [&str; MAX_MOUNTS] = ["layer0", "layer1", "layer2", "layer3"];
+pub const LAYER_DISKS: [&str; MAX_MOUNTS] = ["layer0", "layer1", "layer2", "layer3"];
 const LINK_BUFFER_BYTES: usize = 1 << 20;
 
 /// Something that can boot a VM.
@@ -142,6 +142,11 @@ pub fn kernel_of(spec: &MachineSpec) -> Result<&Kernel, MachineError> {
     spec.kernel.as_ref().ok_or_else(missing)
 }
 
+/// Whether the sandbox brings a disk of its own, as one does that is resumed or forked.
+pub fn has_disk(spec: &MachineSpec) -> bool {
+    spec.directory.join(WORK_DISK).exists()
+}
+
 /// Checks the request, and takes its directory.
 pub async fn begin(spec: &MachineSpec) -> Result<File, MachineError> {
     agent::check(spec)?;
@@ -156,7 +161,7 @@ pub async fn start(
     spec: &MachineSpec,
 ) -> Result<Machine, MachineError> {
     let mut occupancy = begin(spec).await?;
-    if !spec.directory.join(WORK_DISK).exists() {
+    if !has_disk(spec) {
         let blank = blank_disk(hypervisor, store, spec).await?;
         occupancy = install_disk(blank, &spec.directory, occupancy).await?;
     }

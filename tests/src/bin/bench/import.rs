@@ -54,7 +54,7 @@ fn settle(env: &TestEnv) {
 }
 
 pub fn against_git(report: &mut Report) {
-    let env = TestEnv::new();
+    let (env, plain) = (TestEnv::new().with_spares(), TestEnv::new());
     let project = project(&env, 5_000, (50 << 20) / 5_000);
     let git_clone = || {
         settle(&env);
@@ -64,7 +64,7 @@ pub fn against_git(report: &mut Report) {
         elapsed
     };
     let clone_and_exec = |project: &Project<'_>| {
-        let (cloned, ran) = clone(&env, project, &["true"]);
+        let (cloned, ran) = env.and_await_spare(|| clone(&env, project, &["true"]));
         cloned + ran
     };
     let first = || {
@@ -90,7 +90,15 @@ pub fn against_git(report: &mut Report) {
         Target::Within(0.5),
     );
 
-    let status = Samples::of(3, || clone(&env, &project, &["git", "status"]).1);
+    let original = project.path();
+    let project = plain.directory("app", &[]);
+    project.sh(&format!("git clone -q --no-hardlinks '{}' .", original.display()));
+    let without_spares = Samples::of(RUNS, || {
+        let (cloned, ran) = clone(&plain, &project, &["true"]);
+        cloned + ran
+    });
+    report.figure("either, without spares", without_spares);
+    let status = Samples::of(3, || clone(&plain, &project, &["git", "status"]).1);
     report.figure("the first `git status` in the sandbox", status);
 }
 

@@ -17,14 +17,15 @@ fn first_command(env: &TestEnv, options: &[&str]) -> Duration {
 }
 
 pub fn start(report: &mut Report) {
-    let env = TestEnv::new();
-    let (restored, booted) =
-        Samples::side_by_side(7, || first_command(&env, &[]), || first_command(&env, &["--cold"]));
-    report.compare(
-        ("`run` and a first `exec -- true`", &restored),
-        ("the same with `--cold`", &booted),
-        Target::Faster(6.0),
-    );
+    let (usual, plain) = (TestEnv::new().with_spares(), TestEnv::new());
+    let with_spare = || usual.and_await_spare(|| first_command(&usual, &[]));
+    let cold = || first_command(&plain, &["--cold"]);
+    let baseline = "the same with `--cold`";
+    let (taken, booted) = Samples::side_by_side(7, with_spare, cold);
+    let label = "`run` and a first `exec -- true`";
+    report.compare((label, &taken), (baseline, &booted), Target::Faster(15.0));
+    let (restored, booted) = Samples::side_by_side(7, || first_command(&plain, &[]), cold);
+    report.compare(("without spares", &restored), (baseline, &booted), Target::Faster(6.0));
 }
 
 pub fn idle_memory(report: &mut Report) {
