@@ -81,6 +81,7 @@ for_testing() {
     npm_packages js-tools typescript@7.1.2 oxlint@1.99.0 @types/node@22.20.8
     conda_packages grpc-tools buf=1.66.0 grpcurl=1.9.3
     debian_server docker-registry docker-registry
+    debian_server nats-server nats-server
     debian iproute2 slirp4netns
     conda_packages actionlint actionlint=1.7.12
 }

@@ -7,6 +7,7 @@ use std::process::ExitCode;
 
 use clap::error::ErrorKind;
 use console::style;
+use dynobox_runner::site::SiteError;
 use dynocap_proto::{ErrorCode, Failure};
 use serde_json::json;
 
@@ -91,6 +92,15 @@ impl Error {
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         Self::Failed(failure)
+    }
+}
+
+impl From<Error> for SiteError {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Failed(failure) => failure.into(),
+            Error::Exit(code) => Self(format!("An option failed with code {code}.")),
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Tar archives: how files go to a job, and how they come back from one that is not trusted.
 
 use std::collections::HashSet;
+use std::fmt;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, BufWriter, Read, Seek, Write};
 use std::os::unix::fs::{OpenOptionsExt, symlink};
@@ -15,29 +16,63 @@ const MAX_UNPACKED_BYTES: u64 = 1 << 30;
 
 pub type Tar = Box<dyn Read + Send>;
 
-/// The SHA-256 of an archive, in hex.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// The SHA-256 of an archive, in hex. It is safe as a file's name, whoever sent it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
 pub struct ArchiveId(String);
 
+impl TryFrom<String> for ArchiveId {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let is_hex =
+            text.len() == 64 && text.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'));
+        is_hex.then_some(Self(text)).ok_or("an archive's name is not a SHA-256 digest")
+    }
+}
+
+impl fmt::Display for ArchiveId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
 /// The archives that a run's jobs name. Every iteration thus starts from the same files.
-pub struct Archives(tempfile::TempDir);
+pub struct Archives {
+    directory: PathBuf,
+    _temporary: Option<tempfile::TempDir>,
+}
 
 impl Archives {
     pub fn new() -> io::Result<Self> {
-        tempfile::Builder::new().prefix("dynobox-files-").tempdir().map(Self)
+        let temporary = tempfile::Builder::new().prefix("dynobox-files-").tempdir()?;
+        Ok(Self { directory: temporary.path().into(), _temporary: Some(temporary) })
+    }
+
+    /// Those in a directory that outlives this process.
+    pub fn kept_in(directory: PathBuf) -> Self {
+        Self { directory, _temporary: None }
     }
 
     pub fn add(&self, members: &[Member]) -> io::Result<ArchiveId> {
-        let mut file = tempfile::NamedTempFile::new_in(self.0.path())?;
-        write(members, HeaderMode::Complete, &mut file)?;
+        self.add_as(members, HeaderMode::Complete)
+    }
+
+    pub fn add_as(&self, members: &[Member], mode: HeaderMode) -> io::Result<ArchiveId> {
+        let mut file = tempfile::NamedTempFile::new_in(&self.directory)?;
+        write(members, mode, &mut file)?;
         file.rewind()?;
         let id = ArchiveId(sha256(&mut file)?);
-        file.persist(self.0.path().join(&id.0))?;
+        file.persist(self.path(&id))?;
         Ok(id)
     }
 
+    pub fn path(&self, id: &ArchiveId) -> PathBuf {
+        self.directory.join(&id.0)
+    }
+
     pub fn open(&self, id: &ArchiveId) -> io::Result<Tar> {
-        Ok(Box::new(File::open(self.0.path().join(&id.0))?))
+        Ok(Box::new(File::open(self.path(id))?))
     }
 }
 

@@ -8,6 +8,7 @@ pub mod archive;
 pub mod compare;
 pub mod dyno;
 pub mod execute;
+pub mod executor;
 mod fail_fast;
 pub mod harness;
 pub mod job;
@@ -69,7 +70,7 @@ fn is_loopback(url: &url::Url) -> bool {
 }
 
 /// Runs file work off the async threads.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     let outcome = tokio::task::spawn_blocking(work).await;
     outcome.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }

@@ -247,6 +247,7 @@ crate::named_enum! {
         HarnessOutput = "harness_output",
         MissingTool = "missing_tool",
         FilesNotKept = "files_not_kept",
+        WorkerLost = "worker_lost",
     }
 }
 

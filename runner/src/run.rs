@@ -11,19 +11,22 @@ use futures::{StreamExt, stream};
 use tokio::sync::mpsc;
 
 use crate::blocking;
-use crate::execute::{Context, Versions, execute};
+use crate::execute::{Context, Versions};
+use crate::executor::{Executor, Waiting, feed};
 use crate::fail_fast::FailFast;
 use crate::judge::{Judgement, Status, judge};
 use crate::plan::{Lane, Plan, PlannedScenario};
 use crate::record::{Phase, Record, Warning, WarningKind};
 use crate::report::{Reporter, Summary};
-use crate::site::{Files, Site};
+use crate::site::Files;
 
 const TICK: Duration = Duration::from_millis(100);
 
 pub struct RunOptions {
     /// How many scenarios run side by side. A scenario's harnesses always do.
     pub scenarios_at_once: usize,
+    /// If set, all jobs run side by side instead, while this many of a harness's wait for a worker.
+    pub backlog: Option<usize>,
     /// Keep every job's files, with its logs.
     pub debug: bool,
     /// Start no more jobs once the run cannot succeed.
@@ -116,7 +119,7 @@ enum Event {
 /// Returns whether the run is accepted. Dropping the future ends the jobs that are running.
 pub async fn run(
     plan: &Plan,
-    site: &dyn Site,
+    site: &dyn Executor,
     options: &RunOptions,
     reporter: &mut dyn Reporter,
 ) -> io::Result<bool> {
@@ -134,10 +137,22 @@ pub async fn run(
         let scenarios = stream::iter(&plan.scenarios).for_each_concurrent(
             options.scenarios_at_once,
             |scenario| async move {
-                join_all(scenario.lanes.iter().map(|lane| runner.lane(scenario, lane))).await;
+                join_all(
+                    scenario
+                        .lanes
+                        .iter()
+                        .map(|lane| runner.lane(scenario, lane, Waiting::default())),
+                )
+                .await;
             },
         );
-        scenarios.await;
+        let queued = |lane: Lane, waiting| async move {
+            runner.lane(plan.lane_of(lane.jobs.start).0, &lane, waiting).await;
+        };
+        match options.backlog {
+            Some(backlog) => feed(plan, backlog, queued).await,
+            None => scenarios.await,
+        }
         std::future::pending::<()>().await;
     };
     let (mut jobs, mut ticks) = (pin!(jobs), tokio::time::interval(TICK));
@@ -178,7 +193,7 @@ pub async fn run(
 
 struct Runner<'a> {
     plan: &'a Plan,
-    site: &'a dyn Site,
+    site: &'a dyn Executor,
     debug: bool,
     versions: Versions,
     fail_fast: &'a FailFast<'a>,
@@ -186,15 +201,19 @@ struct Runner<'a> {
 }
 
 impl Runner<'_> {
-    async fn lane(&self, scenario: &PlannedScenario, lane: &Lane) {
+    async fn lane(&self, scenario: &PlannedScenario, lane: &Lane, waiting: Waiting) {
         for index in lane.jobs.clone().take_while(|&index| self.fail_fast.admits(index)) {
-            let report = |progress| drop(self.events.send(Event::Progress(index, progress)));
+            let events = &self.events;
+            let report = |progress| drop(events.send(Event::Progress(index, progress)));
             report(Progress::Phase(Phase::Starting));
             let context = Context {
                 archives: &self.plan.archives,
-                script: scenario.script.as_deref(),
+                script: scenario.script.as_deref().map(|script| script as _),
                 versions: &self.versions,
-                on_phase: &|phase| report(Progress::Phase(phase)),
+                on_phase: &|phase| {
+                    waiting.end();
+                    report(Progress::Phase(phase));
+                },
                 notify: &|note| report(Progress::Note(note.to_owned())),
             };
             let result = self.job(index, &context).await;
@@ -206,13 +225,12 @@ impl Runner<'_> {
 
     async fn job(&self, index: usize, context: &Context<'_>) -> JobResult {
         let job = self.plan.jobs[index].clone();
-        let (record, workplace) = execute(&job, self.site, context).await;
+        let (record, workplace) = self.site.execute(&self.plan.jobs[index], context).await;
         let (judgement, record) = blocking(move || (judge(&job, &record), record)).await;
         let mut result = JobResult { record, judgement, work_dir: None, logs: Vec::new() };
         if let Some(workplace) = workplace {
             let keep = self.debug || !result.passed();
-            let files = if keep { Some(workplace.files().await) } else { None };
-            workplace.close(keep).await;
+            let files = workplace.close(keep).await;
             let kept = files
                 .map_or(Ok(()), |files| self.keep(&mut result, files.map_err(io::Error::other)?));
             let warning = kept.err().map(|error| Warning::new(WarningKind::FilesNotKept, error));

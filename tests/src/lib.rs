@@ -14,6 +14,7 @@ mod cache;
 mod command;
 mod environment;
 pub mod faults;
+pub mod fleet;
 pub mod network;
 pub mod process;
 mod project;

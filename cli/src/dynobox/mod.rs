@@ -1,9 +1,11 @@
 //! The `dynobox` program: its command line, and its exit codes.
 
 mod files;
+mod fleet;
 mod reporting;
 mod revisit;
 mod run;
+mod worker;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -50,6 +52,8 @@ enum Command {
     },
     /// Run dynos
     Run(Box<run::Args>),
+    /// Run jobs from a fleet's queue on this host, until interrupted
+    Worker(Box<worker::Args>),
     /// List the dyno files that `run` would load
     Discover(files::Search),
     /// Check dyno files without running anything
@@ -139,6 +143,7 @@ async fn dispatch(command: Option<Command>) -> Outcome {
                 .to_string()
         }
         Some(Command::Run(args)) => return args.run().await,
+        Some(Command::Worker(args)) => return args.run().await,
         Some(Command::Discover(search)) => search.listing()?,
         Some(Command::Validate(args)) => return args.run().await,
         Some(Command::Compare(args)) => return args.run(),

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use clap::value_parser;
 use dynobox_runner::dyno::{MAX_TIMEOUT_SECONDS, Machine, load};
+use dynobox_runner::executor::Executor;
 use dynobox_runner::harness::{HarnessId, PermissionMode};
 use dynobox_runner::plan::{MAX_ITERATIONS, Plan, Selection};
 use dynobox_runner::regrade::Keeper;
@@ -16,14 +17,14 @@ use dynobox_runner::site::{Host, SandboxOptions, Sandboxes, Site, SiteError};
 use dynocap_client::Home;
 
 use super::files::Search;
+use super::fleet::{ALWAYS_SANDBOXED, FOR_WORKERS, FleetArgs, NETWORK_FLAGS};
 use super::reporting::{Reporting, outcome, output_file};
 use super::{Outcome, Stop};
-use crate::error::Error;
 use crate::options::machine::BackendOption;
 use crate::options::network::NetworkOptions;
 use crate::options::source::git_settings;
 
-const NETWORK_HELP: &str =
+pub const NETWORK_HELP: &str =
     "What a job may reach [default: filtered, which is its model, registries and endpoints]";
 
 #[derive(clap::Args)]
@@ -45,9 +46,9 @@ pub struct Args {
     /// Run each scenario this many times with each harness
     #[arg(long, value_name = "COUNT", default_value_t = 1, value_parser = value_parser!(u32).range(1..=i64::from(MAX_ITERATIONS)))]
     iterations: u32,
-    /// Run this many scenarios side by side
-    #[arg(long, value_name = "COUNT", default_value_t = 1, value_parser = value_parser!(u16).range(1..))]
-    jobs: u16,
+    /// Run this many scenarios side by side [default: 1; on a fleet, every job at once]
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u16).range(1..))]
+    jobs: Option<u16>,
     /// The limit for each job [default: the dyno's, else 1800]
     #[arg(long, value_name = "SECONDS", value_parser = value_parser!(u32).range(1..=i64::from(MAX_TIMEOUT_SECONDS)))]
     timeout: Option<u32>,
@@ -71,6 +72,8 @@ pub struct Args {
     sandbox: SandboxArgs,
     #[command(flatten)]
     backend: BackendOption,
+    #[command(flatten, next_help_heading = "Fleet options")]
+    fleet: FleetArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -121,7 +124,11 @@ impl Args {
             return self.reporting.nothing_loaded(&files);
         }
         let plan = Plan::new(&files, &self.selection(), &cwd)?;
-        let site = self.site(&plan).await?;
+        let site: Box<dyn Executor> =
+            match self.fleet.connect(&plan, self.sandbox.share_project).await? {
+                Some(fleet) => Box::new(fleet),
+                None => Box::new(self.site(&plan).await?),
+            };
 
         let detail = self.search.detail();
         let mut reporters = self.reporting.reporters(detail, found.config, &files);
@@ -129,7 +136,8 @@ impl Args {
             reporters.0.push(Box::new(Keeper::new(path, &files, self.selection(), &cwd)));
         }
         let options = RunOptions {
-            scenarios_at_once: self.jobs.into(),
+            scenarios_at_once: self.jobs.unwrap_or(1).into(),
+            backlog: self.fleet.backlog(self.fail_fast).filter(|_| self.jobs.is_none()),
             debug: detail == Detail::Debug,
             fail_fast: self.fail_fast,
             config_errors,
@@ -150,7 +158,13 @@ impl Args {
         if self.isolation == Isolation::Host && self.sandbox != SandboxArgs::default() {
             return Err("--isolation host uses no sandbox, so it takes no sandbox options.".into());
         }
-        Ok(())
+        self.fleet.refuse(&[
+            (self.isolation == Isolation::Host, "--isolation host", ALWAYS_SANDBOXED),
+            (!self.harness_path.is_empty(), "--harness-path", FOR_WORKERS),
+            (!self.sandbox.harness_config.is_empty(), "--harness-config", FOR_WORKERS),
+            (self.sandbox.network != NetworkOptions::default(), NETWORK_FLAGS, FOR_WORKERS),
+            (self.backend.is_from_flag(), "--backend", FOR_WORKERS),
+        ])
     }
 
     fn selection(&self) -> Selection {
@@ -178,10 +192,7 @@ impl Args {
         if self.isolation == Isolation::Host {
             return Ok(Box::new(Host::new(jobs, &harness_paths)?));
         }
-        let network = self.sandbox.network.spec().map_err(|error| match error {
-            Error::Failed(failure) => SiteError::from(failure),
-            Error::Exit(code) => SiteError(format!("The network options failed with code {code}.")),
-        })?;
+        let network = self.sandbox.network.spec().map_err(SiteError::from)?;
         let options = SandboxOptions {
             backend: self.backend.chosen(),
             network,

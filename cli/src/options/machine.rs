@@ -74,6 +74,12 @@ enum Backend {
 }
 
 impl BackendOption {
+    /// Whether it is other than what the variable gives.
+    pub fn is_from_flag(&self) -> bool {
+        let name = self.backend.and_then(|backend| clap::ValueEnum::to_possible_value(&backend));
+        name.is_some_and(|name| std::env::var("DYNOCAP_BACKEND").as_deref() != Ok(name.get_name()))
+    }
+
     pub fn chosen(&self) -> v1::Backend {
         match self.backend {
             None | Some(Backend::Default) => v1::Backend::Unspecified,

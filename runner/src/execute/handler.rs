@@ -8,6 +8,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use futures::future::BoxFuture;
 use serde_json::Value;
 
 use super::capture::plumb;
@@ -17,10 +18,53 @@ use crate::dyno::{Confinement, HandlerId, Script};
 use crate::job::Job;
 use crate::site::{Command, Files, SiteError, Workplace};
 
+/// What runs a dyno's handlers: its script, or a line to the host that has that.
+pub trait Callback: Sync {
+    /// With `copy`, the handler is held to that copy of the work directory, which `input` names.
+    fn call<'a>(
+        &'a self,
+        handler: HandlerId,
+        input: Value,
+        copy: Option<&'a Path>,
+    ) -> BoxFuture<'a, Result<Answer, String>>;
+}
+
+/// A handler's result, and what it did to its copy.
+#[derive(Default)]
+pub struct Answer {
+    pub result: Value,
+    /// The names that it removed, with NUL between them.
+    pub gone: Vec<u8>,
+    /// An archive of what it added or changed, or nothing.
+    pub changed: Vec<u8>,
+}
+
+impl Callback for Script {
+    fn call<'a>(
+        &'a self,
+        handler: HandlerId,
+        input: Value,
+        copy: Option<&'a Path>,
+    ) -> BoxFuture<'a, Result<Answer, String>> {
+        Box::pin(async move {
+            let Some(copy) = copy else {
+                let result = self.call(handler, input, None).await?;
+                return Ok(Answer { result, ..Answer::default() });
+            };
+            let before = survey(copy).await.map_err(|error| error.to_string())?;
+            let confinement =
+                Confinement { write: vec![copy.into()], read: vec![self.project().into()] };
+            let result = self.call(handler, input, Some(confinement)).await?;
+            let (gone, changed) = changes(copy, before).await.map_err(|error| error.to_string())?;
+            Ok(Answer { result, gone, changed })
+        })
+    }
+}
+
 pub struct Handlers<'a> {
     pub job: &'a Job,
     pub place: &'a dyn Workplace,
-    pub script: Option<&'a Script>,
+    pub script: Option<&'a dyn Callback>,
 }
 
 /// The work directory's two names.
@@ -56,43 +100,53 @@ impl Handlers<'_> {
         let script = self.script.ok_or("the dyno's script is not loaded")?;
         let in_job = &self.place.layout().work_dir;
         let Files::Copied(copy) = self.place.files().await.map_err(|error| error.0)? else {
-            return script.call(handler, input(&Paths { in_job, on_host: in_job }), None).await;
+            let input = input(&Paths { in_job, on_host: in_job });
+            return Ok(script.call(handler, input, None).await?.result);
         };
         let on_host = copy.path().to_string_lossy();
-        let before = survey(copy.path()).await.map_err(|error| error.to_string())?;
-        let confinement =
-            Confinement { write: vec![copy.path().into()], read: vec![script.project().into()] };
         let input = input(&Paths { in_job, on_host: &on_host });
-        let mut result = script.call(handler, input, Some(confinement)).await?;
-        self.send_back(copy.path(), before).await.map_err(|error| error.0)?;
+        let Answer { mut result, gone, changed } =
+            script.call(handler, input, Some(copy.path())).await?;
+        self.send_back(gone, changed).await.map_err(|error| error.0)?;
         rename(&mut result, &on_host, in_job);
         Ok(result)
     }
 
-    async fn send_back(&self, copy: &Path, before: Survey) -> Result<(), SiteError> {
-        let after = survey(copy).await?;
-        let is_gone = |(name, was): &(&PathBuf, &State)| {
-            after.get(*name).is_none_or(|now| now.is_dir != was.is_dir)
-        };
-        let gone: Vec<_> = before
-            .iter()
-            .filter(is_gone)
-            .map(|(name, _)| name.as_os_str().as_encoded_bytes())
-            .collect();
+    async fn send_back(&self, gone: Vec<u8>, changed: Vec<u8>) -> Result<(), SiteError> {
         if !gone.is_empty() {
             let remove = Command::plumbing("xargs -0 rm -rf --", &[]);
-            plumb(self.place, Command { stdin: gone.join(&0), ..remove }).await?;
+            plumb(self.place, Command { stdin: gone, ..remove }).await?;
         }
-        let changed = after.iter().filter(|(name, now)| before.get(*name) != Some(now));
-        let members: Vec<_> = changed
-            .map(|(name, _)| Member { source: copy.join(name), name: name.clone() })
-            .collect();
-        if !members.is_empty() {
-            let tar = blocking(move || archive::in_memory(&members)).await?;
+        if !changed.is_empty() {
+            let tar = Box::new(io::Cursor::new(changed));
             self.place.unpack(tar, &self.place.layout().work_dir).await?;
         }
         Ok(())
     }
+}
+
+/// The `gone` and `changed` of an [`Answer`].
+async fn changes(copy: &Path, before: Survey) -> io::Result<(Vec<u8>, Vec<u8>)> {
+    let after = survey(copy).await?;
+    let is_gone = |(name, was): &(&PathBuf, &State)| {
+        after.get(*name).is_none_or(|now| now.is_dir != was.is_dir)
+    };
+    let gone: Vec<_> = before
+        .iter()
+        .filter(is_gone)
+        .map(|(name, _)| name.as_os_str().as_encoded_bytes())
+        .collect();
+    let changed = after.iter().filter(|(name, now)| before.get(*name) != Some(now));
+    let members: Vec<_> =
+        changed.map(|(name, _)| Member { source: copy.join(name), name: name.clone() }).collect();
+    let pack = move || {
+        let mut tar = Vec::new();
+        if !members.is_empty() {
+            archive::write(&members, tar::HeaderMode::Complete, &mut tar)?;
+        }
+        io::Result::Ok(tar)
+    };
+    Ok((gone.join(&0), blocking(pack).await?))
 }
 
 type Survey = BTreeMap<PathBuf, State>;
@@ -119,7 +173,8 @@ async fn survey(root: &Path) -> io::Result<Survey> {
         .await
 }
 
-fn rename(value: &mut Value, from: &str, to: &str) {
+/// Replaces a directory's name in every string.
+pub fn rename(value: &mut Value, from: &str, to: &str) {
     match value {
         Value::String(text) => *text = text.replace(from, to),
         Value::Array(items) => items.iter_mut().for_each(|item| rename(item, from, to)),

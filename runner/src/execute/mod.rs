@@ -12,10 +12,11 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 pub(crate) use facts::MAX_TEXT_BYTES;
+pub use handler::{Answer, Callback, rename};
 pub use harness::Versions;
 
 use crate::archive::Archives;
-use crate::dyno::{Check, Script};
+use crate::dyno::Check;
 use crate::job::{Job, SetupStep};
 use crate::record::{Cause, CommandResult, JobError, Phase, Record, Warning, WarningKind};
 use crate::site::{Command, Notify, Site, Workplace};
@@ -31,7 +32,7 @@ const NOT_FOUND: i32 = 127;
 /// What a job refers to and does not hold.
 pub struct Context<'a> {
     pub archives: &'a Archives,
-    pub script: Option<&'a Script>,
+    pub script: Option<&'a dyn Callback>,
     pub versions: &'a Versions,
     pub on_phase: &'a (dyn Fn(Phase) + Sync),
     pub notify: Notify<'a>,

@@ -202,7 +202,7 @@ fn find_harness(id: HarnessId, named: Option<&Path>) -> Result<PathBuf, SiteErro
 }
 
 /// A new, empty directory for a job's files.
-fn job_directory() -> io::Result<tempfile::TempDir> {
+pub fn job_directory() -> io::Result<tempfile::TempDir> {
     tempfile::Builder::new().prefix("dynobox-job-").tempdir_in(env::temp_dir().canonicalize()?)
 }
 

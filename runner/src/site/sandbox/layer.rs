@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
-use crate::archive::{self, Member};
+use crate::archive::{self, ArchiveId, Archives, Member};
 use crate::site::{Notify, SiteError};
 
 pub const CHUNK_BYTES: usize = 256 << 10;
@@ -30,6 +30,24 @@ impl Layers<'_> {
     /// The digest of a layer with these members.
     pub async fn ensure(&self, what: &str, members: Vec<Member>) -> Result<String, SiteError> {
         let entry = self.index.join(stamp(&members)?);
+        self.make(what, entry, move |to| {
+            archive::write(&members, tar::HeaderMode::Deterministic, to)
+        })
+        .await
+    }
+
+    /// The digest of a layer with a project that came as an archive.
+    pub async fn archive(&self, archives: &Archives, id: &ArchiveId) -> Result<String, SiteError> {
+        let (entry, mut tar) = (self.index.join(format!("archive-{id}")), archives.open(id)?);
+        self.make("the project", entry, move |to| io::copy(&mut tar, to).map(drop)).await
+    }
+
+    async fn make(
+        &self,
+        what: &str,
+        entry: PathBuf,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()> + Send + 'static,
+    ) -> Result<String, SiteError> {
         if let Ok(digest) = fs::read_to_string(&entry)
             && self
                 .client
@@ -41,8 +59,7 @@ impl Layers<'_> {
             return Ok(digest);
         }
         (self.notify)(&format!("Caching {what} for sandboxes"));
-        let (parts, written) =
-            chunks(move |to| archive::write(&members, tar::HeaderMode::Deterministic, to));
+        let (parts, written) = chunks(write);
         let requests = parts.map(|tar| v1::CreateLayerRequest { tar });
         let created = self.client.files().create_layer(requests).await;
         let digest = match (written.await, created) {

@@ -1,5 +1,6 @@
 //! Each job in a sandbox of its own, through the daemon's public API.
 
+mod foreign;
 mod guest;
 mod http;
 mod install;
@@ -32,7 +33,7 @@ const SCRATCH: &str = ".dynobox-mocks";
 const HARNESS_MOUNT: &str = "/opt/dynobox/harness";
 const SELF_MOUNT: &str = "/opt/dynobox/bin";
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct SandboxOptions {
     pub backend: v1::Backend,
     /// The user's mode, hosts, proxy and roots. Each job adds its own hosts and secrets.
@@ -97,12 +98,7 @@ impl Sandboxes {
             harnesses.insert(id, (layers.ensure(id.as_str(), members).await?, entry));
         }
         for root in jobs.filter_map(|job| job.project.as_ref()) {
-            if Path::new(HOME).starts_with(root) {
-                let root = root.display();
-                return Err(SiteError(format!(
-                    "A project at {root} would cover the sandbox's home. Move it to a directory of its own."
-                )));
-            }
+            check_project(root)?;
             if !projects.contains_key(root) {
                 projects.insert(root.clone(), layers.project(root, &options.git_settings).await?);
             }
@@ -193,6 +189,16 @@ impl Site for Sandboxes {
     fn open<'a>(&'a self, job: &'a Job, notify: Notify<'a>) -> Pending<'a, Box<dyn Workplace>> {
         Box::pin(async move { Ok(Box::new(self.start(job, notify).await?) as _) })
     }
+}
+
+fn check_project(root: &Path) -> Result<(), SiteError> {
+    if Path::new(HOME).starts_with(root) {
+        let root = root.display();
+        return Err(SiteError(format!(
+            "A project at {root} would cover the sandbox's home. Move it to a directory of its own."
+        )));
+    }
+    Ok(())
 }
 
 /// The user's chosen settings, as an archive for the guest's home.

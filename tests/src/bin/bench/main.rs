@@ -3,6 +3,7 @@
 
 mod dynobox;
 mod exec;
+mod fleet;
 mod import;
 mod machine;
 mod network;
@@ -40,6 +41,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("clone-against-git", import::against_git),
     ("clone-growth", import::growth),
     ("dynobox-job", dynobox::job),
+    ("fleet-scale", fleet::scale),
     ("dynobox-validate", dynobox::validate),
 ];
 

@@ -1,8 +1,9 @@
-//! What holds wherever a job runs. Each case runs on the host and in a sandbox.
+//! What holds wherever a job runs. Each case runs on the host, in a sandbox and on a fleet.
 
 use dynocap_tests::agent::with_fake_harness;
+use dynocap_tests::fleet::{Nats, Worker};
 use dynocap_tests::network::Origin;
-use dynocap_tests::{Backend, Cmd, Project};
+use dynocap_tests::{Backend, Cmd, Project, TestEnv};
 
 use super::Report;
 
@@ -10,9 +11,26 @@ use super::Report;
 enum Site {
     Host,
     Sandbox,
+    Fleet,
 }
 
 impl Site {
+    /// The environment, and what must live as long as it is used.
+    fn set_up(self) -> (TestEnv, Option<(Worker, Nats)>) {
+        let mut env = with_fake_harness(Backend::Namespace);
+        let fleet = self.join(&mut env, &mut Vec::new());
+        (env, fleet)
+    }
+
+    /// On a fleet, these options are the worker's, and are taken from the run.
+    fn join(self, env: &mut TestEnv, options: &mut Vec<String>) -> Option<(Worker, Nats)> {
+        let nats = (self == Self::Fleet).then(Nats::start)?;
+        env.set("DYNOBOX_FLEET", nats.url());
+        let options = std::mem::take(options);
+        let options: Vec<_> = options.iter().map(String::as_str).chain(["--slots=4"]).collect();
+        Some((Worker::start(&nats.url(), &options), nats))
+    }
+
     fn run(self, project: &Project) -> Cmd {
         let isolation = if self == Self::Host { "host" } else { "sandbox" };
         project.dynobox(["run", "--jobs", "4", "--isolation", isolation])
@@ -27,13 +45,16 @@ macro_rules! everywhere {
         mod sandbox {
             $(#[test] fn $case() { super::$case(super::Site::Sandbox) })*
         }
+        mod fleet {
+            $(#[test] fn $case() { super::$case(super::Site::Fleet) })*
+        }
     };
 }
 
 everywhere!(files_and_commands, job_errors, cli_mocks, handlers, http);
 
 fn files_and_commands(site: Site) {
-    let env = with_fake_harness(Backend::Namespace);
+    let (env, _fleet) = site.set_up();
     let skill = ".claude/skills/tidy é";
     let project = env.project("my äpp", &[(".gitignore", "ignored\n.claude\n")]);
     for file in ["notes/more.md", "../shared.md", "tests/helper.sh", "tests/fixtures/ignored"] {
@@ -59,7 +80,7 @@ fn files_and_commands(site: Site) {
 }
 
 fn job_errors(site: Site) {
-    let env = with_fake_harness(Backend::Namespace);
+    let (env, _fleet) = site.set_up();
     let project = env.directory("app", &[("a.dyno.yaml", include_str!("dynos/errors.yaml"))]);
     let report = Report::of(site.run(&project).arg("--debug"));
     let advice =
@@ -83,7 +104,7 @@ fn job_errors(site: Site) {
 }
 
 fn cli_mocks(site: Site) {
-    let env = with_fake_harness(Backend::Namespace);
+    let (env, _fleet) = site.set_up();
     let project = env.directory("app", &[("a.dyno.yaml", include_str!("dynos/mocks.yaml"))]);
     let report = Report::of(site.run(&project));
     report.assert_verdicts("answers", "......");
@@ -94,7 +115,7 @@ fn cli_mocks(site: Site) {
 }
 
 fn handlers(site: Site) {
-    let env = with_fake_harness(Backend::Namespace);
+    let (env, _fleet) = site.set_up();
     let project = env.project(
         "app",
         &[
@@ -110,7 +131,8 @@ fn handlers(site: Site) {
     report.assert_job("invalid", "harness_failed", "its result is invalid");
 
     let isolation = if site == Site::Host { "host" } else { "sandbox" };
-    let report = Report::of(project.dynobox(["run", "b.dyno.mjs", "--isolation", isolation]));
+    let report =
+        Report::of(project.dynobox(["run", "b.dyno.mjs", "--jobs=1", "--isolation", isolation]));
     report.assert_job("exits", "harness_failed", "Node ended");
     report.assert_job("after exit", "passed", "");
     report.assert_job("spins", "harness_failed", "Timed out");
@@ -136,6 +158,11 @@ fn http(site: Site) {
         );
         arguments.push(format!("--ca-cert={}", origin.root().display()));
     }
+    if site == Site::Fleet {
+        // A job's endpoints do not open what the worker has pinned.
+        arguments.push(format!("--allow=real.test:{port}"));
+    }
+    let _fleet = site.join(&mut env, &mut arguments);
     let project = env.directory("app", &[("a.dyno.mjs", include_str!("dynos/http.mjs"))]);
     let report = Report::of(site.run(&project).args(arguments));
     report.assert_verdicts("requests", ".......FF");

@@ -2,6 +2,7 @@
 
 mod contract;
 mod files;
+mod fleet;
 mod harnesses;
 mod isolation;
 mod output;
@@ -21,7 +22,11 @@ struct Report {
 impl Report {
     #[track_caller]
     fn of(run: Cmd) -> Self {
-        let outcome = run.args(["--reporter", "json"]).run();
+        Self::ended(run.args(["--reporter", "json"]).run())
+    }
+
+    #[track_caller]
+    fn ended(outcome: Outcome) -> Self {
         let parse = |line| serde_json::from_str(line).unwrap_or_else(|_| panic!("{outcome}"));
         let mut jobs: Vec<Value> = outcome.stdout().lines().map(parse).collect();
         let summary = jobs.pop().unwrap_or_else(|| panic!("{outcome}"));

@@ -1,0 +1,94 @@
+//! `dynobox worker`.
+
+use std::env;
+use std::path::PathBuf;
+use std::thread::available_parallelism;
+
+use clap::value_parser;
+use dynobox_fleet::{Queue, Worker};
+use dynobox_runner::harness::HarnessId;
+use dynobox_runner::report::validate::note;
+use dynobox_runner::site::{SandboxOptions, SiteError};
+use dynocap_client::Home;
+
+use super::Outcome;
+use super::fleet::QueueArgs;
+use super::run::NETWORK_HELP;
+use crate::options::machine::BackendOption;
+use crate::options::network::NetworkOptions;
+
+#[derive(clap::Args)]
+#[command(mut_arg("network", |arg| arg.help(NETWORK_HELP)))]
+pub struct Args {
+    #[command(flatten)]
+    queue: QueueArgs,
+    /// Run at most this many jobs at once [default: one for each core]
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u16).range(1..))]
+    slots: Option<u16>,
+    /// Offer these harnesses [default: each that is installed and has its key set]
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    harness: Vec<HarnessId>,
+    /// A harness's executable, in place of the one on PATH
+    #[arg(long, value_name = "ID=PATH", value_parser = for_harness)]
+    harness_path: Vec<(HarnessId, PathBuf)>,
+    /// A harness's settings file, or a directory of its settings. Every job can read them
+    #[arg(long, value_name = "ID=PATH", value_parser = for_harness)]
+    harness_config: Vec<(HarnessId, PathBuf)>,
+    #[command(flatten)]
+    network: NetworkOptions,
+    #[command(flatten)]
+    backend: BackendOption,
+}
+
+impl Args {
+    pub(super) async fn run(self) -> Outcome {
+        let access = self.queue.access().ok_or("Name the queue with --fleet nats://HOST:PORT.")?;
+        let sandbox = SandboxOptions {
+            backend: self.backend.chosen(),
+            network: self.network.spec().map_err(SiteError::from)?,
+            harness_paths: self.harness_path.iter().cloned().collect(),
+            harness_configs: self.harness_config.iter().cloned().collect(),
+            dynobox: env::current_exe().ok(),
+            ..SandboxOptions::default()
+        };
+        let worker = Worker {
+            harnesses: self.offered(&sandbox)?,
+            slots: self.slots.map_or(available_parallelism().map_or(1, usize::from), usize::from),
+            sandbox,
+            home: Home::locate(None)?,
+            queue: Queue::connect(&access, note).await?,
+        };
+        worker.run().await?;
+        Ok(true)
+    }
+
+    /// A harness that an option names must be ready. Another is left out if it is not.
+    fn offered(&self, sandbox: &SandboxOptions) -> Result<Vec<HarnessId>, String> {
+        let (mut offered, mut lacking) = (Vec::new(), String::new());
+        for id in HarnessId::ALL
+            .into_iter()
+            .filter(|id| self.harness.is_empty() || self.harness.contains(id))
+        {
+            let is_named = self.harness.contains(&id)
+                || self
+                    .harness_path
+                    .iter()
+                    .chain(&self.harness_config)
+                    .any(|(named, _)| *named == id);
+            match sandbox.offers(id) {
+                Ok(()) => offered.push(id),
+                Err(error) if is_named => return Err(error.0),
+                Err(error) => lacking += &format!("\n  {error}"),
+            }
+        }
+        if offered.is_empty() {
+            return Err(format!("This host can run no harness.{lacking}"));
+        }
+        Ok(offered)
+    }
+}
+
+fn for_harness(text: &str) -> Result<(HarnessId, PathBuf), String> {
+    let (id, path) = text.split_once('=').ok_or("expected ID=PATH")?;
+    Ok((id.parse()?, path.into()))
+}

@@ -1,0 +1,167 @@
+//! Where the queue is, and how to prove who is calling.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use async_nats::{Client, ConnectError, ConnectErrorKind, ConnectOptions, Event, ServerAddr};
+use percent_encoding::percent_decode_str;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, RootCertStore};
+use url::Url;
+
+use crate::Result;
+
+const CONNECT_LIMIT: Duration = Duration::from_secs(5);
+/// Three unanswered pings end a connection.
+const PING_INTERVAL: Duration = Duration::from_secs(3);
+const RECONNECT_DELAY: Duration = Duration::from_millis(500);
+
+/// It has no `Debug`, as its URLs may hold a password.
+pub struct Access {
+    /// One URL, or a cluster's with commas between them.
+    pub urls: String,
+    /// A `.creds` file, or a file with an NKey seed.
+    pub credentials: Option<PathBuf>,
+    /// Trusted in place of the system's roots.
+    pub ca: Option<PathBuf>,
+    pub certificate: Option<PathBuf>,
+    /// The certificate's key, if that is not in the same file.
+    pub key: Option<PathBuf>,
+}
+
+impl Access {
+    /// The client, which reconnects for as long as it lives, and the address fit to be shown.
+    pub(crate) async fn connect(&self, log: fn(&str)) -> Result<(Client, String)> {
+        provider().install_default().ok();
+        let mut options = ConnectOptions::new()
+            .name("dynobox")
+            .connection_timeout(CONNECT_LIMIT)
+            .ping_interval(PING_INTERVAL)
+            .reconnect_delay_callback(|tries| RECONNECT_DELAY * u32::from(tries > 1))
+            .event_callback(move |event| async move {
+                if matches!(event, Event::Connected | Event::Disconnected | Event::ServerError(_)) {
+                    log(&format!("Queue: {event}"));
+                }
+            });
+        let mut servers = Vec::new();
+        for text in self.urls.split(',') {
+            let url = parse(text)?;
+            let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+            options = match (url.username(), url.password()) {
+                ("", None) => options,
+                (token, None) => options.token(decoded(token)),
+                (user, Some(password)) => {
+                    options.user_and_password(decoded(user), decoded(password))
+                }
+            };
+            let (host, port) = (url.host_str().unwrap_or_default(), url.port().unwrap_or(4222));
+            servers.push(format!("{}://{host}:{port}", url.scheme()));
+        }
+        if let Some(path) = &self.credentials {
+            options = with_credentials(options, path)?;
+        }
+        if self.ca.is_some() || self.certificate.is_some() {
+            options = options.require_tls(true).tls_client_config(self.tls()?);
+        }
+        let shown = servers.join(",");
+        let addresses: std::io::Result<Vec<ServerAddr>> =
+            servers.iter().map(|s| s.parse()).collect();
+        let connecting = options.connect(addresses.map_err(|error| error.to_string())?);
+        let limit = CONNECT_LIMIT * (servers.len() as u32 + 1);
+        let connected = tokio::time::timeout(limit, connecting).await;
+        match connected.unwrap_or_else(|_| Err(ConnectErrorKind::TimedOut.into())) {
+            Ok(client) => Ok((client, shown)),
+            Err(error) => Err(refusal(&shown, &error)),
+        }
+    }
+
+    fn tls(&self) -> Result<ClientConfig> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(match &self.ca {
+            Some(path) => certificates(path)?,
+            None => rustls_native_certs::load_native_certs().certs,
+        });
+        let config = ClientConfig::builder_with_provider(provider().into())
+            .with_safe_default_protocol_versions();
+        let config = config.map_err(|error| error.to_string())?.with_root_certificates(roots);
+        let Some(certificate) = &self.certificate else { return Ok(config.with_no_client_auth()) };
+        let path = self.key.as_ref().unwrap_or(certificate);
+        let key = PrivateKeyDer::from_pem_slice(read(path)?.as_bytes()).map_err(|_| {
+            format!("{} holds no PEM private key. Name one with --fleet-key.", path.display())
+        })?;
+        config.with_client_auth_cert(certificates(certificate)?, key).map_err(|error| {
+            format!(
+                "Cannot use {} with the key in {}: {error}.",
+                certificate.display(),
+                path.display()
+            )
+        })
+    }
+}
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange")]
+fn provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+/// The error does not repeat the text, which may hold a password.
+fn parse(text: &str) -> Result<Url> {
+    let is_server = |url: &Url| {
+        matches!(url.scheme(), "nats" | "tls")
+            && url.has_host()
+            && matches!(url.path(), "" | "/")
+            && url.query().or(url.fragment()).is_none()
+    };
+    Url::parse(text.trim()).ok().filter(is_server).ok_or_else(|| {
+        "--fleet takes nats://HOST[:PORT] or tls://HOST[:PORT]. In a password before the host, \
+         write punctuation with percent signs, as %2F for a slash."
+            .into()
+    })
+}
+
+fn with_credentials(options: ConnectOptions, path: &Path) -> Result<ConnectOptions> {
+    let text = read(path)?;
+    match text.lines().find(|line| line.starts_with("SU")) {
+        Some(seed) if !text.contains("JWT-") => Ok(options.nkey(seed.into())),
+        _ => options.credentials(&text).map_err(|error| {
+            format!(
+                "{} is neither a NATS .creds file nor a user's NKey seed: {error}.",
+                path.display()
+            )
+        }),
+    }
+}
+
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let text = read(path)?;
+    let all: std::result::Result<Vec<_>, _> =
+        CertificateDer::pem_slice_iter(text.as_bytes()).collect();
+    all.ok()
+        .filter(|all| !all.is_empty())
+        .ok_or(format!("{} holds no PEM certificate.", path.display()))
+}
+
+/// A file's lines, without what an editor may have put around them.
+fn read(path: &Path) -> Result<String> {
+    let text = fs::read_to_string(path);
+    let text = text.map_err(|error| format!("Cannot read {}: {error}.", path.display()))?;
+    Ok(text.trim_start_matches('\u{feff}').lines().flat_map(|line| [line.trim(), "\n"]).collect())
+}
+
+fn refusal(shown: &str, error: &ConnectError) -> String {
+    let cause = error.to_string();
+    let advice = match error.kind() {
+        ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
+            "Check the user and password or the token in the URL, or --fleet-credentials."
+        }
+        kind if kind == ConnectErrorKind::Tls || cause.to_lowercase().contains("certificate") => {
+            "Check --fleet-ca, and --fleet-cert if the server asks for a certificate."
+        }
+        _ => {
+            "Check the address, and that `nats-server -js` runs there, with TLS if you ask for it."
+        }
+    };
+    format!("Cannot connect to the queue at {shown}: {cause}. {advice}")
+}

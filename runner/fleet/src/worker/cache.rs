@@ -1,0 +1,104 @@
+//! The projects and fixtures that a host has fetched, by digest.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use dynobox_runner::archive::{ArchiveId, Archives, sha256};
+use dynobox_runner::blocking;
+use dynobox_runner::report::validate::note;
+use dynobox_runner::site::Notify;
+
+use super::line::Line;
+use crate::Result;
+use crate::parcel::{MAX_ARCHIVE_BYTES, Parcel};
+use crate::wire::Call;
+
+const MAX_BYTES: u64 = 20 << 30;
+const MAX_IDLE: Duration = Duration::from_secs(7 * 24 * 3600);
+/// A job that is starting may be about to read an archive that was used this lately.
+const MIN_IDLE: Duration = Duration::from_secs(3600);
+
+pub struct Cache {
+    directory: PathBuf,
+    pub archives: Archives,
+}
+
+impl Cache {
+    pub fn open(directory: PathBuf) -> Result<Self> {
+        let opened = fs::create_dir_all(&directory).and_then(|()| trim(&directory, MAX_BYTES));
+        let cache = Self { archives: Archives::kept_in(directory.clone()), directory };
+        opened.map_err(|error| cache.failure(error)).map(|()| cache)
+    }
+
+    /// Fetches an archive, unless it is here.
+    pub async fn ensure(&self, id: &ArchiveId, line: &Line, notify: Notify<'_>) -> Result<()> {
+        let path = self.archives.path(id);
+        if File::open(&path).and_then(|file| file.set_modified(SystemTime::now())).is_ok() {
+            return Ok(());
+        }
+        notify("Fetching the job's files");
+        let parcel: Parcel =
+            line.parcels.open_json(&line.call(&Call::Supply(id.clone())).await?).await?;
+        let arriving = trim(&self.directory, MAX_BYTES)
+            .and_then(|()| tempfile::NamedTempFile::new_in(&self.directory));
+        let (file, name) = arriving.map_err(|error| self.failure(error))?.into_parts();
+        let mut file = tokio::fs::File::from_std(file);
+        line.parcels.open(&parcel, &mut file, MAX_ARCHIVE_BYTES).await?;
+        let (file, digest) = (file.into_std().await, id.to_string());
+        let keep = move || {
+            // Or one run could plant files under the digest that another is going to name.
+            if sha256(File::open(&name)?)? != digest {
+                return Err(io::Error::other("the archive that came does not have its digest"));
+            }
+            file.sync_all()?;
+            name.persist(path)?;
+            Ok(file.metadata()?.len())
+        };
+        let size = blocking(keep).await.map_err(|error| self.failure(error))?;
+        note(&format!("Fetched {id} ({size} bytes)"));
+        Ok(())
+    }
+
+    fn failure(&self, error: io::Error) -> String {
+        format!("The worker cannot keep files in {}: {error}.", self.directory.display())
+    }
+}
+
+/// Deletes what has long been unused, and what was used least lately beyond `budget` bytes.
+fn trim(directory: &Path, budget: u64) -> io::Result<()> {
+    let described = fs::read_dir(directory)?.flatten().filter_map(|entry| {
+        let file = entry.metadata().ok()?;
+        Some((file.modified().ok()?.elapsed().unwrap_or_default(), file.len(), entry.path()))
+    });
+    let (mut files, mut total): (Vec<_>, _) = (described.collect(), 0);
+    files.sort();
+    for (idle, size, path) in files {
+        total += size;
+        if idle > MAX_IDLE || (total > budget && idle > MIN_IDLE) {
+            fs::remove_file(path).ok();
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_least_used_go_first_and_those_in_use_stay() {
+        let directory = tempfile::tempdir().unwrap();
+        for hours in [0, 2, 3, 200] {
+            let file = File::create(directory.path().join(hours.to_string())).unwrap();
+            file.set_len(10).unwrap();
+            file.set_modified(SystemTime::now() - Duration::from_secs(hours * 3600)).unwrap();
+        }
+        for (budget, left) in [(100, 3), (20, 2), (0, 1)] {
+            trim(directory.path(), budget).unwrap();
+            assert_eq!(fs::read_dir(&directory).unwrap().count(), left);
+        }
+        assert!(directory.path().join("0").exists());
+    }
+}

@@ -1,0 +1,105 @@
+//! Sandboxes for a job that was planned on another host, and is not trusted with this one.
+
+use std::env;
+
+use dynocap_client::{Client, Home, v1};
+use url::{Host, Url};
+
+use super::guest::Guest;
+use super::layer::Layers;
+use super::{DEFAULT_MEMORY_MIB, DEFAULT_RUNTIME, SPARE_SECONDS, SandboxOptions, Sandboxes};
+use crate::archive::{ArchiveId, Archives};
+use crate::dyno::MAX_TIMEOUT_SECONDS;
+use crate::harness::{Access, HarnessId};
+use crate::job::Job;
+use crate::site::{Layout, Notify, SiteError, Workplace, find_harness};
+
+impl SandboxOptions {
+    /// Whether this host has the harness, and a credential for it.
+    pub fn offers(&self, id: HarnessId) -> Result<(), SiteError> {
+        find_harness(id, self.harness_paths.get(&id).map(|path| &**path))?;
+        if let Some(path) = self.harness_configs.get(&id).filter(|path| !path.exists()) {
+            return Err(SiteError(format!("There are no settings at {}.", path.display())));
+        }
+        let names: Vec<_> =
+            id.harness().providers.iter().flat_map(|p| p.credentials).copied().collect();
+        if !names.iter().any(|name| env::var(name).is_ok_and(|value| !value.trim().is_empty())) {
+            return Err(SiteError(format!("{id} has no credential. Set {}.", names.join(" or "))));
+        }
+        Access::find(&id.into(), |name| env::var(name).ok()).map(drop).map_err(SiteError)
+    }
+
+    /// Starts and removes a sandbox like a job's, to see that this host can.
+    pub async fn try_out(&self, home: &Home, notify: Notify<'_>) -> Result<(), SiteError> {
+        let request = v1::CreateSandboxRequest {
+            runtime: Some(v1::RuntimeSpec { name: DEFAULT_RUNTIME.into(), ..Default::default() }),
+            size: Some(v1::Size { cpus: 2, memory_mib: DEFAULT_MEMORY_MIB, ..Default::default() }),
+            ttl_seconds: SPARE_SECONDS,
+            backend: self.backend.into(),
+            wait_for_room: true,
+            ..Default::default()
+        };
+        let client = Client::connect_or_start(home).await?;
+        Box::new(Guest::create(client, request, Layout::default(), notify).await?)
+            .close(false)
+            .await;
+        Ok(())
+    }
+}
+
+impl Sandboxes {
+    /// The job's project is the archive `project`: its path only says where the guest sees that.
+    /// The job loses the endpoints that would open this host's own network to it.
+    pub async fn for_foreign(
+        job: &mut Job,
+        project: Option<&ArchiveId>,
+        archives: &Archives,
+        options: SandboxOptions,
+        home: &Home,
+        notify: Notify<'_>,
+    ) -> Result<Self, SiteError> {
+        job.timeout_seconds = job.timeout_seconds.min(MAX_TIMEOUT_SECONDS);
+        let pins = options.network.resolve.keys();
+        job.task.endpoints.retain(|endpoint| is_public_name(&endpoint.url, pins.clone()));
+
+        // `new` would read the project from this host's disk.
+        let root = job.project.take();
+        let mut this = Self::new([&*job].into_iter(), options, home, notify).await?;
+        if let Some(root) = root {
+            let missing = || SiteError("The job needs a project, and came without one.".into());
+            super::check_project(&root)?;
+            let index = home.cache().join("dynobox/layers");
+            let layers = Layers { client: &this.client, index, notify };
+            let digest = layers.archive(archives, project.ok_or_else(missing)?).await?;
+            this.projects.insert(root.clone(), digest);
+            job.project = Some(root);
+        }
+        Ok(this)
+    }
+}
+
+/// The gateway keeps a name from private addresses, but trusts an allowed address, and a pin.
+fn is_public_name<'a>(url: &Url, mut pins: impl Iterator<Item = &'a String>) -> bool {
+    let Some(Host::Domain(name)) = url.host() else { return false };
+    // Only in these schemes is an address told from a name, and a name put in lower case.
+    matches!(url.scheme(), "http" | "https")
+        && !name.contains('*')
+        && !pins.any(|pin| pin == name.trim_end_matches('.'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_name_that_is_not_pinned_stays_an_endpoint() {
+        let pins = ["db.test".to_owned()];
+        let stays = |url: &str| is_public_name(&url.parse().unwrap(), pins.iter());
+        assert!(stays("https://api.test:8443/x"));
+        let addresses =
+            "http://10.0.0.5 http://10.0.0.5. http://167772165 x://10.0.0.5 http://[fd00::1]";
+        for url in addresses.split(' ').chain(["http://DB.test.:22", "http://*.test"]) {
+            assert!(!stays(url), "{url}");
+        }
+    }
+}
