@@ -55,6 +55,22 @@ conda_packages() {
     echo "$*" > "$directory/installed"
 }
 
+# What the example clients list as their needs, and what checks them and the MCP server.
+for_clients() {
+    # shellcheck disable=SC2046
+    npm_packages clients @modelcontextprotocol/client@2.6.0 \
+        $(sed -n 's/^ *"\(.*\)": "\([0-9][0-9.]*\)",*$/\1@\2/p' examples/typescript/package.json)
+    # shellcheck disable=SC2046
+    set -- $(grep -v '^#' examples/python/requirements.txt) mypy==2.5.0 ruff==0.17.8 \
+        types-grpcio==1.85.0.20261028 types-grpcio-status==1.0.0.20260408 \
+        types-protobuf==7.37.0.20261218
+    [ "$(cat "$dev_cache/python/installed" 2>/dev/null)" != "$*" ] || return 0
+    debian python3-venv
+    python3 -m venv --clear "$dev_cache/python"
+    "$dev_cache/python/bin/pip" install --quiet --disable-pip-version-check "$@"
+    echo "$*" > "$dev_cache/python/installed"
+}
+
 for_running() {
     case $(uname -m) in
         x86_64) qemu=qemu-system-x86 ;;
@@ -80,6 +96,7 @@ for_testing() {
         opencode-ai@1.19.5 @earendil-works/pi-coding-agent@1.10.0
     npm_packages js-tools typescript@7.1.2 oxlint@1.99.0 @types/node@22.20.8
     conda_packages grpc-tools buf=1.66.0 grpcurl=1.9.3
+    for_clients
     debian_server docker-registry docker-registry
     debian_server nats-server nats-server
     debian iproute2 slirp4netns

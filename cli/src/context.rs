@@ -6,8 +6,9 @@ use dynocap_client::{Client, Home};
 
 use crate::error::{Error, Result};
 use crate::output::print;
+use crate::output::relay::Relay;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Global options")]
 pub struct Context {
     /// Where the daemon keeps its state [default: $DYNOCAP_HOME, else ~/.dynocap]
@@ -36,6 +37,10 @@ impl Context {
 
     /// Prints a command's result in the form that was asked for.
     pub fn print(&self, json: serde_json::Value, for_people: impl FnOnce() -> String) -> Result {
+        if let Some(relay) = Relay::current() {
+            relay.set_result(json);
+            return Ok(());
+        }
         print(if self.json { json.to_string() } else { for_people() })
     }
 

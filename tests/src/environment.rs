@@ -242,6 +242,15 @@ pub fn binary(name: &str) -> PathBuf {
     found.unwrap_or_else(|| panic!("{name} is not built: run `cargo build -p dynocap` first"))
 }
 
+/// What `deploy/setup.sh test` installed at this path in its directory.
+pub fn dev_tool(path: &str) -> PathBuf {
+    let user_cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+    let user_cache = user_cache.or_else(|| Some(env::home_dir()?.join(".cache"))).unwrap();
+    let path = user_cache.join("dynocap-dev").join(path);
+    assert!(path.exists(), "{} is not installed: run `deploy/setup.sh test`", path.display());
+    path
+}
+
 /// The downloads, runtimes and templates that all tests share.
 pub fn shared_cache() -> PathBuf {
     let user_cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);

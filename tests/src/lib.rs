@@ -24,7 +24,7 @@ mod wait;
 
 pub use command::{Cmd, Outcome, Running};
 pub use dynocap_client::{Client, ErrorCode, Failure, v1};
-pub use environment::{Backend, TestEnv, binary, shared_cache};
+pub use environment::{Backend, TestEnv, binary, dev_tool, shared_cache};
 pub use project::Project;
 pub use server::serve;
 pub use terminal::Terminal;

@@ -46,7 +46,7 @@ fn print(context: &Context, sandboxes: &[Sandbox], if_none: &str) -> Result {
     })
 }
 
-fn to_json(each: &Sandbox) -> Value {
+pub fn to_json(each: &Sandbox) -> Value {
     json!({
         "id": each.id,
         "name": each.name,

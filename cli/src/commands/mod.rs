@@ -16,6 +16,7 @@ mod inspect;
 mod logs;
 mod ls;
 mod manual;
+mod mcp;
 mod network;
 mod prune;
 mod rm;
@@ -54,6 +55,7 @@ pub enum Command {
     Ps(ls::PsArgs),
     Destroy(rm::DestroyArgs),
     Task(task::Args),
+    Mcp(mcp::Args),
 
     Doctor(doctor::Args),
     Runtime(runtime::Args),
@@ -89,6 +91,7 @@ impl Command {
             Self::Ps(args) => args.run(context).await,
             Self::Destroy(args) => args.run(context).await,
             Self::Task(args) => args.run(context).await,
+            Self::Mcp(args) => args.run(context).await,
 
             Self::Doctor(args) => args.run(context).await,
             Self::Runtime(args) => args.run(context).await,

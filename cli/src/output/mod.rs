@@ -1,6 +1,7 @@
 //! What commands print: results on stdout, and everything else on stderr.
 
 pub mod progress;
+pub mod relay;
 pub mod safe;
 pub mod sandbox;
 pub mod streams;
@@ -13,6 +14,7 @@ use std::io;
 use console::style;
 
 use crate::error::Result;
+use relay::Relay;
 use streams::{Stream, write_all};
 
 /// Prints a line of the result. Pass what others wrote through [`safe`] first.
@@ -27,6 +29,9 @@ pub fn note(line: impl Display) {
 }
 
 pub fn warn(text: &str) {
+    if let Some(relay) = Relay::current() {
+        return relay.warn(text);
+    }
     note(format!("{} {}", style("warning:").for_stderr().yellow().bold(), safe::text(text)));
 }
 

@@ -9,6 +9,7 @@ use dynocap_proto::v1;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::time::{Instant, sleep_until};
 
+use super::relay::Relay;
 use super::streams::Stream;
 use super::{note, safe, warn};
 use crate::context::Context;
@@ -27,6 +28,8 @@ enum Form {
     Verbose,
     /// A program reads stderr, and expects an error there to be JSON and nothing else.
     Silent,
+    /// The task's [`Relay`] gets every step.
+    Relayed,
 }
 
 pub struct Progress {
@@ -42,6 +45,7 @@ pub struct Progress {
 impl Progress {
     pub fn new(context: &Context) -> Self {
         let form = match () {
+            () if Relay::current().is_some() => Form::Relayed,
             () if context.verbose => Form::Verbose,
             () if Stream::Stderr.is_terminal() && !console::is_dumb() => Form::Bar,
             () if context.json => Form::Silent,
@@ -80,7 +84,7 @@ impl Progress {
     pub fn announce(&mut self, step: String) {
         match self.form {
             Form::Bar | Form::Lines => note(format!("{}…", safe::line(step))),
-            Form::Verbose | Form::Silent => self.step(step),
+            Form::Verbose | Form::Silent | Form::Relayed => self.step(step),
         }
     }
 
@@ -93,7 +97,7 @@ impl Progress {
             (Form::Bar, Some(bar)) => bar.set_position(self.current.done_bytes),
             (Form::Bar, None) => self.due = Some(self.started + QUIET_ON_TERMINAL),
             (Form::Lines, _) if is_new => self.due = Some(Instant::now() + QUIET_IN_LINES),
-            (Form::Verbose, _) if is_new => self.show(),
+            (Form::Verbose | Form::Relayed, _) if is_new => self.show(),
             _ => {}
         }
     }
@@ -134,6 +138,7 @@ impl Progress {
             Form::Verbose => {
                 note(format!("[{:7.3}s] {step}", self.started.elapsed().as_secs_f64()))
             }
+            Form::Relayed => Relay::current().iter().for_each(|relay| relay.set_step(&step)),
             Form::Silent => {}
         }
     }

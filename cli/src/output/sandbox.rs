@@ -67,7 +67,11 @@ pub fn network_mode(mode: NetworkMode) -> Option<&'static str> {
 }
 
 pub fn backend(sandbox: &Sandbox) -> Option<&'static str> {
-    match sandbox.backend() {
+    backend_name(sandbox.backend())
+}
+
+pub fn backend_name(backend: Backend) -> Option<&'static str> {
+    match backend {
         Backend::Unspecified => None,
         Backend::Qemu => Some("qemu"),
         Backend::Vz => Some("vz"),

@@ -2,12 +2,12 @@
 
 mod model;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::{env, iter};
 
 pub use model::ScriptedModel;
 
-use crate::{Backend, Project, TestEnv};
+use crate::{Backend, Project, TestEnv, dev_tool};
 
 /// The credential that tests give to harnesses. It must never appear in a sandbox.
 pub const KEY: &str = "canary-7c1f0e-not-a-real-key";
@@ -35,9 +35,5 @@ pub fn harness_directory(env: &TestEnv) -> Project<'_> {
 
 /// A real harness, as `deploy/setup.sh test` installed it.
 pub fn pinned(executable: &str) -> PathBuf {
-    let user_cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
-    let user_cache = user_cache.or_else(|| Some(env::home_dir()?.join(".cache"))).unwrap();
-    let path = user_cache.join("dynocap-dev/harnesses/node_modules/.bin").join(executable);
-    assert!(Path::exists(&path), "{executable} is not installed: run `deploy/setup.sh test`");
-    path
+    dev_tool(&format!("harnesses/node_modules/.bin/{executable}"))
 }

@@ -23,16 +23,28 @@ pub struct ScriptedModel {
 
 struct Script {
     commands: Vec<String>,
+    /// Tools and their inputs, in place of commands.
+    calls: Vec<(String, Value)>,
     credentials: Mutex<Vec<String>>,
 }
 
 impl ScriptedModel {
     pub fn start(commands: &[&str]) -> Self {
+        Self::serve(commands, &[])
+    }
+
+    /// Calls these tools instead, if the harness offers them. Only over the Messages API.
+    pub fn calling(calls: &[(&str, Value)]) -> Self {
+        Self::serve(&[], calls)
+    }
+
+    fn serve(commands: &[&str], calls: &[(&str, Value)]) -> Self {
+        let calls = calls.iter().map(|(tool, input)| (tool.to_string(), input.clone())).collect();
         let runtime = Runtime::new().unwrap();
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let commands = commands.iter().map(|&command| command.to_owned()).collect();
-        let script = Arc::new(Script { commands, credentials: Mutex::default() });
+        let script = Arc::new(Script { commands, calls, credentials: Mutex::default() });
         let served = script.clone();
         runtime.spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
@@ -90,10 +102,15 @@ impl Script {
     fn messages(&self, request: &Value) -> Vec<Value> {
         let parts = items(&request["messages"]).flat_map(|message| items(&message["content"]));
         let results = parts.filter(|part| part["type"] == "tool_result").count();
-        let (block, delta, stop) = match self.next(request, results) {
-            Some((name, id, command)) => (
+        let is_offered = |name: &str| items(&request["tools"]).any(|tool| tool["name"] == name);
+        let call = match self.calls.get(results).filter(|(name, _)| is_offered(name)) {
+            Some((name, input)) => Some((name.as_str(), format!("call_{results}"), input.clone())),
+            None => self.next(request, results).map(|(n, id, it)| (n, id, json!({"command": it}))),
+        };
+        let (block, delta, stop) = match call {
+            Some((name, id, input)) => (
                 json!({"type": "tool_use", "id": id, "name": name, "input": {}}),
-                json!({"type": "input_json_delta", "partial_json": json!({"command": command}).to_string()}),
+                json!({"type": "input_json_delta", "partial_json": input.to_string()}),
                 "tool_use",
             ),
             None => (

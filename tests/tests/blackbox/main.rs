@@ -17,6 +17,7 @@ mod import_url;
 mod lifetime;
 mod machine;
 mod main_job;
+mod mcp;
 mod namespace;
 mod network;
 mod recovery;

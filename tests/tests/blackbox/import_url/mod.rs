@@ -1,6 +1,6 @@
 //! Sources that are not on the daemon's disk: Git URLs and uploads.
 
-mod servers;
+pub mod servers;
 
 use std::fs;
 use std::net::TcpListener;

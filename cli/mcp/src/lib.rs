@@ -1,1 +1,0 @@
-//! Offers sandboxes to a model over MCP.

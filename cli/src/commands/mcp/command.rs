@@ -1,0 +1,54 @@
+//! Runs one of `dynocap`'s own commands for a tool, so that both check and answer alike.
+
+use std::ffi::OsString;
+use std::fmt::Display;
+
+use serde_json::Value;
+
+use super::server::Answer;
+use crate::error::{Error, Result};
+use crate::output::relay::Relay;
+
+/// A command's options. A value is joined to its option, so it cannot be taken for another.
+#[derive(Default)]
+pub struct Line(Vec<OsString>);
+
+impl Line {
+    /// Gives the option once for each value, and so not at all for `None`.
+    pub fn option(mut self, name: &str, values: impl IntoIterator<Item = impl Display>) -> Self {
+        self.0.extend(values.into_iter().map(|value| format!("--{name}={value}").into()));
+        self
+    }
+
+    pub fn flag(mut self, name: &str, is_set: bool) -> Self {
+        self.0.extend(is_set.then(|| format!("--{name}").into()));
+        self
+    }
+
+    /// No option can follow.
+    pub fn operand(mut self, operand: impl Into<OsString>) -> Self {
+        self.0.extend(["--".into(), operand.into()]);
+        self
+    }
+
+    pub fn parse<A: clap::Args>(self) -> Result<A> {
+        let command = A::augment_args(clap::Command::new("dynocap").no_binary_name(true));
+        let matches = command.try_get_matches_from(self.0);
+        matches.and_then(|matches| A::from_arg_matches(&matches)).map_err(|cause| {
+            let text = cause.render().to_string();
+            let complaint = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
+            Error::usage(complaint, "Correct that argument and call the tool again.")
+        })
+    }
+}
+
+/// What the command would print with `--json`, with its warnings.
+pub async fn answer(command: impl Future<Output = Result>) -> Result<Answer> {
+    let relay = Relay::current().expect("the server runs every tool under a relay");
+    command.await?;
+    let (mut result, warnings) = relay.take();
+    if !warnings.is_empty() {
+        result["warnings"] = Value::from(warnings);
+    }
+    Ok(Answer(result))
+}

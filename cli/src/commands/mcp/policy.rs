@@ -1,0 +1,295 @@
+//! What the model may ask for. The user sets it when starting the server, and no tool changes it.
+
+use std::env;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use dynocap_proto::v1::{Backend, NetworkMode, Sandbox};
+
+use crate::error::{Error, Result};
+use crate::options::machine::BackendOption;
+use crate::output::sandbox;
+
+#[derive(clap::Args)]
+pub struct PolicyOptions {
+    /// Import from this directory and below. Repeatable [default: the working directory]
+    #[arg(long = "root", value_name = "DIR", value_delimiter = ':')]
+    #[arg(env = "DYNOCAP_MCP_ROOTS", hide_env_values = true)]
+    #[arg(value_parser = OsStringValueParser::new().map(PathBuf::from))]
+    roots: Vec<PathBuf>,
+    /// Clone from this host, with your Git credentials. Repeatable
+    #[arg(long = "git-host", value_name = "HOST[:PORT]", value_delimiter = ',')]
+    #[arg(env = "DYNOCAP_MCP_GIT_HOSTS", hide_env_values = true)]
+    git_hosts: Vec<String>,
+    /// Let the model ask for its runtime's package registries
+    #[arg(long, env = "DYNOCAP_MCP_ALLOW_FILTERED", hide_env_values = true, value_parser = switch)]
+    allow_filtered: bool,
+    /// Let the model ask for the internet
+    #[arg(long, env = "DYNOCAP_MCP_ALLOW_NAT", hide_env_values = true, value_parser = switch)]
+    allow_nat: bool,
+    #[command(flatten)]
+    backend: BackendOption,
+}
+
+/// Strict, because a misspelt "false" must not open the network.
+fn switch(value: &str) -> std::result::Result<bool, &'static str> {
+    match value {
+        "1" | "true" => Ok(true),
+        "" | "0" | "false" => Ok(false),
+        _ => Err("set the variable to 1 or 0"),
+    }
+}
+
+#[derive(Default)]
+pub struct Policy {
+    pub backend: Backend,
+    /// Like `home`, without links.
+    roots: Vec<PathBuf>,
+    home: Option<PathBuf>,
+    git_hosts: Vec<String>,
+    allows_filtered: bool,
+    allows_nat: bool,
+}
+
+impl Policy {
+    pub fn new(options: PolicyOptions) -> Result<Self> {
+        let home = env::home_dir().and_then(|home| home.canonicalize().ok());
+        let named = options.roots.iter().filter(|root| !root.as_os_str().is_empty());
+        let mut roots =
+            named.map(|root| resolve(root, home.as_deref())).collect::<Result<Vec<_>>>()?;
+        if roots.is_empty() {
+            // Desktop clients start their servers in `/` or the home, which nobody chose to share.
+            let is_chosen = |here: &PathBuf| here.parent().is_some() && Some(here) != home.as_ref();
+            roots.extend(env::current_dir().ok().filter(is_chosen));
+        }
+        let git_hosts = options.git_hosts.iter().map(|host| host.trim().to_owned());
+        let git_hosts: Vec<_> = git_hosts.filter(|host| !host.is_empty()).collect();
+        if git_hosts.iter().any(|host| host.contains(['/', '@', '*', ' '])) {
+            return Err(Error::usage(
+                "A Git host is a name with an optional port, not a URL or a pattern.",
+                "Write it as `--git-host git.example.com`, with commas between several.",
+            ));
+        }
+        Ok(Self {
+            backend: options.backend.chosen(),
+            roots,
+            home,
+            git_hosts,
+            allows_filtered: options.allow_filtered || options.allow_nat,
+            allows_nat: options.allow_nat,
+        })
+    }
+
+    /// Told to the model at the start, so that it need not find out by trying.
+    pub fn describe(&self) -> String {
+        let networks = match (self.allows_filtered, self.allows_nat) {
+            (_, true) => "none, filtered, nat",
+            (true, _) => "none, filtered",
+            _ => "none",
+        };
+        format!(
+            "The user allows these. Values of network: {networks}. Projects in or below: {}. \
+             Git hosts: {}.",
+            self.listed_roots(),
+            listed(self.git_hosts.clone()),
+        )
+    }
+
+    pub fn check_network(&self, mode: NetworkMode) -> Result {
+        let variable = match mode {
+            NetworkMode::Filtered if !self.allows_filtered => "DYNOCAP_MCP_ALLOW_FILTERED",
+            NetworkMode::Nat if !self.allows_nat => "DYNOCAP_MCP_ALLOW_NAT",
+            _ => return Ok(()),
+        };
+        let mode = sandbox::network_mode(mode).unwrap_or_default();
+        Err(refusal(format!("The network mode {mode} is not allowed."), format!("{variable}=1")))
+    }
+
+    /// The directory that `path` leads to, if the model may import it.
+    pub fn project(&self, path: &Path) -> Result<PathBuf> {
+        let path = expand(path, self.home.as_deref());
+        let cause = match path.canonicalize() {
+            Ok(directory) => return self.check_directory(&directory, &path).map(|()| directory),
+            Err(cause) => cause,
+        };
+        // Judged by where it would lie, so that the answer tells nothing of what exists outside.
+        let whole = Path::new(".").join(&path);
+        let resolve =
+            |part: &Path| Some(part.canonicalize().ok()?.join(whole.strip_prefix(part).ok()?));
+        self.check_directory(&whole.ancestors().find_map(resolve).unwrap_or_default(), &path)?;
+        Err(Error::io(format!("Cannot read {}", path.display()), cause))
+    }
+
+    fn check_directory(&self, directory: &Path, named: &Path) -> Result {
+        let named = named.display();
+        let home = self.home.as_deref();
+        if home.is_some_and(|home| home.starts_with(directory)) {
+            let problem = format!("{named} is no project: it leads to the user's whole home.");
+            return Err(Error::usage(problem, "Name the directory of one project."));
+        }
+        // Keys and logins live in the home's hidden directories. Only a root inside one opens it.
+        let hidden = home.and_then(|home| {
+            let top = directory.strip_prefix(home).ok()?.iter().next()?;
+            (top.as_bytes().starts_with(b".") || top == "Library").then(|| home.join(top))
+        });
+        let admits = |root: &PathBuf| {
+            directory.starts_with(root) && hidden.as_ref().is_none_or(|top| root.starts_with(top))
+        };
+        if self.roots.iter().any(admits) {
+            return Ok(());
+        }
+        let problem =
+            format!("{named} is outside the allowed directories: {}.", self.listed_roots());
+        Err(refusal(problem, "it in DYNOCAP_MCP_ROOTS"))
+    }
+
+    /// `url`, if the model may clone it.
+    pub fn repository(&self, url: String) -> Result<String> {
+        self.check_url(&url)?;
+        // `clone` would import the directory, and a project can bring one of such a name with it.
+        if Path::new(&url).exists() {
+            return Err(Error::usage("The URL is also a local path.", "Give it as projectPath."));
+        }
+        Ok(url)
+    }
+
+    /// The URL is never repeated, because it may hold a password.
+    fn check_url(&self, url: &str) -> Result {
+        let Some(host) = host_of(url) else {
+            return Err(Error::usage(
+                "The URL is not a plain HTTPS or SSH Git URL.",
+                "Write https://HOST/PATH, ssh://git@HOST/PATH or git@HOST:PATH, with no password.",
+            ));
+        };
+        if self.git_hosts.iter().any(|allowed| allowed.eq_ignore_ascii_case(host)) {
+            return Ok(());
+        }
+        let problem = format!("Cloning from {host} is not allowed.");
+        Err(refusal(problem, format!("{host} in DYNOCAP_MCP_GIT_HOSTS")))
+    }
+
+    /// The model may use only what it could have made. Otherwise the user's other sandboxes would
+    /// lend it their networks and their projects, and it could discard their work.
+    pub fn check_sandbox(&self, it: &Sandbox) -> Result {
+        let check = || {
+            if it.backend() == Backend::Namespace && self.backend != Backend::Namespace {
+                return Err(refusal("It is not a VM.".into(), "DYNOCAP_BACKEND=namespace"));
+            }
+            self.check_network(it.network())?;
+            match (&it.source_url, it.source_path.as_deref().map(OsStr::from_bytes)) {
+                (Some(url), _) => self.check_url(url),
+                (None, Some(path)) => self.check_directory(path.as_ref(), path.as_ref()),
+                (None, None) => Ok(()),
+            }
+        };
+        check().map_err(|mut error| {
+            if let Error::Failed(failure) = &mut error {
+                let name = sandbox::label(it);
+                failure.message = format!("The sandbox {name} is off limits. {}", failure.message);
+            }
+            error
+        })
+    }
+
+    fn listed_roots(&self) -> String {
+        listed(self.roots.iter().map(|root| root.display().to_string()).collect())
+    }
+}
+
+fn refusal(problem: String, setting: impl std::fmt::Display) -> Error {
+    Error::usage(
+        problem,
+        format!("Only the user can allow it, by starting this server with {setting}."),
+    )
+}
+
+fn listed(items: Vec<String>) -> String {
+    if items.is_empty() { "(none)".into() } else { items.join(", ") }
+}
+
+/// No shell reads a client's configuration or a model's arguments.
+fn expand(path: &Path, home: Option<&Path>) -> PathBuf {
+    match (path.strip_prefix("~"), home) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path.to_owned(),
+    }
+}
+
+fn resolve(root: &Path, home: Option<&Path>) -> Result<PathBuf> {
+    expand(root, home).canonicalize().map_err(|cause| {
+        let problem = format!("Cannot use the root {}: {cause}.", root.display());
+        Error::usage(problem, "Correct --root or DYNOCAP_MCP_ROOTS. A colon separates directories.")
+    })
+}
+
+/// The host and port of a URL so plain that Git, curl and ssh cannot read another host into it.
+fn host_of(url: &str) -> Option<&str> {
+    let is_made_of = |text: &str, more: &str| {
+        !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || more.contains(c))
+    };
+    let (authority, path, may_log_in) = match url.split_once("://") {
+        Some((scheme @ ("https" | "ssh"), rest)) => {
+            rest.split_once('/').map(|(authority, path)| (authority, path, scheme == "ssh"))?
+        }
+        Some(_) => return None,
+        None => url.split_once(':').map(|(authority, path)| (authority, path, true))?,
+    };
+    let host = match authority.split_once('@') {
+        Some((user, host)) if may_log_in && is_made_of(user, "._-") => host,
+        _ => authority,
+    };
+    let is_plain = is_made_of(host, ".-:") && is_made_of(path, "._-/~%+") && !path.contains("%40");
+    is_plain.then_some(host)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_plain_url_of_a_listed_host_passes() {
+        let git_hosts = vec!["git.test".into(), "other.test:8443".into()];
+        let policy = Policy { git_hosts, ..Default::default() };
+        for url in [
+            "https://GIT.test/team/app.git",
+            "https://other.test:8443/my%20app",
+            "ssh://git@git.test/~me/app",
+            "git@git.test:team/app.git",
+        ] {
+            assert!(policy.check_url(url).is_ok(), "{url}");
+        }
+        for url in [
+            "https://other.test/app",
+            "https://git.test:8443/app",
+            "https://git.test.else.test/app",
+            "https://git.test@else.test/app",
+            "https://else.test#@git.test/app",
+            "https://else.test\\@git.test/app",
+            "https://me:password@git.test/app",
+            "http://git.test/app",
+            "git@git.test:x@else.test:app",
+            "ssh://git.test/x%40%5belse.test%5d/app",
+            "git.test::app",
+            "/srv/git.test:app",
+        ] {
+            assert!(policy.check_url(url).is_err(), "{url}");
+        }
+    }
+
+    #[test]
+    fn a_root_opens_neither_the_home_nor_its_hidden_directories() {
+        let admits = |root: &str, directory: &str| {
+            let (roots, home) = (vec![root.into()], Some("/home/me".into()));
+            let policy = Policy { roots, home, ..Default::default() };
+            policy.check_directory(directory.as_ref(), directory.as_ref()).is_ok()
+        };
+        assert!(admits("/home/me", "/home/me/app"));
+        assert!(admits("/home/me/.config/app", "/home/me/.config/app"));
+        assert!(!admits("/home/me/app", "/home/me/app2"));
+        for directory in ["/", "/home", "/home/me", "/home/me/.ssh", "/home/me/Library/Keychains"] {
+            assert!(!admits("/", directory) && !admits("/home/me", directory), "{directory}");
+        }
+    }
+}

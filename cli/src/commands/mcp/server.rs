@@ -1,0 +1,98 @@
+//! What every call has in common: progress, cancellation, and the form of its answer.
+
+use std::future::pending;
+use std::time::Duration;
+
+use dynocap_proto::{ErrorCode, Failure};
+use rmcp::handler::server::tool::{IntoCallToolResult, ToolCallContext};
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, Implementation,
+    ProgressNotificationParam, ProgressToken, ServerCapabilities, ServerConfig,
+};
+use rmcp::service::RequestContext;
+use rmcp::{ErrorData, Peer, RoleServer, ServerHandler, tool_handler};
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::policy::Policy;
+use crate::context::Context;
+use crate::error::Error;
+use crate::output::relay::Relay;
+
+/// Clients give up on a call that stays silent, and a build or a first download can take minutes.
+const HEARTBEAT: Duration = Duration::from_secs(1);
+
+const INSTRUCTIONS: &str = "\
+Runs commands on a copy of a project in a Linux sandbox, so that they cannot touch the user's \
+machine. Start a task with dynocap_task_start, work in it with dynocap_task_exec, \
+dynocap_read_file and dynocap_write_file, and check your changes with dynocap_diff. Then call \
+dynocap_task_finish, and give the user its applyCommand and sensitivePaths: the project itself \
+stays unchanged until the user applies the patch. Where a hint names a command such as \
+`dynocap rm --force`, use the tool and argument of that name, or ask the user if there is none.";
+
+pub struct Server {
+    pub context: Context,
+    pub policy: Policy,
+}
+
+#[tool_handler]
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("dynocap", env!("CARGO_PKG_VERSION")))
+            .with_instructions(format!("{INSTRUCTIONS}\n\n{}", self.policy.describe()))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        call: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let relay = Relay::default();
+        let cancelled = call.ct.clone().cancelled_owned();
+        let progress = report(&relay, call.peer.clone(), call.meta.get_progress_token());
+        let tools = Self::tool_router();
+        // Dropping a tool drops its call to the daemon, which ends the command or undoes the start.
+        tokio::select! {
+            answer = relay.around(tools.call(ToolCallContext::new(self, request, call))) => answer,
+            () = cancelled => Err(ErrorData::internal_error("The call was cancelled.", None)),
+            never = progress => never,
+        }
+    }
+}
+
+/// Sends the current step again and again, if the client asked for progress. Never returns.
+async fn report<T>(relay: &Relay, peer: Peer<RoleServer>, token: Option<ProgressToken>) -> T {
+    if let Some(token) = token {
+        for beat in 1_u32.. {
+            sleep(HEARTBEAT).await;
+            let mut progress = ProgressNotificationParam::new(token.clone(), beat.into());
+            progress.message = relay.step();
+            if peer.notify_progress(progress).await.is_err() {
+                break;
+            }
+        }
+    }
+    pending().await
+}
+
+/// A JSON object, which goes out both as text and as structured content.
+pub struct Answer(pub Value);
+
+impl IntoCallToolResult for Answer {
+    fn into_call_tool_result(self) -> Result<CallToolResponse, ErrorData> {
+        Ok(CallToolResult::structured(self.0).into())
+    }
+}
+
+/// A failure is a result rather than a protocol error, so that the model gets to read it.
+impl IntoCallToolResult for Error {
+    fn into_call_tool_result(self) -> Result<CallToolResponse, ErrorData> {
+        let Failure { code, message, recovery } = match self {
+            Self::Failed(failure) => failure,
+            Self::Exit(_) => Failure::new(ErrorCode::OperationFailed, "It was interrupted.", ""),
+        };
+        let error = json!({"code": code.as_str(), "message": message, "recovery": recovery});
+        Ok(CallToolResult::structured_error(json!({"error": error})).into())
+    }
+}
