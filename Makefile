@@ -30,6 +30,7 @@ lint-js: setup-test
 lint-api: setup-test
 	buf lint proto
 	buf breaking proto --against proto/released.binpb
+	deploy/lint-examples.sh
 
 # Run this for a release: from then on, `make lint` refuses to break what the API has now.
 api-baseline: setup-test

@@ -3,6 +3,7 @@
 mod api;
 mod apply;
 mod bad_input;
+mod clients;
 mod commands;
 mod contract;
 mod copy;
