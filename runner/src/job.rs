@@ -23,6 +23,9 @@ pub struct Job {
     pub machine: Machine,
     /// Where setup and verify commands expect the dyno's project, if the job needs it.
     pub project: Option<PathBuf>,
+    /// A report will show what the agent changed. No verdict depends on this.
+    #[serde(default)]
+    pub wants_patch: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

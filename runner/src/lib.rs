@@ -23,6 +23,7 @@ mod shell;
 pub mod site;
 pub mod statistics;
 pub mod text;
+pub mod upload;
 
 /// An enum whose variants have the names that dynos, flags and reports use.
 macro_rules! named_enum {

@@ -28,6 +28,7 @@ pub struct Selection {
     pub threshold: Option<f64>,
     pub machine: Machine,
     pub share_project: bool,
+    pub wants_patch: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -96,6 +97,7 @@ impl Plan {
                                 .unwrap_or(DEFAULT_TIMEOUT_SECONDS),
                             machine: selection.machine.over(&scenario.machine),
                             project: project.clone(),
+                            wants_patch: selection.wants_patch,
                         })
                     }));
                     Lane { harness, jobs: start..plan.jobs.len() }

@@ -18,6 +18,9 @@ pub struct Record {
     pub files_before: BTreeMap<String, FileFact>,
     /// The files that assertions name, as the harness left them.
     pub files_after: BTreeMap<String, FileFact>,
+    /// Absent unless the job asked for it and got through setup.
+    #[serde(default)]
+    pub patch: Option<Patch>,
     /// In the order of [`crate::dyno::Task::verify_commands`].
     pub verify: Vec<CommandResult>,
     /// Mocks that could not answer a verify command.
@@ -222,6 +225,28 @@ pub enum FileFact {
     Directory,
     Special,
     Unreadable(String),
+}
+
+/// What changed in the work directory between the end of setup and the end of the harness.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Patch {
+    pub files: Vec<ChangedFile>,
+    /// Directories that Git ignores, and that were not looked into.
+    pub ignored: Vec<String>,
+    /// Why files may be missing.
+    pub problem: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChangedFile {
+    /// As Git writes it: in quotes, if it holds a control character.
+    pub path: String,
+    pub added: u64,
+    pub removed: u64,
+    /// Its part of a Git patch, from the `diff --git` line on.
+    pub diff: String,
+    /// `diff` lacks its end, though the counts do not.
+    pub is_cut: bool,
 }
 
 /// Something to know about a job that does not change its status.

@@ -21,6 +21,7 @@ mod project;
 mod server;
 mod terminal;
 mod wait;
+pub mod web;
 
 pub use command::{Cmd, Outcome, Running};
 pub use dynocap_client::{Client, ErrorCode, Failure, v1};

@@ -1,10 +1,13 @@
 //! The `dynobox` program: its command line, and its exit codes.
 
+mod account;
+mod dashboard;
 mod files;
 mod fleet;
 mod reporting;
 mod revisit;
 mod run;
+mod saving;
 mod worker;
 
 use std::io::{self, Write};
@@ -67,8 +70,14 @@ enum Command {
     /// For `@dynobox/sdk/compiler`
     #[command(hide = true)]
     CheckConfig { file: PathBuf },
-    #[command(hide = true, aliases = ["whoami", "logout"])]
+    /// Serve the dashboard, which keeps and shows saved runs
+    Dashboard(Box<dashboard::Args>),
+    /// Save a dashboard's token, for `run --save-run`
     Login,
+    /// Check the token, and print whose it is
+    Whoami,
+    /// Remove the saved token
+    Logout,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -148,7 +157,10 @@ async fn dispatch(command: Option<Command>) -> Outcome {
         Some(Command::Validate(args)) => return args.run().await,
         Some(Command::Compare(args)) => return args.run(),
         Some(Command::Regrade(args)) => return args.run().await,
-        Some(Command::Login) => return Err("This version has no dashboard to sign in to.".into()),
+        Some(Command::Dashboard(args)) => return args.run().await,
+        Some(Command::Login) => return account::conclude(account::login().await),
+        Some(Command::Whoami) => return account::conclude(account::whoami().await),
+        Some(Command::Logout) => return account::conclude(account::logout()),
     };
     io::stdout().write_all(text.as_bytes())?;
     Ok(true)

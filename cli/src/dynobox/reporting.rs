@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use dynobox_runner::dyno::{Loaded, is_dyno_name};
-use dynobox_runner::report::{Detail, Json, Junit, Live, Quiet, Reporter, Several, Text};
+use dynobox_runner::report::{Detail, Html, Json, Junit, Live, Quiet, Reporter, Several, Text};
 
 use super::{Format, Outcome};
 
@@ -23,12 +23,17 @@ pub struct Reporting {
     /// Also write the results as JUnit XML
     #[arg(long, value_name = "FILE", value_parser = output_file)]
     junit: Option<PathBuf>,
+    /// Also write the results as one web page, with each job's tool calls and patch
+    #[arg(long, value_name = "FILE", value_parser = output_file)]
+    html: Option<PathBuf>,
 }
 
 impl Reporting {
     /// Replaces an earlier run's file at once, so that it cannot stand for this run.
     pub(super) fn begin(&self) -> Outcome {
-        outcome(self.junit.iter().try_for_each(|path| Junit::unstarted(path).save()).map(|()| true))
+        let junit = self.junit.iter().try_for_each(|path| Junit::unstarted(path).save());
+        let page = |path: &PathBuf| Html::new(path, &[]).save_empty("The run did not start");
+        outcome(junit.and(self.html.iter().try_for_each(page)).map(|()| true))
     }
 
     /// The reporter for stdout, and then those that write files.
@@ -47,14 +52,21 @@ impl Reporting {
         if let Some(path) = &self.junit {
             reporters.push(Box::new(Junit::new(path, files)));
         }
+        if let Some(path) = &self.html {
+            reporters.push(Box::new(Html::new(path, files)));
+        }
         Several(reporters)
+    }
+
+    pub fn wants_patch(&self) -> bool {
+        self.html.is_some()
     }
 
     /// Ends a run in which no file loaded.
     pub(super) fn nothing_loaded(&self, files: &[Loaded]) -> Outcome {
-        outcome(
-            self.junit.iter().try_for_each(|path| Junit::new(path, files).save()).map(|()| false),
-        )
+        let junit = self.junit.iter().try_for_each(|path| Junit::new(path, files).save());
+        let page = |path: &PathBuf| Html::new(path, files).save_empty("No dyno loaded");
+        outcome(junit.and(self.html.iter().try_for_each(page)).map(|()| false))
     }
 }
 

@@ -14,11 +14,13 @@ use dynobox_runner::regrade::Keeper;
 use dynobox_runner::report::{Detail, validate};
 use dynobox_runner::run::{RunOptions, run};
 use dynobox_runner::site::{Host, SandboxOptions, Sandboxes, Site, SiteError};
+use dynobox_runner::upload::describe_git;
 use dynocap_client::Home;
 
 use super::files::Search;
 use super::fleet::{ALWAYS_SANDBOXED, FOR_WORKERS, FleetArgs, NETWORK_FLAGS};
 use super::reporting::{Reporting, outcome, output_file};
+use super::saving::Saving;
 use super::{Outcome, Stop};
 use crate::options::machine::BackendOption;
 use crate::options::network::NetworkOptions;
@@ -66,7 +68,8 @@ pub struct Args {
     /// A harness's executable, in place of the one on PATH
     #[arg(long, value_name = "[ID=]PATH")]
     harness_path: Vec<String>,
-    #[arg(long, hide = true)]
+    /// Upload a summary to the dashboard, or to DYNOBOX_UPLOAD_URL; it is not redacted
+    #[arg(long)]
     save_run: bool,
     #[command(flatten, next_help_heading = "Sandbox options")]
     sandbox: SandboxArgs,
@@ -108,8 +111,11 @@ struct SandboxArgs {
 
 impl Args {
     pub(super) async fn run(self) -> Outcome {
+        // Before any report is written, which would make the worktree dirty.
+        let git = if self.save_run { describe_git().await } else { None };
         self.reporting.begin()?;
         self.check()?;
+        let mut saving = if self.save_run { Some(Saving::prepare(git).await?) } else { None };
         let cwd = env::current_dir()?;
         let found = self.search.find()?;
         let paths = [found.files, found.unreadable].concat();
@@ -135,6 +141,7 @@ impl Args {
         if let Some(path) = &self.evidence {
             reporters.0.push(Box::new(Keeper::new(path, &files, self.selection(), &cwd)));
         }
+        reporters.0.extend(saving.as_mut().map(|to| to.reporter(&self.search.path, &files)));
         let options = RunOptions {
             scenarios_at_once: self.jobs.unwrap_or(1).into(),
             backlog: self.fleet.backlog(self.fail_fast).filter(|_| self.jobs.is_none()),
@@ -142,13 +149,14 @@ impl Args {
             fail_fast: self.fail_fast,
             config_errors,
         };
-        outcome(run(&plan, &*site, &options, &mut reporters).await)
+        let reported = run(&plan, &*site, &options, &mut reporters).await;
+        if let Some(saving) = saving {
+            saving.finish().await;
+        }
+        outcome(reported)
     }
 
     fn check(&self) -> Result<(), String> {
-        if self.save_run {
-            return Err("--save-run needs a dashboard, which this version does not have.".into());
-        }
         let models = &self.model;
         if (!models.is_empty() && models.len() != self.harness.len())
             || models.iter().any(|m| m.trim().is_empty())
@@ -183,6 +191,7 @@ impl Args {
                 memory_mib: *memory,
             },
             share_project: *share_project,
+            wants_patch: self.reporting.wants_patch() || self.evidence.is_some(),
         }
     }
 

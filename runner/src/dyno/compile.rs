@@ -50,12 +50,13 @@ pub fn compile(document: &Node, origin: &Origin) -> Result<Dyno, Problem> {
     }
     let mut compiler = Compiler { origin, slugs: HashSet::new(), warnings: Vec::new() };
     compiler.check_keys(&file, FILE_KEYS)?;
-    file.optional("target", Field::text)?;
+    let target = file.optional("target", Field::text)?;
     file.optional("version", Field::string)?;
     let default = Shared { harnesses: vec![HarnessId::ClaudeCode.into()], ..Shared::default() };
     let shared = compiler.shared(&file, default)?;
     Ok(Dyno {
         name: file.optional("name", Field::string)?,
+        target,
         scenarios: file.need("scenarios")?.some(|field| compiler.scenario(field, &shared))?,
         warnings: compiler.warnings,
         script: None,

@@ -45,6 +45,8 @@ pub const MAX_TIMEOUT_SECONDS: u32 = 86_000;
 /// One compiled file.
 pub struct Dyno {
     pub name: Option<String>,
+    /// What is being tested, for the dashboard to group runs by.
+    pub target: Option<String>,
     pub scenarios: Vec<Scenario>,
     pub warnings: Vec<Problem>,
     /// The process that answers this file's mock handlers, if it has any.

@@ -7,6 +7,7 @@ mod facts;
 mod handler;
 mod harness;
 mod http;
+mod patch;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -24,6 +25,7 @@ use crate::text::shorten;
 use capture::Capture;
 use cli_mocks::CliMocks;
 use handler::Handlers;
+use patch::Baseline;
 
 /// The most of each stream that is kept of a setup or verify command.
 const MAX_OUTPUT_BYTES: usize = 16 << 20;
@@ -55,8 +57,16 @@ pub async fn execute(
     let place = &*workplace;
     let handlers = Handlers { job, place, script: context.script };
     let mocks = CliMocks::new(&handlers);
-    let mut execution =
-        Execution { job, place, context, handlers: &handlers, mocks: &mocks, record, started };
+    let mut execution = Execution {
+        job,
+        place,
+        context,
+        handlers: &handlers,
+        mocks: &mocks,
+        record,
+        started,
+        baseline: None,
+    };
     let limit = Duration::from_secs(job.timeout_seconds.into());
     let transcript = Capture::new(harness::MAX_TRANSCRIPT_BYTES);
     let ended = tokio::time::timeout(limit, execution.run(&transcript)).await;
@@ -66,6 +76,7 @@ pub async fn execute(
         execution.record.harness = harness::unfinished(job, &transcript, millis(execution.started));
     }
     execution.enter(phase);
+    execution.keep_patch().await;
     let mut record = execution.record;
     record.mock_calls = mocks.into_calls();
     record.error = ended.unwrap_or_else(|_| Err(timed_out(job, phase))).err();
@@ -85,6 +96,7 @@ struct Execution<'a> {
     record: Record,
     /// When the phase began.
     started: Instant,
+    baseline: Option<Baseline>,
 }
 
 impl Execution<'_> {
@@ -97,6 +109,9 @@ impl Execution<'_> {
         let baselines =
             job.task.leaves().filter(|check| matches!(check, Check::ArtifactUnchanged(_)));
         self.record.files_before = facts::gather(place, baselines).await?;
+        if job.wants_patch {
+            self.baseline = Some(Baseline::take(place).await);
+        }
 
         self.enter(Phase::Harness);
         harness::run(self, transcript).await?;
@@ -104,6 +119,7 @@ impl Execution<'_> {
         self.enter(Phase::Assertions);
         self.record.files_after = facts::gather(place, job.task.leaves()).await?;
         if job.task.verify_commands().next().is_some() {
+            self.keep_patch().await;
             let mocks = self.mocks;
             let env = mocks.install(Phase::Assertions).await?;
             let (verified, faults) = mocks.serve(Phase::Assertions, self.verify(&env)).await?;
@@ -111,6 +127,13 @@ impl Execution<'_> {
             verified?;
         }
         Ok(())
+    }
+
+    /// Notes what the agent changed: before a verify command can add to it, or else at the end.
+    async fn keep_patch(&mut self) {
+        if let (Some(baseline), None) = (&self.baseline, &self.record.patch) {
+            self.record.patch = Some(baseline.patch(self.place).await);
+        }
     }
 
     fn enter(&mut self, phase: Phase) {

@@ -19,21 +19,11 @@ pub fn called(
         let why = "requests to a sandbox's own loopback cannot be seen; try --isolation host";
         return Err(Unknown(why.into()));
     }
-    // Neither the fragment nor the user's name is sent in a request's URL.
-    let sent = |url: &Url| {
-        let origin = url.origin().ascii_serialization();
-        format!("{origin}{}", &url[Position::BeforePath..Position::AfterQuery])
-    };
-    let same_url = |event: &HttpEvent| {
-        Url::parse(&event.url).is_ok_and(|url| sent(&url) == sent(&endpoint.url))
-    };
-    let requests: Vec<_> =
-        capture.events.iter().filter(|e| e.method == endpoint.method && same_url(e)).collect();
+    let requests = requests_to(endpoint, &capture.events);
     let show = |event: &HttpEvent| {
-        let status = event.status.map_or("no response".into(), |status| status.to_string());
         let text = event.body.as_deref().filter(|_| !body.is_empty());
         let text = text.map(|text| format!(", with the body {}", excerpt(text)));
-        format!("{} {} -> {status}{}", event.method, event.url, text.unwrap_or_default())
+        show_request(event) + &text.unwrap_or_default()
     };
 
     let mut doubt = None;
@@ -62,6 +52,37 @@ pub fn called(
             Ok(Verdict::new(false, format!("no {} request to {}", endpoint.method, endpoint.url)))
         }
     }
+}
+
+/// Every request that [`called`] would accept.
+pub fn matching(
+    endpoint: &Endpoint,
+    status: Option<i64>,
+    body: &BodyMatcher,
+    record: &Record,
+) -> Vec<String> {
+    (record.http.iter().flat_map(|capture| requests_to(endpoint, &capture.events)))
+        .filter(|event| status.is_none() || event.status.map(i64::from) == status)
+        .filter(|event| has_body(event, body).unwrap_or(false))
+        .map(show_request)
+        .collect()
+}
+
+pub fn show_request(event: &HttpEvent) -> String {
+    let status = event.status.map_or("no response".into(), |status| status.to_string());
+    format!("{} {} -> {status}", event.method, event.url)
+}
+
+fn requests_to<'a>(endpoint: &Endpoint, events: &'a [HttpEvent]) -> Vec<&'a HttpEvent> {
+    // Neither the fragment nor the user's name is sent in a request's URL.
+    let sent = |url: &Url| {
+        let origin = url.origin().ascii_serialization();
+        format!("{origin}{}", &url[Position::BeforePath..Position::AfterQuery])
+    };
+    let same_url = |event: &HttpEvent| {
+        Url::parse(&event.url).is_ok_and(|url| sent(&url) == sent(&endpoint.url))
+    };
+    events.iter().filter(|e| e.method == endpoint.method && same_url(e)).collect()
 }
 
 fn has_body(event: &HttpEvent, wanted: &BodyMatcher) -> Result<bool, Unknown> {

@@ -6,6 +6,7 @@ mod artifact;
 mod command;
 mod describe;
 mod http;
+mod matches;
 mod sequence;
 mod tool;
 mod warning;
@@ -20,6 +21,8 @@ use crate::text::excerpt;
 use command::Commands;
 
 pub use describe::{expectation, title};
+pub(crate) use http::show_request;
+pub use matches::Matches;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Judgement {
@@ -58,11 +61,32 @@ pub struct Verdict {
     /// It failed for want of evidence that a kept run did not gather.
     #[serde(default)]
     pub needs_new_run: bool,
+    /// How many steps of a sequence matched.
+    #[serde(default)]
+    pub matched_steps: Option<usize>,
 }
 
 impl Verdict {
     fn new(passed: bool, observed: impl Into<String>) -> Self {
-        Self { passed, observed: observed.into(), matched_branch: None, needs_new_run: false }
+        Self {
+            passed,
+            observed: observed.into(),
+            matched_branch: None,
+            matched_steps: None,
+            needs_new_run: false,
+        }
+    }
+
+    /// The steps or branches of `check`, each with whether it passed, if this verdict says.
+    pub fn steps<'a>(&self, check: &'a Check) -> impl Iterator<Item = (&'a Check, Option<bool>)> {
+        let steps = match check {
+            Check::Sequence(steps) | Check::AnyOf(steps) => steps.as_slice(),
+            _ => &[],
+        };
+        steps.iter().enumerate().map(|(index, step)| {
+            let in_order = self.matched_steps.filter(|&n| index <= n).map(|n| index < n);
+            (step, in_order.or(self.matched_branch.map(|branch| branch == index + 1)))
+        })
     }
 
     fn negated(self) -> Self {

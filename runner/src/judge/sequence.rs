@@ -33,6 +33,10 @@ enum Source {
 pub fn in_order(steps: &[Check], events: &[ToolEvent], commands: &Commands) -> Finding {
     let only_commands = steps.iter().all(|step| matches!(step, Check::CommandCalled(_)));
     let (mut cursor, mut last) = (Cursor::default(), String::new());
+    let verdict = |done, last: &str| {
+        let observed = format!("matched {done} of {} ordered steps{last}", steps.len());
+        Verdict { matched_steps: Some(done), ..Verdict::new(done == steps.len(), observed) }
+    };
     for (done, step) in steps.iter().enumerate() {
         let found = match step {
             Check::ToolCalled(matcher) => cursor.tool(matcher, events)?,
@@ -40,14 +44,11 @@ pub fn in_order(steps: &[Check], events: &[ToolEvent], commands: &Commands) -> F
             _ => None,
         };
         let Some(found) = found else {
-            return Ok(Verdict::new(
-                false,
-                format!("matched {done} of {} ordered steps{last}", steps.len()),
-            ));
+            return Ok(verdict(done, &last));
         };
         last = format!("; the last was {found}");
     }
-    Ok(Verdict::new(true, format!("matched {0} of {0} ordered steps", steps.len())))
+    Ok(verdict(steps.len(), ""))
 }
 
 impl Cursor {

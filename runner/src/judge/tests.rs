@@ -29,6 +29,7 @@ scenarios:
         timeout_seconds: 1,
         machine: Default::default(),
         project: None,
+        wants_patch: false,
     }
 }
 

@@ -74,8 +74,11 @@ pub fn find_text(matcher: &TextMatcher, text: &str) -> Result<Option<Range<usize
 }
 
 pub fn show(event: &ToolEvent) -> String {
-    let detail = event.command.clone().unwrap_or_else(|| event.input.to_string());
-    format!("{}: {}", event.raw_name, excerpt(&detail))
+    format!("{}: {}", event.raw_name, excerpt(&detail(event)))
+}
+
+pub fn detail(event: &ToolEvent) -> String {
+    event.command.clone().unwrap_or_else(|| event.input.to_string())
 }
 
 /// Whether a tool's input names the path `wanted`, or a path that ends with it.

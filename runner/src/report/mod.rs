@@ -3,6 +3,7 @@
 mod cell;
 pub mod comparison;
 mod details;
+pub mod html;
 mod json;
 mod junit;
 mod live;
@@ -17,6 +18,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 pub use cell::{Cell, Spent};
+pub use html::Html;
 pub use json::{Json, SCHEMA};
 pub use junit::Junit;
 pub use live::Live;
@@ -164,8 +166,8 @@ fn describe_plan(plan: &Plan, room: usize) -> String {
     }
 }
 
-fn duration(milliseconds: u64) -> String {
-    let seconds = (milliseconds + 500) / 1000;
+pub fn duration(milliseconds: u64) -> String {
+    let seconds = milliseconds.saturating_add(500) / 1000;
     match milliseconds {
         ..59_950 => format!("{:.1}s", milliseconds as f64 / 1000.0),
         _ => format!("{}m{:02}s", seconds / 60, seconds % 60),

@@ -4,6 +4,7 @@
 mod dynobox;
 mod exec;
 mod fleet;
+mod html;
 mod import;
 mod machine;
 mod network;
@@ -43,6 +44,8 @@ const BENCHMARKS: &[Benchmark] = &[
     ("dynobox-job", dynobox::job),
     ("fleet-scale", fleet::scale),
     ("dynobox-validate", dynobox::validate),
+    ("html-report", html::report),
+    ("html-dashboard", html::dashboard),
 ];
 
 fn main() -> ExitCode {

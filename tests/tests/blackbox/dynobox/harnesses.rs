@@ -48,12 +48,16 @@ fn passes_and_fails(id: &str, executable: &str, model_name: &str) {
     ]);
     let project = env.directory("app", &[("a.dyno.yaml", DYNO)]);
     let arguments = ["--harness", id, "--model", model_name, "--permission-mode", "dangerous"];
-    let report = Report::of(run(&project, &model, executable).args(arguments));
+    let report = Report::of(run(&project, &model, executable).args(arguments).arg("--html=r.html"));
     report.assert_verdicts("passes", ".....");
     report.assert_job("passes", "passed", r#""usage":{"inputTokens":300,"outputTokens":30"#);
     report.assert_verdicts("fails", ".F");
     report.assert_job("fails", "assertion_failed", r#"matching command: \"rm notes.txt\""#);
     assert!(report.job("passes")["harness"]["version"].is_string());
+
+    let page = project.read("r.html");
+    assert!(page.contains("rename to notes.bak") && page.contains("<ins>+mocked"), "{page}");
+    assert!(!page.contains(KEY));
 
     assert_eq!(model.credentials(), [KEY; 6]);
     let kept = report.job("fails")["artifacts"][0]["path"].as_str().unwrap();

@@ -1,13 +1,17 @@
 //! `dynobox`. Most tests use a fake harness that runs its prompt's lines as shell commands.
 
+mod account;
 mod contract;
+mod dashboard;
 mod files;
 mod fleet;
 mod harnesses;
+mod html;
 mod isolation;
 mod output;
 mod regrade;
 mod reports;
+mod upload;
 
 use dynocap_tests::{Cmd, Outcome};
 use serde_json::Value;

@@ -79,7 +79,6 @@ scenarios:
         ("--iterations 0", "--iterations"),
         ("--network none", "no sandbox options"),
         ("--harness-path x", "ID=PATH"),
-        ("--save-run", "--save-run needs a dashboard"),
     ];
     for (arguments, problem) in refusals {
         let outcome = run(&project, arguments).args(["--reporter", "json"]).run();

@@ -1,0 +1,110 @@
+//! What can go wrong, and the response that each becomes.
+
+use axum::Json;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use dynobox_runner::report::validate::note;
+use dynobox_runner::upload::schema::Invalid;
+use maud::html;
+use serde_json::json;
+
+use crate::pages::page;
+
+const STORE_FAILED: &str = "The dashboard's database failed. Its output says why.";
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("{0}")]
+    File(#[from] std::io::Error),
+    #[error("{0}")]
+    Sqlite(#[from] rusqlite::Error),
+    #[error("it has format {found}, and this dynobox reads up to {known}; use a newer dynobox")]
+    Newer { found: u32, known: u32 },
+    #[error("a stored run cannot be read: {0}")]
+    Damaged(#[from] Invalid),
+}
+
+/// For a person at a browser.
+pub enum Refusal {
+    SignedOut,
+    SpentLink,
+    CrossSite,
+    NotFound,
+    Store(StoreError),
+}
+
+impl From<StoreError> for Refusal {
+    fn from(error: StoreError) -> Self {
+        Self::Store(error)
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let invite = html! {
+            p { "Signing in takes a link. Whoever runs this dashboard makes one with:" }
+            p.command { code { "dynobox dashboard invite you@example.com" } }
+        };
+        let (status, title, advice) = match self {
+            Self::SignedOut => (StatusCode::UNAUTHORIZED, "You are not signed in", invite),
+            Self::SpentLink => (StatusCode::UNAUTHORIZED, "This link is used or expired", invite),
+            Self::CrossSite => (
+                StatusCode::FORBIDDEN,
+                "This form was not accepted",
+                html! { p { "It came from another site or an earlier sign-in. Reload its page." } },
+            ),
+            Self::NotFound => (
+                StatusCode::NOT_FOUND,
+                "There is no such page",
+                html! { p { a href="/" { "See the list of runs" } } },
+            ),
+            Self::Store(error) => {
+                note(&format!("error: {error}"));
+                (
+                    StatusCode::INTERNAL_SERVER_ERROR,
+                    "Something failed",
+                    html! { p { (STORE_FAILED) } },
+                )
+            }
+        };
+        (status, page(title, None, html! { h1 { (title) } (advice) })).into_response()
+    }
+}
+
+/// For a program.
+pub enum ApiError {
+    InvalidToken,
+    ExpiredToken,
+    Upload(StatusCode, Invalid),
+    Store(StoreError),
+}
+
+impl From<StoreError> for ApiError {
+    fn from(error: StoreError) -> Self {
+        Self::Store(error)
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let body = |code, message| Json(json!({"error": {"code": code, "message": message}}));
+        let unauthorized = |body| {
+            (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], body).into_response()
+        };
+        match self {
+            Self::InvalidToken => {
+                unauthorized(body("invalid_token", "The token is missing, invalid or revoked."))
+            }
+            Self::ExpiredToken => unauthorized(body("token_expired", "The token has expired.")),
+            Self::Upload(status, invalid) => {
+                let (message, field) = (invalid.to_string(), invalid.field);
+                let error = json!({"code": "invalid_upload", "message": message, "field": field});
+                (status, Json(json!({"error": error}))).into_response()
+            }
+            Self::Store(error) => {
+                note(&format!("error: {error}"));
+                (StatusCode::INTERNAL_SERVER_ERROR, body("internal", STORE_FAILED)).into_response()
+            }
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Making and revoking one's own CLI tokens.
+
+use axum::extract::{Path, State};
+use axum::response::Redirect;
+use dynobox_runner::report::html::{time, visible};
+use dynobox_runner::text::shorten;
+use dynobox_runner::upload::DEFAULT_ADDRESS;
+use maud::html;
+
+use super::{Page, page};
+use crate::App;
+use crate::access::{Submitted, Visitor};
+use crate::error::Refusal;
+
+const MAX_LABEL_CHARS: usize = 80;
+
+pub async fn list(State(app): State<App>, visitor: Visitor) -> Page {
+    show(&app, &visitor, None).await
+}
+
+pub async fn create(State(app): State<App>, Submitted { visitor, label }: Submitted) -> Page {
+    let token =
+        app.store.add_token(visitor.holder.person, shorten(&label, MAX_LABEL_CHARS)).await?;
+    show(&app, &visitor, Some(token)).await
+}
+
+pub async fn revoke(
+    State(app): State<App>,
+    Path(id): Path<i64>,
+    form: Submitted,
+) -> Result<Redirect, Refusal> {
+    app.store.revoke(form.visitor.holder.person, id).await?;
+    Ok(Redirect::to("/cli-auth"))
+}
+
+async fn show(app: &App, visitor: &Visitor, new: Option<String>) -> Page {
+    let tokens = app.store.tokens(visitor.holder.person).await?;
+    let origin = app.url.origin().ascii_serialization();
+    let main = html! {
+        h1 { "Tokens" }
+        p { "A token lets " code { "dynobox run --save-run" } " save runs in your name for 24 hours." }
+        @if let Some(token) = new {
+            h2 { "Your new token" }
+            p { "Copy it now: it is not shown again." }
+            p.command { code id="token" { (token) } }
+            p { "Paste it at the prompt of:" }
+            p.command { code {
+                @if origin != format!("http://{DEFAULT_ADDRESS}") { "export DYNOBOX_API_URL=" (origin) "\n" }
+                "dynobox login"
+            } }
+        } @else {
+            (visitor.form("/cli-auth", html! {
+                input name="label" maxlength=(MAX_LABEL_CHARS) aria-label="Label" placeholder="Label (optional)";
+                button.primary { "Create a token" }
+            }))
+        }
+        @if !tokens.is_empty() {
+            h2 { "Active tokens" }
+            table.tokens {
+                thead { tr { th { "Label" } th { "Expires" } th {} } }
+                tbody {
+                    @for token in &tokens {
+                        tr {
+                            th scope="row" {
+                                @if token.label.is_empty() { span.dim { "No label" } }
+                                (visible(&token.label))
+                            }
+                            td data-label="Expires" { (time(token.expires_at)) }
+                            td { (visitor.form(&format!("/tokens/{}/revoke", token.id), html! { button.bad { "Revoke" } })) }
+                        }
+                    }
+                }
+            }
+        }
+    };
+    Ok(page("Tokens", Some(visitor), main))
+}

@@ -1,0 +1,168 @@
+//! People, and the secrets that they show to be let in. Only a secret's hash is kept.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use dynobox_runner::text::is_unprintable;
+use jiff::Timestamp;
+use rusqlite::{Connection, OptionalExtension, Row, params};
+use sha2::{Digest, Sha256};
+
+use super::{Result, Store, now, time};
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+/// Until then an expired token is told from a wrong one.
+const KEPT_AFTER_EXPIRY: Duration = DAY.saturating_mul(30);
+
+/// In lower case. It only names a person: no mail is sent.
+#[derive(Clone)]
+pub struct Email(String);
+
+impl FromStr for Email {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
+        let text = text.trim().to_lowercase();
+        let is_valid = text.len() <= 320
+            && !text.contains(|c: char| c.is_whitespace() || is_unprintable(c))
+            && text
+                .split_once('@')
+                .is_some_and(|(name, host)| !name.is_empty() && !host.is_empty());
+        is_valid.then_some(Self(text)).ok_or("expected an email address, such as you@example.com")
+    }
+}
+
+impl fmt::Display for Email {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Link,
+    Session,
+    Token,
+}
+
+impl Kind {
+    pub fn lifetime(self) -> Duration {
+        match self {
+            Self::Link | Self::Token => DAY,
+            Self::Session => DAY * 30,
+        }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Link => "link",
+            Self::Session => "session",
+            Self::Token => "token",
+        }
+    }
+}
+
+/// The person whose secret was shown.
+pub struct Holder {
+    pub secret: i64,
+    pub person: i64,
+    pub email: String,
+    pub is_expired: bool,
+}
+
+pub struct Token {
+    pub id: i64,
+    pub label: String,
+    pub expires_at: Timestamp,
+}
+
+impl Store {
+    /// Adds a person if they are new, and returns a sign-in code that replaces their last.
+    pub async fn invite(&self, Email(email): Email) -> Result<String> {
+        self.with(move |db| {
+            let sql = "INSERT INTO people (email) VALUES (?1)
+                       ON CONFLICT DO UPDATE SET email = email RETURNING id";
+            let person = db.query_row(sql, [email], |row| row.get(0))?;
+            db.execute("DELETE FROM secrets WHERE person = ?1 AND kind = 'link'", [person])?;
+            issue(db, Kind::Link, person, "")
+        })
+        .await
+    }
+
+    /// Whether there was such a person. Their secrets go with them, and their runs stay.
+    pub async fn remove(&self, Email(email): Email) -> Result<bool> {
+        self.with(|db| Ok(db.execute("DELETE FROM people WHERE email = ?1", [email])? > 0)).await
+    }
+
+    /// In the order of their invitations, each with whether they have ever signed in.
+    pub async fn people(&self) -> Result<Vec<(Email, bool)>> {
+        let sql = "SELECT email, signed_in_at IS NOT NULL FROM people ORDER BY id";
+        let read = |row: &Row| Ok((Email(row.get(0)?), row.get(1)?));
+        self.with(move |db| db.prepare(sql)?.query_map([], read)?.collect()).await
+    }
+
+    pub(crate) async fn holder(&self, kind: Kind, secret: &str) -> Result<Option<Holder>> {
+        let hash = hash(secret);
+        self.with(move |db| find(db, kind, hash)).await
+    }
+
+    /// Trades a link's code for a session.
+    pub(crate) async fn sign_in(&self, code: &str) -> Result<Option<String>> {
+        let hash = hash(code);
+        self.with(move |db| {
+            let holder = find(db, Kind::Link, hash)?.filter(|holder| !holder.is_expired);
+            let Some(Holder { secret, person, .. }) = holder else { return Ok(None) };
+            db.execute("DELETE FROM secrets WHERE id = ?1", [secret])?;
+            db.execute("UPDATE people SET signed_in_at = ?1 WHERE id = ?2", [now(), person])?;
+            issue(db, Kind::Session, person, "").map(Some)
+        })
+        .await
+    }
+
+    pub(crate) async fn add_token(&self, person: i64, label: String) -> Result<String> {
+        self.with(move |db| issue(db, Kind::Token, person, &label)).await
+    }
+
+    /// Those that still work, newest first.
+    pub(crate) async fn tokens(&self, person: i64) -> Result<Vec<Token>> {
+        let sql = "SELECT id, label, expires_at FROM secrets
+                   WHERE person = ?1 AND kind = 'token' AND expires_at > ?2 ORDER BY id DESC";
+        let read = |row: &Row| {
+            Ok(Token { id: row.get(0)?, label: row.get(1)?, expires_at: time(row, "expires_at")? })
+        };
+        self.with(move |db| db.prepare(sql)?.query_map([person, now()], read)?.collect()).await
+    }
+
+    /// Does nothing to another person's secret.
+    pub(crate) async fn revoke(&self, person: i64, secret: i64) -> Result<()> {
+        let sql = "DELETE FROM secrets WHERE id = ?1 AND person = ?2";
+        self.with(move |db| db.execute(sql, [secret, person]).map(drop)).await
+    }
+}
+
+fn issue(db: &Connection, kind: Kind, person: i64, label: &str) -> rusqlite::Result<String> {
+    let long_ago = now() - KEPT_AFTER_EXPIRY.as_millis() as i64;
+    db.execute("DELETE FROM secrets WHERE expires_at < ?1", [long_ago])?;
+    let secret = format!("dyno_{}_{}", kind.name(), hex::encode(rand::random::<[u8; 32]>()));
+    let expires_at = now() + kind.lifetime().as_millis() as i64;
+    db.execute(
+        "INSERT INTO secrets (sha256, kind, person, label, expires_at) VALUES (?1, ?2, ?3, ?4, ?5)",
+        params![hash(&secret), kind.name(), person, label, expires_at],
+    )?;
+    Ok(secret)
+}
+
+fn find(db: &Connection, kind: Kind, hash: [u8; 32]) -> rusqlite::Result<Option<Holder>> {
+    let sql = "SELECT secrets.id, person, email, expires_at <= ?3
+               FROM secrets JOIN people ON people.id = person WHERE sha256 = ?1 AND kind = ?2";
+    let read = |row: &Row| {
+        let (secret, person, email, is_expired) = row.try_into()?;
+        Ok(Holder { secret, person, email, is_expired })
+    };
+    db.query_row(sql, params![hash, kind.name(), now()], read).optional()
+}
+
+fn hash(secret: &str) -> [u8; 32] {
+    Sha256::digest(secret).into()
+}

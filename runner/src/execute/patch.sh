@@ -1,0 +1,43 @@
+# Tracks the work directory in a Git repository of its own at $1, which leaves no trace in the work
+# directory. Without $2 it prints the id of the tree as it is now. With such an id it prints the
+# patch since then, and on stderr the ignored directories.
+store=$1
+program=$(PATH=$PATH:$given_path command -v git) || { echo 'git is not installed there.' >&2; exit 1; }
+# No setting of the user's or the agent's applies, and so none can name a program to run.
+git() {
+    env -i PATH="$PATH" HOME="$store" GIT_CONFIG_NOSYSTEM=1 GIT_DIR="$store" GIT_WORK_TREE="$PWD" \
+        "$program" -c core.compression=0 -c core.bigFileThreshold=8m -c core.quotePath=false "$@"
+}
+
+if [ -z "${2-}" ]; then
+    mkdir -p "$store/info"
+    git init --quiet --template= 2>/dev/null
+    printf '%s/\n' node_modules __pycache__ .venv >"$store/info/exclude"
+    echo '* -text -ident -filter -working-tree-encoding !diff' >"$store/info/attributes"
+fi
+rm -f "$store/index.lock"
+
+# Git stops at a repository inside the tree, unless the index has an entry below it. These entries
+# name no file, so `add` drops them again.
+while nested=$(git ls-files -z --others --exclude-standard | tr '\n\0' '\1\n' | LC_ALL=C grep -a '/$') &&
+    [ "$nested" != "${entered-}" ]; do
+    entered=$nested
+    empty=$(git hash-object -w --stdin </dev/null)
+    printf '%s\n' "$nested" | while IFS= read -r directory; do
+        printf '100644 %s\t%s.dynobox-absent\0' "$empty" "$directory"
+    done | tr '\1' '\n' | git update-index -z --index-info
+done
+# One unreadable file must not cost the changes to the others.
+is_whole=true
+git add --all --ignore-errors 2>"$store/errors" || is_whole=false
+# An ignored file, such as .env, may be the very change to see. This passes over directories.
+git ls-files -z --others --ignored --exclude-standard --directory >"$store/ignored"
+git update-index -z --add --stdin <"$store/ignored" 2>>"$store/errors" || is_whole=false
+
+if [ -z "${2-}" ]; then
+    git write-tree
+else
+    git diff-index --cached --patch --find-renames "$2" --
+    $is_whole || { cat "$store/errors" >&2; exit 1; }
+    tr '\n\0' '?\n' <"$store/ignored" | LC_ALL=C grep -a '/$' >&2 || true
+fi

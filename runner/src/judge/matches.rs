@@ -1,0 +1,48 @@
+//! All the evidence that a check matches, where a verdict names only the first.
+
+use super::command::{self, Commands};
+use super::{Verdict, http, tool};
+use crate::dyno::Check;
+use crate::job::Job;
+use crate::record::{Record, ToolEvent};
+
+pub struct Matches<'a> {
+    record: &'a Record,
+    events: &'a [ToolEvent],
+    commands: Commands<'a>,
+}
+
+impl<'a> Matches<'a> {
+    pub fn new(job: &Job, record: &'a Record) -> Self {
+        let events = record.harness.as_ref().map_or(&[][..], |run| &run.conversation.tool_events);
+        Self { record, events, commands: Commands::new(&job.task, events, &record.mock_calls) }
+    }
+
+    pub fn of(&self, check: &Check, verdict: &Verdict) -> Vec<String> {
+        match check {
+            Check::ToolCalled(matcher) | Check::ToolNotCalled(matcher) => (self.events.iter())
+                .filter(|event| tool::matches(matcher, event) == Ok(true))
+                .map(|event| format!("{}: {}", event.raw_name, tool::detail(event)))
+                .collect(),
+            Check::CommandCalled(matcher) | Check::CommandNotCalled(matcher) => {
+                (self.commands.all.iter())
+                    .filter(|seen| command::matches(matcher, &seen.command) == Ok(true))
+                    .map(|seen| seen.command.original.clone())
+                    .collect()
+            }
+            Check::HttpCalled { endpoint, status, body } => {
+                http::matching(endpoint, *status, body, self.record)
+            }
+            Check::HttpNotCalled { endpoint, body } => {
+                http::matching(endpoint, None, body, self.record)
+            }
+            Check::Sequence(_) | Check::AnyOf(_) => (verdict.steps(check))
+                .filter(|(_, passed)| *passed == Some(true))
+                .flat_map(|(step, _)| self.of(step, verdict))
+                .collect(),
+            Check::SkillReferenced(_) if verdict.passed => vec![verdict.observed.clone()],
+            Check::Verify { .. } => vec![verdict.observed.clone()],
+            _ => Vec::new(),
+        }
+    }
+}

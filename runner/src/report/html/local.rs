@@ -1,0 +1,117 @@
+//! The reporter behind `--html`.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use maud::{Render, html};
+
+use super::{
+    AssertionView, CellView, DynoView, JobView, RunView, ScenarioView, document, time, work,
+};
+use crate::dyno::{Assertion, Loaded};
+use crate::job::Job;
+use crate::judge::{Verdict, expectation, title};
+use crate::plan::{Lane, Plan, PlannedScenario};
+use crate::report::details::headline;
+use crate::report::{Cell, Reporter, Spent, Summary, cannot_write, duration, make_parent};
+use crate::run::JobResult;
+
+pub struct Html {
+    path: PathBuf,
+    load_errors: Vec<String>,
+}
+
+impl Html {
+    pub fn new(path: &Path, files: &[Loaded]) -> Self {
+        let errors = files.iter().filter_map(|f| Some(f.dyno.as_ref().err()?.in_file(&f.shown)));
+        Self { path: path.into(), load_errors: errors.collect() }
+    }
+
+    /// A page without jobs, so that an earlier run's cannot stand for this one.
+    pub fn save_empty(&self, headline: &str) -> io::Result<()> {
+        self.save(&self.view(headline.into()))
+    }
+
+    fn view(&self, headline: String) -> RunView {
+        let facts = vec![("When", time(jiff::Timestamp::now()))];
+        let problems = self.load_errors.clone();
+        RunView { passed: false, headline, facts, problems, dynos: Vec::new() }
+    }
+
+    fn save(&self, run: &RunView) -> io::Result<()> {
+        let page = document(&run.headline, "", html! {}, run.render());
+        make_parent(&self.path)
+            .and_then(|()| fs::write(&self.path, page))
+            .map_err(|error| cannot_write(&self.path, error))
+    }
+}
+
+impl Reporter for Html {
+    fn start(&mut self, _: &Plan) -> io::Result<()> {
+        self.save_empty("The run has not finished")
+    }
+
+    fn job(&mut self, _: &Plan, _: &[JobResult]) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn finish(&mut self, plan: &Plan, summary: &Summary) -> io::Result<()> {
+        let results = summary.results;
+        let mut run = self.view(summary.parts(plan).join(" · "));
+        run.passed = summary.is_accepted(plan);
+        run.facts.push(("Took", duration(summary.elapsed.as_millis() as u64)));
+        run.facts.extend(Spent::by(results).map(|spent| ("Used", spent.words(results.len()))));
+        let dyno = |scenarios: &[PlannedScenario]| DynoView {
+            title: scenarios[0].dyno_title.clone(),
+            scenarios: scenarios.iter().map(|one| scenario(plan, one, results)).collect(),
+        };
+        run.dynos = plan.scenarios.chunk_by(|a, b| a.dyno == b.dyno).map(dyno).collect();
+        self.save(&run)
+    }
+}
+
+fn scenario(plan: &Plan, scenario: &PlannedScenario, results: &[JobResult]) -> ScenarioView {
+    let cell = |lane: &Lane| CellView {
+        harness: lane.harness.to_string(),
+        counts: Cell::new(plan, scenario, lane, results),
+        jobs: lane.jobs.clone().map(|index| job(&plan.jobs[index], &results[index])).collect(),
+    };
+    let first = scenario.lanes.iter().flat_map(|lane| lane.jobs.clone()).next();
+    ScenarioView {
+        name: scenario.name.clone(),
+        prompt: first.map(|index| plan.jobs[index].task.prompt.clone()),
+        cells: scenario.lanes.iter().map(cell).collect(),
+    }
+}
+
+fn job(job: &Job, result: &JobResult) -> JobView {
+    let (record, judgement) = (&result.record, &result.judgement);
+    let facts = [
+        ("Version", record.harness.as_ref().and_then(|run| run.version.clone())),
+        ("Used", Spent::by(std::slice::from_ref(result)).map(|spent| spent.words(1))),
+        ("Files", result.work_dir.as_ref().map(|path| path.display().to_string())),
+    ];
+    let warnings = judgement.warnings.iter().map(|w| format!("{}: {}", headline(w), w.message));
+    JobView {
+        iteration: job.iteration,
+        status: judgement.status,
+        duration_ms: record.timing.total_ms(),
+        facts: facts.into_iter().filter_map(|(name, value)| Some((name, value?))).collect(),
+        diagnostics: judgement.diagnostics.clone(),
+        warnings: warnings.collect(),
+        assertions: job.task.assertions.iter().zip(&judgement.verdicts).map(assertion).collect(),
+        timeline: record.harness.as_ref().map(|run| work::timeline(record, &run.conversation)),
+        patch: record.patch.as_ref().map(work::patch),
+    }
+}
+
+fn assertion((Assertion { label, check, .. }, verdict): (&Assertion, &Verdict)) -> AssertionView {
+    AssertionView {
+        passed: verdict.passed,
+        title: label.as_ref().map(|label| format!("{label}  ")).unwrap_or_default() + &title(check),
+        expected: Some(expectation(check)),
+        observed: Some(verdict.observed.clone()),
+        steps: verdict.steps(check).map(|(step, passed)| (title(step), passed)).collect(),
+        matches: Vec::new(),
+    }
+}

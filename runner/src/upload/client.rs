@@ -1,0 +1,185 @@
+//! The two requests that dynobox makes of a dashboard.
+
+use std::error::Error;
+use std::time::Duration;
+
+use http::{Method, StatusCode};
+use serde_json::Value;
+use url::Url;
+
+use super::schema::{Invalid, MAX_BYTES, Run};
+use super::{token, variable};
+use crate::text::{printable, shorten};
+
+/// Where `dynobox dashboard` listens, and the other commands look for it.
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7420";
+const TIME_LIMIT: Duration = Duration::from_secs(10);
+const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(200)];
+const MAX_REPLY_BYTES: usize = 64 << 10;
+
+#[derive(Debug, thiserror::Error)]
+pub enum AuthError {
+    #[error("You are not signed in. Run `dynobox login`, or set DYNOBOX_TOKEN.")]
+    NoToken,
+    #[error("The token has expired. Run `dynobox login` for a new one.")]
+    Expired,
+    #[error("The token is invalid or has been revoked. Run `dynobox login` for a new one.")]
+    Invalid,
+    #[error("The dashboard at {0} answered with status {1}.")]
+    Api(String, StatusCode),
+    #[error(
+        "The dashboard at {0} cannot be reached: {1}. Start it with `dynobox dashboard`, or set DYNOBOX_API_URL."
+    )]
+    Unreachable(String, String),
+    #[error("{0} must be a URL that starts with http:// or https://.")]
+    BadUrl(&'static str),
+}
+
+/// A dashboard's API.
+pub struct Api(Url);
+
+impl Api {
+    pub fn locate() -> Result<Self, AuthError> {
+        let default = || format!("http://{DEFAULT_ADDRESS}");
+        parse("DYNOBOX_API_URL", &variable("DYNOBOX_API_URL").unwrap_or_else(default)).map(Self)
+    }
+
+    /// The page on which a person makes a token.
+    pub fn token_page(&self) -> Result<Url, AuthError> {
+        let named =
+            variable("DYNOBOX_DASHBOARD_URL").map(|url| parse("DYNOBOX_DASHBOARD_URL", &url));
+        Ok(below(named.transpose()?.as_ref().unwrap_or(&self.0), "cli-auth"))
+    }
+
+    /// The email address of the token's owner, if it has one.
+    pub async fn identity(&self, token: &str) -> Result<Option<String>, AuthError> {
+        if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(AuthError::Invalid);
+        }
+        let reply = send(below(&self.0, "auth/identity"), Some(token), None).await;
+        let (status, body) = reply.map_err(|why| AuthError::Unreachable(origin(&self.0), why))?;
+        match status {
+            _ if status.is_success() => Ok(text(&body["identity"]["email"])),
+            StatusCode::UNAUTHORIZED if body["error"]["code"] == "token_expired" => {
+                Err(AuthError::Expired)
+            }
+            StatusCode::UNAUTHORIZED => Err(AuthError::Invalid),
+            _ => Err(AuthError::Api(origin(&self.0), status)),
+        }
+    }
+}
+
+/// Where `--save-run` sends a run.
+pub enum Destination {
+    Dashboard {
+        api: Api,
+        token: String,
+    },
+    /// As DYNOBOX_UPLOAD_URL has it. It never gets the token.
+    Custom(String),
+}
+
+impl Destination {
+    /// Checks the token now, so that no run is wasted on a bad one.
+    pub async fn prepare() -> Result<Self, AuthError> {
+        if let Some(url) = variable("DYNOBOX_UPLOAD_URL") {
+            return Ok(Self::Custom(url));
+        }
+        let (token, api) = (token::find().ok_or(AuthError::NoToken)?, Api::locate()?);
+        let mut pauses = RETRY_PAUSES.into_iter();
+        loop {
+            match (api.identity(&token).await, pauses.next()) {
+                (Err(AuthError::Api(..) | AuthError::Unreachable(..)), Some(pause)) => {
+                    tokio::time::sleep(pause).await;
+                }
+                (checked, _) => return checked.map(|_| Self::Dashboard { api, token }),
+            }
+        }
+    }
+
+    /// The address of the run's page, if the receiver names one.
+    pub async fn save(&self, run: &Run) -> Result<Option<String>, String> {
+        let json = serde_json::to_vec(run).map_err(|error| error.to_string())?;
+        let unfit = |invalid: Invalid| format!("it does not fit the upload schema: {invalid}");
+        Run::parse(&json).map_err(unfit)?;
+        let (url, token) = match self {
+            Self::Dashboard { .. } if json.len() > MAX_BYTES => {
+                return Err(unfit(Invalid::too_large()));
+            }
+            Self::Dashboard { api, token } => (below(&api.0, "runs"), Some(token.as_str())),
+            Self::Custom(url) => {
+                (parse("DYNOBOX_UPLOAD_URL", url).map_err(|error| error.to_string())?, None)
+            }
+        };
+        let place = origin(&url);
+        let reply = send(url, token, Some(json)).await;
+        let (status, body) = reply.map_err(|why| format!("{place} cannot be reached: {why}"))?;
+        if status.is_success() {
+            return Ok(text(&body["url"]));
+        }
+        let reason = text(&body["error"]["message"]).map(|message| format!(": {message}"));
+        Err(format!("{place} answered with status {status}{}", reason.unwrap_or_default()))
+    }
+}
+
+/// A POST if there is a body. A reply that is not JSON counts as null.
+async fn send(
+    url: Url,
+    token: Option<&str>,
+    body: Option<Vec<u8>>,
+) -> Result<(StatusCode, Value), String> {
+    // It fails only if one is installed already.
+    #[expect(deprecated, reason = "the other provider needs CMake to build")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    // A redirect could lead the token or the run somewhere else.
+    let mut client =
+        reqwest::Client::builder().timeout(TIME_LIMIT).redirect(reqwest::redirect::Policy::none());
+    if crate::is_loopback(&url) {
+        client = client.no_proxy();
+    }
+    let method = if body.is_some() { Method::POST } else { Method::GET };
+    let mut request = client.build().map_err(cause)?.request(method, url);
+    if let Some(token) = token {
+        request = request.bearer_auth(token);
+    }
+    if let Some(body) = body {
+        request = request.header(http::header::CONTENT_TYPE, "application/json").body(body);
+    }
+    let (mut response, mut reply) = (request.send().await.map_err(cause)?, Vec::new());
+    while reply.len() <= MAX_REPLY_BYTES
+        && let Ok(Some(chunk)) = response.chunk().await
+    {
+        reply.extend(chunk);
+    }
+    Ok((response.status(), serde_json::from_slice(&reply).unwrap_or_default()))
+}
+
+fn cause(error: reqwest::Error) -> String {
+    if error.is_timeout() {
+        return format!("no answer in {} s", TIME_LIMIT.as_secs());
+    }
+    let error = error.without_url();
+    let causes = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
+    causes.last().map(ToString::to_string).unwrap_or_default()
+}
+
+fn parse(name: &'static str, text: &str) -> Result<Url, AuthError> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or(AuthError::BadUrl(name))
+}
+
+fn below(base: &Url, path: &str) -> Url {
+    let mut url = base.clone();
+    url.set_path(&format!("{}/{path}", base.path().trim_end_matches('/')));
+    url
+}
+
+/// All that messages show of a URL, since the path of a hook is often a secret.
+fn origin(url: &Url) -> String {
+    url.origin().ascii_serialization()
+}
+
+/// A reply's string, made fit for a terminal.
+fn text(value: &Value) -> Option<String> {
+    Some(printable(&shorten(value.as_str()?, 2000))).filter(|text| !text.is_empty())
+}

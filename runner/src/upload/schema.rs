@@ -1,0 +1,336 @@
+//! Upload schema v4. Its limits are in its types, so the sender cuts and the receiver checks alike.
+
+use std::num::NonZeroU32;
+use std::ops::Deref;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::judge::Status;
+use crate::text::shorten;
+
+pub const VERSION: u32 = 4;
+/// The most that the dashboard takes.
+pub const MAX_BYTES: usize = 32 << 20;
+
+/// A JSON object with no other keys. Those of the first list must be there, even if they are null.
+macro_rules! object {
+    ($(#[$attribute:meta])* $name:ident { $($key:ident: $kind:ty,)* }
+     $(optional { $($extra:ident: $inner:ty,)* })?) => {
+        $(#[$attribute])*
+        #[derive(Serialize, Deserialize)]
+        #[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "an object")]
+        pub struct $name {
+            $(#[serde(deserialize_with = "Deserialize::deserialize")] pub $key: $kind,)*
+            $($(#[serde(skip_serializing_if = "Option::is_none")] pub $extra: Option<$inner>,)*)?
+        }
+    };
+}
+
+object! { Run {
+    schema_version: Version,
+    created_at: Timestamp,
+    cli_version: Text<64>,
+    git: Option<Git>,
+    status: Outcome,
+    totals: Totals,
+    dynos: List<Dyno, 200>,
+} optional {
+    git_hash: Text<128>,
+    input_path: Text<256>,
+}}
+
+object! { Git {
+    dirty: Option<bool>,
+} optional {
+    commit: Text<128>,
+    branch: Text<512>,
+    user_name: Text<256>,
+    user_email: Text<320>,
+}}
+
+object! { Totals {
+    jobs: u64,
+    passed: u64,
+    failed: u64,
+    warnings: u64,
+    duration_ms: u64,
+}}
+
+object! { Dyno {
+    dyno_path: Text<512>,
+    target: Text<256>,
+    status: Outcome,
+    totals: Totals,
+    jobs: List<Job, 1000>,
+} optional {
+    name: Text<256>,
+}}
+
+object! { Job {
+    job_id: Text<512>,
+    scenario: Scenario,
+    harness: Harness,
+    iteration: NonZeroU32,
+    status: Status,
+    passed: bool,
+    duration_ms: u64,
+    assertions: List<Assertion, 200>,
+    diagnostics: List<Text<2000>, 20>,
+    warnings: List<Text<2000>, 20>,
+}}
+
+object! { Scenario {
+    id: Text<512>,
+    name: Text<512>,
+}}
+
+object! { Harness {
+    id: Text<64>,
+    version: Option<Text<128>>,
+} optional {
+    model: Text<128>,
+}}
+
+object! { Assertion {
+    assertion_id: Text<512>,
+    label: Text<512>,
+    r#type: Text<64>,
+    passed: bool,
+    message: Text<2000>,
+} optional {
+    definition: Node,
+    display: Display,
+    evidence: Evidence,
+}}
+
+object! { #[derive(Default)] Node {
+    r#type: Text<64>,
+} optional {
+    tool: Text<64>,
+    status: i64,
+    exit_code: i64,
+    executable: Text<2000>,
+    endpoint_id: Text<2000>,
+    skill: Text<2000>,
+    path: Text<2000>,
+    text: Text<2000>,
+    command: Command,
+    stdout: TextMatcher<0>,
+    stderr: TextMatcher<0>,
+    steps: List<Node, 50>,
+}}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged, expecting = "expected a text matcher, a command matcher or 1 to 2000 characters")]
+pub enum Command {
+    Line(Text<2000>),
+    Text(TextMatcher<1>),
+    Parsed(CommandMatcher),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum TextMatcher<const MIN: usize> {
+    Equals(Text<2000, MIN>),
+    Includes(Text<2000, MIN>),
+    StartsWith(Text<2000, MIN>),
+    Matches(Text<2000, MIN>),
+}
+
+object! { CommandMatcher {} optional {
+    args: List<Text<2000>, 50>,
+    args_in_order: List<Text<2000>, 50>,
+    args_matching: List<Regex, 50>,
+    original_includes: Text<2000>,
+    original_matches: Regex,
+}}
+
+object! { Regex {
+    source: Text<2000>,
+    flags: Text<16, 0>,
+}}
+
+object! { Display {
+    title: Text<2000>,
+    expectation: Text<2000>,
+    children: List<Child, 50>,
+} optional {
+    observed: Text<2000>,
+}}
+
+object! { Child {
+    index: NonZeroU32,
+    r#type: Text<64>,
+    title: Text<2000>,
+    expectation: Text<2000>,
+    passed: Option<bool>,
+} optional {
+    observed: Text<2000>,
+}}
+
+object! { Evidence {} optional {
+    observed_count: u64,
+    matched_count: u64,
+    matched_branch_index: NonZeroU32,
+    observed_kinds: List<Text<64>, 50>,
+    matches: List<Text<2000>, 50>,
+}}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Passed,
+    Failed,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{field}: {problem}")]
+pub struct Invalid {
+    /// Such as `dynos[0].jobs[3].status`, or `body` for the whole.
+    pub field: String,
+    pub problem: String,
+}
+
+impl Invalid {
+    /// Both may quote the upload, and so be of any length.
+    pub fn new(field: &str, problem: &str) -> Self {
+        Self { field: shorten(field, 200), problem: shorten(problem, 400) }
+    }
+
+    pub fn too_large() -> Self {
+        Self::new("body", &format!("an upload may have {} MiB at most", MAX_BYTES >> 20))
+    }
+}
+
+impl Run {
+    pub fn parse(json: &[u8]) -> Result<Self, Invalid> {
+        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+        let mut reader = serde_json::Deserializer::from_slice(json);
+        let run: Self = serde_path_to_error::deserialize(&mut reader).map_err(|error| {
+            let path = error.path().to_string();
+            let field = if matches!(&*path, "." | "?") { "body" } else { &path };
+            let (cause, text) = (error.inner(), error.inner().to_string());
+            // A field's path says more than a column in one long line does.
+            let place = format!(" at line {} column {}", cause.line(), cause.column());
+            Invalid::new(
+                field,
+                text.strip_suffix(&place).filter(|_| cause.is_data()).unwrap_or(&text),
+            )
+        })?;
+        reader.end().map_err(|error| Invalid::new("body", &error.to_string()))?;
+        for (d, dyno) in run.dynos.iter().enumerate() {
+            for (j, job) in dyno.jobs.iter().enumerate() {
+                job.check().map_err(|(field, problem)| {
+                    Invalid::new(&format!("dynos[{d}].jobs[{j}].{field}"), problem)
+                })?;
+            }
+        }
+        Ok(run)
+    }
+}
+
+impl Job {
+    /// The rules that the types do not hold.
+    fn check(&self) -> Result<(), (String, &'static str)> {
+        if self.passed != (self.status == Status::Passed) {
+            return Err(("passed".into(), "contradicts `status`"));
+        }
+        let is_nested = |assertion: &Assertion| {
+            let steps = assertion.definition.as_ref().and_then(|node| node.steps.as_deref());
+            steps.unwrap_or_default().iter().any(|step| step.steps.is_some())
+        };
+        self.assertions.iter().position(is_nested).map_or(Ok(()), |index| {
+            Err((format!("assertions[{index}].definition.steps"), "a step may not have `steps`"))
+        })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(try_from = "u32")]
+pub struct Version(u32);
+
+impl Version {
+    pub const CURRENT: Self = Self(VERSION);
+}
+
+impl TryFrom<u32> for Version {
+    type Error = String;
+
+    fn try_from(found: u32) -> Result<Self, String> {
+        (found == VERSION)
+            .then_some(Self(found))
+            .ok_or(format!("expected {VERSION}, found {found}"))
+    }
+}
+
+/// From `MIN` to `MAX` characters.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Text<const MAX: usize, const MIN: usize = 1>(String);
+
+impl<const MAX: usize, const MIN: usize> Text<MAX, MIN> {
+    /// Counts in UTF-16, so that the text also fits a receiver written in JavaScript.
+    pub fn cut(text: &str) -> Self {
+        let mut units = 0;
+        let fits = |c: &char| {
+            units += c.len_utf16();
+            units <= MAX
+        };
+        Self(text.chars().take_while(fits).collect())
+    }
+
+    /// None for a text that is too short to be sent.
+    pub fn some(text: &str) -> Option<Self> {
+        (text.len() >= MIN).then(|| Self::cut(text))
+    }
+}
+
+impl<const MAX: usize, const MIN: usize> TryFrom<String> for Text<MAX, MIN> {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match text.chars().count() {
+            length if (MIN..=MAX).contains(&length) => Ok(Self(text)),
+            length => Err(format!("expected {MIN} to {MAX} characters, found {length}")),
+        }
+    }
+}
+
+impl<const MAX: usize, const MIN: usize> Deref for Text<MAX, MIN> {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+/// At most `MAX` items, once it has been read.
+#[derive(Serialize, Deserialize)]
+#[serde(try_from = "Vec<T>")]
+pub struct List<T, const MAX: usize>(pub Vec<T>);
+
+impl<T, const MAX: usize> List<T, MAX> {
+    pub fn cut(items: impl IntoIterator<Item = T>) -> Self {
+        Self(items.into_iter().take(MAX).collect())
+    }
+}
+
+impl<T, const MAX: usize> TryFrom<Vec<T>> for List<T, MAX> {
+    type Error = String;
+
+    fn try_from(items: Vec<T>) -> Result<Self, String> {
+        match items.len() {
+            length if length <= MAX => Ok(Self(items)),
+            length => Err(format!("expected at most {MAX} items, found {length}")),
+        }
+    }
+}
+
+impl<T, const MAX: usize> Deref for List<T, MAX> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.0
+    }
+}

@@ -1,0 +1,48 @@
+//! A dashboard on loopback, a stand-in for one, and two clients: curl and a browser.
+
+mod browser;
+mod dashboard;
+mod receiver;
+
+use serde_json::Value;
+
+pub use browser::Browser;
+pub use dashboard::{Dashboard, Session, sample_upload};
+pub use receiver::{Received, Receiver};
+
+use crate::{Cmd, TestEnv};
+
+#[derive(Debug)]
+pub struct Reply {
+    pub status: u16,
+    /// With its names in lower case, as hyper writes them.
+    pub head: String,
+    pub body: String,
+}
+
+impl Reply {
+    /// Runs a command from [`curl`].
+    #[track_caller]
+    pub fn to(request: Cmd) -> Self {
+        let output = request.ok().stdout();
+        let (head, body) = output.split_once("\r\n\r\n").unwrap();
+        let status = head.split(' ').nth(1).unwrap().parse().unwrap();
+        Self { status, head: head.into(), body: body.into() }
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.body).unwrap_or_else(|_| panic!("{self:?}"))
+    }
+}
+
+pub fn curl(env: &TestEnv, url: &str) -> Cmd {
+    env.command("curl").args(["-sSig", "--noproxy", "*", "-H", "expect:", url])
+}
+
+/// What stands between the first `start` and the next `end`.
+#[track_caller]
+pub fn between<'a>(text: &'a str, start: &str, end: &str) -> &'a str {
+    let found = text.split_once(start).and_then(|(_, rest)| rest.split_once(end));
+    found.unwrap_or_else(|| panic!("no {start:?}…{end:?} in {text}")).0
+}

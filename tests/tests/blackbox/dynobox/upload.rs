@@ -1,0 +1,87 @@
+//! `--save-run`, against a stand-in for the dashboard.
+
+use dynocap_tests::agent::with_fake_harness;
+use dynocap_tests::web::Receiver;
+use dynocap_tests::{Backend, Cmd, Project};
+use serde_json::{Value, json};
+
+const MARKS: &str = "scenarios: [{name: s, prompt: 'touch $HOME/ran', assertions: []}]";
+
+fn save(project: &Project, api: &Receiver) -> Cmd {
+    project.dynobox(["run", "--isolation", "host", "--save-run"]).env("DYNOBOX_API_URL", &api.url)
+}
+
+#[test]
+fn a_custom_url_gets_schema_v4_and_no_token() {
+    let env = with_fake_harness(Backend::Namespace);
+    let project = env.project("app", &[("notes/a.dyno.yaml", include_str!("dynos/upload.yaml"))]);
+    let hook = Receiver::start(&[(202, r#"{"url":"http://127.0.0.1/1"}"#)]);
+    let run = save(&project, &hook).env("DYNOBOX_UPLOAD_URL", format!("{}/hook/?a=b", hook.url));
+    let run = run.env("DYNOBOX_TOKEN", "secret").args(["--html", "report.html"]).run();
+    run.assert_fails(1, "Saved run: http://127.0.0.1/1\n");
+    let [request] = &hook.take()[..] else { panic!("{run}") };
+    assert!(
+        request.head.starts_with("post /hook/?a=b ") && !request.head.contains("authorization")
+    );
+    assert!(request.head.contains("content-type: application/json"));
+
+    let body: Value = serde_json::from_slice(&request.body).unwrap();
+    let text = format!("{body:#}").replace(project.git(["rev-parse", "HEAD"]).trim(), "COMMIT");
+    let varies = r#""(durationMs|createdAt|cliVersion)": (\d+|"[\d.]+"|"[-\d]+T[\d:.]+Z")"#;
+    insta::assert_snapshot!(regex::Regex::new(varies).unwrap().replace_all(&text, r#""$1": …"#));
+}
+
+#[test]
+fn the_token_is_checked_before_anything_runs() {
+    let env = with_fake_harness(Backend::Namespace);
+    let project = env.directory("app", &[("a.dyno.yaml", MARKS)]);
+    let (busy, fine) = ((503, ""), (200, ""));
+    let api = Receiver::start(&[(401, ""), busy, busy, busy, busy, busy, fine, fine]);
+    save(&project, &api).run().assert_fails(1, "dynobox login");
+    let with_token = || save(&project, &api).env("DYNOBOX_TOKEN", "t").run();
+    with_token().assert_fails(1, "revoked");
+    assert_eq!(api.take().len(), 1);
+    with_token().assert_fails(1, "try --save-run again later");
+    assert_eq!(api.take().len(), 3);
+    assert!(!env.root().join("user/ran").exists());
+
+    with_token().assert_fails(0, "Saved run.\n");
+    let upload = api.take().remove(3);
+    assert!(upload.head.starts_with("post /runs ") && upload.head.contains("bearer t\n"));
+    assert_eq!(serde_json::from_slice::<Value>(&upload.body).unwrap()["git"], Value::Null);
+    assert!(env.root().join("user/ran").exists());
+}
+
+#[test]
+fn a_failed_upload_is_only_a_warning() {
+    let env = with_fake_harness(Backend::Namespace);
+    let project = env.directory("app", &[("a.dyno.yaml", MARKS)]);
+    let hook = Receiver::start(&[(400, r#"{"error":{"message":"git: no"}}"#), (307, "")]);
+    let url = format!("{}/hush", hook.url);
+    let to = |url: &str| save(&project, &hook).env("DYNOBOX_UPLOAD_URL", url).ok();
+    for problem in ["400 Bad Request: git: no", "status 307", "cannot be reached"] {
+        let outcome = to(&url);
+        outcome.assert_fails(0, problem);
+        assert!(!outcome.stderr().contains("hush") && hook.take().len() == 1, "{outcome}");
+    }
+    to("no url").assert_fails(0, "warning: the run was not saved: DYNOBOX_UPLOAD_URL must be");
+
+    let assertions = vec![json!({"type": "tool.notCalled", "tool": "mcp"}); 201];
+    let dyno = json!({"scenarios": [{"name": "s", "prompt": "true", "assertions": assertions}]});
+    project.write("a.dyno.yaml", dyno.to_string());
+    to(&url).assert_fails(0, "dynos[0].jobs[0].assertions: expected at most 200 items");
+    assert!(hook.take().is_empty());
+}
+
+#[test]
+fn long_text_is_cut_to_fit() {
+    let env = with_fake_harness(Backend::Namespace);
+    let scenario = json!({"id": "s", "name": "😀".repeat(600), "prompt": "true", "assertions": []});
+    let dyno = json!({"name": "", "target": "t".repeat(300), "scenarios": [scenario]});
+    let project = env.directory("app", &[("a.dyno.yaml", &dyno.to_string())]);
+    let hook = Receiver::start(&[(200, "")]);
+    save(&project, &hook).env("DYNOBOX_UPLOAD_URL", &hook.url).ok();
+    let body: Value = serde_json::from_slice(&hook.take()[0].body).unwrap();
+    assert_eq!(body["dynos"][0]["target"], "t".repeat(256));
+    assert_eq!(body["dynos"][0]["jobs"][0]["scenario"]["name"], "😀".repeat(256));
+}
