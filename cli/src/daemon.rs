@@ -32,6 +32,7 @@ pub struct Args {
 
 pub fn main() -> ExitCode {
     dynocap_machine::run_if_asked();
+    dynocap_server::heap::use_one_arena();
     run(Args::parse()).map_or_else(|error| error.report(false), |()| ExitCode::SUCCESS)
 }
 

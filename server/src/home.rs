@@ -119,7 +119,11 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         let path = std::mem::take(&mut self.0);
-        tokio::task::spawn_blocking(move || remove(&path));
+        tokio::task::spawn_blocking(move || {
+            remove(&path);
+            // The work that needs scratch space is also what fills the heap: imports and exports.
+            crate::heap::release();
+        });
     }
 }
 

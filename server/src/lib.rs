@@ -7,6 +7,7 @@ mod clock;
 mod daemon;
 mod error;
 mod guest;
+pub mod heap;
 mod home;
 mod journal;
 mod launcher;
