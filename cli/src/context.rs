@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use dynocap_client::{Client, Home};
+use dynocap_client::{Client, Home, Host};
 
 use crate::error::{Error, Result};
 use crate::output::print;
@@ -14,6 +14,15 @@ pub struct Context {
     /// Where the daemon keeps its state [default: $DYNOCAP_HOME, else ~/.dynocap]
     #[arg(long, global = true, value_name = "DIR", display_order = 100)]
     home: Option<PathBuf>,
+    /// Use the daemon on this saved host or address, or `local` [default: $DYNOCAP_HOST]
+    #[arg(
+        long = "host",
+        id = "remote_host",
+        global = true,
+        value_name = "HOST",
+        display_order = 100
+    )]
+    host: Option<String>,
     /// Print the result, or the error, as one line of JSON
     #[arg(long, global = true, display_order = 101)]
     pub json: bool,
@@ -30,9 +39,19 @@ impl Context {
         Ok(Home::locate(self.home.as_deref())?)
     }
 
+    /// `None` for the daemon on this machine.
+    pub fn host(&self) -> Result<Option<Host>> {
+        Ok(Host::choose(self.host.as_deref(), &self.home()?)?)
+    }
+
+    /// Whether the command line itself, rather than the environment, names another machine.
+    pub fn names_a_host(&self) -> bool {
+        self.host.as_deref().is_some_and(|name| name != "local")
+    }
+
     /// Starts the daemon if need be, so check the arguments first.
     pub async fn client(&self) -> Result<Client> {
-        Ok(Client::connect_or_start(&self.home()?).await?)
+        Ok(Client::reach(&self.home()?, self.host()?.as_ref()).await?)
     }
 
     /// Prints a command's result in the form that was asked for.

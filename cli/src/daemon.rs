@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{self, IsTerminal};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -10,6 +11,8 @@ use dynocap_client::Home;
 use tracing_subscriber::EnvFilter;
 
 use crate::error::{Error, Result};
+use crate::options::listen::ListenOptions;
+use crate::output::print;
 
 /// The dynocap daemon. Any `dynocap` command starts it when it is needed
 #[derive(Parser)]
@@ -28,6 +31,8 @@ pub struct Args {
     /// Leave the starting command's session, and close stdout when the socket is bound
     #[arg(long, hide = true)]
     detach: bool,
+    #[command(flatten)]
+    remote: ListenOptions,
 }
 
 pub fn main() -> ExitCode {
@@ -50,28 +55,29 @@ fn run(args: Args) -> Result {
         .with_ansi(!args.no_color && io::stderr().is_terminal() && console::colors_enabled_stderr())
         .init();
 
-    let on_ready = move || {
+    let on_ready = move |listening: Option<SocketAddr>| {
+        if let Some(address) = listening {
+            // A reader that has gone is no reason to stop serving.
+            let _ = print(format!("Listening on {address}"));
+        }
         if args.detach {
             // Closes the pipe that the starting command waits on. It cannot fail: both are open.
             let _ = rustix::stdio::dup2_stdout(io::stderr());
         }
     };
-    let runtime = tokio::runtime::Runtime::new().map_err(|e| Error::io("Cannot start", e))?;
-    let outcome = runtime.block_on(serve(&home, Box::new(on_ready)));
-    // The home is released by now, so nothing may go on working in it.
-    runtime.shutdown_background();
-    outcome
-}
-
-async fn serve(home: &Home, on_ready: Box<dyn FnOnce() + Send>) -> Result {
     let config = dynocap_server::Config {
         home: home.path().into(),
         socket: home.socket(),
         cache: home.cache().into(),
         build_id: dynocap_client::build_id()?,
-        on_ready,
+        listen: args.remote.terms()?,
+        on_ready: Box::new(on_ready),
     };
-    Ok(dynocap_server::run(config).await?)
+    let runtime = tokio::runtime::Runtime::new().map_err(|e| Error::io("Cannot start", e))?;
+    let outcome = runtime.block_on(dynocap_server::run(config));
+    // The home is released by now, so nothing may go on working in it.
+    runtime.shutdown_background();
+    Ok(outcome?)
 }
 
 /// Lets go of the starter's terminal, and of every descriptor that leaked from its shell: a pipe

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use dynocap_proto::v1::daemon_service_client::DaemonServiceClient;
 use dynocap_proto::v1::exec_service_client::ExecServiceClient;
@@ -16,6 +17,7 @@ use tokio::time::{sleep, timeout};
 use tonic::transport::{Channel, Endpoint};
 
 use crate::Home;
+use crate::remote::Remote;
 use crate::start::{PATIENCE, POLL, start};
 
 /// How much of one stream may be in flight, and so the most that a slow reader has buffered.
@@ -29,7 +31,8 @@ const MAX_FRAME: u32 = 1 << 20;
 /// The services' methods fail with a `tonic::Status`, which `?` turns into a [`Failure`].
 #[derive(Clone, Debug)]
 pub struct Client {
-    channel: Channel,
+    pub(crate) channel: Channel,
+    pub(crate) remote: Option<Arc<Remote>>,
 }
 
 impl Client {
@@ -94,12 +97,7 @@ impl Client {
                 }
             }
         });
-        let channel = Endpoint::from_static("http://localhost")
-            .initial_stream_window_size(STREAM_WINDOW)
-            .initial_connection_window_size(CONNECTION_WINDOW)
-            .max_frame_size(MAX_FRAME)
-            .connect_with_connector_lazy(connector);
-        Self { channel }
+        Self { channel: endpoint().connect_with_connector_lazy(connector), remote: None }
     }
 
     /// For services that have no method here, such as health.
@@ -131,6 +129,12 @@ impl Client {
         RuntimeServiceClient::new(self.channel())
     }
 
+    /// By its name or id. Unlike [`Self::inspect`], this downloads no result.
+    pub async fn get_sandbox(&self, name: &str) -> Result<v1::Sandbox, Failure> {
+        let request = v1::GetSandboxRequest { sandbox: name.into() };
+        Ok(self.sandboxes().get_sandbox(request).await?.into_inner().sandbox.unwrap_or_default())
+    }
+
     /// Every live sandbox and retained task, oldest first.
     pub async fn list_sandboxes(&self) -> Result<Vec<v1::Sandbox>, Failure> {
         let mut sandboxes = Vec::new();
@@ -141,10 +145,21 @@ impl Client {
             sandboxes.extend(page.sandboxes);
             page_token = page.next_page_token;
             if page_token.is_empty() {
+                if let Some(remote) = &self.remote {
+                    sandboxes.iter_mut().for_each(|sandbox| remote.point_at_copy(sandbox));
+                }
                 return Ok(sandboxes);
             }
         }
     }
+}
+
+/// The connector decides where it leads, and brings its own TLS.
+pub(crate) fn endpoint() -> Endpoint {
+    Endpoint::from_static("http://localhost")
+        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_frame_size(MAX_FRAME)
 }
 
 /// Requests carry secrets, so the other end must be this user's, wherever the socket lies.

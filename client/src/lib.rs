@@ -16,6 +16,7 @@ mod client;
 mod forward;
 mod home;
 mod program;
+mod remote;
 mod start;
 mod surroundings;
 
@@ -24,4 +25,5 @@ pub use dynocap_proto::{ErrorCode, Failure, v1};
 pub use forward::{Forward, ReverseForward};
 pub use home::Home;
 pub use program::{build_id, daemon_program};
+pub use remote::{Host, Preview, Report, import_failure};
 pub use surroundings::network_of_user;

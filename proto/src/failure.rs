@@ -58,6 +58,12 @@ error_codes! {
     Conflict = "conflict", Aborted;
     /// The result has sensitive paths.
     ConfirmationRequired = "confirmation_required", FailedPrecondition;
+    /// The credential was revoked, or is not for this host.
+    Unauthenticated = "unauthenticated", Unauthenticated;
+    /// The host's operator does not allow remote clients this.
+    PermissionDenied = "permission_denied", PermissionDenied;
+    /// A remote client has all that it may have of something.
+    QuotaExceeded = "quota_exceeded", ResourceExhausted;
     CommandTimeout = "command_timeout", DeadlineExceeded;
     DaemonUnavailable = "daemon_unavailable", Unavailable;
     IncompatibleDaemon = "incompatible_daemon", Unimplemented;
@@ -116,11 +122,17 @@ impl From<Status> for Failure {
             ),
             _ => Self::new(
                 ErrorCode::DaemonUnavailable,
-                format!("The connection to the daemon failed: {}", status.message()),
+                format!("The connection to the daemon failed: {}", root_cause(&status)),
                 "Run the command again. Work in a task is kept: `dynocap ls` shows its phase.",
             ),
         }
     }
+}
+
+/// The layers above it say no more than "transport error".
+fn root_cause(status: &Status) -> String {
+    let causes = std::iter::successors(std::error::Error::source(status), |cause| cause.source());
+    causes.last().map_or_else(|| status.message().to_owned(), ToString::to_string)
 }
 
 #[cfg(test)]

@@ -2,21 +2,25 @@
 
 use std::fs::{self, Permissions};
 use std::io;
+use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use dynocap_proto::Failure;
+use futures::future::OptionFuture;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::UnixListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::api;
+use crate::api::{self, Api};
+use crate::caller::Caller;
 use crate::error::{Context, Result};
 use crate::home::Home;
 use crate::launcher::Launcher;
+use crate::remote::{Listener, Terms};
 use crate::sandbox::Sandboxes;
 use crate::store::Store;
 
@@ -29,8 +33,10 @@ pub struct Config {
     pub cache: PathBuf,
     /// Tells this build from others of the same version.
     pub build_id: String,
-    /// Called once the socket accepts calls.
-    pub on_ready: Box<dyn FnOnce() + Send>,
+    /// Where to serve remote clients, and on what terms.
+    pub listen: Option<(String, Terms)>,
+    /// Called once calls are accepted, with the address for remote ones.
+    pub on_ready: Box<dyn FnOnce(Option<SocketAddr>) + Send>,
 }
 
 /// Serves until SIGTERM, SIGINT or a StopDaemon call. The socket appears once it is ready.
@@ -44,6 +50,10 @@ async fn serve(config: Config) -> Result<()> {
     let listen = |kind| signal(kind).at("listen for signals in", &config.home);
     let mut terminate = listen(SignalKind::terminate())?;
     let mut interrupt = listen(SignalKind::interrupt())?;
+    let mut remote = None;
+    if let Some((address, terms)) = config.listen {
+        remote = Some(Listener::bind(&address, terms, home.clone()).await?);
+    }
 
     let stop = CancellationToken::new();
     let store = Store::open(&home.store())?;
@@ -52,11 +62,18 @@ async fn serve(config: Config) -> Result<()> {
     tokio::spawn(sandboxes.clone().keep_time());
 
     let listener = bind(&config.socket).at("listen on", &config.socket)?;
-    (config.on_ready)();
+    (config.on_ready)(remote.as_ref().map(Listener::address));
     tracing::info!(socket = %config.socket.display(), pid = std::process::id(), "serving");
-    let routes =
-        api::routes(home.clone(), sandboxes.clone(), launcher, config.build_id, stop.clone())?;
-    let server = tokio::spawn(api::serve(routes, listener, stop.clone()));
+    let api = Api {
+        home: home.clone(),
+        sandboxes: sandboxes.clone(),
+        launcher,
+        build_id: config.build_id,
+        stop: stop.clone(),
+    };
+    let local = api::serve(api.routes(Caller::default())?, listener, stop.clone());
+    let remote = OptionFuture::from(remote.map(|remote| remote.serve(api, stop.clone())));
+    let server = tokio::spawn(futures::future::join(local, remote));
 
     tokio::select! {
         _ = terminate.recv() => {}

@@ -14,6 +14,7 @@ use dynocap_workspace::import::ImportError;
 use tonic::Status;
 
 use crate::guest::GuestError;
+use crate::remote::Permission;
 use crate::sandbox::Phase;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -42,6 +43,14 @@ pub enum Error {
     NotIdle(usize),
     #[error("The host has {available_mib} MiB of memory free, and a sandbox needs {needed_mib}.")]
     NoCapacity { available_mib: u64, needed_mib: u64 },
+    #[error("{problem}")]
+    Quota { problem: String, remedy: String },
+    #[error("This host does not let remote clients {}.", .0.action())]
+    NotAllowed(Permission),
+    #[error("This host serves no such call to remote clients.")]
+    LocalOnly,
+    #[error("This credential has been revoked.")]
+    Revoked,
     #[error("The operation was interrupted: the sandbox was removed, or the daemon is stopping.")]
     Interrupted,
     #[error("The client went away.")]
@@ -133,6 +142,21 @@ impl Error {
             Self::NoCapacity { .. } => {
                 (NoCapacity, "Finish or remove a sandbox, or free some memory.".into())
             }
+            Self::Quota { remedy, .. } => (QuotaExceeded, remedy.clone()),
+            Self::NotAllowed(permission) => (
+                PermissionDenied,
+                format!(
+                    "Its operator can allow that with `dynocapd --allow-remote {}`.",
+                    permission.as_str()
+                ),
+            ),
+            Self::LocalOnly => {
+                (PermissionDenied, "Make it on the host, or upgrade the daemon there.".into())
+            }
+            Self::Revoked => (
+                Unauthenticated,
+                "Ask the host's operator for a new one, from `dynocap host issue`.".into(),
+            ),
             Self::Interrupted | Self::ClientGone => {
                 (OperationFailed, "Run `dynocap ls` to see where things stand.".into())
             }

@@ -59,6 +59,11 @@ impl Home {
         wanted.then(|| self.root.join(SPARES))
     }
 
+    /// Holds a directory for each remote client.
+    pub fn client_layers(&self) -> PathBuf {
+        self.root.join("remote/layers")
+    }
+
     fn tmp(&self) -> PathBuf {
         self.root.join("tmp")
     }
@@ -168,8 +173,12 @@ impl SandboxDirectory {
         self.0.join("baseline")
     }
 
+    pub fn logs(&self) -> PathBuf {
+        self.0.join("logs")
+    }
+
     pub fn journal(&self, index: u32) -> PathBuf {
-        self.0.join("logs").join(index.to_string())
+        self.logs().join(index.to_string())
     }
 
     /// The connection log, as of the last time that the machine ended.

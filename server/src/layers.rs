@@ -4,12 +4,14 @@ use std::cmp::Reverse;
 use std::fs;
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use dynocap_layer::{Digest, GUEST_UID, Layer, LayerWriter};
 
+use crate::caller::Caller;
 use crate::clock;
 use crate::error::{Context, Error, Result};
+use crate::home::Home;
 use crate::uploads::Archive;
 
 const BUDGET: u64 = 4 << 30;
@@ -20,8 +22,13 @@ const ABANDONED: i64 = 3600;
 pub struct Layers(PathBuf);
 
 impl Layers {
-    pub fn new(cache: &Path) -> Self {
-        Self(cache.join("layers"))
+    pub fn of(caller: &Caller, home: &Home) -> Self {
+        Self(caller.account().map_or_else(|| home.cache().join("layers"), |client| client.layers()))
+    }
+
+    /// Those of every remote client.
+    pub fn of_clients(home: &Home) -> impl Iterator<Item = Self> {
+        fs::read_dir(home.client_layers()).into_iter().flatten().flatten().map(|e| Self(e.path()))
     }
 
     pub fn get(&self, digest: Digest) -> Result<Layer> {

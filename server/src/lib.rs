@@ -2,6 +2,7 @@
 //! the `store`, start their machines through the `launcher`, and publish `result`s.
 
 mod api;
+mod caller;
 mod capacity;
 mod clock;
 mod daemon;
@@ -13,6 +14,7 @@ mod journal;
 mod launcher;
 mod layers;
 mod network;
+mod remote;
 mod result;
 mod sandbox;
 mod source;
@@ -20,3 +22,4 @@ mod store;
 mod uploads;
 
 pub use daemon::{Config, run};
+pub use remote::{Authority, ClientName, Issued, Permission, Quota, Terms};

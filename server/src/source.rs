@@ -1,12 +1,14 @@
 //! Where a project comes from, brought to a directory that can be imported.
 
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bstr::BString;
+use dynocap_layer::{EntryKind, GUEST_UID, LayerWriter};
 use dynocap_runtime::{RuntimeName, RuntimeSpec};
-use dynocap_workspace::import::{self, ImportOptions, Remote, Selection};
+use dynocap_workspace::Project;
+use dynocap_workspace::import::{self, ImportOptions, Imported, Remote, Selection};
 use tokio_util::sync::CancellationToken;
 
 use crate::error::Result;
@@ -16,6 +18,12 @@ use crate::uploads::Archive;
 pub enum Location {
     Directory(PathBuf),
     Upload(Arc<Archive>),
+    /// An upload that its client has imported already, from `directory`.
+    Imported {
+        archive: Arc<Archive>,
+        project: Project,
+        directory: BString,
+    },
     Git(Remote),
 }
 
@@ -26,12 +34,18 @@ pub struct Source {
     pub url: Option<String>,
 }
 
+pub enum Files {
+    Selected(Box<Selection>),
+    Imported(Box<Imported>),
+}
+
 /// The files chosen from a source.
 pub struct Chosen {
-    pub selection: Selection,
+    pub files: Files,
     /// The runtime that they call for.
     pub runtime: RuntimeName,
     pub path: Option<BString>,
+    pub client_path: Option<BString>,
     pub url: Option<String>,
     /// Holds an upload's or a remote's files until they are imported.
     pub scratch: Scratch,
@@ -41,21 +55,47 @@ impl Source {
     /// Blocks while it fetches, unpacks and lists.
     pub fn choose(self, home: &Home, abort: &CancellationToken) -> Result<Chosen> {
         let scratch = home.scratch()?;
-        let mut directory = scratch.path().join("source");
-        let mut path = None;
-        match self.location {
+        let directory = scratch.path().join("source");
+        let select = |from: &Path| Selection::of(from, &self.options).map(Box::new);
+        let (mut path, mut client_path) = (None, None);
+        let files = match self.location {
             Location::Directory(local) => {
                 path = self.url.is_none().then(|| local.as_os_str().as_bytes().into());
-                directory = local;
+                Files::Selected(select(&local)?)
             }
-            Location::Upload(archive) => import::unpack_upload(archive.open()?, &directory)?,
-            Location::Git(remote) => import::fetch(&remote, &directory, &|| abort.is_cancelled())?,
-        }
-        let selection = Selection::of(&directory, &self.options)?;
+            Location::Upload(archive) => {
+                import::unpack_upload(archive.open()?, &directory)?;
+                Files::Selected(select(&directory)?)
+            }
+            Location::Git(remote) => {
+                import::fetch(&remote, &directory, &|| abort.is_cancelled())?;
+                Files::Selected(select(&directory)?)
+            }
+            Location::Imported { archive, project, directory: origin } => {
+                client_path = Some(origin).filter(|it| !it.is_empty() && self.url.is_none());
+                let mut writer = LayerWriter::create(&scratch.path().join("layer"))?;
+                writer.add_tar(archive.open()?, GUEST_UID)?;
+                let layer = writer.finish()?;
+                Files::Imported(Box::new(Imported { layer, project, warnings: Vec::new() }))
+            }
+        };
         let runtime = match self.url {
             Some(_) => RuntimeSpec::default().name,
-            None => dynocap_runtime::detect(|name| selection.paths().any(|path| path == name)),
+            None => dynocap_runtime::detect(|name| files.has(name)),
         };
-        Ok(Chosen { selection, runtime, path, url: self.url, scratch })
+        Ok(Chosen { files, runtime, path, client_path, url: self.url, scratch })
+    }
+}
+
+impl Files {
+    /// Whether there is a file or link at this path.
+    fn has(&self, name: &str) -> bool {
+        match self {
+            Self::Selected(selection) => selection.paths().any(|path| path == name),
+            Self::Imported(imported) => {
+                let entry = imported.layer.get(name.as_bytes());
+                entry.is_ok_and(|entry| entry.is_some_and(|entry| entry.kind != EntryKind::Dir))
+            }
+        }
     }
 }

@@ -1,31 +1,43 @@
 //! Tar archives that clients have sent, waiting to be imported.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::BufReader;
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
 use dynocap_layer::Digest;
+use dynocap_workspace::import::{ImportError, MAX_ENTRIES};
 use futures::{Stream, TryStreamExt};
 use sha2::{Digest as _, Sha256};
 
 use crate::error::{Context, Error, Result, blocking};
 use crate::home::{Home, Scratch};
+use crate::sandbox::Allowance;
 
 const MAX_BYTES: u64 = 64 << 30;
+/// What the headers of one entry may take, which a reader holds in memory.
+const MAX_HEADER_BYTES: u64 = 1 << 20;
+/// The least that an archive, and each entry in it, counts against a quota.
+const BLOCK: u64 = 4096;
 const KEPT_FOR: Duration = Duration::from_secs(3600);
 
 /// A received archive, deleted when dropped.
 pub struct Archive {
     scratch: Scratch,
     pub digest: Digest,
+    allowance: Option<Allowance>,
 }
 
 impl Archive {
-    pub async fn receive(home: &Home, chunks: impl Stream<Item = Result<Bytes>>) -> Result<Self> {
+    pub async fn receive(
+        home: &Home,
+        mut allowance: Option<Allowance>,
+        chunks: impl Stream<Item = Result<Bytes>>,
+    ) -> Result<Self> {
         let scratch = home.scratch()?;
         let path = Self::path(&scratch);
         let mut sink = (File::create(&path).at("create", &path)?, Sha256::new(), path);
@@ -37,6 +49,7 @@ impl Archive {
                 let problem = format!("The archive is larger than {} GiB.", MAX_BYTES >> 30);
                 return Err(Error::usage(problem, "Leave out build output and other large files."));
             }
+            allowance.iter_mut().try_for_each(|allowance| allowance.grow_to(total))?;
             sink = blocking(move || {
                 let (file, hasher, path) = &mut sink;
                 hasher.update(&chunk);
@@ -45,7 +58,25 @@ impl Archive {
             })
             .await?;
         }
-        Ok(Self { scratch, digest: Digest(sink.1.finalize().into()) })
+        let mut archive = Self { scratch, digest: Digest(sink.1.finalize().into()), allowance };
+        blocking(move || archive.charge_for_content().map(|()| archive)).await
+    }
+
+    /// A small archive can stand for much: sparse files, or a great many entries.
+    fn charge_for_content(&mut self) -> Result<()> {
+        let budget = Cell::new(MAX_HEADER_BYTES);
+        let mut tar =
+            tar::Archive::new(Headers { file: self.open()?.into_inner(), budget: &budget });
+        let Some(allowance) = &mut self.allowance else { return Ok(()) };
+        let mut bytes = BLOCK;
+        for (count, entry) in (1..).zip(tar.entries_with_seek().map_err(ImportError::Archive)?) {
+            bytes = bytes.saturating_add(entry.map_err(ImportError::Archive)?.size().max(BLOCK));
+            budget.set(MAX_HEADER_BYTES);
+            if count > MAX_ENTRIES {
+                return Err(ImportError::TooManyEntries.into());
+            }
+        }
+        allowance.grow_to(bytes)
     }
 
     fn path(scratch: &Scratch) -> PathBuf {
@@ -55,6 +86,27 @@ impl Archive {
     pub fn open(&self) -> Result<BufReader<File>> {
         let path = Self::path(&self.scratch);
         File::open(&path).map(BufReader::new).at("open", &path)
+    }
+}
+
+/// A file of which only so much may be read. What is skipped is free.
+struct Headers<'a> {
+    file: File,
+    budget: &'a Cell<u64>,
+}
+
+impl Read for Headers<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.file.read(buffer)?;
+        let left = self.budget.get().checked_sub(read as u64);
+        self.budget.set(left.ok_or_else(|| io::Error::other("an entry's header is over 1 MiB"))?);
+        Ok(read)
+    }
+}
+
+impl Seek for Headers<'_> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.file.seek(to)
     }
 }
 

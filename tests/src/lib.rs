@@ -18,6 +18,7 @@ pub mod fleet;
 pub mod network;
 pub mod process;
 mod project;
+pub mod remote;
 mod server;
 mod terminal;
 mod wait;

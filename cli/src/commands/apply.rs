@@ -4,8 +4,8 @@ use std::io::{self, IsTerminal};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{self, PathBuf};
 
+use dynocap_proto::ErrorCode;
 use dynocap_proto::v1::{ApplyRequest, ApplyResponse};
-use dynocap_proto::{ErrorCode, Failure};
 use serde_json::json;
 
 use crate::context::Context;
@@ -42,16 +42,15 @@ impl Args {
             directory: directory.unwrap_or_default().into_os_string().into_vec().into(),
             allow_sensitive: self.yes,
         };
-        let mut finishes = context.client().await?.finishes();
+        let client = context.client().await?;
         let can_ask = !context.json && io::stdin().is_terminal() && io::stderr().is_terminal();
-        let response = match finishes.apply(request.clone()).await.map_err(Failure::from) {
+        let applied = match client.apply(request.clone()).await {
             Err(failure) if failure.code == ErrorCode::ConfirmationRequired && can_ask => {
                 confirm(&failure.message)?;
-                finishes.apply(ApplyRequest { allow_sensitive: true, ..request }).await?
+                client.apply(ApplyRequest { allow_sensitive: true, ..request }).await?
             }
-            response => response?,
+            applied => applied?,
         };
-        let applied = response.into_inner();
         let merged: Vec<_> = applied.merged_paths.iter().map(|path| lossy(path)).collect();
         let json = json!({
             "changedPaths": applied.changed_paths,

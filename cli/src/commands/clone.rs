@@ -2,9 +2,9 @@
 
 use std::ffi::OsString;
 
-use dynocap_client::Client;
+use dynocap_client::{Client, Preview};
 use dynocap_proto::ErrorCode;
-use dynocap_proto::v1::{CreateSandboxRequest, GetSandboxRequest, PreviewImportRequest, Source};
+use dynocap_proto::v1::{CreateSandboxRequest, Source};
 use dynocap_workspace::import::strip_userinfo;
 use serde_json::json;
 
@@ -82,16 +82,17 @@ impl Args {
         let client = context.client().await?;
         interruptible(async {
             let mut progress = Progress::new(context);
+            let is_slow = matches!(origin, Origin::Url(_)) || client.host().is_some();
+            if is_slow && !dry_run {
+                refuse_taken(&client, &request.name).await?;
+            }
             let checkout;
             let source = match &origin {
                 Origin::Directory(directory) => import.source(directory, None),
                 Origin::Url(remote) => {
-                    if !dry_run {
-                        refuse_taken(&client, &request.name).await?;
-                    }
                     // A spinner would draw over Git's prompt for a passphrase.
                     progress.announce(format!("Fetching {}", strip_userinfo(&remote.url)));
-                    checkout = Checkout::fetch(remote, &context.home()?.tmp()).await?;
+                    checkout = Checkout::fetch(remote, &client.scratch(&context.home()?)?).await?;
                     import.source(checkout.path(), Some(remote))
                 }
             };
@@ -107,9 +108,9 @@ impl Args {
     }
 }
 
-/// The daemon would refuse the name too, but only after a fetch that can take minutes.
+/// The daemon would refuse the name too, but only after a fetch or an upload that can take minutes.
 async fn refuse_taken(client: &Client, name: &str) -> Result {
-    if client.sandboxes().get_sandbox(GetSandboxRequest { sandbox: name.into() }).await.is_ok() {
+    if client.get_sandbox(name).await.is_ok() {
         return Err(Error::new(
             ErrorCode::AlreadyExists,
             format!("The name {name} is taken."),
@@ -126,15 +127,15 @@ async fn preview(
     mut runtime: String,
     mut progress: Progress,
 ) -> Result {
-    let request = PreviewImportRequest { source: Some(source) };
-    let mut pages = client.sandboxes().preview_import(request).await?.into_inner();
-    let mut paths = Vec::new();
-    while let Some(page) = pages.message().await? {
-        paths.extend(page.paths);
-        page.warnings.into_iter().for_each(|warning| progress.warn(warning));
-        if runtime.is_empty() {
-            runtime = page.runtime;
-        }
+    let is_fetched = !source.fetched_from.is_empty();
+    let Preview { paths, warnings, runtime: chosen } = client.preview(source).await?;
+    warnings.into_iter().for_each(|warning| progress.warn(warning));
+    if runtime.is_empty() {
+        runtime = chosen;
+    }
+    if runtime.is_empty() {
+        let has = |name: &str| !is_fetched && paths.iter().any(|path| path == name);
+        runtime = dynocap_runtime::detect(has).to_string();
     }
     progress.finish();
 

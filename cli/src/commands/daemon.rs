@@ -4,6 +4,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use dynocap_client::{Client, daemon_program};
+use dynocap_proto::v1::StopDaemonRequest;
 use serde_json::json;
 
 use crate::context::Context;
@@ -27,13 +28,26 @@ pub struct Args {
 impl Args {
     pub async fn run(self, context: &Context) -> Result {
         let home = context.home()?;
+        let is_remote = context.host()?.is_some();
         if self.stop {
-            let stopped = Client::stop_daemon(&home, false).await?;
+            let stopped = if is_remote {
+                let request = StopDaemonRequest { only_if_idle: false };
+                context.client().await?.daemon().stop_daemon(request).await.map(|_| true)?
+            } else {
+                Client::stop_daemon(&home, false).await?
+            };
             return context.print(json!({"stopped": stopped}), || {
                 if stopped { done("Stopped the daemon") } else { "No daemon is running.".into() }
             });
         }
         context.refuse_json("daemon")?;
+        if is_remote {
+            let message = "A daemon cannot be started on another host.";
+            return Err(Error::usage(
+                message,
+                "Run `dynocapd --listen` there, or add `--host local`.",
+            ));
+        }
         // Becoming `dynocapd` keeps the server out of this program, which then loads faster.
         let program = daemon_program()?;
         let cause = Command::new(&program)

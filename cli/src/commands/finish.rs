@@ -40,10 +40,11 @@ impl Args {
 
     async fn finish(self, context: &Context) -> Result {
         let request = FinishRequest { sandbox: self.name, force: self.force };
-        let mut events = context.client().await?.finishes().finish(request).await?.into_inner();
+        let client = context.client().await?;
+        let mut events = client.finishes().finish(request).await?.into_inner();
         let mut progress = Progress::new(context).never_silent();
         let mut sensitive = Vec::new();
-        let result = loop {
+        let mut result = loop {
             match progress.during(events.message()).await?.ok_or_else(Error::incomplete)?.event {
                 Some(Event::Progress(step)) => progress.update(step),
                 Some(Event::SensitivePath(path)) => sensitive.push(path),
@@ -51,6 +52,10 @@ impl Args {
                 None => {}
             }
         };
+        if client.host().is_some() {
+            progress.step("Downloading the result");
+        }
+        progress.during(client.bring_home(&mut result)).await?;
         progress.finish();
 
         let task = result.sandbox.as_ref().ok_or_else(Error::incomplete)?;

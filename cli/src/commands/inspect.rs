@@ -1,10 +1,10 @@
 //! `dynocap inspect`.
 
-use dynocap_proto::v1::{GetSandboxRequest, Kind, Sandbox};
+use dynocap_proto::v1::{Kind, Sandbox};
 use serde_json::{Value, json};
 
 use crate::context::Context;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::output::table::fields;
 use crate::output::{lossy, safe, sandbox, time};
 
@@ -21,9 +21,7 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, context: &Context) -> Result {
-        let request = GetSandboxRequest { sandbox: self.name };
-        let found = context.client().await?.sandboxes().get_sandbox(request).await?;
-        let found = found.into_inner().sandbox.ok_or_else(Error::incomplete)?;
+        let found = context.client().await?.inspect(&self.name).await?;
         context.print(to_json(&found), || describe(&found))
     }
 }

@@ -12,6 +12,7 @@ mod extend;
 mod finish;
 mod fork;
 mod forward;
+mod host;
 mod inspect;
 mod logs;
 mod ls;
@@ -61,6 +62,7 @@ pub enum Command {
     Runtime(runtime::Args),
     Prune(prune::Args),
     Daemon(daemon::Args),
+    Host(host::Args),
     Completions(completions::Args),
     Manual(manual::Args),
     Version(version::Args),
@@ -97,9 +99,10 @@ impl Command {
             Self::Runtime(args) => args.run(context).await,
             Self::Prune(args) => args.run(context).await,
             Self::Daemon(args) => args.run(context).await,
+            Self::Host(args) => args.run(context),
             Self::Completions(args) => args.run(context),
             Self::Manual(args) => args.run(context),
-            Self::Version(args) => args.run(context),
+            Self::Version(args) => args.run(context).await,
         }
     }
 }

@@ -44,7 +44,7 @@ impl Args {
     pub async fn run(self, context: &Context) -> Result {
         let Self { target: Target { name, force }, purge } = self;
         let request = RemoveSandboxRequest { sandbox: name.clone(), force, purge };
-        context.client().await?.sandboxes().remove_sandbox(request).await?;
+        context.client().await?.remove(request).await?;
         context.print(json!({"target": name, "removed": true, "purged": purge}), || {
             done(format!("{} {}", if purge { "Purged" } else { "Removed" }, safe::line(&name)))
         })

@@ -2,7 +2,7 @@
 
 use dynocap_client::Client;
 use dynocap_proto::v1::create_sandbox_response::Event;
-use dynocap_proto::v1::{CreateSandboxRequest, Sandbox};
+use dynocap_proto::v1::{CreateSandboxRequest, Sandbox, Source};
 
 use crate::context::Context;
 use crate::error::{Error, Result};
@@ -39,9 +39,12 @@ impl Args {
 /// Dropping this cancels the call, and the daemon then removes what it had made.
 pub async fn create(
     client: &Client,
-    request: CreateSandboxRequest,
+    mut request: CreateSandboxRequest,
     mut progress: Progress,
 ) -> Result<Sandbox> {
+    if let Some(source) = &mut request.source {
+        send_project(client, source, &mut progress).await?;
+    }
     let mut events = client.sandboxes().create_sandbox(request).await?.into_inner();
     loop {
         match progress.during(events.message()).await?.ok_or_else(Error::incomplete)?.event {
@@ -54,4 +57,16 @@ pub async fn create(
             None => {}
         }
     }
+}
+
+async fn send_project(client: &Client, source: &mut Source, progress: &mut Progress) -> Result {
+    let (sender, mut steps) = tokio::sync::mpsc::unbounded_channel();
+    let send = async move { client.send_project(source, &|step| drop(sender.send(step))).await };
+    let show = async {
+        while let Some(step) = progress.during(steps.recv()).await {
+            progress.update(step);
+        }
+    };
+    tokio::join!(send, show).0?.into_iter().for_each(|warning| progress.warn(warning));
+    Ok(())
 }

@@ -130,16 +130,21 @@ fn additions(runtime: &Runtime) -> Option<String> {
     runtime.image.clone().or(packages).map(safe::line)
 }
 
+/// A remote host keeps its paths to itself.
+fn known(path: &[u8]) -> Option<&[u8]> {
+    Some(path).filter(|path| !path.is_empty())
+}
+
 fn to_json(runtime: &Runtime) -> Value {
     let (name, version) = runtime.name.split_once(':').unwrap_or((&runtime.name, ""));
     json!({
         "runtimes": [{"name": name, "version": version}],
         "arch": runtime.arch,
         "artifactDigest": runtime.digest,
-        "directory": lossy(&runtime.directory),
+        "directory": known(&runtime.directory).map(lossy),
         // The daemon publishes no runtime that it has not booted and checked.
         "verified": true,
-        "buildLogPath": lossy(&runtime.build_log_path),
+        "buildLogPath": known(&runtime.build_log_path).map(lossy),
         "packages": runtime.packages,
         "image": runtime.image,
         "sizeBytes": runtime.size_bytes,
@@ -153,7 +158,7 @@ fn describe(runtime: &Runtime) -> String {
         ("With", additions(runtime)),
         ("Size", Some(HumanBytes(runtime.size_bytes).to_string())),
         ("Digest", Some(runtime.digest.clone())),
-        ("Build log", Some(safe::line(&runtime.build_log_path))),
+        ("Build log", known(&runtime.build_log_path).map(safe::line)),
     ]);
     format!("{heading}\n{details}")
 }

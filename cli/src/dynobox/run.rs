@@ -90,6 +90,9 @@ enum Isolation {
 #[derive(Default, PartialEq, clap::Args)]
 #[command(mut_arg("network", |arg| arg.help(NETWORK_HELP)))]
 struct SandboxArgs {
+    /// Run the sandboxes on this saved host or address, or `local` [default: $DYNOCAP_HOST]
+    #[arg(long, value_name = "HOST")]
+    host: Option<String>,
     /// The runtime [default: the dyno's, else node:24]
     #[arg(long, value_name = "NAME:VERSION")]
     runtime: Option<String>,
@@ -172,6 +175,7 @@ impl Args {
             (!self.sandbox.harness_config.is_empty(), "--harness-config", FOR_WORKERS),
             (self.sandbox.network != NetworkOptions::default(), NETWORK_FLAGS, FOR_WORKERS),
             (self.backend.is_from_flag(), "--backend", FOR_WORKERS),
+            (self.sandbox.host.is_some(), "--host", "A worker uses the daemon beside it."),
         ])
     }
 
@@ -202,7 +206,9 @@ impl Args {
             return Ok(Box::new(Host::new(jobs, &harness_paths)?));
         }
         let network = self.sandbox.network.spec().map_err(SiteError::from)?;
+        let home = Home::locate(None)?;
         let options = SandboxOptions {
+            host: dynocap_client::Host::choose(self.sandbox.host.as_deref(), &home)?,
             backend: self.backend.chosen(),
             network,
             git_settings: git_settings(&env::current_dir()?),
@@ -216,7 +222,7 @@ impl Args {
                 validate::note(step);
             }
         };
-        Ok(Box::new(Sandboxes::new(jobs, options, &Home::locate(None)?, &notify).await?))
+        Ok(Box::new(Sandboxes::new(jobs, options, &home, &notify).await?))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Options that several commands share.
 
+pub mod listen;
 pub mod machine;
 pub mod network;
 pub mod runtime;

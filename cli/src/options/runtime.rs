@@ -38,7 +38,7 @@ impl RuntimeOptions {
         // A usage error must not start a daemon. One that runs is the better judge, because its
         // cache may not be this command's.
         let home = context.home()?;
-        if !home.is_held() {
+        if !home.is_held() && context.host()?.is_none() {
             let runtimes = Runtimes::new(home.cache(), Arch::host());
             let parsed = match purpose {
                 Purpose::Prepare => RuntimeSpec::parse(&spec.name, &spec.packages, &spec.image),

@@ -9,8 +9,8 @@ use std::thread::{self, JoinHandle};
 use std::{env, io};
 
 use bytes::Bytes;
+use dynocap_proto::v1;
 use dynocap_proto::v1::source::Location;
-use dynocap_proto::{ErrorCode, v1};
 use dynocap_workspace::import::{self, GitSettings, ImportError, Remote, strip_userinfo};
 use tempfile::TempDir;
 use tokio::sync::oneshot;
@@ -85,6 +85,7 @@ impl SourceOptions {
             exclude: self.exclude,
             fetched_from: fetched_from.map(|from| strip_userinfo(&from.url)).unwrap_or_default(),
             git_settings: Some(git_settings(directory)),
+            imported: None,
         }
     }
 
@@ -169,11 +170,6 @@ impl Drop for Checkout {
 
 impl From<ImportError> for Error {
     fn from(error: ImportError) -> Self {
-        let code = match () {
-            () if error.is_usage() => ErrorCode::InvalidUsage,
-            () if error.is_not_found() => ErrorCode::NotFound,
-            () => ErrorCode::OperationFailed,
-        };
-        Self::new(code, &error, error.recovery())
+        dynocap_client::import_failure(&error).into()
     }
 }

@@ -74,12 +74,12 @@ impl Shared {
 impl Gateway {
     /// `log` is what an earlier gateway of the same sandbox recorded.
     pub fn new(settings: Settings, log: Log) -> io::Result<Self> {
-        let Settings { policy, secrets, proxy, roots } = settings;
+        let Settings { policy, secrets, proxy, roots, reach } = settings;
         let shared = Shared {
             rules: Mutex::new(Rules { policy: policy.into(), revoked: CancellationToken::new() }),
             secrets,
             authority: Authority::new()?,
-            network: Network::new(&proxy, roots.clone()),
+            network: Network::new(&proxy, roots.clone()).within(reach),
             stand_ins: StandIns::default(),
             interceptors: Interceptors::default(),
             log: Recorder::resume(log),

@@ -18,6 +18,7 @@ mod host;
 mod link;
 mod log;
 mod policy;
+mod reach;
 mod roots;
 mod secret;
 mod settings;
@@ -30,6 +31,7 @@ pub use host::{HostPattern, Name};
 pub use link::{GATEWAY_ADDRESS, GUEST_ADDRESS, PREFIX_LENGTH};
 pub use log::{Connection, Log, Outcome, Protocol};
 pub use policy::{Mode, Policy};
+pub use reach::Reach;
 pub use roots::Roots;
 pub use secret::Secret;
 pub use settings::{Proxy, Settings, SettingsError};
@@ -41,8 +43,9 @@ fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
+/// What all of the daemon's TLS is done with.
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds without CMake")]
-fn cryptography() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
+pub fn cryptography() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 

@@ -40,6 +40,8 @@ pub enum Refusal {
     NotLookedUp,
     #[error("{0} is a {1} address")]
     Address(IpAddr, &'static str),
+    #[error("the host's operator does not let remote clients reach {0}")]
+    Reach(IpAddr),
     #[error("UDP needs the nat mode")]
     Udp,
     #[error("the TLS name is {}", .0.as_deref().unwrap_or("missing"))]
@@ -112,7 +114,7 @@ impl Policy {
         }
     }
 
-    fn is_registry(&self, destination: &Destination) -> bool {
+    pub(crate) fn is_registry(&self, destination: &Destination) -> bool {
         self.registries.iter().any(|pattern| {
             pattern.matches(destination)
                 && (pattern.has_port() || matches!(destination.port, 80 | 443))

@@ -2,7 +2,7 @@
 
 use hyper_util::client::proxy::matcher::Matcher;
 
-use crate::{Policy, Roots, Secret};
+use crate::{Policy, Reach, Roots, Secret};
 
 #[derive(Clone, Default)]
 pub struct Settings {
@@ -10,6 +10,7 @@ pub struct Settings {
     pub secrets: Vec<Secret>,
     pub proxy: Proxy,
     pub roots: Roots,
+    pub reach: Reach,
 }
 
 /// The user's proxy variables. They may hold a password, so they have no `Debug`.

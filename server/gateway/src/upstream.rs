@@ -23,7 +23,7 @@ use tokio_rustls::TlsConnector;
 
 use crate::host::{Destination, Host};
 use crate::policy::{Range, Refusal, range};
-use crate::{Policy, Proxy, Roots};
+use crate::{Policy, Proxy, Reach, Roots};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// The head start that each of a name's addresses gets over the next.
@@ -62,6 +62,7 @@ pub enum ConnectError {
 pub struct Network {
     proxies: Matcher,
     roots: Roots,
+    reach: Reach,
     /// Parsing the roots takes milliseconds, and most sandboxes never need them.
     tls: OnceLock<ClientConfig>,
     look_up_threads: Arc<Semaphore>,
@@ -70,7 +71,12 @@ pub struct Network {
 impl Network {
     pub fn new(proxy: &Proxy, roots: Roots) -> Self {
         let look_up_threads = Arc::new(Semaphore::new(MAX_LOOK_UP_THREADS));
-        Self { proxies: proxy.matcher(), roots, tls: OnceLock::new(), look_up_threads }
+        let (proxies, reach) = (proxy.matcher(), Reach::default());
+        Self { proxies, roots, reach, tls: OnceLock::new(), look_up_threads }
+    }
+
+    pub fn within(self, reach: Reach) -> Self {
+        Self { reach, ..self }
     }
 
     /// Connects if the policy allows it. Where `http_proxy` applies, this is the connection to it.
@@ -120,7 +126,14 @@ impl Network {
         policy.admit(to)?;
         let mut refusal = None;
         let mut addresses = self.look_up(policy, &to.host, patience).await;
-        addresses.retain(|&at| policy.admit_address(to, at).map_err(|r| refusal = Some(r)).is_ok());
+        // The operator's package mirror may be private, unless the user has pinned it elsewhere.
+        let is_mirror = policy.is_registry(to) && policy.pin(&to.host).is_none();
+        let reach = if is_mirror { self.reach.max(Reach::Private) } else { self.reach };
+        let admit = |at| {
+            policy.admit_address(to, at)?;
+            reach.covers(at).then_some(()).ok_or(Refusal::Reach(at))
+        };
+        addresses.retain(|&at| admit(at).map_err(|r| refusal = Some(r)).is_ok());
         addresses.sort_by_key(IpAddr::is_ipv6);
         if addresses.is_empty() {
             return Err(refusal.map_or(ConnectError::Unresolved, Into::into));

@@ -2,35 +2,70 @@
 
 use std::sync::Arc;
 
+use dynocap_machine::BackendKind;
 use dynocap_proto::v1::daemon_service_server::DaemonService;
 use dynocap_proto::v1::*;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response};
 
 use super::reply::Reply;
-use crate::error::Error;
+use crate::caller::{Account, Caller};
+use crate::error::{Error, Result};
+use crate::launcher::Launcher;
 use crate::sandbox::Sandboxes;
 
 pub struct Service {
     pub sandboxes: Arc<Sandboxes>,
+    pub launcher: Arc<Launcher>,
     pub build_id: String,
     pub stop: CancellationToken,
+}
+
+impl Service {
+    async fn access(&self, account: &Account) -> Result<RemoteAccess> {
+        let (terms, used) = (&account.terms, self.sandboxes.usage(account).await?);
+        let problem = self.launcher.backend(BackendKind::host_default()).err();
+        let problem = problem.map(|error| self.sandboxes.caller.conceal(&error.to_string()));
+        Ok(RemoteAccess {
+            client: account.name.to_string(),
+            permissions: terms.permissions.iter().map(|each| each.as_str().into()).collect(),
+            quota: Some(Resources {
+                sandboxes: terms.quota.sandboxes.into(),
+                cpus: terms.quota.cpus.into(),
+                memory_mib: terms.quota.memory_mib.into(),
+                disk_bytes: u64::from(terms.quota.disk_gib) << 30,
+            }),
+            used: Some(Resources {
+                sandboxes: used.sandboxes,
+                cpus: used.cpus,
+                memory_mib: used.memory_mib,
+                disk_bytes: used.disk_bytes,
+            }),
+            backend_problem: problem.unwrap_or_default(),
+        })
+    }
 }
 
 #[tonic::async_trait]
 impl DaemonService for Service {
     async fn get_daemon(&self, _: Request<GetDaemonRequest>) -> Reply<GetDaemonResponse> {
+        let remote = match self.sandboxes.caller.account() {
+            Some(account) => Some(self.access(account).await?),
+            None => None,
+        };
         Ok(Response::new(GetDaemonResponse {
             version: env!("CARGO_PKG_VERSION").into(),
             build_id: self.build_id.clone(),
-            pid: std::process::id(),
+            pid: if remote.is_some() { 0 } else { std::process::id() },
             guest_arch: dynocap_runtime::Arch::host().to_string(),
             running_sandboxes: self.sandboxes.active() as u32,
+            remote,
         }))
     }
 
     async fn stop_daemon(&self, call: Request<StopDaemonRequest>) -> Reply<StopDaemonResponse> {
-        let active = self.sandboxes.active();
+        // Stopping ends everyone's machines.
+        let active = self.sandboxes.seen_by(Caller::default()).active();
         if call.get_ref().only_if_idle && active > 0 {
             return Err(Error::NotIdle(active).into());
         }

@@ -1,14 +1,18 @@
 //! FinishService.
 
+use std::io::Write;
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use dynocap_layer::Layer;
 use dynocap_proto::v1::finish_service_server::FinishService;
 use dynocap_proto::v1::*;
-use dynocap_workspace::export::apply_command;
+use dynocap_workspace::export::{apply_command, read_replaced};
 use tonic::Request;
 
 use super::reply::{self, Messages, Reply};
 use super::{request, view};
+use crate::caller::Caller;
 use crate::error::{Error, Result, blocking};
 use crate::sandbox::{Sandbox, Sandboxes, Urgency};
 
@@ -21,6 +25,7 @@ impl FinishService for Service {
     type DiffStream = Messages<DiffResponse>;
     type FinishStream = Messages<FinishResponse>;
     type ReadResultStream = Messages<ReadResultResponse>;
+    type DownloadResultStream = Messages<DownloadResultResponse>;
 
     async fn diff(&self, call: Request<DiffRequest>) -> Reply<Self::DiffStream> {
         use diff_response::Event;
@@ -43,10 +48,11 @@ impl FinishService for Service {
         let call = call.into_inner();
         let sandbox = self.sandboxes.get(&call.sandbox)?;
         let urgency = if call.force { Urgency::Forced } else { Urgency::Patient };
+        let caller = self.sandboxes.caller.clone();
         reply::stream(|client| async move {
             let observer = client.observer(|p| FinishResponse { event: Some(Event::Progress(p)) });
             sandbox.finish(urgency, &observer).await?;
-            let (sensitive, result) = blocking(move || describe(&sandbox)).await?;
+            let (sensitive, result) = blocking(move || describe(&sandbox, &caller)).await?;
             let sensitive = sensitive.into_iter().map(Event::SensitivePath);
             for event in sensitive.chain([Event::Result(result)]) {
                 client.send(FinishResponse { event: Some(event) }).await?;
@@ -65,6 +71,33 @@ impl FinishService for Service {
         })?;
         reply::stream(|client| async move {
             client.send_file(file, |data| ReadResultResponse { data }).await
+        })
+    }
+
+    async fn download_result(
+        &self,
+        call: Request<DownloadResultRequest>,
+    ) -> Reply<Self::DownloadResultStream> {
+        use download_result_response::Part;
+        fn part(part: Part) -> DownloadResultResponse {
+            DownloadResultResponse { part: Some(part) }
+        }
+        const ACTION: &str = "download the result of";
+        let sandbox = self.sandboxes.get(&call.get_ref().sandbox)?;
+        let published = sandbox.published(ACTION)?;
+        let facts = serde_json::to_vec(&sandbox.record().task(ACTION)?.project);
+        reply::stream(|client| async move {
+            client.send(part(Part::Facts(facts.expect("plain data").into()))).await?;
+            let (baseline, result) = (sandbox.directory.baseline(), published.0.clone());
+            let (baseline, replaced) =
+                blocking(move || Ok((Layer::open(&baseline)?, read_replaced(&result)?))).await?;
+            let write = move |to: &mut dyn Write| published.write_tar(to);
+            client.send_written(write, |tar| part(Part::ResultTar(tar))).await?;
+            let write = move |to: &mut dyn Write| {
+                baseline
+                    .write_tar(replaced.iter().filter_map(|it| baseline.get(it).transpose()), to)
+            };
+            client.send_written(write, |tar| part(Part::BaselineTar(tar))).await
         })
     }
 
@@ -89,7 +122,7 @@ impl FinishService for Service {
     }
 }
 
-fn describe(sandbox: &Sandbox) -> Result<(Vec<SensitivePath>, TaskResult)> {
+fn describe(sandbox: &Sandbox, caller: &Caller) -> Result<(Vec<SensitivePath>, TaskResult)> {
     let (record, published) = (sandbox.record(), sandbox.published("finish")?);
     let outcome = published.outcome()?;
     let sensitive = published.sensitive()?.into_iter().map(|sensitive| SensitivePath {
@@ -98,13 +131,17 @@ fn describe(sandbox: &Sandbox) -> Result<(Vec<SensitivePath>, TaskResult)> {
         reason: sensitive.reason.to_string(),
     });
     let (project, is_empty) = (&record.task("finish")?.project, outcome.summary.changed_paths == 0);
+    let place = |path: PathBuf| {
+        let name = PathBuf::from(path.file_name().unwrap_or_default());
+        caller.path(path).unwrap_or(name)
+    };
     let result = TaskResult {
-        sandbox: Some(view::sandbox(sandbox)),
-        apply_command: apply_command(&published.patch(), project, is_empty),
-        patch_path: view::path(published.patch()),
+        sandbox: Some(view::sandbox(sandbox, caller)),
+        apply_command: apply_command(&place(published.patch()), project, is_empty),
+        patch_path: view::path(place(published.patch())),
         summary: Some(view::summary(outcome.summary)),
         prior_command_failure: outcome.prior_command_failure,
-        bundle_path: published.bundle().map(view::path),
+        bundle_path: published.bundle().map(place).map(view::path),
         warnings: outcome.warnings,
     };
     Ok((sensitive.collect(), result))

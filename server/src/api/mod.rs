@@ -26,6 +26,7 @@ use tonic::service::Routes;
 use tonic::transport::Server;
 use tower_http::trace::TraceLayer;
 
+use crate::caller::Caller;
 use crate::error::{Error, Result};
 use crate::home::Home;
 use crate::launcher::Launcher;
@@ -34,44 +35,66 @@ use crate::sandbox::Sandboxes;
 use crate::uploads::Uploads;
 
 /// What one call may have in flight. It bounds the daemon's memory for each stream.
-const STREAM_WINDOW: u32 = 1 << 20;
+pub const STREAM_WINDOW: u32 = 1 << 20;
 /// Far above the stream's, so that commands that do not read their input block only themselves.
-const CONNECTION_WINDOW: u32 = 1 << 30;
+pub const CONNECTION_WINDOW: u32 = 1 << 30;
 
-pub fn routes(
-    home: Arc<Home>,
-    sandboxes: Arc<Sandboxes>,
-    launcher: Arc<Launcher>,
-    build_id: String,
-    stop: CancellationToken,
-) -> Result<Routes> {
-    let (uploads, layers) = (Uploads::default(), Layers::new(launcher.cache()));
-    let reflection = || {
-        tonic_reflection::server::Builder::configure()
-            .register_encoded_file_descriptor_set(v1::DESCRIPTORS)
-            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-    };
-    let internal = |error: tonic_reflection::server::Error| Error::Internal(error.to_string());
-    Ok(Routes::new(tonic_health::server::health_reporter().1)
-        .add_service(reflection().build_v1().map_err(internal)?)
-        .add_service(reflection().build_v1alpha().map_err(internal)?)
-        .add_service(SandboxServiceServer::new(sandbox::Service {
-            home: home.clone(),
-            sandboxes: sandboxes.clone(),
-            uploads: uploads.clone(),
-            layers: layers.clone(),
-        }))
-        .add_service(ExecServiceServer::new(exec::Service { sandboxes: sandboxes.clone() }))
-        .add_service(FinishServiceServer::new(finish::Service { sandboxes: sandboxes.clone() }))
-        .add_service(NetworkServiceServer::new(network::Service { sandboxes: sandboxes.clone() }))
-        .add_service(FileServiceServer::new(file::Service {
-            home,
-            sandboxes: sandboxes.clone(),
-            uploads,
-            layers: layers.clone(),
-        }))
-        .add_service(RuntimeServiceServer::new(runtime::Service { launcher, layers }))
-        .add_service(DaemonServiceServer::new(daemon::Service { sandboxes, build_id, stop })))
+/// What all callers' services are made from.
+#[derive(Clone)]
+pub struct Api {
+    pub home: Arc<Home>,
+    pub sandboxes: Arc<Sandboxes>,
+    pub launcher: Arc<Launcher>,
+    pub build_id: String,
+    pub stop: CancellationToken,
+}
+
+impl Api {
+    /// The services of one caller. They are given only that caller's sandboxes, uploads and layers, so
+    /// no handler has to ask whose something is.
+    pub fn routes(&self, caller: Caller) -> Result<Routes> {
+        let Self { home, sandboxes, launcher, build_id, stop } = self.clone();
+        let (uploads, layers) = (Uploads::default(), Layers::of(&caller, &home));
+        let sandboxes = Arc::new(sandboxes.seen_by(caller.clone()));
+        let reflection = || {
+            tonic_reflection::server::Builder::configure()
+                .register_encoded_file_descriptor_set(v1::DESCRIPTORS)
+                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        };
+        let internal = |error: tonic_reflection::server::Error| Error::Internal(error.to_string());
+        Ok(Routes::new(tonic_health::server::health_reporter().1)
+            .add_service(reflection().build_v1().map_err(internal)?)
+            .add_service(reflection().build_v1alpha().map_err(internal)?)
+            .add_service(SandboxServiceServer::new(sandbox::Service {
+                home: home.clone(),
+                sandboxes: sandboxes.clone(),
+                uploads: uploads.clone(),
+                layers: layers.clone(),
+            }))
+            .add_service(ExecServiceServer::new(exec::Service { sandboxes: sandboxes.clone() }))
+            .add_service(FinishServiceServer::new(finish::Service { sandboxes: sandboxes.clone() }))
+            .add_service(NetworkServiceServer::new(network::Service {
+                sandboxes: sandboxes.clone(),
+            }))
+            .add_service(FileServiceServer::new(file::Service {
+                home: home.clone(),
+                sandboxes: sandboxes.clone(),
+                uploads,
+                layers: layers.clone(),
+            }))
+            .add_service(RuntimeServiceServer::new(runtime::Service {
+                caller,
+                home,
+                launcher: launcher.clone(),
+                layers,
+            }))
+            .add_service(DaemonServiceServer::new(daemon::Service {
+                sandboxes,
+                launcher,
+                build_id,
+                stop,
+            })))
+    }
 }
 
 pub async fn serve(routes: Routes, listener: UnixListener, stop: CancellationToken) {

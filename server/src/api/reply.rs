@@ -1,14 +1,16 @@
 //! Runs a call's work as a task of its own, so that a client that goes away cannot stop it halfway.
 
+use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use dynocap_proto::v1;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use tokio::sync::mpsc;
+use tokio::io::AsyncRead;
+use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
-use tokio_util::io::ReaderStream;
+use tokio_util::io::{ReaderStream, SyncIoBridge};
 use tokio_util::sync::CancellationToken;
 use tonic::{Response, Status};
 
@@ -75,7 +77,25 @@ impl<T: Send + 'static> Sender<T> {
     }
 
     pub async fn send_file(&self, file: std::fs::File, message: fn(Bytes) -> T) -> Result<()> {
-        let mut chunks = ReaderStream::with_capacity(tokio::fs::File::from(file), CHUNK_BYTES);
+        self.send_all(tokio::fs::File::from(file), message).await
+    }
+
+    /// Sends what `write` writes, as it writes it.
+    pub async fn send_written(
+        &self,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()> + Send + 'static,
+        message: fn(Bytes) -> T,
+    ) -> Result<()> {
+        let ((reader, writer), (ended, end)) = (tokio::io::duplex(CHUNK_BYTES), oneshot::channel());
+        let mut to = BufWriter::with_capacity(CHUNK_BYTES, SyncIoBridge::new(writer));
+        // Not from the blocking pool, which clients that do not read could otherwise use up.
+        std::thread::spawn(move || ended.send(write(&mut to).and_then(|()| to.flush())));
+        self.send_all(reader, message).await?;
+        end.await.map_err(io::Error::other).flatten().at("read", "the result".as_ref())
+    }
+
+    async fn send_all(&self, from: impl AsyncRead + Unpin, message: fn(Bytes) -> T) -> Result<()> {
+        let mut chunks = ReaderStream::with_capacity(from, CHUNK_BYTES);
         while let Some(chunk) = chunks.try_next().await.at("read", "the result".as_ref())? {
             self.send(message(chunk)).await?;
         }

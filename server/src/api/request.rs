@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::ops::RangeInclusive;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -13,13 +14,15 @@ use dynocap_proto::{guest, v1};
 use dynocap_workspace::import::{self, GitSettings, History, ImportOptions, Remote};
 
 use super::network;
+use crate::caller::Caller;
 use crate::error::{Error, Result};
 use crate::home::Home;
 use crate::launcher::DEFAULT_SIZE;
 use crate::layers::Layers;
+use crate::remote::Permission;
 use crate::sandbox::{Command, Creation, MountPoint, Name};
 use crate::source::{Location, Source};
-use crate::uploads::Uploads;
+use crate::uploads::{Archive, Uploads};
 
 const DEFAULT_TTL_SECONDS: u32 = 1800;
 const MAX_LAYERS: usize = 3;
@@ -94,6 +97,7 @@ pub fn host_path(bytes: &[u8]) -> Result<PathBuf> {
 
 pub fn creation(
     request: v1::CreateSandboxRequest,
+    caller: &Caller,
     home: &Home,
     uploads: &Uploads,
     layers: &Layers,
@@ -101,6 +105,9 @@ pub fn creation(
     let size = request.size.unwrap_or_default();
     let default_cpus = if request.source.is_some() { DEFAULT_SIZE.cpus } else { 1 };
     let runtime = request.runtime.unwrap_or_default();
+    if !runtime.image.is_empty() {
+        caller.require(Permission::Images)?;
+    }
     if request.layers.len() > MAX_LAYERS {
         let problem = format!("A sandbox takes at most {MAX_LAYERS} layers.");
         return Err(Error::usage(problem, "Put several trees in one layer."));
@@ -118,7 +125,7 @@ pub fn creation(
             disk_gib: within("the disk in GB", size.disk_gib, 1..=1024)?
                 .unwrap_or(DEFAULT_SIZE.disk_gib),
         },
-        network: network::spec::change(request.network.unwrap_or_default())?.into(),
+        network: network::spec::change(request.network.unwrap_or_default(), caller)?.into(),
         ttl_seconds: ttl(request.ttl_seconds)?.unwrap_or(DEFAULT_TTL_SECONDS),
         cold: request.cold,
         wait_for_room: request.wait_for_room,
@@ -128,7 +135,7 @@ pub fn creation(
             .into_iter()
             .map(|layer| mount(layer, request.source.is_some(), layers))
             .collect::<Result<_>>()?,
-        source: request.source.map(|request| source(request, home, uploads)).transpose()?,
+        source: request.source.map(|request| source(request, caller, home, uploads)).transpose()?,
     })
 }
 
@@ -150,12 +157,21 @@ fn mount(request: v1::LayerMount, is_task: bool, layers: &Layers) -> Result<(Mou
     Ok((point, layers.get(digest(&request.digest)?)?))
 }
 
-pub fn source(request: v1::Source, home: &Home, uploads: &Uploads) -> Result<Source> {
+pub fn source(
+    request: v1::Source,
+    caller: &Caller,
+    home: &Home,
+    uploads: &Uploads,
+) -> Result<Source> {
     let mut url = given(request.fetched_from);
     let location = match request.location {
-        Some(v1::source::Location::LocalPath(path)) => Location::Directory(host_path(&path)?),
-        Some(v1::source::Location::UploadId(id)) => Location::Upload(uploads.get(&id)?),
+        Some(v1::source::Location::LocalPath(path)) => {
+            caller.require(Permission::HostFiles)?;
+            Location::Directory(host_path(&path)?)
+        }
+        Some(v1::source::Location::UploadId(id)) => upload(uploads.get(&id)?, request.imported)?,
         Some(v1::source::Location::Git(git)) => {
+            caller.require(Permission::GitUrls)?;
             if !git.url.starts_with("https://") {
                 let remedy = "Fetch the repository in the client, and send the checkout.";
                 return Err(Error::usage("The daemon fetches only HTTPS URLs.", remedy));
@@ -188,6 +204,22 @@ pub fn source(request: v1::Source, home: &Home, uploads: &Uploads) -> Result<Sou
         private: vec![home.root().to_owned(), home.cache().to_owned()],
     };
     Ok(Source { location, options, url: url.map(|url| import::strip_userinfo(&url)) })
+}
+
+fn upload(archive: Arc<Archive>, imported: Option<v1::ImportedProject>) -> Result<Location> {
+    let Some(v1::ImportedProject { directory, facts }) = imported else {
+        return Ok(Location::Upload(archive));
+    };
+    let project = (!facts.is_empty()).then(|| serde_json::from_slice(&facts)).transpose();
+    let project = project.map_err(|error| {
+        let problem = format!("The project's facts cannot be read: {error}.");
+        Error::usage(problem, "Use the same version of dynocap as the host.")
+    })?;
+    Ok(Location::Imported {
+        archive,
+        project: project.unwrap_or_default(),
+        directory: directory[..].into(),
+    })
 }
 
 pub fn command(start: v1::ExecStart) -> Result<Command> {

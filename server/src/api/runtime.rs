@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use dynocap_machine::BackendKind;
 use dynocap_proto::v1::prepare_runtime_response::Event;
 use dynocap_proto::v1::runtime_service_server::RuntimeService;
 use dynocap_proto::v1::*;
@@ -9,11 +10,16 @@ use tonic::{Request, Response};
 
 use super::reply::{self, Messages, Reply};
 use super::{request, view};
+use crate::caller::Caller;
 use crate::error::{Context, Error, blocking};
+use crate::home::Home;
 use crate::launcher::Launcher;
 use crate::layers::Layers;
+use crate::remote::Permission;
 
 pub struct Service {
+    pub caller: Caller,
+    pub home: Arc<Home>,
     pub launcher: Arc<Launcher>,
     pub layers: Layers,
 }
@@ -34,7 +40,16 @@ impl RuntimeService for Service {
         let (backend, spec) = (request::backend(call.backend)?, call.runtime.unwrap_or_default());
         let spec = dynocap_runtime::RuntimeSpec::parse(&spec.name, &spec.packages, &spec.image)
             .map_err(Error::from)?;
-        let launcher = self.launcher.clone();
+        for (applies, permission) in [
+            (backend == BackendKind::Namespace, Permission::Namespace),
+            (spec.image.is_some(), Permission::Images),
+            (spec.image.is_some() || !spec.packages.is_empty(), Permission::Runtimes),
+        ] {
+            if applies {
+                self.caller.require(permission)?;
+            }
+        }
+        let (launcher, caller) = (self.launcher.clone(), self.caller.clone());
         reply::stream(|client| async move {
             let observer = client.observer(|progress| event(Event::Progress(progress)));
             let runtime = launcher.runtime(&spec, backend, &observer.report);
@@ -42,14 +57,17 @@ impl RuntimeService for Service {
             for warning in &runtime.manifest.warnings {
                 client.send(event(Event::Warning(warning.clone()))).await?;
             }
-            client.send(event(Event::Runtime(view::runtime(runtime)))).await
+            client.send(event(Event::Runtime(view::runtime(runtime, &caller)))).await
         })
     }
 
     async fn list_runtimes(&self, _: Request<ListRuntimesRequest>) -> Reply<ListRuntimesResponse> {
         let launcher = self.launcher.clone();
-        let runtimes = blocking(move || Ok(launcher.runtimes.list())).await?;
-        let runtimes = runtimes.into_iter().map(view::runtime).collect();
+        let mut runtimes = blocking(move || Ok(launcher.runtimes.list())).await?;
+        // A variant tells what someone's sandbox asked for.
+        let manages = self.caller.may(Permission::Runtimes);
+        runtimes.retain(|runtime| manages || !runtime.manifest.name.as_str().contains('+'));
+        let runtimes = runtimes.into_iter().map(|it| view::runtime(it, &self.caller)).collect();
         Ok(Response::new(ListRuntimesResponse { runtimes }))
     }
 
@@ -66,11 +84,21 @@ impl RuntimeService for Service {
 
     async fn prune(&self, _: Request<PruneRequest>) -> Reply<PruneResponse> {
         let (launcher, layers) = (self.launcher.clone(), self.layers.clone());
-        launcher.drop_spares();
+        if self.caller.may(Permission::Runtimes) {
+            launcher.drop_spares();
+        }
+        let (caller, home) = (self.caller.clone(), self.home.clone());
         let freed_bytes = blocking(move || {
-            let cache = launcher.cache();
-            let machines = dynocap_machine::prune(cache).at("prune", cache)?;
-            Ok(machines + launcher.runtimes.prune()? + layers.prune()?)
+            let mut freed = layers.prune()?;
+            if caller.may(Permission::Runtimes) {
+                let cache = launcher.cache();
+                freed += dynocap_machine::prune(cache).at("prune", cache)?;
+                freed += launcher.runtimes.prune()?;
+            }
+            for layers in Layers::of_clients(&home).filter(|_| caller.account().is_none()) {
+                freed += layers.prune()?;
+            }
+            Ok(freed)
         });
         Ok(Response::new(PruneResponse { freed_bytes: freed_bytes.await? }))
     }

@@ -15,6 +15,7 @@ use crate::home::Home;
 use crate::launcher;
 use crate::layers::Layers;
 use crate::sandbox::{Observer, Sandboxes};
+use crate::source::Files;
 use crate::uploads::Uploads;
 
 /// Even at the longest paths, a page or a batch stays under the message limit.
@@ -45,11 +46,18 @@ impl SandboxService for Service {
         let (sandboxes, uploads) = (self.sandboxes.clone(), self.uploads.clone());
         // Before parsing: the first request has used up the upload that a retry names.
         if let Some(made) = sandboxes.made_with(&call.idempotency_key) {
-            let made = event(Event::Sandbox(view::sandbox(&made)));
+            let made = event(Event::Sandbox(view::sandbox(&made, &sandboxes.caller)));
             return reply::stream(|client| async move { client.send(made).await });
         }
         let location = call.source.as_ref().and_then(|source| source.location.clone());
-        let creation = request::creation(call, &self.home, &uploads, &self.layers)?;
+        let is_imported = call.source.as_ref().is_some_and(|source| source.imported.is_some());
+        let creation =
+            request::creation(call, &sandboxes.caller, &self.home, &uploads, &self.layers);
+        // Its client imports again for another try, so a refused one would only fill the quota.
+        if let Some(source::Location::UploadId(id)) = location.as_ref().filter(|_| is_imported) {
+            uploads.forget(id);
+        }
+        let creation = creation?;
         reply::stream(|client| async move {
             let observer = client.observer(|progress| event(Event::Progress(progress)));
             let will_retry = creation.idempotency_key.is_some();
@@ -57,7 +65,7 @@ impl SandboxService for Service {
             if let Some(source::Location::UploadId(id)) = location {
                 uploads.forget(&id);
             }
-            let made = Event::Sandbox(view::sandbox(&sandbox));
+            let made = Event::Sandbox(view::sandbox(&sandbox, &sandboxes.caller));
             for message in warnings.into_iter().map(Event::Warning).chain([made]) {
                 if client.send(event(message)).await.is_err() && !will_retry {
                     return sandboxes.remove(&sandbox, true, true).await;
@@ -72,18 +80,22 @@ impl SandboxService for Service {
         call: Request<PreviewImportRequest>,
     ) -> Reply<Self::PreviewImportStream> {
         let source = call.into_inner().source.unwrap_or_default();
-        let source = request::source(source, &self.home, &self.uploads)?;
+        let source = request::source(source, &self.sandboxes.caller, &self.home, &self.uploads)?;
         let home = self.home.clone();
         reply::stream(|client| async move {
             let gone = client.gone.clone();
             let chosen = blocking(move || source.choose(&home, &gone)).await?;
+            let Files::Selected(selection) = &chosen.files else {
+                let problem = "An imported project comes in whole, so it has no preview.";
+                return Err(Error::usage(problem, "Leave out `imported`."));
+            };
             let first = PreviewImportResponse {
                 runtime: chosen.runtime.to_string(),
-                warnings: chosen.selection.warnings().to_vec(),
+                warnings: selection.warnings().to_vec(),
                 paths: Vec::new(),
             };
             client.send(first).await?;
-            let paths: Vec<_> = chosen.selection.paths().map(|path| path.to_vec().into()).collect();
+            let paths: Vec<_> = selection.paths().map(|path| path.to_vec().into()).collect();
             for paths in paths.chunks(PAGE).map(<[_]>::to_vec) {
                 client.send(PreviewImportResponse { paths, ..Default::default() }).await?;
             }
@@ -93,7 +105,9 @@ impl SandboxService for Service {
 
     async fn get_sandbox(&self, call: Request<GetSandboxRequest>) -> Reply<GetSandboxResponse> {
         let sandbox = self.sandboxes.get(&call.get_ref().sandbox)?;
-        Ok(Response::new(GetSandboxResponse { sandbox: Some(view::sandbox(&sandbox)) }))
+        Ok(Response::new(GetSandboxResponse {
+            sandbox: Some(view::sandbox(&sandbox, &self.sandboxes.caller)),
+        }))
     }
 
     async fn list_sandboxes(
@@ -111,7 +125,10 @@ impl SandboxService for Service {
         let last = page.last().filter(|_| has_more);
         Ok(Response::new(ListSandboxesResponse {
             next_page_token: last.map(|last| last.serial.to_string()).unwrap_or_default(),
-            sandboxes: page.iter().map(|sandbox| view::sandbox(sandbox)).collect(),
+            sandboxes: page
+                .iter()
+                .map(|sandbox| view::sandbox(sandbox, &self.sandboxes.caller))
+                .collect(),
         }))
     }
 
@@ -121,11 +138,16 @@ impl SandboxService for Service {
     ) -> Reply<StartSandboxResponse> {
         let call = call.into_inner();
         let ttl = request::ttl(call.ttl_seconds)?;
-        let network = network::spec::change(call.network.unwrap_or_default())?;
+        let network =
+            network::spec::change(call.network.unwrap_or_default(), &self.sandboxes.caller)?;
         let sandbox = self.sandboxes.get(&call.sandbox)?;
+        let sandboxes = self.sandboxes.clone();
         reply::unary(async move {
+            let record = sandbox.record();
+            let machine = (record.setup.backend, record.setup.size);
+            let _admission = sandboxes.admit(&sandbox.id, machine, None).await?;
             sandbox.start(ttl, network).await?;
-            Ok(StartSandboxResponse { sandbox: Some(view::sandbox(&sandbox)) })
+            Ok(StartSandboxResponse { sandbox: Some(view::sandbox(&sandbox, &sandboxes.caller)) })
         })
         .await
     }
@@ -139,7 +161,7 @@ impl SandboxService for Service {
         let _on_drop = observer.gone.clone().drop_guard();
         reply::unary(async move {
             let fork = sandboxes.fork(&original, name, ttl, &observer).await?;
-            Ok(ForkSandboxResponse { sandbox: Some(view::sandbox(&fork)) })
+            Ok(ForkSandboxResponse { sandbox: Some(view::sandbox(&fork, &sandboxes.caller)) })
         })
         .await
     }
@@ -152,9 +174,10 @@ impl SandboxService for Service {
         let ttl = request::ttl(call.ttl_seconds)?
             .ok_or_else(|| Error::usage("No TTL was given.", "Give one from 30 to 86400."))?;
         let sandbox = self.sandboxes.get(&call.sandbox)?;
+        let sandboxes = self.sandboxes.clone();
         reply::unary(async move {
             sandbox.extend(ttl).await?;
-            Ok(ExtendSandboxResponse { sandbox: Some(view::sandbox(&sandbox)) })
+            Ok(ExtendSandboxResponse { sandbox: Some(view::sandbox(&sandbox, &sandboxes.caller)) })
         })
         .await
     }

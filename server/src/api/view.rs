@@ -8,6 +8,7 @@ use dynocap_machine::BackendKind;
 use dynocap_proto::v1;
 use dynocap_runtime::{Arch, Runtime};
 
+use crate::caller::Caller;
 use crate::result::Summary;
 use crate::sandbox::{CommandRecord, Phase, Sandbox};
 
@@ -15,7 +16,7 @@ pub fn path(path: PathBuf) -> Bytes {
     path.into_os_string().into_vec().into()
 }
 
-pub fn sandbox(sandbox: &Sandbox) -> v1::Sandbox {
+pub fn sandbox(sandbox: &Sandbox, caller: &Caller) -> v1::Sandbox {
     let record = sandbox.record();
     let (setup, task) = (&record.setup, record.setup.task.as_ref());
     let phase = match record.phase {
@@ -31,9 +32,12 @@ pub fn sandbox(sandbox: &Sandbox) -> v1::Sandbox {
         BackendKind::Vz => v1::Backend::Vz,
         BackendKind::Namespace => v1::Backend::Namespace,
     };
+    let name_for = |name: &str| record.name_for(name, caller.name());
+    let source_path = task.and_then(|task| task.source_path.as_ref().or(task.client_path.as_ref()));
     v1::Sandbox {
-        id: record.public_id().to_owned(),
-        name: record.name.as_ref().map(ToString::to_string),
+        // A raw sandbox is known by its name, which it keeps for as long as it exists.
+        id: if record.is_task() { record.id.to_string() } else { name_for(record.label()) },
+        name: record.name.as_ref().map(|name| name_for(name.as_str())),
         kind: task.map_or(v1::Kind::Raw, |_| v1::Kind::Task).into(),
         phase: phase.into(),
         runtime: setup.runtime.clone(),
@@ -49,12 +53,14 @@ pub fn sandbox(sandbox: &Sandbox) -> v1::Sandbox {
         created_at_unix: record.created_at,
         expires_at_unix: record.expires_at,
         result_expires_at_unix: task.map(|_| record.retained_until),
-        result_directory: (record.phase == Phase::Completed)
-            .then(|| path(sandbox.directory.result())),
-        source_path: task.and_then(|task| Some(task.source_path.as_ref()?.to_vec().into())),
+        result_directory: caller
+            .path(sandbox.directory.result())
+            .filter(|_| record.phase == Phase::Completed)
+            .map(path),
+        source_path: source_path.map(|path| path.to_vec().into()),
         source_url: task.and_then(|task| task.source_url.clone()),
         source_revision: task.and_then(|task| task.project.revision.clone()),
-        stop_reason: record.stop_reason.clone(),
+        stop_reason: record.stop_reason.as_deref().map(|reason| caller.conceal(reason)),
         caveats: record.caveats.clone(),
     }
 }
@@ -78,14 +84,14 @@ pub fn summary(summary: Summary) -> v1::DiffSummary {
     v1::DiffSummary { changed_paths: summary.changed_paths, ignored_paths: summary.ignored_paths }
 }
 
-pub fn runtime(runtime: Runtime) -> v1::Runtime {
+pub fn runtime(runtime: Runtime, caller: &Caller) -> v1::Runtime {
     v1::Runtime {
         name: runtime.manifest.name.to_string(),
         arch: Arch::host().to_string(),
         digest: runtime.layer.digest().to_string(),
         size_bytes: runtime.layer.path().metadata().map_or(0, |metadata| metadata.len()),
-        directory: path(runtime.directory),
-        build_log_path: path(runtime.build_log),
+        directory: caller.path(runtime.directory).map(path).unwrap_or_default(),
+        build_log_path: caller.path(runtime.build_log).map(path).unwrap_or_default(),
         packages: runtime.manifest.packages,
         image: runtime.manifest.image,
         prepared_at_unix: runtime.manifest.prepared_at_unix,

@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use std::path::Path;
 
 use dynocap_gateway::{GATEWAY_ADDRESS, GUEST_ADDRESS, PREFIX_LENGTH};
-use dynocap_gateway::{Gateway, HostPattern, Log, Mode, Name, Policy, Proxy, Roots, Secret};
+use dynocap_gateway::{Gateway, HostPattern, Log, Mode, Name, Policy, Proxy, Reach, Roots, Secret};
 use dynocap_machine::MachineSpec;
 use dynocap_proto::guest;
 use dynocap_runtime::Manifest;
@@ -22,6 +22,7 @@ pub struct Settings {
     pub mode: Mode,
     allow: Vec<HostPattern>,
     resolve: BTreeMap<Name, IpAddr>,
+    reach: Reach,
     #[serde(skip)]
     pub private: Private,
 }
@@ -40,11 +41,12 @@ pub struct Change {
     pub mode: Option<Mode>,
     pub allow: Vec<HostPattern>,
     pub resolve: BTreeMap<Name, IpAddr>,
+    pub reach: Option<Reach>,
     pub private: Private,
 }
 
 impl Settings {
-    pub fn apply(&mut self, Change { mode, allow, resolve, private }: Change) {
+    pub fn apply(&mut self, Change { mode, allow, resolve, reach, private }: Change) {
         let hosts = private.secrets.iter().flat_map(Secret::hosts);
         let implied: Vec<_> = hosts.filter(|host| !host.is_loopback()).cloned().collect();
         let least =
@@ -61,6 +63,7 @@ impl Settings {
         if !resolve.is_empty() {
             self.resolve = resolve;
         }
+        self.reach = reach.unwrap_or(self.reach);
         self.private = private;
     }
 
@@ -83,8 +86,8 @@ impl Settings {
         machine: &mut MachineSpec,
     ) -> Result<Gateway> {
         let Private { secrets, proxy, roots } = self.private.clone();
-        let settings =
-            dynocap_gateway::Settings { policy: self.policy(runtime), secrets, proxy, roots };
+        let (policy, reach) = (self.policy(runtime), self.reach);
+        let settings = dynocap_gateway::Settings { policy, secrets, proxy, roots, reach };
         let gateway = Gateway::new(settings, log).map_err(failed)?;
         // Even offline, since the mode can change while the machine runs.
         machine.interface = Some(interface(mtu));

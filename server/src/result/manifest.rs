@@ -76,7 +76,9 @@ impl<'a> Manifest<'a> {
             runtime: &record.setup.runtime,
             runtime_digest: &record.setup.runtime_digest,
             backend: record.setup.backend.to_string(),
-            source_path: task.and_then(|task| Some(task.source_path.as_ref()?.to_str_lossy())),
+            source_path: task
+                .and_then(|task| task.source_path.as_ref().or(task.client_path.as_ref()))
+                .map(|path| path.to_str_lossy()),
             source_url: task.and_then(|task| task.source_url.as_deref()),
             source_revision: task.and_then(|task| task.project.revision.as_deref()),
             created_at_unix: record.created_at,

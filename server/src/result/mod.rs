@@ -122,6 +122,16 @@ impl Published {
         Ok(export::read_sensitive(&self.0)?)
     }
 
+    pub fn write_tar(&self, to: impl Write) -> std::io::Result<()> {
+        let mut tar = tar::Builder::new(to);
+        // Leaves out the host's user and group.
+        tar.mode(tar::HeaderMode::Deterministic);
+        tar.follow_symlinks(false);
+        tar.sparse(false);
+        tar.append_dir_all(".", &self.0)?;
+        tar.finish()
+    }
+
     /// Opens a file in the result, and nothing outside it, wherever its links point.
     pub fn open(&self, path: &Path) -> std::io::Result<File> {
         let directory = cap_std::fs::Dir::open_ambient_dir(&self.0, cap_std::ambient_authority())?;

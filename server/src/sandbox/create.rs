@@ -16,7 +16,7 @@ use crate::error::{Context, Error, Result, blocking};
 use crate::home::{self, SandboxDirectory};
 use crate::launcher::step;
 use crate::network;
-use crate::source::{Chosen, Source};
+use crate::source::{Chosen, Files, Source};
 use crate::store::Survives;
 
 const EMULATION: &str = "This host has no working KVM, so sandboxes are emulated: still real \
@@ -68,6 +68,9 @@ impl Sandboxes {
             }
         }
         let _name = self.claim_name(creation.name.as_ref()).await?;
+        let id = self.unused_id(creation.source.is_some());
+        let waiter = creation.wait_for_room.then_some(observer);
+        let _admission = self.admit(&id, (creation.backend, creation.size), waiter).await?;
         self.launcher.backend(creation.backend)?;
 
         let scratch = self.home.scratch()?;
@@ -79,7 +82,7 @@ impl Sandboxes {
         let formatter = observer.while_wanted(formatter).await?;
 
         step(&report, "Starting the sandbox");
-        let mut record = Record::new(self.unused_id(setup.task.is_some()), creation.name, setup);
+        let mut record = Record::new(id, creation.name, setup);
         record.idempotency_key = creation.idempotency_key;
         let boot =
             Boot { cold: creation.cold, wait_for_room: creation.wait_for_room, formatter, report };
@@ -149,11 +152,12 @@ impl Sandboxes {
     /// Records a complete draft and boots it. A failure leaves nothing.
     pub(super) async fn launch(
         &self,
-        record: Record,
+        mut record: Record,
         draft: &SandboxDirectory,
         boot: Boot,
         observer: &Observer,
     ) -> Result<Arc<Sandbox>> {
+        record.client = self.caller.name().cloned();
         self.store.save(&record, Survives::Crash).await?;
         let sandbox = self.assemble(record, 0);
         let owner = sandbox.own().await?;
@@ -193,8 +197,14 @@ fn import(
     abort: &CancellationToken,
 ) -> Result<(Task, Vec<String>)> {
     let cancelled = || abort.is_cancelled();
-    let imported = chosen.selection.write(&draft.baseline(), chosen.scratch.path(), &cancelled)?;
-    let task = Task { project: imported.project, source_path: chosen.path, source_url: chosen.url };
+    let Chosen { files, path, client_path, url, scratch, .. } = chosen;
+    let imported = match files {
+        Files::Selected(selection) => {
+            selection.write(&draft.baseline(), scratch.path(), &cancelled)?
+        }
+        Files::Imported(imported) => imported.layer.pin(&draft.baseline()).map(|_| *imported)?,
+    };
+    let task = Task { project: imported.project, source_path: path, client_path, source_url: url };
     Ok((task, imported.warnings))
 }
 

@@ -20,6 +20,9 @@ impl Sandboxes {
         // Checked before waiting too: the owner may be a finish that waits for hours.
         can_fork(&original.record())?;
         let _name = self.claim_name(name.as_ref()).await?;
+        let record = original.record();
+        let id = self.unused_id(record.is_task());
+        let _admission = self.admit(&id, (record.setup.backend, record.setup.size), None).await?;
         let scratch = self.home.scratch()?;
         let draft = SandboxDirectory::draft(&scratch)?;
         let mut setup = {
@@ -28,7 +31,7 @@ impl Sandboxes {
             owner.record().setup.clone()
         };
         setup.ttl_seconds = ttl_seconds.unwrap_or(setup.ttl_seconds);
-        let record = Record::new(self.unused_id(setup.task.is_some()), name, setup);
+        let record = Record::new(id, name, setup);
         self.launch(record, &draft, Boot::default(), observer).await
     }
 }

@@ -8,6 +8,7 @@ use dynocap_workspace::Project;
 use serde::{Deserialize, Serialize};
 
 use super::{Name, Phase, SandboxId};
+use crate::remote::ClientName;
 use crate::{clock, network};
 
 const DAY: i64 = 86_400;
@@ -17,6 +18,9 @@ const RETENTION: i64 = 7 * DAY;
 pub struct Record {
     pub id: SandboxId,
     pub name: Option<Name>,
+    /// The remote client that it belongs to.
+    #[serde(default)]
+    pub client: Option<ClientName>,
     pub phase: Phase,
     /// It reached `Running` once. Until then it holds no work, and a crash discards it.
     pub has_run: bool,
@@ -51,6 +55,9 @@ pub struct Setup {
 pub struct Task {
     pub project: Project,
     pub source_path: Option<BString>,
+    /// Where an upload lay on its client. It says nothing about this host.
+    #[serde(default)]
+    pub client_path: Option<BString>,
     pub source_url: Option<String>,
 }
 
@@ -66,6 +73,7 @@ impl Record {
         Self {
             id,
             name,
+            client: None,
             phase: Phase::Booting,
             has_run: false,
             leased: false,
@@ -89,13 +97,18 @@ impl Record {
         self.name.as_ref().map_or(self.id.as_str(), Name::as_str)
     }
 
-    /// A raw sandbox is known by its name, which it keeps for as long as it exists.
-    pub fn public_id(&self) -> &str {
-        if self.is_task() { self.id.as_str() } else { self.label() }
+    /// Each client has names of its own. To the host they are `CLIENT/NAME`.
+    pub fn qualify(&self, name: &str) -> String {
+        self.client.as_ref().map_or_else(|| name.to_owned(), |client| format!("{client}/{name}"))
     }
 
-    pub fn answers_to(&self, reference: &str) -> bool {
-        self.label() == reference || self.id.as_str() == reference
+    /// A name of this sandbox, as `viewer` writes it.
+    pub fn name_for(&self, name: &str, viewer: Option<&ClientName>) -> String {
+        if self.client.as_ref() == viewer { name.to_owned() } else { self.qualify(name) }
+    }
+
+    pub fn answers_to(&self, reference: &str, viewer: Option<&ClientName>) -> bool {
+        self.name_for(self.label(), viewer) == reference || self.id.as_str() == reference
     }
 
     pub fn default_cwd(&self) -> &'static str {

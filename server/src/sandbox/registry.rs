@@ -1,4 +1,7 @@
-//! All of a home's sandboxes, by name and id.
+//! A home's sandboxes as one caller sees them, by name and id.
+//!
+//! The daemon's own user sees all. A remote client sees those that it made, and to it the others do
+//! not exist. Every look-up goes through `visible`.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -8,16 +11,18 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::{Commands, Name, Phase, Record, Sandbox, SandboxId, State};
+use crate::caller::Caller;
 use crate::error::{Error, Result};
 use crate::home::Home;
 use crate::launcher::Launcher;
 use crate::store::Store;
 
 pub struct Sandboxes {
-    /// By serial, which is oldest first.
-    all: Mutex<BTreeMap<u64, Arc<Sandbox>>>,
-    next_serial: AtomicU64,
-    /// The names and idempotency keys of creations in progress.
+    pub caller: Caller,
+    /// Everyone's, by serial, which is oldest first.
+    all: Arc<Mutex<BTreeMap<u64, Arc<Sandbox>>>>,
+    next_serial: Arc<AtomicU64>,
+    /// The names and idempotency keys of the caller's creations in progress.
     claims: watch::Sender<HashSet<Key>>,
     pub(super) home: Arc<Home>,
     pub(super) store: Store,
@@ -42,8 +47,9 @@ impl Sandboxes {
         stop: CancellationToken,
     ) -> Self {
         Self {
-            all: Mutex::default(),
-            next_serial: AtomicU64::new(1),
+            caller: Caller::default(),
+            all: Arc::default(),
+            next_serial: Arc::new(AtomicU64::new(1)),
             claims: watch::Sender::default(),
             home,
             store,
@@ -52,18 +58,30 @@ impl Sandboxes {
         }
     }
 
+    /// Make one for each caller: two would not know of each other's claims.
+    pub fn seen_by(&self, caller: Caller) -> Self {
+        let (home, store, launcher) =
+            (self.home.clone(), self.store.clone(), self.launcher.clone());
+        let (all, next_serial) = (self.all.clone(), self.next_serial.clone());
+        Self { caller, all, next_serial, ..Self::new(home, store, launcher, self.stop.clone()) }
+    }
+
     pub fn list(&self) -> Vec<Arc<Sandbox>> {
-        self.all.lock().unwrap().values().cloned().collect()
+        self.visible(|_| true)
     }
 
     pub fn get(&self, reference: &str) -> Result<Arc<Sandbox>> {
-        self.find(|record| record.answers_to(reference))
+        self.find(|record| record.answers_to(reference, self.caller.name()))
             .ok_or_else(|| Error::NoSandbox(reference.to_owned()))
     }
 
     /// The sandbox that an earlier request with this idempotency key made.
     pub fn made_with(&self, key: &str) -> Option<Arc<Sandbox>> {
-        self.find(|record| record.has_run && record.idempotency_key.as_deref() == Some(key))
+        self.find(|record| {
+            record.has_run
+                && record.client.as_ref() == self.caller.name()
+                && record.idempotency_key.as_deref() == Some(key)
+        })
     }
 
     /// How many have a machine.
@@ -72,7 +90,15 @@ impl Sandboxes {
     }
 
     fn find(&self, wanted: impl Fn(&Record) -> bool) -> Option<Arc<Sandbox>> {
-        self.all.lock().unwrap().values().find(|sandbox| wanted(&sandbox.record())).cloned()
+        self.visible(wanted).into_iter().next()
+    }
+
+    fn visible(&self, wanted: impl Fn(&Record) -> bool) -> Vec<Arc<Sandbox>> {
+        let shows = |record: &Record| {
+            self.caller.name().is_none_or(|own| record.client.as_ref() == Some(own))
+                && wanted(record)
+        };
+        self.all.lock().unwrap().values().filter(|each| shows(&each.record())).cloned().collect()
     }
 
     pub(super) async fn claim(&self, key: Key) -> Claim<'_> {
@@ -97,7 +123,8 @@ impl Sandboxes {
     pub(super) fn unused_id(&self, is_task: bool) -> SandboxId {
         loop {
             let id = SandboxId::random(is_task);
-            if self.get(id.as_str()).is_err() && !self.home.sandbox(&id).path().exists() {
+            let is_known = self.all.lock().unwrap().values().any(|sandbox| sandbox.id == id);
+            if !is_known && !self.home.sandbox(&id).path().exists() {
                 return id;
             }
         }

@@ -58,7 +58,7 @@ impl Store {
     pub async fn save(&self, record: &Record, survives: Survives) -> Result<()> {
         let sql = "INSERT INTO sandboxes (id, name, record) VALUES (?1, ?2, ?3)
                    ON CONFLICT (id) DO UPDATE SET name = ?2, record = ?3";
-        let name = record.name.as_ref().map(ToString::to_string);
+        let name = record.name.as_ref().map(|name| record.qualify(name.as_str()));
         let row = (record.id.to_string(), name, encode(record)?);
         self.write(survives, move |db| db.execute(sql, row)).await
     }

@@ -22,6 +22,7 @@ mod mcp;
 mod namespace;
 mod network;
 mod recovery;
+mod remote;
 mod results;
 mod runtimes;
 mod snapshots;

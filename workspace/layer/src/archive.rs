@@ -1,11 +1,13 @@
-//! Adds the entries of a tar archive to a layer.
+//! Adds the entries of a tar archive to a layer, and writes a layer's entries as one.
 
-use std::io::{self, Read};
+use std::ffi::OsStr;
+use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStrExt;
 
 use bstr::{ByteSlice, join};
-use tar::EntryType;
+use tar::{EntryType, Header};
 
-use crate::{LayerError, LayerWriter, Meta};
+use crate::{Entry, EntryKind, Layer, LayerError, LayerWriter, Meta};
 
 impl LayerWriter {
     /// Adds a plain archive's files, directories and links, all owned by `owner` and without
@@ -24,7 +26,7 @@ impl LayerWriter {
                 uid: owner,
                 gid: owner,
                 mtime: header.mtime().map_or(0, |seconds| seconds as i64),
-                mtime_nanos: 0,
+                mtime_nanos: nanoseconds(&mut entry).unwrap_or(0),
             };
             let path = relative(&entry.path_bytes())?;
             let target = entry.link_name_bytes().unwrap_or_default().into_owned();
@@ -45,6 +47,57 @@ impl LayerWriter {
         }
         Ok(())
     }
+}
+
+impl Layer {
+    /// Writes these entries of this layer, so that [`LayerWriter::add_tar`] gives the same again.
+    pub fn write_tar(
+        &self,
+        entries: impl Iterator<Item = Result<Entry, LayerError>>,
+        to: impl Write,
+    ) -> io::Result<()> {
+        let mut tar = tar::Builder::new(to);
+        for entry in entries {
+            let entry = entry.map_err(io::Error::other)?;
+            let Meta { mode, mtime, mtime_nanos, .. } = entry.meta;
+            if mtime_nanos != 0 {
+                let exact = format!("{mtime}.{mtime_nanos:09}");
+                tar.append_pax_extensions([("mtime", exact.as_bytes())])?;
+            }
+            let (entry_type, size) = match &entry.kind {
+                EntryKind::File { size, .. } => (EntryType::Regular, *size),
+                EntryKind::Dir => (EntryType::Directory, 0),
+                EntryKind::Symlink { target } => {
+                    // The library's own way would tidy a target such as `a//./b`.
+                    let mut link = header(EntryType::GNULongLink, target.len() as u64);
+                    tar.append_data(&mut link, "@LongLink", target.as_slice())?;
+                    (EntryType::Symlink, 0)
+                }
+            };
+            let mut header = header(entry_type, size);
+            header.set_mode(mode.into());
+            header.set_mtime(mtime as u64);
+            let path = if entry.path.is_empty() { b"." } else { entry.path.as_slice() };
+            tar.append_data(&mut header, OsStr::from_bytes(path), self.read(&entry).take(size))?;
+        }
+        tar.finish()
+    }
+}
+
+fn header(entry_type: EntryType, size: u64) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(entry_type);
+    header.set_size(size);
+    header
+}
+
+/// The part of an entry's time that only a PAX record can hold.
+fn nanoseconds(entry: &mut tar::Entry<'_, impl Read>) -> Option<u32> {
+    if entry.header().entry_type().is_pax_local_extensions() {
+        return None;
+    }
+    let mtime = entry.pax_extensions().ok()??.flatten().find(|it| it.key_bytes() == b"mtime")?;
+    format!("{:0<9.9}", mtime.value().ok()?.split_once('.')?.1).parse().ok()
 }
 
 fn relative(path: &[u8]) -> Result<Vec<u8>, LayerError> {

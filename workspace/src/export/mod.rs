@@ -33,7 +33,7 @@ pub use self::command::apply_command;
 pub use self::error::{ExportError, Refusal};
 pub use self::limits::Limits;
 use self::patch::ObjectFormat;
-pub use self::result::read_sensitive;
+pub use self::result::{read_replaced, read_sensitive};
 pub use self::sensitive::SensitivePath;
 use self::spool::Spool;
 pub use self::tree::{Chunk, EditedTree, Listed, ListedKind, Listing};

@@ -101,6 +101,19 @@ pub fn read_sensitive(result: &Path) -> Result<Vec<SensitivePath>, ExportError> 
     Ok(records.filter_map(Record::into_sensitive).collect::<io::Result<_>>()?)
 }
 
+/// The imported paths that a published result changes, moves or deletes.
+pub fn read_replaced(result: &Path) -> Result<Vec<BString>, ExportError> {
+    let records = read_records(result)?.into_iter().filter(|it| it.before_sha256.is_some());
+    let paths = records.map(|record| {
+        let (text, exact) = match record.from {
+            Some(from) => (from, record.from_hex),
+            None => (record.path, record.path_hex),
+        };
+        exact.map_or(Ok(text.into_bytes()), hex::decode).map(BString::from)
+    });
+    Ok(paths.collect::<Result<_, _>>().map_err(io::Error::other)?)
+}
+
 /// Writes `files/`, and returns the paths that this file system cannot hold beside the others.
 ///
 /// A link is stored as a file that holds its target. With no link in the directory and every file

@@ -141,6 +141,8 @@ impl<'a> Session<'a> {
             count = env::var("GIT_CONFIG_COUNT").map_or(0, |count| count.parse().unwrap_or(0));
         } else {
             settings.extend([("http.lowSpeedLimit", "1"), ("http.lowSpeedTime", "120")]);
+            // Without a HOME, curl finds the account's `.netrc` through the password file.
+            git = git.env("HOME", "/dev/null");
             // The host's trust store is no user's setting.
             for (ours, gits) in
                 [("SSL_CERT_FILE", "GIT_SSL_CAINFO"), ("SSL_CERT_DIR", "GIT_SSL_CAPATH")]

@@ -4,6 +4,7 @@
 
 mod checks;
 mod host;
+mod remote;
 mod repair;
 mod report;
 mod signing;
@@ -11,7 +12,7 @@ mod signing;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use dynocap_client::Home;
+use dynocap_client::{Home, Host};
 use dynocap_machine::BackendKind;
 use dynocap_proto::v1;
 use dynocap_runtime::{Arch, RuntimeError, RuntimeName, Runtimes};
@@ -57,7 +58,11 @@ struct Subject {
 
 impl Args {
     pub async fn run(self, context: &Context) -> Result {
-        let subject = self.subject(context)?;
+        let host = context.host()?;
+        let subject = self.subject(context, host.as_ref())?;
+        if let Some(host) = &host {
+            return remote::run(&subject, host, self.fix, context).await;
+        }
         let mut report = Report { checks: checks::run(&subject).await, repairs: None };
         if self.fix {
             report = interruptible(repair::run(&subject, report.checks, context)).await?;
@@ -66,14 +71,14 @@ impl Args {
         if report.is_ok() { Ok(()) } else { Err(Error::Exit(1)) }
     }
 
-    fn subject(&self, context: &Context) -> Result<Subject> {
+    fn subject(&self, context: &Context, host: Option<&Host>) -> Result<Subject> {
         let home = context.home()?;
         let runtimes = Runtimes::new(home.cache(), Arch::host());
         let usage = |error: RuntimeError| Error::usage(&error, error.recovery());
         let of_project = runtime_of(self.project.as_deref())?;
         let runtime = self.runtime.as_deref().map(str::parse).transpose().map_err(usage)?;
         let runtime: Option<RuntimeName> = runtime.or(of_project);
-        if let Some(name) = &runtime {
+        if let Some(name) = runtime.as_ref().filter(|_| host.is_none()) {
             runtimes.find(&name.clone().into()).map_err(usage)?;
         }
         let chosen = self.backend.chosen();
@@ -83,7 +88,10 @@ impl Args {
             v1::Backend::Vz => BackendKind::Vz,
             v1::Backend::Namespace => BackendKind::Namespace,
         };
-        let fix_command = self.fix_command(&home, kind);
+        let mut fix_command = self.fix_command(&home, kind);
+        if let Some(host) = host {
+            fix_command += &format!(" --host {}", quoted(host.name.as_ref()));
+        }
         Ok(Subject { home, runtimes, backend: (chosen, kind), runtime, fix_command })
     }
 

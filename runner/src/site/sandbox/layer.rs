@@ -83,13 +83,9 @@ impl Layers<'_> {
             git_settings: Some(git.clone()),
             ..Default::default()
         };
-        let request = v1::PreviewImportRequest { source: Some(source) };
-        let mut pages = self.client.sandboxes().preview_import(request).await?.into_inner();
-        let mut members = Vec::new();
-        while let Some(page) = pages.message().await? {
-            let names = page.paths.iter().map(|path| PathBuf::from(OsStr::from_bytes(path)));
-            members.extend(names.map(|name| Member { source: root.join(&name), name }));
-        }
+        let paths = self.client.preview(source).await?.paths;
+        let names = paths.iter().map(|path| PathBuf::from(OsStr::from_bytes(path)));
+        let members = names.map(|name| Member { source: root.join(&name), name }).collect();
         self.ensure("the project", members).await
     }
 }

@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use dynocap_client::{Client, Failure, Home, v1};
+use dynocap_client::{Client, Failure, Home, Host, v1};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Layout, Notify, Pending, Site, SiteError, Workplace, find_harness};
@@ -35,6 +35,8 @@ const SELF_MOUNT: &str = "/opt/dynobox/bin";
 
 #[derive(Clone, Default)]
 pub struct SandboxOptions {
+    /// Where the daemon is, if not on this machine.
+    pub host: Option<Host>,
     pub backend: v1::Backend,
     /// The user's mode, hosts, proxy and roots. Each job adds its own hosts and secrets.
     pub network: v1::NetworkSpec,
@@ -87,7 +89,7 @@ impl Sandboxes {
             return Err(SiteError(missing.join("\n")));
         }
 
-        let client = Client::connect_or_start(home).await?;
+        let client = Client::reach(home, options.host.as_ref()).await?;
         let layers = Layers { client: &client, index: home.cache().join("dynobox/layers"), notify };
         let arch =
             client.daemon().get_daemon(v1::GetDaemonRequest {}).await?.into_inner().guest_arch;

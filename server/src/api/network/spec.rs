@@ -2,30 +2,50 @@
 
 use std::collections::HashSet;
 
-use dynocap_gateway::{HostPattern, Mode, Proxy, Roots, Secret};
+use dynocap_gateway::{HostPattern, Mode, Proxy, Reach, Roots, Secret};
 use dynocap_proto::v1::{self, NetworkMode};
 
+use crate::caller::Caller;
 use crate::error::{Error, Result};
 use crate::network::{Change, Private};
+use crate::remote::Permission;
 
 /// For each list of hosts, pins or secrets.
 const MAX_ENTRIES: usize = 1024;
 
-pub fn change(spec: v1::NetworkSpec) -> Result<Change> {
+pub fn change(spec: v1::NetworkSpec, caller: &Caller) -> Result<Change> {
     let allow = patterns(&spec.allow)?;
     allow.iter().try_for_each(HostPattern::check_reachable)?;
     let pins = bounded(Vec::from_iter(spec.resolve))?.into_iter().map(|(name, address)| {
         let bad =
             |_| Error::usage(format!("{address:?} is not an IP address."), "Pin a name to one.");
-        Ok((name.parse()?, address.parse().map_err(bad)?))
+        let address = address.parse().map_err(bad)?;
+        // The gateway would refuse it too, but only once a command had tried.
+        match Reach::needed_for(address) {
+            needed if needed <= caller.reach() => Ok((name.parse()?, address)),
+            Reach::Host => Err(Error::NotAllowed(Permission::HostNetwork)),
+            _ => Err(Error::NotAllowed(Permission::PrivateNetwork)),
+        }
     });
-    let v1::Proxy { http_proxy, https_proxy, no_proxy } = spec.proxy.unwrap_or_default();
+    let proxy = match caller.account() {
+        None => spec.proxy,
+        Some(client) => caller.may(Permission::HostProxy).then(|| client.terms.proxy.clone()),
+    };
+    let v1::Proxy { http_proxy, https_proxy, no_proxy } = proxy.unwrap_or_default();
     let private = Private {
         secrets: secrets(spec.secrets)?,
         proxy: Proxy { http: http_proxy, https: https_proxy, no: no_proxy },
         roots: Roots::with_extra(&spec.ca_roots)?,
     };
-    Ok(Change { mode: mode(spec.mode)?, allow, resolve: pins.collect::<Result<_>>()?, private })
+    // When the operator starts a client's sandbox, it keeps the reach that it had.
+    let reach = caller.account().map(|_| caller.reach());
+    Ok(Change {
+        mode: mode(spec.mode)?,
+        allow,
+        resolve: pins.collect::<Result<_>>()?,
+        reach,
+        private,
+    })
 }
 
 fn secrets(given: Vec<v1::Secret>) -> Result<Vec<Secret>> {

@@ -8,6 +8,7 @@ mod html;
 mod import;
 mod machine;
 mod network;
+mod remote;
 mod report;
 mod results;
 mod runtime;
@@ -41,6 +42,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("network-load", network::load),
     ("clone-against-git", import::against_git),
     ("clone-growth", import::growth),
+    ("remote", remote::against_local),
     ("dynobox-job", dynobox::job),
     ("fleet-scale", fleet::scale),
     ("dynobox-validate", dynobox::validate),

@@ -1,0 +1,128 @@
+//! `dynocap doctor` for a remote host, which can only be asked.
+
+use std::time::Instant;
+
+use dynocap_client::{Client, Failure, Host};
+use dynocap_proto::v1;
+use dynocap_runtime::RuntimeName;
+use serde_json::{Value, json};
+
+use super::Subject;
+use super::report::{Check, Finding, Fix, Outcome, Repair, Report};
+use crate::commands::runtime;
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::interrupt::interruptible;
+use crate::output::progress::Progress;
+
+pub async fn run(subject: &Subject, host: &Host, fix: bool, context: &Context) -> Result {
+    let (mut checks, mut arch) = examine(subject, host).await;
+    let mut repairs = Vec::new();
+    let is_missing = checks.iter().any(|check| check.finding.fix.is_some());
+    if let Some(name) = subject.runtime.as_ref().filter(|_| fix && is_missing) {
+        repairs.push(interruptible(prepare(subject, name, context)).await?);
+        (checks, arch) = examine(subject, host).await;
+    }
+    let report = Report { checks, repairs: fix.then_some(repairs) };
+    let mut json = report.to_json(subject);
+    (json["host"], json["socket"], json["arch"]) =
+        (json!(host.address()), Value::Null, json!(arch));
+    context.print(json, || report.describe())?;
+    if report.is_ok() { Ok(()) } else { Err(Error::Exit(1)) }
+}
+
+/// Also returns the architecture of the host's guests, if it answers.
+async fn examine(subject: &Subject, host: &Host) -> (Vec<Check>, Option<String>) {
+    let ask = async {
+        let client = Client::reach(&subject.home, Some(host)).await?;
+        let daemon = client.daemon().get_daemon(v1::GetDaemonRequest {}).await?.into_inner();
+        let listed = client.runtimes().list_runtimes(v1::ListRuntimesRequest {}).await?;
+        Ok::<_, Failure>((daemon, listed.into_inner().runtimes))
+    };
+    let (daemon, runtimes) = match ask.await {
+        Ok(answers) => answers,
+        Err(Failure { message, recovery, .. }) => {
+            return (
+                vec![Check { id: "daemon", finding: Finding::error(message, recovery) }],
+                None,
+            );
+        }
+    };
+    let access = daemon.remote.unwrap_or_default();
+    let (address, version, client) = (host.address(), daemon.version, &access.client);
+    let answers = format!("The daemon at {address} ({version}) knows this client as {client}");
+    let mut findings = vec![
+        ("daemon", Finding::ok(answers)),
+        ("backend", backend(subject, &access)),
+        ("quota", quota(&access)),
+    ];
+    findings.extend(subject.runtime.iter().map(|name| {
+        let finding = if runtimes.iter().any(|runtime| runtime.name == name.as_str()) {
+            Finding::ok(format!("Runtime {name} is prepared on the host"))
+        } else {
+            let recovery = format!("Run `{}` to prepare it.", subject.fix_command);
+            Finding::error(format!("Runtime {name} is not prepared on the host yet"), recovery)
+                .fixed_by(Fix::PrepareRuntime)
+        };
+        ("runtime", finding)
+    }));
+    let checks = findings.into_iter().map(|(id, finding)| Check { id, finding });
+    (checks.collect(), Some(daemon.guest_arch))
+}
+
+fn backend(subject: &Subject, access: &v1::RemoteAccess) -> Finding {
+    let allows_namespace = access.permissions.iter().any(|name| name == "namespace");
+    match (subject.backend.0, access.backend_problem.as_str()) {
+        (v1::Backend::Namespace, _) if allows_namespace => {
+            Finding::ok("The host allows the namespace backend, which is not a VM")
+        }
+        (v1::Backend::Namespace, _) => Finding::error(
+            "The host does not allow the namespace backend",
+            "Leave out --backend and DYNOCAP_BACKEND.",
+        ),
+        (_, "") => Finding::ok("The host can run virtual machines"),
+        (_, problem) => Finding::error(problem, "Have `dynocap doctor` run on the host."),
+    }
+}
+
+fn quota(access: &v1::RemoteAccess) -> Finding {
+    let (used, quota) = (access.used.unwrap_or_default(), access.quota.unwrap_or_default());
+    let allowed = Some(access.permissions.join(", ")).filter(|list| !list.is_empty());
+    Finding::ok(format!(
+        "In use: {} of {} sandboxes, {} of {} CPUs, {} of {} MiB of memory, {} of {} GiB of disk.\n\
+         Allowed beyond the default: {}",
+        used.sandboxes,
+        quota.sandboxes,
+        used.cpus,
+        quota.cpus,
+        used.memory_mib,
+        quota.memory_mib,
+        used.disk_bytes.div_ceil(1 << 30),
+        quota.disk_bytes >> 30,
+        allowed.as_deref().unwrap_or("nothing"),
+    ))
+}
+
+async fn prepare(subject: &Subject, name: &RuntimeName, context: &Context) -> Result<Repair> {
+    let (started, client) = (Instant::now(), context.client().await?);
+    let request = v1::PrepareRuntimeRequest {
+        runtime: Some(v1::RuntimeSpec { name: name.to_string(), ..Default::default() }),
+        backend: subject.backend.0.into(),
+    };
+    let recovery = match runtime::prepare(&client, request, Progress::new(context)).await {
+        Ok(_) => None,
+        Err(Error::Failed(Failure { message, recovery, .. })) => {
+            Some(format!("{message}\n{recovery}"))
+        }
+        Err(exit) => return Err(exit),
+    };
+    Ok(Repair {
+        fix: Fix::PrepareRuntime,
+        outcome: if recovery.is_none() { Outcome::Fixed } else { Outcome::Failed },
+        summary: format!("Preparing {name} on the host"),
+        recovery,
+        log: None,
+        note: None,
+        took: started.elapsed(),
+    })
+}

@@ -1,0 +1,105 @@
+//! The connection to a remote host, and why there is none.
+
+use std::io;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use dynocap_proto::{ErrorCode, Failure};
+use hyper_util::rt::TokioIo;
+use rustls::{AlertDescription, CertificateError};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::net::TcpStream;
+use tokio::runtime::{Builder, Runtime};
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+use tonic::transport::Channel;
+
+use super::Host;
+use super::credential::Credential;
+use crate::client::endpoint;
+
+/// For the look-up, the connection and the handshake together.
+const CONNECT: Duration = Duration::from_secs(10);
+/// A link that is cut says nothing, so the host is pinged after this much silence.
+const SILENCE: Duration = Duration::from_secs(5);
+/// A ping queues behind what is being uploaded, so this also sets the slowest usable link.
+const ANSWER: Duration = Duration::from_secs(20);
+
+/// Answers the host's pings while the command itself is blocked, as by a pager.
+static BACKGROUND: LazyLock<io::Result<Runtime>> =
+    LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).enable_all().build());
+
+pub async fn connect(host: Host, credential: Credential) -> Result<Channel, Failure> {
+    let background = BACKGROUND.as_ref().map_err(|cause| {
+        let message = format!("Cannot start a thread: {cause}.");
+        Failure::new(ErrorCode::OperationFailed, message, "Raise the limit on processes.")
+    })?;
+    let connect = async move {
+        let tls = TlsConnector::from(credential.tls);
+        let mut first = Some(dial(&host, &tls).await?);
+        let connector = tower::service_fn(move |_| {
+            let (first, host, tls) = (first.take(), host.clone(), tls.clone());
+            async move {
+                match first {
+                    Some(stream) => Ok(TokioIo::new(stream)),
+                    None => dial(&host, &tls).await.map(TokioIo::new),
+                }
+            }
+        });
+        let endpoint = endpoint().http2_keep_alive_interval(SILENCE).keep_alive_timeout(ANSWER);
+        Ok(endpoint.connect_with_connector_lazy(connector))
+    };
+    background.spawn(connect).await.expect("connecting does not panic")
+}
+
+async fn dial(host: &Host, tls: &TlsConnector) -> Result<BufReader<TlsStream<TcpStream>>, Failure> {
+    let dial = async {
+        let tcp = TcpStream::connect(host.address()).await?;
+        tcp.set_nodelay(true)?;
+        let mut stream = BufReader::new(tls.connect(host.server.clone(), tcp).await?);
+        // In TLS 1.3 the host's verdict on the certificate comes only with its first words.
+        match stream.fill_buf().await? {
+            [] => Err(io::ErrorKind::UnexpectedEof.into()),
+            _ => Ok(stream),
+        }
+    };
+    let silent = |_| Err(io::Error::other(format!("no answer in {} seconds", CONNECT.as_secs())));
+    timeout(CONNECT, dial).await.unwrap_or_else(silent).map_err(|cause| explain(host, &cause))
+}
+
+fn explain(host: &Host, cause: &io::Error) -> Failure {
+    use AlertDescription::{
+        AccessDenied, BadCertificate, CertificateExpired, DecryptError, UnknownCA,
+    };
+    use CertificateError::{NotValidForName, NotValidForNameContext, UnknownIssuer};
+    use rustls::Error::{AlertReceived, InvalidCertificate};
+
+    let address = host.address();
+    let refused = |message: String, recovery: &str| {
+        Failure::new(ErrorCode::Unauthenticated, message, recovery)
+    };
+    let reissue = "Ask the host's operator for a credential from `dynocap host issue`.";
+    match cause.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(InvalidCertificate(NotValidForName | NotValidForNameContext { .. })) => refused(
+            format!("The host at {address} has no certificate for that name: {cause}."),
+            "Connect by a name that it has, or add this one there with `dynocap host init --name`.",
+        ),
+        Some(InvalidCertificate(UnknownIssuer)) => refused(
+            format!("The host at {address} is not the one that issued this credential."),
+            &format!("Check the address. {reissue}"),
+        ),
+        Some(InvalidCertificate(_)) => refused(
+            format!("The host at {address} cannot be trusted: {cause}."),
+            "Check this machine's clock. On the host, `dynocap host init` renews the certificate.",
+        ),
+        Some(AlertReceived(
+            AccessDenied | BadCertificate | CertificateExpired | DecryptError | UnknownCA,
+        )) => refused(format!("The host at {address} refused this credential: {cause}."), reissue),
+        _ => Failure::new(
+            ErrorCode::DaemonUnavailable,
+            format!("Cannot reach the host at {address}: {cause}."),
+            "Check the address and the network, and that `dynocapd --listen` runs there.",
+        ),
+    }
+}

@@ -1,0 +1,168 @@
+//! Imports a project on this machine and uploads the outcome, so that what stays out of the
+//! sandbox never leaves the machine either.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io::{self, BufWriter, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use bytes::Bytes;
+use dynocap_layer::Layer;
+use dynocap_proto::v1::source::Location;
+use dynocap_proto::{ErrorCode, Failure, v1};
+use dynocap_workspace::import::{GitSettings, History, ImportError, ImportOptions, Selection};
+use futures::StreamExt;
+use sha2::{Digest, Sha256};
+use tokio::sync::watch;
+use tokio_util::io::{ReaderStream, SyncIoBridge};
+use tokio_util::sync::CancellationToken;
+
+use super::{Remote, Report, blocking, cannot};
+use crate::Client;
+
+const CHUNK_BYTES: usize = 256 << 10;
+const TICK: Duration = Duration::from_millis(100);
+
+/// What an import would bring in.
+#[derive(Default)]
+pub struct Preview {
+    pub paths: Vec<Bytes>,
+    pub warnings: Vec<String>,
+    /// The daemon's choice. Empty if no daemon was asked.
+    pub runtime: String,
+}
+
+impl Client {
+    /// Uploads nothing, even for a remote host.
+    pub async fn preview(&self, source: v1::Source) -> Result<Preview, Failure> {
+        let mut preview = Preview::default();
+        if let Some((remote, directory)) = self.remote.as_ref().zip(directory_of(&source)) {
+            let selection = remote.select(directory, &source).await?;
+            preview.paths = selection.paths().map(|path| path.to_vec().into()).collect();
+            preview.warnings = selection.warnings().to_vec();
+            return Ok(preview);
+        }
+        let request = v1::PreviewImportRequest { source: Some(source) };
+        let mut pages = self.sandboxes().preview_import(request).await?.into_inner();
+        while let Some(page) = pages.message().await? {
+            preview.paths.extend(page.paths);
+            preview.warnings.extend(page.warnings);
+            if preview.runtime.is_empty() {
+                preview.runtime = page.runtime;
+            }
+        }
+        Ok(preview)
+    }
+
+    /// Replaces a directory of this machine with an upload, if the daemon cannot read it. Returns
+    /// the import's warnings.
+    pub async fn send_project(
+        &self,
+        source: &mut v1::Source,
+        report: Report<'_>,
+    ) -> Result<Vec<String>, Failure> {
+        let Some((remote, directory)) = self.remote.as_ref().zip(directory_of(source)) else {
+            return Ok(Vec::new());
+        };
+        report(v1::Progress { step: "Importing the project".into(), ..Default::default() });
+        let selection = remote.select(directory.clone(), source).await?;
+        let (scratch, abort) = (remote.scratch()?, CancellationToken::new());
+        let (within, _on_drop) = (scratch.path().to_owned(), abort.clone().drop_guard());
+        let write =
+            move || selection.write(&within.join("layer"), &within, &|| abort.is_cancelled());
+        let imported = blocking(write).await.map_err(|error| import_failure(&error))?;
+        let upload_id = self.upload(imported.layer, report).await?;
+        if source.fetched_from.is_empty() {
+            let mark = remote.mark(&directory);
+            let create = fs::create_dir_all(remote.directory.join("sources"));
+            create.and_then(|()| fs::write(&mark, "")).map_err(cannot("write", &mark))?;
+        }
+        *source = v1::Source {
+            location: Some(Location::UploadId(upload_id)),
+            fetched_from: std::mem::take(&mut source.fetched_from),
+            imported: Some(v1::ImportedProject {
+                directory: Bytes::copy_from_slice(directory.as_os_str().as_bytes()),
+                facts: serde_json::to_vec(&imported.project).expect("plain data").into(),
+            }),
+            ..Default::default()
+        };
+        Ok(imported.warnings)
+    }
+
+    async fn upload(&self, layer: Layer, report: Report<'_>) -> Result<String, Failure> {
+        let path = layer.path().to_owned();
+        // The archive is about as large as the layer.
+        let total_bytes = path.metadata().map_err(cannot("read", &path))?.len();
+        let (reader, writer) = tokio::io::duplex(CHUNK_BYTES);
+        let mut to = BufWriter::with_capacity(CHUNK_BYTES, SyncIoBridge::new(writer));
+        let pack = blocking(move || {
+            let entries = layer.get(b"").transpose().into_iter().chain(layer.descendants(b""));
+            match layer.write_tar(entries, &mut to).and_then(|()| to.flush()) {
+                // The call has ended, and says why.
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+                packed => packed.map_err(cannot("read", &path)),
+            }
+        });
+        let (count, sent) = watch::channel(0);
+        let chunks = ReaderStream::with_capacity(reader, CHUNK_BYTES).map(move |chunk| {
+            let tar = chunk.expect("memory can be read");
+            count.send_modify(|sent| *sent += tar.len() as u64);
+            v1::UploadRequest { tar }
+        });
+        let send = async { Ok(self.files().upload(chunks).await?.into_inner().upload_id) };
+        let mut both = std::pin::pin!(futures::future::try_join(pack, send));
+        loop {
+            let done_bytes = total_bytes.min(*sent.borrow());
+            report(v1::Progress { step: "Uploading the project".into(), done_bytes, total_bytes });
+            if let Ok(outcome) = tokio::time::timeout(TICK, &mut both).await {
+                return outcome.map(|((), upload_id)| upload_id);
+            }
+        }
+    }
+}
+
+impl Remote {
+    /// A file that exists if this machine has sent `directory` to the host.
+    pub(super) fn mark(&self, directory: &Path) -> PathBuf {
+        let digest = Sha256::digest(directory.as_os_str().as_bytes());
+        self.directory.join("sources").join(hex::encode(digest))
+    }
+
+    async fn select(&self, directory: PathBuf, source: &v1::Source) -> Result<Selection, Failure> {
+        let v1::GitSettings { user_name, user_email, global_ignore, config } =
+            source.git_settings.clone().unwrap_or_default();
+        let (global_ignore, config) = (global_ignore.into(), config.into_iter().collect());
+        let options = ImportOptions {
+            history: match source.history() {
+                v1::History::Unspecified | v1::History::Branches => History::Branches,
+                v1::History::Head => History::Head,
+                v1::History::None => History::None,
+            },
+            exclude: source.exclude.clone(),
+            git: GitSettings { user_name, user_email, global_ignore, config },
+            // The home holds the credentials of hosts.
+            private: vec![self.home.path().to_owned(), self.home.cache().to_owned()],
+        };
+        blocking(move || Selection::of(&directory, &options)).await.map_err(|e| import_failure(&e))
+    }
+}
+
+fn directory_of(source: &v1::Source) -> Option<PathBuf> {
+    match &source.location {
+        Some(Location::LocalPath(path)) => Some(OsStr::from_bytes(path).into()),
+        _ => None,
+    }
+}
+
+/// An import that failed in this process, in the terms of one that failed in the daemon.
+pub fn import_failure(error: &ImportError) -> Failure {
+    let code = match () {
+        () if error.is_usage() => ErrorCode::InvalidUsage,
+        () if error.is_not_found() => ErrorCode::NotFound,
+        () if error.is_disk_full() => ErrorCode::DiskFull,
+        () => ErrorCode::OperationFailed,
+    };
+    Failure::new(code, error, error.recovery())
+}

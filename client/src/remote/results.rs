@@ -1,0 +1,257 @@
+//! Keeps a copy of a remote task's result on this machine, for as long as the host keeps its own.
+//!
+//! A copy is put in place whole, by one rename, and the host's is untouched. So a download that is
+//! cut loses nothing, and the next command starts it again.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, BufReader};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Component, Path, PathBuf};
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use dynocap_layer::{GUEST_UID, LayerWriter};
+use dynocap_proto::v1::download_result_response::Part;
+use dynocap_proto::{ErrorCode, Failure, v1};
+use dynocap_workspace::Project;
+use dynocap_workspace::export::apply_command;
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+use tokio::io::AsyncWriteExt;
+
+use super::host::is_plain;
+use super::{Remote, blocking, cannot};
+use crate::Client;
+
+const FORMAT_VERSION: u32 = 1;
+pub(super) const RESULT: &str = "result";
+/// A layer with the imported files that the patch changes.
+pub(super) const BASELINE: &str = "baseline";
+const FACTS: &str = "facts.json";
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Facts {
+    format_version: u32,
+    expires_at_unix: Option<i64>,
+    project: Project,
+}
+
+impl Client {
+    /// The sandbox. If it has a result, that is on this machine afterwards.
+    pub async fn inspect(&self, name: &str) -> Result<v1::Sandbox, Failure> {
+        let mut sandbox = self.get_sandbox(name).await?;
+        if let Some(remote) = self.remote.as_ref().filter(|_| is_completed(&sandbox)) {
+            self.fetch(remote, &mut sandbox).await?;
+        }
+        Ok(sandbox)
+    }
+
+    /// Makes the paths and the command of what `Finish` gave right for this machine.
+    pub async fn bring_home(&self, result: &mut v1::TaskResult) -> Result<(), Failure> {
+        let (Some(remote), Some(task)) = (&self.remote, &mut result.sandbox) else { return Ok(()) };
+        let copy = self.fetch(remote, task).await?;
+        let project = read_facts(&copy).map_err(cannot("read", &copy.join(FACTS)))?.project;
+        let patch = copy.join(RESULT).join("changes.patch");
+        let is_empty = result.summary.unwrap_or_default().changed_paths == 0;
+        result.apply_command = apply_command(&patch, &project, is_empty);
+        result.patch_path = bytes(patch);
+        let bundle = copy.join(RESULT).join("commits.bundle");
+        result.bundle_path = bundle.exists().then(|| bytes(bundle));
+        Ok(())
+    }
+
+    /// Removes a sandbox. A purge takes this machine's copy of its result too.
+    pub async fn remove(&self, request: v1::RemoveSandboxRequest) -> Result<(), Failure> {
+        let mut copy = None;
+        if let Some(remote) = self.remote.as_ref().filter(|_| request.purge) {
+            copy = remote.copy_of(&self.get_sandbox(&request.sandbox).await?);
+        }
+        self.sandboxes().remove_sandbox(request).await?;
+        match copy.filter(|copy| copy.exists()) {
+            Some(copy) => fs::remove_dir_all(&copy).map_err(cannot("delete", &copy)),
+            None => Ok(()),
+        }
+    }
+
+    /// Returns the directory of the copy, which it downloads unless it is there.
+    pub(super) async fn fetch(
+        &self,
+        remote: &Remote,
+        task: &mut v1::Sandbox,
+    ) -> Result<PathBuf, Failure> {
+        let copy = remote.copy_of(task).ok_or_else(garbled)?;
+        // A user may have moved the result away, or deleted it.
+        if !copy.join(RESULT).exists() {
+            let scratch = remote.scratch()?;
+            let project =
+                self.download(&task.id, scratch.path()).await.map_err(|mut failure| {
+                    if failure.code == ErrorCode::DaemonUnavailable {
+                        let name = task.name.as_ref().unwrap_or(&task.id);
+                        failure.recovery = format!(
+                            "The result is safe on the host. `dynocap finish {name}` fetches it."
+                        );
+                    }
+                    failure
+                })?;
+            let expires_at_unix = task.result_expires_at_unix;
+            let facts = Facts { format_version: FORMAT_VERSION, expires_at_unix, project };
+            let (from, to) = (scratch.path().to_owned(), copy.clone());
+            blocking(move || publish(&from, &facts, &to)).await.map_err(cannot("write", &copy))?;
+        }
+        remote.point_at_copy(task);
+        Ok(copy)
+    }
+
+    async fn download(&self, id: &str, into: &Path) -> Result<Project, Failure> {
+        let create = |name| tokio::fs::File::create(into.join(name).with_extension("tar"));
+        let mut result = create(RESULT).await.map_err(cannot("write to", into))?;
+        let mut baseline = create(BASELINE).await.map_err(cannot("write to", into))?;
+        let request = v1::DownloadResultRequest { sandbox: id.to_owned() };
+        let mut parts = self.finishes().download_result(request).await?.into_inner();
+        let mut project = None;
+        while let Some(message) = parts.message().await? {
+            let (file, data) = match message.part {
+                Some(Part::ResultTar(data)) => (&mut result, data),
+                Some(Part::BaselineTar(data)) => (&mut baseline, data),
+                Some(Part::Facts(json)) => {
+                    project = serde_json::from_slice(&json).ok();
+                    continue;
+                }
+                None => continue,
+            };
+            file.write_all(&data).await.map_err(cannot("write to", into))?;
+        }
+        result.flush().await.and(baseline.flush().await).map_err(cannot("write to", into))?;
+        project.ok_or_else(garbled)
+    }
+}
+
+impl Remote {
+    /// Gives a task the directory of its result, if there is a copy.
+    pub(crate) fn point_at_copy(&self, task: &mut v1::Sandbox) {
+        let result = self.copy_of(task).map(|copy| copy.join(RESULT));
+        task.result_directory =
+            result.filter(|path| is_completed(task) && path.exists()).map(bytes);
+    }
+
+    /// The time is part of the name, since a host may give an id out again after a purge.
+    fn copy_of(&self, task: &v1::Sandbox) -> Option<PathBuf> {
+        let name = format!("{}-{:x}", task.id, task.created_at_unix);
+        is_plain(&name).then(|| self.directory.join("tasks").join(name))
+    }
+}
+
+fn is_completed(task: &v1::Sandbox) -> bool {
+    task.phase() == v1::Phase::Completed
+}
+
+pub(super) fn bytes(path: PathBuf) -> Bytes {
+    path.into_os_string().into_vec().into()
+}
+
+fn garbled() -> Failure {
+    Failure::new(
+        ErrorCode::IncompatibleDaemon,
+        "The host's answer cannot be read.",
+        "Use the same version of dynocap as the host.",
+    )
+}
+
+fn read_facts(copy: &Path) -> io::Result<Facts> {
+    let facts: Facts = serde_json::from_slice(&fs::read(copy.join(FACTS))?)?;
+    let is_known = facts.format_version <= FORMAT_VERSION;
+    is_known.then_some(facts).ok_or_else(|| io::Error::other("a newer dynocap wrote it"))
+}
+
+fn publish(scratch: &Path, facts: &Facts, copy: &Path) -> io::Result<()> {
+    let open = |name| File::open(scratch.join(name).with_extension("tar")).map(BufReader::new);
+    let draft = scratch.join("draft");
+    unpack(open(RESULT)?, &draft.join(RESULT))?;
+    let mut baseline = LayerWriter::create(&draft.join(BASELINE)).map_err(io::Error::other)?;
+    baseline.add_tar(open(BASELINE)?, GUEST_UID).map_err(io::Error::other)?;
+    baseline.finish().map_err(io::Error::other)?;
+    fs::write(draft.join(FACTS), serde_json::to_vec(facts)?)?;
+    for name in [BASELINE, FACTS, "result/changes.patch", "result/changes.json"] {
+        File::open(draft.join(name))?.sync_all()?;
+    }
+    let tasks = copy.parent().expect("a copy lies in the host's directory");
+    fs::create_dir_all(tasks)?;
+    delete_expired(tasks);
+    if copy.exists() && !copy.join(RESULT).exists() {
+        fs::remove_dir_all(copy)?;
+    }
+    // Another command may have been first.
+    fs::rename(draft, copy).or_else(|error| copy.join(RESULT).exists().then_some(()).ok_or(error))
+}
+
+fn delete_expired(tasks: &Path) {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64;
+    for copy in fs::read_dir(tasks).into_iter().flatten().flatten().map(|entry| entry.path()) {
+        if read_facts(&copy).is_ok_and(|facts| facts.expires_at_unix.is_some_and(|end| end < now)) {
+            // The next download tries again.
+            let _ = fs::remove_dir_all(copy);
+        }
+    }
+}
+
+/// Makes only directories and new files, so no entry can lead a later one elsewhere.
+fn unpack(tar: impl io::Read, into: &Path) -> io::Result<()> {
+    fs::create_dir_all(into)?;
+    for entry in tar::Archive::new(tar).entries()? {
+        let mut entry = entry?;
+        let name = PathBuf::from(OsStr::from_bytes(&entry.path_bytes()));
+        let is_inside = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+        let (path, mode) = (into.join(&name), entry.header().mode()? & 0o755);
+        let made = match entry.header().entry_type() {
+            _ if !name.components().all(is_inside) => Err(io::ErrorKind::InvalidData.into()),
+            tar::EntryType::Directory => fs::create_dir_all(path.components().as_path()),
+            tar::EntryType::Regular => (File::options().write(true).create_new(true).mode(mode))
+                .open(&path)
+                .and_then(|mut file| io::copy(&mut entry, &mut file).map(drop)),
+            _ => Err(io::ErrorKind::InvalidData.into()),
+        };
+        // `files/` is for people, and a disk that folds case cannot hold all of it.
+        let clashes = [Errno::EXIST, Errno::NOTDIR, Errno::NOENT, Errno::ILSEQ, Errno::NAMETOOLONG];
+        let is_clash = |error: &io::Error| {
+            path.starts_with(into.join("files"))
+                && Errno::from_io_error(error).is_some_and(|errno| clashes.contains(&errno))
+        };
+        made.or_else(|error| is_clash(&error).then_some(()).ok_or(error))?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn unpacked(entries: &[(&str, tar::EntryType)]) -> io::Result<tempfile::TempDir> {
+        let mut tar = tar::Builder::new(Vec::new());
+        for (name, entry_type) in entries {
+            let mut header = tar::Header::new_old();
+            header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
+            header.set_entry_type(*entry_type);
+            header.set_mode(0o644);
+            header.set_size(0);
+            header.set_cksum();
+            tar.append(&header, io::empty())?;
+        }
+        let root = tempfile::tempdir()?;
+        unpack(&tar.into_inner()?[..], &root.path().join("result")).map(|()| root)
+    }
+
+    #[test]
+    fn a_result_holds_only_files_and_directories_inside_it() {
+        use tar::EntryType::{Directory, Link, Regular, Symlink};
+        for entry in [("../a", Regular), ("files/../../a", Regular), ("a", Symlink), ("a", Link)] {
+            assert_eq!(unpacked(&[entry]).unwrap_err().kind(), io::ErrorKind::InvalidData);
+        }
+        assert!(unpacked(&[("a", Regular), ("a", Regular)]).is_err());
+        let folded =
+            [("./", Directory), ("files", Directory), ("files/a", Regular), ("files/a", Regular)];
+        assert!(unpacked(&folded).unwrap().path().join("result/files/a").is_file());
+    }
+}

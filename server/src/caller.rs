@@ -1,0 +1,73 @@
+//! Who is calling: the daemon's own user over the socket, or a remote client.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use dynocap_gateway::Reach;
+
+use crate::error::{Error, Result};
+use crate::home::Home;
+use crate::remote::{ClientName, Permission, Terms};
+use crate::sandbox::Pledges;
+
+/// The default is the daemon's own user, who may do everything.
+#[derive(Clone, Default)]
+pub struct Caller(Option<Arc<Account>>);
+
+/// A remote client, shared by all of its connections.
+pub struct Account {
+    pub name: ClientName,
+    pub terms: Arc<Terms>,
+    pub pledges: Mutex<Pledges>,
+    home: Arc<Home>,
+}
+
+impl Caller {
+    pub fn remote(name: ClientName, terms: Arc<Terms>, home: Arc<Home>) -> Self {
+        Self(Some(Arc::new(Account { name, terms, pledges: Mutex::default(), home })))
+    }
+
+    pub fn account(&self) -> Option<&Arc<Account>> {
+        self.0.as_ref()
+    }
+
+    pub fn name(&self) -> Option<&ClientName> {
+        self.account().map(|account| &account.name)
+    }
+
+    pub fn may(&self, permission: Permission) -> bool {
+        self.account().is_none_or(|account| account.terms.permissions.contains(&permission))
+    }
+
+    pub fn require(&self, permission: Permission) -> Result<()> {
+        self.may(permission).then_some(()).ok_or(Error::NotAllowed(permission))
+    }
+
+    /// How near to the host its sandboxes may come.
+    pub fn reach(&self) -> Reach {
+        match () {
+            () if self.may(Permission::HostNetwork) => Reach::Host,
+            () if self.may(Permission::PrivateNetwork) => Reach::Private,
+            () => Reach::Public,
+        }
+    }
+
+    /// A path on the host, for a caller to whom it means something.
+    pub fn path(&self, path: PathBuf) -> Option<PathBuf> {
+        self.0.is_none().then_some(path)
+    }
+
+    /// Text without the daemon's own paths, for a caller who is not on this host.
+    pub fn conceal(&self, text: &str) -> String {
+        let Some(Account { home, .. }) = self.0.as_deref() else { return text.to_owned() };
+        text.replace(&*home.cache().to_string_lossy(), "HOST_CACHE")
+            .replace(&*home.root().to_string_lossy(), "HOST_HOME")
+    }
+}
+
+impl Account {
+    /// Apart from the cache's, where a digest would be enough to mount what another has sent.
+    pub fn layers(&self) -> PathBuf {
+        self.home.client_layers().join(self.name.to_string())
+    }
+}

@@ -1,0 +1,120 @@
+//! What stands between one remote client and its services.
+
+use std::sync::Arc;
+
+use dynocap_proto::{ErrorCode, Failure};
+use http::{HeaderMap, Request, Response};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tonic::Status;
+use tonic::body::Body;
+use tonic::service::Routes;
+use tower::ServiceExt;
+
+use super::Permission;
+use crate::caller::Caller;
+use crate::error::{Error, Result};
+
+const MAX_CONNECTIONS: u32 = 128;
+pub const MAX_CALLS: u32 = 256;
+
+pub struct Gate {
+    caller: Caller,
+    routes: Routes,
+    connections: Arc<Semaphore>,
+    calls: Arc<Semaphore>,
+}
+
+impl Gate {
+    pub fn new(caller: Caller, routes: Routes) -> Self {
+        let limit = |count: u32| Arc::new(Semaphore::new(count as usize));
+        Self { caller, routes, connections: limit(MAX_CONNECTIONS), calls: limit(MAX_CALLS) }
+    }
+
+    pub fn connect(&self) -> Result<OwnedSemaphorePermit> {
+        take(&self.connections, MAX_CONNECTIONS, "connections")
+    }
+
+    pub async fn call(&self, request: Request<Incoming>) -> Result<Response<Body>> {
+        let method = request.uri().path();
+        tracing::debug!(client = self.caller.name().map(ToString::to_string), method, "call");
+        match rule(method) {
+            Rule::Open => {}
+            Rule::Needs(permission) => self.caller.require(permission)?,
+            Rule::Closed => return Err(Error::LocalOnly),
+        }
+        let place = take(&self.calls, MAX_CALLS, "calls")?;
+        let Ok(mut response) = self.routes.clone().oneshot(request).await;
+        conceal(&self.caller, response.headers_mut());
+        if response.headers().contains_key(Status::GRPC_STATUS) {
+            // A wrapped body would hide that it is empty, and the status must end the stream.
+            return Ok(response);
+        }
+        let caller = self.caller.clone();
+        Ok(response.map(|body| {
+            Body::new(body.map_frame(move |mut frame| {
+                let _held = &place;
+                frame.trailers_mut().into_iter().for_each(|trailers| conceal(&caller, trailers));
+                frame
+            }))
+        }))
+    }
+}
+
+enum Rule {
+    Open,
+    Needs(Permission),
+    Closed,
+}
+
+/// A service that acts only on its caller's own things is open as a whole, so a method added to it
+/// is too. Anything else is closed until it is named here.
+fn rule(path: &str) -> Rule {
+    let (service, method) = path.trim_start_matches('/').split_once('/').unwrap_or_default();
+    match (service.strip_prefix("dynocap.v1.").unwrap_or(service), method) {
+        ("FinishService", "Apply") => Rule::Needs(Permission::HostFiles),
+        ("RuntimeService", "RemoveRuntime") => Rule::Needs(Permission::Runtimes),
+        ("DaemonService", "StopDaemon") => Rule::Needs(Permission::Stop),
+        ("SandboxService" | "ExecService" | "FileService" | "FinishService", _)
+        | ("NetworkService" | "grpc.health.v1.Health", _)
+        | ("RuntimeService", "PrepareRuntime" | "ListRuntimes" | "Prune")
+        | ("DaemonService", "GetDaemon")
+        | (_, "ServerReflectionInfo") => Rule::Open,
+        _ => Rule::Closed,
+    }
+}
+
+fn take(places: &Arc<Semaphore>, limit: u32, what: &str) -> Result<OwnedSemaphorePermit> {
+    places.clone().try_acquire_owned().map_err(|_| Error::Quota {
+        problem: format!("This client has {limit} {what} open, which is the limit."),
+        remedy: "Wait for one to end.".into(),
+    })
+}
+
+/// Takes the host's paths out of an error.
+fn conceal(caller: &Caller, headers: &mut HeaderMap) {
+    let Some(status) = Status::from_header_map(headers).filter(|s| !s.details().is_empty()) else {
+        return;
+    };
+    let Failure { code, message, mut recovery } = status.into();
+    if matches!(code, ErrorCode::DiskFull | ErrorCode::BackendUnavailable) {
+        recovery = format!("On the host: {recovery}");
+    }
+    let failure = Failure::new(code, caller.conceal(&message), caller.conceal(&recovery));
+    // Any text can be encoded for a header.
+    let _ = Status::from(failure).add_header(headers);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_not_named_is_closed() {
+        for path in ["/dynocap.v1.DaemonService/New", "/dynocap.v1.NewService/Get", "/", "x"] {
+            assert!(matches!(rule(path), Rule::Closed), "{path}");
+        }
+        assert!(matches!(rule("/dynocap.v1.ExecService/New"), Rule::Open));
+    }
+}

@@ -1,0 +1,196 @@
+//! Accepts TCP connections, and serves those that prove a credential.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use dynocap_proto::Failure;
+use http::Request;
+use hyper::body::Incoming;
+use hyper::server::conn::http2;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use rustls::pki_types::CertificateDer;
+use tokio::io::AsyncWriteExt;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tonic::Status;
+
+use super::gate::{Gate, MAX_CALLS};
+use super::lobby::Lobby;
+use super::{Authority, ClientName, Terms};
+use crate::api::{Api, CONNECTION_WINDOW, STREAM_WINDOW};
+use crate::caller::Caller;
+use crate::error::{Error, Result};
+use crate::home::Home;
+
+/// How long a connection may stay without being admitted: for its handshake, or to hear why not.
+const ADMISSION: Duration = Duration::from_secs(10);
+/// A link that is cut says nothing, so a client is pinged after this much silence.
+const SILENCE: Duration = Duration::from_secs(10);
+const ANSWER: Duration = Duration::from_secs(20);
+/// How soon a revoked client's open calls end.
+const RECHECK: Duration = Duration::from_secs(1);
+
+pub struct Listener {
+    tcp: TcpListener,
+    tls: TlsAcceptor,
+    authority: Authority,
+    terms: Arc<Terms>,
+    home: Arc<Home>,
+    gates: Mutex<HashMap<ClientName, Arc<Gate>>>,
+}
+
+impl Listener {
+    pub async fn bind(address: &str, terms: Terms, home: Arc<Home>) -> Result<Self> {
+        let authority = Authority::of_home(home.root());
+        let tls = Arc::new(authority.tls()?).into();
+        let tcp = TcpListener::bind(address).await.map_err(|error| {
+            Error::usage(
+                format!("Cannot listen on {address}: {error}."),
+                "Give --listen an address of this host and a free port, such as 0.0.0.0:7443.",
+            )
+        })?;
+        Ok(Self { tcp, tls, authority, terms: Arc::new(terms), home, gates: Mutex::default() })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.tcp.local_addr().expect("it is bound")
+    }
+
+    pub async fn serve(self, api: Api, stop: CancellationToken) {
+        let (this, mut lobby, connections) = (Arc::new(self), Lobby::default(), TaskTracker::new());
+        while let Some(accepted) = stop.run_until_cancelled(this.tcp.accept()).await {
+            match accepted {
+                Ok((tcp, peer)) => {
+                    let place = lobby.enter(peer.ip());
+                    let (this, api, stop) = (this.clone(), api.clone(), stop.clone());
+                    connections.spawn(async move { this.greet(tcp, peer, place, api, stop).await });
+                }
+                Err(error) => {
+                    // Out of descriptors, most likely, which trying again at once does not mend.
+                    tracing::warn!(%error, "could not accept a connection");
+                    sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+        connections.close();
+        connections.wait().await;
+    }
+
+    async fn greet(
+        &self,
+        tcp: TcpStream,
+        peer: SocketAddr,
+        place: CancellationToken,
+        api: Api,
+        stop: CancellationToken,
+    ) {
+        let _leave = place.clone().drop_guard();
+        let admit = async {
+            let tls = self.handshake(tcp, peer).await?;
+            let certificate = tls.get_ref().1.peer_certificates()?.first()?.clone();
+            match self.gate(&certificate, &api).await.and_then(|g| Ok((g.connect()?, g))) {
+                Ok((held, gate)) => Some((tls, certificate, gate, held)),
+                Err(error) => {
+                    tracing::info!(%peer, %error, "refused");
+                    refuse(tls, error.into()).await;
+                    None
+                }
+            }
+        };
+        let Some(Ok(Some((tls, certificate, gate, _held)))) =
+            place.run_until_cancelled(timeout(ADMISSION, admit)).await
+        else {
+            return;
+        };
+        place.cancel();
+        self.converse(tls, certificate, gate, stop).await;
+    }
+
+    async fn handshake(&self, tcp: TcpStream, peer: SocketAddr) -> Option<TlsStream<TcpStream>> {
+        tcp.set_nodelay(true).ok()?;
+        match self.tls.accept(tcp).into_fallible().await {
+            Ok(tls) => Some(tls),
+            Err((error, mut tcp)) => {
+                tracing::info!(%peer, %error, "refused");
+                // Closing with input unread resets the connection, and the alert may then be lost.
+                tcp.shutdown().await.ok()?;
+                tokio::io::copy(&mut tcp, &mut tokio::io::sink()).await.ok().and(None)
+            }
+        }
+    }
+
+    async fn gate(&self, certificate: &[u8], api: &Api) -> Result<Arc<Gate>> {
+        let name = self.authority.holder(certificate).await?.ok_or(Error::Revoked)?;
+        let mut gates = self.gates.lock().unwrap();
+        if !gates.contains_key(&name) {
+            let caller = Caller::remote(name.clone(), self.terms.clone(), self.home.clone());
+            gates.insert(name.clone(), Arc::new(Gate::new(caller.clone(), api.routes(caller)?)));
+        }
+        Ok(gates[&name].clone())
+    }
+
+    async fn converse(
+        &self,
+        tls: TlsStream<TcpStream>,
+        certificate: CertificateDer<'static>,
+        gate: Arc<Gate>,
+        stop: CancellationToken,
+    ) {
+        let service = service_fn(|request: Request<Incoming>| {
+            let (authority, certificate, gate) =
+                (self.authority.clone(), certificate.clone(), gate.clone());
+            async move {
+                let call = async {
+                    authority.holder(&certificate).await?.ok_or(Error::Revoked)?;
+                    gate.call(request).await
+                };
+                Ok::<_, Infallible>(call.await.unwrap_or_else(|e| Status::from(e).into_http()))
+            }
+        });
+        let revoked = async {
+            while !matches!(self.authority.holder(&certificate).await, Ok(None)) {
+                sleep(RECHECK).await;
+            }
+        };
+        let mut connection = pin!(http().serve_connection(TokioIo::new(tls), service));
+        tokio::select! {
+            _ = &mut connection => {}
+            () = revoked => {}
+            () = stop.cancelled() => {
+                connection.as_mut().graceful_shutdown();
+                let _ = connection.await;
+            }
+        }
+    }
+}
+
+/// Answers every call with the reason, which a TLS alert could not carry.
+async fn refuse(tls: TlsStream<TcpStream>, failure: Failure) {
+    let service = service_fn(|_: Request<Incoming>| {
+        let response = Status::from(failure.clone()).into_http::<tonic::body::Body>();
+        std::future::ready(Ok::<_, Infallible>(response))
+    });
+    let _ = http().serve_connection(TokioIo::new(tls), service).await;
+}
+
+fn http() -> http2::Builder<TokioExecutor> {
+    let mut builder = http2::Builder::new(TokioExecutor::new());
+    builder
+        .timer(TokioTimer::new())
+        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        // Above the gate's limit, since a client would queue in silence for this one.
+        .max_concurrent_streams(2 * MAX_CALLS)
+        .keep_alive_interval(SILENCE)
+        .keep_alive_timeout(ANSWER);
+    builder
+}

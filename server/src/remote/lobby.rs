@@ -1,0 +1,47 @@
+//! Bounds the connections that have yet to be admitted.
+//!
+//! When it is full the oldest one leaves. An honest handshake is quick, so idle connections cannot
+//! keep it out.
+
+use std::collections::VecDeque;
+use std::net::IpAddr;
+
+use tokio_util::sync::CancellationToken;
+
+const MAX_WAITING: usize = 1024;
+const MAX_FROM_ONE_ADDRESS: usize = 256;
+
+#[derive(Default)]
+pub struct Lobby(VecDeque<(IpAddr, CancellationToken)>);
+
+impl Lobby {
+    /// The token is cancelled when the connection must leave. Cancelling it gives up the place.
+    pub fn enter(&mut self, from: IpAddr) -> CancellationToken {
+        self.0.retain(|(_, place)| !place.is_cancelled());
+        let mut same = self.0.iter().filter(|(address, _)| *address == from);
+        let oldest = match same.clone().count() {
+            MAX_FROM_ONE_ADDRESS.. => same.next(),
+            _ => self.0.front().filter(|_| self.0.len() >= MAX_WAITING),
+        };
+        if let Some((_, place)) = oldest {
+            place.cancel();
+        }
+        let place = CancellationToken::new();
+        self.0.push_back((from, place.clone()));
+        place
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_crowd_from_one_address_displaces_only_its_own() {
+        let mut lobby = Lobby::default();
+        let other = lobby.enter([192, 0, 2, 1].into());
+        let crowd: Vec<_> = (0..2000).map(|_| lobby.enter([192, 0, 2, 2].into())).collect();
+        assert!(!other.is_cancelled() && crowd[0].is_cancelled() && !crowd[1999].is_cancelled());
+        assert_eq!(crowd.iter().filter(|p| !p.is_cancelled()).count(), MAX_FROM_ONE_ADDRESS);
+    }
+}

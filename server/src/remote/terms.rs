@@ -1,0 +1,61 @@
+//! What the operator allows remote clients, and how much.
+
+use dynocap_proto::v1;
+
+#[derive(Clone, Debug)]
+pub struct Terms {
+    pub permissions: Vec<Permission>,
+    pub quota: Quota,
+    /// The daemon's own, for [`Permission::HostProxy`].
+    pub proxy: v1::Proxy,
+}
+
+/// For each client.
+#[derive(Clone, Copy, Debug)]
+pub struct Quota {
+    /// Sandboxes with a machine.
+    pub sandboxes: u32,
+    pub cpus: u32,
+    pub memory_mib: u32,
+    /// The sizes of work disks, and the bytes of projects, logs, results, uploads and layers.
+    pub disk_gib: u32,
+}
+
+macro_rules! permissions {
+    ($($variant:ident = $name:literal, $action:literal;)*) => {
+        /// Something that reaches beyond a client's own sandboxes.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Permission {
+            $($variant,)*
+        }
+
+        impl Permission {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+
+            /// Completes "lets clients …".
+            pub fn action(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $action,)*
+                }
+            }
+        }
+    };
+}
+
+permissions! {
+    Namespace = "namespace", "use the namespace backend, which is not a VM";
+    PrivateNetwork = "private-network", "reach private addresses around the host";
+    HostNetwork = "host-network", "reach the host's loopback, own and link-local addresses";
+    HostProxy = "host-proxy", "connect through the proxy in the daemon's environment";
+    GitUrls = "git-urls", "have the daemon fetch a Git URL";
+    Images = "images", "have the daemon pull an OCI image";
+    Runtimes = "runtimes", "define, remove and prune the runtimes that all share";
+    HostFiles = "host-files", "read and write the host's files";
+    Stop = "stop", "stop the daemon";
+}

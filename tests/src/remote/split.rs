@@ -1,0 +1,89 @@
+//! A client and a host that share only a cable: each has its own network and mount namespaces, in
+//! which the other's directories are empty.
+
+use std::io::{self, PipeWriter};
+
+use super::{listen, save_host};
+use crate::network::Island;
+use crate::{Backend, Cmd, Running, TestEnv, binary, shared_cache};
+
+const CLIENT: &str = r#"
+    PATH=$PATH:/usr/sbin:/sbin
+    ip link add cable type veth peer name cable netns "$1"
+    ip address add 10.7.0.2/24 dev cable
+    ip link set cable up
+    mount -t tmpfs none "$2"
+    mount -t tmpfs none "$3"
+"#;
+const HOST: &str = r#"
+    PATH=$PATH:/usr/sbin:/sbin
+    ip link set lo up
+    ip address add 10.7.0.1/24 dev cable
+    ip link set cable up
+    mount -t tmpfs none "$1"
+"#;
+
+/// The test's own process is on the client's side.
+pub struct Split {
+    pub client: TestEnv,
+    daemon: Option<Running>,
+    /// Keeps the host's namespaces alive, for as long as its stdin is open.
+    anchor: (Running, PipeWriter),
+    host: TestEnv,
+}
+
+impl Split {
+    /// The host is also certified as 127.0.0.1, for a [`super::Relay`].
+    pub fn new(_: &Island, mut client: TestEnv, backend: Backend) -> Self {
+        let (host, credential) = (TestEnv::on(backend), client.root().join("laptop.pem"));
+        host.dynocap(["host", "init", "--name", "10.7.0.1", "--name", "127.0.0.1"]).ok();
+        host.dynocap(["host", "issue", "laptop", "--out"]).arg(&credential).ok();
+        save_host(&mut client, "10.7.0.1", credential.clone());
+        client.set("DYNOCAP_CREDENTIAL", credential);
+
+        let anchor =
+            host.command("unshare").args(["--net", "--mount", "sh", "-c", "echo apart; exec cat"]);
+        let (stdin, held) = io::pipe().unwrap();
+        let mut anchor = anchor.stdin(stdin).spawn();
+        anchor.expect("apart");
+        let set_up = client.command("sh").args(["-ec", CLIENT, "-", &anchor.pid().to_string()]);
+        set_up.arg(host.root()).arg(shared_cache()).ok();
+        let mut this = Self { client, daemon: None, anchor: (anchor, held), host };
+        this.on_host().args(["sh", "-ec", HOST, "-"]).arg(this.client.root()).ok();
+        assert!(!this.host.home().exists());
+        this.on_host().args(["test", "!", "-e"]).arg(this.client.home()).ok();
+
+        // As root it would hand `namespace` sandboxes to a user that the island does not have.
+        let as_user = this.on_host().args(["unshare", "--map-user=1000", "--map-group=1000"]);
+        let daemon = as_user.arg(binary("dynocapd")).args(["--listen", "10.7.0.1:7443"]);
+        this.daemon = Some(listen(daemon, backend).0);
+        this
+    }
+
+    /// Takes a program and its arguments.
+    pub fn on_host(&self) -> Cmd {
+        let anchor = self.anchor.0.pid().to_string();
+        self.host.command("nsenter").args(["--target", &anchor, "--net", "--mount"])
+    }
+
+    /// What the host's operator sees.
+    pub fn operator(&self, args: &[&str]) -> Cmd {
+        self.on_host().arg(binary("dynocap")).args(args)
+    }
+
+    /// Neither side is told when the cable is pulled.
+    pub fn set_plugged(&self, is_plugged: bool) {
+        let script = r#"PATH=$PATH:/usr/sbin:/sbin; ip link set cable "$0""#;
+        self.on_host().args(["sh", "-c", script, if is_plugged { "up" } else { "down" }]).ok();
+    }
+}
+
+impl Drop for Split {
+    fn drop(&mut self) {
+        if let Some(daemon) = self.daemon.as_ref().filter(|_| std::thread::panicking()) {
+            eprintln!("The daemon said:\n{}", daemon.output());
+        }
+        // Otherwise the host's directory could not be deleted.
+        self.client.command("umount").arg("--lazy").arg(self.host.root()).run();
+    }
+}
