@@ -80,7 +80,13 @@ impl Launcher {
             let (image, modules, digest) = (kernel.image, kernel.modules, kernel.digest);
             spec.kernel = Some(Kernel { image, modules, digest });
         }
-        let _room = self.capacity.admit(spec.size.memory_mib, wait_for_room).await?;
+        let _room = match self.capacity.admit(spec.size.memory_mib, false).await {
+            Err(Error::NoCapacity { .. }) if wait_for_room => {
+                step(report, "Waiting for free memory on the host");
+                self.capacity.admit(spec.size.memory_mib, true).await?
+            }
+            admitted => admitted?,
+        };
         Ok(backend.start(spec).await?)
     }
 
@@ -89,6 +95,7 @@ impl Launcher {
         &self,
         spec: &RuntimeSpec,
         backend: BackendKind,
+        wait_for_room: bool,
         report: &Report,
     ) -> Result<Runtime> {
         if let Some(runtime) = self.runtimes.find(spec)? {
@@ -99,13 +106,15 @@ impl Launcher {
         if backend.needs_kernel() {
             self.runtimes.kernel(report).await?;
         }
-        let formatter = self.formatter(spec.image.is_some(), backend, report).await?;
+        let formatter =
+            self.formatter(spec.image.is_some(), backend, wait_for_room, report).await?;
         let candidate = match self.runtimes.assemble(spec, report).await? {
             Assembled::Ready(runtime) => return Ok(runtime),
             Assembled::Candidate(candidate) => candidate,
         };
         step(report, format!("Checking {}", spec.name));
-        let output = self.check(spec, &candidate, formatter, backend, report).await?;
+        let output =
+            self.check(spec, &candidate, formatter, backend, wait_for_room, report).await?;
         Ok(candidate.publish(&output).await?)
     }
 
@@ -114,12 +123,14 @@ impl Launcher {
         &self,
         for_image: bool,
         backend: BackendKind,
+        wait_for_room: bool,
         report: &Report,
     ) -> Result<Option<Layer>> {
         if !for_image {
             return Ok(None);
         }
-        Ok(Some(Box::pin(self.runtime(&RuntimeSpec::default(), backend, report)).await?.layer))
+        let spec = RuntimeSpec::default();
+        Ok(Some(Box::pin(self.runtime(&spec, backend, wait_for_room, report)).await?.layer))
     }
 
     async fn check(
@@ -128,6 +139,7 @@ impl Launcher {
         candidate: &Candidate,
         formatter: Option<Layer>,
         backend: BackendKind,
+        wait_for_room: bool,
         report: &Report,
     ) -> Result<Vec<u8>> {
         let scratch = self.home.scratch()?;
@@ -145,7 +157,7 @@ impl Launcher {
             interface: Some(network::interface(self.backend(backend)?.mtu())),
             files: Vec::new(),
         };
-        let machine = self.start(backend, machine, false, report).await?;
+        let machine = self.start(backend, machine, wait_for_room, report).await?;
         let script = Script {
             text: candidate.check_script(),
             cwd: "/",

@@ -52,7 +52,7 @@ impl RuntimeService for Service {
         let (launcher, caller) = (self.launcher.clone(), self.caller.clone());
         reply::stream(|client| async move {
             let observer = client.observer(|progress| event(Event::Progress(progress)));
-            let runtime = launcher.runtime(&spec, backend, &observer.report);
+            let runtime = launcher.runtime(&spec, backend, false, &observer.report);
             let runtime = observer.while_wanted(runtime).await?;
             for warning in &runtime.manifest.warnings {
                 client.send(event(Event::Warning(warning.clone()))).await?;

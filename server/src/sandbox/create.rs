@@ -77,8 +77,12 @@ impl Sandboxes {
         let draft = SandboxDirectory::draft(&scratch)?;
         let (setup, mut warnings) = self.gather(&mut creation, &draft, observer).await?;
         let report = observer.report.clone();
-        let formatter =
-            self.launcher.formatter(setup.manifest.image.is_some(), setup.backend, &report);
+        let formatter = self.launcher.formatter(
+            setup.manifest.image.is_some(),
+            setup.backend,
+            creation.wait_for_room,
+            &report,
+        );
         let formatter = observer.while_wanted(formatter).await?;
 
         step(&report, "Starting the sandbox");
@@ -125,7 +129,12 @@ impl Sandboxes {
             blocking(move || import(chosen, &draft, &abort)).await.map(Some)
         };
         let runtime = async {
-            let runtime = self.launcher.runtime(&spec, creation.backend, &observer.report);
+            let runtime = self.launcher.runtime(
+                &spec,
+                creation.backend,
+                creation.wait_for_room,
+                &observer.report,
+            );
             observer.while_wanted(runtime).await.inspect_err(|_| abort.cancel())
         };
         let (imported, runtime) = tokio::join!(import, runtime);
