@@ -8,7 +8,7 @@ use std::time::Duration;
 use dynocap_gateway::{Dial, Duplex, Gateway};
 use dynocap_machine::Machine;
 use dynocap_proto::guest::tunnel_request::Input;
-use dynocap_proto::guest::{ListenRequest, ListenResponse, TunnelRequest};
+use dynocap_proto::guest::{ListenRequest, ListenResponse, TunnelRequest, TunnelResponse};
 use dynocap_proto::tunnel::{Outgoing, Tunnel};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::{mpsc, oneshot};
@@ -20,6 +20,7 @@ use crate::guest::{self, GuestError};
 /// Per listening port. Further connections wait in the guest.
 const MAX_CONNECTIONS: usize = 256;
 const CLIENT_PATIENCE: Duration = Duration::from_secs(30);
+const LINGER: Duration = Duration::from_secs(30);
 
 pub async fn connect(machine: &Machine, port: u16) -> Result<Tunnel, GuestError> {
     guest::answer(open(machine, Input::Connect(port.into()))).await
@@ -30,7 +31,24 @@ async fn open(machine: &Machine, first: Input) -> Result<Tunnel, Status> {
     let inputs = stream::iter([first]).chain(chunks.map(Input::Data));
     let call =
         machine.tunnels().tunnel(inputs.map(|input| TunnelRequest { input: Some(input) })).await?;
-    Ok(outgoing.join(call.into_inner().map_ok(|response| response.data)))
+    let responses = stream::unfold(Lingering(Some(call.into_inner())), |mut call| async {
+        Some((call.0.as_mut()?.next().await?, call))
+    });
+    Ok(outgoing.join(responses.map_ok(|response| response.data)))
+}
+
+/// A tunnel's call, which lasts until the guest next speaks or closes. To cancel it at once would
+/// reset a connection that was closed in good order, and lose the bytes that are still on their way.
+struct Lingering(Option<Streaming<TunnelResponse>>);
+
+impl Drop for Lingering {
+    fn drop(&mut self) {
+        if let (Some(mut call), Ok(runtime)) =
+            (self.0.take(), tokio::runtime::Handle::try_current())
+        {
+            runtime.spawn(async move { drop(tokio::time::timeout(LINGER, call.next()).await) });
+        }
+    }
 }
 
 /// A port of the guest's loopback, open until this is dropped.

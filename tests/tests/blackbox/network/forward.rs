@@ -67,6 +67,10 @@ fn ports_are_forwarded_both_ways_while_offline() {
     assert_eq!(seen[0].headers["authorization"], CANARY);
     assert_eq!(seen[1].headers["authorization"], PLACEHOLDER);
 
+    // Only the connection's end marks the end of these answers, so it must not be a reset.
+    let closing = "for n in $(seq 10); do curl -sS --http1.0 127.0.0.1:8765/echo; done";
+    assert_eq!(env.sh("t", closing), "key=\n".repeat(10));
+
     drop(keyed);
     env.sh("t", "while curl -s 127.0.0.1:8765 >/dev/null; [ $? != 7 ]; do sleep 0.1; done");
     env.dynocap(["rm", "t", "--force"]).ok();
