@@ -4,11 +4,17 @@ export CARGO_TARGET_DIR ?= $(DEV_CACHE)/target
 export DYNOCAP_CACHE ?= $(DEV_CACHE)/cache
 export PATH := $(DEV_CACHE)/git/bin:$(PATH):$(DEV_CACHE)/tools/bin:$(DEV_CACHE)/grpc-tools/bin:$(HOME)/.cargo/bin
 
-.PHONY: demo test lint lint-js check-macos test-arm64 bench soak install package check-package release setup setup-test checkout
+.PHONY: demo example-recordings test lint lint-js check-macos test-arm64 bench soak install package check-package release setup setup-test checkout
 
-# Clones this repository into a microVM, edits it there, and brings the patch back.
+# Clones this repository into a microVM, edits it there, and brings the patch back. Then replays
+# the example dyno with Claude Code.
 demo: release
-	deploy/demo.sh "$(CARGO_TARGET_DIR)/release"
+	deploy/setup.sh demo
+	deploy/demo.sh "$(CARGO_TARGET_DIR)/release" "$(DEV_CACHE)/demo-harness/node_modules/.bin"
+
+# Records the example dynos again, against a scripted model.
+example-recordings: setup-test release
+	"$(CARGO_TARGET_DIR)/release/record-examples" examples
 
 test: setup-test checkout
 	cargo build --locked --workspace --all-targets

@@ -4,6 +4,9 @@ set -eu
 cd "$(dirname "$0")/.."
 dev_cache=${XDG_CACHE_HOME:-$HOME/.cache}/dynocap-dev
 
+# The examples' recordings were made with this version: after a change, run `make example-recordings`.
+claude_code=@anthropic-ai/claude-code@2.1.358
+
 has() { command -v "$1" >/dev/null 2>&1; }
 
 # Installs those of the Debian packages that are not installed.
@@ -93,7 +96,7 @@ for_testing() {
     [ "$(uname -s)" != Linux ] || [ -x "$dev_cache/tools/bin/vhost-device-vsock" ] ||
         cargo install --locked --debug --root "$dev_cache/tools" vhost-device-vsock@0.3.0
     debian_server openssh-server ssh
-    npm_packages harnesses @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 \
+    npm_packages harnesses "$claude_code" @openai/codex@0.177.3 \
         opencode-ai@1.19.5 @earendil-works/pi-coding-agent@1.10.0
     npm_packages js-tools typescript@7.1.2 oxlint@1.99.0 @types/node@22.20.8
     conda_packages grpc-tools buf=1.66.0 grpcurl=1.9.3
@@ -106,6 +109,7 @@ for_testing() {
 
 case ${1-} in
     test) for_testing ;;
+    demo) npm_packages demo-harness "$claude_code" ;;
     arm64) debian qemu-system-arm ;;
     *) for_running ;;
 esac

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 
 use crate::plan::Plan;
+use crate::run::JobResult;
 use crate::statistics::rate;
 
 pub struct FailFast<'a> {
@@ -32,13 +33,14 @@ impl<'a> FailFast<'a> {
         !state.has_stopped
     }
 
-    pub fn note(&self, index: usize, passed: bool) {
+    pub fn note(&self, index: usize, result: &JobResult) {
         let ((scenario, lane), state) =
             (self.plan.lane_of(index), &mut *self.state.lock().unwrap());
         let failures = state.failures.entry(lane.jobs.start).or_default();
-        *failures += usize::from(!passed);
+        *failures += usize::from(!result.passed());
         let best = rate(lane.jobs.len() - *failures, lane.jobs.len());
-        state.has_stopped |= self.is_on && best < scenario.threshold.unwrap_or(1.0);
+        state.has_stopped |=
+            self.is_on && (result.is_stale() || best < scenario.threshold.unwrap_or(1.0));
     }
 
     /// Once it has stopped, and only once: the jobs that the run is left with, in order.

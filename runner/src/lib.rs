@@ -17,6 +17,7 @@ mod ndjson;
 pub mod plan;
 pub mod record;
 pub mod regrade;
+pub mod replay;
 pub mod report;
 pub mod run;
 mod shell;

@@ -51,6 +51,8 @@ pub enum Cause {
     RateLimit,
     Mock,
     Timeout,
+    /// It has no usable recording, or did not keep to it.
+    Replay,
     /// The place where the job ran failed, through no fault of the dyno or the agent.
     Infrastructure,
 }

@@ -16,7 +16,7 @@ use crate::executor::{Executor, Waiting, feed};
 use crate::fail_fast::FailFast;
 use crate::judge::{Judgement, Status, judge};
 use crate::plan::{Lane, Plan, PlannedScenario};
-use crate::record::{Phase, Record, Warning, WarningKind};
+use crate::record::{Cause, Phase, Record, Warning, WarningKind};
 use crate::report::{Reporter, Summary};
 use crate::site::Files;
 
@@ -44,6 +44,10 @@ pub struct JobResult {
 }
 
 impl JobResult {
+    pub fn is_stale(&self) -> bool {
+        self.record.error.as_ref().is_some_and(|error| error.cause == Cause::Replay)
+    }
+
     pub fn passed(&self) -> bool {
         self.judgement.status == Status::Passed
     }
@@ -217,7 +221,7 @@ impl Runner<'_> {
                 notify: &|note| report(Progress::Note(note.to_owned())),
             };
             let result = self.job(index, &context).await;
-            self.fail_fast.note(index, result.passed());
+            self.fail_fast.note(index, &result);
             report(Progress::Done { passed: result.passed() });
             self.events.send(Event::Result(index, result.into())).ok();
         }

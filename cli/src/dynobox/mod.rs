@@ -4,6 +4,7 @@ mod account;
 mod dashboard;
 mod files;
 mod fleet;
+mod recording;
 mod reporting;
 mod revisit;
 mod run;

@@ -19,6 +19,7 @@ use dynocap_client::Home;
 
 use super::files::Search;
 use super::fleet::{ALWAYS_SANDBOXED, FOR_WORKERS, FleetArgs, NETWORK_FLAGS};
+use super::recording::Recording;
 use super::reporting::{Reporting, outcome, output_file};
 use super::saving::Saving;
 use super::{Outcome, Stop};
@@ -71,6 +72,8 @@ pub struct Args {
     /// Upload a summary to the dashboard, or to DYNOBOX_UPLOAD_URL; it is not redacted
     #[arg(long)]
     save_run: bool,
+    #[command(flatten)]
+    recording: Recording,
     #[command(flatten, next_help_heading = "Sandbox options")]
     sandbox: SandboxArgs,
     #[command(flatten)]
@@ -169,7 +172,15 @@ impl Args {
         if self.isolation == Isolation::Host && self.sandbox != SandboxArgs::default() {
             return Err("--isolation host uses no sandbox, so it takes no sandbox options.".into());
         }
+        if self.isolation == Isolation::Host && self.recording.is_chosen() {
+            return Err("--record and --replay need a sandbox, which sees every request. Leave out --isolation host.".into());
+        }
         self.fleet.refuse(&[
+            (
+                self.recording.is_chosen(),
+                "--record or --replay",
+                "A worker cannot reach the recordings.",
+            ),
             (self.isolation == Isolation::Host, "--isolation host", ALWAYS_SANDBOXED),
             (!self.harness_path.is_empty(), "--harness-path", FOR_WORKERS),
             (!self.sandbox.harness_config.is_empty(), "--harness-config", FOR_WORKERS),
@@ -205,8 +216,8 @@ impl Args {
         if self.isolation == Isolation::Host {
             return Ok(Box::new(Host::new(jobs, &harness_paths)?));
         }
-        let network = self.sandbox.network.spec().map_err(SiteError::from)?;
         let home = Home::locate(None)?;
+        let network = self.recording.network(&self.sandbox.network).map_err(SiteError::from)?;
         let options = SandboxOptions {
             host: dynocap_client::Host::choose(self.sandbox.host.as_deref(), &home)?,
             backend: self.backend.chosen(),
@@ -216,6 +227,7 @@ impl Args {
             harness_paths,
             harness_configs: per_harness("--harness-config", &self.sandbox.harness_config, plan)?,
             dynobox: env::current_exe().ok(),
+            recordings: self.recording.open(plan)?.map(Into::into),
         };
         let notify = |step: &str| {
             if io::stderr().is_terminal() {

@@ -99,6 +99,7 @@ fn cell(harness: &str, jobs: &[&Job]) -> CellView {
     let counts = Cell {
         passed: jobs.iter().filter(|job| job.passed).count(),
         errors: jobs.iter().filter(|job| job.status.is_error()).count(),
+        is_stale: false,
         total: jobs.len(),
         skipped: 0,
         threshold: None,

@@ -20,6 +20,7 @@ use crate::archive::Archives;
 use crate::dyno::Check;
 use crate::job::{Job, SetupStep};
 use crate::record::{Cause, CommandResult, JobError, Phase, Record, Warning, WarningKind};
+use crate::replay::LIST_INSTRUCTIONS;
 use crate::site::{Command, Notify, Site, Workplace};
 use crate::text::shorten;
 use capture::Capture;
@@ -50,7 +51,7 @@ pub async fn execute(
     let workplace = match site.open(job, context.notify).await {
         Ok(workplace) => workplace,
         Err(error) => {
-            (record.error, record.timing.setup_ms) = (Some(error.into()), millis(started));
+            (record.error, record.timing.setup_ms) = (Some(error), millis(started));
             return (record, None);
         }
     };
@@ -69,7 +70,7 @@ pub async fn execute(
     };
     let limit = Duration::from_secs(job.timeout_seconds.into());
     let transcript = Capture::new(harness::MAX_TRANSCRIPT_BYTES);
-    let ended = tokio::time::timeout(limit, execution.run(&transcript)).await;
+    let ended = tokio::time::timeout(limit, execution.run_on_tape(&transcript)).await;
 
     let phase = execution.record.timing.reached;
     if phase == Phase::Harness && execution.record.harness.is_none() {
@@ -83,6 +84,9 @@ pub async fn execute(
     match place.unreached().await {
         Ok(hosts) => record.unreached = hosts,
         Err(error) => drop(record.error.get_or_insert(error.into())),
+    }
+    if let Some(tape) = place.tape() {
+        tape.conclude(&mut record).await;
     }
     (record, Some(workplace))
 }
@@ -100,11 +104,24 @@ struct Execution<'a> {
 }
 
 impl Execution<'_> {
+    /// Stops as soon as a replay leaves its recording, or a recording cannot be made.
+    async fn run_on_tape(&mut self, transcript: &Capture) -> Result<(), JobError> {
+        let Some(tape) = self.place.tape() else { return self.run(transcript).await };
+        tokio::select! {
+            ended = self.run(transcript) => ended,
+            fault = tape.fault() => Err(fault),
+        }
+    }
+
     async fn run(&mut self, transcript: &Capture) -> Result<(), JobError> {
         let (job, place) = (self.job, self.place);
         self.enter(Phase::Setup);
         for step in &job.setup {
             self.set_up(step).await?;
+        }
+        if let Some(tape) = place.tape() {
+            let list = Command { sees_project: true, ..Command::plumbing(LIST_INSTRUCTIONS, &[]) };
+            tape.note_instructions(&capture::plumb(place, list).await?)?;
         }
         let baselines =
             job.task.leaves().filter(|check| matches!(check, Check::ArtifactUnchanged(_)));

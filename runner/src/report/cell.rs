@@ -10,6 +10,8 @@ pub struct Cell {
     pub passed: usize,
     /// Job errors. They are among the jobs that did not pass.
     pub errors: usize,
+    /// A job did not fit its recording, which no threshold excuses.
+    pub is_stale: bool,
     /// The jobs that have a result.
     pub total: usize,
     /// The iterations that have none.
@@ -30,6 +32,7 @@ impl Cell {
         Self {
             passed: results.iter().filter(|result| result.passed()).count(),
             errors: results.iter().filter(|result| result.is_error()).count(),
+            is_stale: results.iter().any(JobResult::is_stale),
             total: results.len(),
             skipped: plan.iterations as usize - results.len(),
             threshold: scenario.threshold,
@@ -41,7 +44,8 @@ impl Cell {
     /// counts as one that failed, and errors alone do not meet even a threshold of 0.
     pub fn meets_threshold(&self) -> Option<bool> {
         let observed = rate(self.passed, self.total + self.skipped);
-        self.threshold.map(|threshold| observed >= threshold && self.errors < self.total)
+        let counts = self.errors < self.total && !self.is_stale;
+        self.threshold.map(|threshold| observed >= threshold && counts)
     }
 
     /// Whether this cell lets the run exit with 0.

@@ -25,6 +25,7 @@ pub fn outcome(result: &JobResult) -> String {
             format!("{failed} of {} failed{also}", verdicts.len())
         }
         (_, Some(Cause::Infrastructure)) => "could not run".into(),
+        (_, Some(Cause::Replay)) => "does not fit its recording".into(),
         (Status::SetupFailed, _) => "setup failed".into(),
         (Status::HarnessFailed, _) => "harness failed".into(),
     }

@@ -14,6 +14,7 @@ use futures::future::BoxFuture;
 use tokio::sync::{mpsc, oneshot};
 
 pub use host::Host;
+pub(crate) use sandbox::network::{SUBSCRIPTION_PREFIX, pattern as host_pattern};
 pub use sandbox::{SandboxOptions, Sandboxes};
 
 use crate::archive::Tar;
@@ -21,6 +22,7 @@ use crate::dyno::HttpResponse;
 use crate::harness::HarnessId;
 use crate::job::Job;
 use crate::record::{Cause, HttpEvent, JobError, Unreached};
+use crate::replay::Tape;
 
 /// The site failed. The message says what to do about it, where that is known.
 #[derive(Debug, thiserror::Error)]
@@ -28,13 +30,14 @@ use crate::record::{Cause, HttpEvent, JobError, Unreached};
 pub struct SiteError(pub String);
 
 pub type Pending<'a, T> = BoxFuture<'a, Result<T, SiteError>>;
+pub type Opening<'a> = BoxFuture<'a, Result<Box<dyn Workplace>, JobError>>;
 /// Takes a command's output as it comes, and may break to have the command killed.
 pub type Sink<'a> = &'a mut (dyn FnMut(Output, &[u8]) -> ControlFlow<()> + Send);
 /// Takes a few words on what is being waited for.
 pub type Notify<'a> = &'a (dyn Fn(&str) + Sync);
 
 pub trait Site: Send + Sync {
-    fn open<'a>(&'a self, job: &'a Job, notify: Notify<'a>) -> Pending<'a, Box<dyn Workplace>>;
+    fn open<'a>(&'a self, job: &'a Job, notify: Notify<'a>) -> Opening<'a>;
 }
 
 /// One job's own directory and processes. Dropping it ends the processes and deletes the files.
@@ -60,6 +63,11 @@ pub trait Workplace: Send + Sync {
     ) -> Pending<'_, HttpWatch>;
 
     fn unreached(&self) -> Pending<'_, Unreached>;
+
+    /// Present while its traffic is recorded or replayed.
+    fn tape(&self) -> Option<&Tape> {
+        None
+    }
 
     /// As dropping it, but waits until that is done. A work directory on the host stays if `keep`.
     fn close(self: Box<Self>, keep: bool) -> BoxFuture<'static, ()>;

@@ -12,6 +12,13 @@ use crate::{Backend, Project, TestEnv, dev_tool};
 /// The credential that tests give to harnesses. It must never appear in a sandbox.
 pub const KEY: &str = "canary-7c1f0e-not-a-real-key";
 
+/// What a [`ScriptedModel`] has an agent do for the dynos under `examples/`.
+pub const EXAMPLE_SCRIPT: &[&str] = &[
+    "cat .claude/skills/release/SKILL.md",
+    "echo 1.1.0 > VERSION; sed -i '2a ## 1.1.0' CHANGELOG.md",
+    "publish 1.1.0 || publish 1.1.0",
+];
+
 const EXECUTABLES: [&str; 6] = ["claude", "codex", "opencode", "pi", "cursor-agent", "agy"];
 
 /// An environment in which `claude` is `fake-claude.sh` and the other harnesses refuse to run, so

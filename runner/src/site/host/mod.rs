@@ -13,8 +13,8 @@ use futures::future::BoxFuture;
 use tempfile::TempDir;
 
 use super::{
-    Command, Exit, Files, HttpWatch, Layout, Notify, Pending, Sink, Site, SiteError, Workplace,
-    find_harness, job_directory,
+    Command, Exit, Files, HttpWatch, Layout, Notify, Opening, Pending, Sink, Site, SiteError,
+    Workplace, find_harness, job_directory,
 };
 use crate::archive::Tar;
 use crate::harness::HarnessId;
@@ -45,10 +45,13 @@ impl Host {
 }
 
 impl Site for Host {
-    fn open<'a>(&'a self, job: &'a Job, _: Notify<'a>) -> Pending<'a, Box<dyn Workplace>> {
+    fn open<'a>(&'a self, job: &'a Job, _: Notify<'a>) -> Opening<'a> {
         Box::pin(async {
-            let work = job_directory()?;
-            let scratch = tempfile::Builder::new().prefix("dynobox-mocks-").tempdir()?;
+            let work = job_directory().map_err(SiteError::from)?;
+            let scratch = tempfile::Builder::new()
+                .prefix("dynobox-mocks-")
+                .tempdir()
+                .map_err(SiteError::from)?;
             let layout = Layout {
                 work_dir: work.path().to_string_lossy().into(),
                 scratch_dir: scratch.path().to_string_lossy().into(),

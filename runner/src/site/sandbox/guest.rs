@@ -13,6 +13,7 @@ use super::layer::{CHUNK_BYTES, chunks};
 use super::{http, incomplete, network};
 use crate::archive::{self, Tar};
 use crate::record::Unreached;
+use crate::replay::Tape;
 use crate::site::{
     Command, Exit, Files, HttpWatch, Layout, Notify, Output, Pending, Sink, SiteError, Workplace,
     job_directory,
@@ -23,6 +24,7 @@ pub struct Guest {
     id: String,
     layout: Layout,
     forwards: Vec<AbortOnDropHandle<()>>,
+    pub tape: Option<Tape>,
     /// The daemon removes the sandbox when this call ends, as it does if dynobox is killed.
     _lease: tonic::Streaming<v1::LeaseSandboxResponse>,
 }
@@ -47,7 +49,7 @@ impl Guest {
         let request = v1::LeaseSandboxRequest { sandbox: id.clone() };
         let mut lease = client.sandboxes().lease_sandbox(request).await?.into_inner();
         lease.message().await?.ok_or_else(incomplete)?;
-        Ok(Self { client, id, layout, forwards: Vec::new(), _lease: lease })
+        Ok(Self { client, id, layout, forwards: Vec::new(), tape: None, _lease: lease })
     }
 
     pub fn id(&self) -> &str {
@@ -61,11 +63,13 @@ impl Guest {
     async fn exec(&self, command: Command, sink: Sink<'_>) -> Result<Option<Exit>, SiteError> {
         use v1::exec_request::Input;
         use v1::exec_response::Event;
+        let steady = self.tape.iter().flat_map(|_| Tape::ENV).map(Bytes::from);
+        let env = command.env.iter().map(|(name, value)| format!("{name}={value}").into());
         let start = Input::Start(v1::ExecStart {
             sandbox: self.id.clone(),
             argv: command.argv.into_iter().map(Bytes::from).collect(),
             cwd: self.layout.work_dir.clone().into(),
-            env: command.env.iter().map(|(name, value)| format!("{name}={value}").into()).collect(),
+            env: steady.chain(env).collect(),
             reveal_layers: command.sees_project,
             ..Default::default()
         });
@@ -152,6 +156,10 @@ impl Workplace for Guest {
                 greeted: hosts(|connection| connection.intercepted),
             })
         })
+    }
+
+    fn tape(&self) -> Option<&Tape> {
+        self.tape.as_ref()
     }
 
     fn close(self: Box<Self>, _: bool) -> BoxFuture<'static, ()> {

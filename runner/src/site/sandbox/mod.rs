@@ -5,19 +5,21 @@ mod guest;
 mod http;
 mod install;
 mod layer;
-mod network;
+pub(super) mod network;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::{env, fs};
 
 use dynocap_client::{Client, Failure, Home, Host, v1};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Layout, Notify, Pending, Site, SiteError, Workplace, find_harness};
+use super::{Layout, Notify, Opening, Site, SiteError, Workplace, find_harness};
 use crate::archive::{self, Generated, Member};
 use crate::harness::{Access, HarnessConfig, HarnessId, Headless};
 use crate::job::Job;
+use crate::replay::{Deck, Mode, Recordings, Tape};
 use guest::Guest;
 use layer::Layers;
 
@@ -48,6 +50,7 @@ pub struct SandboxOptions {
     pub harness_configs: HashMap<HarnessId, PathBuf>,
     /// A `dynobox` that runs in the guest.
     pub dynobox: Option<PathBuf>,
+    pub recordings: Option<Arc<Recordings>>,
 }
 
 pub struct Sandboxes {
@@ -69,6 +72,7 @@ impl Sandboxes {
         notify: Notify<'_>,
     ) -> Result<Self, SiteError> {
         let (mut programs, mut access, mut missing) = (HashMap::new(), HashMap::new(), Vec::new());
+        let is_replay = options.recordings.as_ref().is_some_and(|all| all.mode == Mode::Replay);
         for config in jobs.clone().map(|job| &job.harness) {
             if access.contains_key(config) {
                 continue;
@@ -77,7 +81,11 @@ impl Sandboxes {
                 find_harness(config.id, options.harness_paths.get(&config.id).map(|p| &**p));
             let found = program.map_err(|error| error.0).and_then(|program| {
                 programs.insert(config.id, program);
-                Access::find(config, |name| env::var(name).ok())
+                if is_replay {
+                    Ok(Vec::new())
+                } else {
+                    Access::find(config, |name| env::var(name).ok())
+                }
             });
             missing.extend(found.as_ref().err().filter(|error| !missing.contains(*error)).cloned());
             access.insert(config.clone(), found.unwrap_or_default());
@@ -114,7 +122,7 @@ impl Sandboxes {
         Ok(Self { client, options, access, harnesses, projects, dynobox })
     }
 
-    fn request(&self, job: &Job) -> v1::CreateSandboxRequest {
+    fn request(&self, job: &Job, network: v1::NetworkSpec) -> v1::CreateSandboxRequest {
         let mount = |digest: &String, path: &Path, hidden| v1::LayerMount {
             digest: digest.clone(),
             guest_path: path.as_os_str().as_encoded_bytes().to_vec().into(),
@@ -131,11 +139,7 @@ impl Sandboxes {
                 packages: job.machine.packages.clone(),
                 ..Default::default()
             }),
-            network: Some(network::spec(
-                &self.options.network,
-                &job.task,
-                &self.access[&job.harness],
-            )),
+            network: Some(network),
             size: Some(v1::Size {
                 cpus: 2,
                 memory_mib: job.machine.memory_mib.unwrap_or(DEFAULT_MEMORY_MIB),
@@ -149,8 +153,17 @@ impl Sandboxes {
         }
     }
 
-    async fn start(&self, job: &Job, notify: Notify<'_>) -> Result<Guest, SiteError> {
-        let (id, access) = (job.harness.id, &self.access[&job.harness]);
+    async fn start(
+        &self,
+        job: &Job,
+        deck: Option<Deck>,
+        notify: Notify<'_>,
+    ) -> Result<Guest, SiteError> {
+        let id = job.harness.id;
+        let (access, network) = match &deck {
+            Some(Deck::Player(player)) => (&player.access, &player.network()),
+            _ => (&self.access[&job.harness], &self.options.network),
+        };
         let routes: Vec<_> = access.iter().map(|access| access.route.clone()).collect();
         let Headless { arguments, env, files } = id.harness().headless(&routes);
         let layout = Layout {
@@ -170,26 +183,43 @@ impl Sandboxes {
             home.link(".local/bin/dynobox", &format!("{SELF_MOUNT}/dynobox"))?;
         }
 
-        let mut guest =
-            Guest::create(self.client.clone(), self.request(job), layout, notify).await?;
+        let request = self.request(job, network::spec(network, &job.task, access));
+        let mut guest = Guest::create(self.client.clone(), request, layout, notify).await?;
         guest.unpack(home.finish()?, HOME).await?;
         if let Some(path) = self.options.harness_configs.get(&id) {
             guest.unpack(settings(id, path)?, HOME).await?;
         }
-        for port in network::loopback_ports(access) {
+        let (ports, is_replay) =
+            (network::loopback_ports(access), matches!(deck, Some(Deck::Player(_))));
+        for &port in &ports {
             let forward = self.client.forward_in_reverse(guest.id(), port, port).await?;
             // A connection that cannot be made fails in the harness, which reports it.
-            guest.hold(AbortOnDropHandle::new(tokio::spawn(async {
+            guest.hold(AbortOnDropHandle::new(tokio::spawn(async move {
+                // A replay is answered at the gateway, and nothing may get through to this machine.
+                if is_replay {
+                    std::future::pending::<()>().await;
+                }
                 drop(forward.run(drop).await)
             })));
+        }
+        if let Some(deck) = deck {
+            let forwarded = ports.iter().map(|port| format!("localhost:{port}")).collect();
+            guest.tape = Some(Tape::start(&self.client, guest.id(), deck, forwarded).await?);
         }
         Ok(guest)
     }
 }
 
 impl Site for Sandboxes {
-    fn open<'a>(&'a self, job: &'a Job, notify: Notify<'a>) -> Pending<'a, Box<dyn Workplace>> {
-        Box::pin(async move { Ok(Box::new(self.start(job, notify).await?) as _) })
+    fn open<'a>(&'a self, job: &'a Job, notify: Notify<'a>) -> Opening<'a> {
+        Box::pin(async move {
+            let (access, secrets) = (&self.access[&job.harness], &self.options.network.secrets);
+            let deck = match &self.options.recordings {
+                Some(recordings) => Some(recordings.deck(job, access, secrets).await?),
+                None => None,
+            };
+            Ok(Box::new(self.start(job, deck, notify).await?) as _)
+        })
     }
 }
 

@@ -10,7 +10,7 @@ use crate::harness::Access;
 use crate::is_loopback;
 
 /// Harnesses tell a subscription's token from an API key by how it starts.
-const SUBSCRIPTION_PREFIX: &str = "sk-ant-oat";
+pub const SUBSCRIPTION_PREFIX: &str = "sk-ant-oat";
 
 /// The user's settings, with the model's hosts and the scenario's endpoints allowed.
 pub fn spec(user: &v1::NetworkSpec, task: &Task, access: &[Access]) -> v1::NetworkSpec {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use dynocap_tests::agent::{KEY, ScriptedModel, pinned, with_fake_harness};
+use dynocap_tests::agent::{EXAMPLE_SCRIPT, KEY, ScriptedModel, pinned, with_fake_harness};
 use dynocap_tests::{Backend, Cmd, Project};
 
 use super::Report;
@@ -125,11 +125,7 @@ fn the_examples_pass() {
     let project = env.directory("app", &[]);
     let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples/.agents");
     env.command("cp").arg("-R").arg(examples).arg(project.path()).ok();
-    let model = ScriptedModel::start(&[
-        "cat .claude/skills/release/SKILL.md",
-        "echo 1.1.0 > VERSION; sed -i '2a ## 1.1.0' CHANGELOG.md",
-        "publish 1.1.0 || publish 1.1.0",
-    ]);
+    let model = ScriptedModel::start(EXAMPLE_SCRIPT);
     let report = Report::of(run(&project, &model, "claude"));
     report.assert_passed();
     assert_eq!(report.jobs.len(), 2);

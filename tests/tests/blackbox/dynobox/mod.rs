@@ -10,6 +10,7 @@ mod html;
 mod isolation;
 mod output;
 mod regrade;
+mod replay;
 mod reports;
 mod upload;
 

@@ -1,0 +1,123 @@
+//! A request, reduced to what decides its answer.
+
+use std::sync::Arc;
+
+use dynocap_client::v1;
+use serde_json::{Map, Value, json};
+
+use super::bodies::{Spool, digest, digest_of};
+use super::format::{Request, each_string};
+use super::likeness::{abridged, skeleton};
+use super::redact::Redactor;
+use super::routes::Routes;
+
+/// The members that hold the conversation, in the APIs of Anthropic, OpenAI and Google.
+const HISTORIES: [&str; 3] = ["messages", "input", "contents"];
+const SYSTEM_PROMPTS: [&str; 3] = ["system", "instructions", "systemInstruction"];
+/// They identify a session or a device, and the model does not see them.
+const UNSEEN: [&str; 6] =
+    ["metadata", "client_metadata", "prompt_cache_key", "safety_identifier", "session_id", "user"];
+const CHOOSING_HEADERS: [&str; 2] = ["accept", "range"];
+const MAX_TEXT_BYTES: usize = 64 << 10;
+
+/// A model request's settings, and then its messages, each under a name such as `messages[2]`.
+/// A conversation's requests share what they have in common.
+pub type Parts = Vec<Arc<(String, Value)>>;
+
+pub enum Ask {
+    Model { url: String, parts: Parts },
+    Other(Request),
+}
+
+impl Ask {
+    /// Also has `redactor` learn the credentials that the request shows.
+    pub fn new(
+        head: &v1::HttpRequestHead,
+        body: &Spool,
+        routes: &Routes,
+        redactor: &mut Redactor,
+    ) -> Self {
+        let (url, text) = (routes.portable(&head.url), body.text(&encoding(&head.headers)));
+        redactor.learn_message(&url, &head.headers, text.as_deref());
+        let text = text.map(|text| routes.portable(&text));
+        if let Some(text) = text.as_ref().filter(|_| routes.is_model(&url))
+            && let Ok(members) = serde_json::from_str(text)
+        {
+            return Self::Model { url, parts: parts(members, redactor) };
+        }
+        let headers = head.headers.iter().filter(|h| CHOOSING_HEADERS.contains(&&*h.name));
+        let headers = headers.map(|h| (h.name.clone(), String::from_utf8_lossy(&h.value).into()));
+        let body = text
+            .filter(|text| text.len() <= MAX_TEXT_BYTES)
+            .unwrap_or_else(|| digest(&body.digest()));
+        Self::Other(Request { method: head.method.clone(), url, headers: headers.collect(), body })
+    }
+}
+
+pub fn encoding(headers: &[v1::HttpHeader]) -> String {
+    let header = headers.iter().find(|header| header.name == "content-encoding");
+    header.map(|header| String::from_utf8_lossy(&header.value).into()).unwrap_or_default()
+}
+
+pub fn parts(mut members: Map<String, Value>, redactor: &Redactor) -> Parts {
+    // The harness's own prompt would be most of a recording, and is not the user's to publish.
+    let abridge =
+        |value: &mut Value| each_string(value, &mut |text| *text = abridged(text, redactor));
+    members.retain(|name, _| !UNSEEN.contains(&name.as_str()));
+    members.sort_keys();
+    let (mut settings, mut history) = (Vec::new(), Vec::new());
+    for (name, mut value) in members {
+        tidy(&mut value);
+        if SYSTEM_PROMPTS.contains(&name.as_str()) {
+            abridge(&mut value);
+        }
+        match value {
+            Value::Array(tools) if name == "tools" => {
+                settings.push((name, tools.iter().map(tool).collect()));
+            }
+            Value::Array(items) if HISTORIES.contains(&name.as_str()) => {
+                for (index, mut item) in items.into_iter().enumerate() {
+                    item.as_object_mut().map(|members| members.shift_remove("id"));
+                    if item["role"] == "system" || item["role"] == "developer" {
+                        abridge(&mut item);
+                    }
+                    history.push((format!("{name}[{index}]"), item));
+                }
+            }
+            value => settings.push((name, value)),
+        }
+    }
+    settings.into_iter().chain(history).map(Arc::new).collect()
+}
+
+/// A tool's name and the digest of its definition.
+fn tool(definition: &Value) -> String {
+    let names = ["/name", "/function/name", "/type"];
+    let name = names.iter().find_map(|at| definition.pointer(at)?.as_str()).unwrap_or("tool");
+    format!("{name} {}", digest_of(&skeleton(&definition.to_string())))
+}
+
+/// Removes cache marks, which move along with the conversation, and orders the results of tools
+/// that ran side by side.
+fn tidy(value: &mut Value) {
+    match value {
+        Value::Array(items) => {
+            items.iter_mut().for_each(tidy);
+            let id = |item: &Value| item["tool_use_id"].as_str().map(str::to_owned);
+            for run in items.chunk_by_mut(|a, b| id(a).is_some() && id(b).is_some()) {
+                run.sort_by_key(id);
+            }
+        }
+        Value::Object(members) => {
+            members.shift_remove("cache_control");
+            members.values_mut().for_each(tidy);
+            // Text becomes a block for as long as it has a mark.
+            if let Some(content) = members.get_mut("content")
+                && *content == json!([{"type": "text", "text": content[0]["text"]}])
+            {
+                *content = content[0]["text"].take();
+            }
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,116 @@
+//! Bodies on their way in, and the directory that holds each large one once, by its hash.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::Path;
+
+use sha2::{Digest, Sha256};
+use tempfile::NamedTempFile;
+
+use super::format::new_file;
+use crate::archive;
+
+/// The most of a request, or of a model's answer, that is read.
+pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
+/// Any other response is stored unread past this size.
+pub const MAX_READ_BYTES: usize = 1 << 20;
+const MAX_STORED_BYTES: u64 = 4 << 30;
+
+/// A body that stays in memory up to a limit.
+pub struct Spool {
+    limit: usize,
+    length: u64,
+    hash: Sha256,
+    start: Vec<u8>,
+    /// Holds all of a longer one.
+    file: Option<NamedTempFile>,
+}
+
+impl Spool {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, length: 0, hash: Sha256::new(), start: Vec::new(), file: None }
+    }
+
+    /// Past the limit, only the digest is kept.
+    pub fn add(&mut self, data: &[u8]) {
+        self.hash.update(data);
+        self.length += data.len() as u64;
+        if self.is_in_memory() {
+            self.start.extend(data);
+        }
+    }
+
+    /// Past the limit, it goes on in a file in `bodies`.
+    pub fn keep(&mut self, data: &[u8], bodies: &Path) -> io::Result<()> {
+        self.add(data);
+        if self.length > MAX_STORED_BYTES {
+            return Err(io::Error::other(format!(
+                "a response is over {} GiB",
+                MAX_STORED_BYTES >> 30
+            )));
+        }
+        if self.is_in_memory() { Ok(()) } else { self.spill(bodies)?.write_all(data) }
+    }
+
+    pub fn digest(&self) -> String {
+        hex::encode(self.hash.clone().finalize())
+    }
+
+    /// The body without its `Content-Encoding`, if that is text within the limit.
+    pub fn text(&self, encoding: &str) -> Option<String> {
+        let raw = Some(&self.start[..]).filter(|_| self.is_in_memory())?;
+        let decoder: Box<dyn Read> = match encoding.trim().to_lowercase().as_str() {
+            "" | "identity" => Box::new(raw),
+            "gzip" | "x-gzip" => Box::new(flate2::read::MultiGzDecoder::new(raw)),
+            "deflate" => Box::new(flate2::read::ZlibDecoder::new(raw)),
+            "br" => Box::new(brotli_decompressor::Decompressor::new(raw, 4096)),
+            "zstd" => Box::new(zstd::Decoder::new(raw).ok()?),
+            _ => return None,
+        };
+        let mut text = String::new();
+        decoder.take(self.limit as u64 + 1).read_to_string(&mut text).ok()?;
+        Some(text).filter(|text| text.len() <= self.limit && !text.contains('\0'))
+    }
+
+    /// Puts it among the `bodies`, and returns its name there.
+    pub fn store(mut self, bodies: &Path) -> io::Result<String> {
+        self.spill(bodies)?;
+        // Git must not convert the line ends of a file that is named for its content.
+        fs::write(bodies.join(".gitattributes"), "* -text\n")?;
+        let digest = self.digest();
+        self.file.map(|file| file.persist(bodies.join(&digest))).transpose()?;
+        Ok(digest)
+    }
+
+    fn is_in_memory(&self) -> bool {
+        self.length <= self.limit as u64
+    }
+
+    fn spill(&mut self, bodies: &Path) -> io::Result<&mut NamedTempFile> {
+        let mut file = self.file.take().map_or_else(|| new_file(bodies), Ok)?;
+        file.write_all(&std::mem::take(&mut self.start))?;
+        Ok(self.file.insert(file))
+    }
+}
+
+/// Checks that the body with this digest is there, and whole.
+pub fn verify(bodies: &Path, digest: &str) -> Result<(), String> {
+    if digest.len() != 64 || hex::decode(digest).is_err() {
+        return Err(format!("{} is not a SHA-256", crate::text::excerpt(digest)));
+    }
+    let path = bodies.join(digest);
+    match File::open(&path).and_then(archive::sha256) {
+        Ok(found) if found == digest => Ok(()),
+        Ok(_) => Err(format!("{} does not have the hash that it is named for", path.display())),
+        Err(error) => Err(format!("{}: {error}", path.display())),
+    }
+}
+
+/// The first 128 bits of a hash, as one word that is not taken for an id, which may change.
+pub fn digest(sha256: &str) -> String {
+    format!("sha256_{sha256:.32}")
+}
+
+pub fn digest_of(text: &str) -> String {
+    digest(&hex::encode(Sha256::digest(text)))
+}

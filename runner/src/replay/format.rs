@@ -1,0 +1,170 @@
+//! A recording's file: JSON in which text has one string for each line, so that it reads in a diff.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::inputs::Inputs;
+use super::routes::RecordedRoute;
+
+pub const FORMAT: &str = "dynobox.recording.v1";
+const LINES: &str = "$lines";
+const MAX_FILE_BYTES: u64 = 256 << 20;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Recording {
+    pub format: String,
+    pub job: String,
+    pub harness_version: Option<String>,
+    pub routes: Vec<RecordedRoute>,
+    /// Those that `--secret` named. A replay gives the guest the same placeholders.
+    pub secret_variables: Vec<String>,
+    /// Each `host:port` that was asked something.
+    pub hosts: BTreeSet<String>,
+    /// Hosts that the job tried, and exchanged nothing with.
+    pub unreached: BTreeSet<String>,
+    pub inputs: Inputs,
+    /// The agent's instructions that setup or the harness's settings brought.
+    pub after_setup: Inputs,
+    pub conversation: Vec<Turn>,
+    pub requests: Vec<Fetch>,
+}
+
+/// One request to the model.
+#[derive(Serialize, Deserialize)]
+pub struct Turn {
+    pub url: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub continues: Option<Continues>,
+    /// Its parts by name, after those that it continues.
+    pub request: Map<String, Value>,
+    pub response: Option<Response>,
+}
+
+/// A request begins with the first `parts` of an earlier one, which are not written again.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Continues {
+    /// From 1.
+    pub turn: usize,
+    pub parts: usize,
+}
+
+/// Any other request.
+#[derive(Serialize, Deserialize)]
+pub struct Fetch {
+    pub request: Request,
+    pub response: Option<Response>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Request {
+    pub method: String,
+    pub url: String,
+    /// Only those that choose among a URL's answers.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub headers: BTreeMap<String, String>,
+    /// Short text as it is, and anything else as its digest.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub body: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Response {
+    pub status: u16,
+    /// Each as `name: value`.
+    pub headers: Vec<String>,
+    pub body: Body,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub broke_off: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Body {
+    Text(String),
+    /// Server-sent events, each named by its `type`.
+    Events(Vec<Value>),
+    /// The name of a file among the bodies.
+    Sha256(String),
+}
+
+impl Recording {
+    pub fn read(path: &Path) -> io::Result<Self> {
+        let mut text = String::new();
+        File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)?;
+        check_size(text.len())?;
+        let mut value: Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
+        if value["format"] != FORMAT {
+            let found = crate::text::shorten(&value["format"].to_string(), 60);
+            return Err(io::Error::other(format!(
+                "its format is {found}, and this dynobox reads \"{FORMAT}\""
+            )));
+        }
+        join_lines(&mut value);
+        serde_path_to_error::deserialize(value).map_err(io::Error::other)
+    }
+
+    /// An earlier recording stays whole until this one is.
+    pub fn write(&self, path: &Path) -> io::Result<()> {
+        let mut value = serde_json::to_value(self)?;
+        split_lines(&mut value);
+        let text = format!("{value:#}\n");
+        check_size(text.len())?;
+        let mut file = new_file(path.parent().unwrap_or(path))?;
+        file.write_all(text.as_bytes())?;
+        Ok(file.persist(path).map(drop)?)
+    }
+}
+
+/// A temporary file with the permissions of an ordinary one.
+pub fn new_file(directory: &Path) -> io::Result<tempfile::NamedTempFile> {
+    fs::create_dir_all(directory)?;
+    tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o666)).tempfile_in(directory)
+}
+
+/// Visits each string in `value`, but no member's name.
+pub fn each_string(value: &mut Value, visit: &mut dyn FnMut(&mut String)) {
+    match value {
+        Value::String(text) => visit(text),
+        Value::Array(items) => items.iter_mut().for_each(|item| each_string(item, visit)),
+        Value::Object(members) => members.values_mut().for_each(|item| each_string(item, visit)),
+        _ => {}
+    }
+}
+
+fn check_size(bytes: usize) -> io::Result<()> {
+    if bytes as u64 > MAX_FILE_BYTES {
+        return Err(io::Error::other(format!("it is over {} MiB", MAX_FILE_BYTES >> 20)));
+    }
+    Ok(())
+}
+
+fn split_lines(value: &mut Value) {
+    match value {
+        Value::String(text) if text.trim_end().contains('\n') => {
+            *value = json!({LINES: Vec::from_iter(text.split('\n'))});
+        }
+        Value::Array(items) => items.iter_mut().for_each(split_lines),
+        Value::Object(members) => members.values_mut().for_each(split_lines),
+        _ => {}
+    }
+}
+
+fn join_lines(value: &mut Value) {
+    let lines = value.get(LINES).and_then(Value::as_array);
+    match lines.and_then(|lines| lines.iter().map(Value::as_str).collect::<Option<Vec<_>>>()) {
+        Some(lines) => *value = lines.join("\n").into(),
+        None => match value {
+            Value::Array(items) => items.iter_mut().for_each(join_lines),
+            Value::Object(members) => members.values_mut().for_each(join_lines),
+            _ => {}
+        },
+    }
+}

@@ -1,0 +1,143 @@
+//! What a job starts from. A recording serves only a job whose inputs are exactly its own.
+//!
+//! The conversation alone would not do: the agent may never read a part of a skill, and a change
+//! may look like one of those that every run brings, such as a date.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::io::{self, BufRead, BufReader, Read};
+
+use sha2::{Digest, Sha256};
+
+use super::bodies::digest;
+use super::likeness::{Difference, fits_redacted};
+use super::redact::Redactor;
+use crate::archive::{ArchiveId, Tar};
+use crate::job::{Job, SetupStep};
+
+/// A script that prints the name and the text of each file that instructs an agent, with a NUL after
+/// each. It finds those that a setup command or the harness's settings brought.
+pub const LIST_INSTRUCTIONS: &str = r#"command -v find >/dev/null || { echo 'It needs find.' >&2; exit 1; }
+find -L . ~/.agents ~/.claude ~/.codex ~/.config ~/.pi -name node_modules -prune -o -name .git -prune -o -type f \
+    \( -name AGENTS.md -o -name CLAUDE.md -o -name SKILL.md -o -path '*/.*/skills/*.md' \) \
+    -exec sh -c 'for f; do printf "%s\0" "$f"; tr -d "\0" <"$f"; printf "\0"; done' sh {} + 2>/dev/null || true"#;
+
+const MAX_SHOWN: usize = 5;
+const MAX_TEXT_BYTES: u64 = 256 << 10;
+const SAME_AS: &str = "the same as ";
+
+/// By a name such as `prompt` or `file src/main.c`: its text, or a digest.
+pub type Inputs = BTreeMap<String, String>;
+
+pub fn of_job(job: &Job, staged: &HashMap<ArchiveId, Inputs>) -> Inputs {
+    let (mut inputs, mut commands) = (Inputs::new(), Vec::new());
+    for step in &job.setup {
+        match step {
+            SetupStep::Copy { archive, .. } => inputs.extend(staged[archive].clone()),
+            SetupStep::Run(command) => commands.push(command.as_str()),
+            SetupStep::Unreadable { .. } => {}
+        }
+    }
+    inputs.insert("harness".into(), job.harness.to_string());
+    inputs.insert("prompt".into(), plain(&job.task.prompt));
+    inputs.insert("setup".into(), plain(&commands.join("\n")));
+    inputs
+}
+
+pub fn of_archive(tar: Tar) -> io::Result<Inputs> {
+    let (mut archive, mut inputs) = (tar::Archive::new(tar), Inputs::new());
+    for entry in archive.entries()? {
+        let entry = entry?;
+        let name = entry.path()?.to_string_lossy().into_owned();
+        let content = match entry.link_name()? {
+            Some(target) => format!("a link to {}", target.display()),
+            // Git keeps no empty directories.
+            None if entry.header().entry_type().is_dir() => continue,
+            None => describe(&name, entry.size(), entry)?,
+        };
+        inputs.insert(format!("file {name}"), content);
+    }
+    Ok(inputs)
+}
+
+/// Reads the output of [`LIST_INSTRUCTIONS`], leaving out the files that are as they were staged.
+pub fn after_setup(listing: &str, staged: &Inputs) -> Inputs {
+    let words: Vec<_> = listing.split_terminator('\0').collect();
+    let files = words.as_chunks().0.iter().filter_map(|[name, text]| {
+        let name = name.trim_start_matches("./");
+        Some((format!("file {name}"), describe(name, text.len() as u64, text.as_bytes()).ok()?))
+    });
+    files.filter(|(name, content)| staged.get(name) != Some(content)).collect()
+}
+
+/// As a recording holds them: without credentials, and with each skill's text once.
+pub fn concealed(inputs: &Inputs, redactor: &Redactor) -> Inputs {
+    let mut first = HashMap::new();
+    let entries =
+        inputs.iter().map(|(name, content)| match *first.entry(content).or_insert(name) {
+            first if first != name && is_skill(name) => (name.clone(), format!("{SAME_AS}{first}")),
+            _ => (name.clone(), redactor.conceal(content)),
+        });
+    entries.collect()
+}
+
+/// One description for each input that is not what it was.
+pub fn changes(recorded: &Inputs, live: &Inputs, redactor: &Redactor) -> Vec<String> {
+    let live = concealed(live, redactor);
+    let is_same = |was: &str, now: &str| {
+        let (was, now): (Vec<_>, Vec<_>) = (was.split('\n').collect(), now.split('\n').collect());
+        // A marker that this run has too stands for nothing else.
+        let fits = |was: &str, now: &str| !now.contains("__PROJECT__") && fits_redacted(was, now);
+        was.len() == now.len()
+            && was.iter().zip(now).all(|(was, now)| *was == now || fits(was, now))
+    };
+    let names = BTreeSet::from_iter(recorded.keys().chain(live.keys()));
+    let mut changes: Vec<_> = (names.into_iter())
+        .filter_map(|name| match (recorded.get(name), live.get(name)) {
+            (Some(was), Some(now)) if is_same(was, now) => None,
+            (Some(_), Some(_)) if name.starts_with("file ") && !is_skill(name) => {
+                Some(format!("{name} has other content"))
+            }
+            (Some(was), Some(now)) => Some(Difference::new(name, was, now).show(redactor)),
+            (Some(_), None) => Some(format!("{name} is gone")),
+            (None, _) => Some(format!("{name} is new")),
+        })
+        .collect();
+    if changes.len() > MAX_SHOWN {
+        let more = changes.drain(MAX_SHOWN..).count();
+        changes.push(format!("and {more} more"));
+    }
+    changes
+}
+
+fn is_skill(name: &str) -> bool {
+    name.ends_with("/SKILL.md")
+}
+
+/// A skill's text, so that a change can be shown, and any other file's digest. Neither depends on
+/// the line ends that a checkout gave it.
+fn describe(name: &str, size: u64, mut content: impl Read) -> io::Result<String> {
+    if is_skill(name) && size <= MAX_TEXT_BYTES {
+        let mut bytes = Vec::new();
+        content.read_to_end(&mut bytes)?;
+        return Ok(plain(&String::from_utf8_lossy(&bytes)));
+    }
+    let (mut content, mut hash) = (BufReader::new(content), Sha256::new());
+    // As Git decides it.
+    let is_text = !content.fill_buf()?.contains(&0);
+    if is_text && content.fill_buf()?.starts_with("\u{feff}".as_bytes()) {
+        content.consume(3);
+    }
+    let mut line = Vec::new();
+    while content.by_ref().take(16 << 20).read_until(b'\n', &mut line)? > 0 {
+        if is_text && line.ends_with(b"\r\n") {
+            line.remove(line.len() - 2);
+        }
+        hash.update(&line);
+        line.clear();
+    }
+    Ok(digest(&hex::encode(hash.finalize())))
+}
+
+fn plain(text: &str) -> String {
+    text.trim_start_matches('\u{feff}').replace("\r\n", "\n")
+}

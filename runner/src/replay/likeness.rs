@@ -1,0 +1,216 @@
+//! Whether a request is the recorded one, apart from what changes from one run to the next.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde_json::Value;
+
+use super::bodies::digest_of;
+use super::redact::{MARKER, Redactor, swap};
+
+/// A user may put this into a recorded request, to stand for any text.
+const ANY: &str = "__ANY__";
+/// A shorter value could be found in a response by chance.
+const MIN_RENAMED_BYTES: usize = 4;
+const KEPT_BYTES: usize = 48;
+const SHOWN_LINES: usize = 14;
+const SHOWN_CHARS: usize = 200;
+
+const DAY: &str = "(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day)?,? +";
+const MONTH: &str = "(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|\
+    Aug(?:ust)?|Sep(?:tember)?|Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?)";
+
+/// What may change. A group marks a name, which the model may repeat in its answers.
+static CHANGING: LazyLock<Regex> = LazyLock::new(|| {
+    let patterns = [
+        // What harnesses say of the machine, of their own build and of each command.
+        r"(?:OS Version|x-anthropic-billing-header): (?u:.)*",
+        r#"(?i:chunk[ _]id|original[ _]token[ _]count|duration_ms|wall_time_seconds)[": \\]+[\w.]+"#,
+        r"(?:with ID|agentId): (\w+)|\b(?:session ID|pid|PID)[:= ]+(\d+)",
+        r"/tasks/(\w+)\.output",
+        // Dates, times and durations.
+        r"\b\d{4}[-/]\d\d[-/]\d\d(?:[T ]\d\d[:_]\d\d(?:[:_]\d\d(?:[._,]\d+)?)?)?",
+        &format!(r"\b{DAY}\d\d? {MONTH} \d{{4}}"),
+        &format!(
+            r"\b(?:{DAY})?{MONTH} +\d{{1,4}}(?:,? +\d{{4}})?(?: +\d\d:\d\d(?::\d\d)?(?: UTC)?(?: \d{{4}})?)?"
+        ),
+        r"\b\d\d?/\d\d?/\d{4}\b|\byear is \d{4}|\b\d\d?:\d\d:\d\d(?:\.\d+)?(?: [AP]M)?",
+        r"\b(?:\d+m ?)?\d+(?:\.\d+)? ?(?:ms|s|secs?|seconds?)\b",
+        // Temporary paths, ports that the system chose, and ids.
+        r"(/tmp/[\w.-]*\w)",
+        r"((?:localhost|127\.0\.0\.1):[3-6]\d{4})\b",
+        r"([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})",
+        r"\b([0-9a-f]{7,})\b",
+    ];
+    Regex::new(&format!("(?-u){}", patterns.join("|"))).expect("the pattern is valid")
+});
+
+/// Names in a recording, each with what stands in its place in this run.
+pub type Renames = BTreeMap<String, String>;
+
+/// The first place at which two requests differ.
+pub struct Difference {
+    pub at: String,
+    recorded: String,
+    live: String,
+}
+
+/// Compares, and adds to `renames` the names that it finds changed.
+pub fn difference(
+    at: &str,
+    recorded: &Value,
+    live: &Value,
+    renames: &mut Renames,
+) -> Option<Difference> {
+    match (recorded, live) {
+        _ if recorded == live => None,
+        (Value::String(recorded), Value::String(live)) => text(at, recorded, live, renames),
+        (Value::Array(recorded), Value::Array(live)) if recorded.len() == live.len() => {
+            let mut pairs = recorded.iter().zip(live).enumerate();
+            pairs.find_map(|(i, (a, b))| difference(&format!("{at}[{i}]"), a, b, renames))
+        }
+        (Value::Object(was), Value::Object(now)) if was.keys().eq(now.keys()) => {
+            let mut pairs = was.iter().zip(now.values());
+            pairs.find_map(|((name, a), b)| difference(&format!("{at}.{name}"), a, b, renames))
+        }
+        _ => Some(Difference::new(at, &format!("{recorded:#}"), &format!("{live:#}"))),
+    }
+}
+
+pub fn text(at: &str, recorded: &str, live: &str, renames: &mut Renames) -> Option<Difference> {
+    let (recorded, live) = (plain(recorded), plain(live));
+    let (mut was, now): (Vec<_>, Vec<_>) =
+        (recorded.split('\n').collect(), live.split('\n').collect());
+    // The lines that are alike become equal, so that only the others are shown.
+    for (was, now) in was.iter_mut().zip(&now) {
+        if was != now && line_is_like(was, now, renames) {
+            *was = now;
+        }
+    }
+    let is_like = was == now
+        || (recorded.contains(ANY)
+            && fits(&skeleton(&renamed(&recorded, renames)), &skeleton(&live)));
+    (!is_like).then(|| Difference::new(at, &was.join("\n"), &live))
+}
+
+/// `text` as this run would have it.
+pub fn renamed(text: &str, renames: &Renames) -> String {
+    renames.iter().fold(text.to_owned(), |text, (from, to)| match from.starts_with("__") {
+        true => text.replace(from, to),
+        false => swap(&text, from, to),
+    })
+}
+
+/// `text` without what may change.
+pub fn skeleton(text: &str) -> String {
+    CHANGING.replace_all(&plain(text), "\0").into()
+}
+
+/// `text` with a digest for the end of each long line that is the same in every run.
+pub fn abridged(text: &str, redactor: &Redactor) -> String {
+    let abridge = |line: &str| {
+        let start = line[..line.floor_char_boundary(KEPT_BYTES)].rsplit_once(' ');
+        let is_steady = || !CHANGING.is_match(line) && redactor.conceal(line) == line;
+        match start.filter(|_| line.len() > 2 * KEPT_BYTES && is_steady()) {
+            Some((start, _)) => format!("{start} ... {}", digest_of(line)),
+            None => line.to_owned(),
+        }
+    };
+    Vec::from_iter(plain(text).split('\n').map(abridge)).join("\n")
+}
+
+/// Whether `live` is the line `recorded`, with any one word for each credential that was taken out.
+pub fn fits_redacted(recorded: &str, live: &str) -> bool {
+    let literals: Vec<_> = MARKER.split(recorded).map(regex::escape).collect();
+    literals.len() > 1
+        && Regex::new(&format!("^{}$", literals.join(r"\S*"))).is_ok_and(|line| line.is_match(live))
+}
+
+/// Without a byte-order mark or carriage returns, and with line breaks for those in quoted JSON.
+fn plain(text: &str) -> String {
+    text.replace(['\r', '\u{feff}'], "").replace(r"\r\n", "\n").replace(r"\n", "\n")
+}
+
+fn line_is_like(recorded: &str, live: &str, renames: &mut Renames) -> bool {
+    if let Some(found) = changed_names(recorded, live) {
+        renames.extend(found);
+        return true;
+    }
+    let known = renamed(recorded, renames);
+    if let Some(found) = changed_names(&known, live) {
+        renames.extend(found);
+        return true;
+    }
+    fits_redacted(&skeleton(recorded), &skeleton(live))
+}
+
+/// None unless the two differ only in what may change.
+fn changed_names(recorded: &str, live: &str) -> Option<Vec<(String, String)>> {
+    if !CHANGING.split(recorded).eq(CHANGING.split(live)) {
+        return None;
+    }
+    let is_number = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
+    let is_epoch = |text: &str| matches!(text.len(), 10 | 13) && text.starts_with(['1', '2']);
+    let name =
+        |found: &regex::Captures| Some(found.iter().skip(1).flatten().next()?.as_str().to_owned());
+    let mut names = Vec::new();
+    for (was, now) in CHANGING.captures_iter(recorded).zip(CHANGING.captures_iter(live)) {
+        let texts = [&was[0], &now[0]];
+        // A long number looks like an id in hexadecimal, and is far more often a result.
+        if texts[0] != texts[1]
+            && texts.into_iter().all(is_number)
+            && !texts.into_iter().all(is_epoch)
+        {
+            return None;
+        }
+        let pair = name(&was).zip(name(&now));
+        names.extend(pair.filter(|(was, now)| was != now && was.len() >= MIN_RENAMED_BYTES));
+    }
+    Some(names)
+}
+
+fn fits(pattern: &str, text: &str) -> bool {
+    let literals: Vec<_> = pattern.split(ANY).collect();
+    let [first, middle @ .., last] = &literals[..] else { return pattern == text };
+    let rest = text.strip_prefix(first).and_then(|rest| {
+        middle.iter().try_fold(rest, |rest, literal| Some(rest.split_once(literal)?.1))
+    });
+    rest.is_some_and(|rest| rest.ends_with(last))
+}
+
+impl Difference {
+    pub fn new(at: &str, recorded: &str, live: &str) -> Self {
+        Self { at: at.into(), recorded: recorded.into(), live: live.into() }
+    }
+
+    /// The start of a diff from the recording to this run, without credentials.
+    pub fn show(&self, redactor: &Redactor) -> String {
+        let sides =
+            [&self.recorded, &self.live].map(|side| redactor.conceal(side.trim_end_matches('\n')));
+        let [was, now] = sides.each_ref().map(|side| Vec::from_iter(side.lines()));
+        let deadline = std::time::Instant::now() + std::time::Duration::from_secs(2);
+        let diff = similar::TextDiff::configure().deadline(deadline).diff_slices(&was, &now);
+        let operations = diff.grouped_ops(1).concat();
+        let changes: Vec<_> = operations.iter().flat_map(|each| diff.iter_changes(each)).collect();
+        // A long line is shown from a little before its first difference.
+        let mut changed = changes.iter().filter(|c| c.tag() != similar::ChangeTag::Equal);
+        let (first, second) =
+            (changed.next(), changed.find(|c| c.tag() == similar::ChangeTag::Insert));
+        let common = first.zip(second).map_or(0, |(a, b)| {
+            a.value().chars().zip(b.value().chars()).take_while(|(a, b)| a == b).count()
+        });
+        let skipped = if common > SHOWN_CHARS / 2 { common - SHOWN_CHARS / 4 } else { 0 };
+        let mut lines = vec![format!("{} (- recorded, + now)", self.at)];
+        lines.extend(changes.iter().take(SHOWN_LINES).map(|change| {
+            let length = change.value().chars().count();
+            let skipped = if length >= common { skipped } else { 0 };
+            let text: String = change.value().chars().skip(skipped).take(SHOWN_CHARS).collect();
+            let dots = |is_cut| if is_cut { "..." } else { "" };
+            let (before, after) = (dots(skipped > 0), dots(length > skipped + SHOWN_CHARS));
+            format!("  {} {before}{text}{after}", change.tag())
+        }));
+        lines.extend((changes.len() > SHOWN_LINES).then(|| "  ...".into()));
+        lines.join("\n")
+    }
+}

@@ -1,0 +1,126 @@
+//! Records a job's HTTP traffic, and plays it back to the real harness with no key and no network.
+//!
+//! A [`Tape`] listens at one sandbox's gateway, for a `recorder` or a `player`. Two checks keep a
+//! stale recording from passing: the job's `inputs` must be exactly what they were, and each of its
+//! requests must be like a recorded one, in the sense of `likeness`.
+
+mod ask;
+mod bodies;
+mod events;
+mod format;
+mod inputs;
+mod likeness;
+mod player;
+mod recorder;
+mod redact;
+mod routes;
+mod tape;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::{fmt, fs};
+
+use dynocap_client::v1;
+
+pub use inputs::LIST_INSTRUCTIONS;
+pub use tape::{Deck, Tape};
+
+use crate::archive::{self, ArchiveId};
+use crate::blocking;
+use crate::harness::Access;
+use crate::job::{Job, SetupStep};
+use crate::plan::Plan;
+use crate::record::{Cause, JobError};
+use crate::text::{dashed, is_id_char};
+use inputs::Inputs;
+use player::Player;
+use recorder::Recorder;
+
+/// File systems allow 255 bytes.
+const MAX_NAME_BYTES: usize = 200;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Record,
+    Replay,
+}
+
+/// A run's directory of recordings.
+pub struct Recordings {
+    pub mode: Mode,
+    directory: PathBuf,
+    /// What the plan's fixtures and skills hold.
+    staged: HashMap<ArchiveId, Inputs>,
+}
+
+impl Recordings {
+    pub fn new(mode: Mode, directory: &Path, plan: &Plan) -> Result<Self, String> {
+        let shown = directory.display();
+        match mode {
+            Mode::Record => fs::create_dir_all(directory)
+                .and_then(|()| tempfile::tempfile_in(directory).map(drop))
+                .map_err(|error| format!("Cannot record into {shown}: {error}."))?,
+            Mode::Replay => fs::read_dir(directory).map(drop).map_err(|error| {
+                format!("Cannot replay from {shown}: {error}. --record DIR makes recordings.")
+            })?,
+        }
+        let mut staged = HashMap::new();
+        for step in plan.jobs.iter().flat_map(|job| &job.setup) {
+            if let SetupStep::Copy { label, archive } = step
+                && !staged.contains_key(archive)
+            {
+                let files = plan.archives.open(archive).and_then(inputs::of_archive);
+                let files = files.map_err(|error| format!("Cannot read {label}: {error}."))?;
+                staged.insert(archive.clone(), files);
+            }
+        }
+        Ok(Self { mode, directory: directory.into(), staged })
+    }
+
+    /// What records this job, or what replays it if its recording is still true to it.
+    pub async fn deck(
+        &self,
+        job: &Job,
+        access: &[Access],
+        secrets: &[v1::Secret],
+    ) -> Result<Deck, JobError> {
+        let place = Place { file: self.file(&job.id), bodies: self.directory.join("bodies") };
+        let inputs = inputs::of_job(job, &self.staged);
+        if self.mode == Mode::Record {
+            return Ok(Deck::Recorder(Recorder::new(job, inputs, place, access, secrets).into()));
+        }
+        let job = job.clone();
+        Ok(Deck::Player(blocking(move || Player::load(&job, inputs, place)).await?.into()))
+    }
+
+    /// A job's id is `<dyno file>::<the rest>`, and each dyno file gets a directory.
+    fn file(&self, id: &str) -> PathBuf {
+        let name = |text: &str| match dashed(text, is_id_char) {
+            name if name.len() <= MAX_NAME_BYTES => name,
+            name => {
+                let digest = archive::sha256(text.as_bytes()).unwrap_or_default();
+                format!("{}-{digest:.16}", &name[..MAX_NAME_BYTES])
+            }
+        };
+        let (dyno, rest) = id.split_once("::").unwrap_or(("", id));
+        self.directory.join(name(dyno)).join(name(rest) + ".json")
+    }
+}
+
+/// Where one job's recording lies.
+struct Place {
+    file: PathBuf,
+    /// Shared by all jobs.
+    bodies: PathBuf,
+}
+
+impl Place {
+    /// The recording does not serve this job. `problem` is a sentence, and `detail` shows where.
+    fn stale(&self, problem: impl fmt::Display, detail: Vec<String>) -> JobError {
+        let advice = format!("Run with --record to make {} anew.", self.file.display());
+        let diagnostics = [vec![problem.to_string()], detail, vec![advice]].concat();
+        JobError { cause: Cause::Replay, diagnostics }
+    }
+}

@@ -1,0 +1,296 @@
+//! Answers a job's requests from its recording, for as long as it keeps to that.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use dynocap_client::v1;
+use serde_json::json;
+
+use super::ask::{Ask, Parts};
+use super::bodies::{self, Spool};
+use super::format::{Body, Continues, Fetch, Recording, Request, Response, each_string};
+use super::inputs::{self, Inputs};
+use super::likeness::{self, Difference, Renames, renamed};
+use super::redact::Redactor;
+use super::routes::{NO_KEY, Routes};
+use super::{Place, events};
+use crate::harness::Access;
+use crate::job::Job;
+use crate::record::{JobError, Record};
+use crate::text::{count, shorten};
+
+pub struct Player {
+    /// With no real key.
+    pub access: Vec<Access>,
+    place: Place,
+    recording: Recording,
+    inputs: Inputs,
+    /// Each turn's whole request, until it has been played.
+    turns: Vec<Option<Parts>>,
+    fetched: Vec<bool>,
+    routes: Routes,
+    redactor: Redactor,
+    renames: Renames,
+}
+
+/// What the guest is sent.
+pub struct Answer {
+    pub head: v1::HttpResponseHead,
+    pub content: Content,
+    pub breaks_off: bool,
+}
+
+pub enum Content {
+    Text(String),
+    File(PathBuf),
+}
+
+impl Player {
+    pub(super) fn load(job: &Job, inputs: Inputs, place: Place) -> Result<Self, JobError> {
+        let damaged = |why: &dyn std::fmt::Display| {
+            place.stale(format!("The recording cannot be used: {why}."), Vec::new())
+        };
+        let recording = Recording::read(&place.file).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => place.stale(
+                "This job has no recording. Each harness, model, mode and iteration has its own, \
+                 named for the dyno's path from the working directory.",
+                Vec::new(),
+            ),
+            _ => damaged(&error),
+        })?;
+        let mut redactor = Redactor::new(job);
+        inputs.values().for_each(|text| redactor.learn_text(text));
+        let changes = inputs::changes(&recording.inputs, &inputs, &redactor);
+        if !changes.is_empty() {
+            return Err(place.stale("The job has changed since it was recorded:", changes));
+        }
+        let access: Option<Vec<_>> =
+            recording.routes.iter().map(|route| route.access(job.harness.id)).collect();
+        let access = access.ok_or_else(|| damaged(&"it names a route that the harness lacks"))?;
+        let turns = whole_requests(&recording).map_err(|why| damaged(&why))?;
+        check_responses(&recording, &place).map_err(|why| damaged(&why))?;
+        Ok(Self {
+            turns: turns.into_iter().map(Some).collect(),
+            fetched: vec![false; recording.requests.len()],
+            routes: Routes::of_replay(&access),
+            renames: redactor.renames.clone(),
+            access,
+            place,
+            recording,
+            inputs,
+            redactor,
+        })
+    }
+
+    /// No way out, and the variables that the recorded guest had.
+    pub fn network(&self) -> v1::NetworkSpec {
+        let secrets = self.recording.secret_variables.iter().map(|variable| v1::Secret {
+            variable: variable.clone(),
+            value: NO_KEY.into(),
+            hosts: vec!["replay.invalid".into()],
+            ..Default::default()
+        });
+        let mode = v1::NetworkMode::None.into();
+        v1::NetworkSpec { mode, secrets: secrets.collect(), ..Default::default() }
+    }
+
+    pub(super) fn hosts(&self) -> Vec<String> {
+        self.recording.hosts.iter().cloned().collect()
+    }
+
+    pub(super) fn check_instructions(&self, listing: &str) -> Result<(), JobError> {
+        let live = inputs::after_setup(listing, &self.inputs);
+        match inputs::changes(&self.recording.after_setup, &live, &self.redactor) {
+            changes if changes.is_empty() => Ok(()),
+            changes => Err(self.place.stale("Setup left other instructions than it did:", changes)),
+        }
+    }
+
+    /// None where the recorded request got no response either.
+    pub(super) fn answer(
+        &mut self,
+        head: &v1::HttpRequestHead,
+        body: &Spool,
+    ) -> Result<Option<Answer>, JobError> {
+        let response = match Ask::new(head, body, &self.routes, &mut self.redactor) {
+            Ask::Model { url, parts } => self.turn(&url, &parts)?,
+            Ask::Other(request) => self.fetch(&request)?,
+        };
+        Ok(response.map(|response| self.answer_with(response)))
+    }
+
+    /// Leaving the recording explains whatever else went wrong, so it is the error that is kept.
+    pub(super) fn conclude(&self, record: &mut Record, fault: Option<JobError>) {
+        let unknown = self.check_hosts(&mut record.unreached.refused).err();
+        record.error = fault.or(unknown).or(record.error.take()).or_else(|| self.check_end().err());
+        let version = record.harness.as_ref().and_then(|run| run.version.as_ref());
+        if let (Some(error), Some(was), Some(now)) =
+            (&mut record.error, &self.recording.harness_version, version)
+            && was != now
+        {
+            error.diagnostics.push(format!("The harness's version was {was}, and is now {now}."));
+        }
+        let asked: Vec<_> =
+            self.recording.hosts.iter().filter_map(|h| h.split(':').next()).collect();
+        record.unreached.greeted.retain(|host| !asked.contains(&host.as_str()));
+    }
+
+    /// Takes those out of `refused` that the recorded job never tried.
+    fn check_hosts(&self, refused: &mut BTreeSet<String>) -> Result<(), JobError> {
+        let new = Vec::from_iter(refused.extract_if(.., |h| !self.recording.unreached.contains(h)));
+        if new.is_empty() {
+            return Ok(());
+        }
+        let hosts = shorten(&new.join(", "), 200);
+        let problem = format!("The job tried to reach {hosts}, which its recording does not have.");
+        Err(self.place.stale(problem, Vec::new()))
+    }
+
+    fn check_end(&self) -> Result<(), JobError> {
+        let turns = self.turns.iter().zip(&self.recording.conversation);
+        let mut left = turns.enumerate().filter(|(_, (_, turn))| turn.response.is_some());
+        let Some((index, parts)) = left.find_map(|(i, (parts, _))| Some((i, parts.as_ref()?)))
+        else {
+            return Ok(());
+        };
+        let (number, all) = (index + 1, count(self.turns.len(), "turn"));
+        let problem =
+            format!("The conversation ended without turn {number} of its recording's {all}.");
+        let last =
+            parts.last().map(|part| format!("{}: {}", part.0, shorten(&part.1.to_string(), 300)));
+        Err(self.place.stale(problem, Vec::from_iter(last)))
+    }
+
+    /// Subagents and side requests run beside the main conversation, so any turn may come next.
+    fn turn(&mut self, url: &str, live: &Parts) -> Result<Option<Response>, JobError> {
+        let mut closest: Option<(usize, usize, Difference)> = None;
+        for (index, turn) in self.recording.conversation.iter().enumerate() {
+            let Some(recorded) = &self.turns[index] else { continue };
+            let mut renames = self.renames.clone();
+            let other_url = likeness::text("url", &turn.url, url, &mut renames);
+            match other_url.map(|url| (0, url)).or_else(|| compare(recorded, live, &mut renames)) {
+                None => {
+                    (self.turns[index], self.renames) = (None, renames);
+                    return Ok(turn.response.clone());
+                }
+                Some((alike, _)) if closest.as_ref().is_some_and(|best| best.0 >= alike) => {}
+                Some((alike, difference)) => closest = Some((alike, index + 1, difference)),
+            }
+        }
+        let all = self.turns.len();
+        Err(match closest {
+            Some((_, number, difference)) => self.place.stale(
+                format!("The conversation left its recording at turn {number} of {all}:"),
+                vec![difference.show(&self.redactor)],
+            ),
+            None => self.place.stale(
+                format!("The conversation went on after its recording's {}.", count(all, "turn")),
+                Vec::from_iter(live.last().map(|part| {
+                    let text = self.redactor.conceal(&part.1.to_string());
+                    format!("{}: {}", part.0, shorten(&text, 300))
+                })),
+            ),
+        })
+    }
+
+    /// The same request's answers come in their order, and the last one of a read repeats.
+    fn fetch(&mut self, live: &Request) -> Result<Option<Response>, JobError> {
+        let recorded = || self.recording.requests.iter().map(|fetch| &fetch.request).enumerate();
+        let is_same = |was: &Request| {
+            (&was.method, &was.url, &was.headers, &was.body)
+                == (&live.method, &live.url, &live.headers, &live.body)
+        };
+        let unused = || recorded().filter(|(index, _)| !self.fetched[*index]);
+        let is_read = matches!(live.method.as_str(), "GET" | "HEAD");
+        let differs = |was: &Request, renames: &mut Renames| {
+            likeness::difference("request", &json!(was), &json!(live), renames)
+        };
+        let like = |(index, was)| {
+            let mut renames = self.renames.clone();
+            differs(was, &mut renames).is_none().then_some((index, Some(renames)))
+        };
+        let found = (unused().find(|(_, was)| is_same(was)))
+            .or_else(|| recorded().rfind(|(_, was)| is_read && is_same(was)))
+            .map(|(index, _)| (index, None))
+            .or_else(|| unused().find_map(like));
+        let Some((index, renames)) = found else {
+            let shown = shorten(&self.redactor.conceal(&live.url), 300);
+            let problem = format!("The recording has no answer to {} {shown}", live.method);
+            let nearest = unused().find(|(_, was)| was.url == live.url);
+            let difference = nearest.and_then(|(_, was)| differs(was, &mut Renames::new()));
+            let detail = difference.map(|difference| difference.show(&self.redactor));
+            return Err(self.place.stale(problem, Vec::from_iter(detail)));
+        };
+        self.renames.extend(renames.into_iter().flatten());
+        self.fetched[index] = true;
+        Ok(self.recording.requests[index].response.clone())
+    }
+
+    fn answer_with(&self, response: Response) -> Answer {
+        let headers = response.headers.iter().filter_map(|line| line.split_once(": "));
+        let headers = headers.map(|(name, value)| v1::HttpHeader {
+            name: name.into(),
+            value: renamed(value, &self.renames).into(),
+        });
+        let content = match response.body {
+            Body::Text(text) => Content::Text(renamed(&text, &self.renames)),
+            Body::Events(mut list) => {
+                for event in &mut list {
+                    each_string(event, &mut |text| *text = renamed(text, &self.renames));
+                }
+                Content::Text(events::write(&list))
+            }
+            Body::Sha256(digest) => Content::File(self.place.bodies.join(digest)),
+        };
+        let head =
+            v1::HttpResponseHead { status: response.status.into(), headers: headers.collect() };
+        Answer { head, content, breaks_off: response.broke_off }
+    }
+}
+
+/// How many parts are alike, and the difference that follows them.
+fn compare(recorded: &Parts, live: &Parts, renames: &mut Renames) -> Option<(usize, Difference)> {
+    (0..recorded.len().max(live.len())).find_map(|index| {
+        let difference = match (recorded.get(index), live.get(index)) {
+            (Some(was), Some(now)) if was.0 == now.0 => {
+                likeness::difference(&was.0, &was.1, &now.1, renames)
+            }
+            sides => {
+                let [was, now] = [sides.0, sides.1].map(|part| {
+                    part.map(|part| format!("{}: {}", part.0, part.1)).unwrap_or_default()
+                });
+                Some(Difference::new("request", &was, &now))
+            }
+        };
+        Some((index, difference?))
+    })
+}
+
+fn whole_requests(recording: &Recording) -> Result<Vec<Parts>, String> {
+    let mut turns: Vec<Parts> = Vec::new();
+    for turn in &recording.conversation {
+        let start = turn.continues.map_or(Some(&[][..]), |Continues { turn, parts }| {
+            turns.get(turn.checked_sub(1)?)?.get(..parts)
+        });
+        let start = start.ok_or(format!("turn {} continues what is not there", turns.len() + 1))?;
+        let own = turn.request.clone().into_iter().map(Arc::new);
+        turns.push(start.iter().cloned().chain(own).collect());
+    }
+    Ok(turns)
+}
+
+fn check_responses(recording: &Recording, place: &Place) -> Result<(), String> {
+    let fetched = recording.requests.iter().map(|Fetch { response, .. }| response);
+    let all = recording.conversation.iter().map(|turn| &turn.response).chain(fetched);
+    for response in all.flatten() {
+        if !(200..600).contains(&response.status) {
+            return Err(format!("{} is not the status of an answer", response.status));
+        }
+        if let Body::Sha256(digest) = &response.body {
+            bodies::verify(&place.bodies, digest)?;
+        }
+    }
+    Ok(())
+}

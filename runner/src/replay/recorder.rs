@@ -1,0 +1,250 @@
+//! Gathers a job's exchanges as they pass, and writes its recording.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+
+use dynocap_client::v1;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use url::Url;
+
+use super::ask::{Ask, Parts, encoding};
+use super::bodies::{MAX_MESSAGE_BYTES, MAX_READ_BYTES, Spool};
+use super::format::{Body, Continues, FORMAT, Fetch, Recording, Response, Turn, each_string};
+use super::inputs::{self, Inputs};
+use super::likeness::skeleton;
+use super::redact::{Redactor, is_credential};
+use super::routes::Routes;
+use super::{Place, events};
+use crate::harness::Access;
+use crate::job::Job;
+use crate::record::{Cause, JobError, Record, Unreached};
+use crate::site::host_pattern;
+
+/// A longer response, unless it is the model's, gets a file of its own.
+const MAX_INLINE_BYTES: usize = 8 << 10;
+/// A provider's other headers tell of the account, or change with each response.
+const MODEL_HEADERS: [&str; 2] = ["content-type", "x-should-retry"];
+const DROPPED_HEADERS: &str =
+    "age alt-svc cf-ray connection date keep-alive server-timing transfer-encoding x-request-id";
+/// How many earlier requests are tried as the one that a request continues.
+const LOOK_BACK: usize = 32;
+
+pub struct Recorder {
+    place: Place,
+    pub(super) inputs: Inputs,
+    pub(super) after_setup: Inputs,
+    recording: Recording,
+    mocked: Vec<String>,
+    routes: Routes,
+    redactor: Redactor,
+    /// In the order of their requests.
+    exchanges: BTreeMap<u64, Exchange>,
+}
+
+struct Exchange {
+    url: String,
+    /// Absent until the request is whole.
+    ask: Option<Ask>,
+    reply: Option<Reply>,
+}
+
+struct Reply {
+    head: v1::HttpResponseHead,
+    body: Spool,
+    is_whole: bool,
+}
+
+impl Recorder {
+    pub(super) fn new(
+        job: &Job,
+        inputs: Inputs,
+        place: Place,
+        access: &[Access],
+        secrets: &[v1::Secret],
+    ) -> Self {
+        let (routes, mut redactor) = (Routes::new(access), Redactor::new(job));
+        for Access { route, secret } in access {
+            redactor.learn(secret);
+            route.base_url.iter().for_each(|url| redactor.learn_url(url.as_str()));
+        }
+        secrets.iter().for_each(|secret| redactor.learn(&String::from_utf8_lossy(&secret.value)));
+        let recording = Recording {
+            format: FORMAT.into(),
+            job: job.id.clone(),
+            routes: routes.recorded.clone(),
+            secret_variables: secrets.iter().map(|secret| secret.variable.clone()).collect(),
+            ..Recording::default()
+        };
+        let mocked = job.task.http_mocks.keys().cloned().collect();
+        let (after_setup, exchanges) = Default::default();
+        Self { place, inputs, after_setup, recording, mocked, routes, redactor, exchanges }
+    }
+
+    /// A mock answers in a replay too, so what it is asked is left out.
+    pub(super) fn begin(&mut self, id: u64, head: &v1::HttpRequestHead) {
+        let url = self.routes.portable(&head.url);
+        if !self.mocked.contains(&host_of(&url)) {
+            self.exchanges.insert(id, Exchange { url, ask: None, reply: None });
+        }
+    }
+
+    pub(super) fn request(&mut self, id: u64, head: &v1::HttpRequestHead, body: &Spool) {
+        let mut ask = Ask::new(head, body, &self.routes, &mut self.redactor);
+        if let Ask::Model { parts, .. } = &mut ask {
+            let earlier =
+                self.exchanges.values().rev().filter_map(|exchange| match &exchange.ask {
+                    Some(Ask::Model { parts, .. }) => Some(parts),
+                    _ => None,
+                });
+            let best = earlier.take(LOOK_BACK).max_by_key(|earlier| shared(earlier, parts));
+            if let Some((earlier, count)) = best.map(|earlier| (earlier, shared(earlier, parts))) {
+                parts[..count].clone_from_slice(&earlier[..count]);
+            }
+        }
+        self.exchanges.entry(id).and_modify(|exchange| exchange.ask = Some(ask));
+    }
+
+    pub(super) fn response(&mut self, id: u64, head: v1::HttpResponseHead) -> io::Result<()> {
+        let Some(exchange) = self.exchanges.get_mut(&id) else { return Ok(()) };
+        if head.status < 200 {
+            let host = host_of(&exchange.url);
+            return Err(io::Error::other(format!("a WebSocket to {host} cannot be replayed")));
+        }
+        let is_model = self.routes.is_model(&exchange.url);
+        let body = Spool::new(if is_model { MAX_MESSAGE_BYTES } else { MAX_READ_BYTES });
+        exchange.reply = Some(Reply { head, body, is_whole: false });
+        Ok(())
+    }
+
+    pub(super) fn data(&mut self, id: u64, data: &[u8]) -> io::Result<()> {
+        let reply = self.exchanges.get_mut(&id).and_then(|exchange| exchange.reply.as_mut());
+        reply.map_or(Ok(()), |reply| reply.body.keep(data, &self.place.bodies))
+    }
+
+    pub(super) fn end(&mut self, id: u64, is_whole: bool) {
+        let reply = self.exchanges.get_mut(&id).and_then(|exchange| exchange.reply.as_mut());
+        reply.into_iter().for_each(|reply| reply.is_whole = is_whole);
+    }
+
+    /// A job error says nothing of the agent, and must not replace an earlier recording.
+    pub(super) fn conclude(&mut self, record: &mut Record, fault: Option<JobError>) {
+        record.error = record.error.take().or(fault);
+        if let Some(error) = &mut record.error {
+            return error.diagnostics.push("No recording was saved.".into());
+        }
+        let asked: BTreeSet<_> = self.exchanges.values().map(|each| host_of(&each.url)).collect();
+        let Unreached { refused, failed, greeted } = &mut record.unreached;
+        // Setup's connections were read only for the recording, and must not change a verdict.
+        greeted.retain(|host| !asked.contains(host));
+        let is_served = |host: &String| {
+            host == "localhost" || self.routes.hides(host) || self.mocked.contains(host)
+        };
+        let tried = refused.iter().chain(&*failed).chain(greeted.iter().filter(|h| !is_served(h)));
+        self.recording.unreached = tried.cloned().collect();
+        self.recording.harness_version =
+            record.harness.as_ref().and_then(|run| run.version.clone());
+        record.error = self.save().err().map(|error| self.unsaved(&error));
+    }
+
+    pub(super) fn unsaved(&self, error: &io::Error) -> JobError {
+        let message = format!("Cannot record {}: {error}.", self.place.file.display());
+        JobError::new(Cause::Infrastructure, message)
+    }
+
+    fn save(&mut self) -> io::Result<()> {
+        let mut recording = std::mem::take(&mut self.recording);
+        // What a late response gives away may stand in an early request, so learn everything first.
+        let exchanges = std::mem::take(&mut self.exchanges);
+        for Reply { head, body, .. } in exchanges.values().filter_map(|e| e.reply.as_ref()) {
+            let text = body.text(&encoding(&head.headers));
+            self.redactor.learn_message("", &head.headers, text.as_deref());
+        }
+        self.inputs.values().for_each(|text| self.redactor.learn_text(text));
+        recording.inputs = inputs::concealed(&self.inputs, &self.redactor);
+        recording.after_setup = inputs::concealed(&self.after_setup, &self.redactor);
+
+        let mut turns: Vec<(String, Parts, Option<Response>, bool)> = Vec::new();
+        for Exchange { url, ask, reply } in exchanges.into_values() {
+            let Some(ask) = ask else { continue };
+            recording.hosts.extend(Url::parse(&url).as_ref().map(host_pattern));
+            let failed = reply.as_ref().is_none_or(|reply| {
+                !reply.is_whole || reply.head.status == 429 || reply.head.status >= 500
+            });
+            let response = reply.map(|reply| self.stored(reply, &ask)).transpose()?;
+            match ask {
+                Ask::Model { url, parts } => {
+                    // The harness tried again, and a replay need not wait for that.
+                    turns.retain(|(_, earlier, _, failed)| !(*failed && *earlier == parts));
+                    turns.push((url, parts, response, failed));
+                }
+                Ask::Other(request) => {
+                    recording.requests.push(self.concealed(Fetch { request, response })?)
+                }
+            }
+        }
+        // Downloads run side by side, in no fixed order.
+        recording.requests.sort_by_cached_key(|fetch| skeleton(&fetch.request.url));
+        for (index, (url, parts, response, _)) in turns.iter().enumerate() {
+            let earlier = (index.saturating_sub(LOOK_BACK)..index)
+                .map(|turn| Continues { turn: turn + 1, parts: shared(&turns[turn].1, parts) });
+            let continues = earlier.max_by_key(|c| c.parts).filter(|c| c.parts > 0);
+            let own = parts.iter().skip(continues.map_or(0, |c| c.parts));
+            let (url, request) = (url.clone(), own.map(|part| (**part).clone()).collect());
+            let turn = Turn { url, continues, request, response: response.clone() };
+            recording.conversation.push(self.concealed(turn)?);
+        }
+        recording.write(&self.place.file)
+    }
+
+    fn stored(&self, reply: Reply, ask: &Ask) -> io::Result<Response> {
+        let Reply { head, mut body, is_whole } = reply;
+        let is_model = matches!(ask, Ask::Model { .. });
+        let has_no_body = matches!(ask, Ask::Other(request) if request.method == "HEAD");
+        let text = body.text(&encoding(&head.headers)).map(|text| self.routes.portable(&text));
+        let is_kept = |name: &str| match name {
+            "content-encoding" => text.is_none() || has_no_body,
+            "content-length" => has_no_body,
+            _ if is_model => MODEL_HEADERS.contains(&name),
+            _ => !is_credential(name) && !DROPPED_HEADERS.split(' ').any(|each| each == name),
+        };
+        let headers = (head.headers.iter().filter(|header| is_kept(&header.name)))
+            .map(|h| {
+                self.routes.portable(&format!("{}: {}", h.name, String::from_utf8_lossy(&h.value)))
+            })
+            .collect();
+        let body = match text {
+            Some(text) if is_model => events::read(&text).map_or(Body::Text(text), Body::Events),
+            Some(text) if text.len() <= MAX_INLINE_BYTES => Body::Text(text),
+            text => {
+                if let Some(text) = text {
+                    body = Spool::new(usize::MAX);
+                    body.add(self.redactor.conceal_secrets(&text).as_bytes());
+                }
+                Body::Sha256(body.store(&self.place.bodies)?)
+            }
+        };
+        // A harness may hang up on the model once it has the last event.
+        Ok(Response {
+            status: head.status as u16,
+            headers,
+            body,
+            broke_off: !is_whole && !is_model,
+        })
+    }
+
+    fn concealed<T: Serialize + DeserializeOwned>(&self, item: T) -> io::Result<T> {
+        let mut value = serde_json::to_value(item)?;
+        each_string(&mut value, &mut |text| *text = self.redactor.conceal(text));
+        Ok(serde_json::from_value(value)?)
+    }
+}
+
+pub(super) fn host_of(url: &str) -> String {
+    Url::parse(url).ok().and_then(|url| Some(url.host_str()?.to_owned())).unwrap_or_default()
+}
+
+/// How many parts two requests begin with alike.
+fn shared(a: &Parts, b: &Parts) -> usize {
+    a.iter().zip(b).take_while(|(a, b)| a == b).count()
+}

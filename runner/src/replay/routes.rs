@@ -1,0 +1,111 @@
+//! How the harness reached its model, so that a replay can offer it the same way with no key.
+//!
+//! A base URL of the user's own may be private, and its port may change. A recording has a stand-in
+//! on the guest's loopback in its place, which a replay then gives to the harness.
+
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::redact::swap;
+use crate::harness::{Access, HarnessId, Route};
+use crate::site::SUBSCRIPTION_PREFIX;
+
+/// Below the ports that Linux hands out, and no common server's.
+const FIRST_STAND_IN_PORT: usize = 21_801;
+/// A harness may add this to a base URL that lacks it, so the stand-in keeps it.
+const VERSION: &str = "/v1";
+pub const NO_KEY: &str = "a-replay-has-no-key";
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RecordedRoute {
+    provider: String,
+    variable: String,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    subscription: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    base_url: Option<Url>,
+}
+
+#[derive(Default)]
+pub struct Routes {
+    pub recorded: Vec<RecordedRoute>,
+    /// Each real prefix, with its stand-in.
+    stand_ins: Vec<(String, String)>,
+    /// What the URLs of models start with.
+    models: Vec<String>,
+}
+
+impl Routes {
+    pub fn new(access: &[Access]) -> Self {
+        let mut this = Self::default();
+        for Access { route, secret } in access {
+            let base = route.base_url.as_ref().map(|url| this.stand_in(url, route));
+            match &base {
+                Some(base) => this.models.push(format!("{}/", base.origin().ascii_serialization())),
+                None => {
+                    this.models.extend(route.provider.hosts.iter().map(|h| format!("https://{h}/")))
+                }
+            }
+            this.recorded.push(RecordedRoute {
+                provider: route.provider.name.into(),
+                variable: route.variable.into(),
+                subscription: secret.starts_with(SUBSCRIPTION_PREFIX),
+                base_url: base,
+            });
+        }
+        this
+    }
+
+    /// For a replay, whose harness is given the recorded URLs themselves.
+    pub fn of_replay(access: &[Access]) -> Self {
+        let mut this = Self::new(access);
+        this.stand_ins.clear();
+        this
+    }
+
+    /// `text` with stand-ins for base URLs.
+    pub fn portable(&self, text: &str) -> String {
+        let mut longest_first = Vec::from_iter(&self.stand_ins);
+        longest_first.sort_by_key(|(real, _)| std::cmp::Reverse(real.len()));
+        longest_first.iter().fold(text.to_owned(), |text, (real, to)| swap(&text, real, to))
+    }
+
+    /// Whether a stand-in takes this host's place.
+    pub fn hides(&self, host: &str) -> bool {
+        self.stand_ins.iter().any(|(real, _)| super::recorder::host_of(real) == host)
+    }
+
+    pub fn is_model(&self, portable_url: &str) -> bool {
+        self.models.iter().any(|start| portable_url.starts_with(start))
+    }
+
+    fn stand_in(&mut self, url: &Url, route: &Route) -> Url {
+        let (origin, path) = (url.origin().ascii_serialization(), url.path().trim_end_matches('/'));
+        let (path, version) = path.strip_suffix(VERSION).map_or((path, ""), |path| (path, VERSION));
+        let real = format!("{origin}{path}");
+        // A harness may treat its provider's own host unlike any other.
+        let base = if url.host_str().is_some_and(|host| route.provider.hosts.contains(&host)) {
+            real
+        } else if let Some((_, known)) = self.stand_ins.iter().find(|(known, _)| *known == real) {
+            known.clone()
+        } else {
+            let stand_in =
+                format!("http://127.0.0.1:{}", FIRST_STAND_IN_PORT + self.stand_ins.len());
+            self.stand_ins.push((real, stand_in.clone()));
+            stand_in
+        };
+        Url::parse(&format!("{base}{version}")).expect("it is made of a URL's parts")
+    }
+}
+
+impl RecordedRoute {
+    /// None if the harness has no such route.
+    pub fn access(&self, harness: HarnessId) -> Option<Access> {
+        let provider = harness.harness().providers.iter().find(|p| p.name == self.provider)?;
+        let variable = provider.credentials.iter().find(|&&name| name == self.variable)?;
+        let prefix = if self.subscription { SUBSCRIPTION_PREFIX } else { "" };
+        let route = Route { provider, variable, base_url: self.base_url.clone() };
+        Some(Access { route, secret: format!("{prefix}{NO_KEY}") })
+    }
+}

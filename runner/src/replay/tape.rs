@@ -1,0 +1,201 @@
+//! Connects a recorder or a player to a sandbox's gateway, from before setup until after verification.
+
+use std::collections::HashMap;
+use std::io;
+use std::mem::take;
+use std::sync::{Arc, Mutex};
+
+use dynocap_client::{Client, v1};
+use futures::StreamExt;
+use tokio::io::AsyncRead;
+use tokio::sync::{mpsc, watch};
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::io::ReaderStream;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+use v1::http_answer::Part;
+use v1::intercept_http_request::Input;
+use v1::intercept_http_response::Event;
+
+use super::bodies::{MAX_MESSAGE_BYTES, Spool};
+use super::inputs;
+use super::player::{Answer, Content, Player};
+use super::recorder::Recorder;
+use crate::blocking;
+use crate::record::{JobError, Record};
+use crate::site::SiteError;
+
+const CHUNK_BYTES: usize = 256 << 10;
+
+pub enum Deck {
+    Recorder(Box<Recorder>),
+    Player(Box<Player>),
+}
+
+pub struct Tape {
+    state: Arc<Mutex<State>>,
+    /// The first reason why the job cannot go on. It closes when the gateway has told all.
+    fault: watch::Receiver<Option<JobError>>,
+    stop: CancellationToken,
+    _listening: AbortOnDropHandle<()>,
+}
+
+struct State {
+    deck: Deck,
+    /// The requests whose body is still coming.
+    arriving: HashMap<u64, (v1::HttpRequestHead, Spool)>,
+}
+
+impl Tape {
+    /// For each command. A package manager's check for its own update races with its work, so one run
+    /// might make the request, or print the notice, and the next not.
+    pub const ENV: [&str; 2] =
+        ["npm_config_update_notifier=false", "PIP_DISABLE_PIP_VERSION_CHECK=1"];
+
+    /// `forwarded` are the patterns of the ports on the guest's loopback that lead to a model.
+    pub async fn start(
+        client: &Client,
+        sandbox: &str,
+        deck: Deck,
+        forwarded: Vec<String>,
+    ) -> Result<Self, SiteError> {
+        let mut start = v1::InterceptStart { sandbox: sandbox.into(), ..Default::default() };
+        match &deck {
+            Deck::Recorder(_) => {
+                let request = v1::ListConnectionsRequest { sandbox: sandbox.into() };
+                let allowed = client.network().list_connections(request).await?.into_inner().allow;
+                (start.watch, start.bodies) = ([allowed, forwarded].concat(), true);
+            }
+            Deck::Player(player) => start.answer = [player.hosts(), forwarded].concat(),
+        }
+        let ((inputs, queued), stop) = (mpsc::channel(4), CancellationToken::new());
+        inputs.send(Input::Start(start)).await.ok();
+        let requests = ReceiverStream::new(queued).take_until(stop.clone().cancelled_owned());
+        let requests = requests.map(|input| v1::InterceptHttpRequest { input: Some(input) });
+        let mut events = client.network().intercept_http(requests).await?.into_inner();
+        events.message().await?;
+
+        let state = Arc::new(Mutex::new(State { deck, arriving: HashMap::new() }));
+        let (report, fault) = watch::channel(None);
+        let (shared, stopped) = (state.clone(), stop.clone());
+        let listening = tokio::spawn(async move {
+            let outcome = listen(&mut events, &shared, &inputs, &stopped).await;
+            report.send_replace(outcome.err());
+            // The call stays open, or the harness would get errors and report those.
+            stopped.cancelled().await;
+        });
+        Ok(Self { state, fault, stop, _listening: AbortOnDropHandle::new(listening) })
+    }
+
+    /// Takes the output of [`inputs::LIST_INSTRUCTIONS`] after setup.
+    pub fn note_instructions(&self, listing: &str) -> Result<(), JobError> {
+        match &mut self.state.lock().unwrap().deck {
+            Deck::Recorder(recorder) => {
+                recorder.after_setup = inputs::after_setup(listing, &recorder.inputs);
+                Ok(())
+            }
+            Deck::Player(player) => player.check_instructions(listing),
+        }
+    }
+
+    /// Ends when there is no point in going on with the job.
+    pub async fn fault(&self) -> JobError {
+        let fault = self.fault.clone().wait_for(Option::is_some).await.ok().and_then(|f| f.clone());
+        match fault {
+            Some(fault) => fault,
+            None => std::future::pending().await,
+        }
+    }
+
+    /// Saves the recording, or holds the job to it. What is wrong becomes the record's error.
+    pub async fn conclude(&self, record: &mut Record) {
+        self.stop.cancel();
+        let mut fault = self.fault.clone();
+        if matches!(self.state.lock().unwrap().deck, Deck::Recorder(_)) {
+            while fault.changed().await.is_ok() {}
+        }
+        let (state, fault, mut taken) = (self.state.clone(), fault.borrow().clone(), take(record));
+        *record = blocking(move || {
+            match &mut state.lock().unwrap().deck {
+                Deck::Recorder(recorder) => recorder.conclude(&mut taken, fault),
+                Deck::Player(player) => player.conclude(&mut taken, fault),
+            }
+            taken
+        })
+        .await;
+    }
+}
+
+async fn listen(
+    events: &mut tonic::Streaming<v1::InterceptHttpResponse>,
+    state: &Arc<Mutex<State>>,
+    inputs: &mpsc::Sender<Input>,
+    stopped: &CancellationToken,
+) -> Result<(), JobError> {
+    while let Some(message) = events.message().await.map_err(SiteError::from)? {
+        let (state, exchange) = (state.clone(), message.exchange);
+        let Some(event) = message.event else { continue };
+        if let Some(answer) = blocking(move || state.lock().unwrap().note(exchange, event)).await? {
+            tokio::spawn(send(exchange, answer, inputs.clone()));
+        }
+    }
+    match stopped.is_cancelled() {
+        true => Ok(()),
+        false => Err(SiteError("The daemon stopped reporting the job's requests.".into()).into()),
+    }
+}
+
+impl State {
+    /// Returns what to send, if the event completes a request that the player must answer.
+    fn note(&mut self, id: u64, event: Event) -> Result<Option<Option<Answer>>, JobError> {
+        match (event, &mut self.deck) {
+            (Event::Request(head), deck) => {
+                if let Deck::Recorder(recorder) = deck {
+                    recorder.begin(id, &head);
+                }
+                self.arriving.insert(id, (head, Spool::new(MAX_MESSAGE_BYTES)));
+            }
+            (Event::RequestBody(data), _) => {
+                self.arriving.entry(id).and_modify(|(_, body)| body.add(&data));
+            }
+            (Event::RequestEnd(end), deck) => {
+                match (self.arriving.remove(&id).filter(|_| end.error.is_empty()), deck) {
+                    (Some((head, body)), Deck::Recorder(to)) => to.request(id, &head, &body),
+                    (Some((head, body)), Deck::Player(player)) => {
+                        return player.answer(&head, &body).map(Some);
+                    }
+                    (None, _) => {}
+                }
+            }
+            (Event::Response(head), Deck::Recorder(to)) => {
+                to.response(id, head).map_err(|error| to.unsaved(&error))?;
+            }
+            (Event::ResponseBody(data), Deck::Recorder(to)) => {
+                to.data(id, &data).map_err(|error| to.unsaved(&error))?;
+            }
+            (Event::ResponseEnd(end), Deck::Recorder(to)) => to.end(id, end.error.is_empty()),
+            _ => {}
+        }
+        Ok(None)
+    }
+}
+
+/// Without an answer, it breaks the connection.
+async fn send(exchange: u64, answer: Option<Answer>, inputs: mpsc::Sender<Input>) {
+    let send = |part| inputs.send(Input::Answer(v1::HttpAnswer { exchange, part: Some(part) }));
+    let sent = async {
+        let Answer { head, content, breaks_off } = answer.ok_or(io::ErrorKind::ConnectionReset)?;
+        let content: Box<dyn AsyncRead + Send + Unpin> = match content {
+            Content::Text(text) => Box::new(io::Cursor::new(text)),
+            Content::File(path) => Box::new(tokio::fs::File::open(path).await?),
+        };
+        send(Part::Head(head)).await.map_err(io::Error::other)?;
+        let mut chunks = ReaderStream::with_capacity(content, CHUNK_BYTES);
+        while let Some(chunk) = chunks.next().await {
+            send(Part::Body(chunk?)).await.map_err(io::Error::other)?;
+        }
+        if breaks_off { Err(io::Error::from(io::ErrorKind::ConnectionReset)) } else { Ok(()) }
+    };
+    let error = sent.await.err().map(|error| error.to_string()).unwrap_or_default();
+    send(Part::End(v1::HttpEnd { error })).await.ok();
+}

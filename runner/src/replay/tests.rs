@@ -1,0 +1,146 @@
+use std::io::Write;
+
+use dynocap_client::v1;
+use serde_json::{Value, json};
+
+use super::bodies::Spool;
+use super::likeness::{Renames, renamed, text};
+use super::redact::Redactor;
+use super::{ask, events};
+
+fn is_like(recorded: &str, live: &str) -> bool {
+    text("", recorded, live, &mut Renames::new()).is_none()
+}
+
+#[test]
+fn what_changes_between_runs_is_alike() {
+    for (recorded, live) in [
+        ("Today's date is 2026-12-26.", "Today's date is 2027-03-01."),
+        ("Today's date: Sat Dec 26 2026", "Today's date: Mon Mar 01 2027"),
+        ("The month is December 2026.", "The month is May 2027."),
+        ("Sat Dec 26 08:35:54 UTC 2026", "Mon Mar  1 23:01:02 UTC 2027"),
+        ("Date: Sat, 26 Dec 2026 08:35:54 GMT", "Date: Mon, 1 Mar 2027 23:01:02 GMT"),
+        ("-rw-r--r-- 1 dev dev 6 Dec 26 08:35 a", "-rw-r--r-- 1 dev dev 6 Mar  1  2025 a"),
+        (
+            "at 1798274152651 (2026-12-26T08:35:54.120Z)",
+            "at 1808274152000 (2027-03-01T00:00:01.5Z)",
+        ),
+        (" - OS Version: Linux 6.1.0-cloud-amd64", " - OS Version: Linux 6.12.9+deb13-arm64"),
+        (
+            "Chunk ID: 341761\nWall time: 0.0000 seconds",
+            "Chunk ID: a0b1c2\nWall time: 1.25 seconds",
+        ),
+        ("added 3 packages in 812ms", "added 3 packages in 2s"),
+        ("[main 1a2b3c4] Release", "[main 9081726] Release"),
+        ("/tmp/tmp.Ab3dE/out on localhost:41234", "/tmp/tmp.zzzzzz/out on localhost:50001"),
+        ("one\ntwo", "\u{feff}one\r\ntwo\r"),
+        (r#"{"output":"one\ntwo"}"#, r#"{"output":"one\r\ntwo"}"#),
+        ("TOKEN=__REDACTED__ set", "TOKEN=another set"),
+        ("start\n__ANY__\nend", "start\n 12%\n100%\nend"),
+    ] {
+        assert!(is_like(recorded, live), "{recorded:?} and {live:?}");
+    }
+}
+
+#[test]
+fn results_are_not_alike() {
+    for (recorded, live) in [
+        ("3 passed in 1.2s", "2 passed in 1.2s"),
+        ("version 1.1.0", "version 1.2.0"),
+        ("total 12345678", "total 12345679"),
+        ("exit code 0", "exit code 1"),
+        ("/tmp/tmp.Ab3dE/out", "/tmp/tmp.Ab3dE/err"),
+        ("localhost:3000", "localhost:8080"),
+        ("one", "one\ntwo"),
+        ("TOKEN=__REDACTED__", "TOKEN=another and more"),
+        ("start\n__ANY__\nend", "start\n 12%\nfailed"),
+    ] {
+        assert!(!is_like(recorded, live), "{recorded:?} and {live:?}");
+    }
+}
+
+#[test]
+fn a_changed_name_is_changed_in_later_answers_too() {
+    let mut renames = Renames::new();
+    let (was, now) = ("/tmp/tmp.old 1a2b3c4 with ID: bq7x", "/tmp/tmp.new 5d6e7f8 with ID: bz9y");
+    assert!(text("", was, now, &mut renames).is_none());
+    let answer = "cd /tmp/tmp.old/a /tmp/tmp.older; git show 1a2b3c4; stop bq7x";
+    let expected = "cd /tmp/tmp.new/a /tmp/tmp.older; git show 5d6e7f8; stop bz9y";
+    assert_eq!(renamed(answer, &renames), expected);
+    assert!(text("", answer, expected, &mut renames).is_none());
+}
+
+#[test]
+fn a_long_line_is_shown_where_it_differs() {
+    let line = |word| format!("{}{word}{}", "x ".repeat(500), " y".repeat(500));
+    let difference = text("at", &line("old"), &line("new"), &mut Renames::new()).unwrap();
+    let shown = difference.show(&Redactor::default());
+    assert!(shown.contains("x old y") && shown.contains("x new y") && shown.len() < 500, "{shown}");
+}
+
+#[test]
+fn the_pieces_of_a_text_are_joined() {
+    let anthropic = |index, piece| {
+        let delta = json!({"type": "input_json_delta", "partial_json": piece});
+        json!({"type": "content_block_delta", "index": index, "delta": delta})
+    };
+    let openai = |number, piece| json!({"type": "response.output_text.delta", "sequence_number": number, "delta": piece});
+    let ping = json!({"type": "ping"});
+    let pieces = [
+        anthropic(0, "a"),
+        ping,
+        anthropic(0, "b"),
+        anthropic(1, "c"),
+        openai(1, "d"),
+        openai(2, "e"),
+    ];
+    let joined = events::read(&events::write(&pieces)).unwrap();
+    assert_eq!(joined, [anthropic(0, "ab"), anthropic(1, "c"), openai(1, "de")]);
+    assert!(events::read("data: {}\n\n").is_none());
+}
+
+#[test]
+fn only_what_the_model_sees_makes_a_request() {
+    let parts = |session: &str, order: [&str; 2], description: &str| {
+        let results = order.map(|id| json!({"tool_use_id": id, "cache_control": session}));
+        let Value::Object(members) = json!({
+            "metadata": session,
+            "system": format!("{}{description}", "A long line. ".repeat(10)),
+            "tools": [{"name": "search", "description": description}],
+            "messages": [{"id": session, "content": results}],
+        }) else {
+            unreachable!()
+        };
+        ask::parts(members, &Redactor::default())
+    };
+    let first = parts("a", ["1", "2"], "It is May 2026.");
+    assert_eq!(first[1..], parts("b", ["2", "1"], "It is June 2026.")[1..]);
+    assert_ne!(first[1..], parts("a", ["1", "2"], "It was May 2026.")[1..]);
+    let system = |end| parts("a", ["1", "2"], end)[0].1.to_string();
+    assert!(system("Go.").contains(" ... sha256_") && system("Go.") != system("Stop."));
+    assert!(is_like(&system("It is May 2026."), &system("It is June 2026.")));
+}
+
+#[test]
+fn credentials_are_learnt_from_messages() {
+    let header =
+        |name: &str, value: &'static str| v1::HttpHeader { name: name.into(), value: value.into() };
+    let headers = [
+        header("authorization", "Bearer canary-1"),
+        header("set-cookie", "id=canary-2-0123456789; Path=/kept"),
+        header("location", "/a?X-Amz-Signature=canary-3%2F0123456789&name=kept-as-well"),
+    ];
+    let shaped = format!("ghp_canary{}", "a".repeat(30));
+    let body =
+        json!({"access_token": "canary\"4", "key": "PROJECT-12", "note": shaped}).to_string();
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    gzip.write_all(body.as_bytes()).unwrap();
+    let mut spool = Spool::new(1 << 10);
+    spool.add(&gzip.finish().unwrap());
+
+    let (mut redactor, url) = (Redactor::default(), "https://me:canary-5@a.test/");
+    redactor.learn_message(url, &headers, spool.text("gzip").as_deref());
+    let concealed = redactor.conceal(&format!("{url} {headers:?} {body}"));
+    assert!(!concealed.contains("canary"), "{concealed}");
+    assert!(["/kept", "kept-as-well", "PROJECT-12"].iter().all(|text| concealed.contains(text)));
+}
