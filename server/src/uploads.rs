@@ -68,9 +68,15 @@ impl Archive {
         let mut tar =
             tar::Archive::new(Headers { file: self.open()?.into_inner(), budget: &budget });
         let Some(allowance) = &mut self.allowance else { return Ok(()) };
-        let mut bytes = BLOCK;
-        for (count, entry) in (1..).zip(tar.entries_with_seek().map_err(ImportError::Archive)?) {
-            bytes = bytes.saturating_add(entry.map_err(ImportError::Archive)?.size().max(BLOCK));
+        let (mut bytes, mut count, mut previous) = (BLOCK, 0, PathBuf::new());
+        for entry in tar.entries_with_seek().map_err(ImportError::Archive)? {
+            let entry = entry.map_err(ImportError::Archive)?;
+            let path = entry.path().map_err(ImportError::Archive)?.into_owned();
+            // One entry can imply two thousand directories.
+            let shared = path.iter().zip(&previous).take_while(|(new, old)| new == old).count();
+            let made = (path.iter().count() - shared).max(1) as u64;
+            bytes = bytes.saturating_add(entry.size().max(made * BLOCK));
+            (count, previous) = (count + made, path);
             budget.set(MAX_HEADER_BYTES);
             if count > MAX_ENTRIES {
                 return Err(ImportError::TooManyEntries.into());

@@ -6,7 +6,7 @@ use dynocap_proto::guest::control_request::Action;
 use dynocap_proto::v1::exec_service_server::ExecService;
 use dynocap_proto::v1::*;
 use futures::Stream;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tonic::{Request, Response, Streaming};
 
 use super::reply::{self, Messages, Reply, Sender};
@@ -37,9 +37,16 @@ impl ExecService for Service {
             };
             let sandbox = sandboxes.get(&start.sandbox)?;
             let (output, events) = mpsc::channel(1);
-            let run = sandbox.exec(request::command(start)?, input(requests), output);
-            let (exit, _) = tokio::join!(run, forward(events, &client));
-            let exit = exit?;
+            let (broke, broken) = oneshot::channel();
+            let run = sandbox.exec(request::command(start)?, input(requests, broke), output);
+            let forward = async {
+                tokio::select! {
+                    forwarded = forward(events, &client) => forwarded,
+                    Ok(error) = broken => Err(error),
+                }
+            };
+            let (exit, forwarded) = tokio::join!(run, forward);
+            let exit = forwarded.and(exit)?;
             let exit =
                 ExecExit { code: exit.code, timed_out: exit.timed_out, note: exit.note.into() };
             client.send(ExecResponse { event: Some(exec_response::Event::Exit(exit)) }).await
@@ -90,12 +97,18 @@ impl ExecService for Service {
 }
 
 /// A stream that breaks is not an end of input: the command must not take cut input for whole.
-fn input(requests: Streaming<ExecRequest>) -> impl Stream<Item = Input> {
-    futures::stream::unfold(Some(requests), |requests| async move {
-        let mut requests = requests?;
+/// `broke` hears why.
+fn input(
+    requests: Streaming<ExecRequest>,
+    broke: oneshot::Sender<Error>,
+) -> impl Stream<Item = Input> {
+    futures::stream::unfold(Some((requests, broke)), |state| async move {
+        let (mut requests, broke) = state?;
         loop {
-            let Some(message) = requests.message().await.ok()? else {
-                return Some((Input::CloseStdin, None));
+            let message = match requests.message().await {
+                Ok(Some(message)) => message,
+                Ok(None) => return Some((Input::CloseStdin, None)),
+                Err(status) => return broke.send(request::broken(status)).ok().and(None),
             };
             let input = match message.input {
                 Some(exec_request::Input::Stdin(data)) => Input::Stdin(data),
@@ -106,7 +119,7 @@ fn input(requests: Streaming<ExecRequest>) -> impl Stream<Item = Input> {
                 }
                 Some(exec_request::Input::Start(_)) | None => continue,
             };
-            return Some((input, Some(requests)));
+            return Some((input, Some((requests, broke))));
         }
     })
 }

@@ -1,5 +1,6 @@
 //! What a remote client may see and do.
 
+use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
 use dynocap_tests::remote::RemoteHost;
@@ -8,6 +9,7 @@ use dynocap_tests::{Backend, ErrorCode, Failure, TestEnv, v1};
 use serde_json::json;
 
 use super::{create, task_from};
+use crate::import_url::servers;
 
 #[test]
 fn a_client_sees_only_its_own_sandboxes_and_results() {
@@ -124,6 +126,42 @@ async fn the_operator_can_allow_them_but_never_lends_its_environment_or_git_sett
     assert!(seen.starts_with("shared") && !seen.contains("host-only-value"), "{seen}");
     user.dynocap(["daemon", "--stop"]).ok();
     assert_eq!(host.daemon.wait().code, 0);
+}
+
+#[tokio::test]
+async fn a_url_is_fetched_with_the_client_s_git_credentials_and_never_the_host_s() {
+    let mut env = TestEnv::on(Backend::CHEAPEST);
+    let project = env.project("app", &[("file", "fetched\n")]);
+    let (port, certificate) = servers::https(env.root(), "made-up");
+    let url = format!("https://127.0.0.1:{port}/app");
+    project.git([
+        "config",
+        "--global",
+        "credential.helper",
+        "!f() { echo username=x; echo password=made-up; }; f",
+    ]);
+    let system =
+        std::env::var_os("SSL_CERT_FILE").unwrap_or("/etc/ssl/certs/ca-certificates.crt".into());
+    let roots = [fs::read(system).unwrap_or_default(), fs::read(&certificate).unwrap()].concat();
+    fs::write(env.root().join("roots.pem"), roots).unwrap();
+    env.set("SSL_CERT_FILE", env.root().join("roots.pem"));
+    env.set("no_proxy", "127.0.0.1");
+    env.command("git").args(["ls-remote", &url]).env("GIT_SSL_CAINFO", &certificate).ok();
+    let host = RemoteHost::in_env(env, Backend::CHEAPEST, &["--allow-remote", "git-urls"]);
+
+    let client = host.client("alice").await;
+    let with = |token: &str| {
+        let git = v1::GitRepository { url: url.clone(), token: token.into(), ..Default::default() };
+        task_from(Location::Git(git))
+    };
+    assert!(create(&client, with("")).await.unwrap_err().message.contains("cannot fetch"));
+    create(&client, with("made-up")).await.unwrap();
+
+    let user = host.user("alice");
+    let clone = user.dynocap(["clone", &url, "t", "--git-token-env", "TOKEN", "--json"]);
+    let clone = clone.env("TOKEN", "made-up").env("GIT_SSL_CAINFO", certificate);
+    assert_eq!(clone.env("no_proxy", "127.0.0.1").json()["sourceUrl"], url);
+    assert_eq!(user.sh("t", "cat file"), "fetched\n");
 }
 
 fn path_on(host: &RemoteHost) -> Location {

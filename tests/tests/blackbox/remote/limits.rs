@@ -2,9 +2,10 @@
 
 use std::net::TcpStream;
 
+use dynocap_tests::agent::with_fake_harness;
 use dynocap_tests::remote::RemoteHost;
 use dynocap_tests::{Backend, ErrorCode, Failure, v1};
-use futures::stream;
+use futures::{TryStreamExt, stream};
 
 #[test]
 fn each_client_has_a_quota_of_its_own() {
@@ -37,22 +38,55 @@ async fn an_archive_counts_for_what_it_unpacks_to() {
     header.set_path("large").unwrap();
     header.set_size(2 << 30);
     header.set_cksum();
-    let upload = v1::UploadRequest { tar: header.as_bytes().to_vec().into() };
-    let refused = host.client("alice").await.files().upload(stream::iter([upload])).await;
-    assert_eq!(Failure::from(refused.unwrap_err()).code, ErrorCode::QuotaExceeded);
+    let large = header.as_bytes().to_vec();
+    let mut deep = tar::Builder::new(Vec::new());
+    header.set_size(0);
+    for top in 0..200 {
+        deep.append_data(&mut header, format!("{top}{}", "/d".repeat(2000)), &[][..]).unwrap();
+    }
+    for tar in [large, deep.into_inner().unwrap()] {
+        let upload = stream::iter([v1::UploadRequest { tar: tar.into() }]);
+        let refused = host.client("alice").await.files().upload(upload).await;
+        assert_eq!(Failure::from(refused.unwrap_err()).code, ErrorCode::QuotaExceeded);
+    }
+}
+
+#[test]
+fn the_jobs_of_a_run_take_turns_within_the_quota() {
+    let host = RemoteHost::start(Backend::CHEAPEST, &["--client-sandboxes", "1"]);
+    let env = with_fake_harness(Backend::CHEAPEST);
+    let scenario = |name| {
+        format!(
+            "{{name: {name}, prompt: touch a, assertions: [{{type: artifact.exists, path: a}}]}}"
+        )
+    };
+    let dyno =
+        format!("runtime: 'shell:1'\nscenarios: [{}]", ["a", "b", "c"].map(scenario).join(", "));
+    let project = env.directory("app", &[("a.dyno.yaml", &dyno)]);
+    let run = project.dynobox(["run", "--jobs", "3"]).env("DYNOCAP_HOST", &host.address);
+    run.env("DYNOCAP_CREDENTIAL", host.credential("alice")).ok();
+    assert_eq!(env.daemon_pid(), None);
 }
 
 #[tokio::test]
 async fn an_oversized_message_is_refused() {
-    let host = RemoteHost::start(Backend::Vm, &[]);
+    use v1::exec_request::Input;
+    let host = RemoteHost::start(Backend::CHEAPEST, &[]);
     let client = host.client("alice").await;
+    let sandbox = super::create(&client, Default::default()).await.unwrap().id;
+    let start = v1::ExecStart { sandbox, argv: vec!["cat".into()], ..Default::default() };
+    let inputs = [Input::Start(start), Input::Stdin(vec![0; 5 << 20].into())];
+    let requests = stream::iter(inputs.map(|input| v1::ExecRequest { input: Some(input) }));
+    let events = client.execs().exec(requests).await.unwrap().into_inner();
+    let as_input = events.try_collect::<Vec<_>>().await.unwrap_err().into();
     let upload = v1::UploadRequest { tar: vec![0; 5 << 20].into() };
     let streamed = Failure::from(client.files().upload(stream::iter([upload])).await.unwrap_err());
-    for failure in [streamed, client.get_sandbox(&"x".repeat(5 << 20)).await.unwrap_err()] {
+    for failure in [as_input, streamed, client.get_sandbox(&"x".repeat(5 << 20)).await.unwrap_err()]
+    {
         assert_eq!(failure.code, ErrorCode::InvalidUsage, "{failure:?}");
         assert!(failure.recovery.contains("4 MiB"), "{failure:?}");
     }
-    assert_eq!(client.list_sandboxes().await.unwrap(), []);
+    assert_eq!(client.list_sandboxes().await.unwrap()[0].phase(), v1::Phase::Running);
 }
 
 #[tokio::test]
