@@ -1,6 +1,7 @@
 //! Sending a run to a dashboard: the token, the form of an upload, and the requests.
 
 mod assertion;
+mod bounded;
 mod client;
 mod compose;
 mod git;

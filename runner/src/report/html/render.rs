@@ -58,7 +58,7 @@ fn matrix(d: usize, dyno: &DynoView) -> Markup {
         h2 { (visible(&dyno.title)) }
         @for (harnesses, rows) in harnesses.chunks(MAX_COLUMNS).zip(tables.values()) {
             table.matrix {
-                thead { tr { th { "Scenario" } @for harness in harnesses { th { (harness) } } } }
+                thead { tr { th { "Scenario" } @for harness in harnesses { th { (harness.replace(" · ", "\n")) } } } }
                 tbody {
                     @for (&s, row) in rows {
                         @let scenario = &dyno.scenarios[s];

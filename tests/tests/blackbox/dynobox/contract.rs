@@ -51,7 +51,7 @@ macro_rules! everywhere {
     };
 }
 
-everywhere!(files_and_commands, job_errors, cli_mocks, handlers, http);
+everywhere!(files_and_commands, job_errors, cli_mocks, handlers, patch, http);
 
 fn files_and_commands(site: Site) {
     let (env, _fleet) = site.set_up();
@@ -137,6 +137,12 @@ fn handlers(site: Site) {
     report.assert_job("after exit", "passed", "");
     report.assert_job("spins", "harness_failed", "Timed out");
     report.assert_job("after spin", "passed", "");
+}
+
+fn patch(site: Site) {
+    let (env, _fleet) = site.set_up();
+    let project = env.directory("app", &[("a.dyno.yaml", include_str!("dynos/patch.yaml"))]);
+    super::html::assert_patch(&project, site.run(&project), site == Site::Host);
 }
 
 fn http(site: Site) {

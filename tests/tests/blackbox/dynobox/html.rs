@@ -1,8 +1,8 @@
 //! `--html`, and the patch that it shows.
 
-use dynocap_tests::Backend;
 use dynocap_tests::agent::with_fake_harness;
 use dynocap_tests::web::{Browser, between};
+use dynocap_tests::{Backend, Cmd, Project};
 use serde_json::json;
 
 pub const MARKUP: &str = r#""><img src=x onerror=alert(1)><script>&amp;"#;
@@ -21,11 +21,9 @@ pub fn marked_up_dyno() -> String {
         .to_string()
 }
 
-fn shows_the_patch(isolation: &str) {
-    let env = with_fake_harness(Backend::CHEAPEST);
-    let project = env.directory("app", &[("a.dyno.yaml", include_str!("dynos/patch.yaml"))]);
-    let run = project.dynobox(["run", "--jobs", "3", "--html", "new/r.html", "--isolation"]);
-    let outcome = run.args([isolation, "--evidence", "kept"]).run();
+/// For the contract suite, which has `run` to run `dynos/patch.yaml` at each site.
+pub fn assert_patch(project: &Project, run: Cmd, is_on_host: bool) {
+    let outcome = run.args(["--html", "new/r.html", "--evidence", "kept"]).run();
     assert!(outcome.code == 1 && outcome.stdout().contains("1 of 3 jobs failed"), "{outcome}");
     let page = project.read("new/r.html");
     let [_, edits, crashes, idles] = page.split("<section").collect::<Vec<_>>()[..] else {
@@ -50,7 +48,7 @@ fn shows_the_patch(isolation: &str) {
     parts.iter().for_each(|part| assert!(patch.contains(part), "{part}"));
     assert!(crashes.contains("harness failed") && crashes.contains("<ins>+early"), "{crashes}");
     assert!(idles.contains("No file changed."), "{idles}");
-    if isolation == "sandbox" {
+    if !is_on_host {
         // On the host the tests may run as root, who can read everything.
         assert!(
             crashes.contains("Changes may be missing") && crashes.contains("Permission denied")
@@ -59,16 +57,6 @@ fn shows_the_patch(isolation: &str) {
 
     project.dynobox(["regrade", "kept", "--html", "again.html"]).run();
     assert!(project.read("again.html").contains(parts[0]));
-}
-
-#[test]
-fn the_patch_on_the_host() {
-    shows_the_patch("host");
-}
-
-#[test]
-fn the_patch_in_a_sandbox() {
-    shows_the_patch("sandbox");
 }
 
 #[test]
@@ -87,7 +75,7 @@ fn a_browser_shows_markup_as_text_and_loads_nothing() {
             "[...document.querySelectorAll('{selector}')].map(e => e.textContent)"
         ))
     };
-    let with_model = format!("claude-code · model: {MARKUP}");
+    let with_model = format!("claude-code\nmodel: {MARKUP}");
     assert_eq!(texts(".matrix th"), json!(["Scenario", with_model, "claude-code", MARKUP]));
     assert_eq!(texts(".score"), json!(["✗0/2", "✗0/2"]));
 

@@ -32,6 +32,30 @@ fn a_custom_url_gets_schema_v4_and_no_token() {
 }
 
 #[test]
+fn requests_are_evidence_in_the_upload_and_the_report() {
+    let env = with_fake_harness(Backend::Namespace);
+    let server = Receiver::start(&[(503, ""), (200, ""), (200, "")]);
+    let url = format!("{}/ping", server.url);
+    let called = json!({"type": "http.called", "endpoint": "ping", "status": 200});
+    let assertions = [called, json!({"type": "http.notCalled", "endpoint": "ping"})];
+    let prompt = format!("curl --noproxy '' {url} {url}");
+    let dyno = json!({
+        "endpoints": {"ping": {"method": "GET", "url": url}},
+        "scenarios": [{"name": "s", "prompt": prompt, "assertions": assertions}],
+    });
+    let project = env.directory("app", &[("a.dyno.yaml", &dyno.to_string())]);
+    let run = save(&project, &server).env("DYNOBOX_UPLOAD_URL", &server.url);
+    run.env("NO_PROXY", "127.0.0.1").arg("--html=r.html").run().assert_fails(1, "Saved run.");
+    let body: Value = serde_json::from_slice(&server.take()[2].body).unwrap();
+    let evidence = |n: usize| &body["dynos"][0]["jobs"][0]["assertions"][n]["evidence"];
+    let [busy, fine] = [503, 200].map(|status| format!("GET {url} -> {status}"));
+    assert_eq!(evidence(0)["observedKinds"], json!(["http:GET", "shell"]));
+    assert_eq!(evidence(0)["matches"], json!([fine]));
+    assert_eq!(evidence(1)["matches"], json!([busy, fine]));
+    assert!(project.read("r.html").contains(&format!("<li><code>GET {url} -&gt; 503<")));
+}
+
+#[test]
 fn the_token_is_checked_before_anything_runs() {
     let env = with_fake_harness(Backend::Namespace);
     let project = env.directory("app", &[("a.dyno.yaml", MARKS)]);

@@ -1,0 +1,76 @@
+//! Text and lists whose limits are part of their types.
+
+use std::ops::Deref;
+
+use serde::{Deserialize, Serialize};
+
+/// From `MIN` to `MAX` characters.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Text<const MAX: usize, const MIN: usize = 1>(String);
+
+impl<const MAX: usize, const MIN: usize> Text<MAX, MIN> {
+    /// Counts in UTF-16, so that the text also fits a receiver written in JavaScript.
+    pub fn cut(text: &str) -> Self {
+        let mut units = 0;
+        let fits = |c: &char| {
+            units += c.len_utf16();
+            units <= MAX
+        };
+        Self(text.chars().take_while(fits).collect())
+    }
+
+    /// None for a text that is too short to be sent.
+    pub fn some(text: &str) -> Option<Self> {
+        (text.len() >= MIN).then(|| Self::cut(text))
+    }
+}
+
+impl<const MAX: usize, const MIN: usize> TryFrom<String> for Text<MAX, MIN> {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match text.chars().count() {
+            length if (MIN..=MAX).contains(&length) => Ok(Self(text)),
+            length => Err(format!("expected {MIN} to {MAX} characters, found {length}")),
+        }
+    }
+}
+
+impl<const MAX: usize, const MIN: usize> Deref for Text<MAX, MIN> {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+/// At most `MAX` items, once it has been read.
+#[derive(Serialize, Deserialize)]
+#[serde(try_from = "Vec<T>")]
+pub struct List<T, const MAX: usize>(pub Vec<T>);
+
+impl<T, const MAX: usize> List<T, MAX> {
+    pub fn cut(items: impl IntoIterator<Item = T>) -> Self {
+        Self(items.into_iter().take(MAX).collect())
+    }
+}
+
+impl<T, const MAX: usize> TryFrom<Vec<T>> for List<T, MAX> {
+    type Error = String;
+
+    fn try_from(items: Vec<T>) -> Result<Self, String> {
+        match items.len() {
+            length if length <= MAX => Ok(Self(items)),
+            length => Err(format!("expected at most {MAX} items, found {length}")),
+        }
+    }
+}
+
+impl<T, const MAX: usize> Deref for List<T, MAX> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.0
+    }
+}
