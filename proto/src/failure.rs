@@ -17,6 +17,9 @@ macro_rules! error_codes {
         }
 
         impl ErrorCode {
+            #[cfg(test)]
+            const ALL: &[Self] = &[$(Self::$variant,)*];
+
             pub fn as_str(self) -> &'static str {
                 match self {
                     $(Self::$variant => $name,)*
@@ -145,6 +148,16 @@ mod tests {
         let status = Status::from(failure.clone());
         assert_eq!(status.code(), Code::NotFound);
         assert_eq!(Failure::from(status), failure);
+    }
+
+    #[test]
+    fn the_docs_list_every_code_with_its_status() {
+        let table = include_str!("../../docs/api.md").split("| Reason |").nth(1).unwrap();
+        let rows = table.lines().skip(2).take_while(|line| line.starts_with('|'));
+        let listed = rows.map(|row| row.split('`').collect::<Vec<_>>());
+        let listed = listed.map(|parts| (parts[1], parts[3].replace('_', "")));
+        let real = |code: &ErrorCode| (code.as_str(), format!("{:?}", code.grpc()).to_uppercase());
+        assert_eq!(listed.collect::<Vec<_>>(), ErrorCode::ALL.iter().map(real).collect::<Vec<_>>());
     }
 
     #[test]

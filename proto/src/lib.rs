@@ -4,6 +4,8 @@ mod failure;
 pub mod tunnel;
 
 pub use failure::{ErrorCode, Failure};
+/// The encoded descriptors of an error's details, for reflection.
+pub use tonic_types::pb::FILE_DESCRIPTOR_SET as ERROR_DESCRIPTORS;
 
 /// The public API, which every client uses.
 #[allow(clippy::large_enum_variant, reason = "generated")]

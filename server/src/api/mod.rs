@@ -59,6 +59,7 @@ impl Api {
         let reflection = || {
             tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(v1::DESCRIPTORS)
+                .register_encoded_file_descriptor_set(dynocap_proto::ERROR_DESCRIPTORS)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
         let internal = |error: tonic_reflection::server::Error| Error::Internal(error.to_string());

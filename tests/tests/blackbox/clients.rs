@@ -1,9 +1,15 @@
 //! Clients in other languages: the examples, generated from `proto/`, and `grpcurl`.
 
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
+use std::{fs, thread};
 
-use dynocap_tests::{Cmd, TestEnv, dev_tool};
+use bstr::ByteSlice;
+use dynocap_tests::remote::RemoteHost;
+use dynocap_tests::{Backend, Cmd, TestEnv, dev_tool};
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 
 /// A copy of an example, with its stubs.
 fn staged(env: &TestEnv, language: &str) -> PathBuf {
@@ -67,5 +73,68 @@ fn grpcurl_needs_nothing_but_reflection() {
     assert!(events.flatten().any(|event| event["stdout"] == "aGkK"), "{exec}");
 
     let missing = call("dynocap.v1.SandboxService/GetSandbox", r#"{"sandbox": "nobody"}"#);
-    assert!(missing.stderr().contains("Code: NotFound"), "{missing}");
+    assert!(missing.stderr().contains(r#""reason": "not_found""#), "{missing}");
+}
+
+/// Relays to `address`. Once `is_done`, it cuts the first connection instead of delivering more.
+fn lose_first_answer(address: String, is_done: impl FnMut() -> bool + Send + 'static) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let own = listener.local_addr().unwrap().to_string();
+    let mut is_done = Some(is_done);
+    thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            let Ok(mut server) = TcpStream::connect(&address) else { return };
+            let (mut from, mut to) = (client.try_clone().unwrap(), server.try_clone().unwrap());
+            thread::spawn(move || io::copy(&mut from, &mut to));
+            let mut is_done = is_done.take();
+            thread::spawn(move || {
+                let mut buffer = vec![0; 1 << 16];
+                while let Ok(length @ 1..) = server.read(&mut buffer)
+                    && !is_done.as_mut().is_some_and(|is_done| is_done())
+                    && client.write_all(&buffer[..length]).is_ok()
+                {}
+                [client, server].map(|end| end.shutdown(Shutdown::Both))
+            });
+        }
+    });
+    own
+}
+
+#[test]
+fn python_uploads_over_mutual_tls_retries_and_gets_a_large_patch() {
+    let host = RemoteHost::start(Backend::Vm, &[]);
+    let env = TestEnv::new();
+    let example = staged(&env, "python");
+    let project = env.project("app", &[("package.json", "{}\n"), (".gitignore", "*.log\n")]);
+    project.write("build.log", "");
+    project.write("héllo world", "new\n");
+    let credential = host.credential("python");
+    let client = |address: &str, script: &str| {
+        let python = env.command(dev_tool("python/bin/python")).env("no_proxy", "127.0.0.1");
+        let python = python.arg(example.join("client.py")).arg(address).arg(&credential);
+        python.args(["app", "changes.patch", "--", "sh", "-c", script]).run()
+    };
+    let mut list = host.env.dynocap(["ls", "--json"]).into_std();
+    let runs = move || list.output().unwrap().stdout.contains_str(r#""running""#);
+
+    let script = "ls; head -c 4500000 /dev/urandom > blob; sha256sum blob; echo oops >&2; exit 3";
+    let outcome = client(&lose_first_answer(host.address.clone(), runs), script);
+    for note in ["Trying again", "runs node:24", "oops\n"] {
+        outcome.assert_fails(3, note);
+    }
+    let tasks = host.env.dynocap(["ls", "--json"]).json();
+    assert_eq!(tasks.as_array().unwrap().len(), 1, "the retry made a second task: {tasks}");
+    assert!(env.root().join("changes.patch").metadata().unwrap().len() > 4 << 20);
+    project.git(["apply", "../changes.patch"]);
+    let digest = hex::encode(Sha256::digest(fs::read(project.path().join("blob")).unwrap()));
+    assert_eq!(outcome.stdout(), format!("héllo world\npackage.json\n{digest}  blob\n"));
+
+    let tls = ["-cacert", "-cert", "-key"].map(|flag| [flag.as_ref(), credential.as_os_str()]);
+    let list = grpcurl(&env).args(tls.concat()).arg(&host.address);
+    assert!(
+        list.arg("dynocap.v1.SandboxService/ListSandboxes").ok().stdout().contains("COMPLETED")
+    );
+
+    host.env.dynocap(["host", "revoke", "python"]).ok();
+    client(&host.address, "true").assert_fails(1, "error: unauthenticated: ");
 }

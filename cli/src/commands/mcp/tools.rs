@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use dynocap_proto::v1::{GetSandboxRequest, Kind, NetworkMode, Sandbox};
+use dynocap_proto::v1::{Kind, NetworkMode, Sandbox};
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::{tool, tool_router};
 use serde_json::{Value, json};
@@ -145,9 +145,7 @@ impl Server {
     /// The only way from a name to a sandbox, so that no tool can skip the policy.
     async fn guest(&self, name: &str) -> Result<Guest> {
         let client = self.context.client().await?;
-        let found =
-            client.sandboxes().get_sandbox(GetSandboxRequest { sandbox: name.into() }).await;
-        let found = found?.into_inner().sandbox.ok_or_else(Error::incomplete)?;
+        let found = client.get_sandbox(name).await?;
         self.policy.check_sandbox(&found)?;
         Ok(Guest { client, id: found.id })
     }

@@ -6,6 +6,7 @@ mod policy;
 mod session;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use dynocap_tests::remote::RemoteHost;
 use dynocap_tests::{Backend, Project, TestEnv, wait_until};
 use serde_json::{Value, json};
 
@@ -189,4 +190,24 @@ fn a_long_call_reports_progress_and_ends_with_its_caller() {
     wait_until("the command to start", sleeps);
     mcp.send("task_finish", json!({"id": "t"}));
     while !mcp.next()["progress"]["message"].as_str().is_some_and(|it| it.starts_with("Waiting")) {}
+}
+
+#[test]
+fn with_a_remote_host_the_result_comes_home() {
+    let host = RemoteHost::start(Backend::CHEAPEST, &[]);
+    let env = host.user("model");
+    let project = env.project("app", &[("README.md", "hello\n")]);
+    env.project("other", &[]).dynocap(["clone", ".", "theirs"]).ok();
+    let mut mcp = session_in(&env, &project);
+    mcp.refused("diff", json!({"name": "theirs"}), "off limits");
+    mcp.ok("task_start", json!({"projectPath": ".", "name": "t"}));
+    mcp.ok("write_file", json!({"name": "t", "path": "README.md", "content": "hi\n"}));
+    let result = mcp.ok("task_finish", json!({"id": "t"}));
+    assert!(
+        result["patch"].as_str().unwrap().starts_with(env.home().to_str().unwrap()),
+        "{result}"
+    );
+    project.sh(result["applyCommand"].as_str().unwrap());
+    assert_eq!(project.read("README.md"), "hi\n");
+    assert_eq!(env.daemon_pid(), None);
 }
