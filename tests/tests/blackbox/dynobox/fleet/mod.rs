@@ -83,6 +83,18 @@ fn jobs_answers_and_files_may_be_larger_than_a_message() {
 }
 
 #[test]
+fn every_report_gets_its_evidence_from_the_worker() {
+    let nats = Nats::start();
+    let (_worker, client) = (Worker::start(&nats.url(), &[]), client(&nats));
+    let dyno = IDLE.replace("'true'", "'echo line$((6 * 7)) > note'");
+    let project = client.directory("app", &[("a.dyno.yaml", &dyno)]);
+    project.dynobox(["run", "--html=r.html", "--junit=r.xml", "--evidence=kept"]).ok();
+    assert!(project.read("r.html").contains("+line42"));
+    assert!(project.read("r.xml").contains("<testcase"));
+    Report::of(project.dynobox(["regrade", "kept"])).assert_passed();
+}
+
+#[test]
 fn fail_fast_queues_no_more_jobs() {
     let nats = Nats::start();
     let (worker, client) = (Worker::start(&nats.url(), &["--slots", "1"]), client(&nats));
@@ -105,6 +117,7 @@ fn what_a_fleet_cannot_do_is_refused_at_once() {
         ("--harness-config a.dyno.yaml", "cannot take --harness-config"),
         ("--secret HOME@a.test", "pass it to `dynobox worker`"),
         ("--network nat", "pass it to `dynobox worker`"),
+        ("--host local", "cannot take --host"),
         ("--backend namespace", "cannot take --backend"),
     ] {
         project.dynobox(["run"]).args(arguments.split(' ')).run().assert_fails(1, text);
