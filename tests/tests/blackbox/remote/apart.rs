@@ -129,6 +129,8 @@ fn the_other_commands() {
         {
             env.dynocap(line.split(' ')).ok();
         }
+        let nearby = env.dynocap(["run", "--resolve", "client.test=10.7.0.2"]).run();
+        nearby.assert_fails(1, "--allow-remote private-network");
         env.dynocap(["run", "--name", "raw"]).ok();
         assert_eq!(env.dynocap(["ps", "--json"]).json()[0]["id"], "raw");
         env.dynocap(["destroy", "raw", "--force"]).ok();
