@@ -1,8 +1,9 @@
 //! A request, reduced to what decides its answer.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use dynocap_client::v1;
+use regex::Regex;
 use serde_json::{Map, Value, json};
 
 use super::bodies::{Spool, digest, digest_of};
@@ -14,11 +15,28 @@ use super::routes::Routes;
 /// The members that hold the conversation, in the APIs of Anthropic, OpenAI and Google.
 const HISTORIES: [&str; 3] = ["messages", "input", "contents"];
 const SYSTEM_PROMPTS: [&str; 3] = ["system", "instructions", "systemInstruction"];
-/// They identify a session or a device, and the model does not see them.
-const UNSEEN: [&str; 6] =
-    ["metadata", "client_metadata", "prompt_cache_key", "safety_identifier", "session_id", "user"];
+/// They identify a session, a device or a request, and the model does not see them.
+const UNSEEN: [&str; 7] = [
+    "metadata",
+    "diagnostics",
+    "client_metadata",
+    "prompt_cache_key",
+    "safety_identifier",
+    "session_id",
+    "user",
+];
 const CHOOSING_HEADERS: [&str; 2] = ["accept", "range"];
 const MAX_TEXT_BYTES: usize = 64 << 10;
+
+/// Lines that Claude Code adds when time has passed, and its signature of each request.
+static PASSING: LazyLock<Regex> = LazyLock::new(|| {
+    let line = "(?:One of your commands was slow|The user hasn't heard from you in a while|\
+        x-anthropic-billing-header).*";
+    Regex::new(&format!(
+        r"\n*<system-reminder>\n{line}\n</system-reminder>\n*|^{line}\n*|\n+{line}"
+    ))
+    .expect("the pattern is valid")
+});
 
 /// A model request's settings, and then its messages, each under a name such as `messages[2]`.
 /// A conversation's requests share what they have in common.
@@ -39,6 +57,7 @@ impl Ask {
     ) -> Self {
         let (url, text) = (routes.portable(&head.url), body.text(&encoding(&head.headers)));
         redactor.learn_message(&url, &head.headers, text.as_deref());
+        text.iter().for_each(|text| redactor.learn_text(text));
         let text = text.map(|text| routes.portable(&text));
         if let Some(text) = text.as_ref().filter(|_| routes.is_model(&url))
             && let Ok(members) = serde_json::from_str(text)
@@ -97,12 +116,19 @@ fn tool(definition: &Value) -> String {
     format!("{name} {}", digest_of(&skeleton(&definition.to_string())))
 }
 
-/// Removes cache marks, which move along with the conversation, and orders the results of tools
-/// that ran side by side.
+/// Removes [`PASSING`] lines and cache marks, which move along with the conversation, and orders the
+/// results of tools that ran side by side.
 fn tidy(value: &mut Value) {
     match value {
+        Value::String(text) if PASSING.is_match(text) => {
+            *text = PASSING.replace_all(text, "").into()
+        }
         Value::Array(items) => {
             items.iter_mut().for_each(tidy);
+            let is_empty = |content: &Value| content == "" || *content == json!([]);
+            items.retain(|item| {
+                item["text"] != "" && !(item["role"] == "system" && is_empty(&item["content"]))
+            });
             let id = |item: &Value| item["tool_use_id"].as_str().map(str::to_owned);
             for run in items.chunk_by_mut(|a, b| id(a).is_some() && id(b).is_some()) {
                 run.sort_by_key(id);

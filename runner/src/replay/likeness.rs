@@ -24,11 +24,13 @@ const MONTH: &str = "(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|Jun
 /// What may change. A group marks a name, which the model may repeat in its answers.
 static CHANGING: LazyLock<Regex> = LazyLock::new(|| {
     let patterns = [
-        // What harnesses say of the machine, of their own build and of each command.
-        r"(?:OS Version|x-anthropic-billing-header): (?u:.)*",
+        // What harnesses say of the machine and of each command.
+        r"OS Version: (?u:.)*",
         r#"(?i:chunk[ _]id|original[ _]token[ _]count|duration_ms|wall_time_seconds)[": \\]+[\w.]+"#,
         r"(?:with ID|agentId): (\w+)|\b(?:session ID|pid|PID)[:= ]+(\d+)",
         r"/tasks/(\w+)\.output",
+        // A skill is staged twice, and OpenCode names whichever copy it happens to read last.
+        r"job/\.(?:agents|claude)/skills/",
         // Dates, times and durations.
         r"\b\d{4}[-/]\d\d[-/]\d\d(?:[T ]\d\d[:_]\d\d(?:[:_]\d\d(?:[._,]\d+)?)?)?",
         &format!(r"\b{DAY}\d\d? {MONTH} \d{{4}}"),

@@ -25,8 +25,8 @@ use crate::site::host_pattern;
 const MAX_INLINE_BYTES: usize = 8 << 10;
 /// A provider's other headers tell of the account, or change with each response.
 const MODEL_HEADERS: [&str; 2] = ["content-type", "x-should-retry"];
-const DROPPED_HEADERS: &str =
-    "age alt-svc cf-ray connection date keep-alive server-timing transfer-encoding x-request-id";
+const DROPPED_HEADERS: &str = "age alt-svc anthropic-organization-id cf-ray connection date keep-alive \
+    openai-organization openai-project request-id server-timing transfer-encoding x-request-id";
 /// How many earlier requests are tried as the one that a request continues.
 const LOOK_BACK: usize = 32;
 

@@ -82,13 +82,17 @@ impl Redactor {
             }
         }
         let body = body.unwrap_or_default();
-        self.learn_text(body);
+        // Prose is left whole: a package's description may show a made-up key, and has a checksum.
+        let is_word = !body.trim().contains(char::is_whitespace);
+        if is_word || body.trim_start().starts_with(['{', '[']) {
+            self.learn_text(body);
+        }
         if let Ok(members) = serde_json::from_str::<Map<_, Value>>(body) {
             for (name, value) in members.iter().filter(|(name, _)| *name != "prompt_cache_key") {
                 self.learn_named(name, value.as_str().unwrap_or_default());
             }
-        } else if !body.contains(char::is_whitespace) {
-            self.learn_query(body);
+        } else if is_word {
+            self.learn_query(body.trim());
         }
     }
 

@@ -33,6 +33,7 @@ fn what_changes_between_runs_is_alike() {
         ("added 3 packages in 812ms", "added 3 packages in 2s"),
         ("[main 1a2b3c4] Release", "[main 9081726] Release"),
         ("/tmp/tmp.Ab3dE/out on localhost:41234", "/tmp/tmp.zzzzzz/out on localhost:50001"),
+        ("/a-job/.agents/skills/x/SKILL.md", "/a-job/.claude/skills/x/SKILL.md"),
         ("one\ntwo", "\u{feff}one\r\ntwo\r"),
         (r#"{"output":"one\ntwo"}"#, r#"{"output":"one\r\ntwo"}"#),
         ("TOKEN=__REDACTED__ set", "TOKEN=another set"),
@@ -122,6 +123,23 @@ fn only_what_the_model_sees_makes_a_request() {
 }
 
 #[test]
+fn reminders_that_depend_on_time_are_left_out() {
+    let parts = |messages: Value| {
+        ask::parts([("messages".into(), messages)].into_iter().collect(), &Redactor::default())
+    };
+    let block = |text: &str| json!({"type": "text", "text": text});
+    let slow = "One of your commands was slow. Hurry.";
+    let wrapped = format!("<system-reminder>\n{slow}\n</system-reminder>");
+    let reminded = json!([
+        {"role": "system", "content": [block(slow)]},
+        {"role": "user", "content": [block(&format!("output\n\n{wrapped}")), block(&wrapped)]},
+        {"role": "system", "content": format!("{slow}\n\nA hook failed.")},
+    ]);
+    let plain = json!([{"role": "user", "content": "output"}, {"role": "system", "content": "A hook failed."}]);
+    assert_eq!(parts(reminded), parts(plain));
+}
+
+#[test]
 fn credentials_are_learnt_from_messages() {
     let header =
         |name: &str, value: &'static str| v1::HttpHeader { name: name.into(), value: value.into() };
@@ -142,5 +160,8 @@ fn credentials_are_learnt_from_messages() {
     redactor.learn_message(url, &headers, spool.text("gzip").as_deref());
     let concealed = redactor.conceal(&format!("{url} {headers:?} {body}"));
     assert!(!concealed.contains("canary"), "{concealed}");
+    let description = format!("Try it with ghp_{}.", "b".repeat(36));
+    redactor.learn_message("", &[], Some(&description));
+    assert_eq!(redactor.conceal(&description), description);
     assert!(["/kept", "kept-as-well", "PROJECT-12"].iter().all(|text| concealed.contains(text)));
 }
