@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use dynocap_gateway::Reach;
+use dynocap_machine::BackendKind;
 
 use crate::error::{Error, Result};
 use crate::home::Home;
@@ -41,6 +42,13 @@ impl Caller {
 
     pub fn require(&self, permission: Permission) -> Result<()> {
         self.may(permission).then_some(()).ok_or(Error::NotAllowed(permission))
+    }
+
+    pub fn require_backend(&self, backend: BackendKind) -> Result<()> {
+        match backend {
+            BackendKind::Namespace => self.require(Permission::Namespace),
+            BackendKind::Qemu | BackendKind::Vz => Ok(()),
+        }
     }
 
     /// How near to the host its sandboxes may come.

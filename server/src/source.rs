@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::error::Result;
 use crate::home::{Home, Scratch};
+use crate::sandbox::Allowance;
 use crate::uploads::Archive;
 
 pub enum Location {
@@ -49,11 +50,21 @@ pub struct Chosen {
     pub url: Option<String>,
     /// Holds an upload's or a remote's files until they are imported.
     pub scratch: Scratch,
+    _allowance: Option<Allowance>,
 }
 
 impl Source {
     /// Blocks while it fetches, unpacks and lists.
-    pub fn choose(self, home: &Home, abort: &CancellationToken) -> Result<Chosen> {
+    pub fn choose(
+        self,
+        home: &Home,
+        mut allowance: Option<Allowance>,
+        abort: &CancellationToken,
+    ) -> Result<Chosen> {
+        // Any number of calls may name one upload, and each unpacks it.
+        if let Location::Upload(archive) | Location::Imported { archive, .. } = &self.location {
+            archive.charge_for_copy(&mut allowance)?;
+        }
         let scratch = home.scratch()?;
         let directory = scratch.path().join("source");
         let select = |from: &Path| Selection::of(from, &self.options).map(Box::new);
@@ -83,7 +94,15 @@ impl Source {
             Some(_) => RuntimeSpec::default().name,
             None => dynocap_runtime::detect(|name| files.has(name)),
         };
-        Ok(Chosen { files, runtime, path, client_path, url: self.url, scratch })
+        Ok(Chosen {
+            files,
+            runtime,
+            path,
+            client_path,
+            url: self.url,
+            scratch,
+            _allowance: allowance,
+        })
     }
 }
 

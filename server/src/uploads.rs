@@ -85,6 +85,12 @@ impl Archive {
         allowance.grow_to(bytes)
     }
 
+    /// Makes room in `allowance` for one unpacked copy.
+    pub fn charge_for_copy(&self, allowance: &mut Option<Allowance>) -> Result<()> {
+        let bytes = self.allowance.as_ref().map_or(0, Allowance::bytes);
+        allowance.iter_mut().try_for_each(|allowance| allowance.grow_to(bytes))
+    }
+
     fn path(scratch: &Scratch) -> PathBuf {
         scratch.path().join("archive.tar")
     }

@@ -30,7 +30,9 @@ impl FinishService for Service {
     async fn diff(&self, call: Request<DiffRequest>) -> Reply<Self::DiffStream> {
         use diff_response::Event;
         let sandbox = self.sandboxes.get(&call.get_ref().sandbox)?;
+        let admission = self.sandboxes.admit_export(&sandbox)?;
         reply::stream(|client| async move {
+            let _admission = admission;
             let (patch, summary) = client
                 .gone
                 .run_until_cancelled(sandbox.diff())
@@ -49,7 +51,9 @@ impl FinishService for Service {
         let sandbox = self.sandboxes.get(&call.sandbox)?;
         let urgency = if call.force { Urgency::Forced } else { Urgency::Patient };
         let caller = self.sandboxes.caller.clone();
+        let admission = self.sandboxes.admit_export(&sandbox)?;
         reply::stream(|client| async move {
+            let _admission = admission;
             let observer = client.observer(|p| FinishResponse { event: Some(Event::Progress(p)) });
             sandbox.finish(urgency, &observer).await?;
             let (sensitive, result) = blocking(move || describe(&sandbox, &caller)).await?;

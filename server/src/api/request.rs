@@ -11,6 +11,7 @@ use bytes::Bytes;
 use dynocap_layer::{Digest, Layer};
 use dynocap_machine::{BackendKind, Size};
 use dynocap_proto::{guest, v1};
+use dynocap_workspace::Project;
 use dynocap_workspace::import::{self, GitSettings, History, ImportOptions, Remote};
 
 use super::network;
@@ -26,6 +27,7 @@ use crate::uploads::{Archive, Uploads};
 
 const DEFAULT_TTL_SECONDS: u32 = 1800;
 const MAX_LAYERS: usize = 3;
+const MAX_RECORDED_BYTES: usize = 4096;
 
 /// Zero asks for the default.
 fn within(what: &str, value: u32, range: RangeInclusive<u32>) -> Result<Option<u32>> {
@@ -53,6 +55,15 @@ pub fn broken(status: tonic::Status) -> Error {
 
 fn given(text: String) -> Option<String> {
     Some(text).filter(|text| !text.is_empty())
+}
+
+/// For text that is only kept. One long entry would make a page of everyone's sandboxes too large.
+fn recordable(what: &str, text: impl AsRef<[u8]>) -> Result<()> {
+    if text.as_ref().len() > MAX_RECORDED_BYTES {
+        let remedy = format!("Keep it within {MAX_RECORDED_BYTES} bytes.");
+        return Err(Error::usage(format!("The {what} is too long."), remedy));
+    }
+    Ok(())
 }
 
 pub fn ttl(seconds: u32) -> Result<Option<u32>> {
@@ -112,6 +123,7 @@ pub fn creation(
         let problem = format!("A sandbox takes at most {MAX_LAYERS} layers.");
         return Err(Error::usage(problem, "Put several trees in one layer."));
     }
+    recordable("idempotency key", &request.idempotency_key)?;
     Ok(Creation {
         name: name(request.name)?,
         runtime: given(runtime.name).map(|name| name.parse()).transpose()?,
@@ -187,6 +199,7 @@ pub fn source(
         }
         None => return Err(Error::usage("The source is empty.", "Give a path, upload or URL.")),
     };
+    recordable("URL", url.as_deref().unwrap_or_default())?;
     let git = request.git_settings.unwrap_or_default();
     let options = ImportOptions {
         history: match known("history mode", request.history)? {
@@ -211,15 +224,14 @@ fn upload(archive: Arc<Archive>, imported: Option<v1::ImportedProject>) -> Resul
         return Ok(Location::Upload(archive));
     };
     let project = (!facts.is_empty()).then(|| serde_json::from_slice(&facts)).transpose();
-    let project = project.map_err(|error| {
+    let project: Option<Project> = project.map_err(|error| {
         let problem = format!("The project's facts cannot be read: {error}.");
         Error::usage(problem, "Use the same version of dynocap as the host.")
     })?;
-    Ok(Location::Imported {
-        archive,
-        project: project.unwrap_or_default(),
-        directory: directory[..].into(),
-    })
+    let project = project.unwrap_or_default();
+    recordable("project's directory", &directory)?;
+    recordable("project's revision", project.revision.as_deref().unwrap_or_default())?;
+    Ok(Location::Imported { archive, project, directory: directory[..].into() })
 }
 
 pub fn command(start: v1::ExecStart) -> Result<Command> {

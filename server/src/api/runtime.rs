@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use dynocap_machine::BackendKind;
 use dynocap_proto::v1::prepare_runtime_response::Event;
 use dynocap_proto::v1::runtime_service_server::RuntimeService;
 use dynocap_proto::v1::*;
@@ -40,8 +39,8 @@ impl RuntimeService for Service {
         let (backend, spec) = (request::backend(call.backend)?, call.runtime.unwrap_or_default());
         let spec = dynocap_runtime::RuntimeSpec::parse(&spec.name, &spec.packages, &spec.image)
             .map_err(Error::from)?;
+        self.caller.require_backend(backend)?;
         for (applies, permission) in [
-            (backend == BackendKind::Namespace, Permission::Namespace),
             (spec.image.is_some(), Permission::Images),
             (spec.image.is_some() || !spec.packages.is_empty(), Permission::Runtimes),
         ] {

@@ -10,7 +10,7 @@ use tonic::{Request, Response};
 
 use super::reply::{self, Messages, Reply};
 use super::{network, request, view};
-use crate::error::{Error, blocking};
+use crate::error::Error;
 use crate::home::Home;
 use crate::launcher;
 use crate::layers::Layers;
@@ -81,10 +81,9 @@ impl SandboxService for Service {
     ) -> Reply<Self::PreviewImportStream> {
         let source = call.into_inner().source.unwrap_or_default();
         let source = request::source(source, &self.sandboxes.caller, &self.home, &self.uploads)?;
-        let home = self.home.clone();
+        let sandboxes = self.sandboxes.clone();
         reply::stream(|client| async move {
-            let gone = client.gone.clone();
-            let chosen = blocking(move || source.choose(&home, &gone)).await?;
+            let chosen = sandboxes.choose(source, client.gone.clone()).await?;
             let Files::Selected(selection) = &chosen.files else {
                 let problem = "An imported project comes in whole, so it has no preview.";
                 return Err(Error::usage(problem, "Leave out `imported`."));

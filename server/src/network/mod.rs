@@ -22,7 +22,7 @@ pub struct Settings {
     pub mode: Mode,
     allow: Vec<HostPattern>,
     resolve: BTreeMap<Name, IpAddr>,
-    reach: Reach,
+    pub reach: Reach,
     #[serde(skip)]
     pub private: Private,
 }

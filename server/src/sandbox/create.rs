@@ -97,6 +97,12 @@ impl Sandboxes {
         Ok((sandbox, warnings))
     }
 
+    /// Fetches or unpacks a source, within the caller's quota.
+    pub async fn choose(&self, source: Source, gone: CancellationToken) -> Result<Chosen> {
+        let (home, allowance) = (self.home.clone(), self.allowance().await?);
+        blocking(move || source.choose(&home, allowance, &gone)).await
+    }
+
     /// Fills `draft` with the project and the layers.
     async fn gather(
         &self,
@@ -107,9 +113,7 @@ impl Sandboxes {
         let mut chosen = None;
         if let Some(source) = creation.source.take() {
             step(&observer.report, "Importing the project");
-            let (home, gone) = (self.home.clone(), observer.gone.clone());
-            chosen =
-                Some(observer.while_wanted(blocking(move || source.choose(&home, &gone))).await?);
+            chosen = Some(observer.while_wanted(self.choose(source, observer.gone.clone())).await?);
         }
         let is_plain = creation.packages.is_empty() && creation.image.is_empty();
         let is_minimal = is_plain && chosen.is_none() && creation.runtime.is_none();

@@ -11,11 +11,11 @@ use std::time::Duration;
 
 use dynocap_machine::{BackendKind, Size};
 
-use super::{Observer, Phase, SandboxId, Sandboxes};
+use super::{Observer, Phase, Sandbox, SandboxId, Sandboxes};
 use crate::caller::Account;
 use crate::error::{Error, Result, blocking};
 use crate::launcher::step;
-use crate::remote::{Permission, Quota};
+use crate::remote::Quota;
 
 const RECHECK: Duration = Duration::from_millis(500);
 
@@ -53,9 +53,7 @@ impl Sandboxes {
         waiter: Option<&Observer>,
     ) -> Result<Admission> {
         let Some(account) = self.caller.account() else { return Ok(Admission(None)) };
-        if backend == BackendKind::Namespace {
-            self.caller.require(Permission::Namespace)?;
-        }
+        self.caller.require_backend(backend)?;
         let quota = account.terms.quota;
         Usage::default().with(size).check(quota)?;
         loop {
@@ -76,6 +74,24 @@ impl Sandboxes {
                 (fits, _) => return fits.map(|()| Admission(Some((account.clone(), id.clone())))),
             }
         }
+    }
+
+    /// Reading a stopped task's changes boots it. Its disk is there already, and a lone machine
+    /// always fits, so that no quota can lock work in.
+    pub fn admit_export(&self, sandbox: &Sandbox) -> Result<Admission> {
+        let record = sandbox.record();
+        let will_boot = record.is_task() && record.phase == Phase::Stopped;
+        let Some(account) = self.caller.account().filter(|_| will_boot) else {
+            return Ok(Admission(None));
+        };
+        self.caller.require_backend(record.setup.backend)?;
+        let mut pledges = account.pledges.lock().unwrap();
+        let others = self.count(&pledges, 0, Some(&record.id));
+        if others.sandboxes > 0 {
+            Usage { disk_bytes: 0, ..others.with(record.setup.size) }.check(account.terms.quota)?;
+        }
+        pledges.machines.push((record.id.clone(), record.setup.size));
+        Ok(Admission(Some((account.clone(), record.id.clone()))))
     }
 
     /// `None` for a caller without a quota.
@@ -171,6 +187,10 @@ impl Usage {
 }
 
 impl Allowance {
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
     /// Makes room for this many bytes in all.
     pub fn grow_to(&mut self, bytes: u64) -> Result<()> {
         let more = bytes.saturating_sub(self.bytes);

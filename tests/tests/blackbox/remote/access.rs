@@ -164,6 +164,24 @@ async fn a_url_is_fetched_with_the_client_s_git_credentials_and_never_the_host_s
     assert_eq!(user.sh("t", "cat file"), "fetched\n");
 }
 
+#[test]
+fn a_fork_does_not_inherit_a_permission_that_was_withdrawn() {
+    let host = RemoteHost::start(Backend::CHEAPEST, &["--allow-remote", "host-network"]);
+    let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    server.set_nonblocking(true).unwrap();
+    let run = "run --name t --allow pinned.test --resolve pinned.test=127.0.0.1";
+    host.user("alice").dynocap(run.split(' ')).ok();
+    host.env.dynocap(["daemon", "--stop"]).ok();
+
+    let host = RemoteHost::in_env(host.env, Backend::CHEAPEST, &[]);
+    let (user, port) = (host.user("alice"), server.local_addr().unwrap().port());
+    user.dynocap(["fork", "t", "u"]).ok();
+    user.sh("u", &format!("curl -s -m 20 http://pinned.test:{port}/ || true"));
+    assert!(server.accept().is_err());
+    let log = user.dynocap(["network", "u"]).ok();
+    assert!(log.stdout().contains("does not let remote clients"), "{}", log.stdout());
+}
+
 fn path_on(host: &RemoteHost) -> Location {
     let project = host.env.project("app", &[("on-host", "shared\n")]);
     Location::LocalPath(project.path().as_os_str().as_bytes().to_vec().into())

@@ -4,8 +4,10 @@ use std::net::TcpStream;
 
 use dynocap_tests::agent::with_fake_harness;
 use dynocap_tests::remote::RemoteHost;
+use dynocap_tests::v1::source::Location;
 use dynocap_tests::{Backend, ErrorCode, Failure, v1};
 use futures::{TryStreamExt, stream};
+use serde_json::json;
 
 #[test]
 fn each_client_has_a_quota_of_its_own() {
@@ -48,6 +50,68 @@ async fn an_archive_counts_for_what_it_unpacks_to() {
         let upload = stream::iter([v1::UploadRequest { tar: tar.into() }]);
         let refused = host.client("alice").await.files().upload(upload).await;
         assert_eq!(Failure::from(refused.unwrap_err()).code, ErrorCode::QuotaExceeded);
+    }
+}
+
+#[tokio::test]
+async fn unpacking_an_upload_needs_room_for_the_copy() {
+    let host = RemoteHost::start(Backend::Vm, &["--client-disk", "1"]);
+    let client = host.client("alice").await;
+    let mut header = tar::Header::new_gnu();
+    header.set_path("large").unwrap();
+    header.set_size(600 << 20);
+    header.set_cksum();
+    let upload = stream::iter([v1::UploadRequest { tar: header.as_bytes().to_vec().into() }]);
+    let id = client.files().upload(upload).await.unwrap().into_inner().upload_id;
+    let source = super::task_from(Location::UploadId(id)).source.unwrap();
+    assert_eq!(client.preview(source).await.err().unwrap().code, ErrorCode::QuotaExceeded);
+}
+
+#[test]
+fn a_stopped_task_boots_for_its_changes_only_within_the_quota() {
+    let host = RemoteHost::start(Backend::CHEAPEST, &[]);
+    let alice = host.user("alice");
+    alice.project("app", &[]).dynocap(["clone", ".", "t"]).ok();
+    alice.sh("t", "echo work > new");
+    host.env.dynocap(["daemon", "--stop"]).ok();
+
+    // The task's two CPUs do not fit even alone, and its work must still come out.
+    let host = RemoteHost::in_env(host.env, Backend::CHEAPEST, &["--client-cpus", "1"]);
+    let alice = host.user("alice");
+    alice.dynocap(["run", "--name", "other"]).ok();
+    for command in ["diff", "finish"] {
+        alice.dynocap([command, "t"]).run().assert_fails(1, "--client-cpus");
+    }
+    alice.dynocap(["rm", "--force", "other"]).ok();
+    assert_eq!(alice.dynocap(["finish", "t", "--json"]).json()["changedPaths"], 1);
+}
+
+#[tokio::test]
+async fn what_a_client_has_recorded_cannot_overflow_the_host_s_listing() {
+    let host = RemoteHost::start(Backend::CHEAPEST, &[]);
+    let (client, long) = (host.client("alice").await, "x".repeat(3 << 20));
+    let project = json!({
+        "revision": long, "prefix": "", "outer_ignore": "", "tips": [],
+        "sha256_objects": false, "converts_content": false,
+    });
+    let imported = |directory: &str, facts: String| v1::Source {
+        imported: Some(v1::ImportedProject {
+            directory: directory.to_owned().into(),
+            facts: facts.into(),
+        }),
+        ..Default::default()
+    };
+    for source in [
+        v1::Source { fetched_from: long.clone(), ..Default::default() },
+        imported(&long, String::new()),
+        imported("/app", project.to_string()),
+    ] {
+        let upload = stream::iter([v1::UploadRequest { tar: vec![0; 1024].into() }]);
+        let id = client.files().upload(upload).await.unwrap().into_inner().upload_id;
+        let source = Some(v1::Source { location: Some(Location::UploadId(id)), ..source });
+        let request = v1::CreateSandboxRequest { source, ..Default::default() };
+        let refused = super::create(&client, request).await.map(drop).unwrap_err();
+        assert!(refused.recovery.contains("within 4096 bytes"), "{refused:?}");
     }
 }
 
