@@ -1,6 +1,6 @@
 //! Bodies on their way in, and the directory that holds each large one once, by its hash.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
@@ -76,7 +76,10 @@ impl Spool {
     pub fn store(mut self, bodies: &Path) -> io::Result<String> {
         self.spill(bodies)?;
         // Git must not convert the line ends of a file that is named for its content.
-        fs::write(bodies.join(".gitattributes"), "* -text\n")?;
+        // The file is replaced, since a checkout may have a link under its name.
+        let mut attributes = new_file(bodies)?;
+        attributes.write_all(b"* -text\n")?;
+        attributes.persist(bodies.join(".gitattributes"))?;
         let digest = self.digest();
         self.file.map(|file| file.persist(bodies.join(&digest))).transpose()?;
         Ok(digest)

@@ -9,7 +9,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use sha2::{Digest, Sha256};
 
 use super::bodies::digest;
-use super::likeness::{Difference, fits_redacted};
+use super::likeness::{Difference, fits_redacted, renamed};
 use super::redact::Redactor;
 use crate::archive::{ArchiveId, Tar};
 use crate::job::{Job, SetupStep};
@@ -85,8 +85,9 @@ pub fn changes(recorded: &Inputs, live: &Inputs, redactor: &Redactor) -> Vec<Str
     let live = concealed(live, redactor);
     let is_same = |was: &str, now: &str| {
         let (was, now): (Vec<_>, Vec<_>) = (was.split('\n').collect(), now.split('\n').collect());
-        // A marker that this run has too stands for nothing else.
-        let fits = |was: &str, now: &str| !now.contains("__PROJECT__") && fits_redacted(was, now);
+        // A marker that this run has a value for stands for nothing else.
+        let known = |line: &str| renamed(line, &redactor.renames);
+        let fits = |was: &str, now: &str| fits_redacted(&known(was), &known(now));
         was.len() == now.len()
             && was.iter().zip(now).all(|(was, now)| *was == now || fits(was, now))
     };

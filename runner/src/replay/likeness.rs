@@ -144,7 +144,8 @@ fn line_is_like(recorded: &str, live: &str, renames: &mut Renames) -> bool {
         renames.extend(found);
         return true;
     }
-    fits_redacted(&skeleton(recorded), &skeleton(live))
+    // A marker that this run has a value for stands for nothing else.
+    fits_redacted(&skeleton(&known), &skeleton(live))
 }
 
 /// None unless the two differ only in what may change.

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::bodies::Spool;
 use super::likeness::{Renames, renamed, text};
 use super::redact::Redactor;
-use super::{ask, events};
+use super::{ask, events, inputs};
 
 fn is_like(recorded: &str, live: &str) -> bool {
     text("", recorded, live, &mut Renames::new()).is_none()
@@ -69,6 +69,35 @@ fn a_changed_name_is_changed_in_later_answers_too() {
     let expected = "cd /tmp/tmp.new/a /tmp/tmp.older; git show 5d6e7f8; stop bz9y";
     assert_eq!(renamed(answer, &renames), expected);
     assert!(text("", answer, expected, &mut renames).is_none());
+}
+
+#[test]
+fn a_marker_with_a_value_stands_for_no_other_word() {
+    let mut redactor = Redactor::default();
+    redactor.renames.insert("__REDACTED_DB_PASSWORD__".into(), "postgres".into());
+    redactor.renames.insert("__PROJECT__".into(), "/src/app".into());
+    let recorded = "Start __REDACTED_DB_PASSWORD__ in __PROJECT__/db with __REDACTED__";
+    let prompt = |text: &str| inputs::Inputs::from([("prompt".into(), text.into())]);
+    for (live, is_same) in [
+        ("Start postgres in /src/app/db with a-token", true),
+        ("Start mysql in /src/app/db with a-token", false),
+        ("Start postgres in /src/app/old/db with a-token", false),
+    ] {
+        let changes = inputs::changes(&prompt(recorded), &prompt(live), &redactor);
+        assert_eq!(changes.is_empty(), is_same, "{live}");
+        let difference = text("", recorded, live, &mut redactor.renames.clone());
+        assert_eq!(difference.is_none(), is_same, "{live}");
+    }
+}
+
+#[test]
+fn storing_a_body_writes_through_no_link() {
+    let (bodies, outside) = (tempfile::tempdir().unwrap(), tempfile::NamedTempFile::new().unwrap());
+    let attributes = bodies.path().join(".gitattributes");
+    std::os::unix::fs::symlink(outside.path(), &attributes).unwrap();
+    Spool::new(0).store(bodies.path()).unwrap();
+    assert_eq!(std::fs::read_to_string(outside.path()).unwrap(), "");
+    assert_eq!(std::fs::read_to_string(attributes).unwrap(), "* -text\n");
 }
 
 #[test]
