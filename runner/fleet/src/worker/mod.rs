@@ -53,6 +53,8 @@ struct Shift {
     versions: RefCell<HashMap<String, Rc<Versions>>>,
     /// Rung when a ticket has been queued.
     bell: Arc<Notify>,
+    /// Given up while the host is broken, or a run with no other worker would wait for ever.
+    presence: RefCell<Option<AbortOnDropHandle<()>>>,
     /// A host that is broken would fail jobs faster than the others could run them.
     is_suspect: Cell<bool>,
 }
@@ -63,22 +65,12 @@ impl Worker {
         note("Trying a sandbox. The first one on a host prepares its runtime");
         self.examine().await?;
         let cache = Cache::open(self.home.path().join("fleet"))?;
-        let (mut consumers, mut calls) = (Vec::new(), Vec::new());
+        let mut consumers = Vec::new();
         for &harness in &self.harnesses {
             consumers.push((harness, self.queue.consumer(harness).await?));
-            calls.push(self.queue.subscribe(queue::workers(harness)).await?);
         }
         let bell = Arc::new(Notify::new());
-        let (queue, ringer) = (self.queue.clone(), bell.clone());
-        let _presence = AbortOnDropHandle::new(tokio::spawn(async move {
-            let mut calls = stream::select_all(calls);
-            while let Some(call) = calls.next().await {
-                match call.reply {
-                    Some(reply) => queue.tell(reply.to_string(), Vec::new()).await,
-                    None => ringer.notify_one(),
-                }
-            }
-        }));
+        let presence = Some(self.listen(bell.clone()).await?).into();
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let name = format!("{host}/{}", std::process::id());
         let harnesses: Vec<_> = self.harnesses.iter().map(|id| id.as_str()).collect();
@@ -93,11 +85,29 @@ impl Worker {
             cache,
             versions: RefCell::default(),
             bell,
+            presence,
             is_suspect: false.into(),
         }
         .work(consumers)
         .await;
         Ok(())
+    }
+
+    /// Shows runs that their harness has a worker, and rings `bell` for each new ticket.
+    async fn listen(&self, bell: Arc<Notify>) -> Result<AbortOnDropHandle<()>> {
+        let (queue, mut calls) = (self.queue.clone(), Vec::new());
+        for &harness in &self.harnesses {
+            calls.push(queue.subscribe(queue::workers(harness)).await?);
+        }
+        Ok(AbortOnDropHandle::new(tokio::spawn(async move {
+            let mut calls = stream::select_all(calls);
+            while let Some(call) = calls.next().await {
+                match call.reply {
+                    Some(reply) => queue.tell(reply.to_string(), Vec::new()).await,
+                    None => bell.notify_one(),
+                }
+            }
+        })))
     }
 
     async fn examine(&self) -> Result<()> {
@@ -176,7 +186,13 @@ impl Shift {
     /// Whether this host can run a job at all. It takes none until that is known.
     async fn is_sound(&self) -> bool {
         self.is_suspect.set(true);
-        let examined = self.worker.examine().await;
+        let mut examined = self.worker.examine().await;
+        if examined.is_err() {
+            self.presence.take();
+        } else if self.presence.borrow().is_none() {
+            let presence = self.worker.listen(self.bell.clone()).await;
+            examined = presence.map(|presence| drop(self.presence.replace(Some(presence))));
+        }
         self.is_suspect.set(examined.is_err());
         examined.map_err(|error| note(&format!("Taking no jobs for now: {error}"))).is_ok()
     }

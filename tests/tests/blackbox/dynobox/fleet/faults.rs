@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use dynocap_tests::agent::{KEY, harness_directory, with_fake_harness};
 use dynocap_tests::fleet::{Nats, Worker};
 use dynocap_tests::network::Island;
@@ -23,6 +25,15 @@ async fn stored(nats: &Nats) -> (u64, usize) {
     let objects = jetstream.get_stream("OBJ_dynobox").await.unwrap();
     let chunks = objects.info_with_subjects("$O.dynobox.C.>").await.unwrap();
     (tickets, futures::StreamExt::count(chunks).await)
+}
+
+/// Jobs and records travel in Base64, in which a text has one of three forms, by where it begins.
+fn carries(trace: &str, text: &str) -> bool {
+    let encoded = |start: usize| {
+        let rest = &text.as_bytes()[start..];
+        STANDARD.encode(&rest[..rest.len() / 3 * 3])
+    };
+    trace.contains(text) || (0..3).any(|start| trace.contains(&encoded(start)))
 }
 
 #[test]
@@ -53,7 +64,8 @@ fn three_hosts_finish_a_run_though_one_dies_and_the_server_restarts() {
         assert_eq!(workers.iter().map(|worker| worker.count("Took")).sum::<usize>(), 7);
         assert!(workers.iter().all(|worker| worker.count("Fetched") == 1));
         trace += &nats.log();
-        assert!(trace.contains("dynobox.line.") && !trace.contains(KEY));
+        assert!(carries(&trace, "a.dyno.mjs") && carries(&trace, "transcript"), "no job or record");
+        assert!(!carries(&trace, KEY));
     });
 }
 
@@ -105,6 +117,21 @@ fn a_broken_host_takes_no_more_jobs_until_it_is_mended() {
     assert_eq!(broken.count("Took"), 1);
     fs::rename(harness.with_extension("away"), &harness).unwrap();
     Report::ended(run.wait()).assert_passed();
+}
+
+#[test]
+fn a_run_ends_if_its_only_host_stays_broken() {
+    let nats = Nats::start();
+    let (host, client) = (with_fake_harness(Backend::CHEAPEST), client(&nats));
+    let harness = harness_directory(&host).path().join("claude");
+    let path = format!("claude-code={}", harness.display());
+    let mut broken = Worker::in_env(host, &nats.url(), &["--harness-path", &path]);
+    fs::rename(&harness, harness.with_extension("away")).unwrap();
+    let project = client.directory("app", &[("a.dyno.yaml", IDLE)]);
+    let report = Report::ended(start(&project, "20", "5").wait());
+    assert_eq!(report.outcome.stdout().matches("Gave up after 30 s. No worker").count(), 20);
+    assert_eq!(report.jobs.len(), 20);
+    broken.process.expect("Taking no jobs for now");
 }
 
 #[test]
