@@ -15,6 +15,7 @@ const STYLES: Styles = Styles::styled().literal(AnsiColor::Cyan.on_default());
 
 const EXAMPLES: &str = "\
 Examples:
+  dynocap launch claude-code       Work with a coding agent on a copy of this project
   dynocap clone . demo             Import this project into a new sandbox
   dynocap exec demo -- npm test    Run a command in it
   dynocap diff demo                See what has changed

@@ -10,6 +10,7 @@ use dynocap_proto::v1::file_service_client::FileServiceClient;
 use dynocap_proto::v1::finish_service_client::FinishServiceClient;
 use dynocap_proto::v1::runtime_service_client::RuntimeServiceClient;
 use dynocap_proto::v1::sandbox_service_client::SandboxServiceClient;
+use dynocap_proto::v1::session_service_client::SessionServiceClient;
 use dynocap_proto::{ErrorCode, Failure, v1};
 use hyper_util::rt::TokioIo;
 use tokio::net::UnixStream;
@@ -115,6 +116,10 @@ impl Client {
 
     pub fn execs(&self) -> ExecServiceClient<Channel> {
         ExecServiceClient::new(self.channel())
+    }
+
+    pub fn sessions(&self) -> SessionServiceClient<Channel> {
+        SessionServiceClient::new(self.channel())
     }
 
     pub fn files(&self) -> FileServiceClient<Channel> {

@@ -64,6 +64,21 @@ impl Client {
         }
     }
 
+    /// Carries an announced connection to a port of this machine's loopback. It is taken before it
+    /// is known whether it can be delivered, so that a failure resets it.
+    pub async fn take_connection(self, sandbox: String, id: u64, port: u16) -> Result<(), Failure> {
+        let tunnel = self.tunnel(sandbox, Target::Connection(id)).await?;
+        let local = connect_to_loopback(port).await.map_err(|error| {
+            Failure::new(
+                ErrorCode::OperationFailed,
+                format!("Cannot connect to port {port} of this machine: {error}."),
+                "Start the server that the sandbox should reach.",
+            )
+        })?;
+        let _ = tunnel.carry_tcp(local).await;
+        Ok(())
+    }
+
     async fn tunnel(&self, sandbox: String, target: Target) -> Result<Tunnel, Failure> {
         let (outgoing, chunks) = Outgoing::new();
         let start = Input::Start(v1::TunnelStart { sandbox, target: Some(target) });
@@ -138,7 +153,7 @@ impl ReverseForward {
                 message = self.events.message() => match message.map(|m| m.and_then(|m| m.event)) {
                     Ok(Some(Event::Connection(id))) => {
                         let (client, sandbox) = (self.client.clone(), self.sandbox.clone());
-                        connections.spawn(take(client, sandbox, id, self.host_port));
+                        connections.spawn(client.take_connection(sandbox, id, self.host_port));
                     }
                     Ok(_) => return ended(),
                     Err(status) => return status.into(),
@@ -149,20 +164,6 @@ impl ReverseForward {
             }
         }
     }
-}
-
-/// Takes the connection before it knows whether it can deliver it, so that a failure resets it.
-async fn take(client: Client, sandbox: String, id: u64, port: u16) -> Result<(), Failure> {
-    let tunnel = client.tunnel(sandbox, Target::Connection(id)).await?;
-    let local = connect_to_loopback(port).await.map_err(|error| {
-        Failure::new(
-            ErrorCode::OperationFailed,
-            format!("Cannot connect to port {port} of this machine: {error}."),
-            "Start the server that the sandbox should reach.",
-        )
-    })?;
-    let _ = tunnel.carry_tcp(local).await;
-    Ok(())
 }
 
 fn ended() -> Failure {

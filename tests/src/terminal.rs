@@ -25,6 +25,7 @@ pub struct Terminal {
     received: Vec<u8>,
     /// Where the last expected text ended.
     seen: usize,
+    screen: vt100::Parser,
 }
 
 impl Terminal {
@@ -47,8 +48,15 @@ impl Terminal {
             });
         }
         let (master, first_settings) = (File::from(master), settings(&slave));
-        let mut this =
-            Self { master, slave, first_settings, program: None, received: Vec::new(), seen: 0 };
+        let mut this = Self {
+            master,
+            slave,
+            first_settings,
+            program: None,
+            received: Vec::new(),
+            seen: 0,
+            screen: vt100::Parser::default(),
+        };
         this.resize(24, 80);
         this.program = Some(Running::start(command, None));
         this
@@ -59,7 +67,8 @@ impl Terminal {
         self.master.write_all(keys.as_bytes()).unwrap();
     }
 
-    pub fn resize(&self, rows: u16, columns: u16) {
+    pub fn resize(&mut self, rows: u16, columns: u16) {
+        self.screen.set_size(rows.try_into().unwrap(), columns.try_into().unwrap());
         let size = Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
         tcsetwinsize(&self.slave, size).unwrap();
     }
@@ -73,11 +82,36 @@ impl Terminal {
     pub fn expect(&mut self, text: &str) {
         let (start, length) = (self.seen, text.len());
         let find = |all: &[u8]| all[start..].windows(length).position(|w| w == text.as_bytes());
-        self.receive_until(|received| find(received).is_some());
+        self.receive_until(|this| find(&this.received).is_some());
         let Some(position) = find(&self.received) else {
             panic!("{text:?} did not appear in {:?}", self.output());
         };
         self.seen += position + length;
+    }
+
+    /// Waits for a person to see `text`, however it was drawn.
+    #[track_caller]
+    pub fn expect_on_screen(&mut self, text: &str) {
+        let shows = |this: &Self| this.screen.screen().contents().contains(text);
+        self.receive_until(shows);
+        assert!(shows(self), "{text:?} is not on the screen:\n{}", self.screen.screen().contents());
+    }
+
+    /// Takes the program's output while it waits for something else. `condition` gets the screen.
+    #[track_caller]
+    pub fn drain_until(&mut self, what: &str, condition: impl Fn(&str) -> bool) {
+        let is_met = |this: &Self| condition(&this.screen.screen().contents());
+        self.receive();
+        self.receive_until(is_met);
+        let goes_on = self.program.as_mut().is_some_and(Running::is_running);
+        assert!(goes_on, "it ended before {what}:\n{}", self.screen.screen().contents());
+    }
+
+    /// Closes the terminal, as closing its window does, and waits for the program to end.
+    #[track_caller]
+    pub fn hang_up(self) {
+        drop((self.master, self.slave));
+        self.program.expect("the program runs").wait();
     }
 
     /// Waits for the program's exit code.
@@ -99,20 +133,32 @@ impl Terminal {
 
     /// Also returns when the program has ended and has nothing more to show.
     #[track_caller]
-    fn receive_until(&mut self, is_enough: impl Fn(&[u8]) -> bool) {
+    fn receive_until(&mut self, is_enough: impl Fn(&Self) -> bool) {
         let start = Instant::now();
-        while !is_enough(&self.received) {
-            assert!(start.elapsed() < DEADLINE, "the terminal is stuck at {:?}", self.output());
+        while !is_enough(self) {
+            assert!(
+                start.elapsed() < DEADLINE,
+                "the terminal is stuck at:\n{}",
+                self.screen.screen().contents()
+            );
             let was_running = self.program.as_mut().is_some_and(Running::is_running);
-            let pause = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
-            if poll(&mut [PollFd::new(&self.master, PollFlags::IN)], Some(&pause)) == Ok(1) {
-                let mut buffer = [0; 4096];
-                let read = self.master.read(&mut buffer).unwrap();
-                self.received.extend_from_slice(&buffer[..read]);
-            } else if !was_running {
+            if !self.receive() && !was_running {
                 return;
             }
         }
+    }
+
+    /// Waits a moment for output, and says whether there was any.
+    fn receive(&mut self) -> bool {
+        let pause = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+        let is_ready = poll(&mut [PollFd::new(&self.master, PollFlags::IN)], Some(&pause)) == Ok(1);
+        if is_ready {
+            let mut buffer = [0; 1 << 16];
+            let read = self.master.read(&mut buffer).unwrap();
+            self.received.extend_from_slice(&buffer[..read]);
+            self.screen.process(&buffer[..read]);
+        }
+        is_ready
     }
 }
 

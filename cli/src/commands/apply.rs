@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::output::streams::Stream;
+use crate::output::question::confirm;
 use crate::output::{count, done, lossy, note, safe};
 
 /// Apply a finished task's changes to your directory, all or nothing
@@ -34,6 +34,11 @@ pub struct Args {
 }
 
 impl Args {
+    /// For the directory that the task was cloned from.
+    pub fn to_source(name: &str) -> Self {
+        Self { name: name.to_owned(), directory: None, yes: false }
+    }
+
     pub async fn run(self, context: &Context) -> Result {
         let directory = self.directory.map(path::absolute).transpose();
         let directory = directory.map_err(|cause| Error::io("Cannot find the directory", cause))?;
@@ -46,7 +51,11 @@ impl Args {
         let can_ask = !context.json && io::stdin().is_terminal() && io::stderr().is_terminal();
         let applied = match client.apply(request.clone()).await {
             Err(failure) if failure.code == ErrorCode::ConfirmationRequired && can_ask => {
-                confirm(&failure.message)?;
+                note(safe::text(&failure.message));
+                if !confirm("Apply them?").await? {
+                    note("Nothing was changed.");
+                    return Err(Error::Exit(1));
+                }
                 client.apply(ApplyRequest { allow_sensitive: true, ..request }).await?
             }
             applied => applied?,
@@ -59,20 +68,6 @@ impl Args {
         });
         context.print(json, || describe(&applied))
     }
-}
-
-fn confirm(warning: &str) -> Result {
-    note(safe::text(warning));
-    Stream::Stderr.write(b"Apply them? [y/N] ")?;
-    let mut answer = String::new();
-    io::stdin()
-        .read_line(&mut answer)
-        .map_err(|cause| Error::io("Cannot read the answer", cause))?;
-    if !matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
-        note("Nothing was changed.");
-        return Err(Error::Exit(1));
-    }
-    Ok(())
 }
 
 fn describe(applied: &ApplyResponse) -> String {

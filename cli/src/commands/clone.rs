@@ -1,10 +1,10 @@
 //! `dynocap clone` and `dynocap task start`.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 
 use dynocap_client::{Client, Preview};
 use dynocap_proto::ErrorCode;
-use dynocap_proto::v1::{CreateSandboxRequest, Source};
+use dynocap_proto::v1::{CreateSandboxRequest, Sandbox, Source};
 use dynocap_workspace::import::strip_userinfo;
 use serde_json::json;
 
@@ -58,7 +58,7 @@ pub struct TaskArgs {
 }
 
 #[derive(clap::Args)]
-struct Options {
+pub struct Options {
     #[command(flatten)]
     machine: MachineOptions,
     #[command(flatten)]
@@ -76,35 +76,56 @@ impl TaskArgs {
 
 impl Args {
     pub async fn run(self, context: &Context) -> Result {
-        let Options { machine, import, dry_run } = self.options;
-        let request = machine.request(self.name, context)?;
-        let origin = import.origin(&self.source)?;
+        let plan = self.options.plan(&self.source, self.name, context)?;
         let client = context.client().await?;
-        interruptible(async {
-            let mut progress = Progress::new(context);
-            let is_slow = matches!(origin, Origin::Url(_)) || client.host().is_some();
-            if is_slow && !dry_run {
-                refuse_taken(&client, &request.name).await?;
+        match interruptible(plan.carry_out(context, &client)).await? {
+            Some(task) => context.print(started_json(&task, None), || started(&task)),
+            None => Ok(()),
+        }
+    }
+}
+
+/// A clone that has been checked as far as is possible without a daemon.
+pub struct Plan {
+    pub request: CreateSandboxRequest,
+    pub origin: Origin,
+    pub dry_run: bool,
+    import: SourceOptions,
+}
+
+impl Options {
+    pub fn plan(self, source: &OsStr, name: Option<String>, context: &Context) -> Result<Plan> {
+        let Self { machine, import, dry_run } = self;
+        let request = machine.request(name, context)?;
+        Ok(Plan { request, origin: import.origin(source)?, dry_run, import })
+    }
+}
+
+impl Plan {
+    /// A dry run prints its list, and makes no task.
+    pub async fn carry_out(self, context: &Context, client: &Client) -> Result<Option<Sandbox>> {
+        let Self { request, origin, dry_run, import } = self;
+        let mut progress = Progress::new(context);
+        let is_slow = matches!(origin, Origin::Url(_)) || client.host().is_some();
+        if is_slow && !dry_run {
+            refuse_taken(client, &request.name).await?;
+        }
+        let checkout;
+        let source = match &origin {
+            Origin::Directory(directory) => import.source(directory, None),
+            Origin::Url(remote) => {
+                // A spinner would draw over Git's prompt for a passphrase.
+                progress.announce(format!("Fetching {}", strip_userinfo(&remote.url)));
+                checkout = Checkout::fetch(remote, &client.scratch(&context.home()?)?).await?;
+                import.source(checkout.path(), Some(remote))
             }
-            let checkout;
-            let source = match &origin {
-                Origin::Directory(directory) => import.source(directory, None),
-                Origin::Url(remote) => {
-                    // A spinner would draw over Git's prompt for a passphrase.
-                    progress.announce(format!("Fetching {}", strip_userinfo(&remote.url)));
-                    checkout = Checkout::fetch(remote, &client.scratch(&context.home()?)?).await?;
-                    import.source(checkout.path(), Some(remote))
-                }
-            };
-            if dry_run {
-                let runtime = request.runtime.unwrap_or_default().name;
-                return preview(context, &client, source, runtime, progress).await;
-            }
-            let request = CreateSandboxRequest { source: Some(source), ..request };
-            let task = create(&client, request, progress).await?;
-            context.print(started_json(&task, None), || started(&task))
-        })
-        .await
+        };
+        if dry_run {
+            let runtime = request.runtime.unwrap_or_default().name;
+            return preview(context, client, source, runtime, progress).await.map(|()| None);
+        }
+        let request = CreateSandboxRequest { source: Some(source), ..request };
+        create(client, request, progress).await.map(Some)
     }
 }
 

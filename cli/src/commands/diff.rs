@@ -1,5 +1,6 @@
 //! `dynocap diff`.
 
+use dynocap_client::Client;
 use dynocap_proto::v1::DiffRequest;
 use dynocap_proto::v1::diff_response::Event;
 
@@ -25,28 +26,29 @@ pub struct Args {
 impl Args {
     pub async fn run(self, context: &Context) -> Result {
         context.refuse_json("diff")?;
-        let request = DiffRequest { sandbox: self.name };
-        let mut events = context.client().await?.finishes().diff(request).await?.into_inner();
-        let mut stdout = GuestStream::new(Stream::Stdout, Controls::Show);
-        let is_coloured = Stream::Stdout.is_terminal() && console::colors_enabled();
-        let mut painter = is_coloured.then(Painter::default);
-        let summary = loop {
-            match (events.message().await?.ok_or_else(Error::incomplete)?.event, &mut painter) {
-                (Some(Event::Patch(bytes)), Some(painter)) => {
-                    stdout.write(&painter.paint(&bytes))?
-                }
-                (Some(Event::Patch(bytes)), None) => stdout.write(&bytes)?,
-                (Some(Event::Summary(summary)), _) => break summary,
-                (None, _) => {}
-            }
-        };
-        drop(stdout);
-        if summary.changed_paths == 0 && Stream::Stdout.is_terminal() {
-            note("No changes.");
-        }
-        note_ignored(summary.ignored_paths);
-        Ok(())
+        show(&context.client().await?, self.name).await
     }
+}
+
+pub async fn show(client: &Client, sandbox: String) -> Result {
+    let mut events = client.finishes().diff(DiffRequest { sandbox }).await?.into_inner();
+    let mut stdout = GuestStream::new(Stream::Stdout, Controls::Show);
+    let is_coloured = Stream::Stdout.is_terminal() && console::colors_enabled();
+    let mut painter = is_coloured.then(Painter::default);
+    let summary = loop {
+        match (events.message().await?.ok_or_else(Error::incomplete)?.event, &mut painter) {
+            (Some(Event::Patch(bytes)), Some(painter)) => stdout.write(&painter.paint(&bytes))?,
+            (Some(Event::Patch(bytes)), None) => stdout.write(&bytes)?,
+            (Some(Event::Summary(summary)), _) => break summary,
+            (None, _) => {}
+        }
+    };
+    drop(stdout);
+    if summary.changed_paths == 0 && Stream::Stdout.is_terminal() {
+        note("No changes.");
+    }
+    note_ignored(summary.ignored_paths);
+    Ok(())
 }
 
 pub fn note_ignored(paths: u64) {

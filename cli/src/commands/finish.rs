@@ -1,6 +1,7 @@
 //! `dynocap finish`.
 
 use console::style;
+use dynocap_client::Client;
 use dynocap_proto::v1::finish_response::Event;
 use dynocap_proto::v1::{FinishRequest, Sandbox, SensitivePath, TaskResult};
 use serde_json::{Value, json};
@@ -35,12 +36,27 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, context: &Context) -> Result {
-        interruptible(self.finish(context)).await
+        let finish =
+            async { Finished::run(context, &context.client().await?, self.name, self.force).await };
+        let finished = interruptible(finish).await?;
+        context.print(finished.json(), || finished.describe())
     }
+}
 
-    async fn finish(self, context: &Context) -> Result {
-        let request = FinishRequest { sandbox: self.name, force: self.force };
-        let client = context.client().await?;
+pub struct Finished {
+    task: Sandbox,
+    result: TaskResult,
+    sensitive: Vec<SensitivePath>,
+}
+
+impl Finished {
+    pub async fn run(
+        context: &Context,
+        client: &Client,
+        sandbox: String,
+        force: bool,
+    ) -> Result<Self> {
+        let request = FinishRequest { sandbox, force };
         let mut events = client.finishes().finish(request).await?.into_inner();
         let mut progress = Progress::new(context).never_silent();
         let mut sensitive = Vec::new();
@@ -58,10 +74,23 @@ impl Args {
         progress.during(client.bring_home(&mut result)).await?;
         progress.finish();
 
-        let task = result.sandbox.as_ref().ok_or_else(Error::incomplete)?;
+        let task = result.sandbox.take().ok_or_else(Error::incomplete)?;
         result.warnings.iter().for_each(|warning| warn(warning));
         note_ignored(result.summary.unwrap_or_default().ignored_paths);
-        context.print(to_json(task, &result, &sensitive), || describe(task, &result, &sensitive))
+        Ok(Self { task, result, sensitive })
+    }
+
+    /// The guest's commits, which applying the patch does not bring.
+    pub fn bundle(&self) -> Option<&[u8]> {
+        self.result.bundle_path.as_deref()
+    }
+
+    pub fn json(&self) -> Value {
+        to_json(&self.task, &self.result, &self.sensitive)
+    }
+
+    pub fn describe(&self) -> String {
+        describe(&self.task, &self.result, &self.sensitive)
     }
 }
 

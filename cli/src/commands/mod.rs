@@ -14,6 +14,7 @@ mod fork;
 mod forward;
 mod host;
 mod inspect;
+mod launch;
 mod logs;
 mod ls;
 mod manual;
@@ -34,6 +35,9 @@ use crate::error::Result;
 /// In the order of the help. Each command's own help is on its `Args`.
 #[derive(clap::Subcommand)]
 pub enum Command {
+    Launch(Box<launch::Args>),
+    Attach(launch::attach::Args),
+
     Clone(clone::Args),
     Exec(exec::Args),
     Shell(shell::Args),
@@ -71,6 +75,9 @@ pub enum Command {
 impl Command {
     pub async fn run(self, context: &Context) -> Result {
         match self {
+            Self::Launch(args) => args.run(context).await,
+            Self::Attach(args) => args.run(context).await,
+
             Self::Clone(args) => args.run(context).await,
             Self::Exec(args) => args.run(context).await,
             Self::Shell(args) => args.run(context).await,

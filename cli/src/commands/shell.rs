@@ -1,10 +1,8 @@
 //! `dynocap shell`.
 
-use std::io::{self, IsTerminal};
-
 use dynocap_proto::v1::ExecStart;
 
-use super::exec::{GuestOptions, Session};
+use super::exec::{GuestOptions, Session, terminal};
 use crate::context::Context;
 use crate::error::{Error, Result};
 
@@ -26,7 +24,7 @@ pub struct Args {
 impl Args {
     pub async fn run(self, context: &Context) -> Result {
         context.refuse_json("shell")?;
-        if !(io::stdin().is_terminal() && io::stdout().is_terminal()) {
+        if !terminal::is_interactive() {
             return Err(Error::usage(
                 "`dynocap shell` needs an interactive terminal.",
                 format!("In a script, use `dynocap exec {} -- sh -c 'COMMAND'`.", self.name),

@@ -1,6 +1,7 @@
 //! What commands print: results on stdout, and everything else on stderr.
 
 pub mod progress;
+pub mod question;
 pub mod relay;
 pub mod safe;
 pub mod sandbox;

@@ -13,7 +13,7 @@ use crate::site::{Command, Exit, SiteError, Workplace};
 
 pub const MAX_TRANSCRIPT_BYTES: usize = 64 << 20;
 /// How long a harness may stay silent after its last event before it is ended.
-const LINGER: Duration = Duration::from_secs(5);
+pub const LINGER: Duration = Duration::from_secs(5);
 /// Generous, because an emulated guest starts a large program slowly.
 const PROBE_LIMIT: Duration = Duration::from_secs(120);
 const RATE_LIMITS: &[&str] =

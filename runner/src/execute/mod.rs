@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use facts::MAX_TEXT_BYTES;
 pub use handler::{Answer, Callback, rename};
-pub use harness::Versions;
+pub use harness::{LINGER, Versions};
 
 use crate::archive::Archives;
 use crate::dyno::Check;

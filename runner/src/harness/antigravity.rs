@@ -17,15 +17,19 @@ pub const HARNESS: Harness = Harness {
     print_settings: None,
     launch,
     headless,
+    interactive: |request| Launch::default().if_dangerous(request, DANGEROUS).model(request),
+    answer: |_, _| {},
     read_event,
 };
+
+const DANGEROUS: &[&str] = &["--dangerously-skip-permissions"];
 
 fn launch(request: &Request) -> Launch {
     let timeout = format!("{}ms", u64::from(request.timeout_seconds) * 1000);
     Launch::default()
         .with(&["--new-project", "--add-dir", request.work_dir, "-p", request.prompt])
         .with(&["--output-format", "stream-json", "--print-timeout", &timeout])
-        .if_dangerous(request, &["--dangerously-skip-permissions"])
+        .if_dangerous(request, DANGEROUS)
         .model(request)
 }
 

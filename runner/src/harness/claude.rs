@@ -1,10 +1,10 @@
 //! Claude Code.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::provider::ANTHROPIC;
 use super::stream::{Stream, items, text, word};
-use super::{Harness, Headless, Launch, NpmPackage, Provider, Request, Route};
+use super::{FirstRun, Harness, Headless, Launch, NpmPackage, Provider, Request, Route};
 
 pub const HARNESS: Harness = Harness {
     executable: "claude",
@@ -23,14 +23,18 @@ pub const HARNESS: Harness = Harness {
     print_settings: None,
     launch,
     headless,
+    interactive,
+    answer,
     read_event,
 };
+
+const DANGEROUS: &[&str] = &["--permission-mode", "bypassPermissions"];
 
 fn launch(request: &Request) -> Launch {
     Launch::on_stdin(request)
         .with(&["-p", "--verbose", "--output-format", "stream-json", "--include-hook-events"])
         .model(request)
-        .if_dangerous(request, &["--permission-mode", "bypassPermissions"])
+        .if_dangerous(request, DANGEROUS)
 }
 
 fn headless(routes: &[Route]) -> Headless {
@@ -43,6 +47,27 @@ fn headless(routes: &[Route]) -> Headless {
     let base = routes.iter().find_map(Route::base);
     headless.env.extend(base.map(|url| ("ANTHROPIC_BASE_URL".into(), url.into())));
     headless
+}
+
+fn interactive(request: &Request) -> Launch {
+    Launch::default().model(request).if_dangerous(request, DANGEROUS)
+}
+
+fn answer(first_run: &FirstRun, setup: &mut Headless) {
+    // It remembers an approved key by its last 20 characters.
+    let keys = first_run.placeholders.iter().map(|key| &key[key.len().saturating_sub(20)..]);
+    let state = json!({
+        "hasCompletedOnboarding": true,
+        "bypassPermissionsModeAccepted": true,
+        "customApiKeyResponses": {"approved": Vec::from_iter(keys), "rejected": []},
+        "projects": {first_run.work_dir: {"hasTrustDialogAccepted": true}},
+    });
+    setup.files.push((".claude.json", state.to_string()));
+    let settings = json!({"enableAllProjectMcpServers": true});
+    setup.files.push((HARNESS.settings_file, settings.to_string()));
+    let checks =
+        ["DISABLE_INSTALLATION_CHECKS", "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL"];
+    setup.env.extend(Headless::switching_on(&checks).env);
 }
 
 fn read_event(stream: &mut Stream, event: &Value) {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::provider::OPENAI;
 use super::stream::{Stream, arguments, items, text, word};
-use super::{Harness, Headless, Launch, NpmPackage, Provider, Request, Route};
+use super::{FirstRun, Harness, Headless, Launch, NpmPackage, Provider, Request, Route};
 use crate::record::ToolKind;
 
 pub const HARNESS: Harness = Harness {
@@ -18,14 +18,19 @@ pub const HARNESS: Harness = Harness {
     print_settings: None,
     launch,
     headless,
+    interactive,
+    answer,
     read_event,
 };
 
+const DANGEROUS: &[&str] = &["--sandbox", "danger-full-access", "-c", r#"approval_policy="never""#];
+/// The models that version 0.177 offers to replace, each with its offer. Naming one declines it.
+const DECLINED_UPGRADES: &str = r#"{"gpt-5.5"="gpt-6-sol","gpt-5.6-sol"="gpt-6-sol","gpt-5.6-terra"="gpt-6-sol","gpt-5.6-luna"="gpt-6-luna"}"#;
+
 fn launch(request: &Request) -> Launch {
-    let sandbox = ["--sandbox", "danger-full-access", "-c", r#"approval_policy="never""#];
     let launch = Launch::on_stdin(request)
         .with(&["exec", "--json", "--color", "never", "--skip-git-repo-check"])
-        .if_dangerous(request, &sandbox)
+        .if_dangerous(request, DANGEROUS)
         .model(request);
     if request.mock_env.is_empty() {
         return launch;
@@ -53,6 +58,18 @@ fn headless(routes: &[Route]) -> Headless {
     }
     let arguments = settings.into_iter().flat_map(|setting| ["-c".into(), setting]).collect();
     Headless { arguments, ..Headless::default() }
+}
+
+fn interactive(request: &Request) -> Launch {
+    Launch::default().if_dangerous(request, DANGEROUS).model(request)
+}
+
+fn answer(first_run: &FirstRun, setup: &mut Headless) {
+    let settings = [
+        format!(r#"projects={{{}={{trust_level="trusted"}}}}"#, json!(first_run.work_dir)),
+        format!("notice.model_migrations={DECLINED_UPGRADES}"),
+    ];
+    setup.arguments.extend(settings.into_iter().flat_map(|setting| ["-c".into(), setting]));
 }
 
 fn read_event(stream: &mut Stream, event: &Value) {

@@ -21,13 +21,17 @@ pub const HARNESS: Harness = Harness {
     print_settings: None,
     launch,
     headless: |_| Headless::default(),
+    interactive: |request| Launch::default().if_dangerous(request, DANGEROUS).model(request),
+    answer: |_, _| {},
     read_event,
 };
+
+const DANGEROUS: &[&str] = &["--force", "--sandbox", "disabled"];
 
 fn launch(request: &Request) -> Launch {
     Launch::default()
         .with(&["-p", "--output-format", "stream-json", "--trust", "--workspace", request.work_dir])
-        .if_dangerous(request, &["--force", "--sandbox", "disabled"])
+        .if_dangerous(request, DANGEROUS)
         .model(request)
         .with(if request.prompt.starts_with('-') { &["--"] } else { &[] })
         .with(&[request.prompt])

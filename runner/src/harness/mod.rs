@@ -103,6 +103,10 @@ pub struct Harness {
     launch: fn(&Request) -> Launch,
     /// What it needs to run with nobody there, in a home that it has never seen.
     headless: fn(&[Route]) -> Headless,
+    /// How it starts on a terminal. The request's prompt is empty.
+    interactive: fn(&Request) -> Launch,
+    /// Changes what `headless` gave, so that it has nothing to ask a person either.
+    answer: fn(&FirstRun, &mut Headless),
     read_event: fn(&mut Stream, &Value),
 }
 
@@ -120,6 +124,13 @@ pub struct Request<'a> {
     pub timeout_seconds: u32,
     /// The variables that put CLI mocks first. Empty without mocks.
     pub mock_env: &'a BTreeMap<String, String>,
+}
+
+/// What a harness may ask about when it first starts on a terminal.
+pub struct FirstRun<'a> {
+    pub work_dir: &'a str,
+    /// What its variables hold in place of credentials.
+    pub placeholders: &'a [String],
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -146,6 +157,14 @@ impl Harness {
 
     pub fn headless(&self, routes: &[Route]) -> Headless {
         (self.headless)(routes)
+    }
+
+    pub fn interactive(&self, request: &Request) -> Launch {
+        (self.interactive)(request)
+    }
+
+    pub fn answer(&self, first_run: &FirstRun, setup: &mut Headless) {
+        (self.answer)(first_run, setup);
     }
 
     /// Reads a transcript. `settings` is what [`Self::print_settings`] gave.
@@ -180,6 +199,14 @@ pub fn version_in(output: &str) -> Option<String> {
 }
 
 impl Launch {
+    /// The whole command line, from its program on, and all its variables.
+    pub fn complete(mut self, program: &str, setup: &Headless) -> Self {
+        self.arguments.insert(0, program.to_owned());
+        self.arguments.extend_from_slice(&setup.arguments);
+        self.env = setup.env.clone().into_iter().chain(self.env).collect();
+        self
+    }
+
     fn with(mut self, arguments: &[&str]) -> Self {
         self.arguments.extend(arguments.iter().map(|&argument| argument.to_owned()));
         self

@@ -28,6 +28,9 @@ pub const HARNESS: Harness = Harness {
     print_settings: Some(&["debug", "config"]),
     launch,
     headless,
+    interactive,
+    // It asks nothing, and only `run` takes a title.
+    answer: |_, setup| setup.arguments.clear(),
     read_event,
 };
 
@@ -36,6 +39,10 @@ fn launch(request: &Request) -> Launch {
         .with(&["run", "--format", "json", "--dir", request.work_dir])
         .if_dangerous(request, &["--auto"])
         .model(request)
+}
+
+fn interactive(request: &Request) -> Launch {
+    Launch::default().if_dangerous(request, &["--auto"]).model(request)
 }
 
 fn headless(routes: &[Route]) -> Headless {

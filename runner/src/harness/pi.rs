@@ -22,14 +22,19 @@ pub const HARNESS: Harness = Harness {
     print_settings: None,
     launch,
     headless,
+    interactive: |request| trusting(Launch::default(), request),
+    answer: |_, _| {},
     read_event,
 };
 
 fn launch(request: &Request) -> Launch {
+    trusting(Launch::on_stdin(request).with(&["--mode", "json", "--no-session"]), request)
+}
+
+fn trusting(mut launch: Launch, request: &Request) -> Launch {
     let trust = if request.config.is_dangerous() { "--approve" } else { "--no-approve" };
-    let mut launch = Launch::on_stdin(request).with(&["--mode", "json", "--no-session", trust]);
     launch.env.insert("PI_OFFLINE".into(), "1".into());
-    launch.model(request)
+    launch.with(&[trust]).model(request)
 }
 
 fn headless(routes: &[Route]) -> Headless {

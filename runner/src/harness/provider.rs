@@ -68,6 +68,15 @@ impl Access {
         config: &HarnessConfig,
         env: impl Fn(&str) -> Option<String>,
     ) -> Result<Vec<Self>, String> {
+        Self::find_or(config, env, ", or pass --isolation host to use its login on this machine")
+    }
+
+    /// `alternative` is a further clause of advice, for when there is no credential.
+    pub fn find_or(
+        config: &HarnessConfig,
+        env: impl Fn(&str) -> Option<String>,
+        alternative: &str,
+    ) -> Result<Vec<Self>, String> {
         let env = |name: &str| env(name).filter(|value| !value.trim().is_empty());
         let providers = config.id.harness().providers;
         let named = config.model.as_deref().and_then(|model| Some(model.split_once('/')?.0));
@@ -90,8 +99,7 @@ impl Access {
         if found.is_empty() {
             let names: Vec<_> = wanted.iter().flat_map(|p| p.credentials).copied().collect();
             return Err(format!(
-                "{} has no credential that a sandbox can use. Set {}, or pass --isolation host to \
-                 use its login on this machine.",
+                "{} has no credential that a sandbox can use. Set {}{alternative}.",
                 config.id,
                 names.join(" or "),
             ));

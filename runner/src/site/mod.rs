@@ -15,7 +15,7 @@ use tokio::sync::{mpsc, oneshot};
 
 pub use host::Host;
 pub(crate) use sandbox::network::{SUBSCRIPTION_PREFIX, pattern as host_pattern};
-pub use sandbox::{SandboxOptions, Sandboxes};
+pub use sandbox::{Installed, Resident, SandboxOptions, Sandboxes};
 
 use crate::archive::Tar;
 use crate::dyno::HttpResponse;

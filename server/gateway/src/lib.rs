@@ -30,7 +30,7 @@ pub use gateway::{Gateway, GuestFile};
 pub use host::{HostPattern, Name};
 pub use link::{GATEWAY_ADDRESS, GUEST_ADDRESS, PREFIX_LENGTH};
 pub use log::{Connection, Log, Outcome, Protocol};
-pub use policy::{Mode, Policy};
+pub use policy::{Mode, Policy, Refusal};
 pub use reach::Reach;
 pub use roots::Roots;
 pub use secret::Secret;

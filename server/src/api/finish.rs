@@ -23,6 +23,7 @@ pub struct Service {
 #[tonic::async_trait]
 impl FinishService for Service {
     type DiffStream = Messages<DiffResponse>;
+    type ListChangesStream = Messages<ListChangesResponse>;
     type FinishStream = Messages<FinishResponse>;
     type ReadResultStream = Messages<ReadResultResponse>;
     type DownloadResultStream = Messages<DownloadResultResponse>;
@@ -42,6 +43,25 @@ impl FinishService for Service {
                 .send_file(patch, |data| DiffResponse { event: Some(Event::Patch(data)) })
                 .await?;
             client.send(DiffResponse { event: Some(Event::Summary(view::summary(summary))) }).await
+        })
+    }
+
+    async fn list_changes(
+        &self,
+        call: Request<ListChangesRequest>,
+    ) -> Reply<Self::ListChangesStream> {
+        let sandbox = self.sandboxes.get(&call.get_ref().sandbox)?;
+        reply::stream(|client| async move {
+            let listed = client.gone.run_until_cancelled(sandbox.changed_paths()).await;
+            for changed in listed.ok_or(Error::ClientGone)?? {
+                let message = ListChangesResponse {
+                    path: Vec::from(changed.path).into(),
+                    kind: changed.kind.to_owned(),
+                    sensitive_reason: changed.sensitive.unwrap_or_default(),
+                };
+                client.send(message).await?;
+            }
+            Ok(())
         })
     }
 

@@ -9,6 +9,7 @@ mod reply;
 mod request;
 mod runtime;
 mod sandbox;
+mod session;
 mod view;
 
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use dynocap_proto::v1::{
     self, daemon_service_server::DaemonServiceServer, exec_service_server::ExecServiceServer,
     file_service_server::FileServiceServer, finish_service_server::FinishServiceServer,
     network_service_server::NetworkServiceServer, runtime_service_server::RuntimeServiceServer,
-    sandbox_service_server::SandboxServiceServer,
+    sandbox_service_server::SandboxServiceServer, session_service_server::SessionServiceServer,
 };
 use tokio::net::UnixListener;
 use tokio_stream::wrappers::UnixListenerStream;
@@ -73,6 +74,9 @@ impl Api {
                 layers: layers.clone(),
             }))
             .add_service(ExecServiceServer::new(exec::Service { sandboxes: sandboxes.clone() }))
+            .add_service(SessionServiceServer::new(session::Service {
+                sandboxes: sandboxes.clone(),
+            }))
             .add_service(FinishServiceServer::new(finish::Service { sandboxes: sandboxes.clone() }))
             .add_service(NetworkServiceServer::new(network::Service {
                 sandboxes: sandboxes.clone(),

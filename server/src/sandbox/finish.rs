@@ -4,7 +4,7 @@ use std::fs::File;
 use std::sync::Arc;
 
 use dynocap_machine::Machine;
-use dynocap_workspace::export::Export;
+use dynocap_workspace::export::{ChangedPath, Export, read_changed};
 use tokio_util::sync::CancellationToken;
 
 use super::owner::Boot;
@@ -41,32 +41,55 @@ impl Urgency {
     }
 }
 
+enum Changes {
+    Exported(Export, Scratch),
+    Published(Published),
+}
+
 impl Sandbox {
-    /// The patch so far, or the published one. This alone may be dropped at any point.
+    /// The patch so far, or the published one.
     pub async fn diff(self: &Arc<Self>) -> Result<(File, Summary)> {
+        let (path, summary, _scratch) = match self.changes().await? {
+            Changes::Exported(export, scratch) => {
+                (export.patch_path(), Summary::of(&export), Some(scratch))
+            }
+            Changes::Published(published) => {
+                (published.patch(), published.outcome()?.summary, None)
+            }
+        };
+        Ok((File::open(&path).at("open", &path)?, summary))
+    }
+
+    pub async fn changed_paths(self: &Arc<Self>) -> Result<Vec<ChangedPath>> {
+        let changes = self.changes().await?;
+        blocking(move || match changes {
+            Changes::Exported(export, _scratch) => Ok(export.changed_paths()),
+            Changes::Published(published) => Ok(read_changed(&published.0)?),
+        })
+        .await
+    }
+
+    /// Unlike a finish, this may be dropped at any point.
+    async fn changes(self: &Arc<Self>) -> Result<Changes> {
         self.record().task("diff")?;
         if let Some(live) = self.live() {
-            match self.diff_of(&live.machine).await {
+            match self.changes_in(&live.machine).await {
                 // A finish took the machine away meanwhile.
                 Err(_) if self.live().is_none() => {}
-                diff => return diff,
+                changes => return changes,
             }
         }
         let owner = self.own().await?;
         let record = owner.record();
         match (record.phase, owner.live()) {
-            (Phase::Running, Some(live)) => self.diff_of(&live.machine).await,
+            (Phase::Running, Some(live)) => self.changes_in(&live.machine).await,
             (Phase::Stopped, _) => {
                 let machine = owner.boot(Boot::default()).await?.machine;
-                let diff = self.diff_of(&machine).await;
+                let changes = self.changes_in(&machine).await;
                 machine.kill().await;
-                diff
+                changes
             }
-            (Phase::Completed, _) => {
-                let published = self.published("diff")?;
-                let path = published.patch();
-                Ok((File::open(&path).at("open", &path)?, published.outcome()?.summary))
-            }
+            (Phase::Completed, _) => self.published("diff").map(Changes::Published),
             _ => Err(record.wrong_phase("diff")),
         }
     }
@@ -90,10 +113,8 @@ impl Sandbox {
         observer.while_wanted(self.own()).await?.finish(urgency, observer).await
     }
 
-    async fn diff_of(&self, machine: &Machine) -> Result<(File, Summary)> {
-        let (export, _scratch) = self.export(machine).await?;
-        let path = export.patch_path();
-        Ok((File::open(&path).at("open", &path)?, Summary::of(&export)))
+    async fn changes_in(&self, machine: &Machine) -> Result<Changes> {
+        self.export(machine).await.map(|(export, scratch)| Changes::Exported(export, scratch))
     }
 
     async fn export(&self, machine: &Machine) -> Result<(Export, Scratch)> {

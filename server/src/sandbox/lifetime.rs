@@ -34,17 +34,25 @@ impl Sandboxes {
                     let mut agent = live.machine.agent();
                     tokio::spawn(async move { guest::answer(agent.set_clock(request)).await });
                 }
-                if is_due(&sandbox.record()) && !sandbox.expiring.swap(true, Ordering::Relaxed) {
-                    tokio::spawn(self.clone().expire(sandbox));
+                let renewal = sandbox.renewal();
+                if (renewal.is_some() || is_due(&sandbox.record()))
+                    && !sandbox.expiring.swap(true, Ordering::Relaxed)
+                {
+                    tokio::spawn(self.clone().renew_or_expire(sandbox, renewal));
                 }
             }
             tokio::time::sleep(TICK).await;
         }
     }
 
-    async fn expire(self: Arc<Self>, sandbox: Arc<Sandbox>) {
-        if let Err(error) = self.try_expire(&sandbox).await {
-            tracing::error!(sandbox = %sandbox.id, %error, "could not expire");
+    /// Renewal comes first, so that a host that slept does not end what someone is attached to.
+    async fn renew_or_expire(self: Arc<Self>, sandbox: Arc<Sandbox>, renewal: Option<u32>) {
+        let outcome = match renewal {
+            Some(ttl_seconds) => sandbox.extend(ttl_seconds).await,
+            None => self.try_expire(&sandbox).await,
+        };
+        if let Err(error) = outcome {
+            tracing::error!(sandbox = %sandbox.id, %error, "could not renew or expire");
             tokio::time::sleep(RETRY).await;
         }
         sandbox.expiring.store(false, Ordering::Relaxed);

@@ -22,6 +22,7 @@ mod record;
 mod recovery;
 mod registry;
 mod remove;
+pub mod session;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
@@ -75,6 +76,7 @@ pub struct Live {
     pub machine: Machine,
     pub gateway: Gateway,
     pub announced: Announced,
+    session: session::Slot,
 }
 
 impl Sandbox {

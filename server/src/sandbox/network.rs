@@ -5,7 +5,8 @@ use std::sync::Arc;
 use dynocap_gateway::{Log, Mode};
 
 use super::Sandbox;
-use crate::error::{Result, blocking};
+use crate::error::{Error, Result, blocking};
+use crate::guest::GuestError;
 use crate::network;
 use crate::store::Survives;
 
@@ -15,6 +16,15 @@ impl Sandbox {
         match self.live() {
             Some(live) => Ok(live.gateway.log()),
             None => blocking(move || Ok(network::read_log(&path))).await,
+        }
+    }
+
+    pub fn port_error(&self, error: GuestError, remedy: &'static str) -> Error {
+        match error {
+            GuestError::Reported { message, .. } => {
+                Error::Port { sandbox: self.record().label().to_owned(), problem: message, remedy }
+            }
+            error => self.guest_error(error),
         }
     }
 

@@ -162,7 +162,7 @@ impl Owner {
         if let Some(link) = machine.take_link() {
             gateway.attach(link, mtu).map_err(network::failed)?;
         }
-        Ok(Live { machine, gateway, announced: Default::default() })
+        Ok(Live { machine, gateway, announced: Default::default(), session: Default::default() })
     }
 
     /// Opens a booted machine for work.

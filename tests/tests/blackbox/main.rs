@@ -15,6 +15,7 @@ mod fork;
 mod images;
 mod import;
 mod import_url;
+mod launch;
 mod lifetime;
 mod machine;
 mod main_job;

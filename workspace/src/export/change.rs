@@ -29,6 +29,14 @@ impl Change {
     }
 }
 
+/// A change as a line of a list.
+pub struct ChangedPath {
+    pub path: BString,
+    pub kind: &'static str,
+    /// Why it can run code on the host or in CI, if it can.
+    pub sensitive: Option<String>,
+}
+
 /// What Git records of a file's type and permissions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {

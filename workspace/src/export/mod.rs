@@ -28,12 +28,12 @@ use std::path::{Path, PathBuf};
 
 use dynocap_layer::Layer;
 
-pub use self::change::{Change, Fingerprint, Mode, Version};
+pub use self::change::{Change, ChangedPath, Fingerprint, Mode, Version};
 pub use self::command::apply_command;
 pub use self::error::{ExportError, Refusal};
 pub use self::limits::Limits;
 use self::patch::ObjectFormat;
-pub use self::result::{read_replaced, read_sensitive};
+pub use self::result::{read_changed, read_replaced, read_sensitive};
 pub use self::sensitive::SensitivePath;
 use self::spool::Spool;
 pub use self::tree::{Chunk, EditedTree, Listed, ListedKind, Listing};
@@ -90,6 +90,15 @@ pub fn export_within(
 impl Export {
     pub fn patch_path(&self) -> PathBuf {
         self.directory.join(PATCH_FILE)
+    }
+
+    pub fn changed_paths(&self) -> Vec<ChangedPath> {
+        let listed = self.changes.iter().map(|change| ChangedPath {
+            path: change.path.clone(),
+            kind: change.kind(),
+            sensitive: sensitive::reason(change).map(str::to_owned),
+        });
+        listed.collect()
     }
 
     pub fn sensitive(&self) -> Vec<SensitivePath> {

@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::spool::{self, Spool};
-use super::{Change, ExportError, Mode, SensitivePath, Version, names, sensitive};
+use super::{Change, ChangedPath, ExportError, Mode, SensitivePath, Version, names, sensitive};
 
 const RECORDS_FILE: &str = "changes.json";
 
@@ -69,14 +69,14 @@ impl Record {
         *self == Self { sensitive: self.sensitive.clone(), ..Self::of(change) }
     }
 
-    fn into_sensitive(self) -> Option<io::Result<SensitivePath>> {
-        let reason = self.sensitive?;
+    fn into_changed(self) -> io::Result<ChangedPath> {
+        let sensitive = self.sensitive;
         let path = self.path_hex.map_or(Some(self.path.into_bytes()), |hex| hex::decode(hex).ok());
         let kind =
             ["added", "modified", "deleted", "renamed"].into_iter().find(|k| *k == self.kind);
         let parsed =
-            path.zip(kind).map(|(path, kind)| SensitivePath { path: path.into(), kind, reason });
-        Some(parsed.ok_or_else(|| io::Error::other(format!("{RECORDS_FILE} is damaged"))))
+            path.zip(kind).map(|(path, kind)| ChangedPath { path: path.into(), kind, sensitive });
+        parsed.ok_or_else(|| io::Error::other(format!("{RECORDS_FILE} is damaged")))
     }
 }
 
@@ -95,10 +95,18 @@ pub fn read_records(directory: &Path) -> io::Result<Vec<Record>> {
     Ok(serde_json::from_reader(BufReader::new(File::open(directory.join(RECORDS_FILE))?))?)
 }
 
+/// The changed paths of a published result.
+pub fn read_changed(result: &Path) -> Result<Vec<ChangedPath>, ExportError> {
+    Ok(read_records(result)?.into_iter().map(Record::into_changed).collect::<io::Result<_>>()?)
+}
+
 /// The sensitive paths of a published result.
 pub fn read_sensitive(result: &Path) -> Result<Vec<SensitivePath>, ExportError> {
-    let records = read_records(result)?.into_iter();
-    Ok(records.filter_map(Record::into_sensitive).collect::<io::Result<_>>()?)
+    let flagged =
+        read_changed(result)?.into_iter().filter_map(|ChangedPath { path, kind, sensitive }| {
+            Some(SensitivePath { path, kind, reason: sensitive? })
+        });
+    Ok(flagged.collect())
 }
 
 /// The imported paths that a published result changes, moves or deletes.

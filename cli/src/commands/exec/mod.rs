@@ -1,8 +1,8 @@
 //! `dynocap exec`.
 
-mod pumps;
+pub mod pumps;
 mod session;
-mod terminal;
+pub mod terminal;
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
@@ -84,15 +84,7 @@ impl Args {
 impl GuestOptions {
     /// A request that still lacks its command.
     pub fn start(self, sandbox: String) -> Result<v1::ExecStart> {
-        let env: Vec<_> = self.env.into_iter().map(to_bytes).collect();
-        // Not left to clap, whose error would repeat a value that may be a secret.
-        let is_malformed = |pair: &Bytes| pair.starts_with(b"=") || !pair.contains(&b'=');
-        if let Some(index) = env.iter().position(is_malformed) {
-            return Err(Error::usage(
-                format!("--env number {} is not of the form KEY=VALUE.", index + 1),
-                "To pass on a variable of this shell, write --env KEY=\"$KEY\".",
-            ));
-        }
+        let env = variables(self.env)?;
         let user = match self.user {
             User::Dev => v1::User::Unspecified,
             User::Root => v1::User::Root,
@@ -100,6 +92,20 @@ impl GuestOptions {
         let cwd = self.cwd.map(to_bytes).unwrap_or_default();
         Ok(v1::ExecStart { sandbox, cwd, env, user: user.into(), ..Default::default() })
     }
+}
+
+/// The values of `--env`.
+pub fn variables(env: Vec<OsString>) -> Result<Vec<Bytes>> {
+    let env: Vec<_> = env.into_iter().map(to_bytes).collect();
+    // Not left to clap, whose error would repeat a value that may be a secret.
+    let is_malformed = |pair: &Bytes| pair.starts_with(b"=") || !pair.contains(&b'=');
+    if let Some(index) = env.iter().position(is_malformed) {
+        return Err(Error::usage(
+            format!("--env number {} is not of the form KEY=VALUE.", index + 1),
+            "To pass on a variable of this shell, write --env KEY=\"$KEY\".",
+        ));
+    }
+    Ok(env)
 }
 
 fn to_bytes(word: OsString) -> Bytes {

@@ -1,6 +1,6 @@
 //! The user's terminal while a guest has it.
 
-use std::io;
+use std::io::{self, IsTerminal};
 
 use dynocap_proto::v1::TerminalSize;
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
@@ -9,9 +9,11 @@ use crate::error::{Error, Result};
 use crate::output::streams::Stream;
 
 /// Leaves the alternate screen without moving the cursor, shows the cursor, and turns off mouse
-/// and focus reports, bracketed paste, application keys and colours.
+/// and focus reports, bracketed paste, application keys and colours. Before that it ends a
+/// synchronised update, reports of the colour scheme, and the two protocols for modified keys.
 const RESET: &[u8] =
-    b"\x1b[?1047l\x1b[?25h\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1004l\x1b[?1006l\x1b[?2004l\x1b[?1l\x1b>\x1b[0m";
+    b"\x1b[?2026l\x1b[?2031l\x1b[<u\x1b[>4m\
+      \x1b[?1047l\x1b[?25h\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1004l\x1b[?1006l\x1b[?2004l\x1b[?1l\x1b>\x1b[0m";
 
 /// Passes every key on unread until it is dropped, which puts the terminal back.
 pub struct RawMode {
@@ -54,6 +56,10 @@ impl Drop for Screen {
             let _ = Stream::Stdout.write(RESET);
         }
     }
+}
+
+pub fn is_interactive() -> bool {
+    io::stdin().is_terminal() && io::stdout().is_terminal()
 }
 
 /// The window's size, or the classic one where there is no window.

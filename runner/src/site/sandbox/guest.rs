@@ -94,6 +94,21 @@ impl Guest {
     }
 }
 
+pub async fn copy_in(
+    client: &Client,
+    sandbox: &str,
+    mut tar: Tar,
+    into: &str,
+) -> Result<(), SiteError> {
+    use v1::copy_in_request::Part;
+    let target = v1::CopyTarget { sandbox: sandbox.to_owned(), path: into.to_owned().into() };
+    let (parts, written) = chunks(move |to| io::copy(&mut tar, to).map(drop));
+    let parts = stream::iter([Part::Target(target)]).chain(parts.map(Part::Tar));
+    let requests = parts.map(|part| v1::CopyInRequest { part: Some(part) });
+    client.files().copy_in(requests).await?;
+    Ok(written.await?)
+}
+
 impl Workplace for Guest {
     fn layout(&self) -> &Layout {
         &self.layout
@@ -103,16 +118,8 @@ impl Workplace for Guest {
         self.exec(command, sink).boxed()
     }
 
-    fn unpack<'a>(&'a self, mut tar: Tar, into: &'a str) -> Pending<'a, ()> {
-        use v1::copy_in_request::Part;
-        let target = v1::CopyTarget { sandbox: self.id.clone(), path: into.to_owned().into() };
-        let (parts, written) = chunks(move |to| io::copy(&mut tar, to).map(drop));
-        let parts = stream::iter([Part::Target(target)]).chain(parts.map(Part::Tar));
-        let requests = parts.map(|part| v1::CopyInRequest { part: Some(part) });
-        Box::pin(async move {
-            self.client.files().copy_in(requests).await?;
-            Ok(written.await?)
-        })
+    fn unpack<'a>(&'a self, tar: Tar, into: &'a str) -> Pending<'a, ()> {
+        copy_in(&self.client, &self.id, tar, into).boxed()
     }
 
     fn files(&self) -> Pending<'_, Files> {

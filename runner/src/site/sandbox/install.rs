@@ -16,19 +16,20 @@ use crate::site::{Notify, SiteError};
 type Files = (Vec<Member>, PathBuf);
 
 /// The user's own `program` if it runs on Linux on `arch`, and else the same version from npm.
+/// `alternative` is a further clause of advice, for when neither works.
 pub async fn files(
     id: HarnessId,
     program: &Path,
     arch: &str,
     cache: &Path,
+    alternative: &str,
     notify: Notify<'_>,
 ) -> Result<Files, SiteError> {
     let harness = id.harness();
     if let Some(files) = of_program(&program.canonicalize()?, harness.needs_directory, arch)? {
         return Ok(files);
     }
-    let advice =
-        format!("Name a Linux build with --harness-path {id}=PATH, or pass --isolation host.");
+    let advice = format!("Name a Linux build with --harness-path {id}=PATH{alternative}.");
     let foreign = format!("{} does not run on Linux on {arch}", program.display());
     let package = harness.npm.as_ref().ok_or_else(|| SiteError(format!("{foreign}. {advice}")))?;
     let fetched = async {
@@ -43,6 +44,10 @@ pub async fn files(
 pub fn is_native(program: &Path, arch: &str) -> bool {
     let machine = if arch == "aarch64" { 183 } else { 62 };
     head(program).is_ok_and(|head| head.starts_with(b"\x7fELF") && head.get(18) == Some(&machine))
+}
+
+pub fn is_node_script(program: &Path) -> bool {
+    head(program).is_ok_and(|head| head.starts_with(b"#!/usr/bin/env node"))
 }
 
 fn head(program: &Path) -> io::Result<Vec<u8>> {

@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use dynocap_client::{Client, v1};
+use dynocap_client::{Client, Home, v1};
 use futures::StreamExt;
 use sha2::{Digest, Sha256};
 use tokio::sync::mpsc;
@@ -26,7 +26,11 @@ pub struct Layers<'a> {
     pub notify: Notify<'a>,
 }
 
-impl Layers<'_> {
+impl<'a> Layers<'a> {
+    pub fn of(client: &'a Client, home: &Home, notify: Notify<'a>) -> Self {
+        Self { client, index: home.cache().join("dynobox/layers"), notify }
+    }
+
     /// The digest of a layer with these members.
     pub async fn ensure(&self, what: &str, members: Vec<Member>) -> Result<String, SiteError> {
         let entry = self.index.join(stamp(&members)?);

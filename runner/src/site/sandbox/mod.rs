@@ -6,6 +6,7 @@ mod http;
 mod install;
 mod layer;
 pub(super) mod network;
+mod residence;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -22,6 +23,7 @@ use crate::job::Job;
 use crate::replay::{Deck, Mode, Recordings, Tape};
 use guest::Guest;
 use layer::Layers;
+pub use residence::{Installed, Resident};
 
 const DEFAULT_RUNTIME: &str = "node:24";
 const DEFAULT_MEMORY_MIB: u32 = 2048;
@@ -34,6 +36,8 @@ const WORK: &str = "dynobox-job";
 const SCRATCH: &str = ".dynobox-mocks";
 const HARNESS_MOUNT: &str = "/opt/dynobox/harness";
 const SELF_MOUNT: &str = "/opt/dynobox/bin";
+
+const OR_ON_HOST: &str = ", or pass --isolation host";
 
 #[derive(Clone, Default)]
 pub struct SandboxOptions {
@@ -98,13 +102,13 @@ impl Sandboxes {
         }
 
         let client = Client::reach(home, options.host.as_ref()).await?;
-        let layers = Layers { client: &client, index: home.cache().join("dynobox/layers"), notify };
+        let layers = Layers::of(&client, home, notify);
         let arch =
             client.daemon().get_daemon(v1::GetDaemonRequest {}).await?.into_inner().guest_arch;
         let (mut harnesses, mut projects) = (HashMap::new(), HashMap::new());
         for (id, program) in programs {
             let (members, entry) =
-                install::files(id, &program, &arch, home.cache(), notify).await?;
+                install::files(id, &program, &arch, home.cache(), OR_ON_HOST, notify).await?;
             harnesses.insert(id, (layers.ensure(id.as_str(), members).await?, entry));
         }
         for root in jobs.filter_map(|job| job.project.as_ref()) {

@@ -18,7 +18,7 @@ use super::request;
 use crate::error::{Error, Result};
 use crate::guest::GuestError;
 use crate::network::forward::{self, Listener};
-use crate::sandbox::{Sandbox, Sandboxes};
+use crate::sandbox::Sandboxes;
 
 pub struct Service {
     pub sandboxes: Arc<Sandboxes>,
@@ -97,7 +97,7 @@ impl NetworkService for Service {
         reply::stream(async move |client| {
             let send = |event| client.send(ListenInGuestResponse { event: Some(event) });
             let listener = Listener::open(&live.machine, port).await;
-            let listener = listener.map_err(|e| port_error(&sandbox, e, "Choose another port."))?;
+            let listener = listener.map_err(|e| sandbox.port_error(e, "Choose another port."))?;
             send(Event::Port(listener.port.into())).await?;
 
             let (announce, mut announcements) = mpsc::channel(1);
@@ -142,7 +142,7 @@ impl NetworkService for Service {
                 let port = u16::try_from(number).ok().filter(|&port| port > 0);
                 let guest = forward::connect(&live.machine, port.ok_or_else(|| bad_port(number))?);
                 let remedy = "Start the server in the sandbox, on its loopback.";
-                let guest = guest.await.map_err(|error| port_error(&sandbox, error, remedy))?;
+                let guest = guest.await.map_err(|error| sandbox.port_error(error, remedy))?;
                 tokio::spawn(client.carry(guest));
             }
             tunnel_start::Target::Connection(id) => {
@@ -182,13 +182,4 @@ fn no_start() -> Error {
 
 fn bad_port(number: u32) -> Error {
     Error::usage(format!("{number} is not a port."), "Use a number from 1 to 65535.")
-}
-
-fn port_error(sandbox: &Sandbox, error: GuestError, remedy: &'static str) -> Error {
-    match error {
-        GuestError::Reported { message, .. } => {
-            Error::Port { sandbox: sandbox.record().label().to_owned(), problem: message, remedy }
-        }
-        error => sandbox.guest_error(error),
-    }
 }

@@ -6,6 +6,7 @@ mod exec;
 mod fleet;
 mod html;
 mod import;
+mod launch;
 mod machine;
 mod network;
 mod remote;
@@ -43,6 +44,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("clone-against-git", import::against_git),
     ("clone-growth", import::growth),
     ("remote", remote::against_local),
+    ("launch", launch::first_output),
     ("dynobox-job", dynobox::job),
     ("fleet-scale", fleet::scale),
     ("dynobox-validate", dynobox::validate),

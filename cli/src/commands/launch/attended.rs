@@ -1,0 +1,102 @@
+//! A session on the user's terminal.
+
+use bytes::Bytes;
+use dynocap_proto::v1::ExecExit;
+use dynocap_proto::v1::attach_session_request::Input;
+use dynocap_proto::v1::attach_session_response::Event;
+use tokio::signal::unix::SignalKind;
+use tokio::sync::mpsc;
+
+use super::keyboard::Keyboard;
+use super::link::Link;
+use super::review;
+use crate::commands::exec::pumps::pump_output;
+use crate::commands::exec::terminal::{self, RawMode, Screen};
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::interrupt::{HANGUP, INTERRUPT, QUIT, Signals, TERMINATE, listen};
+use crate::output::sandbox::label;
+use crate::output::streams::Stream;
+use crate::output::{note, print, safe, warn};
+
+/// Ends a scrolling region, and goes below whatever the harness has drawn.
+const TO_BOTTOM: &[u8] = b"\x1b[r\x1b[999H\r\n";
+const NOT_FOUND: i32 = 127;
+
+pub async fn run(context: &Context, link: Link<'_>) -> Result {
+    let (client, task, harness) = (link.client, link.task, safe::line(&link.session.label));
+    let name = label(task);
+    let mut signals = Signals::catch(&[INTERRUPT, TERMINATE, HANGUP, QUIT])?;
+    let (raw_mode, screen) = (RawMode::enter()?, Screen);
+    let outcome = tokio::select! {
+        outcome = converse(link) => outcome,
+        // In raw mode Ctrl-C is a key, so a signal is meant for this program.
+        signal = signals.next() => Err(Error::signalled(signal)),
+    };
+    drop(screen);
+    if !matches!(&outcome, Ok(Some(exit)) if exit.code <= 128) {
+        let _ = Stream::Stdout.write(TO_BOTTOM);
+    }
+    drop(raw_mode);
+
+    let Some(exit) = outcome? else {
+        return print(format!(
+            "{harness} is still running. Return to it with `dynocap attach {name}`."
+        ));
+    };
+    note("");
+    match (exit.code, exit.note.as_str()) {
+        (0, "") => {}
+        (NOT_FOUND, "") => warn(&format!(
+            "{harness} needs a program that the runtime lacks. Add it with --with PACKAGE."
+        )),
+        (code, why) => warn(format!("{harness} exited with code {code}. {why}").trim_end()),
+    }
+    review::run(context, client, task).await?;
+    match exit.code {
+        0 => Ok(()),
+        code => Err(Error::Exit(u8::try_from(code).unwrap_or(u8::MAX))),
+    }
+}
+
+/// Returns once all output is written: with the harness's exit, or without if the user has left.
+async fn converse(mut link: Link<'_>) -> Result<Option<ExecExit>> {
+    let mut keyboard = Keyboard::start(link.inputs.clone())?;
+    let resizes = forward_resizes(link.inputs.clone());
+    let (output, written) = pump_output(true);
+    let receive = async move {
+        loop {
+            let event = tokio::select! {
+                event = link.next() => event?,
+                () = keyboard.left() => return Ok(None),
+            };
+            let bytes = match event {
+                Event::Output(bytes) => bytes,
+                Event::ExpiresAtUnix(end) => banner(&link.expiry_warning(end)),
+                Event::Exit(exit) => return Ok(Some(exit)),
+                _ => continue,
+            };
+            // If the writer has failed, `written` says why.
+            let _ = output.send((Stream::Stdout, bytes)).await;
+        }
+    };
+    let both = async { tokio::try_join!(async { Ok(receive.await) }, written)?.0 };
+    tokio::select! {
+        exit = both => exit,
+        Err(error) = resizes => Err(error),
+    }
+}
+
+async fn forward_resizes(inputs: mpsc::Sender<Input>) -> Result {
+    let mut resizes = listen(SignalKind::window_change())?;
+    // The first is for a window that changed while the session started.
+    while inputs.send(Input::Resize(terminal::size())).await.is_ok()
+        && resizes.recv().await.is_some()
+    {}
+    Ok(())
+}
+
+/// Rings the bell and covers the top of the screen, until the harness draws there again.
+fn banner(text: &str) -> Bytes {
+    format!("\x07\x1b7\x1b[H\x1b[0;7;33m{}\x1b[K\x1b8", safe::line(text)).into()
+}

@@ -1,0 +1,150 @@
+//! A session with no terminal: waits for the harness, and finishes its task.
+
+use std::cell::RefCell;
+
+use dynobox_runner::execute::LINGER;
+use dynobox_runner::harness::HarnessId;
+use dynobox_runner::record::Conversation;
+use dynocap_client::Client;
+use dynocap_proto::v1::read_log_response::Event as Logged;
+use dynocap_proto::v1::{ExecExit, ReadLogRequest, attach_session_response};
+use serde_json::json;
+use tokio::time::timeout;
+
+use super::link::Link;
+use super::refused::Refused;
+use crate::commands::finish::Finished;
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::interrupt::{INTERRUPT, Signals, TERMINATE, interruptible};
+use crate::output::sandbox::label;
+use crate::output::{count, lossy, safe, warn};
+
+/// How much of the end of each stream is held. The task's logs have more.
+const TRANSCRIPT_BYTES: usize = 32 << 20;
+const STDERR_BYTES: usize = 2 << 10;
+
+#[derive(Default)]
+struct Output {
+    stdout: Vec<u8>,
+    stderr: Vec<u8>,
+}
+
+enum End {
+    Exited(ExecExit),
+    /// It said that its turn was over, and then neither spoke nor exited.
+    Lingered,
+    Signalled(u8),
+}
+
+pub async fn run(context: &Context, mut link: Link<'_>) -> Result {
+    let (client, task, index) = (link.client, link.task, link.session.index);
+    let harness = link.harness().ok_or_else(|| {
+        let name = label(task);
+        let advice = format!("Follow it with `dynocap logs {name} --follow`.");
+        Error::usage(format!("The session in {name} is not one of `dynocap launch`."), advice)
+    })?;
+    let mut signals = Signals::catch(&[INTERRUPT, TERMINATE])?;
+    let output = RefCell::default();
+    let log = ReadLogRequest { sandbox: task.id.clone(), index: Some(index), follow: true };
+    let exit = async {
+        loop {
+            match link.next().await? {
+                attach_session_response::Event::Exit(exit) => return Ok(exit),
+                attach_session_response::Event::ExpiresAtUnix(end) => {
+                    warn(&link.expiry_warning(end))
+                }
+                _ => {}
+            }
+        }
+    };
+    let lingered = tokio::sync::Notify::new();
+    let read = read_log(client, log, harness, &output, || lingered.notify_one());
+    let end = tokio::select! {
+        both = async { tokio::try_join!(exit, read) } => End::Exited(both?.0),
+        () = lingered.notified() => End::Lingered,
+        signal = signals.next() => End::Signalled(signal),
+    };
+
+    let exit_code = if let End::Exited(exit) = &end { Some(exit.code) } else { None };
+    let finish = Finished::run(context, client, task.id.clone(), exit_code.is_none());
+    let (finished, output) = (interruptible(finish).await?, output.into_inner());
+    let conversation = harness.harness().parse(&lossy(&output.stdout), "");
+    let failure = failure(harness, &end, &conversation, &lossy(&output.stderr));
+    let denied = conversation.tool_events.iter().filter(|call| call.denied).count();
+    let refused = Refused::list(client, task).await;
+
+    let mut json = finished.json();
+    json["refusedConnections"] = refused.json();
+    json["harness"] = json!({
+        "id": harness,
+        "exitCode": exit_code,
+        "finalMessage": conversation.final_message,
+        "failure": failure,
+        "deniedToolCalls": denied,
+        "usage": conversation.usage,
+    });
+    context.print(json, || {
+        let answer = conversation.final_message.as_ref().map(|text| safe::text(text.trim()));
+        let parts = [answer, refused.describe(), Some(finished.describe())];
+        Vec::from_iter(parts.into_iter().flatten()).join("\n\n")
+    })?;
+    if denied > 0 {
+        let calls = count(denied as u64, "tool call");
+        warn(&format!("{harness} denied {calls}. --permission-mode dangerous allows all."));
+    }
+    failure.iter().for_each(|failure| warn(failure));
+    match end {
+        End::Signalled(signal) => Err(Error::signalled(signal)),
+        _ if failure.is_some() => Err(Error::Exit(1)),
+        _ => Ok(()),
+    }
+}
+
+/// Reads until the command ends.
+async fn read_log(
+    client: &Client,
+    request: ReadLogRequest,
+    harness: HarnessId,
+    output: &RefCell<Output>,
+    on_linger: impl Fn(),
+) -> Result {
+    let mut log = client.execs().read_log(request).await?.into_inner();
+    loop {
+        let message = match timeout(LINGER, log.message()).await {
+            Ok(message) => message,
+            Err(_) => {
+                if harness.harness().parse(&lossy(&output.borrow().stdout), "").finished {
+                    on_linger();
+                }
+                log.message().await
+            }
+        };
+        let Some(message) = message? else { return Ok(()) };
+        let Output { stdout, stderr } = &mut *output.borrow_mut();
+        let (held, limit, data) = match message.event {
+            Some(Logged::Stdout(data)) => (stdout, TRANSCRIPT_BYTES, data),
+            Some(Logged::Stderr(data)) => (stderr, STDERR_BYTES, data),
+            _ => continue,
+        };
+        held.extend_from_slice(&data);
+        if held.len() > 2 * limit {
+            held.drain(..held.len() - limit);
+        }
+    }
+}
+
+/// An exit code of 0 is not enough: some harnesses give it after an error of their model.
+fn failure(harness: HarnessId, end: &End, said: &Conversation, stderr: &str) -> Option<String> {
+    let what = match end {
+        End::Signalled(_) => return Some(format!("{harness} was interrupted.")),
+        End::Exited(exit) if exit.code != 0 => {
+            format!("exited with code {}. {}", exit.code, exit.note)
+        }
+        _ if said.failure.is_some() => "reported a failure.".into(),
+        _ if !said.finished => "stopped before the end of its turn.".into(),
+        _ => return None,
+    };
+    let detail = said.failure.as_deref().unwrap_or(stderr).trim();
+    Some(format!("{harness} {}\n{detail}", what.trim_end()).trim_end().to_owned())
+}

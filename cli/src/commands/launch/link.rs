@@ -1,0 +1,93 @@
+//! The call that joins this program to a session.
+
+use std::collections::BTreeSet;
+
+use dynobox_runner::harness::HarnessId;
+use dynocap_client::Client;
+use dynocap_proto::ErrorCode;
+use dynocap_proto::v1::attach_session_request::Input;
+use dynocap_proto::v1::attach_session_response::Event;
+use dynocap_proto::v1::{self, AttachSessionRequest, AttachSessionResponse, SessionAttached};
+use futures::{StreamExt, stream};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::Streaming;
+
+use super::{attended, headless};
+use crate::commands::exec::pumps::QUEUE;
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::output::sandbox::label;
+use crate::output::time;
+
+/// Dropping it detaches.
+pub struct Link<'a> {
+    pub client: &'a Client,
+    pub task: &'a v1::Sandbox,
+    pub session: SessionAttached,
+    pub inputs: mpsc::Sender<Input>,
+    /// The only ports of this machine that the session may reach, whatever the daemon asks for.
+    pub ports: BTreeSet<u16>,
+    events: Streaming<AttachSessionResponse>,
+}
+
+impl<'a> Link<'a> {
+    pub async fn open(client: &'a Client, task: &'a v1::Sandbox, first: Input) -> Result<Self> {
+        let (inputs, later) = mpsc::channel(QUEUE);
+        let requests = stream::iter([first]).chain(ReceiverStream::new(later));
+        let requests = requests.map(|input| AttachSessionRequest { input: Some(input) });
+        let events = client.sessions().attach_session(requests).await?.into_inner();
+        let (session, ports) = Default::default();
+        let mut link = Self { client, task, session, inputs, ports, events };
+        match link.next().await? {
+            Event::Attached(session) => Ok(Self { session, ..link }),
+            Event::Exit(exit) => {
+                let problem = format!("The harness did not start. {}", exit.note);
+                Err(Error::new(ErrorCode::OperationFailed, problem, "Run `dynocap doctor`."))
+            }
+            _ => Err(Error::incomplete()),
+        }
+    }
+
+    pub async fn follow(self, context: &Context) -> Result {
+        match self.session.terminal {
+            true => attended::run(context, self).await,
+            false => headless::run(context, self).await,
+        }
+    }
+
+    /// Absent in a session that another client started for some other program.
+    pub fn harness(&self) -> Option<HarnessId> {
+        self.session.label.parse().ok()
+    }
+
+    /// Serves connections meanwhile. Being replaced is an error, as nothing more will come.
+    pub async fn next(&mut self) -> Result<Event> {
+        loop {
+            match self.events.message().await?.ok_or_else(Error::incomplete)?.event {
+                Some(Event::Connection(v1::SessionConnection { id, port })) => {
+                    if let Some(&port) = self.ports.iter().find(|&&own| u32::from(own) == port) {
+                        // A connection that cannot be made fails in the harness, which reports it.
+                        let sandbox = self.task.id.clone();
+                        tokio::spawn(self.client.clone().take_connection(sandbox, id, port));
+                    }
+                }
+                Some(Event::Replaced(_)) => {
+                    let name = label(self.task);
+                    let problem = format!("Another terminal has attached to {name}.");
+                    let advice = format!("`dynocap attach {name}` takes it back.");
+                    return Err(Error::new(ErrorCode::OperationFailed, problem, advice));
+                }
+                Some(event) => return Ok(event),
+                None => {}
+            }
+        }
+    }
+
+    pub fn expiry_warning(&self, at_unix: i64) -> String {
+        let (name, left) = (label(self.task), time::until(at_unix));
+        format!(
+            "{name} ends in {left}, with its work kept. For more: dynocap extend {name} --ttl 3600"
+        )
+    }
+}

@@ -1,0 +1,266 @@
+//! `dynocap launch`: a coding agent in a sandbox, from the clone to the applied patch.
+//!
+//! The harness runs as a session of the daemon, so it outlives this program. [`link`] is the call
+//! to that session. A person's terminal is joined to it by [`attended`], which ends in [`review`].
+//! With a prompt, [`headless`] waits for it and finishes the task.
+
+pub mod attach;
+mod attended;
+mod headless;
+mod keyboard;
+mod link;
+mod node;
+mod refused;
+mod review;
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+use bytes::Bytes;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use console::style;
+use dynobox_runner::harness::{HarnessConfig, HarnessId, PermissionMode};
+use dynobox_runner::site::{Installed, Resident, SiteError};
+use dynocap_client::Client;
+use dynocap_proto::ErrorCode;
+use dynocap_proto::v1::attach_session_request::Input;
+use dynocap_proto::v1::{self, NetworkMode, SessionStart};
+
+use self::link::Link;
+use self::node::add_node;
+use super::clone;
+use super::exec::{terminal, variables};
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::interrupt::interruptible;
+use crate::options::{new_name, ttl};
+use crate::output::progress::Progress;
+use crate::output::sandbox::{label, title};
+use crate::output::{done, note};
+
+/// Variables that tell a program what the terminal can show.
+const TERMINAL_VARIABLES: [&str; 7] = [
+    "COLORTERM",
+    "COLORFGBG",
+    "FORCE_COLOR",
+    "NO_COLOR",
+    "LC_TERMINAL",
+    "TERM_PROGRAM",
+    "TERM_PROGRAM_VERSION",
+];
+
+/// Work with a coding agent on a copy of a project, in a sandbox
+#[derive(clap::Args)]
+#[command(mut_arg("memory", |memory| memory.default_value("2048")))]
+#[command(mut_arg("network", |network| network.help(
+    "What the sandbox may reach: nothing, its model and package registries, or the internet \
+     [default: filtered]"
+)))]
+#[command(mut_arg("ttl", |ttl| ttl.help(
+    "How long it lives with nobody attached, 30 to 86400. It is then finished, and its work kept"
+)))]
+#[command(after_help = "\
+The harness is the one on your PATH. It can use the key in your environment, but never read it.
+When it exits, you choose what becomes of its changes. Ctrl-Z, or closing the terminal, leaves it
+running for `dynocap attach`.
+
+Examples:
+  dynocap launch claude-code
+  dynocap launch codex ../app --permission-mode dangerous --allow docs.example.com
+  dynocap launch pi --name fix -- --thinking high
+  dynocap launch claude-code --permission-mode dangerous --prompt 'Fix the tests' --json")]
+pub struct Args {
+    /// The coding agent
+    #[arg(value_parser = one_of::<HarnessId>(HarnessId::ALL.map(HarnessId::as_str)))]
+    harness: HarnessId,
+    /// A directory, or an HTTPS or SSH Git URL
+    #[arg(value_name = "DIR", default_value = ".")]
+    source: OsString,
+    /// A name for the sandbox [default: its id]
+    #[arg(long, value_parser = new_name)]
+    name: Option<String>,
+    /// Run this request with no terminal, and then finish the task
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    prompt: Option<String>,
+    /// `dangerous` lets it edit and run commands without asking
+    #[arg(long, value_name = "MODE")]
+    #[arg(value_parser = one_of::<PermissionMode>(PermissionMode::ALL.map(PermissionMode::as_str)))]
+    permission_mode: Option<PermissionMode>,
+    /// The harness's model. PROVIDER/MODEL gives it that provider's key alone
+    #[arg(long)]
+    model: Option<String>,
+    /// The harness's executable, in place of the one on PATH
+    #[arg(long, value_name = "[ID=]PATH")]
+    harness_path: Option<PathBuf>,
+    /// The harness's settings file, or a directory of its settings
+    #[arg(long, value_name = "[ID=]PATH")]
+    harness_config: Option<PathBuf>,
+    /// Set a variable for the harness, which can read it. Repeatable
+    #[arg(short, long, value_name = "KEY=VALUE")]
+    env: Vec<OsString>,
+    /// The longest that being attached keeps it alive, 30 to 86400
+    #[arg(long, value_name = "SECONDS", default_value_t = 86_400, value_parser = ttl())]
+    max_ttl: u32,
+    /// Further arguments for the harness
+    #[arg(last = true, value_name = "HARNESS_ARGUMENTS")]
+    arguments: Vec<OsString>,
+    #[command(flatten)]
+    clone: clone::Options,
+}
+
+fn one_of<T>(names: impl Into<PossibleValuesParser>) -> impl TypedValueParser<Value = T>
+where
+    T: std::str::FromStr<Err = String> + Clone + Send + Sync + 'static,
+{
+    names.into().try_map(|name| name.parse())
+}
+
+/// What the harness is started with, apart from what its table says.
+struct Wishes {
+    harness: HarnessId,
+    prompt: Option<String>,
+    arguments: Vec<OsString>,
+    env: Vec<Bytes>,
+    max_ttl: u32,
+}
+
+impl Args {
+    pub async fn run(self, context: &Context) -> Result {
+        let Self { harness, prompt, arguments, max_ttl, .. } = self;
+        let mut plan = self.clone.plan(&self.source, self.name, context)?;
+        if plan.dry_run {
+            let client = context.client().await?;
+            return interruptible(plan.carry_out(context, &client)).await.map(drop);
+        }
+        check_mode(prompt.as_deref(), context)?;
+        let wishes = Wishes { harness, prompt, arguments, env: variables(self.env)?, max_ttl };
+        let (model, permission_mode) = (self.model, self.permission_mode);
+        let [path, settings] = [self.harness_path, self.harness_config]
+            .map(|path| path.map(|path| without_id(harness, path)));
+        let config = HarnessConfig { id: harness, model, permission_mode };
+        let resident = Resident::find(config, path.as_deref(), settings)
+            .map_err(|error| explained(ErrorCode::InvalidUsage, error))?;
+
+        let network = resident.network(&plan.request.network.take().unwrap_or_default());
+        if network.mode() == NetworkMode::None && resident.loopback_ports().is_empty() {
+            let problem = format!("With --network none, {harness} cannot reach its model.");
+            return Err(Error::usage(problem, "Leave it out. The default allows little else."));
+        }
+        plan.request.network = Some(network);
+        plan.request.ttl_seconds = plan.request.ttl_seconds.min(max_ttl);
+        plan.request.wait_for_room = wishes.prompt.is_some();
+
+        let (client, home) = (context.client().await?, context.home()?);
+        let notify = |step: &str| Progress::new(context).announce(step.to_owned());
+        let (installed, task) = interruptible(async {
+            let installed = resident.install(&client, &home, &notify).await;
+            let installed = installed.map_err(|e| explained(ErrorCode::OperationFailed, e))?;
+            plan.request.layers.push(installed.layer.clone());
+            if installed.needs_node {
+                add_node(plan.request.runtime.get_or_insert_default(), &plan.origin);
+            }
+            Ok((installed, plan.carry_out(context, &client).await?.ok_or_else(Error::incomplete)?))
+        })
+        .await?;
+
+        let start = match interruptible(wishes.prepare(&client, &task, &resident, &installed)).await
+        {
+            Ok(start) => start,
+            Err(error) => {
+                // Nothing has run in it, and its name should be free for another try.
+                let _ = review::discard(&client, &task).await;
+                return Err(error);
+            }
+        };
+        if !context.json {
+            let advice = format!("`dynocap attach {}` returns to it.", label(&task));
+            let heading = done(format!("Starting {harness} in {}.", title(&task)));
+            note(format!("{heading} {}", style(advice).for_stderr().dim()));
+        }
+        let work = async {
+            let mut link = interruptible(Link::open(&client, &task, Input::Start(start))).await?;
+            link.ports = resident.loopback_ports();
+            link.follow(context).await
+        };
+        work.await.map_err(|error| still_there(error, &task))
+    }
+}
+
+impl Wishes {
+    async fn prepare(
+        self,
+        client: &Client,
+        task: &v1::Sandbox,
+        resident: &Resident,
+        installed: &Installed,
+    ) -> Result<SessionStart> {
+        let prompt = self.prompt.as_deref();
+        let launch = resident.move_in(client, &task.id, installed, prompt, self.max_ttl).await;
+        let launch = launch.map_err(|error| explained(ErrorCode::OperationFailed, error))?;
+
+        let mut argv: Vec<_> = launch.arguments.into_iter().map(Bytes::from).collect();
+        let options_end = argv.iter().position(|word| word == "--").unwrap_or(argv.len());
+        argv.splice(
+            options_end..options_end,
+            self.arguments.into_iter().map(|a| a.into_vec().into()),
+        );
+        let shown = TERMINAL_VARIABLES.iter().filter(|_| prompt.is_none());
+        let shown = shown.filter_map(|&key| Some((key.to_owned(), std::env::var(key).ok()?)));
+        let env = shown.chain(launch.env).map(|(key, value)| format!("{key}={value}").into());
+        let mut start = SessionStart {
+            command: Some(v1::ExecStart {
+                sandbox: task.id.clone(),
+                argv,
+                env: env.chain(self.env).collect(),
+                terminal: prompt.is_none().then(terminal::size),
+                ..Default::default()
+            }),
+            stdin: launch.stdin.into(),
+            label: self.harness.to_string(),
+            max_ttl_seconds: self.max_ttl,
+            ..Default::default()
+        };
+        // A daemon on this machine reaches a local model by itself, also with nobody attached.
+        let ports =
+            if client.host().is_some() { &mut start.client_ports } else { &mut start.host_ports };
+        ports.extend(resident.loopback_ports().into_iter().map(u32::from));
+        Ok(start)
+    }
+}
+
+fn check_mode(prompt: Option<&str>, context: &Context) -> Result {
+    let problem = match prompt {
+        Some(prompt) if prompt.trim().is_empty() => "The prompt is empty.",
+        None if context.json => "`dynocap launch` has JSON output only with --prompt.",
+        None if !terminal::is_interactive() => "`dynocap launch` needs an interactive terminal.",
+        _ => return Ok(()),
+    };
+    Err(Error::usage(problem, "In a script, say what the agent should do with --prompt TEXT."))
+}
+
+/// `dynobox` takes these paths as `ID=PATH`, and the runner's advice is in that form.
+fn without_id(harness: HarnessId, path: PathBuf) -> PathBuf {
+    let rest = path.to_str().and_then(|text| text.strip_prefix(&format!("{harness}=")));
+    rest.map_or_else(|| path.clone(), PathBuf::from)
+}
+
+/// The runner's errors are one text: a problem, and mostly a sentence of advice.
+fn explained(code: ErrorCode, SiteError(text): SiteError) -> Error {
+    let (problem, advice) = text.split_once(". ").unwrap_or((&text, "Fix that, and try again."));
+    Error::new(code, problem, advice)
+}
+
+/// Adds the way to the agent's work to an error that does not name one.
+fn still_there(error: Error, task: &v1::Sandbox) -> Error {
+    let Error::Failed(mut failure) = error else { return error };
+    let way = format!("The work is kept: `dynocap attach {}` returns to it.", label(task));
+    match failure.code {
+        // Its own advice is to repeat the command, which would launch another agent.
+        ErrorCode::DaemonUnavailable => failure.recovery = way,
+        ErrorCode::NotFound | ErrorCode::InvalidPhase => {}
+        _ if failure.recovery.contains("`dynocap ") => {}
+        _ => failure.recovery += &format!(" {way}"),
+    }
+    failure.into()
+}

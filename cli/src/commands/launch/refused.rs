@@ -1,0 +1,99 @@
+//! The connections that a sandbox was refused, each with the option that would permit it.
+
+use std::collections::BTreeSet;
+
+use console::style;
+use dynocap_client::Client;
+use dynocap_gateway::{HostPattern, Refusal};
+use dynocap_proto::Failure;
+use dynocap_proto::v1::{Connection, ListConnectionsRequest, Outcome, Protocol, Sandbox};
+use serde_json::{Value, json};
+
+use crate::output::table::aligned;
+use crate::output::{safe, warn};
+
+const MAX_SHOWN: usize = 10;
+
+pub struct Refused(BTreeSet<Entry>);
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Entry {
+    destination: String,
+    /// The value for `--allow`, where that would help.
+    allow: Option<String>,
+    reason: String,
+}
+
+impl Refused {
+    /// Never fails, as it must not stand between the user and the work.
+    pub async fn list(client: &Client, task: &Sandbox) -> Self {
+        let request = ListConnectionsRequest { sandbox: task.id.clone() };
+        let listed = client.network().list_connections(request).await;
+        let connections =
+            listed.map(|list| list.into_inner().connections).unwrap_or_else(|error| {
+                warn(&format!("Cannot list its connections. {}", Failure::from(error).message));
+                Vec::new()
+            });
+        let refused = connections.into_iter().filter(|each| each.outcome() == Outcome::Refused);
+        Self(refused.map(Entry::of).collect())
+    }
+
+    pub fn json(&self) -> Value {
+        let entry = |Entry { destination, allow, reason }: &Entry| json!({"destination": destination, "reason": reason, "allow": allow});
+        self.0.iter().map(entry).collect()
+    }
+
+    pub fn describe(&self) -> Option<String> {
+        self.0.first()?;
+        let rows = self.0.iter().take(MAX_SHOWN).map(|entry| {
+            let remedy = match &entry.allow {
+                Some(allow) => style(format!("--allow {}", safe::line(allow))).cyan(),
+                None => style(safe::line(&entry.reason)).dim(),
+            };
+            [safe::line(&entry.destination), remedy.to_string()]
+        });
+        let heading = style("These connections were refused:").yellow();
+        let mut text = format!("{heading}\n{}", aligned("  ", rows.collect()));
+        if self.0.len() > MAX_SHOWN {
+            text += &format!("\n  and {} more, in `dynocap network`", self.0.len() - MAX_SHOWN);
+        }
+        Some(text)
+    }
+}
+
+impl Entry {
+    fn of(connection: Connection) -> Self {
+        let is_udp = connection.protocol() == Protocol::Udp;
+        let Connection { host, port, reason, .. } = connection;
+        let destination = if port > 0 { format!("{host}:{port}") } else { host };
+        let lacks_rule = [Refusal::Host, Refusal::Port, Refusal::NotLookedUp, Refusal::Offline]
+            .iter()
+            .any(|refusal| refusal.to_string() == reason);
+        // The guest chose the name, and the user may paste it into a shell.
+        let is_plain =
+            destination.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.:".contains(&b));
+        let is_valid =
+            destination.parse::<HostPattern>().is_ok_and(|p| p.check_reachable().is_ok());
+        let allow = (lacks_rule && !is_udp && is_plain && is_valid).then(|| destination.clone());
+        Self { destination, allow, reason }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn allow_is_offered_only_where_it_helps_and_is_safe_to_paste() {
+        let allow = |host: &str, port, refusal: Refusal| {
+            let reason = refusal.to_string();
+            Entry::of(Connection { host: host.into(), port, reason, ..Default::default() }).allow
+        };
+        assert_eq!(allow("a.test", 0, Refusal::Host).unwrap(), "a.test");
+        assert_eq!(allow("a.test", 22, Refusal::Port).unwrap(), "a.test:22");
+        assert_eq!(allow("a.test", 443, Refusal::Trace), None);
+        for host in ["*.test", "a;b.test", "localhost"] {
+            assert_eq!(allow(host, 0, Refusal::Host), None);
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! Shows what the agent changed, and asks what becomes of it.
+
+use console::style;
+use dynocap_client::Client;
+use dynocap_proto::v1::{ListChangesRequest, Phase, RemoveSandboxRequest, Sandbox};
+
+use super::refused::Refused;
+use crate::commands::finish::Finished;
+use crate::commands::{apply, diff};
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::interrupt::interruptible;
+use crate::output::progress::Progress;
+use crate::output::question::{ask, confirm};
+use crate::output::sandbox::{label, title};
+use crate::output::table::aligned;
+use crate::output::{count, done, note, print, safe, time};
+
+/// Of each kind. More would push the rest off the screen, and the diff has them all.
+const MAX_SHOWN: usize = 20;
+
+#[derive(Default)]
+struct Paths {
+    total: u64,
+    shown: Vec<[String; 3]>,
+}
+
+pub async fn run(context: &Context, client: &Client, task: &Sandbox) -> Result {
+    let name = label(task);
+    let mut progress = Progress::new(context);
+    progress.step("Looking for changes");
+    let listed = interruptible(progress.during(changes(client, task))).await;
+    progress.finish();
+    if let Some(refused) = Refused::list(client, task).await.describe() {
+        print(format!("{refused}\n"))?;
+    }
+    let (plain, sensitive) = listed?;
+    let total = plain.total + sensitive.total;
+    print(describe(total, plain, sensitive))?;
+
+    // What came from a URL has no directory to go back to.
+    let has_home = task.source_url.is_none();
+    let question = match (total, has_home) {
+        (0, _) => "[k]eep the sandbox, or [d]iscard it? ",
+        (_, true) => "[v]iew the diff, [a]pply it, [k]eep the sandbox, or [d]iscard it? ",
+        (_, false) => {
+            "[v]iew the diff, [f]inish with a patch, [k]eep the sandbox, or [d]iscard it? "
+        }
+    };
+    loop {
+        note("");
+        let answer = match ask(question).await {
+            Ok(answer) => answer.unwrap_or("keep".into()),
+            Err(error) => return keep(client, task).await.and(Err(error)),
+        };
+        match answer.as_str() {
+            "v" | "view" => match interruptible(diff::show(client, task.id.clone())).await {
+                Ok(()) | Err(Error::Exit(_)) => {}
+                Err(error) => return Err(error),
+            },
+            "a" | "apply" if has_home => {
+                let finish = Finished::run(context, client, task.id.clone(), false);
+                if let Some(bundle) = interruptible(finish).await?.bundle() {
+                    note(format!(
+                        "The agent's commits, not verified, are in {}.",
+                        safe::line(bundle)
+                    ));
+                }
+                return apply::Args::to_source(name).run(context).await.inspect_err(|error| {
+                    if matches!(error, Error::Exit(_)) {
+                        note(format!("The patch is kept for `dynocap apply {name}`."));
+                    }
+                });
+            }
+            "f" | "finish" => {
+                let finish = Finished::run(context, client, task.id.clone(), false);
+                return print(interruptible(finish).await?.describe());
+            }
+            "k" | "keep" => return keep(client, task).await,
+            "d" | "discard" => {
+                let question = format!("Lose the changes to {}?", count(total, "path"));
+                if total == 0 || confirm(&question).await? {
+                    discard(client, task).await?;
+                    return print(done(format!("Discarded {}", title(task))));
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// The paths that are not sensitive, and those that are.
+async fn changes(client: &Client, task: &Sandbox) -> Result<(Paths, Paths)> {
+    let request = ListChangesRequest { sandbox: task.id.clone() };
+    let mut changes = client.finishes().list_changes(request).await?.into_inner();
+    let (mut plain, mut sensitive) = (Paths::default(), Paths::default());
+    while let Some(change) = changes.message().await? {
+        let reason = safe::line(&change.sensitive_reason);
+        let (paths, reason) = match reason.is_empty() {
+            true => (&mut plain, reason),
+            false => (&mut sensitive, style(reason).dim().to_string()),
+        };
+        paths.total += 1;
+        if paths.shown.len() < MAX_SHOWN {
+            paths.shown.push([safe::line(&change.kind), safe::line(&change.path), reason]);
+        }
+    }
+    Ok((plain, sensitive))
+}
+
+fn describe(total: u64, plain: Paths, sensitive: Paths) -> String {
+    let heading = if total == 0 { "No changes".into() } else { count(total, "changed path") };
+    let mut lines = vec![style(heading).bold().to_string()];
+    let caution = "Read these first. They can run code on your machine or in CI:";
+    for (caution, Paths { total, shown }) in [(None, plain), (Some(caution), sensitive)] {
+        let more = total - shown.len() as u64;
+        if total > 0 {
+            lines.extend(caution.map(|caution| style(caution).yellow().to_string()));
+            lines.push(aligned("  ", shown));
+            lines.extend((more > 0).then(|| format!("  and {more} more")));
+        }
+    }
+    lines.join("\n")
+}
+
+async fn keep(client: &Client, task: &Sandbox) -> Result {
+    let (task, name) = (client.get_sandbox(&task.id).await?, label(task));
+    let mut text = done(format!("Kept {}", title(&task)));
+    if task.phase() == Phase::Running {
+        let left = time::until(task.expires_at_unix);
+        text += &format!("\n  It runs for {left} more, and `dynocap shell {name}` enters it.");
+    }
+    print(format!("{text}\n  `dynocap attach {name}` asks again."))
+}
+
+pub async fn discard(client: &Client, task: &Sandbox) -> Result {
+    let request = RemoveSandboxRequest { sandbox: task.id.clone(), force: true, purge: true };
+    Ok(client.remove(request).await?)
+}

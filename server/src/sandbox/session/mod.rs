@@ -1,0 +1,227 @@
+//! A command that outlives its client.
+//!
+//! A task of the daemon runs the command, and passes its output to a [`Screen`] and to the one
+//! [`Viewer`]. The command never waits for the viewer, whose link may be dead: when the viewer's
+//! queue is full it is cut off, and it then starts again from the screen.
+
+mod screen;
+mod viewer;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use dynocap_gateway::{Dial, Duplex};
+use dynocap_proto::tunnel::connect_to_loopback;
+use futures::future::join_all;
+use futures::{StreamExt, stream};
+use tokio::sync::{mpsc, watch};
+use tokio_stream::wrappers::ReceiverStream;
+
+use self::screen::Screen;
+pub use self::viewer::Viewer;
+use super::{Command, Input, Live, Output, Phase, Sandbox};
+use crate::clock;
+use crate::error::{Error, Result, blocking};
+use crate::network::forward::Listener;
+
+/// A viewer may be this many pieces of output behind, of at most this size.
+const QUEUED_EVENTS: usize = 256;
+const PIECE_BYTES: usize = 16 << 10;
+const KILLED: i32 = 128 + 9;
+
+pub struct Plan {
+    pub command: Command,
+    pub stdin: Bytes,
+    pub label: String,
+    pub max_ttl_seconds: u32,
+    pub ports: Vec<(u16, Loopback)>,
+}
+
+/// Whose loopback a port of the guest's leads to.
+#[derive(Clone, Copy)]
+pub enum Loopback {
+    Host,
+    Client,
+}
+
+pub enum Event {
+    Started(u32),
+    Output(Bytes),
+    Connection { id: u64, port: u16 },
+    Replaced,
+    Ended(End),
+}
+
+#[derive(Clone)]
+pub struct End {
+    pub code: i32,
+    pub timed_out: bool,
+    pub note: String,
+}
+
+/// A machine's latest session.
+pub type Slot = Mutex<Option<Arc<Session>>>;
+
+pub struct Session {
+    pub label: String,
+    pub has_terminal: bool,
+    /// The TTL is not extended past this time.
+    pub limit: i64,
+    input: mpsc::Sender<Input>,
+    /// Counts the viewers so far. Each one that remains holds a receiver.
+    turns: watch::Sender<u64>,
+    has_ended: AtomicBool,
+    state: Arc<tokio::sync::Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    index: Option<u32>,
+    screen: Option<Screen>,
+    end: Option<End>,
+    viewer: Option<mpsc::Sender<Event>>,
+}
+
+impl Sandbox {
+    /// The viewer gets the output from its first byte, where a program asks about its terminal.
+    pub async fn start_session(self: &Arc<Self>, plan: Plan) -> Result<Viewer> {
+        let live = self.running("start a session in")?;
+        let mut listeners = Vec::new();
+        for &(port, loopback) in &plan.ports {
+            let listener = Listener::open(&live.machine, port).await;
+            let listener = listener.map_err(|e| self.port_error(e, "Choose another port."));
+            listeners.push((listener?, loopback));
+        }
+        let (input, typed) = mpsc::channel(2);
+        let state = State { screen: plan.command.terminal.map(Screen::new), ..State::default() };
+        let session = Arc::new(Session {
+            label: plan.label,
+            has_terminal: state.screen.is_some(),
+            limit: clock::unix_seconds() + i64::from(plan.max_ttl_seconds),
+            input,
+            turns: watch::Sender::default(),
+            has_ended: AtomicBool::new(false),
+            state: Arc::new(state.into()),
+        });
+        {
+            let mut slot = live.session.lock().unwrap();
+            if slot.as_ref().is_some_and(|other| !other.has_ended.load(Ordering::Relaxed)) {
+                let name = self.record().label().to_owned();
+                let remedy = format!("Return to it with `dynocap attach {name}`.");
+                return Err(Error::usage(format!("{name} has a session already."), remedy));
+            }
+            *slot = Some(session.clone());
+        }
+        let viewer = Viewer::first(session.clone()).await;
+
+        let given = (!session.has_terminal).then(|| [Input::Stdin(plan.stdin), Input::CloseStdin]);
+        let input = stream::iter(given.into_iter().flatten()).chain(ReceiverStream::new(typed));
+        let sandbox = self.clone();
+        tokio::spawn(async move {
+            let (output, printed) = mpsc::channel(1);
+            let run = async {
+                tokio::join!(sandbox.exec(plan.command, input, output), session.show(printed)).0
+            };
+            let forward = async {
+                join_all(listeners.into_iter().map(|(l, to)| session.forward(&live, l, to))).await;
+                std::future::pending().await
+            };
+            let end = match tokio::select! { exit = run => exit, never = forward => never } {
+                Ok(exit) => {
+                    End { code: exit.code, timed_out: exit.timed_out, note: exit.note.into() }
+                }
+                Err(error) => End { code: KILLED, timed_out: false, note: error.to_string() },
+            };
+            session.has_ended.store(true, Ordering::Relaxed);
+            let mut state = session.state.lock().await;
+            state.end = Some(end.clone());
+            state.tell(Event::Ended(end));
+        });
+        Ok(viewer)
+    }
+
+    pub fn session(&self) -> Option<Arc<Session>> {
+        self.live()?.session.lock().unwrap().clone()
+    }
+
+    /// The TTL to give it now, if someone is attached and that is due.
+    pub(super) fn renewal(&self) -> Option<u32> {
+        let session = self.session().filter(|session| session.turns.receiver_count() > 0)?;
+        let record = Some(self.record()).filter(|record| record.phase == Phase::Running)?;
+        renewal(clock::unix_seconds(), record.expires_at, record.setup.ttl_seconds, session.limit)
+    }
+}
+
+/// Each renewal is a write to disk, so one waits until it gains a tenth of the TTL.
+fn renewal(now: i64, expires_at: i64, ttl_seconds: u32, limit: i64) -> Option<u32> {
+    let wanted = limit.min(now + i64::from(ttl_seconds));
+    let least_gain = if wanted == limit { 1 } else { i64::from(ttl_seconds / 10) };
+    (wanted > now && wanted - expires_at >= least_gain).then(|| (wanted - now) as u32)
+}
+
+impl Session {
+    async fn show(&self, mut printed: mpsc::Receiver<Output>) {
+        while let Some(output) = printed.recv().await {
+            let mut state = self.state.clone().lock_owned().await;
+            match output {
+                Output::Started(index) => {
+                    state.index = Some(index);
+                    state.tell(Event::Started(index));
+                }
+                Output::Data(..) if !self.has_terminal => {}
+                Output::Data(_, data) => {
+                    for piece in data.chunks(PIECE_BYTES) {
+                        state.tell(Event::Output(Bytes::copy_from_slice(piece)));
+                    }
+                    let drawn = blocking(move || {
+                        state.screen.iter_mut().for_each(|screen| screen.draw(&data));
+                        Ok(())
+                    });
+                    let _ = drawn.await;
+                }
+            }
+        }
+    }
+
+    async fn forward(&self, live: &Live, listener: Listener, to: Loopback) {
+        let port = listener.port;
+        let (announce, mut announced) = mpsc::channel(1);
+        let dial: Dial = match to {
+            Loopback::Client => live.announced.dial(announce),
+            Loopback::Host => Arc::new(move || {
+                Box::pin(async move {
+                    Ok(Box::new(connect_to_loopback(port).await?) as Box<dyn Duplex>)
+                })
+            }),
+        };
+        let pass_on = async {
+            while let Some(id) = announced.recv().await {
+                self.state.lock().await.tell(Event::Connection { id, port });
+            }
+        };
+        tokio::join!(listener.serve(&live.machine, &live.gateway, dial), pass_on);
+    }
+}
+
+impl State {
+    fn tell(&mut self, event: Event) {
+        self.viewer.take_if(|viewer| viewer.try_send(event).is_err());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::renewal;
+
+    #[test]
+    fn the_ttl_is_renewed_in_steps_up_to_the_limit() {
+        let at = |now, expires_at| renewal(now, expires_at, 100, 1000);
+        assert_eq!([at(9, 100), at(10, 100)], [None, Some(100)]);
+        assert_eq!([at(901, 999), at(902, 1000)], [Some(99), None]);
+        // The host slept past the TTL, and past the limit.
+        assert_eq!([at(500, 100), at(1000, 100)], [Some(100), None]);
+        // `extend` went past the limit.
+        assert_eq!(at(950, 5000), None);
+    }
+}

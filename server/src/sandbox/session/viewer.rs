@@ -1,0 +1,103 @@
+//! The client that is attached to a session.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use dynocap_proto::guest::TerminalSize;
+use dynocap_proto::guest::control_request::Action;
+use tokio::sync::{mpsc, watch};
+
+use super::{Event, PIECE_BYTES, QUEUED_EVENTS, Session, State};
+use crate::sandbox::Input;
+
+/// Dropping it detaches.
+pub struct Viewer {
+    pub session: Arc<Session>,
+    /// Changes when another viewer takes its place.
+    turn: watch::Receiver<u64>,
+    backlog: VecDeque<Event>,
+    events: mpsc::Receiver<Event>,
+    knows_start: bool,
+}
+
+impl Viewer {
+    pub(super) async fn first(session: Arc<Session>) -> Self {
+        let mut state = session.state.lock().await;
+        Self::seat(&session, &mut state)
+    }
+
+    fn seat(session: &Arc<Session>, state: &mut State) -> Self {
+        session.turns.send_modify(|turn| *turn += 1);
+        let (session, turn) = (session.clone(), session.turns.subscribe());
+        let events = state.listen();
+        Self { session, turn, backlog: VecDeque::new(), events, knows_start: false }
+    }
+
+    /// The last is `Replaced` or `Ended`. Cancelling loses nothing.
+    pub async fn next(&mut self) -> Event {
+        loop {
+            if self.is_replaced() {
+                return Event::Replaced;
+            }
+            let event = match self.backlog.pop_front() {
+                Some(event) => Some(event),
+                None => self.events.recv().await,
+            };
+            match event {
+                Some(Event::Started(_)) if std::mem::replace(&mut self.knows_start, true) => {}
+                Some(event) => return event,
+                None => {
+                    let mut state = self.session.state.lock().await;
+                    if !self.is_replaced() {
+                        (self.backlog, self.events) = (state.so_far(), state.listen());
+                    }
+                }
+            }
+        }
+    }
+
+    fn is_replaced(&self) -> bool {
+        self.turn.has_changed().unwrap_or(true)
+    }
+}
+
+impl Session {
+    /// Takes the place of any other viewer.
+    pub async fn attach(self: &Arc<Self>, size: Option<TerminalSize>) -> Viewer {
+        let mut state = self.state.lock().await;
+        if let Some((screen, size)) = state.screen.as_mut().zip(size) {
+            screen.resize(size);
+            // If this finds no room, the command is not reading its terminal.
+            let _ = self.input.try_send(Input::Control(Action::Resize(size)));
+        }
+        Viewer { backlog: state.so_far(), ..Viewer::seat(self, &mut state) }
+    }
+
+    pub async fn type_keys(&self, keys: Bytes) {
+        // The queue closes when the command ends.
+        let _ = self.input.send(Input::Stdin(keys)).await;
+    }
+
+    pub async fn resize(&self, size: TerminalSize) {
+        self.state.lock().await.screen.iter_mut().for_each(|screen| screen.resize(size));
+        let _ = self.input.send(Input::Control(Action::Resize(size))).await;
+    }
+}
+
+impl State {
+    /// Closes the queue of the viewer before.
+    fn listen(&mut self) -> mpsc::Receiver<Event> {
+        let (viewer, events) = mpsc::channel(QUEUED_EVENTS);
+        self.viewer = Some(viewer);
+        events
+    }
+
+    /// What brings a viewer up to date.
+    fn so_far(&self) -> VecDeque<Event> {
+        let paint = self.screen.as_ref().map(|screen| screen.repaint()).unwrap_or_default();
+        let pieces = paint.as_bytes().chunks(PIECE_BYTES).map(Bytes::copy_from_slice);
+        let started = self.index.map(Event::Started).into_iter();
+        started.chain(pieces.map(Event::Output)).chain(self.end.clone().map(Event::Ended)).collect()
+    }
+}

@@ -1,0 +1,52 @@
+//! What `launch` adds to a clone and the harness's own start.
+
+use std::time::Instant;
+
+use dynocap_tests::agent::{ScriptedModel, pinned, with_fake_harness};
+use dynocap_tests::{Backend, Cmd};
+
+use crate::report::{Report, Target};
+use crate::samples::Samples;
+
+/// Switches on bracketed paste, which each harness does as it takes the terminal.
+const FIRST_OUTPUT: &str = "\x1b[?2004h";
+
+/// Not in an emulated VM, where the harness's start would hide everything else. Claude Code is one
+/// file, and Pi is thousands, each of which is checked for a change.
+pub fn first_output(report: &mut Report) {
+    for (id, executable) in [("claude-code", "claude"), ("pi", "pi")] {
+        let (env, model) = (with_fake_harness(Backend::CHEAPEST), ScriptedModel::start(&[]));
+        let project = env.project("app", &[("package.json", "{}")]);
+        let launch = |name| {
+            let launch = project.dynocap(["launch", id, "--network=none", "--name", name]);
+            let launch = launch.arg("--harness-path").arg(pinned(executable));
+            launch.env("ANTHROPIC_BASE_URL", model.url())
+        };
+        let time = |command: Cmd| {
+            let (start, mut terminal) = (Instant::now(), command.on_terminal());
+            terminal.expect(FIRST_OUTPUT);
+            let elapsed = start.elapsed();
+            env.dynocap(["rm", "t", "--force", "--purge"]).ok();
+            elapsed
+        };
+        // A fork of this has the harness and its settings, and has never run it interactively.
+        let mut seed = launch("seed").args(["--", "--version"]).on_terminal();
+        seed.expect("[d]iscard it?");
+        drop(seed);
+        let (ours, by_hand) = Samples::side_by_side(
+            10,
+            || time(launch("t")),
+            || {
+                let clone = project.dynocap(["clone", ".", "t", "--memory", "2048"]).ok().elapsed;
+                env.dynocap(["rm", "t", "--force", "--purge"]).ok();
+                env.dynocap(["fork", "seed", "t"]).ok();
+                clone + time(env.dynocap(["exec", "t", "-t", "--timeout=0", "--", executable]))
+            },
+        );
+        report.compare(
+            (&format!("`launch {id}`, to its first output"), &ours),
+            (&format!("`clone`, and `exec -t {executable}` to the same"), &by_hand),
+            Target::Within(1.2),
+        );
+    }
+}

@@ -1,0 +1,83 @@
+//! `launch --prompt`. The fake harness runs its prompt's lines as shell commands.
+
+use dynocap_tests::agent::{KEY, ScriptedModel, pinned, with_fake_harness};
+use dynocap_tests::process::Signal;
+use dynocap_tests::{Backend, Cmd, Project, Running, TestEnv, wait_until};
+use serde_json::json;
+
+use super::app;
+
+fn launch(project: &Project, name: &str, prompt: &str) -> Cmd {
+    project.dynocap(["launch", "claude-code", "--json", "--name", name, "--prompt", prompt])
+}
+
+/// Returns while the harness waits for `/tmp/go`.
+fn started(env: &TestEnv, project: &Project, name: &str) -> Running {
+    let prompt = "touch made /tmp/waits; until [ -e /tmp/go ]; do sleep 0.1; done; echo went";
+    let running = launch(project, name, prompt).spawn();
+    wait_until("the harness", || env.exec(name, ["test", "-e", "/tmp/waits"]).run().code == 0);
+    running
+}
+
+#[test]
+fn several_run_side_by_side_and_each_ends_with_its_result() {
+    let env = with_fake_harness(Backend::CHEAPEST);
+    let project = app(&env);
+    let prompts = [
+        ("works", "touch Makefile; curl -s docs.test; echo $ANTHROPIC_API_KEY"),
+        ("crashes", "touch made\n!echo broken >&2; exit 5"),
+        ("stops", "touch made\n!exit 0"),
+        ("lingers", "touch made\n!finish; sleep 3000"),
+    ];
+    let running = prompts.map(|(name, prompt)| launch(&project, name, prompt).spawn());
+    let outcomes = running.map(Running::wait);
+    assert_eq!(outcomes.each_ref().map(|outcome| outcome.code), [0, 1, 1, 0]);
+    let [works, crashes, stops, lingers] = outcomes.map(|outcome| outcome.json());
+    for result in [&works, &crashes, &stops, &lingers] {
+        assert_eq!((&result["phase"], &result["changedPaths"]), (&json!("completed"), &json!(1)));
+    }
+    assert_eq!(works["harness"]["finalMessage"], "dynocap-ANTHROPIC_API_KEY-placeholder");
+    assert_eq!(works["sensitivePaths"][0]["path"], "Makefile");
+    assert_eq!(works["refusedConnections"][0]["allow"], "docs.test");
+    assert_eq!(crashes["harness"]["failure"], "claude-code exited with code 5.\nbroken");
+    assert_eq!(stops["harness"]["failure"], "claude-code stopped before the end of its turn.");
+    assert!(lingers["harness"]["exitCode"].is_null() && lingers["harness"]["failure"].is_null());
+    assert_eq!(project.git(["status", "--porcelain"]), "");
+    env.dynocap(["apply", "crashes"]).ok();
+    assert_eq!(project.read("made"), "");
+}
+
+#[test]
+fn a_lost_client_leaves_it_running_and_ctrl_c_finishes_it() {
+    let env = with_fake_harness(Backend::CHEAPEST);
+    let project = app(&env);
+    drop(started(&env, &project, "lost"));
+    env.sh("lost", "touch /tmp/go");
+    let result = env.dynocap(["attach", "lost", "--json"]).json();
+    assert_eq!(
+        (&result["harness"]["finalMessage"], &result["changedPaths"]),
+        (&json!("went"), &json!(1))
+    );
+
+    let mut running = started(&env, &project, "stopped");
+    running.signal(Signal::INT);
+    let outcome = running.wait();
+    assert_eq!((outcome.code, &outcome.json()["changedPaths"]), (130, &json!(1)));
+}
+
+#[test]
+fn claude_code_edits_only_in_dangerous_mode() {
+    let env = with_fake_harness(Backend::CHEAPEST);
+    let (project, model) = (app(&env), ScriptedModel::start(&["touch made"]));
+    let launch = |mode| {
+        let line = ["launch", "claude-code", "--network=none", "--prompt", "- go", mode];
+        let launch = project.dynocap(line).arg("--harness-path").arg(pinned("claude"));
+        launch.env("ANTHROPIC_BASE_URL", model.url()).ok()
+    };
+    let denied = launch("--permission-mode=default");
+    assert!(denied.stdout().contains("with no changes"), "{denied}");
+    assert!(denied.stderr().contains("denied 1 tool call"), "{denied}");
+    let allowed = launch("--permission-mode=dangerous").stdout();
+    assert!(allowed.starts_with("All done.\n") && allowed.contains("1 changed path"), "{allowed}");
+    assert_eq!(model.credentials(), [KEY; 4]);
+}
