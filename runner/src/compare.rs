@@ -52,19 +52,20 @@ crate::named_enum! {
     }
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
 pub struct Comparison {
     pub cells: Vec<Pair>,
     pub only_before: Vec<Tally>,
     pub only_after: Vec<Tally>,
     pub warnings: Vec<String>,
+    /// Why it says nothing that no cell regressed.
+    pub doubt: Option<&'static str>,
 }
 
 impl Comparison {
     pub fn of(before: &Path, after: &Path) -> Result<Self, String> {
         let mut warnings = Vec::new();
-        let (mut old, mut new) = (read(before, &mut warnings)?, read(after, &mut warnings)?);
+        let (mut old, _) = read(before, &mut warnings)?;
+        let (mut new, is_whole) = read(after, &mut warnings)?;
         // What is left after the first round lets two models, or two harnesses, be compared.
         let mut pairs = pair(&mut old, &mut new, |t| (t.scenario_id.clone(), t.harness.clone()));
         pairs.extend(pair(&mut old, &mut new, |t| (t.scenario_id.clone(), t.harness.id)));
@@ -76,6 +77,15 @@ impl Comparison {
                     .into(),
             );
         }
+
+        let has_fewer = !old.is_empty() || pairs.iter().any(|(old, new)| new.total < old.total);
+        let doubt = if has_fewer && !is_whole {
+            Some("The later run is incomplete, and the jobs that it lacks may hide a regression.")
+        } else if pairs.iter().all(|(_, new)| new.errors == new.total) {
+            Some("Every compared job of the later run ended in an error, so none was judged.")
+        } else {
+            None
+        };
 
         let test = |p_value: fn(&Tally, &Tally) -> f64| {
             let raw: Vec<_> = pairs.iter().map(|(old, new)| p_value(old, new)).collect();
@@ -101,7 +111,9 @@ impl Comparison {
                 };
                 Pair { change, p_value, adjusted_p_value, before, after }
             });
-        Ok(Self { cells: cells.collect(), only_before: old, only_after: new, warnings })
+        let cells: Vec<_> = cells.collect();
+        let doubt = doubt.filter(|_| cells.iter().all(|cell| cell.change != Change::Regressed));
+        Ok(Self { cells, only_before: old, only_after: new, warnings, doubt })
     }
 
     pub fn has_regression(&self) -> bool {
@@ -138,25 +150,33 @@ struct Scenario {
     name: String,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 struct Totals {
-    #[serde(default)]
+    jobs: Option<usize>,
     skipped: usize,
+    config_errors: usize,
 }
 
 /// Counts the job records, which an interrupted run has too. Joined reports add up.
-fn read(path: &Path, warnings: &mut Vec<String>) -> Result<Vec<Tally>, String> {
+/// Also says whether the report has every job that its run was meant to have.
+fn read(path: &Path, warnings: &mut Vec<String>) -> Result<(Vec<Tally>, bool), String> {
     let mut lines = Lines::open(path, "the output of `dynobox run --reporter json`")?;
     let (mut tallies, mut places) = (Vec::new(), HashMap::new());
-    let (mut skipped, mut is_finished) = (0_usize, false);
+    let (mut skipped, mut config_errors) = (0_usize, 0_usize);
+    // The jobs that no summary counts are of a run that was interrupted.
+    let mut uncounted = 0_usize;
     while let Some(value) = lines.read::<serde_json::Value>()? {
         if value["schema"] != SCHEMA {
             return Err(lines.refusal(&format!("the record's `schema` is not {SCHEMA}")));
         }
         let record = Record::deserialize(value).map_err(|e| lines.refusal(&e.to_string()))?;
-        is_finished = matches!(record, Record::Summary { .. });
         match record {
-            Record::Summary { totals } => skipped = skipped.saturating_add(totals.skipped),
+            Record::Summary { totals } => {
+                skipped = skipped.saturating_add(totals.skipped);
+                config_errors = config_errors.saturating_add(totals.config_errors);
+                uncounted = totals.jobs.map_or(0, |jobs| uncounted.saturating_sub(jobs));
+            }
             Record::Job { scenario: Scenario { id, name }, harness, status } => {
                 let place = *places.entry((id.clone(), harness.clone())).or_insert(tallies.len());
                 if place == tallies.len() {
@@ -171,6 +191,7 @@ fn read(path: &Path, warnings: &mut Vec<String>) -> Result<Vec<Tally>, String> {
                     });
                 }
                 let tally = &mut tallies[place];
+                uncounted += 1;
                 tally.total += 1;
                 tally.passed += usize::from(status == Status::Passed);
                 tally.errors += usize::from(status.is_error());
@@ -181,8 +202,14 @@ fn read(path: &Path, warnings: &mut Vec<String>) -> Result<Vec<Tally>, String> {
     if tallies.is_empty() {
         return Err(format!("{path} has no jobs. `dynobox run --reporter json` writes them."));
     }
-    warnings.extend((!is_finished).then(|| format!("{path} is of a run that did not finish.")));
-    warnings
-        .extend((skipped > 0).then(|| format!("{path} lacks {} not run.", count(skipped, "job"))));
-    Ok(tallies)
+    let errors = tallies.iter().map(|tally| tally.errors).sum();
+    let faults = [
+        (uncounted, "is of a run that did not finish".into()),
+        (skipped, format!("lacks {} not run", count(skipped, "job"))),
+        (config_errors, format!("lacks {} that did not load", count(config_errors, "dyno"))),
+        (errors, format!("has {}, counted as not passed", count(errors, "job error"))),
+    ];
+    let found = faults.into_iter().filter(|(n, _)| *n > 0);
+    warnings.extend(found.map(|(_, fault)| format!("{path} {fault}.")));
+    Ok((tallies, [uncounted, skipped, config_errors] == [0; 3]))
 }

@@ -31,7 +31,10 @@ impl Compare {
             Format::Text => comparison::text(&compared)?,
             Format::Json => comparison::json(&compared)?,
         }
-        Ok(!compared.has_regression())
+        match compared.doubt {
+            Some(doubt) => Err(format!("{doubt} Mend that and run it again.").into()),
+            None => Ok(!compared.has_regression()),
+        }
     }
 }
 

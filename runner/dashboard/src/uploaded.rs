@@ -16,6 +16,12 @@ pub fn counts(run: &Run) -> (usize, usize) {
     (jobs.clone().count(), jobs.filter(|job| job.passed).count())
 }
 
+/// A run may fail with no failed job, but it never passes with one, whatever the upload says.
+pub fn has_passed(run: &Run) -> bool {
+    let (jobs, passed) = counts(run);
+    run.status == Outcome::Passed && passed == jobs
+}
+
 /// What it tested.
 pub fn title(run: &Run) -> String {
     let targets: BTreeSet<_> = run.dynos.iter().map(|dyno| &*dyno.target).collect();
@@ -63,7 +69,7 @@ fn harness(job: &Job) -> String {
 }
 
 pub fn view(run: &Run, uploader: &str) -> RunView {
-    let ((jobs, passed), is_passed) = (counts(run), run.status == Outcome::Passed);
+    let ((jobs, passed), is_passed) = (counts(run), has_passed(run));
     let headline = match jobs - passed {
         0 if is_passed => format!("{} passed", count(jobs, "job")),
         0 => format!("{} passed, but the run failed", count(jobs, "job")),

@@ -58,7 +58,8 @@ pub fn text(comparison: &Comparison) -> io::Result<()> {
         counts.iter().filter(|(n, _)| *n > 0).map(|(n, change)| format!(" · {n} {change}"));
     let summary =
         format!("{} compared{}", count(comparison.cells.len(), "cell"), counts.collect::<String>());
-    page.line(2, &[icon(!comparison.has_regression()), (BOLD, &summary)]);
+    let is_clean = !comparison.has_regression() && comparison.doubt.is_none();
+    page.line(2, &[icon(is_clean), (BOLD, &summary)]);
     page.print()
 }
 
@@ -66,6 +67,7 @@ pub fn json(comparison: &Comparison) -> io::Result<()> {
     super::json::print(&json!({
         "schema": "dynobox.compare.v1",
         "regressed": comparison.has_regression(),
+        "inconclusive": comparison.doubt.is_some(),
         "cells": comparison.cells,
         "onlyBefore": comparison.only_before,
         "onlyAfter": comparison.only_after,

@@ -115,10 +115,12 @@ impl Reporter for Junit {
     }
 
     fn finish(&mut self, plan: &Plan, summary: &Summary) -> io::Result<()> {
+        // To a CI system, skipped cases with no failure beside them are a pass.
+        let unrun = if summary.failed() > 0 { "skipped" } else { "error" };
         let mut cases = HashMap::new();
         for case in self.suites.iter_mut().flat_map(|suite| &mut suite.cases) {
             if let Some(key) = case.job.take() {
-                case.fault = Fault::new("skipped", "not run");
+                case.fault = Fault::new(unrun, "not run");
                 cases.insert(key, case);
             }
         }

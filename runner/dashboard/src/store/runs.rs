@@ -1,6 +1,6 @@
 //! Uploaded runs, and each scenario's history across them.
 
-use dynobox_runner::upload::schema::{Outcome, Run};
+use dynobox_runner::upload::schema::Run;
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
@@ -50,7 +50,7 @@ impl Store {
                     uploader,
                     uploaded::title(&run),
                     uploaded::revision(&run),
-                    run.status == Outcome::Passed,
+                    uploaded::has_passed(&run),
                     jobs as u32,
                     jobs_passed as u32,
                     json,

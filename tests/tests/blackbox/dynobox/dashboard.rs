@@ -198,6 +198,22 @@ fn a_bad_upload_is_refused_by_its_field() {
 }
 
 #[test]
+fn a_run_with_a_failed_job_is_never_shown_as_passed() {
+    let env = TestEnv::new();
+    let dashboard = Dashboard::start(&env, &[]);
+    let session = dashboard.sign_in("a@example.com");
+    let mut upload = sample_upload(WHEN, &[false]);
+    upload["status"] = json!("passed");
+    assert_eq!(dashboard.upload(&session.token(), upload.to_string()).status, 201);
+    for page in ["/", "/runs/1"].map(|path| session.get(path).body) {
+        assert!(
+            page.contains(r#"label="failed""#) && !page.contains(r#"label="passed""#),
+            "{page}"
+        );
+    }
+}
+
+#[test]
 fn runs_outlast_the_server_and_make_a_trend() {
     let env = TestEnv::new();
     let first = Dashboard::start(&env, &[]);

@@ -75,8 +75,9 @@ fn kept_evidence_settles_what_it_covers_and_no_more() {
     insta::assert_snapshot!("unsettled", report.outcome.stderr());
 
     let is_outdated = |dyno: &str, why: &str| {
-        let report = regrade(&project, dyno, &[]);
+        let report = regrade(&project, dyno, &["--junit", "r.xml"]);
         report.outcome.assert_fails(1, why);
+        assert!(project.read("r.xml").contains(r#"errors="2" skipped="0""#));
         assert!(report.jobs.is_empty() && report.summary["totals"]["skipped"] == 2);
     };
     is_outdated(&settled.replace("echo tea", "echo chai"), "its prompt changed");

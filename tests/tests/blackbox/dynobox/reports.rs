@@ -217,3 +217,38 @@ fn only_a_fall_that_chance_does_not_explain_is_a_regression() {
     let outcome = compare(&real, &real);
     assert!(outcome.code == 0 && outcome.stdout().contains("more --iterations"), "{outcome}");
 }
+
+#[test]
+fn a_later_run_that_lacks_jobs_never_compares_clean() {
+    let env = with_fake_harness(Backend::Namespace);
+    let dyno = "scenarios: [{name: s, prompt: 'true'}, {name: t, prompt: 'true'}]";
+    let project = env.directory("app", &[("a.dyno.yaml", dyno), ("b.dyno.yaml", dyno)]);
+    let json = |arguments| run(&project, arguments).args(["--reporter", "json"]).run().stdout();
+    let compare = |before: &str, after: &str| {
+        project.write("a", before);
+        project.write("b", after);
+        project.dynobox(["compare", "a", "b"]).run()
+    };
+    let assert_doubted = |before: &str, after: &str, warning: &str| {
+        let outcome = compare(before, after);
+        outcome.assert_fails(2, "later run");
+        assert!(outcome.stdout().contains(warning) && !outcome.stdout().contains('✓'), "{outcome}");
+    };
+    let (whole, chosen) = (json(""), json("--scenario s"));
+    let interrupted = whole.split_inclusive('\n').take(2).collect::<String>();
+    assert_eq!(compare(&whole, &chosen).code, 0);
+    assert_eq!(compare(&interrupted, &whole).code, 0);
+    assert_doubted(&whole, &interrupted, "did not finish");
+    assert_doubted(&whole, &(interrupted + &chosen), "did not finish");
+
+    project.write("a.dyno.yaml", dyno.replace("true", "!exit 1"));
+    assert_doubted(&whole, &json("--fail-fast"), "lacks 3 jobs not run");
+    assert_doubted(&whole, &json("a.dyno.yaml"), "has 2 job errors");
+    project.write("a.dyno.yaml", "[");
+    assert_doubted(&whole, &json(""), "lacks 1 dyno that did not load");
+    let found = project.dynobox(["compare", "a", "b", "--reporter", "json"]).run().json();
+    assert_eq!([&found["regressed"], &found["inconclusive"]], [false, true]);
+
+    let (before, after) = (report(&[("s", "m", 10), ("t", "m", 10)]), report(&[("s", "m", 0)]));
+    assert_eq!(compare(&before, &after[..after.len() - 9]).code, 1);
+}
