@@ -51,7 +51,9 @@ impl FinishService for Service {
         call: Request<ListChangesRequest>,
     ) -> Reply<Self::ListChangesStream> {
         let sandbox = self.sandboxes.get(&call.get_ref().sandbox)?;
+        let admission = self.sandboxes.admit_export(&sandbox)?;
         reply::stream(|client| async move {
+            let _admission = admission;
             let listed = client.gone.run_until_cancelled(sandbox.changed_paths()).await;
             for changed in listed.ok_or(Error::ClientGone)?? {
                 let message = ListChangesResponse {

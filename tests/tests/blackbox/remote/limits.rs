@@ -67,8 +67,8 @@ async fn unpacking_an_upload_needs_room_for_the_copy() {
     assert_eq!(client.preview(source).await.err().unwrap().code, ErrorCode::QuotaExceeded);
 }
 
-#[test]
-fn a_stopped_task_boots_for_its_changes_only_within_the_quota() {
+#[tokio::test]
+async fn a_stopped_task_boots_for_its_changes_only_within_the_quota() {
     let host = RemoteHost::start(Backend::CHEAPEST, &[]);
     let alice = host.user("alice");
     alice.project("app", &[]).dynocap(["clone", ".", "t"]).ok();
@@ -82,6 +82,9 @@ fn a_stopped_task_boots_for_its_changes_only_within_the_quota() {
     for command in ["diff", "finish"] {
         alice.dynocap([command, "t"]).run().assert_fails(1, "--client-cpus");
     }
+    let request = v1::ListChangesRequest { sandbox: "t".into() };
+    let listed = host.client("alice").await.finishes().list_changes(request).await;
+    assert_eq!(Failure::from(listed.unwrap_err()).code, ErrorCode::QuotaExceeded);
     alice.dynocap(["rm", "--force", "other"]).ok();
     assert_eq!(alice.dynocap(["finish", "t", "--json"]).json()["changedPaths"], 1);
 }
