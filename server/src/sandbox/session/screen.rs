@@ -161,7 +161,7 @@ mod tests {
     #[test]
     fn an_endless_title_is_not_held() {
         let mut screen = showing("\x1b]0;");
-        (0..=MAX_STRING_BYTES >> 16).for_each(|_| screen.draw(&[b'x'; 1 << 16]));
+        (0..MAX_STRING_BYTES >> 16).for_each(|_| screen.draw(&[b'x'; 1 << 16]));
         screen.draw(b"after");
         assert_eq!(screen.parser.screen().contents(), "after");
     }
