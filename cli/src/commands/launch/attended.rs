@@ -21,6 +21,9 @@ use crate::output::{note, print, safe, warn};
 
 /// Ends a scrolling region, and goes below whatever the harness has drawn.
 const TO_BOTTOM: &[u8] = b"\x1b[r\x1b[999H\r\n";
+/// Keeps the cursor where it is. Undoes what would hide or garble the list of changes: a scrolling
+/// region, another character set, lines that do not wrap, and text that is in the way.
+const CLEAN_SLATE: &[u8] = b"\x1b7\x1b[r\x1b8\x1b(B\x0f\x1b[?7h\x1b[J";
 const NOT_FOUND: i32 = 127;
 
 pub async fn run(context: &Context, link: Link<'_>) -> Result {
@@ -37,6 +40,7 @@ pub async fn run(context: &Context, link: Link<'_>) -> Result {
     if !matches!(&outcome, Ok(Some(exit)) if exit.code <= 128) {
         let _ = Stream::Stdout.write(TO_BOTTOM);
     }
+    let _ = Stream::Stdout.write(CLEAN_SLATE);
     drop(raw_mode);
 
     let Some(exit) = outcome? else {

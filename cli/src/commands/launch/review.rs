@@ -66,7 +66,8 @@ pub async fn run(context: &Context, client: &Client, task: &Sandbox) -> Result {
                         safe::line(bundle)
                     ));
                 }
-                return apply::Args::to_source(name).run(context).await.inspect_err(|error| {
+                // By id, since its name may have gone to another task while the question stood.
+                return apply::Args::to_source(&task.id).run(context).await.inspect_err(|error| {
                     if matches!(error, Error::Exit(_)) {
                         note(format!("The patch is kept for `dynocap apply {name}`."));
                     }
@@ -78,8 +79,12 @@ pub async fn run(context: &Context, client: &Client, task: &Sandbox) -> Result {
             }
             "k" | "keep" => return keep(client, task).await,
             "d" | "discard" => {
-                let question = format!("Lose the changes to {}?", count(total, "path"));
-                if total == 0 || confirm(&question).await? {
+                // An empty list proves little: it omits other branches, ignored files and later edits.
+                let question = match total {
+                    0 => "Lose it, with any commits and ignored files in it?".into(),
+                    _ => format!("Lose the changes to {}?", count(total, "path")),
+                };
+                if confirm(&question).await? {
                     discard(client, task).await?;
                     return print(done(format!("Discarded {}", title(task))));
                 }

@@ -239,12 +239,15 @@ fn check_project(root: &Path) -> Result<(), SiteError> {
 
 /// The user's chosen settings, as an archive for the guest's home.
 fn settings(id: HarnessId, path: &Path) -> std::io::Result<archive::Tar> {
+    archive::in_memory(&settings_members(id, path)?)
+}
+
+fn settings_members(id: HarnessId, path: &Path) -> std::io::Result<Vec<Member>> {
     let (source, file) = (fs::canonicalize(path)?, Path::new(id.harness().settings_file));
-    let members = match source.is_dir() {
-        true => archive::walk(&source, &file.with_file_name(""), &|_| true)?,
-        false => vec![Member { source, name: file.into() }],
-    };
-    archive::in_memory(&members)
+    match source.is_dir() {
+        true => archive::walk(&source, &file.with_file_name(""), &|_| true),
+        false => Ok(vec![Member { source, name: file.into() }]),
+    }
 }
 
 impl From<Failure> for SiteError {

@@ -1,18 +1,20 @@
 //! A harness in a sandbox that a person works in, as `dynocap launch` makes one.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::env;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use dynocap_client::{Client, Home, v1};
 
 use super::layer::Layers;
-use super::{HARNESS_MOUNT, HOME, guest, install, network, settings};
-use crate::archive::Generated;
+use super::{HARNESS_MOUNT, HOME, guest, install, network, settings, settings_members};
+use crate::archive::{Generated, Member};
 use crate::harness::{Access, FirstRun, HarnessConfig, HarnessId, Launch, Request};
 use crate::site::{Notify, SiteError, find_harness};
 
 const WORK_DIR: &str = "/workspace";
+/// A shorter key is a stand-in for a local model, such as `none`, which any file may hold by chance.
+const MIN_KEY_BYTES: usize = 16;
 
 /// A harness that this machine has, with a credential for it.
 pub struct Resident {
@@ -42,6 +44,9 @@ impl Resident {
         let access = Access::find_or(&config, |name| env::var(name).ok(), "").map_err(SiteError)?;
         if let Some(path) = settings.as_ref().filter(|path| !path.exists()) {
             return Err(SiteError(format!("There are no settings at {}.", path.display())));
+        }
+        if let Some(path) = &settings {
+            refuse_keys(&settings_members(config.id, path)?, &access)?;
         }
         Ok(Self { config, program, settings, access })
     }
@@ -123,6 +128,27 @@ impl Resident {
             None => interactive,
         })
     }
+}
+
+/// Settings reach the guest as they are, and a harness keeps its login beside them.
+fn refuse_keys(settings: &[Member], access: &[Access]) -> Result<(), SiteError> {
+    for Member { source, .. } in settings {
+        if !source.symlink_metadata()?.is_file() {
+            continue;
+        }
+        let path = source.display();
+        let bytes = fs::read(source).map_err(|e| SiteError(format!("Cannot read {path}: {e}.")))?;
+        let text = String::from_utf8_lossy(&bytes);
+        let is_held = |key: &str| key.len() >= MIN_KEY_BYTES && text.contains(key);
+        if let Some(Access { route, .. }) = access.iter().find(|each| is_held(&each.secret)) {
+            return Err(SiteError(format!(
+                "{path} holds the value of {}, which the agent could then read. \
+                 Give --harness-config settings without it.",
+                route.variable
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// Starts the harness in the same way from a shell, in a sandbox that was kept.

@@ -4,7 +4,7 @@ mod harnesses;
 mod headless;
 mod terminal;
 
-use dynocap_tests::agent::with_fake_harness;
+use dynocap_tests::agent::{KEY, with_fake_harness};
 use dynocap_tests::{Backend, Project, TestEnv};
 
 const MENU: &str = "or [d]iscard it? ";
@@ -17,6 +17,10 @@ fn app(env: &TestEnv) -> Project<'_> {
 fn bad_input_is_refused_before_anything_starts() {
     let env = with_fake_harness(Backend::CHEAPEST);
     let project = app(&env);
+    let settings = env.project("settings", &[("auth.json", KEY)]);
+    let with_key = project.dynocap(["launch", "claude-code", "--prompt=x", "--harness-config"]);
+    let complaint = "auth.json holds the value of ANTHROPIC_API_KEY";
+    with_key.arg(settings.path()).run().assert_fails(2, complaint);
     let cases = [
         ("claude --prompt x", "claude-code, codex, opencode, pi, cursor, antigravity"),
         ("claude-code", "needs an interactive terminal"),

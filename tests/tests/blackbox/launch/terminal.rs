@@ -133,6 +133,32 @@ fn the_work_can_be_viewed_kept_and_applied_even_after_the_daemon_dies() {
 }
 
 #[test]
+fn the_question_stays_readable_and_its_answers_stay_with_its_own_task() {
+    let env = with_shell();
+    let project = app(&env);
+    let mut terminal = ready(project.dynocap(["launch", "claude-code", "--name=t"]));
+    // It leaves a scrolling region of two lines.
+    terminal.send("printf '\\033[1;2r'; exit\r");
+    terminal.expect(MENU);
+    terminal.expect_on_screen("No changes");
+
+    env.sh("t", "echo late >> README.md");
+    terminal.send("d\r");
+    terminal.expect("[y/N]");
+    terminal.send("\r");
+    terminal.expect(MENU);
+
+    env.dynocap(["finish", "t"]).ok();
+    env.dynocap(["rm", "t"]).ok();
+    project.dynocap(["clone", ".", "t"]).ok();
+    env.sh("t", "echo other >> README.md");
+    env.dynocap(["finish", "t"]).ok();
+    terminal.send("a\r");
+    assert_eq!(terminal.wait(), 0, "{}", terminal.output());
+    assert_eq!(project.read("README.md"), "hello\nlate\n");
+}
+
+#[test]
 fn the_harnesses_that_cannot_be_installed_start_and_can_be_discarded() {
     let env = with_shell();
     let project = app(&env);
