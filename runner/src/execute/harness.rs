@@ -1,8 +1,10 @@
 //! The harness's part of a job.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
+
+use regex::Regex;
 
 use super::capture::Capture;
 use super::{Execution, NOT_FOUND, http, millis, tail};
@@ -16,8 +18,9 @@ pub const MAX_TRANSCRIPT_BYTES: usize = 64 << 20;
 pub const LINGER: Duration = Duration::from_secs(5);
 /// Generous, because an emulated guest starts a large program slowly.
 const PROBE_LIMIT: Duration = Duration::from_secs(120);
-const RATE_LIMITS: &[&str] =
-    &["429", "rate limit", "rate_limit", "too many requests", "usage limit", "overloaded", "quota"];
+static RATE_LIMIT: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?i)\b429\b|rate[ _]limit|too many requests|usage limit|overloaded|quota").unwrap()
+});
 
 /// Each harness's version, asked for once in a run.
 #[derive(Default)]
@@ -182,8 +185,7 @@ fn failure(job: &Job, run: &HarnessRun, end: &End, missing_tool_advice: &str) ->
     };
     diagnostics =
         diagnostics.iter().map(|d| d.trim().to_owned()).filter(|d| !d.is_empty()).collect();
-    let reported = reported.to_lowercase();
-    if RATE_LIMITS.iter().any(|sign| reported.contains(sign)) {
+    if RATE_LIMIT.is_match(&reported) {
         diagnostics.insert(
             0,
             "The model's provider is limiting requests. Try later, or with fewer --jobs.".into(),

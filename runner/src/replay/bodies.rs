@@ -102,6 +102,9 @@ pub fn verify(bodies: &Path, digest: &str) -> Result<(), String> {
         return Err(format!("{} is not a SHA-256", crate::text::excerpt(digest)));
     }
     let path = bodies.join(digest);
+    if path.exists() && !path.is_file() {
+        return Err(format!("{} is not a file", path.display()));
+    }
     match File::open(&path).and_then(archive::sha256) {
         Ok(found) if found == digest => Ok(()),
         Ok(_) => Err(format!("{} does not have the hash that it is named for", path.display())),

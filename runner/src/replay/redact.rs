@@ -24,7 +24,7 @@ const MIN_GUESSED_BYTES: usize = 16;
 pub static MARKER: LazyLock<Regex> = LazyLock::new(|| pattern(r"__(?:REDACTED\w*?|PROJECT)__"));
 static NAME: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r"(?i)secret|passw(or)?d|cookie|(key|token|credentials?|auth|authorization|signature|(\b|_)(sig|pat))$",
+        r"(?i)secret|passw(or)?d|cookie|(key|token|credentials?|auth|authorization|signature|(\b|_)(sig|pat|pass))$",
     )
 });
 static SURE_NAME: LazyLock<Regex> = LazyLock::new(|| {
