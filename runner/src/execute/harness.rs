@@ -185,7 +185,7 @@ fn failure(job: &Job, run: &HarnessRun, end: &End, missing_tool_advice: &str) ->
     };
     diagnostics =
         diagnostics.iter().map(|d| d.trim().to_owned()).filter(|d| !d.is_empty()).collect();
-    if RATE_LIMIT.is_match(&reported) {
+    if RATE_LIMIT.is_match(reported) {
         diagnostics.insert(
             0,
             "The model's provider is limiting requests. Try later, or with fewer --jobs.".into(),

@@ -57,10 +57,10 @@ fn files_and_commands(site: Site) {
     let (env, _fleet) = site.set_up();
     let skill = ".claude/skills/tidy é";
     let project = env.project("my äpp", &[(".gitignore", "ignored\n.claude\n")]);
-    for file in ["notes/more.md", "../shared.md", "tests/helper.sh", "tests/fixtures/ignored"] {
+    for file in ["notes/more.md", "../common.md", "tests/helper.sh", "tests/fixtures/ignored"] {
         project.write(format!("{skill}/{file}"), "first\n");
     }
-    project.symlink(format!("{skill}/SKILL.md"), "../shared.md");
+    project.symlink(format!("{skill}/SKILL.md"), "../common.md");
     project.write_executable(format!("{skill}/tests/fixtures/bin/tool"), "#!/bin/sh\n");
     project.symlink(format!("{skill}/tests/fixtures/link"), "ignored");
     project.write(format!("{skill}/tests/a.dyno.yaml"), include_str!("dynos/files.yaml"));
