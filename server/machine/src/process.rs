@@ -7,6 +7,7 @@ use std::process::Stdio;
 use std::sync::{Arc, LazyLock, OnceLock, mpsc};
 use std::time::Duration;
 
+use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::AsyncReadExt;
 use tokio::process::{Child, ChildStderr, Command};
 use tokio::sync::{oneshot, watch};
@@ -26,6 +27,8 @@ const EXIT_DEADLINE: Duration = Duration::from_secs(15);
 /// A command with the descriptors that it inherits. Its stderr is the machine's console.
 pub struct Launch {
     pub command: Command,
+    /// Whether the program arranges by itself to end with the daemon.
+    pub follows_daemon: bool,
     name: &'static str,
     inherited: Vec<OwnedFd>,
 }
@@ -54,7 +57,7 @@ impl Launch {
         command.current_dir("/").stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
         // A group of its own keeps a terminal's Ctrl-C for the daemon.
         command.process_group(0).kill_on_drop(true);
-        Self { command, name, inherited: Vec::new() }
+        Self { command, follows_daemon: false, name, inherited: Vec::new() }
     }
 
     /// Returns the number that the descriptor has in the process.
@@ -108,7 +111,7 @@ impl Launch {
     #[allow(unsafe_code)]
     fn bind_to_daemon(&mut self) {
         let inherited: Vec<_> = self.inherited.iter().map(AsRawFd::as_raw_fd).collect();
-        let daemon = rustix::process::getpid();
+        let (daemon, follows_daemon) = (rustix::process::getpid(), self.follows_daemon);
         let prepare = move || {
             // Descriptors that the daemon itself inherited are none of the machine's business.
             #[cfg(target_os = "linux")]
@@ -121,8 +124,11 @@ impl Launch {
                 let fd = unsafe { BorrowedFd::borrow_raw(fd) };
                 rustix::io::fcntl_setfd(fd, rustix::io::FdFlags::empty())?;
             }
+            if follows_daemon {
+                return Ok(());
+            }
             #[cfg(target_os = "linux")]
-            rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
+            rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
             match rustix::process::getppid() {
                 Some(parent) if parent == daemon => Ok(()),
                 _ => Err(io::ErrorKind::Interrupted.into()),
@@ -201,6 +207,7 @@ impl Stopper {
 /// Returns, with the reason, once the process is reaped.
 async fn supervise(name: &str, mut child: Child, console: Arc<Console>, stop: Stopper) -> String {
     let recording = tokio::spawn(record(child.stderr.take(), console));
+    let group = child.id().and_then(|id| Pid::from_raw(id as i32));
     let reason = tokio::select! {
         biased;
         status = child.wait() => match status {
@@ -217,6 +224,11 @@ async fn supervise(name: &str, mut child: Child, console: Arc<Console>, stop: St
             stop.0.reason.get().copied().unwrap_or_default().to_owned()
         }
     };
+    // If bubblewrap is killed just after its fork, the child waits for it for ever, and holds the
+    // machine's lock and sockets.
+    if let Some(group) = group {
+        let _ = kill_process_group(group, Signal::KILL);
+    }
     let _ = tokio::time::timeout(LAST_WORDS, recording).await;
     reason
 }
@@ -252,4 +264,23 @@ pub fn find_program(name: &Path) -> Option<std::path::PathBuf> {
         std::env::split_paths(&path).map(|directory| directory.join(name)).find(|path| runs(path))
     };
     std::path::absolute(found?).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_killed_process_takes_its_children_with_it() {
+        let directory = tempfile::tempdir().unwrap();
+        let (mut ours, theirs) = stream_pair().unwrap();
+        let mut launch = Launch::new("sh", Path::new("/bin/sh"));
+        launch.command.args(["-c", "sleep 120 & kill -9 $$"]).stdout(theirs);
+        let process = launch.spawn(&directory.path().join("log")).await.unwrap();
+
+        assert!(process.exited().await.contains("SIGKILL"));
+        let mut byte = [0];
+        let closed = tokio::time::timeout(Duration::from_secs(60), ours.read(&mut byte)).await;
+        assert_eq!(closed.expect("the child still holds the socket").unwrap(), 0);
+    }
 }

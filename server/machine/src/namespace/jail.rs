@@ -65,6 +65,8 @@ impl Jailer {
     /// New namespaces of every kind, with an empty root, and nothing of the daemon's environment.
     pub fn jail(&self) -> Result<Jail, MachineError> {
         let mut launch = Launch::new("bubblewrap", &self.bubblewrap);
+        // Killed any earlier than `--die-with-parent` takes hold, it would strand its child.
+        launch.follows_daemon = true;
         let filter = launch.inherit(sealed_file("seccomp", &seccomp::program())?).to_string();
         launch.command.env_clear().args(["--unshare-all", "--unshare-user", "--as-pid-1"]);
         launch.command.args(["--die-with-parent", "--new-session", "--seccomp", &filter]);
