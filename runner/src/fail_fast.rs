@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Mutex;
 
+use crate::job_result::JobResult;
 use crate::plan::Plan;
-use crate::run::JobResult;
 use crate::statistics::rate;
 
 pub struct FailFast<'a> {

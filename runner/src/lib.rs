@@ -1,9 +1,10 @@
 //! Loads, runs, judges and reports dynos.
 //!
 //! [`dyno`] compiles files to scenarios, and [`plan`] turns those into [`job`]s. [`execute`] runs
-//! one job at a [`site`] and yields a [`record`]. [`judge`] makes verdicts of that alone, and
+//! one job at a [`site`] and yields a [`record`]. `judge` makes verdicts of that alone, and
 //! [`report`] shows them. [`run`] does so for a whole plan.
 
+mod address;
 pub mod archive;
 pub mod compare;
 pub mod dyno;
@@ -12,7 +13,9 @@ pub mod executor;
 mod fail_fast;
 pub mod harness;
 pub mod job;
-pub mod judge;
+mod job_result;
+mod json;
+mod judge;
 mod ndjson;
 pub mod plan;
 pub mod record;
@@ -24,6 +27,7 @@ mod shell;
 pub mod site;
 pub mod statistics;
 pub mod text;
+pub mod tls;
 pub mod upload;
 
 /// An enum whose variants have the names that dynos, flags and reports use.
@@ -62,16 +66,7 @@ macro_rules! named_enum {
 }
 pub(crate) use named_enum;
 
-fn is_loopback(url: &url::Url) -> bool {
-    match url.host() {
-        Some(url::Host::Domain(name)) => name == "localhost" || name.ends_with(".localhost"),
-        Some(url::Host::Ipv4(address)) => address.is_loopback() || address.is_unspecified(),
-        Some(url::Host::Ipv6(address)) => address.is_loopback(),
-        None => false,
-    }
-}
-
-/// Runs file work off the async threads.
+/// Runs work that blocks off the async threads.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     let outcome = tokio::task::spawn_blocking(work).await;
     outcome.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))

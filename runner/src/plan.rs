@@ -138,6 +138,11 @@ impl Plan {
         plan
     }
 
+    /// The scenarios of each dyno, of which there is at least one.
+    pub fn dynos(&self) -> impl Iterator<Item = &[PlannedScenario]> {
+        self.scenarios.chunk_by(|a, b| a.dyno == b.dyno)
+    }
+
     pub fn lanes(&self) -> impl Iterator<Item = (&PlannedScenario, &Lane)> {
         self.scenarios
             .iter()

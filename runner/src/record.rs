@@ -31,6 +31,13 @@ pub struct Record {
     pub timing: Timing,
 }
 
+impl Record {
+    /// That of a job that could not be run, through no fault of its own.
+    pub fn not_run(why: String) -> Self {
+        Self { error: Some(JobError::new(Cause::Infrastructure, why)), ..Self::default() }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobError {
     pub cause: Cause,

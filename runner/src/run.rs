@@ -1,10 +1,9 @@
 //! Runs a plan's jobs, and hands their results to a reporter in the plan's order.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::io;
 use std::pin::pin;
 use std::time::{Duration, Instant};
-use std::{fs, io};
 
 use futures::future::join_all;
 use futures::{StreamExt, stream};
@@ -14,11 +13,11 @@ use crate::blocking;
 use crate::execute::{Context, Versions};
 use crate::executor::{Executor, Waiting, feed};
 use crate::fail_fast::FailFast;
-use crate::judge::{Judgement, Status, judge};
+use crate::job_result::JobResult;
+use crate::judge::judge;
 use crate::plan::{Lane, Plan, PlannedScenario};
-use crate::record::{Cause, Phase, Record, Warning, WarningKind};
-use crate::report::{Reporter, Summary};
-use crate::site::Files;
+use crate::record::{Phase, Warning, WarningKind};
+use crate::report::{Progress, Reporter, Summary};
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -33,86 +32,6 @@ pub struct RunOptions {
     pub fail_fast: bool,
     /// How many files failed to load.
     pub config_errors: usize,
-}
-
-pub struct JobResult {
-    pub record: Record,
-    pub judgement: Judgement,
-    /// The job's files on the host, if they were kept.
-    pub work_dir: Option<PathBuf>,
-    pub logs: Vec<(&'static DebugLog, PathBuf)>,
-}
-
-impl JobResult {
-    pub fn is_stale(&self) -> bool {
-        self.record.error.as_ref().is_some_and(|error| error.cause == Cause::Replay)
-    }
-
-    pub fn passed(&self) -> bool {
-        self.judgement.status == Status::Passed
-    }
-
-    pub fn is_error(&self) -> bool {
-        self.judgement.status.is_error()
-    }
-
-    /// Drops what no report shows, since a long run would hold it all.
-    pub(crate) fn lightened(mut self) -> Self {
-        self.record.files_after.clear();
-        let requests = self.record.http.iter_mut().flat_map(|capture| &mut capture.events);
-        requests.for_each(|request| request.body = None);
-        self.record.harness.iter_mut().for_each(|run| run.transcript = String::new());
-        self
-    }
-}
-
-pub struct DebugLog {
-    pub label: &'static str,
-    /// In the JSON report.
-    pub key: &'static str,
-    file: &'static str,
-    content: fn(&Record) -> Option<String>,
-}
-
-const LOGS: &[DebugLog] = &[
-    DebugLog {
-        label: "transcript",
-        key: "transcript",
-        file: "dynobox-transcript.log",
-        content: |record| Some(record.harness.as_ref()?.transcript.clone()),
-    },
-    DebugLog {
-        label: "chat_jsonl",
-        key: "chatHistory",
-        file: "dynobox-chat-history.jsonl",
-        content: |record| Some(record.harness.as_ref()?.transcript.clone()),
-    },
-    DebugLog {
-        label: "stderr",
-        key: "stderr",
-        file: "dynobox-stderr.log",
-        content: |record| Some(record.harness.as_ref()?.stderr.clone()),
-    },
-    DebugLog {
-        label: "tool_events",
-        key: "toolEvents",
-        file: "dynobox-tool-events.json",
-        content: |record| json_list(&record.harness.as_ref()?.conversation.tool_events),
-    },
-    DebugLog {
-        label: "cli_mocks",
-        key: "cliMocks",
-        file: "dynobox-cli-mocks.json",
-        content: |record| json_list(&record.mock_calls),
-    },
-];
-
-/// What a running job is doing.
-#[derive(Clone)]
-pub enum Progress {
-    Phase(Phase),
-    Note(String),
-    Done { passed: bool },
 }
 
 enum Event {
@@ -231,42 +150,15 @@ impl Runner<'_> {
         let job = self.plan.jobs[index].clone();
         let (record, workplace) = self.site.execute(&self.plan.jobs[index], context).await;
         let (judgement, record) = blocking(move || (judge(&job, &record), record)).await;
-        let mut result = JobResult { record, judgement, work_dir: None, logs: Vec::new() };
+        let mut result = JobResult::new(record, judgement);
         if let Some(workplace) = workplace {
             let keep = self.debug || !result.passed();
             let files = workplace.close(keep).await;
             let kept = files
-                .map_or(Ok(()), |files| self.keep(&mut result, files.map_err(io::Error::other)?));
+                .map_or(Ok(()), |files| result.keep(files.map_err(io::Error::other)?, self.debug));
             let warning = kept.err().map(|error| Warning::new(WarningKind::FilesNotKept, error));
             result.judgement.warnings.extend(warning);
         }
         result
     }
-
-    fn keep(&self, result: &mut JobResult, files: Files) -> io::Result<()> {
-        let directory = result.work_dir.insert(match files {
-            Files::Shared(path) => path,
-            Files::Copied(copy) => copy.keep(),
-        });
-        for log in LOGS.iter().filter(|_| self.debug) {
-            if let Some(content) =
-                (log.content)(&result.record).filter(|content| !content.is_empty())
-            {
-                let path = directory.join(log.file);
-                replace(&path, &content)?;
-                result.logs.push((log, path));
-            }
-        }
-        Ok(())
-    }
-}
-
-/// Writes a new file, and not through a link that the agent left under its name.
-fn replace(path: &Path, content: &str) -> io::Result<()> {
-    fs::remove_file(path).ok();
-    io::Write::write_all(&mut fs::File::create_new(path)?, content.as_bytes())
-}
-
-fn json_list<T: serde::Serialize>(items: &[T]) -> Option<String> {
-    serde_json::to_string_pretty(items).ok().filter(|_| !items.is_empty())
 }

@@ -9,7 +9,7 @@ pub fn rate(passed: usize, total: usize) -> f64 {
 }
 
 /// The 95% Wilson score interval of the true rate.
-pub fn wilson(passed: usize, total: usize) -> (f64, f64) {
+pub(crate) fn wilson(passed: usize, total: usize) -> (f64, f64) {
     let (k, n) = (passed as f64, total as f64);
     let spread = Z * (k * (1.0 - rate(passed, total)) + Z * Z / 4.0).sqrt();
     let bound = |offset: f64| (k + Z * Z / 2.0 + offset) / (n + Z * Z);
@@ -19,18 +19,18 @@ pub fn wilson(passed: usize, total: usize) -> (f64, f64) {
 }
 
 /// pass@k: the chance that at least one of `k` runs, drawn from these, passed. `k` is at most `total`.
-pub fn pass_at_k(passed: usize, total: usize, k: usize) -> f64 {
+pub(crate) fn pass_at_k(passed: usize, total: usize, k: usize) -> f64 {
     1.0 - pass_hat_k(total - passed, total, k)
 }
 
 /// pass^k: the chance that all of `k` runs, drawn from these, passed. `k` is at most `total`.
-pub fn pass_hat_k(passed: usize, total: usize, k: usize) -> f64 {
+pub(crate) fn pass_hat_k(passed: usize, total: usize, k: usize) -> f64 {
     (0..k).map(|drawn| rate(passed.saturating_sub(drawn), total.saturating_sub(drawn))).product()
 }
 
 /// The one-sided p-value of Fisher's exact test that `after` has a lower true rate than `before`.
 /// Each is a count of passes and a count of runs.
-pub fn fisher_lower(before: (usize, usize), after: (usize, usize)) -> f64 {
+pub(crate) fn fisher_lower(before: (usize, usize), after: (usize, usize)) -> f64 {
     let (passes, runs) = (before.0 + after.0, before.1 + after.1);
     // Logarithms, because the binomial coefficients of a thousand runs overflow.
     let mut ln_factorial = vec![0.0];
@@ -46,7 +46,7 @@ pub fn fisher_lower(before: (usize, usize), after: (usize, usize)) -> f64 {
 }
 
 /// Holm's correction of p-values for their number, in the order given.
-pub fn holm(p_values: &[f64]) -> Vec<f64> {
+pub(crate) fn holm(p_values: &[f64]) -> Vec<f64> {
     let mut order: Vec<_> = (0..p_values.len()).collect();
     order.sort_by(|&a, &b| p_values[a].total_cmp(&p_values[b]));
     let (mut adjusted, mut highest) = (p_values.to_vec(), 0.0_f64);
@@ -58,7 +58,7 @@ pub fn holm(p_values: &[f64]) -> Vec<f64> {
 }
 
 /// Whether a p-value is at most 0.05. Rounding must not decide for one that is exactly 1/20.
-pub fn is_significant(p_value: f64) -> bool {
+pub(crate) fn is_significant(p_value: f64) -> bool {
     p_value <= 0.05 + 1e-10
 }
 

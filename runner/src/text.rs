@@ -1,15 +1,16 @@
 //! Text from dynos and agents, made fit for ids, shells and terminals.
 
+use std::io::{self, Write};
 use std::path::Path;
 
 const EXCERPT_CHARS: usize = 160;
 
-pub fn is_id_char(c: char) -> bool {
+pub(crate) fn is_id_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || "._-".contains(c)
 }
 
 /// Replaces each run of characters that are not `kept` with one dash.
-pub fn dashed(text: &str, kept: impl Fn(char) -> bool) -> String {
+pub(crate) fn dashed(text: &str, kept: impl Fn(char) -> bool) -> String {
     let (mut result, mut in_run) = (String::new(), false);
     for c in text.chars() {
         if kept(c) {
@@ -23,7 +24,7 @@ pub fn dashed(text: &str, kept: impl Fn(char) -> bool) -> String {
 }
 
 /// One shell word, always in single quotes.
-pub fn shell_quote(text: &str) -> String {
+pub(crate) fn shell_quote(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }
 
@@ -49,6 +50,12 @@ pub fn printable(text: &str) -> String {
     result
 }
 
+/// A line on stderr. If that is closed there is nobody to tell.
+pub fn note(text: &str) {
+    let lines: String = text.split('\n').map(|line| printable(line) + "\n").collect();
+    io::stderr().write_all(lines.as_bytes()).ok();
+}
+
 /// On one line, and cut to `limit` characters.
 pub fn shorten(text: &str, limit: usize) -> String {
     let words = text.split_whitespace().flat_map(|word| [' '].into_iter().chain(word.chars()));
@@ -59,7 +66,7 @@ pub fn shorten(text: &str, limit: usize) -> String {
     }
 }
 
-pub fn excerpt(text: &str) -> String {
+pub(crate) fn excerpt(text: &str) -> String {
     match shorten(text, EXCERPT_CHARS) {
         short if short.is_empty() => "(empty)".into(),
         short => format!("\"{short}\""),

@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use dynobox_runner::report::validate::note;
+use dynobox_runner::text::note;
 use dynobox_runner::upload::{Api, AuthError, token};
 use rustix::termios::{
     LocalModes, OptionalActions, SpecialCodeIndex, Termios, tcgetattr, tcsetattr,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use dynobox_runner::dyno::{Discovered, discover, load};
 use dynobox_runner::report::{Detail, validate};
-use dynobox_runner::text::{printable, relative};
+use dynobox_runner::text::{note, printable, relative};
 
 use super::{Format, Outcome, Stop};
 
@@ -46,7 +46,7 @@ impl Search {
     pub(super) fn listing(&self) -> Result<String, Stop> {
         let (cwd, found) = (env::current_dir()?, self.find_aloud()?);
         for directory in &found.unreadable {
-            validate::note(&format!("warning: {} cannot be read", relative(directory, &cwd)));
+            note(&format!("warning: {} cannot be read", relative(directory, &cwd)));
         }
         Ok(found.files.iter().map(|file| printable(&relative(file, &cwd)) + "\n").collect())
     }
@@ -54,7 +54,7 @@ impl Search {
     fn find_aloud(&self) -> Result<Discovered, Stop> {
         let found = self.find()?;
         if let Some(config) = found.config.as_ref().filter(|_| self.detail() > Detail::Normal) {
-            validate::note(&format!("config: {}", config.display()));
+            note(&format!("config: {}", config.display()));
         }
         Ok(found)
     }

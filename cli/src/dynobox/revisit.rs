@@ -8,7 +8,7 @@ use dynobox_runner::dyno::load;
 use dynobox_runner::plan::Plan;
 use dynobox_runner::regrade::Evidence;
 use dynobox_runner::report::{Detail, comparison, validate};
-use dynobox_runner::text::count;
+use dynobox_runner::text::{count, note};
 
 use super::reporting::{Reporting, outcome};
 use super::{Format, Outcome};
@@ -60,7 +60,7 @@ impl Regrade {
         let config_errors = files.iter().filter(|file| file.dyno.is_err()).count();
         if config_errors == files.len() {
             if !files.iter().any(|file| file.path.exists()) {
-                validate::note("Regrade from the directory in which the run was made.");
+                note("Regrade from the directory in which the run was made.");
             }
             return self.reporting.nothing_loaded(&files);
         }
@@ -74,13 +74,10 @@ impl Regrade {
         let mut reporters = self.reporting.reporters(detail, None, &files);
         let accepted = outcome(regraded.report(&plan, config_errors, &mut reporters));
         if unused > 0 {
-            validate::note(&format!(
-                "\nLeft out {} that no dyno has now.",
-                count(unused, "kept job")
-            ));
+            note(&format!("\nLeft out {} that no dyno has now.", count(unused, "kept job")));
         }
         if !wanted.is_empty() {
-            validate::note(&format!("\nThese need a new run:\n  {}", wanted.join("\n  ")));
+            note(&format!("\nThese need a new run:\n  {}", wanted.join("\n  ")));
         }
         accepted
     }

@@ -14,6 +14,7 @@ use dynobox_runner::regrade::Keeper;
 use dynobox_runner::report::{Detail, validate};
 use dynobox_runner::run::{RunOptions, run};
 use dynobox_runner::site::{Host, SandboxOptions, Sandboxes, Site, SiteError};
+use dynobox_runner::text::note;
 use dynobox_runner::upload::describe_git;
 use dynocap_client::Home;
 
@@ -231,7 +232,7 @@ impl Args {
         };
         let notify = |step: &str| {
             if io::stderr().is_terminal() {
-                validate::note(step);
+                note(step);
             }
         };
         Ok(Box::new(Sandboxes::new(jobs, options, &home, &notify).await?))

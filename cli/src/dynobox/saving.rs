@@ -5,7 +5,7 @@ use std::sync::mpsc::Receiver;
 
 use dynobox_runner::dyno::Loaded;
 use dynobox_runner::report::Reporter;
-use dynobox_runner::report::validate::note;
+use dynobox_runner::text::note;
 use dynobox_runner::upload::schema::{Git, Run};
 use dynobox_runner::upload::{AuthError, Destination, Upload};
 

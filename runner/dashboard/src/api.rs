@@ -6,14 +6,15 @@ use axum::Json;
 use axum::body::{Body, BodyDataStream};
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
+use dynobox_runner::blocking;
 use dynobox_runner::upload::schema::{Invalid, MAX_BYTES, Run};
 use futures::StreamExt;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
+use crate::App;
 use crate::error::ApiError;
 use crate::store::{Holder, Kind};
-use crate::{App, blocking};
 
 const BODY_TIME_LIMIT: Duration = Duration::from_secs(60);
 const DISCARD_TIME_LIMIT: Duration = Duration::from_secs(10);

@@ -51,9 +51,3 @@ pub async fn serve(listener: TcpListener, store: Store, url: Url) -> io::Result<
 pub fn sign_in_link(dashboard: &str, code: &str) -> String {
     format!("{dashboard}sign-in?code={code}")
 }
-
-/// Runs SQLite, parsing and rendering off the async threads.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    let outcome = tokio::task::spawn_blocking(work).await;
-    outcome.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
-}

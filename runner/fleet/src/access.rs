@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_nats::{Client, ConnectError, ConnectErrorKind, ConnectOptions, Event, ServerAddr};
+use dynobox_runner::tls;
 use percent_encoding::percent_decode_str;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -34,7 +35,7 @@ pub struct Access {
 impl Access {
     /// The client, which reconnects for as long as it lives, and the address fit to be shown.
     pub(crate) async fn connect(&self, log: fn(&str)) -> Result<(Client, String)> {
-        provider().install_default().ok();
+        tls::install_provider();
         let mut options = ConnectOptions::new()
             .name("dynobox")
             .connection_timeout(CONNECT_LIMIT)
@@ -83,7 +84,7 @@ impl Access {
             Some(path) => certificates(path)?,
             None => rustls_native_certs::load_native_certs().certs,
         });
-        let config = ClientConfig::builder_with_provider(provider().into())
+        let config = ClientConfig::builder_with_provider(tls::provider().into())
             .with_safe_default_protocol_versions();
         let config = config.map_err(|error| error.to_string())?.with_root_certificates(roots);
         let Some(certificate) = &self.certificate else { return Ok(config.with_no_client_auth()) };
@@ -99,11 +100,6 @@ impl Access {
             )
         })
     }
-}
-
-#[expect(deprecated, reason = "ring has no post-quantum key exchange")]
-fn provider() -> rustls::crypto::CryptoProvider {
-    rustls::crypto::ring::default_provider()
 }
 
 /// The error does not repeat the text, which may hold a password.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::document::{Field, Problem, Value};
 use super::{CliMock, CliResponse, Exhausted, HandlerId, HttpMock, HttpResponse};
+use crate::address::is_loopback;
 
 pub fn cli_mocks(field: &Field) -> Result<BTreeMap<String, CliMock>, Problem> {
     let compile = |(name, mock): (&str, Field)| {
@@ -59,7 +60,7 @@ fn handler(field: &Field) -> Result<HandlerId, Problem> {
 pub fn http_mocks(field: &Field) -> Result<BTreeMap<String, HttpMock>, Problem> {
     let compile = |(host, mock): (&str, Field)| {
         let url = url::Url::parse(&format!("http://{host}/")).ok();
-        if !url.is_some_and(|url| url.host_str() == Some(host) && !crate::is_loopback(&url)) {
+        if !url.is_some_and(|url| url.host_str() == Some(host) && !is_loopback(&url)) {
             let rule = "a mock's key is a lower-case host name, with no port, and not loopback";
             return Err(mock.problem(rule));
         }

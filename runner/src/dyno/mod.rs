@@ -24,18 +24,20 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use assertion::{
+pub(crate) use assertion::{
     Assertion, BodyMatcher, Check, CommandMatcher, Endpoint, TextMatcher, ToolMatcher,
 };
 pub use check::check_config;
-pub use discover::{Discovered, DiscoveryError, discover, is_dyno_name};
-pub use document::Problem;
-pub use load::{Loaded, load, project_root};
-pub use mock::{CliMock, CliResponse, Exhausted, HandlerId, HttpMock, HttpResponse};
-pub use pattern::{Pattern, TooSlow};
-pub use script::{Confinement, Script};
-pub use skill::Staging;
-pub use starter::{SDK_TYPES, StarterError, write_starter};
+pub use discover::{Discovered, discover, is_dyno_name};
+pub(crate) use document::Problem;
+pub(crate) use load::project_root;
+pub use load::{Loaded, load};
+pub use mock::HandlerId;
+pub(crate) use mock::{CliMock, CliResponse, Exhausted, HttpMock, HttpResponse};
+pub(crate) use pattern::{Pattern, TooSlow};
+pub(crate) use script::{Confinement, Script};
+pub(crate) use skill::Staging;
+pub use starter::{SDK_TYPES, write_starter};
 
 use crate::harness::HarnessConfig;
 
@@ -99,6 +101,11 @@ impl Task {
     /// The endpoints that an assertion names.
     pub fn routes(&self) -> impl Iterator<Item = &Endpoint> {
         self.leaves().filter_map(Check::request).map(|(endpoint, _)| endpoint)
+    }
+
+    /// Whether a mock answers requests to this URL's host.
+    pub fn is_mocked(&self, url: &url::Url) -> bool {
+        self.http_mocks.contains_key(url.host_str().unwrap_or_default())
     }
 
     /// Whether an assertion looks into a request's body.

@@ -16,6 +16,7 @@ use crate::archive::{self, Member};
 use crate::blocking;
 use crate::dyno::{Confinement, HandlerId, Script};
 use crate::job::Job;
+use crate::json::each_string;
 use crate::site::{Command, Files, SiteError, Workplace};
 
 /// What runs a dyno's handlers: its script, or a line to the host that has that.
@@ -175,10 +176,5 @@ async fn survey(root: &Path) -> io::Result<Survey> {
 
 /// Replaces a directory's name in every string.
 pub fn rename(value: &mut Value, from: &str, to: &str) {
-    match value {
-        Value::String(text) => *text = text.replace(from, to),
-        Value::Array(items) => items.iter_mut().for_each(|item| rename(item, from, to)),
-        Value::Object(members) => members.values_mut().for_each(|member| rename(member, from, to)),
-        _ => {}
-    }
+    each_string(value, &mut |text| *text = text.replace(from, to));
 }

@@ -6,6 +6,7 @@ use std::pin::pin;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use serde_json::json;
+use tokio::sync::oneshot;
 
 use super::bodies::Bodies;
 use super::handler::Handlers;
@@ -21,7 +22,7 @@ pub async fn start(job: &Job, place: &dyn Workplace) -> Result<Option<HttpWatch>
         return Ok(None);
     }
     let urls = job.task.routes().map(|endpoint| endpoint.url.clone());
-    let watched = urls.filter(|url| !mocks.contains_key(url.host_str().unwrap_or_default()));
+    let watched = urls.filter(|url| !job.task.is_mocked(url));
     place
         .watch_http(watched.collect(), mocks.keys().cloned().collect(), job.task.reads_bodies())
         .await
@@ -37,23 +38,15 @@ pub async fn serve<T>(
     let Some(HttpWatch { by_proxy, mut reports, stop, .. }) = watch else {
         return Ok((work.await, None, Vec::new()));
     };
-    let (mut events, mut bodies, mut faults) = (BTreeMap::new(), Bodies::default(), Vec::new());
+    let (mut traffic, mut faults) = (Traffic::default(), Vec::new());
     let mut answering = FuturesUnordered::new();
     let mut work = pin!(work);
     let outcome = loop {
         tokio::select! {
             outcome = &mut work => break outcome,
             Some(fault) = answering.next() => faults.extend(fault),
-            Some(report) = reports.recv() => match report {
-                HttpReport::Seen(id, event) => drop(events.insert(id, event)),
-                HttpReport::Body(id, part) => bodies.add(id, &part),
-                HttpReport::BodyEnd(id) => bodies.end(id),
-                HttpReport::Ask(request, reply) => answering.push(async move {
-                    // Without a reply the caller gets status 500.
-                    let response = respond(&request, handlers).await.map(|response| reply.send(response));
-                    response.err().map(|why| format!("The mock for {} {} failed: {why}", request.method, request.url))
-                }),
-                HttpReport::Broken(error) => return Err(error),
+            Some(report) = reports.recv() => if let Some((request, reply)) = traffic.note(report)? {
+                answering.push(answer(request, reply, handlers));
             },
         }
     };
@@ -62,16 +55,42 @@ pub async fn serve<T>(
     }
     drop((answering, stop));
     while let Some(report) = reports.recv().await {
+        traffic.note(report)?;
+    }
+    Ok((outcome, Some(HttpCapture { events: traffic.into_events(), by_proxy }), faults))
+}
+
+type Reply = oneshot::Sender<HttpResponse>;
+
+#[derive(Default)]
+struct Traffic {
+    events: BTreeMap<u64, HttpEvent>,
+    bodies: Bodies,
+}
+
+impl Traffic {
+    /// Gives a report back if it asks for an answer.
+    fn note(&mut self, report: HttpReport) -> Result<Option<(HttpRequest, Reply)>, SiteError> {
         match report {
-            HttpReport::Seen(id, event) => drop(events.insert(id, event)),
-            HttpReport::Body(id, part) => bodies.add(id, &part),
-            HttpReport::BodyEnd(id) => bodies.end(id),
-            HttpReport::Ask(..) => {}
+            HttpReport::Seen(id, event) => drop(self.events.insert(id, event)),
+            HttpReport::Body(id, part) => self.bodies.add(id, &part),
+            HttpReport::BodyEnd(id) => self.bodies.end(id),
+            HttpReport::Ask(request, reply) => return Ok(Some((request, reply))),
             HttpReport::Broken(error) => return Err(error),
         }
+        Ok(None)
     }
-    let events = events.into_iter().map(|(id, event)| HttpEvent { body: bodies.take(id), ..event });
-    Ok((outcome, Some(HttpCapture { events: events.collect(), by_proxy }), faults))
+
+    fn into_events(self) -> Vec<HttpEvent> {
+        let Self { events, mut bodies } = self;
+        events.into_iter().map(|(id, event)| HttpEvent { body: bodies.take(id), ..event }).collect()
+    }
+}
+
+/// Returns the mock's fault, if it has one. Without a reply the caller gets status 500.
+async fn answer(request: HttpRequest, reply: Reply, handlers: &Handlers<'_>) -> Option<String> {
+    let why = respond(&request, handlers).await.map(|response| reply.send(response)).err()?;
+    Some(format!("The mock for {} {} failed: {why}", request.method, request.url))
 }
 
 async fn respond(request: &HttpRequest, handlers: &Handlers<'_>) -> Result<HttpResponse, String> {

@@ -16,8 +16,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use provider::{Access, Provider, Route};
-pub use stream::mentions_denial;
+pub(crate) use provider::{Access, Provider, Route, SUBSCRIPTION_PREFIX};
+pub(crate) use stream::mentions_denial;
 
 use crate::record::Conversation;
 use stream::Stream;

@@ -4,6 +4,9 @@ use url::Url;
 
 use super::HarnessConfig;
 
+/// Harnesses tell a subscription's token from an API key by how it starts.
+pub const SUBSCRIPTION_PREFIX: &str = "sk-ant-oat";
+
 #[derive(Debug, PartialEq, Eq)]
 pub struct Provider {
     /// As in a model's name, such as `anthropic/claude-sonnet-4-6`.

@@ -2,8 +2,19 @@
 
 use serde_json::json;
 
-use crate::dyno::{BodyMatcher, Check, CommandMatcher, TextMatcher, ToolMatcher};
+use super::Verdict;
+use crate::dyno::{Assertion, BodyMatcher, Check, CommandMatcher, TextMatcher, ToolMatcher};
 use crate::text::count;
+
+/// An assertion's label, if it has one, and then its [`title`].
+pub fn labelled_title(Assertion { label, check, .. }: &Assertion) -> String {
+    label.as_ref().map(|label| format!("{label}  ")).unwrap_or_default() + &title(check)
+}
+
+/// What was expected and what was observed, for the reports that have one text for both.
+pub fn message(check: &Check, verdict: &Verdict) -> String {
+    format!("Expected: {}. Observed: {}", expectation(check), verdict.observed)
+}
 
 /// A check as a call, such as `artifact.exists(notes.txt)`.
 pub fn title(check: &Check) -> String {

@@ -4,6 +4,7 @@ use serde_json::Value;
 use url::{Position, Url};
 
 use super::{Finding, Unknown, Verdict};
+use crate::address::{is_loopback, origin};
 use crate::dyno::{BodyMatcher, Endpoint};
 use crate::record::{HttpEvent, Record, Unreached};
 use crate::text::excerpt;
@@ -15,7 +16,7 @@ pub fn called(
     record: &Record,
 ) -> Finding {
     let capture = record.http.as_ref().ok_or(Unknown("requests were not watched".into()))?;
-    if crate::is_loopback(&endpoint.url) && !capture.by_proxy {
+    if is_loopback(&endpoint.url) && !capture.by_proxy {
         let why = "requests to a sandbox's own loopback cannot be seen; try --isolation host";
         return Err(Unknown(why.into()));
     }
@@ -75,10 +76,8 @@ pub fn show_request(event: &HttpEvent) -> String {
 
 fn requests_to<'a>(endpoint: &Endpoint, events: &'a [HttpEvent]) -> Vec<&'a HttpEvent> {
     // Neither the fragment nor the user's name is sent in a request's URL.
-    let sent = |url: &Url| {
-        let origin = url.origin().ascii_serialization();
-        format!("{origin}{}", &url[Position::BeforePath..Position::AfterQuery])
-    };
+    let sent =
+        |url: &Url| format!("{}{}", origin(url), &url[Position::BeforePath..Position::AfterQuery]);
     let same_url = |event: &HttpEvent| {
         Url::parse(&event.url).is_ok_and(|url| sent(&url) == sent(&endpoint.url))
     };

@@ -12,16 +12,16 @@ mod tool;
 mod warning;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::dyno::{Check, TextMatcher};
 use crate::job::Job;
+use crate::json::any_string;
 use crate::record::{CommandResult, HarnessRun, Phase, Record, ToolKind, Warning};
 use crate::text::excerpt;
 use command::Commands;
 
-pub use describe::{expectation, title};
-pub(crate) use http::show_request;
+pub use describe::{expectation, labelled_title, message, title};
+pub use http::show_request;
 pub use matches::Matches;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -244,16 +244,6 @@ impl Evidence<'_> {
             format!("0/{} branches matched{}", branches.len(), lines.collect::<String>());
         let needs_new_run = verdicts.iter().any(|verdict| verdict.needs_new_run);
         Verdict { needs_new_run, ..Verdict::new(false, observed) }
-    }
-}
-
-/// Whether any string in `value` is as `test` asks.
-fn any_string(value: &Value, test: &impl Fn(&str) -> bool) -> bool {
-    match value {
-        Value::String(text) => test(text),
-        Value::Array(items) => items.iter().any(|item| any_string(item, test)),
-        Value::Object(members) => members.values().any(|member| any_string(member, test)),
-        _ => false,
     }
 }
 

@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use serde_json::Value;
 
-use super::{Finding, Unknown, Verdict, any_string};
+use super::{Finding, Unknown, Verdict};
 use crate::dyno::{TextMatcher, TooSlow, ToolMatcher};
+use crate::json::any_string;
 use crate::record::{ToolEvent, ToolKind};
 use crate::shell;
 use crate::text::{count, excerpt};

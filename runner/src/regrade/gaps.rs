@@ -1,7 +1,8 @@
 //! Which of a job's assertions ask for something that its kept run did not look at.
 
 use super::inputs::Digester;
-use super::keep::{Scope, origin};
+use super::keep::Scope;
+use crate::address::origin;
 use crate::dyno::{Check, Task};
 use crate::execute::MAX_TEXT_BYTES;
 use crate::judge::Gap;
@@ -60,9 +61,8 @@ fn of_file(check: &Check, record: &Record) -> Option<String> {
 
 fn of_request(check: &Check, task: &Task, scope: &Scope) -> Option<String> {
     let (endpoint, body) = check.request()?;
-    let is_mocked = task.http_mocks.contains_key(endpoint.url.host_str().unwrap_or_default());
     let origin = origin(&endpoint.url);
-    if !is_mocked && !scope.watched_origins.contains(&origin) {
+    if !task.is_mocked(&endpoint.url) && !scope.watched_origins.contains(&origin) {
         return Some(format!("requests to {origin} were not watched"));
     }
     (!body.is_empty() && !scope.has_bodies).then(|| "the bodies of requests were not kept".into())

@@ -9,13 +9,14 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::inputs::{Digester, Inputs};
+use crate::address::origin;
 use crate::dyno::{Loaded, Machine};
 use crate::harness::{HarnessConfig, HarnessId, PermissionMode};
 use crate::job::Job;
+use crate::job_result::JobResult;
 use crate::plan::{Plan, Selection};
 use crate::record::Record;
-use crate::report::{Reporter, Summary, cannot_write, make_parent};
-use crate::run::JobResult;
+use crate::report::{Reporter, cannot_write, make_parent};
 
 pub const SCHEMA: &str = "dynobox.evidence.v1";
 
@@ -65,10 +66,6 @@ pub struct Scope {
     pub has_bodies: bool,
     /// As [`Digester::portable`] gives them.
     pub verify: Vec<String>,
-}
-
-pub fn origin(url: &url::Url) -> String {
-    url.origin().ascii_serialization()
 }
 
 /// The reporter that writes the file.
@@ -130,13 +127,5 @@ impl Reporter for Keeper {
             Some(scope) => self.write(&KeptJob { id, harness, scope, record: &result.record }),
             None => Ok(()),
         }
-    }
-
-    fn job(&mut self, _: &Plan, _: &[JobResult]) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn finish(&mut self, _: &Plan, _: &Summary) -> io::Result<()> {
-        Ok(())
     }
 }

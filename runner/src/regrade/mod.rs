@@ -15,11 +15,11 @@ use serde::Deserialize;
 
 pub use keep::Keeper;
 
+use crate::job_result::JobResult;
 use crate::judge::{judge_around, title};
 use crate::ndjson::Lines;
 use crate::plan::{MAX_ITERATIONS, Plan, Selection};
 use crate::report::{Reporter, Summary};
-use crate::run::JobResult;
 use crate::text::shorten;
 use inputs::Digester;
 use keep::{Heading, KeptJob, SCHEMA};
@@ -81,8 +81,7 @@ impl<'a> Evidence<'a> {
             if changed.is_empty() {
                 let gaps = gaps::find(&job.task, &scope, &mut record, &digester);
                 let judgement = judge_around(job, &record, &gaps);
-                let result = JobResult { record, judgement, work_dir: None, logs: Vec::new() };
-                regraded.results.insert(index, result.lightened());
+                regraded.results.insert(index, JobResult::new(record, judgement).lightened());
             } else {
                 regraded.outdated.insert(index, format!("its {} changed", changed.join(" and ")));
             }

@@ -7,10 +7,11 @@ use regex::Regex;
 use serde_json::{Map, Value, json};
 
 use super::bodies::{Spool, digest, digest_of};
-use super::format::{Request, each_string};
+use super::format::Request;
 use super::likeness::{abridged, skeleton};
 use super::redact::Redactor;
 use super::routes::Routes;
+use crate::json::each_string;
 
 /// The members that hold the conversation, in the APIs of Anthropic, OpenAI and Google.
 const HISTORIES: [&str; 3] = ["messages", "input", "contents"];

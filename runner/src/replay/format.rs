@@ -129,16 +129,6 @@ pub fn new_file(directory: &Path) -> io::Result<tempfile::NamedTempFile> {
     tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o666)).tempfile_in(directory)
 }
 
-/// Visits each string in `value`, but no member's name.
-pub fn each_string(value: &mut Value, visit: &mut dyn FnMut(&mut String)) {
-    match value {
-        Value::String(text) => visit(text),
-        Value::Array(items) => items.iter_mut().for_each(|item| each_string(item, visit)),
-        Value::Object(members) => members.values_mut().for_each(|item| each_string(item, visit)),
-        _ => {}
-    }
-}
-
 fn check_size(bytes: usize) -> io::Result<()> {
     if bytes as u64 > MAX_FILE_BYTES {
         return Err(io::Error::other(format!("it is over {} MiB", MAX_FILE_BYTES >> 20)));

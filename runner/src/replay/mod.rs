@@ -24,8 +24,8 @@ use std::{fmt, fs};
 
 use dynocap_client::v1;
 
-pub use inputs::LIST_INSTRUCTIONS;
-pub use tape::{Deck, Tape};
+pub(crate) use inputs::LIST_INSTRUCTIONS;
+pub(crate) use tape::{Deck, Tape};
 
 use crate::archive::{self, ArchiveId};
 use crate::blocking;

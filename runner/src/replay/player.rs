@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::ask::{Ask, Parts};
 use super::bodies::{self, Spool};
-use super::format::{Body, Continues, Fetch, Recording, Request, Response, each_string};
+use super::format::{Body, Continues, Fetch, Recording, Request, Response};
 use super::inputs::{self, Inputs};
 use super::likeness::{self, Difference, Renames, renamed};
 use super::redact::Redactor;
@@ -18,6 +18,7 @@ use super::routes::{NO_KEY, Routes};
 use super::{Place, events};
 use crate::harness::Access;
 use crate::job::Job;
+use crate::json::each_string;
 use crate::record::{JobError, Record};
 use crate::text::{count, shorten};
 

@@ -10,16 +10,17 @@ use url::Url;
 
 use super::ask::{Ask, Parts, encoding};
 use super::bodies::{MAX_MESSAGE_BYTES, MAX_READ_BYTES, Spool};
-use super::format::{Body, Continues, FORMAT, Fetch, Recording, Response, Turn, each_string};
+use super::format::{Body, Continues, FORMAT, Fetch, Recording, Response, Turn};
 use super::inputs::{self, Inputs};
 use super::likeness::skeleton;
 use super::redact::{Redactor, is_credential};
 use super::routes::Routes;
 use super::{Place, events};
+use crate::address::{host_of, host_pattern};
 use crate::harness::Access;
 use crate::job::Job;
+use crate::json::each_string;
 use crate::record::{Cause, JobError, Record, Unreached};
-use crate::site::host_pattern;
 
 /// A longer response, unless it is the model's, gets a file of its own.
 const MAX_INLINE_BYTES: usize = 8 << 10;
@@ -238,10 +239,6 @@ impl Recorder {
         each_string(&mut value, &mut |text| *text = self.redactor.conceal(text));
         Ok(serde_json::from_value(value)?)
     }
-}
-
-pub(super) fn host_of(url: &str) -> String {
-    Url::parse(url).ok().and_then(|url| Some(url.host_str()?.to_owned())).unwrap_or_default()
 }
 
 /// How many parts two requests begin with alike.

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::redact::swap;
-use crate::harness::{Access, HarnessId, Route};
-use crate::site::SUBSCRIPTION_PREFIX;
+use crate::address::{host_of, origin};
+use crate::harness::{Access, HarnessId, Route, SUBSCRIPTION_PREFIX};
 
 /// Below the ports that Linux hands out, and no common server's.
 const FIRST_STAND_IN_PORT: usize = 21_801;
@@ -42,7 +42,7 @@ impl Routes {
         for Access { route, secret } in access {
             let base = route.base_url.as_ref().map(|url| this.stand_in(url, route));
             match &base {
-                Some(base) => this.models.push(format!("{}/", base.origin().ascii_serialization())),
+                Some(base) => this.models.push(format!("{}/", origin(base))),
                 None => {
                     this.models.extend(route.provider.hosts.iter().map(|h| format!("https://{h}/")))
                 }
@@ -73,7 +73,7 @@ impl Routes {
 
     /// Whether a stand-in takes this host's place.
     pub fn hides(&self, host: &str) -> bool {
-        self.stand_ins.iter().any(|(real, _)| super::recorder::host_of(real) == host)
+        self.stand_ins.iter().any(|(real, _)| host_of(real) == host)
     }
 
     pub fn is_model(&self, portable_url: &str) -> bool {
@@ -81,7 +81,7 @@ impl Routes {
     }
 
     fn stand_in(&mut self, url: &Url, route: &Route) -> Url {
-        let (origin, path) = (url.origin().ascii_serialization(), url.path().trim_end_matches('/'));
+        let (origin, path) = (origin(url), url.path().trim_end_matches('/'));
         let (path, version) = path.strip_suffix(VERSION).map_or((path, ""), |path| (path, VERSION));
         let real = format!("{origin}{path}");
         // A harness may treat its provider's own host unlike any other.

@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
+use crate::job_result::JobResult;
 use crate::plan::{Lane, Plan, PlannedScenario};
-use crate::run::JobResult;
 use crate::statistics::{pass_at_k, pass_hat_k, percent, rate, wilson};
 
 pub struct Cell {

@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use super::{Cell, Reporter, Spent, Summary};
 use crate::dyno::Assertion;
-use crate::judge::{Verdict, expectation};
+use crate::job_result::JobResult;
+use crate::judge::{Verdict, message};
 use crate::plan::Plan;
 use crate::record::Phase;
-use crate::run::JobResult;
 use crate::statistics::{pass_at_k, pass_hat_k, rate, wilson};
 use crate::text::is_unprintable;
 
@@ -18,10 +18,6 @@ pub const SCHEMA: &str = "dynobox.report.v2";
 pub struct Json;
 
 impl Reporter for Json {
-    fn start(&mut self, _: &Plan) -> io::Result<()> {
-        Ok(())
-    }
-
     fn job(&mut self, plan: &Plan, results: &[JobResult]) -> io::Result<()> {
         let index = results.len() - 1;
         let (job, scenario, result) = (&plan.jobs[index], plan.lane_of(index).0, &results[index]);
@@ -149,7 +145,7 @@ fn assertion((assertion, verdict): (&Assertion, &Verdict)) -> Value {
         "label": assertion.label,
         "type": assertion.check.type_name(),
         "passed": verdict.passed,
-        "message": format!("Expected: {}. Observed: {}", expectation(&assertion.check), verdict.observed),
+        "message": message(&assertion.check, verdict),
         "matchedBranchIndex": verdict.matched_branch,
         "needsNewRun": verdict.needs_new_run.then_some(true),
     }))

@@ -11,9 +11,9 @@ use super::details::outcome;
 use super::{Cell, Reporter, Summary, cannot_write};
 use crate::dyno::Loaded;
 use crate::job::Job;
-use crate::judge::{expectation, title};
+use crate::job_result::JobResult;
+use crate::judge::{expectation, labelled_title};
 use crate::plan::Plan;
-use crate::run::JobResult;
 use crate::text::printable;
 
 pub struct Junit {
@@ -90,7 +90,7 @@ impl Junit {
 impl Reporter for Junit {
     /// Writes every job as an error, so that a run that is killed leaves no report that passes.
     fn start(&mut self, plan: &Plan) -> io::Result<()> {
-        for scenarios in plan.scenarios.chunk_by(|a, b| a.dyno == b.dyno) {
+        for scenarios in plan.dynos() {
             let jobs = scenarios.iter().flat_map(|s| &s.lanes).flat_map(|lane| lane.jobs.clone());
             let cases = jobs.map(|index| {
                 let (job, (scenario, _)) = (&plan.jobs[index], plan.lane_of(index));
@@ -108,10 +108,6 @@ impl Reporter for Junit {
                 .push(Suite { name: scenarios[0].dyno_title.clone(), cases: cases.collect() });
         }
         self.save()
-    }
-
-    fn job(&mut self, _: &Plan, _: &[JobResult]) -> io::Result<()> {
-        Ok(())
     }
 
     fn finish(&mut self, plan: &Plan, summary: &Summary) -> io::Result<()> {
@@ -142,11 +138,9 @@ impl Case {
         let judgement = &result.judgement;
         let failed = job.task.assertions.iter().zip(&judgement.verdicts).filter(|(_, v)| !v.passed);
         let details = failed.map(|(assertion, verdict)| {
-            let label = assertion.label.as_ref().map(|label| format!("{label}  "));
             format!(
-                "{}{}\n  expected  {}\n  observed  {}",
-                label.unwrap_or_default(),
-                title(&assertion.check),
+                "{}\n  expected  {}\n  observed  {}",
+                labelled_title(assertion),
                 expectation(&assertion.check),
                 verdict.observed,
             )

@@ -7,10 +7,10 @@ use std::time::Instant;
 use console::{Term, truncate_str};
 
 use super::page::{DIM, PLAIN, Page, YELLOW, icon};
-use super::{Reporter, Summary, Text};
+use super::{Progress, Reporter, Summary, Text};
+use crate::job_result::JobResult;
 use crate::plan::Plan;
 use crate::record::Phase;
-use crate::run::{JobResult, Progress};
 
 const SPINNER: [&str; 4] = ["◐ ", "◓ ", "◑ ", "◒ "];
 

@@ -17,9 +17,11 @@ use std::path::Path;
 use std::time::Duration;
 use std::{fs, io};
 
-pub use cell::{Cell, Spent};
+pub use cell::Cell;
+use cell::Spent;
 pub use html::Html;
-pub use json::{Json, SCHEMA};
+pub use json::Json;
+pub(crate) use json::SCHEMA;
 pub use junit::Junit;
 pub use live::Live;
 pub use quiet::Quiet;
@@ -27,14 +29,17 @@ pub use several::Several;
 pub use text::{Detail, Text};
 
 use crate::job::Job;
+use crate::job_result::JobResult;
 use crate::plan::Plan;
-use crate::run::{JobResult, Progress};
+use crate::record::Phase;
 use crate::text::count;
 
 /// When some jobs will get no result, as with `--fail-fast`, `job` and `finish` are given a plan
 /// without them. So their results always line up with their plan's jobs.
 pub trait Reporter {
-    fn start(&mut self, plan: &Plan) -> io::Result<()>;
+    fn start(&mut self, _plan: &Plan) -> io::Result<()> {
+        Ok(())
+    }
 
     fn progress(&mut self, _job: usize, _progress: Progress) {}
 
@@ -49,9 +54,21 @@ pub trait Reporter {
     }
 
     /// Called for each job in the plan's order, with its result last.
-    fn job(&mut self, plan: &Plan, results: &[JobResult]) -> io::Result<()>;
+    fn job(&mut self, _plan: &Plan, _results: &[JobResult]) -> io::Result<()> {
+        Ok(())
+    }
 
-    fn finish(&mut self, plan: &Plan, summary: &Summary) -> io::Result<()>;
+    fn finish(&mut self, _plan: &Plan, _summary: &Summary) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// What a running job is doing.
+#[derive(Clone)]
+pub enum Progress {
+    Phase(Phase),
+    Note(String),
+    Done { passed: bool },
 }
 
 pub struct Summary<'a> {
@@ -149,7 +166,7 @@ fn assertions(n: usize) -> String {
 
 /// Such as "1 dyno · 2 scenarios · harness: codex", within `room` characters if it can be.
 fn describe_plan(plan: &Plan, room: usize) -> String {
-    let dynos = plan.scenarios.chunk_by(|a, b| a.dyno == b.dyno).count();
+    let dynos = plan.dynos().count();
     let size = format!("{} · {}", count(dynos, "dyno"), count(plan.scenarios.len(), "scenario"));
     let labels: Vec<_> = plan.harnesses().iter().map(ToString::to_string).collect();
     let iterations = if plan.iterations > 1 {

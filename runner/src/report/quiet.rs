@@ -5,9 +5,9 @@ use std::io::{self, Write};
 use super::details::{headline, outcome};
 use super::page::{BOLD, DIM, GREEN, PLAIN, Page, RED, WIDTH, YELLOW, mark, paint};
 use super::{Reporter, Summary, describe_plan, duration, job_label};
+use crate::job_result::JobResult;
 use crate::judge::title;
 use crate::plan::Plan;
-use crate::run::JobResult;
 
 pub struct Quiet;
 

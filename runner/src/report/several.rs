@@ -2,10 +2,10 @@
 
 use std::io;
 
-use super::{Reporter, Summary};
+use super::{Progress, Reporter, Summary};
 use crate::job::Job;
+use crate::job_result::JobResult;
 use crate::plan::Plan;
-use crate::run::{JobResult, Progress};
 
 /// Each is called in turn, even after one has failed: a closed stdout must not cost a file.
 pub struct Several(pub Vec<Box<dyn Reporter>>);

@@ -5,8 +5,8 @@ use std::io;
 use super::details::{self, outcome};
 use super::page::{BOLD, DIM, PLAIN, Page, WIDTH, icon, mark};
 use super::{Cell, Reporter, Summary, describe_plan, duration};
+use crate::job_result::JobResult;
 use crate::plan::Plan;
-use crate::run::JobResult;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Detail {

@@ -1,6 +1,6 @@
 //! Reports on loading: `dynobox validate`, and the errors and warnings that `run` shares with it.
 
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 
 use serde_json::json;
@@ -8,15 +8,9 @@ use serde_json::json;
 use super::json::print;
 use super::page::{DIM, PLAIN, Page, icon};
 use crate::dyno::Loaded;
-use crate::text::{count, printable};
+use crate::text::{count, note};
 
 const SCHEMA: &str = "dynobox.validate.v1";
-
-/// A line on stderr. If that is closed there is nobody to tell.
-pub fn note(text: &str) {
-    let lines: String = text.split('\n').map(|line| printable(line) + "\n").collect();
-    io::stderr().write_all(lines.as_bytes()).ok();
-}
 
 /// The block on stderr for something that stops a file, or the whole command.
 pub fn error(command: &str, config: Option<&str>, message: &str) {

@@ -3,6 +3,7 @@
 
 mod host;
 mod sandbox;
+mod watch;
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
@@ -11,17 +12,16 @@ use std::path::{Path, PathBuf};
 use std::{env, io};
 
 use futures::future::BoxFuture;
-use tokio::sync::{mpsc, oneshot};
 
 pub use host::Host;
-pub(crate) use sandbox::network::{SUBSCRIPTION_PREFIX, pattern as host_pattern};
 pub use sandbox::{Installed, Resident, SandboxOptions, Sandboxes};
+use watch::MAX_MOCKED_BODY;
+pub(crate) use watch::{HttpReport, HttpRequest, HttpWatch};
 
 use crate::archive::Tar;
-use crate::dyno::HttpResponse;
 use crate::harness::HarnessId;
 use crate::job::Job;
-use crate::record::{Cause, HttpEvent, JobError, Unreached};
+use crate::record::{Cause, JobError, Unreached};
 use crate::replay::Tape;
 
 /// The site failed. The message says what to do about it, where that is known.
@@ -132,60 +132,6 @@ pub enum Files {
     Shared(PathBuf),
     /// A copy, in which nothing leads outside.
     Copied(tempfile::TempDir),
-}
-
-pub struct HttpWatch {
-    /// What the harness needs for its requests to be seen.
-    pub env: BTreeMap<String, String>,
-    pub by_proxy: bool,
-    /// Ends once `stop` is dropped and everything before that has been reported.
-    pub reports: mpsc::UnboundedReceiver<HttpReport>,
-    pub stop: oneshot::Sender<()>,
-}
-
-pub enum HttpReport {
-    /// Sent with a request, and again with the same id when its status is known.
-    Seen(u64, HttpEvent),
-    /// A part of that request's body, if bodies were asked for and it is not compressed.
-    Body(u64, bytes::Bytes),
-    /// All of its parts have been sent.
-    BodyEnd(u64),
-    Ask(HttpRequest, oneshot::Sender<HttpResponse>),
-    /// Requests may have been missed.
-    Broken(SiteError),
-}
-
-/// The most of a request's body that a mock is given. A larger request gets status 413.
-const MAX_MOCKED_BODY: usize = 16 << 20;
-
-#[derive(Debug)]
-pub struct HttpRequest {
-    pub method: String,
-    pub url: String,
-    pub headers: BTreeMap<String, String>,
-    pub body: Vec<u8>,
-}
-
-impl HttpRequest {
-    fn new<'a>(event: &HttpEvent, fields: impl Iterator<Item = (&'a str, &'a [u8])>) -> Self {
-        let mut headers = BTreeMap::<_, String>::new();
-        for (name, value) in fields {
-            let joined = headers.entry(name.to_owned()).or_default();
-            *joined += if joined.is_empty() { "" } else { ", " };
-            *joined += &String::from_utf8_lossy(value);
-        }
-        Self { method: event.method.clone(), url: event.url.clone(), headers, body: Vec::new() }
-    }
-
-    async fn answer(self, reports: &mpsc::UnboundedSender<HttpReport>) -> HttpResponse {
-        let bare = |status| HttpResponse { status, headers: BTreeMap::new(), body: String::new() };
-        if self.body.len() > MAX_MOCKED_BODY {
-            return bare(413);
-        }
-        let (reply, answer) = oneshot::channel();
-        reports.send(HttpReport::Ask(self, reply)).ok();
-        answer.await.unwrap_or_else(|_| bare(500))
-    }
 }
 
 /// The harness's executable: the one that the user named, or else the one on PATH.

@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use super::schema::{self, Child, Command, Display, Evidence, List, Node, Regex, Text};
 use crate::dyno::{Assertion, Check, CommandMatcher, Pattern, TextMatcher};
 use crate::job::Job;
-use crate::judge::{Matches, Verdict, expectation, title};
+use crate::judge::{Matches, Verdict, expectation, labelled_title, message, title};
 use crate::record::Record;
 
 pub fn all(job: &Job, record: &Record, verdicts: &[Verdict]) -> Vec<schema::Assertion> {
@@ -18,9 +18,8 @@ pub fn all(job: &Job, record: &Record, verdicts: &[Verdict]) -> Vec<schema::Asse
     kinds.sort();
     kinds.dedup();
     let seen = Matches::new(job, record);
-    let one = |(Assertion { id, label, check }, verdict): (&Assertion, &Verdict)| {
-        let label = label.as_ref().map(|label| format!("{label}  ")).unwrap_or_default();
-        let (title, expected) = (label + &title(check), expectation(check));
+    let one = |(assertion, verdict): (&Assertion, &Verdict)| {
+        let (Assertion { id, check, .. }, title) = (assertion, labelled_title(assertion));
         let matches = seen.of(check, verdict);
         let evidence = Evidence {
             observed_count: Some(observed_count),
@@ -34,11 +33,11 @@ pub fn all(job: &Job, record: &Record, verdicts: &[Verdict]) -> Vec<schema::Asse
             label: Text::cut(&title),
             r#type: Text::cut(check.type_name()),
             passed: verdict.passed,
-            message: Text::cut(&format!("Expected: {expected}. Observed: {}", verdict.observed)),
+            message: Text::cut(&message(check, verdict)),
             definition: Some(node(check)),
             display: Some(Display {
                 title: Text::cut(&title),
-                expectation: Text::cut(&expected),
+                expectation: Text::cut(&expectation(check)),
                 observed: Text::some(&verdict.observed),
                 children: List::cut(children(check, verdict)),
             }),

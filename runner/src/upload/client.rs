@@ -1,4 +1,6 @@
 //! The two requests that dynobox makes of a dashboard.
+//!
+//! Messages show only the origin of a URL, since the path of a hook is often a secret.
 
 use std::error::Error;
 use std::time::Duration;
@@ -9,6 +11,7 @@ use url::Url;
 
 use super::schema::{Invalid, MAX_BYTES, Run};
 use super::{token, variable};
+use crate::address::{is_loopback, origin};
 use crate::text::{printable, shorten};
 
 /// Where `dynobox dashboard` listens, and the other commands look for it.
@@ -128,13 +131,11 @@ async fn send(
     token: Option<&str>,
     body: Option<Vec<u8>>,
 ) -> Result<(StatusCode, Value), String> {
-    // It fails only if one is installed already.
-    #[expect(deprecated, reason = "the other provider needs CMake to build")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    crate::tls::install_provider();
     // A redirect could lead the token or the run somewhere else.
     let mut client =
         reqwest::Client::builder().timeout(TIME_LIMIT).redirect(reqwest::redirect::Policy::none());
-    if crate::is_loopback(&url) {
+    if is_loopback(&url) {
         client = client.no_proxy();
     }
     let method = if body.is_some() { Method::POST } else { Method::GET };
@@ -172,11 +173,6 @@ fn below(base: &Url, path: &str) -> Url {
     let mut url = base.clone();
     url.set_path(&format!("{}/{path}", base.path().trim_end_matches('/')));
     url
-}
-
-/// All that messages show of a URL, since the path of a hook is often a secret.
-fn origin(url: &Url) -> String {
-    url.origin().ascii_serialization()
 }
 
 /// A reply's string, made fit for a terminal.

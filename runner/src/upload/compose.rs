@@ -10,9 +10,9 @@ use jiff::{Timestamp, Unit};
 
 use super::schema::{self, Git, Harness, List, Outcome, Run, Scenario, Text, Totals, Version};
 use crate::dyno::Loaded;
+use crate::job_result::JobResult;
 use crate::plan::{Plan, PlannedScenario};
 use crate::report::{Reporter, Summary};
-use crate::run::JobResult;
 
 /// A reporter that only hands the upload over, because sending it must not fail the run.
 pub struct Upload {
@@ -59,17 +59,8 @@ impl Upload {
 }
 
 impl Reporter for Upload {
-    fn start(&mut self, _: &Plan) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn job(&mut self, _: &Plan, _: &[JobResult]) -> io::Result<()> {
-        Ok(())
-    }
-
     fn finish(&mut self, plan: &Plan, summary: &Summary) -> io::Result<()> {
         let (now, git) = (Timestamp::now(), self.git.take());
-        let dynos = plan.scenarios.chunk_by(|a, b| a.dyno == b.dyno);
         let run = Run {
             schema_version: Version::CURRENT,
             created_at: now.round(Unit::Millisecond).unwrap_or(now),
@@ -79,7 +70,7 @@ impl Reporter for Upload {
             input_path: Text::some(&self.input_path),
             status: outcome(summary.passed()),
             totals: totals(summary.results.iter()),
-            dynos: List(dynos.map(|some| self.dyno(plan, some, summary.results)).collect()),
+            dynos: List(plan.dynos().map(|some| self.dyno(plan, some, summary.results)).collect()),
         };
         self.composed.send(run).ok();
         Ok(())

@@ -2,6 +2,7 @@
 
 use axum::extract::{Path, Query, State};
 use axum::response::Redirect;
+use dynobox_runner::blocking;
 use dynobox_runner::report::html::{icon, time, visible};
 use dynobox_runner::statistics::{percent, rate};
 use maud::html;
@@ -9,7 +10,7 @@ use maud::html;
 use super::{Page, Paging, no_runs, page};
 use crate::access::{Submitted, Visitor};
 use crate::error::Refusal;
-use crate::{App, blocking, uploaded};
+use crate::{App, uploaded};
 
 const PAGE_SIZE: u32 = 50;
 

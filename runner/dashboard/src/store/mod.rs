@@ -8,13 +8,13 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use dynobox_runner::blocking;
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior};
 
 pub use people::{Email, Holder, Kind};
 pub use runs::{Point, Trend};
 
-use crate::blocking;
 use crate::error::StoreError;
 
 type Result<T> = std::result::Result<T, StoreError>;

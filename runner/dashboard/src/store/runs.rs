@@ -1,11 +1,12 @@
 //! Uploaded runs, and each scenario's history across them.
 
+use dynobox_runner::blocking;
 use dynobox_runner::upload::schema::Run;
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
 use super::{Result, Store, time};
-use crate::{blocking, uploaded};
+use crate::uploaded;
 
 /// How many of a scenario's latest runs its chart shows.
 const TREND_RUNS: u32 = 50;

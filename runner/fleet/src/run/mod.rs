@@ -16,7 +16,7 @@ use dynobox_runner::executor::{Executed, Executor};
 use dynobox_runner::harness::HarnessId;
 use dynobox_runner::job::Job;
 use dynobox_runner::plan::Plan;
-use dynobox_runner::record::{Cause, JobError, Record, Warning, WarningKind};
+use dynobox_runner::record::{Record, Warning, WarningKind};
 use futures::future::{LocalBoxFuture, join_all};
 use tokio_util::task::TaskTracker;
 
@@ -155,7 +155,8 @@ impl Executor for Fleet {
         Box::pin(async move {
             let mut lost = Vec::new();
             let executed = self.attempts(job, context, &mut lost).await;
-            let (mut record, remains) = executed.unwrap_or_else(|error| (failed(error), None));
+            let (mut record, remains) =
+                executed.unwrap_or_else(|error| (Record::not_run(error), None));
             record.warnings.extend(lost.iter().map(|worker| {
                 let message = format!(
                     "The worker {worker} fell silent, and its attempt at this job is not counted."
@@ -190,9 +191,4 @@ impl Drop for Fleet {
         });
         wait.recv_timeout(WITHDRAWAL_LIMIT).ok();
     }
-}
-
-/// The record of a job that could not be run.
-pub fn failed(error: String) -> Record {
-    Record { error: Some(JobError::new(Cause::Infrastructure, error)), ..Record::default() }
 }

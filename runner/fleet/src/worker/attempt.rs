@@ -6,15 +6,13 @@ use std::sync::Mutex;
 use dynobox_runner::execute::{Context, execute};
 use dynobox_runner::job::SetupStep;
 use dynobox_runner::record::{Cause, Record};
-use dynobox_runner::report::validate::note;
 use dynobox_runner::site::{Files, SandboxOptions, Sandboxes, Workplace};
-use dynobox_runner::text::shorten;
+use dynobox_runner::text::{note, shorten};
 use tokio::sync::SemaphorePermit;
 
 use super::Shift;
 use super::line::Line;
 use crate::Result;
-use crate::run::failed;
 use crate::wire::{Call, Order, Status, Ticket};
 
 pub struct Attempt<'a> {
@@ -36,7 +34,7 @@ impl<'a> Attempt<'a> {
     pub async fn run(self, ticket: Ticket) {
         let is_finished = Cell::new(false);
         let work = async {
-            let record = self.perform(&ticket).await.unwrap_or_else(failed);
+            let record = self.perform(&ticket).await.unwrap_or_else(Record::not_run);
             let cause = record.error.as_ref().map(|error| error.cause);
             if cause == Some(Cause::Infrastructure) && !self.shift.is_sound().await {
                 // The silence that follows makes the run give the job to another.
@@ -127,7 +125,7 @@ impl<'a> Attempt<'a> {
             (Ok(_), None) => {}
             // The store may be full, which a record this small does not need.
             (Err(error), _) => {
-                let record = Record { timing, ..failed(error) }.into();
+                let record = Record { timing, ..Record::not_run(error) }.into();
                 line.call(&Call::Finish { record, has_files: false }).await.ok();
             }
         }

@@ -7,8 +7,8 @@ use std::time::{Duration, SystemTime};
 
 use dynobox_runner::archive::{ArchiveId, Archives, sha256};
 use dynobox_runner::blocking;
-use dynobox_runner::report::validate::note;
 use dynobox_runner::site::Notify;
+use dynobox_runner::text::note;
 
 use super::line::Line;
 use crate::Result;

@@ -10,11 +10,11 @@ use super::{
 };
 use crate::dyno::{Assertion, Loaded};
 use crate::job::Job;
-use crate::judge::{Verdict, expectation, title};
+use crate::job_result::JobResult;
+use crate::judge::{Verdict, expectation, labelled_title, title};
 use crate::plan::{Lane, Plan, PlannedScenario};
 use crate::report::details::headline;
 use crate::report::{Cell, Reporter, Spent, Summary, cannot_write, duration, make_parent};
-use crate::run::JobResult;
 
 pub struct Html {
     path: PathBuf,
@@ -51,10 +51,6 @@ impl Reporter for Html {
         self.save_empty("The run has not finished")
     }
 
-    fn job(&mut self, _: &Plan, _: &[JobResult]) -> io::Result<()> {
-        Ok(())
-    }
-
     fn finish(&mut self, plan: &Plan, summary: &Summary) -> io::Result<()> {
         let results = summary.results;
         let mut run = self.view(summary.parts(plan).join(" · "));
@@ -65,7 +61,7 @@ impl Reporter for Html {
             title: scenarios[0].dyno_title.clone(),
             scenarios: scenarios.iter().map(|one| scenario(plan, one, results)).collect(),
         };
-        run.dynos = plan.scenarios.chunk_by(|a, b| a.dyno == b.dyno).map(dyno).collect();
+        run.dynos = plan.dynos().map(dyno).collect();
         self.save(&run)
     }
 }
@@ -105,10 +101,11 @@ fn job(job: &Job, result: &JobResult) -> JobView {
     }
 }
 
-fn assertion((Assertion { label, check, .. }, verdict): (&Assertion, &Verdict)) -> AssertionView {
+fn assertion((assertion, verdict): (&Assertion, &Verdict)) -> AssertionView {
+    let check = &assertion.check;
     AssertionView {
         passed: verdict.passed,
-        title: label.as_ref().map(|label| format!("{label}  ")).unwrap_or_default() + &title(check),
+        title: labelled_title(assertion),
         expected: Some(expectation(check)),
         observed: Some(verdict.observed.clone()),
         steps: verdict.steps(check).map(|(step, passed)| (title(step), passed)).collect(),

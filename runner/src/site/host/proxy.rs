@@ -28,8 +28,10 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use super::tap::Tap;
+use crate::address::is_loopback;
 use crate::record::HttpEvent;
 use crate::site::{HttpReport, HttpRequest, HttpWatch, MAX_MOCKED_BODY, SiteError};
+use crate::tls;
 
 type Fault = Box<dyn Error + Send + Sync>;
 
@@ -63,8 +65,7 @@ async fn listen(
     reports_bodies: bool,
     scratch: &Path,
 ) -> Result<HttpWatch, Fault> {
-    // It fails only if one is installed already.
-    provider().install_default().ok();
+    tls::install_provider();
     let authority = authority()?;
     let hosts =
         watched.iter().filter_map(|url| url.host_str()).chain(mocked.iter().map(String::as_str));
@@ -76,8 +77,7 @@ async fn listen(
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let address = format!("http://{}", listener.local_addr()?);
     // The user's own exceptions would hide requests, so they apply only on the way out of here.
-    let direct =
-        if watched.iter().any(crate::is_loopback) { "" } else { "localhost,127.0.0.1,::1" };
+    let direct = if watched.iter().any(is_loopback) { "" } else { "localhost,127.0.0.1,::1" };
     let env = [
         ("HTTP_PROXY HTTPS_PROXY http_proxy https_proxy", address.as_str()),
         ("NO_PROXY no_proxy", direct),
@@ -228,11 +228,6 @@ async fn connect(target: &Uri) -> Result<Box<dyn Duplex>, Fault> {
     Ok(Box::new(TokioIo::new(hyper::upgrade::on(sender.send_request(request).await?).await?)))
 }
 
-#[expect(deprecated, reason = "the other provider needs CMake to build")]
-fn provider() -> rustls::crypto::CryptoProvider {
-    rustls::crypto::ring::default_provider()
-}
-
 fn authority() -> Result<CertifiedIssuer<'static, KeyPair>, Fault> {
     let mut params = CertificateParams::default();
     params.distinguished_name.push(DnType::CommonName, "dynobox");
@@ -247,7 +242,7 @@ fn pose_as(host: &str, authority: &CertifiedIssuer<KeyPair>) -> Result<TlsAccept
     params.use_authority_key_identifier_extension = true;
     let key = KeyPair::generate()?;
     let chain = vec![params.signed_by(&key, authority)?.into()];
-    let config = rustls::ServerConfig::builder_with_provider(provider().into())
+    let config = rustls::ServerConfig::builder_with_provider(tls::provider().into())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(chain, key.into())?;

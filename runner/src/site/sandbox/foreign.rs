@@ -68,8 +68,7 @@ impl Sandboxes {
         if let Some(root) = root {
             let missing = || SiteError("The job needs a project, and came without one.".into());
             super::check_project(&root)?;
-            let index = home.cache().join("dynobox/layers");
-            let layers = Layers { client: &this.client, index, notify };
+            let layers = Layers::of(&this.client, home, notify);
             let digest = layers.archive(archives, project.ok_or_else(missing)?).await?;
             this.projects.insert(root.clone(), digest);
             job.project = Some(root);

@@ -9,8 +9,9 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::layer::{CHUNK_BYTES, chunks};
-use super::{http, incomplete, network};
+use super::chunks::{CHUNK_BYTES, chunks};
+use super::{http, incomplete};
+use crate::address::{host_pattern, is_loopback};
 use crate::archive::{self, Tar};
 use crate::record::Unreached;
 use crate::replay::Tape;
@@ -144,8 +145,8 @@ impl Workplace for Guest {
         mocked: Vec<String>,
         bodies: bool,
     ) -> Pending<'_, HttpWatch> {
-        let outside = watched.iter().filter(|url| !crate::is_loopback(url));
-        let watch = outside.map(network::pattern).collect();
+        let outside = watched.iter().filter(|url| !is_loopback(url));
+        let watch = outside.map(host_pattern).collect();
         let start = v1::InterceptStart { sandbox: self.id.clone(), watch, answer: mocked, bodies };
         http::watch(&self.client, start).boxed()
     }

@@ -10,8 +10,8 @@ use v1::http_answer::Part;
 use v1::intercept_http_request::Input;
 use v1::intercept_http_response::Event;
 
+use super::chunks::CHUNK_BYTES;
 use super::incomplete;
-use super::layer::CHUNK_BYTES;
 use crate::record::HttpEvent;
 use crate::site::{HttpReport, HttpRequest, HttpWatch, MAX_MOCKED_BODY, SiteError};
 

@@ -7,23 +7,19 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use bytes::Bytes;
 use dynocap_client::{Client, Home, v1};
 use futures::StreamExt;
 use sha2::{Digest, Sha256};
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
 
+use super::chunks::chunks;
 use crate::archive::{self, ArchiveId, Archives, Member};
 use crate::site::{Notify, SiteError};
 
-pub const CHUNK_BYTES: usize = 256 << 10;
-
 pub struct Layers<'a> {
-    pub client: &'a Client,
+    client: &'a Client,
     /// Remembers each layer's digest by its files' names, sizes and times, which saves reading them.
-    pub index: PathBuf,
-    pub notify: Notify<'a>,
+    index: PathBuf,
+    notify: Notify<'a>,
 }
 
 impl<'a> Layers<'a> {
@@ -102,32 +98,4 @@ fn stamp(members: &[Member]) -> io::Result<String> {
         hash.update(format!("{:?}", (source, name, file.ino(), file.len(), times)));
     }
     Ok(hex::encode(hash.finalize()))
-}
-
-/// Starts `write` on another thread. Returns what it writes, and how it ended.
-pub fn chunks(
-    write: impl FnOnce(&mut dyn Write) -> io::Result<()> + Send + 'static,
-) -> (ReceiverStream<Bytes>, impl Future<Output = io::Result<()>>) {
-    let (sender, receiver) = mpsc::channel(4);
-    let writer = tokio::task::spawn_blocking(move || {
-        let mut to = io::BufWriter::with_capacity(CHUNK_BYTES, Chunks(sender));
-        write(&mut to).and_then(|()| to.flush())
-    });
-    (ReceiverStream::new(receiver), async { writer.await? })
-}
-
-struct Chunks(mpsc::Sender<Bytes>);
-
-impl Write for Chunks {
-    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
-        let chunk = &data[..data.len().min(CHUNK_BYTES)];
-        self.0
-            .blocking_send(Bytes::copy_from_slice(chunk))
-            .map_err(|_| io::ErrorKind::BrokenPipe)?;
-        Ok(chunk.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }

@@ -1,11 +1,12 @@
 //! Each job in a sandbox of its own, through the daemon's public API.
 
+mod chunks;
 mod foreign;
 mod guest;
 mod http;
 mod install;
 mod layer;
-pub(super) mod network;
+mod network;
 mod residence;
 
 use std::collections::HashMap;

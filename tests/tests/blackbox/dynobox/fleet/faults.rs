@@ -17,6 +17,17 @@ fn start(project: &Project, iterations: &str, lease: &str) -> Running {
     run.args(["--iterations", iterations]).spawn()
 }
 
+/// A worker whose harness has gone since it started, and what brings the harness back.
+fn broken_worker(nats: &Nats) -> (Worker, impl FnOnce()) {
+    let host = with_fake_harness(Backend::CHEAPEST);
+    let harness = harness_directory(&host).path().join("claude");
+    let (path, away) =
+        (format!("claude-code={}", harness.display()), harness.with_extension("away"));
+    let worker = Worker::in_env(host, &nats.url(), &["--harness-path", &path]);
+    fs::rename(&harness, &away).unwrap();
+    (worker, move || fs::rename(away, harness).unwrap())
+}
+
 /// The numbers of tickets and of objects on the server.
 #[tokio::main(flavor = "current_thread")]
 async fn stored(nats: &Nats) -> (u64, usize) {
@@ -107,26 +118,18 @@ fn a_worker_that_comes_back_too_late_is_not_counted() {
 #[test]
 fn a_broken_host_takes_no_more_jobs_until_it_is_mended() {
     let nats = Nats::start();
-    let (host, client) = (with_fake_harness(Backend::CHEAPEST), client(&nats));
-    let harness = harness_directory(&host).path().join("claude");
-    let path = format!("claude-code={}", harness.display());
-    let mut broken = Worker::in_env(host, &nats.url(), &["--harness-path", &path]);
-    fs::rename(&harness, harness.with_extension("away")).unwrap();
+    let ((mut broken, mend), client) = (broken_worker(&nats), client(&nats));
     let run = start(&client.directory("app", &[("a.dyno.yaml", IDLE)]), "3", "5");
     broken.process.expect("this host cannot run it");
     assert_eq!(broken.count("Took"), 1);
-    fs::rename(harness.with_extension("away"), &harness).unwrap();
+    mend();
     Report::ended(run.wait()).assert_passed();
 }
 
 #[test]
 fn a_run_ends_if_its_only_host_stays_broken() {
     let nats = Nats::start();
-    let (host, client) = (with_fake_harness(Backend::CHEAPEST), client(&nats));
-    let harness = harness_directory(&host).path().join("claude");
-    let path = format!("claude-code={}", harness.display());
-    let mut broken = Worker::in_env(host, &nats.url(), &["--harness-path", &path]);
-    fs::rename(&harness, harness.with_extension("away")).unwrap();
+    let ((mut broken, _), client) = (broken_worker(&nats), client(&nats));
     let project = client.directory("app", &[("a.dyno.yaml", IDLE)]);
     let report = Report::ended(start(&project, "20", "5").wait());
     assert_eq!(report.outcome.stdout().matches("Gave up after 30 s. No worker").count(), 20);
