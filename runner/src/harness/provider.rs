@@ -66,16 +66,16 @@ impl Route {
 }
 
 impl Access {
-    /// What `env` offers a harness. A model that names its provider gets that one's alone.
-    pub fn find(
+    /// `alternative` is a further clause of advice, for when there is no credential.
+    pub fn from_environment(
         config: &HarnessConfig,
-        env: impl Fn(&str) -> Option<String>,
+        alternative: &str,
     ) -> Result<Vec<Self>, String> {
-        Self::find_or(config, env, ", or pass --isolation host to use its login on this machine")
+        Self::find(config, |name| std::env::var(name).ok(), alternative)
     }
 
-    /// `alternative` is a further clause of advice, for when there is no credential.
-    pub fn find_or(
+    /// What `env` offers a harness. A model that names its provider gets that one's alone.
+    pub(super) fn find(
         config: &HarnessConfig,
         env: impl Fn(&str) -> Option<String>,
         alternative: &str,

@@ -189,12 +189,14 @@ fn each_harness_gets_its_flags_and_the_prompt_once() {
 #[test]
 fn a_job_gets_only_its_own_providers_credential() {
     let config = HarnessConfig { model: Some("openai/gpt".into()), ..HarnessId::Pi.into() };
-    let found = Access::find(&config, |name| name.ends_with("KEY").then(|| "k".into())).unwrap();
+    let found =
+        Access::find(&config, |name| name.ends_with("KEY").then(|| "k".into()), "").unwrap();
     assert_eq!(
         found.iter().map(|access| access.route.variable).collect::<Vec<_>>(),
         ["OPENAI_API_KEY"]
     );
-    let refusal = Access::find(&config, |_| Some(String::new())).err().unwrap();
+    let refusal =
+        Access::find(&config, |_| Some(String::new()), ", or pass --isolation host").err().unwrap();
     assert!(
         refusal.contains("OPENAI_API_KEY") && refusal.contains("--isolation host"),
         "{refusal}"

@@ -1,13 +1,13 @@
 //! Sandboxes for a job that was planned on another host, and is not trusted with this one.
 
-use std::env;
-
 use dynocap_client::{Client, Home, v1};
 use url::{Host, Url};
 
 use super::guest::Guest;
 use super::layer::Layers;
-use super::{DEFAULT_MEMORY_MIB, DEFAULT_RUNTIME, SPARE_SECONDS, SandboxOptions, Sandboxes};
+use super::{
+    DEFAULT_MEMORY_MIB, DEFAULT_RUNTIME, SPARE_SECONDS, SandboxOptions, Sandboxes, settings,
+};
 use crate::archive::{ArchiveId, Archives};
 use crate::dyno::MAX_TIMEOUT_SECONDS;
 use crate::harness::{Access, HarnessId};
@@ -15,18 +15,11 @@ use crate::job::Job;
 use crate::site::{Layout, Notify, SiteError, Workplace, find_harness};
 
 impl SandboxOptions {
-    /// Whether this host has the harness, and a credential for it.
+    /// Whether this host has the harness, a credential for it, and settings that jobs may read.
     pub fn offers(&self, id: HarnessId) -> Result<(), SiteError> {
         find_harness(id, self.harness_paths.get(&id).map(|path| &**path))?;
-        if let Some(path) = self.harness_configs.get(&id).filter(|path| !path.exists()) {
-            return Err(SiteError(format!("There are no settings at {}.", path.display())));
-        }
-        let names: Vec<_> =
-            id.harness().providers.iter().flat_map(|p| p.credentials).copied().collect();
-        if !names.iter().any(|name| env::var(name).is_ok_and(|value| !value.trim().is_empty())) {
-            return Err(SiteError(format!("{id} has no credential. Set {}.", names.join(" or "))));
-        }
-        Access::find(&id.into(), |name| env::var(name).ok()).map(drop).map_err(SiteError)
+        let access = Access::from_environment(&id.into(), "").map_err(SiteError)?;
+        self.harness_configs.get(&id).map_or(Ok(()), |path| settings::check(id, path, &access))
     }
 
     /// Starts and removes a sandbox like a job's, to see that this host can.

@@ -8,17 +8,17 @@ mod install;
 mod layer;
 mod network;
 mod residence;
+mod settings;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{env, fs};
 
 use dynocap_client::{Client, Failure, Home, Host, v1};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Layout, Notify, Opening, Site, SiteError, Workplace, find_harness};
-use crate::archive::{self, Generated, Member};
+use crate::archive::{Generated, Member};
 use crate::harness::{Access, HarnessConfig, HarnessId, Headless};
 use crate::job::Job;
 use crate::replay::{Deck, Mode, Recordings, Tape};
@@ -39,6 +39,7 @@ const HARNESS_MOUNT: &str = "/opt/dynobox/harness";
 const SELF_MOUNT: &str = "/opt/dynobox/bin";
 
 const OR_ON_HOST: &str = ", or pass --isolation host";
+const OR_LOGIN: &str = ", or pass --isolation host to use its login on this machine";
 
 #[derive(Clone, Default)]
 pub struct SandboxOptions {
@@ -86,18 +87,16 @@ impl Sandboxes {
                 find_harness(config.id, options.harness_paths.get(&config.id).map(|p| &**p));
             let found = program.map_err(|error| error.0).and_then(|program| {
                 programs.insert(config.id, program);
-                if is_replay {
-                    Ok(Vec::new())
-                } else {
-                    Access::find(config, |name| env::var(name).ok())
-                }
+                if is_replay { Ok(Vec::new()) } else { Access::from_environment(config, OR_LOGIN) }
             });
             missing.extend(found.as_ref().err().filter(|error| !missing.contains(*error)).cloned());
             access.insert(config.clone(), found.unwrap_or_default());
         }
-        let unreadable = options.harness_configs.values().filter(|path| !path.exists());
-        missing
-            .extend(unreadable.map(|path| format!("There are no settings at {}.", path.display())));
+        for (&id, path) in &options.harness_configs {
+            // Not only the keys that jobs are given: a replay is given none, and its tools still run.
+            let keys = Access::from_environment(&id.into(), "").unwrap_or_default();
+            missing.extend(settings::check(id, path, &keys).err().map(|error| error.0));
+        }
         if !missing.is_empty() {
             return Err(SiteError(missing.join("\n")));
         }
@@ -192,7 +191,7 @@ impl Sandboxes {
         let mut guest = Guest::create(self.client.clone(), request, layout, notify).await?;
         guest.unpack(home.finish()?, HOME).await?;
         if let Some(path) = self.options.harness_configs.get(&id) {
-            guest.unpack(settings(id, path)?, HOME).await?;
+            guest.unpack(settings::archive(id, path)?, HOME).await?;
         }
         let (ports, is_replay) =
             (network::loopback_ports(access), matches!(deck, Some(Deck::Player(_))));
@@ -236,19 +235,6 @@ fn check_project(root: &Path) -> Result<(), SiteError> {
         )));
     }
     Ok(())
-}
-
-/// The user's chosen settings, as an archive for the guest's home.
-fn settings(id: HarnessId, path: &Path) -> std::io::Result<archive::Tar> {
-    archive::in_memory(&settings_members(id, path)?)
-}
-
-fn settings_members(id: HarnessId, path: &Path) -> std::io::Result<Vec<Member>> {
-    let (source, file) = (fs::canonicalize(path)?, Path::new(id.harness().settings_file));
-    match source.is_dir() {
-        true => archive::walk(&source, &file.with_file_name(""), &|_| true),
-        false => Ok(vec![Member { source, name: file.into() }]),
-    }
 }
 
 impl From<Failure> for SiteError {

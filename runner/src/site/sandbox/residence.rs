@@ -2,19 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use dynocap_client::{Client, Home, v1};
 
 use super::layer::Layers;
-use super::{HARNESS_MOUNT, HOME, guest, install, network, settings, settings_members};
-use crate::archive::{Generated, Member};
+use super::{HARNESS_MOUNT, HOME, guest, install, network, settings};
+use crate::archive::Generated;
 use crate::harness::{Access, FirstRun, HarnessConfig, HarnessId, Launch, Request};
 use crate::site::{Notify, SiteError, find_harness};
 
 const WORK_DIR: &str = "/workspace";
-/// A shorter key is a stand-in for a local model, such as `none`, which any file may hold by chance.
-const MIN_KEY_BYTES: usize = 16;
 
 /// A harness that this machine has, with a credential for it.
 pub struct Resident {
@@ -41,12 +38,9 @@ impl Resident {
         settings: Option<PathBuf>,
     ) -> Result<Self, SiteError> {
         let program = find_harness(config.id, path)?;
-        let access = Access::find_or(&config, |name| env::var(name).ok(), "").map_err(SiteError)?;
-        if let Some(path) = settings.as_ref().filter(|path| !path.exists()) {
-            return Err(SiteError(format!("There are no settings at {}.", path.display())));
-        }
+        let access = Access::from_environment(&config, "").map_err(SiteError)?;
         if let Some(path) = &settings {
-            refuse_keys(&settings_members(config.id, path)?, &access)?;
+            settings::check(config.id, path, &access)?;
         }
         Ok(Self { config, program, settings, access })
     }
@@ -63,7 +57,7 @@ impl Resident {
 
     /// The same for a harness that is running already, as far as the environment tells.
     pub fn ports_offered(id: HarnessId) -> BTreeSet<u16> {
-        let access = Access::find(&id.into(), |name| env::var(name).ok());
+        let access = Access::from_environment(&id.into(), "");
         network::loopback_ports(&access.unwrap_or_default())
     }
 
@@ -121,34 +115,13 @@ impl Resident {
         home.file(&shortcut, 0o755, script(&interactive)?.as_bytes())?;
         guest::copy_in(client, sandbox, home.finish()?, HOME).await?;
         if let Some(path) = &self.settings {
-            guest::copy_in(client, sandbox, settings(self.config.id, path)?, HOME).await?;
+            guest::copy_in(client, sandbox, settings::archive(self.config.id, path)?, HOME).await?;
         }
         Ok(match prompt {
             Some(_) => harness.launch(&request).complete(&installed.program, &headless),
             None => interactive,
         })
     }
-}
-
-/// Settings reach the guest as they are, and a harness keeps its login beside them.
-fn refuse_keys(settings: &[Member], access: &[Access]) -> Result<(), SiteError> {
-    for Member { source, .. } in settings {
-        if !source.symlink_metadata()?.is_file() {
-            continue;
-        }
-        let path = source.display();
-        let bytes = fs::read(source).map_err(|e| SiteError(format!("Cannot read {path}: {e}.")))?;
-        let text = String::from_utf8_lossy(&bytes);
-        let is_held = |key: &str| key.len() >= MIN_KEY_BYTES && text.contains(key);
-        if let Some(Access { route, .. }) = access.iter().find(|each| is_held(&each.secret)) {
-            return Err(SiteError(format!(
-                "{path} holds the value of {}, which the agent could then read. \
-                 Give --harness-config settings without it.",
-                route.variable
-            )));
-        }
-    }
-    Ok(())
 }
 
 /// Starts the harness in the same way from a shell, in a sandbox that was kept.

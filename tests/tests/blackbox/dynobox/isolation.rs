@@ -77,6 +77,20 @@ scenarios:
 }
 
 #[test]
+fn settings_that_hold_the_key_are_refused_before_anything_starts() {
+    let env = with_fake_harness(Backend::Namespace);
+    let project = env.directory("app", &[("a.dyno.yaml", WAITS), ("settings/deep/auth.json", KEY)]);
+    for command in ["run", "run --replay .", "worker --fleet nats://127.0.0.1:1"] {
+        let command =
+            project.dynobox(command.split(' ')).arg("--harness-config=claude-code=settings");
+        command.run().assert_fails(1, "auth.json holds the value of ANTHROPIC_API_KEY");
+    }
+    let keyless = project.dynobox(["run"]).env("ANTHROPIC_API_KEY", "");
+    keyless.run().assert_fails(1, "or pass --isolation host to use its login");
+    assert_eq!(env.daemon_pid(), None);
+}
+
+#[test]
 fn a_request_that_the_sandbox_stops_still_counts() {
     let env = with_fake_harness(Backend::Namespace);
     let origin = Origin::new(env.root(), &["api.test"]);
