@@ -24,6 +24,11 @@ impl JobResult {
         self.record.error.as_ref().is_some_and(|error| error.cause == Cause::Replay)
     }
 
+    /// Also true of a job whose recording was refused before it started.
+    pub fn is_replayed(&self) -> bool {
+        self.record.is_replayed || self.is_stale()
+    }
+
     pub fn passed(&self) -> bool {
         self.judgement.status == Status::Passed
     }

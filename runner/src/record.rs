@@ -29,6 +29,9 @@ pub struct Record {
     pub error: Option<JobError>,
     pub warnings: Vec<Warning>,
     pub timing: Timing,
+    /// Its requests were answered from a recording, and not by a model.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_replayed: bool,
 }
 
 impl Record {

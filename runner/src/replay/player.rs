@@ -124,6 +124,7 @@ impl Player {
 
     /// Leaving the recording explains whatever else went wrong, so it is the error that is kept.
     pub(super) fn conclude(&self, record: &mut Record, fault: Option<JobError>) {
+        record.is_replayed = true;
         let unknown = self.check_hosts(&mut record.unreached.refused).err();
         record.error = fault.or(unknown).or(record.error.take()).or_else(|| self.check_end().err());
         let version = record.harness.as_ref().and_then(|run| run.version.as_ref());

@@ -69,6 +69,7 @@ impl Reporter for Json {
             "assertions": assertions.collect::<Value>(),
             "errorCause": record.error.as_ref().map(|error| error.cause),
             "usage": run.and_then(|run| run.conversation.usage),
+            "replayed": result.is_replayed().then_some(true),
         })))
     }
 
@@ -128,6 +129,7 @@ impl Reporter for Json {
             "failedJobs": ids(0..results.len(), |result| !result.passed()),
             "warningJobs": ids(0..results.len(), |result| !result.judgement.warnings.is_empty()),
             "usage": Spent::by(results),
+            "replayed": summary.is_replayed().then_some(true),
             "exitCode": u8::from(!summary.is_accepted(plan)),
         })))
     }

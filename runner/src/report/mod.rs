@@ -91,6 +91,10 @@ impl Summary<'_> {
             && self.cells(plan).all(|cell| cell.is_accepted())
     }
 
+    fn is_replayed(&self) -> bool {
+        self.results.iter().any(JobResult::is_replayed)
+    }
+
     /// The verdicts that need a new run.
     fn unsettled(&self) -> usize {
         let verdicts = self.results.iter().flat_map(|result| &result.judgement.verdicts);
@@ -109,7 +113,7 @@ impl Summary<'_> {
         self.results.iter().map(|result| result.judgement.warnings.len()).sum()
     }
 
-    /// The counts, led by the jobs'. Those that are zero are left out.
+    /// The counts, led by the jobs'. Those that are zero are left out. A replay says so last.
     fn parts(&self, plan: &Plan) -> Vec<String> {
         let judgements = || self.results.iter().map(|result| &result.judgement);
         let verdicts = || judgements().flat_map(|judgement| &judgement.verdicts);
@@ -134,6 +138,7 @@ impl Summary<'_> {
             0 => parts.push(format!("{thresholds} met")),
             missed => parts.push(format!("{missed} of {thresholds} not met")),
         }
+        parts.extend(self.is_replayed().then(|| "replayed".into()));
         parts
     }
 

@@ -121,6 +121,25 @@ fn record_talk(project: &Project, arguments: &[&str]) -> Report {
 }
 
 #[test]
+fn reports_say_that_a_run_was_replayed() {
+    let env = with_fake_harness(Backend::Namespace);
+    let project = env.directory("app", &[("a.dyno.yaml", TALK)]);
+    let live = record_talk(&project, &["--html=r.html"]);
+    live.assert_passed();
+    assert!(!(live.outcome.stdout() + &project.read("r.html")).contains("replayed"));
+
+    let headline = "1 job passed · 1 assertion · replayed";
+    let text = replay(&project).args(["--html=r.html", "--evidence=kept"]).ok().stdout();
+    assert!(text.contains(headline) && project.read("r.html").contains(headline), "{text}");
+    // The second iteration has no recording.
+    for run in [replay(&project).args(["--iterations", "2"]), project.dynobox(["regrade", "kept"])]
+    {
+        let Report { jobs, summary, outcome } = Report::of(run);
+        assert!(jobs.iter().chain([&summary]).all(|line| line["replayed"] == true), "{outcome}");
+    }
+}
+
+#[test]
 fn leaving_the_recording_fails_and_shows_where() {
     let env = with_fake_harness(Backend::Namespace);
     let project = env.directory("app", &[("a.dyno.yaml", TALK)]);
