@@ -89,7 +89,7 @@ pub fn walk(
 ) -> io::Result<Vec<Member>> {
     let listing = fs::read_dir(directory).and_then(Iterator::collect::<io::Result<Vec<_>>>);
     let mut entries = listing.map_err(|error| at(directory, error))?;
-    entries.sort_by_key(fs::DirEntry::file_name);
+    entries.sort_by_cached_key(fs::DirEntry::file_name);
     let mut members = Vec::new();
     for entry in entries.into_iter().filter(|entry| wanted(&entry.path())) {
         let (source, name, kind) = (entry.path(), name.join(entry.file_name()), entry.file_type()?);

@@ -13,6 +13,7 @@ use sha2::{Digest, Sha256};
 
 use super::chunks::chunks;
 use crate::archive::{self, ArchiveId, Archives, Member};
+use crate::blocking;
 use crate::site::{Notify, SiteError};
 
 pub struct Layers<'a> {
@@ -29,7 +30,8 @@ impl<'a> Layers<'a> {
 
     /// The digest of a layer with these members.
     pub async fn ensure(&self, what: &str, members: Vec<Member>) -> Result<String, SiteError> {
-        let entry = self.index.join(stamp(&members)?);
+        let (stamp, members) = blocking(move || (stamp(&members), members)).await;
+        let entry = self.index.join(stamp?);
         self.make(what, entry, move |to| {
             archive::write(&members, tar::HeaderMode::Deterministic, to)
         })
@@ -90,12 +92,40 @@ impl<'a> Layers<'a> {
     }
 }
 
+/// Looks at every file, since one that is changed in place leaves its directory's times as they were.
 fn stamp(members: &[Member]) -> io::Result<String> {
     let mut hash = Sha256::new();
     for Member { source, name } in members {
         let file = source.symlink_metadata()?;
-        let times = (file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec());
-        hash.update(format!("{:?}", (source, name, file.ino(), file.len(), times)));
+        // No path holds a NUL, and the numbers have a fixed length.
+        for path in [source, name] {
+            hash.update(path.as_os_str().as_bytes());
+            hash.update([0]);
+        }
+        let times = [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()];
+        hash.update(times.map(i64::to_le_bytes).as_flattened());
+        hash.update([file.ino(), file.len()].map(u64::to_le_bytes).as_flattened());
     }
     Ok(hex::encode(hash.finalize()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stamp_changes_with_a_name_or_an_edit_in_place_and_not_otherwise() {
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        let source = file.path().to_owned();
+        let of =
+            |name: &str| stamp(&[Member { source: source.clone(), name: name.into() }]).unwrap();
+        let first = of("a");
+        assert_eq!(of("a"), first);
+        assert_ne!(of("b"), first);
+        file.write_all(b"x").unwrap();
+        let written = of("a");
+        assert_ne!(written, first);
+        file.as_file().set_modified(std::time::UNIX_EPOCH).unwrap();
+        assert_ne!(of("a"), written);
+    }
 }
