@@ -79,7 +79,7 @@ impl Gateway {
             rules: Mutex::new(Rules { policy: policy.into(), revoked: CancellationToken::new() }),
             secrets,
             authority: Authority::new()?,
-            network: Network::new(&proxy, roots.clone()).within(reach),
+            network: Network::new(&proxy, roots.clone(), reach),
             stand_ins: StandIns::default(),
             interceptors: Interceptors::default(),
             log: Recorder::resume(log),

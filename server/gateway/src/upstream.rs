@@ -69,14 +69,9 @@ pub struct Network {
 }
 
 impl Network {
-    pub fn new(proxy: &Proxy, roots: Roots) -> Self {
+    pub fn new(proxy: &Proxy, roots: Roots, reach: Reach) -> Self {
         let look_up_threads = Arc::new(Semaphore::new(MAX_LOOK_UP_THREADS));
-        let (proxies, reach) = (proxy.matcher(), Reach::default());
-        Self { proxies, roots, reach, tls: OnceLock::new(), look_up_threads }
-    }
-
-    pub fn within(self, reach: Reach) -> Self {
-        Self { reach, ..self }
+        Self { proxies: proxy.matcher(), roots, reach, tls: OnceLock::new(), look_up_threads }
     }
 
     /// Connects if the policy allows it. Where `http_proxy` applies, this is the connection to it.
@@ -267,7 +262,7 @@ mod tests {
 
     #[tokio::test]
     async fn busy_threads_do_not_use_up_the_patience_of_a_look_up() {
-        let network = Network::new(&Proxy::default(), Roots::default());
+        let network = Network::new(&Proxy::default(), Roots::default(), Reach::default());
         let busy = network.look_up_threads.acquire_many(MAX_LOOK_UP_THREADS as u32).await;
         let look_up = network.resolve("127.0.0.1".into(), Duration::from_millis(1));
         assert!(timeout(Duration::from_millis(50), look_up).await.is_err(), "it gave up");

@@ -6,7 +6,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use dynocap_layer::{Digest, Layer};
 
-use crate::download::{self, Downloads, blocking};
+use crate::disk::{self, blocking};
+use crate::download::Downloads;
 use crate::error::failed;
 use crate::lock::Lock;
 use crate::progress::Journal;
@@ -56,7 +57,7 @@ impl Staging {
 impl Drop for Staging {
     fn drop(&mut self) {
         // If this fails, the next preparation or prune tries again.
-        let _ = download::delete(&self.slot.staging());
+        let _ = disk::delete(&self.slot.staging());
     }
 }
 

@@ -11,8 +11,7 @@ run() { out=$(eval "$1" 2>&1 </dev/null) || { set -f; printf 'failed %s: %.300s\
 has() { command -v "$1" >/dev/null 2>&1; }
 first_url() { out=${out#*"$1"}; out=http${out#*http}; echo "index python ${out%%[ >)]*}"; }
 if has npm; then
-    # An emulator has to translate again whatever V8 compiles.
-    run 'NODE_OPTIONS=--jitless npm config get registry --no-update-notifier --logs-max=0' &&
+    run 'npm config get registry --no-update-notifier --logs-max=0' &&
         echo "index npm ${out##*[[:space:]]}"
 fi &
 if [ -n "${UV_DEFAULT_INDEX-}" ] && { has uv || has pip; }; then

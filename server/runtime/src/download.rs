@@ -1,7 +1,7 @@
 //! The cache of downloads, in which each file is named by its SHA-256.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -12,34 +12,15 @@ use sha2::{Digest as _, Sha256};
 use tokio::io::AsyncWriteExt;
 use url::Url;
 
-use crate::error::{RuntimeError, causes, failed};
+use crate::disk::{blocking, delete, hash, size_of};
+use crate::error::{RuntimeError, failed};
+use crate::http::{client, unreachable};
 use crate::lock::{Access, Lock};
 use crate::progress::Meter;
 
 /// Past this, the downloads that were used longest ago are deleted.
 pub(crate) const BUDGET: u64 = 2 << 30;
-pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
-pub(crate) const READ_TIMEOUT: Duration = Duration::from_secs(120);
 const ATTEMPTS: u32 = 3;
-
-/// A client builder that trusts the system's certificates and honours its proxy.
-pub(crate) fn client() -> reqwest::ClientBuilder {
-    install_tls();
-    reqwest::Client::builder()
-        .user_agent(concat!("dynocap/", env!("CARGO_PKG_VERSION")))
-        .connect_timeout(CONNECT_TIMEOUT)
-        .read_timeout(READ_TIMEOUT)
-}
-
-#[allow(deprecated, reason = "the other provider needs CMake and minutes to build")]
-pub(crate) fn install_tls() {
-    // This fails only if a provider is installed already.
-    let _ = rustls::crypto::ring::default_provider().install_default();
-}
-
-pub(crate) fn unreachable(what: &str, error: &(dyn std::error::Error + 'static)) -> RuntimeError {
-    RuntimeError::Download { what: what.to_owned(), reason: causes(error) }
-}
 
 /// A file whose content is known before it is fetched.
 pub(crate) struct Wanted {
@@ -151,16 +132,6 @@ fn touch_and_hash(path: &Path) -> io::Result<Digest> {
     hash(file)
 }
 
-pub(crate) fn hash(mut content: impl Read) -> io::Result<Digest> {
-    let (mut hasher, mut buffer) = (Sha256::new(), vec![0; 1 << 16]);
-    loop {
-        match content.read(&mut buffer)? {
-            0 => return Ok(Digest(hasher.finalize().into())),
-            count => hasher.update(&buffer[..count]),
-        }
-    }
-}
-
 /// Deletes downloads, least recently used first, until `budget` bytes are left. Does nothing while
 /// a preparation runs. Returns the bytes freed.
 pub(crate) fn trim(cache: &Path, budget: u64) -> Result<u64, RuntimeError> {
@@ -186,31 +157,6 @@ pub(crate) fn trim(cache: &Path, budget: u64) -> Result<u64, RuntimeError> {
         }
     }
     Ok(freed)
-}
-
-fn size_of(path: &Path) -> u64 {
-    match fs::read_dir(path) {
-        Ok(entries) => entries.flatten().map(|entry| size_of(&entry.path())).sum(),
-        Err(_) => path.symlink_metadata().map_or(0, |metadata| metadata.len()),
-    }
-}
-
-/// Deletes a file or directory, if there is one, and returns its size.
-pub(crate) fn delete(path: &Path) -> Result<u64, RuntimeError> {
-    let Ok(metadata) = path.symlink_metadata() else { return Ok(0) };
-    let size = size_of(path);
-    let outcome = if metadata.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
-    outcome.map(|()| size).map_err(failed("delete", path))
-}
-
-/// Runs `work` off the async threads, passing on its panic.
-pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(value) => value,
-        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        // The async runtime is shutting down, and is about to drop this task.
-        Err(_) => std::future::pending().await,
-    }
 }
 
 #[cfg(test)]

@@ -14,11 +14,12 @@ use serde::Deserialize;
 
 use crate::candidate::{Build, Built};
 use crate::compression::decompress;
-use crate::download::{self, Wanted, blocking};
+use crate::disk::blocking;
+use crate::download::Wanted;
 use crate::error::causes;
 use crate::system::{self, Accounts};
 use crate::tree::{self, Tree, TreeError, USER};
-use crate::{Arch, Input, RuntimeError};
+use crate::{Arch, Input, RuntimeError, http};
 
 const MAX_ACCOUNTS_BYTES: u64 = 16 << 20;
 
@@ -106,12 +107,12 @@ fn client(reference: &Reference, arch: Arch) -> oci_client::errors::Result<Clien
         entry.map(|entry| entry.digest.clone())
     };
     let plain = is_loopback(reference.registry());
-    download::install_tls();
+    http::install_tls();
     Client::try_from(ClientConfig {
         protocol: if plain { ClientProtocol::Http } else { ClientProtocol::Https },
         platform_resolver: Some(Box::new(for_guest)),
-        connect_timeout: Some(download::CONNECT_TIMEOUT),
-        read_timeout: Some(download::READ_TIMEOUT),
+        connect_timeout: Some(http::CONNECT_TIMEOUT),
+        read_timeout: Some(http::READ_TIMEOUT),
         ..ClientConfig::default()
     })
 }

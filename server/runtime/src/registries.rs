@@ -7,8 +7,9 @@ use reqwest::header::{ACCEPT, LOCATION};
 use reqwest::{Response, redirect};
 use url::Url;
 
-use crate::download::{self, blocking};
+use crate::disk::blocking;
 use crate::error::causes;
+use crate::http;
 
 const PATIENCE: Duration = Duration::from_secs(15);
 const MAX_REDIRECTS: usize = 8;
@@ -83,7 +84,7 @@ impl Trail {
             Index::Python(url) => (url.join("six/"), "text/html", python_download),
             Index::Go(_) => return Ok(()),
         };
-        let client = blocking(|| download::client().redirect(redirect::Policy::none()).build());
+        let client = blocking(|| http::client().redirect(redirect::Policy::none()).build());
         let client = client.await.map_err(|error| causes(&error))?;
         let mut response = self.visit(&client, page.map_err(|e| causes(&e))?, accept).await?;
         let mut body = Vec::new();

@@ -9,7 +9,8 @@ use sha2::{Digest as _, Sha256};
 use tokio_util::sync::CancellationToken;
 
 use crate::candidate::{Build, Built, Staging, last_of_each};
-use crate::download::{self, Downloads, blocking};
+use crate::disk::{self, blocking};
+use crate::download::{self, Downloads};
 use crate::kernel::Kernels;
 use crate::lock::{Access, Lock};
 use crate::progress::Journal;
@@ -31,7 +32,7 @@ pub struct Runtimes {
 }
 
 impl Runtimes {
-    /// Takes its [`Sources`] from the host's settings, and writes nothing.
+    /// Takes its mirrors and its kernel's source from the host's settings, and writes nothing.
     pub fn new(cache: &Path, arch: Arch) -> Self {
         Self { cache: cache.to_owned(), arch, sources: Sources::of_host() }
     }
@@ -202,7 +203,7 @@ impl Runtimes {
     pub fn discard_layer(&self, name: &RuntimeName) -> Result<(), RuntimeError> {
         let slot = self.slot(name);
         let manifest = slot.manifest().ok_or_else(|| RuntimeError::NotPrepared(name.clone()))?;
-        download::delete(&slot.layer_path(&manifest)).map(drop)
+        disk::delete(&slot.layer_path(&manifest)).map(drop)
     }
 
     fn manifests(&self) -> Vec<Manifest> {
@@ -219,7 +220,7 @@ impl Runtimes {
         }
         let lock = Lock::attempt(&slot.lock_path(), Access::Exclusive)?;
         let _lock = lock.ok_or_else(|| RuntimeError::Busy(name.clone()))?;
-        download::delete(&slot.directory).map(drop)
+        disk::delete(&slot.directory).map(drop)
     }
 
     /// Deletes downloads and unfinished builds, but no prepared runtime. Returns the bytes freed.
@@ -229,7 +230,7 @@ impl Runtimes {
             if let Some(_lock) = Lock::attempt(&slot.lock_path(), Access::Exclusive)? {
                 freed += match slot.manifest() {
                     Some(_) => slot.sweep()?,
-                    None => download::delete(&slot.directory)?,
+                    None => disk::delete(&slot.directory)?,
                 };
             }
         }

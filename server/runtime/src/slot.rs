@@ -9,9 +9,8 @@ use std::path::{Path, PathBuf};
 use dynocap_layer::{Digest, Layer};
 use serde::{Deserialize, Serialize};
 
-use crate::download::delete;
+use crate::disk::{delete, write_durably};
 use crate::error::{RuntimeError, failed};
-use crate::kernel::write_durably;
 use crate::{Arch, RuntimeName, RuntimeSpec};
 
 const MANIFEST: &str = "runtime.json";

@@ -13,7 +13,7 @@ const MIRRORS: [&[&str]; 4] =
     [&["NPM_CONFIG_REGISTRY"], &["UV_DEFAULT_INDEX", "PIP_INDEX_URL"], &["GOPROXY"], &["GOSUMDB"]];
 
 #[derive(Clone, Debug, Default)]
-pub struct Sources {
+pub(crate) struct Sources {
     /// A Debian kernel package on this host.
     pub kernel_package: Option<PathBuf>,
     /// The base URL of a Debian archive that holds the pinned kernel.

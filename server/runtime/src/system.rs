@@ -9,7 +9,7 @@ pub const HOSTNAME: &str = "dynocap";
 
 /// The one real file of trusted certificates in a runtime built from packages. The other usual
 /// paths link to it.
-pub const CA_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
+pub(crate) const CA_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 
 pub(crate) const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 

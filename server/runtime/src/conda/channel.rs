@@ -4,7 +4,7 @@ use rattler_conda_types::{Channel, ChannelConfig};
 use reqwest::header::HeaderMap;
 use url::Url;
 
-use crate::download::{self, unreachable};
+use crate::http::{self, unreachable};
 use crate::{RuntimeError, sources};
 
 pub(super) struct Source {
@@ -30,10 +30,10 @@ impl Source {
             let mut headers = HeaderMap::new();
             if self.alias.password().is_some() || !self.alias.username().is_empty() {
                 // Building a request turns its address's login into that header.
-                let request = download::client().build()?.get(self.alias.clone()).build()?;
+                let request = http::client().build()?.get(self.alias.clone()).build()?;
                 headers = request.headers().clone();
             }
-            download::client().default_headers(headers).build()
+            http::client().default_headers(headers).build()
         };
         build().map_err(|error| unreachable("the index of conda-forge", &error))
     }

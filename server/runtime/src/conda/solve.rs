@@ -11,7 +11,8 @@ use rattler_solve::{SolveError, SolverImpl, SolverTask, resolvo};
 
 use super::channel::Source;
 use crate::candidate::Build;
-use crate::download::{blocking, unreachable};
+use crate::disk::blocking;
+use crate::http::unreachable;
 use crate::{Arch, RuntimeError, catalog};
 
 const GLIBC: &str = "2.34";

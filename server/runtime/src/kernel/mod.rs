@@ -15,7 +15,8 @@ use std::path::{Path, PathBuf};
 use dynocap_layer::Digest;
 use serde::{Deserialize, Serialize};
 
-use crate::download::{self, Downloads, Wanted, blocking};
+use crate::disk::{self, blocking, write_durably};
+use crate::download::{Downloads, Wanted};
 use crate::error::{RuntimeError, failed};
 use crate::lock::{Access, Lock};
 use crate::progress::Journal;
@@ -37,7 +38,7 @@ impl Kernel {
         for module in &self.modules {
             content = Box::new(content.chain(File::open(module)?));
         }
-        download::hash(content)
+        disk::hash(content)
     }
 }
 
@@ -151,7 +152,7 @@ impl<'a> Kernels<'a> {
     }
 
     pub fn discard(&self) -> Result<u64, RuntimeError> {
-        download::delete(&self.directory())
+        disk::delete(&self.directory())
     }
 
     pub async fn get(&self, report: &Report) -> Result<Kernel, RuntimeError> {
@@ -208,7 +209,7 @@ fn unpack(
     into: &Path,
 ) -> Result<Record, RuntimeError> {
     let unusable = |source| RuntimeError::KernelPackage { path: path.to_owned(), source };
-    let package_digest = File::open(path).and_then(download::hash).map_err(unusable)?;
+    let package_digest = File::open(path).and_then(disk::hash).map_err(unusable)?;
     let contents = package::read(path).map_err(unusable)?;
     let image = boot_image::unpack(&contents.boot_image, arch).map_err(unusable)?;
     let modules = contents.modules.in_load_order().map_err(unusable)?;
@@ -232,9 +233,4 @@ fn unpack(
         Ok(record)
     };
     store().map_err(failed("write", into))
-}
-
-pub(crate) fn write_durably(path: &Path, content: &[u8]) -> io::Result<()> {
-    fs::write(path, content)?;
-    File::open(path)?.sync_all()
 }

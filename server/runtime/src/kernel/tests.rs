@@ -56,7 +56,7 @@ async fn the_pinned_package_is_checked_and_unpacked() {
     let get = async |archive: &str| {
         let debian_archive = Some(format!("http://{address}/{archive}"));
         let sources = Sources { debian_archive, ..Sources::default() };
-        let digest = download::hash(&package()[..]).unwrap();
+        let digest = disk::hash(&package()[..]).unwrap();
         let pinned = Wanted { name: "pool/kernel.deb".into(), digest, size: 0 };
         Kernels { pinned, ..Kernels::new(cache.path(), Arch::X86_64, &sources) }.get(&quiet()).await
     };
