@@ -16,13 +16,15 @@ use sha2::{Digest as _, Sha256};
 
 use crate::error::{Context, Error, Result, blocking};
 use crate::home::{Home, Scratch};
-use crate::sandbox::Allowance;
+use crate::sandbox::{Allowance, Sandboxes};
 
 const MAX_BYTES: u64 = 64 << 30;
 /// What the headers of one entry may take, which a reader holds in memory.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 /// The least that an archive, and each entry in it, counts against a quota.
 const BLOCK: u64 = 4096;
+/// How much of an archive may arrive before the client's other things are counted again.
+const RECOUNT_BYTES: u64 = 64 << 20;
 const KEPT_FOR: Duration = Duration::from_secs(3600);
 
 /// A received archive, deleted when dropped.
@@ -35,14 +37,15 @@ pub struct Archive {
 impl Archive {
     pub async fn receive(
         home: &Home,
-        mut allowance: Option<Allowance>,
+        sandboxes: &Sandboxes,
         chunks: impl Stream<Item = Result<Bytes>>,
     ) -> Result<Self> {
+        let mut allowance = sandboxes.allowance().await?;
         let scratch = home.scratch()?;
         let path = Self::path(&scratch);
         let mut sink = (File::create(&path).at("create", &path)?, Sha256::new(), path);
         let mut chunks = std::pin::pin!(chunks);
-        let mut total = 0;
+        let (mut total, mut counted_at) = (0, 0);
         while let Some(chunk) = chunks.try_next().await? {
             total += chunk.len() as u64;
             if total > MAX_BYTES {
@@ -50,6 +53,10 @@ impl Archive {
                 return Err(Error::usage(problem, "Leave out build output and other large files."));
             }
             allowance.iter_mut().try_for_each(|allowance| allowance.grow_to(total))?;
+            if total - counted_at >= RECOUNT_BYTES {
+                counted_at = total;
+                recount(sandboxes).await?;
+            }
             sink = blocking(move || {
                 let (file, hasher, path) = &mut sink;
                 hasher.update(&chunk);
@@ -59,7 +66,8 @@ impl Archive {
             .await?;
         }
         let mut archive = Self { scratch, digest: Digest(sink.1.finalize().into()), allowance };
-        blocking(move || archive.charge_for_content().map(|()| archive)).await
+        let archive = blocking(move || archive.charge_for_content().map(|()| archive)).await?;
+        recount(sandboxes).await.map(|()| archive)
     }
 
     /// A small archive can stand for much: sparse files, or a great many entries.
@@ -99,6 +107,12 @@ impl Archive {
         let path = Self::path(&self.scratch);
         File::open(&path).map(BufReader::new).at("open", &path)
     }
+}
+
+/// An allowance knows only what the client had when it began. Meanwhile another archive may have
+/// become a layer or a project and given up its pledge, which only a new allowance sees.
+async fn recount(sandboxes: &Sandboxes) -> Result<()> {
+    sandboxes.allowance().await?.map_or(Ok(()), |mut fresh| fresh.grow_to(0))
 }
 
 /// A file of which only so much may be read. What is skipped is free.

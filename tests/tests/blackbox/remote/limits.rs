@@ -53,6 +53,34 @@ async fn an_archive_counts_for_what_it_unpacks_to() {
     }
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn an_upload_counts_what_was_stored_while_it_arrived() {
+    let host = RemoteHost::start(Backend::Vm, &["--client-disk", "1"]);
+    let (client, alice) = (host.client("alice").await, host.user("alice"));
+    let mut header = tar::Header::new_gnu();
+    header.set_path("large").unwrap();
+    header.set_mode(0o644);
+    header.set_size(1023 << 20);
+    header.set_cksum();
+
+    let (chunks, requests) = futures::channel::mpsc::unbounded();
+    chunks.unbounded_send(v1::UploadRequest { tar: header.as_bytes().to_vec().into() }).unwrap();
+    let mut files = client.files();
+    let slow = tokio::spawn(async move { files.upload(requests).await });
+    dynocap_tests::wait_until("the upload to begin", || {
+        alice.dynocap(["doctor"]).run().stdout().contains("1 of 1 GiB")
+    });
+
+    let mut layer = tar::Builder::new(Vec::new());
+    header.set_size(2 << 20);
+    layer.append_data(&mut header, "small", &vec![1; 2 << 20][..]).unwrap();
+    let tar = layer.into_inner().unwrap().into();
+    client.files().create_layer(stream::iter([v1::CreateLayerRequest { tar }])).await.unwrap();
+
+    drop(chunks);
+    assert_eq!(Failure::from(slow.await.unwrap().unwrap_err()).code, ErrorCode::QuotaExceeded);
+}
+
 #[tokio::test]
 async fn unpacking_an_upload_needs_room_for_the_copy() {
     let host = RemoteHost::start(Backend::Vm, &["--client-disk", "1"]);
