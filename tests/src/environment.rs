@@ -1,7 +1,6 @@
 //! One test's world: its own directory, home and daemon, and an environment with nothing else.
 
 use std::ffi::{OsStr, OsString};
-use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
@@ -9,6 +8,7 @@ use std::{env, fs, thread};
 
 use dynocap_client::{Client, Home, v1};
 
+use crate::places::{binary, scratch, shared_cache};
 use crate::{Cmd, Project, process};
 
 /// What a download needs from the real environment. Nothing else is passed on.
@@ -193,14 +193,17 @@ impl TestEnv {
 
     /// The processes of the daemon's sandboxes.
     pub fn daemon_children(&self) -> Vec<u32> {
-        let children = self.daemon_pid().map(process::children).unwrap_or_default();
-        children.into_iter().filter(|&child| !self.is_spare(child)).collect()
+        self.spares_and_others().1
     }
 
     /// The processes of the machines that wait for a sandbox.
     pub fn spares(&self) -> Vec<u32> {
+        self.spares_and_others().0
+    }
+
+    fn spares_and_others(&self) -> (Vec<u32>, Vec<u32>) {
         let children = self.daemon_pid().map(process::children).unwrap_or_default();
-        children.into_iter().filter(|&child| self.is_spare(child)).collect()
+        children.into_iter().partition(|&child| self.is_spare(child))
     }
 
     /// Runs `start`, and waits until the spare that this orders is ready.
@@ -231,40 +234,4 @@ impl Drop for TestEnv {
             let _ = janitor.wait();
         }
     }
-}
-
-/// A built program. `cargo test` does not build another package's programs, so `make test` does.
-pub fn binary(name: &str) -> PathBuf {
-    let this = env::current_exe().unwrap();
-    let nearby = this.ancestors().skip(1).take(2).map(Path::to_owned);
-    let target = env::var_os("CARGO_TARGET_DIR").map(|target| Path::new(&target).join("debug"));
-    let found = nearby.chain(target).map(|directory| directory.join(name)).find(|p| p.is_file());
-    found.unwrap_or_else(|| panic!("{name} is not built: run `cargo build -p dynocap` first"))
-}
-
-/// What `deploy/setup.sh test` installed at this path in its directory.
-pub fn dev_tool(path: &str) -> PathBuf {
-    let user_cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
-    let user_cache = user_cache.or_else(|| Some(env::home_dir()?.join(".cache"))).unwrap();
-    let path = user_cache.join("dynocap-dev").join(path);
-    assert!(path.exists(), "{} is not installed: run `deploy/setup.sh test`", path.display());
-    path
-}
-
-/// The downloads, runtimes and templates that all tests share.
-pub fn shared_cache() -> PathBuf {
-    let user_cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
-    let user_cache = user_cache.or_else(|| Some(env::home_dir()?.join(".cache")));
-    env::var_os("DYNOCAP_CACHE")
-        .map(PathBuf::from)
-        .or_else(|| Some(user_cache?.join("dynocap-dev/cache")))
-        .expect("set HOME or DYNOCAP_CACHE")
-}
-
-/// A task pins its runtime by hard link only if its home is on the cache's file system.
-fn scratch() -> PathBuf {
-    let cache = shared_cache();
-    fs::create_dir_all(&cache).unwrap();
-    let device = |path: &Path| fs::metadata(path).unwrap().dev();
-    if device(&env::temp_dir()) == device(&cache) { env::temp_dir() } else { cache.join("..") }
 }

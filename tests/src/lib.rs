@@ -16,6 +16,7 @@ mod environment;
 pub mod faults;
 pub mod fleet;
 pub mod network;
+mod places;
 pub mod process;
 mod project;
 pub mod remote;
@@ -26,7 +27,8 @@ pub mod web;
 
 pub use command::{Cmd, Outcome, Running};
 pub use dynocap_client::{Client, ErrorCode, Failure, v1};
-pub use environment::{Backend, TestEnv, binary, dev_tool, shared_cache};
+pub use environment::{Backend, TestEnv};
+pub use places::{binary, dev_tool, shared_cache};
 pub use project::Project;
 pub use server::serve;
 pub use terminal::Terminal;
