@@ -8,6 +8,7 @@ use dynocap_proto::v1::daemon_service_client::DaemonServiceClient;
 use dynocap_proto::v1::exec_service_client::ExecServiceClient;
 use dynocap_proto::v1::file_service_client::FileServiceClient;
 use dynocap_proto::v1::finish_service_client::FinishServiceClient;
+use dynocap_proto::v1::network_service_client::NetworkServiceClient;
 use dynocap_proto::v1::runtime_service_client::RuntimeServiceClient;
 use dynocap_proto::v1::sandbox_service_client::SandboxServiceClient;
 use dynocap_proto::v1::session_service_client::SessionServiceClient;
@@ -128,6 +129,10 @@ impl Client {
 
     pub fn finishes(&self) -> FinishServiceClient<Channel> {
         FinishServiceClient::new(self.channel())
+    }
+
+    pub fn network(&self) -> NetworkServiceClient<Channel> {
+        NetworkServiceClient::new(self.channel())
     }
 
     pub fn runtimes(&self) -> RuntimeServiceClient<Channel> {

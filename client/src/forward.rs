@@ -5,7 +5,6 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use dynocap_proto::tunnel::{Outgoing, Tunnel, connect_to_loopback};
 use dynocap_proto::v1::listen_in_guest_response::Event;
-use dynocap_proto::v1::network_service_client::NetworkServiceClient;
 use dynocap_proto::v1::tunnel_request::Input;
 use dynocap_proto::v1::tunnel_start::Target;
 use dynocap_proto::{ErrorCode, Failure, v1};
@@ -13,15 +12,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tonic::Streaming;
-use tonic::transport::Channel;
 
 use crate::Client;
 
 impl Client {
-    pub fn network(&self) -> NetworkServiceClient<Channel> {
-        NetworkServiceClient::new(self.channel())
-    }
-
     /// Publishes a guest's port on this machine's loopback. A `host_port` of 0 takes a free one.
     pub async fn forward(
         &self,

@@ -147,7 +147,8 @@ fn describe(task: &Sandbox, result: &TaskResult, sensitive: &[SensitivePath]) ->
 
 fn describe_sensitive(sensitive: &[SensitivePath]) -> String {
     let rows = sensitive.iter().take(MAX_SENSITIVE_SHOWN).map(|each| {
-        [safe::line(&each.kind), safe::line(&each.path), style(&each.reason).dim().to_string()]
+        let reason = style(safe::line(&each.reason)).dim().to_string();
+        [safe::line(&each.kind), safe::line(&each.path), reason]
     });
     let heading = style("Read these first. They can run code on your machine or in CI:").yellow();
     let mut text = format!("{heading}\n{}", aligned("  ", rows.collect()));
@@ -156,4 +157,24 @@ fn describe_sensitive(sensitive: &[SensitivePath]) -> String {
         text += &format!("\n  and {more} more, in review.txt beside the patch");
     }
     text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::output::hostile;
+
+    #[test]
+    fn text_from_a_host_stays_text() {
+        let text = hostile::TEXT;
+        let sensitive = SensitivePath { path: text.into(), kind: text.into(), reason: text.into() };
+        let result = TaskResult {
+            patch_path: text.into(),
+            apply_command: text.into(),
+            prior_command_failure: true,
+            summary: Some(dynocap_proto::v1::DiffSummary { changed_paths: 1, ignored_paths: 0 }),
+            ..Default::default()
+        };
+        hostile::assert_is_text(&describe(&hostile::sandbox(), &result, &[sensitive]));
+    }
 }

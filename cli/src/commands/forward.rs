@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use dynocap_client::Client;
-use dynocap_proto::v1::{GetSandboxRequest, Phase};
+use dynocap_proto::v1::Phase;
 use dynocap_proto::{ErrorCode, Failure};
 use serde_json::json;
 
@@ -86,8 +86,7 @@ impl Args {
 }
 
 async fn check_running(client: &Client, name: &str) -> Result {
-    let found = client.sandboxes().get_sandbox(GetSandboxRequest { sandbox: name.into() }).await?;
-    let it = found.into_inner().sandbox.ok_or_else(Error::incomplete)?;
+    let it = client.get_sandbox(name).await?;
     if it.phase() == Phase::Running {
         return Ok(());
     }

@@ -61,14 +61,14 @@ fn to_json(it: &Sandbox) -> Value {
 fn describe(it: &Sandbox) -> String {
     let backend = sandbox::backend(it).map(|backend| match it.accelerator.as_str() {
         "" | "none" => backend.to_owned(),
-        accelerator => format!("{backend} ({accelerator})"),
+        accelerator => format!("{backend} ({})", safe::line(accelerator)),
     });
     let details = [
         ("Kind", Some(sandbox::kind(it).to_owned())),
         ("Phase", Some(sandbox::coloured_phase(it))),
         ("Reason", it.stop_reason.as_ref().map(safe::text)),
         ("Source", sandbox::source(it)),
-        ("Runtime", Some(format!("{} ({:.19})", safe::line(&it.runtime), it.runtime_digest))),
+        ("Runtime", Some(safe::line(format!("{} ({:.19})", it.runtime, it.runtime_digest)))),
         ("Network", sandbox::network(it).map(String::from)),
         ("Machine", sandbox::size(it)),
         ("Backend", backend),
@@ -80,4 +80,15 @@ fn describe(it: &Sandbox) -> String {
     ];
     let caveats = it.caveats.iter().map(|caveat| ("Caveat", Some(safe::line(caveat))));
     format!("{}\n{}", sandbox::title(it), fields(details.into_iter().chain(caveats)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::output::hostile;
+
+    #[test]
+    fn text_from_a_host_stays_text() {
+        hostile::assert_is_text(&describe(&hostile::sandbox()));
+    }
 }

@@ -63,7 +63,7 @@ pub fn to_json(each: &Sandbox) -> Value {
 fn row(each: &Sandbox) -> [String; 7] {
     let left = |end: Option<i64>| end.map_or_else(|| "-".to_owned(), time::until);
     [
-        sandbox::label(each).to_owned(),
+        sandbox::label(each),
         sandbox::kind(each).to_owned(),
         sandbox::coloured_phase(each),
         safe::line(&each.runtime),
@@ -71,4 +71,15 @@ fn row(each: &Sandbox) -> [String; 7] {
         left(sandbox::deadline(each)),
         left(each.result_expires_at_unix),
     ]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::output::hostile;
+
+    #[test]
+    fn text_from_a_host_stays_text() {
+        hostile::assert_is_text(&row(&hostile::sandbox()).concat());
+    }
 }

@@ -2,14 +2,14 @@
 
 use dynocap_client::Client;
 use dynocap_proto::v1::create_sandbox_response::Event;
-use dynocap_proto::v1::{CreateSandboxRequest, Sandbox, Source};
+use dynocap_proto::v1::{CreateSandboxRequest, Sandbox};
 
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::interrupt::interruptible;
 use crate::options::machine::MachineOptions;
 use crate::options::new_name;
-use crate::output::progress::Progress;
+use crate::output::progress::{Progress, Steps};
 use crate::output::sandbox::{started, started_json};
 
 /// Start a raw sandbox, which has no project
@@ -43,7 +43,10 @@ pub async fn create(
     mut progress: Progress,
 ) -> Result<Sandbox> {
     if let Some(source) = &mut request.source {
-        send_project(client, source, &mut progress).await?;
+        let send = |steps: Steps| async move {
+            client.send_project(source, &|step| drop(steps.send(step))).await
+        };
+        progress.follow(send).await?.into_iter().for_each(|warning| progress.warn(warning));
     }
     let mut events = client.sandboxes().create_sandbox(request).await?.into_inner();
     loop {
@@ -57,16 +60,4 @@ pub async fn create(
             None => {}
         }
     }
-}
-
-async fn send_project(client: &Client, source: &mut Source, progress: &mut Progress) -> Result {
-    let (sender, mut steps) = tokio::sync::mpsc::unbounded_channel();
-    let send = async move { client.send_project(source, &|step| drop(sender.send(step))).await };
-    let show = async {
-        while let Some(step) = progress.during(steps.recv()).await {
-            progress.update(step);
-        }
-    };
-    tokio::join!(send, show).0?.into_iter().for_each(|warning| progress.warn(warning));
-    Ok(())
 }

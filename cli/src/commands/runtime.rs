@@ -115,7 +115,7 @@ async fn list(context: &Context) -> Result {
         let rows = runtimes.iter().map(|runtime| {
             [
                 safe::line(&runtime.name),
-                runtime.arch.clone(),
+                safe::line(&runtime.arch),
                 HumanBytes(runtime.size_bytes).to_string(),
                 time::ago(runtime.prepared_at_unix),
                 additions(runtime).unwrap_or_else(|| "-".to_owned()),
@@ -153,12 +153,24 @@ fn to_json(runtime: &Runtime) -> Value {
 }
 
 fn describe(runtime: &Runtime) -> String {
-    let heading = done(format!("{} is ready for {}", safe::line(&runtime.name), runtime.arch));
+    let heading = done(safe::line(format!("{} is ready for {}", runtime.name, runtime.arch)));
     let details = fields([
         ("With", additions(runtime)),
         ("Size", Some(HumanBytes(runtime.size_bytes).to_string())),
-        ("Digest", Some(runtime.digest.clone())),
+        ("Digest", Some(safe::line(&runtime.digest))),
         ("Build log", known(&runtime.build_log_path).map(safe::line)),
     ]);
     format!("{heading}\n{details}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::output::hostile;
+
+    #[test]
+    fn text_from_a_host_stays_text() {
+        let [name, arch, digest] = [hostile::TEXT; 3].map(String::from);
+        hostile::assert_is_text(&describe(&Runtime { name, arch, digest, ..Default::default() }));
+    }
 }

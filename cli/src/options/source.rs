@@ -3,17 +3,12 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::{self, JoinHandle};
 use std::{env, io};
 
 use bytes::Bytes;
 use dynocap_proto::v1;
 use dynocap_proto::v1::source::Location;
 use dynocap_workspace::import::{self, GitSettings, ImportError, Remote, strip_userinfo};
-use tempfile::TempDir;
-use tokio::sync::oneshot;
 
 use crate::error::{Error, Result};
 
@@ -131,40 +126,6 @@ impl SourceOptions {
         };
         remote.check()?;
         Ok(remote)
-    }
-}
-
-/// A temporary checkout of a URL. Dropping it ends Git, and then deletes the files.
-pub struct Checkout {
-    cancelled: Arc<AtomicBool>,
-    git: Option<JoinHandle<()>>,
-    directory: TempDir,
-}
-
-impl Checkout {
-    pub async fn fetch(remote: &Remote, scratch: &Path) -> Result<Self> {
-        let directory = TempDir::with_prefix_in("fetch-", scratch)
-            .map_err(|cause| Error::io("Cannot make a temporary directory", cause))?;
-        let mut checkout = Self { cancelled: Arc::default(), git: None, directory };
-        let (remote, into) = (remote.clone(), checkout.path().to_owned());
-        let (cancelled, (ended, end)) = (checkout.cancelled.clone(), oneshot::channel());
-        checkout.git = Some(thread::spawn(move || {
-            let is_cancelled = || cancelled.load(Ordering::Relaxed);
-            let _ = ended.send(import::fetch(&remote, &into, &is_cancelled));
-        }));
-        end.await.expect("fetching does not panic")?;
-        Ok(checkout)
-    }
-
-    pub fn path(&self) -> &Path {
-        self.directory.path()
-    }
-}
-
-impl Drop for Checkout {
-    fn drop(&mut self) {
-        self.cancelled.store(true, Ordering::Relaxed);
-        let _ = self.git.take().map(JoinHandle::join);
     }
 }
 

@@ -1,5 +1,7 @@
 //! What commands print: results on stdout, and everything else on stderr.
 
+#[cfg(test)]
+pub mod hostile;
 pub mod progress;
 pub mod question;
 pub mod relay;

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use dynocap_proto::v1;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
 use super::relay::Relay;
@@ -31,6 +32,9 @@ enum Form {
     /// The task's [`Relay`] gets every step.
     Relayed,
 }
+
+/// Where work in this process reports its steps.
+pub type Steps = mpsc::UnboundedSender<v1::Progress>;
 
 pub struct Progress {
     form: Form,
@@ -74,6 +78,17 @@ impl Progress {
             }
         }
         work.await
+    }
+
+    /// Awaits `work`, and shows the steps that it sends. It must drop the sender when it ends.
+    pub async fn follow<F: Future>(&mut self, work: impl FnOnce(Steps) -> F) -> F::Output {
+        let (sender, mut steps) = mpsc::unbounded_channel();
+        let show = async {
+            while let Some(step) = self.during(steps.recv()).await {
+                self.update(step);
+            }
+        };
+        tokio::join!(work(sender), show).0
     }
 
     pub fn step(&mut self, step: impl Into<String>) {

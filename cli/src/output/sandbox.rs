@@ -7,15 +7,16 @@ use serde_json::{Value, json};
 use super::table::fields;
 use super::{count, done, lossy, safe, time};
 
-/// What to call it in a command: its name, else its id.
-pub fn label(sandbox: &Sandbox) -> &str {
-    sandbox.name.as_deref().unwrap_or(&sandbox.id)
+/// What to call it in a command: its name, else its id. A remote host may have chosen either.
+pub fn label(sandbox: &Sandbox) -> String {
+    safe::line(sandbox.name.as_ref().unwrap_or(&sandbox.id))
 }
 
 /// Its name, and its id where that differs.
 pub fn title(sandbox: &Sandbox) -> String {
-    let name = style(label(sandbox)).bold();
-    if label(sandbox) == sandbox.id { name.to_string() } else { format!("{name} ({})", sandbox.id) }
+    let (label, id) = (label(sandbox), safe::line(&sandbox.id));
+    let name = style(&label).bold();
+    if label == id { name.to_string() } else { format!("{name} ({id})") }
 }
 
 pub fn kind(sandbox: &Sandbox) -> &'static str {
@@ -139,4 +140,15 @@ pub fn started(sandbox: &Sandbox) -> String {
     let next = format!("Next: dynocap exec {name} -- COMMAND, then dynocap {last} {name}");
     let heading = done(format!("{} is running", title(sandbox)));
     format!("{heading}\n{details}\n{}", style(next).dim())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::output::hostile;
+
+    #[test]
+    fn text_from_a_host_stays_text() {
+        hostile::assert_is_text(&started(&hostile::sandbox()));
+    }
 }

@@ -10,6 +10,7 @@ mod host;
 mod link;
 mod project;
 mod results;
+mod unpack;
 
 use std::fs;
 use std::io;

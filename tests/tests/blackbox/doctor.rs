@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use dynocap_tests::remote::RemoteHost;
 use dynocap_tests::{Backend, Cmd, TestEnv, binary, wait_until};
 use serde_json::{Value, json};
 
@@ -79,8 +80,20 @@ fn a_bare_host_is_told_what_to_install() {
     assert_check(&bare, "platform", "warning", None, &["Install Git"]);
     assert_check(&bare, "backend", "error", None, &["is not installed", "apt-get install qemu"]);
     assert_check(&bare, "images", "error", None, &["DYNOCAP_KERNEL_PACKAGE=", "sha256:"]);
+    assert_check(&bare, "runtime", "error", None, &["not prepared", "See to the `backend` check"]);
     assert_eq!(repairs(&bare), ["prepare-runtime skipped"]);
     assert_eq!(env.daemon_pid(), None);
+}
+
+#[test]
+fn a_remote_host_is_not_asked_for_a_runtime_that_it_could_not_check() {
+    let mut env = TestEnv::new();
+    env.own_cache();
+    let host = RemoteHost::in_env(env, Backend::Vm, &[]);
+    let fix = ["doctor", "--fix", "--runtime", "shell:1", "--backend", "namespace"];
+    let refused = report(host.user("alice").dynocap(fix));
+    assert_check(&refused, "runtime", "error", None, &["See to the `backend` check"]);
+    assert_eq!(repairs(&refused), ["prepare-runtime skipped"]);
 }
 
 #[test]

@@ -25,7 +25,7 @@ pub async fn run(subject: &Subject) -> Vec<Check> {
         ("runtime", runtime(subject, &damaged)),
         ("daemon", daemon(subject).await),
     ]);
-    findings.into_iter().map(|(id, finding)| Check { id, finding }).collect()
+    Check::list(findings, subject)
 }
 
 fn names<'a>(runtimes: impl IntoIterator<Item = &'a RuntimeName>) -> String {

@@ -48,12 +48,20 @@ pub struct Args {
 /// What is being examined.
 struct Subject {
     home: Home,
+    is_remote: bool,
     runtimes: Runtimes,
     /// As asked for, and as that resolves on this host.
     backend: (v1::Backend, BackendKind),
     runtime: Option<RuntimeName>,
     /// The command that repairs this very subject.
     fix_command: String,
+}
+
+impl Subject {
+    /// The recovery from a repair that the check `id` blocks.
+    fn see_to(&self, id: &str) -> String {
+        format!("See to the `{id}` check, then run `{}`.", self.fix_command)
+    }
 }
 
 impl Args {
@@ -92,7 +100,14 @@ impl Args {
         if let Some(host) = host {
             fix_command += &format!(" --host {}", quoted(host.name.as_ref()));
         }
-        Ok(Subject { home, runtimes, backend: (chosen, kind), runtime, fix_command })
+        Ok(Subject {
+            home,
+            is_remote: host.is_some(),
+            runtimes,
+            backend: (chosen, kind),
+            runtime,
+            fix_command,
+        })
     }
 
     fn fix_command(&self, home: &Home, backend: BackendKind) -> String {

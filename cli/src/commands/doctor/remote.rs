@@ -1,26 +1,22 @@
 //! `dynocap doctor` for a remote host, which can only be asked.
 
-use std::time::Instant;
-
 use dynocap_client::{Client, Failure, Host};
 use dynocap_proto::v1;
-use dynocap_runtime::RuntimeName;
 use serde_json::{Value, json};
 
 use super::Subject;
-use super::report::{Check, Finding, Fix, Outcome, Repair, Report};
-use crate::commands::runtime;
+use super::repair::Mechanic;
+use super::report::{Check, Finding, Fix, Report};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::interrupt::interruptible;
-use crate::output::progress::Progress;
 
 pub async fn run(subject: &Subject, host: &Host, fix: bool, context: &Context) -> Result {
     let (mut checks, mut arch) = examine(subject, host).await;
     let mut repairs = Vec::new();
-    let is_missing = checks.iter().any(|check| check.finding.fix.is_some());
-    if let Some(name) = subject.runtime.as_ref().filter(|_| fix && is_missing) {
-        repairs.push(interruptible(prepare(subject, name, context)).await?);
+    if let Some(repair) = checks.iter().find_map(|check| check.finding.fix).filter(|_| fix) {
+        let mechanic = Mechanic { subject, checks: &checks, context };
+        repairs.push(interruptible(mechanic.make(repair)).await?);
         (checks, arch) = examine(subject, host).await;
     }
     let report = Report { checks, repairs: fix.then_some(repairs) };
@@ -66,8 +62,7 @@ async fn examine(subject: &Subject, host: &Host) -> (Vec<Check>, Option<String>)
         };
         ("runtime", finding)
     }));
-    let checks = findings.into_iter().map(|(id, finding)| Check { id, finding });
-    (checks.collect(), Some(daemon.guest_arch))
+    (Check::list(findings, subject), Some(daemon.guest_arch))
 }
 
 fn backend(subject: &Subject, access: &v1::RemoteAccess) -> Finding {
@@ -101,28 +96,4 @@ fn quota(access: &v1::RemoteAccess) -> Finding {
         quota.disk_bytes >> 30,
         allowed.as_deref().unwrap_or("nothing"),
     ))
-}
-
-async fn prepare(subject: &Subject, name: &RuntimeName, context: &Context) -> Result<Repair> {
-    let (started, client) = (Instant::now(), context.client().await?);
-    let request = v1::PrepareRuntimeRequest {
-        runtime: Some(v1::RuntimeSpec { name: name.to_string(), ..Default::default() }),
-        backend: subject.backend.0.into(),
-    };
-    let recovery = match runtime::prepare(&client, request, Progress::new(context)).await {
-        Ok(_) => None,
-        Err(Error::Failed(Failure { message, recovery, .. })) => {
-            Some(format!("{message}\n{recovery}"))
-        }
-        Err(exit) => return Err(exit),
-    };
-    Ok(Repair {
-        fix: Fix::PrepareRuntime,
-        outcome: if recovery.is_none() { Outcome::Fixed } else { Outcome::Failed },
-        summary: format!("Preparing {name} on the host"),
-        recovery,
-        log: None,
-        note: None,
-        took: started.elapsed(),
-    })
 }

@@ -1,5 +1,6 @@
 //! What `--fix` does.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -12,7 +13,7 @@ use super::{Subject, checks, signing};
 use crate::commands::runtime;
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::output::progress::Progress;
+use crate::output::progress::{Progress, Steps};
 
 /// Makes each repair that is still called for when its turn comes.
 pub async fn run(subject: &Subject, mut checks: Vec<Check>, context: &Context) -> Result<Report> {
@@ -26,10 +27,10 @@ pub async fn run(subject: &Subject, mut checks: Vec<Check>, context: &Context) -
     Ok(Report { checks, repairs: Some(repairs) })
 }
 
-struct Mechanic<'a> {
-    subject: &'a Subject,
-    checks: &'a [Check],
-    context: &'a Context,
+pub struct Mechanic<'a> {
+    pub subject: &'a Subject,
+    pub checks: &'a [Check],
+    pub context: &'a Context,
 }
 
 /// Why a repair did not happen.
@@ -50,7 +51,7 @@ fn failure(error: RuntimeError) -> Error {
 }
 
 impl Mechanic<'_> {
-    async fn make(&self, fix: Fix) -> Result<Repair> {
+    pub async fn make(&self, fix: Fix) -> Result<Repair> {
         let (started, arch) = (Instant::now(), self.subject.runtimes.arch());
         let mut repair = Repair {
             fix,
@@ -76,16 +77,19 @@ impl Mechanic<'_> {
             }
             Fix::PrepareRuntime => {
                 let name = self.subject.runtime.as_ref().expect("only a named runtime is repaired");
-                repair.summary = format!("Preparing {name} for {arch}");
-                self.prepare(name, &mut repair).await
+                repair.summary = match self.subject.is_remote {
+                    true => format!("Preparing {name} on the host"),
+                    false => format!("Preparing {name} for {arch}"),
+                };
+                match self.checks.iter().find_map(|check| check.finding.blocked_by) {
+                    Some(id) => Err(Setback::Blocked(id)),
+                    None => self.prepare(name, &mut repair).await,
+                }
             }
         };
         (repair.outcome, repair.recovery) = match done {
             Ok(()) => (Outcome::Fixed, None),
-            Err(Setback::Blocked(id)) => {
-                let command = &self.subject.fix_command;
-                (Outcome::Skipped, Some(format!("See to the `{id}` check, then run `{command}`.")))
-            }
+            Err(Setback::Blocked(id)) => (Outcome::Skipped, Some(self.subject.see_to(id))),
             Err(Setback::Failed(Error::Failed(Failure { message, recovery, .. }))) => {
                 (Outcome::Failed, Some(format!("{message}\n{recovery}")))
             }
@@ -141,19 +145,14 @@ impl Mechanic<'_> {
 
     /// In this process, so that a setting given to this command counts.
     async fn fetch_kernel(&self) -> Result {
-        let (sender, mut steps) = tokio::sync::mpsc::unbounded_channel();
-        let fetch = async move {
-            let report: dynocap_runtime::Report = Arc::new(move |step| drop(sender.send(step)));
+        let fetch = |steps: Steps| async move {
+            let report: dynocap_runtime::Report = Arc::new(move |progress| {
+                let dynocap_runtime::Progress { step, done_bytes, total_bytes } = progress;
+                drop(steps.send(v1::Progress { step, done_bytes, total_bytes }));
+            });
             self.subject.runtimes.kernel(&report).await
         };
-        let show = async {
-            let mut progress = Progress::new(self.context);
-            while let Some(next) = progress.during(steps.recv()).await {
-                let dynocap_runtime::Progress { step, done_bytes, total_bytes } = next;
-                progress.update(v1::Progress { step, done_bytes, total_bytes });
-            }
-        };
-        tokio::join!(fetch, show).0.map(drop).map_err(failure)
+        Progress::new(self.context).follow(fetch).await.map(drop).map_err(failure)
     }
 
     async fn prepare(
@@ -162,15 +161,15 @@ impl Mechanic<'_> {
         repair: &mut Repair,
     ) -> std::result::Result<(), Setback> {
         self.require(&["home", "backend", "signing", "daemon"])?;
-        let log = self.subject.runtimes.build_log(name);
-        repair.log = Some(log.clone());
+        repair.log = (!self.subject.is_remote).then(|| self.subject.runtimes.build_log(name));
         let request = v1::PrepareRuntimeRequest {
             runtime: Some(v1::RuntimeSpec { name: name.to_string(), ..Default::default() }),
             backend: self.subject.backend.0.into(),
         };
         let client = self.context.client().await?;
         let ready = runtime::prepare(&client, request, Progress::new(self.context)).await?;
-        if ready.build_log_path != log.as_os_str().as_encoded_bytes() {
+        let is_elsewhere = |log: &Path| ready.build_log_path != log.as_os_str().as_encoded_bytes();
+        if repair.log.as_deref().is_some_and(is_elsewhere) {
             return Err(Setback::from(Error::new(
                 ErrorCode::OperationFailed,
                 "The daemon uses another cache than this command.",

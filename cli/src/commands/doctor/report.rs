@@ -46,11 +46,19 @@ pub struct Finding {
     pub message: String,
     pub recovery: Option<String>,
     pub fix: Option<Fix>,
+    /// The id of a failed check that keeps `fix` from being made.
+    pub blocked_by: Option<&'static str>,
 }
 
 impl Finding {
     pub fn ok(message: impl Display) -> Self {
-        Self { status: Status::Ok, message: sentence(message), recovery: None, fix: None }
+        Self {
+            status: Status::Ok,
+            message: sentence(message),
+            recovery: None,
+            fix: None,
+            blocked_by: None,
+        }
     }
 
     pub fn warning(message: impl Display, recovery: impl Display) -> Self {
@@ -78,6 +86,24 @@ fn sentence(clause: impl Display) -> String {
 pub struct Check {
     pub id: &'static str,
     pub finding: Finding,
+}
+
+impl Check {
+    /// A runtime needs all else to work, so it is not offered while only the user can mend a check.
+    pub fn list(findings: Vec<(&'static str, Finding)>, subject: &Subject) -> Vec<Self> {
+        let is_stuck = |finding: &Finding| finding.status == Status::Error && finding.fix.is_none();
+        let obstacle = findings.iter().find(|(_, finding)| is_stuck(finding)).map(|(id, _)| *id);
+        let check = |(id, mut finding): (_, Finding)| {
+            if finding.fix == Some(Fix::PrepareRuntime)
+                && let Some(obstacle) = obstacle
+            {
+                finding.blocked_by = Some(obstacle);
+                finding.recovery = Some(subject.see_to(obstacle));
+            }
+            Self { id, finding }
+        };
+        findings.into_iter().map(check).collect()
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -125,7 +151,7 @@ impl Report {
                 },
                 "message": finding.message,
                 "recovery": finding.recovery,
-                "fix": finding.fix.map(Fix::as_str),
+                "fix": finding.fix.filter(|_| finding.blocked_by.is_none()).map(Fix::as_str),
             })
         });
         let runtimes = subject.runtime.iter().map(|runtime| {

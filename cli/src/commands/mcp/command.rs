@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fmt::Display;
 
+use clap::error::{ContextKind, ContextValue};
 use serde_json::Value;
 
 use super::server::Answer;
@@ -35,11 +36,24 @@ impl Line {
         let command = A::augment_args(clap::Command::new("dynocap").no_binary_name(true));
         let matches = command.try_get_matches_from(self.0);
         matches.and_then(|matches| A::from_arg_matches(&matches)).map_err(|cause| {
-            let text = cause.render().to_string();
-            let complaint = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
-            Error::usage(complaint, "Correct that argument and call the tool again.")
+            Error::usage(complaint(&cause), "Correct that argument and call the tool again.")
         })
     }
+}
+
+/// What clap says, with the tool's argument in place of an option such as `--ttl <SECONDS>`.
+fn complaint(cause: &clap::Error) -> String {
+    let text = cause.render().to_string();
+    let complaint = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
+    let Some(ContextValue::String(option)) = cause.get(ContextKind::InvalidArg) else {
+        return complaint.to_owned();
+    };
+    let argument = match option.trim_start_matches('-').split(' ').next().unwrap_or_default() {
+        "ttl" => "ttlSeconds",
+        "memory" => "memoryMib",
+        same => same,
+    };
+    complaint.replace(option, argument)
 }
 
 /// What the command would print with `--json`, with its warnings.

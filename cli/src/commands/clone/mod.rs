@@ -1,5 +1,7 @@
 //! `dynocap clone` and `dynocap task start`.
 
+mod checkout;
+
 use std::ffi::{OsStr, OsString};
 
 use dynocap_client::{Client, Preview};
@@ -8,13 +10,14 @@ use dynocap_proto::v1::{CreateSandboxRequest, Sandbox, Source};
 use dynocap_workspace::import::strip_userinfo;
 use serde_json::json;
 
+use self::checkout::Checkout;
 use super::run::create;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::interrupt::interruptible;
 use crate::options::machine::MachineOptions;
 use crate::options::new_name;
-use crate::options::source::{Checkout, Origin, SourceOptions};
+use crate::options::source::{Origin, SourceOptions};
 use crate::output::progress::Progress;
 use crate::output::sandbox::{started, started_json};
 use crate::output::{count, lossy, note, print, safe};
@@ -167,6 +170,7 @@ async fn preview(
     if !paths.is_empty() {
         print(paths.iter().map(safe::line).collect::<Vec<_>>().join("\n"))?;
     }
-    note(format!("Would import {} and use {runtime}.", count(paths.len() as u64, "file")));
+    let files = count(paths.len() as u64, "file");
+    note(format!("Would import {files} and use {}.", safe::line(runtime)));
     Ok(())
 }
