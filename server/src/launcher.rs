@@ -15,6 +15,7 @@ use crate::error::{Context, Error, Result};
 use crate::guest::{self, Script};
 use crate::home::Home;
 use crate::network;
+use crate::spare_import::SpareImport;
 
 /// A task's default size, so that checking a runtime also makes the template for its first task.
 pub const DEFAULT_SIZE: Size = Size { cpus: 2, memory_mib: 1024, disk_gib: 16 };
@@ -23,6 +24,7 @@ const CHECK_DEADLINE: Duration = Duration::from_secs(600);
 pub struct Launcher {
     home: Arc<Home>,
     pub runtimes: Runtimes,
+    pub spare_import: SpareImport,
     backends: Mutex<HashMap<BackendKind, Arc<dyn Backend>>>,
     capacity: Capacity,
 }
@@ -42,6 +44,7 @@ impl Launcher {
         Self {
             runtimes: Runtimes::new(home.cache(), Arch::host()),
             home,
+            spare_import: SpareImport::default(),
             backends: Mutex::default(),
             capacity: Capacity::default(),
         }
@@ -63,6 +66,7 @@ impl Launcher {
 
     /// Spares keep their runtime and template open, and so on the disk.
     pub fn drop_spares(&self) {
+        self.spare_import.clear();
         self.backends.lock().unwrap().values().for_each(|backend| backend.drop_spares());
     }
 

@@ -18,6 +18,7 @@ mod remote;
 mod result;
 mod sandbox;
 mod source;
+mod spare_import;
 mod store;
 mod uploads;
 

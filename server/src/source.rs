@@ -86,8 +86,8 @@ impl Source {
                 client_path = Some(origin).filter(|it| !it.is_empty() && self.url.is_none());
                 let mut writer = LayerWriter::create(&scratch.path().join("layer"))?;
                 writer.add_tar(archive.open()?, GUEST_UID)?;
-                let layer = writer.finish()?;
-                Files::Imported(Box::new(Imported { layer, project, warnings: Vec::new() }))
+                let (layer, (warnings, stamps)) = (writer.finish()?, Default::default());
+                Files::Imported(Box::new(Imported { layer, project, warnings, stamps }))
             }
         };
         let runtime = match self.url {

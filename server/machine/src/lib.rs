@@ -24,5 +24,5 @@ pub use directory::remove_directory;
 pub use dynocap_vz::{run_if_asked, signing};
 pub use error::MachineError;
 pub use machine::Machine;
-pub use spec::{Kernel, MAX_MOUNTS, MachineSpec, Mount, Size};
+pub use spec::{Kernel, MAX_MOUNTS, MachineSpec, Mount, SPARE_DELAY, SPARE_LIFE, Size};
 pub use store::prune;

@@ -1,6 +1,7 @@
 //! The description of a machine to start.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use dynocap_layer::{Digest, Layer};
 use dynocap_proto::guest;
@@ -8,6 +9,9 @@ use serde::{Deserialize, Serialize};
 
 /// How many layers a machine can mount besides its runtime.
 pub const MAX_MOUNTS: usize = 4;
+/// A spare is made only when starts have paused, so that it slows neither them nor a first command.
+pub const SPARE_DELAY: Duration = Duration::from_secs(1);
+pub const SPARE_LIFE: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Size {

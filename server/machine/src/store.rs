@@ -90,7 +90,8 @@ impl Store {
             seal.write_all(stamps(&files)?.as_bytes())?;
             remove_entry(&path)?;
             fs::rename(scratch.path(), &path)?;
-            store.remove_unused(MAX_ENTRIES).ok();
+            // Deleting an unpacked runtime can take a minute, and a start is waiting.
+            std::thread::spawn(move || store.remove_unused(MAX_ENTRIES));
             Ok(Entry { path, files, in_use: seal })
         })
         .await
@@ -157,6 +158,8 @@ fn stamps(files: &[File]) -> io::Result<String> {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     async fn obtain(store: &Store, name: &str, content: &str) -> (Entry<1>, String) {
@@ -194,7 +197,12 @@ mod tests {
         }
         let count =
             || fs::read_dir(&store.0).unwrap().flatten().filter(|e| e.path().is_dir()).count();
-        assert!(count() <= MAX_ENTRIES + 1);
+        let evicted = async {
+            while count() > MAX_ENTRIES + 1 {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        };
+        tokio::time::timeout(Duration::from_secs(60), evicted).await.unwrap();
 
         assert!(prune(cache.path()).unwrap() > 0);
         assert_eq!(count(), 1);

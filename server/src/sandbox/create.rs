@@ -7,6 +7,7 @@ use std::sync::Arc;
 use dynocap_layer::Layer;
 use dynocap_machine::{BackendKind, Size};
 use dynocap_runtime::{Report, RuntimeName};
+use dynocap_workspace::import::Imported;
 use tokio_util::sync::CancellationToken;
 
 use super::owner::Boot;
@@ -129,8 +130,7 @@ impl Sandboxes {
         let abort = observer.gone.child_token();
         let import = async {
             let Some(chosen) = chosen else { return Ok(None) };
-            let (draft, abort) = (draft.clone(), abort.clone());
-            blocking(move || import(chosen, &draft, &abort)).await.map(Some)
+            self.import(chosen, draft, abort.clone()).await.map(Some)
         };
         let runtime = async {
             let runtime = self.launcher.runtime(
@@ -160,6 +160,29 @@ impl Sandboxes {
             ttl_seconds: creation.ttl_seconds,
         };
         Ok((setup, warnings.unwrap_or_default()))
+    }
+
+    async fn import(
+        &self,
+        chosen: Chosen,
+        draft: &SandboxDirectory,
+        abort: CancellationToken,
+    ) -> Result<(Task, Vec<String>)> {
+        let Chosen { files, path, client_path, url, scratch, .. } = chosen;
+        let (spare, baseline) = (&self.launcher.spare_import, draft.baseline());
+        let earlier = path.as_ref().and_then(|path| spare.take(path));
+        let imported = blocking(move || match files {
+            Files::Selected(selection) => {
+                let cancelled = || abort.is_cancelled();
+                Ok(selection.reusing(earlier).write(&baseline, scratch.path(), &cancelled)?)
+            }
+            Files::Imported(imported) => Ok(imported.layer.pin(&baseline).map(|_| *imported)?),
+        });
+        let Imported { project, warnings, stamps, .. } = imported.await?;
+        if let Some((path, place)) = path.clone().zip(self.home.spares()) {
+            spare.order(path, &draft.baseline(), stamps, place);
+        }
+        Ok((Task { project, source_path: path, client_path, source_url: url }, warnings))
     }
 
     /// Records a complete draft and boots it. A failure leaves nothing.
@@ -202,23 +225,6 @@ async fn first_run(
     flushed?;
     let ttl_seconds = owner.record().setup.ttl_seconds;
     owner.run(live, ttl_seconds).await
-}
-
-fn import(
-    chosen: Chosen,
-    draft: &SandboxDirectory,
-    abort: &CancellationToken,
-) -> Result<(Task, Vec<String>)> {
-    let cancelled = || abort.is_cancelled();
-    let Chosen { files, path, client_path, url, scratch, .. } = chosen;
-    let imported = match files {
-        Files::Selected(selection) => {
-            selection.write(&draft.baseline(), scratch.path(), &cancelled)?
-        }
-        Files::Imported(imported) => imported.layer.pin(&draft.baseline()).map(|_| *imported)?,
-    };
-    let task = Task { project: imported.project, source_path: path, client_path, source_url: url };
-    Ok((task, imported.warnings))
 }
 
 pub(super) fn pin(draft: &SandboxDirectory, runtime: &Layer, mounted: &[Layer]) -> Result<()> {

@@ -1,4 +1,7 @@
-//! Machines that wait for the next sandbox.
+//! What waits for the next sandbox: a machine, and a copy of the last import.
+
+use std::fs::{self, Metadata};
+use std::os::unix::fs::MetadataExt;
 
 use dynocap_tests::process::{Signal, kill};
 use dynocap_tests::{TestEnv, wait_until};
@@ -41,4 +44,29 @@ fn only_the_last_two_sizes_keep_a_spare() {
     }
     wait_until("the oldest spare to end", || !env.spares().contains(&made[0]));
     assert_eq!(env.spares().len(), 2);
+}
+
+#[test]
+fn a_second_clone_starts_from_a_copy_that_the_first_task_does_not_share() {
+    let env = TestEnv::new().with_spares();
+    let project = env.project("app", &[("a", "1\n"), ("b", "1\n")]);
+    // Only files whose times have settled are kept.
+    project.sh("head -c 2000000 /dev/urandom > bulk; sleep 3");
+    project.dynocap(["clone", ".", "first"]).ok();
+    wait_until("the copy", || env.daemon_log().contains("a spare import is ready"));
+    let spares = fs::read_dir(env.home().join("spares")).unwrap().flatten();
+    let copy = spares.filter_map(|entry| entry.metadata().ok()).find(Metadata::is_file).unwrap();
+
+    project.sh("echo 2 > a");
+    project.dynocap(["clone", ".", "second"]).ok();
+    let tasks = fs::read_dir(env.home().join("tasks")).unwrap().flatten();
+    let baselines = tasks.map(|task| task.path().join("baseline").metadata().unwrap().ino());
+    assert_eq!(baselines.filter(|inode| *inode == copy.ino()).count(), 1);
+
+    let sum = project.sh("cksum bulk");
+    assert_eq!(env.sh("first", "cat a; cksum bulk"), format!("1\n{sum}"));
+    assert_eq!(env.sh("second", "cat a; cksum bulk; echo 3 > b"), format!("2\n{sum}"));
+    env.dynocap(["finish", "second"]).ok();
+    env.dynocap(["apply", "second"]).ok();
+    assert_eq!(project.sh("cat a b"), "2\n3\n");
 }

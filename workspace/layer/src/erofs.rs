@@ -3,6 +3,8 @@
 //! Only the base format is used: extended inodes, flat content, no optional feature. The metadata
 //! area starts at block 0, so an inode may lie anywhere, and its number is its offset over 32.
 
+use std::ops::Range;
+
 use crate::{Digest, Kind, Meta};
 
 pub const BLOCK: usize = 4096;
@@ -30,6 +32,11 @@ pub struct Inode {
 }
 
 impl Inode {
+    /// Where the inode lies, and where its content does.
+    pub fn extents(&self) -> [Range<u64>; 2] {
+        [self.at..self.at + INODE_LEN as u64, self.content_at..self.content_at + self.size]
+    }
+
     pub fn encode(&self) -> [u8; INODE_LEN] {
         const EXTENDED: u16 = 1;
         const FLAT_INLINE: u16 = 2 << 1;

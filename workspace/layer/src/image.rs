@@ -32,17 +32,31 @@ pub struct Image {
 
 impl Image {
     pub fn create(path: &Path) -> Result<Self, LayerError> {
-        Ok(Self {
-            file: File::create(path).map_err(LayerError::io("create", path))?,
+        let file = File::create(path).map_err(LayerError::io("create", path))?;
+        Ok(Self::starting_at(file, path, BLOCK as u64))
+    }
+
+    /// Goes on in a layer's file after `leaves`. Its directories and index are cut off.
+    pub fn resume(path: &Path, leaves: &[Inode]) -> Result<Self, LayerError> {
+        let ends = leaves.iter().flat_map(Inode::extents).map(|extent| extent.end);
+        let start = ends.max().unwrap_or(1).next_multiple_of(BLOCK as u64);
+        let file = File::options().write(true).open(path).map_err(LayerError::io("open", path))?;
+        file.set_len(start).map_err(LayerError::io("write", path))?;
+        Ok(Self::starting_at(file, path, start))
+    }
+
+    fn starting_at(file: File, path: &Path, start: u64) -> Self {
+        Self {
+            file,
             path: path.to_owned(),
             kept: false,
             buffer: vec![0; BUFFER_LEN],
             buffered: 0,
-            buffer_at: (BLOCK + SHELF_LEN) as u64,
+            buffer_at: start + SHELF_LEN as u64,
             shelf: vec![0; SHELF_LEN],
             shelved: 0,
-            shelf_at: BLOCK as u64,
-        })
+            shelf_at: start,
+        }
     }
 
     /// Stores `content` and an inode for it. `name` is for errors.
@@ -104,6 +118,16 @@ impl Image {
 
     pub fn write_at(&self, bytes: &[u8], at: u64) -> Result<(), LayerError> {
         self.file.write_all_at(bytes, at).map_err(LayerError::io("write", &self.path))
+    }
+
+    /// Overwrites a leaf that was drained. A guest's root can read every byte of the file.
+    pub fn wipe(&self, leaf: &Inode) -> Result<(), LayerError> {
+        for extent in leaf.extents() {
+            for at in extent.clone().step_by(SHELF_LEN) {
+                self.write_at(&ZEROS[..(extent.end - at).min(SHELF_LEN as u64) as usize], at)?;
+            }
+        }
+        Ok(())
     }
 
     pub fn keep(mut self) -> PathBuf {

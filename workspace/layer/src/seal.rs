@@ -11,9 +11,9 @@ use crate::{Digest, Kind, LayerError};
 pub fn seal(image: &mut Image, tree: &Tree, leaves: &mut [Inode]) -> Result<(), LayerError> {
     let start = image.drain()?;
     let (order, parents, links) = survey(tree, leaves.len());
-    for (leaf, links) in leaves.iter_mut().zip(links).filter(|(_, links)| *links > 1) {
+    for (leaf, links) in leaves.iter_mut().zip(links).filter(|(leaf, links)| *links != leaf.links) {
         leaf.links = links;
-        image.write_at(&leaf.encode(), leaf.at)?;
+        if links == 0 { image.wipe(leaf) } else { image.write_at(&leaf.encode(), leaf.at) }?;
     }
     let dirs = tree.dirs.iter().map(|dir| {
         let subdirs = dir.children.values().filter(|node| matches!(node, Node::Dir(_))).count();

@@ -1,27 +1,60 @@
 //! Builds a layer from entries that arrive in any order.
 
+use std::collections::HashMap;
 use std::io::Read;
 use std::path::Path;
 
+use bstr::{BString, ByteSlice};
+
 use crate::erofs::Inode;
 use crate::image::Image;
+use crate::index::Record;
 use crate::tree::{MAX_PATH, Node, Tree, check_path};
-use crate::{Kind, Layer, LayerError, Meta, seal};
+use crate::{Entry, Kind, Layer, LayerError, Meta, seal};
 
 /// Writes content as it is added, so memory grows with the number of entries only.
 ///
 /// Missing parents are made with mode 0755 and the child's owner. A later entry replaces an
 /// earlier one, also one that stands where a parent must be: links are never followed. Replaced
-/// content becomes unreachable but stays in the file. A writer dropped unfinished removes its file.
+/// content is overwritten with zeroes. A writer dropped unfinished removes its file.
 pub struct LayerWriter {
     image: Image,
     tree: Tree,
     leaves: Vec<Inode>,
+    /// The leaves that the file had before, by path.
+    earlier: HashMap<BString, usize>,
 }
 
 impl LayerWriter {
     pub fn create(path: &Path) -> Result<Self, LayerError> {
-        Ok(Self { image: Image::create(path)?, tree: Tree::new(), leaves: Vec::new() })
+        let (leaves, earlier) = Default::default();
+        Ok(Self { image: Image::create(path)?, tree: Tree::new(), leaves, earlier })
+    }
+
+    /// Makes a new layer in the file of one that nobody else uses. It starts empty, and what is
+    /// not named to [`Self::keep`] leaves no trace.
+    pub fn revise(path: &Path) -> Result<Self, LayerError> {
+        let (mut leaves, mut earlier, mut by_place) = (Vec::new(), HashMap::new(), HashMap::new());
+        for entry in Layer::open(path)?.descendants(b"") {
+            let Entry { path, record: Record { inode, .. }, .. } = entry?;
+            if inode.kind != Kind::Dir {
+                let leaf = by_place.entry(inode.at).or_insert_with(|| {
+                    leaves.push(inode);
+                    leaves.len() - 1
+                });
+                earlier.insert(path, *leaf);
+            }
+        }
+        Ok(Self { image: Image::resume(path, &leaves)?, tree: Tree::new(), leaves, earlier })
+    }
+
+    /// Adds a file or link as it was before [`Self::revise`], without reading or writing it.
+    pub fn keep(&mut self, path: &[u8]) -> Result<(), LayerError> {
+        let Some(&leaf) = self.earlier.get(path.as_bstr()) else {
+            return Err(LayerError::bad_entry(path, "the earlier layer has no such file"));
+        };
+        self.tree.put_leaf(path, self.leaves[leaf].meta, leaf);
+        Ok(())
     }
 
     pub fn add_file(

@@ -9,7 +9,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::process::Command;
 
-use bstr::BString;
+use bstr::{BString, ByteSlice};
 use dynocap_layer::{Digest, EntryKind, Kind, Layer, LayerError, LayerWriter, Meta};
 use tempfile::TempDir;
 
@@ -194,4 +194,37 @@ fn damage_is_found_and_a_pin_outlives_its_source() {
     Layer::open(pinned.path()).unwrap().verify().unwrap();
     file.set_len(5000).unwrap();
     assert!(matches!(Layer::open(pinned.path()), Err(LayerError::Damaged { .. })));
+}
+
+#[test]
+fn a_revised_layer_has_what_was_kept_and_no_trace_of_the_rest() {
+    let (dir, mut writer) = writer();
+    let text = |word: &str, size: usize| word.repeat(size).into_bytes();
+    for (name, size) in [("small", 3), ("large", 30_000)] {
+        for word in ["kept", "secret", "stale"] {
+            let path = format!("{word}-{name}/file");
+            writer.add_file(path.as_bytes(), META, &text(word, size)[..]).unwrap();
+        }
+    }
+    writer.add_hard_link(b"secret-alias", b"kept-small/file").unwrap();
+    let path = writer.finish().unwrap().path().to_owned();
+
+    let mut writer = LayerWriter::revise(&path).unwrap();
+    writer.add_file(b"new", META, &text("new", 5000)[..]).unwrap();
+    writer.keep(b"kept-small/file").unwrap();
+    writer.keep(b"kept-large/file").unwrap();
+    assert!(writer.keep(b"never").is_err());
+    let layer = writer.finish().unwrap();
+
+    layer.verify().unwrap();
+    let extracted = dir.path().join("extracted");
+    fsck(&layer, Some(&extracted));
+    assert_eq!(snapshot(&extracted).len(), 5);
+    for (path, word, size) in [("kept-small/file", "kept", 3), ("kept-large/file", "kept", 30_000)]
+    {
+        assert_eq!(fs::read(extracted.join(path)).unwrap(), text(word, size));
+    }
+    assert_eq!(content(&layer, b"new"), text("new", 5000));
+    let raw = fs::read(&path).unwrap();
+    assert!(!raw.contains_str("secret") && !raw.contains_str("stale"));
 }

@@ -3,12 +3,14 @@
 
 use std::io::{self, Read};
 use std::iter::Peekable;
-use std::path::Path;
 use std::sync::mpsc::{self, SyncSender};
 use std::thread::{self, JoinHandle};
 use std::{mem, panic};
 
 use dynocap_layer::{Layer, LayerError, LayerWriter, Meta};
+
+use super::reuse::{Reuse, Stamps};
+use super::root::Stat;
 
 const CHUNK_BYTES: u64 = 64 << 10;
 /// Waking the other thread costs more than a small file does, so steps travel in batches.
@@ -22,11 +24,13 @@ enum Step {
     /// Its content is the chunks that follow.
     File(Vec<u8>, Meta),
     Chunk(io::Cursor<Vec<u8>>),
+    Keep(Vec<u8>),
     Remove(Vec<u8>),
 }
 
 /// Like a [`LayerWriter`], except that a failure to write shows in a later call.
 pub struct Conveyor {
+    pub reuse: Reuse,
     batch: Vec<Step>,
     batch_bytes: usize,
     running: Option<(SyncSender<Vec<Step>>, JoinHandle<Written>)>,
@@ -35,11 +39,19 @@ pub struct Conveyor {
 type Written = Result<LayerWriter, LayerError>;
 
 impl Conveyor {
-    pub fn create(path: &Path) -> Result<Self, LayerError> {
-        let writer = LayerWriter::create(path)?;
+    pub fn new(writer: LayerWriter, reuse: Reuse) -> Self {
         let (sender, receiver) = mpsc::sync_channel(QUEUED_BATCHES);
         let thread = thread::spawn(move || write(writer, receiver.into_iter().flatten()));
-        Ok(Self { batch: Vec::new(), batch_bytes: 0, running: Some((sender, thread)) })
+        Self { reuse, batch: Vec::new(), batch_bytes: 0, running: Some((sender, thread)) }
+    }
+
+    /// Adds a file that the layer held before in this very state. Returns whether it did.
+    pub fn keep(&mut self, path: &[u8], stat: &Stat) -> Result<bool, LayerError> {
+        if !self.reuse.can_keep(path, stat) {
+            return Ok(false);
+        }
+        self.reuse.stamp(path, *stat);
+        self.push(Step::Keep(path.to_vec())).map(|()| true)
     }
 
     pub fn add_dir(&mut self, path: &[u8], meta: Meta) -> Result<(), LayerError> {
@@ -86,9 +98,10 @@ impl Conveyor {
         self.push(Step::Remove(path.to_vec()))
     }
 
-    pub fn finish(mut self) -> Result<Layer, LayerError> {
+    pub fn finish(mut self) -> Result<(Layer, Stamps), LayerError> {
         self.send()?;
-        self.stop().expect("nothing is called after a failure")?.finish()
+        let layer = self.stop().expect("nothing is called after a failure")?.finish()?;
+        Ok((layer, mem::take(&mut self.reuse.stamps)))
     }
 
     fn push(&mut self, step: Step) -> Result<(), LayerError> {
@@ -129,6 +142,7 @@ fn write(mut writer: LayerWriter, steps: impl Iterator<Item = Step>) -> Written 
             Step::Symlink(path, meta, target) => writer.add_symlink(&path, meta, &target)?,
             Step::File(path, meta) => writer.add_file(&path, meta, Chunks(&mut steps))?,
             Step::Chunk(_) => unreachable!("a file takes all of its chunks"),
+            Step::Keep(path) => writer.keep(&path)?,
             Step::Remove(path) => writer.remove(&path),
         }
     }

@@ -52,7 +52,15 @@ impl Copier<'_> {
                 continue;
             }
             let position = self.index.and_then(|(index, _)| index.position(path));
-            let outcome = self.copy_leaf(path, stat.file_type.is_symlink(), position)?;
+            // Only reading it can tell whether a file holds the blob of a stale index entry.
+            let is_known = self.index.zip(position).is_none_or(|((index, _), position)| {
+                index.vouches_for(&index.entries[position], stat)
+            });
+            let outcome = if is_known && self.writer.keep(path, stat)? {
+                Outcome::Clean(Seen::in_guest(stat))
+            } else {
+                self.copy_leaf(path, stat.file_type.is_symlink(), position)?
+            };
             if let Some(position) = position {
                 outcomes[position] = outcome;
             }
@@ -131,6 +139,7 @@ impl Copier<'_> {
         if stat(&mut self.root).map_err(unreadable)? != before {
             return Ok(None);
         }
+        self.writer.reuse.stamp(path, before);
         let clean = entry.is_some_and(|(id, ..)| hasher.is_none_or(|hasher| hasher.finish() == id));
         Ok(Some(if clean { Outcome::Clean(Seen::in_guest(&before)) } else { Outcome::Unknown }))
     }

@@ -197,14 +197,13 @@ impl Repository {
                 add(format!("objects/pack/{}.promisor", pack.name).as_bytes(), b"")?;
             }
         }
-        for Pack { name, data, size, .. } in &objects.packs {
-            let content = Watched { file: data, hasher: &mut None, cancelled };
-            writer.add_file(
-                format!(".git/objects/pack/{name}.pack").as_bytes(),
-                file,
-                *size,
-                content,
-            )?;
+        for Pack { name, data, stat, .. } in &objects.packs {
+            let path = format!(".git/objects/pack/{name}.pack").into_bytes();
+            if !writer.keep(&path, stat)? {
+                let content = Watched { file: data, hasher: &mut None, cancelled };
+                writer.add_file(&path, file, stat.size, content)?;
+                writer.reuse.stamp(&path, *stat);
+            }
         }
         Ok(())
     }

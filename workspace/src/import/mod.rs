@@ -3,6 +3,7 @@
 //! [`Selection::of`] decides what comes in: `survey` reads the `checkout`, whose `index` says what
 //! is tracked, and `walk` adds what the ignore `rules` leave. [`Selection::write`] then copies the
 //! files while `pack` gathers the history, and `dot_git` makes a new repository around both.
+//! Given the layer of an earlier import, it copies only what has changed (`reuse`).
 //!
 //! The source is only read, and is not trusted. No link in it is followed (`root`), and Git sees
 //! its configuration only in commands that list refs and settings (`git`).
@@ -20,6 +21,7 @@ mod index;
 mod location;
 mod object;
 mod pack;
+mod reuse;
 mod root;
 mod rules;
 mod selection;
@@ -36,6 +38,7 @@ pub use config::GitSettings;
 pub use error::ImportError;
 pub use fetch::{Remote, fetch};
 pub use location::{is_url, strip_userinfo};
+pub use reuse::{Earlier, Stamps};
 pub use selection::Selection;
 pub use upload::unpack_upload;
 
@@ -74,4 +77,5 @@ pub struct Imported {
     pub project: Project,
     /// The selection's warnings, followed by those that arose while writing.
     pub warnings: Vec<String>,
+    pub stamps: Stamps,
 }

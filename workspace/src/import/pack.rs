@@ -19,7 +19,7 @@ use super::config::Config;
 use super::git::{Cancelled, Git};
 use super::index::Entry;
 use super::object::{Format, ObjectId, id_lines};
-use super::root::{open_regular, read_index_file, read_text};
+use super::root::{Stat, open_regular, read_index_file, read_text};
 
 pub struct Store {
     dir: TempDir,
@@ -31,7 +31,7 @@ pub struct Store {
 pub struct Pack {
     pub name: String,
     pub data: fs::File,
-    pub size: u64,
+    pub stat: Stat,
     pub index: Vec<u8>,
 }
 
@@ -171,7 +171,7 @@ fn packs_in(dir: &Path) -> impl Iterator<Item = Pack> {
         let (index, _) = read_index_file(&path.with_extension("idx")).ok()?;
         let data = open_regular(&path).ok()?;
         let name = path.file_stem()?.to_str()?.to_owned();
-        Some(Pack { name, size: data.metadata().ok()?.len(), data, index })
+        Some(Pack { name, stat: Stat::of(&data).ok()?, data, index })
     })
 }
 
@@ -183,7 +183,7 @@ impl Pack {
             self.index.strip_prefix(b"\xfftOc\0\0\0\x02")?.split_at_checked(1024)?;
         let count = fanout.last_chunk::<4>()?;
         let (mut header, mut checksum) = ([0; 12], vec![0; len]);
-        let end = self.size.checked_sub(len as u64)?;
+        let end = self.stat.size.checked_sub(len as u64)?;
         self.data.read_exact_at(&mut header, 0).ok()?;
         self.data.read_exact_at(&mut checksum, end).ok()?;
         let belongs = header.starts_with(b"PACK")

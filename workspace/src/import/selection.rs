@@ -7,6 +7,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::{fmt, io, thread};
 
 use bstr::{BStr, ByteSlice};
+use dynocap_layer::LayerWriter;
 
 use super::checkout::{Checkout, find_top, is_git_dir};
 use super::conveyor::Conveyor;
@@ -15,6 +16,7 @@ use super::dot_git::Repository;
 use super::git::{Cancelled, PATIENCE};
 use super::index::Index;
 use super::pack::{Objects, Store};
+use super::reuse::{Earlier, Reuse};
 use super::root::Root;
 use super::rules::Rules;
 use super::survey::survey;
@@ -31,6 +33,7 @@ pub struct Selection {
     repository: Option<Repository>,
     project: Project,
     warnings: Vec<String>,
+    earlier: Option<Earlier>,
 }
 
 impl fmt::Debug for Selection {
@@ -72,7 +75,12 @@ impl Selection {
             }
         }
         let (items, warnings) = (walk.items, walk.warnings.into_lines());
-        Ok(Self { dir, items, repository, project, warnings })
+        Ok(Self { dir, items, repository, project, warnings, earlier: None })
+    }
+
+    /// Has `write` start from an earlier import, whose layer must be on the same file system.
+    pub fn reusing(self, earlier: Option<Earlier>) -> Self {
+        Self { earlier, ..self }
     }
 
     /// The files and links, directory by directory.
@@ -104,8 +112,11 @@ impl Selection {
         scratch: &Path,
         cancelled: Cancelled<'_>,
     ) -> Result<Imported, ImportError> {
-        let Self { dir, items, mut repository, mut project, warnings: mut lines } = self;
-        let (mut writer, mut warnings) = (Conveyor::create(layer)?, Warnings::default());
+        let Self { dir, items, mut repository, mut project, warnings: mut lines, earlier } = self;
+        let kept = earlier.and_then(|earlier| earlier.claim(&items, layer));
+        let open = if kept.is_some() { LayerWriter::revise } else { LayerWriter::create };
+        let mut writer = Conveyor::new(open(layer)?, Reuse::new(kept.unwrap_or_default()));
+        let mut warnings = Warnings::default();
         let store = repository.as_mut().map(|found| found.prepare(scratch, &mut warnings));
         let store = store.transpose()?;
         let mut copier = Copier {
@@ -129,7 +140,8 @@ impl Selection {
             found.write(&mut writer, &store, objects, &mut warnings, cancelled)?;
         }
         lines.extend(warnings.into_lines());
-        Ok(Imported { layer: writer.finish()?, project, warnings: lines })
+        let (layer, stamps) = writer.finish()?;
+        Ok(Imported { layer, project, warnings: lines, stamps })
     }
 }
 

@@ -3,5 +3,6 @@
 mod checkouts;
 mod files;
 mod history;
+mod reuse;
 mod source;
 mod uploads;

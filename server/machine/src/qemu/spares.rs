@@ -7,7 +7,6 @@ use std::collections::VecDeque;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use tempfile::TempDir;
 use tokio_util::task::AbortOnDropHandle;
@@ -17,13 +16,10 @@ use super::{Emulator, template};
 use crate::error::Doing;
 use crate::vm::disk::WORK_DISK;
 use crate::vm::{LAYER_DISKS, Source};
-use crate::{Machine, MachineError, MachineSpec, agent};
+use crate::{Machine, MachineError, MachineSpec, SPARE_DELAY, SPARE_LIFE, agent};
 
 /// Each holds what an idle sandbox does, so this is the memory budget.
 const MAX_SPARES: usize = 2;
-/// A spare is made only when starts have paused, so that it slows neither them nor a first command.
-const QUIET: Duration = Duration::from_secs(1);
-const IDLE: Duration = Duration::from_secs(600);
 
 /// The one that was ordered last comes first.
 #[derive(Clone, Default)]
@@ -83,12 +79,12 @@ impl Spares {
         let spare = Arc::new(tokio::sync::Mutex::new(None));
         let held = spare.clone();
         let keeper = tokio::spawn(async move {
-            tokio::time::sleep(QUIET).await;
+            tokio::time::sleep(SPARE_DELAY).await;
             let mut making = held.lock().await;
             let made = Spare::make(qemu.with(accelerator), spec, &at).await;
             *making = made.inspect_err(|error| tracing::warn!(%error, "no spare was made")).ok();
             drop(making);
-            tokio::time::sleep(IDLE).await;
+            tokio::time::sleep(SPARE_LIFE).await;
             held.lock().await.take();
         });
         let mut berths = self.0.lock().unwrap();

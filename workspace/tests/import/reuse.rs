@@ -1,0 +1,68 @@
+//! An import that starts from an earlier one gives what a new one gives.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use bstr::ByteSlice;
+use dynocap_workspace::import::{Earlier, ImportOptions, Selection};
+use tempfile::NamedTempFile;
+
+use crate::source::{Guest, REPOSITORY, STATUS, Source};
+
+const FILES: &str = "
+    head -c 900000 /dev/urandom > bulk; echo same > rewritten; echo x > script
+    git add .; git commit -qm files; git gc -q
+    mkdir v1 v2; echo 1 > v1/version; echo 2 > v2/version; touch -d 2001-01-01 v?/version
+    echo hunter2 > private; echo hunter3 > deleted
+    sleep 3; git status --short
+";
+
+/// Imports `source` from a copy of the layer of `before`, and says whether that copy was used.
+fn again(source: &Source, before: Guest, options: &ImportOptions) -> (Guest, bool) {
+    let layer = NamedTempFile::new().unwrap();
+    fs::copy(before.imported.layer.path(), &layer).unwrap();
+    let (held, layer) = layer.into_parts();
+    let earlier = Earlier { layer, stamps: before.imported.stamps };
+    let guest = Guest::of(Selection::of(&source.dir, options).unwrap().reusing(Some(earlier)));
+    guest.imported.layer.verify().unwrap();
+    let is_reused =
+        guest.imported.layer.path().metadata().unwrap().ino() == held.metadata().unwrap().ino();
+    (guest, is_reused)
+}
+
+#[test]
+fn every_kind_of_change_shows_and_what_left_is_gone_from_the_disk() {
+    let source = Source::new(&["git init -q", REPOSITORY, FILES]);
+    let before = source.import();
+    source.sh("touch -r rewritten ../time; echo diff > rewritten; touch -r ../time rewritten
+        mv v1 v0; mv v2 v1; chmod +x script; rm deleted src/lib; ln -s README src/lib
+        echo new > new; echo three >> README; git commit -qm three README");
+    let options = ImportOptions { exclude: vec!["private".into()], ..ImportOptions::default() };
+    let look = format!(
+        "{STATUS}; git fsck --unreachable; git log --oneline
+        find . -name .git -prune -o -printf '%p %m %y\\n' -type f -exec cksum {{}} ';' | sort"
+    );
+    let expected = source.import_with(&options).sh(&look);
+
+    let mut guest = before;
+    for _ in 0..2 {
+        let is_reused;
+        (guest, is_reused) = again(&source, guest, &options);
+        assert!(is_reused);
+        assert_eq!(guest.sh(&look), expected);
+        assert_eq!(guest.sh("cat rewritten v1/version"), "diff\n2\n");
+        assert!(!fs::read(guest.imported.layer.path()).unwrap().contains_str("hunter"));
+    }
+}
+
+#[test]
+fn a_layer_that_is_mostly_outdated_or_too_young_to_trust_is_not_used() {
+    let options = ImportOptions::default();
+    let source = Source::new(&["head -c 900000 /dev/urandom > bulk; sleep 3"]);
+    let before = source.import();
+    // A time that has yet to come stands for one that a second write would not change.
+    source.sh("head -c 900000 /dev/urandom > bulk; touch -d '+1 hour' bulk");
+    let (guest, is_reused) = again(&source, before, &options);
+    assert!(!is_reused);
+    assert!(!again(&source, guest, &options).1);
+}
