@@ -1,6 +1,7 @@
 //! Looks at the processes that a test started.
 
 use std::fs;
+use std::time::Duration;
 
 pub use rustix::process::Signal;
 use rustix::process::{Pid, kill_process};
@@ -46,6 +47,14 @@ pub fn reset_peak_memory(pid: u32) {
 /// What a process holds that no file backs and no other process shares, in bytes. Linux only.
 pub fn private_memory(pid: u32) -> u64 {
     kibibytes(&format!("/proc/{pid}/status"), "RssAnon:") << 10
+}
+
+/// How long a process's threads have run.
+pub fn cpu_time(pid: u32) -> Duration {
+    let (mut system, pid) = (System::new().unwrap(), sysinfo::Pid::from_u32(pid));
+    let details = ProcessRefreshKind::nothing().with_cpu();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), true, details);
+    Duration::from_millis(system.process(pid).expect("it runs").accumulated_cpu_time())
 }
 
 fn kibibytes(file: &str, label: &str) -> u64 {

@@ -1,5 +1,7 @@
 //! What `exec` costs: one short command, and a gibibyte in each direction.
 
+use std::time::Duration;
+
 use dynocap_tests::process::{peak_memory, reset_peak_memory};
 use dynocap_tests::{TestEnv, binary};
 
@@ -18,13 +20,18 @@ pub fn warm(report: &mut Report) {
     let env = running_sandbox();
     let time = |args: &[&str]| env.dynocap(args).ok().elapsed;
     report.figure("`dynocap --version`", Samples::of(30, || time(&["--version"])));
-    let (exec, call) =
-        Samples::side_by_side(30, || time(&["exec", "t", "--", "true"]), || time(&["ps"]));
-    report.compare(
-        ("`exec -- true`", &exec),
-        ("`ps`, which only asks the daemon", &call),
-        Target::None,
-    );
+    // `ps` makes one call that the daemon answers from memory, as a health check would.
+    report.figure("`ps`, a bare call", Samples::of(30, || time(&["ps"])));
+    let spawn = || {
+        let script = "/usr/bin/true; began=${EPOCHREALTIME/.}; /usr/bin/true
+            echo $((${EPOCHREALTIME/.} - began))";
+        let timed = env.exec("t", ["bash", "-c", script]).ok();
+        Duration::from_micros(timed.stdout().trim().parse().unwrap())
+    };
+    let exec = || time(&["exec", "t", "--", "true"]);
+    let (exec, floor) = Samples::side_by_side(30, exec, || spawn() + time(&["ps"]));
+    let baseline = "the same spawn in the guest, and that call";
+    report.compare(("`exec -- true`", &exec), (baseline, &floor), Target::Within(1.5));
 }
 
 pub fn stream(report: &mut Report) {

@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use dynocap_tests::process::{peak_memory, reset_peak_memory};
-use dynocap_tests::{Project, TestEnv};
+use dynocap_tests::{Project, TestEnv, wait_until};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -81,7 +81,11 @@ pub fn against_git(report: &mut Report) {
 
     let again = || {
         project.sh("echo edit >> src/0/0/0.txt");
-        clone_and_exec(&project)
+        let copies = || env.daemon_log().matches("a spare import is ready").count();
+        let before = copies();
+        let elapsed = clone_and_exec(&project);
+        wait_until("a spare import", || copies() > before);
+        elapsed
     };
     let (ours, gits) = Samples::side_by_side(RUNS, again, git_clone);
     report.compare(

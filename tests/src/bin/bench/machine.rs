@@ -1,8 +1,9 @@
 //! What a machine costs: its start, its memory at rest, and `namespace` against the bare host.
 
+use std::thread::sleep;
 use std::time::Duration;
 
-use dynocap_tests::process::private_memory;
+use dynocap_tests::process::{cpu_time, private_memory};
 use dynocap_tests::{Backend, TestEnv};
 
 use crate::report::{Report, Target};
@@ -28,14 +29,31 @@ pub fn start(report: &mut Report) {
     report.compare(("without spares", &restored), (baseline, &booted), Target::Faster(6.0));
 }
 
-pub fn idle_memory(report: &mut Report) {
-    let env = TestEnv::new();
-    env.project("app", &[("a", "1\n")]).dynocap(["clone", ".", "t"]).ok();
-    env.exec("t", ["true"]).ok();
+/// The one machine's private memory in bytes, and its use of a core in percent, at rest.
+fn at_rest(env: &TestEnv) -> (u64, f64) {
     // Long enough for the guest's timers and deferred work to have touched what they will.
-    std::thread::sleep(Duration::from_secs(10));
-    let bytes = env.daemon_children().into_iter().map(private_memory).sum();
-    report.memory("an idle sandbox's private memory", bytes, 100);
+    const WHILE: Duration = Duration::from_secs(10);
+    let machine = env.daemon_children()[0];
+    sleep(WHILE);
+    let before = cpu_time(machine);
+    sleep(WHILE);
+    (private_memory(machine), 100.0 * (cpu_time(machine) - before).div_duration_f64(WHILE))
+}
+
+pub fn idle(report: &mut Report) {
+    const MAKEFILE: &str = "all: $(patsubst %,%.gz,$(shell seq 50))\n\
+        %.gz: %.txt; gzip -1 < $< > $@\n\
+        %.txt:; seq $* 200000 > $@\n";
+    let env = TestEnv::new();
+    env.project("app", &[("Makefile", MAKEFILE)]).dynocap(["clone", ".", "t"]).ok();
+    env.exec("t", ["true"]).ok();
+    let (bytes, cpu) = at_rest(&env);
+    report.memory("an idle sandbox's private memory", bytes, 64);
+    report.judge("its use of a core", format!("{cpu:.1}%"), "under 1%", cpu < 1.0);
+
+    env.exec("t", ["make", "-j2"]).ok();
+    let (bytes, cpu) = at_rest(&env);
+    report.figure("after `make` has written 85 MiB", format!("{} MiB, {cpu:.1}%", bytes >> 20));
 }
 
 pub fn namespace(report: &mut Report) {

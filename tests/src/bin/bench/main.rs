@@ -28,7 +28,7 @@ const BENCHMARKS: &[Benchmark] = &[
     // One line each, in the order in which they run.
     ("runtime-prepare", runtime::prepare),
     ("start", machine::start),
-    ("idle-memory", machine::idle_memory),
+    ("idle", machine::idle),
     ("namespace", machine::namespace),
     ("exec-warm", exec::warm),
     ("exec-stream", exec::stream),

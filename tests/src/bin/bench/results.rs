@@ -38,25 +38,27 @@ pub fn diff(report: &mut Report) {
     report.compare((label, &in_large), ("in 500 files", &in_small), Target::Within(2.0));
     let git = || time(env.command("git").arg("diff").dir(large.path()));
     let (ours, theirs) = Samples::side_by_side(20, || diff("large"), git);
-    report.compare((label, &ours), ("`git diff` of the same on the host", &theirs), Target::None);
+    let baseline = "`git diff` of the same on the host";
+    report.compare((label, &ours), (baseline, &theirs), Target::Within(1.0));
 }
 
 pub fn finish(report: &mut Report) {
     let env = TestEnv::new();
-    let project = project_of(&env, 5_000);
-    let edit_then = |command| {
+    let project = project_of(&env, 50_000);
+    let round = |_| {
         project.dynocap(["clone", ".", "t"]).ok();
         env.sh("t", EDIT);
-        let elapsed = env.dynocap([command, "t"]).ok().elapsed;
-        env.dynocap(["rm", "t", "--force", "--purge"]).ok();
-        elapsed
+        let [first, again, finish] =
+            ["diff", "diff", "finish"].map(|command| env.dynocap([command, "t"]).ok().elapsed);
+        env.dynocap(["rm", "t", "--purge"]).ok();
+        (first, again, finish)
     };
-    let (finish, diff) = Samples::side_by_side(7, || edit_then("finish"), || edit_then("diff"));
-    report.compare(
-        ("one-file `finish` in 5,000 files", &finish),
-        ("a first `diff`", &diff),
-        Target::None,
-    );
+    let rounds: Vec<_> = (0..8).map(round).skip(1).collect();
+    report.figure("a task's first `diff`", Samples::from_iter(rounds.iter().map(|times| times.0)));
+    let diff = rounds.iter().map(|times| times.1).collect();
+    let finish = rounds.iter().map(|times| times.2).collect();
+    let label = "one-file `finish` in 50,000 files";
+    report.compare((label, &finish), ("the `diff` before it", &diff), Target::Within(2.0));
 }
 
 pub fn large_file(report: &mut Report) {
