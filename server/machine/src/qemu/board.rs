@@ -42,6 +42,9 @@ pub fn kernel_tuning(accelerator: Accelerator) -> String {
     if accelerator == Accelerator::Tcg {
         // An emulated CPU does not speculate.
         arguments.push("mitigations=off init_on_alloc=0".to_owned());
+        // Translated code is found by its address, so at random addresses every process would have
+        // the loader and the C library translated again.
+        arguments.push("norandmaps".to_owned());
     }
     #[cfg(target_arch = "x86_64")]
     if !agent::is_arm64() {

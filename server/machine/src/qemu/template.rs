@@ -25,7 +25,7 @@ use crate::vm::{self, Hardware, Software};
 use crate::{Machine, MachineError, MachineSpec, agent};
 
 /// Change it with anything that a saved guest depends on, such as its devices or kernel arguments.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 const FILES: [&str; 3] = ["memory", "state", "disk"];
 
 /// Work that the guest has deferred is then done once, and not in every sandbox.
