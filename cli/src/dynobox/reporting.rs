@@ -5,7 +5,9 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use dynobox_runner::dyno::{Loaded, is_dyno_name};
-use dynobox_runner::report::{Detail, Html, Json, Junit, Live, Quiet, Reporter, Several, Text};
+use dynobox_runner::report::{
+    Detail, Html, Json, Junit, Live, Quiet, Reporter, Several, Steps, Text,
+};
 
 use super::{Format, Outcome};
 
@@ -39,8 +41,10 @@ impl Reporting {
     /// The reporter for stdout, and then those that write files.
     pub fn reporters(&self, detail: Detail, config: Option<PathBuf>, files: &[Loaded]) -> Several {
         let text = Text { detail, config: config.map(|path| path.display().to_string()) };
+        let is_set = |name| env::var_os(name).is_some_and(|value| !value.is_empty());
         let is_live = io::stdout().is_terminal()
-            && ["CI", "NO_COLOR"].iter().all(|name| env::var_os(name).is_none_or(|v| v.is_empty()))
+            && !is_set("CI")
+            && !is_set("NO_COLOR")
             && env::var_os("TERM").is_some_and(|name| name != "dumb");
         let main: Box<dyn Reporter> = match self.reporter {
             Format::Json => Box::new(Json),
@@ -49,6 +53,9 @@ impl Reporting {
             Format::Text => Box::new(text),
         };
         let mut reporters = vec![main];
+        if is_set("CI") && !self.quiet {
+            reporters.push(Box::new(Steps::default()));
+        }
         if let Some(path) = &self.junit {
             reporters.push(Box::new(Junit::new(path, files)));
         }

@@ -10,6 +10,7 @@ mod live;
 mod page;
 mod quiet;
 mod several;
+mod steps;
 mod text;
 pub mod validate;
 
@@ -26,6 +27,7 @@ pub use junit::Junit;
 pub use live::Live;
 pub use quiet::Quiet;
 pub use several::Several;
+pub use steps::Steps;
 pub use text::{Detail, Text};
 
 use crate::job::Job;
