@@ -30,7 +30,7 @@ impl SpareImport {
         self.0.lock().unwrap().take();
     }
 
-    /// The copy, if it is of this directory and ready.
+    /// Ends the order for this directory, and returns its copy if that is ready.
     pub fn take(&self, source: &BString) -> Option<Earlier> {
         let order = self.0.lock().unwrap().take_if(|order| order.source == *source)?;
         order.copy.lock().unwrap().take()

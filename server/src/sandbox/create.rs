@@ -7,7 +7,7 @@ use std::sync::Arc;
 use dynocap_layer::Layer;
 use dynocap_machine::{BackendKind, Size};
 use dynocap_runtime::{Report, RuntimeName};
-use dynocap_workspace::import::Imported;
+use dynocap_workspace::import::{Imported, Stamps};
 use tokio_util::sync::CancellationToken;
 
 use super::owner::Boot;
@@ -39,6 +39,13 @@ pub struct Creation {
     pub cold: bool,
     pub wait_for_room: bool,
     pub idempotency_key: Option<String>,
+}
+
+/// What an import has to tell, beside its task.
+#[derive(Default)]
+struct Findings {
+    warnings: Vec<String>,
+    stamps: Stamps,
 }
 
 /// The client's side of a long operation.
@@ -76,7 +83,8 @@ impl Sandboxes {
 
         let scratch = self.home.scratch()?;
         let draft = SandboxDirectory::draft(&scratch)?;
-        let (setup, mut warnings) = self.gather(&mut creation, &draft, observer).await?;
+        let (setup, Findings { mut warnings, stamps }) =
+            self.gather(&mut creation, &draft, observer).await?;
         let report = observer.report.clone();
         let formatter = self.launcher.formatter(
             setup.manifest.image.is_some(),
@@ -92,6 +100,10 @@ impl Sandboxes {
         let boot =
             Boot { cold: creation.cold, wait_for_room: creation.wait_for_room, formatter, report };
         let sandbox = self.launch(record, &draft, boot, observer).await?;
+        if let Some((path, place)) = sandbox.record().source_path().zip(self.home.spares()) {
+            let baseline = sandbox.directory.baseline();
+            self.launcher.spare_import.order(path.clone(), &baseline, stamps, place);
+        }
         if sandbox.record().accelerator == "tcg" && self.home.first_mention("emulation") {
             warnings.push(EMULATION.into());
         }
@@ -110,7 +122,7 @@ impl Sandboxes {
         creation: &mut Creation,
         draft: &SandboxDirectory,
         observer: &Observer,
-    ) -> Result<(Setup, Vec<String>)> {
+    ) -> Result<(Setup, Findings)> {
         let mut chosen = None;
         if let Some(source) = creation.source.take() {
             step(&observer.report, "Importing the project");
@@ -143,7 +155,7 @@ impl Sandboxes {
         };
         let (imported, runtime) = tokio::join!(import, runtime);
         let runtime = runtime?;
-        let (task, warnings) = imported?.unzip();
+        let (task, findings) = imported?.unzip();
 
         let (mounts, layers): (_, Vec<_>) = creation.mounts.drain(..).unzip();
         let (draft, runtime_layer) = (draft.clone(), runtime.layer.clone());
@@ -159,7 +171,7 @@ impl Sandboxes {
             network: creation.network.clone(),
             ttl_seconds: creation.ttl_seconds,
         };
-        Ok((setup, warnings.unwrap_or_default()))
+        Ok((setup, findings.unwrap_or_default()))
     }
 
     async fn import(
@@ -167,10 +179,10 @@ impl Sandboxes {
         chosen: Chosen,
         draft: &SandboxDirectory,
         abort: CancellationToken,
-    ) -> Result<(Task, Vec<String>)> {
+    ) -> Result<(Task, Findings)> {
         let Chosen { files, path, client_path, url, scratch, .. } = chosen;
-        let (spare, baseline) = (&self.launcher.spare_import, draft.baseline());
-        let earlier = path.as_ref().and_then(|path| spare.take(path));
+        let baseline = draft.baseline();
+        let earlier = path.as_ref().and_then(|path| self.launcher.spare_import.take(path));
         let imported = blocking(move || match files {
             Files::Selected(selection) => {
                 let cancelled = || abort.is_cancelled();
@@ -179,10 +191,8 @@ impl Sandboxes {
             Files::Imported(imported) => Ok(imported.layer.pin(&baseline).map(|_| *imported)?),
         });
         let Imported { project, warnings, stamps, .. } = imported.await?;
-        if let Some((path, place)) = path.clone().zip(self.home.spares()) {
-            spare.order(path, &draft.baseline(), stamps, place);
-        }
-        Ok((Task { project, source_path: path, client_path, source_url: url }, warnings))
+        let task = Task { project, source_path: path, client_path, source_url: url };
+        Ok((task, Findings { warnings, stamps }))
     }
 
     /// Records a complete draft and boots it. A failure leaves nothing.
@@ -223,6 +233,9 @@ async fn first_run(
     let (live, flushed) = tokio::join!(observer.while_wanted(owner.boot(boot)), flush);
     let live = live?;
     flushed?;
+    // The boot renames the work disk, or a spare's whole directory, into place.
+    let holders = [owner.directory.machine(), owner.directory.path().to_owned()];
+    blocking(move || holders.iter().try_for_each(|path| home::sync(path))).await?;
     let ttl_seconds = owner.record().setup.ttl_seconds;
     owner.run(live, ttl_seconds).await
 }
@@ -236,11 +249,7 @@ pub(super) fn pin(draft: &SandboxDirectory, runtime: &Layer, mounted: &[Layer]) 
 }
 
 fn flush(directory: &SandboxDirectory) -> Result<()> {
-    if !directory.baseline().exists() {
-        return Ok(());
-    }
+    let baseline = Some(directory.baseline()).filter(|path| path.exists());
     let tasks = directory.path().join("..");
-    [directory.baseline(), directory.layers(), directory.path().to_owned(), tasks]
-        .iter()
-        .try_for_each(|path| home::sync(path))
+    baseline.into_iter().chain([directory.layers(), tasks]).try_for_each(|path| home::sync(&path))
 }

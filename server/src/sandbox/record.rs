@@ -88,6 +88,11 @@ impl Record {
         }
     }
 
+    /// The directory on this host that a task was cloned from.
+    pub fn source_path(&self) -> Option<&BString> {
+        self.setup.task.as_ref()?.source_path.as_ref()
+    }
+
     pub fn is_task(&self) -> bool {
         self.setup.task.is_some()
     }

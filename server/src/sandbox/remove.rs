@@ -51,6 +51,9 @@ impl Sandboxes {
     /// directory without a record.
     pub(super) async fn erase(&self, mut owner: Owner) -> Result<()> {
         owner.kill().await;
+        if let Some(path) = owner.record().source_path() {
+            drop(self.launcher.spare_import.take(path));
+        }
         self.home.discard(owner.directory.path().to_owned()).await?;
         let deleted = self.store.delete(&owner.id).await;
         *owner.exists = false;

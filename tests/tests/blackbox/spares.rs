@@ -25,6 +25,16 @@ fn a_spare_becomes_one_sandbox_with_its_own_project_and_disk() {
 }
 
 #[test]
+fn a_sandbox_that_is_removed_at_once_still_leaves_a_spare() {
+    let env = TestEnv::new().with_spares();
+    env.and_await_spare(|| {
+        env.dynocap(["run", "--name", "t"]).ok();
+        env.dynocap(["rm", "t", "--force"]).ok();
+    });
+    assert_eq!(env.spares().len(), 1);
+}
+
+#[test]
 fn a_spare_that_died_costs_only_time() {
     let env = TestEnv::new().with_spares();
     env.and_await_spare(|| env.dynocap(["run"]).ok());
@@ -54,8 +64,7 @@ fn a_second_clone_starts_from_a_copy_that_the_first_task_does_not_share() {
     project.sh("head -c 2000000 /dev/urandom > bulk; sleep 3");
     project.dynocap(["clone", ".", "first"]).ok();
     wait_until("the copy", || env.daemon_log().contains("a spare import is ready"));
-    let spares = fs::read_dir(env.home().join("spares")).unwrap().flatten();
-    let copy = spares.filter_map(|entry| entry.metadata().ok()).find(Metadata::is_file).unwrap();
+    let copy = spare_import(&env).unwrap();
 
     project.sh("echo 2 > a");
     project.dynocap(["clone", ".", "second"]).ok();
@@ -69,4 +78,14 @@ fn a_second_clone_starts_from_a_copy_that_the_first_task_does_not_share() {
     env.dynocap(["finish", "second"]).ok();
     env.dynocap(["apply", "second"]).ok();
     assert_eq!(project.sh("cat a b"), "2\n3\n");
+
+    wait_until("the next copy", || env.daemon_log().matches("a spare import is ready").count() > 1);
+    assert!(spare_import(&env).is_some());
+    env.dynocap(["rm", "second", "--purge"]).ok();
+    assert!(spare_import(&env).is_none());
+}
+
+fn spare_import(env: &TestEnv) -> Option<Metadata> {
+    let spares = fs::read_dir(env.home().join("spares")).unwrap().flatten();
+    spares.filter_map(|entry| entry.metadata().ok()).find(Metadata::is_file)
 }

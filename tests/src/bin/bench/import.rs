@@ -43,7 +43,8 @@ fn clone(env: &TestEnv, project: &Project<'_>, command: &[&str]) -> (Duration, D
     settle(env);
     let cloned = project.dynocap(["clone", ".", "t"]).ok().elapsed;
     let ran = env.exec("t", command).ok().elapsed;
-    env.dynocap(["rm", "t", "--force", "--purge"]).ok();
+    // A purge would take the spare import with it.
+    env.dynocap(["rm", "t", "--force"]).ok();
     (cloned, ran)
 }
 

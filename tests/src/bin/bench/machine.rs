@@ -53,7 +53,7 @@ pub fn idle(report: &mut Report) {
 
     env.exec("t", ["make", "-j2"]).ok();
     let (bytes, cpu) = at_rest(&env);
-    report.figure("after `make` has written 85 MiB", format!("{} MiB, {cpu:.1}%", bytes >> 20));
+    report.figure("after `make` has written 82 MiB", format!("{} MiB, {cpu:.1}%", bytes >> 20));
 }
 
 pub fn namespace(report: &mut Report) {
