@@ -52,11 +52,7 @@ impl Copier<'_> {
                 continue;
             }
             let position = self.index.and_then(|(index, _)| index.position(path));
-            // Only reading it can tell whether a file holds the blob of a stale index entry.
-            let is_known = self.index.zip(position).is_none_or(|((index, _), position)| {
-                index.vouches_for(&index.entries[position], stat)
-            });
-            let outcome = if is_known && self.writer.keep(path, stat)? {
+            let outcome = if self.is_unchanged(path, stat) && self.writer.keep(path, stat)? {
                 Outcome::Clean(Seen::in_guest(stat))
             } else {
                 self.copy_leaf(path, stat.file_type.is_symlink(), position)?
@@ -66,6 +62,12 @@ impl Copier<'_> {
             }
         }
         Ok(outcomes)
+    }
+
+    /// NFS may answer the walk from its cache, but asks its server when a file is opened.
+    fn is_unchanged(&mut self, path: &[u8], stat: &Stat) -> bool {
+        self.writer.reuse.can_keep(path, stat)
+            && self.root.open_file(path).and_then(Stat::of).is_ok_and(|now| now == *stat)
     }
 
     fn copy_leaf(

@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use bstr::{BString, ByteSlice};
 use tempfile::TempPath;
 
+use super::index::Index;
 use super::root::Stat;
 use super::walk::Item;
 
@@ -35,23 +36,29 @@ impl Stamps {
     /// Whether their files are at least half of a layer. Below that, wiping the rest costs more
     /// than keeping them saves, and the layer would grow with every import.
     pub fn fill_half_of(&self, layer: &Path) -> bool {
-        fills_half(self.0.values().map(|stat| stat.size).sum(), layer)
-    }
-
-    fn holds(&self, path: &[u8], stat: &Stat) -> bool {
-        self.0.get(path.as_bstr()) == Some(stat)
+        let bytes: u64 = self.0.values().map(|stat| stat.size).sum();
+        fs::metadata(layer).is_ok_and(|layer| bytes >= layer.len() / 2)
     }
 }
 
 impl Earlier {
     /// Moves the layer to `to` and returns its stamps, if enough of it is still of use.
-    pub(super) fn claim(self, items: &[Item], to: &Path) -> Option<Stamps> {
-        let files = items.iter().filter(|item| self.stamps.holds(&item.path, &item.stat));
+    /// `index` is that of the repository, if the guest gets one.
+    pub(super) fn claim(self, items: &[Item], index: Option<&Index>, to: &Path) -> Option<Stamps> {
+        // Only reading it can tell whether a file holds the blob of a stale index entry.
+        let is_stale = |item: &Item| {
+            let entry = index.and_then(|index| Some((index, index.position(&item.path)?)));
+            entry.is_some_and(|(index, at)| !index.vouches_for(&index.entries[at], &item.stat))
+        };
+        let Stamps(mut earlier) = self.stamps;
+        let files = items.iter().filter(|item| !is_stale(item)).filter_map(|item| {
+            earlier.remove_entry(item.path.as_bstr()).filter(|(_, stat)| *stat == item.stat)
+        });
+        let mut kept = Stamps(files.collect());
         // Which packs are still wanted shows only later, and they seldom change.
-        let packs = self.stamps.0.iter().filter(|(path, _)| path.starts_with(b".git/"));
-        let sizes = files.map(|item| item.stat.size).chain(packs.map(|(_, stat)| stat.size));
-        let is_claimed = fills_half(sizes.sum(), &self.layer) && self.layer.persist(to).is_ok();
-        is_claimed.then_some(self.stamps)
+        let is_pack = |path: &BString| index.is_some() && path.starts_with(b".git/");
+        kept.0.extend(earlier.into_iter().filter(|(path, _)| is_pack(path)));
+        (kept.fill_half_of(&self.layer) && self.layer.persist(to).is_ok()).then_some(kept)
     }
 }
 
@@ -63,7 +70,7 @@ impl Reuse {
     }
 
     pub fn can_keep(&self, path: &[u8], stat: &Stat) -> bool {
-        self.earlier.holds(path, stat)
+        self.earlier.0.get(path.as_bstr()) == Some(stat)
     }
 
     /// Notes that the layer holds the file as it was in this state.
@@ -72,8 +79,4 @@ impl Reuse {
             self.stamps.0.insert(path.into(), stat);
         }
     }
-}
-
-fn fills_half(bytes: u64, layer: &Path) -> bool {
-    fs::metadata(layer).is_ok_and(|layer| bytes >= layer.len() / 2)
 }

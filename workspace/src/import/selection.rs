@@ -113,12 +113,13 @@ impl Selection {
         cancelled: Cancelled<'_>,
     ) -> Result<Imported, ImportError> {
         let Self { dir, items, mut repository, mut project, warnings: mut lines, earlier } = self;
-        let kept = earlier.and_then(|earlier| earlier.claim(&items, layer));
-        let open = if kept.is_some() { LayerWriter::revise } else { LayerWriter::create };
-        let mut writer = Conveyor::new(open(layer)?, Reuse::new(kept.unwrap_or_default()));
         let mut warnings = Warnings::default();
         let store = repository.as_mut().map(|found| found.prepare(scratch, &mut warnings));
         let store = store.transpose()?;
+        let index = repository.as_ref().map(|found| &found.index);
+        let kept = earlier.and_then(|earlier| earlier.claim(&items, index, layer));
+        let open = if kept.is_some() { LayerWriter::revise } else { LayerWriter::create };
+        let mut writer = Conveyor::new(open(layer)?, Reuse::new(kept.unwrap_or_default()));
         let mut copier = Copier {
             dir: &dir,
             root: Root::open(&dir).map_err(ImportError::io("read", &dir))?,
