@@ -218,7 +218,8 @@ impl TestEnv {
     pub(crate) fn is_spare(&self, pid: u32) -> bool {
         let open = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
         let mut open = open.filter_map(|entry| fs::read_link(entry.path()).ok());
-        open.any(|path| path.starts_with(self.home.path().join("spares")))
+        let spares = self.home.path().join("spares");
+        open.any(|path| path.starts_with(&spares) && path.ends_with("work.img"))
     }
 }
 

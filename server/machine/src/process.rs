@@ -50,6 +50,18 @@ struct Stop {
     kill: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
+/// A process group, which is killed when this is dropped. If bubblewrap dies just after its fork,
+/// the child waits for it for ever, and holds the machine's lock and sockets.
+struct Group(Option<Pid>);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if let Some(leader) = self.0 {
+            let _ = kill_process_group(leader, Signal::KILL);
+        }
+    }
+}
+
 impl Launch {
     /// `name` is what messages call the process.
     pub fn new(name: &'static str, program: &Path) -> Self {
@@ -89,7 +101,7 @@ impl Launch {
     }
 
     /// Linux sends the parent-death signal when the spawning thread ends, not its process.
-    async fn spawn_on_lasting_thread(mut self) -> io::Result<Child> {
+    async fn spawn_on_lasting_thread(mut self) -> io::Result<(Child, Group)> {
         type Job = Box<dyn FnOnce() + Send>;
         static SPAWNER: LazyLock<mpsc::Sender<Job>> = LazyLock::new(|| {
             let (sender, jobs) = mpsc::channel::<Job>();
@@ -100,7 +112,10 @@ impl Launch {
         let (runtime, (sender, child)) = (tokio::runtime::Handle::current(), oneshot::channel());
         let job = move || {
             let _runtime = runtime.enter();
-            let child = self.command.spawn();
+            let child = self.command.spawn().map(|child| {
+                let group = Group(child.id().and_then(|id| Pid::from_raw(id as i32)));
+                (child, group)
+            });
             drop(self);
             let _ = sender.send(child);
         };
@@ -205,9 +220,13 @@ impl Stopper {
 }
 
 /// Returns, with the reason, once the process is reaped.
-async fn supervise(name: &str, mut child: Child, console: Arc<Console>, stop: Stopper) -> String {
+async fn supervise(
+    name: &str,
+    (mut child, group): (Child, Group),
+    console: Arc<Console>,
+    stop: Stopper,
+) -> String {
     let recording = tokio::spawn(record(child.stderr.take(), console));
-    let group = child.id().and_then(|id| Pid::from_raw(id as i32));
     let reason = tokio::select! {
         biased;
         status = child.wait() => match status {
@@ -224,11 +243,7 @@ async fn supervise(name: &str, mut child: Child, console: Arc<Console>, stop: St
             stop.0.reason.get().copied().unwrap_or_default().to_owned()
         }
     };
-    // If bubblewrap is killed just after its fork, the child waits for it for ever, and holds the
-    // machine's lock and sockets.
-    if let Some(group) = group {
-        let _ = kill_process_group(group, Signal::KILL);
-    }
+    drop(group);
     let _ = tokio::time::timeout(LAST_WORDS, recording).await;
     reason
 }

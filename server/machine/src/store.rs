@@ -105,14 +105,17 @@ impl Store {
         entries.sort_by_cached_key(|path| std::cmp::Reverse(last_use(path).ok()));
         let mut freed = 0;
         for path in entries.iter().skip(keep) {
+            // The lock file stays, or two starts could each lock one of that name.
+            let making = File::open(path.with_extension("lock"));
             let seal = File::open(path.join(SEAL));
-            if seal.as_ref().is_ok_and(|seal| seal.try_lock().is_err()) {
+            let is_held =
+                |file: &io::Result<File>| file.as_ref().is_ok_and(|it| it.try_lock().is_err());
+            if is_held(&making) || is_held(&seal) {
                 continue;
             }
             let _ = fs::remove_file(path.join(SEAL));
             freed += unlock_tree(path).unwrap_or(0);
             remove_entry(path)?;
-            let _ = fs::remove_file(path.with_extension("lock"));
         }
         Ok(freed)
     }

@@ -4,16 +4,16 @@
 //! slots that get the sandbox's layers when it is taken. Entropy and the time come then too.
 
 use std::collections::VecDeque;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::{fs, io};
 
 use tempfile::TempDir;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::monitor::Monitor;
 use super::{Emulator, template};
-use crate::error::Doing;
+use crate::error::{Doing, blocking};
 use crate::vm::disk::WORK_DISK;
 use crate::vm::{LAYER_DISKS, Source};
 use crate::{Machine, MachineError, MachineSpec, SPARE_DELAY, SPARE_LIFE, agent};
@@ -79,9 +79,13 @@ impl Spares {
         let spare = Arc::new(tokio::sync::Mutex::new(None));
         let held = spare.clone();
         let keeper = tokio::spawn(async move {
+            let pinned = pin_runtime(spec, at.clone()).await;
             tokio::time::sleep(SPARE_DELAY).await;
             let mut making = held.lock().await;
-            let made = Spare::make(qemu.with(accelerator), spec, &at).await;
+            let made = match pinned {
+                Ok((spec, _pin)) => Spare::make(qemu.with(accelerator), spec, &at).await,
+                Err(error) => Err(error),
+            };
             *making = made.inspect_err(|error| tracing::warn!(%error, "no spare was made")).ok();
             drop(making);
             tokio::time::sleep(SPARE_LIFE).await;
@@ -92,6 +96,19 @@ impl Spares {
         berths.push_front(Berth { template, spare, _keeper: AbortOnDropHandle::new(keeper) });
         berths.truncate(MAX_SPARES);
     }
+}
+
+/// The runtime's path is that of a sandbox, which may be gone before the spare is made.
+async fn pin_runtime(
+    mut spec: MachineSpec,
+    place: PathBuf,
+) -> Result<(MachineSpec, TempDir), MachineError> {
+    blocking("keep a spare's runtime", move || {
+        let pin = TempDir::new_in(place)?;
+        spec.runtime = spec.runtime.pin(&pin.path().join("runtime")).map_err(io::Error::other)?;
+        Ok((spec, pin))
+    })
+    .await
 }
 
 impl Spare {
