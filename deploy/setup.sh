@@ -12,7 +12,7 @@ has() { command -v "$1" >/dev/null 2>&1; }
 # Installs those of the Debian packages that are not installed.
 debian() {
     if ! has apt-get; then
-        [ "$(uname -s)" = Darwin ] || echo "Without apt, install the equivalents of: $*" >&2
+        echo "Without apt, install the equivalents of: $*" >&2
         return
     fi
     missing=
@@ -79,7 +79,7 @@ for_running() {
         x86_64) qemu=qemu-system-x86 ;;
         *) qemu=qemu-system-arm ;;
     esac
-    debian build-essential ca-certificates curl git bubblewrap "$qemu"
+    [ "$(uname -s)" = Darwin ] || debian build-essential ca-certificates curl git bubblewrap "$qemu"
     has cargo || curl --proto =https -fsS https://sh.rustup.rs | sh -s -- -y --no-modify-path
     # A Mac builds the guest agent for Linux.
     [ "$(uname -s)" != Darwin ] || rustup target add "$(uname -m | sed s/arm64/aarch64/)-unknown-linux-musl"
