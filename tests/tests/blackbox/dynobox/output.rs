@@ -53,7 +53,8 @@ fn every_report_keeps_its_form() {
 #[test]
 fn a_ci_log_names_each_step_once() {
     let env = with_fake_harness(Backend::Namespace);
-    let outcome = run(&project(&env), "--scenario sorts* --iterations 2").env("CI", "true").ok();
+    let arguments = ["run", "--scenario", "sorts*", "--iterations", "2"];
+    let outcome = project(&env).dynobox(arguments).env("CI", "true").run();
     assert_eq!(outcome.stderr().matches("Starting the sandbox\n").count(), 1, "{outcome}");
 }
 
