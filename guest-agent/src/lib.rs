@@ -5,6 +5,7 @@
 
 mod boot;
 mod copy;
+mod descriptor;
 mod directory;
 mod disk;
 mod error;

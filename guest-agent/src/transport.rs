@@ -3,8 +3,6 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::pin::Pin;
-use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use dynocap_proto::guest::agent_service_server::AgentServiceServer;
@@ -12,12 +10,13 @@ use dynocap_proto::guest::tunnel_service_server::TunnelServiceServer;
 use dynocap_proto::guest::{CONNECTION_WINDOW, MAX_FRAME, SERIAL_PORTS, STREAM_WINDOW, VSOCK_PORT};
 use futures::{Stream, StreamExt, stream};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::unix::pipe;
 use tokio_vsock::{VMADDR_CID_ANY, VMADDR_CID_HOST, VsockAddr, VsockListener, VsockStream};
 use tonic::service::Routes;
 use tonic::transport::server::{Connected, Server};
 
+use crate::descriptor::Connection;
 use crate::error::Doing;
 use crate::service::Agent;
 use crate::tunnel::Tunnels;
@@ -88,14 +87,7 @@ where
 /// Yields each stream once the daemon has spoken on it. A greeting sent any earlier would go to
 /// whoever made the template.
 fn accept(streams: Vec<OwnedFd>) -> impl Stream<Item = io::Result<Connection>> {
-    let spoken = streams.into_iter().map(|fd| async move {
-        rustix::io::ioctl_fionbio(&fd, true)?;
-        let writer = pipe::Sender::from_owned_fd_unchecked(fd.try_clone()?)?;
-        let reader = pipe::Receiver::from_owned_fd_unchecked(fd)?;
-        reader.readable().await?;
-        Ok(Connection { reader, writer })
-    });
-    spoken.collect::<stream::FuturesUnordered<_>>()
+    streams.into_iter().map(Connection::once_readable).collect::<stream::FuturesUnordered<_>>()
 }
 
 /// Opens a serial port once it is there and connected. The kernel announces neither.
@@ -116,59 +108,4 @@ fn open_port(name: &str) -> io::Result<OwnedFd> {
         std::thread::sleep(Duration::from_millis(2));
     }
     Err(io::Error::other(format!("the serial port {name} did not appear")))
-}
-
-struct Connection {
-    reader: pipe::Receiver,
-    writer: pipe::Sender,
-}
-
-impl Connected for Connection {
-    type ConnectInfo = ();
-
-    fn connect_info(&self) {}
-}
-
-impl AsyncRead for Connection {
-    fn poll_read(
-        self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        // Tokio takes a short read from a pipe to mean that it is empty. A port may hold more.
-        let reader = &self.reader;
-        loop {
-            std::task::ready!(reader.poll_read_ready(context))?;
-            match reader.try_read_buf(buffer) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                outcome => return Poll::Ready(outcome.map(drop)),
-            }
-        }
-    }
-}
-
-impl AsyncWrite for Connection {
-    fn poll_write(
-        self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        data: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        // Likewise, a short write to a port does not mean that it is full.
-        let writer = &self.writer;
-        loop {
-            std::task::ready!(writer.poll_write_ready(context))?;
-            match writer.try_write(data) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                outcome => return Poll::Ready(outcome),
-            }
-        }
-    }
-
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
 }

@@ -11,6 +11,8 @@ use rustix::termios::{InputModes, OptionalActions, Winsize, tcgetattr, tcsetattr
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
+use crate::descriptor::watch;
+
 const CHUNK_BYTES: usize = 64 << 10;
 const END_OF_TRANSMISSION: u8 = 4;
 
@@ -137,13 +139,6 @@ impl Output {
             tokio::spawn(async move { while self.next().await.is_some() {} });
         }
     }
-}
-
-#[allow(unsafe_code)]
-fn watch(fd: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
-    rustix::io::ioctl_fionbio(&fd, true)?;
-    // SAFETY: an `OwnedFd` stays open and the same for as long as the `AsyncFd` owns it.
-    Ok(unsafe { AsyncFd::register_with_interest(fd, interest) }?)
 }
 
 fn read(fd: &OwnedFd) -> io::Result<Bytes> {
