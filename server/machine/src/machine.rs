@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::time::Duration;
 
 use dynocap_proto::guest::agent_service_client::AgentServiceClient;
 use dynocap_proto::guest::tunnel_service_client::TunnelServiceClient;
@@ -14,6 +15,12 @@ use tonic::transport::{Channel, Endpoint};
 
 use crate::MachineError;
 use crate::process::Process;
+
+/// An emulated guest now and then misses a wake-up, and sleeps on a call until more traffic comes.
+/// So a connection that has been silent this long with a call open gets a ping.
+const NUDGE: Duration = Duration::from_secs(1);
+/// Calls have their own deadlines, and a guest that was only slow must keep its one connection.
+const NEVER: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Dropping it kills the machine.
 pub struct Machine {
@@ -40,6 +47,8 @@ impl Machine {
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_frame_size(MAX_FRAME)
+            .http2_keep_alive_interval(NUDGE)
+            .keep_alive_timeout(NEVER)
             .connect_with_connector_lazy(connect);
         Self { channel, accelerator, caveats: Vec::new(), link: None, process }
     }
