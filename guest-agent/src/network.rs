@@ -22,8 +22,10 @@ pub fn configure(interface: Option<&Interface>) -> io::Result<()> {
 
     let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
     bring_up(&socket, c"lo").doing("bring up loopback")?;
-    let Some(interface) = interface else { return Ok(()) };
-    connect(&socket, interface).doing("set up the network")?;
+    interface.map_or(Ok(()), |interface| connect(&socket, interface).doing("set up the network"))
+}
+
+pub fn set_name_server(interface: &Interface) -> io::Result<()> {
     let content = format!("nameserver {}\n", Ipv4Addr::from(interface.gateway)).into();
     identity::write_file(&guest::File { path: "/etc/resolv.conf".into(), content, mode: 0o644 })
 }

@@ -7,7 +7,9 @@ use std::path::Path;
 use std::{fs, io};
 
 use dynocap_proto::guest::{Mount, MountKind};
-use rustix::mount::{MountFlags, mount_bind, mount_bind_recursive, mount_move};
+use rustix::mount::{
+    MountFlags, UnmountFlags, mount_bind, mount_bind_recursive, mount_move, unmount,
+};
 
 use crate::error::Doing;
 use crate::workspace::Workspace;
@@ -125,6 +127,19 @@ pub fn mount_layers(mounts: &[Mount], isolation: Isolation) -> io::Result<Layers
         }
     }
     Ok(layers)
+}
+
+/// Mounts the runtime as if it were a project, and leaves no trace of that.
+pub fn rehearse() -> io::Result<()> {
+    const OWN: &str = "work/rehearsal";
+    let [lower, merged] = ["lower", "merged"].map(|name| format!("{OWN}/{name}"));
+    mount(disk::find("runtime")?, "erofs", &lower, MountFlags::RDONLY, "")?;
+    create_overlay_directories(OWN)?;
+    mount_overlay(&lower, OWN, &merged, VM_OVERLAY)?;
+    for target in [merged, lower] {
+        unmount(target, UnmountFlags::empty())?;
+    }
+    fs::remove_dir_all(OWN)
 }
 
 /// Directories can be renamed, and a changed file is always whole in the upper layer.

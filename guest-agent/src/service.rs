@@ -23,6 +23,8 @@ type Replies<T> = ReceiverStream<Result<T, Status>>;
 pub struct Agent {
     isolation: Isolation,
     reaper: Reaper,
+    /// Left by a Prepare without disks, which has also set up the network.
+    groundwork: Mutex<Option<Commands>>,
     sandbox: OnceLock<Arc<Sandbox>>,
 }
 
@@ -38,7 +40,8 @@ pub struct Sandbox {
 
 impl Agent {
     pub fn new(isolation: Isolation) -> io::Result<Self> {
-        Ok(Self { isolation, reaper: Reaper::start()?, sandbox: OnceLock::new() })
+        let (groundwork, sandbox) = Default::default();
+        Ok(Self { isolation, reaper: Reaper::start()?, groundwork, sandbox })
     }
 
     fn sandbox(&self) -> Result<Arc<Sandbox>, Status> {
@@ -46,18 +49,23 @@ impl Agent {
         sandbox.ok_or_else(|| Status::failed_precondition("the machine is not prepared"))
     }
 
-    fn build_sandbox(&self, request: &PrepareRequest) -> io::Result<Sandbox> {
+    fn lay_groundwork(&self, request: &PrepareRequest) -> io::Result<Commands> {
+        network::configure(request.interface.as_ref())?;
+        Commands::new(self.isolation, self.reaper.clone())
+    }
+
+    fn build_sandbox(&self, request: &PrepareRequest, commands: Commands) -> io::Result<Sandbox> {
         let disk = WorkDisk::mount(self.isolation)?;
         let was_new = !std::fs::exists("work/root")?;
         root::enter(self.isolation)?;
         if was_new {
             disk.take_ballast();
         }
-        network::configure(request.interface.as_ref())?;
+        request.interface.iter().try_for_each(network::set_name_server)?;
         Ok(Sandbox {
             disk,
             users: Users::new(self.isolation)?,
-            commands: Commands::new(self.isolation, self.reaper.clone())?,
+            commands,
             layers: OnceLock::new(),
             frozen: Mutex::new(()),
         })
@@ -134,15 +142,26 @@ impl AgentService for Agent {
     }
 
     async fn prepare(&self, request: Request<PrepareRequest>) -> Reply<PrepareResponse> {
-        let sandbox = self.build_sandbox(request.get_ref()).map_err(status)?;
-        self.sandbox.get_or_init(|| Arc::new(sandbox));
+        let (request, mut groundwork) = (request.get_ref(), exec::lock(&self.groundwork));
+        let commands = groundwork.take().map_or_else(|| self.lay_groundwork(request), Ok);
+        let commands = commands.map_err(status)?;
+        if request.without_disks {
+            *groundwork = Some(commands);
+        } else {
+            let sandbox = self.build_sandbox(request, commands).map_err(status)?;
+            self.sandbox.get_or_init(|| Arc::new(sandbox));
+        }
         Ok(Response::new(PrepareResponse {}))
     }
 
     async fn configure(&self, request: Request<ConfigureRequest>) -> Reply<ConfigureResponse> {
         let sandbox = self.sandbox()?;
         let layers = self.individualise(request.get_ref()).map_err(status)?;
-        sandbox.layers.get_or_init(|| layers);
+        if request.get_ref().rehearsal {
+            root::rehearse().doing("rehearse the mounts").map_err(status)?;
+        } else {
+            sandbox.layers.get_or_init(|| layers);
+        }
         sandbox.disk.take_ballast();
         Ok(Response::new(ConfigureResponse {}))
     }
@@ -193,8 +212,13 @@ impl AgentService for Agent {
         })
     }
 
-    async fn freeze(&self, _: Request<FreezeRequest>) -> Reply<Self::FreezeStream> {
+    async fn freeze(&self, request: Request<FreezeRequest>) -> Reply<Self::FreezeStream> {
         let sandbox = self.sandbox()?;
+        if request.get_ref().unless_alone && exec::is_alone() {
+            let (sender, receiver) = mpsc::channel(1);
+            let _ = sender.try_send(Ok(FreezeResponse {}));
+            return Ok(Response::new(receiver.into()));
+        }
         stream_from_thread(move |sender| {
             let _one_at_a_time = sandbox.frozen.lock();
             sandbox.disk.hold_still(|| {

@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::AsFd;
 
 use rustix::fs::{Gid, Uid};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{DumpableBehavior, Pid, Signal, kill_process, set_dumpable_behavior};
 use rustix::thread::{self, CapabilitySet, CapabilitySets, LinkNameSpaceType};
 
 use crate::Isolation;
@@ -27,13 +27,17 @@ pub enum Users {
 impl Users {
     pub fn new(isolation: Isolation) -> io::Result<Self> {
         let mapped = |id| namespace_showing(id).doing("create a nested user namespace");
-        Ok(match isolation {
+        let users = match isolation {
             Isolation::Vm => Self::Real,
             Isolation::Namespace => Self::Mapped { user: mapped(ID)?, root: mapped(0)? },
-        })
+        };
+        // A new process has the user's rights and the agent's memory until it runs its program.
+        // This keeps other commands from tracing it then.
+        set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+        Ok(users)
     }
 
-    /// For a forked child: makes only system calls.
+    /// For a new process: makes only system calls.
     pub fn switch_process(&self, as_root: bool) -> io::Result<()> {
         match self {
             Self::Real if as_root => Ok(()),

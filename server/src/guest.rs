@@ -70,8 +70,8 @@ async fn until_unresponsive(mut agent: Agent) -> GuestError {
 }
 
 /// Holds the guest's files still until the returned value is dropped.
-pub async fn freeze(mut agent: Agent) -> Result<impl Send, GuestError> {
-    let mut call = answer(agent.freeze(FreezeRequest {})).await?.into_inner();
+pub async fn freeze(mut agent: Agent, request: FreezeRequest) -> Result<impl Send, GuestError> {
+    let mut call = answer(agent.freeze(request)).await?.into_inner();
     answer(call.message()).await?.ok_or(GuestError::Lost)?;
     Ok(call)
 }

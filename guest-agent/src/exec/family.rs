@@ -76,7 +76,7 @@ impl Families {
 }
 
 impl Family {
-    /// For a forked child: makes only system calls.
+    /// For a new process: makes only system calls.
     pub fn join(&self) -> io::Result<()> {
         match *self {
             Self::Cgroup { ref cgroup, .. } => rustix::io::write(&cgroup.procs, b"0").map(drop)?,

@@ -2,9 +2,11 @@
 
 mod family;
 mod processes;
+mod program;
 mod reaper;
 mod spawn;
 mod stdio;
+mod vfork;
 
 use std::collections::HashMap;
 use std::io;
@@ -22,7 +24,7 @@ use tonic::{Status, Streaming};
 
 use self::family::{Families, Family};
 pub use self::processes::while_all_stopped;
-pub use self::reaper::Reaper;
+pub use self::reaper::{Reaper, is_alone};
 use self::stdio::{Input, Output, Stdio, Terminal};
 use crate::Isolation;
 use crate::error::status;
@@ -93,7 +95,10 @@ async fn execute(
     let (Stdio { input, mut stdout, mut stderr, terminal }, theirs) = Stdio::open(start.terminal)?;
     theirs.iter().try_for_each(|fd| sandbox.users.hand_over(fd))?;
 
-    let child = match spawn::spawn(sandbox, &start, &family, theirs) {
+    let turn = processes::TURN.lock().await;
+    let spawned = spawn::spawn(sandbox, &start, &family, theirs);
+    drop(turn);
+    let child = match spawned {
         Ok(child) => child,
         Err(refusal) => {
             let message = match terminal {
@@ -177,6 +182,6 @@ async fn send(responses: &Responses, event: Event) -> io::Result<()> {
 }
 
 /// A panic in one call must not take the others with it.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -4,9 +4,14 @@ use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use rustix::process::{Pid, Signal, kill_process};
+use tokio::sync::Mutex;
 
 /// How long a process may take to leave the system call that it is in.
 const STOP_DEADLINE: Duration = Duration::from_secs(10);
+
+/// Held while processes are being stopped, and while one is being started. Were that one stopped
+/// before it runs its program, the agent would wait for it, and so never hear that it may go on.
+pub static TURN: Mutex<()> = Mutex::const_new(());
 
 /// All but the agent.
 pub fn all() -> io::Result<impl Iterator<Item = Pid>> {
@@ -24,7 +29,7 @@ pub fn mark(pid: Pid) -> Option<u64> {
 
 /// Runs `during` with every process stopped. Those that were stopped before stay so.
 pub fn while_all_stopped(during: impl FnOnce()) -> io::Result<()> {
-    let start = Instant::now();
+    let (turn, start) = (TURN.blocking_lock(), Instant::now());
     let mut stopped = Vec::new();
     loop {
         let mut settled = true;
@@ -44,6 +49,7 @@ pub fn while_all_stopped(during: impl FnOnce()) -> io::Result<()> {
         }
         std::thread::sleep(Duration::from_millis(1));
     }
+    drop(turn);
     during();
     // Children first, so that no shell sees its job stopped.
     for &pid in stopped.iter().rev() {

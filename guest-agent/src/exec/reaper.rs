@@ -8,7 +8,8 @@ use std::io;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
-use rustix::process::{Pid, WaitOptions, wait};
+use rustix::io::Errno;
+use rustix::process::{Pid, WaitId, WaitIdOptions, WaitOptions, wait, waitid};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
@@ -21,6 +22,12 @@ pub struct Child {
     pub pid: Pid,
     /// The status as a shell reports it.
     pub exit: oneshot::Receiver<i32>,
+}
+
+/// Whether no other process is left. Each descends from PID 1, so then it has no child.
+pub fn is_alone() -> bool {
+    let look = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    matches!(waitid(WaitId::All, look), Err(Errno::CHILD))
 }
 
 impl Reaper {
@@ -42,9 +49,13 @@ impl Reaper {
     }
 
     pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
-        let pid = Pid::from_child(&command.spawn()?);
+        Ok(self.adopt(Pid::from_child(&command.spawn()?)))
+    }
+
+    /// Call it before the next `await`.
+    pub fn adopt(&self, pid: Pid) -> Child {
         let (sender, exit) = oneshot::channel();
         lock(&self.0).insert(pid, sender);
-        Ok(Child { pid, exit })
+        Child { pid, exit }
     }
 }

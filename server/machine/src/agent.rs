@@ -26,13 +26,34 @@ pub fn check(spec: &MachineSpec) -> Result<(), MachineError> {
 }
 
 pub async fn prepare(machine: &Machine, spec: &MachineSpec) -> Result<(), MachineError> {
-    let request = PrepareRequest { interface: spec.interface };
+    let request = PrepareRequest { interface: spec.interface, without_disks: false };
+    machine.starting(machine.agent().prepare(request)).await.map(drop)
+}
+
+/// The part of `prepare` that a template can hold before it has disks.
+#[cfg(target_os = "linux")]
+pub async fn prepare_without_disks(
+    machine: &Machine,
+    spec: &MachineSpec,
+) -> Result<(), MachineError> {
+    let request = PrepareRequest { interface: spec.interface, without_disks: true };
     machine.starting(machine.agent().prepare(request)).await.map(drop)
 }
 
 pub async fn configure(machine: &Machine, spec: &MachineSpec) -> Result<(), MachineError> {
+    machine.starting(machine.agent().configure(configuration(spec))).await.map(drop)
+}
+
+/// Makes a later `configure` quick under emulation.
+#[cfg(target_os = "linux")]
+pub async fn rehearse(machine: &Machine, spec: &MachineSpec) -> Result<(), MachineError> {
+    let request = ConfigureRequest { rehearsal: true, ..configuration(spec) };
+    machine.starting(machine.agent().configure(request)).await.map(drop)
+}
+
+fn configuration(spec: &MachineSpec) -> ConfigureRequest {
     let mounts = spec.mounts.iter();
-    let request = ConfigureRequest {
+    ConfigureRequest {
         entropy: rand::random::<[u8; 32]>().to_vec().into(),
         unix_nanos: SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |t| t.as_nanos() as i64),
         hostname: spec.hostname.clone(),
@@ -40,6 +61,6 @@ pub async fn configure(machine: &Machine, spec: &MachineSpec) -> Result<(), Mach
             .map(|mount| guest::Mount { path: mount.path.clone().into(), kind: mount.kind.into() })
             .collect(),
         files: spec.files.clone(),
-    };
-    machine.starting(machine.agent().configure(request)).await.map(drop)
+        rehearsal: false,
+    }
 }

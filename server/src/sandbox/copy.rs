@@ -1,5 +1,7 @@
 //! Relays tar archives into and out of a running sandbox.
 
+use std::sync::atomic::Ordering;
+
 use bytes::Bytes;
 use dynocap_proto::guest::{CopyInRequest, CopyOutRequest, copy_in_request::Part};
 use futures::{Stream, StreamExt, TryStreamExt};
@@ -13,7 +15,13 @@ use crate::guest::{self, GuestError};
 
 impl Sandbox {
     pub async fn copy_in(&self, path: Bytes, tar: impl Stream<Item = Result<Bytes>>) -> Result<()> {
-        let mut agent = self.running("copy into")?.machine.agent();
+        // Under one lock, so that a finish that has closed admission knows of this copy.
+        let mut agent = {
+            let state = self.state.lock().unwrap();
+            let live = state.running("copy into")?;
+            live.copied_into.store(true, Ordering::SeqCst);
+            live.agent_for_writing()
+        };
         let (parts, queue) = mpsc::channel(2);
         let _ = parts.try_send(Part::Path(self.absolute(path)));
         let queue = ReceiverStream::new(queue).map(|part| CopyInRequest { part: Some(part) });

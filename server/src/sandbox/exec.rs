@@ -90,7 +90,7 @@ impl Sandbox {
 
         let journal = journal::Writer::new(self.directory.journal(admission.index));
         let run = Run {
-            agent: live.machine.agent(),
+            agent: live.agent_for_writing(),
             admission,
             output,
             journal: Arc::new(Mutex::new(journal)),

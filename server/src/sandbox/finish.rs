@@ -2,8 +2,10 @@
 
 use std::fs::File;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use dynocap_machine::Machine;
+use dynocap_proto::guest::FreezeRequest;
 use dynocap_workspace::export::{ChangedPath, Export, read_changed};
 use tokio_util::sync::CancellationToken;
 
@@ -110,7 +112,8 @@ impl Sandbox {
         if let Some(note) = urgency.note() {
             self.commands.kill(note);
         }
-        observer.while_wanted(self.own()).await?.finish(urgency, observer).await
+        let owner = observer.while_wanted(self.own()).await?;
+        owner.finish(urgency, observer).await.map(|()| owner.clear_away())
     }
 
     async fn changes_in(&self, machine: &Machine) -> Result<Changes> {
@@ -157,10 +160,17 @@ impl Owner {
         self.kill().await;
         let reason = (urgency == Urgency::Expired).then(|| "Its TTL ended.".to_owned());
         self.fall_back(Phase::Completed, reason).await;
-        if let Err(error) = self.discard_machine().await {
-            tracing::error!(sandbox = %self.id, %error, "could not delete a finished task's disk");
-        }
         Ok(())
+    }
+
+    /// Deletes a finished task's disk in the background. A removal and the daemon's stop need the
+    /// owner, and so wait for it.
+    pub(super) fn clear_away(self) {
+        tokio::spawn(async move {
+            if let Err(error) = self.discard_machine().await {
+                tracing::error!(sandbox = %self.id, %error, "could not delete the task's disk");
+            }
+        });
     }
 
     async fn drain_and_publish(&self, urgency: Urgency, observer: &Observer) -> Result<()> {
@@ -199,7 +209,8 @@ impl Owner {
 
     async fn publish(&self, machine: &Machine, urgency: Urgency) -> Result<()> {
         // Background processes live on, and a file that they move must not fall between two reads.
-        let frozen = self.freeze(machine).await?;
+        let unless_alone = !self.live().is_some_and(|live| live.copied_into.load(Ordering::SeqCst));
+        let frozen = self.freeze(machine, FreezeRequest { unless_alone }).await?;
         let (export, scratch) = self.export(machine).await?;
         drop(frozen);
         let record = self.record();

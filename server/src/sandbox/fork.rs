@@ -1,8 +1,10 @@
 //! Makes a sandbox from another's disk. The layers are linked, so only what was written is copied.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use dynocap_layer::Layer;
+use dynocap_proto::guest::FreezeRequest;
 
 use super::owner::Boot;
 use super::{Name, Observer, Owner, Phase, Record, Sandbox, Sandboxes, create};
@@ -49,6 +51,8 @@ async fn copy(owner: &Owner, draft: &SandboxDirectory) -> Result<()> {
     let record = owner.record();
     can_fork(&record)?;
     let backend = owner.launcher.backend(record.setup.backend)?;
+    // An image needs another runtime to format a disk, which the sandbox does not pin.
+    let can_format = record.setup.manifest.image.is_none();
     let (from, to) = (owner.directory.clone(), draft.clone());
     blocking(move || {
         if record.is_task() {
@@ -60,9 +64,11 @@ async fn copy(owner: &Owner, draft: &SandboxDirectory) -> Result<()> {
     })
     .await?;
 
-    let mut _frozen = None;
-    if let Some(live) = owner.live() {
-        _frozen = Some(owner.freeze(&live.machine).await?);
-    }
+    let _frozen = match owner.live() {
+        // A new disk is as good, and quicker: its template has it mounted, and may have a spare.
+        Some(live) if can_format && live.untouched.load(Ordering::SeqCst) => return Ok(()),
+        Some(live) => Some(owner.freeze(&live.machine, FreezeRequest::default()).await?),
+        None => None,
+    };
     Ok(backend.copy_disk(&owner.directory.machine(), &draft.machine()).await?)
 }

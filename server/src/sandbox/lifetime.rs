@@ -71,8 +71,11 @@ impl Sandboxes {
             return self.erase(owner).await;
         }
         let nobody = Observer { report: launcher::silent(), gone: Default::default() };
-        if let Err(error) = owner.finish(Urgency::Expired, &nobody).await {
-            owner.stop(format!("Its TTL ended, and it could not be finished. {error}")).await;
+        match owner.finish(Urgency::Expired, &nobody).await {
+            Ok(()) => owner.clear_away(),
+            Err(error) => {
+                owner.stop(format!("Its TTL ended, and it could not be finished. {error}")).await;
+            }
         }
         Ok(())
     }

@@ -24,11 +24,12 @@ mod registry;
 mod remove;
 pub mod session;
 
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use dynocap_gateway::Gateway;
 use dynocap_machine::Machine;
+use dynocap_proto::guest::FreezeRequest;
 use tokio_util::sync::CancellationToken;
 
 use self::commands::Commands;
@@ -42,7 +43,7 @@ pub use self::quota::{Allowance, Pledges};
 pub use self::record::{CommandRecord, MountPoint, Record, Setup, Task};
 pub use self::registry::Sandboxes;
 use crate::error::{Error, Result};
-use crate::guest::{self, GuestError};
+use crate::guest::{self, Agent, GuestError};
 use crate::home::{Home, SandboxDirectory};
 use crate::launcher::Launcher;
 use crate::network::forward::Announced;
@@ -77,6 +78,10 @@ pub struct Live {
     pub gateway: Gateway,
     pub announced: Announced,
     session: session::Slot,
+    /// Its disk is as a new sandbox's: no command or copy has reached it.
+    untouched: AtomicBool,
+    /// The agent itself may be writing, for a copy that has not ended.
+    copied_into: AtomicBool,
 }
 
 impl Sandbox {
@@ -102,13 +107,21 @@ impl Sandbox {
     }
 
     /// Holds the machine's files still until the returned value is dropped.
-    async fn freeze(&self, machine: &Machine) -> Result<impl Send + use<>> {
-        let frozen = guest::freeze(machine.agent());
+    async fn freeze(&self, machine: &Machine, how: FreezeRequest) -> Result<impl Send + use<>> {
+        let frozen = guest::freeze(machine.agent(), how);
         self.unless_interrupted(async { frozen.await.map_err(|e| self.guest_error(e)) }).await
     }
 
     async fn unless_interrupted<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         self.interrupt.run_until_cancelled(work).await.unwrap_or(Err(Error::Interrupted))
+    }
+}
+
+impl Live {
+    /// The agent, for a call that may write to the disk.
+    fn agent_for_writing(&self) -> Agent {
+        self.untouched.store(false, Ordering::SeqCst);
+        self.machine.agent()
     }
 }
 

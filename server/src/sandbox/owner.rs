@@ -1,5 +1,6 @@
 //! The right to change a sandbox's record, and to start and stop its machine.
 
+use std::fs;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
@@ -157,12 +158,15 @@ impl Owner {
         let backend = record.setup.backend;
         let (mtu, log) = (self.launcher.backend(backend)?.mtu(), self.connections().await?);
         let gateway = record.setup.network.gateway(&record.setup.manifest, log, mtu, &mut spec)?;
+        // A backend that finds nothing there starts from a new disk.
+        let is_new = fs::read_dir(&spec.directory).is_ok_and(|mut files| files.next().is_none());
         let start = self.launcher.start(backend, spec, boot.wait_for_room, &boot.report);
         let mut machine = self.unless_interrupted(start).await?;
         if let Some(link) = machine.take_link() {
             gateway.attach(link, mtu).map_err(network::failed)?;
         }
-        Ok(Live { machine, gateway, announced: Default::default(), session: Default::default() })
+        let (announced, session, copied_into) = Default::default();
+        Ok(Live { machine, gateway, announced, session, untouched: is_new.into(), copied_into })
     }
 
     /// Opens a booted machine for work.

@@ -46,6 +46,30 @@ fn a_command_gets_what_it_was_given_and_nothing_else() {
 }
 
 #[test]
+fn a_program_is_found_as_a_shell_would_find_it() {
+    let env = task(Backend::Vm);
+    env.sh(
+        "t",
+        r#"mkdir locked bare; echo 'echo locked' > locked/tool; echo x > file
+        echo 'echo "$0" "$@"' | tee bare/tool > here; chmod +x bare/tool here"#,
+    );
+    let run = |path: &str, line: &str| {
+        let exec = env.dynocap(["exec", "t", "--env", &format!("PATH={path}"), "--"]);
+        exec.args(line.split(' ')).run()
+    };
+    assert_eq!(run("missing:file:locked:bare", "tool a b").stdout(), "bare/tool a b\n");
+    assert_eq!(run("/usr/bin:", "here").stdout(), "here\n");
+    assert_eq!(run("locked", "bare/tool").stdout(), "bare/tool\n");
+    run("locked:missing", "tool").assert_fails(126, "tool");
+    run("bare", "true").assert_fails(127, "true");
+
+    // A program inherits no ignored signal, and no descriptor but its own three.
+    let status = env.exec("t", ["grep", "^Sig[IB]", "/proc/self/status"]).ok().stdout();
+    assert_eq!(status, "SigBlk:\t0000000000000000\nSigIgn:\t0000000000000000\n");
+    assert_eq!(env.exec("t", ["ls", "/proc/self/fd"]).ok().stdout(), "0\n1\n2\n3\n");
+}
+
+#[test]
 fn input_is_streamed_and_never_waited_for() {
     let env = task(Backend::Vm);
     let bytes: Vec<u8> = (0..3_000_000_u32).map(|n| (n % 251) as u8).collect();

@@ -26,6 +26,25 @@ fn forks_share_the_past_and_nothing_after(backend: Backend) {
     env.dynocap(["fork", "live", "late"]).run().assert_fails(1, "completed");
 }
 
+/// The disk of a sandbox that nothing has reached is not copied, so each way to reach it counts.
+#[test]
+fn a_fork_has_the_files_however_they_came() {
+    let env = TestEnv::on(Backend::CHEAPEST);
+    let project = env.project("app", &[("log", "imported\n")]);
+    project.dynocap(["clone", ".", "base"]).ok();
+    project.write("log", "later\n");
+    env.dynocap(["fork", "base", "fresh"]).ok();
+    project.dynocap(["cp", "log", "fresh:copied"]).ok();
+    env.dynocap(["fork", "fresh", "child"]).ok();
+    env.dynocap(["fork", "child", "grandchild"]).ok();
+    env.dynocap(["daemon", "--stop"]).ok();
+    env.dynocap(["start", "grandchild"]).ok();
+    env.dynocap(["fork", "grandchild", "resumed"]).ok();
+
+    assert_eq!(env.sh("resumed", "cat log copied"), "imported\nlater\n");
+    assert_eq!(env.dynocap(["diff", "base"]).ok().stdout(), "");
+}
+
 #[test]
 fn forks_of_a_vm_share_the_past_and_nothing_after() {
     forks_share_the_past_and_nothing_after(Backend::Vm);

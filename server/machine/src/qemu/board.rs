@@ -7,6 +7,8 @@ pub struct Board {
     pub machine: &'static str,
     /// What to append to `machine` for a PCI bus.
     pub pci: &'static str,
+    /// What to append to `machine` under emulation.
+    pub emulated: &'static str,
     pub emulated_cpu: &'static str,
     /// The guest's name for the first serial line.
     pub uart: &'static str,
@@ -16,6 +18,8 @@ const X86_64: Board = Board {
     // The guest's kernel finds virtio-mmio devices only through ACPI.
     machine: "microvm,acpi=on,rtc=on",
     pci: ",pcie=on",
+    // The guest never programs this timer, which then wakes QEMU 36 times a second.
+    emulated: ",pit=off",
     // Emulation is slow at the string instructions that ERMS and FSRM invite, and at a fifth level
     // of page tables.
     emulated_cpu: "max,erms=off,fsrm=off,la57=off",
@@ -25,6 +29,7 @@ const X86_64: Board = Board {
 const ARM64: Board = Board {
     machine: "virt,gic-version=max",
     pci: "",
+    emulated: "",
     // A real core without pointer authentication or SVE, at which emulation is very slow.
     emulated_cpu: "neoverse-n1",
     uart: "ttyAMA0",
@@ -45,6 +50,8 @@ pub fn kernel_tuning(accelerator: Accelerator) -> String {
         // Translated code is found by its address, so at random addresses every process would have
         // the loader and the C library translated again.
         arguments.push("norandmaps".to_owned());
+        // Both wake an idle guest, and every emulated interrupt is dear.
+        arguments.push("psi=0 sysctl.vm.compaction_proactiveness=0".to_owned());
     }
     #[cfg(target_arch = "x86_64")]
     if !agent::is_arm64() {

@@ -37,12 +37,14 @@ impl Command {
         );
         let board = Board::of_guests();
         let pci = if bus == Bus::Pci { board.pci } else { "" };
-        command.set("-machine", format!("{}{pci},memory-backend=ram", board.machine));
-        command.set("-global", "virtio-mmio.force-legacy=false");
-        let (accel, cpu) = match accelerator {
-            Accelerator::Kvm => ("kvm", "host"),
-            Accelerator::Tcg => ("tcg,thread=multi,tb-size=256", board.emulated_cpu),
+        let (accel, cpu, tuning) = match accelerator {
+            Accelerator::Kvm => ("kvm", "host", ""),
+            Accelerator::Tcg => {
+                ("tcg,thread=multi,tb-size=256", board.emulated_cpu, board.emulated)
+            }
         };
+        command.set("-machine", format!("{}{pci}{tuning},memory-backend=ram", board.machine));
+        command.set("-global", "virtio-mmio.force-legacy=false");
         command.set("-accel", accel);
         command.set("-cpu", cpu);
         command.set("-smp", size.cpus.to_string());

@@ -121,6 +121,7 @@ impl Spare {
         spec.directory = directory.path().to_owned();
         let (machine, monitor) = template::resume(emulator, &spec).await?;
         // An emulator translates code when it first runs, which no template can keep.
+        agent::rehearse(&machine, &spec).await?;
         template::warm_up(&machine).await?;
         tracing::info!("a spare is ready");
         Ok(Self { machine, monitor, directory })

@@ -25,7 +25,7 @@ use crate::vm::{self, Hardware, Software};
 use crate::{Machine, MachineError, MachineSpec, agent};
 
 /// Change it with anything that a saved guest depends on, such as its devices or kernel arguments.
-const FORMAT: u32 = 2;
+const FORMAT: u32 = 3;
 const FILES: [&str; 3] = ["memory", "state", "disk"];
 
 /// Work that the guest has deferred is then done once, and not in every sandbox.
@@ -95,8 +95,8 @@ async fn obtain(
 fn name(emulator: Emulator<'_>, spec: &MachineSpec, kind: Kind) -> Result<String, MachineError> {
     let host = (FORMAT, &emulator.qemu.identity, emulator.accelerator, &*HOST);
     let kernel = vm::kernel_of(spec)?.digest.hex();
-    let guest = (kernel, agent::SHA256, spec.size.cpus, spec.size.memory_mib);
-    let mounted = (spec.runtime.digest().hex(), spec.size.disk_gib, spec.interface);
+    let guest = (kernel, agent::SHA256, spec.size.cpus, spec.size.memory_mib, spec.interface);
+    let mounted = (spec.runtime.digest().hex(), spec.size.disk_gib);
     Ok(store::name("template", (host, guest, (kind == Kind::Prepared).then_some(mounted))))
 }
 
@@ -125,7 +125,7 @@ async fn save(
             agent::prepare(&machine, spec).await?;
             warm_up(&machine).await?;
         }
-        Kind::Bare => vm::ping(&machine).await?,
+        Kind::Bare => agent::prepare_without_disks(&machine, spec).await?,
     }
     tokio::time::sleep(SETTLING).await;
 

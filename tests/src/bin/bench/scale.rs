@@ -62,6 +62,17 @@ pub fn burst(report: &mut Report) {
     };
     let (ten, one) = Samples::side_by_side(5, || start(10), || start(1));
     report.compare(("10 `run`s at once", &ten), ("one", &one), Target::Within(7.0));
+
+    // The floor: an emulated start keeps one core busy, and the host has only so many.
+    let spin = |count: usize| {
+        let began = Instant::now();
+        let busy = || env.command("awk").arg("BEGIN { while (i++ < 1e7); }").spawn();
+        let spinners: Vec<_> = (0..count).map(|_| busy()).collect();
+        spinners.into_iter().for_each(|spinner| assert_eq!(spinner.wait().code, 0));
+        began.elapsed()
+    };
+    let (ten, one) = Samples::side_by_side(5, || spin(10), || spin(1));
+    report.compare(("10 busy loops at once on the host", &ten), ("one", &one), Target::None);
 }
 
 pub fn cycles(report: &mut Report) {
@@ -104,6 +115,9 @@ pub fn fork(report: &mut Report) {
     let run = || time_making(&env, &["run", "--name", "timed"]);
     let (fresh, runs) = Samples::side_by_side(9, fork, run);
     report.compare(("`fork` of a fresh sandbox", &fresh), ("`run`", &runs), Target::Within(1.5));
+    env.sh("base", "date > ~/written");
+    let (used, runs) = Samples::side_by_side(9, fork, run);
+    report.compare(("`fork` after one file was written", &used), ("`run`", &runs), Target::None);
     env.sh("base", "yes | head -c 500M > ~/written");
     report.figure("`fork` after 500 MiB were written", Samples::of(3, fork));
 }
