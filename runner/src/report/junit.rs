@@ -155,6 +155,7 @@ impl Case {
         self.output = (judgement.warnings.iter().map(|w| format!("warning: {}", w.message)))
             .chain(result.work_dir.iter().map(|path| format!("work dir: {}", path.display())))
             .chain(cell.rate_words())
+            .chain(result.is_replayed().then(|| "replayed".into()))
             .collect();
     }
 

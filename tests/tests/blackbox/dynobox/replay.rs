@@ -124,12 +124,16 @@ fn record_talk(project: &Project, arguments: &[&str]) -> Report {
 fn reports_say_that_a_run_was_replayed() {
     let env = with_fake_harness(Backend::Namespace);
     let project = env.directory("app", &[("a.dyno.yaml", TALK)]);
-    let live = record_talk(&project, &["--html=r.html"]);
+    let live = record_talk(&project, &["--html=r.html", "--junit=r.xml"]);
     live.assert_passed();
-    assert!(!(live.outcome.stdout() + &project.read("r.html")).contains("replayed"));
+    for report in [live.outcome.stdout(), project.read("r.html"), project.read("r.xml")] {
+        assert!(!report.contains("replayed"), "{report}");
+    }
 
     let headline = "1 job passed · 1 assertion · replayed";
-    let text = replay(&project).args(["--html=r.html", "--evidence=kept"]).ok().stdout();
+    let reports = ["--html=r.html", "--junit=r.xml", "--evidence=kept"];
+    let text = replay(&project).args(reports).ok().stdout();
+    assert!(project.read("r.xml").contains("<system-out>replayed</system-out>"));
     assert!(text.contains(headline) && project.read("r.html").contains(headline), "{text}");
     // The second iteration has no recording.
     for run in [replay(&project).args(["--iterations", "2"]), project.dynobox(["regrade", "kept"])]
