@@ -16,6 +16,15 @@ demo: release
 example-recordings: setup-test release
 	"$(CARGO_TARGET_DIR)/release/record-examples" examples
 
+# Makes tests/released/0.2.0.tar.xz again, with programs that it builds from that release's commit.
+.PHONY: released-data
+released-data: RELEASE := $(DEV_CACHE)/release-0.2.0
+released-data: setup-test
+	mkdir -p "$(RELEASE)"
+	git archive 1bac717 | tar -x -C "$(RELEASE)"
+	cd "$(RELEASE)" && CARGO_TARGET_DIR=target cargo build --locked --package dynocap
+	tests/released/make.sh "$(RELEASE)/target/debug" tests/released/0.2.0.tar.xz
+
 test: setup-test checkout
 	cargo build --locked --workspace --all-targets
 	deploy/sign.sh "$(CARGO_TARGET_DIR)/debug/dynocapd"

@@ -23,6 +23,8 @@ mod mcp;
 mod namespace;
 mod network;
 mod recovery;
+#[cfg(target_os = "linux")]
+mod released;
 mod remote;
 mod results;
 mod runtimes;
