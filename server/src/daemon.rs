@@ -58,6 +58,11 @@ async fn serve(config: Config) -> Result<()> {
     let stop = CancellationToken::new();
     let store = Store::open(&home.store())?;
     let launcher = Arc::new(Launcher::new(home.clone()));
+    match launcher.runtimes.migrate().await {
+        Ok(moved) => moved.iter().for_each(|name| tracing::info!(%name, "renamed a runtime")),
+        // A full disk must not keep the daemon from starting.
+        Err(error) => tracing::warn!(%error, "could not rename a runtime"),
+    }
     let sandboxes = Sandboxes::recover(home.clone(), store, launcher.clone(), stop.clone()).await?;
     tokio::spawn(sandboxes.clone().keep_time());
 

@@ -37,6 +37,10 @@ enum Command {
     #[command(after_help = "\
 The default is shell:1. A runtime that is prepared already is not built again.
 
+--with and --image define a name of your own, such as rust:1. A built-in runtime never changes:
+with it they prepare a variant, such as node:24+1f0c9a2e, which `clone` and `run` use when they are
+given the same options or that name.
+
 Examples:
   dynocap runtime prepare --runtime python:3.14
   dynocap runtime prepare --runtime rust:1 --with rust gcc

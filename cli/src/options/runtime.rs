@@ -1,7 +1,7 @@
 //! Which runtime to use, and what to add to it.
 
 use dynocap_proto::v1;
-use dynocap_runtime::{Arch, RuntimeSpec, Runtimes};
+use dynocap_runtime::{Arch, Runtimes};
 
 use crate::context::Context;
 use crate::error::{Error, Result};
@@ -41,7 +41,7 @@ impl RuntimeOptions {
         if !home.is_held() && context.host()?.is_none() {
             let runtimes = Runtimes::new(home.cache(), Arch::host());
             let parsed = match purpose {
-                Purpose::Prepare => RuntimeSpec::parse(&spec.name, &spec.packages, &spec.image),
+                Purpose::Prepare => runtimes.for_prepare(&spec.name, &spec.packages, &spec.image),
                 Purpose::Sandbox => runtimes.for_sandbox(&spec.name, &spec.packages, &spec.image),
             };
             let found = parsed.and_then(|spec| runtimes.find(&spec));

@@ -81,6 +81,11 @@ pub(crate) fn built_in(name: &RuntimeName) -> Option<&'static Definition> {
     BUILT_IN.iter().find(|definition| definition.name == name.base())
 }
 
+/// Whether `name` is a built-in runtime itself, and not a variant of one.
+pub(crate) fn has(name: &RuntimeName) -> bool {
+    built_in(name).is_some_and(|definition| definition.name == name.as_str())
+}
+
 pub(crate) fn supported() -> String {
     BUILT_IN.iter().map(|definition| definition.name).collect::<Vec<_>>().join(", ")
 }

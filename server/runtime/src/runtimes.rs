@@ -89,18 +89,23 @@ impl Runtimes {
 
     /// What `spec` means now: itself, the definition last given to its name, or a built-in one.
     fn definition(&self, spec: &RuntimeSpec) -> Result<RuntimeSpec, RuntimeError> {
-        if spec.defines() {
+        if spec.defines() || catalog::has(&spec.name) {
             return Ok(spec.clone());
         }
-        match self.slot(&spec.name).manifest() {
-            Some(manifest) => Ok(manifest.spec()),
-            None if catalog::built_in(&spec.name)
-                .is_some_and(|row| row.name == spec.name.as_str()) =>
-            {
-                Ok(spec.clone())
-            }
-            None => Err(RuntimeError::Unsupported(spec.name.clone())),
-        }
+        let manifest = self.slot(&spec.name).manifest();
+        Ok(manifest.ok_or_else(|| RuntimeError::Unsupported(spec.name.clone()))?.spec())
+    }
+
+    /// What `runtime prepare` builds. Packages or an image define a name of the user's own. Under a
+    /// built-in name they give the same variant as for a sandbox.
+    pub fn for_prepare(
+        &self,
+        name: &str,
+        packages: &[String],
+        image: &str,
+    ) -> Result<RuntimeSpec, RuntimeError> {
+        let spec = RuntimeSpec::parse(name, packages, image)?;
+        if spec.name.is_definable() { Ok(spec) } else { self.for_sandbox(name, packages, image) }
     }
 
     /// Like [`RuntimeSpec::parse`], but packages or an image give a variant with a name of its own,
@@ -118,11 +123,26 @@ impl Runtimes {
             let packages = [base.packages, spec.packages].concat();
             spec = RuntimeSpec::parse(name, &packages, &base.image.unwrap_or_default())?;
         }
-        if spec.defines() {
-            let additions = serde_json::json!([spec.packages, spec.image]).to_string();
-            spec.name = spec.name.variant(&Digest(Sha256::digest(additions).into()).hex()[..8]);
+        Ok(if spec.defines() { spec.into_variant() } else { spec })
+    }
+
+    /// Version 0.2.0 stored packages or an image under a built-in name. This moves each such runtime
+    /// to its variant's name, and returns the new names.
+    pub async fn migrate(&self) -> Result<Vec<RuntimeName>, RuntimeError> {
+        let redefines = |it: &Manifest| catalog::has(&it.name) && it.spec().defines();
+        let mut moved = Vec::new();
+        for found in self.manifests().into_iter().filter(redefines) {
+            let name = found.spec().into_variant().name;
+            let (from, to) = (self.slot(&found.name), self.slot(&name));
+            let _from_lock = Lock::take(&from.lock_path(), Access::Exclusive, || ()).await?;
+            let _to_lock = Lock::take(&to.lock_path(), Access::Exclusive, || ()).await?;
+            // Another daemon that shares the cache may have moved it meanwhile.
+            if from.manifest().as_ref() == Some(&found) {
+                moved.push(name.clone());
+                blocking(move || from.move_to(&to, Manifest { name, ..found })).await?;
+            }
         }
-        Ok(spec)
+        Ok(moved)
     }
 
     /// The prepared runtime, unless it is missing, outdated or unreadable. Uses no network.
@@ -266,5 +286,21 @@ mod tests {
         assert!(matches!(with("node:23", "gcc"), Err(RuntimeError::Unsupported(_))));
         let image = runtimes.for_sandbox("", &[], "registry.example.com/app:1").unwrap();
         assert!(image.name.as_str().starts_with("image:1+"));
+    }
+
+    #[test]
+    fn prepare_defines_only_names_of_the_users_own() {
+        let cache = tempfile::tempdir().unwrap();
+        let runtimes = Runtimes::new(cache.path(), Arch::host());
+        let gcc = ["gcc".to_owned()];
+        for name in ["node:24", "shell:1", "minimal", ""] {
+            let prepared = runtimes.for_prepare(name, &gcc, "").unwrap();
+            assert!(prepared.name.as_str().contains('+'), "{name}");
+            assert_eq!(prepared, runtimes.for_sandbox(name, &gcc, "").unwrap());
+        }
+        let image = runtimes.for_prepare("node:24", &[], "registry.example.com/app:1").unwrap();
+        assert!(image.name.as_str().starts_with("node:24+"));
+        assert!(runtimes.for_prepare("node:24+00000000", &gcc, "").is_err());
+        assert_eq!(runtimes.for_prepare("mine:1", &gcc, "").unwrap().name.as_str(), "mine:1");
     }
 }

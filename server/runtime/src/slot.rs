@@ -119,6 +119,28 @@ impl Slot {
         self.open(manifest)
     }
 
+    /// Moves the runtime to the slot `to`, where `manifest` describes it, unless a runtime is there
+    /// already. This slot is deleted last, so a crash loses nothing. The caller holds both locks.
+    pub fn move_to(&self, to: &Self, manifest: Manifest) -> Result<(), RuntimeError> {
+        let copy = || {
+            fs::create_dir_all(&to.directory)?;
+            let layers = (self.layer_path(&manifest), to.layer_path(&manifest));
+            for (old, new) in [layers, (self.log_path(), to.log_path())] {
+                if old.exists() && !new.exists() {
+                    fs::hard_link(old, new)?;
+                }
+            }
+            let staged = to.directory.join(MANIFEST).with_added_extension("new");
+            write_durably(&staged, &serde_json::to_vec_pretty(&manifest)?)?;
+            fs::rename(staged, to.directory.join(MANIFEST))?;
+            File::open(&to.directory)?.sync_all()
+        };
+        if to.manifest().is_none() {
+            copy().map_err(failed("write to", &to.directory))?;
+        }
+        delete(&self.directory).map(drop)
+    }
+
     /// Deletes replaced layers and unfinished builds. The caller holds the lock.
     pub fn sweep(&self) -> Result<u64, RuntimeError> {
         let layer = self.manifest().map(|manifest| self.layer_path(&manifest));

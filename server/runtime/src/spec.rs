@@ -3,18 +3,23 @@
 use std::fmt;
 use std::str::FromStr;
 
+use dynocap_layer::Digest;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
 
 use crate::catalog::{self, Definition};
 use crate::{RuntimeError, conda, image};
 
 /// `NAME:VERSION`. Lower case only, as it names a directory on disks that fold case. A variant
-/// that was made for one sandbox ends in `+` and a short hash.
+/// is a runtime with added packages or an image, and its name ends in `+` and a short hash.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct RuntimeName(String);
 
 impl RuntimeName {
+    /// What a raw sandbox that asked for no runtime lists as its runtime. It parses as `shell:1`.
+    pub const MINIMAL: &str = "minimal";
+
     pub(crate) fn of(definition: &Definition) -> Self {
         Self(definition.name.to_owned())
     }
@@ -26,6 +31,12 @@ impl RuntimeName {
     /// The name that a variant was made from, or else this one.
     pub(crate) fn base(&self) -> &str {
         self.0.split_once('+').map_or(&self.0, |(base, _)| base)
+    }
+
+    /// Whether users may say what this name means. A built-in runtime and a variant have one
+    /// meaning for good.
+    pub(crate) fn is_definable(&self) -> bool {
+        self.base() == self.0 && catalog::built_in(self).is_none()
     }
 
     pub(crate) fn variant(&self, hash: &str) -> Self {
@@ -48,6 +59,9 @@ impl FromStr for RuntimeName {
     type Err = RuntimeError;
 
     fn from_str(text: &str) -> Result<Self, RuntimeError> {
+        if text == Self::MINIMAL {
+            return Ok(Self::default());
+        }
         let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
         let valid = |part: &str| {
             part.len() <= 63
@@ -112,6 +126,13 @@ impl RuntimeSpec {
 
     pub(crate) fn defines(&self) -> bool {
         !self.packages.is_empty() || self.image.is_some()
+    }
+
+    /// The same definition under a name that is derived from it, such as `node:24+1f0c9a2e`.
+    pub(crate) fn into_variant(self) -> Self {
+        let additions = serde_json::json!([self.packages, self.image]).to_string();
+        let name = self.name.variant(&Digest(Sha256::digest(additions).into()).hex()[..8]);
+        Self { name, ..self }
     }
 }
 

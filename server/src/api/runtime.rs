@@ -37,8 +37,8 @@ impl RuntimeService for Service {
     ) -> Reply<Self::PrepareRuntimeStream> {
         let call = call.into_inner();
         let (backend, spec) = (request::backend(call.backend)?, call.runtime.unwrap_or_default());
-        let spec = dynocap_runtime::RuntimeSpec::parse(&spec.name, &spec.packages, &spec.image)
-            .map_err(Error::from)?;
+        let spec = self.launcher.runtimes.for_prepare(&spec.name, &spec.packages, &spec.image);
+        let spec = spec.map_err(Error::from)?;
         self.caller.require_backend(backend)?;
         for (applies, permission) in [
             (spec.image.is_some(), Permission::Images),

@@ -162,7 +162,11 @@ impl Sandboxes {
         blocking(move || pin(&draft, &runtime_layer, &layers)).await?;
         let setup = Setup {
             task,
-            runtime: if is_minimal { "minimal".into() } else { runtime.manifest.name.to_string() },
+            runtime: if is_minimal {
+                RuntimeName::MINIMAL.into()
+            } else {
+                runtime.manifest.name.to_string()
+            },
             runtime_digest: runtime.layer.digest().to_string(),
             manifest: runtime.manifest,
             mounts,

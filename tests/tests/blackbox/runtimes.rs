@@ -36,6 +36,23 @@ fn the_shell_runtime_is_an_ordinary_linux_system() {
 }
 
 #[test]
+fn a_built_in_runtime_never_changes_and_each_printed_name_is_accepted() {
+    let env = TestEnv::on(Backend::CHEAPEST);
+    let has_jq = |name: &str, options: &[&str]| {
+        env.dynocap(["run", "--name", name]).args(options).ok();
+        env.exec(name, ["sh", "-c", "command -v jq"]).run().code == 0
+    };
+    let prepared = env.dynocap(["runtime", "prepare", "--runtime", "shell:1", "--with", "jq"]).ok();
+    let printed = prepared.stdout();
+    let variant = printed.split(' ').find(|word| word.starts_with("shell:1+")).unwrap();
+    assert!(has_jq("variant", &["--runtime", variant]));
+    assert!(!has_jq("built-in", &["--runtime", "shell:1"]));
+    assert!(!has_jq("raw", &[]));
+    let listed = env.dynocap(["inspect", "raw", "--json"]).json();
+    assert!(!has_jq("again", &["--runtime", listed["runtime"].as_str().unwrap()]));
+}
+
+#[test]
 fn node_runs_a_project_s_tests() {
     let files = [
         (

@@ -1,6 +1,7 @@
 //! Finds Node a place in the runtime, for a harness that is a script.
 
 use dynocap_proto::v1::RuntimeSpec;
+use dynocap_runtime::RuntimeName;
 
 use crate::options::source::Origin;
 
@@ -15,7 +16,9 @@ pub fn add_node(runtime: &mut RuntimeSpec, origin: &Origin) {
     }
     match name.split(':').next() {
         Some("shell") if !is_named => runtime.name = "node:24".into(),
-        Some("shell" | "python" | "go") => runtime.packages.push("nodejs=24".into()),
+        Some("shell" | RuntimeName::MINIMAL | "python" | "go") => {
+            runtime.packages.push("nodejs=24".into())
+        }
         _ => {}
     }
 }
