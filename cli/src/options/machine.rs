@@ -33,6 +33,9 @@ pub struct MachineOptions {
     /// Boot the machine instead of restoring it from a template
     #[arg(long)]
     cold: bool,
+    /// Set by the MCP server
+    #[arg(long, hide = true)]
+    creator: Option<String>,
 }
 
 impl MachineOptions {
@@ -51,6 +54,7 @@ impl MachineOptions {
             ttl_seconds: self.ttl,
             backend: self.backend.chosen().into(),
             cold: self.cold,
+            creator: self.creator.unwrap_or_default(),
             ..Default::default()
         })
     }

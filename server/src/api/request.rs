@@ -124,6 +124,7 @@ pub fn creation(
         return Err(Error::usage(problem, "Put several trees in one layer."));
     }
     recordable("idempotency key", &request.idempotency_key)?;
+    recordable("creator", &request.creator)?;
     Ok(Creation {
         name: name(request.name)?,
         runtime: given(runtime.name).map(|name| name.parse()).transpose()?,
@@ -142,6 +143,7 @@ pub fn creation(
         cold: request.cold,
         wait_for_room: request.wait_for_room,
         idempotency_key: given(request.idempotency_key),
+        creator: given(request.creator),
         mounts: request
             .layers
             .into_iter()

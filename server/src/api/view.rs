@@ -49,6 +49,7 @@ pub fn sandbox(sandbox: &Sandbox, caller: &Caller) -> v1::Sandbox {
             disk_gib: setup.size.disk_gib,
         }),
         backend: backend.into(),
+        creator: record.creator.clone(),
         accelerator: record.accelerator.clone(),
         created_at_unix: record.created_at,
         expires_at_unix: record.expires_at,

@@ -39,6 +39,7 @@ pub struct Creation {
     pub cold: bool,
     pub wait_for_room: bool,
     pub idempotency_key: Option<String>,
+    pub creator: Option<String>,
 }
 
 /// What an import has to tell, beside its task.
@@ -97,6 +98,7 @@ impl Sandboxes {
         step(&report, "Starting the sandbox");
         let mut record = Record::new(id, creation.name, setup);
         record.idempotency_key = creation.idempotency_key;
+        record.creator = creation.creator;
         let boot =
             Boot { cold: creation.cold, wait_for_room: creation.wait_for_room, formatter, report };
         let sandbox = self.launch(record, &draft, boot, observer).await?;

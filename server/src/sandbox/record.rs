@@ -27,6 +27,9 @@ pub struct Record {
     /// It lasts only as long as one client's call.
     pub leased: bool,
     pub idempotency_key: Option<String>,
+    /// The program that asked for the sandbox, if it named itself.
+    #[serde(default)]
+    pub creator: Option<String>,
     pub setup: Setup,
     pub accelerator: String,
     pub caveats: Vec<String>,
@@ -78,6 +81,7 @@ impl Record {
             has_run: false,
             leased: false,
             idempotency_key: None,
+            creator: None,
             accelerator: String::new(),
             caveats: Vec::new(),
             stop_reason: None,

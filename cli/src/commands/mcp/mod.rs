@@ -27,8 +27,8 @@ use server::Server;
 /// Offer sandboxes to a model, as an MCP server on stdin and stdout
 #[derive(clap::Args)]
 #[command(after_help = "\
-By default the model gets no network, imports only from the working directory, and clones no URL.
-It can never apply a patch or choose the backend.
+By default the model gets no network, imports only from the working directory, clones no URL, and
+sees only sandboxes that an MCP server started. It can never apply a patch or choose the backend.
 
 Examples:
   claude mcp add dynocap -- dynocap mcp

@@ -12,6 +12,9 @@ use crate::error::{Error, Result};
 use crate::options::machine::BackendOption;
 use crate::output::sandbox;
 
+/// What this server records as the creator of its sandboxes.
+pub const CREATOR: &str = "mcp";
+
 #[derive(clap::Args)]
 pub struct PolicyOptions {
     /// Import from this directory and below. Repeatable [default: the working directory]
@@ -29,6 +32,9 @@ pub struct PolicyOptions {
     /// Let the model ask for the internet
     #[arg(long, env = "DYNOCAP_MCP_ALLOW_NAT", hide_env_values = true, value_parser = switch)]
     allow_nat: bool,
+    /// Let the model use and remove sandboxes that you started, with the secrets that they have
+    #[arg(long, env = "DYNOCAP_MCP_ALLOW_OTHERS", hide_env_values = true, value_parser = switch)]
+    allow_others: bool,
     #[command(flatten)]
     backend: BackendOption,
 }
@@ -51,6 +57,7 @@ pub struct Policy {
     git_hosts: Vec<String>,
     allows_filtered: bool,
     allows_nat: bool,
+    allows_others: bool,
 }
 
 impl Policy {
@@ -79,6 +86,7 @@ impl Policy {
             git_hosts,
             allows_filtered: options.allow_filtered || options.allow_nat,
             allows_nat: options.allow_nat,
+            allows_others: options.allow_others,
         })
     }
 
@@ -170,10 +178,14 @@ impl Policy {
         Err(refusal(problem, format!("{host} in DYNOCAP_MCP_GIT_HOSTS")))
     }
 
-    /// The model may use only what it could have made. Otherwise the user's other sandboxes would
-    /// lend it their networks and their projects, and it could discard their work.
+    /// The user's own sandboxes hold their secrets and their work, so the model may use them only if
+    /// the user allows it. It never gets a network, project or backend that it could not ask for.
     pub fn check_sandbox(&self, it: &Sandbox) -> Result {
         let check = || {
+            if it.creator() != CREATOR && !self.allows_others {
+                let problem = "These tools did not start it.".into();
+                return Err(refusal(problem, "DYNOCAP_MCP_ALLOW_OTHERS=1"));
+            }
             if it.backend() == Backend::Namespace && self.backend != Backend::Namespace {
                 return Err(refusal("It is not a VM.".into(), "DYNOCAP_BACKEND=namespace"));
             }

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::arguments::{self, Machine, Network};
 use super::command::{Line, answer};
 use super::guest::Guest;
+use super::policy::CREATOR;
 use super::server::{Answer, Server};
 use crate::commands::{clone, finish, ls, rm, run};
 use crate::error::{Error, Result};
@@ -159,6 +160,7 @@ impl Server {
         self.policy.check_network(network)?;
         let listed = machine.runtimes.into_iter().map(|it| format!("{}:{}", it.name, it.version));
         Ok(Line::default()
+            .option("creator", [CREATOR])
             .option("name", machine.name)
             .option("runtime", machine.runtime.into_iter().chain(listed))
             .option("network", sandbox::network_mode(network))

@@ -34,10 +34,16 @@ fn by_default_a_model_gets_the_working_directory_and_nothing_else() {
     mcp.refused("run", json!({"backend": "namespace"}), "unknown field `backend`");
     assert_eq!(env.daemon_pid(), None);
 
-    // The user's own sandboxes do not lend it what it may not ask for.
     other.dynocap(["clone", ".", "theirs"]).ok();
     project.dynocap(["clone", ".", "online", "--network", "filtered"]).ok();
     project.dynocap(["clone", ".", "shared"]).ok();
+    assert_eq!(mcp.ok("ls", json!({}))["sandboxes"], json!([]));
+    mcp.refused("exec", json!({"name": "shared", "command": "true"}), "ALLOW_OTHERS=1");
+    mcp.refused("rm", json!({"name": "shared", "force": true}), "ALLOW_OTHERS=1");
+
+    // Once it may use the user's sandboxes, they still do not lend it what it may not ask for.
+    let sharing = || Session::command(&env, "legacy").env("DYNOCAP_MCP_ALLOW_OTHERS", "1");
+    let mut mcp = Session::start(sharing().env("DYNOCAP_MCP_ROOTS", project.path()));
     assert_eq!(each(&mcp.ok("ls", json!({}))["sandboxes"], "name"), ["shared"]);
     for name in ["theirs", "online"] {
         for (tool, arguments) in [
@@ -55,7 +61,7 @@ fn by_default_a_model_gets_the_working_directory_and_nothing_else() {
         assert_eq!(env.phase(name), "running");
     }
     if Backend::CHEAPEST == Backend::Namespace {
-        let for_vms = Session::command(&env, "legacy").env("DYNOCAP_BACKEND", "");
+        let for_vms = sharing().env("DYNOCAP_BACKEND", "");
         Session::start(for_vms).refused("diff", json!({"name": "shared"}), "not a VM");
     }
 }
