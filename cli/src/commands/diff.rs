@@ -1,12 +1,12 @@
 //! `dynocap diff`.
 
 use dynocap_client::Client;
-use dynocap_proto::v1::DiffRequest;
 use dynocap_proto::v1::diff_response::Event;
+use dynocap_proto::v1::{DiffRequest, DiffSummary};
 
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::output::safe::Controls;
+use crate::output::safe::{self, Controls};
 use crate::output::streams::{GuestStream, Stream};
 use crate::output::{count, note};
 
@@ -47,14 +47,25 @@ pub async fn show(client: &Client, sandbox: String) -> Result {
     if summary.changed_paths == 0 && Stream::Stdout.is_terminal() {
         note("No changes.");
     }
-    note_ignored(summary.ignored_paths);
+    if let Some(ignored) = describe_ignored(&summary) {
+        note(format!("Left out {ignored}. `dynocap finish --keep GLOB` takes such paths too."));
+    }
     Ok(())
 }
 
-pub fn note_ignored(paths: u64) {
-    if paths > 0 {
-        note(format!("Left out {} that Git ignores.", count(paths, "new path")));
+/// For example "2 new paths that Git ignores: node_modules/, out/". `None` if there are none.
+pub fn describe_ignored(summary: &DiffSummary) -> Option<String> {
+    const MAX_SHOWN: usize = 10;
+    let total = Some(summary.ignored_paths).filter(|total| *total > 0)?;
+    let mut text = format!("{} that Git ignores", count(total, "new path"));
+    let shown: Vec<_> = summary.ignored_names.iter().take(MAX_SHOWN).map(safe::line).collect();
+    if !shown.is_empty() {
+        text += &format!(": {}", shown.join(", "));
+        if total > shown.len() as u64 {
+            text += &format!(" and {} more", total - shown.len() as u64);
+        }
     }
+    Some(text)
 }
 
 /// Colours a patch as Git does. Every line sets its own colour, so none can lend the next one its.

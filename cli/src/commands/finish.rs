@@ -6,13 +6,13 @@ use dynocap_proto::v1::finish_response::Event;
 use dynocap_proto::v1::{FinishRequest, Sandbox, SensitivePath, TaskResult};
 use serde_json::{Value, json};
 
-use super::diff::note_ignored;
+use super::diff::describe_ignored;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::interrupt::interruptible;
 use crate::output::progress::Progress;
 use crate::output::table::{aligned, fields};
-use crate::output::{count, done, lossy, safe, sandbox, time, warn};
+use crate::output::{count, done, lossy, note, safe, sandbox, time, warn};
 
 /// More than this would push the rest off the screen. `review.txt` has them all.
 const MAX_SENSITIVE_SHOWN: usize = 20;
@@ -21,10 +21,12 @@ const MAX_SENSITIVE_SHOWN: usize = 20;
 #[derive(clap::Args)]
 #[command(after_help = "\
 The checkout is not changed: this prints the command that applies the patch. If the export fails,
-the task keeps running. The result is kept for 7 days from the task's creation.
+the task keeps running. New files that Git ignores are discarded with the machine, unless --keep
+matches them. The result is kept for 7 days from the task's creation.
 
 Examples:
   dynocap finish demo
+  dynocap finish demo --keep 'out/*.csv'
   dynocap finish demo --json | jq -r .patch")]
 pub struct Args {
     /// The task's name or id
@@ -32,12 +34,16 @@ pub struct Args {
     /// End running commands instead of waiting for them
     #[arg(short, long)]
     force: bool,
+    /// Put these paths in the patch although Git ignores them. Written like a line of .gitignore;
+    /// may be repeated
+    #[arg(long, value_name = "GLOB")]
+    keep: Vec<String>,
 }
 
 impl Args {
     pub async fn run(self, context: &Context) -> Result {
-        let finish =
-            async { Finished::run(context, &context.client().await?, self.name, self.force).await };
+        let request = FinishRequest { sandbox: self.name, force: self.force, keep: self.keep };
+        let finish = async { Finished::run(context, &context.client().await?, request).await };
         let finished = interruptible(finish).await?;
         context.print(finished.json(), || finished.describe())
     }
@@ -50,13 +56,7 @@ pub struct Finished {
 }
 
 impl Finished {
-    pub async fn run(
-        context: &Context,
-        client: &Client,
-        sandbox: String,
-        force: bool,
-    ) -> Result<Self> {
-        let request = FinishRequest { sandbox, force };
+    pub async fn run(context: &Context, client: &Client, request: FinishRequest) -> Result<Self> {
         let mut events = client.finishes().finish(request).await?.into_inner();
         let mut progress = Progress::new(context).never_silent();
         let mut sensitive = Vec::new();
@@ -76,7 +76,9 @@ impl Finished {
 
         let task = result.sandbox.take().ok_or_else(Error::incomplete)?;
         result.warnings.iter().for_each(|warning| warn(warning));
-        note_ignored(result.summary.unwrap_or_default().ignored_paths);
+        if let Some(ignored) = result.summary.as_ref().and_then(describe_ignored) {
+            note(format!("Discarded {ignored}."));
+        }
         Ok(Self { task, result, sensitive })
     }
 
@@ -95,7 +97,7 @@ impl Finished {
 }
 
 fn to_json(task: &Sandbox, result: &TaskResult, sensitive: &[SensitivePath]) -> Value {
-    let summary = result.summary.unwrap_or_default();
+    let summary = result.summary.clone().unwrap_or_default();
     let sensitive = sensitive
         .iter()
         .map(|each| json!({"kind": each.kind, "path": lossy(&each.path), "reason": each.reason}));
@@ -106,6 +108,7 @@ fn to_json(task: &Sandbox, result: &TaskResult, sensitive: &[SensitivePath]) -> 
         "changedPaths": summary.changed_paths,
         "hostCheckout": "unchanged",
         "id": task.id,
+        "ignoredNames": summary.ignored_names,
         "ignoredPaths": summary.ignored_paths,
         "name": task.name,
         "patch": lossy(&result.patch_path),
@@ -119,7 +122,7 @@ fn to_json(task: &Sandbox, result: &TaskResult, sensitive: &[SensitivePath]) -> 
 }
 
 fn describe(task: &Sandbox, result: &TaskResult, sensitive: &[SensitivePath]) -> String {
-    let changed = result.summary.unwrap_or_default().changed_paths;
+    let changed = result.summary.as_ref().map_or(0, |summary| summary.changed_paths);
     let changes = if changed == 0 { "no changes".into() } else { count(changed, "changed path") };
     let failure =
         format!("at least one failed; see `dynocap logs {} --list`", sandbox::label(task));
@@ -172,7 +175,10 @@ mod tests {
             patch_path: text.into(),
             apply_command: text.into(),
             prior_command_failure: true,
-            summary: Some(dynocap_proto::v1::DiffSummary { changed_paths: 1, ignored_paths: 0 }),
+            summary: Some(dynocap_proto::v1::DiffSummary {
+                changed_paths: 1,
+                ..Default::default()
+            }),
             ..Default::default()
         };
         hostile::assert_is_text(&describe(&hostile::sandbox(), &result, &[sensitive]));

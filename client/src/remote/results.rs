@@ -53,7 +53,7 @@ impl Client {
         let copy = self.fetch(remote, task).await?;
         let project = read_facts(&copy).map_err(cannot("read", &copy.join(FACTS)))?.project;
         let patch = copy.join(RESULT).join("changes.patch");
-        let is_empty = result.summary.unwrap_or_default().changed_paths == 0;
+        let is_empty = result.summary.as_ref().is_none_or(|summary| summary.changed_paths == 0);
         result.apply_command = apply_command(&patch, &project, is_empty);
         result.patch_path = bytes(patch);
         let bundle = copy.join(RESULT).join("commits.bundle");

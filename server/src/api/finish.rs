@@ -72,12 +72,13 @@ impl FinishService for Service {
         let call = call.into_inner();
         let sandbox = self.sandboxes.get(&call.sandbox)?;
         let urgency = if call.force { Urgency::Forced } else { Urgency::Patient };
+        let keep = request::keep(&call.keep)?;
         let caller = self.sandboxes.caller.clone();
         let admission = self.sandboxes.admit_export(&sandbox)?;
         reply::stream(|client| async move {
             let _admission = admission;
             let observer = client.observer(|p| FinishResponse { event: Some(Event::Progress(p)) });
-            sandbox.finish(urgency, &observer).await?;
+            sandbox.finish(urgency, &keep, &observer).await?;
             let (sensitive, result) = blocking(move || describe(&sandbox, &caller)).await?;
             let sensitive = sensitive.into_iter().map(Event::SensitivePath);
             for event in sensitive.chain([Event::Result(result)]) {

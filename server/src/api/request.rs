@@ -12,6 +12,7 @@ use dynocap_layer::{Digest, Layer};
 use dynocap_machine::{BackendKind, Size};
 use dynocap_proto::{guest, v1};
 use dynocap_workspace::Project;
+use dynocap_workspace::export::Keep;
 use dynocap_workspace::import::{self, GitSettings, History, ImportOptions, Remote};
 
 use super::network;
@@ -64,6 +65,11 @@ fn recordable(what: &str, text: impl AsRef<[u8]>) -> Result<()> {
         return Err(Error::usage(format!("The {what} is too long."), remedy));
     }
     Ok(())
+}
+
+pub fn keep(patterns: &[String]) -> Result<Keep> {
+    recordable("list of patterns to keep", patterns.concat())?;
+    Ok(Keep::new(patterns))
 }
 
 pub fn ttl(seconds: u32) -> Result<Option<u32>> {

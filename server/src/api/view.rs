@@ -82,7 +82,8 @@ pub fn command(record: CommandRecord) -> v1::ExecRecord {
 }
 
 pub fn summary(summary: Summary) -> v1::DiffSummary {
-    v1::DiffSummary { changed_paths: summary.changed_paths, ignored_paths: summary.ignored_paths }
+    let Summary { changed_paths, ignored_paths, ignored_names } = summary;
+    v1::DiffSummary { changed_paths, ignored_paths, ignored_names }
 }
 
 pub fn runtime(runtime: Runtime, caller: &Caller) -> v1::Runtime {

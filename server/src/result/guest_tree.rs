@@ -8,7 +8,7 @@ use bytes::Bytes;
 use dynocap_layer::Layer;
 use dynocap_proto::guest::{self as wire, EntryKind};
 use dynocap_workspace::export::{Chunk, EditedTree, Export, ExportError};
-use dynocap_workspace::export::{Listed, ListedKind, Listing};
+use dynocap_workspace::export::{Keep, Limits, Listed, ListedKind, Listing, export_with};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
@@ -26,6 +26,7 @@ pub fn export(
     record: &Record,
     baseline: &Path,
     agent: Agent,
+    keep: &Keep,
     into: &Path,
     abort: CancellationToken,
 ) -> Result<Export> {
@@ -33,7 +34,7 @@ pub fn export(
     let deadline = Instant::now() + DEADLINE;
     let mut tree = GuestTree { agent, record, deadline, abort, failure: None };
     let export =
-        dynocap_workspace::export::export(&Layer::open(baseline)?, project, &mut tree, into);
+        export_with(Limits::STATED, keep, &Layer::open(baseline)?, project, &mut tree, into);
     match tree.failure {
         Some(source) => Err(Error::Guest { sandbox: record.label().to_owned(), source }),
         None => Ok(export?),

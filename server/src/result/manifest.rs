@@ -9,17 +9,25 @@ use serde::{Deserialize, Serialize};
 use crate::sandbox::{CommandRecord, Name, Record};
 
 const FORMAT_VERSION: u32 = 1;
+const MAX_IGNORED_NAMES: usize = 100;
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
     pub changed_paths: u64,
     pub ignored_paths: u64,
+    #[serde(default)]
+    pub ignored_names: Vec<String>,
 }
 
 impl Summary {
     pub fn of(export: &Export) -> Self {
-        Self { changed_paths: export.changes.len() as u64, ignored_paths: export.ignored }
+        let names = export.ignored.iter().take(MAX_IGNORED_NAMES);
+        Self {
+            changed_paths: export.changes.len() as u64,
+            ignored_paths: export.ignored.len() as u64,
+            ignored_names: names.map(ToString::to_string).collect(),
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 
 use dynocap_machine::Machine;
 use dynocap_proto::guest::FreezeRequest;
-use dynocap_workspace::export::{ChangedPath, Export, read_changed};
+use dynocap_workspace::export::{ChangedPath, Export, Keep, read_changed};
 use tokio_util::sync::CancellationToken;
 
 use super::owner::Boot;
@@ -106,27 +106,34 @@ impl Sandbox {
     }
 
     /// Publishes the result and discards the machine. If that fails, the work is where it was.
-    pub async fn finish(self: &Arc<Self>, urgency: Urgency, observer: &Observer) -> Result<()> {
+    pub async fn finish(
+        self: &Arc<Self>,
+        urgency: Urgency,
+        keep: &Keep,
+        observer: &Observer,
+    ) -> Result<()> {
         self.record().task("finish")?;
         // Before waiting for the owner, which may be a patient finish.
         if let Some(note) = urgency.note() {
             self.commands.kill(note);
         }
         let owner = observer.while_wanted(self.own()).await?;
-        owner.finish(urgency, observer).await.map(|()| owner.clear_away())
+        owner.finish(urgency, keep, observer).await.map(|()| owner.clear_away())
     }
 
     async fn changes_in(&self, machine: &Machine) -> Result<Changes> {
-        self.export(machine).await.map(|(export, scratch)| Changes::Exported(export, scratch))
+        self.export(machine, Keep::default())
+            .await
+            .map(|(export, scratch)| Changes::Exported(export, scratch))
     }
 
-    async fn export(&self, machine: &Machine) -> Result<(Export, Scratch)> {
+    async fn export(&self, machine: &Machine, keep: Keep) -> Result<(Export, Scratch)> {
         let (record, baseline) = (self.record(), self.directory.baseline());
         let (agent, scratch) = (machine.agent(), self.home.scratch()?);
         let abort = CancellationToken::new();
         let _on_drop = abort.clone().drop_guard();
         let export = blocking(move || {
-            let export = result::export(&record, &baseline, agent, scratch.path(), abort)?;
+            let export = result::export(&record, &baseline, agent, &keep, scratch.path(), abort)?;
             Ok((export, scratch))
         });
         self.unless_interrupted(export).await
@@ -134,10 +141,15 @@ impl Sandbox {
 }
 
 impl Owner {
-    pub(super) async fn finish(&self, urgency: Urgency, observer: &Observer) -> Result<()> {
+    pub(super) async fn finish(
+        &self,
+        urgency: Urgency,
+        keep: &Keep,
+        observer: &Observer,
+    ) -> Result<()> {
         let record = self.record();
         match record.phase {
-            Phase::Completed => return Ok(()),
+            Phase::Completed => return self.check_kept(keep.clone()).await,
             Phase::Running | Phase::Stopped => {}
             _ => return Err(record.wrong_phase("finish")),
         }
@@ -147,7 +159,7 @@ impl Owner {
             record.retain_past(clock::unix_seconds());
         })
         .await?;
-        if let Err(error) = self.drain_and_publish(urgency, observer).await {
+        if let Err(error) = self.drain_and_publish(urgency, keep, observer).await {
             match self.live() {
                 Some(_) => self.fall_back(Phase::Running, None).await,
                 None => {
@@ -163,6 +175,12 @@ impl Owner {
         Ok(())
     }
 
+    /// A repeated finish must not succeed if it asks to keep paths that the first one discarded.
+    async fn check_kept(&self, keep: Keep) -> Result<()> {
+        let result = self.directory.result();
+        blocking(move || Ok(keep.check(read_changed(&result)?.iter().map(|it| &it.path))?)).await
+    }
+
     /// Deletes a finished task's disk in the background. A removal and the daemon's stop need the
     /// owner, and so wait for it.
     pub(super) fn clear_away(self) {
@@ -173,7 +191,12 @@ impl Owner {
         });
     }
 
-    async fn drain_and_publish(&self, urgency: Urgency, observer: &Observer) -> Result<()> {
+    async fn drain_and_publish(
+        &self,
+        urgency: Urgency,
+        keep: &Keep,
+        observer: &Observer,
+    ) -> Result<()> {
         match (urgency.note(), self.commands.running()) {
             (_, 0) => {}
             (Some(note), _) => self.commands.kill(note),
@@ -195,23 +218,23 @@ impl Owner {
         // From here on it runs to its end, whether or not the client stays.
         step(&observer.report, "Exporting the changes");
         if let Some(live) = self.live() {
-            match self.publish(&live.machine, urgency).await {
+            match self.publish(&live.machine, urgency, keep).await {
                 Err(Error::Guest { source: GuestError::Lost, .. }) => self.kill().await,
                 Err(Error::Guest { .. }) if urgency != Urgency::Patient => self.halt().await,
                 published => return published,
             }
         }
         let machine = self.boot(Boot::default()).await?.machine;
-        let published = self.publish(&machine, urgency).await;
+        let published = self.publish(&machine, urgency, keep).await;
         machine.kill().await;
         published
     }
 
-    async fn publish(&self, machine: &Machine, urgency: Urgency) -> Result<()> {
+    async fn publish(&self, machine: &Machine, urgency: Urgency, keep: &Keep) -> Result<()> {
         // Background processes live on, and a file that they move must not fall between two reads.
         let unless_alone = !self.live().is_some_and(|live| live.copied_into.load(Ordering::SeqCst));
         let frozen = self.freeze(machine, FreezeRequest { unless_alone }).await?;
-        let (export, scratch) = self.export(machine).await?;
+        let (export, scratch) = self.export(machine, keep.clone()).await?;
         drop(frozen);
         let record = self.record();
         let mut warnings = export.warnings()?;

@@ -71,7 +71,7 @@ impl Sandboxes {
             return self.erase(owner).await;
         }
         let nobody = Observer { report: launcher::silent(), gone: Default::default() };
-        match owner.finish(Urgency::Expired, &nobody).await {
+        match owner.finish(Urgency::Expired, &Default::default(), &nobody).await {
             Ok(()) => owner.clear_away(),
             Err(error) => {
                 owner.stop(format!("Its TTL ended, and it could not be finished. {error}")).await;

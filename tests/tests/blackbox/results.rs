@@ -220,6 +220,34 @@ fn an_ignored_file_that_the_guest_tracks_comes_home() {
 }
 
 #[test]
+fn finish_names_the_ignored_paths_that_it_discards_and_keeps_those_asked_for() {
+    let env = TestEnv::on(Backend::CHEAPEST);
+    let project = env.project("app", &[(".gitignore", "out/\nnode_modules/\n")]);
+    project.dynocap(["clone", ".", "t"]).ok();
+    env.sh(
+        "t",
+        "mkdir -p out node_modules/a; echo 1,2 > out/results.csv; touch out/x.o node_modules/a/b",
+    );
+    assert!(env.dynocap(["diff", "t"]).ok().stderr().contains("ignores: node_modules/, out/."));
+
+    let mistyped = env.dynocap(["finish", "t", "--keep", "*.cvs"]).run();
+    mistyped.assert_fails(1, r#""*.cvs" of --keep matches no"#);
+    assert_eq!(env.sh("t", "cat out/results.csv"), "1,2\n");
+
+    let finished = env.dynocap(["finish", "t", "--keep", "*.csv", "--json"]).ok();
+    assert!(
+        finished
+            .stderr()
+            .contains("Discarded 2 new paths that Git ignores: node_modules/, out/x.o.")
+    );
+    assert_eq!(finished.json()["ignoredNames"], json!(["node_modules/", "out/x.o"]));
+    env.dynocap(["finish", "t", "--keep", "*.csv"]).ok();
+    env.dynocap(["finish", "t", "--keep", "*.o"]).run().assert_fails(1, "already finished");
+    env.dynocap(["apply", "t"]).ok();
+    assert_eq!(project.sh("find out -type f -exec cat {} +"), "1,2\n");
+}
+
+#[test]
 fn a_file_that_keeps_moving_during_a_finish_is_not_lost() {
     let env = TestEnv::new();
     let project = env.project("app", &[("a/b/c/file", "content\n"), ("z/keep", "")]);

@@ -18,6 +18,8 @@ pub enum ExportError {
     Baseline(#[from] LayerError),
     #[error("The patch failed verification: {0}.")]
     Unverified(String),
+    #[error("The pattern {0:?} of --keep matches no new or changed file.")]
+    NothingToKeep(String),
 }
 
 /// A rule or a limit that the guest broke. Paths are shown escaped, as the guest chose them.
@@ -52,6 +54,9 @@ impl ExportError {
             }
             Self::Refused(_) => {
                 "The sandbox's agent may have been tampered with. Look at its files with `dynocap exec` before you trust them."
+            }
+            Self::NothingToKeep(_) => {
+                "Correct the pattern or leave it out. `dynocap diff` names the ignored paths. A task that is already finished no longer has them."
             }
             Self::Io(_) => {
                 "Check that the disk of dynocap's home has room, and run the command again."

@@ -5,7 +5,7 @@ use bstr::BString;
 use super::Refusal;
 
 /// Bounds on the host's time, memory and disk. Only paths that the guest names count, and nothing
-/// inside an ignored directory is named.
+/// inside an ignored directory is named unless a pattern of `--keep` reaches into it.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub entries: u64,

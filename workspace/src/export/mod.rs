@@ -9,6 +9,7 @@ pub(crate) mod change;
 mod command;
 mod error;
 mod ignores;
+mod keep;
 mod limits;
 pub(crate) mod names;
 pub(crate) mod patch;
@@ -26,11 +27,13 @@ use std::fs::File;
 use std::io::{BufReader, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
+use bstr::BString;
 use dynocap_layer::Layer;
 
 pub use self::change::{Change, ChangedPath, Fingerprint, Mode, Version};
 pub use self::command::apply_command;
 pub use self::error::{ExportError, Refusal};
+pub use self::keep::Keep;
 pub use self::limits::Limits;
 use self::patch::ObjectFormat;
 pub use self::result::{read_changed, read_replaced, read_sensitive};
@@ -45,8 +48,9 @@ pub(crate) const PATCH_FILE: &str = "changes.patch";
 pub struct Export {
     /// Sorted by path.
     pub changes: Vec<Change>,
-    /// New paths left out because Git would ignore them. An ignored directory counts once.
-    pub ignored: u64,
+    /// New paths left out because Git would ignore them, sorted. A directory that is left out whole
+    /// is listed once, and ends in `/`.
+    pub ignored: Vec<BString>,
     /// The guest named the root's `.git`, so it may hold new commits.
     pub git_touched: bool,
     directory: PathBuf,
@@ -60,19 +64,21 @@ pub fn export(
     tree: &mut dyn EditedTree,
     into: &Path,
 ) -> Result<Export, ExportError> {
-    export_within(Limits::STATED, baseline, project, tree, into)
+    export_with(Limits::STATED, &Keep::default(), baseline, project, tree, into)
 }
 
-/// As [`export`], under other limits.
-pub fn export_within(
+/// Like [`export`], under the given limits, and with the ignored paths that `keep` selects.
+pub fn export_with(
     limits: Limits,
+    keep: &Keep,
     baseline: &Layer,
     project: &Project,
     tree: &mut dyn EditedTree,
     into: &Path,
 ) -> Result<Export, ExportError> {
     let mut spool = Spool::create(baseline, into)?;
-    let found = walk::walk(baseline, project, tree, &mut spool, limits)?;
+    let found = walk::walk(baseline, project, tree, &mut spool, limits, keep)?;
+    keep.check(found.changes.iter().map(|change| &change.path))?;
     let changes = renames::pair(found.changes.clone(), &spool)?;
 
     let path = into.join(PATCH_FILE);

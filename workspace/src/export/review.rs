@@ -20,8 +20,9 @@ pub fn write(export: &Export, unstored: &[&BString]) -> io::Result<()> {
     for change in &export.changes {
         write_summary(change, &mut out)?;
     }
-    if export.ignored > 0 {
-        writeln!(out, "\nNew paths left out because Git ignores them: {}", export.ignored)?;
+    if !export.ignored.is_empty() {
+        writeln!(out, "\nNew paths left out because Git ignores them: {}", export.ignored.len())?;
+        export.ignored.iter().try_for_each(|path| writeln!(out, "  {}", Visible(path)))?;
     }
     if !unstored.is_empty() {
         writeln!(out, "\nIn the patch but not in files/, as this disk cannot hold their names:")?;

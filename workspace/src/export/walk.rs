@@ -3,6 +3,7 @@
 //! The walk is breadth first, so it takes one round trip for each level. Every path is built here
 //! from checked names, and only a listed directory is entered, so none leads through a link.
 
+use std::collections::HashSet;
 use std::io::Write;
 use std::rc::Rc;
 
@@ -13,7 +14,7 @@ use super::ignores::Rules;
 use super::limits::{Limits, Meter, at_most};
 use super::receive::{Directory, Receiver};
 use super::spool::Spool;
-use super::{Change, EditedTree, ExportError, ListedKind, Mode, Version, names};
+use super::{Change, EditedTree, ExportError, Keep, ListedKind, Mode, Version, names};
 use crate::Project;
 
 const IGNORE_FILE: &str = ".gitignore";
@@ -22,7 +23,8 @@ const IGNORE_FILE: &str = ".gitignore";
 pub struct Found {
     /// Sorted by path, and without renames.
     pub changes: Vec<Change>,
-    pub ignored: u64,
+    /// As in [`super::Export::ignored`].
+    pub ignored: Vec<BString>,
     pub git_touched: bool,
 }
 
@@ -44,6 +46,9 @@ struct Wanted {
 struct Walk<'a> {
     baseline: &'a Layer,
     guest: Receiver<'a>,
+    keep: &'a Keep,
+    /// The ignored directories that were entered only to look for paths to keep.
+    searched: HashSet<BString>,
     ignore_bytes: Meter,
     ignore_lines: Meter,
     next: Vec<Visit>,
@@ -57,11 +62,14 @@ pub fn walk(
     tree: &mut dyn EditedTree,
     spool: &mut Spool,
     limits: Limits,
+    keep: &Keep,
 ) -> Result<Found, ExportError> {
     let outer = Rules::new(b"", project.outer_ignore.to_vec(), None);
     let mut walk = Walk {
         baseline,
         guest: Receiver::new(tree, limits),
+        keep,
+        searched: HashSet::new(),
         ignore_bytes: Meter::new(limits.ignore_bytes, "bytes of changed .gitignore files"),
         ignore_lines: Meter::new(limits.ignore_lines, "lines of changed .gitignore files"),
         next: vec![Visit { path: BString::default(), rules: Some(outer) }],
@@ -81,6 +89,7 @@ pub fn walk(
     }
     walk.read_files(spool)?;
     walk.found.changes.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+    walk.found.fold_ignored(&walk.searched);
     Ok(walk.found)
 }
 
@@ -179,10 +188,15 @@ impl Walk<'_> {
         // Git never ignores what `git add --force` or `git mv` has put in its index.
         if is_ignored
             && imported.is_none()
+            && !self.keep.selects(&path, is_directory)
             && !(self.found.git_touched && self.guest.tracks(&path)?)
         {
-            self.found.ignored += 1;
-            return Ok(());
+            let slash: &[u8] = if is_directory { b"/" } else { b"" };
+            self.found.ignored.push([&path, slash].concat().into());
+            if !is_directory || !self.keep.reaches_into(&path) {
+                return Ok(());
+            }
+            self.searched.insert(path.clone());
         }
         at_most(path.len() as u64, names::MAX_PATH as u64, "bytes in one path", &path)?;
         let before = imported.and_then(Version::imported);
@@ -240,6 +254,22 @@ impl Walk<'_> {
 }
 
 impl Found {
+    /// Lists a `searched` directory in place of its entries if nothing in it was kept, and its other
+    /// entries in place of the directory if something was.
+    fn fold_ignored(&mut self, searched: &HashSet<BString>) {
+        let ancestors = self.changes.iter().flat_map(|change| {
+            change.path.find_iter("/").map(|slash| change.path[..slash].as_bstr())
+        });
+        let partly_kept: HashSet<_> = ancestors.filter(|it| searched.contains(*it)).collect();
+        self.ignored.retain(|listed| {
+            let path = listed.strip_suffix(b"/").unwrap_or(listed);
+            let parent = names::split(path).0.as_bstr();
+            !partly_kept.contains(path.as_bstr())
+                && (partly_kept.contains(parent) || !searched.contains(parent))
+        });
+        self.ignored.sort_unstable();
+    }
+
     fn record(&mut self, path: BString, before: Option<Version>, after: Option<Version>) {
         if before.as_ref().map(|old| old.print) != after.as_ref().map(|new| new.print) {
             self.changes.push(Change { path, from: None, before, after });

@@ -23,7 +23,7 @@ mod object;
 mod pack;
 mod reuse;
 mod root;
-mod rules;
+pub(crate) mod rules;
 mod selection;
 mod survey;
 mod upload;

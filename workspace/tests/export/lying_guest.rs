@@ -5,7 +5,7 @@ use std::iter::{once, repeat, repeat_with};
 
 use bstr::BString;
 use dynocap_workspace::export::{
-    Chunk, EditedTree, ExportError, Limits, Listed, ListedKind, Listing, export_within,
+    Chunk, EditedTree, ExportError, Keep, Limits, Listed, ListedKind, Listing, export_with,
 };
 
 use crate::fixture::*;
@@ -53,7 +53,9 @@ impl Liar {
         let fixture = Fixture::new(tree([("link", link("/"))]));
         let limits = Limits { entries: 1000, growth_bytes: 8 << 20, ..Limits::STATED };
         let into = fixture.directory();
-        let result = export_within(limits, &fixture.baseline, &fixture.project, &mut self, &into);
+        let keep = Keep::default();
+        let result =
+            export_with(limits, &keep, &fixture.baseline, &fixture.project, &mut self, &into);
         let Err(ExportError::Refused(refusal)) = result else { panic!("not refused: {reason}") };
         assert!(refusal.to_string().contains(reason), "{refusal}");
         assert!(!refusal.to_string().contains(char::is_control));

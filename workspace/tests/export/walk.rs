@@ -1,6 +1,7 @@
 //! What the walk asks for, and what it leaves out.
 
 use bstr::BString;
+use dynocap_workspace::export::{ExportError, Keep, Limits, export_with};
 
 use crate::fixture::*;
 use crate::random_tree::{Tree, write_tree};
@@ -22,7 +23,8 @@ fn the_cost_follows_the_change() {
     let export = fixture.export_from(&mut guest).unwrap();
     assert_eq!(guest.listed, [vec![""], vec!["d1", "d2"], vec!["d1/e", "d2/e"]]);
     assert_eq!(guest.read, ["d1/e/f1", "d2/e/f2"]);
-    assert_eq!((export.ignored, export.git_touched), (1, true));
+    assert_eq!(export.ignored, ["node_modules/"]);
+    assert!(export.git_touched);
     assert!(!fixture.export(&fixture.before).git_touched);
 }
 
@@ -57,7 +59,45 @@ fn ignore_rules_are_the_edited_ones_and_spare_imported_files() {
         "modified tracked.log",
     ];
     assert_eq!(summary(&export), expected);
-    assert_eq!(export.ignored, 4);
+    assert_eq!(export.ignored, ["a.log", "a.swp", "build/.gitignore", "build/new"]);
+}
+
+#[test]
+fn keep_takes_the_ignored_paths_that_it_matches_and_the_rest_are_named() {
+    let fixture = Fixture::new(tree([(".gitignore", file("out/\nnode_modules/\n*.log\n"))]));
+    let mut after = fixture.before.clone();
+    let new = ["a.log", "node_modules/x/index.js", "out/a.csv", "out/deep/b.csv", "out/tmp/c.o"];
+    after.extend(new.map(|path| (path.into(), file(path))));
+    let keeping = |patterns: &[&str]| {
+        let keep = Keep::new(&Vec::from_iter(patterns.iter().map(|it| it.to_string())));
+        let (mut guest, into) = (Guest::new(&fixture.before, &after), fixture.directory());
+        let (baseline, project) = (&fixture.baseline, &fixture.project);
+        export_with(Limits::STATED, &keep, baseline, project, &mut guest, &into).map(|export| {
+            let kept: Vec<_> = export.changes.iter().map(|it| it.path.to_string()).collect();
+            let searched_modules = guest.listed.concat().contains(&"node_modules".into());
+            (kept.join(" "), bstr::join(" ", &export.ignored), searched_modules)
+        })
+    };
+    let whole = "out/a.csv out/deep/b.csv out/tmp/c.o";
+    for (patterns, kept, ignored, searched_modules) in [
+        (&["*.csv"][..], "out/a.csv out/deep/b.csv", "a.log node_modules/ out/tmp/", true),
+        (&["out/*.csv"], "out/a.csv", "a.log node_modules/ out/deep/ out/tmp/", false),
+        (&["./out/"], whole, "a.log node_modules/", false),
+        (&["out/**"], whole, "a.log node_modules/", false),
+        (
+            &["/workspace/a.log", "/out/tmp"],
+            "a.log out/tmp/c.o",
+            "node_modules/ out/a.csv out/deep/",
+            false,
+        ),
+    ] {
+        let expected = (kept.to_owned(), ignored.as_bytes().to_vec(), searched_modules);
+        assert_eq!(keeping(patterns).unwrap(), expected, "{patterns:?}");
+    }
+    for mistyped in ["*.cvs", "../out", "", "!out"] {
+        let error = keeping(&["a.log", mistyped]).unwrap_err();
+        assert!(matches!(&error, ExportError::NothingToKeep(it) if it == mistyped), "{error}");
+    }
 }
 
 #[test]

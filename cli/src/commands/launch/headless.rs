@@ -7,7 +7,7 @@ use dynobox_runner::harness::HarnessId;
 use dynobox_runner::record::Conversation;
 use dynocap_client::Client;
 use dynocap_proto::v1::read_log_response::Event as Logged;
-use dynocap_proto::v1::{ExecExit, ReadLogRequest, attach_session_response};
+use dynocap_proto::v1::{ExecExit, FinishRequest, ReadLogRequest, attach_session_response};
 use serde_json::json;
 use tokio::time::timeout;
 
@@ -67,7 +67,9 @@ pub async fn run(context: &Context, mut link: Link<'_>) -> Result {
     };
 
     let exit_code = if let End::Exited(exit) = &end { Some(exit.code) } else { None };
-    let finish = Finished::run(context, client, task.id.clone(), exit_code.is_none());
+    let request =
+        FinishRequest { sandbox: task.id.clone(), force: exit_code.is_none(), keep: Vec::new() };
+    let finish = Finished::run(context, client, request);
     let (finished, output) = (interruptible(finish).await?, output.into_inner());
     let conversation = harness.harness().parse(&lossy(&output.stdout), "");
     let failure = failure(harness, &end, &conversation, &lossy(&output.stderr));

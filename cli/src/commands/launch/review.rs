@@ -2,7 +2,7 @@
 
 use console::style;
 use dynocap_client::Client;
-use dynocap_proto::v1::{ListChangesRequest, Phase, RemoveSandboxRequest, Sandbox};
+use dynocap_proto::v1::{FinishRequest, ListChangesRequest, Phase, RemoveSandboxRequest, Sandbox};
 
 use super::refused::Refused;
 use crate::commands::finish::Finished;
@@ -47,6 +47,7 @@ pub async fn run(context: &Context, client: &Client, task: &Sandbox) -> Result {
             "[v]iew the diff, [f]inish with a patch, [k]eep the sandbox, or [d]iscard it? "
         }
     };
+    let finish = || FinishRequest { sandbox: task.id.clone(), ..Default::default() };
     loop {
         note("");
         let answer = match ask(question).await {
@@ -59,7 +60,7 @@ pub async fn run(context: &Context, client: &Client, task: &Sandbox) -> Result {
                 Err(error) => return Err(error),
             },
             "a" | "apply" if has_home => {
-                let finish = Finished::run(context, client, task.id.clone(), false);
+                let finish = Finished::run(context, client, finish());
                 if let Some(bundle) = interruptible(finish).await?.bundle() {
                     note(format!(
                         "The agent's commits, not verified, are in {}.",
@@ -74,7 +75,7 @@ pub async fn run(context: &Context, client: &Client, task: &Sandbox) -> Result {
                 });
             }
             "f" | "finish" => {
-                let finish = Finished::run(context, client, task.id.clone(), false);
+                let finish = Finished::run(context, client, finish());
                 return print(interruptible(finish).await?.describe());
             }
             "k" | "keep" => return keep(client, task).await,

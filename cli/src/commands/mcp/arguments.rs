@@ -143,6 +143,10 @@ pub struct Finish {
     /// End running commands instead of waiting for them.
     #[serde(default)]
     pub force: bool,
+    /// Patterns, as in .gitignore, for new files that belong in the patch although Git ignores them.
+    /// Other ignored files are discarded.
+    #[serde(default)]
+    pub keep: Vec<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]

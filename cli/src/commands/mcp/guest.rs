@@ -130,6 +130,7 @@ impl Guest {
         Ok(json!({
             "changedPaths": summary.changed_paths,
             "ignoredPaths": summary.ignored_paths,
+            "ignoredNames": summary.ignored_names,
             "truncated": patch.is_cut(),
             "patch": patch.into_text(),
         }))

@@ -68,8 +68,8 @@ impl Server {
         Parameters(finish): Parameters<arguments::Finish>,
     ) -> Result<Answer> {
         let id = self.guest(&finish.id).await?.id;
-        let command: finish::Args =
-            Line::default().flag("force", finish.force).operand(id).parse()?;
+        let options = Line::default().flag("force", finish.force).option("keep", finish.keep);
+        let command: finish::Args = options.operand(id).parse()?;
         let Answer(mut result) = answer(command.run(&self.context)).await?;
         if let Value::Array(paths) = &mut result["sensitivePaths"]
             && paths.len() > MAX_SENSITIVE_PATHS
