@@ -4,5 +4,6 @@ pub mod apply;
 pub mod export;
 pub mod import;
 mod project;
+pub mod secret_files;
 
 pub use project::Project;

@@ -1,0 +1,228 @@
+//! Decides whether a file looks like a secret: an environment file, a private key or a credential
+//! file. Templates such as `.env.example` do not.
+//!
+//! Most secrets are recognised by their name. Where a name leaves it open (`server.pem` may be a
+//! certificate or a key, and `.npmrc` may hold a token or only settings), the content decides.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use bstr::ByteSlice;
+
+/// How many bytes from the start of a file [`looks_secret`] needs to see.
+pub const HEAD_BYTES: u64 = 16 << 10;
+
+/// Files that hold credentials, as the last one or more names of a path.
+const CREDENTIAL_FILES: &[&str] = &[
+    ".azure/accesstokens.json",
+    ".azure/msal_token_cache.json",
+    ".boto",
+    ".codex/auth.json",
+    ".docker/config.json",
+    ".dockercfg",
+    ".git-credentials",
+    ".htpasswd",
+    ".kube/config",
+    ".my.cnf",
+    ".netrc",
+    ".pgpass",
+    ".pypirc",
+    ".s3cfg",
+    ".secrets",
+    ".vault-token",
+    "_netrc",
+    "credentials",
+    "credentials.tfrc.json",
+    "gh/hosts.yml",
+    "id_dsa",
+    "id_ecdsa",
+    "id_ed25519",
+    "id_rsa",
+    "kubeconfig",
+];
+/// Endings of the names of key stores, and of Terraform's variables and state.
+const SECRET_ENDINGS: &[&str] = &[
+    ".jks",
+    ".kdbx",
+    ".keystore",
+    ".keytab",
+    ".kubeconfig",
+    ".p12",
+    ".p8",
+    ".pfx",
+    ".ppk",
+    ".tfstate",
+    ".tfstate.backup",
+    ".tfvars",
+    ".tfvars.json",
+];
+/// Words that mark a file as one to copy and fill in.
+const TEMPLATE_WORDS: &[&str] =
+    &["defaults", "dist", "example", "examples", "sample", "schema", "template", "tmpl", "tpl"];
+/// Extensions of programs and documents, which are not secrets even if named like `.env.ts`.
+const SOURCE_EXTENSIONS: &[&str] =
+    &["cjs", "go", "js", "jsx", "md", "mjs", "py", "rb", "rs", "ts", "tsx"];
+/// Extensions that make `secrets.*` and `credentials.*` data and not a program.
+const DATA_EXTENSIONS: &[&str] =
+    &["cfg", "conf", "csv", "db", "ini", "json", "properties", "toml", "txt", "xml", "yaml", "yml"];
+
+/// Whether the regular file at `path` looks like a secret. `path` has `/` between its names, and
+/// may be relative to any directory. `head` returns the file's first [`HEAD_BYTES`] bytes, and is
+/// called only if the name does not settle the question.
+pub fn looks_secret(path: &[u8], head: impl FnOnce() -> Vec<u8>) -> bool {
+    let path = format!("/{}", path.to_str_lossy().to_ascii_lowercase());
+    let name = path.rsplit('/').next().unwrap_or_default();
+    let bare = name.trim_start_matches('.');
+    let extension = bare.rsplit_once('.').map(|(_, extension)| extension);
+    if extension.is_some_and(|extension| SOURCE_EXTENSIONS.contains(&extension)) {
+        return false;
+    }
+    let is_template = name.split(['.', '-', '_']).any(|word| TEMPLATE_WORDS.contains(&word));
+    if is_environment_file(name) || is_credential_data(bare, extension) {
+        return !is_template;
+    }
+    let is_named = |file: &&str| path.strip_suffix(file).is_some_and(|dir| dir.ends_with('/'));
+    if CREDENTIAL_FILES.iter().any(is_named) {
+        return true;
+    }
+    if SECRET_ENDINGS.iter().any(|ending| name.ends_with(ending)) {
+        // `example.tfvars` is a template, but `example.com.p12` is the key of a host.
+        return !(is_template && name.contains(".tfvars"));
+    }
+    match extension {
+        _ if matches!(name, ".npmrc" | ".yarnrc" | ".yarnrc.yml") => has_registry_token(&head()),
+        Some("key") => !is_public_key_or_presentation(&head()),
+        Some("json") => !is_template && is_cloud_credential(&head()),
+        Some("csv") => head().lines().next().is_some_and(|row| row.contains_str(AWS_KEY_COLUMNS)),
+        None | Some("asc" | "bak" | "crt" | "old" | "pem" | "priv" | "private" | "txt") => {
+            has_private_key(&head())
+        }
+        Some(_) => false,
+    }
+}
+
+/// [`looks_secret`] for a path on this machine. A symbolic link is judged by its own name and its
+/// target's content. Anything that does not lead to a regular file is no secret.
+pub fn file_looks_secret(path: &Path) -> bool {
+    let head = || {
+        let mut head = Vec::new();
+        // A file that cannot be read is judged by its name alone.
+        let _ = File::open(path).and_then(|file| file.take(HEAD_BYTES).read_to_end(&mut head));
+        head
+    };
+    path.is_file() && looks_secret(path.as_os_str().as_bytes(), head)
+}
+
+/// The header of the file of access keys that AWS's console offers for download.
+const AWS_KEY_COLUMNS: &str = "Access key ID,Secret access key";
+
+fn is_environment_file(name: &str) -> bool {
+    let is_variant_of = |base: &&str| {
+        name.strip_prefix(base)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '-', '_', '~', ' ']))
+    };
+    [".env", ".envrc", ".dev.vars", ".flaskenv"].iter().any(is_variant_of) || name.ends_with(".env")
+}
+
+/// Whether a name without its leading dot is like `secrets.yaml` or `credentials.prod.json`.
+fn is_credential_data(name: &str, extension: Option<&str>) -> bool {
+    ["secrets.", "credentials."].iter().any(|start| name.starts_with(start))
+        && extension.is_some_and(|extension| DATA_EXTENSIONS.contains(&extension))
+}
+
+/// Whether a line starts a private key in the PEM, OpenSSH, OpenPGP, PuTTY or age format.
+fn has_private_key(text: &[u8]) -> bool {
+    text.lines().any(|line| {
+        (line.starts_with(b"-----BEGIN ") && line.contains_str("PRIVATE KEY"))
+            || line.starts_with(b"PuTTY-User-Key-File-")
+            || line.starts_with(b"AGE-SECRET-KEY-1")
+    })
+}
+
+/// Keynote presentations, which are ZIP archives, share the extension `.key` with keys.
+fn is_public_key_or_presentation(content: &[u8]) -> bool {
+    content.starts_with(b"PK\x03\x04")
+        || (content.starts_with(b"-----BEGIN ") && !has_private_key(content))
+}
+
+/// Whether JSON is a Google service account's key, an OAuth client's or user's credentials, or
+/// an Azure service principal. The consoles give those files arbitrary names.
+fn is_cloud_credential(json: &[u8]) -> bool {
+    const FIELDS: &[&[&str]] = &[
+        &["\"service_account\"", "\"private_key\"", "PRIVATE KEY-----"],
+        &["\"client_secret\"", "\"token_uri\""],
+        &["\"authorized_user\"", "\"refresh_token\""],
+        &["\"clientSecret\"", "\"tenantId\"", "\"subscriptionId\""],
+    ];
+    FIELDS.iter().any(|fields| fields.iter().all(|field| json.contains_str(field)))
+}
+
+/// Whether npm's or Yarn's settings spell out a token or password. `${VARIABLE}` is not one.
+fn has_registry_token(settings: &[u8]) -> bool {
+    settings.lines().any(|line| {
+        let names_token =
+            ["_auth", "_password", "npmAuth"].iter().any(|key| line.contains_str(key));
+        names_token && !line.contains_str("${")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KEY: &str = "-----BEGIN OPENSSH PRIVATE KEY-----\nAAAA\n";
+    const CERTIFICATE: &str = "-----BEGIN CERTIFICATE-----\nAAAA\n";
+
+    fn judge(path: &str, content: &str) -> bool {
+        looks_secret(path.as_bytes(), || content.into())
+    }
+
+    #[test]
+    fn secrets_are_recognised_by_name() {
+        let names = ".env app/.env.local .ENV .env-prod .env~ prod.env .envrc .dev.vars.staging \
+            .aws/credentials home/.kube/config .docker/config.json id_rsa config/master.key \
+            example.com.p12 terraform.tfstate.backup prod.tfvars secrets.yaml .credentials.json";
+        for name in names.split_whitespace() {
+            assert!(judge(name, "x"), "{name}");
+        }
+    }
+
+    #[test]
+    fn templates_programs_and_public_keys_are_not_secrets() {
+        let names = ".env.example .env.local.sample .env-template example.env .env.dist .env.d.ts \
+            .environment secrets.example.yaml credentials.tsx Secrets.java secrets.h id_rsa.pub \
+            example.tfvars terraform.tfvars.example config config.json my.kube/config Makefile";
+        for name in names.split_whitespace() {
+            assert!(!judge(name, "x"), "{name}");
+        }
+    }
+
+    #[test]
+    fn content_decides_where_the_name_does_not() {
+        let account =
+            r#"{"type": "service_account", "private_key": "-----BEGIN PRIVATE KEY-----"}"#;
+        for (name, secret, harmless) in [
+            ("server.pem", &*format!("{CERTIFICATE}{KEY}"), CERTIFICATE),
+            ("deploy_key", KEY, "#!/bin/sh\necho '-----BEGIN PRIVATE KEY-----'\n"),
+            ("example.com.key", KEY, "-----BEGIN PGP PUBLIC KEY BLOCK-----\n"),
+            ("talk.key", "0123abcd", "PK\x03\x04"),
+            ("app-4f2a.json", account, r#"{"type": "module"}"#),
+            ("me_accessKeys.csv", "Access key ID,Secret access key\na,b\n", "a,b\n"),
+            (".npmrc", "//r.test/:_authToken=abc\n", "//r.test/:_authToken=${TOKEN}\n"),
+        ] {
+            assert!(judge(name, secret), "{name}");
+            assert!(!judge(name, harmless), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_directory_is_no_secret() {
+        let dir = tempfile::tempdir().unwrap();
+        std::fs::create_dir(dir.path().join(".env")).unwrap();
+        std::fs::write(dir.path().join("deploy_key"), KEY).unwrap();
+        assert!(!file_looks_secret(&dir.path().join(".env")));
+        assert!(file_looks_secret(&dir.path().join("deploy_key")));
+    }
+}
