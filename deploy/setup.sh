@@ -87,7 +87,7 @@ for_running() {
 
 for_testing() {
     mkdir -p "$dev_cache"
-    debian erofs-utils
+    debian erofs-utils git-crypt git-lfs
     debian chromium chromium-driver fonts-dejavu-core
     # The import tests make reftable repositories, which came with Git 2.45.
     git --version | awk -F'[ .]' '{ exit !($3 * 100 + $4 >= 245) }' ||

@@ -20,4 +20,7 @@ pub struct Project {
     /// Git rewrites files as it checks them out here: by `core.autocrlf=true`, `core.eol=crlf`, or
     /// an `eol=crlf`, `filter`, `ident` or `working-tree-encoding` attribute.
     pub converts_content: bool,
+    /// Files of the source that were not imported, such as secrets. A patch never replaces them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<BString>,
 }

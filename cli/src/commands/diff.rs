@@ -50,6 +50,10 @@ pub async fn show(client: &Client, sandbox: String) -> Result {
     if let Some(ignored) = describe_ignored(&summary) {
         note(format!("Left out {ignored}. `dynocap finish --keep GLOB` takes such paths too."));
     }
+    if !summary.left_out_names.is_empty() {
+        let names: Vec<_> = summary.left_out_names.iter().map(safe::line).collect();
+        note(format!("Left out changes that would destroy your own files: {}.", names.join(", ")));
+    }
     Ok(())
 }
 

@@ -21,6 +21,9 @@ pub struct SourceOptions {
     /// Leave out paths that match this .gitignore pattern. Repeatable
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<String>,
+    /// Bring in this file or directory even if it is ignored or looks like a secret. Repeatable
+    #[arg(long, value_name = "PATH")]
+    include: Vec<String>,
     /// A URL's branch, tag or commit [default: its HEAD]
     #[arg(long = "ref", value_name = "REF")]
     reference: Option<String>,
@@ -52,6 +55,7 @@ pub fn git_settings(directory: &Path) -> v1::GitSettings {
         user_name: git.user_name,
         user_email: git.user_email,
         global_ignore: git.global_ignore.into(),
+        global_attributes: git.global_attributes.into(),
         config: git.config.into_iter().collect(),
     }
 }
@@ -78,6 +82,7 @@ impl SourceOptions {
             location: Some(Location::LocalPath(path)),
             history: history.into(),
             exclude: self.exclude,
+            include: self.include.into_iter().map(|path| from_root(path, directory)).collect(),
             fetched_from: fetched_from.map(|from| strip_userinfo(&from.url)).unwrap_or_default(),
             git_settings: Some(git_settings(directory)),
             imported: None,
@@ -127,6 +132,21 @@ impl SourceOptions {
         remote.check()?;
         Ok(remote)
     }
+}
+
+/// The path from the root of the project in `directory`. A shell completes paths from the working
+/// directory, so a path that the project does not have is also tried from there.
+fn from_root(given: String, directory: &Path) -> String {
+    let path = Path::new(&given);
+    let is_plain = path.is_relative() && !path.iter().any(|name| name == "..");
+    if is_plain && directory.join(path).symlink_metadata().is_ok() {
+        return given;
+    }
+    let resolved = std::path::absolute(path).ok().and_then(|path| {
+        let path = path.parent()?.canonicalize().ok()?.join(path.file_name()?);
+        Some(format!("./{}", path.strip_prefix(directory).ok()?.to_str()?))
+    });
+    resolved.unwrap_or(given)
 }
 
 impl From<ImportError> for Error {

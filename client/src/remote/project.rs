@@ -131,9 +131,7 @@ impl Remote {
     }
 
     async fn select(&self, directory: PathBuf, source: &v1::Source) -> Result<Selection, Failure> {
-        let v1::GitSettings { user_name, user_email, global_ignore, config } =
-            source.git_settings.clone().unwrap_or_default();
-        let (global_ignore, config) = (global_ignore.into(), config.into_iter().collect());
+        let git = source.git_settings.clone().unwrap_or_default();
         let options = ImportOptions {
             history: match source.history() {
                 v1::History::Unspecified | v1::History::Branches => History::Branches,
@@ -141,7 +139,14 @@ impl Remote {
                 v1::History::None => History::None,
             },
             exclude: source.exclude.clone(),
-            git: GitSettings { user_name, user_email, global_ignore, config },
+            include: source.include.clone(),
+            git: GitSettings {
+                user_name: git.user_name,
+                user_email: git.user_email,
+                global_ignore: git.global_ignore.into(),
+                global_attributes: git.global_attributes.into(),
+                config: git.config.into_iter().collect(),
+            },
             // The home holds the credentials of hosts.
             private: vec![self.home.path().to_owned(), self.home.cache().to_owned()],
         };

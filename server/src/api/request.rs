@@ -216,10 +216,12 @@ pub fn source(
             v1::History::None => History::None,
         },
         exclude: request.exclude,
+        include: request.include,
         git: GitSettings {
             user_name: git.user_name,
             user_email: git.user_email,
             global_ignore: git.global_ignore.into(),
+            global_attributes: git.global_attributes.into(),
             config: git.config.into_iter().collect(),
         },
         private: vec![home.root().to_owned(), home.cache().to_owned()],

@@ -82,8 +82,8 @@ pub fn command(record: CommandRecord) -> v1::ExecRecord {
 }
 
 pub fn summary(summary: Summary) -> v1::DiffSummary {
-    let Summary { changed_paths, ignored_paths, ignored_names } = summary;
-    v1::DiffSummary { changed_paths, ignored_paths, ignored_names }
+    let Summary { changed_paths, ignored_paths, ignored_names, left_out_names } = summary;
+    v1::DiffSummary { changed_paths, ignored_paths, ignored_names, left_out_names }
 }
 
 pub fn runtime(runtime: Runtime, caller: &Caller) -> v1::Runtime {

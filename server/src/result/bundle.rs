@@ -5,16 +5,19 @@ use std::path::Path;
 use std::time::Duration;
 
 use dynocap_workspace::Project;
+use dynocap_workspace::export::collect_lfs_objects;
 use tokio::fs::{self, File};
+use tokio_util::sync::CancellationToken;
 
-use crate::error::{Context, Error, Result};
+use super::guest_tree::with_tree;
+use crate::error::{Context, Error, Result, blocking};
 use crate::guest::{self, Agent, GuestError, Script};
 use crate::sandbox::Record;
 
 const MAX_BYTES: u64 = 16 << 30;
 const DEADLINE: Duration = Duration::from_secs(1800);
 
-/// Writes `commits.bundle` in `directory`, if there are any commits.
+/// Writes `commits.bundle` in `directory`, if there are any commits, with their LFS objects.
 pub async fn bundle(record: &Record, agent: Agent, directory: &Path) -> Result<()> {
     let Project { tips, prefix, .. } = &record.task("finish")?.project;
     let mut env = guest::environment(&record.setup.manifest.env, false);
@@ -30,7 +33,7 @@ pub async fn bundle(record: &Record, agent: Agent, directory: &Path) -> Result<(
     };
     let path = directory.join(super::BUNDLE);
     let mut file = File::create(&path).await.at("create", &path)?;
-    let ended = script.run(agent, &mut file).await.at("write", &path)?;
+    let ended = script.run(agent.clone(), &mut file).await.at("write", &path)?;
     let sandbox = record.label().to_owned();
     let bundled = match ended {
         Ok(end) if end.code == 0 => Ok(()),
@@ -42,6 +45,23 @@ pub async fn bundle(record: &Record, agent: Agent, directory: &Path) -> Result<(
     };
     if bundled.is_err() || file.metadata().await.at("read", &path)?.len() == 0 {
         fs::remove_file(&path).await.at("delete", &path)?;
+        return bundled;
     }
-    bundled
+    lfs_objects(record, agent, directory).await
+}
+
+/// Writes the Git LFS objects that were made in the guest in `directory`.
+async fn lfs_objects(record: &Record, agent: Agent, directory: &Path) -> Result<()> {
+    let (record, directory, abort) =
+        (record.clone(), directory.to_owned(), CancellationToken::new());
+    let _on_drop = abort.clone().drop_guard();
+    blocking(move || {
+        let collected =
+            with_tree(&record, agent, abort, |tree| Ok(collect_lfs_objects(tree, &directory)));
+        collected?.map_err(|error| Error::Bundle {
+            sandbox: record.label().to_owned(),
+            cause: format!("their Git LFS objects could not be kept: {error}"),
+        })
+    })
+    .await
 }

@@ -31,13 +31,25 @@ pub fn export(
     abort: CancellationToken,
 ) -> Result<Export> {
     let project = &record.task("export")?.project;
+    let baseline = Layer::open(baseline)?;
+    with_tree(record, agent, abort, |tree| {
+        export_with(Limits::STATED, keep, &baseline, project, tree, into)
+    })
+}
+
+/// Lets `read` question the guest. Blocks, until `abort` at the latest.
+pub fn with_tree<T>(
+    record: &Record,
+    agent: Agent,
+    abort: CancellationToken,
+    read: impl FnOnce(&mut dyn EditedTree) -> Result<T, ExportError>,
+) -> Result<T> {
     let deadline = Instant::now() + DEADLINE;
     let mut tree = GuestTree { agent, record, deadline, abort, failure: None };
-    let export =
-        export_with(Limits::STATED, keep, &Layer::open(baseline)?, project, &mut tree, into);
+    let outcome = read(&mut tree);
     match tree.failure {
         Some(source) => Err(Error::Guest { sandbox: record.label().to_owned(), source }),
-        None => Ok(export?),
+        None => Ok(outcome?),
     }
 }
 

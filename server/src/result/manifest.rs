@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::sandbox::{CommandRecord, Name, Record};
 
 const FORMAT_VERSION: u32 = 1;
-const MAX_IGNORED_NAMES: usize = 100;
+const MAX_NAMES: usize = 100;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -18,15 +18,18 @@ pub struct Summary {
     pub ignored_paths: u64,
     #[serde(default)]
     pub ignored_names: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out_names: Vec<String>,
 }
 
 impl Summary {
     pub fn of(export: &Export) -> Self {
-        let names = export.ignored.iter().take(MAX_IGNORED_NAMES);
+        let names = export.ignored.iter().take(MAX_NAMES);
         Self {
             changed_paths: export.changes.len() as u64,
             ignored_paths: export.ignored.len() as u64,
             ignored_names: names.map(ToString::to_string).collect(),
+            left_out_names: export.left_out().take(MAX_NAMES).map(ToString::to_string).collect(),
         }
     }
 }

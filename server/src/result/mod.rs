@@ -21,6 +21,8 @@ use crate::sandbox::{CommandRecord, Record};
 
 const MANIFEST: &str = "manifest.json";
 const BUNDLE: &str = "commits.bundle";
+const NEW_LFS_OBJECTS: &str = "The sandbox made Git LFS objects. Before you check out its commits, \
+                               copy the result's lfs/ directory into your repository's .git/.";
 
 /// A verified export, and the directory that it lies in.
 pub struct Draft {
@@ -31,7 +33,7 @@ pub struct Draft {
 
 impl Draft {
     pub fn publish(
-        self,
+        mut self,
         record: &Record,
         commands: &[CommandRecord],
         directory: &SandboxDirectory,
@@ -40,6 +42,9 @@ impl Draft {
         self.export.write_result()?;
         for command in commands {
             write_logs(command, directory, draft).at("write logs to", draft)?;
+        }
+        if draft.join(export::LFS_DIRECTORY).exists() {
+            self.warnings.push(NEW_LFS_OBJECTS.into());
         }
         let outcome = Outcome {
             summary: Summary::of(&self.export),

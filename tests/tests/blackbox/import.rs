@@ -1,6 +1,7 @@
 //! What `clone` brings into a sandbox. `workspace/tests/import` has the many kinds of checkout.
 
 use std::fs::{self, File};
+use std::path::Path;
 
 use dynocap_tests::process::Signal;
 use dynocap_tests::{Backend, TestEnv, wait_until};
@@ -25,11 +26,8 @@ fn a_messy_checkout_looks_the_same_in_a_vm() {
         echo new > untracked; echo KEY=1 > .env; touch ignored.log; mkfifo pipe"#);
     let status = project.sh(STATUS);
 
-    let cloned = project.dynocap(["clone", ".", "t", "--json"]).ok();
-    assert!(
-        cloned.stderr().contains("\".env\"") && cloned.stderr().contains("\"pipe\""),
-        "{cloned}"
-    );
+    let cloned = project.dynocap(["clone", ".", "t", "--json", "--include", ".env"]).ok();
+    assert!(cloned.stderr().contains("\"pipe\""), "{cloned}");
     let revision = env.dynocap(["inspect", "t", "--json"]).json()["sourceRevision"].take();
     assert_eq!(revision, project.git(["rev-parse", "--short=7", "HEAD"]).trim());
 
@@ -92,7 +90,7 @@ fn a_dry_run_lists_what_a_clone_brings() {
     let exclude = ["--exclude", "/data/", "--exclude", "*.iso"];
 
     let listed = project.dynocap(["clone", ".", "--dry-run", "--json"]).args(exclude).ok();
-    assert_eq!(listed.json()["paths"], json!([".env", "src/a"]));
+    assert_eq!(listed.json()["paths"], json!(["src/a"]));
     assert!(
         listed.stderr().contains("\".env\"") && listed.stderr().contains("\"state\""),
         "{listed}"
@@ -100,9 +98,41 @@ fn a_dry_run_lists_what_a_clone_brings() {
     assert_eq!(env.dynocap(["ls", "--json"]).json(), json!([]));
 
     project.dynocap(["clone", ".", "t"]).args(exclude).ok();
-    assert_eq!(env.sh("t", "find . -type f | sort"), "./.env\n./src/a\n");
+    assert_eq!(env.sh("t", "find . -type f | sort"), "./src/a\n");
     project.dynocap(["clone", ".", "u", "--exclude", "../a"]).run().assert_fails(2, "../a");
     project.dynocap(["clone", "missing", "u", "--json"]).run().assert_json_error("not_found");
+}
+
+#[test]
+fn a_result_never_replaces_a_file_that_was_left_out() {
+    let env = TestEnv::on(Backend::CHEAPEST);
+    let project = env.project("app", &[(".gitignore", ".env.local\n"), ("config/app", "")]);
+    let left_out = [".env", ".env.local", "config/master.key", "prod.env", "notes"];
+    left_out.iter().chain([&".env.test"]).for_each(|path| project.write(path, "mine\n"));
+    // The path to include is written as a shell would complete it.
+    let clone = ["clone", "app", "t", "--exclude", "notes", "--include", "app/.env.test"];
+    let cloned = env.dynocap(clone).dir(env.root()).ok();
+    assert!(cloned.stderr().contains(r#": ".env", ".env.local", "config/master.key", "prod.env""#));
+    assert_eq!(env.sh("t", "grep -rl mine ."), "./.env.test\n");
+
+    env.sh(
+        "t",
+        "rm -r config; mkdir prod.env; echo guest | tee .env .env.local config notes prod.env/a work
+        git add -f .env.local",
+    );
+    assert!(env.dynocap(["diff", "t"]).ok().stderr().contains("files: .env, .env.local, config"));
+    let finished = env.dynocap(["finish", "t", "--json"]).ok();
+    let named = r#"".env", ".env.local", "config", "notes", "prod.env/a""#;
+    assert!(finished.stderr().contains(named), "{finished}");
+    let result = finished.json();
+    let kept = Path::new(result["resultDirectory"].as_str().unwrap()).join("left-out/.env");
+    assert_eq!(fs::read_to_string(kept).unwrap(), "guest\n");
+
+    project.git(["apply", "--check", result["patch"].as_str().unwrap()]);
+    env.dynocap(["apply", "t"]).ok();
+    assert_eq!(left_out.map(|path| project.read(path)), ["mine\n"; 5]);
+    assert_eq!(project.sh("cat work; ls config"), "guest\nmaster.key\n");
+    project.dynocap(["clone", ".", "u", "--include", ".evn"]).run().assert_fails(2, ".evn");
 }
 
 #[test]

@@ -14,6 +14,7 @@ mod exec;
 mod fork;
 mod images;
 mod import;
+mod import_filters;
 mod import_url;
 mod launch;
 mod lifetime;

@@ -60,8 +60,7 @@ fn only_the_last_two_sizes_keep_a_spare() {
 fn a_second_clone_starts_from_a_copy_that_the_first_task_does_not_share() {
     let env = TestEnv::new().with_spares();
     let project = env.project("app", &[("a", "1\n"), ("b", "1\n")]);
-    // Only files whose times have settled are kept.
-    project.sh("head -c 2000000 /dev/urandom > bulk; sleep 3");
+    project.sh("head -c 2000000 /dev/urandom > bulk");
     project.dynocap(["clone", ".", "first"]).ok();
     wait_until("the copy", || env.daemon_log().contains("a spare import is ready"));
     let copy = spare_import(&env).unwrap();

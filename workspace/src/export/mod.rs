@@ -10,6 +10,8 @@ mod command;
 mod error;
 mod ignores;
 mod keep;
+mod left_out;
+mod lfs_objects;
 mod limits;
 pub(crate) mod names;
 pub(crate) mod patch;
@@ -34,6 +36,8 @@ pub use self::change::{Change, ChangedPath, Fingerprint, Mode, Version};
 pub use self::command::apply_command;
 pub use self::error::{ExportError, Refusal};
 pub use self::keep::Keep;
+use self::left_out::LeftOut;
+pub use self::lfs_objects::{LFS_DIRECTORY, collect_lfs_objects};
 pub use self::limits::Limits;
 use self::patch::ObjectFormat;
 pub use self::result::{read_changed, read_replaced, read_sensitive};
@@ -53,6 +57,7 @@ pub struct Export {
     pub ignored: Vec<BString>,
     /// The guest named the root's `.git`, so it may hold new commits.
     pub git_touched: bool,
+    left_out: LeftOut,
     directory: PathBuf,
     spool: Spool,
 }
@@ -77,8 +82,9 @@ pub fn export_with(
     into: &Path,
 ) -> Result<Export, ExportError> {
     let mut spool = Spool::create(baseline, into)?;
-    let found = walk::walk(baseline, project, tree, &mut spool, limits, keep)?;
+    let mut found = walk::walk(baseline, project, tree, &mut spool, limits, keep)?;
     keep.check(found.changes.iter().map(|change| &change.path))?;
+    let left_out = LeftOut::take_from(&mut found.changes, baseline, project, &spool)?;
     let changes = renames::pair(found.changes.clone(), &spool)?;
 
     let path = into.join(PATCH_FILE);
@@ -90,7 +96,7 @@ pub fn export_with(
     let written = BufReader::with_capacity(spool::BUFFER, File::open(&path)?);
     verify::verify(written, baseline, &found.changes)?;
     let (ignored, git_touched) = (found.ignored, found.git_touched);
-    Ok(Export { changes, ignored, git_touched, directory: into.to_owned(), spool })
+    Ok(Export { changes, ignored, git_touched, left_out, directory: into.to_owned(), spool })
 }
 
 impl Export {
@@ -111,18 +117,29 @@ impl Export {
         self.changes.iter().filter_map(SensitivePath::of).collect()
     }
 
+    /// The changed paths that are not in the patch because they would destroy a file on the host.
+    pub fn left_out(&self) -> impl Iterator<Item = &BString> {
+        self.left_out.groups().flat_map(|(_, changes)| changes).map(|change| &change.path)
+    }
+
     /// What the user should know about the patch.
     pub fn warnings(&self) -> Result<Vec<String>, ExportError> {
         const GIT_APPLY_LIMIT: u64 = 1023 << 20;
         let is_too_large = self.patch_path().metadata()?.len() >= GIT_APPLY_LIMIT;
         let warning = "The patch is too large for `git apply`. Use `dynocap apply`.";
-        Ok(is_too_large.then(|| warning.to_owned()).into_iter().collect())
+        Ok(is_too_large
+            .then(|| warning.to_owned())
+            .into_iter()
+            .chain(self.left_out.warnings())
+            .collect())
     }
 
     /// Writes `changes.json`, `files/` and `review.txt` beside the patch.
     pub fn write_result(&self) -> Result<(), ExportError> {
         result::write_records(&self.changes, &self.directory)?;
-        let unstored = result::write_files(&self.changes, &self.spool, &self.directory)?;
+        let unstored =
+            result::write_files(&self.changes, &self.spool, &self.directory.join("files"))?;
+        self.left_out.write_files(&self.spool, &self.directory)?;
         Ok(review::write(self, &unstored)?)
     }
 }

@@ -122,17 +122,16 @@ pub fn read_replaced(result: &Path) -> Result<Vec<BString>, ExportError> {
     Ok(paths.collect::<Result<_, _>>().map_err(io::Error::other)?)
 }
 
-/// Writes `files/`, and returns the paths that this file system cannot hold beside the others.
+/// Writes the new files in `root`, and returns the paths that this file system cannot hold beside the others.
 ///
 /// A link is stored as a file that holds its target. With no link in the directory and every file
 /// created anew, no write can be led elsewhere, however the disk folds names.
 pub fn write_files<'a>(
     changes: &'a [Change],
     spool: &Spool,
-    directory: &Path,
+    root: &Path,
 ) -> io::Result<Vec<&'a BString>> {
-    let root = directory.join("files");
-    fs::create_dir(&root)?;
+    fs::create_dir_all(root)?;
     let mut unstored = Vec::new();
     for change in changes {
         let Some(new) = &change.after else { continue };
@@ -171,7 +170,10 @@ mod tests {
                 let after = Some(Version::link(target.into()));
                 Change { path: path.into(), from: None, before: None, after }
             });
-        assert_eq!(write_files(&changes, &spool, scratch.path()).unwrap(), ["a", "a/escaped"]);
+        assert_eq!(
+            write_files(&changes, &spool, &scratch.path().join("files")).unwrap(),
+            ["a", "a/escaped"]
+        );
         assert_eq!(fs::read(scratch.path().join("files/a")).unwrap(), b"..");
         assert!(!scratch.path().join("escaped").exists());
     }

@@ -24,6 +24,10 @@ pub fn write(export: &Export, unstored: &[&BString]) -> io::Result<()> {
         writeln!(out, "\nNew paths left out because Git ignores them: {}", export.ignored.len())?;
         export.ignored.iter().try_for_each(|path| writeln!(out, "  {}", Visible(path)))?;
     }
+    for (reason, changes) in export.left_out.groups() {
+        writeln!(out, "\nIn left-out/ and not in the patch, as they {reason}:")?;
+        changes.iter().try_for_each(|change| write_summary(change, &mut out))?;
+    }
     if !unstored.is_empty() {
         writeln!(out, "\nIn the patch but not in files/, as this disk cannot hold their names:")?;
         unstored.iter().try_for_each(|path| writeln!(out, "  {}", Visible(path)))?;

@@ -34,6 +34,7 @@ pub struct GitSettings {
     pub user_name: String,
     pub user_email: String,
     pub global_ignore: Vec<u8>,
+    pub global_attributes: Vec<u8>,
     /// By lower-case key. Only those that change what `git status` shows are used.
     pub config: BTreeMap<String, String>,
 }
@@ -53,16 +54,21 @@ impl GitSettings {
 
         let text = |key: &str| Some(config.get(key)?.to_str_lossy().into_owned());
         let identity = |variable, key| env::var(variable).ok().or_else(|| text(key));
-        let ignore_file = config.path("core.excludesfile", dir).or_else(|| {
-            let base = env::var_os("XDG_CONFIG_HOME").filter(|base| !base.is_empty());
-            let base = base.map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".config")));
-            Some(base?.join("git/ignore"))
-        });
+        let global_file = |key: &str, default: &str| {
+            let path = config.path(key, dir).or_else(|| {
+                let base = env::var_os("XDG_CONFIG_HOME").filter(|base| !base.is_empty());
+                let base =
+                    base.map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".config")));
+                Some(base?.join(default))
+            });
+            path.map(|path| read_text(&path)).unwrap_or_default()
+        };
         let carried = CARRIED.iter().filter(|key| !key.starts_with("user."));
         Self {
             user_name: identity("GIT_AUTHOR_NAME", "user.name").unwrap_or_default(),
             user_email: identity("GIT_AUTHOR_EMAIL", "user.email").unwrap_or_default(),
-            global_ignore: ignore_file.map(|path| read_text(&path)).unwrap_or_default(),
+            global_ignore: global_file("core.excludesfile", "git/ignore"),
+            global_attributes: global_file("core.attributesfile", "git/attributes"),
             config: carried.filter_map(|key| Some((key.to_string(), text(key)?))).collect(),
         }
     }

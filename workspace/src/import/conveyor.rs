@@ -10,7 +10,6 @@ use std::{mem, panic};
 use dynocap_layer::{Layer, LayerError, LayerWriter, Meta};
 
 use super::reuse::{Reuse, Stamps};
-use super::root::Stat;
 
 const CHUNK_BYTES: u64 = 64 << 10;
 /// Waking the other thread costs more than a small file does, so steps travel in batches.
@@ -45,13 +44,9 @@ impl Conveyor {
         Self { reuse, batch: Vec::new(), batch_bytes: 0, running: Some((sender, thread)) }
     }
 
-    /// Adds a file that the layer held before in this very state. Returns whether it did.
-    pub fn keep(&mut self, path: &[u8], stat: &Stat) -> Result<bool, LayerError> {
-        if !self.reuse.can_keep(path, stat) {
-            return Ok(false);
-        }
-        self.reuse.stamp(path, *stat);
-        self.push(Step::Keep(path.to_vec())).map(|()| true)
+    /// Adds a file as the earlier layer had it.
+    pub fn keep(&mut self, path: &[u8]) -> Result<(), LayerError> {
+        self.push(Step::Keep(path.to_vec()))
     }
 
     pub fn add_dir(&mut self, path: &[u8], meta: Meta) -> Result<(), LayerError> {

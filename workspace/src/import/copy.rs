@@ -1,6 +1,7 @@
 //! Copies the selected files into the layer, while somebody may be editing them.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -9,9 +10,11 @@ use dynocap_layer::{GUEST_UID, LayerError, Meta};
 
 use super::ImportError;
 use super::conveyor::Conveyor;
+use super::filters::{Filter, Filters};
 use super::git::Cancelled;
 use super::index::{Index, Seen};
-use super::object::{Format, Hasher};
+use super::object::{Format, Hasher, Hashing, ObjectId};
+use super::reuse::Stamp;
 use super::root::{Root, Stat, Time, is_gone};
 use super::walk::Item;
 use super::warnings::{Concern, Warnings};
@@ -28,6 +31,7 @@ pub struct Copier<'a> {
     pub writer: &'a mut Conveyor,
     /// The index, if the guest gets one.
     pub index: Option<(&'a Index, Format)>,
+    pub filters: &'a Filters,
     pub warnings: &'a mut Warnings,
     pub cancelled: Cancelled<'a>,
 }
@@ -35,8 +39,13 @@ pub struct Copier<'a> {
 /// What became of the file of one index entry.
 #[derive(Clone, Copy)]
 pub enum Outcome {
-    /// It holds the entry's blob.
+    /// It holds the entry's blob, or the LFS object that the blob points to.
     Clean(Seen),
+    /// It holds what a filter makes of the entry's blob. `real` is the id of that content as a blob.
+    Filtered {
+        seen: Seen,
+        real: ObjectId,
+    },
     /// Changed, deleted, or in need of a conversion: the guest's Git will tell.
     Unknown,
     Unreadable,
@@ -52,22 +61,12 @@ impl Copier<'_> {
                 continue;
             }
             let position = self.index.and_then(|(index, _)| index.position(path));
-            let outcome = if self.is_unchanged(path, stat) && self.writer.keep(path, stat)? {
-                Outcome::Clean(Seen::in_guest(stat))
-            } else {
-                self.copy_leaf(path, stat.file_type.is_symlink(), position)?
-            };
+            let outcome = self.copy_leaf(path, stat.file_type.is_symlink(), position)?;
             if let Some(position) = position {
                 outcomes[position] = outcome;
             }
         }
         Ok(outcomes)
-    }
-
-    /// NFS may answer the walk from its cache, but asks its server when a file is opened.
-    fn is_unchanged(&mut self, path: &[u8], stat: &Stat) -> bool {
-        self.writer.reuse.can_keep(path, stat)
-            && self.root.open_file(path).and_then(Stat::of).is_ok_and(|now| now == *stat)
     }
 
     fn copy_leaf(
@@ -122,39 +121,78 @@ impl Copier<'_> {
         if !is_link && !before.file_type.is_file() {
             return Ok(None);
         }
-        let entry = self.index.zip(position).map(|((index, format), position)| {
-            let entry = &index.entries[position];
-            (entry.id, format, index.vouches_for(entry, &before))
-        });
-        // Where the index is stale, hashing here spares the far slower guest from doing it.
-        let stale = entry.filter(|(_, _, vouched)| !vouched);
-        let mut hasher = stale.map(|(_, format, _)| format.blob_hasher(before.size));
+        let hashing = position.and_then(|position| self.hashing(position, &before));
         let meta = guest_meta(if before.executable { 0o755 } else { 0o644 }, before.mtime);
-        if let Some(file) = &file {
-            let content = Watched { file, hasher: &mut hasher, cancelled: self.cancelled };
-            self.writer.add_file(path, meta, before.size, content)?;
+        let hash = if let Some(file) = &file {
+            copy_file(self.writer, path, meta, (file, &before), hashing, self.cancelled)?
         } else {
             let target = self.root.read_link(path).map_err(unreadable)?;
+            let mut hasher = hashing.map(|hashing| hashing.hasher(before.size));
             hasher.iter_mut().for_each(|hasher| hasher.update(&target));
             self.writer.add_symlink(path, meta, target)?;
-        }
+            hasher.map(Hasher::finish)
+        };
         if stat(&mut self.root).map_err(unreadable)? != before {
             return Ok(None);
         }
-        self.writer.reuse.stamp(path, before);
-        let clean = entry.is_some_and(|(id, ..)| hasher.is_none_or(|hasher| hasher.finish() == id));
-        Ok(Some(if clean { Outcome::Clean(Seen::in_guest(&before)) } else { Outcome::Unknown }))
+        let outcome = position.zip(hash).and_then(|(at, hash)| self.compare(at, &before, hash));
+        Ok(Some(outcome.unwrap_or(Outcome::Unknown)))
+    }
+
+    /// How to hash the file of an index entry. Every tracked file is hashed: the times in the host's
+    /// index can miss a change, and the guest would be far slower to find out which files have one.
+    fn hashing(&self, position: usize, stat: &Stat) -> Option<Hashing> {
+        match self.filters.of(position) {
+            Some(Filter::Lfs(pointer)) if pointer.size == stat.size => Some(Hashing::Sha256),
+            _ => self.index.map(|(_, format)| Hashing::Blob(format)),
+        }
+    }
+
+    /// Compares a file with its index entry. `None` if the file is not known to be unchanged.
+    fn compare(&self, position: usize, stat: &Stat, hash: ObjectId) -> Option<Outcome> {
+        let (index, seen) = (self.index?.0, Seen::in_guest(stat));
+        let entry = &index.entries[position];
+        match self.filters.of(position) {
+            _ if hash == entry.id => Some(Outcome::Clean(seen)),
+            Some(Filter::Lfs(pointer)) if hash == pointer.sha256 => Some(Outcome::Clean(seen)),
+            Some(Filter::Other) if index.vouches_for(entry, stat) => {
+                Some(Outcome::Filtered { seen, real: hash })
+            }
+            _ => None,
+        }
     }
 }
 
-/// A file that is hashed as it is read, and fails once the import is cancelled.
-pub struct Watched<'a, R> {
-    pub file: R,
-    pub hasher: &'a mut Option<Hasher>,
-    pub cancelled: Cancelled<'a>,
+/// Adds an open regular file to the layer as `path`, or keeps the earlier layer's copy if that is
+/// equal. Returns the hash of what the layer then holds, if `hashing` asks for one.
+pub fn copy_file(
+    writer: &mut Conveyor,
+    path: &[u8],
+    meta: Meta,
+    (file, stat): (&File, &Stat),
+    hashing: Option<Hashing>,
+    cancelled: Cancelled<'_>,
+) -> Result<Option<ObjectId>, LayerError> {
+    let stamp = if let Some(stamp) = writer.reuse.unchanged(path, file, stat, hashing) {
+        writer.keep(path)?;
+        stamp
+    } else {
+        let mut hasher = hashing.map(|hashing| hashing.hasher(stat.size));
+        writer.add_file(path, meta, stat.size, Watched { file, hasher: &mut hasher, cancelled })?;
+        Stamp { stat: *stat, hash: hashing.zip(hasher.map(Hasher::finish)) }
+    };
+    writer.reuse.stamp(path, stamp);
+    Ok(hashing.and(stamp.hash).map(|(_, hash)| hash))
 }
 
-impl<R: Read> Read for Watched<'_, R> {
+/// A file that is hashed as it is read, and fails once the import is cancelled.
+struct Watched<'a> {
+    file: &'a File,
+    hasher: &'a mut Option<Hasher>,
+    cancelled: Cancelled<'a>,
+}
+
+impl Read for Watched<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if (self.cancelled)() {
             return Err(io::Error::other(ImportError::Cancelled));

@@ -5,11 +5,12 @@ use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use bstr::{BString, ByteSlice};
+use dynocap_layer::Meta;
 
 use super::checkout::{Checkout, Ref, Refs};
 use super::config::{Config, GitSettings};
 use super::conveyor::Conveyor;
-use super::copy::{Outcome, Watched, guest_meta};
+use super::copy::{Outcome, copy_file, guest_meta};
 use super::git::Cancelled;
 use super::index::{GITLINK, Index, SKIP_WORKTREE, SPARSE_DIR, Seen};
 use super::object::{Format, ObjectId, id_lines};
@@ -17,6 +18,9 @@ use super::pack::{Objects, Pack, Store};
 use super::warnings::{Concern, Warnings};
 use super::{History, ImportError};
 
+pub const ATTRIBUTES: &str = "info/attributes";
+/// The attributes from outside the project: the user's global ones, and those of directories above.
+pub const OUTER_ATTRIBUTES: &str = "info/outer-attributes";
 pub const SPARSE_KEYS: [&str; 2] = ["core.sparsecheckout", "core.sparsecheckoutcone"];
 /// The state of a merge, cherry-pick or revert that waits for its commit.
 pub const OPERATION_FILES: [&str; 5] =
@@ -56,6 +60,12 @@ pub fn guest_config(checkout: &Checkout, user: &GitSettings) -> Config {
     }
     config.carry(user, &checkout.config);
     config
+}
+
+/// The metadata of a file that is made for the guest's `.git` now.
+pub fn new_file_meta() -> Meta {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |now| now.as_secs() as i64);
+    guest_meta(0o644, (now, 0))
 }
 
 impl Repository {
@@ -133,7 +143,7 @@ impl Repository {
         for (entry, outcome) in self.index.entries.iter_mut().zip(outcomes) {
             entry.seen = Seen::default();
             match outcome {
-                Outcome::Clean(seen) => entry.seen = seen,
+                Outcome::Clean(seen) | Outcome::Filtered { seen, .. } => entry.seen = seen,
                 Outcome::Unknown => {}
                 Outcome::Unreadable => entry.extended_flags |= SKIP_WORKTREE,
             }
@@ -150,9 +160,8 @@ impl Repository {
     ) -> Result<(), ImportError> {
         // Git distrusts what the index says of files from its own second on, which is what catches
         // an edit in the guest that follows one on the host within that second.
-        let now =
-            SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |now| now.as_secs() as i64);
-        let (file, dir) = (guest_meta(0o644, (now, 0)), guest_meta(0o755, (now, 0)));
+        let file = new_file_meta();
+        let dir = Meta { mode: 0o755, ..file };
         for name in ["hooks", "info", "objects/info", "objects/pack", "refs/heads", "refs/tags"] {
             writer.add_dir(format!(".git/{name}").as_bytes(), dir)?;
         }
@@ -199,11 +208,7 @@ impl Repository {
         }
         for Pack { name, data, stat, .. } in &objects.packs {
             let path = format!(".git/objects/pack/{name}.pack").into_bytes();
-            if !writer.keep(&path, stat)? {
-                let content = Watched { file: data, hasher: &mut None, cancelled };
-                writer.add_file(&path, file, stat.size, content)?;
-                writer.reuse.stamp(&path, *stat);
-            }
+            copy_file(writer, &path, file, (data, stat), None, cancelled)?;
         }
         Ok(())
     }

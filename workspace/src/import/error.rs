@@ -20,6 +20,8 @@ pub enum ImportError {
     Private(PathBuf),
     #[error("the exclude pattern {0:?} can match nothing")]
     BadPattern(String),
+    #[error("cannot include {0:?}: the project has no such path")]
+    BadInclude(String),
     #[error("the project has more than {MAX_ENTRIES} files and directories")]
     TooManyEntries,
     #[error("the project's files are larger than {} GiB", MAX_BYTES >> 30)]
@@ -63,6 +65,9 @@ impl ImportError {
             }
             Self::Bare(_) => "Name a checkout of the repository. `git clone` makes one.",
             Self::BadPattern(_) => "Write it as a line of .gitignore, such as '*.log' or '/data/'.",
+            Self::BadInclude(_) => {
+                "Name a file or directory by its path from the project's root, such as config/.env."
+            }
             Self::TooManyEntries | Self::TooLarge => {
                 "Leave paths out with --exclude or .gitignore, or clone a subdirectory."
             }
@@ -102,6 +107,7 @@ impl ImportError {
                 | Self::Bare(_)
                 | Self::Private(_)
                 | Self::BadPattern(_)
+                | Self::BadInclude(_)
                 | Self::BadUrl(_)
                 | Self::BadReference(_)
                 | Self::Archive(_)

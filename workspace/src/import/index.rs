@@ -104,8 +104,8 @@ impl Index {
         self.entries.binary_search_by(|entry| entry.path.as_slice().cmp(path)).ok()
     }
 
-    /// Git's own test that a file still holds its entry's blob. A file that was written in the same
-    /// instant as the index may have changed since without showing it.
+    /// Git's own test, by times and size, that a file is unchanged. It misses a write through a
+    /// memory mapping, so it is used only for a file whose blob cannot be computed without a filter.
     pub fn vouches_for(&self, entry: &Entry, stat: &Stat) -> bool {
         entry.seen == Seen::from(stat) && stat.mtime < self.written && stat.size > 0
     }

@@ -2,7 +2,8 @@
 //!
 //! [`Selection::of`] decides what comes in: `survey` reads the `checkout`, whose `index` says what
 //! is tracked, and `walk` adds what the ignore `rules` leave. [`Selection::write`] then copies the
-//! files while `pack` gathers the history, and `dot_git` makes a new repository around both.
+//! files while `pack` gathers the history, and `dot_git` makes a new repository around both, with
+//! stand-ins for Git LFS and other `filters`.
 //! Given the layer of an earlier import, it copies only what has changed (`reuse`).
 //!
 //! The source is only read, and is not trusted. No link in it is followed (`root`), and Git sees
@@ -15,11 +16,13 @@ mod copy;
 mod dot_git;
 mod error;
 mod fetch;
+pub(crate) mod filters;
 mod git;
 mod glob;
+mod includes;
 mod index;
 mod location;
-mod object;
+pub(crate) mod object;
 mod pack;
 mod reuse;
 mod root;
@@ -66,6 +69,9 @@ pub struct ImportOptions {
     pub history: History,
     /// Paths to leave out, tracked or not, as `.gitignore` patterns.
     pub exclude: Vec<String>,
+    /// Files and directories to bring in even if they are ignored or look like secrets, as paths
+    /// from the project's root. `exclude` is stronger.
+    pub include: Vec<String>,
     pub git: GitSettings,
     /// Directories that never come in, wherever they lie: the daemon's home and its cache.
     pub private: Vec<PathBuf>,

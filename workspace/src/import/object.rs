@@ -1,6 +1,6 @@
 //! Names of Git objects.
 
-use std::fmt;
+use std::{fmt, io};
 
 use sha1::Sha1;
 use sha2::{Digest, Sha256};
@@ -35,6 +35,25 @@ impl Format {
     }
 }
 
+/// A way to name a file's content.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hashing {
+    /// As Git names a blob.
+    Blob(Format),
+    /// As Git LFS names an object.
+    Sha256,
+}
+
+impl Hashing {
+    /// A hasher for `size` bytes of content.
+    pub fn hasher(self, size: u64) -> Hasher {
+        match self {
+            Self::Blob(format) => format.blob_hasher(size),
+            Self::Sha256 => Format::Sha256.hasher(),
+        }
+    }
+}
+
 pub enum Hasher {
     Sha1(Sha1),
     Sha256(Sha256),
@@ -53,6 +72,17 @@ impl Hasher {
             Self::Sha1(hasher) => ObjectId::from_bytes(&hasher.finalize()),
             Self::Sha256(hasher) => ObjectId::from_bytes(&hasher.finalize()),
         }
+    }
+}
+
+impl io::Write for Hasher {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.update(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

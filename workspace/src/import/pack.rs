@@ -51,7 +51,7 @@ impl Store {
             fs::create_dir_all(scratch)?;
             let dir = TempDir::with_prefix_in("git-", scratch)?;
             let path = |name| dir.path().join(name);
-            for name in ["refs", "objects/info", "objects/pack"] {
+            for name in ["info", "refs", "objects/info", "objects/pack"] {
                 fs::create_dir_all(path(name))?;
             }
             // Through a link, the source's path needs no quoting in the list.
@@ -152,7 +152,12 @@ impl Store {
         Ok(Objects { packs, ids, missing })
     }
 
-    fn git<'a>(&self) -> Git<'a> {
+    /// The scratch repository's Git directory.
+    pub fn path(&self) -> &Path {
+        self.dir.path()
+    }
+
+    pub fn git<'a>(&self) -> Git<'a> {
         Git::in_repository(self.dir.path())
     }
 }

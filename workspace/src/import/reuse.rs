@@ -1,23 +1,36 @@
 //! Lets an import keep the files that an earlier one copied, where they have not changed since.
+//!
+//! A file's times cannot show that it is unchanged. A write through a memory mapping updates them
+//! late or never, and so does a second write within one tick of the file system's clock. Times only
+//! choose the candidates, and each candidate is then compared with its earlier copy byte for byte.
 
 use std::collections::HashMap;
-use std::fs;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bstr::{BString, ByteSlice};
+use dynocap_layer::{Content, EntryKind, Layer, LayerError};
 use tempfile::TempPath;
 
-use super::index::Index;
+use super::object::{Hashing, ObjectId};
 use super::root::Stat;
 use super::walk::Item;
 
-/// The coarsest clock of a file system. A second write within one tick changes no time.
-const TICK: Duration = Duration::from_secs(2);
+/// Small enough for both sides of a comparison to stay in the processor's cache.
+const COMPARED_BYTES: usize = 128 << 10;
 
 /// For files in a layer, the state of the source that they were copied in.
 #[derive(Debug, Default)]
-pub struct Stamps(HashMap<BString, Stat>);
+pub struct Stamps(HashMap<BString, Stamp>);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Stamp {
+    pub stat: Stat,
+    /// The hash of the copied bytes, if the import needed one.
+    pub hash: Option<(Hashing, ObjectId)>,
+}
 
 /// A copy of an import's layer that nobody else uses, for the next import to change in place.
 pub struct Earlier {
@@ -26,57 +39,87 @@ pub struct Earlier {
 }
 
 /// What one import may keep, and what it leaves for the next.
+#[derive(Default)]
 pub struct Reuse {
-    earlier: Stamps,
+    /// The files that look unchanged, each with its content in the earlier layer.
+    candidates: HashMap<BString, (Stamp, Content)>,
+    buffer: Vec<u8>,
     pub stamps: Stamps,
-    settled_before: i64,
 }
 
 impl Stamps {
     /// Whether their files are at least half of a layer. Below that, wiping the rest costs more
     /// than keeping them saves, and the layer would grow with every import.
     pub fn fill_half_of(&self, layer: &Path) -> bool {
-        let bytes: u64 = self.0.values().map(|stat| stat.size).sum();
+        let bytes: u64 = self.0.values().map(|stamp| stamp.stat.size).sum();
         fs::metadata(layer).is_ok_and(|layer| bytes >= layer.len() / 2)
     }
 }
 
 impl Earlier {
-    /// Moves the layer to `to` and returns its stamps, if enough of it is still of use.
-    /// `index` is that of the repository, if the guest gets one.
-    pub(super) fn claim(self, items: &[Item], index: Option<&Index>, to: &Path) -> Option<Stamps> {
-        // Only reading it can tell whether a file holds the blob of a stale index entry.
-        let is_stale = |item: &Item| {
-            let entry = index.and_then(|index| Some((index, index.position(&item.path)?)));
-            entry.is_some_and(|(index, at)| !index.vouches_for(&index.entries[at], &item.stat))
-        };
+    /// Moves the layer to `to`, if enough of it is still of use.
+    pub(super) fn claim(self, items: &[Item], with_history: bool, to: &Path) -> Option<Reuse> {
         let Stamps(mut earlier) = self.stamps;
-        let files = items.iter().filter(|item| !is_stale(item)).filter_map(|item| {
-            earlier.remove_entry(item.path.as_bstr()).filter(|(_, stat)| *stat == item.stat)
+        let files = items.iter().filter_map(|item| {
+            earlier.remove_entry(item.path.as_bstr()).filter(|(_, stamp)| stamp.stat == item.stat)
         });
         let mut kept = Stamps(files.collect());
-        // Which packs are still wanted shows only later, and they seldom change.
-        let is_pack = |path: &BString| index.is_some() && path.starts_with(b".git/");
-        kept.0.extend(earlier.into_iter().filter(|(path, _)| is_pack(path)));
-        (kept.fill_half_of(&self.layer) && self.layer.persist(to).is_ok()).then_some(kept)
+        // Which packs and LFS objects are still wanted shows only later, and they seldom change.
+        let is_history = |path: &BString| with_history && path.starts_with(b".git/");
+        kept.0.extend(earlier.into_iter().filter(|(path, _)| is_history(path)));
+        if !kept.fill_half_of(&self.layer) {
+            return None;
+        }
+        let reuse = Reuse::of(&self.layer, kept).ok()?;
+        self.layer.persist(to).ok().map(|()| reuse)
     }
 }
 
 impl Reuse {
-    /// Call it before any file is read.
-    pub fn new(earlier: Stamps) -> Self {
-        let settled = (SystemTime::now() - TICK).duration_since(UNIX_EPOCH).unwrap_or_default();
-        Self { earlier, stamps: Stamps::default(), settled_before: settled.as_secs() as i64 }
+    fn of(layer: &Path, Stamps(mut stamps): Stamps) -> Result<Self, LayerError> {
+        let (layer, mut candidates) = (Layer::open(layer)?, HashMap::with_capacity(stamps.len()));
+        for entry in layer.descendants(b"") {
+            let entry = entry?;
+            if let Some((path, stamp)) = stamps.remove_entry(&entry.path)
+                && matches!(entry.kind, EntryKind::File { size, .. } if size == stamp.stat.size)
+            {
+                candidates.insert(path, (stamp, layer.read(&entry)));
+            }
+        }
+        Ok(Self { candidates, buffer: vec![0; 2 * COMPARED_BYTES], stamps: Stamps::default() })
     }
 
-    pub fn can_keep(&self, path: &[u8], stat: &Stat) -> bool {
-        self.earlier.0.get(path.as_bstr()) == Some(stat)
+    /// The earlier stamp of `path`, if the earlier layer holds exactly what `file` holds now, and
+    /// the stamp has the wanted kind of hash. The file's offset does not move.
+    pub fn unchanged(
+        &mut self,
+        path: &[u8],
+        file: &File,
+        stat: &Stat,
+        hashing: Option<Hashing>,
+    ) -> Option<Stamp> {
+        let (stamp, copy) = self.candidates.remove(path.as_bstr())?;
+        let has_hash = hashing.is_none() || stamp.hash.map(|(hashing, _)| hashing) == hashing;
+        // If the file cannot be read, the attempt to copy it reports why.
+        (stamp.stat == *stat && has_hash && self.is_equal(file, copy, stat.size).unwrap_or(false))
+            .then_some(stamp)
     }
 
     /// Notes that the layer holds the file as it was in this state.
-    pub fn stamp(&mut self, path: &[u8], stat: Stat) {
-        if stat.file_type.is_file() && stat.ctime.0.max(stat.mtime.0) < self.settled_before {
-            self.stamps.0.insert(path.into(), stat);
+    pub fn stamp(&mut self, path: &[u8], stamp: Stamp) {
+        self.stamps.0.insert(path.into(), stamp);
+    }
+
+    fn is_equal(&mut self, file: &File, mut copy: Content, size: u64) -> io::Result<bool> {
+        let (now, before) = self.buffer.split_at_mut(COMPARED_BYTES);
+        for at in (0..size).step_by(COMPARED_BYTES) {
+            let len = (size - at).min(COMPARED_BYTES as u64) as usize;
+            file.read_exact_at(&mut now[..len], at)?;
+            copy.read_exact(&mut before[..len])?;
+            if now[..len] != before[..len] {
+                return Ok(false);
+            }
         }
+        Ok(true)
     }
 }

@@ -116,10 +116,15 @@ pub fn join(dir: &[u8], name: &[u8]) -> Vec<u8> {
     if dir.is_empty() { name.to_vec() } else { [dir, b"/", name].concat() }
 }
 
+/// Every path lies below the root, whose own path is empty.
+pub fn is_at_or_below(path: &[u8], dir: &[u8]) -> bool {
+    dir.is_empty() || matches!(path.strip_prefix(dir), Some([] | [b'/', ..]))
+}
+
 /// Seconds and nanoseconds since the Unix epoch.
 pub type Time = (i64, u32);
 
-/// What tells one state of a file from another.
+/// A file's metadata. Its content can change without any change here.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stat {
     pub file_type: FileType,

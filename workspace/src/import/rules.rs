@@ -88,17 +88,21 @@ impl Rules {
         }
         text
     }
+}
 
-    /// Whether any attribute makes a checked-out file differ from its blob.
-    pub fn converts_content(&self) -> bool {
-        self.0.iter().flat_map(|rule| rule.attributes.fields_with(char::is_whitespace)).any(
-            |word| {
-                matches!(word, b"eol=crlf" | b"ident")
-                    || word.starts_with(b"filter=")
-                    || word.starts_with(b"working-tree-encoding=")
-            },
-        )
-    }
+/// Whether any attribute in a `.gitattributes` file makes a checked-out file differ from its blob.
+pub fn converts_content(attributes: &[u8]) -> bool {
+    lines(attributes).flat_map(|line| line.fields_with(char::is_whitespace).skip(1)).any(|word| {
+        matches!(word, b"eol=crlf" | b"ident")
+            || word.starts_with(b"filter=")
+            || word.starts_with(b"working-tree-encoding=")
+    })
+}
+
+/// The lines of a `.gitattributes` file that define macros, such as `[attr]lfs filter=lfs`.
+pub fn macro_definitions(attributes: &[u8]) -> Vec<u8> {
+    let macros = lines(attributes).filter(|line| line.trim_ascii_start().starts_with(b"[attr]"));
+    bstr::concat(macros.flat_map(|line| [line, b"\n"]))
 }
 
 impl Rule {

@@ -12,11 +12,12 @@ use dynocap_layer::LayerWriter;
 use super::checkout::{Checkout, find_top, is_git_dir};
 use super::conveyor::Conveyor;
 use super::copy::{Copier, Outcome};
-use super::dot_git::Repository;
+use super::dot_git::{Repository, new_file_meta};
+use super::filters::{FilterWriter, Filters};
 use super::git::{Cancelled, PATIENCE};
 use super::index::Index;
 use super::pack::{Objects, Store};
-use super::reuse::{Earlier, Reuse};
+use super::reuse::Earlier;
 use super::root::Root;
 use super::rules::Rules;
 use super::survey::survey;
@@ -25,7 +26,7 @@ use super::warnings::{Concern, Warnings};
 use super::{History, ImportError, ImportOptions, Imported};
 use crate::Project;
 
-/// What an import would bring in. Making one reads no file's content.
+/// What an import would bring in. Making one reads only the start of files that may be secrets.
 pub struct Selection {
     dir: PathBuf,
     items: Vec<Item>,
@@ -64,6 +65,7 @@ impl Selection {
             None => walk.run(&Index::default(), outer, false)?,
         }
         project.converts_content |= walk.converts_content;
+        project.left_out = walk.left_out();
 
         let mut repository = repository.filter(|_| options.history != History::None);
         if let Some(found) = &mut repository {
@@ -116,15 +118,21 @@ impl Selection {
         let mut warnings = Warnings::default();
         let store = repository.as_mut().map(|found| found.prepare(scratch, &mut warnings));
         let store = store.transpose()?;
-        let index = repository.as_ref().map(|found| &found.index);
-        let kept = earlier.and_then(|earlier| earlier.claim(&items, index, layer));
+        let filters = match repository.as_ref().zip(store.as_ref()) {
+            Some((found, store)) => {
+                Filters::find(found, store, &dir, project.converts_content, cancelled)?
+            }
+            None => Filters::default(),
+        };
+        let kept = earlier.and_then(|earlier| earlier.claim(&items, repository.is_some(), layer));
         let open = if kept.is_some() { LayerWriter::revise } else { LayerWriter::create };
-        let mut writer = Conveyor::new(open(layer)?, Reuse::new(kept.unwrap_or_default()));
+        let mut writer = Conveyor::new(open(layer)?, kept.unwrap_or_default());
         let mut copier = Copier {
             dir: &dir,
             root: Root::open(&dir).map_err(ImportError::io("read", &dir))?,
             writer: &mut writer,
             index: repository.as_ref().map(|found| (&found.index, found.format())),
+            filters: &filters,
             warnings: &mut warnings,
             cancelled,
         };
@@ -132,11 +140,15 @@ impl Selection {
             Some((found, store)) => Some(copy_and_gather(&mut copier, &items, found, store)?),
             None => copier.copy(&items).map(|_| None)?,
         };
+        let Copier { root, .. } = copier;
         if let (Some(mut found), Some(store), Some((outcomes, objects))) =
             (repository, store, gathered)
         {
             let tips = found.tips().into_iter().filter(|id| objects.ids.contains(id));
             project.tips = tips.map(|id| id.to_string()).collect();
+            let meta = new_file_meta();
+            FilterWriter { filters: &filters, root, writer: &mut writer, meta, cancelled }
+                .write(&mut found, &outcomes, &store, &objects)?;
             found.record(outcomes);
             found.write(&mut writer, &store, objects, &mut warnings, cancelled)?;
         }

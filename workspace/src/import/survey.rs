@@ -5,10 +5,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::checkout::{Checkout, read_below};
-use super::dot_git::{Repository, guest_config};
+use super::dot_git::{ATTRIBUTES, OUTER_ATTRIBUTES, Repository, guest_config};
 use super::object::Format;
 use super::root::Stat;
-use super::rules::Rules;
+use super::rules::{Rules, converts_content, macro_definitions};
 use super::{History, ImportError, ImportOptions};
 use crate::Project;
 
@@ -26,8 +26,14 @@ pub fn survey(
     // Not `ignore`: the source's settings can name any host file as one of ignore rules.
     let mut shown = Rules::of_ignore_file(&options.git.global_ignore);
     shown.extend(Rules::of_ignore_file(&checkout.shared_text("info/exclude")));
-    let mut attributes = checkout.shared_text("info/attributes");
-    let (mut outer_attributes, mut is_ignored, mut dir) = (Rules::default(), false, top.to_owned());
+    let mut attributes = checkout.shared_text(ATTRIBUTES);
+    let mut outer_attributes = Rules::of_attributes_file(&options.git.global_attributes);
+    let mut macros = macro_definitions(&options.git.global_attributes);
+    if inner.iter().next().is_some() {
+        macros.extend(macro_definitions(&read_below(top, ".gitattributes")));
+        macros.extend(macro_definitions(&attributes));
+    }
+    let (mut is_ignored, mut dir) = (false, top.to_owned());
     for name in inner.iter().map(OsStr::as_bytes) {
         let own = Rules::of_ignore_file(&read_below(&dir, ".gitignore"));
         ignore.extend(own.clone());
@@ -69,18 +75,19 @@ pub fn survey(
     }
 
     let mut config = guest_config(&checkout, &options.git);
+    let outer_attributes = [macros, outer_attributes.to_text()].concat();
     if !outer_attributes.is_empty() {
-        config.set("core.attributesfile", ".git/info/outer-attributes");
+        config.set("core.attributesfile", format!(".git/{OUTER_ATTRIBUTES}"));
     }
     project.revision = refs.head.map(|id| id.to_string()[..7].to_owned());
     project.converts_content = config.is_true("core.autocrlf")
         || config.get("core.eol") == Some(b"crlf")
-        || outer_attributes.converts_content()
-        || Rules::of_attributes_file(&attributes).converts_content();
+        || converts_content(&outer_attributes)
+        || converts_content(&attributes);
     let files = vec![
         ("info/exclude", shown.to_text()),
-        ("info/attributes", attributes),
-        ("info/outer-attributes", outer_attributes.to_text()),
+        (ATTRIBUTES, attributes),
+        (OUTER_ATTRIBUTES, outer_attributes),
     ];
     let withheld = Default::default();
     let found = Repository { checkout, history, prefix, refs, index, withheld, config, files };

@@ -161,6 +161,7 @@ fn holds_data(inner: &[u8], path: &Path) -> bool {
         [b"info" | b"objects" | b"reftable"] => true,
         [b"info", b"attributes" | b"exclude" | b"sparse-checkout"] => true,
         [b"objects", b"pack" | [_, _]] | [b"objects", [_, _], _] => true,
+        [b"lfs"] | [b"lfs", b"objects", ..] => true,
         [b"objects", b"pack", name] => name.ends_with(b".pack") || name.ends_with(b".idx"),
         [b"reftable", b"tables.list"] => !read_text(path).contains(&b'/'),
         [b"reftable", name] => name.ends_with(b".ref"),

@@ -1,8 +1,8 @@
-//! Lists what comes in: whatever is tracked, and whatever else is not ignored.
+//! Lists what comes in: whatever is tracked, and whatever else is neither ignored nor a secret.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::rc::Rc;
@@ -11,14 +11,19 @@ use bstr::{BString, ByteSlice};
 use rustix::fs::{Dir, FileType};
 
 use super::checkout::Checkout;
+use super::includes::Includes;
 use super::index::{GITLINK, Index, SKIP_WORKTREE, SPARSE_DIR};
 use super::root::{Root, Stat, is_gone, join};
-use super::rules::Rules;
-use super::warnings::{Concern, Warnings, looks_secret};
+use super::rules::{Rules, converts_content};
+use super::warnings::{Concern, Warnings};
 use super::{ImportError, ImportOptions, MAX_BYTES, MAX_ENTRIES};
+use crate::secret_files::{HEAD_BYTES, looks_secret};
 
 /// Leaves room for `/workspace/` within Linux's limit for a path.
 const MAX_PATH: usize = 4084;
+/// How many bytes of paths a task's record keeps of the files that were left out. A result that
+/// collides with a file beyond those is refused by `apply` as a conflict.
+const MAX_LEFT_OUT_BYTES: usize = 64 << 10;
 
 pub struct Item {
     pub path: BString,
@@ -44,11 +49,16 @@ pub struct Walk<'a> {
     options: &'a ImportOptions,
     root: Root,
     exclude: Rules,
+    includes: Includes,
     fold_case: bool,
     private: HashSet<(u64, u64)>,
     /// Every tracked path and its parents, those of nested repositories too.
     tracked: HashMap<Vec<u8>, Tracked>,
     bytes: u64,
+    /// The untracked files that stay out because they look like secrets, ignored or not.
+    secrets: Vec<BString>,
+    /// The files that stay out because they are excluded, or of a kind that cannot come in.
+    skipped_files: Vec<BString>,
     pub items: Vec<Item>,
     /// Paths that exist and stay out although Git would not ignore them.
     pub withheld: HashSet<Vec<u8>>,
@@ -78,15 +88,19 @@ impl<'a> Walk<'a> {
             exclude.extend(rules);
         }
         let private = options.private.iter().filter_map(|dir| rustix::fs::stat(dir).ok());
+        let mut root = Root::open(dir).map_err(ImportError::io("read", dir))?;
         Ok(Self {
             dir,
             options,
-            root: Root::open(dir).map_err(ImportError::io("read", dir))?,
+            includes: Includes::new(&options.include, &mut root)?,
+            root,
             exclude,
             fold_case: false,
             private: private.map(|stat| Stat::from(stat).identity).collect(),
             tracked: HashMap::new(),
             bytes: 0,
+            secrets: Vec::new(),
+            skipped_files: Vec::new(),
             items: Vec::new(),
             withheld: HashSet::new(),
             converts_content: false,
@@ -113,12 +127,25 @@ impl<'a> Walk<'a> {
             }
         }
         self.find_respelled();
-        for item in self.items.iter().filter(|item| item.stat.file_type.is_file()) {
-            if !self.tracked.contains_key(item.path.as_slice()) && looks_secret(&item.path) {
-                self.warnings.note(Concern::Secret, &item.path);
-            }
-        }
+        // Only now does each tracked file have the index's spelling.
+        let mut items = std::mem::take(&mut self.items);
+        let secrets = items.extract_if(.., |item| self.is_secret(&item.path, &item.stat));
+        let secrets: Vec<_> = secrets.map(|item| item.path).collect();
+        self.items = items;
+        self.secrets.extend(secrets);
+        self.secrets.sort_unstable();
+        self.secrets.iter().for_each(|path| self.warnings.note(Concern::Secret, path));
         Ok(())
+    }
+
+    /// The files that exist and stay out, and that a result must therefore not replace.
+    pub fn left_out(&self) -> Vec<BString> {
+        let mut bytes = 0;
+        let fits = |path: &&BString| {
+            bytes += path.len();
+            bytes <= MAX_LEFT_OUT_BYTES
+        };
+        self.secrets.iter().chain(&self.skipped_files).take_while(fits).cloned().collect()
     }
 
     pub fn is_withheld(&self, path: &[u8]) -> bool {
@@ -177,12 +204,16 @@ impl<'a> Walk<'a> {
             let ignored = (is_dir || !is_tracked) && self.ignores(&scope, &parents, is_dir);
             let excluded = self.exclude.ignores(&parents, is_dir, self.fold_case) == Some(true);
             parents.pop();
-            if ignored && !is_tracked {
+            let is_included = self.includes.cover(&path) || self.includes.lie_in(&path);
+            if ignored && !is_tracked && !is_included {
+                if !excluded && stat.is_ok_and(|stat| self.is_secret(&path, &stat)) {
+                    self.secrets.push(path.into());
+                }
                 continue;
             }
             let stat = match stat {
                 _ if excluded => {
-                    self.withheld.insert(path);
+                    self.withhold(path, is_dir);
                     continue;
                 }
                 Ok(stat) => stat,
@@ -193,7 +224,7 @@ impl<'a> Walk<'a> {
             };
             if let Some(concern) = self.objection(&path, name, &stat) {
                 self.warnings.note(concern, &path);
-                self.withheld.insert(path);
+                self.withhold(path, is_dir);
                 continue;
             }
             if is_dir {
@@ -230,7 +261,7 @@ impl<'a> Walk<'a> {
         }
         if has(b".gitattributes") {
             let text = self.root.read_text(&join(dir, b".gitattributes"));
-            self.converts_content |= Rules::of_attributes_file(&text).converts_content();
+            self.converts_content |= converts_content(&text);
         }
         if has(b".gitignore") && scope.is_some() {
             let rules = Rules::of_ignore_file(&self.root.read_text(&join(dir, b".gitignore")));
@@ -260,6 +291,28 @@ impl<'a> Walk<'a> {
             FileType::RegularFile | FileType::Symlink => None,
             _ => Some(Concern::Special),
         }
+    }
+
+    fn withhold(&mut self, path: Vec<u8>, is_dir: bool) {
+        self.skipped_files.extend((!is_dir).then(|| path.clone().into()));
+        self.withheld.insert(path);
+    }
+
+    /// Whether the file is untracked, looks like a secret, and was not asked for.
+    fn is_secret(&mut self, path: &[u8], stat: &Stat) -> bool {
+        let is_tracked = self.tracked.get(path).is_some_and(|tracked| *tracked != Tracked::Parent);
+        let head = || {
+            let mut head = Vec::with_capacity(stat.size.min(HEAD_BYTES) as usize);
+            // A file that cannot be read is judged by its name alone.
+            let file = self.root.open_file(path);
+            let _ =
+                file.and_then(|file| file.take(stat.size.min(HEAD_BYTES)).read_to_end(&mut head));
+            head
+        };
+        stat.file_type.is_file()
+            && !is_tracked
+            && !self.includes.cover(path)
+            && looks_secret(path, head)
     }
 
     fn take(&mut self, path: Vec<u8>, stat: Stat) -> Result<(), ImportError> {

@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use bstr::{BString, ByteSlice};
-
-use super::root::split_last;
+use bstr::BString;
 
 const NAMED: usize = 20;
 
@@ -25,7 +23,7 @@ pub enum Concern {
 impl Concern {
     fn heading(self) -> &'static str {
         match self {
-            Self::Secret => "importing untracked files that look like secrets (see --exclude)",
+            Self::Secret => "left out untracked files that look like secrets (see --include)",
             Self::Special => "skipped sockets, FIFOs or devices",
             Self::Unreadable => "skipped paths that cannot be read",
             Self::BadName => "skipped paths that are too long, or that Git reserves",
@@ -67,50 +65,4 @@ impl Warnings {
         });
         lists.chain(self.sentences).collect()
     }
-}
-
-pub fn looks_secret(path: &[u8]) -> bool {
-    const NAMES: &[&str] = &[
-        ".dev.vars",
-        ".envrc",
-        ".git-credentials",
-        ".htpasswd",
-        ".netrc",
-        ".npmrc",
-        ".pgpass",
-        ".pypirc",
-        "credentials",
-        "kubeconfig",
-    ];
-    const STARTS: &[&str] =
-        &[".env.", "credentials.", "id_dsa", "id_ecdsa", "id_ed25519", "id_rsa", "secrets."];
-    const ENDS: &[&str] = &[
-        ".env",
-        ".jks",
-        ".key",
-        ".keystore",
-        ".p12",
-        ".pem",
-        ".pfx",
-        ".ppk",
-        ".tfstate",
-        ".tfvars",
-    ];
-    const HARMLESS_ENDS: &[&str] = &[
-        ".dist",
-        ".example",
-        ".go",
-        ".js",
-        ".md",
-        ".pub",
-        ".py",
-        ".rs",
-        ".sample",
-        ".template",
-        ".ts",
-    ];
-    let name = split_last(path).1.to_str_lossy().to_ascii_lowercase();
-    let ends_with = |ends: &[&str]| ends.iter().any(|end| name.ends_with(end));
-    let starts = STARTS.iter().any(|start| name.starts_with(start));
-    (NAMES.contains(&name.as_str()) || starts || ends_with(ENDS)) && !ends_with(HARMLESS_ENDS)
 }

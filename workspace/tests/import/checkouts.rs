@@ -204,7 +204,7 @@ fn no_program_or_credential_of_the_checkout_is_used() {
         ..GitSettings::default()
     };
     let guest = source.import_with(&ImportOptions { git, ..ImportOptions::default() });
-    assert!(!guest.holds("canary") && !guest.holds("trap"));
+    assert!(!guest.holds("canary") && !guest.holds("/trap"));
     let settings = "git remote get-url origin; git config user.name; git config user.email";
     assert_eq!(guest.sh(settings), "https://git.test/app.git\nLocal \"Name\"\nglobal@localhost\n");
 }

@@ -140,10 +140,7 @@ fn without_git_skipped_paths_and_secrets_are_named() {
     rustix::thread::set_capabilities(None, original).unwrap();
     source.sh("chmod 700 locked");
 
-    assert_eq!(
-        guest.files(),
-        [".env", ".env.example", ".gitignore", "id_ed25519", "id_ed25519.pub"]
-    );
+    assert_eq!(guest.files(), [".env.example", ".gitignore", "id_ed25519.pub"]);
     let named: Vec<_> =
         guest.imported.warnings.iter().map(|line| line.split_once(": ").unwrap().1).collect();
     let expected = [

@@ -2,7 +2,9 @@
 
 mod checkouts;
 mod files;
+mod filters;
 mod history;
 mod reuse;
+mod secrets;
 mod source;
 mod uploads;

@@ -1,7 +1,9 @@
 //! An import that starts from an earlier one gives what a new one gives.
 
 use std::fs;
+use std::io::{Read, Write};
 use std::os::unix::fs::MetadataExt;
+use std::process::{Command, Stdio};
 
 use bstr::ByteSlice;
 use dynocap_workspace::import::{Earlier, ImportOptions, Selection};
@@ -14,7 +16,7 @@ const FILES: &str = "
     git add .; git commit -qm files; git gc -q
     mkdir v1 v2; echo 1 > v1/version; echo 2 > v2/version; touch -d 2001-01-01 v?/version
     echo hunter2 > private; echo hunter3 > deleted
-    sleep 3; git status --short
+    git status --short
 ";
 
 /// Imports `source` from a copy of the layer of `before`, and says whether that copy was used.
@@ -56,13 +58,47 @@ fn every_kind_of_change_shows_and_what_left_is_gone_from_the_disk() {
 }
 
 #[test]
-fn a_layer_that_is_mostly_outdated_or_too_young_to_trust_is_not_used() {
-    let options = ImportOptions::default();
-    let source = Source::new(&["head -c 900000 /dev/urandom > bulk; sleep 3"]);
+fn a_layer_that_is_mostly_outdated_is_not_used() {
+    let write = "head -c 900000 /dev/urandom > bulk";
+    let source = Source::new(&[write]);
     let before = source.import();
-    // A time that has yet to come stands for one that a second write would not change.
-    source.sh("head -c 900000 /dev/urandom > bulk; touch -d '+1 hour' bulk");
-    let (guest, is_reused) = again(&source, before, &options);
-    assert!(!is_reused);
-    assert!(!again(&source, guest, &options).1);
+    source.sh(write);
+    assert!(!again(&source, before, &ImportOptions::default()).1);
+}
+
+/// Maps each file and writes to its last page. At each line of input it writes there again, which
+/// changes none of the file's times, as the page is dirty already.
+const MAPPED_WRITER: &str = "
+import mmap, os, sys
+maps = [mmap.mmap(os.open(name, os.O_RDWR), 0) for name in sys.argv[1:]]
+for text in [b'old', b'new']:
+    for mapped in maps:
+        mapped[-3:] = text
+    print(flush=True)
+    sys.stdin.readline()
+";
+
+#[test]
+fn a_write_through_a_memory_mapping_shows_in_the_files_and_to_git() {
+    let source =
+        Source::new(&["git init -q; head -c 900000 /dev/urandom > large; echo small > small"]);
+    let mut writer = Command::new("python3");
+    writer.args(["-c", MAPPED_WRITER, "large", "small"]).current_dir(&source.dir);
+    let mut writer = writer.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let (mut input, mut output) = (writer.stdin.take().unwrap(), writer.stdout.take().unwrap());
+    output.read_exact(&mut [0]).unwrap();
+    // Git trusts the times of a file that is older than its index.
+    source.sh("touch -d 2020-01-01 large small; git add small; git commit -qm one");
+    let before = source.import();
+
+    input.write_all(b"\n").unwrap();
+    output.read_exact(&mut [0]).unwrap();
+    let (guest, is_reused) = again(&source, before, &ImportOptions::default());
+    assert!(is_reused);
+    for guest in [guest, source.import()] {
+        let look = "git status --short; tail -c 3 large; tail -c 3 small";
+        assert_eq!(guest.sh(look), " M small\n?? large\nnewnew");
+    }
+    drop(input);
+    assert!(writer.wait().unwrap().success());
 }

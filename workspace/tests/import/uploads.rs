@@ -2,6 +2,7 @@
 
 use dynocap_workspace::import::{ImportError, ImportOptions, Selection, unpack_upload};
 
+use crate::filters::LFS;
 use crate::source::{EDITS, Guest, REPOSITORY, STATUS, Source};
 
 /// Unpacks in the source itself, as a daemon does whose home lies in a checkout.
@@ -20,6 +21,14 @@ fn an_uploaded_checkout_keeps_its_history_and_state() {
         let look = format!("{STATUS}; git log; readlink link; cat hard; git diff");
         assert_eq!(guest.sh(&look), source.sh(&look));
     }
+}
+
+#[test]
+fn an_upload_keeps_its_lfs_objects_and_loses_its_secrets() {
+    let source = Source::new(&[LFS, "echo hunter2 > .env"]);
+    let guest = upload(&source, &source.sh("tar -cf - .")).unwrap();
+    assert_eq!(guest.sh("git status --short; git checkout -q side; cat art/logo.png"), "branch\0");
+    assert!(!guest.holds("hunter2") && guest.warnings().contains("\".env\""));
 }
 
 #[test]

@@ -25,13 +25,15 @@ use crate::output::{count, lossy, note, print, safe};
 /// Import a directory or a Git URL into a new sandbox
 #[derive(clap::Args)]
 #[command(after_help = "\
-Uncommitted changes come in, ignored files stay out, and the source is only read. Without
---runtime, a directory's files choose: package.json gives node:24; pyproject.toml, uv.lock,
+Uncommitted changes come in, and the source is only read. Ignored files stay out, and so do
+untracked files that look like secrets, such as .env.
+
+Without --runtime, a directory's files choose: package.json gives node:24; pyproject.toml, uv.lock,
 requirements.txt, setup.py or Pipfile python:3.14; go.mod go:1.27; all else, and a URL, shell:1.
 
 Examples:
   dynocap clone . demo
-  dynocap clone . demo --network filtered --ttl 3600 --exclude .env
+  dynocap clone . demo --network filtered --ttl 3600 --include .env.test
   dynocap clone . --dry-run
   dynocap clone https://git.example.com/team/app.git fix --ref v2 --runtime node:24")]
 pub struct Args {

@@ -11,7 +11,8 @@ use serde::Deserialize;
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Start {
-    /// The project's directory. Uncommitted changes come in, and ignored files stay out.
+    /// The project's directory. Uncommitted changes come in. Ignored files stay out, and so do
+    /// untracked files that look like secrets.
     pub project_path: Option<PathBuf>,
     /// An HTTPS or SSH Git URL, in place of projectPath.
     pub repository_url: Option<String>,
@@ -21,6 +22,9 @@ pub struct Start {
     /// Paths to leave out, as .gitignore patterns.
     #[serde(default)]
     pub exclude: Vec<String>,
+    /// Ignored or secret files to bring in, as paths from the project's root, if the user allows it.
+    #[serde(default)]
+    pub include: Vec<String>,
     #[serde(flatten)]
     pub machine: Machine,
 }

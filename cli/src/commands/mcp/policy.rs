@@ -35,6 +35,9 @@ pub struct PolicyOptions {
     /// Let the model use and remove sandboxes that you started, with the secrets that they have
     #[arg(long, env = "DYNOCAP_MCP_ALLOW_OTHERS", hide_env_values = true, value_parser = switch)]
     allow_others: bool,
+    /// Let the model bring in a project's ignored files and secrets, such as .env
+    #[arg(long, env = "DYNOCAP_MCP_ALLOW_INCLUDE", hide_env_values = true, value_parser = switch)]
+    allow_include: bool,
     #[command(flatten)]
     backend: BackendOption,
 }
@@ -58,6 +61,7 @@ pub struct Policy {
     allows_filtered: bool,
     allows_nat: bool,
     allows_others: bool,
+    allows_include: bool,
 }
 
 impl Policy {
@@ -87,6 +91,7 @@ impl Policy {
             allows_filtered: options.allow_filtered || options.allow_nat,
             allows_nat: options.allow_nat,
             allows_others: options.allow_others,
+            allows_include: options.allow_include,
         })
     }
 
@@ -113,6 +118,14 @@ impl Policy {
         };
         let mode = sandbox::network_mode(mode).unwrap_or_default();
         Err(refusal(format!("The network mode {mode} is not allowed."), format!("{variable}=1")))
+    }
+
+    pub fn check_include(&self, paths: &[String]) -> Result {
+        if paths.is_empty() || self.allows_include {
+            return Ok(());
+        }
+        let problem = "Including ignored files and secrets is not allowed.";
+        Err(refusal(problem.into(), "DYNOCAP_MCP_ALLOW_INCLUDE=1"))
     }
 
     /// The directory that `path` leads to, if the model may import it.

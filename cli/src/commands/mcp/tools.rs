@@ -39,7 +39,8 @@ impl Server {
                 ));
             }
         };
-        let line = self.machine(start.machine)?;
+        self.policy.check_include(&start.include)?;
+        let line = self.machine(start.machine)?.option("include", start.include);
         let line = line.option("ref", start.reference).option("exclude", start.exclude);
         answer(line.operand(source).parse::<clone::TaskArgs>()?.run(&self.context)).await
     }

@@ -106,16 +106,23 @@ fn the_user_allows_roots_hosts_and_networks() {
     env.directory(&url, &[]);
     mcp.refused("task_start", json!({"repositoryUrl": url}), "local path");
 
-    mcp.ok(
+    project.write(".env", "KEY=value\n");
+    let started = mcp.ok(
         "task_start",
         json!({"projectPath": "app", "network": "filtered", "exclude": ["file"], "name": "t"}),
     );
+    assert!(started["warnings"].to_string().contains(".env"), "{started}");
+    mcp.refused("read_file", json!({"name": "t", "path": ".env"}), "not_found");
+    let with_secret = json!({"projectPath": "app", "include": [".env"], "name": "u"});
+    mcp.refused("task_start", with_secret.clone(), "DYNOCAP_MCP_ALLOW_INCLUDE=1");
     mcp.refused("read_file", json!({"name": "t", "path": "file"}), "not_found");
     mcp.refused("run", json!({"network": "nat"}), "DYNOCAP_MCP_ALLOW_NAT=1");
     assert_eq!(each(&mcp.ok("ls", json!({}))["sandboxes"], "network"), ["none", "filtered"]);
 
-    let mut mcp =
-        Session::start(Session::command(&env, "legacy").env("DYNOCAP_MCP_ALLOW_NAT", "1"));
+    let command = Session::command(&env, "legacy").env("DYNOCAP_MCP_ALLOW_NAT", "1");
+    let mut mcp = Session::start(command.env("DYNOCAP_MCP_ALLOW_INCLUDE", "1"));
+    mcp.ok("task_start", with_secret);
+    assert_eq!(mcp.ok("read_file", json!({"name": "u", "path": ".env"}))["content"], "KEY=value\n");
     assert_eq!(mcp.ok("run", json!({"network": "nat"}))["network"], "nat");
 }
 

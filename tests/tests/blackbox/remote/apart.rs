@@ -28,20 +28,23 @@ fn the_main_job_in_a_vm_with_nothing_allowed() {
         project.commit("More");
         project.write("ignored.log", "");
         project.write(".env", "KEY=value\n");
+        project.write(".env.test", "");
         project.write("kept back", "");
 
         let preview = project.dynocap(["clone", ".", "--dry-run", "--json"]).json();
         assert_eq!(preview["runtime"], "shell:1");
         assert!(preview["paths"].as_array().unwrap().contains(&json!("kept back")));
-        let cloned = project.dynocap(["clone", ".", "t", "--exclude", "kept*"]).ok();
-        assert!(cloned.stderr().contains(".env"), "{cloned}");
+        let cloned = project
+            .dynocap(["clone", ".", "t", "--exclude", "kept*", "--include", ".env.test"])
+            .ok();
+        assert!(cloned.stderr().contains("\".env\""), "{cloned}");
         let seen =
             "git status --short --ignored; git log --format=%s; readlink link; test -x deep*/run";
-        assert_eq!(env.sh("t", seen), "?? .env\nMore\nBegin\na//./b\n");
+        assert_eq!(env.sh("t", seen), "?? .env.test\nMore\nBegin\na//./b\n");
 
         env.sh(
             "t",
-            "sed -i s/1/one/ lines; mv old new; rm gone; ln -sf lines link; touch Makefile",
+            "sed -i s/1/one/ lines; mv old new; rm gone; ln -sf lines link; touch Makefile .env",
         );
         env.sh("t", "git add lines; git commit -qm Guest");
         assert!(env.dynocap(["diff", "t"]).ok().stdout().contains("+one"));

@@ -1,0 +1,177 @@
+//! Takes out of a patch the changes that would destroy content of which the guest knew nothing.
+
+use std::collections::{BTreeSet, HashSet};
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+
+use bstr::{BString, ByteSlice};
+use dynocap_layer::Layer;
+
+use super::spool::Spool;
+use super::{Change, ExportError, Mode, Version, names, result};
+use crate::Project;
+use crate::import::filters::{FILTERED_PATHS, lfs};
+use crate::import::object::{Format, ObjectId};
+
+const DIRECTORY: &str = "left-out";
+/// How many paths a warning names.
+const NAMED: usize = 10;
+/// How the stored forms of Git LFS and git-crypt begin. They are recognised even after an edit.
+const STORED_FORM_HEADERS: [&[u8]; 2] = [lfs::VERSION_LINE.as_bytes(), b"\0GITCRYPT\0"];
+/// A remote client makes its own baseline, so the size of a file in it is not trusted.
+const MAX_PATH_LIST_BYTES: u64 = 128 << 20;
+
+/// The changes that stay out of the patch. Each adds or modifies a file or link.
+#[derive(Default)]
+pub struct LeftOut {
+    /// They would take the place of a file that the import left out.
+    pub not_imported: Vec<Change>,
+    /// They would replace a file by the form in which a Git filter stores it.
+    pub stored_forms: Vec<Change>,
+}
+
+impl LeftOut {
+    /// Removes them from `changes`, which has no renames.
+    pub fn take_from(
+        changes: &mut Vec<Change>,
+        baseline: &Layer,
+        project: &Project,
+        spool: &Spool,
+    ) -> Result<Self, ExportError> {
+        let occupied = Occupied::by(&project.left_out);
+        let is_in_the_way =
+            |change: &mut Change| change.before.is_none() && occupied.collides_with(&change.path);
+        let not_imported = changes.extract_if(.., is_in_the_way).collect();
+        let stored = stored_forms(changes, baseline, project, spool)?;
+        let stored_forms = changes.extract_if(.., |change| stored.contains(&change.path)).collect();
+        Ok(Self { not_imported, stored_forms })
+    }
+
+    /// One line for each group.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        self.groups().map(|(reason, changes)| {
+            let named =
+                changes.iter().take(NAMED).map(|it| format!("{:?}", names::excerpt(&it.path)));
+            let more = changes.len().saturating_sub(NAMED);
+            let more = if more > 0 { format!(" and {more} more") } else { String::new() };
+            format!(
+                "These changes {reason}, so they are in the result's {DIRECTORY}/ and not in the \
+                 patch: {}{more}",
+                named.collect::<Vec<_>>().join(", ")
+            )
+        })
+    }
+
+    /// Keeps the guest's versions in the directory of a result.
+    pub fn write_files(&self, spool: &Spool, directory: &Path) -> io::Result<()> {
+        let root = directory.join(DIRECTORY);
+        self.groups()
+            .try_for_each(|(_, changes)| result::write_files(changes, spool, &root).map(drop))
+    }
+
+    /// Each group that has any changes, after the reason for it.
+    pub fn groups(&self) -> impl Iterator<Item = (&'static str, &[Change])> {
+        let groups = [
+            ("would replace files that were not imported", &self.not_imported[..]),
+            ("would replace files by a Git filter's stored form", &self.stored_forms[..]),
+        ];
+        groups.into_iter().filter(|(_, changes)| !changes.is_empty())
+    }
+}
+
+/// The host's files that are not in the baseline.
+struct Occupied<'a> {
+    files: HashSet<&'a [u8]>,
+    directories: HashSet<&'a [u8]>,
+}
+
+impl<'a> Occupied<'a> {
+    fn by(files: &'a [BString]) -> Self {
+        let directories = files.iter().flat_map(|file| parents(file)).collect();
+        Self { files: files.iter().map(|file| file.as_slice()).collect(), directories }
+    }
+
+    /// Whether a new file at `path` needs one of the files, or a directory that holds one, to go.
+    fn collides_with(&self, path: &[u8]) -> bool {
+        self.directories.contains(path)
+            || parents(path).chain([path]).any(|path| self.files.contains(path))
+    }
+}
+
+fn parents(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    path.find_iter("/").map(|slash| &path[..slash])
+}
+
+/// The paths of the changes that replace a file's real form by a stored form.
+fn stored_forms(
+    changes: &[Change],
+    baseline: &Layer,
+    project: &Project,
+    spool: &Spool,
+) -> Result<HashSet<BString>, ExportError> {
+    let format = if project.sha256_objects { Format::Sha256 } else { Format::Sha1 };
+    let filtered = filtered_paths(baseline)?;
+    let (mut stored, mut blobs) = (HashSet::new(), Vec::new());
+    for Change { path, before, after, .. } in changes {
+        let is_file = |version: &&Version| version.print.mode != Mode::Symlink;
+        let (Some(before), Some(after)) =
+            (before.as_ref().filter(is_file), after.as_ref().filter(is_file))
+        else {
+            continue;
+        };
+        if after.print.size == 0 || after.print.sha256 == before.print.sha256 {
+            continue;
+        }
+        if has_stored_form_header(after, spool)? {
+            if !has_stored_form_header(before, spool)? {
+                stored.insert(path.clone());
+            }
+        } else if filtered.contains(path) {
+            let mut hasher = format.blob_hasher(after.print.size);
+            io::copy(&mut spool.open(after), &mut hasher)?;
+            blobs.push((path, hasher.finish()));
+        }
+    }
+    // Any other filter's stored form is known only by being a blob of the imported history.
+    let known = in_history(baseline, format, blobs.iter().map(|(_, id)| *id).collect())?;
+    stored
+        .extend(blobs.iter().filter(|(_, id)| known.contains(id)).map(|(path, _)| (*path).clone()));
+    Ok(stored)
+}
+
+fn has_stored_form_header(version: &Version, spool: &Spool) -> io::Result<bool> {
+    let mut head = Vec::with_capacity(64);
+    spool.open(version).take(64).read_to_end(&mut head)?;
+    Ok(STORED_FORM_HEADERS.iter().any(|header| head.starts_with(header)))
+}
+
+fn filtered_paths(baseline: &Layer) -> Result<HashSet<BString>, ExportError> {
+    let Some(list) = baseline.get(FILTERED_PATHS.as_bytes())? else { return Ok(HashSet::new()) };
+    let paths = BufReader::new(baseline.read(&list).take(MAX_PATH_LIST_BYTES)).split(0);
+    Ok(paths.map(|path| path.map(BString::from)).collect::<io::Result<_>>()?)
+}
+
+/// Those of `ids` that the baseline's packs hold.
+fn in_history(
+    baseline: &Layer,
+    format: Format,
+    ids: BTreeSet<ObjectId>,
+) -> Result<BTreeSet<ObjectId>, ExportError> {
+    let mut found = BTreeSet::new();
+    if ids.is_empty() {
+        return Ok(found);
+    }
+    let files = baseline.children(b".git/objects/pack")?;
+    for index in files.iter().filter(|file| file.path.ends_with(b".idx")) {
+        // A version 2 index has 8 bytes of header and 256 counts, the last of which is the total.
+        // The objects' ids come next.
+        let (mut index, mut start) = (BufReader::new(baseline.read(index)), [[0; 4]; 258]);
+        index.read_exact(start.as_flattened_mut())?;
+        let mut id = vec![0; format.id_len()];
+        for _ in 0..u32::from_be_bytes(start[257]) {
+            index.read_exact(&mut id)?;
+            found.extend(ids.get(&ObjectId::from_bytes(&id)));
+        }
+    }
+    Ok(found)
+}

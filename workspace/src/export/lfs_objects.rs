@@ -1,0 +1,59 @@
+//! Brings home the Git LFS objects that were made in a guest. Its commits hold only their pointers.
+
+use std::fs;
+use std::io::Write;
+use std::path::Path;
+
+use bstr::BString;
+use sha2::{Digest, Sha256};
+use tempfile::NamedTempFile;
+
+use super::limits::Limits;
+use super::receive::Receiver;
+use super::{EditedTree, ExportError, ListedKind, names};
+use crate::import::filters::lfs;
+
+/// The directory of a result that holds the objects, laid out like `.git/lfs`.
+pub const LFS_DIRECTORY: &str = "lfs";
+
+/// Writes the guest's new objects below `result`. Each is named by the hash of what arrived, so the
+/// guest chooses no name on the host, and cannot pass one object off as another.
+pub fn collect_lfs_objects(tree: &mut dyn EditedTree, result: &Path) -> Result<(), ExportError> {
+    let mut guest = Receiver::new(tree, Limits::STATED);
+    let mut directories = vec![BString::from(".git/lfs/objects")];
+    let (mut paths, mut sizes) = (Vec::new(), Vec::new());
+    // The objects lie below two levels of directories.
+    for _ in 0..3 {
+        let parents = std::mem::take(&mut directories);
+        for (parent, listed) in parents.iter().zip(guest.list(&parents)?) {
+            for (name, kind) in listed.entries {
+                match kind {
+                    ListedKind::Directory => directories.push(names::join(parent, &name)),
+                    ListedKind::File { size, .. } if name.len() == 64 => {
+                        paths.push(names::join(parent, &name));
+                        sizes.push(size);
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+    let mut pending = None;
+    guest.read(&paths, &sizes, &mut |chunk| {
+        let (mut file, mut hasher) = match pending.take() {
+            Some(pending) => pending,
+            None => (NamedTempFile::new_in(result)?, Sha256::new()),
+        };
+        file.write_all(chunk.data)?;
+        hasher.update(chunk.data);
+        if !chunk.end {
+            pending = Some((file, hasher));
+        } else if !chunk.gone {
+            let name = lfs::object_path(&hex::encode(hasher.finalize()));
+            let path = result.join(LFS_DIRECTORY).join(name);
+            fs::create_dir_all(path.parent().expect("an object lies in a directory"))?;
+            file.persist(path).map_err(|failed| failed.error)?;
+        }
+        Ok(())
+    })
+}
