@@ -1,15 +1,46 @@
-//! The host's wall clock, which deadlines follow across sleep and restarts.
+//! The wall clock, which deadlines follow across sleep and restarts.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+#[cfg(test)]
+use std::sync::Arc;
+use std::sync::LazyLock;
+#[cfg(test)]
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
-fn since_epoch() -> Duration {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+pub const SECOND_NANOS: i64 = 1_000_000_000;
+
+#[derive(Clone)]
+pub enum Clock {
+    Host,
+    /// Nanoseconds since the Unix epoch, which stand still until a test changes them.
+    #[cfg(test)]
+    Fake(Arc<AtomicI64>),
 }
 
-pub fn unix_seconds() -> i64 {
-    since_epoch().as_secs() as i64
-}
+impl Clock {
+    pub fn unix_seconds(&self) -> i64 {
+        self.unix_nanos() / SECOND_NANOS
+    }
 
-pub fn unix_nanos() -> i64 {
-    since_epoch().as_nanos() as i64
+    pub fn unix_nanos(&self) -> i64 {
+        match self {
+            Self::Host => {
+                SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64
+            }
+            #[cfg(test)]
+            Self::Fake(nanos) => nanos.load(Ordering::SeqCst),
+        }
+    }
+
+    /// The wall clock minus a monotonic one. The offset changes when the wall clock is set and when
+    /// the host sleeps, which are the changes that a running VM does not see.
+    pub fn offset_nanos(&self) -> i64 {
+        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+        let monotonic_nanos = match self {
+            Self::Host => START.elapsed().as_nanos() as i64,
+            #[cfg(test)]
+            Self::Fake(_) => 0,
+        };
+        self.unix_nanos() - monotonic_nanos
+    }
 }

@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::api::{self, Api};
 use crate::caller::Caller;
+use crate::clock::Clock;
 use crate::error::{Context, Result};
 use crate::home::Home;
 use crate::launcher::Launcher;
@@ -63,7 +64,9 @@ async fn serve(config: Config) -> Result<()> {
         // A full disk must not keep the daemon from starting.
         Err(error) => tracing::warn!(%error, "could not rename a runtime"),
     }
-    let sandboxes = Sandboxes::recover(home.clone(), store, launcher.clone(), stop.clone()).await?;
+    let sandboxes =
+        Sandboxes::recover(home.clone(), store, launcher.clone(), Clock::Host, stop.clone())
+            .await?;
     tokio::spawn(sandboxes.clone().keep_time());
 
     let listener = bind(&config.socket).at("listen on", &config.socket)?;

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use dynocap_layer::{Digest, GUEST_UID, Layer, LayerWriter};
 
 use crate::caller::Caller;
-use crate::clock;
+use crate::clock::Clock;
 use crate::error::{Context, Error, Result};
 use crate::home::Home;
 use crate::uploads::Archive;
@@ -72,7 +72,8 @@ impl Layers {
             if metadata.is_file() && metadata.nlink() == 1 {
                 // Linking and unlinking both set the change time.
                 unused.push((Reverse(metadata.ctime()), metadata.len(), path));
-            } else if metadata.is_dir() && clock::unix_seconds() - metadata.mtime() > ABANDONED {
+            } else if metadata.is_dir() && Clock::Host.unix_seconds() - metadata.mtime() > ABANDONED
+            {
                 fs::remove_dir_all(&path).at("delete", &path)?;
             }
         }

@@ -13,7 +13,6 @@ use tonic::{Request, Streaming};
 use super::reply::{self, Messages, Reply, Sender};
 use super::request;
 use crate::caller::Caller;
-use crate::clock;
 use crate::error::{Error, Result};
 use crate::remote::Permission;
 use crate::sandbox::session::{self, Loopback, Plan, Session, Viewer};
@@ -132,7 +131,8 @@ async fn show(
             biased;
             _ = ticks.tick(), if is_started => {
                 let end = session.limit.max(sandbox.record().expires_at);
-                let due = WARNINGS.iter().filter(|&&left| end - clock::unix_seconds() <= left).count();
+                let now = sandbox.clock.unix_seconds();
+                let due = WARNINGS.iter().filter(|&&left| end - now <= left).count();
                 if due <= std::mem::replace(&mut warned, due) {
                     continue;
                 }

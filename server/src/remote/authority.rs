@@ -27,8 +27,9 @@ use rustls::{RootCertStore, ServerConfig};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
+use crate::clock::Clock;
 use crate::error::{Context, Error, Result};
-use crate::{clock, home};
+use crate::home;
 
 const DAY: Duration = Duration::from_secs(86_400);
 const VALID_DAYS: u32 = 3650;
@@ -117,7 +118,7 @@ impl Authority {
         let issued = Issued {
             format_version: FORMAT_VERSION,
             client: client.clone(),
-            issued_at_unix: clock::unix_seconds(),
+            issued_at_unix: Clock::Host.unix_seconds(),
         };
         create_file(out, &pem).map_err(|error| {
             Error::missing(error.to_string(), "Name a file in a directory that you can write to.")

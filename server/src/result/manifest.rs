@@ -78,7 +78,12 @@ struct Command<'a> {
 }
 
 impl<'a> Manifest<'a> {
-    pub fn new(record: &'a Record, commands: &'a [CommandRecord], outcome: &'a Outcome) -> Self {
+    pub fn new(
+        record: &'a Record,
+        commands: &'a [CommandRecord],
+        outcome: &'a Outcome,
+        finished_at_unix: i64,
+    ) -> Self {
         let task = record.setup.task.as_ref();
         Self {
             format_version: FORMAT_VERSION,
@@ -93,7 +98,7 @@ impl<'a> Manifest<'a> {
             source_url: task.and_then(|task| task.source_url.as_deref()),
             source_revision: task.and_then(|task| task.project.revision.as_deref()),
             created_at_unix: record.created_at,
-            finished_at_unix: crate::clock::unix_seconds(),
+            finished_at_unix,
             outcome,
             commands: commands.iter().map(Command::new).collect(),
         }

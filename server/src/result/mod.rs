@@ -28,6 +28,7 @@ const NEW_LFS_OBJECTS: &str = "The sandbox made Git LFS objects. Before you chec
 pub struct Draft {
     pub export: Export,
     pub scratch: Scratch,
+    pub finished_at: i64,
     pub warnings: Vec<String>,
 }
 
@@ -51,7 +52,8 @@ impl Draft {
             prior_command_failure: commands.iter().any(|command| command.exit_code != Some(0)),
             warnings: self.warnings,
         };
-        write_json(&draft.join(MANIFEST), &Manifest::new(record, commands, &outcome))?;
+        let manifest = Manifest::new(record, commands, &outcome, self.finished_at);
+        write_json(&draft.join(MANIFEST), &manifest)?;
         write_json(&draft.join("runtime.json"), &record.setup.manifest)?;
         // The disk that this came from is deleted next, so the result must be on ours first.
         sync_tree(draft)?;

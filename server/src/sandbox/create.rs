@@ -96,7 +96,7 @@ impl Sandboxes {
         let formatter = observer.while_wanted(formatter).await?;
 
         step(&report, "Starting the sandbox");
-        let mut record = Record::new(id, creation.name, setup);
+        let mut record = Record::new(id, creation.name, setup, self.clock.unix_seconds());
         record.idempotency_key = creation.idempotency_key;
         record.creator = creation.creator;
         let boot =

@@ -18,7 +18,7 @@ use super::commands::{Admission, Ending};
 use super::{CommandRecord, Live, Sandbox};
 use crate::error::{Error, Result, blocking};
 use crate::guest::{self, Agent, GuestError};
-use crate::{clock, journal};
+use crate::journal;
 
 /// How long a killed command's last output and exit status may take.
 const KILL_GRACE: Duration = Duration::from_secs(15);
@@ -83,7 +83,7 @@ impl Sandbox {
             argv: start.argv.iter().map(|argument| argument[..].into()).collect(),
             cwd: start.cwd[..].into(),
             terminal: start.terminal.is_some(),
-            started_at: clock::unix_seconds(),
+            started_at: self.clock.unix_seconds(),
             ..CommandRecord::default()
         };
         self.store.save_command(&self.id, &record).await?;
@@ -98,7 +98,7 @@ impl Sandbox {
         };
         let exit = run.supervise(start, timeout, input, &mut record).await;
 
-        record.ended_at = Some(clock::unix_seconds());
+        record.ended_at = Some(self.clock.unix_seconds());
         record.exit_code = exit.as_ref().ok().map(|exit| exit.code);
         record.logs_truncated = run.journal.lock().unwrap().is_truncated();
         // The command has run, so its client must hear how it ended, whatever the store says.

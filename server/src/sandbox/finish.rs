@@ -11,7 +11,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::owner::Boot;
 use super::{Observer, Owner, Phase, Sandbox};
-use crate::clock;
 use crate::error::{Context, Error, Result, blocking};
 use crate::guest::GuestError;
 use crate::home::Scratch;
@@ -156,7 +155,7 @@ impl Owner {
         self.update(Survives::Crash, |record| {
             record.phase = Phase::Stopping;
             // The host may have slept through the whole retention.
-            record.retain_past(clock::unix_seconds());
+            record.retain_past(self.clock.unix_seconds());
         })
         .await?;
         if let Err(error) = self.drain_and_publish(urgency, keep, observer).await {
@@ -247,7 +246,8 @@ impl Owner {
                 bundled => bundled?,
             }
         }
-        let draft = result::Draft { export, scratch, warnings };
+        let finished_at = self.clock.unix_seconds();
+        let draft = result::Draft { export, scratch, finished_at, warnings };
         let (commands, directory) = (self.command_records().await?, self.directory.clone());
         blocking(move || draft.publish(&record, &commands, &directory)).await
     }

@@ -35,7 +35,7 @@ impl Sandboxes {
         setup.ttl_seconds = ttl_seconds.unwrap_or(setup.ttl_seconds);
         // The operator may have withdrawn a permission since the original was started.
         setup.network.reach = setup.network.reach.min(self.caller.reach());
-        let record = Record::new(id, name, setup);
+        let record = Record::new(id, name, setup, self.clock.unix_seconds());
         self.launch(record, &draft, Boot::default(), observer).await
     }
 }

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use dynocap_proto::guest::SetClockRequest;
 
 use super::finish::TTL_ENDED;
 use super::{Observer, Phase, Record, Sandbox, Sandboxes, Urgency};
 use crate::error::Result;
-use crate::{clock, guest, launcher};
+use crate::{guest, launcher};
 
 /// Timers stand still while the host sleeps, so deadlines are compared with the clock this often.
 const TICK: Duration = Duration::from_secs(1);
@@ -20,8 +20,7 @@ const RETRY: Duration = Duration::from_secs(60);
 
 impl Sandboxes {
     pub async fn keep_time(self: Arc<Self>) {
-        let steady = Instant::now();
-        let offset = || clock::unix_nanos() - steady.elapsed().as_nanos() as i64;
+        let offset = || self.clock.offset_nanos();
         let mut known_offset = offset();
         while !self.stop.is_cancelled() {
             let jumped = offset().abs_diff(known_offset) > DRIFT_NANOS;
@@ -30,12 +29,12 @@ impl Sandboxes {
             }
             for sandbox in self.list() {
                 if jumped && let Some(live) = sandbox.live() {
-                    let request = SetClockRequest { unix_nanos: clock::unix_nanos() };
+                    let request = SetClockRequest { unix_nanos: self.clock.unix_nanos() };
                     let mut agent = live.machine.agent();
                     tokio::spawn(async move { guest::answer(agent.set_clock(request)).await });
                 }
                 let renewal = sandbox.renewal();
-                if (renewal.is_some() || is_due(&sandbox.record()))
+                if (renewal.is_some() || is_due(&sandbox.record(), self.clock.unix_seconds()))
                     && !sandbox.expiring.swap(true, Ordering::Relaxed)
                 {
                     tokio::spawn(self.clone().renew_or_expire(sandbox, renewal));
@@ -63,7 +62,7 @@ impl Sandboxes {
         sandbox.commands.kill(TTL_ENDED);
         let Ok(owner) = sandbox.own().await else { return Ok(()) };
         let record = owner.record();
-        if !is_due(&record) {
+        if !is_due(&record, self.clock.unix_seconds()) {
             return Ok(());
         }
         if !record.is_task() || record.phase != Phase::Running {
@@ -81,12 +80,12 @@ impl Sandboxes {
     }
 }
 
-fn is_due(record: &Record) -> bool {
+fn is_due(record: &Record, now: i64) -> bool {
     let deadline = match record.phase {
         Phase::Booting => return false,
         Phase::Running | Phase::Stopping => record.expires_at,
         _ if record.is_task() => record.retained_until,
         _ => record.expires_at,
     };
-    clock::unix_seconds() >= deadline
+    now >= deadline
 }

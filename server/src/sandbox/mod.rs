@@ -42,6 +42,7 @@ pub use self::phase::Phase;
 pub use self::quota::{Allowance, Pledges};
 pub use self::record::{CommandRecord, MountPoint, Record, Setup, Task};
 pub use self::registry::Sandboxes;
+use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::guest::{self, Agent, GuestError};
 use crate::home::{Home, SandboxDirectory};
@@ -55,6 +56,7 @@ pub struct Sandbox {
     pub serial: u64,
     pub directory: SandboxDirectory,
     pub commands: Commands,
+    pub clock: Clock,
     state: Mutex<State>,
     /// Holds whether the sandbox still exists.
     ownership: Arc<tokio::sync::Mutex<bool>>,

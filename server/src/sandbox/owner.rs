@@ -14,7 +14,7 @@ use tokio::sync::OwnedMutexGuard;
 use super::{Live, Phase, Record, Sandbox};
 use crate::error::{Error, Result};
 use crate::store::Survives;
-use crate::{clock, launcher, network};
+use crate::{launcher, network};
 
 /// How long a machine that is being stopped gets to write out what unfinished commands left.
 const LAST_SYNC: Duration = Duration::from_secs(5);
@@ -85,7 +85,7 @@ impl Sandbox {
         self.running("extend")?;
         let owner = self.own().await?;
         owner.running("extend")?;
-        let wanted = clock::unix_seconds() + i64::from(ttl_seconds);
+        let wanted = self.clock.unix_seconds() + i64::from(ttl_seconds);
         owner.update(Survives::PowerCut, |r| r.live_until(wanted.max(r.expires_at))).await
     }
 }
@@ -175,7 +175,7 @@ impl Owner {
         self.state.lock().unwrap().live = Some(live.clone());
         let stored = self.update(Survives::PowerCut, |record| {
             record.phase = Phase::Running;
-            let now = clock::unix_seconds();
+            let now = self.clock.unix_seconds();
             // Time spent waiting for room or building a template does not eat a short TTL.
             if !std::mem::replace(&mut record.has_run, true) {
                 record.begin(now);

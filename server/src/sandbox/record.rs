@@ -8,8 +8,8 @@ use dynocap_workspace::Project;
 use serde::{Deserialize, Serialize};
 
 use super::{Name, Phase, SandboxId};
+use crate::network;
 use crate::remote::ClientName;
-use crate::{clock, network};
 
 const DAY: i64 = 86_400;
 const RETENTION: i64 = 7 * DAY;
@@ -71,8 +71,7 @@ pub struct MountPoint {
 }
 
 impl Record {
-    pub fn new(id: SandboxId, name: Option<Name>, setup: Setup) -> Self {
-        let now = clock::unix_seconds();
+    pub fn new(id: SandboxId, name: Option<Name>, setup: Setup, now: i64) -> Self {
         Self {
             id,
             name,

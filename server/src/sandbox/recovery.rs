@@ -8,6 +8,7 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
 use super::{Phase, Record, Sandboxes};
+use crate::clock::Clock;
 use crate::error::{Context, Result};
 use crate::home::Home;
 use crate::launcher::Launcher;
@@ -18,9 +19,10 @@ impl Sandboxes {
         home: Arc<Home>,
         store: Store,
         launcher: Arc<Launcher>,
+        clock: Clock,
         stop: CancellationToken,
     ) -> Result<Arc<Self>> {
-        let sandboxes = Self::new(home, store, launcher, stop);
+        let sandboxes = Self::new(home, store, launcher, clock, stop);
         for (mut record, command_count) in sandboxes.store.sandboxes().await? {
             // One sandbox's trouble, or a full disk, must not keep the daemon from starting.
             let kept = sandboxes.reconcile(&mut record).await.unwrap_or_else(|error| {

@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Commands, Name, Phase, Record, Sandbox, SandboxId, State};
 use crate::caller::Caller;
+use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::home::Home;
 use crate::launcher::Launcher;
@@ -27,6 +28,7 @@ pub struct Sandboxes {
     pub(super) home: Arc<Home>,
     pub(super) store: Store,
     pub(super) launcher: Arc<Launcher>,
+    pub(super) clock: Clock,
     pub(super) stop: CancellationToken,
 }
 
@@ -44,6 +46,7 @@ impl Sandboxes {
         home: Arc<Home>,
         store: Store,
         launcher: Arc<Launcher>,
+        clock: Clock,
         stop: CancellationToken,
     ) -> Self {
         Self {
@@ -54,6 +57,7 @@ impl Sandboxes {
             home,
             store,
             launcher,
+            clock,
             stop,
         }
     }
@@ -63,7 +67,8 @@ impl Sandboxes {
         let (home, store, launcher) =
             (self.home.clone(), self.store.clone(), self.launcher.clone());
         let (all, next_serial) = (self.all.clone(), self.next_serial.clone());
-        Self { caller, all, next_serial, ..Self::new(home, store, launcher, self.stop.clone()) }
+        let (clock, stop) = (self.clock.clone(), self.stop.clone());
+        Self { caller, all, next_serial, ..Self::new(home, store, launcher, clock, stop) }
     }
 
     pub fn list(&self) -> Vec<Arc<Sandbox>> {
@@ -137,6 +142,7 @@ impl Sandboxes {
             serial: self.next_serial.fetch_add(1, Ordering::Relaxed),
             directory: self.home.sandbox(&record.id),
             commands: Commands::starting_at(command_count),
+            clock: self.clock.clone(),
             state: Mutex::new(State { record: Arc::new(record), live: None }),
             ownership: Arc::new(tokio::sync::Mutex::new(true)),
             interrupt: self.stop.child_token(),

@@ -21,7 +21,6 @@ use tokio_stream::wrappers::ReceiverStream;
 use self::screen::Screen;
 pub use self::viewer::Viewer;
 use super::{Command, Input, Live, Output, Phase, Sandbox};
-use crate::clock;
 use crate::error::{Error, Result, blocking};
 use crate::network::forward::Listener;
 
@@ -98,7 +97,7 @@ impl Sandbox {
         let session = Arc::new(Session {
             label: plan.label,
             has_terminal: state.screen.is_some(),
-            limit: clock::unix_seconds() + i64::from(plan.max_ttl_seconds),
+            limit: self.clock.unix_seconds() + i64::from(plan.max_ttl_seconds),
             input,
             turns: watch::Sender::default(),
             has_ended: AtomicBool::new(false),
@@ -149,7 +148,12 @@ impl Sandbox {
     pub(super) fn renewal(&self) -> Option<u32> {
         let session = self.session().filter(|session| session.turns.receiver_count() > 0)?;
         let record = Some(self.record()).filter(|record| record.phase == Phase::Running)?;
-        renewal(clock::unix_seconds(), record.expires_at, record.setup.ttl_seconds, session.limit)
+        renewal(
+            self.clock.unix_seconds(),
+            record.expires_at,
+            record.setup.ttl_seconds,
+            session.limit,
+        )
     }
 }
 
