@@ -64,6 +64,11 @@ impl Launcher {
         Ok(backend)
     }
 
+    #[cfg(test)]
+    pub fn replace_backend(&self, kind: BackendKind, backend: Arc<dyn Backend>) {
+        self.backends.lock().unwrap().insert(kind, backend);
+    }
+
     /// Spares keep their runtime and template open, and so on the disk.
     pub fn drop_spares(&self) {
         self.spare_import.clear();

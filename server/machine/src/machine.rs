@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::path::Path;
 use std::time::Duration;
 
 use dynocap_proto::guest::agent_service_client::AgentServiceClient;
@@ -14,6 +15,7 @@ use tonic::Status;
 use tonic::transport::{Channel, Endpoint};
 
 use crate::MachineError;
+use crate::error::Doing;
 use crate::process::Process;
 
 /// An emulated guest now and then misses a wake-up, and sleeps on a call until more traffic comes.
@@ -51,6 +53,16 @@ impl Machine {
             .keep_alive_timeout(NEVER)
             .connect_with_connector_lazy(connect);
         Self { channel, accelerator, caveats: Vec::new(), link: None, process }
+    }
+
+    /// A machine for tests, whose agent runs in this process. `serve` answers the calls on its
+    /// stream, and returns the reason why the machine ended. Killing the machine drops that future.
+    pub fn in_process<F: Future<Output = String> + Send + 'static>(
+        console_log: &Path,
+        serve: impl FnOnce(UnixStream) -> F,
+    ) -> Result<Self, MachineError> {
+        let (ours, theirs) = UnixStream::pair().doing("create a socket pair")?;
+        Ok(Self::new(Process::of_task(serve(theirs), console_log)?, ours, "none"))
     }
 
     pub fn agent(&self) -> AgentServiceClient<Channel> {

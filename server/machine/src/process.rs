@@ -155,6 +155,22 @@ impl Launch {
 }
 
 impl Process {
+    /// Runs `task` in place of a process, until it returns its reason for ending or is stopped.
+    pub fn of_task(
+        task: impl Future<Output = String> + Send + 'static,
+        console_log: &Path,
+    ) -> Result<Self, MachineError> {
+        let console = Arc::new(Console::create(console_log).doing("create the console log")?);
+        let (ended, end) = watch::channel(None);
+        let process = Self { stopper: Stopper::default(), console, end };
+        let stop = process.stopper();
+        tokio::spawn(async move {
+            let reason = stop.0.asked.run_until_cancelled(task).await;
+            ended.send(Some(reason.unwrap_or_else(|| stop.reason())))
+        });
+        Ok(process)
+    }
+
     pub fn stopper(&self) -> Stopper {
         self.stopper.clone()
     }
@@ -213,6 +229,10 @@ impl Stopper {
         self.0.asked.cancel();
     }
 
+    fn reason(&self) -> String {
+        self.0.reason.get().copied().unwrap_or_default().to_owned()
+    }
+
     /// Sets something that makes the process exit by itself, to be tried before the signal.
     pub fn kill_with(&self, kill: impl Fn() + Send + Sync + 'static) {
         self.0.kill.get_or_init(|| Box::new(kill));
@@ -240,7 +260,7 @@ async fn supervise(
                 let _ = tokio::time::timeout(EXIT_DEADLINE, child.wait()).await;
             }
             let _ = child.kill().await;
-            stop.0.reason.get().copied().unwrap_or_default().to_owned()
+            stop.reason()
         }
     };
     drop(group);
