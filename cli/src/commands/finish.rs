@@ -22,7 +22,8 @@ const MAX_SENSITIVE_SHOWN: usize = 20;
 #[command(after_help = "\
 The checkout is not changed: this prints the command that applies the patch. If the export fails,
 the task keeps running. New files that Git ignores are discarded with the machine, unless --keep
-matches them. The result is kept for 7 days from the task's creation.
+matches them. The result is kept for 7 days from the task's creation, or from the finish if that
+would leave less than a day.
 
 Examples:
   dynocap finish demo

@@ -14,7 +14,7 @@ pub struct MachineOptions {
     runtime: RuntimeOptions,
     #[command(flatten)]
     network: NetworkOptions,
-    /// Lifetime, 30 to 86400. A task is then finished, and its work kept
+    /// Lifetime, 30 to 86400. A task is then stopped, with its disk kept
     #[arg(long, value_name = "SECONDS", default_value_t = 1800, value_parser = super::ttl())]
     ttl: u32,
     /// Virtual CPUs [default: 2 for a task, 1 for a raw sandbox]

@@ -53,7 +53,7 @@ pub fn sandbox(sandbox: &Sandbox, caller: &Caller) -> v1::Sandbox {
         accelerator: record.accelerator.clone(),
         created_at_unix: record.created_at,
         expires_at_unix: record.expires_at,
-        result_expires_at_unix: task.map(|_| record.retained_until),
+        result_expires_at_unix: record.retention_end(sandbox.clock.unix_seconds()),
         result_directory: caller
             .path(sandbox.directory.result())
             .filter(|_| record.phase == Phase::Completed)

@@ -1,6 +1,7 @@
 //! The commands that are running in one sandbox.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -66,13 +67,30 @@ impl Commands {
         self.end(Ending::Killed(note));
     }
 
+    /// Kills the running commands and every later one, until the future is dropped.
+    pub(super) async fn keep_killing(&self, note: &'static str) -> Infallible {
+        let mut changes = self.running.subscribe();
+        loop {
+            self.kill(note);
+            // This cannot fail, since `self` holds the sender.
+            let _ = changes.changed().await;
+        }
+    }
+
     pub(super) fn abandon(&self) {
         self.end(Ending::Abandoned);
     }
 
     fn end(&self, ending: Ending) {
         for signals in self.running.borrow().values() {
-            signals.ending.send_replace(Some(ending));
+            signals.ending.send_if_modified(|current| {
+                // A later kill must not hide the first one's note, or that the machine is gone.
+                let replaces = current.is_none() || ending == Ending::Abandoned;
+                if replaces {
+                    *current = Some(ending);
+                }
+                replaces
+            });
         }
     }
 

@@ -18,27 +18,21 @@ use crate::launcher::step;
 use crate::result::{self, Published, Summary};
 use crate::store::Survives;
 
-pub(super) const TTL_ENDED: &str =
-    "The sandbox's TTL ended. A task's work is kept: `dynocap finish` shows the result.";
+const FINISHED_BY_FORCE: &str = "The task was finished by force.";
 
 /// What a finish may override.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Urgency {
     /// Nothing: it waits for commands.
     Patient,
-    /// The TTL has ended. Commands are killed, and a hung machine is restarted from its disk.
-    Expired,
-    /// As `Expired`, and commits that cannot be bundled are given up.
+    /// Commands are killed, a hung machine is restarted from its disk, and commits that cannot be
+    /// bundled are given up.
     Forced,
 }
 
 impl Urgency {
     fn note(self) -> Option<&'static str> {
-        match self {
-            Self::Patient => None,
-            Self::Expired => Some(TTL_ENDED),
-            Self::Forced => Some("The task was finished by force."),
-        }
+        (self == Self::Forced).then_some(FINISHED_BY_FORCE)
     }
 }
 
@@ -112,11 +106,13 @@ impl Sandbox {
         observer: &Observer,
     ) -> Result<()> {
         self.record().task("finish")?;
-        // Before waiting for the owner, which may be a patient finish.
-        if let Some(note) = urgency.note() {
-            self.commands.kill(note);
-        }
-        let owner = observer.while_wanted(self.own()).await?;
+        // The owner may be a patient finish, which waits for commands that are admitted even now.
+        let owner = tokio::select! {
+            owner = observer.while_wanted(self.own()) => owner?,
+            never = self.commands.keep_killing(FINISHED_BY_FORCE), if urgency == Urgency::Forced => {
+                match never {}
+            }
+        };
         owner.finish(urgency, keep, observer).await.map(|()| owner.clear_away())
     }
 
@@ -140,24 +136,14 @@ impl Sandbox {
 }
 
 impl Owner {
-    pub(super) async fn finish(
-        &self,
-        urgency: Urgency,
-        keep: &Keep,
-        observer: &Observer,
-    ) -> Result<()> {
+    async fn finish(&self, urgency: Urgency, keep: &Keep, observer: &Observer) -> Result<()> {
         let record = self.record();
         match record.phase {
             Phase::Completed => return self.check_kept(keep.clone()).await,
             Phase::Running | Phase::Stopped => {}
             _ => return Err(record.wrong_phase("finish")),
         }
-        self.update(Survives::Crash, |record| {
-            record.phase = Phase::Stopping;
-            // The host may have slept through the whole retention.
-            record.retain_past(self.clock.unix_seconds());
-        })
-        .await?;
+        self.update(Survives::Crash, |record| record.phase = Phase::Stopping).await?;
         if let Err(error) = self.drain_and_publish(urgency, keep, observer).await {
             match self.live() {
                 Some(_) => self.fall_back(Phase::Running, None).await,
@@ -169,8 +155,7 @@ impl Owner {
             return Err(error);
         }
         self.kill().await;
-        let reason = (urgency == Urgency::Expired).then(|| "Its TTL ended.".to_owned());
-        self.fall_back(Phase::Completed, reason).await;
+        self.fall_back(Phase::Completed, None).await;
         Ok(())
     }
 
@@ -182,7 +167,7 @@ impl Owner {
 
     /// Deletes a finished task's disk in the background. A removal and the daemon's stop need the
     /// owner, and so wait for it.
-    pub(super) fn clear_away(self) {
+    fn clear_away(self) {
         tokio::spawn(async move {
             if let Err(error) = self.discard_machine().await {
                 tracing::error!(sandbox = %self.id, %error, "could not delete the task's disk");

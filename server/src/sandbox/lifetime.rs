@@ -1,53 +1,57 @@
-//! Ends TTLs and retention by the wall clock, and keeps the guests' clocks with the host's.
+//! Extends and ends TTLs, and deletes what has passed its retention, by the wall clock.
+//!
+//! A TTL ends in two steps. The first marks the machine as expired, which refuses new commands and
+//! kills the running ones. The second stops the machine. Only the second step needs the sandbox's
+//! [`Owner`], which may be a finish that is waiting for those very commands. The first step and
+//! `extend` exclude each other, so an `extend` either keeps the commands alive or fails.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use dynocap_proto::guest::SetClockRequest;
+use dynocap_proto::guest::SyncRequest;
+use tokio::task::JoinHandle;
 
-use super::finish::TTL_ENDED;
-use super::{Observer, Phase, Record, Sandbox, Sandboxes, Urgency};
+use super::{Owner, Phase, Sandbox, Sandboxes};
 use crate::error::Result;
-use crate::{guest, launcher};
+use crate::guest;
+use crate::store::Survives;
 
 /// Timers stand still while the host sleeps, so deadlines are compared with the clock this often.
 const TICK: Duration = Duration::from_secs(1);
-/// The wall clock may drift from the steady one by this much before the guests are told.
-const DRIFT_NANOS: u64 = 500_000_000;
-/// How long to wait before trying again to delete something that would not go.
+/// How long to wait after a renewal or a deletion has failed.
 const RETRY: Duration = Duration::from_secs(60);
+
+const TASK_EXPIRED: &str = "The sandbox's TTL ended. The task keeps its files: `dynocap start` \
+    resumes it, and `dynocap finish` exports its changes.";
+const RAW_SANDBOX_EXPIRED: &str = "The sandbox's TTL ended.";
 
 impl Sandboxes {
     pub async fn keep_time(self: Arc<Self>) {
-        let offset = || self.clock.offset_nanos();
-        let mut known_offset = offset();
         while !self.stop.is_cancelled() {
-            let jumped = offset().abs_diff(known_offset) > DRIFT_NANOS;
-            if jumped {
-                known_offset = offset();
-            }
-            for sandbox in self.list() {
-                if jumped && let Some(live) = sandbox.live() {
-                    let request = SetClockRequest { unix_nanos: self.clock.unix_nanos() };
-                    let mut agent = live.machine.agent();
-                    tokio::spawn(async move { guest::answer(agent.set_clock(request)).await });
-                }
-                let renewal = sandbox.renewal();
-                if (renewal.is_some() || is_due(&sandbox.record(), self.clock.unix_seconds()))
-                    && !sandbox.expiring.swap(true, Ordering::Relaxed)
-                {
-                    tokio::spawn(self.clone().renew_or_expire(sandbox, renewal));
-                }
-            }
+            self.check_clock();
             tokio::time::sleep(TICK).await;
         }
     }
 
-    /// Renewal comes first, so that a host that slept does not end what someone is attached to.
-    async fn renew_or_expire(self: Arc<Self>, sandbox: Arc<Sandbox>, renewal: Option<u32>) {
-        let outcome = match renewal {
-            Some(ttl_seconds) => sandbox.extend(ttl_seconds).await,
+    /// Starts whatever the present time calls for, and returns those tasks.
+    pub(super) fn check_clock(self: &Arc<Self>) -> Vec<JoinHandle<()>> {
+        let mut tasks = Vec::new();
+        for sandbox in self.list() {
+            tasks.extend(sandbox.correct_guest_clock());
+            let is_due =
+                sandbox.renewal().is_some() || sandbox.is_past_ttl() || sandbox.is_past_retention();
+            if is_due && !sandbox.expiring.swap(true, Ordering::Relaxed) {
+                tasks.push(tokio::spawn(self.clone().renew_or_expire(sandbox)));
+            }
+        }
+        tasks
+    }
+
+    /// Renewal comes first, so that a host that slept does not end a session that is still running.
+    async fn renew_or_expire(self: Arc<Self>, sandbox: Arc<Sandbox>) {
+        let outcome = match sandbox.renewal() {
+            Some(time) => sandbox.extend_until(time).await,
             None => self.try_expire(&sandbox).await,
         };
         if let Err(error) = outcome {
@@ -58,34 +62,76 @@ impl Sandboxes {
     }
 
     async fn try_expire(&self, sandbox: &Arc<Sandbox>) -> Result<()> {
-        // A patient finish may own the sandbox until its commands end.
-        sandbox.commands.kill(TTL_ENDED);
-        let Ok(owner) = sandbox.own().await else { return Ok(()) };
-        let record = owner.record();
-        if !is_due(&record, self.clock.unix_seconds()) {
+        if !sandbox.expire_commands().await && !sandbox.is_past_retention() {
             return Ok(());
         }
-        if !record.is_task() || record.phase != Phase::Running {
-            owner.commands.idle().await;
-            return self.erase(owner).await;
-        }
-        let nobody = Observer { report: launcher::silent(), gone: Default::default() };
-        match owner.finish(Urgency::Expired, &Default::default(), &nobody).await {
-            Ok(()) => owner.clear_away(),
-            Err(error) => {
-                owner.stop(format!("Its TTL ended, and it could not be finished. {error}")).await;
-            }
-        }
-        Ok(())
+        let Ok(owner) = sandbox.own().await else { return Ok(()) };
+        owner.stop_if_expired().await;
+        if owner.is_past_retention() { self.erase(owner).await } else { Ok(()) }
     }
 }
 
-fn is_due(record: &Record, now: i64) -> bool {
-    let deadline = match record.phase {
-        Phase::Booting => return false,
-        Phase::Running | Phase::Stopping => record.expires_at,
-        _ if record.is_task() => record.retained_until,
-        _ => record.expires_at,
-    };
-    now >= deadline
+impl Sandbox {
+    /// Makes the machine and its commands live at least this long from now.
+    pub async fn extend(&self, ttl_seconds: u32) -> Result<()> {
+        self.extend_until(self.clock.unix_seconds() + i64::from(ttl_seconds)).await
+    }
+
+    /// This does not wait for the owner, since the TTL could end during that wait.
+    async fn extend_until(&self, time: i64) -> Result<()> {
+        let lock = self.record_lock.lock().await;
+        self.state.lock().unwrap().unexpired("extend")?;
+        self.save(&lock, Survives::PowerCut, |record| {
+            record.expires_at = record.expires_at.max(time)
+        })
+        .await
+    }
+
+    fn is_past_ttl(&self) -> bool {
+        let state = self.state.lock().unwrap();
+        state.unexpired("expire").is_ok() && self.clock.unix_seconds() >= state.record.expires_at
+    }
+
+    /// Whether the time has come to delete the sandbox. It never comes for a task that has a disk
+    /// and no result, because the disk may hold the only copy of someone's work.
+    fn is_past_retention(&self) -> bool {
+        let (record, now) = (self.record(), self.clock.unix_seconds());
+        match record.phase {
+            Phase::Booting | Phase::Running | Phase::Stopping => false,
+            _ if !record.is_task() => now >= record.expires_at,
+            Phase::Stopped => false,
+            Phase::Completed => now >= record.retained_until,
+            Phase::Failed => {
+                now >= record.retained_until
+                    && self.directory.machine().try_exists().is_ok_and(|exists| !exists)
+            }
+        }
+    }
+
+    /// If the TTL has ended, refuses new commands, kills the running ones, and returns true.
+    async fn expire_commands(&self) -> bool {
+        let _lock = self.record_lock.lock().await;
+        if !self.is_past_ttl() {
+            return false;
+        }
+        // Commands are admitted under this lock, so the kill misses none of them.
+        let state = self.state.lock().unwrap();
+        state.live.iter().for_each(|live| live.expired.store(true, Ordering::SeqCst));
+        self.commands.kill(if state.record.is_task() { TASK_EXPIRED } else { RAW_SANDBOX_EXPIRED });
+        true
+    }
+}
+
+impl Owner {
+    /// Stops a machine whose TTL has ended, and keeps its disk.
+    pub(super) async fn stop_if_expired(&self) {
+        let Some(live) = self.live().filter(|live| live.has_expired()) else { return };
+        let drained = async {
+            self.commands.idle().await;
+            // Nobody is waiting, so what background processes wrote gets longer than in `stop`.
+            let _ = guest::answer(live.machine.agent().sync(SyncRequest {})).await;
+        };
+        self.interrupt.run_until_cancelled(drained).await;
+        self.stop("Its TTL ended.".into()).await;
+    }
 }

@@ -12,6 +12,7 @@ mod create;
 mod exec;
 mod finish;
 mod fork;
+mod guest_clock;
 mod lifetime;
 mod name;
 mod network;
@@ -23,6 +24,8 @@ mod recovery;
 mod registry;
 mod remove;
 pub mod session;
+#[cfg(test)]
+mod tests;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -36,6 +39,7 @@ use self::commands::Commands;
 pub use self::create::{Creation, Observer};
 pub use self::exec::{Command, Input, Output};
 pub use self::finish::Urgency;
+use self::guest_clock::GuestClock;
 pub use self::name::{Name, SandboxId};
 use self::owner::Owner;
 pub use self::phase::Phase;
@@ -60,8 +64,11 @@ pub struct Sandbox {
     state: Mutex<State>,
     /// Holds whether the sandbox still exists.
     ownership: Arc<tokio::sync::Mutex<bool>>,
+    /// Held while the record changes or the machine is taken away. Unlike the ownership, it is
+    /// never held during a wait for the guest.
+    record_lock: tokio::sync::Mutex<()>,
     interrupt: CancellationToken,
-    /// Its expiry is being dealt with.
+    /// A task is renewing its TTL, ending its TTL or deleting it.
     expiring: AtomicBool,
     home: Arc<Home>,
     store: Store,
@@ -80,6 +87,9 @@ pub struct Live {
     pub gateway: Gateway,
     pub announced: Announced,
     session: session::Slot,
+    clock: GuestClock,
+    /// The TTL has ended, so the machine admits no more work and is about to stop.
+    expired: AtomicBool,
     /// Its disk is as a new sandbox's: no command or copy has reached it.
     untouched: AtomicBool,
     /// The agent itself may be writing, for a copy that has not ended.
@@ -120,6 +130,10 @@ impl Sandbox {
 }
 
 impl Live {
+    fn has_expired(&self) -> bool {
+        self.expired.load(Ordering::SeqCst)
+    }
+
     /// The agent, for a call that may write to the disk.
     fn agent_for_writing(&self) -> Agent {
         self.untouched.store(false, Ordering::SeqCst);
@@ -129,8 +143,21 @@ impl Live {
 
 impl State {
     fn running(&self, action: &'static str) -> Result<Arc<Live>> {
+        match self.record.phase {
+            Phase::Running => self.unexpired(action).cloned(),
+            _ => Err(self.record.wrong_phase(action)),
+        }
+    }
+
+    /// The machine, if its TTL is still counting. That includes a finish's wait for commands.
+    fn unexpired(&self, action: &'static str) -> Result<&Arc<Live>> {
         match (&self.live, self.record.phase) {
-            (Some(live), Phase::Running) => Ok(live.clone()),
+            (Some(live), Phase::Running | Phase::Stopping) if !live.has_expired() => Ok(live),
+            // The machine is on its way down, and the new phase has not been stored yet.
+            (_, Phase::Running) => {
+                let phase = if self.record.is_task() { Phase::Stopped } else { Phase::Stopping };
+                Err(Error::WrongPhase { sandbox: self.record.label().to_owned(), phase, action })
+            }
             _ => Err(self.record.wrong_phase(action)),
         }
     }

@@ -9,9 +9,9 @@ use dynocap_layer::Layer;
 use dynocap_machine::{MachineSpec, Mount};
 use dynocap_proto::guest::{MountKind, SyncRequest};
 use dynocap_runtime::Report;
-use tokio::sync::OwnedMutexGuard;
+use tokio::sync::{MutexGuard, OwnedMutexGuard};
 
-use super::{Live, Phase, Record, Sandbox};
+use super::{GuestClock, Live, Phase, Record, Sandbox};
 use crate::error::{Error, Result};
 use crate::store::Survives;
 use crate::{launcher, network};
@@ -59,8 +59,11 @@ impl Sandbox {
             record => Err(record.wrong_phase("start")),
         };
         // Checked before waiting too: the owner may be a finish that waits for hours.
-        stopped()?;
+        if !self.live().is_some_and(|live| live.has_expired()) {
+            stopped()?;
+        }
         let owner = self.own().await?;
+        owner.stop_if_expired().await;
         let record = stopped()?;
         owner
             .update(Survives::Crash, |record| {
@@ -80,36 +83,17 @@ impl Sandbox {
         started
     }
 
-    /// Makes a running sandbox live at least this long from now.
-    pub async fn extend(self: &Arc<Self>, ttl_seconds: u32) -> Result<()> {
-        self.running("extend")?;
-        let owner = self.own().await?;
-        owner.running("extend")?;
-        let wanted = self.clock.unix_seconds() + i64::from(ttl_seconds);
-        owner.update(Survives::PowerCut, |r| r.live_until(wanted.max(r.expires_at))).await
-    }
-}
-
-impl Owner {
-    /// Stores a change, and only then lets others see it.
-    pub async fn update(&self, survives: Survives, change: impl FnOnce(&mut Record)) -> Result<()> {
+    /// Stores a change, and only then lets others see it. Only the owner may change the phase.
+    pub(super) async fn save(
+        &self,
+        _record_lock: &MutexGuard<'_, ()>,
+        survives: Survives,
+        change: impl FnOnce(&mut Record),
+    ) -> Result<()> {
         let record = self.changed(change);
         self.store.save(&record, survives).await?;
         self.state.lock().unwrap().record = Arc::new(record);
         Ok(())
-    }
-
-    /// Enters a phase that has already come true, even if the store is out of room. Recovery
-    /// finds the same facts on disk.
-    pub async fn fall_back(&self, phase: Phase, stop_reason: Option<String>) {
-        let record = self.changed(|record| {
-            record.phase = phase;
-            record.stop_reason = stop_reason;
-        });
-        if let Err(error) = self.store.save(&record, Survives::Crash).await {
-            tracing::error!(sandbox = %self.id, %phase, %error, "could not store the phase");
-        }
-        self.state.lock().unwrap().record = Arc::new(record);
     }
 
     fn changed(&self, change: impl FnOnce(&mut Record)) -> Record {
@@ -120,10 +104,33 @@ impl Owner {
             assert!(before.leads_to(record.phase), "{before} does not lead to {}", record.phase);
             tracing::info!(sandbox = %self.id, "{before} -> {}", record.phase);
         }
+        if record.phase == Phase::Completed && before != Phase::Completed {
+            record.retain_result(self.clock.unix_seconds());
+        }
         if matches!(record.phase, Phase::Stopped | Phase::Completed | Phase::Failed) {
             record.setup.network.private = Default::default();
         }
         record
+    }
+}
+
+impl Owner {
+    pub async fn update(&self, survives: Survives, change: impl FnOnce(&mut Record)) -> Result<()> {
+        self.save(&self.record_lock.lock().await, survives, change).await
+    }
+
+    /// Enters a phase that has already come true, even if the store is out of room. Recovery
+    /// finds the same facts on disk.
+    pub async fn fall_back(&self, phase: Phase, stop_reason: Option<String>) {
+        let _lock = self.record_lock.lock().await;
+        let record = self.changed(|record| {
+            record.phase = phase;
+            record.stop_reason = stop_reason;
+        });
+        if let Err(error) = self.store.save(&record, Survives::Crash).await {
+            tracing::error!(sandbox = %self.id, %phase, %error, "could not store the phase");
+        }
+        self.state.lock().unwrap().record = Arc::new(record);
     }
 
     /// Starts a machine on the sandbox's layers and disk. The phase is the caller's business.
@@ -160,13 +167,15 @@ impl Owner {
         let gateway = record.setup.network.gateway(&record.setup.manifest, log, mtu, &mut spec)?;
         // A backend that finds nothing there starts from a new disk.
         let is_new = fs::read_dir(&spec.directory).is_ok_and(|mut files| files.next().is_none());
+        let clock = GuestClock::new(&self.clock);
         let start = self.launcher.start(backend, spec, boot.wait_for_room, &boot.report);
         let mut machine = self.unless_interrupted(start).await?;
         if let Some(link) = machine.take_link() {
             gateway.attach(link, mtu).map_err(network::failed)?;
         }
-        let (announced, session, copied_into) = Default::default();
-        Ok(Live { machine, gateway, announced, session, untouched: is_new.into(), copied_into })
+        let (announced, session, expired, copied_into) = Default::default();
+        let untouched = is_new.into();
+        Ok(Live { machine, gateway, announced, session, clock, expired, untouched, copied_into })
     }
 
     /// Opens a booted machine for work.
@@ -183,7 +192,7 @@ impl Owner {
             record.stop_reason = None;
             record.accelerator = live.machine.accelerator().to_owned();
             record.caveats = live.machine.caveats().to_vec();
-            record.live_until(now + i64::from(ttl_seconds));
+            record.expires_at = now + i64::from(ttl_seconds);
         });
         if let Err(error) = stored.await {
             self.kill().await;
@@ -195,7 +204,11 @@ impl Owner {
 
     /// Ends the machine, if there is one, and waits until its commands are accounted for.
     pub async fn kill(&self) {
-        let live = self.state.lock().unwrap().live.take();
+        let live = {
+            // An `extend` that is under way must not store the record after a removal deletes it.
+            let _lock = self.record_lock.lock().await;
+            self.state.lock().unwrap().live.take()
+        };
         if let Some(live) = live {
             live.machine.kill().await;
             network::keep_log(&self.directory.connections(), live.gateway.log()).await;

@@ -15,7 +15,7 @@ pub enum Phase {
     Stopped,
     /// A result was published.
     Completed,
-    /// The work was discarded.
+    /// `rm --force` discarded the work.
     Failed,
 }
 

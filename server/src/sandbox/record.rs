@@ -35,7 +35,9 @@ pub struct Record {
     pub caveats: Vec<String>,
     pub stop_reason: Option<String>,
     pub created_at: i64,
+    /// When the TTL ends or ended.
     pub expires_at: i64,
+    /// Applies only once a task is `Completed` or `Failed`.
     pub retained_until: i64,
 }
 
@@ -129,15 +131,28 @@ impl Record {
         self.retained_until = time + RETENTION;
     }
 
-    /// Sets the TTL's end.
-    pub fn live_until(&mut self, time: i64) {
-        self.expires_at = time;
-        self.retain_past(time);
+    /// Sets the end of retention for a result that is published now.
+    pub fn retain_result(&mut self, now: i64) {
+        self.retained_until = self.retention_if_published(now);
     }
 
-    /// Leaves at least a day to fetch a result that is published at this time.
-    pub fn retain_past(&mut self, time: i64) {
-        self.retained_until = self.retained_until.max(time + DAY);
+    /// When a task's result and logs are deleted. For a task that is running, this assumes that it
+    /// is finished now. A stopped task has no such time, and neither has a raw sandbox.
+    pub fn retention_end(&self, now: i64) -> Option<i64> {
+        match self.phase {
+            _ if !self.is_task() => None,
+            Phase::Stopped => None,
+            Phase::Completed | Phase::Failed => Some(self.retained_until),
+            Phase::Booting | Phase::Running | Phase::Stopping => {
+                Some(self.retention_if_published(now))
+            }
+        }
+    }
+
+    /// Retention counts from the task's creation. If that leaves less than a day to fetch the
+    /// result, it counts from the finish instead.
+    fn retention_if_published(&self, now: i64) -> i64 {
+        if self.retained_until >= now + DAY { self.retained_until } else { now + RETENTION }
     }
 }
 

@@ -53,6 +53,7 @@ impl Sandboxes {
         if record.phase == Phase::Stopped {
             if exists(&directory.result())? {
                 (record.phase, record.stop_reason) = (Phase::Completed, None);
+                record.retain_result(self.clock.unix_seconds());
             } else if !exists(&directory.machine())? {
                 record.phase = Phase::Failed;
                 record.stop_reason = Some("It was removed by force.".into());

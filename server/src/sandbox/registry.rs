@@ -145,6 +145,7 @@ impl Sandboxes {
             clock: self.clock.clone(),
             state: Mutex::new(State { record: Arc::new(record), live: None }),
             ownership: Arc::new(tokio::sync::Mutex::new(true)),
+            record_lock: tokio::sync::Mutex::default(),
             interrupt: self.stop.child_token(),
             expiring: AtomicBool::new(false),
             home: self.home.clone(),

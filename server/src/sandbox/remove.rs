@@ -14,7 +14,8 @@ impl Sandboxes {
             // Checked before waiting too: the owner may be a finish that waits for hours.
             spare_work(&sandbox.record(), purge)?;
         }
-        let owner = sandbox.own().await?;
+        // The end of its TTL may remove the sandbox during this wait, which is as good.
+        let Ok(owner) = sandbox.own().await else { return Ok(()) };
         let record = owner.record();
         if !force {
             spare_work(&record, purge)?;
@@ -41,10 +42,7 @@ impl Sandboxes {
     ) -> Result<()> {
         sandbox.own().await?.update(Survives::Crash, |record| record.leased = true).await?;
         ended.await;
-        match self.remove(sandbox, true, true).await {
-            Err(Error::NoSandbox(_)) => Ok(()),
-            removed => removed,
-        }
+        self.remove(sandbox, true, true).await
     }
 
     /// Files first, since recovery drops a record without a directory but never deletes a

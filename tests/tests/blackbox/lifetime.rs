@@ -1,52 +1,115 @@
 //! The TTL, retention, and how a finish treats running commands.
+//!
+//! One case here waits out a real TTL. The others that need time to pass use a fake clock, in
+//! `server/src/sandbox/tests/`.
 
-use std::fs;
+use std::time::{Duration, UNIX_EPOCH};
+use std::{fs, thread};
 
+use dynocap_tests::agent::{harness_directory, with_fake_harness};
 use dynocap_tests::process::{Signal, kill};
-use dynocap_tests::{TestEnv, wait_until};
+use dynocap_tests::{Backend, Running, TestEnv, wait_until};
 
 const FILES: &[(&str, &str)] = &[("README.md", "hello\n")];
 
+/// Its parts run side by side, so that they share one wait.
 #[test]
-fn at_its_ttl_a_task_is_finished_even_under_an_endless_command() {
-    let env = TestEnv::new();
-    let project = env.project("app", FILES);
-    project.dynocap(["clone", ".", "extended", "--ttl", "30"]).ok();
-    env.dynocap(["extend", "extended", "--ttl", "3600"]).ok();
-    env.dynocap(["run", "--name", "raw", "--ttl", "30"]).ok();
-    project.dynocap(["clone", ".", "t", "--ttl", "30"]).ok();
+fn a_ttl_ends_in_real_time() {
+    thread::scope(|scope| {
+        scope.spawn(a_task_is_stopped_with_its_disk);
+        scope.spawn(a_raw_sandbox_is_removed_while_commands_keep_arriving);
+        scope.spawn(an_attached_launch_runs_to_its_limit_and_offers_its_changes);
+        scope.spawn(a_headless_launch_that_reaches_its_limit_can_be_resumed);
+    });
+}
 
-    let endless = env.exec("t", ["sh", "-c", "echo late >> README.md; exec sleep 9999"]).run();
-    endless.assert_fails(137, "TTL");
-    wait_until("the task is finished", || env.phase("t") == "completed");
+fn a_task_is_stopped_with_its_disk() {
+    let env = TestEnv::new();
+    let project = env.project("app", &[("README.md", "hello\n"), (".gitignore", "out/\n")]);
+    project.dynocap(["clone", ".", "t", "--ttl", "30"]).ok();
+    let work = "echo late >> README.md; mkdir out; echo 1,2 > out/results.csv; exec sleep 9999";
+    env.exec("t", ["sh", "-c", work]).run().assert_fails(137, "TTL");
+    wait_until("the task is stopped", || env.phase("t") == "stopped");
+    assert_eq!(env.daemon_children(), [0; 0]);
+
     assert!(env.dynocap(["diff", "t"]).ok().stdout().contains("\n+late\n"));
+    env.dynocap(["start", "t", "--ttl", "3600"]).ok();
+    assert_eq!(env.sh("t", "cat out/results.csv"), "1,2\n");
     assert_eq!(env.dynocap(["finish", "t", "--json"]).json()["priorCommandFailure"], true);
+}
+
+fn a_raw_sandbox_is_removed_while_commands_keep_arriving() {
+    let env = TestEnv::on(Backend::CHEAPEST);
+    let raw = env.dynocap(["run", "--name", "raw", "--ttl", "30", "--json"]).json();
+    let end = raw["sandboxExpiresAtUnix"].as_u64().unwrap();
+    let now = || UNIX_EPOCH.elapsed().unwrap().as_secs();
+    wait_until("the TTL's last second", || now() + 1 >= end);
+    let mut commands = Vec::new();
+    while now() < end + 2 {
+        commands.push(env.exec("raw", ["sleep", "9999"]).spawn());
+        thread::sleep(Duration::from_millis(50));
+    }
+    for outcome in commands.into_iter().map(Running::wait) {
+        assert!([1, 137].contains(&outcome.code), "{outcome}");
+    }
     wait_until("the raw sandbox is gone", || env.dynocap(["inspect", "raw"]).run().code == 1);
-    assert_eq!(env.sh("extended", "echo alive"), "alive\n");
-    assert_eq!(env.daemon_children().len(), 1);
+    assert_eq!(env.daemon_children(), [0; 0]);
+}
+
+fn an_attached_launch_runs_to_its_limit_and_offers_its_changes() {
+    let env = with_fake_harness(Backend::CHEAPEST);
+    harness_directory(&env).write_executable("claude", "#!/bin/sh\nexec bash --norc\n");
+    let launch = ["launch", "claude-code", "--name=t", "--ttl=30", "--max-ttl=33"];
+    let mut terminal = env.project("app", FILES).dynocap(launch).on_terminal();
+    terminal.expect("t stops in ");
+    terminal.send("echo more >> README.md\r");
+    for text in ["The sandbox's TTL ended", "1 changed path", "or [d]iscard it? "] {
+        terminal.expect(text);
+    }
+    let task = env.dynocap(["inspect", "t", "--json"]).json();
+    assert_eq!(task["taskPhase"], "stopped");
+    let time = |field: &str| task[field].as_i64().unwrap();
+    assert!(time("sandboxExpiresAtUnix") >= time("createdAtUnix") + 33, "{task}");
+    terminal.send("a\r");
+    terminal.expect("Applied 1 change");
+}
+
+fn a_headless_launch_that_reaches_its_limit_can_be_resumed() {
+    let env = with_fake_harness(Backend::CHEAPEST);
+    let launch = ["launch", "claude-code", "--name=t", "--max-ttl=30", "--json", "--prompt"];
+    let launch = env.project("app", FILES).dynocap(launch);
+    let launched = launch.arg("echo said > ~/conversation\n!sleep 9999").run();
+    launched.assert_fails(1, "The sandbox's TTL ended");
+    assert_eq!(launched.json()["phase"], "stopped");
+    assert_eq!(launched.json()["harness"]["exitCode"], 137);
+    env.dynocap(["start", "t", "--ttl", "3600"]).ok();
+    assert_eq!(env.sh("t", "cat ~/conversation"), "said\n");
 }
 
 #[test]
-fn the_end_of_retention_deletes_a_task_and_nothing_else() {
-    let env = TestEnv::new();
+fn the_end_of_retention_deletes_a_result_but_no_unfinished_task() {
+    let env = TestEnv::on(Backend::CHEAPEST);
     let project = env.project("app", FILES);
-    for name in ["old", "recent"] {
+    for name in ["finished", "stopped"] {
         project.dynocap(["clone", ".", name]).ok();
     }
-    let old = env.dynocap(["finish", "old", "--json"]).json();
+    env.sh("stopped", "echo work >> README.md");
+    let finished = env.dynocap(["finish", "finished", "--json"]).json();
     env.dynocap(["daemon", "--stop"]).ok();
-    // A week passes for one. The other's TTL passes while it is stopped, which discards nothing.
     let store = rusqlite::Connection::open(env.home().join("state.db")).unwrap();
-    let age = "UPDATE sandboxes SET record = json_set(record, ?2, 1) WHERE name = ?1";
-    assert_eq!(store.execute(age, ["old", "$.retained_until"]).unwrap(), 1);
-    assert_eq!(store.execute(age, ["recent", "$.expires_at"]).unwrap(), 1);
+    let age =
+        "UPDATE sandboxes SET record = json_set(record, '$.retained_until', 1, '$.expires_at', 1)";
+    assert_eq!(store.execute(age, []).unwrap(), 2);
     drop(store);
 
-    wait_until("the old task is gone", || env.dynocap(["inspect", "old"]).run().code == 1);
-    assert!(!fs::exists(old["resultDirectory"].as_str().unwrap()).unwrap());
-    assert_eq!(env.phase("recent"), "stopped");
-    env.dynocap(["start", "recent"]).ok();
-    assert_eq!(env.sh("recent", "cat README.md"), "hello\n");
+    wait_until("the result is gone", || env.dynocap(["inspect", "finished"]).run().code == 1);
+    assert!(!fs::exists(finished["resultDirectory"].as_str().unwrap()).unwrap());
+    let stopped = env.dynocap(["inspect", "stopped", "--json"]).json();
+    assert_eq!(stopped["taskPhase"], "stopped");
+    assert!(stopped["resultExpiresAtUnix"].is_null(), "{stopped}");
+    assert!(env.dynocap(["diff", "stopped"]).ok().stdout().contains("\n+work\n"));
+    env.dynocap(["start", "stopped"]).ok();
+    assert_eq!(env.sh("stopped", "cat README.md"), "hello\nwork\n");
 }
 
 #[test]
@@ -98,7 +161,7 @@ fn a_guest_that_never_answers_holds_up_no_other_and_can_be_removed() {
 
 #[test]
 fn a_command_that_ended_in_time_is_not_timed_out_by_a_slow_reader() {
-    let env = TestEnv::on(dynocap_tests::Backend::CHEAPEST);
+    let env = TestEnv::on(Backend::CHEAPEST);
     env.dynocap(["run", "--name", "t"]).ok();
     // The writer is left in the background, so the command ends while its output is backed up.
     let pipeline = r#"{ "$0" exec t --timeout 5 -- sh -c 'head -c 64M /dev/zero & sleep 1'

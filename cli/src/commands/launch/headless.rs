@@ -1,4 +1,4 @@
-//! A session with no terminal: waits for the harness, and finishes its task.
+//! A session with no terminal: waits for the harness, and finishes its task unless that has stopped.
 
 use std::cell::RefCell;
 
@@ -7,17 +7,20 @@ use dynobox_runner::harness::HarnessId;
 use dynobox_runner::record::Conversation;
 use dynocap_client::Client;
 use dynocap_proto::v1::read_log_response::Event as Logged;
-use dynocap_proto::v1::{ExecExit, FinishRequest, ReadLogRequest, attach_session_response};
-use serde_json::json;
+use dynocap_proto::v1::{
+    ExecExit, FinishRequest, Phase, ReadLogRequest, Sandbox, attach_session_response,
+};
+use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::link::Link;
 use super::refused::Refused;
 use crate::commands::finish::Finished;
+use crate::commands::ls;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::interrupt::{INTERRUPT, Signals, TERMINATE, interruptible};
-use crate::output::sandbox::label;
+use crate::output::sandbox::{label, title};
 use crate::output::{count, lossy, safe, warn};
 
 /// How much of the end of each stream is held. The task's logs have more.
@@ -67,16 +70,13 @@ pub async fn run(context: &Context, mut link: Link<'_>) -> Result {
     };
 
     let exit_code = if let End::Exited(exit) = &end { Some(exit.code) } else { None };
-    let request =
-        FinishRequest { sandbox: task.id.clone(), force: exit_code.is_none(), keep: Vec::new() };
-    let finish = Finished::run(context, client, request);
-    let (finished, output) = (interruptible(finish).await?, output.into_inner());
+    let finish = finish_unless_stopped(context, client, task, exit_code.is_none());
+    let ((mut json, description), output) = (interruptible(finish).await?, output.into_inner());
     let conversation = harness.harness().parse(&lossy(&output.stdout), "");
     let failure = failure(harness, &end, &conversation, &lossy(&output.stderr));
     let denied = conversation.tool_events.iter().filter(|call| call.denied).count();
     let refused = Refused::list(client, task).await;
 
-    let mut json = finished.json();
     json["refusedConnections"] = refused.json();
     json["harness"] = json!({
         "id": harness,
@@ -88,7 +88,7 @@ pub async fn run(context: &Context, mut link: Link<'_>) -> Result {
     });
     context.print(json, || {
         let answer = conversation.final_message.as_ref().map(|text| safe::text(text.trim()));
-        let parts = [answer, refused.describe(), Some(finished.describe())];
+        let parts = [answer, refused.describe(), Some(description)];
         Vec::from_iter(parts.into_iter().flatten()).join("\n\n")
     })?;
     if denied > 0 {
@@ -101,6 +101,29 @@ pub async fn run(context: &Context, mut link: Link<'_>) -> Result {
         _ if failure.is_some() => Err(Error::Exit(1)),
         _ => Ok(()),
     }
+}
+
+/// Returns what to print about the task, as JSON and as text. A task that has stopped under the
+/// harness is left as it is, because finishing it would discard the agent's conversation.
+async fn finish_unless_stopped(
+    context: &Context,
+    client: &Client,
+    task: &Sandbox,
+    force: bool,
+) -> Result<(Value, String)> {
+    let task = client.get_sandbox(&task.id).await?;
+    if task.phase() != Phase::Stopped {
+        let request = FinishRequest { sandbox: task.id, force, keep: Vec::new() };
+        let finished = Finished::run(context, client, request).await?;
+        return Ok((finished.json(), finished.describe()));
+    }
+    let name = label(&task);
+    let description = format!(
+        "{} is stopped, with its disk kept.\n  `dynocap start {name}` resumes it, and `dynocap finish \
+         {name}` exports its changes.",
+        title(&task)
+    );
+    Ok((ls::to_json(&task), description))
 }
 
 /// Reads until the command ends.

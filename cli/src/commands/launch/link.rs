@@ -87,7 +87,7 @@ impl<'a> Link<'a> {
     pub fn expiry_warning(&self, at_unix: i64) -> String {
         let (name, left) = (label(self.task), time::until(at_unix));
         format!(
-            "{name} ends in {left}, with its work kept. For more: dynocap extend {name} --ttl 3600"
+            "{name} stops in {left}, with its disk kept. For more: dynocap extend {name} --ttl 3600"
         )
     }
 }

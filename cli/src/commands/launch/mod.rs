@@ -58,7 +58,7 @@ const TERMINAL_VARIABLES: [&str; 7] = [
      [default: filtered]"
 )))]
 #[command(mut_arg("ttl", |ttl| ttl.help(
-    "How long it lives with nobody attached, 30 to 86400. It is then finished, and its work kept"
+    "How long it lives after the harness exits, 30 to 86400. It is then stopped, with its disk kept"
 )))]
 #[command(after_help = "\
 The harness is the one on your PATH. It can use the key in your environment, but never read it.
@@ -99,7 +99,7 @@ pub struct Args {
     /// Set a variable for the harness, which can read it. Repeatable
     #[arg(short, long, value_name = "KEY=VALUE")]
     env: Vec<OsString>,
-    /// The longest that being attached keeps it alive, 30 to 86400
+    /// The longest that the harness may run, attached or not, 30 to 86400
     #[arg(long, value_name = "SECONDS", default_value_t = 86_400, value_parser = ttl())]
     max_ttl: u32,
     /// Further arguments for the harness

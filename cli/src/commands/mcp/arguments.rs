@@ -41,7 +41,7 @@ pub struct Machine {
     pub runtimes: Vec<Runtime>,
     /// none (the default), filtered (package registries) or nat (the internet), if the user allows.
     pub network: Option<Network>,
-    /// Its lifetime. Default: 1800. A task that reaches it is finished, and its work is kept.
+    /// Its lifetime. Default: 1800. A task that reaches it is stopped, and can still be finished.
     #[schemars(range(min = 30, max = 86_400))]
     pub ttl_seconds: Option<u32>,
     #[schemars(range(min = 1, max = 64))]

@@ -20,8 +20,10 @@ use tokio_stream::wrappers::ReceiverStream;
 
 use self::screen::Screen;
 pub use self::viewer::Viewer;
-use super::{Command, Input, Live, Output, Phase, Sandbox};
+use super::exec::Exit;
+use super::{Command, Input, Live, Output, Sandbox};
 use crate::error::{Error, Result, blocking};
+use crate::guest::GuestError;
 use crate::network::forward::Listener;
 
 /// A viewer may be this many pieces of output behind, of at most this size.
@@ -68,7 +70,7 @@ pub struct Session {
     /// The TTL is not extended past this time.
     pub limit: i64,
     input: mpsc::Sender<Input>,
-    /// Counts the viewers so far. Each one that remains holds a receiver.
+    /// Counts the viewers so far.
     turns: watch::Sender<u64>,
     has_ended: AtomicBool,
     state: Arc<tokio::sync::Mutex<State>>,
@@ -126,7 +128,9 @@ impl Sandbox {
                 join_all(listeners.into_iter().map(|(l, to)| session.forward(&live, l, to))).await;
                 std::future::pending().await
             };
-            let end = match tokio::select! { exit = run => exit, never = forward => never } {
+            let exit = tokio::select! { exit = run => exit, never = forward => never };
+            sandbox.await_stop(&live, &exit).await;
+            let end = match exit {
                 Ok(exit) => {
                     End { code: exit.code, timed_out: exit.timed_out, note: exit.note.into() }
                 }
@@ -144,24 +148,33 @@ impl Sandbox {
         self.live()?.session.lock().unwrap().clone()
     }
 
-    /// The TTL to give it now, if someone is attached and that is due.
-    pub(super) fn renewal(&self) -> Option<u32> {
-        let session = self.session().filter(|session| session.turns.receiver_count() > 0)?;
-        let record = Some(self.record()).filter(|record| record.phase == Phase::Running)?;
-        renewal(
-            self.clock.unix_seconds(),
-            record.expires_at,
-            record.setup.ttl_seconds,
-            session.limit,
-        )
+    /// The time to which the TTL should now be extended. A session keeps its sandbox alive for as
+    /// long as its command runs, attached or not: a command that prints nothing may be at work.
+    pub(super) fn renewal(&self) -> Option<i64> {
+        let state = self.state.lock().unwrap();
+        let session = state.unexpired("renew").ok()?.session.lock().unwrap().clone();
+        let limit = session.filter(|session| !session.has_ended.load(Ordering::Relaxed))?.limit;
+        let (expires_at, ttl_seconds) = (state.record.expires_at, state.record.setup.ttl_seconds);
+        renewal(self.clock.unix_seconds(), expires_at, ttl_seconds, limit)
+    }
+
+    /// If the machine is stopping under a session, waits until the phase says so. The session's
+    /// client reads the phase to learn whether the command was cut short.
+    async fn await_stop(self: &Arc<Self>, live: &Live, exit: &Result<Exit>) {
+        let has_died = matches!(exit, Err(Error::Guest { source: GuestError::Ended(_), .. }));
+        if (has_died || live.has_expired())
+            && let Ok(owner) = self.own().await
+        {
+            owner.stop_if_expired().await;
+        }
     }
 }
 
 /// Each renewal is a write to disk, so one waits until it gains a tenth of the TTL.
-fn renewal(now: i64, expires_at: i64, ttl_seconds: u32, limit: i64) -> Option<u32> {
+fn renewal(now: i64, expires_at: i64, ttl_seconds: u32, limit: i64) -> Option<i64> {
     let wanted = limit.min(now + i64::from(ttl_seconds));
     let least_gain = if wanted == limit { 1 } else { i64::from(ttl_seconds / 10) };
-    (wanted > now && wanted - expires_at >= least_gain).then(|| (wanted - now) as u32)
+    (wanted > now && wanted - expires_at >= least_gain).then_some(wanted)
 }
 
 impl Session {
@@ -221,10 +234,10 @@ mod tests {
     #[test]
     fn the_ttl_is_renewed_in_steps_up_to_the_limit() {
         let at = |now, expires_at| renewal(now, expires_at, 100, 1000);
-        assert_eq!([at(9, 100), at(10, 100)], [None, Some(100)]);
-        assert_eq!([at(901, 999), at(902, 1000)], [Some(99), None]);
+        assert_eq!([at(9, 100), at(10, 100)], [None, Some(110)]);
+        assert_eq!([at(901, 999), at(902, 1000)], [Some(1000), None]);
         // The host slept past the TTL, and past the limit.
-        assert_eq!([at(500, 100), at(1000, 100)], [Some(100), None]);
+        assert_eq!([at(500, 100), at(1000, 100)], [Some(600), None]);
         // `extend` went past the limit.
         assert_eq!(at(950, 5000), None);
     }

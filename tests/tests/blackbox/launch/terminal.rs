@@ -4,7 +4,7 @@ use dynocap_tests::agent::{KEY, ScriptedModel, harness_directory, with_fake_harn
 use dynocap_tests::process::Signal;
 use dynocap_tests::remote::RemoteHost;
 use dynocap_tests::v1::attach_session_request::Input;
-use dynocap_tests::{Backend, Cmd, ErrorCode, Failure, Terminal, TestEnv, v1, wait_until};
+use dynocap_tests::{Backend, Cmd, ErrorCode, Failure, Terminal, TestEnv, v1};
 
 use super::{MENU, app};
 
@@ -179,24 +179,6 @@ fn the_harnesses_that_cannot_be_installed_start_and_can_be_discarded() {
         assert_eq!(env.dynocap(["ls", "--json"]).ok().stdout(), "[]\n");
     }
     assert_eq!(project.read("README.md"), "hello\n");
-}
-
-#[test]
-fn the_ttl_is_extended_while_attached_up_to_the_limit() {
-    let env = with_shell();
-    let launch = ["launch", "claude-code", "--name=t", "--ttl=30", "--max-ttl=33"];
-    let mut terminal = app(&env).dynocap(launch).on_terminal();
-    terminal.expect("t ends in ");
-    terminal.send("echo more >> README.md\r");
-    for text in ["The sandbox's TTL ended", "1 changed path", MENU] {
-        terminal.expect(text);
-    }
-    wait_until("the task to be finished", || env.phase("t") == "completed");
-    let task = env.dynocap(["inspect", "t", "--json"]).json();
-    let time = |field: &str| task[field].as_i64().unwrap();
-    assert!(time("sandboxExpiresAtUnix") >= time("createdAtUnix") + 33, "{task}");
-    terminal.send("a\r");
-    terminal.expect("Applied 1 change");
 }
 
 #[test]

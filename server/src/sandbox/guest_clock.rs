@@ -1,0 +1,46 @@
+//! Keeps a guest's clock with the host's when the host sleeps, or its clock is set either way.
+
+use std::sync::Arc;
+
+use dynocap_proto::guest::SetClockRequest;
+use tokio::sync::Mutex;
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+
+use super::Sandbox;
+use crate::clock::{Clock, SECOND_NANOS};
+use crate::guest;
+
+/// How far a guest's clock may be from the host's before it is set.
+const TOLERANCE_NANOS: u64 = SECOND_NANOS as u64 / 2;
+
+/// The host's [`Clock::offset_nanos`] at the time that the guest's clock was last set, or `None` if
+/// the guest's time is unknown. It is locked while a call to set the clock is under way.
+pub struct GuestClock(Arc<Mutex<Option<i64>>>);
+
+impl GuestClock {
+    /// Call this before the machine starts, so that a change during the start is noticed.
+    pub fn new(host: &Clock) -> Self {
+        Self(Arc::new(Mutex::new(Some(host.offset_nanos()))))
+    }
+}
+
+impl Sandbox {
+    /// Starts a task that sets the guest's clock, if that differs from the host's.
+    pub(super) fn correct_guest_clock(&self) -> Option<JoinHandle<()>> {
+        let (live, host) = (self.live()?, self.clock.clone());
+        let mut known = live.clock.0.clone().try_lock_owned().ok()?;
+        if known.is_some_and(|known| known.abs_diff(host.offset_nanos()) <= TOLERANCE_NANOS) {
+            return None;
+        }
+        let mut agent = live.machine.agent();
+        Some(tokio::spawn(async move {
+            let (offset, sent) = (host.offset_nanos(), Instant::now());
+            let request = SetClockRequest { unix_nanos: host.unix_nanos() };
+            let answer = guest::answer(agent.set_clock(request)).await;
+            // A guest that got the request late has set a time that was already past.
+            let was_prompt = sent.elapsed().as_nanos() <= u128::from(TOLERANCE_NANOS);
+            *known = (answer.is_ok() && was_prompt).then_some(offset);
+        }))
+    }
+}
