@@ -80,7 +80,7 @@ pub enum Error {
     #[error("{0}")]
     Apply(#[from] ApplyError),
     #[error("These changes can run code on your machine or in CI:{listing}")]
-    Unconfirmed { listing: String, review: PathBuf },
+    Unconfirmed { listing: String, review: String },
     #[error("{0}")]
     Layer(#[from] LayerError),
     #[error("{0}")]
@@ -194,7 +194,7 @@ impl Error {
             Self::Apply(error @ ApplyError::NoDirectory { .. }) => (NotFound, error.recovery()),
             Self::Apply(error) => (OperationFailed, error.recovery()),
             Self::Unconfirmed { review, .. } => {
-                (ConfirmationRequired, format!("Read {}, then add --yes.", review.display()))
+                (ConfirmationRequired, format!("Read {review}, then add --yes."))
             }
             Self::Runtime(error) if error.is_usage() => (InvalidUsage, error.recovery()),
             Self::Runtime(error) if error.is_not_found() => (NotFound, error.recovery()),

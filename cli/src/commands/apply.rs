@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::output::question::confirm;
 use crate::output::{count, done, lossy, note, safe};
 
-/// Apply a finished task's changes to your directory, all or nothing
+/// Apply a finished or stopped task's changes to your directory, all or nothing
 #[derive(clap::Args)]
 #[command(after_help = "\
 Edits that you made since the clone are merged in where they do not overlap the task's. Otherwise

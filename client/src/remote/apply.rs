@@ -19,7 +19,15 @@ impl Client {
             return Ok(self.finishes().apply(request).await?.into_inner());
         };
         let mut task = self.get_sandbox(&request.sandbox).await?;
-        let copy = self.fetch(remote, &mut task).await?;
+        let scratch = remote.scratch()?;
+        let (copy, review) = if task.phase() == v1::Phase::Completed {
+            let copy = self.fetch(remote, &mut task).await?;
+            let review = copy.join(RESULT).join("review.txt").display().to_string();
+            (copy, review)
+        } else {
+            let review = format!("`dynocap diff {}`", request.sandbox);
+            (self.fetch_stopped(&task.id, scratch.path()).await?, review)
+        };
         let path = |bytes: &[u8]| PathBuf::from(OsStr::from_bytes(bytes));
         // The task may have come from another machine, and where to write is not the host's choice.
         let source = task.source_path.as_deref().map(path).filter(|it| remote.mark(it).exists());
@@ -32,7 +40,8 @@ impl Client {
             )
         })?;
         let target = directory.clone();
-        let applied = blocking(move || apply_copy(&copy, &target, request.allow_sensitive)).await?;
+        let review = Some(review).filter(|_| !request.allow_sensitive);
+        let applied = blocking(move || apply_copy(&copy, &target, review)).await?;
         Ok(v1::ApplyResponse {
             directory: bytes(directory),
             changed_paths: applied.changed,
@@ -41,7 +50,8 @@ impl Client {
     }
 }
 
-fn apply_copy(copy: &Path, directory: &Path, allow_sensitive: bool) -> Result<Applied, Failure> {
+/// With `review`, sensitive changes are refused, and the user is told to read that first.
+fn apply_copy(copy: &Path, directory: &Path, review: Option<String>) -> Result<Applied, Failure> {
     let damaged = |cause: &dyn std::error::Error| {
         Failure::new(
             ErrorCode::OperationFailed,
@@ -51,12 +61,12 @@ fn apply_copy(copy: &Path, directory: &Path, allow_sensitive: bool) -> Result<Ap
     };
     let result = copy.join(RESULT);
     let sensitive = read_sensitive(&result).map_err(|error| damaged(&error))?;
-    if !allow_sensitive && !sensitive.is_empty() {
+    if let Some(review) = review.filter(|_| !sensitive.is_empty()) {
         let listing = listing(sensitive.iter().map(|each| (&each.path, &each.reason)));
         return Err(Failure::new(
             ErrorCode::ConfirmationRequired,
             format!("These changes can run code on your machine or in CI:{listing}"),
-            format!("Read {}, then add --yes.", result.join("review.txt").display()),
+            format!("Read {review}, then add --yes."),
         ));
     }
     let baseline = Layer::open(&copy.join(BASELINE)).map_err(|error| damaged(&error))?;

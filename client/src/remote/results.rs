@@ -103,6 +103,17 @@ impl Client {
         Ok(copy)
     }
 
+    /// Downloads the changes of a stopped task into `scratch`, and returns the directory of the copy.
+    /// The copy is not kept, since the task may be started again.
+    pub(super) async fn fetch_stopped(&self, id: &str, scratch: &Path) -> Result<PathBuf, Failure> {
+        let project = self.download(id, scratch).await?;
+        let facts = Facts { format_version: FORMAT_VERSION, expires_at_unix: None, project };
+        let copy = scratch.join("copy");
+        let (from, to) = (scratch.to_owned(), copy.clone());
+        blocking(move || publish(&from, &facts, &to)).await.map_err(cannot("write", &copy))?;
+        Ok(copy)
+    }
+
     async fn download(&self, id: &str, into: &Path) -> Result<Project, Failure> {
         let create = |name| tokio::fs::File::create(into.join(name).with_extension("tar"));
         let mut result = create(RESULT).await.map_err(cannot("write to", into))?;

@@ -111,9 +111,12 @@ impl FinishService for Service {
         }
         const ACTION: &str = "download the result of";
         let sandbox = self.sandboxes.get(&call.get_ref().sandbox)?;
-        let published = sandbox.published(ACTION)?;
+        let admission = self.sandboxes.admit_export(&sandbox)?;
+        let (published, scratch) = sandbox.result_to_apply(ACTION).await?;
+        drop(admission);
         let facts = serde_json::to_vec(&sandbox.record().task(ACTION)?.project);
         reply::stream(|client| async move {
+            let _scratch = scratch;
             client.send(part(Part::Facts(facts.expect("plain data").into()))).await?;
             let (baseline, result) = (sandbox.directory.baseline(), published.0.clone());
             let (baseline, replaced) =
@@ -132,7 +135,9 @@ impl FinishService for Service {
         let call = call.into_inner();
         let sandbox = self.sandboxes.get(&call.sandbox)?;
         let directory = (!call.directory.is_empty()).then(|| request::host_path(&call.directory));
+        let admission = self.sandboxes.admit_export(&sandbox)?;
         reply::unary(async move {
+            let _admission = admission;
             let (directory, applied) =
                 sandbox.apply(directory.transpose()?, call.allow_sensitive).await?;
             Ok(ApplyResponse {

@@ -1,4 +1,4 @@
-//! Applies a finished task's result to a directory on this host.
+//! Applies a finished or stopped task's changes to a directory on this host.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -18,7 +18,7 @@ impl Sandbox {
         directory: Option<PathBuf>,
         allow_sensitive: bool,
     ) -> Result<(PathBuf, Applied)> {
-        let (record, published) = (self.record(), self.published("apply")?);
+        let (record, (published, scratch)) = (self.record(), self.result_to_apply("apply").await?);
         let source = record.task("apply")?.source_path.as_ref();
         let directory = directory.or_else(|| source.map(|path| OsStr::from_bytes(path).into()));
         let directory = directory.ok_or_else(|| {
@@ -33,7 +33,11 @@ impl Sandbox {
             let sensitive = if allow_sensitive { Vec::new() } else { published.sensitive()? };
             if !sensitive.is_empty() {
                 let listing = listing(sensitive.iter().map(|each| (&each.path, &each.reason)));
-                return Err(Error::Unconfirmed { listing, review: published.0.join("review.txt") });
+                let review = match scratch {
+                    Some(_) => format!("`dynocap diff {}`", record.label()),
+                    None => published.0.join("review.txt").display().to_string(),
+                };
+                return Err(Error::Unconfirmed { listing, review });
             }
             let baseline = Layer::open(&owner.directory.baseline())?;
             let applied = apply(&published.0, &baseline, &directory)?;

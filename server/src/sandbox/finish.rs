@@ -1,6 +1,6 @@
 //! Takes a task's changes out of its machine: for a look, or for good.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -96,6 +96,31 @@ impl Sandbox {
             Phase::Completed => Ok(Published(self.directory.result())),
             _ => Err(record.wrong_phase(action)),
         }
+    }
+
+    /// The result to apply. A stopped task's is exported into the returned scratch directory, so
+    /// that the task keeps its disk.
+    pub async fn result_to_apply(
+        self: &Arc<Self>,
+        action: &'static str,
+    ) -> Result<(Published, Option<Scratch>)> {
+        self.record().task(action)?;
+        if !self.is_stopped_or_expired() {
+            return Ok((self.published(action)?, None));
+        }
+        let (export, exported) = match self.changes().await? {
+            Changes::Exported(export, scratch) => (export, scratch),
+            Changes::Published(published) => return Ok((published, None)),
+        };
+        // An apply leaves files beside the result, so the result gets a parent of its own.
+        let parent = self.home.scratch()?;
+        blocking(move || {
+            export.write_result()?;
+            let result = parent.path().join("result");
+            fs::rename(exported.path(), &result).at("create", &result)?;
+            Ok((Published(result), Some(parent)))
+        })
+        .await
     }
 
     /// Publishes the result and discards the machine. If that fails, the work is where it was.

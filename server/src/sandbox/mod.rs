@@ -105,6 +105,15 @@ impl Sandbox {
         self.state.lock().unwrap().live.clone()
     }
 
+    /// Whether the sandbox is stopped, or is about to be because its TTL has ended.
+    fn is_stopped_or_expired(&self) -> bool {
+        let state = self.state.lock().unwrap();
+        match state.record.phase {
+            Phase::Running => state.unexpired("use").is_err(),
+            phase => phase == Phase::Stopped,
+        }
+    }
+
     /// The machine, if the sandbox is open for work.
     pub fn running(&self, action: &'static str) -> Result<Arc<Live>> {
         self.state.lock().unwrap().running(action)

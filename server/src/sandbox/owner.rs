@@ -59,7 +59,7 @@ impl Sandbox {
             record => Err(record.wrong_phase("start")),
         };
         // Checked before waiting too: the owner may be a finish that waits for hours.
-        if !self.live().is_some_and(|live| live.has_expired()) {
+        if !self.is_stopped_or_expired() {
             stopped()?;
         }
         let owner = self.own().await?;

@@ -8,6 +8,7 @@ use std::{fs, thread};
 
 use dynocap_tests::agent::{harness_directory, with_fake_harness};
 use dynocap_tests::process::{Signal, kill};
+use dynocap_tests::remote::RemoteHost;
 use dynocap_tests::{Backend, Running, TestEnv, wait_until};
 
 const FILES: &[(&str, &str)] = &[("README.md", "hello\n")];
@@ -110,6 +111,33 @@ fn the_end_of_retention_deletes_a_result_but_no_unfinished_task() {
     assert!(env.dynocap(["diff", "stopped"]).ok().stdout().contains("\n+work\n"));
     env.dynocap(["start", "stopped"]).ok();
     assert_eq!(env.sh("stopped", "cat README.md"), "hello\nwork\n");
+}
+
+#[test]
+fn a_stopped_task_can_be_applied_and_keeps_its_disk() {
+    let (local, host) = (TestEnv::on(Backend::CHEAPEST), RemoteHost::start(Backend::CHEAPEST, &[]));
+    for (env, daemon) in [(&local, &local), (&host.user("ada"), &host.env)] {
+        let project = env.project("app", &[("README.md", "hello\n"), (".gitignore", "out\n")]);
+        project.dynocap(["clone", ".", "t"]).ok();
+        let crash = || {
+            kill(daemon.daemon_children()[0], Signal::KILL);
+            wait_until("the task is stopped", || env.phase("t") == "stopped");
+        };
+        env.sh("t", "echo more >> README.md; touch Makefile; echo kept > out");
+        env.dynocap(["apply", "t"]).run().assert_fails(1, "it is running");
+        crash();
+        env.dynocap(["apply", "t"]).run().assert_fails(1, "Read `dynocap diff t`");
+        env.dynocap(["apply", "t", "--yes"]).ok();
+        assert_eq!(project.read("README.md"), "hello\nmore\n");
+
+        env.dynocap(["start", "t"]).ok();
+        env.sh("t", "cp out later");
+        crash();
+        assert_eq!(env.dynocap(["apply", "t", "--yes", "--json"]).json()["changedPaths"], 1);
+        assert_eq!(project.read("later"), "kept\n");
+        let scratch = daemon.home().join("tmp");
+        wait_until("no scratch file is left", || fs::read_dir(&scratch).unwrap().count() == 0);
+    }
 }
 
 #[test]
