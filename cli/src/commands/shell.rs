@@ -18,6 +18,8 @@ pub struct Args {
     /// The sandbox's name or id
     name: String,
     #[command(flatten)]
+    terminal: terminal::TerminalOptions,
+    #[command(flatten)]
     guest: GuestOptions,
 }
 
@@ -34,6 +36,7 @@ impl Args {
         let prompt = format!("PS1=({}) $PWD \\$ ", self.name);
         let mut start = ExecStart { argv: vec!["/bin/sh".into()], ..self.guest.start(self.name)? };
         start.env.insert(0, prompt.into());
-        Session { start, on_terminal: true, reads_stdin: true }.run(&context.client().await?).await
+        let screen = Some(self.terminal.screen());
+        Session { start, screen, reads_stdin: true }.run(&context.client().await?).await
     }
 }

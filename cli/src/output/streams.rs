@@ -47,11 +47,6 @@ impl GuestStream {
         Self { stream, filter: stream.is_terminal().then(|| Filter::new(controls)) }
     }
 
-    /// For a guest that was given the terminal on purpose.
-    pub fn unfiltered(stream: Stream) -> Self {
-        Self { stream, filter: None }
-    }
-
     pub fn write(&mut self, bytes: &[u8]) -> Result {
         match &mut self.filter {
             Some(filter) => self.stream.write(filter.push(bytes).as_bytes()),

@@ -87,3 +87,46 @@ fn a_terminal_is_read_only_when_asked_and_gets_only_text_and_colour() {
     check(env.dynocap(["logs", "t"]).on_terminal());
     check(env.dynocap(["diff", "t"]).on_terminal());
 }
+
+/// Sets the clipboard, reads it, asks for the title, and then prints "drawn" in red.
+pub const REACHES_OUT: &str =
+    r"printf '\033]52;c;aGk=\007\033]52;c;?\007\033[21t\033[31m%s%s\n' dra wn";
+
+/// Checks what came of [`REACHES_OUT`].
+#[track_caller]
+pub fn expect_filtered(terminal: &mut Terminal, may_set_clipboard: bool) {
+    terminal.expect("\x1b[31mdrawn");
+    let shown = terminal.output();
+    assert_eq!(shown.contains("\x1b]52;c;aGk=\x07"), may_set_clipboard, "{shown:?}");
+    assert!(!shown.contains("\x1b]52;c;?") && !shown.contains("\x1b[21t"), "{shown:?}");
+}
+
+#[test]
+fn a_guest_on_a_terminal_reaches_only_its_screen() {
+    let env = task(Backend::CHEAPEST);
+    for (option, is_allowed) in [("", false), (" --allow-clipboard", true)] {
+        let mut exec = on_terminal(&env, &format!("exec t -t{option}"), REACHES_OUT);
+        expect_filtered(&mut exec, is_allowed);
+        let mut shell = env.dynocap(format!("shell t{option}").split(' ')).on_terminal();
+        shell.expect("$ ");
+        shell.send(&format!("{REACHES_OUT}; exit\r"));
+        expect_filtered(&mut shell, is_allowed);
+        assert_eq!((exec.wait(), shell.wait()), (0, 0));
+    }
+    env.dynocap(["exec", "t", "--allow-clipboard", "--", "true"]).run().assert_fails(2, "--tty");
+}
+
+#[test]
+fn a_pager_works_through_the_filter() {
+    let env = task(Backend::CHEAPEST);
+    let mut less =
+        on_terminal(&env, "exec t -t", "seq -f 'line %g.' 500 > long; less --mouse long");
+    less.expect_on_screen("line 23.");
+    less.send("/line 300\r");
+    less.expect_on_screen("line 322.");
+    less.send("q");
+    assert_eq!(less.wait(), 0);
+    for sequence in ["\x1b[?1049h", "\x1b[?1006h", "\x1b[7m", "\x1b[?1049l"] {
+        assert!(less.output().contains(sequence), "{sequence:?} in {:?}", less.output());
+    }
+}

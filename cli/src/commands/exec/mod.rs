@@ -14,9 +14,11 @@ use dynocap_proto::v1;
 use crate::context::Context;
 use crate::error::{Error, Result};
 pub use session::Session;
+use terminal::TerminalOptions;
 
 /// Run a command in a sandbox
 #[derive(clap::Args)]
+#[command(mut_arg("allow_clipboard", |allow| allow.requires("tty")))]
 #[command(after_help = "\
 The command runs directly, with no shell, and its exit code becomes this one's. A piped stdin is
 passed on. The first Ctrl-C goes to the command, and the second ends it.
@@ -41,6 +43,8 @@ pub struct Args {
     /// Give it an empty stdin
     #[arg(long, conflicts_with_all = ["tty", "interactive"])]
     no_input: bool,
+    #[command(flatten)]
+    terminal: TerminalOptions,
     #[command(flatten)]
     guest: GuestOptions,
     /// The program and its arguments
@@ -77,7 +81,8 @@ impl Args {
         };
         let reads_stdin =
             !self.no_input && (self.tty || self.interactive || !io::stdin().is_terminal());
-        Session { start, on_terminal: self.tty, reads_stdin }.run(&context.client().await?).await
+        let screen = self.tty.then(|| self.terminal.screen());
+        Session { start, screen, reads_stdin }.run(&context.client().await?).await
     }
 }
 

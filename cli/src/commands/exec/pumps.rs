@@ -43,18 +43,13 @@ pub fn pump_stdin(inputs: mpsc::Sender<Input>) {
 /// Writes chunks in the order in which they are sent. The future resolves when a write fails, or
 /// once the sender is dropped and everything is written.
 pub fn pump_output(
-    on_terminal: bool,
+    controls: Controls,
 ) -> (mpsc::Sender<(Stream, Bytes)>, impl Future<Output = Result>) {
     let (sender, mut chunks) = mpsc::channel::<(Stream, Bytes)>(QUEUE);
     let (ended, end) = oneshot::channel();
     thread::spawn(move || {
-        let [mut stdout, mut stderr] = [Stream::Stdout, Stream::Stderr].map(|stream| {
-            if on_terminal {
-                GuestStream::unfiltered(stream)
-            } else {
-                GuestStream::new(stream, Controls::Drop)
-            }
-        });
+        let [mut stdout, mut stderr] =
+            [Stream::Stdout, Stream::Stderr].map(|stream| GuestStream::new(stream, controls));
         let outcome =
             std::iter::from_fn(|| chunks.blocking_recv()).try_for_each(|chunk| match chunk {
                 (Stream::Stdout, bytes) => stdout.write(&bytes),

@@ -19,6 +19,7 @@ use super::pumps::{QUEUE, pump_output, pump_stdin};
 use super::terminal::{self, RawMode, Screen};
 use crate::error::{Error, Result};
 use crate::interrupt::{HANGUP, INTERRUPT, QUIT, Signals, TERMINATE, listen};
+use crate::output::safe::{Controls, ScreenOptions};
 use crate::output::streams::Stream;
 use crate::output::{time, warn};
 
@@ -27,8 +28,8 @@ const GRACE: Duration = Duration::from_secs(5);
 
 pub struct Session {
     pub start: ExecStart,
-    /// The command runs on a pseudo-terminal, and its output is not filtered.
-    pub on_terminal: bool,
+    /// Present if the command runs on a pseudo-terminal.
+    pub screen: Option<ScreenOptions>,
     pub reads_stdin: bool,
 }
 
@@ -36,12 +37,12 @@ impl Session {
     /// However this ends, the call is dropped, and the daemon then kills what is left of it.
     pub async fn run(self, client: &Client) -> Result {
         let (sandbox, timeout_ms) = (self.start.sandbox.clone(), self.start.timeout_ms);
-        let is_raw = self.on_terminal && io::stdin().is_terminal();
+        let is_raw = self.screen.is_some() && io::stdin().is_terminal();
         // Otherwise SIGHUP is left alone, so that `nohup` works.
         let caught: &[u8] =
             if is_raw { &[INTERRUPT, TERMINATE, HANGUP, QUIT] } else { &[INTERRUPT, TERMINATE] };
         let mut signals = Signals::catch(caught)?;
-        let screen = if self.on_terminal { Some(Screen) } else { None };
+        let screen = self.screen.map(|_| Screen);
         let raw_mode = is_raw.then(RawMode::enter).transpose()?;
 
         let index = Cell::new(None);
@@ -74,7 +75,7 @@ impl Session {
     /// Returns once the command has ended and all its output is written.
     async fn converse(mut self, client: &Client, index: &Cell<Option<u32>>) -> Result<ExecExit> {
         let (inputs, later) = mpsc::channel(QUEUE);
-        if self.on_terminal {
+        if self.screen.is_some() {
             forward_resizes(inputs.clone())?;
             self.start.terminal = Some(terminal::size());
         }
@@ -83,7 +84,7 @@ impl Session {
             .chain(ReceiverStream::new(later))
             .map(|input| ExecRequest { input: Some(input) });
 
-        let (output, written) = pump_output(self.on_terminal);
+        let (output, written) = pump_output(self.screen.map_or(Controls::Drop, Controls::Screen));
         let receive = async move {
             let mut events = client.execs().exec(requests).await?.into_inner();
             loop {

@@ -24,6 +24,8 @@ Examples:
 pub struct Args {
     /// The task's name or id
     name: String,
+    #[command(flatten)]
+    terminal: terminal::TerminalOptions,
 }
 
 impl Args {
@@ -36,7 +38,7 @@ impl Args {
         match Link::open(&client, &task, resume).await {
             Ok(mut link) => {
                 link.ports = link.harness().map(Resident::ports_offered).unwrap_or_default();
-                link.follow(context).await.map_err(|error| still_there(error, &task))
+                link.follow(context, self.terminal).await.map_err(|error| still_there(error, &task))
             }
             Err(Error::Failed(Failure {
                 code: ErrorCode::NotFound | ErrorCode::InvalidPhase,

@@ -11,10 +11,11 @@ use super::keyboard::Keyboard;
 use super::link::Link;
 use super::review;
 use crate::commands::exec::pumps::pump_output;
-use crate::commands::exec::terminal::{self, RawMode, Screen};
+use crate::commands::exec::terminal::{self, RawMode, Screen, TerminalOptions};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::interrupt::{HANGUP, INTERRUPT, QUIT, Signals, TERMINATE, listen};
+use crate::output::safe::{Controls, ScreenOptions};
 use crate::output::sandbox::label;
 use crate::output::streams::Stream;
 use crate::output::{note, print, safe, warn};
@@ -26,13 +27,13 @@ const TO_BOTTOM: &[u8] = b"\x1b[r\x1b[999H\r\n";
 const CLEAN_SLATE: &[u8] = b"\x1b7\x1b[r\x1b8\x1b(B\x0f\x1b[?7h\x1b[J";
 const NOT_FOUND: i32 = 127;
 
-pub async fn run(context: &Context, link: Link<'_>) -> Result {
+pub async fn run(context: &Context, link: Link<'_>, options: TerminalOptions) -> Result {
     let (client, task, harness) = (link.client, link.task, safe::line(&link.session.label));
     let name = label(task);
     let mut signals = Signals::catch(&[INTERRUPT, TERMINATE, HANGUP, QUIT])?;
     let (raw_mode, screen) = (RawMode::enter()?, Screen);
     let outcome = tokio::select! {
-        outcome = converse(link) => outcome,
+        outcome = converse(link, options) => outcome,
         // In raw mode Ctrl-C is a key, so a signal is meant for this program.
         signal = signals.next() => Err(Error::signalled(signal)),
     };
@@ -64,10 +65,11 @@ pub async fn run(context: &Context, link: Link<'_>) -> Result {
 }
 
 /// Returns once all output is written: with the harness's exit, or without if the user has left.
-async fn converse(mut link: Link<'_>) -> Result<Option<ExecExit>> {
+async fn converse(mut link: Link<'_>, options: TerminalOptions) -> Result<Option<ExecExit>> {
     let mut keyboard = Keyboard::start(link.inputs.clone())?;
     let resizes = forward_resizes(link.inputs.clone());
-    let (output, written) = pump_output(true);
+    let screen = ScreenOptions { deletes_images_at_end: true, ..options.screen() };
+    let (output, written) = pump_output(Controls::Screen(screen));
     let receive = async move {
         loop {
             let event = tokio::select! {

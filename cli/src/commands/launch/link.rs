@@ -15,6 +15,7 @@ use tonic::Streaming;
 
 use super::{attended, headless};
 use crate::commands::exec::pumps::QUEUE;
+use crate::commands::exec::terminal::TerminalOptions;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::output::sandbox::label;
@@ -49,9 +50,9 @@ impl<'a> Link<'a> {
         }
     }
 
-    pub async fn follow(self, context: &Context) -> Result {
+    pub async fn follow(self, context: &Context, terminal: TerminalOptions) -> Result {
         match self.session.terminal {
-            true => attended::run(context, self).await,
+            true => attended::run(context, self, terminal).await,
             false => headless::run(context, self).await,
         }
     }

@@ -102,6 +102,8 @@ pub struct Args {
     /// The longest that the harness may run, attached or not, 30 to 86400
     #[arg(long, value_name = "SECONDS", default_value_t = 86_400, value_parser = ttl())]
     max_ttl: u32,
+    #[command(flatten)]
+    terminal: terminal::TerminalOptions,
     /// Further arguments for the harness
     #[arg(last = true, value_name = "HARNESS_ARGUMENTS")]
     arguments: Vec<OsString>,
@@ -181,7 +183,7 @@ impl Args {
         let work = async {
             let mut link = interruptible(Link::open(&client, &task, Input::Start(start))).await?;
             link.ports = resident.loopback_ports();
-            link.follow(context).await
+            link.follow(context, self.terminal).await
         };
         work.await.map_err(|error| still_there(error, &task))
     }

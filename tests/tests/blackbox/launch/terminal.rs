@@ -7,6 +7,7 @@ use dynocap_tests::v1::attach_session_request::Input;
 use dynocap_tests::{Backend, Cmd, ErrorCode, Failure, Terminal, TestEnv, v1};
 
 use super::{MENU, app};
+use crate::terminal::{REACHES_OUT, expect_filtered};
 
 const SHELL: &str = "#!/bin/sh\necho \"given $*\"\nPS1='agent> ' exec bash --norc\n";
 
@@ -83,6 +84,22 @@ fn keys_colours_and_the_window_reach_the_harness_and_survive_a_detach() {
     third.signal(Signal::TERM);
     assert_eq!(third.wait(), 143);
     assert!(third.is_restored());
+}
+
+#[test]
+fn a_harness_reaches_only_the_screen_and_each_terminal_decides_on_its_clipboard() {
+    let env = with_shell();
+    let launch = app(&env).dynocap(["launch", "claude-code", "--name=t", "--allow-clipboard"]);
+    for (command, is_allowed) in
+        [(launch, true), (attach(&env), false), (attach(&env).arg("--allow-clipboard"), true)]
+    {
+        let mut terminal = ready(command);
+        terminal.send(&format!("{REACHES_OUT}; printf '\\033c'; echo clea''red\r"));
+        expect_filtered(&mut terminal, is_allowed);
+        terminal.expect("cleared");
+        terminal.send("\x1a");
+        assert_eq!(terminal.wait(), 0);
+    }
 }
 
 #[test]

@@ -1,11 +1,20 @@
-//! Makes untrusted bytes safe for a terminal: text and colour pass, and nothing else acts.
+//! Makes untrusted bytes safe for a terminal.
 //!
-//! This is not a terminal parser, on purpose. A parser swallows the body of an OSC or DCS string,
-//! which would let a patch hide lines from its reader. Here every byte that is not a short, whole
-//! CSI sequence is either text or is shown as an escape.
+//! For a patch or a log, text and colour pass, and nothing else acts. That does not use a terminal
+//! parser, on purpose. A parser swallows the body of an OSC or DCS string, which would let a patch
+//! hide lines from its reader. Every byte that is not a short, whole CSI sequence is either text or
+//! is shown as an escape.
+//!
+//! A full-screen program needs more, so `screen` parses its output and passes what is `allowed`.
+
+mod allowed;
+mod screen;
 
 use std::fmt::Write;
 use std::mem;
+
+pub use screen::ScreenOptions;
+use screen::Sequences;
 
 const ESC: char = '\x1b';
 /// Longer than any real colour sequence.
@@ -18,6 +27,8 @@ pub enum Controls {
     Show,
     /// Left out, for a command's output. A line that is redrawn goes on a new line.
     Drop,
+    /// Passed on, for a full-screen program, unless they would reach beyond the screen.
+    Screen(ScreenOptions),
 }
 
 /// Filters a stream, whose characters and sequences may be split between chunks.
@@ -29,13 +40,15 @@ pub struct Filter {
     pending: String,
     coloured: bool,
     in_line: bool,
+    /// Takes the place of the three fields above under [`Controls::Screen`].
+    sequences: Sequences,
     out: String,
 }
 
 impl Filter {
     pub fn new(controls: Controls) -> Self {
-        let (partial, pending, out) = Default::default();
-        Self { controls, partial, pending, coloured: false, in_line: false, out }
+        let (partial, pending, sequences, out) = Default::default();
+        Self { controls, partial, pending, coloured: false, in_line: false, sequences, out }
     }
 
     /// What can be printed so far.
@@ -47,9 +60,8 @@ impl Filter {
             let is_cut = str::from_utf8(chunk.invalid()).is_err_and(|e| e.error_len().is_none());
             if is_cut && chunks.peek().is_none() {
                 self.partial = chunk.invalid().to_vec();
-            } else if !chunk.invalid().is_empty() {
-                self.give_up_pending();
-                escape_bytes(chunk.invalid(), &mut self.out);
+            } else {
+                self.invalid(chunk.invalid());
             }
         }
         mem::take(&mut self.out)
@@ -57,15 +69,34 @@ impl Filter {
 
     /// What was held back, and a reset if colours were used.
     pub fn finish(mut self) -> String {
+        let partial = mem::take(&mut self.partial);
+        self.invalid(&partial);
         self.give_up_pending();
-        escape_bytes(&self.partial, &mut self.out);
+        if let Controls::Screen(options) = self.controls {
+            self.sequences.finish(options, &mut self.out);
+        }
         if self.coloured {
             self.out.push_str("\x1b[0m");
         }
         self.out
     }
 
+    /// Bytes that are not UTF-8 never pass, since some are 8-bit forms of `ESC [` and its like.
+    fn invalid(&mut self, bytes: &[u8]) {
+        match self.controls {
+            _ if bytes.is_empty() => {}
+            Controls::Screen(_) => self.character(char::REPLACEMENT_CHARACTER),
+            Controls::Show | Controls::Drop => {
+                self.give_up_pending();
+                escape_bytes(bytes, &mut self.out);
+            }
+        }
+    }
+
     fn character(&mut self, character: char) {
+        if let Controls::Screen(options) = self.controls {
+            return self.sequences.character(character, options, &mut self.out);
+        }
         let in_csi = self.pending.starts_with("\x1b[") && self.pending.len() < MAX_SEQUENCE;
         match (self.pending.as_str(), character) {
             ("\r", '\n') => {
@@ -195,7 +226,7 @@ mod tests {
     use super::*;
 
     /// Also checks that no way of cutting the input changes the result.
-    fn filtered(controls: Controls, input: &[u8]) -> String {
+    pub fn filtered(controls: Controls, input: &[u8]) -> String {
         let mut results = (1..=input.len()).map(|size| {
             let mut filter = Filter::new(controls);
             input.chunks(size).map(|chunk| filter.push(chunk)).collect::<String>()
