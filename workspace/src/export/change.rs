@@ -82,6 +82,8 @@ impl Fingerprint {
 pub struct Version {
     pub print: Fingerprint,
     pub(crate) location: Location,
+    /// Whether content that the guest sent starts as a compiled program does.
+    pub(crate) is_compiled: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -100,13 +102,18 @@ impl Version {
             EntryKind::File { size, sha256 } => {
                 let mode = Mode::of_file(entry.meta.mode & 0o100 != 0);
                 let print = Fingerprint { mode, size, sha256 };
-                Some(Self { print, location: Location::Baseline(Box::new(entry)) })
+                Some(Self {
+                    print,
+                    location: Location::Baseline(Box::new(entry)),
+                    is_compiled: false,
+                })
             }
         }
     }
 
     pub(crate) fn link(target: BString) -> Self {
-        Self { print: Fingerprint::of(Mode::Symlink, &target), location: Location::Link { target } }
+        let print = Fingerprint::of(Mode::Symlink, &target);
+        Self { print, location: Location::Link { target }, is_compiled: false }
     }
 
     pub fn link_target(&self) -> Option<&BString> {

@@ -9,6 +9,7 @@ use dynocap_layer::{Digest, Layer};
 use sha2::{Digest as _, Sha256};
 
 use super::change::{Fingerprint, Location, Mode, Version};
+use super::sensitive::{HEAD_BYTES, is_compiled};
 
 /// The size of the buffers that content streams through.
 pub const BUFFER: usize = 64 << 10;
@@ -20,12 +21,20 @@ pub struct Spool {
     /// Where the file being written begins.
     start: u64,
     tally: Tally,
+    /// The first bytes of the file being written.
+    head: Vec<u8>,
 }
 
 impl Spool {
     pub fn create(baseline: &Layer, directory: &Path) -> io::Result<Self> {
         let file = tempfile::tempfile_in(directory)?;
-        Ok(Self { baseline: baseline.clone(), file, start: 0, tally: Tally::default() })
+        Ok(Self {
+            baseline: baseline.clone(),
+            file,
+            start: 0,
+            tally: Tally::default(),
+            head: Vec::new(),
+        })
     }
 
     /// The fingerprint of the file being written.
@@ -38,13 +47,15 @@ impl Spool {
         let print = self.pending(mode);
         let location = Location::Spool { offset: self.start };
         self.start += print.size;
+        let is_compiled = is_compiled(&self.head);
         self.discard();
-        Version { print, location }
+        Version { print, location, is_compiled }
     }
 
     /// Forgets the file being written. The next one takes its space.
     pub fn discard(&mut self) {
         self.tally = Tally::default();
+        self.head.clear();
     }
 
     pub fn open<'a>(&'a self, version: &'a Version) -> Box<dyn Read + 'a> {
@@ -68,6 +79,7 @@ impl Spool {
 impl Write for Spool {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
         self.file.write_all_at(data, self.start + self.tally.size)?;
+        self.head.extend(data.iter().take(HEAD_BYTES - self.head.len()));
         self.tally.write(data)
     }
 

@@ -105,7 +105,8 @@ mod tests {
         writer.add_symlink(b"l", meta, b"/etc").unwrap();
         let change = |&(path, content): &(&str, &str)| {
             let print = Fingerprint::of(Mode::Regular, content.as_bytes());
-            let after = Some(Version { print, location: Location::Spool { offset: 0 } });
+            let location = Location::Spool { offset: 0 };
+            let after = Some(Version { print, location, is_compiled: false });
             Change { path: path.into(), from: None, before: None, after }
         };
         let received: Vec<_> = received.iter().map(change).collect();
