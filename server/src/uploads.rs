@@ -1,15 +1,14 @@
 //! Tar archives that clients have sent, waiting to be imported.
 
-use std::cell::Cell;
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io::BufReader;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
-use dynocap_layer::Digest;
+use dynocap_layer::{Digest, TarReader};
 use dynocap_workspace::import::{ImportError, MAX_ENTRIES};
 use futures::{Stream, TryStreamExt};
 use sha2::{Digest as _, Sha256};
@@ -19,8 +18,6 @@ use crate::home::{Home, Scratch};
 use crate::sandbox::{Allowance, Sandboxes};
 
 const MAX_BYTES: u64 = 64 << 30;
-/// What the headers of one entry may take, which a reader holds in memory.
-const MAX_HEADER_BYTES: u64 = 1 << 20;
 /// The least that an archive, and each entry in it, counts against a quota.
 const BLOCK: u64 = 4096;
 /// How much of an archive may arrive before the client's other things are counted again.
@@ -72,9 +69,7 @@ impl Archive {
 
     /// A small archive can stand for much: sparse files, or a great many entries.
     fn charge_for_content(&mut self) -> Result<()> {
-        let budget = Cell::new(MAX_HEADER_BYTES);
-        let mut tar =
-            tar::Archive::new(Headers { file: self.open()?.into_inner(), budget: &budget });
+        let mut tar = TarReader::new(self.open()?.into_inner());
         let Some(allowance) = &mut self.allowance else { return Ok(()) };
         let (mut bytes, mut count, mut previous) = (BLOCK, 0, PathBuf::new());
         for entry in tar.entries_with_seek().map_err(ImportError::Archive)? {
@@ -85,7 +80,6 @@ impl Archive {
             let made = (path.iter().count() - shared).max(1) as u64;
             bytes = bytes.saturating_add(entry.size().max(made * BLOCK));
             (count, previous) = (count + made, path);
-            budget.set(MAX_HEADER_BYTES);
             if count > MAX_ENTRIES {
                 return Err(ImportError::TooManyEntries.into());
             }
@@ -113,27 +107,6 @@ impl Archive {
 /// become a layer or a project and given up its pledge, which only a new allowance sees.
 async fn recount(sandboxes: &Sandboxes) -> Result<()> {
     sandboxes.allowance().await?.map_or(Ok(()), |mut fresh| fresh.grow_to(0))
-}
-
-/// A file of which only so much may be read. What is skipped is free.
-struct Headers<'a> {
-    file: File,
-    budget: &'a Cell<u64>,
-}
-
-impl Read for Headers<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = self.file.read(buffer)?;
-        let left = self.budget.get().checked_sub(read as u64);
-        self.budget.set(left.ok_or_else(|| io::Error::other("an entry's header is over 1 MiB"))?);
-        Ok(read)
-    }
-}
-
-impl Seek for Headers<'_> {
-    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        self.file.seek(to)
-    }
 }
 
 #[derive(Clone, Default)]

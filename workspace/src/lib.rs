@@ -5,5 +5,6 @@ pub mod export;
 pub mod import;
 mod project;
 pub mod secret_files;
+pub mod unpack;
 
 pub use project::Project;

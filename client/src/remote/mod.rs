@@ -10,7 +10,6 @@ mod host;
 mod link;
 mod project;
 mod results;
-mod unpack;
 
 use std::fs;
 use std::io;

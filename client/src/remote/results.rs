@@ -15,11 +15,11 @@ use dynocap_proto::v1::download_result_response::Part;
 use dynocap_proto::{ErrorCode, Failure, v1};
 use dynocap_workspace::Project;
 use dynocap_workspace::export::apply_command;
+use dynocap_workspace::unpack::{Options, unpack};
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 
 use super::host::is_plain;
-use super::unpack::unpack;
 use super::{Remote, blocking, cannot};
 use crate::Client;
 
@@ -178,7 +178,8 @@ fn read_facts(copy: &Path) -> io::Result<Facts> {
 fn publish(scratch: &Path, facts: &Facts, copy: &Path) -> io::Result<()> {
     let open = |name| File::open(scratch.join(name).with_extension("tar")).map(BufReader::new);
     let draft = scratch.join("draft");
-    unpack(open(RESULT)?, &draft.join(RESULT))?;
+    fs::create_dir(&draft)?;
+    unpack(open(RESULT)?, &draft.join(RESULT), Options::RESULT)?;
     let mut baseline = LayerWriter::create(&draft.join(BASELINE)).map_err(io::Error::other)?;
     baseline.add_tar(open(BASELINE)?, GUEST_UID).map_err(io::Error::other)?;
     baseline.finish().map_err(io::Error::other)?;

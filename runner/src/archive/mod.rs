@@ -1,17 +1,14 @@
 //! Tar archives: how files go to a job, and how they come back from one that is not trusted.
 
-mod untrusted;
-
 use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Seek, Write};
 use std::path::{Component, Path, PathBuf};
 
+use dynocap_workspace::unpack::{Options, unpack};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tar::{Builder, EntryType, Header, HeaderMode};
-
-pub use untrusted::unpack_untrusted;
 
 pub type Tar = Box<dyn Read + Send>;
 
@@ -111,6 +108,12 @@ pub fn write(members: &[Member], mode: HeaderMode, to: impl Write) -> io::Result
         builder.append_path_with_name(source, name).map_err(|error| at(source, error))?;
     }
     builder.into_inner()?.flush()
+}
+
+/// Unpacks a work directory that a guest archived into the empty `root`. No link in the result leads
+/// out of `root`, and no repository in it can make Git run a program.
+pub fn unpack_untrusted(tar: impl Read, root: &Path) -> io::Result<()> {
+    Ok(unpack(tar, root, Options::WORK_DIRECTORY).map(drop)?)
 }
 
 pub(crate) fn in_memory(members: &[Member]) -> io::Result<Tar> {

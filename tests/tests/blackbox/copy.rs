@@ -64,3 +64,19 @@ fn files_and_trees_go_in_and_come_out() {
     assert_eq!(endless.wait().code, 130);
     assert_eq!(here.sh("cat single; ls -A"), "two\nback\nsingle\ntree\nwhole\n");
 }
+
+#[test]
+fn no_repository_comes_out() {
+    let env = task(Backend::CHEAPEST);
+    let here = env.project("here", &[("file", "")]);
+    let settings = here.read(".git/config");
+    env.sh("t", "git config core.fsmonitor 'touch ran'; cp -r .git store");
+
+    here.dynocap(["cp", "t:.git", "."]).run().assert_fails(1, "is a Git directory");
+    assert_eq!(here.read(".git/config"), settings);
+    for source in ["t:.git", "t:store"] {
+        let warning = here.dynocap(["cp", source, "out"]).ok().stderr();
+        assert!(warning.contains("Left out 1 `HEAD` file"), "{warning}");
+        assert_eq!(here.sh("git -C out config core.fsmonitor || rm -r out"), "");
+    }
+}

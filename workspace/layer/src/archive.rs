@@ -7,13 +7,13 @@ use std::os::unix::ffi::OsStrExt;
 use bstr::{ByteSlice, join};
 use tar::{EntryType, Header};
 
-use crate::{Entry, EntryKind, Layer, LayerError, LayerWriter, Meta};
+use crate::{Entry, EntryKind, Layer, LayerError, LayerWriter, Meta, TarReader};
 
 impl LayerWriter {
     /// Adds a plain archive's files, directories and links, all owned by `owner` and without
     /// set-id bits. Devices and pipes are left out. Absolute and climbing paths are refused.
     pub fn add_tar(&mut self, tar: impl Read, owner: u32) -> Result<(), LayerError> {
-        let mut archive = tar::Archive::new(tar);
+        let mut archive = TarReader::new(tar);
         for entry in archive.entries().map_err(LayerError::Archive)? {
             let mut entry = entry.map_err(LayerError::Archive)?;
             let header = entry.header();

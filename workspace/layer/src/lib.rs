@@ -14,6 +14,7 @@ mod image;
 mod index;
 mod reader;
 mod seal;
+mod tar_reader;
 mod tree;
 mod unpack;
 mod writer;
@@ -21,6 +22,7 @@ mod writer;
 pub use digest::{Digest, ParseDigestError};
 pub use error::LayerError;
 pub use reader::{Content, Entry, EntryKind, Layer};
+pub use tar_reader::{TarEntry, TarReader};
 pub use writer::LayerWriter;
 
 /// The user and group id of `dev`, who runs commands in a guest.

@@ -64,9 +64,12 @@ impl LeftOut {
 
     /// Keeps the guest's versions in the directory of a result.
     pub fn write_files(&self, spool: &Spool, directory: &Path) -> io::Result<()> {
-        let root = directory.join(DIRECTORY);
-        self.groups()
-            .try_for_each(|(_, changes)| result::write_files(changes, spool, &root).map(drop))
+        // In one call, so that it sees a repository whose files are in different groups.
+        let changes: Vec<_> = self.groups().flat_map(|(_, changes)| changes).cloned().collect();
+        if !changes.is_empty() {
+            result::write_files(&changes, spool, &directory.join(DIRECTORY))?;
+        }
+        Ok(())
     }
 
     /// Each group that has any changes, after the reason for it.

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::spool::{self, Spool};
 use super::{Change, ChangedPath, ExportError, Mode, SensitivePath, Version, names, sensitive};
+use crate::unpack::git;
 
 const RECORDS_FILE: &str = "changes.json";
 
@@ -125,7 +126,8 @@ pub fn read_replaced(result: &Path) -> Result<Vec<BString>, ExportError> {
 /// Writes the new files in `root`, and returns the paths that this file system cannot hold beside the others.
 ///
 /// A link is stored as a file that holds its target. With no link in the directory and every file
-/// created anew, no write can be led elsewhere, however the disk folds names.
+/// created anew, no write can be led elsewhere, however the disk folds names. What would make a
+/// directory into a repository is also left out, because its settings could run code.
 pub fn write_files<'a>(
     changes: &'a [Change],
     spool: &Spool,
@@ -135,6 +137,10 @@ pub fn write_files<'a>(
     let mut unstored = Vec::new();
     for change in changes {
         let Some(new) = &change.after else { continue };
+        if change.path.split_str("/").any(git::is_repository_name) {
+            unstored.push(&change.path);
+            continue;
+        }
         let created =
             fs::create_dir_all(root.join(OsStr::from_bytes(names::split(&change.path).0)));
         let mut options = File::options();
@@ -147,6 +153,14 @@ pub fn write_files<'a>(
                 ) => unstored.push(&change.path),
                 _ => return Err(error),
             },
+        }
+    }
+    for change in changes.iter().filter(|change| change.after.is_some()) {
+        let (parent, name) = names::split(&change.path);
+        let parent = root.join(OsStr::from_bytes(parent));
+        if names::fold(name) == "head" && File::open(&parent).is_ok_and(git::is_git_directory) {
+            fs::remove_file(parent.join("HEAD"))?;
+            unstored.push(&change.path);
         }
     }
     Ok(unstored)

@@ -29,7 +29,8 @@ pub fn write(export: &Export, unstored: &[&BString]) -> io::Result<()> {
         changes.iter().try_for_each(|change| write_summary(change, &mut out))?;
     }
     if !unstored.is_empty() {
-        writeln!(out, "\nIn the patch but not in files/, as this disk cannot hold their names:")?;
+        let why = "this disk cannot hold their names, or they would make a repository";
+        writeln!(out, "\nIn the patch but not in files/, as {why}:")?;
         unstored.iter().try_for_each(|path| writeln!(out, "  {}", Visible(path)))?;
     }
     write_hunks(BufReader::new(File::open(export.patch_path())?), &mut out)?;

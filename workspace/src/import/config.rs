@@ -176,6 +176,11 @@ impl Config {
             .any(|(key, _)| key.ends_with(b".promisor") || key == "extensions.partialclone")
     }
 
+    /// Makes a partial clone an ordinary one, which never fetches a missing object by itself.
+    pub fn forget_promisors(&mut self) {
+        self.0.retain(|(key, _)| !matches!(split_key(key).2, b"promisor" | b"partialclonefilter"));
+    }
+
     pub fn to_text(&self) -> Vec<u8> {
         let quoted = |text: &[u8]| {
             let text = text.replace("\\", "\\\\").replace("\"", "\\\"").replace("\n", "\\n");

@@ -10,22 +10,22 @@
 //! its configuration only in commands that list refs and settings (`git`).
 
 mod checkout;
-mod config;
+pub(crate) mod config;
 mod conveyor;
 mod copy;
-mod dot_git;
+pub(crate) mod dot_git;
 mod error;
 mod fetch;
 pub(crate) mod filters;
-mod git;
+pub(crate) mod git;
 mod glob;
 mod includes;
-mod index;
+pub(crate) mod index;
 mod location;
 pub(crate) mod object;
 mod pack;
 mod reuse;
-mod root;
+pub(crate) mod root;
 pub(crate) mod rules;
 mod selection;
 mod survey;

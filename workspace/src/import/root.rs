@@ -27,14 +27,6 @@ impl Root {
         Ok(Self { fd: fs::open(dir, DIRECTORY, Mode::empty())?, recent: None })
     }
 
-    pub fn dir(&mut self, path: &[u8]) -> io::Result<BorrowedFd<'_>> {
-        self.descend(path, false)
-    }
-
-    pub fn make_dir(&mut self, path: &[u8]) -> io::Result<BorrowedFd<'_>> {
-        self.descend(path, true)
-    }
-
     pub fn stat(&mut self, path: &[u8]) -> io::Result<Stat> {
         let (dir, name) = split_last(path);
         Ok(fs::statat(self.dir(dir)?, name, AtFlags::SYMLINK_NOFOLLOW)?.into())
@@ -54,20 +46,14 @@ impl Root {
         self.open_file(path).map(text_of).unwrap_or_default()
     }
 
-    fn descend(&mut self, path: &[u8], create: bool) -> io::Result<BorrowedFd<'_>> {
+    pub fn dir(&mut self, path: &[u8]) -> io::Result<BorrowedFd<'_>> {
         if path.is_empty() {
             return Ok(self.fd.as_fd());
         }
         if self.recent.as_ref().is_none_or(|(recent, _)| recent != path) {
             let mut dir = self.fd.try_clone()?;
             for name in path.split_str("/") {
-                let open = || fs::openat(&dir, name, DIRECTORY | OFlags::NOFOLLOW, Mode::empty());
-                dir = match open() {
-                    Err(Errno::NOENT) if create => {
-                        fs::mkdirat(&dir, name, Mode::RWXU).and_then(|()| open())
-                    }
-                    opened => opened,
-                }?;
+                dir = fs::openat(&dir, name, DIRECTORY | OFlags::NOFOLLOW, Mode::empty())?;
             }
             self.recent = Some((path.to_vec(), dir));
         }

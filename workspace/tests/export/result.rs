@@ -10,6 +10,36 @@ use crate::fixture::*;
 use crate::random_tree::read_tree;
 
 #[test]
+fn a_compiled_program_is_sensitive_under_any_name() {
+    let program = fs::read("/bin/sh").unwrap();
+    let export = Fixture::new(tree([])).export(&tree([
+        ("logo.png", file(&program[..4096])),
+        ("cache", file(b"\xf3\r\r\n\0\0\0\0bytecode")),
+        ("notes.txt", file("MZ is how a Windows program starts.\n")),
+        ("photo.png", file(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR")),
+    ]));
+    let sensitive = export.sensitive();
+    assert_eq!(sensitive.iter().map(|it| &it.path).collect::<Vec<_>>(), ["cache", "logo.png"]);
+    assert!(sensitive.iter().all(|it| it.reason.contains("compiled code")));
+}
+
+#[test]
+fn the_files_of_a_result_hold_no_repository() {
+    let fixture = Fixture::new(tree([]));
+    let result = fixture.result(&tree([
+        (".hg/hgrc", file("[hooks]\n")),
+        ("bare/HEAD", file("ref: refs/heads/main\n")),
+        ("bare/objects/a", file("")),
+        ("bare/refs/a", file("")),
+        ("plain/HEAD", file("")),
+    ]));
+    let stored = sh(&result, "cd files; find . -type f | sort");
+    assert_eq!(stored, "./bare/objects/a\n./bare/refs/a\n./plain/HEAD\n");
+    let review = fs::read_to_string(result.join("review.txt")).unwrap();
+    assert!(review.contains("make a repository:\n  .hg/hgrc\n  bare/HEAD\n"), "{review}");
+}
+
+#[test]
 fn a_result_describes_each_change() {
     let fixture = Fixture::new(tree([
         ("Makefile", file("all:\n")),

@@ -182,6 +182,32 @@ export default {{scenarios: Object.entries(prompts).map(([name, prompt]) => ({{n
     assert_eq!(outside.read("file"), "untouched");
 }
 
+#[test]
+fn git_runs_nothing_of_the_agents_in_a_handlers_copy_or_a_kept_directory() {
+    let env = with_fake_harness(Backend::Namespace);
+    let ran = env.root().join("ran");
+    let dyno = format!(
+        r#"
+import {{execSync}} from 'node:child_process';
+
+const look = ({{cwd}}) => ({{exitCode: 0, stdout: execSync('git status --short', {{cwd}}).toString()}});
+export default {{scenarios: [{{
+  name: 's',
+  prompt: `git init -q; touch file; git add file; git config core.fsmonitor 'touch {} #'; look > seen`,
+  cliMocks: {{look: {{handler: look}}}},
+  assertions: [{{type: 'artifact.exists', path: 'missing'}}],
+}}]}};"#,
+        ran.display(),
+    );
+    let project = env.directory("app", &[("a.dyno.mjs", &dyno)]);
+    let report = Report::of(project.dynobox(["run"]));
+    report.assert_verdicts("s", "F");
+    let kept = report.job("s")["artifacts"][0]["path"].as_str().unwrap();
+    let status = project.sh(&format!("cd {kept}; cat seen; git status --short"));
+    assert_eq!(status, "A  file\n?? seen\n".repeat(2));
+    assert!(!ran.exists());
+}
+
 fn sandboxes(env: &TestEnv) -> usize {
     let listing = env.dynocap(["ls", "--json"]).json();
     listing.as_array().unwrap().len()

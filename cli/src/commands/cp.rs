@@ -1,7 +1,5 @@
 //! `dynocap cp`.
 
-mod unpack;
-
 use std::ffi::{OsStr, OsString};
 use std::future::ready;
 use std::io::{self, BufWriter, Write};
@@ -12,6 +10,7 @@ use bytes::Bytes;
 use dynocap_client::Client;
 use dynocap_proto::v1::copy_in_request::Part;
 use dynocap_proto::v1::{CopyInRequest, CopyOutRequest, CopyTarget};
+use dynocap_workspace::unpack::{LeftOut, Options, unpack};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 use tokio::task::spawn_blocking;
@@ -21,7 +20,7 @@ use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::interrupt::interruptible;
 use crate::output::progress::Progress;
-use crate::output::{print, warn};
+use crate::output::{count, print, warn};
 
 const CHUNK: usize = 256 << 10;
 
@@ -30,7 +29,7 @@ const CHUNK: usize = 256 << 10;
 #[command(after_help = "\
 As with `cp -r`, a destination that is a directory receives the copy inside it. A relative path in
 a task starts from /workspace. What comes out is not trusted: its links are never followed, and
-`.git` directories, devices and set-user-id bits are left out.
+repositories, devices and set-user-id bits are left out.
 
 Examples:
   dynocap cp fixtures/ demo:tests
@@ -50,7 +49,7 @@ impl Args {
             (None, Some(target)) => {
                 let source = Source::find(self.source.as_ref())?;
                 progress.during(copy_in(&context.client().await?, source, target)).await?;
-                Vec::new()
+                LeftOut::default()
             }
             (Some(source), None) => {
                 let destination = self.destination.clone().into();
@@ -64,7 +63,7 @@ impl Args {
             }
         };
         progress.finish();
-        left_out.iter().for_each(|warning| warn(warning));
+        warn_of(left_out);
         if context.json {
             let [source, destination] =
                 [&self.source, &self.destination].map(|p| p.to_string_lossy());
@@ -147,14 +146,9 @@ async fn copy_in(client: &Client, source: Source, mut target: CopyTarget) -> Res
     tokio::try_join!(biased; packed, copied).map(drop)
 }
 
-/// Returns a warning for each kind of entry that was left out.
-async fn copy_out(
-    client: &Client,
-    source: CopyTarget,
-    destination: PathBuf,
-) -> Result<Vec<String>> {
+async fn copy_out(client: &Client, source: CopyTarget, destination: PathBuf) -> Result<LeftOut> {
     // The guest has no say in the name.
-    let target = unpack::target(&destination, copy_name(&source.path));
+    let target = local_target(&destination, copy_name(&source.path));
 
     let request = CopyOutRequest { sandbox: source.sandbox, path: source.path };
     let chunks = client.files().copy_out(request).await?.into_inner();
@@ -162,7 +156,8 @@ async fn copy_out(
     let chunks = chunks.map_ok(|response| response.tar).map_err(io::Error::other);
     let archive = SyncIoBridge::new(StreamReader::new(chunks));
     let mut unpacking = spawn_blocking(move || {
-        unpack::unpack(archive, &target).map_err(|cause| match cause.downcast::<tonic::Status>() {
+        let unpacked = unpack(archive, &target, Options::COPY).map_err(io::Error::from);
+        unpacked.map_err(|cause| match cause.downcast::<tonic::Status>() {
             Ok(status) => status.into(),
             Err(cause) => Error::io(format!("Cannot copy to {}", target.display()), cause),
         })
@@ -175,4 +170,24 @@ async fn copy_out(
         let _ = unpacking.await;
     }
     outcome
+}
+
+/// Where a copy named `name` goes. Only links in the user's own `destination` are resolved.
+fn local_target(destination: &Path, name: Option<&OsStr>) -> PathBuf {
+    let resolved = destination.canonicalize().unwrap_or_else(|_| destination.to_owned());
+    match name {
+        Some(name) if resolved.is_dir() => resolved.join(name),
+        _ => resolved,
+    }
+}
+
+fn warn_of(left_out: LeftOut) {
+    let kinds = [
+        (left_out.repositories, "`.git` path", " or the like, whose settings could run code here"),
+        (left_out.bare_heads, "`HEAD` file", ", so that Git runs nothing from a bare repository"),
+        (left_out.special_files, "special file", ", such as a device or a FIFO"),
+    ];
+    for (number, what, why) in kinds.into_iter().filter(|(number, ..)| *number > 0) {
+        warn(&format!("Left out {}{why}.", count(number, what)));
+    }
 }
