@@ -52,6 +52,8 @@ fn run(args: Args) -> Result {
     tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_from_env("DYNOCAP_LOG").unwrap_or(EnvFilter::new(default)))
         .with_writer(io::stderr)
+        // It would report a failed write on stderr too, and so panic when the log's disk is full.
+        .log_internal_errors(false)
         .with_ansi(!args.no_color && io::stderr().is_terminal() && console::colors_enabled_stderr())
         .init();
 
@@ -77,6 +79,12 @@ fn run(args: Args) -> Result {
     let outcome = runtime.block_on(dynocap_server::run(config));
     // The home is released by now, so nothing may go on working in it.
     runtime.shutdown_background();
+    if let Err(failure) = &outcome
+        && args.detach
+    {
+        // The starting command reads this, since the log may be on a full disk.
+        let _ = print(serde_json::json!([failure.message, failure.recovery]));
+    }
     Ok(outcome?)
 }
 

@@ -1,7 +1,8 @@
 //! Starts a daemon in the background, once however many commands ask at the same time.
 //!
 //! Commands queue on `start.lock`. The first runs `dynocapd --detach`, which closes its stdout
-//! when its socket is bound, so the ordinary path waits on events and never polls.
+//! when its socket is bound, so the ordinary path waits on events and never polls. A daemon that
+//! cannot start writes its message and its hint there first, as a JSON array.
 
 use std::env;
 use std::ffi::OsStr;
@@ -63,7 +64,9 @@ pub(crate) async fn start(home: &Home) -> Result<Client, Failure> {
 }
 
 async fn start_in_turn(home: &Home) -> Result<Client, Failure> {
-    let _turn = take_turn(home).await.map_err(|error| unusable(home.path(), error))?;
+    // A full disk may have no room for the lock or the log. The daemon must start all the same,
+    // since `rm --purge` and `prune` need it, and the home's own lock still admits only one.
+    let _turn = unless_full(home, take_turn(home).await)?;
     loop {
         if let Some(client) = Client::connect(home).await? {
             return Ok(client);
@@ -73,19 +76,40 @@ async fn start_in_turn(home: &Home) -> Result<Client, Failure> {
             sleep(POLL).await;
             continue;
         }
-        let (log, log_start) = open_log(&home.log()).map_err(|e| unusable(home.path(), e))?;
-        let mut daemon = spawn(home, log)?;
+        let (log, log_start) = unless_full(home, open_log(&home.log()))?.unzip();
+        let mut daemon = spawn(home, log.map_or_else(Stdio::null, Stdio::from))?;
         let mut ready = daemon.stdout.take().expect("stdout is piped");
         // However the pipe ends, it is the socket that says whether the daemon is up.
-        let _ = tokio::io::copy(&mut ready, &mut tokio::io::sink()).await;
+        let mut said = Vec::new();
+        let _ = tokio::io::copy(&mut ready, &mut said).await;
         if let Some(client) = Client::connect(home).await? {
             return Ok(client);
         }
         let end = daemon.wait().await.map_or_else(|error| error.to_string(), |end| end.to_string());
         if !home.is_held() {
-            return Err(failed(home, &format!("ended as it started ({end})"), log_start));
+            return Err(refused(home, &said).unwrap_or_else(|| {
+                failed(home, &format!("ended as it started ({end})"), log_start.unwrap_or(0))
+            }));
         }
     }
+}
+
+fn unless_full<T>(home: &Home, outcome: io::Result<T>) -> Result<Option<T>, Failure> {
+    use io::ErrorKind::{QuotaExceeded, StorageFull};
+    match outcome {
+        Err(error) if matches!(error.kind(), StorageFull | QuotaExceeded) => Ok(None),
+        outcome => outcome.map(Some).map_err(|error| unusable(home.path(), error)),
+    }
+}
+
+/// The daemon's own account of why it did not start, if it gave one.
+fn refused(home: &Home, said: &[u8]) -> Option<Failure> {
+    let [message, recovery]: [String; 2] = serde_json::from_slice(said).ok()?;
+    Some(Failure::new(
+        ErrorCode::DaemonUnavailable,
+        format!("The daemon cannot start. {message}"),
+        format!("{recovery} The daemon's log is {}.", home.log().display()),
+    ))
 }
 
 /// Waits for `start.lock`, which is held until the returned file is dropped.
@@ -97,7 +121,7 @@ async fn take_turn(home: &Home) -> io::Result<File> {
     turn.await.map_err(io::Error::other)?
 }
 
-fn spawn(home: &Home, log: File) -> Result<Child, Failure> {
+fn spawn(home: &Home, log: Stdio) -> Result<Child, Failure> {
     let program = daemon_program()?;
     Command::new(&program)
         .arg("--detach")

@@ -23,7 +23,6 @@ use crate::home::Home;
 use crate::launcher::Launcher;
 use crate::remote::{Listener, Terms};
 use crate::sandbox::Sandboxes;
-use crate::store::Store;
 
 /// How long calls in flight get to send their last words once the machines are down.
 const FAREWELL: Duration = Duration::from_millis(500);
@@ -51,25 +50,31 @@ async fn serve(config: Config) -> Result<()> {
     let listen = |kind| signal(kind).at("listen for signals in", &config.home);
     let mut terminate = listen(SignalKind::terminate())?;
     let mut interrupt = listen(SignalKind::interrupt())?;
+    let client_disk_gib = config.listen.as_ref().map(|(_, terms)| terms.quota.disk_gib);
     let mut remote = None;
     if let Some((address, terms)) = config.listen {
         remote = Some(Listener::bind(&address, terms, home.clone()).await?);
     }
 
     let stop = CancellationToken::new();
-    let store = Store::open(&home.store())?;
     let launcher = Arc::new(Launcher::new(home.clone()));
     match launcher.runtimes.migrate().await {
         Ok(moved) => moved.iter().for_each(|name| tracing::info!(%name, "renamed a runtime")),
         // A full disk must not keep the daemon from starting.
         Err(error) => tracing::warn!(%error, "could not rename a runtime"),
     }
-    let sandboxes =
-        Sandboxes::recover(home.clone(), store, launcher.clone(), Clock::Host, stop.clone())
-            .await?;
+    let sandboxes = Sandboxes::recover(
+        home.clone(),
+        launcher.clone(),
+        Clock::Host,
+        stop.clone(),
+        client_disk_gib,
+    )
+    .await?;
     tokio::spawn(sandboxes.clone().keep_time());
 
     let listener = bind(&config.socket).at("listen on", &config.socket)?;
+    home.reserve_space();
     (config.on_ready)(remote.as_ref().map(Listener::address));
     tracing::info!(socket = %config.socket.display(), pid = std::process::id(), "serving");
     let api = Api {

@@ -13,9 +13,15 @@ use dynocap_workspace::export::ExportError;
 use dynocap_workspace::import::ImportError;
 use tonic::Status;
 
+use crate::disk_quota::Exceeded;
 use crate::guest::GuestError;
 use crate::remote::Permission;
 use crate::sandbox::Phase;
+use crate::store;
+
+const LOGGED_CHARS: usize = 2048;
+const REBUILD_STORE: &str = "Run `dynocap doctor --fix` to rebuild the database from the tasks' \
+    own directories. No work is lost.";
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -45,6 +51,8 @@ pub enum Error {
     NoCapacity { available_mib: u64, needed_mib: u64 },
     #[error("{problem}")]
     Quota { problem: String, remedy: String },
+    #[error("{0}")]
+    DiskQuota(#[from] Exceeded),
     #[error("This host does not let remote clients {}.", .0.action())]
     NotAllowed(Permission),
     #[error("This host serves no such call to remote clients.")]
@@ -65,6 +73,8 @@ pub enum Error {
     Guest { sandbox: String, source: GuestError },
     #[error("{} is in format {found}, and this build reads up to {known}.", path.display())]
     NewerStore { path: PathBuf, found: u32, known: u32 },
+    #[error("The database {} {problem}.", path.display())]
+    DamagedStore { path: PathBuf, problem: String },
     #[error("The daemon's database failed: {0}")]
     Store(#[from] rusqlite::Error),
     #[error("Could not {action} {}: {source}", path.display())]
@@ -98,9 +108,19 @@ impl Error {
         Self::Missing { problem: problem.into(), remedy: remedy.into() }
     }
 
-    fn is_disk_full(&self) -> bool {
+    fn causes(&self) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
         let first: &dyn std::error::Error = self;
-        std::iter::successors(Some(first), |error| error.source()).any(|error| {
+        std::iter::successors(Some(first), |error| error.source())
+    }
+
+    /// Finds a quota's refusal that a writer passed on as an I/O error.
+    pub fn refused_write(&self) -> Option<Exceeded> {
+        let mut payloads = self.causes().filter_map(|it| it.downcast_ref::<io::Error>()?.get_ref());
+        payloads.find_map(|payload| payload.downcast_ref().copied())
+    }
+
+    fn is_disk_full(&self) -> bool {
+        self.causes().any(|error| {
             let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
             let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
             matches!(kind, Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))
@@ -111,8 +131,8 @@ impl Error {
     fn code_and_recovery(&self) -> (ErrorCode, String) {
         use ErrorCode::*;
         if self.is_disk_full() {
-            let recovery = "The host's disk is full. Make room (`dynocap prune` may help) and run \
-                            the command again. No work was lost.";
+            let recovery = "The host's disk is full. Make room (`dynocap prune` and `dynocap rm \
+                            --purge` still work) and run the command again. No work was lost.";
             return (DiskFull, recovery.into());
         }
         match self {
@@ -143,6 +163,7 @@ impl Error {
                 (NoCapacity, "Finish or remove a sandbox, or free some memory.".into())
             }
             Self::Quota { remedy, .. } => (QuotaExceeded, remedy.clone()),
+            Self::DiskQuota(exceeded) => (QuotaExceeded, exceeded.recovery()),
             Self::NotAllowed(permission) => (
                 PermissionDenied,
                 format!(
@@ -182,6 +203,10 @@ impl Error {
             ),
             Self::NewerStore { .. } => {
                 (IncompatibleDaemon, "Upgrade dynocap, or choose another --home.".into())
+            }
+            Self::DamagedStore { .. } => (OperationFailed, REBUILD_STORE.into()),
+            Self::Store(error) if store::is_damage(error) => {
+                (OperationFailed, REBUILD_STORE.into())
             }
             Self::Import(error) if error.is_usage() => (InvalidUsage, error.recovery()),
             Self::Import(error) if error.is_not_found() => (NotFound, error.recovery()),
@@ -223,6 +248,7 @@ fn way_out(sandbox: &str, phase: Phase) -> String {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
+        let error = error.refused_write().map_or(error, Error::DiskQuota);
         let (code, recovery) = error.code_and_recovery();
         Self::new(code, error, recovery)
     }
@@ -231,7 +257,9 @@ impl From<Error> for Failure {
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
         let failure = Failure::from(error);
-        tracing::info!(code = failure.code.as_str(), message = ?failure.message, "call failed");
+        // A message may quote megabytes of a request, which a client could fill the log with.
+        let message: String = failure.message.chars().take(LOGGED_CHARS).collect();
+        tracing::info!(code = failure.code.as_str(), message = ?message, "call failed");
         failure.into()
     }
 }

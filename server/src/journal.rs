@@ -11,8 +11,12 @@ use std::path::PathBuf;
 
 use bytes::Bytes;
 
+use crate::disk_quota::{DiskQuota, Priority};
+
 const SEGMENT_BYTES: u64 = 16 << 20;
 const HEADER_BYTES: usize = 5;
+/// What a new segment may take beyond its content: a last block, and the directories above it.
+const SEGMENT_OVERHEAD: u64 = 16 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stream {
@@ -28,6 +32,7 @@ pub enum Piece {
 
 pub struct Writer {
     directory: PathBuf,
+    quota: DiskQuota,
     segment_bytes: u64,
     /// The segment being written, and its size.
     current: Option<(File, u64)>,
@@ -36,35 +41,48 @@ pub struct Writer {
     total: u64,
     dropped: bool,
     broken: bool,
+    met_quota: bool,
 }
 
 impl Writer {
     /// Nothing is created until there is output.
-    pub fn new(directory: PathBuf) -> Self {
+    pub fn new(directory: PathBuf, quota: DiskQuota) -> Self {
         Self {
             directory,
+            quota,
             segment_bytes: SEGMENT_BYTES,
             current: None,
             kept: Vec::new(),
             total: 0,
             dropped: false,
             broken: false,
+            met_quota: false,
         }
     }
 
-    /// A journal that cannot be written ends there. The command's live output matters more.
+    /// A journal that cannot be written, or that has filled its quota, ends there. The command's
+    /// live output matters more.
     pub fn append(&mut self, stream: Stream, data: &[u8]) {
-        if !self.broken
-            && !data.is_empty()
-            && let Err(error) = self.try_append(stream, data)
-        {
+        if self.broken || self.met_quota || data.is_empty() {
+            return;
+        }
+        let has_segment = self.current.as_ref().is_some_and(|(_, size)| *size < self.segment_bytes);
+        let overhead = HEADER_BYTES as u64 + if has_segment { 0 } else { SEGMENT_OVERHEAD };
+        let room = self.quota.reservation();
+        if room.grow(data.len() as u64 + overhead, Priority::Bulk).is_err() {
+            self.met_quota = true;
+        } else if let Err(error) = self.try_append(stream, data) {
             tracing::warn!(%error, directory = %self.directory.display(), "a log ends early");
             self.broken = true;
         }
     }
 
     pub fn is_truncated(&self) -> bool {
-        self.dropped || self.broken
+        self.dropped || self.broken || self.met_quota
+    }
+
+    pub fn met_quota(&self) -> bool {
+        self.met_quota
     }
 
     fn try_append(&mut self, stream: Stream, data: &[u8]) -> io::Result<()> {
@@ -177,7 +195,8 @@ mod tests {
     fn a_follower_sees_both_streams_in_order() {
         let scratch = tempfile::tempdir().unwrap();
         let directory = scratch.path().join("0");
-        let (mut writer, mut reader) = (Writer::new(directory.clone()), Reader::new(directory));
+        let mut writer = Writer::new(directory.clone(), DiskQuota::default());
+        let mut reader = Reader::new(directory);
         assert_eq!(drain(&mut reader), []);
         writer.append(Stdout, b"a");
         writer.append(Stderr, b"b");
@@ -190,7 +209,8 @@ mod tests {
     #[test]
     fn a_long_log_keeps_its_head_and_tail() {
         let scratch = tempfile::tempdir().unwrap();
-        let mut writer = Writer { segment_bytes: 1, ..Writer::new(scratch.path().into()) };
+        let mut writer =
+            Writer { segment_bytes: 1, ..Writer::new(scratch.path().into(), DiskQuota::default()) };
         for text in ["head", "one", "two", "three", "four", "tail"] {
             writer.append(Stdout, text.as_bytes());
         }

@@ -6,6 +6,7 @@ mod caller;
 mod capacity;
 mod clock;
 mod daemon;
+mod disk_quota;
 mod error;
 mod guest;
 pub mod heap;
@@ -24,3 +25,4 @@ mod uploads;
 
 pub use daemon::{Config, run};
 pub use remote::{Authority, ClientName, Issued, Permission, Quota, Terms};
+pub use store::{RebuiltStore, StoreHealth, check_store, rebuild_store};

@@ -11,9 +11,9 @@ use dynocap_workspace::Project;
 use dynocap_workspace::import::{self, ImportOptions, Imported, Remote, Selection};
 use tokio_util::sync::CancellationToken;
 
+use crate::disk_quota::Reservation;
 use crate::error::Result;
 use crate::home::{Home, Scratch};
-use crate::sandbox::Allowance;
 use crate::uploads::Archive;
 
 pub enum Location {
@@ -50,7 +50,8 @@ pub struct Chosen {
     pub url: Option<String>,
     /// Holds an upload's or a remote's files until they are imported.
     pub scratch: Scratch,
-    _allowance: Option<Allowance>,
+    /// Covers `scratch`, and grows to cover the import.
+    pub room: Reservation,
 }
 
 impl Source {
@@ -58,12 +59,12 @@ impl Source {
     pub fn choose(
         self,
         home: &Home,
-        mut allowance: Option<Allowance>,
+        room: Reservation,
         abort: &CancellationToken,
     ) -> Result<Chosen> {
         // Any number of calls may name one upload, and each unpacks it.
         if let Location::Upload(archive) | Location::Imported { archive, .. } = &self.location {
-            archive.charge_for_copy(&mut allowance)?;
+            room.grow_to(archive.charged_bytes())?;
         }
         let scratch = home.scratch()?;
         let directory = scratch.path().join("source");
@@ -79,7 +80,9 @@ impl Source {
                 Files::Selected(select(&directory)?)
             }
             Location::Git(remote) => {
-                import::fetch(&remote, &directory, &|| abort.is_cancelled())?;
+                room.watch(&[scratch.path()], |is_full| {
+                    Ok(import::fetch(&remote, &directory, &|| abort.is_cancelled() || is_full())?)
+                })?;
                 Files::Selected(select(&directory)?)
             }
             Location::Imported { archive, project, directory: origin } => {
@@ -94,15 +97,7 @@ impl Source {
             Some(_) => RuntimeSpec::default().name,
             None => dynocap_runtime::detect(|name| files.has(name)),
         };
-        Ok(Chosen {
-            files,
-            runtime,
-            path,
-            client_path,
-            url: self.url,
-            scratch,
-            _allowance: allowance,
-        })
+        Ok(Chosen { files, runtime, path, client_path, url: self.url, scratch, room })
     }
 }
 

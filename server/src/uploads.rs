@@ -13,48 +13,44 @@ use dynocap_workspace::import::{ImportError, MAX_ENTRIES};
 use futures::{Stream, TryStreamExt};
 use sha2::{Digest as _, Sha256};
 
+use crate::disk_quota::{DiskQuota, Reservation};
 use crate::error::{Context, Error, Result, blocking};
 use crate::home::{Home, Scratch};
-use crate::sandbox::{Allowance, Sandboxes};
 
 const MAX_BYTES: u64 = 64 << 30;
 /// The least that an archive, and each entry in it, counts against a quota.
 const BLOCK: u64 = 4096;
-/// How much of an archive may arrive before the client's other things are counted again.
-const RECOUNT_BYTES: u64 = 64 << 20;
 const KEPT_FOR: Duration = Duration::from_secs(3600);
 
 /// A received archive, deleted when dropped.
 pub struct Archive {
     scratch: Scratch,
     pub digest: Digest,
-    allowance: Option<Allowance>,
+    quota: DiskQuota,
+    reservation: Reservation,
 }
 
 impl Archive {
     pub async fn receive(
         home: &Home,
-        sandboxes: &Sandboxes,
+        quota: DiskQuota,
         chunks: impl Stream<Item = Result<Bytes>>,
     ) -> Result<Self> {
-        let mut allowance = sandboxes.allowance().await?;
+        let reservation = quota.reservation();
         let scratch = home.scratch()?;
         let path = Self::path(&scratch);
         let mut sink = (File::create(&path).at("create", &path)?, Sha256::new(), path);
         let mut chunks = std::pin::pin!(chunks);
-        let (mut total, mut counted_at) = (0, 0);
+        let mut total = 0;
         while let Some(chunk) = chunks.try_next().await? {
             total += chunk.len() as u64;
             if total > MAX_BYTES {
                 let problem = format!("The archive is larger than {} GiB.", MAX_BYTES >> 30);
                 return Err(Error::usage(problem, "Leave out build output and other large files."));
             }
-            allowance.iter_mut().try_for_each(|allowance| allowance.grow_to(total))?;
-            if total - counted_at >= RECOUNT_BYTES {
-                counted_at = total;
-                recount(sandboxes).await?;
-            }
+            let reservation = reservation.clone();
             sink = blocking(move || {
+                reservation.grow_to(total)?;
                 let (file, hasher, path) = &mut sink;
                 hasher.update(&chunk);
                 std::io::Write::write_all(file, &chunk).at("write", path)?;
@@ -62,15 +58,17 @@ impl Archive {
             })
             .await?;
         }
-        let mut archive = Self { scratch, digest: Digest(sink.1.finalize().into()), allowance };
-        let archive = blocking(move || archive.charge_for_content().map(|()| archive)).await?;
-        recount(sandboxes).await.map(|()| archive)
+        let archive =
+            Self { scratch, digest: Digest(sink.1.finalize().into()), quota, reservation };
+        blocking(move || archive.charge_for_content().map(|()| archive)).await
     }
 
     /// A small archive can stand for much: sparse files, or a great many entries.
-    fn charge_for_content(&mut self) -> Result<()> {
+    fn charge_for_content(&self) -> Result<()> {
+        if !self.reservation.is_limited() {
+            return Ok(());
+        }
         let mut tar = TarReader::new(self.open()?.into_inner());
-        let Some(allowance) = &mut self.allowance else { return Ok(()) };
         let (mut bytes, mut count, mut previous) = (BLOCK, 0, PathBuf::new());
         for entry in tar.entries_with_seek().map_err(ImportError::Archive)? {
             let entry = entry.map_err(ImportError::Archive)?;
@@ -78,19 +76,25 @@ impl Archive {
             // One entry can imply two thousand directories.
             let shared = path.iter().zip(&previous).take_while(|(new, old)| new == old).count();
             let made = (path.iter().count() - shared).max(1) as u64;
-            bytes = bytes.saturating_add(entry.size().max(made * BLOCK));
+            bytes =
+                bytes.saturating_add(entry.size().div_ceil(BLOCK).max(made).saturating_mul(BLOCK));
             (count, previous) = (count + made, path);
             if count > MAX_ENTRIES {
                 return Err(ImportError::TooManyEntries.into());
             }
         }
-        allowance.grow_to(bytes)
+        Ok(self.reservation.grow_to(bytes)?)
     }
 
-    /// Makes room in `allowance` for one unpacked copy.
-    pub fn charge_for_copy(&self, allowance: &mut Option<Allowance>) -> Result<()> {
-        let bytes = self.allowance.as_ref().map_or(0, Allowance::bytes);
-        allowance.iter_mut().try_for_each(|allowance| allowance.grow_to(bytes))
+    /// What the archive counts for in its client's quota. An unpacked copy takes as much again.
+    pub fn charged_bytes(&self) -> u64 {
+        self.reservation.bytes()
+    }
+
+    /// Room for one unpacked copy. This blocks.
+    pub fn reserve_copy(&self) -> Result<Reservation> {
+        let copy = self.quota.reservation();
+        Ok(copy.grow_to(self.charged_bytes()).map(|()| copy)?)
     }
 
     fn path(scratch: &Scratch) -> PathBuf {
@@ -101,12 +105,6 @@ impl Archive {
         let path = Self::path(&self.scratch);
         File::open(&path).map(BufReader::new).at("open", &path)
     }
-}
-
-/// An allowance knows only what the client had when it began. Meanwhile another archive may have
-/// become a layer or a project and given up its pledge, which only a new allowance sees.
-async fn recount(sandboxes: &Sandboxes) -> Result<()> {
-    sandboxes.allowance().await?.map_or(Ok(()), |mut fresh| fresh.grow_to(0))
 }
 
 #[derive(Clone, Default)]
@@ -129,6 +127,11 @@ impl Uploads {
         self.0.lock().unwrap().get(id).cloned().ok_or_else(|| {
             Error::missing(format!("There is no upload {id:?}."), "Upload the archive again.")
         })
+    }
+
+    /// Forgets every upload, and returns the bytes that they were charged for.
+    pub fn clear(&self) -> u64 {
+        self.0.lock().unwrap().drain().map(|(_, archive)| archive.charged_bytes()).sum()
     }
 
     pub fn forget(&self, id: &str) {

@@ -6,11 +6,26 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use crate::BackendKind;
+use crate::vm::disk::WORK_DISK;
+
 const LOCK: &str = "machine.lock";
 pub(crate) const CONSOLE_LOG: &str = "console.log";
+/// The directory that the `namespace` backend has in place of a disk image.
+pub(crate) const WORK_TREE: &str = "work";
 
 /// How long a killed machine may take to finish its last writes.
 const RELEASE_DEADLINE: Duration = Duration::from_secs(60);
+
+/// The backend that made the work disk in a machine's directory, and that disk's size in GiB where
+/// it has one. With no disk there, this gives the host's default backend.
+pub fn work_disk(directory: &Path) -> (BackendKind, Option<u32>) {
+    if directory.join(WORK_TREE).is_dir() {
+        return (BackendKind::Namespace, None);
+    }
+    let gib = directory.join(WORK_DISK).metadata().map(|disk| (disk.len() >> 30) as u32);
+    (BackendKind::host_default(), gib.ok())
+}
 
 /// Waits until no earlier machine has the directory, and takes it. It stays taken for as long as
 /// any process has the returned file open, so the machine's process inherits that.

@@ -20,7 +20,7 @@ mod vm;
 mod vz;
 
 pub use backend::{Backend, BackendKind, Diagnosis, backend, diagnose};
-pub use directory::remove_directory;
+pub use directory::{remove_directory, work_disk};
 pub use dynocap_vz::{run_if_asked, signing};
 pub use error::MachineError;
 pub use machine::Machine;

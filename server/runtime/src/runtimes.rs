@@ -82,6 +82,11 @@ impl Runtimes {
         entries.map(|entry| Slot { directory: entry.path() }).filter(|slot| slot.directory.is_dir())
     }
 
+    /// The directory that holds a runtime, or its unfinished build.
+    pub fn directory_of(&self, name: &RuntimeName) -> PathBuf {
+        self.slot(name).directory
+    }
+
     /// The log of the last attempt to prepare `name`.
     pub fn build_log(&self, name: &RuntimeName) -> PathBuf {
         self.slot(name).log_path()
@@ -169,6 +174,8 @@ impl Runtimes {
             return Ok(Assembled::Ready(runtime));
         }
 
+        // A build that failed or was abandoned has left its downloads untrimmed.
+        self.trim_downloads().await?;
         let spec = self.definition(spec)?;
         let staging = Arc::new(blocking(move || Staging::begin(slot, lock)).await?);
         let journal = Journal::create(&staging.slot.log_path(), report)?;
@@ -177,10 +184,14 @@ impl Runtimes {
         built.env = last_of_each([built.env, self.sources.mirrors.clone()].concat());
         journal.log("Assembled");
 
-        let cache = self.cache.clone();
-        blocking(move || download::trim(&cache, download::BUDGET)).await?;
+        self.trim_downloads().await?;
         let (arch, recipe) = (self.arch, recipe(&spec));
         Ok(Assembled::Candidate(Candidate { spec, arch, recipe, built, journal, staging }))
+    }
+
+    async fn trim_downloads(&self) -> Result<u64, RuntimeError> {
+        let cache = self.cache.clone();
+        blocking(move || download::trim(&cache, download::BUDGET)).await
     }
 
     async fn build(
@@ -234,13 +245,18 @@ impl Runtimes {
 
     /// Deletes a runtime and its definition. Sandboxes keep their own link to its layer.
     pub fn remove(&self, name: &RuntimeName) -> Result<(), RuntimeError> {
-        let slot = self.slot(name);
-        if slot.manifest().is_none() {
+        if self.slot(name).manifest().is_none() {
             return Err(RuntimeError::NotPrepared(name.clone()));
         }
+        self.discard(name).map(drop)
+    }
+
+    /// As [`Self::remove`], but also for a build that failed. Returns the bytes freed.
+    pub fn discard(&self, name: &RuntimeName) -> Result<u64, RuntimeError> {
+        let slot = self.slot(name);
         let lock = Lock::attempt(&slot.lock_path(), Access::Exclusive)?;
         let _lock = lock.ok_or_else(|| RuntimeError::Busy(name.clone()))?;
-        disk::delete(&slot.directory).map(drop)
+        disk::delete(&slot.directory)
     }
 
     /// Deletes downloads and unfinished builds, but no prepared runtime. Returns the bytes freed.

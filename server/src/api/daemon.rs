@@ -10,7 +10,7 @@ use tonic::{Request, Response};
 
 use super::reply::Reply;
 use crate::caller::{Account, Caller};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, blocking};
 use crate::launcher::Launcher;
 use crate::sandbox::Sandboxes;
 
@@ -23,7 +23,9 @@ pub struct Service {
 
 impl Service {
     async fn access(&self, account: &Account) -> Result<RemoteAccess> {
-        let (terms, used) = (&account.terms, self.sandboxes.usage(account).await?);
+        let (terms, used) = (&account.terms, self.sandboxes.usage(account));
+        let disk_quota = self.sandboxes.disk_quota();
+        let disk_bytes = blocking(move || Ok(disk_quota.used())).await?;
         let problem = self.launcher.backend(BackendKind::host_default()).err();
         let problem = problem.map(|error| self.sandboxes.caller.conceal(&error.to_string()));
         Ok(RemoteAccess {
@@ -39,7 +41,7 @@ impl Service {
                 sandboxes: used.sandboxes,
                 cpus: used.cpus,
                 memory_mib: used.memory_mib,
-                disk_bytes: used.disk_bytes,
+                disk_bytes,
             }),
             backend_problem: problem.unwrap_or_default(),
         })

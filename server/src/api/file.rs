@@ -29,7 +29,7 @@ impl FileService for Service {
 
     async fn upload(&self, call: Request<Streaming<UploadRequest>>) -> Reply<UploadResponse> {
         let chunks = call.into_inner().map_ok(|chunk| chunk.tar).map_err(request::broken);
-        let archive = Archive::receive(&self.home, &self.sandboxes, chunks).await?;
+        let archive = Archive::receive(&self.home, self.sandboxes.disk_quota(), chunks).await?;
         Ok(Response::new(UploadResponse { upload_id: self.uploads.keep(archive) }))
     }
 
@@ -38,7 +38,7 @@ impl FileService for Service {
         call: Request<Streaming<CreateLayerRequest>>,
     ) -> Reply<CreateLayerResponse> {
         let chunks = call.into_inner().map_ok(|chunk| chunk.tar).map_err(request::broken);
-        let archive = Archive::receive(&self.home, &self.sandboxes, chunks).await?;
+        let archive = Archive::receive(&self.home, self.sandboxes.disk_quota(), chunks).await?;
         let (layers, digest) = (self.layers.clone(), archive.digest.to_string());
         blocking(move || layers.create(&archive)).await?;
         Ok(Response::new(CreateLayerResponse { digest }))

@@ -34,7 +34,7 @@ impl FinishService for Service {
         let admission = self.sandboxes.admit_export(&sandbox)?;
         reply::stream(|client| async move {
             let _admission = admission;
-            let (patch, summary) = client
+            let (patch, summary, _scratch) = client
                 .gone
                 .run_until_cancelled(sandbox.diff())
                 .await

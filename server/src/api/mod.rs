@@ -84,13 +84,15 @@ impl Api {
             .add_service(FileServiceServer::new(file::Service {
                 home: home.clone(),
                 sandboxes: sandboxes.clone(),
-                uploads,
+                uploads: uploads.clone(),
                 layers: layers.clone(),
             }))
             .add_service(RuntimeServiceServer::new(runtime::Service {
                 caller,
                 home,
                 launcher: launcher.clone(),
+                sandboxes: sandboxes.clone(),
+                uploads,
                 layers,
             }))
             .add_service(DaemonServiceServer::new(daemon::Service {

@@ -15,11 +15,15 @@ use crate::home::Home;
 use crate::launcher::Launcher;
 use crate::layers::Layers;
 use crate::remote::Permission;
+use crate::sandbox::Sandboxes;
+use crate::uploads::Uploads;
 
 pub struct Service {
     pub caller: Caller,
     pub home: Arc<Home>,
     pub launcher: Arc<Launcher>,
+    pub sandboxes: Arc<Sandboxes>,
+    pub uploads: Uploads,
     pub layers: Layers,
 }
 
@@ -87,8 +91,11 @@ impl RuntimeService for Service {
             launcher.drop_spares();
         }
         let (caller, home) = (self.caller.clone(), self.home.clone());
+        // An unused upload would otherwise hold a part of the client's quota for an hour.
+        let uploaded = if caller.account().is_some() { self.uploads.clear() } else { 0 };
+        let sandboxes = self.sandboxes.clone();
         let freed_bytes = blocking(move || {
-            let mut freed = layers.prune()?;
+            let mut freed = uploaded + layers.prune()? + sandboxes.prune_runtimes()?;
             if caller.may(Permission::Runtimes) {
                 let cache = launcher.cache();
                 freed += dynocap_machine::prune(cache).at("prune", cache)?;

@@ -10,6 +10,7 @@ use tonic::{Request, Response};
 
 use super::reply::{self, Messages, Reply};
 use super::{network, request, view};
+use crate::disk_quota::Priority;
 use crate::error::Error;
 use crate::home::Home;
 use crate::launcher;
@@ -83,7 +84,8 @@ impl SandboxService for Service {
         let source = request::source(source, &self.sandboxes.caller, &self.home, &self.uploads)?;
         let sandboxes = self.sandboxes.clone();
         reply::stream(|client| async move {
-            let chosen = sandboxes.choose(source, client.gone.clone()).await?;
+            let room = sandboxes.disk_quota().reservation();
+            let chosen = sandboxes.choose(source, room, client.gone.clone()).await?;
             let Files::Selected(selection) = &chosen.files else {
                 let problem = "An imported project comes in whole, so it has no preview.";
                 return Err(Error::usage(problem, "Leave out `imported`."));
@@ -142,9 +144,9 @@ impl SandboxService for Service {
         let sandbox = self.sandboxes.get(&call.sandbox)?;
         let sandboxes = self.sandboxes.clone();
         reply::unary(async move {
-            let record = sandbox.record();
-            let machine = (record.setup.backend, record.setup.size);
-            let _admission = sandboxes.admit(&sandbox.id, machine, None).await?;
+            let _admission = sandboxes.admit_start(&sandbox)?;
+            let _hosts =
+                sandbox.disk_quota.reserve(network.stored_size(), Priority::Command).await?;
             sandbox.start(ttl, network).await?;
             Ok(StartSandboxResponse { sandbox: Some(view::sandbox(&sandbox, &sandboxes.caller)) })
         })

@@ -45,6 +45,17 @@ pub struct Change {
     pub private: Private,
 }
 
+impl Change {
+    /// The most that this change adds to a sandbox's stored record.
+    pub fn stored_size(&self) -> u64 {
+        let implied: Vec<_> = self.private.secrets.iter().flat_map(Secret::hosts).collect();
+        if self.allow.is_empty() && self.resolve.is_empty() && implied.is_empty() {
+            return 0;
+        }
+        crate::store::stored_size(&(&self.allow, &self.resolve, implied))
+    }
+}
+
 impl Settings {
     pub fn apply(&mut self, Change { mode, allow, resolve, reach, private }: Change) {
         let hosts = private.secrets.iter().flat_map(Secret::hosts);

@@ -17,7 +17,7 @@ pub struct Quota {
     pub sandboxes: u32,
     pub cpus: u32,
     pub memory_mib: u32,
-    /// The sizes of work disks, and the bytes of projects, logs, results, uploads and layers.
+    /// The sizes of work disks, and every other byte that is stored for the client.
     pub disk_gib: u32,
 }
 

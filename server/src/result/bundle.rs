@@ -1,12 +1,14 @@
 //! Brings the commits made in a guest home. The guest's own Git packs them, so unlike the patch
 //! they are not verified, and the host never opens the file.
 
+use std::io::BufReader;
 use std::path::Path;
 use std::time::Duration;
 
 use dynocap_workspace::Project;
-use dynocap_workspace::export::collect_lfs_objects;
+use dynocap_workspace::export::{Budget, collect_lfs_objects};
 use tokio::fs::{self, File};
+use tokio_util::io::SyncIoBridge;
 use tokio_util::sync::CancellationToken;
 
 use super::guest_tree::with_tree;
@@ -15,10 +17,11 @@ use crate::guest::{self, Agent, GuestError, Script};
 use crate::sandbox::Record;
 
 const MAX_BYTES: u64 = 16 << 30;
+const BUFFER_BYTES: usize = 256 << 10;
 const DEADLINE: Duration = Duration::from_secs(1800);
 
 /// Writes `commits.bundle` in `directory`, if there are any commits, with their LFS objects.
-pub async fn bundle(record: &Record, agent: Agent, directory: &Path) -> Result<()> {
+pub async fn bundle(record: &Record, agent: Agent, directory: &Path, budget: Budget) -> Result<()> {
     let Project { tips, prefix, .. } = &record.task("finish")?.project;
     let mut env = guest::environment(&record.setup.manifest.env, false);
     // The import makes up a subdirectory's one commit, so the host's repository does not have it.
@@ -32,8 +35,15 @@ pub async fn bundle(record: &Record, agent: Agent, directory: &Path) -> Result<(
         max_stdout_bytes: MAX_BYTES,
     };
     let path = directory.join(super::BUNDLE);
-    let mut file = File::create(&path).await.at("create", &path)?;
-    let ended = script.run(agent.clone(), &mut file).await.at("write", &path)?;
+    let mut file = budget.meter(File::create(&path).await.at("create", &path)?.into_std().await);
+    // Spending the budget may block, so another thread writes the file.
+    let (mut sender, receiver) = tokio::io::duplex(BUFFER_BYTES);
+    let mut receiver = BufReader::with_capacity(BUFFER_BYTES, SyncIoBridge::new(receiver));
+    let write = blocking(move || Ok(std::io::copy(&mut receiver, &mut file)));
+    let guest = agent.clone();
+    let (ended, written) = tokio::join!(async move { script.run(guest, &mut sender).await }, write);
+    let bytes = written?.at("write", &path)?;
+    let ended = ended.at("write", &path)?;
     let sandbox = record.label().to_owned();
     let bundled = match ended {
         Ok(end) if end.code == 0 => Ok(()),
@@ -43,24 +53,33 @@ pub async fn bundle(record: &Record, agent: Agent, directory: &Path) -> Result<(
         }
         Err(error) => Err(Error::Bundle { sandbox, cause: format!("the machine {error}") }),
     };
-    if bundled.is_err() || file.metadata().await.at("read", &path)?.len() == 0 {
+    if bundled.is_err() || bytes == 0 {
         fs::remove_file(&path).await.at("delete", &path)?;
         return bundled;
     }
-    lfs_objects(record, agent, directory).await
+    lfs_objects(record, agent, directory, budget).await
 }
 
 /// Writes the Git LFS objects that were made in the guest in `directory`.
-async fn lfs_objects(record: &Record, agent: Agent, directory: &Path) -> Result<()> {
+async fn lfs_objects(
+    record: &Record,
+    agent: Agent,
+    directory: &Path,
+    budget: Budget,
+) -> Result<()> {
     let (record, directory, abort) =
         (record.clone(), directory.to_owned(), CancellationToken::new());
     let _on_drop = abort.clone().drop_guard();
     blocking(move || {
-        let collected =
-            with_tree(&record, agent, abort, |tree| Ok(collect_lfs_objects(tree, &directory)));
-        collected?.map_err(|error| Error::Bundle {
-            sandbox: record.label().to_owned(),
-            cause: format!("their Git LFS objects could not be kept: {error}"),
+        let collected = with_tree(&record, agent, abort, |tree| {
+            Ok(collect_lfs_objects(tree, &budget, &directory))
+        });
+        collected?.map_err(|error| match Error::from(error) {
+            error if error.refused_write().is_some() => error,
+            error => Error::Bundle {
+                sandbox: record.label().to_owned(),
+                cause: format!("their Git LFS objects could not be kept: {error}"),
+            },
         })
     })
     .await

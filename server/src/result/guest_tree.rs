@@ -7,7 +7,7 @@ use bstr::BString;
 use bytes::Bytes;
 use dynocap_layer::Layer;
 use dynocap_proto::guest::{self as wire, EntryKind};
-use dynocap_workspace::export::{Chunk, EditedTree, Export, ExportError};
+use dynocap_workspace::export::{Budget, Chunk, EditedTree, Export, ExportError};
 use dynocap_workspace::export::{Keep, Limits, Listed, ListedKind, Listing, export_with};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
@@ -28,12 +28,13 @@ pub fn export(
     agent: Agent,
     keep: &Keep,
     into: &Path,
+    budget: Budget,
     abort: CancellationToken,
 ) -> Result<Export> {
     let project = &record.task("export")?.project;
     let baseline = Layer::open(baseline)?;
     with_tree(record, agent, abort, |tree| {
-        export_with(Limits::STATED, keep, &baseline, project, tree, into)
+        export_with(Limits::STATED, budget, keep, &baseline, project, tree, into)
     })
 }
 

@@ -14,6 +14,7 @@ pub use self::bundle::bundle;
 pub use self::guest_tree::export;
 use self::manifest::Manifest;
 pub use self::manifest::{Outcome, Summary};
+use crate::disk_quota::{Priority, Reservation, Sizes};
 use crate::error::{Context, Result};
 use crate::home::{self, SandboxDirectory, Scratch};
 use crate::journal::{self, Piece, Stream};
@@ -23,6 +24,8 @@ const MANIFEST: &str = "manifest.json";
 const BUNDLE: &str = "commits.bundle";
 const NEW_LFS_OBJECTS: &str = "The sandbox made Git LFS objects. Before you check out its commits, \
                                copy the result's lfs/ directory into your repository's .git/.";
+/// What the entries of a command's two log files take, even if both are empty.
+const LOG_OVERHEAD: u64 = 512;
 
 /// A verified export, and the directory that it lies in.
 pub struct Draft {
@@ -30,6 +33,8 @@ pub struct Draft {
     pub scratch: Scratch,
     pub finished_at: i64,
     pub warnings: Vec<String>,
+    /// Covers what has been written so far.
+    pub room: Reservation,
 }
 
 impl Draft {
@@ -41,19 +46,37 @@ impl Draft {
     ) -> Result<()> {
         let draft = self.scratch.path();
         self.export.write_result()?;
-        for command in commands {
-            write_logs(command, directory, draft).at("write logs to", draft)?;
-        }
         if draft.join(export::LFS_DIRECTORY).exists() {
             self.warnings.push(NEW_LFS_OBJECTS.into());
         }
-        let outcome = Outcome {
+        let mut outcome = Outcome {
             summary: Summary::of(&self.export),
             prior_command_failure: commands.iter().any(|command| command.exit_code != Some(0)),
             warnings: self.warnings,
         };
-        let manifest = Manifest::new(record, commands, &outcome, self.finished_at);
-        write_json(&draft.join(MANIFEST), &manifest)?;
+        // The manifests get their room first, because the result can do without the logs.
+        let manifests =
+            (Manifest::new(record, commands, &outcome, self.finished_at), &record.setup.manifest);
+        let counter = BufWriter::new(self.room.budget().meter(std::io::sink()));
+        write_pretty(counter, &manifests).at("write", &draft.join(MANIFEST))?;
+        let mut left_out = 0;
+        for command in commands {
+            let bytes = Sizes::default().of(&directory.journal(command.index)) + LOG_OVERHEAD;
+            match self.room.grow(bytes, Priority::Bulk) {
+                Ok(()) => write_logs(command, directory, draft).at("write logs to", draft)?,
+                Err(_) => left_out += 1,
+            }
+        }
+        if left_out > 0 {
+            outcome.warnings.push(format!(
+                "This client's disk quota is full, so the result lacks the logs of {left_out} of \
+                 the commands. `dynocap logs` still shows them."
+            ));
+        }
+        write_json(
+            &draft.join(MANIFEST),
+            &Manifest::new(record, commands, &outcome, self.finished_at),
+        )?;
         write_json(&draft.join("runtime.json"), &record.setup.manifest)?;
         // The disk that this came from is deleted next, so the result must be on ours first.
         sync_tree(draft)?;
@@ -64,8 +87,13 @@ impl Draft {
 }
 
 fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
-    let json = serde_json::to_string_pretty(value).at("write", path)?;
-    fs::write(path, json + "\n").at("write", path)
+    File::create(path).and_then(|file| write_pretty(BufWriter::new(file), value)).at("write", path)
+}
+
+fn write_pretty(mut to: impl Write, value: &impl serde::Serialize) -> std::io::Result<()> {
+    serde_json::to_writer_pretty(&mut to, value)?;
+    writeln!(to)?;
+    to.flush()
 }
 
 fn write_logs(

@@ -10,15 +10,17 @@ use dynocap_runtime::{Report, RuntimeName};
 use dynocap_workspace::import::{Imported, Stamps};
 use tokio_util::sync::CancellationToken;
 
+use super::client_storage::can_link;
 use super::owner::Boot;
 use super::registry::Key;
 use super::{MountPoint, Name, Owner, Record, Sandbox, Sandboxes, Setup, Task};
+use crate::disk_quota::{Priority, Reservation, Sizes};
 use crate::error::{Context, Error, Result, blocking};
 use crate::home::{self, SandboxDirectory};
 use crate::launcher::step;
 use crate::network;
 use crate::source::{Chosen, Files, Source};
-use crate::store::Survives;
+use crate::store::{Survives, stored_size};
 
 const EMULATION: &str = "This host has no working KVM, so sandboxes are emulated: still real \
     VMs, but their code runs 20 or more times slower. `dynocap doctor` lists the faster choices.";
@@ -84,8 +86,9 @@ impl Sandboxes {
 
         let scratch = self.home.scratch()?;
         let draft = SandboxDirectory::draft(&scratch)?;
+        let room = self.disk_quota().reservation();
         let (setup, Findings { mut warnings, stamps }) =
-            self.gather(&mut creation, &draft, observer).await?;
+            self.gather(&mut creation, &draft, &room, observer).await?;
         let report = observer.report.clone();
         let formatter = self.launcher.formatter(
             setup.manifest.image.is_some(),
@@ -113,22 +116,29 @@ impl Sandboxes {
     }
 
     /// Fetches or unpacks a source, within the caller's quota.
-    pub async fn choose(&self, source: Source, gone: CancellationToken) -> Result<Chosen> {
-        let (home, allowance) = (self.home.clone(), self.allowance().await?);
-        blocking(move || source.choose(&home, allowance, &gone)).await
+    pub async fn choose(
+        &self,
+        source: Source,
+        room: Reservation,
+        gone: CancellationToken,
+    ) -> Result<Chosen> {
+        let home = self.home.clone();
+        blocking(move || source.choose(&home, room, &gone)).await
     }
 
-    /// Fills `draft` with the project and the layers.
+    /// Fills `draft` with the project and the layers, and grows `room` to cover them.
     async fn gather(
         &self,
         creation: &mut Creation,
         draft: &SandboxDirectory,
+        room: &Reservation,
         observer: &Observer,
     ) -> Result<(Setup, Findings)> {
         let mut chosen = None;
         if let Some(source) = creation.source.take() {
             step(&observer.report, "Importing the project");
-            chosen = Some(observer.while_wanted(self.choose(source, observer.gone.clone())).await?);
+            let choose = self.choose(source, room.clone(), observer.gone.clone());
+            chosen = Some(observer.while_wanted(choose).await?);
         }
         let is_plain = creation.packages.is_empty() && creation.image.is_empty();
         let is_minimal = is_plain && chosen.is_none() && creation.runtime.is_none();
@@ -147,12 +157,7 @@ impl Sandboxes {
             self.import(chosen, draft, abort.clone()).await.map(Some)
         };
         let runtime = async {
-            let runtime = self.launcher.runtime(
-                &spec,
-                creation.backend,
-                creation.wait_for_room,
-                &observer.report,
-            );
+            let runtime = self.runtime_for(&spec, creation, &observer.report);
             observer.while_wanted(runtime).await.inspect_err(|_| abort.cancel())
         };
         let (imported, runtime) = tokio::join!(import, runtime);
@@ -160,8 +165,14 @@ impl Sandboxes {
         let (task, findings) = imported?.unzip();
 
         let (mounts, layers): (_, Vec<_>) = creation.mounts.drain(..).unzip();
-        let (draft, runtime_layer) = (draft.clone(), runtime.layer.clone());
-        blocking(move || pin(&draft, &runtime_layer, &layers)).await?;
+        let (draft, runtime_layer, room) = (draft.clone(), runtime.layer.clone(), room.clone());
+        blocking(move || {
+            if !can_link(runtime_layer.path(), draft.path()) {
+                room.grow(Sizes::default().of(runtime_layer.path()), Priority::Bulk)?;
+            }
+            pin(&draft, &runtime_layer, &layers)
+        })
+        .await?;
         let setup = Setup {
             task,
             runtime: if is_minimal {
@@ -186,14 +197,14 @@ impl Sandboxes {
         draft: &SandboxDirectory,
         abort: CancellationToken,
     ) -> Result<(Task, Findings)> {
-        let Chosen { files, path, client_path, url, scratch, .. } = chosen;
+        let Chosen { files, path, client_path, url, scratch, room, .. } = chosen;
         let baseline = draft.baseline();
         let earlier = path.as_ref().and_then(|path| self.launcher.spare_import.take(path));
         let imported = blocking(move || match files {
-            Files::Selected(selection) => {
-                let cancelled = || abort.is_cancelled();
+            Files::Selected(selection) => room.watch(&[scratch.path(), &baseline], |is_full| {
+                let cancelled = || abort.is_cancelled() || is_full();
                 Ok(selection.reusing(earlier).write(&baseline, scratch.path(), &cancelled)?)
-            }
+            }),
             Files::Imported(imported) => Ok(imported.layer.pin(&baseline).map(|_| *imported)?),
         });
         let Imported { project, warnings, stamps, .. } = imported.await?;
@@ -210,6 +221,7 @@ impl Sandboxes {
         observer: &Observer,
     ) -> Result<Arc<Sandbox>> {
         record.client = self.caller.name().cloned();
+        let _room = self.disk_quota().reserve(stored_size(&record), Priority::Bulk).await?;
         self.store.save(&record, Survives::Crash).await?;
         let sandbox = self.assemble(record, 0);
         let owner = sandbox.own().await?;

@@ -16,9 +16,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::commands::{Admission, Ending};
 use super::{CommandRecord, Live, Sandbox};
+use crate::disk_quota::Priority;
 use crate::error::{Error, Result, blocking};
 use crate::guest::{self, Agent, GuestError};
 use crate::journal;
+use crate::store::stored_size;
 
 /// How long a killed command's last output and exit status may take.
 const KILL_GRACE: Duration = Duration::from_secs(15);
@@ -71,6 +73,9 @@ impl Sandbox {
         input: impl Stream<Item = Input>,
         output: mpsc::Sender<Output>,
     ) -> Result<Exit> {
+        let words = command.argv.iter().chain([&command.cwd]).map(|word| &word[..]);
+        let record_bytes = stored_size(&Vec::from_iter(words));
+        let room = self.disk_quota.reserve(record_bytes, Priority::Command).await?;
         // Under one lock, so that a finish that has closed admission sees every admitted command.
         let (live, admission) = {
             let state = self.state.lock().unwrap();
@@ -87,8 +92,10 @@ impl Sandbox {
             ..CommandRecord::default()
         };
         self.store.save_command(&self.id, &record).await?;
+        drop(room);
 
-        let journal = journal::Writer::new(self.directory.journal(admission.index));
+        let journal = self.directory.journal(admission.index);
+        let journal = journal::Writer::new(journal, self.disk_quota.clone());
         let run = Run {
             agent: live.agent_for_writing(),
             admission,
@@ -185,6 +192,9 @@ impl Run {
             _ if exit.out_of_memory => "The sandbox ran out of memory. --memory gives it more.",
             _ if exit.disk_full => {
                 "The sandbox's disk is full. Delete files in it, or give it more with --disk."
+            }
+            _ if self.journal.lock().unwrap().met_quota() => {
+                "This client's disk quota is full, so the command's log ends early."
             }
             _ => "",
         };

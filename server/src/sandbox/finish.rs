@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 
 use dynocap_machine::Machine;
 use dynocap_proto::guest::FreezeRequest;
-use dynocap_workspace::export::{ChangedPath, Export, Keep, read_changed};
+use dynocap_workspace::export::{Budget, ChangedPath, Export, Keep, read_changed};
 use tokio_util::sync::CancellationToken;
 
 use super::owner::Boot;
@@ -42,9 +42,10 @@ enum Changes {
 }
 
 impl Sandbox {
-    /// The patch so far, or the published one.
-    pub async fn diff(self: &Arc<Self>) -> Result<(File, Summary)> {
-        let (path, summary, _scratch) = match self.changes().await? {
+    /// The patch so far, or the published one. Keep the scratch directory for as long as the file
+    /// is open, so that a new patch counts towards the quota until then.
+    pub async fn diff(self: &Arc<Self>) -> Result<(File, Summary, Option<Scratch>)> {
+        let (path, summary, scratch) = match self.changes().await? {
             Changes::Exported(export, scratch) => {
                 (export.patch_path(), Summary::of(&export), Some(scratch))
             }
@@ -52,7 +53,7 @@ impl Sandbox {
                 (published.patch(), published.outcome()?.summary, None)
             }
         };
-        Ok((File::open(&path).at("open", &path)?, summary))
+        Ok((File::open(&path).at("open", &path)?, summary, scratch))
     }
 
     pub async fn changed_paths(self: &Arc<Self>) -> Result<Vec<ChangedPath>> {
@@ -113,7 +114,7 @@ impl Sandbox {
             Changes::Published(published) => return Ok((published, None)),
         };
         // An apply leaves files beside the result, so the result gets a parent of its own.
-        let parent = self.home.scratch()?;
+        let parent = self.home.scratch()?.paid_by(export.budget().clone());
         blocking(move || {
             export.write_result()?;
             let result = parent.path().join("result");
@@ -142,18 +143,24 @@ impl Sandbox {
     }
 
     async fn changes_in(&self, machine: &Machine) -> Result<Changes> {
-        self.export(machine, Keep::default())
+        self.export(machine, Keep::default(), self.disk_quota.reservation().budget())
             .await
             .map(|(export, scratch)| Changes::Exported(export, scratch))
     }
 
-    async fn export(&self, machine: &Machine, keep: Keep) -> Result<(Export, Scratch)> {
+    async fn export(
+        &self,
+        machine: &Machine,
+        keep: Keep,
+        budget: Budget,
+    ) -> Result<(Export, Scratch)> {
         let (record, baseline) = (self.record(), self.directory.baseline());
-        let (agent, scratch) = (machine.agent(), self.home.scratch()?);
+        let (agent, scratch) = (machine.agent(), self.home.scratch()?.paid_by(budget.clone()));
         let abort = CancellationToken::new();
         let _on_drop = abort.clone().drop_guard();
         let export = blocking(move || {
-            let export = result::export(&record, &baseline, agent, &keep, scratch.path(), abort)?;
+            let export =
+                result::export(&record, &baseline, agent, &keep, scratch.path(), budget, abort)?;
             Ok((export, scratch))
         });
         self.unless_interrupted(export).await
@@ -243,12 +250,13 @@ impl Owner {
         // Background processes live on, and a file that they move must not fall between two reads.
         let unless_alone = !self.live().is_some_and(|live| live.copied_into.load(Ordering::SeqCst));
         let frozen = self.freeze(machine, FreezeRequest { unless_alone }).await?;
-        let (export, scratch) = self.export(machine, keep.clone()).await?;
+        let room = self.result_reservation().await?;
+        let (export, scratch) = self.export(machine, keep.clone(), room.budget()).await?;
         drop(frozen);
         let record = self.record();
         let mut warnings = export.warnings()?;
         if export.git_touched {
-            let bundle = result::bundle(&record, machine.agent(), scratch.path());
+            let bundle = result::bundle(&record, machine.agent(), scratch.path(), room.budget());
             match self.unless_interrupted(bundle).await {
                 Err(error @ Error::Bundle { .. }) if urgency == Urgency::Forced => {
                     warnings.push(error.to_string());
@@ -257,7 +265,7 @@ impl Owner {
             }
         }
         let finished_at = self.clock.unix_seconds();
-        let draft = result::Draft { export, scratch, finished_at, warnings };
+        let draft = result::Draft { export, scratch, finished_at, warnings, room };
         let (commands, directory) = (self.command_records().await?, self.directory.clone());
         blocking(move || draft.publish(&record, &commands, &directory)).await
     }

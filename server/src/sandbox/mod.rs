@@ -6,6 +6,8 @@
 //! a forced removal or the daemon's stop reaches them through the sandbox's `interrupt` token.
 
 mod apply;
+mod client_runtimes;
+mod client_storage;
 mod commands;
 mod copy;
 mod create;
@@ -43,10 +45,11 @@ use self::guest_clock::GuestClock;
 pub use self::name::{Name, SandboxId};
 use self::owner::Owner;
 pub use self::phase::Phase;
-pub use self::quota::{Allowance, Pledges};
+pub use self::quota::Pledges;
 pub use self::record::{CommandRecord, MountPoint, Record, Setup, Task};
 pub use self::registry::Sandboxes;
 use crate::clock::Clock;
+use crate::disk_quota::DiskQuota;
 use crate::error::{Error, Result};
 use crate::guest::{self, Agent, GuestError};
 use crate::home::{Home, SandboxDirectory};
@@ -61,6 +64,8 @@ pub struct Sandbox {
     pub directory: SandboxDirectory,
     pub commands: Commands,
     pub clock: Clock,
+    /// The quota of the remote client that the sandbox belongs to.
+    pub disk_quota: DiskQuota,
     state: Mutex<State>,
     /// Holds whether the sandbox still exists.
     ownership: Arc<tokio::sync::Mutex<bool>>,

@@ -8,13 +8,24 @@ use serde::{Deserialize, Serialize};
 use crate::error::Error;
 
 /// Names a sandbox's record and directory.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SandboxId(String);
 
 impl SandboxId {
     pub fn random(is_task: bool) -> Self {
         let kind = if is_task { "task" } else { "sandbox" };
         Self(format!("{kind}-{:08x}", rand::random::<u32>()))
+    }
+
+    /// `None` unless `text` has the form that `random` gives.
+    pub fn parse(text: &str) -> Option<Self> {
+        let digits = text.strip_prefix("task-").or_else(|| text.strip_prefix("sandbox-"))?;
+        let is_id = digits.len() == 8 && digits.bytes().all(|byte| byte.is_ascii_hexdigit());
+        is_id.then(|| Self(text.to_owned()))
+    }
+
+    pub fn is_task(&self) -> bool {
+        self.0.starts_with("task-")
     }
 
     pub fn as_str(&self) -> &str {

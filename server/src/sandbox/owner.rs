@@ -100,6 +100,7 @@ impl Sandbox {
         let mut record = Record::clone(&self.record());
         let before = record.phase;
         change(&mut record);
+        record.revision += 1;
         if record.phase != before {
             assert!(before.leads_to(record.phase), "{before} does not lead to {}", record.phase);
             tracing::info!(sandbox = %self.id, "{before} -> {}", record.phase);

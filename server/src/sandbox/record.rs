@@ -17,6 +17,9 @@ const RETENTION: i64 = 7 * DAY;
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Record {
     pub id: SandboxId,
+    /// Rises with each change, so that the store can tell the later of two versions.
+    #[serde(default)]
+    pub revision: u64,
     pub name: Option<Name>,
     /// The remote client that it belongs to.
     #[serde(default)]
@@ -76,6 +79,7 @@ impl Record {
     pub fn new(id: SandboxId, name: Option<Name>, setup: Setup, now: i64) -> Self {
         Self {
             id,
+            revision: 0,
             name,
             client: None,
             phase: Phase::Booting,
@@ -156,7 +160,7 @@ impl Record {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct CommandRecord {
     pub index: u32,
     pub argv: Vec<BString>,

@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
+use super::client_storage::DiskQuotas;
 use super::{Phase, Record, Sandboxes};
 use crate::clock::Clock;
-use crate::error::{Context, Result};
+use crate::error::{Context, Result, blocking};
 use crate::home::Home;
 use crate::launcher::Launcher;
 use crate::store::{Store, Survives};
@@ -17,17 +18,20 @@ use crate::store::{Store, Survives};
 impl Sandboxes {
     pub async fn recover(
         home: Arc<Home>,
-        store: Store,
         launcher: Arc<Launcher>,
         clock: Clock,
         stop: CancellationToken,
+        client_disk_gib: Option<u32>,
     ) -> Result<Arc<Self>> {
-        let sandboxes = Self::new(home, store, launcher, clock, stop);
-        for (mut record, command_count) in sandboxes.store.sandboxes().await? {
+        let root = home.root().to_owned();
+        let (store, stored) = blocking(move || Store::open(&root)).await?;
+        let disk_quotas = Arc::new(DiskQuotas::new(client_disk_gib));
+        let sandboxes = Self::new(home, store, launcher, clock, stop, disk_quotas);
+        for (mut record, command_count) in stored {
             // One sandbox's trouble, or a full disk, must not keep the daemon from starting.
             let kept = sandboxes.reconcile(&mut record).await.unwrap_or_else(|error| {
                 tracing::error!(sandbox = %record.id, %error, "could not recover fully");
-                record.has_run
+                record.has_run && sandboxes.home.sandbox(&record.id).path().exists()
             });
             if kept {
                 sandboxes.add(sandboxes.assemble(record, command_count));
@@ -45,6 +49,10 @@ impl Sandboxes {
         }
         let directory = self.home.sandbox(&record.id);
         let exists = |path: &std::path::Path| path.try_exists().at("look for", path);
+        // A record that is out of date must not get a used sandbox discarded as a failed creation.
+        for sign_of_use in [directory.commands(), directory.logs(), directory.result()] {
+            record.has_run = record.has_run || exists(&sign_of_use)?;
+        }
         if !record.has_run || record.leased || !exists(directory.path())? {
             self.home.discard(directory.path().to_owned()).await?;
             self.store.delete(&record.id).await?;
@@ -65,6 +73,7 @@ impl Sandboxes {
         }
         if record.phase != before {
             tracing::info!(sandbox = %record.id, "recovered: {before} -> {}", record.phase);
+            record.revision += 1;
             self.store.save(record, Survives::Crash).await?;
         }
         Ok(true)

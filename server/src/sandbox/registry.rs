@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use super::client_storage::DiskQuotas;
 use super::{Commands, Name, Phase, Record, Sandbox, SandboxId, State};
 use crate::caller::Caller;
 use crate::clock::Clock;
@@ -21,10 +22,11 @@ use crate::store::Store;
 pub struct Sandboxes {
     pub caller: Caller,
     /// Everyone's, by serial, which is oldest first.
-    all: Arc<Mutex<BTreeMap<u64, Arc<Sandbox>>>>,
+    pub(super) all: Arc<Mutex<BTreeMap<u64, Arc<Sandbox>>>>,
     next_serial: Arc<AtomicU64>,
     /// The names and idempotency keys of the caller's creations in progress.
     claims: watch::Sender<HashSet<Key>>,
+    pub(super) disk_quotas: Arc<DiskQuotas>,
     pub(super) home: Arc<Home>,
     pub(super) store: Store,
     pub(super) launcher: Arc<Launcher>,
@@ -48,12 +50,14 @@ impl Sandboxes {
         launcher: Arc<Launcher>,
         clock: Clock,
         stop: CancellationToken,
+        disk_quotas: Arc<DiskQuotas>,
     ) -> Self {
         Self {
             caller: Caller::default(),
             all: Arc::default(),
             next_serial: Arc::new(AtomicU64::new(1)),
             claims: watch::Sender::default(),
+            disk_quotas,
             home,
             store,
             launcher,
@@ -68,7 +72,8 @@ impl Sandboxes {
             (self.home.clone(), self.store.clone(), self.launcher.clone());
         let (all, next_serial) = (self.all.clone(), self.next_serial.clone());
         let (clock, stop) = (self.clock.clone(), self.stop.clone());
-        Self { caller, all, next_serial, ..Self::new(home, store, launcher, clock, stop) }
+        let shared = Self::new(home, store, launcher, clock, stop, self.disk_quotas.clone());
+        Self { caller, all, next_serial, ..shared }
     }
 
     pub fn list(&self) -> Vec<Arc<Sandbox>> {
@@ -77,7 +82,17 @@ impl Sandboxes {
 
     pub fn get(&self, reference: &str) -> Result<Arc<Sandbox>> {
         self.find(|record| record.answers_to(reference, self.caller.name()))
-            .ok_or_else(|| Error::NoSandbox(reference.to_owned()))
+            .ok_or_else(|| self.not_found(reference))
+    }
+
+    fn not_found(&self, reference: &str) -> Error {
+        let id = SandboxId::parse(reference).filter(|_| self.caller.name().is_none());
+        if id.is_some_and(|id| self.home.sandbox(&id).path().exists()) {
+            let problem =
+                format!("{reference} has its files, but the database has no record of it.");
+            return Error::missing(problem, "Run `dynocap doctor --fix` to bring it back.");
+        }
+        Error::NoSandbox(reference.to_owned())
     }
 
     /// The sandbox that an earlier request with this idempotency key made.
@@ -143,6 +158,7 @@ impl Sandboxes {
             directory: self.home.sandbox(&record.id),
             commands: Commands::starting_at(command_count),
             clock: self.clock.clone(),
+            disk_quota: self.disk_quota_of(record.client.as_ref()),
             state: Mutex::new(State { record: Arc::new(record), live: None }),
             ownership: Arc::new(tokio::sync::Mutex::new(true)),
             record_lock: tokio::sync::Mutex::default(),

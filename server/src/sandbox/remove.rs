@@ -53,10 +53,13 @@ impl Sandboxes {
             drop(self.launcher.spare_import.take(path));
         }
         self.home.discard(owner.directory.path().to_owned()).await?;
-        let deleted = self.store.delete(&owner.id).await;
+        // The sandbox is gone, even if a full disk leaves no room to note that.
+        if let Err(error) = self.store.delete(&owner.id).await {
+            tracing::warn!(sandbox = %owner.id, %error, "could not delete the record");
+        }
         *owner.exists = false;
         self.forget(&owner);
-        deleted
+        Ok(())
     }
 }
 

@@ -1,21 +1,34 @@
-//! The records of sandboxes and their commands, in one SQLite file.
+//! The records of sandboxes and their commands.
+//!
+//! Records live in one SQLite file (`database`). Each sandbox's directory also holds a copy of its
+//! own records (`copies`), so that losing the database loses nothing. A write goes to the database
+//! first and to the copy second. When the daemon starts, it compares the two (`versions`) and
+//! updates whichever is behind. It refuses a damaged database, which `dynocap doctor --fix`
+//! replaces (`repair`), working out from a directory's files any record that has no copy (`infer`).
+
+mod copies;
+mod database;
+mod infer;
+mod repair;
+mod versions;
 
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use rusqlite::types::Type;
-use rusqlite::{Connection, Row, params};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use rusqlite::Connection;
 
-use crate::error::{Error, Result, blocking};
+pub use self::database::is_damage;
+pub use self::repair::{RebuiltStore, StoreHealth, check_store, rebuild_store};
+use self::versions::Versions;
+use crate::error::{Result, blocking};
+use crate::home::SandboxDirectory;
 use crate::sandbox::{CommandRecord, Record, SandboxId};
 
-/// Applied in order. SQLite's `user_version` counts those that a file has had. Append only.
-const MIGRATIONS: &[&str] = &[include_str!("001_sandboxes.sql")];
-
 #[derive(Clone)]
-pub struct Store(Arc<Mutex<Connection>>);
+pub struct Store {
+    connection: Arc<Mutex<Connection>>,
+    home: Arc<Path>,
+}
 
 /// What a write survives once it returns.
 #[derive(Clone, Copy)]
@@ -26,106 +39,101 @@ pub enum Survives {
 }
 
 impl Store {
-    pub fn open(path: &Path) -> Result<Self> {
-        let mut connection = Connection::open(path)?;
-        let found: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-        let known = MIGRATIONS.len() as u32;
-        if found > known {
-            return Err(Error::NewerStore { path: path.to_owned(), found, known });
+    /// Opens the store of a locked home. Also returns every sandbox, oldest first, with the count
+    /// of its commands. This blocks.
+    pub fn open(home: &Path) -> Result<(Self, Vec<(Record, u32)>)> {
+        let directories = SandboxDirectory::all(home)?;
+        let (connection, rows) = database::open(home, !directories.is_empty())?;
+        let versions = Versions::pair(home, rows, copies::read_all(directories));
+        let mut sandboxes = Vec::new();
+        for (versions, record) in Versions::with_latest_records(versions) {
+            let commands = versions.latest_commands();
+            // A full disk must not keep the daemon from starting. The next start tries again.
+            let updated = (versions.update_database(&connection, &record, &commands))
+                .and_then(|()| versions.update_copies(&record, &commands));
+            if let Err(error) = updated {
+                tracing::warn!(sandbox = %record.id, %error, "could not update a stored record");
+            }
+            sandboxes.push((record, commands.keys().last().map_or(0, |last| last + 1)));
         }
-        connection.pragma_update(None, "journal_mode", "WAL")?;
-        connection.pragma_update(None, "foreign_keys", true)?;
-        for (version, migration) in (1u32..).zip(MIGRATIONS).skip(found as usize) {
-            let transaction = connection.transaction()?;
-            transaction.execute_batch(migration)?;
-            transaction.pragma_update(None, "user_version", version)?;
-            transaction.commit()?;
-        }
-        Ok(Self(Arc::new(Mutex::new(connection))))
+        Ok((Self { connection: Arc::new(Mutex::new(connection)), home: home.into() }, sandboxes))
     }
 
-    /// Every sandbox, oldest first, with the count of its commands.
-    pub async fn sandboxes(&self) -> Result<Vec<(Record, u32)>> {
-        let sql = "SELECT record, (SELECT coalesce(max(position) + 1, 0) FROM commands
-                                   WHERE sandbox_id = id)
-                   FROM sandboxes ORDER BY rowid";
-        self.read(move |db| {
-            db.prepare(sql)?.query_map([], |row| Ok((decode(row)?, row.get(1)?)))?.collect()
+    pub async fn save(&self, record: &Record, survives: Survives) -> Result<()> {
+        let (record, directory) = (record.clone(), SandboxDirectory::of(&self.home, &record.id));
+        self.write(survives, move |db| {
+            database::save(db, &record)?;
+            // A new sandbox is recorded before its directory is put in place.
+            if directory.path().exists() {
+                warn_of_failed_copy(copies::write_record(&directory, &record));
+                // The database holds the change already, so the caller need not wait for this.
+                tokio::task::spawn_blocking(move || copies::flush(&directory));
+            }
+            Ok(())
         })
         .await
     }
 
-    pub async fn save(&self, record: &Record, survives: Survives) -> Result<()> {
-        let sql = "INSERT INTO sandboxes (id, name, record) VALUES (?1, ?2, ?3)
-                   ON CONFLICT (id) DO UPDATE SET name = ?2, record = ?3";
-        let name = record.name.as_ref().map(|name| record.qualify(name.as_str()));
-        let row = (record.id.to_string(), name, encode(record)?);
-        self.write(survives, move |db| db.execute(sql, row)).await
-    }
-
     pub async fn delete(&self, id: &SandboxId) -> Result<()> {
-        let id = id.to_string();
-        self.write(Survives::Crash, |db| db.execute("DELETE FROM sandboxes WHERE id = ?1", [id]))
-            .await
+        let id = id.clone();
+        self.write(Survives::Crash, move |db| database::delete(db, &id)).await
     }
 
     pub async fn commands(&self, id: &SandboxId) -> Result<Vec<CommandRecord>> {
-        let sql = "SELECT record FROM commands WHERE sandbox_id = ?1 ORDER BY position";
-        let id = id.to_string();
-        self.read(move |db| db.prepare(sql)?.query_map([id], decode)?.collect()).await
+        let id = id.clone();
+        self.with_connection(move |db| database::commands(db, &id)).await
     }
 
     pub async fn save_command(&self, id: &SandboxId, command: &CommandRecord) -> Result<()> {
-        let sql = "INSERT OR REPLACE INTO commands VALUES (?1, ?2, ?3)";
-        let (id, index, json) = (id.to_string(), command.index, encode(command)?);
-        self.write(Survives::Crash, move |db| db.execute(sql, params![id, index, json])).await
+        let directory = SandboxDirectory::of(&self.home, id);
+        let (id, command) = (id.clone(), command.clone());
+        self.write(Survives::Crash, move |db| {
+            database::save_command(db, &id, &command)?;
+            warn_of_failed_copy(copies::append_command(&directory, command));
+            Ok(())
+        })
+        .await
     }
 
-    async fn read<T: Send + 'static>(
+    async fn with_connection<T: Send + 'static>(
         &self,
-        query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+        work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {
-        let connection = self.0.clone();
-        blocking(move || Ok(query(&connection.lock().unwrap())?)).await
+        let connection = self.connection.clone();
+        blocking(move || Ok(work(&connection.lock().unwrap())?)).await
     }
 
     async fn write(
         &self,
         survives: Survives,
-        statement: impl FnOnce(&Connection) -> rusqlite::Result<usize> + Send + 'static,
+        change: impl FnOnce(&Connection) -> rusqlite::Result<()> + Send + 'static,
     ) -> Result<()> {
         let level = match survives {
             Survives::Crash => "NORMAL",
             Survives::PowerCut => "FULL",
         };
-        self.read(move |db| {
+        self.with_connection(move |db| {
             db.pragma_update(None, "synchronous", level)?;
-            statement(db).map(drop)
+            change(db)
         })
         .await
     }
 }
 
-fn encode(record: &impl Serialize) -> rusqlite::Result<String> {
-    serde_json::to_string(record).map_err(|e| rusqlite::Error::ToSqlConversionFailure(e.into()))
+/// An upper bound on what storing this record takes, in the database and in its copy together.
+pub fn stored_size(record: &impl serde::Serialize) -> u64 {
+    /// Covers the row's keys, and the fields that are filled in later.
+    const OVERHEAD: u64 = 512;
+    2 * (encode(record).len() as u64 + OVERHEAD)
 }
 
-fn decode<T: DeserializeOwned>(row: &Row) -> rusqlite::Result<T> {
-    serde_json::from_str(row.get_ref(0)?.as_str()?)
-        .map_err(|error| rusqlite::Error::FromSqlConversionFailure(0, Type::Text, error.into()))
+fn encode(record: &impl serde::Serialize) -> String {
+    serde_json::to_string(record).expect("a record is plain data")
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_store_from_a_newer_build_is_refused_untouched() {
-        let scratch = tempfile::tempdir().unwrap();
-        let path = scratch.path().join("state.db");
-        Connection::open(&path).unwrap().pragma_update(None, "user_version", 99).unwrap();
-        let before = std::fs::read(&path).unwrap();
-        assert!(matches!(Store::open(&path), Err(Error::NewerStore { found: 99, .. })));
-        assert_eq!(std::fs::read(&path).unwrap(), before);
+/// The change is in the database, and the daemon's next start writes the copy again.
+fn warn_of_failed_copy(written: Result<()>) {
+    if let Err(error) = written {
+        tracing::warn!(%error, "could not update the copy of a record");
     }
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 /// The report is on stdout whether or not the checks pass, and the exit code agrees with it.
 #[track_caller]
-fn report(doctor: Cmd) -> Value {
+pub fn report(doctor: Cmd) -> Value {
     let outcome = doctor.arg("--json").run();
     let report: Value =
         serde_json::from_slice(&outcome.stdout).unwrap_or_else(|_| panic!("{outcome}"));
@@ -19,7 +19,7 @@ fn report(doctor: Cmd) -> Value {
 }
 
 #[track_caller]
-fn assert_check(report: &Value, id: &str, status: &str, fix: Option<&str>, text: &[&str]) {
+pub fn assert_check(report: &Value, id: &str, status: &str, fix: Option<&str>, text: &[&str]) {
     let check = report["checks"].as_array().unwrap().iter().find(|check| check["id"] == id);
     let check = check.unwrap_or_else(|| panic!("no {id} in {report:#}"));
     assert_eq!((&check["status"], &check["fix"]), (&json!(status), &json!(fix)), "{report:#}");
@@ -29,7 +29,7 @@ fn assert_check(report: &Value, id: &str, status: &str, fix: Option<&str>, text:
 }
 
 /// Each as "FIX STATUS".
-fn repairs(report: &Value) -> Vec<String> {
+pub fn repairs(report: &Value) -> Vec<String> {
     let text = |repair: &Value, field: &str| repair[field].as_str().unwrap().to_owned();
     let repairs = report["repairs"].as_array().unwrap().iter();
     repairs.map(|repair| format!("{} {}", text(repair, "fix"), text(repair, "status"))).collect()
@@ -54,6 +54,7 @@ fn looking_changes_nothing() {
     assert!(fresh.get("repairs").is_none());
     assert_check(&fresh, "platform", "ok", None, &["guest architecture"]);
     assert_check(&fresh, "runtime", "warning", None, &["no runtime is prepared"]);
+    assert_check(&fresh, "store", "ok", None, &["No task"]);
     assert_check(&fresh, "daemon", "ok", None, &["not running"]);
 
     let here = report(project.dynocap(["doctor"]));

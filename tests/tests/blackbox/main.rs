@@ -8,6 +8,7 @@ mod commands;
 mod contract;
 mod copy;
 mod daemon;
+mod damaged_store;
 mod doctor;
 mod dynobox;
 mod exec;

@@ -95,15 +95,26 @@ fn clearing_the_cache_strands_no_task() {
     assert_eq!(env.dynocap(["runtime", "ls", "--json"]).json(), serde_json::json!([]));
 }
 
-/// The home is on a small tmpfs in a mount namespace, so the steps are one script.
+/// Runs a script in a project and in a mount namespace, where it can put the home on a small tmpfs.
+#[cfg(target_os = "linux")]
+fn run_with_own_mounts(env: &TestEnv, script: &str) -> dynocap_tests::Outcome {
+    let project = env.project("app", &[("log", "")]);
+    let steps = env.command("unshare").args(["--map-root-user", "--mount", "sh", "-euc"]);
+    steps.args([script, "-"]).arg(dynocap_tests::binary("dynocap")).dir(project.path()).ok()
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn purge_and_prune_work_on_a_full_disk_and_start_the_daemon_if_they_must() {
+    let ran = run_with_own_mounts(&TestEnv::new(), include_str!("full_disk_cleanup.sh"));
+    assert!(ran.stdout().contains("\n+kept\n"), "{ran}");
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn a_full_host_disk_is_a_clear_error_and_finish_works_once_there_is_room() {
     let env = TestEnv::new();
-    let project = env.project("app", &[("log", "")]);
-    let steps = env.command("unshare").args(["--map-root-user", "--mount", "sh", "-euc"]);
-    let steps = steps.args([include_str!("full_disk.sh"), "-"]);
-    let ran = steps.arg(dynocap_tests::binary("dynocap")).dir(project.path()).ok();
+    let ran = run_with_own_mounts(&env, include_str!("full_disk.sh"));
     let read = |name: &str| fs::read_to_string(env.root().join(name)).unwrap();
     for refused in ["finish", "clone"] {
         assert!(read(refused).contains(r#""code":"disk_full""#), "{}", read(refused));

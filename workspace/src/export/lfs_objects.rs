@@ -10,15 +10,21 @@ use tempfile::NamedTempFile;
 
 use super::limits::Limits;
 use super::receive::Receiver;
-use super::{EditedTree, ExportError, ListedKind, names};
+use super::{Budget, EditedTree, ExportError, ListedKind, names};
 use crate::import::filters::lfs;
 
 /// The directory of a result that holds the objects, laid out like `.git/lfs`.
 pub const LFS_DIRECTORY: &str = "lfs";
+/// An object's last block, and a block for each of the two directories above it.
+const OBJECT_OVERHEAD: u64 = 3 * 4096;
 
 /// Writes the guest's new objects below `result`. Each is named by the hash of what arrived, so the
 /// guest chooses no name on the host, and cannot pass one object off as another.
-pub fn collect_lfs_objects(tree: &mut dyn EditedTree, result: &Path) -> Result<(), ExportError> {
+pub fn collect_lfs_objects(
+    tree: &mut dyn EditedTree,
+    budget: &Budget,
+    result: &Path,
+) -> Result<(), ExportError> {
     let mut guest = Receiver::new(tree, Limits::STATED);
     let mut directories = vec![BString::from(".git/lfs/objects")];
     let (mut paths, mut sizes) = (Vec::new(), Vec::new());
@@ -44,6 +50,7 @@ pub fn collect_lfs_objects(tree: &mut dyn EditedTree, result: &Path) -> Result<(
             Some(pending) => pending,
             None => (NamedTempFile::new_in(result)?, Sha256::new()),
         };
+        budget.spend(chunk.data.len() as u64 + if chunk.end { OBJECT_OVERHEAD } else { 0 })?;
         file.write_all(chunk.data)?;
         hasher.update(chunk.data);
         if !chunk.end {

@@ -5,6 +5,7 @@
 //! [`verify`] then reads that file back, applies it to the baseline and compares the outcome with
 //! what the guest sent. No name from the guest reaches the host's file system before [`result`].
 
+mod budget;
 pub(crate) mod change;
 mod command;
 mod error;
@@ -32,6 +33,7 @@ use std::path::{Path, PathBuf};
 use bstr::BString;
 use dynocap_layer::Layer;
 
+pub use self::budget::Budget;
 pub use self::change::{Change, ChangedPath, Fingerprint, Mode, Version};
 pub use self::command::apply_command;
 pub use self::error::{ExportError, Refusal};
@@ -69,12 +71,13 @@ pub fn export(
     tree: &mut dyn EditedTree,
     into: &Path,
 ) -> Result<Export, ExportError> {
-    export_with(Limits::STATED, &Keep::default(), baseline, project, tree, into)
+    export_with(Limits::STATED, Budget::default(), &Keep::default(), baseline, project, tree, into)
 }
 
-/// Like [`export`], under the given limits, and with the ignored paths that `keep` selects.
+/// Like [`export`], within the given limits and budget, and with the ignored paths that `keep` selects.
 pub fn export_with(
     limits: Limits,
+    budget: Budget,
     keep: &Keep,
     baseline: &Layer,
     project: &Project,
@@ -82,6 +85,7 @@ pub fn export_with(
     into: &Path,
 ) -> Result<Export, ExportError> {
     let mut spool = Spool::create(baseline, into)?;
+    spool.budget = budget;
     let mut found = walk::walk(baseline, project, tree, &mut spool, limits, keep)?;
     keep.check(found.changes.iter().map(|change| &change.path))?;
     let left_out = LeftOut::take_from(&mut found.changes, baseline, project, &spool)?;
@@ -89,7 +93,8 @@ pub fn export_with(
 
     let path = into.join(PATCH_FILE);
     let format = if project.sha256_objects { ObjectFormat::Sha256 } else { ObjectFormat::Sha1 };
-    let mut out = BufWriter::with_capacity(spool::BUFFER, File::create_new(&path)?);
+    let mut out =
+        BufWriter::with_capacity(spool::BUFFER, spool.budget.meter(File::create_new(&path)?));
     patch::write(&changes, &spool, format, &mut out)?;
     out.flush()?;
 
@@ -102,6 +107,10 @@ pub fn export_with(
 impl Export {
     pub fn patch_path(&self) -> PathBuf {
         self.directory.join(PATCH_FILE)
+    }
+
+    pub fn budget(&self) -> &Budget {
+        &self.spool.budget
     }
 
     pub fn changed_paths(&self) -> Vec<ChangedPath> {
@@ -136,7 +145,7 @@ impl Export {
 
     /// Writes `changes.json`, `files/` and `review.txt` beside the patch.
     pub fn write_result(&self) -> Result<(), ExportError> {
-        result::write_records(&self.changes, &self.directory)?;
+        result::write_records(&self.changes, self.budget(), &self.directory)?;
         let unstored =
             result::write_files(&self.changes, &self.spool, &self.directory.join("files"))?;
         self.left_out.write_files(&self.spool, &self.directory)?;

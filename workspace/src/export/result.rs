@@ -12,10 +12,13 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::spool::{self, Spool};
-use super::{Change, ChangedPath, ExportError, Mode, SensitivePath, Version, names, sensitive};
+use super::{
+    Budget, Change, ChangedPath, ExportError, Mode, SensitivePath, Version, names, sensitive,
+};
 use crate::unpack::git;
 
 const RECORDS_FILE: &str = "changes.json";
+const BLOCK: u64 = 4096;
 
 /// One element of `changes.json`. JSON cannot hold a name that is not UTF-8, so such a name is
 /// there twice: with replacement characters, and exactly, in hexadecimal.
@@ -81,8 +84,8 @@ impl Record {
     }
 }
 
-pub fn write_records(changes: &[Change], directory: &Path) -> io::Result<()> {
-    let mut out = BufWriter::new(File::create_new(directory.join(RECORDS_FILE))?);
+pub fn write_records(changes: &[Change], budget: &Budget, directory: &Path) -> io::Result<()> {
+    let mut out = BufWriter::new(budget.meter(File::create_new(directory.join(RECORDS_FILE))?));
     let records = changes.iter().map(|change| Record {
         sensitive: sensitive::reason(change).map(str::to_owned),
         ..Record::of(change)
@@ -141,8 +144,11 @@ pub fn write_files<'a>(
             unstored.push(&change.path);
             continue;
         }
-        let created =
-            fs::create_dir_all(root.join(OsStr::from_bytes(names::split(&change.path).0)));
+        let parent = root.join(OsStr::from_bytes(names::split(&change.path).0));
+        // The file takes whole blocks, and each new directory takes one.
+        let new_directories = parent.ancestors().take_while(|path| !path.exists()).count() as u64;
+        spool.budget.spend((new.print.size / BLOCK + 1 + new_directories) * BLOCK)?;
+        let created = fs::create_dir_all(parent);
         let mut options = File::options();
         options.write(true).create_new(true).mode(new.print.mode.permissions());
         match created.and_then(|()| options.open(root.join(OsStr::from_bytes(&change.path)))) {

@@ -10,7 +10,8 @@ use super::patch::BINARY_MARKER;
 use super::{Change, Export, Mode, Version};
 
 pub fn write(export: &Export, unstored: &[&BString]) -> io::Result<()> {
-    let mut out = BufWriter::new(File::create_new(export.directory.join("review.txt"))?);
+    let file = File::create_new(export.directory.join("review.txt"))?;
+    let mut out = BufWriter::new(export.budget().meter(file));
     let sensitive = export.sensitive();
     writeln!(out, "Sensitive paths: {}", sensitive.len())?;
     for flagged in sensitive {

@@ -8,6 +8,7 @@ use std::path::Path;
 use dynocap_layer::{Digest, Layer};
 use sha2::{Digest as _, Sha256};
 
+use super::Budget;
 use super::change::{Fingerprint, Location, Mode, Version};
 use super::sensitive::{HEAD_BYTES, is_compiled};
 
@@ -23,18 +24,17 @@ pub struct Spool {
     tally: Tally,
     /// The first bytes of the file being written.
     head: Vec<u8>,
+    /// Pays for the spool, and for all that is written from it.
+    pub(super) budget: Budget,
+    /// The size of the spool's own file.
+    length: u64,
 }
 
 impl Spool {
     pub fn create(baseline: &Layer, directory: &Path) -> io::Result<Self> {
         let file = tempfile::tempfile_in(directory)?;
-        Ok(Self {
-            baseline: baseline.clone(),
-            file,
-            start: 0,
-            tally: Tally::default(),
-            head: Vec::new(),
-        })
+        let (tally, head, budget) = Default::default();
+        Ok(Self { baseline: baseline.clone(), file, start: 0, tally, head, budget, length: 0 })
     }
 
     /// The fingerprint of the file being written.
@@ -78,8 +78,12 @@ impl Spool {
 
 impl Write for Spool {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
-        self.file.write_all_at(data, self.start + self.tally.size)?;
         self.head.extend(data.iter().take(HEAD_BYTES - self.head.len()));
+        let offset = self.start + self.tally.size;
+        let growth = (offset + data.len() as u64).saturating_sub(self.length);
+        self.budget.spend(growth)?;
+        self.length += growth;
+        self.file.write_all_at(data, offset)?;
         self.tally.write(data)
     }
 

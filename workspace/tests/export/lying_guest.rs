@@ -53,9 +53,16 @@ impl Liar {
         let fixture = Fixture::new(tree([("link", link("/"))]));
         let limits = Limits { entries: 1000, growth_bytes: 8 << 20, ..Limits::STATED };
         let into = fixture.directory();
-        let keep = Keep::default();
-        let result =
-            export_with(limits, &keep, &fixture.baseline, &fixture.project, &mut self, &into);
+        let (budget, keep) = (Default::default(), Keep::default());
+        let result = export_with(
+            limits,
+            budget,
+            &keep,
+            &fixture.baseline,
+            &fixture.project,
+            &mut self,
+            &into,
+        );
         let Err(ExportError::Refused(refusal)) = result else { panic!("not refused: {reason}") };
         assert!(refusal.to_string().contains(reason), "{refusal}");
         assert!(!refusal.to_string().contains(char::is_control));

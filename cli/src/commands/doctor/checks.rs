@@ -7,10 +7,13 @@ use dynocap_proto::v1::{GetDaemonRequest, GetDaemonResponse};
 use dynocap_runtime::RuntimeName;
 
 use super::report::{Check, Finding, Fix};
-use super::{Subject, host, signing};
+use super::{Subject, host, signing, store};
 use crate::output::count;
 
 const DAEMON_PATIENCE: Duration = Duration::from_secs(10);
+
+/// If a daemon is running: whether it is the installed build, and what it says about itself.
+type DaemonAnswer = Result<Option<(bool, GetDaemonResponse)>, Failure>;
 
 pub async fn run(subject: &Subject) -> Vec<Check> {
     let damaged = subject.runtimes.damaged();
@@ -19,11 +22,17 @@ pub async fn run(subject: &Subject) -> Vec<Check> {
     if cfg!(target_os = "macos") {
         findings.push(("signing", signing::check(subject)));
     }
+    let answer = ask_daemon(subject).await;
+    let running = match &answer {
+        Some(Ok(Some((_, daemon)))) => daemon.running_sandboxes,
+        _ => 0,
+    };
     findings.extend([
         ("home", host::home(&subject.home)),
+        ("store", store::check(subject, running)),
         ("images", images(subject, &damaged)),
         ("runtime", runtime(subject, &damaged)),
-        ("daemon", daemon(subject).await),
+        ("daemon", daemon(subject, answer)),
     ]);
     Check::list(findings, subject)
 }
@@ -80,20 +89,25 @@ fn runtime(subject: &Subject, damaged: &[RuntimeName]) -> Finding {
     Finding::error(message, recovery).fixed_by(Fix::PrepareRuntime)
 }
 
-async fn daemon(subject: &Subject) -> Finding {
+async fn ask_daemon(subject: &Subject) -> Option<DaemonAnswer> {
     let ask = async {
         let installed = dynocap_client::build_id()?;
         let Some(client) = Client::connect(&subject.home).await? else { return Ok(None) };
         let daemon = client.daemon().get_daemon(GetDaemonRequest {}).await?.into_inner();
         Ok::<_, Failure>(Some((daemon.build_id == installed, daemon)))
     };
-    let (is_current, daemon) = match tokio::time::timeout(DAEMON_PATIENCE, ask).await {
-        Ok(Ok(Some(answer))) => answer,
-        Ok(Ok(None)) if !subject.home.is_held() => {
+    tokio::time::timeout(DAEMON_PATIENCE, ask).await.ok()
+}
+
+/// `answer` is `None` if the daemon took too long.
+fn daemon(subject: &Subject, answer: Option<DaemonAnswer>) -> Finding {
+    let (is_current, daemon) = match answer {
+        Some(Ok(Some(answer))) => answer,
+        Some(Ok(None)) if !subject.home.is_held() => {
             return Finding::ok("The daemon is not running. It starts when a command needs it");
         }
-        Ok(Err(failure)) => return Finding::error(failure.message, failure.recovery),
-        Ok(Ok(None)) | Err(_) => {
+        Some(Err(failure)) => return Finding::error(failure.message, failure.recovery),
+        Some(Ok(None)) | None => {
             let log = subject.home.log();
             return Finding::error(
                 "A daemon holds the home, but does not answer",

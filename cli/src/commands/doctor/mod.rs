@@ -8,6 +8,7 @@ mod remote;
 mod repair;
 mod report;
 mod signing;
+mod store;
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};

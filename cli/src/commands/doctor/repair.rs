@@ -9,7 +9,7 @@ use dynocap_proto::v1;
 use dynocap_runtime::{RuntimeError, RuntimeName};
 
 use super::report::{Check, Fix, Outcome, Repair, Report, Status};
-use super::{Subject, checks, signing};
+use super::{Subject, checks, signing, store};
 use crate::commands::runtime;
 use crate::context::Context;
 use crate::error::{Error, Result};
@@ -67,6 +67,10 @@ impl Mechanic<'_> {
                 repair.summary = "Signing the daemon".to_owned();
                 signing::repair().map_err(Setback::Failed)
             }
+            Fix::RebuildStore => {
+                repair.summary = "Rebuilding the database".to_owned();
+                self.rebuild_store(&mut repair).await
+            }
             Fix::RestartDaemon => {
                 repair.summary = "Restarting the daemon".to_owned();
                 self.restart_daemon(&mut repair).await
@@ -102,6 +106,12 @@ impl Mechanic<'_> {
     fn require(&self, ids: &[&str]) -> std::result::Result<(), Setback> {
         let mut failed = self.checks.iter().filter(|check| check.finding.status == Status::Error);
         failed.find(|check| ids.contains(&check.id)).map_or(Ok(()), |c| Err(Setback::Blocked(c.id)))
+    }
+
+    async fn rebuild_store(&self, repair: &mut Repair) -> std::result::Result<(), Setback> {
+        self.require(&["home"])?;
+        repair.note = Some(store::rebuild(&self.subject.home).await?);
+        Ok(())
     }
 
     async fn restart_daemon(&self, repair: &mut Repair) -> std::result::Result<(), Setback> {
@@ -160,7 +170,7 @@ impl Mechanic<'_> {
         name: &RuntimeName,
         repair: &mut Repair,
     ) -> std::result::Result<(), Setback> {
-        self.require(&["home", "backend", "signing", "daemon"])?;
+        self.require(&["home", "store", "backend", "signing", "daemon"])?;
         repair.log = (!self.subject.is_remote).then(|| self.subject.runtimes.build_log(name));
         let request = v1::PrepareRuntimeRequest {
             runtime: Some(v1::RuntimeSpec { name: name.to_string(), ..Default::default() }),

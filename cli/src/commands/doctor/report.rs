@@ -21,6 +21,7 @@ pub enum Status {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Fix {
     SignDaemon,
+    RebuildStore,
     RestartDaemon,
     BuildImages,
     PrepareRuntime,
@@ -28,12 +29,18 @@ pub enum Fix {
 
 impl Fix {
     /// In the order in which they depend on each other.
-    pub const ALL: &[Self] =
-        &[Self::SignDaemon, Self::RestartDaemon, Self::BuildImages, Self::PrepareRuntime];
+    pub const ALL: &[Self] = &[
+        Self::SignDaemon,
+        Self::RebuildStore,
+        Self::RestartDaemon,
+        Self::BuildImages,
+        Self::PrepareRuntime,
+    ];
 
     fn as_str(self) -> &'static str {
         match self {
             Self::SignDaemon => "sign-daemon",
+            Self::RebuildStore => "rebuild-store",
             Self::RestartDaemon => "restart-daemon",
             Self::BuildImages => "build-images",
             Self::PrepareRuntime => "prepare-runtime",

@@ -24,14 +24,13 @@ use tokio::net::UnixStream;
 
 use self::cgroup::Cgroup;
 use self::jail::{Jail, Jailer};
-use crate::directory::{CONSOLE_LOG, occupy};
+use crate::directory::{CONSOLE_LOG, WORK_TREE, occupy};
 use crate::error::{Doing, blocking};
 use crate::process::stream_pair;
 use crate::store::Store;
 use crate::{Backend, Diagnosis, Machine, MachineError, MachineSpec, agent};
 
 const MTU: u32 = 65520;
-const WORK: &str = "work";
 const UNFINISHED_WORK: &str = "work.new";
 
 const SHARED_KERNEL: &str = "This sandbox shares the host's kernel, so a flaw in that kernel can \
@@ -110,17 +109,17 @@ impl Namespace {
         let project = project.map(|mount| mount.layer.clone());
         let occupancy = blocking("copy the project into the sandbox", move || {
             let occupancy = occupy(&directory)?;
-            if !directory.join(WORK).exists() {
+            if !directory.join(WORK_TREE).exists() {
                 let work = begin_work(&directory)?;
                 project.map_or(Ok(()), |layer| tree::unpack(&layer, &work.join("workspace")))?;
-                fs::rename(work, directory.join(WORK))?;
+                fs::rename(work, directory.join(WORK_TREE))?;
             }
             Ok(occupancy)
         });
 
         let mut jail = self.jailer.jail()?;
         jail.launch.inherit(occupancy.await?);
-        jail.bind(&spec.directory.join(WORK), "/stage/work", true)?;
+        jail.bind(&spec.directory.join(WORK_TREE), "/stage/work", true)?;
         let layers = spec.mounts.iter().enumerate();
         let layers = layers.filter(|(_, mount)| mount.kind != MountKind::Workspace);
         let layers = layers.map(|(slot, mount)| (format!("/stage/layer{slot}"), &mount.layer));
@@ -141,7 +140,7 @@ impl Namespace {
             blocking(ACTION, move || Ok((occupy(&directory)?, begin_work(&directory)?))).await?;
         let mut jail = self.jailer.jail()?;
         jail.launch.inherit(occupancy);
-        jail.bind(&from.join(WORK), "/from", false)?;
+        jail.bind(&from.join(WORK_TREE), "/from", false)?;
         jail.bind(&work, "/to", true)?;
         let mut launch = jail.run("duplicate")?;
         let (mut verdict, stdout) = stream_pair()?;
@@ -151,7 +150,7 @@ impl Namespace {
         let mut said = String::new();
         tokio::io::AsyncReadExt::read_to_string(&mut verdict, &mut said).await.doing(ACTION)?;
         match said.trim() {
-            "done" => fs::rename(work, to.join(WORK)),
+            "done" => fs::rename(work, to.join(WORK_TREE)),
             "full" => Err(io::ErrorKind::StorageFull.into()),
             _ => Err(io::Error::other(process.console_tail())),
         }

@@ -24,7 +24,6 @@ use crate::launcher::{self, Launcher};
 use crate::sandbox::exec::Exit;
 use crate::sandbox::owner::Boot;
 use crate::sandbox::{Command, Observer, Phase, Record, Sandbox, SandboxId, Sandboxes, Urgency};
-use crate::store::Store;
 
 pub const TTL: i64 = 100;
 pub const DAY: i64 = 86_400;
@@ -133,9 +132,9 @@ impl TestDaemon {
 }
 
 async fn recover(home: Arc<Home>, backend: &Arc<FakeBackend>, clock: Clock) -> Arc<Sandboxes> {
-    let (store, launcher) = (Store::open(&home.store()).unwrap(), Launcher::new(home.clone()));
+    let launcher = Launcher::new(home.clone());
     launcher.replace_backend(BackendKind::Namespace, backend.clone());
-    Sandboxes::recover(home, store, launcher.into(), clock, CancellationToken::new()).await.unwrap()
+    Sandboxes::recover(home, launcher.into(), clock, CancellationToken::new(), None).await.unwrap()
 }
 
 fn observer() -> Observer {

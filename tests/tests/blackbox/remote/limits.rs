@@ -60,7 +60,8 @@ async fn an_upload_counts_what_was_stored_while_it_arrived() {
     let mut header = tar::Header::new_gnu();
     header.set_path("large").unwrap();
     header.set_mode(0o644);
-    header.set_size(1023 << 20);
+    // An upload may fill 960 MiB of this quota.
+    header.set_size(959 << 20);
     header.set_cksum();
 
     let (chunks, requests) = futures::channel::mpsc::unbounded();

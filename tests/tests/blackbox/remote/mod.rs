@@ -3,6 +3,7 @@
 mod access;
 #[cfg(target_os = "linux")]
 mod apart;
+mod disk_quota;
 mod limits;
 mod refusals;
 

@@ -1,0 +1,362 @@
+//! Keeps the bytes that are stored for one remote client within its quota.
+//!
+//! Whatever writes for a client first takes a [`Reservation`], and holds it until the bytes are
+//! deleted or lie where a measurement finds them. Measuring walks the client's files, which is too
+//! slow to do for each write. So the last measurement is kept, and each reservation that has ended
+//! since is assumed to have left its bytes behind. That sum never falls short of the truth, and a
+//! reservation is refused only after a fresh measurement.
+
+use std::cell::Cell;
+use std::collections::HashSet;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use cap_std::ambient_authority;
+use cap_std::fs::{Dir, Metadata, MetadataExt};
+use dynocap_workspace::export::Budget;
+
+use crate::error::{Result, blocking};
+
+/// A `namespace` sandbox writes without a reservation, so a measurement is not trusted for ever.
+const MEASUREMENT_LIFE: Duration = Duration::from_secs(30);
+/// The shortest pause between two looks at directories that another program is writing.
+pub const WATCH_INTERVAL: Duration = Duration::from_millis(100);
+/// About what an inode and a directory entry take.
+const ENTRY_BYTES: u64 = 256;
+
+/// How much of the quota a write may fill. The last part is kept back, so that a client whose
+/// quota is full can still run commands for a while, and can then still get its work out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Priority {
+    /// Disks, uploads, projects, runtimes and logs. These leave all of the last part.
+    Bulk,
+    /// The record of a command. It leaves half of the last part.
+    Command,
+    /// A patch or a result. It may fill the quota.
+    Export,
+}
+
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error(
+    "This client's disk quota of {} GiB has no room for that: {} MiB are in use{}.",
+    limit >> 30,
+    used >> 20,
+    match kept_back >> 20 {
+        0 => String::new(),
+        mib => format!(", and {mib} MiB are kept back for results"),
+    }
+)]
+pub struct Exceeded {
+    limit: u64,
+    used: u64,
+    kept_back: u64,
+}
+
+impl Exceeded {
+    pub fn recovery(&self) -> String {
+        let other_way = match self.kept_back {
+            0 => "The task's work is kept, and `dynocap cp` copies files out without the quota.",
+            _ => "A sandbox with a smaller --disk takes less.",
+        };
+        format!(
+            "Free some space with `dynocap rm --purge` or `dynocap prune`, or have the host's \
+             --client-disk raised. {other_way}"
+        )
+    }
+}
+
+impl From<Exceeded> for io::Error {
+    fn from(exceeded: Exceeded) -> Self {
+        Self::other(exceeded)
+    }
+}
+
+/// The default has no limit, and measures nothing.
+#[derive(Clone, Default)]
+pub struct DiskQuota(Option<Arc<Ledger>>);
+
+struct Ledger {
+    limit: u64,
+    /// The lock keeps measurements in order.
+    measure: Mutex<Box<dyn Fn() -> u64 + Send>>,
+    counts: Mutex<Counts>,
+}
+
+#[derive(Default)]
+struct Counts {
+    measured: u64,
+    measured_at: Option<Instant>,
+    reserved: u64,
+    /// The bytes of the reservations that have ended since the last measurement began.
+    released: u64,
+}
+
+/// Room within a quota. Clones share it, and it ends when the last clone is dropped.
+#[derive(Clone, Default)]
+pub struct Reservation(Option<Arc<Held>>);
+
+struct Held {
+    ledger: Arc<Ledger>,
+    bytes: AtomicU64,
+    /// This many of the bytes are part of the measurement already.
+    prepaid: u64,
+}
+
+impl DiskQuota {
+    /// `measure` returns all the bytes that are stored for the client. It may block.
+    pub fn new(limit: u64, measure: impl Fn() -> u64 + Send + 'static) -> Self {
+        let measure = Mutex::new(Box::new(measure) as Box<dyn Fn() -> u64 + Send>);
+        Self(Some(Arc::new(Ledger { limit, measure, counts: Mutex::default() })))
+    }
+
+    pub fn is_limited(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// An empty reservation, to be grown.
+    pub fn reservation(&self) -> Reservation {
+        self.prepaid_reservation(0)
+    }
+
+    /// A reservation whose first bytes go into space that is counted already but lies unused.
+    pub fn prepaid_reservation(&self, prepaid: u64) -> Reservation {
+        let hold = |ledger| Arc::new(Held { ledger, bytes: AtomicU64::new(0), prepaid });
+        Reservation(self.0.clone().map(hold))
+    }
+
+    pub async fn reserve(&self, bytes: u64, priority: Priority) -> Result<Reservation> {
+        let reservation = self.reservation();
+        if !self.is_limited() {
+            return Ok(reservation);
+        }
+        blocking(move || Ok(reservation.grow(bytes, priority).map(|()| reservation)?)).await
+    }
+
+    /// Measures afresh, and blocks meanwhile.
+    pub fn used(&self) -> u64 {
+        self.0.as_ref().map_or(0, |ledger| {
+            ledger.measure();
+            ledger.counts.lock().unwrap().used()
+        })
+    }
+
+    /// Measures afresh, and fails if bulk data has no room left. This blocks.
+    pub fn verify(&self) -> Result<(), Exceeded> {
+        self.0.as_ref().map_or(Ok(()), |ledger| {
+            ledger.measure();
+            ledger.try_reserve(0, Priority::Bulk)
+        })
+    }
+}
+
+impl Counts {
+    fn used(&self) -> u64 {
+        self.measured + self.reserved + self.released
+    }
+}
+
+impl Ledger {
+    fn reserve(&self, bytes: u64, priority: Priority) -> Result<(), Exceeded> {
+        let measured_at = self.counts.lock().unwrap().measured_at;
+        let is_recent = measured_at.is_some_and(|time| time.elapsed() < MEASUREMENT_LIFE);
+        if is_recent && self.try_reserve(bytes, priority).is_ok() {
+            return Ok(());
+        }
+        self.measure();
+        self.try_reserve(bytes, priority)
+    }
+
+    fn try_reserve(&self, bytes: u64, priority: Priority) -> Result<(), Exceeded> {
+        let last_part = (self.limit / 16).min(1 << 30);
+        let kept_back = match priority {
+            Priority::Bulk => last_part,
+            Priority::Command => last_part / 2,
+            Priority::Export => 0,
+        };
+        let mut counts = self.counts.lock().unwrap();
+        if counts.used().saturating_add(bytes) > self.limit - kept_back {
+            return Err(Exceeded { limit: self.limit, used: counts.used(), kept_back });
+        }
+        counts.reserved += bytes;
+        Ok(())
+    }
+
+    fn measure(&self) {
+        let measure = self.measure.lock().unwrap();
+        // The walk may miss the bytes of a reservation that ends while it runs.
+        let released_before = self.counts.lock().unwrap().released;
+        let measured = measure();
+        let mut counts = self.counts.lock().unwrap();
+        counts.released -= released_before;
+        (counts.measured, counts.measured_at) = (measured, Some(Instant::now()));
+    }
+}
+
+/// Growing may measure, and so may block. One thread at a time grows a reservation.
+impl Reservation {
+    pub fn is_limited(&self) -> bool {
+        self.0.is_some()
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.0.as_ref().map_or(0, |held| held.bytes.load(Ordering::Relaxed))
+    }
+
+    pub fn grow(&self, more: u64, priority: Priority) -> Result<(), Exceeded> {
+        let Some(held) = &self.0 else { return Ok(()) };
+        let charged = more.saturating_sub(held.prepaid.saturating_sub(self.bytes()));
+        if charged > 0 {
+            held.ledger.reserve(charged, priority)?;
+        }
+        held.bytes.fetch_add(more, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Makes room for this many bytes of bulk data in all.
+    pub fn grow_to(&self, bytes: u64) -> Result<(), Exceeded> {
+        self.grow(bytes.saturating_sub(self.bytes()), Priority::Bulk)
+    }
+
+    /// Charges an export's writes to this reservation, which the budget keeps alive.
+    pub fn budget(&self) -> Budget {
+        let reservation = self.clone();
+        Budget::new(move |bytes| Ok(reservation.grow(bytes, Priority::Export)?))
+    }
+
+    /// Runs work that cannot say in advance how much it writes, and grows to the size of its
+    /// directories as it goes. The work must stop when the function that it is given returns true.
+    pub fn watch<T>(
+        &self,
+        directories: &[&Path],
+        work: impl FnOnce(&dyn Fn() -> bool) -> Result<T>,
+    ) -> Result<T> {
+        if !self.is_limited() {
+            return work(&|| false);
+        }
+        let keep_up = || {
+            let mut sizes = Sizes::default();
+            self.grow_to(directories.iter().map(|directory| sizes.of(directory)).sum())
+        };
+        let (refusal, next_look) = (Cell::new(None), Cell::new(Instant::now()));
+        let outcome = work(&|| {
+            let now = Instant::now();
+            if refusal.get().is_none() && now >= next_look.get() {
+                refusal.set(keep_up().err());
+                next_look.set(Instant::now() + WATCH_INTERVAL.max(now.elapsed()));
+            }
+            refusal.get().is_some()
+        });
+        refusal.get().map_or_else(keep_up, Err)?;
+        outcome
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        let bytes = *self.bytes.get_mut();
+        let mut counts = self.ledger.counts.lock().unwrap();
+        counts.reserved -= bytes.saturating_sub(self.prepaid);
+        counts.released += bytes;
+    }
+}
+
+/// Adds up the space that files take on disk. A file with several names counts once.
+#[derive(Default)]
+pub struct Sizes {
+    seen: HashSet<(u64, u64)>,
+}
+
+impl Sizes {
+    pub fn of(&mut self, path: &Path) -> u64 {
+        self.except(path, &[])
+    }
+
+    /// A guest may be changing the tree, so the walk cannot leave `root`, and skips what it cannot
+    /// read.
+    pub fn except(&mut self, root: &Path, skipped: &[PathBuf]) -> u64 {
+        let Ok(top) = root.symlink_metadata() else { return 0 };
+        let mut bytes = self.add(&Metadata::from_just_metadata(top));
+        let Ok(directory) = Dir::open_ambient_dir(root, ambient_authority()) else { return bytes };
+        let mut pending = vec![PathBuf::from(".")];
+        while let Some(parent) = pending.pop() {
+            for entry in directory.read_dir(&parent).into_iter().flatten().flatten() {
+                let path = parent.join(entry.file_name());
+                if let Ok(file) = entry.metadata()
+                    && !skipped.contains(&root.join(&path))
+                {
+                    bytes += self.add(&file);
+                    pending.extend(file.is_dir().then_some(path));
+                }
+            }
+        }
+        bytes
+    }
+
+    fn add(&mut self, file: &Metadata) -> u64 {
+        let has_other_names = !file.is_dir() && file.nlink() > 1;
+        let is_counted = has_other_names && !self.seen.insert((file.dev(), file.ino()));
+        if is_counted { 0 } else { file.blocks() * 512 + ENTRY_BYTES }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Priority::{Bulk, Command, Export};
+    use super::*;
+    use crate::error::Error;
+
+    /// A quota of 1600 bytes, of which 100 are kept back, and the bytes that it finds stored.
+    fn quota() -> (DiskQuota, Arc<AtomicU64>) {
+        let stored = Arc::new(AtomicU64::new(0));
+        let found = stored.clone();
+        (DiskQuota::new(1600, move || found.load(Ordering::Relaxed)), stored)
+    }
+
+    #[test]
+    fn each_priority_leaves_room_for_the_next() {
+        let reservation = quota().0.reservation();
+        for (room, priority) in [(1500, Bulk), (50, Command), (50, Export)] {
+            reservation.grow(room, priority).unwrap();
+            reservation.grow(1, priority).unwrap_err();
+        }
+    }
+
+    #[test]
+    fn ended_reservations_count_until_a_measurement_finds_their_bytes_gone() {
+        let (quota, stored) = quota();
+        quota.reservation().grow(1000, Bulk).unwrap();
+        stored.store(1000, Ordering::Relaxed);
+        quota.reservation().grow(1000, Bulk).unwrap_err();
+        stored.store(0, Ordering::Relaxed);
+        quota.reservation().grow(1000, Bulk).unwrap();
+    }
+
+    #[test]
+    fn prepaid_bytes_fit_even_in_a_quota_that_is_exceeded() {
+        let (quota, stored) = quota();
+        stored.store(2000, Ordering::Relaxed);
+        let reservation = quota.prepaid_reservation(300);
+        reservation.grow(300, Export).unwrap();
+        reservation.grow(1, Export).unwrap_err();
+        assert_eq!(quota.used(), 2000);
+    }
+
+    #[test]
+    fn watched_work_is_stopped_when_its_directory_outgrows_the_quota() {
+        let directory = tempfile::tempdir().unwrap();
+        let reservation = DiskQuota::new(1 << 20, || 0).reservation();
+        let outcome = reservation.watch(&[directory.path()], |must_stop| {
+            assert!(!must_stop());
+            let noise: Vec<u8> = (0..2 << 20).map(|_| rand::random()).collect();
+            std::fs::write(directory.path().join("large"), noise).unwrap();
+            while !must_stop() {
+                std::thread::sleep(WATCH_INTERVAL);
+            }
+            Ok(())
+        });
+        assert!(matches!(outcome, Err(Error::DiskQuota(_))));
+    }
+}
