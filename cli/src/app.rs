@@ -6,10 +6,12 @@ use std::process::ExitCode;
 
 use clap::builder::styling::{AnsiColor, Styles};
 use clap::{ColorChoice, CommandFactory, FromArgMatches, Parser};
+use dynocap_workspace::apply;
 
 use crate::commands::Command;
 use crate::context::Context;
 use crate::error::{self, Error, Result};
+use crate::output::warn;
 
 const STYLES: Styles = Styles::styled().literal(AnsiColor::Cyan.on_default());
 
@@ -55,6 +57,10 @@ pub fn main() -> ExitCode {
 }
 
 fn run(App { command, context }: App) -> Result {
+    // A command that needs the home reports what is wrong with it.
+    if let Ok(home) = context.home() {
+        apply::recover(home.path()).iter().for_each(|recovered| warn(&recovered.to_string()));
+    }
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()

@@ -142,7 +142,10 @@ impl Client {
     /// By its name or id. Unlike [`Self::inspect`], this downloads no result.
     pub async fn get_sandbox(&self, name: &str) -> Result<v1::Sandbox, Failure> {
         let request = v1::GetSandboxRequest { sandbox: name.into() };
-        Ok(self.sandboxes().get_sandbox(request).await?.into_inner().sandbox.unwrap_or_default())
+        let found = self.sandboxes().get_sandbox(request).await?.into_inner();
+        let mut sandbox = found.sandbox.unwrap_or_default();
+        self.note_applied(&mut sandbox).await;
+        Ok(sandbox)
     }
 
     /// Every live sandbox and retained task, oldest first.
@@ -156,7 +159,10 @@ impl Client {
             page_token = page.next_page_token;
             if page_token.is_empty() {
                 if let Some(remote) = &self.remote {
-                    sandboxes.iter_mut().for_each(|sandbox| remote.point_at_copy(sandbox));
+                    for sandbox in &mut sandboxes {
+                        remote.point_at_copy(sandbox);
+                        self.note_applied(sandbox).await;
+                    }
                 }
                 return Ok(sandboxes);
             }

@@ -59,8 +59,8 @@ impl EditedTree for Scripted {
 /// Either the guest is refused, or the patch verifies and applies. Nothing is written outside.
 pub fn check(files: &[(&str, &[u8])], mut guest: Scripted) {
     let scratch = tempfile::tempdir().unwrap();
-    let [into, checkout, outside] = ["into", "checkout", "outside"].map(|name| {
-        fs::create_dir(scratch.path().join(name)).unwrap();
+    let [into, checkout, outside] = ["home/into", "checkout", "outside"].map(|name| {
+        fs::create_dir_all(scratch.path().join(name)).unwrap();
         scratch.path().join(name)
     });
     let meta = Meta { mode: 0o644, uid: 0, gid: 0, mtime: 0, mtime_nanos: 0 };
@@ -82,7 +82,7 @@ pub fn check(files: &[(&str, &[u8])], mut guest: Scripted) {
             let review = fs::read_to_string(into.join("review.txt")).unwrap();
             assert!(!review.contains(|c: char| c.is_control() && c != '\n' && c != '\t'));
             let changed = export.changes.len() as u64;
-            let applied = apply(&into, &baseline, &checkout).unwrap();
+            let applied = apply(&into, &baseline, &checkout, into.parent().unwrap(), &|| false).unwrap();
             assert_eq!(applied, Applied { changed, merged: Vec::new() });
         }
     }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dynocap_proto::Failure;
+use dynocap_workspace::apply;
 use futures::future::OptionFuture;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::UnixListener;
@@ -18,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use crate::api::{self, Api};
 use crate::caller::Caller;
 use crate::clock::Clock;
-use crate::error::{Context, Result};
+use crate::error::{Context, Result, blocking};
 use crate::home::Home;
 use crate::launcher::Launcher;
 use crate::remote::{Listener, Terms};
@@ -54,6 +55,11 @@ async fn serve(config: Config) -> Result<()> {
     let mut remote = None;
     if let Some((address, terms)) = config.listen {
         remote = Some(Listener::bind(&address, terms, home.clone()).await?);
+    }
+
+    let root = config.home.clone();
+    for recovered in blocking(move || Ok(apply::recover(&root))).await? {
+        tracing::warn!("{recovered}");
     }
 
     let stop = CancellationToken::new();

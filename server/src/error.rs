@@ -215,7 +215,7 @@ impl Error {
             Self::Export(error @ ExportError::Refused(..)) => (ExportRefused, error.recovery()),
             Self::Export(error @ ExportError::NothingToKeep(_)) => (NotFound, error.recovery()),
             Self::Export(error) => (OperationFailed, error.recovery()),
-            Self::Apply(error @ ApplyError::Conflicts(_)) => (Conflict, error.recovery()),
+            Self::Apply(error) if error.is_conflict() => (Conflict, error.recovery()),
             Self::Apply(error @ ApplyError::NoDirectory { .. }) => (NotFound, error.recovery()),
             Self::Apply(error) => (OperationFailed, error.recovery()),
             Self::Unconfirmed { review, .. } => {

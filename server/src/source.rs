@@ -8,6 +8,7 @@ use bstr::BString;
 use dynocap_layer::{EntryKind, GUEST_UID, LayerWriter};
 use dynocap_runtime::{RuntimeName, RuntimeSpec};
 use dynocap_workspace::Project;
+use dynocap_workspace::apply::recover_before_import;
 use dynocap_workspace::import::{self, ImportOptions, Imported, Remote, Selection};
 use tokio_util::sync::CancellationToken;
 
@@ -72,6 +73,11 @@ impl Source {
         let (mut path, mut client_path) = (None, None);
         let files = match self.location {
             Location::Directory(local) => {
+                if self.url.is_none() {
+                    let recovered =
+                        recover_before_import(home.root(), &local, &|| abort.is_cancelled())?;
+                    recovered.iter().for_each(|recovered| tracing::warn!("{recovered}"));
+                }
                 path = self.url.is_none().then(|| local.as_os_str().as_bytes().into());
                 Files::Selected(select(&local)?)
             }

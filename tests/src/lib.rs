@@ -11,6 +11,7 @@
 
 pub mod agent;
 mod cache;
+pub mod checkout;
 mod command;
 mod environment;
 pub mod faults;

@@ -3,21 +3,31 @@
 use std::io::{self, IsTerminal};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{self, PathBuf};
+use std::time::{Duration, SystemTime};
 
+use dynocap_client::Client;
 use dynocap_proto::ErrorCode;
 use dynocap_proto::v1::{ApplyRequest, ApplyResponse};
+use dynocap_workspace::apply::wait_and_recover;
 use serde_json::json;
 
 use crate::context::Context;
 use crate::error::{Error, Result};
+use crate::interrupt::interruptible;
 use crate::output::question::confirm;
-use crate::output::{count, done, lossy, note, safe};
+use crate::output::{count, done, lossy, note, safe, warn};
+
+/// How long an interrupted command waits to hear whether the result was applied.
+const LAST_QUESTION: Duration = Duration::from_secs(5);
 
 /// Apply a finished or stopped task's changes to your directory, all or nothing
 #[derive(clap::Args)]
 #[command(after_help = "\
 Edits that you made since the clone are merged in where they do not overlap the task's. Otherwise
 the conflicts are named and nothing changes. Git's index and history are not touched.
+
+Ctrl-C undoes the apply. After a crash or a power cut, the next dynocap command completes it or
+undoes it. Files that you save meanwhile keep your edits.
 
 Examples:
   dynocap apply demo
@@ -49,14 +59,16 @@ impl Args {
         };
         let client = context.client().await?;
         let can_ask = !context.json && io::stdin().is_terminal() && io::stderr().is_terminal();
-        let applied = match client.apply(request.clone()).await {
-            Err(failure) if failure.code == ErrorCode::ConfirmationRequired && can_ask => {
+        let applied = match apply(context, &client, request.clone()).await {
+            Err(Error::Failed(failure))
+                if failure.code == ErrorCode::ConfirmationRequired && can_ask =>
+            {
                 note(safe::text(&failure.message));
                 if !confirm("Apply them?").await? {
                     note("Nothing was changed.");
                     return Err(Error::Exit(1));
                 }
-                client.apply(ApplyRequest { allow_sensitive: true, ..request }).await?
+                apply(context, &client, ApplyRequest { allow_sensitive: true, ..request }).await?
             }
             applied => applied?,
         };
@@ -68,6 +80,36 @@ impl Args {
         });
         context.print(json, || describe(&applied))
     }
+}
+
+/// If a signal comes or the daemon dies, this returns only once the directory is all old or all new.
+async fn apply(context: &Context, client: &Client, request: ApplyRequest) -> Result<ApplyResponse> {
+    let (name, home) = (request.sandbox.clone(), context.home()?);
+    let start = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64;
+    let outcome = interruptible(async { Ok(client.apply(request).await?) }).await;
+    match &outcome {
+        Err(Error::Exit(_)) => {}
+        Err(Error::Failed(failure)) if failure.code == ErrorCode::DaemonUnavailable => {}
+        _ => return outcome,
+    }
+    // A second signal ends the wait, and leaves the rest to the daemon or the next command.
+    interruptible(async {
+        let recovered = tokio::task::spawn_blocking(move || wait_and_recover(home.path())).await;
+        recovered.iter().flatten().for_each(|recovered| warn(&recovered.to_string()));
+        if matches!(outcome, Err(Error::Exit(_)))
+            && let Ok(Ok(task)) =
+                tokio::time::timeout(LAST_QUESTION, client.get_sandbox(&name)).await
+        {
+            let is_applied = task.applied_at_unix.is_some_and(|time| time >= start);
+            note(if is_applied {
+                "Interrupted after the whole result was applied."
+            } else {
+                "Interrupted. The result was not applied."
+            });
+        }
+        outcome
+    })
+    .await
 }
 
 fn describe(applied: &ApplyResponse) -> String {

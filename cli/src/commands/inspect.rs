@@ -45,6 +45,7 @@ fn to_json(it: &Sandbox) -> Value {
         "resultExpiresAtUnix": it.result_expires_at_unix,
         "resultDirectory": sandbox::result_directory(it),
         "patchPath": patch_path(it),
+        "appliedAtUnix": it.applied_at_unix,
         "sourcePath": it.source_path.as_deref().map(lossy),
         "sourceUrl": it.source_url,
         "sourceRevision": it.source_revision,
@@ -77,6 +78,7 @@ fn describe(it: &Sandbox) -> String {
         ("Kept for", it.result_expires_at_unix.map(time::until)),
         ("Result", it.result_directory.as_ref().map(safe::line)),
         ("Patch", patch_path(it).map(safe::line)),
+        ("Applied", it.applied_at_unix.map(time::ago)),
     ];
     let caveats = it.caveats.iter().map(|caveat| ("Caveat", Some(safe::line(caveat))));
     format!("{}\n{}", sandbox::title(it), fields(details.into_iter().chain(caveats)))

@@ -1,6 +1,7 @@
 //! `dynocap ls` and `dynocap ps`.
 
-use dynocap_proto::v1::{Kind, Sandbox};
+use dynocap_proto::v1::{Kind, Phase, Sandbox};
+use indicatif::HumanBytes;
 use serde_json::{Value, json};
 
 use crate::context::Context;
@@ -11,6 +12,9 @@ use crate::output::{safe, sandbox, time};
 /// List sandboxes and kept results
 #[derive(clap::Args)]
 #[command(after_help = "\
+SIZE is what a task takes on the disk, without the runtime that it shares. APPLIED says whether
+`dynocap apply` has applied its result.
+
 Examples:
   dynocap ls
   dynocap ls --json | jq -r '.[] | select(.phase == \"running\") | .id'")]
@@ -41,7 +45,17 @@ fn print(context: &Context, sandboxes: &[Sandbox], if_none: &str) -> Result {
         if sandboxes.is_empty() {
             return if_none.to_owned();
         }
-        let header = ["NAME/ID", "KIND", "PHASE", "RUNTIME", "NETWORK", "TTL", "RETENTION"];
+        let header = [
+            "NAME/ID",
+            "KIND",
+            "PHASE",
+            "RUNTIME",
+            "NETWORK",
+            "TTL",
+            "RETENTION",
+            "SIZE",
+            "APPLIED",
+        ];
         table(header, sandboxes.iter().map(row))
     })
 }
@@ -57,11 +71,18 @@ pub fn to_json(each: &Sandbox) -> Value {
         "sandboxExpiresAtUnix": sandbox::deadline(each),
         "resultExpiresAtUnix": each.result_expires_at_unix,
         "resultDirectory": sandbox::result_directory(each),
+        "sizeBytes": each.size_bytes,
+        "appliedAtUnix": each.applied_at_unix,
     })
 }
 
-fn row(each: &Sandbox) -> [String; 7] {
+fn row(each: &Sandbox) -> [String; 9] {
     let left = |end: Option<i64>| end.map_or_else(|| "-".to_owned(), time::until);
+    let applied = match (each.phase(), each.applied_at_unix) {
+        (_, Some(_)) => "yes",
+        (Phase::Completed, None) => "no",
+        _ => "-",
+    };
     [
         sandbox::label(each),
         sandbox::kind(each).to_owned(),
@@ -70,6 +91,8 @@ fn row(each: &Sandbox) -> [String; 7] {
         sandbox::network(each).unwrap_or("-").to_owned(),
         left(sandbox::deadline(each)),
         left(each.result_expires_at_unix),
+        each.size_bytes.map_or_else(|| "-".to_owned(), |bytes| HumanBytes(bytes).to_string()),
+        applied.to_owned(),
     ]
 }
 

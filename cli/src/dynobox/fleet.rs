@@ -103,6 +103,8 @@ fn project_files(root: &Path, home: &Home) -> Result<Vec<Member>, String> {
         private: vec![home.path().into(), home.cache().into()],
         ..ImportOptions::default()
     };
+    dynocap_workspace::apply::recover_before_import(home.path(), root, &|| false)
+        .map_err(|error| format!("{error} {}", error.recovery()))?;
     let selection =
         Selection::of(root, &options).map_err(|error| format!("{error} {}", error.recovery()))?;
     let names = selection.paths().map(|path| PathBuf::from(OsStr::from_bytes(path)));

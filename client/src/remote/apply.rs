@@ -6,14 +6,16 @@ use std::path::{Path, PathBuf};
 
 use dynocap_layer::Layer;
 use dynocap_proto::{ErrorCode, Failure, v1};
-use dynocap_workspace::apply::{Applied, ApplyError, apply, listing};
+use dynocap_workspace::apply::{Applied, ApplyError, applied_at, apply, listing};
 use dynocap_workspace::export::read_sensitive;
+use tokio_util::sync::CancellationToken;
 
 use super::blocking;
 use super::results::{BASELINE, RESULT, bytes};
 use crate::Client;
 
 impl Client {
+    /// Dropping the call before it ends undoes the apply.
     pub async fn apply(&self, request: v1::ApplyRequest) -> Result<v1::ApplyResponse, Failure> {
         let Some(remote) = &self.remote else {
             return Ok(self.finishes().apply(request).await?.into_inner());
@@ -41,17 +43,43 @@ impl Client {
         })?;
         let target = directory.clone();
         let review = Some(review).filter(|_| !request.allow_sensitive);
-        let applied = blocking(move || apply_copy(&copy, &target, review)).await?;
+        let (home, dropped) = (remote.home.path().to_owned(), CancellationToken::new());
+        let _on_drop = dropped.clone().drop_guard();
+        let applied = blocking(move || apply_copy(&copy, &target, review, &home, &dropped));
+        let applied = applied.await?;
+        self.mark_applied(&task).await;
         Ok(v1::ApplyResponse {
             directory: bytes(directory),
             changed_paths: applied.changed,
             merged_paths: applied.merged.into_iter().map(|path| Vec::from(path).into()).collect(),
         })
     }
+
+    /// Gives `task` the time at which this machine applied it. The host is told too if it does not
+    /// know, which happens when a command is killed or loses its connection just after an apply.
+    pub(crate) async fn note_applied(&self, task: &mut v1::Sandbox) {
+        let copy = self.remote.as_ref().and_then(|remote| remote.copy_of(task));
+        let Some(time) = copy.and_then(|copy| applied_at(&copy.join(RESULT))) else { return };
+        if task.applied_at_unix.replace(time).is_none() {
+            self.mark_applied(task).await;
+        }
+    }
+
+    async fn mark_applied(&self, task: &v1::Sandbox) {
+        let request = v1::MarkAppliedRequest { sandbox: task.id.clone() };
+        // The apply stands if this fails, and `note_applied` tries again.
+        let _ = self.finishes().mark_applied(request).await;
+    }
 }
 
 /// With `review`, sensitive changes are refused, and the user is told to read that first.
-fn apply_copy(copy: &Path, directory: &Path, review: Option<String>) -> Result<Applied, Failure> {
+fn apply_copy(
+    copy: &Path,
+    directory: &Path,
+    review: Option<String>,
+    home: &Path,
+    dropped: &CancellationToken,
+) -> Result<Applied, Failure> {
     let damaged = |cause: &dyn std::error::Error| {
         Failure::new(
             ErrorCode::OperationFailed,
@@ -70,13 +98,19 @@ fn apply_copy(copy: &Path, directory: &Path, review: Option<String>) -> Result<A
         ));
     }
     let baseline = Layer::open(&copy.join(BASELINE)).map_err(|error| damaged(&error))?;
-    apply(&result, &baseline, directory).map_err(|error| {
-        let code = match &error {
-            ApplyError::Result(cause) => return damaged(cause),
-            ApplyError::Conflicts(_) => ErrorCode::Conflict,
-            ApplyError::NoDirectory { .. } => ErrorCode::NotFound,
-            _ => ErrorCode::OperationFailed,
-        };
-        Failure::new(code, &error, error.recovery())
+    let applied = apply(&result, &baseline, directory, home, &|| dropped.is_cancelled());
+    applied.map_err(|error| match &error {
+        ApplyError::Result(cause) => damaged(cause),
+        _ => apply_failure(&error),
     })
+}
+
+/// An apply that failed in this process, in the terms of one that failed in the daemon.
+pub(super) fn apply_failure(error: &ApplyError) -> Failure {
+    let code = match error {
+        _ if error.is_conflict() => ErrorCode::Conflict,
+        ApplyError::NoDirectory { .. } => ErrorCode::NotFound,
+        _ => ErrorCode::OperationFailed,
+    };
+    Failure::new(code, error, error.recovery())
 }

@@ -12,6 +12,7 @@ use bytes::Bytes;
 use dynocap_layer::Layer;
 use dynocap_proto::v1::source::Location;
 use dynocap_proto::{ErrorCode, Failure, v1};
+use dynocap_workspace::apply::recover_before_import;
 use dynocap_workspace::import::{GitSettings, History, ImportError, ImportOptions, Selection};
 use futures::StreamExt;
 use sha2::{Digest, Sha256};
@@ -19,6 +20,7 @@ use tokio::sync::watch;
 use tokio_util::io::{ReaderStream, SyncIoBridge};
 use tokio_util::sync::CancellationToken;
 
+use super::apply::apply_failure;
 use super::{Remote, Report, blocking, cannot};
 use crate::Client;
 
@@ -131,6 +133,11 @@ impl Remote {
     }
 
     async fn select(&self, directory: PathBuf, source: &v1::Source) -> Result<Selection, Failure> {
+        if source.fetched_from.is_empty() {
+            let (home, directory) = (self.home.path().to_owned(), directory.clone());
+            let recovered = blocking(move || recover_before_import(&home, &directory, &|| false));
+            recovered.await.map_err(|error| apply_failure(&error))?;
+        }
         let git = source.git_settings.clone().unwrap_or_default();
         let options = ImportOptions {
             history: match source.history() {

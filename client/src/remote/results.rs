@@ -147,7 +147,7 @@ impl Remote {
     }
 
     /// The time is part of the name, since a host may give an id out again after a purge.
-    fn copy_of(&self, task: &v1::Sandbox) -> Option<PathBuf> {
+    pub(super) fn copy_of(&self, task: &v1::Sandbox) -> Option<PathBuf> {
         let name = format!("{}-{:x}", task.id, task.created_at_unix);
         is_plain(&name).then(|| self.directory.join("tasks").join(name))
     }

@@ -8,6 +8,7 @@ use dynocap_layer::Layer;
 use dynocap_proto::v1::finish_service_server::FinishService;
 use dynocap_proto::v1::*;
 use dynocap_workspace::export::{apply_command, read_replaced};
+use tokio_util::sync::CancellationToken;
 use tonic::Request;
 
 use super::reply::{self, Messages, Reply};
@@ -136,10 +137,12 @@ impl FinishService for Service {
         let sandbox = self.sandboxes.get(&call.sandbox)?;
         let directory = (!call.directory.is_empty()).then(|| request::host_path(&call.directory));
         let admission = self.sandboxes.admit_export(&sandbox)?;
+        let gone = CancellationToken::new();
+        let _on_drop = gone.clone().drop_guard();
         reply::unary(async move {
             let _admission = admission;
             let (directory, applied) =
-                sandbox.apply(directory.transpose()?, call.allow_sensitive).await?;
+                sandbox.apply(directory.transpose()?, call.allow_sensitive, gone).await?;
             Ok(ApplyResponse {
                 directory: view::path(directory),
                 changed_paths: applied.changed,
@@ -151,6 +154,12 @@ impl FinishService for Service {
             })
         })
         .await
+    }
+
+    async fn mark_applied(&self, call: Request<MarkAppliedRequest>) -> Reply<MarkAppliedResponse> {
+        let sandbox = self.sandboxes.get(&call.get_ref().sandbox)?;
+        reply::unary(async move { sandbox.mark_applied().await.map(|()| MarkAppliedResponse {}) })
+            .await
     }
 }
 

@@ -123,12 +123,18 @@ impl SandboxService for Service {
         page.retain(|sandbox| sandbox.serial > after);
         let has_more = page.len() > PAGE;
         page.truncate(PAGE);
+        let sizes =
+            futures::future::join_all(page.iter().map(|sandbox| sandbox.disk_usage())).await;
         let last = page.last().filter(|_| has_more);
         Ok(Response::new(ListSandboxesResponse {
             next_page_token: last.map(|last| last.serial.to_string()).unwrap_or_default(),
             sandboxes: page
                 .iter()
-                .map(|sandbox| view::sandbox(sandbox, &self.sandboxes.caller))
+                .zip(sizes)
+                .map(|(sandbox, size_bytes)| Sandbox {
+                    size_bytes,
+                    ..view::sandbox(sandbox, &self.sandboxes.caller)
+                })
                 .collect(),
         }))
     }

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use dynocap_machine::BackendKind;
 use dynocap_proto::v1;
 use dynocap_runtime::{Arch, Runtime};
+use dynocap_workspace::apply::applied_at;
 
 use crate::caller::Caller;
 use crate::result::Summary;
@@ -63,6 +64,10 @@ pub fn sandbox(sandbox: &Sandbox, caller: &Caller) -> v1::Sandbox {
         source_revision: task.and_then(|task| task.project.revision.clone()),
         stop_reason: record.stop_reason.as_deref().map(|reason| caller.conceal(reason)),
         caveats: record.caveats.clone(),
+        size_bytes: None,
+        applied_at_unix: (record.phase == Phase::Completed)
+            .then(|| applied_at(&sandbox.directory.result()))
+            .flatten(),
     }
 }
 

@@ -6,17 +6,20 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use dynocap_layer::Layer;
-use dynocap_workspace::apply::{Applied, apply, listing};
+use dynocap_workspace::apply::{Applied, apply, listing, mark_applied};
+use tokio_util::sync::CancellationToken;
 
 use super::Sandbox;
-use crate::error::{Error, Result, blocking};
+use crate::error::{Context, Error, Result, blocking};
 
 impl Sandbox {
-    /// Also returns the directory, which by default is the one that was imported.
+    /// Also returns the directory, which by default is the one that was imported. The apply is
+    /// undone if `gone` is cancelled before it commits.
     pub async fn apply(
         self: &Arc<Self>,
         directory: Option<PathBuf>,
         allow_sensitive: bool,
+        gone: CancellationToken,
     ) -> Result<(PathBuf, Applied)> {
         let (record, (published, scratch)) = (self.record(), self.result_to_apply("apply").await?);
         let source = record.task("apply")?.source_path.as_ref();
@@ -27,7 +30,7 @@ impl Sandbox {
                 format!("Name one: `dynocap apply {} DIR`.", record.label()),
             )
         })?;
-        // Keeps the result from being purged, and a second apply from running, meanwhile.
+        // Keeps the result from being purged meanwhile.
         let owner = self.own().await?;
         blocking(move || {
             let sensitive = if allow_sensitive { Vec::new() } else { published.sensitive()? };
@@ -40,9 +43,16 @@ impl Sandbox {
                 return Err(Error::Unconfirmed { listing, review });
             }
             let baseline = Layer::open(&owner.directory.baseline())?;
-            let applied = apply(&published.0, &baseline, &directory)?;
+            let (home, cancelled) = (owner.home.root(), || gone.is_cancelled());
+            let applied = apply(&published.0, &baseline, &directory, home, &cancelled)?;
             Ok((directory, applied))
         })
         .await
+    }
+
+    /// Records an apply that a client made on its own machine.
+    pub async fn mark_applied(&self) -> Result<()> {
+        let result = self.published("apply")?.0;
+        blocking(move || mark_applied(&result).at("record the apply of", &result)).await
     }
 }

@@ -11,6 +11,7 @@ mod client_storage;
 mod commands;
 mod copy;
 mod create;
+mod disk_usage;
 mod exec;
 mod finish;
 mod fork;
@@ -67,6 +68,7 @@ pub struct Sandbox {
     /// The quota of the remote client that the sandbox belongs to.
     pub disk_quota: DiskQuota,
     state: Mutex<State>,
+    disk_usage: disk_usage::Cache,
     /// Holds whether the sandbox still exists.
     ownership: Arc<tokio::sync::Mutex<bool>>,
     /// Held while the record changes or the machine is taken away. Unlike the ownership, it is

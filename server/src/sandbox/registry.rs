@@ -160,6 +160,7 @@ impl Sandboxes {
             clock: self.clock.clone(),
             disk_quota: self.disk_quota_of(record.client.as_ref()),
             state: Mutex::new(State { record: Arc::new(record), live: None }),
+            disk_usage: Default::default(),
             ownership: Arc::new(tokio::sync::Mutex::new(true)),
             record_lock: tokio::sync::Mutex::default(),
             interrupt: self.stop.child_token(),

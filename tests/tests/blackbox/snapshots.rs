@@ -72,8 +72,11 @@ fn a_session() {
         (r"task-[0-9a-f]{8}", "task-ID"),
         (r"( at |sha256:)[0-9a-f]{7,}", "${1}HEX"),
         (r"\b\d+[dhms]( \d+[hms])?\b", "TIME"),
-        // The width of a column of times varies too.
-        (r"(TIME|TIME ago|STARTED|TOOK|TTL| -) {2,}", "$1  "),
+        // A task has no size yet if measuring it is slow.
+        (r"(?m)TIME +([\d.]+ [KM]iB|-) +no$", "TIME  SIZE  no"),
+        // The width of a column of times or sizes varies too.
+        (r"(TIME|TIME ago|STARTED|TOOK|TTL|SIZE| -) {2,}", "$1  "),
+        (r"(?m) +- +-$", "  -  -"),
     ] {
         session = Regex::new(varies).unwrap().replace_all(&session, fixed).into_owned();
     }

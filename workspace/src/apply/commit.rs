@@ -1,233 +1,226 @@
-//! Carries out a plan, and undoes it if any step fails.
+//! Carries out a plan under a journal, and undoes it if any step fails.
 //!
-//! New files are first written and hashed in a staging directory inside the target, which is where
-//! a full disk shows. What remains is renames. Replaced files are moved to the staging directory,
-//! and deleted only once every step has succeeded.
+//! 1. The journal is written and flushed.
+//! 2. The new files are written, hashed and flushed in the staging directory. A full disk shows here.
+//! 3. The journal enters `Replacing`, and each new file changes places with the old one.
+//! 4. The directories are flushed, and the old files are checked for edits that came meanwhile.
+//! 5. The journal enters `Committed`, and only then are the old files deleted.
 
-use std::fs::File;
-use std::io::{self, Write};
-use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
+use std::collections::BTreeSet;
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
 
-use bstr::{BStr, ByteSlice};
-use rustix::fs::{self, AtFlags, FileType, OFlags, Stat};
-use rustix::io::Errno;
-use tempfile::TempDir;
+use bstr::BString;
+use rustix::fs::{self, FileType, Stat};
 
+use super::journal::{Entry, Header, Journal, State, Steps};
 use super::plan::{NewFile, Plan};
+use super::staging::{BASES, Staging, slots};
 use super::target::{self, Found, Target};
-use super::{ApplyError, Conflict, ConflictReason};
+use super::undo::{MAX_MERGE_BYTES, undo};
+use super::{ApplyError, Cancelled, ConflictReason, crash_point, flush, receipt};
 use crate::export::spool::{self, Spool};
 use crate::export::{Mode, names};
 
-pub fn commit(plan: &Plan, target: &Target, spool: &Spool) -> Result<(), ApplyError> {
+/// `result` is relative to `home`, whose lock the caller holds.
+pub fn commit(
+    plan: &Plan,
+    target: &Target,
+    spool: &Spool,
+    (home, result): (&Path, BString),
+    cancelled: Cancelled<'_>,
+) -> Result<(), ApplyError> {
     if plan.writes.is_empty() && plan.removals.is_empty() {
-        return Ok(());
+        return receipt::write_within(home, &result).map_err(ApplyError::Journal);
     }
-    let mut transaction = Transaction::begin(plan, target).map_err(ApplyError::at(b"."))?;
-    for (index, (path, file)) in plan.writes.iter().enumerate() {
-        transaction.stage(&new_name(index), file, spool).map_err(ApplyError::at(path))?;
-    }
-    if let Err(error) = transaction.run() {
-        return Err(match transaction.undo() {
-            Ok(()) => error,
-            Err(source) => ApplyError::NotUndone { kept: transaction.directory.keep(), source },
-        });
-    }
+    let steps = steps(plan, target, home)?;
+    let header = Header::new(target, result).map_err(ApplyError::at(b"."))?;
+    ApplyError::unless(cancelled)?;
+    let mut journal = Journal::create(home, &header, &steps).map_err(ApplyError::Journal)?;
+    let staging = Staging::create(target, &journal.id).map_err(ApplyError::at(b"."));
+    let outcome = staging.and_then(|staging| {
+        let transaction = Transaction { plan, steps: &steps, staging, cancelled };
+        transaction.stage(spool)?;
+        transaction.replace(&mut journal).map_err(|cause| transaction.undo(&mut journal, cause))
+    });
+    // The outcome stands if cleaning up fails. The journal then stays, for the next command.
+    let _ = match (&outcome, journal.state) {
+        (Ok(()), _) => complete(&journal, &header, &steps, target, home),
+        (Err(_), State::Staging) => discard(&journal, target),
+        (Err(_), _) => Ok(()),
+    };
+    outcome
+}
+
+/// Cleans up after an apply that is committed.
+pub fn complete(
+    journal: &Journal,
+    header: &Header,
+    steps: &Steps,
+    target: &Target,
+    home: &Path,
+) -> io::Result<()> {
     // As Git does. The first directory that is not empty ends the climb.
-    for path in plan.removals.keys().filter(|path| !plan.writes.contains_key(*path)) {
-        let _ =
-            names::ancestors(path).try_for_each(|above| remove(target, above, AtFlags::REMOVEDIR));
+    for entry in steps.entries.iter().filter(|entry| entry.new.is_none()) {
+        let _ = names::ancestors(&entry.path).try_for_each(|above| target.remove_directory(above));
     }
-    Ok(())
+    crash_point();
+    let recorded = receipt::write_within(home, &header.result);
+    Staging::remove(target, &journal.id)?;
+    recorded.and_then(|()| journal.delete())
 }
 
-fn new_name(index: usize) -> String {
-    format!("new-{index}")
+/// Cleans up after an apply that replaced nothing, or that was undone.
+pub fn discard(journal: &Journal, target: &Target) -> io::Result<()> {
+    Staging::remove(target, &journal.id)?;
+    journal.delete()
 }
 
-fn remove(target: &Target, path: &[u8], flags: AtFlags) -> io::Result<()> {
-    let (parent, name) = target.parent(path)?;
-    Ok(fs::unlinkat(parent, name, flags)?)
+/// The first entry whose file in the staging directory has an edit that deleting it would lose.
+/// A program that had the file open can write to it there.
+pub fn find_edited<'a>(steps: &'a Steps, staging: &Staging<'_>) -> io::Result<Option<&'a Entry>> {
+    for (index, entry) in steps.entries.iter().enumerate() {
+        for slot in slots(index) {
+            match staging.look(&slot)? {
+                Found::Nothing => {}
+                Found::Directory if staging.holds_no_file(&slot)? => {}
+                found if entry.is_old(&found) || entry.is_new(&found) => {}
+                _ => return Ok(Some(entry)),
+            }
+        }
+    }
+    Ok(None)
 }
 
-enum Step<'a> {
-    SetAside { path: &'a [u8], name: String },
-    MadeDirectory(&'a [u8]),
-    Installed(&'a [u8]),
+fn steps(plan: &Plan, target: &Target, home: &Path) -> Result<Steps, ApplyError> {
+    let removals = plan.removals.keys().filter(|path| !plan.writes.contains_key(*path));
+    let mut bases_size = 0;
+    let entry = |path: &BString| {
+        let old = plan.removals.get(path).map(|present| present.print);
+        let new = plan.writes.get(path).map(|file| file.version.print);
+        let base = new.filter(|new| old.is_some() && new.size <= MAX_MERGE_BYTES);
+        let base_offset = base.map(|_| bases_size);
+        bases_size += base.map_or(0, |base| base.size);
+        Entry { path: path.clone(), old, new, base_offset }
+    };
+    let entries: Vec<_> = removals.chain(plan.writes.keys()).map(entry).collect();
+
+    // A home can lie inside the project. A result that wrote there could plant a journal.
+    let home = fs::stat(home).map_err(|error| ApplyError::Journal(error.into()))?;
+    let above = entries.iter().flat_map(|entry| names::ancestors(&entry.path));
+    let mut directories = Vec::new();
+    for path in above.chain([b".".as_slice()]).collect::<BTreeSet<_>>() {
+        let is_home = |stat: Stat| target::identity(&stat) == target::identity(&home);
+        match target.directory(path).map_err(ApplyError::at(path))? {
+            Some(found) if fs::fstat(&found).is_ok_and(is_home) => {
+                return Err(ApplyError::conflict(path, ConflictReason::Home));
+            }
+            Some(_) => {}
+            None => directories.push(path.into()),
+        }
+    }
+    Ok(Steps { entries, directories })
 }
 
 struct Transaction<'a> {
     plan: &'a Plan,
-    target: &'a Target,
-    directory: TempDir,
-    staging: OwnedFd,
-    /// Says where each file that was set aside came from, for a person after a crash.
-    index: File,
-    done: Vec<Step<'a>>,
+    steps: &'a Steps,
+    staging: Staging<'a>,
+    cancelled: Cancelled<'a>,
 }
 
-impl<'a> Transaction<'a> {
-    fn begin(plan: &'a Plan, target: &'a Target) -> io::Result<Self> {
-        let directory = TempDir::with_prefix_in(".dynocap-apply-", &target.path)?;
-        let name = directory.path().file_name().unwrap_or_default();
-        let staging = target::open_directory(&target.root, name.as_bytes())?;
-        let index = File::create_new(directory.path().join("index"))?;
-        Ok(Self { plan, target, directory, staging, index, done: Vec::new() })
+impl Transaction<'_> {
+    fn stage(&self, spool: &Spool) -> Result<(), ApplyError> {
+        let staging = &self.staging;
+        let bases = staging.create_file(BASES, Mode::Regular).map_err(ApplyError::at(b"."))?;
+        let (mut bases, mut written) = (BufWriter::new(bases), vec![BASES.to_owned()]);
+        for (index, entry) in self.steps.entries.iter().enumerate() {
+            let Some(file) = self.plan.writes.get(&entry.path) else { continue };
+            ApplyError::unless(self.cancelled)?;
+            let [slot, _] = slots(index);
+            self.stage_file(&slot, file, spool).map_err(ApplyError::at(&entry.path))?;
+            if entry.base_offset.is_some() {
+                let copied = spool::copy(spool.open(&file.version), &mut bases);
+                copied.map_err(ApplyError::at(&entry.path))?;
+            }
+            // A link is flushed with its directory.
+            written.extend(file.version.link_target().is_none().then_some(slot));
+        }
+        let open = |name: &String| Ok(Some(staging.open_file(name)?.into()));
+        let flushed = bases.flush().and_then(|()| flush::all(&written, open, staging));
+        flushed.map_err(ApplyError::at(b"."))
     }
 
-    fn stage(&self, name: &str, file: &NewFile, spool: &Spool) -> io::Result<()> {
-        let print = file.version.print;
-        if let Some(link) = file.version.link_target() {
-            fs::symlinkat(link.as_slice(), &self.staging, name)?;
+    fn stage_file(&self, slot: &str, file: &NewFile, spool: &Spool) -> io::Result<()> {
+        let (version, staging) = (&file.version, &self.staging);
+        if let Some(link) = version.link_target() {
+            fs::symlinkat(link.as_slice(), staging, slot)?;
         } else {
-            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-            let mode = if print.mode == Mode::Executable { 0o777 } else { 0o666 };
-            let mut out =
-                File::from(fs::openat(&self.staging, name, flags, fs::Mode::from_raw_mode(mode))?);
-            spool::copy(spool.open(&file.version), &mut out)?;
-            if let Some(old) = file.predecessor.filter(|old| old.print.mode != Mode::Symlink) {
-                let kept = old.stat.st_mode & 0o777;
-                let mode = match print.mode {
-                    mode if mode == old.print.mode => kept,
-                    // Executable for those who may read it.
-                    Mode::Executable => kept | 0o100 | (kept & 0o044) >> 2,
-                    _ => kept & 0o666,
-                };
-                fs::fchmod(&out, fs::Mode::from_raw_mode(mode))?;
-                // Root must not take over the files that it edits. Others may not give files away.
-                let _ =
-                    std::os::unix::fs::fchown(&out, Some(old.stat.st_uid), Some(old.stat.st_gid));
-            }
+            staging.write(slot, spool.open(version), version.print.mode, file.predecessor)?;
         }
-        match target::look(&self.staging, name.as_bytes())? {
-            Found::File(written) if written.print.sha256 == print.sha256 => Ok(()),
+        match staging.look(slot)? {
+            Found::File(written) if written.print.sha256 == version.print.sha256 => Ok(()),
             _ => Err(io::Error::other("what was written has the wrong hash")),
         }
     }
 
-    fn run(&mut self) -> Result<(), ApplyError> {
-        let plan = self.plan;
-        let check = |path: &BStr, went_as_planned: io::Result<bool>| {
-            if went_as_planned.map_err(ApplyError::at(path))? {
-                return Ok(());
-            }
-            let conflict = Conflict { path: path.into(), reason: ConflictReason::ChangedMeanwhile };
-            Err(ApplyError::Conflicts(vec![conflict]))
-        };
-        for (path, planned) in &plan.removals {
-            if !plan.writes.contains_key(path) {
-                check(path.as_bstr(), self.take_away(path, planned))?;
-            }
-        }
-        // One file at a time, so that a replaced file is missing only for an instant.
-        for (index, path) in plan.writes.keys().enumerate() {
-            if let Some(planned) = plan.removals.get(path) {
-                check(path.as_bstr(), self.take_away(path, planned))?;
-            }
-            check(path.as_bstr(), self.install(path, &new_name(index)))?;
-        }
-        Ok(())
-    }
-
-    fn set_aside(&mut self, path: &'a [u8]) -> io::Result<Option<Stat>> {
-        let name = format!("old-{}", self.done.len());
-        self.index.write_all(format!("{name} {:?}\n", path.as_bstr()).as_bytes())?;
-        let (parent, old_name) = self.target.parent(path)?;
-        fs::renameat(parent, old_name, &self.staging, &name)?;
-        let moved = target::stat(&self.staging, name.as_bytes());
-        self.done.push(Step::SetAside { path, name });
-        moved
-    }
-
-    /// False if it is no longer the file that the plan saw. It is looked at after the move, when
-    /// nobody can reach it by its name any more.
-    fn take_away(&mut self, path: &'a [u8], planned: &Stat) -> io::Result<bool> {
-        Ok(self.set_aside(path)?.is_some_and(|moved| target::is_untouched(planned, &moved)))
-    }
-
-    /// False if the path is taken.
-    fn install(&mut self, path: &'a [u8], staged: &str) -> io::Result<bool> {
-        let mut parent = self.target.root.try_clone()?;
-        for slash in path.find_iter("/") {
-            let name = names::split(&path[..slash]).1;
-            match fs::mkdirat(&parent, name, fs::Mode::from_raw_mode(0o777)) {
-                Ok(()) => self.done.push(Step::MadeDirectory(&path[..slash])),
-                Err(Errno::EXIST) => {}
-                Err(error) => return Err(error.into()),
-            }
-            parent = target::open_directory(parent, name)?;
-        }
-        let name = names::split(path).1;
-        match target::stat(&parent, name)?.as_ref().map(target::kind) {
-            None => {}
-            Some(FileType::Directory) if self.target.holds_only(path, &|_| false)? => {
-                self.set_aside(path)?;
-            }
-            Some(_) => return Ok(false),
-        }
-        fs::renameat(&self.staging, staged, parent, name)?;
-        self.done.push(Step::Installed(path));
-        Ok(true)
-    }
-
-    fn undo(&mut self) -> io::Result<()> {
-        while let Some(step) = self.done.pop() {
-            match step {
-                Step::Installed(path) => remove(self.target, path, AtFlags::empty())?,
-                Step::MadeDirectory(path) => remove(self.target, path, AtFlags::REMOVEDIR)?,
-                Step::SetAside { path, name } => {
-                    let (parent, old_name) = self.target.parent(path)?;
-                    fs::renameat(&self.staging, name, parent, old_name)?;
+    fn replace(&self, journal: &mut Journal) -> Result<(), ApplyError> {
+        use io::ErrorKind::{AlreadyExists, NotFound};
+        let changed = |path| ApplyError::conflict(path, ConflictReason::ChangedMeanwhile);
+        journal.enter(State::Replacing).map_err(ApplyError::Journal)?;
+        for (index, entry) in self.steps.entries.iter().enumerate() {
+            ApplyError::unless(self.cancelled)?;
+            match self.replace_entry(index, entry) {
+                Ok(true) => {}
+                Err(error) if !matches!(error.kind(), AlreadyExists | NotFound) => {
+                    return Err(ApplyError::at(&entry.path)(error));
                 }
+                _ => return Err(changed(&entry.path)),
             }
         }
-        Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use dynocap_layer::LayerWriter;
-
-    use super::*;
-    use crate::export::{Change, Version};
-
-    #[test]
-    fn an_edit_after_the_plan_undoes_every_step() {
-        let (scratch, root) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-        let baseline =
-            LayerWriter::create(&scratch.path().join("layer")).unwrap().finish().unwrap();
-        let mut spool = Spool::create(&baseline, scratch.path()).unwrap();
-        std::fs::create_dir(root.path().join("dir")).unwrap();
-        let imported = ["dir/gone", "edited", "z"];
-        for path in imported {
-            std::fs::write(root.path().join(path), "old").unwrap();
+        let paths = self.steps.entries.iter().map(|entry| entry.path.as_slice());
+        let flushed = self.staging.flush_moves(paths);
+        let edited = flushed.and_then(|()| find_edited(self.steps, &self.staging));
+        if let Some(entry) = edited.map_err(ApplyError::at(b"."))? {
+            return Err(changed(&entry.path));
         }
-        spool.write_all(b"old").unwrap();
-        let (old, new) = (Some(spool.keep(Mode::Regular)), Some(Version::link("new".into())));
-        let changes = [
-            ("a/b/added", &None, &new),
-            ("dir", &None, &new),
-            ("dir/gone", &old, &None),
-            ("edited", &old, &new),
-            ("z", &old, &new),
-        ]
-        .map(|(path, before, after)| Change {
-            path: path.into(),
-            from: None,
-            before: before.clone(),
-            after: after.clone(),
-        });
-        let target = Target::open(root.path()).unwrap();
-        let plan = Plan::new(&changes, &target, &mut spool).unwrap();
-        std::fs::write(root.path().join("z"), "saved just now").unwrap();
+        ApplyError::unless(self.cancelled)?;
+        journal.enter(State::Committed).map_err(ApplyError::Journal)
+    }
 
-        let error = commit(&plan, &target, &spool).unwrap_err();
-        assert!(error.to_string().contains("\"z\": it changed while"), "{error}");
-        let contents =
-            imported.map(|path| std::fs::read_to_string(root.path().join(path)).unwrap());
-        assert_eq!(contents, ["old", "old", "saved just now"]);
-        assert_eq!(std::fs::read_dir(root.path()).unwrap().count(), 3);
+    /// False if the path no longer holds what the plan saw. The old file is looked at after its
+    /// move, when nobody can reach it by its name any more.
+    fn replace_entry(&self, index: usize, entry: &Entry) -> io::Result<bool> {
+        let (staging, path, [new, spare]) = (&self.staging, &entry.path, slots(index));
+        let Some(planned) = self.plan.removals.get(path) else {
+            let (parent, name) = staging.target.make_parent(path)?;
+            return match target::stat(parent, name)?.as_ref().map(target::kind) {
+                Some(FileType::Directory) => {
+                    staging.holds_no_file(staging.swap([&new, &spare], path)?)
+                }
+                _ => staging.put(&new, path).map(|()| true),
+            };
+        };
+        let old = match entry.new {
+            Some(_) => staging.swap([&new, &spare], path)?,
+            None => staging.take(path, &spare).map(|()| spare.as_str())?,
+        };
+        Ok(staging.stat(old)?.is_some_and(|moved| target::is_untouched(&planned.stat, &moved)))
+    }
+
+    fn undo(&self, journal: &mut Journal, cause: ApplyError) -> ApplyError {
+        let reopened = match journal.state {
+            State::Staging => return cause,
+            State::Replacing => Ok(()),
+            // The journal was renamed, and could not be flushed.
+            State::Committed => journal.enter(State::Replacing),
+        };
+        match reopened.and_then(|()| undo(journal, self.steps, &self.staging)) {
+            Ok(leftovers) if leftovers.is_empty() => cause,
+            Ok(leftovers) => ApplyError::UndoneAroundEdits { cause: cause.into(), leftovers },
+            Err(source) => {
+                ApplyError::NotUndone { directory: self.staging.target.path.clone(), source }
+            }
+        }
     }
 }

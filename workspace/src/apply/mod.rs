@@ -2,13 +2,22 @@
 //!
 //! [`load`] replays the patch on the baseline, which gives both sides of every change. [`plan`]
 //! compares them with the directory as it is now, and merges. Only if nothing conflicts does
-//! [`commit`] write, undoing its steps if one fails. All access goes through [`target`], which
-//! follows no link.
+//! [`commit`] write: it keeps a [`journal`], and moves files through a [`staging`] directory. If a
+//! step fails, [`undo`] takes the others back. If the process dies, [`recovery`] in the next one
+//! completes the apply or undoes it. All access goes through [`target`], which follows no link.
 
 mod commit;
+mod flush;
+mod journal;
 mod load;
 mod plan;
+mod receipt;
+mod recovery;
+mod staging;
 mod target;
+#[cfg(test)]
+mod tests;
+mod undo;
 
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
@@ -16,8 +25,13 @@ use std::{fmt, io};
 use bstr::BString;
 use dynocap_layer::Layer;
 
+pub use self::receipt::{applied_at, mark_applied};
+pub use self::recovery::{Outcome, Recovered, recover, recover_before_import, wait_and_recover};
 use self::target::Target;
+pub use self::undo::Leftover;
 use crate::export::spool::Spool;
+
+type Cancelled<'a> = &'a dyn Fn() -> bool;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Applied {
@@ -28,14 +42,32 @@ pub struct Applied {
 }
 
 /// Brings the changes of the result in `result`, made from `baseline`, into `directory`.
-pub fn apply(result: &Path, baseline: &Layer, directory: &Path) -> Result<Applied, ApplyError> {
+///
+/// The result lies within `home`, which also keeps the journal. If `cancelled` turns true before
+/// the commit, the apply is undone.
+pub fn apply(
+    result: &Path,
+    baseline: &Layer,
+    directory: &Path,
+    home: &Path,
+    cancelled: Cancelled<'_>,
+) -> Result<Applied, ApplyError> {
     let target = Target::open(directory)
         .map_err(|source| ApplyError::NoDirectory { directory: directory.to_owned(), source })?;
+    let within = result.strip_prefix(home).map_err(io::Error::other).map_err(ApplyError::Result)?;
     let mut spool = Spool::create(baseline, result).map_err(ApplyError::Result)?;
     let changes = load::changes(result, baseline, &mut spool).map_err(ApplyError::Result)?;
+    let _lock = recovery::lock_for_apply(home, &target.path, cancelled)?;
     let plan = plan::Plan::new(&changes, &target, &mut spool)?;
-    commit::commit(&plan, &target, &spool)?;
+    let within = within.as_os_str().as_encoded_bytes().into();
+    commit::commit(&plan, &target, &spool, (home, within), cancelled)?;
     Ok(plan.outcome)
+}
+
+/// Marks a moment between two changes to the disk. The tests crash, or save a file, at each one.
+fn crash_point() {
+    #[cfg(test)]
+    tests::reach_crash_point();
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -51,13 +83,30 @@ pub enum ApplyError {
     Conflicts(Vec<Conflict>),
     #[error("Cannot update {path:?}, and nothing was changed: {source}")]
     Io { path: BString, source: io::Error },
+    #[error("Cannot record the apply in dynocap's home, and nothing was changed: {0}")]
+    Journal(#[source] io::Error),
+    #[error("The apply was cancelled, and nothing was changed.")]
+    Cancelled,
     #[error(
-        "Applying failed and could not be undone: {source}. The replaced files are in {kept:?}."
+        "{}\nThe apply was undone, {}",
+        cause.to_string().replacen(", and nothing was changed", "", 1),
+        list_leftovers(leftovers)
     )]
-    NotUndone { kept: PathBuf, source: io::Error },
+    UndoneAroundEdits { cause: Box<Self>, leftovers: Vec<Leftover> },
+    #[error("An apply to {directory:?} stopped halfway, and could not be undone: {source}")]
+    NotUndone { directory: PathBuf, source: io::Error },
+    #[error("The project may hold part of a result: {staging:?} belongs to an unfinished apply.")]
+    HalfApplied { staging: PathBuf },
 }
 
 impl ApplyError {
+    pub fn is_conflict(&self) -> bool {
+        match self {
+            Self::UndoneAroundEdits { cause, .. } => cause.is_conflict(),
+            _ => matches!(self, Self::Conflicts(_) | Self::HalfApplied { .. }),
+        }
+    }
+
     /// What the user can do next.
     pub fn recovery(&self) -> String {
         match self {
@@ -69,7 +118,15 @@ impl ApplyError {
                 "Set your edits to those paths aside and apply again, or merge by hand from the result's files/ directory."
             }
             Self::Io { .. } => "Check the path's permissions and the disk's room, and apply again.",
-            Self::NotUndone { .. } => "Its `index` file says where each one belongs: move them back.",
+            Self::Journal(_) => "Check the home's permissions and its disk's room, and apply again.",
+            Self::Cancelled => "Run `dynocap apply` again.",
+            Self::UndoneAroundEdits { .. } => "Look those files over, and apply again.",
+            Self::NotUndone { .. } => {
+                "Remove the cause, and the next dynocap command undoes it. The old files are safe in the .dynocap-apply-* directory there."
+            }
+            Self::HalfApplied { .. } => {
+                "Run `dynocap ls` with the --home that began the apply, which completes or undoes it. If that home is gone, move the directory out of the project and check your files."
+            }
         }
         .to_owned()
     }
@@ -77,6 +134,19 @@ impl ApplyError {
     fn at(path: &[u8]) -> impl FnOnce(io::Error) -> Self {
         move |source| Self::Io { path: path.into(), source }
     }
+
+    fn conflict(path: &[u8], reason: ConflictReason) -> Self {
+        Self::Conflicts(vec![Conflict { path: path.into(), reason }])
+    }
+
+    fn unless(cancelled: Cancelled<'_>) -> Result<(), Self> {
+        if cancelled() { Err(Self::Cancelled) } else { Ok(()) }
+    }
+}
+
+fn list_leftovers(leftovers: &[Leftover]) -> String {
+    let listing = listing(leftovers.iter().map(|leftover| (&leftover.path, leftover)));
+    format!("except in files that were saved meanwhile:{listing}")
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -94,6 +164,7 @@ pub enum ConflictReason {
     Occupied,
     BelowNonDirectory,
     ChangedMeanwhile,
+    Home,
 }
 
 impl fmt::Display for ConflictReason {
@@ -106,6 +177,7 @@ impl fmt::Display for ConflictReason {
             Self::Occupied => "something else is already there",
             Self::BelowNonDirectory => "one of its directories is a link or a file here",
             Self::ChangedMeanwhile => "it changed while the result was being applied",
+            Self::Home => "it is dynocap's home, where a result may not write",
         })
     }
 }

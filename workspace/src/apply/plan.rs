@@ -7,9 +7,8 @@ use std::io::{self, Read, Write};
 
 use bstr::BString;
 use git2::MergeFileInput;
-use rustix::fs::Stat;
 
-use super::target::{Found, Present, Target};
+use super::target::{Found, Present, Target, identity};
 use super::{Applied, ApplyError, Conflict, ConflictReason as Reason};
 use crate::export::patch::{MAX_TEXT_BYTES, is_text};
 use crate::export::spool::Spool;
@@ -18,7 +17,7 @@ use crate::export::{Change, Mode, Version};
 #[derive(Default)]
 pub struct Plan {
     /// Files that go away or are replaced, as they were when the plan was made.
-    pub removals: BTreeMap<BString, Stat>,
+    pub removals: BTreeMap<BString, Present>,
     pub writes: BTreeMap<BString, NewFile>,
     pub outcome: Applied,
 }
@@ -67,7 +66,7 @@ impl Plan {
         for change in changes {
             note(change.old_path(), planner.consider(change))?;
         }
-        let leaving = planner.plan.removals.values().map(identity).collect();
+        let leaving = planner.plan.removals.values().map(|it| identity(&it.stat)).collect();
         for (change, file) in std::mem::take(&mut planner.arrivals) {
             note(&change.path, planner.place(change, file, &leaving))?;
         }
@@ -84,9 +83,15 @@ impl Plan {
     }
 }
 
-/// Tells a file from the same one under another spelling, on a disk that folds case.
-fn identity(stat: &Stat) -> (i128, i128) {
-    (stat.st_dev.into(), stat.st_ino.into())
+/// Merges the base, our text and their text, in that order. `None` if the edits overlap.
+pub fn merge_text(texts: [&[u8]; 3]) -> io::Result<Option<Vec<u8>>> {
+    let [base, ours, theirs] = texts.map(|text| {
+        let mut input = MergeFileInput::new();
+        input.content(text);
+        input
+    });
+    let merged = git2::merge_file(&base, &ours, &theirs, None).map_err(io::Error::other)?;
+    Ok(merged.is_automergeable().then(|| merged.content().to_vec()))
 }
 
 impl<'a> Planner<'a> {
@@ -108,7 +113,7 @@ impl<'a> Planner<'a> {
             (None, Some(_)) => return Err(Problem::Conflict(Reason::Missing)),
             (Some(present), Some(after)) => (present, after),
             (Some(present), None) if present.print.sha256 == before.print.sha256 => {
-                self.plan.removals.insert(path.clone(), present.stat);
+                self.plan.removals.insert(path.clone(), present);
                 return Ok(());
             }
             (Some(_), None) => return Err(Problem::Conflict(Reason::EditedButDeleted)),
@@ -121,7 +126,7 @@ impl<'a> Planner<'a> {
         if version.print != after.print {
             self.plan.outcome.merged.push(change.path.clone());
         }
-        self.plan.removals.insert(path.clone(), present.stat);
+        self.plan.removals.insert(path.clone(), present);
         let file = NewFile { version, predecessor: Some(present) };
         if is_moving {
             self.arrivals.push((change, file));
@@ -182,16 +187,8 @@ impl<'a> Planner<'a> {
         if !texts.iter().all(|text| is_text(text)) {
             return Err(Problem::Conflict(Reason::Unmergeable));
         }
-        let [base, ours, theirs] = texts.each_ref().map(|text| {
-            let mut input = MergeFileInput::new();
-            input.content(text);
-            input
-        });
-        let merged = git2::merge_file(&base, &ours, &theirs, None).map_err(io::Error::other)?;
-        if !merged.is_automergeable() {
-            return Err(Problem::Conflict(Reason::Overlap));
-        }
-        self.spool.write_all(merged.content())?;
+        let merged = merge_text(texts.each_ref().map(Vec::as_slice))?;
+        self.spool.write_all(&merged.ok_or(Problem::Conflict(Reason::Overlap))?)?;
         Ok(self.spool.keep(mode))
     }
 

@@ -44,6 +44,11 @@ pub fn is_untouched(earlier: &Stat, now: &Stat) -> bool {
     stamp(earlier) == stamp(now)
 }
 
+/// Tells a file from the same one under another spelling, on a disk that folds case.
+pub fn identity(stat: &Stat) -> (i128, i128) {
+    (stat.st_dev.into(), stat.st_ino.into())
+}
+
 pub fn kind(stat: &Stat) -> FileType {
     FileType::from_raw_mode(stat.st_mode)
 }
@@ -60,7 +65,7 @@ pub fn open_directory(parent: impl AsFd, name: &[u8]) -> io::Result<OwnedFd> {
     Ok(fs::openat(parent, name, flags, fs::Mode::empty())?)
 }
 
-fn open_file(parent: impl AsFd, name: &[u8]) -> io::Result<File> {
+pub fn open_file(parent: impl AsFd, name: &[u8]) -> io::Result<File> {
     // Without NONBLOCK, a FIFO put there meanwhile would hang the call.
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
     Ok(fs::openat(parent, name, flags, fs::Mode::empty())?.into())
@@ -88,7 +93,12 @@ impl Target {
     /// The directory itself may be reached through links: the user named it.
     pub fn open(path: &Path) -> io::Result<Self> {
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        Ok(Self { path: path.to_owned(), root: fs::open(path, flags, fs::Mode::empty())? })
+        let path = path.canonicalize()?;
+        Ok(Self { root: fs::open(&path, flags, fs::Mode::empty())?, path })
+    }
+
+    pub fn inode(&self) -> io::Result<u64> {
+        Ok(fs::fstat(&self.root)?.st_ino)
     }
 
     /// The directory that holds `path`, and the name in it.
@@ -96,6 +106,36 @@ impl Target {
         let (above, name) = names::split(path);
         let mut components = above.split_str("/").filter(|component| !component.is_empty());
         Ok((components.try_fold(self.root.try_clone()?, open_directory)?, name))
+    }
+
+    /// The same, after making the directories that are missing.
+    pub fn make_parent<'a>(&self, path: &'a [u8]) -> io::Result<(OwnedFd, &'a [u8])> {
+        let mut parent = self.root.try_clone()?;
+        for slash in path.find_iter("/") {
+            let name = names::split(&path[..slash]).1;
+            match fs::mkdirat(&parent, name, fs::Mode::from_raw_mode(0o777)) {
+                Ok(()) | Err(Errno::EXIST) => parent = open_directory(parent, name)?,
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok((parent, names::split(path).1))
+    }
+
+    /// `None` if `path` is missing or is something else.
+    pub fn directory(&self, path: &[u8]) -> io::Result<Option<OwnedFd>> {
+        match self.parent(path).and_then(|(parent, name)| open_directory(parent, name)) {
+            Err(error) => match Errno::from_io_error(&error) {
+                Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
+                _ => Err(error),
+            },
+            Ok(directory) => Ok(Some(directory)),
+        }
+    }
+
+    /// Fails unless the directory is empty.
+    pub fn remove_directory(&self, path: &[u8]) -> io::Result<()> {
+        let (parent, name) = self.parent(path)?;
+        Ok(fs::unlinkat(parent, name, AtFlags::REMOVEDIR)?)
     }
 
     pub fn find(&self, path: &[u8]) -> io::Result<Found> {

@@ -2,6 +2,7 @@
 
 use bstr::BString;
 use dynocap_layer::{Digest, Entry, EntryKind};
+use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
 #[derive(Clone, Debug)]
@@ -38,7 +39,7 @@ pub struct ChangedPath {
 }
 
 /// What Git records of a file's type and permissions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mode {
     Regular,
     Executable,
@@ -64,7 +65,7 @@ impl Mode {
 }
 
 /// All that decides whether two files are the same. A link's content is its target.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fingerprint {
     pub mode: Mode,
     pub size: u64,

@@ -1,9 +1,11 @@
 //! Applying a result to a directory that may have moved on.
 
+use std::cell::Cell;
 use std::fs;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::PathBuf;
 
-use dynocap_workspace::apply::{Applied, ApplyError, ConflictReason::*, apply};
+use dynocap_workspace::apply::{Applied, ApplyError, ConflictReason::*, apply, recover};
 
 use crate::fixture::*;
 use crate::random_tree::{Case, Tree, read_tree, write_tree};
@@ -20,9 +22,33 @@ fn random_edits_arrive_exactly_and_only_once() {
         let case = Case::new(seed);
         let fixture = Fixture::new(case.before);
         let (result, checkout) = (fixture.result(&case.after), fixture.checkout());
-        assert!(apply(&result, &fixture.baseline, &checkout).unwrap().merged.is_empty());
+        assert!(fixture.apply(&result, &checkout).unwrap().merged.is_empty());
         assert_eq!(read_tree(&checkout), case.after);
-        assert_eq!(apply(&result, &fixture.baseline, &checkout).unwrap(), Applied::default());
+        assert_eq!(fixture.apply(&result, &checkout).unwrap(), Applied::default());
+    }
+}
+
+#[test]
+fn random_edits_that_crash_end_all_old_or_all_new() {
+    for seed in seeds().step_by(5) {
+        let case = Case::new(seed);
+        let fixture = Fixture::new(case.before);
+        let (result, checkout) = (fixture.result(&case.after), fixture.checkout());
+        // An apply asks whether it is cancelled before each file. One answer is a crash.
+        let changes_left = Cell::new(seed % 4);
+        let crash = || {
+            let mut tree = read_tree(&checkout);
+            tree.retain(|path, _| !path.starts_with(b".dynocap-apply-"));
+            if tree != fixture.before && changes_left.replace(changes_left.get().max(1) - 1) == 0 {
+                resume_unwind(Box::new(()));
+            }
+            false
+        };
+        let run = || apply(&result, &fixture.baseline, &checkout, fixture.home(), &crash).is_ok();
+        assert!(catch_unwind(AssertUnwindSafe(run)).unwrap_or(true));
+        recover(fixture.home());
+        let tree = read_tree(&checkout);
+        assert!(tree == fixture.before || tree == case.after, "{tree:?}");
     }
 }
 
@@ -57,10 +83,7 @@ fn edits_that_do_not_overlap_are_merged() {
     sh(&checkout, "chmod 640 text");
 
     let merged = ["binary", "chmod-here", "moved", "text"].map(Into::into).to_vec();
-    assert_eq!(
-        apply(&result, &fixture.baseline, &checkout).unwrap(),
-        Applied { changed: 4, merged }
-    );
+    assert_eq!(fixture.apply(&result, &checkout).unwrap(), Applied { changed: 4, merged });
     let expected = tree([
         ("binary", script("\0ours")),
         ("both-add", file("same")),
@@ -72,7 +95,7 @@ fn edits_that_do_not_overlap_are_merged() {
     assert_eq!(read_tree(&checkout), expected);
     assert!(sh(&checkout, "ls -l text").starts_with("-rwxr-x---"));
     assert_eq!(sh(&checkout, "find . -type d"), ".\n");
-    assert_eq!(apply(&result, &fixture.baseline, &checkout).unwrap(), Applied::default());
+    assert_eq!(fixture.apply(&result, &checkout).unwrap(), Applied::default());
 }
 
 #[test]
@@ -96,7 +119,7 @@ fn every_conflict_is_named_and_nothing_is_written() {
     ]);
     let checkout = directory_with(&fixture, &here);
 
-    let Err(ApplyError::Conflicts(conflicts)) = apply(&result, &fixture.baseline, &checkout) else {
+    let Err(ApplyError::Conflicts(conflicts)) = fixture.apply(&result, &checkout) else {
         panic!("no conflict");
     };
     let named: Vec<_> =
@@ -128,7 +151,7 @@ fn a_damaged_result_is_refused() {
         patch[..patch.rfind("diff").unwrap()].to_owned(),
     ] {
         fs::write(result.join("changes.patch"), damaged).unwrap();
-        let error = apply(&result, &fixture.baseline, &checkout).unwrap_err();
+        let error = fixture.apply(&result, &checkout).unwrap_err();
         assert!(matches!(error, ApplyError::Result(_)), "{error}");
         assert_eq!(read_tree(&checkout), fixture.before);
     }

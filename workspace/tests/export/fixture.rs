@@ -8,6 +8,7 @@ use std::process::Command;
 use bstr::{BString, ByteSlice};
 use dynocap_layer::{Layer, LayerWriter, Meta};
 use dynocap_workspace::Project;
+use dynocap_workspace::apply::{Applied, ApplyError, apply};
 use dynocap_workspace::export::{
     Chunk, EditedTree, Export, ExportError, Listed, ListedKind, Listing, export,
 };
@@ -101,6 +102,15 @@ impl Fixture {
         let export = self.export(after);
         export.write_result().unwrap();
         export.patch_path().parent().unwrap().to_owned()
+    }
+
+    /// The home that holds the results.
+    pub fn home(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    pub fn apply(&self, result: &Path, directory: &Path) -> Result<Applied, ApplyError> {
+        apply(result, &self.baseline, directory, self.home(), &|| false)
     }
 }
 

@@ -1,0 +1,44 @@
+//! Records that a result has been applied, as an empty file beside the result's directory.
+//!
+//! Whichever process completes an apply can write the file, and it needs no database. Its
+//! modification time is the time of the latest apply.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::SystemTime;
+
+use rustix::fs::{self, OFlags};
+
+use super::flush;
+use super::target::Target;
+
+const SUFFIX: &str = ".applied";
+
+/// When the result in the directory `result` was last applied, in seconds since the Unix epoch.
+pub fn applied_at(result: &Path) -> Option<i64> {
+    let mut receipt = result.as_os_str().to_owned();
+    receipt.push(SUFFIX);
+    Some(Path::new(&receipt).symlink_metadata().ok()?.mtime())
+}
+
+/// Records an apply that another machine made.
+pub fn mark_applied(result: &Path) -> io::Result<()> {
+    let (parent, name) = result.parent().zip(result.file_name()).ok_or(io::ErrorKind::NotFound)?;
+    write_within(parent, name.as_encoded_bytes())
+}
+
+/// Follows no link below `directory`. A result that was purged meanwhile needs no receipt.
+pub(super) fn write_within(directory: &Path, result: &[u8]) -> io::Result<()> {
+    let write = || {
+        let (parent, name) = Target::open(directory)?.parent(result)?;
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let name = [name, SUFFIX.as_bytes()].concat();
+        let file = File::from(fs::openat(&parent, name, flags, fs::Mode::from_raw_mode(0o600))?);
+        file.set_modified(SystemTime::now())?;
+        flush::one(parent)
+    };
+    write()
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}

@@ -1,0 +1,243 @@
+//! Takes back an apply that is not committed, and keeps whatever the user has saved since it began.
+//!
+//! The undo is not told how far the apply came. It decides from what each path and its slots in the
+//! staging directory hold, so it can itself be killed and run again. It deletes only files whose
+//! content the apply wrote, or whose content is also in the target.
+
+use std::fmt;
+use std::io::{self, Read};
+
+use bstr::BString;
+use rustix::fs;
+
+use super::journal::{Entry, Journal, State, Steps};
+use super::plan::merge_text;
+use super::staging::{Staging, slots};
+use super::target::{self, Found, Present};
+use super::{crash_point, flush};
+use crate::export::patch::is_text;
+use crate::export::{Fingerprint, Mode, names};
+
+/// The largest file that an undo merges. An apply writes the files up to this size twice.
+pub const MAX_MERGE_BYTES: u64 = 1 << 20;
+
+/// A path that stays as the user saved it, because the apply's change could not be taken out.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Leftover {
+    pub path: BString,
+    /// Where the file from before the apply is now, if there was one.
+    pub earlier: Option<BString>,
+}
+
+impl fmt::Display for Leftover {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("it stays as it was saved")?;
+        let earlier = self.earlier.as_ref().map(|path| names::excerpt(path));
+        earlier.map_or(Ok(()), |path| write!(f, ", and its earlier version is {path:?}"))
+    }
+}
+
+/// Leaves the journal in `Staging`.
+pub fn undo(
+    journal: &mut Journal,
+    steps: &Steps,
+    staging: &Staging<'_>,
+) -> io::Result<Vec<Leftover>> {
+    let recovered = format!("dynocap-recovered-{}", &journal.id[..8]);
+    let mut leftovers = Vec::new();
+    let mut undo_entries = |are_writes: bool| {
+        let entries = steps.entries.iter().enumerate().rev();
+        for (index, entry) in entries.filter(|(_, entry)| entry.new.is_some() == are_writes) {
+            let undone = Undo { entry, slots: slots(index), staging, recovered: &recovered }.run();
+            let name = |error: io::Error| {
+                io::Error::new(error.kind(), format!("{:?}: {error}", names::excerpt(&entry.path)))
+            };
+            leftovers.extend(undone.map_err(name)?);
+        }
+        io::Result::Ok(())
+    };
+    undo_entries(true)?;
+    // A removed file may need the name of a new directory. One that the user has filled stays.
+    for path in steps.directories.iter().rev() {
+        crash_point();
+        let _ = staging.target.remove_directory(path);
+    }
+    undo_entries(false)?;
+
+    let kept = leftovers.iter().filter_map(|leftover| leftover.earlier.as_ref());
+    let moved = steps.entries.iter().map(|entry| &entry.path).chain(kept);
+    staging.flush_moves(moved.map(|path| path.as_slice()))?;
+    journal.enter(State::Staging)?;
+    leftovers.sort_by(|a, b| a.path.cmp(&b.path));
+    Ok(leftovers)
+}
+
+/// The undo of one entry.
+struct Undo<'a> {
+    entry: &'a Entry,
+    slots: [String; 2],
+    staging: &'a Staging<'a>,
+    /// The directory in the target for files that cannot go back to their path.
+    recovered: &'a str,
+}
+
+impl Undo<'_> {
+    fn run(&self) -> io::Result<Option<Leftover>> {
+        let (entry, staging, path) = (self.entry, self.staging, &self.entry.path);
+        let [a, b] = &self.slots;
+        if entry.old.is_none() && staging.stat(a)?.is_none() && staging.stat(b)?.is_none() {
+            match staging.target.find(path)? {
+                added if entry.is_new(&added) => staging.take(path, a)?,
+                Found::File(_) => return Ok(Some(Leftover { path: path.clone(), earlier: None })),
+                _ => {}
+            }
+        }
+        // The user can save between a look and a move. That file is then the next displaced one.
+        let mut leftover = None;
+        while let Some((slots, displaced)) = self.displaced()? {
+            match self.restore(slots, displaced) {
+                Ok(true) => {}
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                Err(error) => return Err(error),
+                Ok(false) => {
+                    let earlier = Some(self.set_aside(slots[0])?);
+                    leftover = Some(Leftover { path: path.clone(), earlier });
+                }
+            }
+        }
+        Ok(leftover)
+    }
+
+    /// Finds something of the user's in the staging directory. Its slot comes first in the pair.
+    fn displaced(&self) -> io::Result<Option<([&str; 2], Found)>> {
+        let [a, b] = self.slots.each_ref().map(String::as_str);
+        for slots in [[a, b], [b, a]] {
+            if let Some(found) = self.users_file(slots[0])? {
+                return Ok(Some((slots, found)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// False if the path holds something of the user's that `displaced` cannot be merged with.
+    fn restore(&self, slots: [&str; 2], displaced: Found) -> io::Result<bool> {
+        let (entry, staging, path) = (self.entry, self.staging, &self.entry.path);
+        let current = staging.target.find(path)?;
+        match (&current, &displaced) {
+            (Found::Nothing, _) => staging.put(slots[0], path)?,
+            (Found::File(a), Found::File(b)) if a.print == b.print => staging.delete(slots[0])?,
+            (Found::Directory, Found::Directory) if staging.holds_no_file(slots[0])? => {
+                // The user has made the directory again, so this one goes with the staging directory.
+                fs::renameat(staging, slots[0], staging, format!("{}.unused", slots[0]))?;
+            }
+            // Both slots are in use, so no swap is safe.
+            _ if self.users_file(slots[1])?.is_some() => return Ok(false),
+            _ if entry.is_new(&current) => drop(staging.swap(slots, path)?),
+            (Found::File(saved), Found::File(earlier)) => {
+                if let Some(merged) = self.merge(saved, slots[0], earlier)? {
+                    self.install_merged(&merged, slots, saved, earlier)?;
+                } else if entry.is_old(&current) {
+                    // The displaced file has the edit, and so it is the one to have the path.
+                    staging.swap(slots, path)?;
+                } else {
+                    return Ok(false);
+                }
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    /// What is in `slot`, unless the apply wrote it.
+    fn users_file(&self, slot: &str) -> io::Result<Option<Found>> {
+        let found = self.staging.look(slot)?;
+        Ok(Some(found)
+            .filter(|found| !matches!(found, Found::Nothing) && !self.entry.is_new(found)))
+    }
+
+    /// The earlier file with the edits that `saved` made to the new one.
+    fn merge(&self, saved: &Present, slot: &str, earlier: &Present) -> io::Result<Option<Vec<u8>>> {
+        let (entry, staging) = (self.entry, self.staging);
+        let Some((new, offset)) = entry.new.zip(entry.base_offset) else { return Ok(None) };
+        let fits = |it: &Fingerprint| it.mode != Mode::Symlink && it.size <= MAX_MERGE_BYTES;
+        if ![new, saved.print, earlier.print].iter().all(fits) {
+            return Ok(None);
+        }
+        let base = staging.merge_base(offset, new.size)?;
+        let ours = read(staging.target.open_file(&entry.path)?)?;
+        let theirs = read(staging.open_file(slot)?)?;
+        let texts = [(&base, new), (&ours, saved.print), (&theirs, earlier.print)];
+        let is_intact = |(text, print): &(&Vec<u8>, Fingerprint)| {
+            is_text(text) && Fingerprint::of(print.mode, text) == *print
+        };
+        if !texts.iter().all(is_intact) {
+            return Ok(None);
+        }
+        let is_original = |present: &Present| Some(present.print) == entry.old;
+        let merged = merge_text([&base, &ours, &theirs])?;
+        let merged = merged.or_else(|| carry_appended(&base, &ours, &theirs, is_original(earlier)));
+        if merged.is_some() || is_original(earlier) {
+            return Ok(merged);
+        }
+        // The slot has the appended lines if the two files have changed places already.
+        Ok(carry_appended(&base, &theirs, &ours, is_original(saved)))
+    }
+
+    /// The merged text replaces the earlier file in its slot first, so that a crash at any point
+    /// leaves the user's text in the slots and at the path.
+    fn install_merged(
+        &self,
+        merged: &[u8],
+        slots: [&str; 2],
+        saved: &Present,
+        earlier: &Present,
+    ) -> io::Result<()> {
+        let (staging, path) = (self.staging, &self.entry.path);
+        flush::one(staging.write("merged", merged, earlier.print.mode, Some(*earlier))?)?;
+        fs::renameat(staging, "merged", staging, slots[0])?;
+        let slot = staging.swap(slots, path)?;
+        staging.flush_moves([path.as_slice()].into_iter())?;
+        match staging.look(slot)? {
+            Found::File(moved) if moved.print == saved.print => staging.delete(slot),
+            _ => Ok(()),
+        }
+    }
+
+    /// Moves what is in `slot` to a directory where the user sees it, and returns its path.
+    fn set_aside(&self, slot: &str) -> io::Result<BString> {
+        let root = &self.staging.target.root;
+        let mut directory = self.recovered.to_owned();
+        loop {
+            let kept = names::join(directory.as_bytes(), &self.entry.path);
+            let is_free = matches!(self.staging.target.find(&kept)?, Found::Nothing);
+            if is_free {
+                // The staging directory was private too, and the file's own parents may have been.
+                if target::stat(root, directory.as_bytes())?.is_none() {
+                    fs::mkdirat(root, &directory, fs::Mode::RWXU)?;
+                }
+                return self.staging.put(slot, &kept).map(|()| kept);
+            }
+            directory.push('+');
+        }
+    }
+}
+
+fn read(file: impl Read) -> io::Result<Vec<u8>> {
+    let mut content = Vec::new();
+    file.take(MAX_MERGE_BYTES + 1).read_to_end(&mut content)?;
+    Ok(content)
+}
+
+/// Adds to `theirs` the lines that `ours` appended to `base`. A three-way merge refuses those lines
+/// if the apply changed the last line.
+fn carry_appended(base: &[u8], ours: &[u8], theirs: &[u8], is_original: bool) -> Option<Vec<u8>> {
+    let appended = ours.strip_prefix(base)?;
+    let is_whole_lines = |text: &[u8]| text.is_empty() || text.ends_with(b"\n");
+    // If the apply only cut lines off the end, what looks appended may be those lines, edited.
+    if !is_whole_lines(base) || !is_whole_lines(theirs) || theirs.starts_with(base) {
+        return None;
+    }
+    // An undo that was killed may have added the lines already.
+    let is_added = !is_original && theirs.ends_with(appended);
+    Some(if is_added { theirs.to_vec() } else { [theirs, appended].concat() })
+}
