@@ -62,7 +62,7 @@ test-arm64: setup-test checkout
 bench: setup-test release
 	"$(CARGO_TARGET_DIR)/release/bench" $(ROWS)
 
-# `make soak KILLS=50 SEED=7` repeats a run.
+# `make soak KILLS=50 SEED=7` repeats a run. DYNOCAP_BACKEND=namespace runs it without VMs.
 soak: release
 	"$(CARGO_TARGET_DIR)/release/soak" $(or $(KILLS),200) $(SEED)
 

@@ -1,6 +1,7 @@
 //! The fault test at length: `soak [KILLS [SEED]]`. DYNOCAP_BACKEND=namespace runs it there.
 
 use std::env;
+use std::time::Instant;
 
 use dynocap_tests::{Backend, faults};
 
@@ -10,6 +11,8 @@ fn main() {
         (number(1).unwrap_or(200), number(2).unwrap_or_else(rand::random));
     let is_namespace = env::var("DYNOCAP_BACKEND").is_ok_and(|name| name == "namespace");
     let backend = if is_namespace { Backend::Namespace } else { Backend::Vm };
+    let start = Instant::now();
     let tally = faults::run(backend, seed.into(), kills);
     println!("{kills} kills with seed {seed}: nothing lost, nothing orphaned.\n{tally:#?}");
+    println!("{:.1} s a round", start.elapsed().as_secs_f64() / f64::from(kills));
 }

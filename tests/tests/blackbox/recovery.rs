@@ -66,6 +66,7 @@ fn work_in_namespaces_survives_every_way_of_stopping() {
 #[test]
 fn random_kills_of_namespaces_lose_nothing() {
     let tally = faults::run(Backend::Namespace, 2, 15);
+    assert!(tally.interrupted_applies > 0, "{tally:?}");
     assert!(tally.edits_checked > 0 && !tally.interrupted.is_empty(), "{tally:?}");
 }
 

@@ -1,16 +1,22 @@
 //! Kills the daemon or a machine at a random moment of random operations, then audits the home.
+//!
+//! Beside those operations, each round applies one finished task's result to a checkout.
+
+mod apply;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use serde_json::Value;
 
+use self::apply::Checkout;
+use crate::checkout::is_replacing;
 use crate::process::{Signal, is_alive, kill};
 use crate::{Backend, Project, TestEnv, wait_for, wait_until};
 
@@ -34,6 +40,13 @@ pub struct Tally {
     pub machine_kills: u32,
     pub interrupted: BTreeMap<Operation, u32>,
     pub edits_checked: u32,
+    pub interrupted_applies: u32,
+    /// Kills of the `apply` command itself.
+    pub client_kills: u32,
+    /// Kills of the daemon that came while it was replacing the checkout's files.
+    pub torn_applies: u32,
+    pub checkouts_old: u32,
+    pub checkouts_new: u32,
 }
 
 struct Step {
@@ -46,6 +59,7 @@ struct Step {
 struct Trial<'a> {
     env: &'a TestEnv,
     project: Project<'a>,
+    checkout: Checkout<'a>,
     random: StdRng,
     /// The tasks that must exist, each with the files whose writing was acknowledged.
     promised: BTreeMap<String, BTreeSet<String>>,
@@ -59,6 +73,7 @@ pub fn run(backend: Backend, seed: u64, kills: u32) -> Tally {
     let mut trial = Trial {
         env: &env,
         project: env.project("app", &[("README.md", "hello\n"), ("src/main.sh", "true\n")]),
+        checkout: Checkout::new(&env),
         random: StdRng::seed_from_u64(seed),
         promised: BTreeMap::new(),
         names: 0,
@@ -66,9 +81,11 @@ pub fn run(backend: Backend, seed: u64, kills: u32) -> Tally {
     };
     for round in 0..kills {
         println!("seed {seed}, kill {round}");
+        let start = Instant::now();
         let pace = trial.fill();
         trial.disturb(pace);
         trial.audit();
+        println!("  took {:.1} s", start.elapsed().as_secs_f64());
     }
     trial.tally
 }
@@ -109,8 +126,21 @@ impl Trial<'_> {
         }
         let daemon = self.env.daemon_pid().expect("the daemon runs");
         let running: Vec<_> = steps.iter().map(|step| self.command(step).spawn()).collect();
-        // Squared, because a removal is over long before a clone is.
-        sleep(pace.mul_f64(self.random.random::<f64>().powi(2)));
+        let mut apply = self.checkout.start_apply();
+        // Replacing the files takes so little time that a random moment would seldom hit it.
+        let aims_at_apply = self.random.random_ratio(1, 3);
+        if aims_at_apply {
+            self.checkout.wait_for_replacing(&mut apply);
+            // Listing the processes below takes longer than the rest of the apply.
+            kill(daemon, Signal::STOP);
+        } else {
+            // Squared, because a removal is over long before a clone is.
+            sleep(pace.mul_f64(self.random.random::<f64>().powi(2)));
+        }
+        if self.random.random_ratio(1, 3) && apply.is_running() {
+            apply.signal(Signal::KILL);
+            self.tally.client_kills += 1;
+        }
 
         let children = crate::process::children(daemon);
         let machines: Vec<_> = children.iter().filter(|&&pid| !self.env.is_spare(pid)).collect();
@@ -121,16 +151,26 @@ impl Trial<'_> {
             self.tally.machine_kills += 1;
         }
         if kills_daemon || machines.is_empty() {
+            self.tally.torn_applies += u32::from(is_replacing(self.env.home()));
             kill(daemon, Signal::KILL);
             self.tally.daemon_kills += 1;
             wait_until("the machines end with their daemon", || {
                 !children.iter().any(|&child| is_alive(child))
             });
+        } else if aims_at_apply {
+            kill(daemon, Signal::CONT);
         }
         for (step, running) in steps.into_iter().zip(running) {
             let outcome = running.wait();
             println!("  {:?} {}: {}", step.operation, step.sandbox, outcome.code);
             self.note(step, outcome.code == 0);
+        }
+        let code = apply.wait().code;
+        println!("  Apply: {code}");
+        self.tally.interrupted_applies += u32::from(code != 0);
+        match self.checkout.audit(code == 0) {
+            true => self.tally.checkouts_new += 1,
+            false => self.tally.checkouts_old += 1,
         }
     }
 
@@ -184,6 +224,10 @@ impl Trial<'_> {
             let (id, name, phase) = (text(task, "id"), text(task, "name"), text(task, "phase"));
             let directory = self.env.home().join("tasks").join(&id);
             assert_eq!(directory.join("result").exists(), phase == "completed", "{task}");
+            if name == apply::TASK {
+                assert_eq!(phase, "completed");
+                continue;
+            }
             if phase == "completed" {
                 self.check_result(&directory);
             }
