@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use dynocap_client::Client;
 use dynocap_proto::ErrorCode;
-use dynocap_proto::v1::{ApplyRequest, ApplyResponse};
+use dynocap_proto::v1::{ApplyRequest, ApplyResponse, Phase};
 use dynocap_workspace::apply::wait_and_recover;
 use serde_json::json;
 
@@ -101,10 +101,11 @@ async fn apply(context: &Context, client: &Client, request: ApplyRequest) -> Res
                 tokio::time::timeout(LAST_QUESTION, client.get_sandbox(&name)).await
         {
             let is_applied = task.applied_at_unix.is_some_and(|time| time >= start);
-            note(if is_applied {
-                "Interrupted after the whole result was applied."
-            } else {
-                "Interrupted. The result was not applied."
+            note(match task.phase() {
+                _ if is_applied => "Interrupted after the whole result was applied.",
+                Phase::Completed => "Interrupted. The result was not applied.",
+                // A stopped task's apply is recorded only after it has ended.
+                _ => "Interrupted. The directory has all of the changes or none.",
             });
         }
         outcome

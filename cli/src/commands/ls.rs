@@ -13,7 +13,7 @@ use crate::output::{safe, sandbox, time};
 #[derive(clap::Args)]
 #[command(after_help = "\
 SIZE is what a task takes on the disk, without the runtime that it shares. APPLIED says whether
-`dynocap apply` has applied its result.
+`dynocap apply` has applied its result, or a stopped task's changes as they are now.
 
 Examples:
   dynocap ls
@@ -80,7 +80,7 @@ fn row(each: &Sandbox) -> [String; 9] {
     let left = |end: Option<i64>| end.map_or_else(|| "-".to_owned(), time::until);
     let applied = match (each.phase(), each.applied_at_unix) {
         (_, Some(_)) => "yes",
-        (Phase::Completed, None) => "no",
+        (Phase::Stopped | Phase::Completed, None) if each.kind() == Kind::Task => "no",
         _ => "-",
     };
     [

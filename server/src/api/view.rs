@@ -65,7 +65,7 @@ pub fn sandbox(sandbox: &Sandbox, caller: &Caller) -> v1::Sandbox {
         stop_reason: record.stop_reason.as_deref().map(|reason| caller.conceal(reason)),
         caveats: record.caveats.clone(),
         size_bytes: None,
-        applied_at_unix: (record.phase == Phase::Completed)
+        applied_at_unix: matches!(record.phase, Phase::Stopped | Phase::Completed)
             .then(|| applied_at(&sandbox.directory.result()))
             .flatten(),
     }

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use dynocap_layer::Layer;
-use dynocap_workspace::apply::{Applied, apply, listing, mark_applied};
+use dynocap_workspace::apply::{Applied, apply, listing, mark_applied, unmark_applied};
 use tokio_util::sync::CancellationToken;
 
-use super::Sandbox;
+use super::{Phase, Sandbox};
 use crate::error::{Context, Error, Result, blocking};
 
 impl Sandbox {
@@ -45,6 +45,13 @@ impl Sandbox {
             let baseline = Layer::open(&owner.directory.baseline())?;
             let (home, cancelled) = (owner.home.root(), || gone.is_cancelled());
             let applied = apply(&published.0, &baseline, &directory, home, &cancelled)?;
+            // A stopped task may have run again between the export and the apply.
+            if scratch.is_some()
+                && owner.record().expires_at == record.expires_at
+                && let Err(error) = mark_applied(&owner.directory.result())
+            {
+                tracing::warn!(sandbox = %owner.id, %error, "could not record the apply");
+            }
             Ok((directory, applied))
         })
         .await
@@ -52,7 +59,17 @@ impl Sandbox {
 
     /// Records an apply that a client made on its own machine.
     pub async fn mark_applied(&self) -> Result<()> {
-        let result = self.published("apply")?.0;
+        let (record, result) = (self.record(), self.directory.result());
+        record.task("apply")?;
+        if !matches!(record.phase, Phase::Stopped | Phase::Completed) {
+            return Err(record.wrong_phase("apply"));
+        }
         blocking(move || mark_applied(&result).at("record the apply of", &result)).await
+    }
+
+    /// Forgets that a stopped task was applied, before the task gets changes that were not.
+    pub(super) fn unmark_applied(&self) -> Result<()> {
+        let result = self.directory.result();
+        unmark_applied(&result).at("forget the apply of", &result)
     }
 }

@@ -175,6 +175,9 @@ impl Owner {
             Phase::Running | Phase::Stopped => {}
             _ => return Err(record.wrong_phase("finish")),
         }
+        if !keep.is_empty() {
+            self.unmark_applied()?;
+        }
         self.update(Survives::Crash, |record| record.phase = Phase::Stopping).await?;
         if let Err(error) = self.drain_and_publish(urgency, keep, observer).await {
             match self.live() {

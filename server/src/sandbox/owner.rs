@@ -65,6 +65,7 @@ impl Sandbox {
         let owner = self.own().await?;
         owner.stop_if_expired().await;
         let record = stopped()?;
+        self.unmark_applied()?;
         owner
             .update(Survives::Crash, |record| {
                 record.phase = Phase::Booting;

@@ -129,12 +129,18 @@ fn a_stopped_task_can_be_applied_and_keeps_its_disk() {
         env.dynocap(["apply", "t"]).run().assert_fails(1, "Read `dynocap diff t`");
         env.dynocap(["apply", "t", "--yes"]).ok();
         assert_eq!(project.read("README.md"), "hello\nmore\n");
+        let is_applied = || daemon.dynocap(["ls", "--json"]).json()[0]["appliedAtUnix"].is_i64();
+        assert!(is_applied());
 
         env.dynocap(["start", "t"]).ok();
         env.sh("t", "cp out later");
         crash();
+        assert!(!is_applied());
         assert_eq!(env.dynocap(["apply", "t", "--yes", "--json"]).json()["changedPaths"], 1);
         assert_eq!(project.read("later"), "kept\n");
+        assert!(is_applied());
+        env.dynocap(["finish", "t", "--keep", "out"]).ok();
+        assert!(!is_applied());
         let scratch = daemon.home().join("tmp");
         wait_until("no scratch file is left", || fs::read_dir(&scratch).unwrap().count() == 0);
     }

@@ -25,7 +25,7 @@ use std::{fmt, io};
 use bstr::BString;
 use dynocap_layer::Layer;
 
-pub use self::receipt::{applied_at, mark_applied};
+pub use self::receipt::{applied_at, mark_applied, unmark_applied};
 pub use self::recovery::{Outcome, Recovered, recover, recover_before_import, wait_and_recover};
 use self::target::Target;
 pub use self::undo::Leftover;

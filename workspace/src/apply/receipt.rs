@@ -6,7 +6,7 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use rustix::fs::{self, OFlags};
@@ -16,14 +16,23 @@ use super::target::Target;
 
 const SUFFIX: &str = ".applied";
 
-/// When the result in the directory `result` was last applied, in seconds since the Unix epoch.
-pub fn applied_at(result: &Path) -> Option<i64> {
+fn path(result: &Path) -> PathBuf {
     let mut receipt = result.as_os_str().to_owned();
     receipt.push(SUFFIX);
-    Some(Path::new(&receipt).symlink_metadata().ok()?.mtime())
+    receipt.into()
 }
 
-/// Records an apply that another machine made.
+/// When the result in the directory `result` was last applied, in seconds since the Unix epoch.
+pub fn applied_at(result: &Path) -> Option<i64> {
+    Some(path(result).symlink_metadata().ok()?.mtime())
+}
+
+/// Forgets an apply, because the result is going to hold more than was applied.
+pub fn unmark_applied(result: &Path) -> io::Result<()> {
+    applied_at(result).map_or(Ok(()), |_| std::fs::remove_file(path(result)))
+}
+
+/// Records an apply that was made from a copy of the result.
 pub fn mark_applied(result: &Path) -> io::Result<()> {
     let (parent, name) = result.parent().zip(result.file_name()).ok_or(io::ErrorKind::NotFound)?;
     write_within(parent, name.as_encoded_bytes())

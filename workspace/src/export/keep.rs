@@ -26,6 +26,10 @@ impl Keep {
         Self(patterns.iter().map(parse).collect())
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Whether a pattern matches `path`, or a directory above it.
     pub(super) fn selects(&self, path: &[u8], is_directory: bool) -> bool {
         self.0.iter().any(|pattern| pattern.selects(path, is_directory))
