@@ -3,15 +3,13 @@
 //! A VM's task is a few files. A `namespace` task, or a result, can be a tree of any size. So a
 //! measurement runs in the background, and its figure is kept until the task can have changed.
 
-use std::collections::HashSet;
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use cap_std::fs::{Dir, MetadataExt};
 use tokio::sync::watch;
 
 use super::{Phase, Record, Sandbox};
+use crate::disk_quota::Sizes;
 
 /// How long a listing waits for a new figure before it gives the last one.
 const MAX_WAIT: Duration = Duration::from_millis(200);
@@ -41,7 +39,7 @@ impl Sandbox {
                 // The layers are links to the cache's files. A finished task's disk is being deleted.
                 let mut left_out = vec![directory.layers()];
                 left_out.extend((record.phase == Phase::Completed).then(|| directory.machine()));
-                let bytes = Some(allocated_bytes(directory.path(), &left_out));
+                let bytes = Some(Sizes::default().except(directory.path(), &left_out));
                 let record = Arc::downgrade(&record);
                 cache.send_replace(Measurement { bytes, record, is_under_way: false });
             });
@@ -50,24 +48,4 @@ impl Sandbox {
         let _ = tokio::time::timeout(MAX_WAIT, changes.wait_for(|last| !last.is_under_way)).await;
         self.disk_usage.borrow().bytes
     }
-}
-
-/// Counts blocks, since work disks are sparse. A guest may be changing the tree, so the walk cannot
-/// leave `root`, and skips what it cannot read.
-fn allocated_bytes(root: &Path, left_out: &[PathBuf]) -> u64 {
-    let Ok(directory) = Dir::open_ambient_dir(root, cap_std::ambient_authority()) else { return 0 };
-    let (mut pending, mut linked, mut bytes) = (vec![PathBuf::from(".")], HashSet::new(), 0);
-    while let Some(path) = pending.pop() {
-        for entry in directory.read_dir(&path).into_iter().flatten().flatten() {
-            let Ok(found) = entry.metadata() else { continue };
-            if found.is_dir() {
-                let below = path.join(entry.file_name());
-                pending.extend((!left_out.contains(&root.join(&below))).then_some(below));
-            } else if found.nlink() > 1 && !linked.insert(found.ino()) {
-                continue;
-            }
-            bytes += found.blocks() * 512;
-        }
-    }
-    bytes
 }
