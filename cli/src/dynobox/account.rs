@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 
 use dynobox_runner::text::note;
-use dynobox_runner::upload::{Api, AuthError, token};
+use dynobox_runner::upload::{Credential, token, token_page};
 use rustix::termios::{
     LocalModes, OptionalActions, SpecialCodeIndex, Termios, tcgetattr, tcsetattr,
 };
@@ -23,21 +23,20 @@ pub fn conclude(outcome: Result<String, Stop>) -> Outcome {
 }
 
 pub async fn login() -> Result<String, Stop> {
-    let api = Api::locate()?;
-    let page = api.token_page()?;
+    let page = token_page()?;
     let typed = ask(&format!("Create a token at {page}\nPaste it here: ")).await?;
     let typed = typed.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
     if typed.is_empty() {
         return Err(format!("No token was given. Create one at {page}").into());
     }
-    api.identity(typed).await?;
-    token::save(typed).map_err(|error| format!("Cannot write {}: {error}.", token::FILE))?;
+    let credential = Credential::pasted(typed)?;
+    credential.identity().await?;
+    credential.save().map_err(|error| format!("Cannot write {}: {error}.", token::FILE))?;
     Ok(format!("Saved token to {}{}", token::FILE, overridden()))
 }
 
 pub async fn whoami() -> Result<String, Stop> {
-    let token = token::find().ok_or(AuthError::NoToken)?;
-    Ok(match Api::locate()?.identity(&token).await? {
+    Ok(match Credential::find()?.identity().await? {
         Some(email) => format!("Authenticated as {email}"),
         None => "Authenticated, with a token that has no email".into(),
     })

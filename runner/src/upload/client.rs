@@ -10,7 +10,7 @@ use serde_json::Value;
 use url::Url;
 
 use super::schema::{Invalid, MAX_BYTES, Run};
-use super::{token, variable};
+use super::{Credential, variable, web_url};
 use crate::address::{is_loopback, origin};
 use crate::text::{printable, shorten};
 
@@ -31,53 +31,52 @@ pub enum AuthError {
     #[error("The dashboard at {0} answered with status {1}.")]
     Api(String, StatusCode),
     #[error(
-        "The dashboard at {0} cannot be reached: {1}. Start it with `dynobox dashboard`, or set DYNOBOX_API_URL."
+        "The dashboard at {0} cannot be reached: {1}. Start it with `dynobox dashboard`, or sign in to another with `dynobox login`."
     )]
     Unreachable(String, String),
     #[error("{0} must be a URL that starts with http:// or https://.")]
     BadUrl(&'static str),
+    #[error(
+        "The token is for the dashboard at {0}, so it was not sent to {1}. Unset DYNOBOX_API_URL, or run `dynobox login` with a token from {1}."
+    )]
+    OtherAddress(String, String),
+    #[error(
+        "The token is for another path at {0} than DYNOBOX_API_URL names, so it was not sent. Unset that variable, or run `dynobox login` again."
+    )]
+    OtherPath(String),
+    #[error(
+        "The saved token does not say which dashboard it is for, so it was not sent. Run `dynobox login` again."
+    )]
+    LoginWithoutAddress,
+    #[error(
+        "The token does not say which dashboard it is for, so it was not sent. Set DYNOBOX_API_URL to that dashboard's address."
+    )]
+    TokenWithoutAddress,
 }
 
-/// A dashboard's API.
-pub struct Api(Url);
-
-impl Api {
-    pub fn locate() -> Result<Self, AuthError> {
-        let default = || format!("http://{DEFAULT_ADDRESS}");
-        parse("DYNOBOX_API_URL", &variable("DYNOBOX_API_URL").unwrap_or_else(default)).map(Self)
-    }
-
-    /// The page on which a person makes a token.
-    pub fn token_page(&self) -> Result<Url, AuthError> {
-        let named =
-            variable("DYNOBOX_DASHBOARD_URL").map(|url| parse("DYNOBOX_DASHBOARD_URL", &url));
-        Ok(below(named.transpose()?.as_ref().unwrap_or(&self.0), "cli-auth"))
-    }
-
+impl Credential {
     /// The email address of the token's owner, if it has one.
-    pub async fn identity(&self, token: &str) -> Result<Option<String>, AuthError> {
-        if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+    pub async fn identity(&self) -> Result<Option<String>, AuthError> {
+        if !self.token().bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(AuthError::Invalid);
         }
-        let reply = send(below(&self.0, "auth/identity"), Some(token), None).await;
-        let (status, body) = reply.map_err(|why| AuthError::Unreachable(origin(&self.0), why))?;
+        let url = self.url("auth/identity");
+        let (place, reply) = (origin(&url), send(url, Some(self.token()), None).await);
+        let (status, body) = reply.map_err(|why| AuthError::Unreachable(place.clone(), why))?;
         match status {
             _ if status.is_success() => Ok(text(&body["identity"]["email"])),
             StatusCode::UNAUTHORIZED if body["error"]["code"] == "token_expired" => {
                 Err(AuthError::Expired)
             }
             StatusCode::UNAUTHORIZED => Err(AuthError::Invalid),
-            _ => Err(AuthError::Api(origin(&self.0), status)),
+            _ => Err(AuthError::Api(place, status)),
         }
     }
 }
 
 /// Where `--save-run` sends a run.
 pub enum Destination {
-    Dashboard {
-        api: Api,
-        token: String,
-    },
+    Dashboard(Credential),
     /// As DYNOBOX_UPLOAD_URL has it. It never gets the token.
     Custom(String),
 }
@@ -88,14 +87,14 @@ impl Destination {
         if let Some(url) = variable("DYNOBOX_UPLOAD_URL") {
             return Ok(Self::Custom(url));
         }
-        let (token, api) = (token::find().ok_or(AuthError::NoToken)?, Api::locate()?);
+        let credential = Credential::find()?;
         let mut pauses = RETRY_PAUSES.into_iter();
         loop {
-            match (api.identity(&token).await, pauses.next()) {
+            match (credential.identity().await, pauses.next()) {
                 (Err(AuthError::Api(..) | AuthError::Unreachable(..)), Some(pause)) => {
                     tokio::time::sleep(pause).await;
                 }
-                (checked, _) => return checked.map(|_| Self::Dashboard { api, token }),
+                (checked, _) => return checked.map(|_| Self::Dashboard(credential)),
             }
         }
     }
@@ -106,13 +105,14 @@ impl Destination {
         let unfit = |invalid: Invalid| format!("it does not fit the upload schema: {invalid}");
         Run::parse(&json).map_err(unfit)?;
         let (url, token) = match self {
-            Self::Dashboard { .. } if json.len() > MAX_BYTES => {
+            Self::Dashboard(_) if json.len() > MAX_BYTES => {
                 return Err(unfit(Invalid::too_large()));
             }
-            Self::Dashboard { api, token } => (below(&api.0, "runs"), Some(token.as_str())),
-            Self::Custom(url) => {
-                (parse("DYNOBOX_UPLOAD_URL", url).map_err(|error| error.to_string())?, None)
-            }
+            Self::Dashboard(credential) => (credential.url("runs"), Some(credential.token())),
+            Self::Custom(url) => (
+                web_url(url).ok_or_else(|| AuthError::BadUrl("DYNOBOX_UPLOAD_URL").to_string())?,
+                None,
+            ),
         };
         let place = origin(&url);
         let reply = send(url, token, Some(json)).await;
@@ -135,7 +135,8 @@ async fn send(
     // A redirect could lead the token or the run somewhere else.
     let mut client =
         reqwest::Client::builder().timeout(TIME_LIMIT).redirect(reqwest::redirect::Policy::none());
-    if is_loopback(&url) {
+    // A proxy only tunnels an https request, but it can read the token in a plain one.
+    if is_loopback(&url) || (token.is_some() && url.scheme() == "http") {
         client = client.no_proxy();
     }
     let method = if body.is_some() { Method::POST } else { Method::GET };
@@ -162,17 +163,6 @@ fn cause(error: reqwest::Error) -> String {
     let error = error.without_url();
     let causes = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
     causes.last().map(ToString::to_string).unwrap_or_default()
-}
-
-fn parse(name: &'static str, text: &str) -> Result<Url, AuthError> {
-    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.ok_or(AuthError::BadUrl(name))
-}
-
-fn below(base: &Url, path: &str) -> Url {
-    let mut url = base.clone();
-    url.set_path(&format!("{}/{path}", base.path().trim_end_matches('/')));
-    url
 }
 
 /// A reply's string, made fit for a terminal.

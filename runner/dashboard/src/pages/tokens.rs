@@ -4,7 +4,6 @@ use axum::extract::{Path, State};
 use axum::response::Redirect;
 use dynobox_runner::report::html::{time, visible};
 use dynobox_runner::text::shorten;
-use dynobox_runner::upload::DEFAULT_ADDRESS;
 use maud::html;
 
 use super::{Page, page};
@@ -19,8 +18,8 @@ pub async fn list(State(app): State<App>, visitor: Visitor) -> Page {
 }
 
 pub async fn create(State(app): State<App>, Submitted { visitor, label }: Submitted) -> Page {
-    let token =
-        app.store.add_token(visitor.holder.person, shorten(&label, MAX_LABEL_CHARS)).await?;
+    let label = shorten(&label, MAX_LABEL_CHARS);
+    let token = app.store.add_token(visitor.holder.person, label, &app.url).await?;
     show(&app, &visitor, Some(token)).await
 }
 
@@ -35,7 +34,6 @@ pub async fn revoke(
 
 async fn show(app: &App, visitor: &Visitor, new: Option<String>) -> Page {
     let tokens = app.store.tokens(visitor.holder.person).await?;
-    let origin = app.url.origin().ascii_serialization();
     let main = html! {
         h1 { "Tokens" }
         p { "A token lets " code { "dynobox run --save-run" } " save runs in your name for 24 hours." }
@@ -44,10 +42,7 @@ async fn show(app: &App, visitor: &Visitor, new: Option<String>) -> Page {
             p { "Copy it now: it is not shown again." }
             p.command { code id="token" { (token) } }
             p { "Paste it at the prompt of:" }
-            p.command { code {
-                @if origin != format!("http://{DEFAULT_ADDRESS}") { "export DYNOBOX_API_URL=" (origin) "\n" }
-                "dynobox login"
-            } }
+            p.command { code { "dynobox login" } }
         } @else {
             (visitor.form("/cli-auth", html! {
                 input name="label" maxlength=(MAX_LABEL_CHARS) aria-label="Label" placeholder="Label (optional)";

@@ -5,9 +5,11 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use dynobox_runner::text::is_unprintable;
+use dynobox_runner::upload::token;
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 use sha2::{Digest, Sha256};
+use url::Url;
 
 use super::{Result, Store, now, time};
 
@@ -85,7 +87,7 @@ impl Store {
                        ON CONFLICT DO UPDATE SET email = email RETURNING id";
             let person = db.query_row(sql, [email], |row| row.get(0))?;
             db.execute("DELETE FROM secrets WHERE person = ?1 AND kind = 'link'", [person])?;
-            issue(db, Kind::Link, person, "")
+            issue(db, Kind::Link, person)
         })
         .await
     }
@@ -115,13 +117,14 @@ impl Store {
             let Some(Holder { secret, person, .. }) = holder else { return Ok(None) };
             db.execute("DELETE FROM secrets WHERE id = ?1", [secret])?;
             db.execute("UPDATE people SET signed_in_at = ?1 WHERE id = ?2", [now(), person])?;
-            issue(db, Kind::Session, person, "").map(Some)
+            issue(db, Kind::Session, person).map(Some)
         })
         .await
     }
 
-    pub(crate) async fn add_token(&self, person: i64, label: String) -> Result<String> {
-        self.with(move |db| issue(db, Kind::Token, person, &label)).await
+    pub(crate) async fn add_token(&self, person: i64, label: String, url: &Url) -> Result<String> {
+        let token = token::issue(url, &rand::random::<[u8; 32]>());
+        self.with(move |db| add_secret(db, token, Kind::Token, person, &label)).await
     }
 
     /// Those that still work, newest first.
@@ -141,10 +144,20 @@ impl Store {
     }
 }
 
-fn issue(db: &Connection, kind: Kind, person: i64, label: &str) -> rusqlite::Result<String> {
+fn issue(db: &Connection, kind: Kind, person: i64) -> rusqlite::Result<String> {
+    let secret = format!("dyno_{}_{}", kind.name(), hex::encode(rand::random::<[u8; 32]>()));
+    add_secret(db, secret, kind, person, "")
+}
+
+fn add_secret(
+    db: &Connection,
+    secret: String,
+    kind: Kind,
+    person: i64,
+    label: &str,
+) -> rusqlite::Result<String> {
     let long_ago = now() - KEPT_AFTER_EXPIRY.as_millis() as i64;
     db.execute("DELETE FROM secrets WHERE expires_at < ?1", [long_ago])?;
-    let secret = format!("dyno_{}_{}", kind.name(), hex::encode(rand::random::<[u8; 32]>()));
     let expires_at = now() + kind.lifetime().as_millis() as i64;
     db.execute(
         "INSERT INTO secrets (sha256, kind, person, label, expires_at) VALUES (?1, ?2, ?3, ?4, ?5)",

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use dynocap_tests::TestEnv;
-use dynocap_tests::web::Receiver;
+use dynocap_tests::web::{Dashboard, Receiver};
 
 const KNOWN: (u16, &str) = (200, r#"{"identity":{"email":"a@example.com\u001b[2J"}}"#);
 
@@ -27,10 +27,11 @@ fn a_token_is_checked_and_then_saved_used_and_removed() {
     let said = login.input("\u{feff} right \r\n").ok().stdout();
     assert!(said.contains(&format!("{}/web/cli-auth\n", api.url)), "{said}");
     assert!(said.ends_with("\nSaved token to ~/.dynobox/config.json\n"), "{said}");
-    assert_eq!(fs::read_to_string(&file).unwrap(), "{\n  \"token\": \"right\"\n}\n");
+    let saved = format!("{{\n  \"token\": \"right\",\n  \"url\": \"{}/api//\"\n}}\n", api.url);
+    assert_eq!(fs::read_to_string(&file).unwrap(), saved);
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
 
-    fs::write(&file, "\u{feff}{\r\n\"token\": \"right\"}\r\n").unwrap();
+    fs::write(&file, format!("\u{feff}{}", saved.replace('\n', "\r\n"))).unwrap();
     let said = env.dynobox(["whoami"]).env("DYNOBOX_TOKEN", " ").ok().stdout();
     assert_eq!(said, "Authenticated as a@example.com\\u{1b}[2J\n");
     let said = env.dynobox(["whoami"]).env("DYNOBOX_TOKEN", " other\n").ok().stdout();
@@ -47,6 +48,50 @@ fn a_token_is_checked_and_then_saved_used_and_removed() {
     assert!(env.dynobox(["logout"]).ok().stdout().starts_with("There is no"));
     fs::write(&file, "{broken").unwrap();
     env.dynobox(["whoami"]).run().assert_fails(1, "You are not signed in");
+}
+
+#[test]
+fn a_saved_token_goes_only_to_the_address_that_accepted_it() {
+    let env = TestEnv::new();
+    let (ours, other) = (Receiver::start(&[KNOWN, KNOWN, KNOWN]), Receiver::start(&[]));
+    let at = |url: &str, words: &[&str]| env.dynobox(words).env("DYNOBOX_API_URL", url);
+    at(&ours.url, &["login"]).input("right").ok();
+    env.dynobox(["whoami"]).ok();
+    at(&ours.url.replace("127.0.0.1", "localhost"), &["whoami"]).ok();
+    assert_eq!(ours.take().len(), 3);
+
+    let refusal = format!("is for the dashboard at {}, so it was not sent", ours.url);
+    at(&other.url, &["whoami"]).run().assert_fails(1, &refusal);
+    at(&other.url, &["whoami"]).env("DYNOBOX_TOKEN", "right").run().assert_fails(1, &refusal);
+    at(&other.url, &["run", "--save-run"]).run().assert_fails(1, &refusal);
+    at(&format!("{}/tenant", ours.url), &["whoami"]).run().assert_fails(1, "another path");
+
+    // Nothing says where these two tokens belong, so the saved address does not get them.
+    let unknown = env.dynobox(["whoami"]).env("DYNOBOX_TOKEN", "another");
+    unknown.run().assert_fails(1, "Set DYNOBOX_API_URL");
+    let from_elsewhere = env.dynobox(["login"]).env("DYNOBOX_DASHBOARD_URL", &other.url);
+    from_elsewhere.input("another").run().assert_fails(1, "Set DYNOBOX_API_URL");
+
+    // Release 0.2.0 saved no address.
+    fs::write(env.root().join("user/.dynobox/config.json"), r#"{"token": "right"}"#).unwrap();
+    at(&other.url, &["whoami"]).run().assert_fails(1, "Run `dynobox login` again");
+    assert_eq!((ours.take().len(), other.take().len()), (0, 0));
+}
+
+#[test]
+fn a_token_of_our_dashboard_names_its_address() {
+    let env = TestEnv::new();
+    let (dashboard, other) = (Dashboard::start(&env, &[]), Receiver::start(&[]));
+    let token = dashboard.sign_in("a@example.com").token();
+    let whoami = || env.dynobox(["whoami"]).env("DYNOBOX_TOKEN", &token);
+    let login = || env.dynobox(["login"]).input(token.as_str());
+    for command in [whoami(), login()] {
+        command.env("DYNOBOX_API_URL", &other.url).run().assert_fails(1, "so it was not sent");
+    }
+    assert!(other.take().is_empty());
+    assert_eq!(whoami().ok().stdout(), "Authenticated as a@example.com\n");
+    login().ok();
+    assert_eq!(env.dynobox(["whoami"]).ok().stdout(), "Authenticated as a@example.com\n");
 }
 
 #[test]
