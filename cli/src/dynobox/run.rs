@@ -14,7 +14,7 @@ use dynobox_runner::regrade::Keeper;
 use dynobox_runner::report::{Detail, validate};
 use dynobox_runner::run::{RunOptions, run};
 use dynobox_runner::site::{Host, SandboxOptions, Sandboxes, Site, SiteError};
-use dynobox_runner::text::note;
+use dynobox_runner::text::{note, relative};
 use dynobox_runner::upload::describe_git;
 use dynocap_client::Home;
 
@@ -137,6 +137,10 @@ impl Args {
             return self.reporting.nothing_loaded(&files);
         }
         let plan = Plan::new(&files, &self.selection(), &cwd)?;
+        let secrets = Vec::from_iter(plan.left_behind.secrets.iter().map(|s| relative(s, &cwd)));
+        if !secrets.is_empty() {
+            note(&format!("Left out of the skill, as possible secrets: {}", secrets.join(", ")));
+        }
         let site: Box<dyn Executor> =
             match self.fleet.connect(&plan, self.sandbox.share_project).await? {
                 Some(fleet) => Box::new(fleet),

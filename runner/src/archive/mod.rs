@@ -73,6 +73,7 @@ impl Archives {
 }
 
 /// A file, link or directory on the host, and its name in an archive.
+#[derive(PartialEq, Eq)]
 pub struct Member {
     pub source: PathBuf,
     pub name: PathBuf,

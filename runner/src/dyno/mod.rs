@@ -36,7 +36,7 @@ pub use mock::HandlerId;
 pub(crate) use mock::{CliMock, CliResponse, Exhausted, HttpMock, HttpResponse};
 pub(crate) use pattern::{Pattern, TooSlow};
 pub(crate) use script::{Confinement, Script};
-pub(crate) use skill::Staging;
+pub(crate) use skill::{SkillFiles, Staging, Tests};
 pub use starter::{SDK_TYPES, write_starter};
 
 use crate::harness::HarnessConfig;

@@ -1,17 +1,39 @@
 //! Staging: a dyno that lives in a skill's directory gets that skill in its work directory.
 //!
 //! In a dyno, staging is four setup commands, because scripts can see and re-export them. The
-//! planner recognises the two that copy, and brings the skill's other files along.
+//! planner recognises the two that copy, and brings the skill's other files along, except
+//! those that would give the agent its own test or the author's secrets.
 
 use std::collections::HashSet;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
+
+use dynocap_workspace::secret_files::file_looks_secret;
 
 use super::discover::is_dyno_name;
 use crate::archive::{Member, walk};
 use crate::text::shell_quote;
 
 const ROOTS: [&str; 2] = [".agents", ".claude"];
+/// The directory of a skill that holds its test cases and their expected answers.
+const EVALS: &str = "evals";
+/// The directory of a skill that holds its build. A compiler may have copied a dyno into it.
+const BUILD: &str = "dist";
+
+/// The real paths of the tests that a run knows of. Others are recognised by their names.
+pub struct Tests<'a> {
+    pub dynos: &'a HashSet<PathBuf>,
+    pub fixtures: &'a [PathBuf],
+}
+
+pub struct SkillFiles {
+    pub staged: Vec<Member>,
+    /// The files that stay behind only because they look like secrets.
+    pub secrets: Vec<PathBuf>,
+    /// What release 0.2.0 staged, which its recordings and evidence files have digests of.
+    pub formerly_staged: Vec<Member>,
+}
 
 /// A skill's directory, and where it goes in the work directory.
 pub struct Staging {
@@ -30,11 +52,28 @@ impl Staging {
             .filter(|_| skill.join("SKILL.md").exists())
     }
 
-    /// The files to stage, given the real paths of the dynos that were `loaded`.
+    pub fn files(&self, tests: &Tests) -> io::Result<SkillFiles> {
+        let skill = self.skill.canonicalize()?;
+        let is_test = |path: &Path| is_test_file(path, &skill, tests);
+        let members = self.members(&skill, &|path| {
+            // A link brings the file that it leads to, so that file is judged too.
+            let target = path.canonicalize().ok().filter(|_| path.is_symlink() && path.is_file());
+            !is_test(path) && !target.is_some_and(|to| leads_to_test(&to, &skill, &is_test))
+        })?;
+        let (secrets, staged): (Vec<_>, _) = members.into_iter().partition(|member| {
+            let own_path = skill.join(member.name.strip_prefix(&self.into).unwrap_or(&member.name));
+            file_looks_secret(&own_path) || file_looks_secret(&member.source)
+        });
+        let secrets = secrets.into_iter().map(|member| member.source).collect();
+        // A directory that cannot be read no longer matters if it stays behind.
+        let former = self.members(&skill, &|path| !belongs_to_dyno(path, tests.dynos));
+        Ok(SkillFiles { staged, secrets, formerly_staged: former.unwrap_or_default() })
+    }
+
     /// A link to a file brings that file, as `cp` would.
-    pub fn members(&self, loaded: &HashSet<PathBuf>) -> io::Result<Vec<Member>> {
-        let mut members =
-            walk(&self.skill.canonicalize()?, self.into.as_ref(), &|path| is_staged(path, loaded))?;
+    fn members(&self, skill: &Path, wanted: &dyn Fn(&Path) -> bool) -> io::Result<Vec<Member>> {
+        let wanted = |path: &Path| !path.ends_with(".git") && wanted(path);
+        let mut members = walk(skill, self.into.as_ref(), &wanted)?;
         for member in members.iter_mut().filter(|member| member.source.is_file()) {
             member.source = member.source.canonicalize()?;
         }
@@ -81,9 +120,52 @@ pub fn commands(dyno: &Path) -> Vec<String> {
         .collect()
 }
 
-/// Whether an entry of a skill is staged. The agent must not find its own test, so dynos stay
-/// behind, and so do their fixtures and any directory that holds a dyno, with its helpers.
-fn is_staged(path: &Path, loaded: &HashSet<PathBuf>) -> bool {
+/// Whether an entry of a skill belongs to its tests, which the agent must not find.
+fn is_test_file(path: &Path, skill: &Path, tests: &Tests) -> bool {
+    if path == skill.join(BUILD) && !tests.dynos.iter().any(|dyno| dyno.starts_with(path)) {
+        return false;
+    }
+    path == skill.join(EVALS)
+        || tests.fixtures.iter().any(|fixtures| fixtures == path)
+        || belongs_to_dyno(path, tests.dynos)
+        || is_recordings(path)
+        || is_kept_run(path)
+}
+
+/// Whether a link's target is a test, or lies in a directory of the skill that belongs to one.
+fn leads_to_test(target: &Path, skill: &Path, is_test: &dyn Fn(&Path) -> bool) -> bool {
+    let inside = target.ancestors().skip(1).take_while(|up| *up != skill && up.starts_with(skill));
+    [target].into_iter().chain(inside).any(is_test)
+}
+
+/// Whether `path` is a recording, or a directory that `--record` has filled.
+fn is_recordings(path: &Path) -> bool {
+    let is_recording = |file: &Path| {
+        file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"scenario."))
+            && json_start(file).starts_with(r#"{"format":"dynobox.recording."#)
+    };
+    let has_recording = |dyno: &PathBuf| entries(dyno).iter().any(|file| is_recording(file));
+    is_recording(path) || entries(path).iter().any(has_recording)
+}
+
+/// Whether `path` is an evidence file or a JSON report. Both show what a good run looks like.
+fn is_kept_run(path: &Path) -> bool {
+    json_start(path).starts_with(r#"{"schema":"dynobox."#)
+}
+
+/// The first bytes of a regular file, without white space.
+fn json_start(path: &Path) -> String {
+    let mut start = Vec::new();
+    if path.is_file() {
+        // Archiving the file reports why it cannot be read.
+        let _ = fs::File::open(path).and_then(|file| file.take(64).read_to_end(&mut start));
+    }
+    String::from_utf8_lossy(&start).replace(|c: char| c.is_whitespace() || c == '\u{feff}', "")
+}
+
+/// Whether `path` is a dyno, the default fixtures of one, or a directory that holds a dyno, and so
+/// perhaps its helpers.
+fn belongs_to_dyno(path: &Path, loaded: &HashSet<PathBuf>) -> bool {
     let is_dyno =
         |path: &Path| is_dyno_name(path.file_name().unwrap_or_default()) || loaded.contains(path);
     let is_fixtures = path.ends_with("fixtures")
@@ -91,13 +173,13 @@ fn is_staged(path: &Path, loaded: &HashSet<PathBuf>) -> bool {
     let mut pending = vec![path.to_owned()];
     while let Some(next) = pending.pop() {
         if is_dyno(&next) {
-            return false;
+            return true;
         }
         if !next.is_symlink() && !next.ends_with("node_modules") {
             pending.extend(entries(&next));
         }
     }
-    !is_fixtures && !path.ends_with(".git")
+    is_fixtures
 }
 
 /// None for what is not a directory.

@@ -7,9 +7,10 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::archive::{ArchiveId, Archives, sha256};
+use crate::archive::{ArchiveId, sha256};
 use crate::dyno::{CliMock, HttpMock};
 use crate::job::{Job, SetupStep};
+use crate::plan::Plan;
 
 /// By the part's name in a message.
 #[derive(Serialize, Deserialize)]
@@ -24,15 +25,22 @@ impl Inputs {
 
 /// Digests jobs, and each archive only once.
 pub struct Digester<'a> {
-    archives: &'a Archives,
+    plan: &'a Plan,
+    /// Digests each skill as release 0.2.0 staged it.
+    is_former: bool,
     /// Left out of commands, so that the project may have moved.
     cwd: String,
     contents: Vec<(ArchiveId, String)>,
 }
 
 impl<'a> Digester<'a> {
-    pub fn new(archives: &'a Archives, cwd: &Path) -> Self {
-        Self { archives, cwd: format!("{}/", cwd.display()), contents: Vec::new() }
+    pub fn new(plan: &'a Plan, cwd: &Path) -> Self {
+        Self { plan, is_former: false, cwd: format!("{}/", cwd.display()), contents: Vec::new() }
+    }
+
+    /// For the evidence of release 0.2.0, which staged more of a skill.
+    pub fn former(plan: &'a Plan, cwd: &Path) -> Self {
+        Self { is_former: true, ..Self::new(plan, cwd) }
     }
 
     pub fn inputs(&mut self, job: &Job) -> io::Result<Inputs> {
@@ -76,7 +84,9 @@ impl<'a> Digester<'a> {
             return Ok(digest.clone());
         }
         let mut listing = Vec::new();
-        for entry in tar::Archive::new(self.archives.open(id)?).entries()? {
+        let Plan { archives, left_behind, .. } = self.plan;
+        let former = self.is_former.then(|| left_behind.former_archive(id, archives)).flatten();
+        for entry in tar::Archive::new(archives.open(former.as_ref().unwrap_or(id))?).entries()? {
             let entry = entry?;
             let kind = (entry.header().entry_type().as_byte(), entry.header().mode()? & 0o100);
             let (path, link) =

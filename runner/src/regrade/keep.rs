@@ -103,7 +103,7 @@ impl Keeper {
 
 impl Reporter for Keeper {
     fn start(&mut self, plan: &Plan) -> io::Result<()> {
-        let mut digester = Digester::new(&plan.archives, &self.cwd);
+        let mut digester = Digester::new(plan, &self.cwd);
         for job in &plan.jobs {
             let scope = Scope {
                 inputs: digester.inputs(job)?,

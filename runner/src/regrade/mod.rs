@@ -66,7 +66,7 @@ impl<'a> Evidence<'a> {
     pub fn regrade(mut self, plan: &Plan, cwd: &Path) -> Result<Regraded, String> {
         let (results, outdated) = Default::default();
         let mut regraded = Regraded { results, outdated, unused: 0, started: Instant::now() };
-        let mut digester = Digester::new(&plan.archives, cwd);
+        let (mut digester, mut former) = (Digester::new(plan, cwd), Digester::former(plan, cwd));
         let jobs = plan.jobs.iter().enumerate();
         let indices: HashMap<_, _> = jobs.map(|(n, job)| ((&job.id, &job.harness), n)).collect();
         while let Some(KeptJob { id, harness, scope, mut record }) = self.lines.read::<KeptJob>()? {
@@ -75,10 +75,12 @@ impl<'a> Evidence<'a> {
                 continue;
             };
             let job = &plan.jobs[index];
-            let inputs =
-                digester.inputs(job).map_err(|e| format!("Cannot read the fixtures: {e}."))?;
+            let unreadable = |error| format!("Cannot read the fixtures: {error}.");
+            let inputs = digester.inputs(job).map_err(unreadable)?;
             let changed = inputs.changed_since(&scope.inputs);
-            if changed.is_empty() {
+            if changed.is_empty()
+                || former.inputs(job).map_err(unreadable)?.changed_since(&scope.inputs).is_empty()
+            {
                 let gaps = gaps::find(&job.task, &scope, &mut record, &digester);
                 let judgement = judge_around(job, &record, &gaps);
                 regraded.results.insert(index, JobResult::new(record, judgement).lightened());

@@ -53,6 +53,8 @@ pub struct Recordings {
     directory: PathBuf,
     /// What the plan's fixtures and skills hold.
     staged: HashMap<ArchiveId, Inputs>,
+    /// The same, with each skill as release 0.2.0 staged it.
+    formerly_staged: HashMap<ArchiveId, Inputs>,
 }
 
 impl Recordings {
@@ -66,17 +68,25 @@ impl Recordings {
                 format!("Cannot replay from {shown}: {error}. --record DIR makes recordings.")
             })?,
         }
-        let mut staged = HashMap::new();
+        let (mut staged, mut formerly_staged) = (HashMap::new(), HashMap::new());
         for step in plan.jobs.iter().flat_map(|job| &job.setup) {
             if let SetupStep::Copy { label, archive } = step
                 && !staged.contains_key(archive)
             {
-                let files = plan.archives.open(archive).and_then(inputs::of_archive);
-                let files = files.map_err(|error| format!("Cannot read {label}: {error}."))?;
+                let read = |id: &ArchiveId| {
+                    let files = plan.archives.open(id).and_then(inputs::of_archive);
+                    files.map_err(|error| format!("Cannot read {label}: {error}."))
+                };
+                let files = read(archive)?;
+                if mode == Mode::Replay {
+                    let former = plan.left_behind.former_archive(archive, &plan.archives);
+                    let former = former.map_or_else(|| Ok(files.clone()), |id| read(&id))?;
+                    formerly_staged.insert(archive.clone(), former);
+                }
                 staged.insert(archive.clone(), files);
             }
         }
-        Ok(Self { mode, directory: directory.into(), staged })
+        Ok(Self { mode, directory: directory.into(), staged, formerly_staged })
     }
 
     /// What records this job, or what replays it if its recording is still true to it.
@@ -91,8 +101,9 @@ impl Recordings {
         if self.mode == Mode::Record {
             return Ok(Deck::Recorder(Recorder::new(job, inputs, place, access, secrets).into()));
         }
-        let job = job.clone();
-        Ok(Deck::Player(blocking(move || Player::load(&job, inputs, place)).await?.into()))
+        let (former, job) = (inputs::of_job(job, &self.formerly_staged), job.clone());
+        let player = blocking(move || Player::load(&job, inputs, &former, place)).await?;
+        Ok(Deck::Player(player.into()))
     }
 
     /// A job's id is `<dyno file>::<the rest>`, and each dyno file gets a directory.

@@ -49,7 +49,13 @@ pub enum Content {
 }
 
 impl Player {
-    pub(super) fn load(job: &Job, inputs: Inputs, place: Place) -> Result<Self, JobError> {
+    /// `former_inputs` are the job's inputs as release 0.2.0 would have recorded them.
+    pub(super) fn load(
+        job: &Job,
+        inputs: Inputs,
+        former_inputs: &Inputs,
+        place: Place,
+    ) -> Result<Self, JobError> {
         let damaged = |why: &dyn std::fmt::Display| {
             place.stale(format!("The recording cannot be used: {why}."), Vec::new())
         };
@@ -64,7 +70,9 @@ impl Player {
         let mut redactor = Redactor::new(job);
         inputs.values().for_each(|text| redactor.learn_text(text));
         let changes = inputs::changes(&recording.inputs, &inputs, &redactor);
-        if !changes.is_empty() {
+        if !changes.is_empty()
+            && !inputs::changes(&recording.inputs, former_inputs, &redactor).is_empty()
+        {
             return Err(place.stale("The job has changed since it was recorded:", changes));
         }
         let access: Option<Vec<_>> =

@@ -159,6 +159,28 @@ fn a_skill_is_staged_without_its_tests() {
 }
 
 #[test]
+fn a_skill_is_staged_without_its_answers_and_secrets() {
+    let env = with_fake_harness(Backend::Namespace);
+    let dyno =
+        "scenarios: [{name: s, fixtures: .claude/skills/x/cases, prompt: 'true', assertions: [
+        {type: verify.command, command: cd .agents/skills/x; find . -type f | LC_ALL=C sort | xargs,
+         stdout: {equals: ./.env.example ./SKILL.md ./dist/index.js ./docs/evals/guide.md}}]}]";
+    let project = env.project("app", &[(".gitignore", ".env\ndist\n")]);
+    let skill = env.directory("app/.claude/skills/x", &[("a.dyno.yaml", dyno)]);
+    let names = "SKILL.md .env .env.example docs/.env.local docs/evals/guide.md evals/evals.json \
+        cases/expected dist/index.js dist/a.dyno.js tapes/bodies/0";
+    names.split(' ').for_each(|name| skill.write(name, "{}"));
+    skill.write("deploy_key", "-----BEGIN OPENSSH PRIVATE KEY-----\n");
+    skill.write("tapes/b.yaml/scenario.s.json", "{\n  \"format\": \"dynobox.recording.v1\"}");
+    skill.write("kept", r#"{"schema":"dynobox.evidence.v1"}"#);
+    skill.symlink("settings", ".env");
+    skill.symlink("docs/hints", "../evals/evals.json");
+    let report = Report::of(project.dynobox(["run", "--isolation", "host"]));
+    report.assert_passed();
+    report.outcome.assert_fails(0, "as possible secrets: .claude/skills/x/.env, ");
+}
+
+#[test]
 fn a_fixture_that_cannot_be_read_fails_only_its_own_jobs() {
     let env = with_fake_harness(Backend::Namespace);
     let project = env.directory(

@@ -1,16 +1,19 @@
 //! Expands scenarios into jobs, as the command line selects them.
 
-use std::collections::{HashMap, HashSet};
+mod setup;
+
 use std::io;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use crate::archive::{self, Archives, Member};
+use crate::archive::Archives;
 use crate::dyno::{Loaded, Machine, Scenario, Script, Staging, project_root};
 use crate::harness::{HarnessConfig, HarnessId, PermissionMode};
-use crate::job::{Job, SetupStep};
+use crate::job::Job;
 use crate::text::{dashed, is_id_char};
+pub use setup::LeftBehind;
+use setup::SetupPlanner;
 
 pub const MAX_ITERATIONS: u32 = 10_000;
 const DEFAULT_TIMEOUT_SECONDS: u32 = 1800;
@@ -46,6 +49,7 @@ pub struct Plan {
     pub jobs: Vec<Arc<Job>>,
     pub iterations: u32,
     pub archives: Arc<Archives>,
+    pub left_behind: Arc<LeftBehind>,
 }
 
 #[derive(Clone)]
@@ -72,13 +76,15 @@ impl Plan {
     /// Plans the files that loaded. This reads their fixtures.
     pub fn new(files: &[Loaded], selection: &Selection, cwd: &Path) -> Result<Self, PlanError> {
         let (scenarios, jobs, iterations) = (Vec::new(), Vec::new(), selection.iterations);
-        let mut plan = Self { scenarios, jobs, iterations, archives: Archives::new()?.into() };
+        let (archives, left_behind) = (Arc::new(Archives::new()?), Arc::default());
+        let mut plan =
+            Self { scenarios, jobs, iterations, archives: archives.clone(), left_behind };
         let loaded = files.iter().filter_map(|file| file.path.canonicalize().ok()).collect();
-        let mut copies = HashMap::new();
+        let mut planner = SetupPlanner::new(&archives, loaded);
         for (number, file) in files.iter().enumerate() {
             let Ok(dyno) = &file.dyno else { continue };
             for scenario in dyno.scenarios.iter().filter(|scenario| selection.selects(scenario)) {
-                let setup = setup(scenario, &loaded, &plan.archives, &mut copies);
+                let setup = planner.steps(dyno, scenario);
                 let needs_project = selection.share_project
                     || scenario.task.verify_commands().next().is_some()
                     || scenario.setup.iter().any(|command| !Staging::is_part(command));
@@ -117,6 +123,7 @@ impl Plan {
                 });
             }
         }
+        plan.left_behind = planner.left_behind.into();
         match plan.jobs.is_empty() {
             true => Err(PlanError::NoMatch(selection.patterns.clone())),
             false => Ok(plan),
@@ -192,33 +199,6 @@ impl Selection {
             ..lane
         }))
     }
-}
-
-fn setup(
-    scenario: &Scenario,
-    loaded: &HashSet<PathBuf>,
-    archives: &Archives,
-    copies: &mut HashMap<String, SetupStep>,
-) -> Vec<SetupStep> {
-    let mut copy = |label: String, members: &dyn Fn() -> io::Result<Vec<Member>>| {
-        let step = || match members().and_then(|members| archives.add(&members)) {
-            Ok(archive) => SetupStep::Copy { label: label.clone(), archive },
-            Err(error) => SetupStep::Unreadable { label: label.clone(), reason: error.to_string() },
-        };
-        copies.entry(label.clone()).or_insert_with(step).clone()
-    };
-    let mut steps = Vec::new();
-    for directory in &scenario.fixtures {
-        let label = format!("fixtures:{}", directory.display());
-        steps.push(copy(label, &|| archive::walk(directory, "".as_ref(), &|_| true)));
-    }
-    for command in scenario.setup.iter().cloned() {
-        steps.push(match Staging::of(&command) {
-            Some(staging) => copy(command, &|| staging.members(loaded)),
-            None => SetupStep::Run(command),
-        });
-    }
-    steps
 }
 
 fn job_id(scenario: &Scenario, harness: &HarnessConfig, iteration: u32) -> String {

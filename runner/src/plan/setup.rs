@@ -1,0 +1,94 @@
+//! Turns a scenario's fixtures, skill and commands into setup steps, and archives the files.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::io;
+use std::path::PathBuf;
+
+use crate::archive::{self, ArchiveId, Archives, Member};
+use crate::dyno::{Dyno, Scenario, SkillFiles, Staging, Tests};
+use crate::job::SetupStep;
+
+/// What staging the skills of a run left behind.
+#[derive(Default)]
+pub struct LeftBehind {
+    /// The files that look like secrets.
+    pub secrets: BTreeSet<PathBuf>,
+    /// For each archive that release 0.2.0 would have filled otherwise, what it would have held.
+    former_members: HashMap<ArchiveId, Vec<Member>>,
+}
+
+impl LeftBehind {
+    /// Makes the archive that release 0.2.0 used in place of `id`. The recordings and evidence files
+    /// of that release are checked against it. No job is ever given it.
+    pub fn former_archive(&self, id: &ArchiveId, archives: &Archives) -> Option<ArchiveId> {
+        archives.add(self.former_members.get(id)?).ok()
+    }
+}
+
+pub struct SetupPlanner<'a> {
+    archives: &'a Archives,
+    /// The real paths of the run's dyno files.
+    dynos: HashSet<PathBuf>,
+    /// Each copy that has been archived, by its label and the fixtures that it leaves out.
+    copies: HashMap<(String, Vec<PathBuf>), SetupStep>,
+    pub left_behind: LeftBehind,
+}
+
+impl<'a> SetupPlanner<'a> {
+    pub fn new(archives: &'a Archives, dynos: HashSet<PathBuf>) -> Self {
+        Self { archives, dynos, copies: HashMap::new(), left_behind: LeftBehind::default() }
+    }
+
+    pub fn steps(&mut self, dyno: &Dyno, scenario: &Scenario) -> Vec<SetupStep> {
+        let mut steps = Vec::new();
+        for directory in &scenario.fixtures {
+            steps.push(self.copy(format!("fixtures:{}", directory.display()), &[], |this| {
+                this.archives.add(&archive::walk(directory, "".as_ref(), &|_| true)?)
+            }));
+        }
+        for command in scenario.setup.iter().cloned() {
+            steps.push(match Staging::of(&command) {
+                Some(staging) => {
+                    let fixtures = fixtures_of(dyno);
+                    self.copy(command, &fixtures, |this| this.stage(&staging, &fixtures))
+                }
+                None => SetupStep::Run(command),
+            });
+        }
+        steps
+    }
+
+    fn copy(
+        &mut self,
+        label: String,
+        left_out: &[PathBuf],
+        make: impl FnOnce(&mut Self) -> io::Result<ArchiveId>,
+    ) -> SetupStep {
+        let key = (label.clone(), left_out.to_vec());
+        if let Some(step) = self.copies.get(&key) {
+            return step.clone();
+        }
+        let step = match make(self) {
+            Ok(archive) => SetupStep::Copy { label, archive },
+            Err(error) => SetupStep::Unreadable { label, reason: error.to_string() },
+        };
+        self.copies.entry(key).or_insert(step).clone()
+    }
+
+    fn stage(&mut self, staging: &Staging, fixtures: &[PathBuf]) -> io::Result<ArchiveId> {
+        let SkillFiles { staged, secrets, formerly_staged } =
+            staging.files(&Tests { dynos: &self.dynos, fixtures })?;
+        let id = self.archives.add(&staged)?;
+        self.left_behind.secrets.extend(secrets);
+        if formerly_staged != staged {
+            self.left_behind.former_members.insert(id.clone(), formerly_staged);
+        }
+        Ok(id)
+    }
+}
+
+/// The real paths of the fixtures of all of a dyno's scenarios.
+fn fixtures_of(dyno: &Dyno) -> Vec<PathBuf> {
+    let named: BTreeSet<_> = dyno.scenarios.iter().flat_map(|each| &each.fixtures).collect();
+    named.into_iter().filter_map(|path| path.canonicalize().ok()).collect()
+}
