@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+pub type Visit<'a> = &'a mut dyn FnMut(&mut String);
+
 /// Visits each string in `value`, but no member's name.
 pub fn each_string(value: &mut Value, visit: &mut dyn FnMut(&mut String)) {
     match value {
@@ -9,6 +11,29 @@ pub fn each_string(value: &mut Value, visit: &mut dyn FnMut(&mut String)) {
         Value::Array(items) => items.iter_mut().for_each(|item| each_string(item, visit)),
         Value::Object(members) => members.values_mut().for_each(|item| each_string(item, visit)),
         _ => {}
+    }
+}
+
+/// Visits each string, member's name and number in `value`. A number that is changed becomes a string.
+pub fn each_text(value: &mut Value, visit: Visit) {
+    match value {
+        Value::String(text) => visit(text),
+        Value::Number(number) => {
+            let mut text = number.to_string();
+            visit(&mut text);
+            if text != number.to_string() {
+                *value = text.into();
+            }
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| each_text(item, visit)),
+        Value::Object(members) => {
+            for (mut name, mut member) in std::mem::take(members) {
+                visit(&mut name);
+                each_text(&mut member, visit);
+                members.insert(name, member);
+            }
+        }
+        Value::Null | Value::Bool(_) => {}
     }
 }
 

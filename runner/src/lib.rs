@@ -1,8 +1,8 @@
 //! Loads, runs, judges and reports dynos.
 //!
 //! [`dyno`] compiles files to scenarios, and [`plan`] turns those into [`job`]s. [`execute`] runs
-//! one job at a [`site`] and yields a [`record`]. `judge` makes verdicts of that alone, and
-//! [`report`] shows them. [`run`] does so for a whole plan.
+//! one job at a [`site`] and yields a [`record`]. `judge` makes verdicts of that alone, [`redact`] then
+//! removes the secrets, and [`report`] shows the rest. [`run`] does so for a whole plan.
 
 mod address;
 pub mod archive;
@@ -19,6 +19,7 @@ mod judge;
 mod ndjson;
 pub mod plan;
 pub mod record;
+pub mod redact;
 pub mod regrade;
 pub mod replay;
 pub mod report;

@@ -32,6 +32,18 @@ pub struct Record {
     /// Its requests were answered from a recording, and not by a model.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_replayed: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pinned: Vec<PinnedVerdict>,
+}
+
+/// A verdict that rested on a secret which has since been removed from the record for good.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PinnedVerdict {
+    /// A digest of the assertion, so that the verdict no longer counts once the assertion changes.
+    pub assertion: String,
+    pub passed: bool,
+    pub matched_branch: Option<usize>,
+    pub matched_steps: Option<usize>,
 }
 
 impl Record {

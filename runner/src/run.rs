@@ -14,7 +14,6 @@ use crate::execute::{Context, Versions};
 use crate::executor::{Executor, Waiting, feed};
 use crate::fail_fast::FailFast;
 use crate::job_result::JobResult;
-use crate::judge::judge;
 use crate::plan::{Lane, Plan, PlannedScenario};
 use crate::record::{Phase, Warning, WarningKind};
 use crate::report::{Progress, Reporter, Summary};
@@ -81,6 +80,8 @@ pub async fn run(
     let (mut jobs, mut ticks) = (pin!(jobs), tokio::time::interval(TICK));
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
     let (mut results, mut early) = (Vec::new(), BTreeMap::new());
+    // Reporters are given only this plan and redacted results, so none of them can show a secret.
+    let plan = &plan.redacted();
     reporter.start(plan)?;
     // The plan that is reported, and where its jobs are in the one that is run.
     let (mut shown, mut order) = (plan.clone(), Vec::from_iter(0..plan.jobs.len()));
@@ -149,14 +150,16 @@ impl Runner<'_> {
     async fn job(&self, index: usize, context: &Context<'_>) -> JobResult {
         let job = self.plan.jobs[index].clone();
         let (record, workplace) = self.site.execute(&self.plan.jobs[index], context).await;
-        let (judgement, record) = blocking(move || (judge(&job, &record), record)).await;
-        let mut result = JobResult::new(record, judgement);
+        let redactor = &self.plan.lane_of(index).0.redactor;
+        let shared = redactor.clone();
+        let mut result = blocking(move || shared.judge_and_redact(&job, record, &[])).await;
         if let Some(workplace) = workplace {
             let keep = self.debug || !result.passed();
             let files = workplace.close(keep).await;
             let kept = files
                 .map_or(Ok(()), |files| result.keep(files.map_err(io::Error::other)?, self.debug));
-            let warning = kept.err().map(|error| Warning::new(WarningKind::FilesNotKept, error));
+            let why = kept.err().map(|error| redactor.redact(&error.to_string()));
+            let warning = why.map(|why| Warning::new(WarningKind::FilesNotKept, why));
             result.judgement.warnings.extend(warning);
         }
         result

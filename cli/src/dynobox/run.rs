@@ -70,7 +70,7 @@ pub struct Args {
     /// A harness's executable, in place of the one on PATH
     #[arg(long, value_name = "[ID=]PATH")]
     harness_path: Vec<String>,
-    /// Upload a summary to the dashboard, or to DYNOBOX_UPLOAD_URL; it is not redacted
+    /// Upload a summary to the dashboard, or to DYNOBOX_UPLOAD_URL
     #[arg(long)]
     save_run: bool,
     #[command(flatten)]
@@ -150,7 +150,7 @@ impl Args {
         let detail = self.search.detail();
         let mut reporters = self.reporting.reporters(detail, found.config, &files);
         if let Some(path) = &self.evidence {
-            reporters.0.push(Box::new(Keeper::new(path, &files, self.selection(), &cwd)));
+            reporters.0.push(Box::new(Keeper::new(path, &files, self.selection(), &plan, &cwd)?));
         }
         reporters.0.extend(saving.as_mut().map(|to| to.reporter(&self.search.path, &files)));
         let options = RunOptions {
@@ -212,6 +212,7 @@ impl Args {
             },
             share_project: *share_project,
             wants_patch: self.reporting.wants_patch() || self.evidence.is_some(),
+            secrets: self.sandbox.network.secret_values(),
         }
     }
 

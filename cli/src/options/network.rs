@@ -57,6 +57,11 @@ impl NetworkOptions {
         })
     }
 
+    /// The values of those variables that `--secret` names and that are set.
+    pub fn secret_values(&self) -> Vec<String> {
+        self.secret.iter().filter_map(|text| env::var(text.split_once('@')?.0).ok()).collect()
+    }
+
     fn secrets(&self) -> Result<Vec<v1::Secret>> {
         let mut hosts = BTreeMap::<_, Vec<HostPattern>>::new();
         for text in &self.secret {

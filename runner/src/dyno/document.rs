@@ -83,6 +83,9 @@ impl<'a> Field<'a> {
     pub fn expected(&self, what: &str) -> Problem {
         let found = match self.value {
             Value::Null => "nothing".into(),
+            // The value of a variable may be a secret, and this message goes into reports.
+            Value::Number(_) if self.is_in_env() => "a number".into(),
+            Value::String(_) if self.is_in_env() => "a string".into(),
             Value::Bool(value) => format!("the boolean {value}"),
             Value::Number(value) => format!("the number {value}"),
             Value::String(value) if value.is_empty() => "an empty string".into(),
@@ -95,6 +98,10 @@ impl<'a> Field<'a> {
             Value::Other(words) => words.clone(),
         };
         self.problem(format!("expected {what}, found {found}"))
+    }
+
+    fn is_in_env(&self) -> bool {
+        self.path.split(['.', '[']).any(|name| name == "env")
     }
 
     pub fn string(&self) -> Result<String, Problem> {

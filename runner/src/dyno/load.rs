@@ -11,6 +11,7 @@ use futures::{StreamExt, stream};
 use super::compile::{Origin, compile};
 use super::script::{Script, Sdk};
 use super::{Dyno, Problem, yaml};
+use crate::redact::Redactor;
 use crate::text::{dashed, is_id_char, relative};
 
 const MAX_FILE_BYTES: u64 = 8 << 20;
@@ -27,7 +28,11 @@ pub async fn load(files: Vec<PathBuf>, cwd: &Path) -> Vec<Loaded> {
     let loading = files.into_iter().map(|path| {
         let prefix = prefix(&path, cwd, &mut prefixes);
         async move {
-            let dyno = load_one(&path, cwd, &prefix, sdk).await;
+            // A script that fails may quote a key from its environment.
+            let dyno = load_one(&path, cwd, &prefix, sdk).await.map_err(|problem| Problem {
+                message: Redactor::of_process(&[]).redact_shortened(&problem.message),
+                ..problem
+            });
             Loaded { shown: relative(&path, cwd), path, dyno }
         }
     });

@@ -28,7 +28,7 @@ fn a_mistake_names_its_line_and_field() {
         ("threshold: 80", "threshold: expected a number from 0 to 1"),
         ("fixtures: gone", "fixtures: there is no directory `gone`"),
         ("setup:", "setup: expected a list, found nothing"),
-        ("env: {A: 1}", "env.A: expected a string in quotes, found the number 1"),
+        ("env: {A: 1}", "env.A: expected a string in quotes, found a number"),
         ("cliMocks: {a/b: {}}", "cliMocks.a/b: a mock's key"),
         ("cliMocks: {a: {response: {exitCode: 256}}}", "cliMocks.a.response.exitCode: expected an"),
         ("cliMocks: {a: {handler: x}}", "cliMocks.a.handler: expected a function"),

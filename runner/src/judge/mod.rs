@@ -7,6 +7,7 @@ mod command;
 mod describe;
 mod http;
 mod matches;
+pub mod pin;
 mod sequence;
 mod tool;
 mod warning;
@@ -135,8 +136,8 @@ pub fn judge_around(job: &Job, record: &Record, gaps: &[Gap]) -> Judgement {
     let commands = Commands::new(&job.task, &run.conversation.tool_events, &record.mock_calls);
     let mut evidence =
         Evidence { job, record, run, commands: &commands, gaps, verify: record.verify.iter() };
-    for assertion in &job.task.assertions {
-        let verdict = evidence.verdict(&assertion.check);
+    for (index, assertion) in job.task.assertions.iter().enumerate() {
+        let verdict = pin::apply(job, index, record, evidence.verdict(&assertion.check));
         judgement.warnings.extend(warning::of_verdict(job, record, &assertion.check, &verdict));
         judgement.verdicts.push(verdict);
     }

@@ -11,6 +11,7 @@ use crate::archive::Archives;
 use crate::dyno::{Loaded, Machine, Scenario, Script, Staging, project_root};
 use crate::harness::{HarnessConfig, HarnessId, PermissionMode};
 use crate::job::Job;
+use crate::redact::{Redactor, redactors};
 use crate::text::{dashed, is_id_char};
 pub use setup::LeftBehind;
 use setup::SetupPlanner;
@@ -32,13 +33,15 @@ pub struct Selection {
     pub machine: Machine,
     pub share_project: bool,
     pub wants_patch: bool,
+    /// The values of the variables that `--secret` names.
+    pub secrets: Vec<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum PlanError {
     #[error("No scenario matches {}. Names and ids are matched whole; `*` stands for any text.", .0.join(", "))]
     NoMatch(Vec<String>),
-    #[error("Cannot make a temporary directory: {0}.")]
+    #[error("Cannot keep the jobs' files in a temporary directory: {0}.")]
     Files(#[from] io::Error),
 }
 
@@ -62,6 +65,7 @@ pub struct PlannedScenario {
     /// The share of each lane's jobs that must pass, if not all.
     pub threshold: Option<f64>,
     pub script: Option<Arc<Script>>,
+    pub redactor: Arc<Redactor>,
     pub lanes: Vec<Lane>,
 }
 
@@ -119,11 +123,16 @@ impl Plan {
                     name: scenario.name.clone(),
                     threshold: selection.threshold.or(scenario.threshold),
                     script: dyno.script.clone(),
+                    redactor: Arc::default(),
                     lanes: lanes.collect(),
                 });
             }
         }
         plan.left_behind = planner.left_behind.into();
+        let firsts =
+            Vec::from_iter(plan.scenarios.iter().map(|s| &*plan.jobs[s.lanes[0].jobs.start]));
+        let redactors = redactors(&firsts, &archives, &selection.secrets)?;
+        plan.scenarios.iter_mut().zip(redactors).for_each(|(to, redactor)| to.redactor = redactor);
         match plan.jobs.is_empty() {
             true => Err(PlanError::NoMatch(selection.patterns.clone())),
             false => Ok(plan),
@@ -142,6 +151,26 @@ impl Plan {
             });
             !scenario.lanes.is_empty()
         });
+        plan
+    }
+
+    /// The plan as reporters are given it, without secrets. Its jobs cannot be run.
+    pub fn redacted(&self) -> Self {
+        let mut plan = self.clone();
+        for PlannedScenario { dyno_title, name, redactor, lanes, .. } in &mut plan.scenarios {
+            (*dyno_title, *name) = (redactor.redact(dyno_title), redactor.redact(name));
+            for Lane { jobs, .. } in lanes {
+                // The iterations of a lane differ only in their ids.
+                let first = redactor.redact_job(&self.jobs[jobs.start]);
+                if first != *self.jobs[jobs.start] {
+                    for job in &mut plan.jobs[jobs.clone()] {
+                        *job =
+                            Job { id: job.id.clone(), iteration: job.iteration, ..first.clone() }
+                                .into();
+                    }
+                }
+            }
+        }
         plan
     }
 

@@ -18,7 +18,7 @@ pub fn find<'a>(
     // A command may rest on what those before it did, so only an unchanged start of the list counts.
     let mut alike = 0;
     for ((now, then), result) in task.verify_commands().zip(&scope.verify).zip(&mut record.verify) {
-        if digester.portable(now) != *then {
+        if !digester.is_command(then, now) {
             break;
         }
         (result.command, alike) = (now.into(), alike + 1);
@@ -27,9 +27,11 @@ pub fn find<'a>(
     let gap = |check: &'a Check| {
         let lack = if let Check::Verify { command, .. } = check {
             verified += 1;
-            (verified > alike).then(|| match scope.verify.contains(&digester.portable(command)) {
-                true => "the verify commands before it have changed".into(),
-                false => "the command was not run".into(),
+            (verified > alike).then(|| {
+                match scope.verify.iter().any(|kept| digester.is_command(kept, command)) {
+                    true => "the verify commands before it have changed".into(),
+                    false => "the command was not run".into(),
+                }
             })
         } else {
             of_file(check, record).or_else(|| of_request(check, task, scope))

@@ -74,7 +74,17 @@ impl<'a> Digester<'a> {
         digests.into_iter().collect::<io::Result<_>>().map(Inputs)
     }
 
-    pub fn portable(&self, command: &str) -> String {
+    /// The digest of a verify command, whose text may hold a secret.
+    pub fn command(&self, command: &str) -> String {
+        sha256(self.portable(command).as_bytes()).unwrap_or_default()
+    }
+
+    /// Whether `kept` stands for `command`. Release 0.2.0 kept the text, and not its digest.
+    pub fn is_command(&self, kept: &str, command: &str) -> bool {
+        kept == self.command(command) || kept == self.portable(command)
+    }
+
+    fn portable(&self, command: &str) -> String {
         command.replace(&self.cwd, "\0")
     }
 

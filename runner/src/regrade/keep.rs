@@ -64,21 +64,27 @@ pub struct Scope {
     pub inputs: Inputs,
     pub watched_origins: Vec<String>,
     pub has_bodies: bool,
-    /// As [`Digester::portable`] gives them.
+    /// As [`Digester::command`] gives them.
     pub verify: Vec<String>,
 }
 
 /// The reporter that writes the file.
 pub struct Keeper {
     path: PathBuf,
-    cwd: PathBuf,
     heading: Heading,
     file: Option<File>,
     scopes: HashMap<(String, HarnessConfig), Scope>,
 }
 
 impl Keeper {
-    pub fn new(path: &Path, files: &[Loaded], selection: Selection, cwd: &Path) -> Self {
+    /// Takes the plan that is run, since the digests must cover what a reporter's plan hides.
+    pub fn new(
+        path: &Path,
+        files: &[Loaded],
+        selection: Selection,
+        plan: &Plan,
+        cwd: &Path,
+    ) -> io::Result<Self> {
         let heading = Heading {
             schema: SCHEMA.into(),
             files: files.iter().map(|file| file.shown.clone()).collect(),
@@ -90,7 +96,19 @@ impl Keeper {
             threshold: selection.threshold,
             machine: selection.machine,
         };
-        Self { path: path.into(), cwd: cwd.into(), heading, file: None, scopes: HashMap::new() }
+        let (mut digester, mut scopes) = (Digester::new(plan, cwd), HashMap::new());
+        for (index, job) in plan.jobs.iter().enumerate() {
+            let redactor = &plan.lane_of(index).0.redactor;
+            let origins = job.task.routes().map(|route| redactor.redact(&origin(&route.url)));
+            let scope = Scope {
+                inputs: digester.inputs(job)?,
+                watched_origins: origins.collect(),
+                has_bodies: job.task.reads_bodies(),
+                verify: job.task.verify_commands().map(|line| digester.command(line)).collect(),
+            };
+            scopes.insert((job.id.clone(), job.harness.clone()), scope);
+        }
+        Ok(Self { path: path.into(), heading, file: None, scopes })
     }
 
     fn write(&self, value: &impl Serialize) -> io::Result<()> {
@@ -102,17 +120,7 @@ impl Keeper {
 }
 
 impl Reporter for Keeper {
-    fn start(&mut self, plan: &Plan) -> io::Result<()> {
-        let mut digester = Digester::new(plan, &self.cwd);
-        for job in &plan.jobs {
-            let scope = Scope {
-                inputs: digester.inputs(job)?,
-                watched_origins: job.task.routes().map(|route| origin(&route.url)).collect(),
-                has_bodies: job.task.reads_bodies(),
-                verify: job.task.verify_commands().map(|line| digester.portable(line)).collect(),
-            };
-            self.scopes.insert((job.id.clone(), job.harness.clone()), scope);
-        }
+    fn start(&mut self, _: &Plan) -> io::Result<()> {
         // A transcript holds whatever the agent read.
         let mut private = OpenOptions::new();
         private.write(true).create(true).truncate(true).mode(0o600);

@@ -16,7 +16,7 @@ use serde::Deserialize;
 pub use keep::Keeper;
 
 use crate::job_result::JobResult;
-use crate::judge::{judge_around, title};
+use crate::judge::title;
 use crate::ndjson::Lines;
 use crate::plan::{MAX_ITERATIONS, Plan, Selection};
 use crate::report::{Reporter, Summary};
@@ -69,7 +69,9 @@ impl<'a> Evidence<'a> {
         let (mut digester, mut former) = (Digester::new(plan, cwd), Digester::former(plan, cwd));
         let jobs = plan.jobs.iter().enumerate();
         let indices: HashMap<_, _> = jobs.map(|(n, job)| ((&job.id, &job.harness), n)).collect();
-        while let Some(KeptJob { id, harness, scope, mut record }) = self.lines.read::<KeptJob>()? {
+        while let Some(KeptJob { id, harness, mut scope, mut record }) =
+            self.lines.read::<KeptJob>()?
+        {
             let Some(&index) = indices.get(&(&id, &harness)) else {
                 regraded.unused += 1;
                 continue;
@@ -81,9 +83,12 @@ impl<'a> Evidence<'a> {
             if changed.is_empty()
                 || former.inputs(job).map_err(unreadable)?.changed_since(&scope.inputs).is_empty()
             {
+                let redactor = &plan.lane_of(index).0.redactor;
+                redactor.restore_record(&mut record);
+                scope.watched_origins.iter_mut().for_each(|text| *text = redactor.restore(text));
                 let gaps = gaps::find(&job.task, &scope, &mut record, &digester);
-                let judgement = judge_around(job, &record, &gaps);
-                regraded.results.insert(index, JobResult::new(record, judgement).lightened());
+                let result = redactor.judge_and_redact(job, record, &gaps);
+                regraded.results.insert(index, result.lightened());
             } else {
                 regraded.outdated.insert(index, format!("its {} changed", changed.join(" and ")));
             }
@@ -95,7 +100,7 @@ impl<'a> Evidence<'a> {
 impl Regraded {
     /// What needs a new run, a line each: whole scenarios, and single assertions.
     pub fn wanted(&self, plan: &Plan) -> Vec<String> {
-        let mut lines = Vec::new();
+        let (plan, mut lines) = (plan.redacted(), Vec::new());
         for (index, job) in plan.jobs.iter().enumerate() {
             let scenario = plan.lane_of(index).0;
             let name = format!("{} / {}", scenario.dyno_title, scenario.name);
@@ -129,8 +134,9 @@ impl Regraded {
         reporter: &mut dyn Reporter,
     ) -> io::Result<bool> {
         let (indices, results): (Vec<_>, Vec<_>) = self.results.into_iter().unzip();
+        let plan = plan.redacted();
         let shown = plan.only(&indices);
-        reporter.start(plan)?;
+        reporter.start(&plan)?;
         (1..=results.len()).try_for_each(|length| reporter.job(&shown, &results[..length]))?;
         let (skipped, elapsed) = (plan.jobs.len() - results.len(), self.started.elapsed());
         let summary = Summary { results: &results, skipped, config_errors, elapsed };

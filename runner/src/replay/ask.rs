@@ -7,11 +7,11 @@ use regex::Regex;
 use serde_json::{Map, Value, json};
 
 use super::bodies::{Spool, digest, digest_of};
+use super::conceal::Concealer;
 use super::format::Request;
 use super::likeness::{abridged, skeleton};
-use super::redact::Redactor;
 use super::routes::Routes;
-use crate::json::each_string;
+use crate::json::{Visit, each_string, each_text};
 
 /// The members that hold the conversation, in the APIs of Anthropic, OpenAI and Google.
 const HISTORIES: [&str; 3] = ["messages", "input", "contents"];
@@ -49,21 +49,24 @@ pub enum Ask {
 }
 
 impl Ask {
-    /// Also has `redactor` learn the credentials that the request shows.
+    /// Also has `concealer` learn the credentials that the request shows.
     pub fn new(
         head: &v1::HttpRequestHead,
         body: &Spool,
         routes: &Routes,
-        redactor: &mut Redactor,
+        concealer: &mut Concealer,
     ) -> Self {
         let (url, text) = (routes.portable(&head.url), body.text(&encoding(&head.headers)));
-        redactor.learn_message(&url, &head.headers, text.as_deref());
-        text.iter().for_each(|text| redactor.learn_text(text));
+        match routes.is_model(&url) {
+            true => concealer.redactor.learn_model_message(&url, &head.headers, text.as_deref()),
+            false => concealer.redactor.learn_message(&url, &head.headers, text.as_deref()),
+        }
+        text.iter().for_each(|text| concealer.redactor.learn_text(text));
         let text = text.map(|text| routes.portable(&text));
         if let Some(text) = text.as_ref().filter(|_| routes.is_model(&url))
             && let Ok(members) = serde_json::from_str(text)
         {
-            return Self::Model { url, parts: parts(members, redactor) };
+            return Self::Model { url, parts: parts(members, concealer) };
         }
         let headers = head.headers.iter().filter(|h| CHOOSING_HEADERS.contains(&&*h.name));
         let headers = headers.map(|h| (h.name.clone(), String::from_utf8_lossy(&h.value).into()));
@@ -72,6 +75,16 @@ impl Ask {
             .unwrap_or_else(|| digest(&body.digest()));
         Self::Other(Request { method: head.method.clone(), url, headers: headers.collect(), body })
     }
+
+    /// Visits the texts of the request's body.
+    pub fn each_text(&mut self, visit: Visit) {
+        match self {
+            Self::Model { parts, .. } => {
+                parts.iter_mut().for_each(|part| each_text(&mut Arc::make_mut(part).1, visit));
+            }
+            Self::Other(request) => visit(&mut request.body),
+        }
+    }
 }
 
 pub fn encoding(headers: &[v1::HttpHeader]) -> String {
@@ -79,10 +92,10 @@ pub fn encoding(headers: &[v1::HttpHeader]) -> String {
     header.map(|header| String::from_utf8_lossy(&header.value).into()).unwrap_or_default()
 }
 
-pub fn parts(mut members: Map<String, Value>, redactor: &Redactor) -> Parts {
+pub fn parts(mut members: Map<String, Value>, concealer: &Concealer) -> Parts {
     // The harness's own prompt would be most of a recording, and is not the user's to publish.
     let abridge =
-        |value: &mut Value| each_string(value, &mut |text| *text = abridged(text, redactor));
+        |value: &mut Value| each_string(value, &mut |text| *text = abridged(text, concealer));
     members.retain(|name, _| !UNSEEN.contains(&name.as_str()));
     members.sort_keys();
     let (mut settings, mut history) = (Vec::new(), Vec::new());

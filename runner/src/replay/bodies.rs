@@ -1,20 +1,23 @@
 //! Bodies on their way in, and the directory that holds each large one once, by its hash.
 
-use std::fs::File;
-use std::io::{self, Read, Write};
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, Write};
 use std::path::Path;
 
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
+use super::compressed::{self, Reader};
 use super::format::new_file;
 use crate::archive;
 
 /// The most of a request, or of a model's answer, that is read.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
-/// Any other response is stored unread past this size.
+/// Any other response goes to a file past this size, and is stored as it came if it holds no secret.
 pub const MAX_READ_BYTES: usize = 1 << 20;
-const MAX_STORED_BYTES: u64 = 4 << 30;
+pub const MAX_STORED_BYTES: u64 = 4 << 30;
+/// As many bytes as Git looks at to tell whether a file is binary.
+const SNIFFED_BYTES: u64 = 8000;
 
 /// A body that stays in memory up to a limit.
 pub struct Spool {
@@ -23,7 +26,7 @@ pub struct Spool {
     hash: Sha256,
     start: Vec<u8>,
     /// Holds all of a longer one.
-    file: Option<NamedTempFile>,
+    file: Option<File>,
 }
 
 impl Spool {
@@ -58,42 +61,60 @@ impl Spool {
 
     /// The body without its `Content-Encoding`, if that is text within the limit.
     pub fn text(&self, encoding: &str) -> Option<String> {
-        let raw = Some(&self.start[..]).filter(|_| self.is_in_memory())?;
-        let decoder: Box<dyn Read> = match encoding.trim().to_lowercase().as_str() {
-            "" | "identity" => Box::new(raw),
-            "gzip" | "x-gzip" => Box::new(flate2::read::MultiGzDecoder::new(raw)),
-            "deflate" => Box::new(flate2::read::ZlibDecoder::new(raw)),
-            "br" => Box::new(brotli_decompressor::Decompressor::new(raw, 4096)),
-            "zstd" => Box::new(zstd::Decoder::new(raw).ok()?),
-            _ => return None,
-        };
-        let mut text = String::new();
-        decoder.take(self.limit as u64 + 1).read_to_string(&mut text).ok()?;
-        Some(text).filter(|text| text.len() <= self.limit && !text.contains('\0'))
+        self.is_in_memory().then(|| self.text_within(encoding, self.limit)).flatten()
     }
 
-    /// Puts it among the `bodies`, and returns its name there.
-    pub fn store(mut self, bodies: &Path) -> io::Result<String> {
-        self.spill(bodies)?;
-        // Git must not convert the line ends of a file that is named for its content.
-        // The file is replaced, since a checkout may have a link under its name.
-        let mut attributes = new_file(bodies)?;
-        attributes.write_all(b"* -text\n")?;
-        attributes.persist(bodies.join(".gitattributes"))?;
-        let digest = self.digest();
-        self.file.map(|file| file.persist(bodies.join(&digest))).transpose()?;
-        Ok(digest)
+    /// As [`Self::text`], for a response of up to [`MAX_MESSAGE_BYTES`] that was kept.
+    pub fn long_text(&self, encoding: &str) -> Option<String> {
+        self.text_within(encoding, MAX_MESSAGE_BYTES)
+    }
+
+    pub fn into_file(mut self, bodies: &Path) -> io::Result<File> {
+        self.spill(bodies)?.try_clone()
+    }
+
+    fn text_within(&self, encoding: &str, limit: usize) -> Option<String> {
+        let raw: Reader = match self.file.as_ref() {
+            Some(mut file) => file.rewind().ok().map(|()| Box::new(file))?,
+            None => Box::new(&self.start[..]),
+        };
+        let mut decoder = compressed::decoder(raw, encoding)?.take(limit as u64 + 1);
+        let mut bytes = Vec::new();
+        decoder.by_ref().take(SNIFFED_BYTES).read_to_end(&mut bytes).ok()?;
+        if !bytes.contains(&0) {
+            decoder.read_to_end(&mut bytes).ok()?;
+        }
+        String::from_utf8(bytes).ok().filter(|text| text.len() <= limit && !text.contains('\0'))
     }
 
     fn is_in_memory(&self) -> bool {
         self.length <= self.limit as u64
     }
 
-    fn spill(&mut self, bodies: &Path) -> io::Result<&mut NamedTempFile> {
-        let mut file = self.file.take().map_or_else(|| new_file(bodies), Ok)?;
+    fn spill(&mut self, bodies: &Path) -> io::Result<&mut File> {
+        let mut file = self.file.take().map_or_else(|| scratch(bodies), Ok)?;
         file.write_all(&std::mem::take(&mut self.start))?;
         Ok(self.file.insert(file))
     }
+}
+
+/// A file without a name, so that a run which is killed leaves nothing unredacted in `bodies`.
+pub fn scratch(bodies: &Path) -> io::Result<File> {
+    fs::create_dir_all(bodies)?;
+    tempfile::tempfile_in(bodies)
+}
+
+/// Puts a file among the `bodies`, and returns its name there.
+pub fn keep(mut file: NamedTempFile, bodies: &Path) -> io::Result<String> {
+    // Git must not convert the line ends of a file that is named for its content.
+    // The file is replaced, since a checkout may have a link under its name.
+    let mut attributes = new_file(bodies)?;
+    attributes.write_all(b"* -text\n")?;
+    attributes.persist(bodies.join(".gitattributes"))?;
+    file.rewind()?;
+    let digest = archive::sha256(&mut file)?;
+    file.persist(bodies.join(&digest))?;
+    Ok(digest)
 }
 
 /// Checks that the body with this digest is there, and whole.

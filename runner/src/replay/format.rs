@@ -11,6 +11,8 @@ use serde_json::{Map, Value, json};
 
 use super::inputs::Inputs;
 use super::routes::RecordedRoute;
+use crate::json::{Visit, each_text};
+use crate::redact::texts::{keys, members};
 
 pub const FORMAT: &str = "dynobox.recording.v1";
 const LINES: &str = "$lines";
@@ -25,6 +27,9 @@ pub struct Recording {
     pub routes: Vec<RecordedRoute>,
     /// Those that `--secret` named. A replay gives the guest the same placeholders.
     pub secret_variables: Vec<String>,
+    /// The names of the markers that stand for text which the dyno itself spells out.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub mentioned: BTreeSet<String>,
     /// Each `host:port` that was asked something.
     pub hosts: BTreeSet<String>,
     /// Hosts that the job tried, and exchanged nothing with.
@@ -62,7 +67,7 @@ pub struct Fetch {
     pub response: Option<Response>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Request {
     pub method: String,
     pub url: String,
@@ -93,9 +98,62 @@ pub enum Body {
     Events(Vec<Value>),
     /// The name of a file among the bodies.
     Sha256(String),
+    /// The same, for a file that has markers in place of secrets.
+    Redacted(String),
+    /// The same, for an archive that is encrypted with the `secrets` that it holds.
+    Encrypted {
+        sha256: String,
+        salt: String,
+        secrets: Vec<String>,
+    },
+}
+
+impl Body {
+    /// The name of its file among the bodies, if it has one.
+    pub fn file(&self) -> Option<&str> {
+        match self {
+            Self::Sha256(sha256) | Self::Redacted(sha256) | Self::Encrypted { sha256, .. } => {
+                Some(sha256)
+            }
+            Self::Text(_) | Self::Events(_) => None,
+        }
+    }
+}
+
+impl Response {
+    fn each_text(&mut self, visit: Visit) {
+        self.headers.iter_mut().for_each(&mut *visit);
+        match &mut self.body {
+            Body::Text(text) => visit(text),
+            Body::Events(events) => events.iter_mut().for_each(|event| each_text(event, visit)),
+            Body::Sha256(_) | Body::Redacted(_) | Body::Encrypted { .. } => {}
+        }
+    }
 }
 
 impl Recording {
+    /// Visits every text that comes from the job or from its traffic.
+    pub fn each_text(&mut self, visit: Visit) {
+        self.harness_version.iter_mut().for_each(&mut *visit);
+        members(&mut self.hosts, visit);
+        members(&mut self.unreached, visit);
+        for inputs in [&mut self.inputs, &mut self.after_setup] {
+            keys(inputs, visit);
+            inputs.values_mut().for_each(&mut *visit);
+        }
+        for Turn { url, request, response, continues: _ } in &mut self.conversation {
+            visit(url);
+            request.values_mut().for_each(|part| each_text(part, visit));
+            response.iter_mut().for_each(|response| response.each_text(visit));
+        }
+        for Fetch { request: Request { method, url, headers, body }, response } in
+            &mut self.requests
+        {
+            [method, url, body].into_iter().chain(headers.values_mut()).for_each(&mut *visit);
+            response.iter_mut().for_each(|response| response.each_text(visit));
+        }
+    }
+
     pub fn read(path: &Path) -> io::Result<Self> {
         let mut text = String::new();
         File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)?;

@@ -9,8 +9,8 @@ use std::io::{self, BufRead, BufReader, Read};
 use sha2::{Digest, Sha256};
 
 use super::bodies::digest;
+use super::conceal::Concealer;
 use super::likeness::{Difference, fits_redacted, renamed};
-use super::redact::Redactor;
 use crate::archive::{ArchiveId, Tar};
 use crate::job::{Job, SetupStep};
 
@@ -69,27 +69,28 @@ pub fn after_setup(listing: &str, staged: &Inputs) -> Inputs {
     files.filter(|(name, content)| staged.get(name) != Some(content)).collect()
 }
 
-/// As a recording holds them: without credentials, and with each skill's text once.
-pub fn concealed(inputs: &Inputs, redactor: &Redactor) -> Inputs {
+/// As a recording holds them, with each skill's text once.
+pub fn without_repeats(inputs: &Inputs) -> Inputs {
     let mut first = HashMap::new();
     let entries =
         inputs.iter().map(|(name, content)| match *first.entry(content).or_insert(name) {
             first if first != name && is_skill(name) => (name.clone(), format!("{SAME_AS}{first}")),
-            _ => (name.clone(), redactor.conceal(content)),
+            _ => (name.clone(), content.clone()),
         });
     entries.collect()
 }
 
 /// One description for each input that is not what it was.
-pub fn changes(recorded: &Inputs, live: &Inputs, redactor: &Redactor) -> Vec<String> {
-    let live = concealed(live, redactor);
+pub fn changes(recorded: &Inputs, live: &Inputs, concealer: &Concealer) -> Vec<String> {
+    let (live, renames) = (without_repeats(live), concealer.renames());
     let is_same = |was: &str, now: &str| {
         let (was, now): (Vec<_>, Vec<_>) = (was.split('\n').collect(), now.split('\n').collect());
         // A marker that this run has a value for stands for nothing else.
-        let known = |line: &str| renamed(line, &redactor.renames);
-        let fits = |was: &str, now: &str| fits_redacted(&known(was), &known(now));
-        was.len() == now.len()
-            && was.iter().zip(now).all(|(was, now)| *was == now || fits(was, now))
+        let is_same_line = |was: &str, now: &str| {
+            let known = renamed(was, &renames);
+            was == now || known == now || fits_redacted(&known, now)
+        };
+        was.len() == now.len() && was.iter().zip(now).all(|(was, now)| is_same_line(was, now))
     };
     let names = BTreeSet::from_iter(recorded.keys().chain(live.keys()));
     let mut changes: Vec<_> = (names.into_iter())
@@ -98,7 +99,7 @@ pub fn changes(recorded: &Inputs, live: &Inputs, redactor: &Redactor) -> Vec<Str
             (Some(_), Some(_)) if name.starts_with("file ") && !is_skill(name) => {
                 Some(format!("{name} has other content"))
             }
-            (Some(was), Some(now)) => Some(Difference::new(name, was, now).show(redactor)),
+            (Some(was), Some(now)) => Some(Difference::new(name, was, now).show(concealer)),
             (Some(_), None) => Some(format!("{name} is gone")),
             (None, _) => Some(format!("{name} is new")),
         })

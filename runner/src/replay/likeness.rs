@@ -7,7 +7,7 @@ use regex::Regex;
 use serde_json::Value;
 
 use super::bodies::digest_of;
-use super::redact::{MARKER, Redactor, swap};
+use super::conceal::Concealer;
 
 /// A user may put this into a recorded request, to stand for any text.
 const ANY: &str = "__ANY__";
@@ -20,6 +20,11 @@ const SHOWN_CHARS: usize = 200;
 const DAY: &str = "(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day)?,? +";
 const MONTH: &str = "(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|\
     Aug(?:ust)?|Sep(?:tember)?|Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?)";
+
+/// What a recording has in place of a secret or of the checkout's path.
+static MARKER: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"__(?:REDACTED[\w.-]*?|PROJECT)__").expect("the pattern is valid")
+});
 
 /// What may change. A group marks a name, which the model may repeat in its answers.
 static CHANGING: LazyLock<Regex> = LazyLock::new(|| {
@@ -110,16 +115,32 @@ pub fn skeleton(text: &str) -> String {
 }
 
 /// `text` with a digest for the end of each long line that is the same in every run.
-pub fn abridged(text: &str, redactor: &Redactor) -> String {
+pub fn abridged(text: &str, concealer: &Concealer) -> String {
     let abridge = |line: &str| {
-        let start = line[..line.floor_char_boundary(KEPT_BYTES)].rsplit_once(' ');
-        let is_steady = || !CHANGING.is_match(line) && redactor.conceal(line) == line;
-        match start.filter(|_| line.len() > 2 * KEPT_BYTES && is_steady()) {
-            Some((start, _)) => format!("{start} ... {}", digest_of(line)),
-            None => line.to_owned(),
-        }
+        let is_steady = |_: &String| !CHANGING.is_match(line) && concealer.conceal(line) == line;
+        abridged_line(line).filter(is_steady).unwrap_or_else(|| line.to_owned())
     };
     Vec::from_iter(plain(text).split('\n').map(abridge)).join("\n")
+}
+
+/// None for a line that is too short to gain from it.
+fn abridged_line(line: &str) -> Option<String> {
+    let (start, _) = line[..line.floor_char_boundary(KEPT_BYTES)].rsplit_once(' ')?;
+    (line.len() > 2 * KEPT_BYTES).then(|| format!("{start} ... {}", digest_of(line)))
+}
+
+/// Replaces `from` where it is not a part of a longer word.
+pub fn swap(text: &str, from: &str, to: &str) -> String {
+    let (mut result, mut done) = (String::new(), 0);
+    for (at, _) in text.match_indices(from) {
+        let (before, after) = (&text[..at], &text[at + from.len()..]);
+        let begins = !before.ends_with(char::is_alphanumeric) || before.ends_with(r"\n");
+        if begins && !after.starts_with(char::is_alphanumeric) {
+            result.extend([&text[done..at], to]);
+            done = at + from.len();
+        }
+    }
+    result + &text[done..]
 }
 
 /// Whether `live` is the line `recorded`, with any one word for each credential that was taken out.
@@ -135,6 +156,11 @@ fn plain(text: &str) -> String {
 }
 
 fn line_is_like(recorded: &str, live: &str, renames: &mut Renames) -> bool {
+    // A line is abridged only if it holds no secret, and the two runs may know different secrets.
+    let abridges = |short: &str, long: &str| abridged_line(long).is_some_and(|line| line == short);
+    if abridges(recorded, live) || abridges(live, recorded) {
+        return true;
+    }
     if let Some(found) = changed_names(recorded, live) {
         renames.extend(found);
         return true;
@@ -188,9 +214,9 @@ impl Difference {
     }
 
     /// The start of a diff from the recording to this run, without credentials.
-    pub fn show(&self, redactor: &Redactor) -> String {
+    pub fn show(&self, concealer: &Concealer) -> String {
         let sides =
-            [&self.recorded, &self.live].map(|side| redactor.conceal(side.trim_end_matches('\n')));
+            [&self.recorded, &self.live].map(|side| concealer.conceal(side.trim_end_matches('\n')));
         let [was, now] = sides.each_ref().map(|side| Vec::from_iter(side.lines()));
         let deadline = std::time::Instant::now() + std::time::Duration::from_secs(2);
         let diff = similar::TextDiff::configure().deadline(deadline).diff_slices(&was, &now);

@@ -6,13 +6,16 @@
 
 mod ask;
 mod bodies;
+mod compressed;
+mod conceal;
+mod download;
+mod encrypted;
 mod events;
 mod format;
 mod inputs;
 mod likeness;
 mod player;
 mod recorder;
-mod redact;
 mod routes;
 mod tape;
 #[cfg(test)]
@@ -20,6 +23,7 @@ mod tests;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::{fmt, fs};
 
 use dynocap_client::v1;
@@ -33,7 +37,9 @@ use crate::harness::Access;
 use crate::job::{Job, SetupStep};
 use crate::plan::Plan;
 use crate::record::{Cause, JobError};
+use crate::redact::Redactor;
 use crate::text::{dashed, is_id_char};
+use conceal::Concealer;
 use inputs::Inputs;
 use player::Player;
 use recorder::Recorder;
@@ -55,6 +61,8 @@ pub struct Recordings {
     staged: HashMap<ArchiveId, Inputs>,
     /// The same, with each skill as release 0.2.0 staged it.
     formerly_staged: HashMap<ArchiveId, Inputs>,
+    /// By the job's id.
+    redactors: HashMap<String, Arc<Redactor>>,
 }
 
 impl Recordings {
@@ -86,7 +94,10 @@ impl Recordings {
                 staged.insert(archive.clone(), files);
             }
         }
-        Ok(Self { mode, directory: directory.into(), staged, formerly_staged })
+        let jobs = plan.jobs.iter().enumerate();
+        let redactors = jobs.map(|(n, job)| (job.id.clone(), plan.lane_of(n).0.redactor.clone()));
+        let (directory, redactors) = (directory.into(), redactors.collect());
+        Ok(Self { mode, directory, staged, formerly_staged, redactors })
     }
 
     /// What records this job, or what replays it if its recording is still true to it.
@@ -98,11 +109,14 @@ impl Recordings {
     ) -> Result<Deck, JobError> {
         let place = Place { file: self.file(&job.id), bodies: self.directory.join("bodies") };
         let inputs = inputs::of_job(job, &self.staged);
+        let concealer = Concealer::new(job, Redactor::clone(&self.redactors[&job.id]));
         if self.mode == Mode::Record {
-            return Ok(Deck::Recorder(Recorder::new(job, inputs, place, access, secrets).into()));
+            let recorder = Recorder::new(job, inputs, place, access, secrets, concealer);
+            return Ok(Deck::Recorder(recorder.into()));
         }
         let (former, job) = (inputs::of_job(job, &self.formerly_staged), job.clone());
-        let player = blocking(move || Player::load(&job, inputs, &former, place)).await?;
+        let player =
+            blocking(move || Player::load(&job, inputs, &former, place, concealer)).await?;
         Ok(Deck::Player(player.into()))
     }
 

@@ -1,21 +1,21 @@
 //! Answers a job's requests from its recording, for as long as it keeps to that.
 
 use std::collections::BTreeSet;
+use std::fs::File;
 use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use dynocap_client::v1;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::ask::{Ask, Parts};
 use super::bodies::{self, Spool};
+use super::conceal::Concealer;
 use super::format::{Body, Continues, Fetch, Recording, Request, Response};
 use super::inputs::{self, Inputs};
 use super::likeness::{self, Difference, Renames, renamed};
-use super::redact::Redactor;
 use super::routes::{NO_KEY, Routes};
-use super::{Place, events};
+use super::{Place, download, events};
 use crate::harness::Access;
 use crate::job::Job;
 use crate::json::each_string;
@@ -32,7 +32,7 @@ pub struct Player {
     turns: Vec<Option<Parts>>,
     fetched: Vec<bool>,
     routes: Routes,
-    redactor: Redactor,
+    concealer: Concealer,
     renames: Renames,
 }
 
@@ -45,7 +45,7 @@ pub struct Answer {
 
 pub enum Content {
     Text(String),
-    File(PathBuf),
+    File(File),
 }
 
 impl Player {
@@ -55,11 +55,12 @@ impl Player {
         inputs: Inputs,
         former_inputs: &Inputs,
         place: Place,
+        mut concealer: Concealer,
     ) -> Result<Self, JobError> {
         let damaged = |why: &dyn std::fmt::Display| {
             place.stale(format!("The recording cannot be used: {why}."), Vec::new())
         };
-        let recording = Recording::read(&place.file).map_err(|error| match error.kind() {
+        let mut recording = Recording::read(&place.file).map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => place.stale(
                 "This job has no recording. Each harness, model, mode and iteration has its own, \
                  named for the dyno's path from the working directory.",
@@ -67,11 +68,15 @@ impl Player {
             ),
             _ => damaged(&error),
         })?;
-        let mut redactor = Redactor::new(job);
-        inputs.values().for_each(|text| redactor.learn_text(text));
-        let changes = inputs::changes(&recording.inputs, &inputs, &redactor);
+        concealer.find_mentioned(&recording.mentioned);
+        inputs.values().for_each(|text| concealer.redactor.learn_text(text));
+        {
+            let restore = concealer.redactor.restorer();
+            recording.each_text(&mut |text| *text = restore(text));
+        }
+        let changes = inputs::changes(&recording.inputs, &inputs, &concealer);
         if !changes.is_empty()
-            && !inputs::changes(&recording.inputs, former_inputs, &redactor).is_empty()
+            && !inputs::changes(&recording.inputs, former_inputs, &concealer).is_empty()
         {
             return Err(place.stale("The job has changed since it was recorded:", changes));
         }
@@ -84,12 +89,12 @@ impl Player {
             turns: turns.into_iter().map(Some).collect(),
             fetched: vec![false; recording.requests.len()],
             routes: Routes::of_replay(&access),
-            renames: redactor.renames.clone(),
+            renames: concealer.renames(),
             access,
             place,
             recording,
             inputs,
-            redactor,
+            concealer,
         })
     }
 
@@ -111,7 +116,7 @@ impl Player {
 
     pub(super) fn check_instructions(&self, listing: &str) -> Result<(), JobError> {
         let live = inputs::after_setup(listing, &self.inputs);
-        match inputs::changes(&self.recording.after_setup, &live, &self.redactor) {
+        match inputs::changes(&self.recording.after_setup, &live, &self.concealer) {
             changes if changes.is_empty() => Ok(()),
             changes => Err(self.place.stale("Setup left other instructions than it did:", changes)),
         }
@@ -123,11 +128,23 @@ impl Player {
         head: &v1::HttpRequestHead,
         body: &Spool,
     ) -> Result<Option<Answer>, JobError> {
-        let response = match Ask::new(head, body, &self.routes, &mut self.redactor) {
-            Ask::Model { url, parts } => self.turn(&url, &parts)?,
-            Ask::Other(request) => self.fetch(&request)?,
-        };
-        Ok(response.map(|response| self.answer_with(response)))
+        let mut ask = Ask::new(head, body, &self.routes, &mut self.concealer);
+        let response = self.response_to(&ask).or_else(|error| {
+            // A marker matches only one word, and a password in the request may have several.
+            let redactor = &self.concealer.redactor;
+            ask.each_text(&mut |text| *text = redactor.restore(&redactor.redact(text)));
+            self.response_to(&ask).map_err(|_| error)
+        })?;
+        let unusable = |why| format!("The recording cannot be used: {why}.");
+        let answer = response.map(|response| self.answer_with(response)).transpose();
+        answer.map_err(|error| self.place.stale(unusable(error), Vec::new()))
+    }
+
+    fn response_to(&mut self, ask: &Ask) -> Result<Option<Response>, JobError> {
+        match ask {
+            Ask::Model { url, parts } => self.turn(url, parts),
+            Ask::Other(request) => self.fetch(request),
+        }
     }
 
     /// Leaving the recording explains whatever else went wrong, so it is the error that is kept.
@@ -168,9 +185,12 @@ impl Player {
         let (number, all) = (index + 1, count(self.turns.len(), "turn"));
         let problem =
             format!("The conversation ended without turn {number} of its recording's {all}.");
-        let last =
-            parts.last().map(|part| format!("{}: {}", part.0, shorten(&part.1.to_string(), 300)));
+        let last = parts.last().map(|part| self.excerpt(part));
         Err(self.place.stale(problem, Vec::from_iter(last)))
+    }
+
+    fn excerpt(&self, (name, value): &(String, Value)) -> String {
+        format!("{name}: {}", shorten(&self.concealer.conceal(&value.to_string()), 300))
     }
 
     /// Subagents and side requests run beside the main conversation, so any turn may come next.
@@ -193,14 +213,11 @@ impl Player {
         Err(match closest {
             Some((_, number, difference)) => self.place.stale(
                 format!("The conversation left its recording at turn {number} of {all}:"),
-                vec![difference.show(&self.redactor)],
+                vec![difference.show(&self.concealer)],
             ),
             None => self.place.stale(
                 format!("The conversation went on after its recording's {}.", count(all, "turn")),
-                Vec::from_iter(live.last().map(|part| {
-                    let text = self.redactor.conceal(&part.1.to_string());
-                    format!("{}: {}", part.0, shorten(&text, 300))
-                })),
+                Vec::from_iter(live.last().map(|part| self.excerpt(part))),
             ),
         })
     }
@@ -208,10 +225,7 @@ impl Player {
     /// The same request's answers come in their order, and the last one of a read repeats.
     fn fetch(&mut self, live: &Request) -> Result<Option<Response>, JobError> {
         let recorded = || self.recording.requests.iter().map(|fetch| &fetch.request).enumerate();
-        let is_same = |was: &Request| {
-            (&was.method, &was.url, &was.headers, &was.body)
-                == (&live.method, &live.url, &live.headers, &live.body)
-        };
+        let is_same = |was: &Request| was == live;
         let unused = || recorded().filter(|(index, _)| !self.fetched[*index]);
         let is_read = matches!(live.method.as_str(), "GET" | "HEAD");
         let differs = |was: &Request, renames: &mut Renames| {
@@ -226,11 +240,11 @@ impl Player {
             .map(|(index, _)| (index, None))
             .or_else(|| unused().find_map(like));
         let Some((index, renames)) = found else {
-            let shown = shorten(&self.redactor.conceal(&live.url), 300);
+            let shown = shorten(&self.concealer.conceal(&live.url), 300);
             let problem = format!("The recording has no answer to {} {shown}", live.method);
             let nearest = unused().find(|(_, was)| was.url == live.url);
             let difference = nearest.and_then(|(_, was)| differs(was, &mut Renames::new()));
-            let detail = difference.map(|difference| difference.show(&self.redactor));
+            let detail = difference.map(|difference| difference.show(&self.concealer));
             return Err(self.place.stale(problem, Vec::from_iter(detail)));
         };
         self.renames.extend(renames.into_iter().flatten());
@@ -238,7 +252,7 @@ impl Player {
         Ok(self.recording.requests[index].response.clone())
     }
 
-    fn answer_with(&self, response: Response) -> Answer {
+    fn answer_with(&self, response: Response) -> io::Result<Answer> {
         let headers = response.headers.iter().filter_map(|line| line.split_once(": "));
         let headers = headers.map(|(name, value)| v1::HttpHeader {
             name: name.into(),
@@ -252,11 +266,17 @@ impl Player {
                 }
                 Content::Text(events::write(&list))
             }
-            Body::Sha256(digest) => Content::File(self.place.bodies.join(digest)),
+            ref body @ (Body::Sha256(ref name)
+            | Body::Redacted(ref name)
+            | Body::Encrypted { sha256: ref name, .. }) => Content::File(download::open(
+                &self.place.bodies.join(name),
+                body,
+                &self.concealer.redactor,
+            )?),
         };
         let head =
             v1::HttpResponseHead { status: response.status.into(), headers: headers.collect() };
-        Answer { head, content, breaks_off: response.broke_off }
+        Ok(Answer { head, content, breaks_off: response.broke_off })
     }
 }
 
@@ -298,7 +318,7 @@ fn check_responses(recording: &Recording, place: &Place) -> Result<(), String> {
         if !(200..600).contains(&response.status) {
             return Err(format!("{} is not the status of an answer", response.status));
         }
-        if let Body::Sha256(digest) = &response.body {
+        if let Some(digest) = response.body.file() {
             bodies::verify(&place.bodies, digest)?;
         }
     }

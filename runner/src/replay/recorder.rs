@@ -4,23 +4,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use dynocap_client::v1;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use url::Url;
 
 use super::ask::{Ask, Parts, encoding};
 use super::bodies::{MAX_MESSAGE_BYTES, MAX_READ_BYTES, Spool};
+use super::conceal::Concealer;
+use super::download::Store;
 use super::format::{Body, Continues, FORMAT, Fetch, Recording, Response, Turn};
 use super::inputs::{self, Inputs};
 use super::likeness::skeleton;
-use super::redact::{Redactor, is_credential};
 use super::routes::Routes;
 use super::{Place, events};
 use crate::address::{host_of, host_pattern};
 use crate::harness::Access;
 use crate::job::Job;
-use crate::json::each_string;
 use crate::record::{Cause, JobError, Record, Unreached};
+use crate::redact::is_credential;
 
 /// A longer response, unless it is the model's, gets a file of its own.
 const MAX_INLINE_BYTES: usize = 8 << 10;
@@ -38,7 +37,9 @@ pub struct Recorder {
     recording: Recording,
     mocked: Vec<String>,
     routes: Routes,
-    redactor: Redactor,
+    concealer: Concealer,
+    /// The values of the keys and secrets that the gateway holds for this job.
+    keys: Vec<String>,
     /// In the order of their requests.
     exchanges: BTreeMap<u64, Exchange>,
 }
@@ -63,13 +64,14 @@ impl Recorder {
         place: Place,
         access: &[Access],
         secrets: &[v1::Secret],
+        mut concealer: Concealer,
     ) -> Self {
-        let (routes, mut redactor) = (Routes::new(access), Redactor::new(job));
-        for Access { route, secret } in access {
-            redactor.learn(secret);
-            route.base_url.iter().for_each(|url| redactor.learn_url(url.as_str()));
+        let routes = Routes::new(access);
+        for url in access.iter().flat_map(|access| &access.route.base_url) {
+            concealer.redactor.learn_url(url.as_str());
         }
-        secrets.iter().for_each(|secret| redactor.learn(&String::from_utf8_lossy(&secret.value)));
+        let values = secrets.iter().map(|secret| String::from_utf8_lossy(&secret.value).into());
+        let keys = access.iter().map(|access| access.secret.clone()).chain(values).collect();
         let recording = Recording {
             format: FORMAT.into(),
             job: job.id.clone(),
@@ -79,7 +81,7 @@ impl Recorder {
         };
         let mocked = job.task.http_mocks.keys().cloned().collect();
         let (after_setup, exchanges) = Default::default();
-        Self { place, inputs, after_setup, recording, mocked, routes, redactor, exchanges }
+        Self { place, inputs, after_setup, recording, mocked, routes, concealer, keys, exchanges }
     }
 
     /// A mock answers in a replay too, so what it is asked is left out.
@@ -91,7 +93,7 @@ impl Recorder {
     }
 
     pub(super) fn request(&mut self, id: u64, head: &v1::HttpRequestHead, body: &Spool) {
-        let mut ask = Ask::new(head, body, &self.routes, &mut self.redactor);
+        let mut ask = Ask::new(head, body, &self.routes, &mut self.concealer);
         if let Ask::Model { parts, .. } = &mut ask {
             let earlier =
                 self.exchanges.values().rev().filter_map(|exchange| match &exchange.ask {
@@ -157,13 +159,20 @@ impl Recorder {
         let mut recording = std::mem::take(&mut self.recording);
         // What a late response gives away may stand in an early request, so learn everything first.
         let exchanges = std::mem::take(&mut self.exchanges);
-        for Reply { head, body, .. } in exchanges.values().filter_map(|e| e.reply.as_ref()) {
-            let text = body.text(&encoding(&head.headers));
-            self.redactor.learn_message("", &head.headers, text.as_deref());
+        for Exchange { url, reply, .. } in exchanges.values() {
+            let Some(Reply { head, body, .. }) = reply else { continue };
+            let (text, redactor) =
+                (body.long_text(&encoding(&head.headers)), &mut self.concealer.redactor);
+            match self.routes.is_model(url) {
+                true => redactor.learn_model_message("", &head.headers, text.as_deref()),
+                false => redactor.learn_message("", &head.headers, text.as_deref()),
+            }
         }
-        self.inputs.values().for_each(|text| self.redactor.learn_text(text));
-        recording.inputs = inputs::concealed(&self.inputs, &self.redactor);
-        recording.after_setup = inputs::concealed(&self.after_setup, &self.redactor);
+        self.inputs.values().for_each(|text| self.concealer.redactor.learn_text(text));
+        recording.mentioned = self.concealer.name_mentioned();
+        recording.inputs = inputs::without_repeats(&self.inputs);
+        recording.after_setup = inputs::without_repeats(&self.after_setup);
+        let store = Store::new(&self.place.bodies, &self.concealer.redactor, &self.keys);
 
         let mut turns: Vec<(String, Parts, Option<Response>, bool)> = Vec::new();
         for Exchange { url, ask, reply } in exchanges.into_values() {
@@ -172,16 +181,14 @@ impl Recorder {
             let failed = reply.as_ref().is_none_or(|reply| {
                 !reply.is_whole || reply.head.status == 429 || reply.head.status >= 500
             });
-            let response = reply.map(|reply| self.stored(reply, &ask)).transpose()?;
+            let response = reply.map(|reply| self.stored(reply, &ask, &store)).transpose()?;
             match ask {
                 Ask::Model { url, parts } => {
                     // The harness tried again, and a replay need not wait for that.
                     turns.retain(|(_, earlier, _, failed)| !(*failed && *earlier == parts));
                     turns.push((url, parts, response, failed));
                 }
-                Ask::Other(request) => {
-                    recording.requests.push(self.concealed(Fetch { request, response })?)
-                }
+                Ask::Other(request) => recording.requests.push(Fetch { request, response }),
             }
         }
         // Downloads run side by side, in no fixed order.
@@ -193,18 +200,26 @@ impl Recorder {
             let own = parts.iter().skip(continues.map_or(0, |c| c.parts));
             let (url, request) = (url.clone(), own.map(|part| (**part).clone()).collect());
             let turn = Turn { url, continues, request, response: response.clone() };
-            recording.conversation.push(self.concealed(turn)?);
+            recording.conversation.push(turn);
         }
+        recording.each_text(&mut |text| *text = self.concealer.conceal(text));
         recording.write(&self.place.file)
     }
 
-    fn stored(&self, reply: Reply, ask: &Ask) -> io::Result<Response> {
-        let Reply { head, mut body, is_whole } = reply;
+    fn stored(&self, reply: Reply, ask: &Ask, store: &Store) -> io::Result<Response> {
+        let Reply { head, body, is_whole } = reply;
         let is_model = matches!(ask, Ask::Model { .. });
         let has_no_body = matches!(ask, Ask::Other(request) if request.method == "HEAD");
-        let text = body.text(&encoding(&head.headers)).map(|text| self.routes.portable(&text));
+        let encoding = encoding(&head.headers);
+        let (body, is_decoded) = match body.text(&encoding).map(|text| self.routes.portable(&text))
+        {
+            Some(text) if is_model => (self.answer_of_model(text), true),
+            Some(text) if text.len() <= MAX_INLINE_BYTES => (Body::Text(text), true),
+            Some(text) => (store.text(&text)?, true),
+            None => store.bytes(body, &encoding)?,
+        };
         let is_kept = |name: &str| match name {
-            "content-encoding" => text.is_none() || has_no_body,
+            "content-encoding" => !is_decoded || has_no_body,
             "content-length" => has_no_body,
             _ if is_model => MODEL_HEADERS.contains(&name),
             _ => !is_credential(name) && !DROPPED_HEADERS.split(' ').any(|each| each == name),
@@ -214,17 +229,6 @@ impl Recorder {
                 self.routes.portable(&format!("{}: {}", h.name, String::from_utf8_lossy(&h.value)))
             })
             .collect();
-        let body = match text {
-            Some(text) if is_model => events::read(&text).map_or(Body::Text(text), Body::Events),
-            Some(text) if text.len() <= MAX_INLINE_BYTES => Body::Text(text),
-            text => {
-                if let Some(text) = text {
-                    body = Spool::new(usize::MAX);
-                    body.add(self.redactor.conceal_secrets(&text).as_bytes());
-                }
-                Body::Sha256(body.store(&self.place.bodies)?)
-            }
-        };
         // A harness may hang up on the model once it has the last event.
         Ok(Response {
             status: head.status as u16,
@@ -234,10 +238,11 @@ impl Recorder {
         })
     }
 
-    fn concealed<T: Serialize + DeserializeOwned>(&self, item: T) -> io::Result<T> {
-        let mut value = serde_json::to_value(item)?;
-        each_string(&mut value, &mut |text| *text = self.redactor.conceal(text));
-        Ok(serde_json::from_value(value)?)
+    /// Events with their pieces joined, unless a secret would still be spread over several of them,
+    /// as when parallel tool calls take turns. The redactor finds those only in the stream's text.
+    fn answer_of_model(&self, text: String) -> Body {
+        let is_joined = |list: &Vec<_>| !self.concealer.redactor.is_in_pieces(&events::write(list));
+        events::read(&text).filter(is_joined).map_or(Body::Text(text), Body::Events)
     }
 }
 

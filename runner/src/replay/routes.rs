@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::redact::swap;
+use super::likeness::swap;
 use crate::address::{host_of, origin};
 use crate::harness::{Access, HarnessId, Route, SUBSCRIPTION_PREFIX};
 

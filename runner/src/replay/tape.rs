@@ -187,7 +187,7 @@ async fn send(exchange: u64, answer: Option<Answer>, inputs: mpsc::Sender<Input>
         let Answer { head, content, breaks_off } = answer.ok_or(io::ErrorKind::ConnectionReset)?;
         let content: Box<dyn AsyncRead + Send + Unpin> = match content {
             Content::Text(text) => Box::new(io::Cursor::new(text)),
-            Content::File(path) => Box::new(tokio::fs::File::open(path).await?),
+            Content::File(file) => Box::new(tokio::fs::File::from_std(file)),
         };
         send(Part::Head(head)).await.map_err(io::Error::other)?;
         let mut chunks = ReaderStream::with_capacity(content, CHUNK_BYTES);

@@ -1,12 +1,15 @@
-use std::io::Write;
+use std::io::{Read, Write};
 
 use dynocap_client::v1;
 use serde_json::{Value, json};
 
 use super::bodies::Spool;
+use super::conceal::Concealer;
+use super::download::{self, Store};
+use super::format::Body;
 use super::likeness::{Renames, renamed, text};
-use super::redact::Redactor;
 use super::{ask, events, inputs};
+use crate::redact::Redactor;
 
 fn is_like(recorded: &str, live: &str) -> bool {
     text("", recorded, live, &mut Renames::new()).is_none()
@@ -73,19 +76,20 @@ fn a_changed_name_is_changed_in_later_answers_too() {
 
 #[test]
 fn a_marker_with_a_value_stands_for_no_other_word() {
-    let mut redactor = Redactor::default();
-    redactor.renames.insert("__REDACTED_DB_PASSWORD__".into(), "postgres".into());
-    redactor.renames.insert("__PROJECT__".into(), "/src/app".into());
+    let mut concealer = Concealer::default();
+    concealer.redactor.name("DB_PASSWORD", "postgres");
+    concealer.project = Some("/src/app".into());
     let recorded = "Start __REDACTED_DB_PASSWORD__ in __PROJECT__/db with __REDACTED__";
+    let recorded = &concealer.redactor.restore(recorded);
     let prompt = |text: &str| inputs::Inputs::from([("prompt".into(), text.into())]);
     for (live, is_same) in [
         ("Start postgres in /src/app/db with a-token", true),
         ("Start mysql in /src/app/db with a-token", false),
         ("Start postgres in /src/app/old/db with a-token", false),
     ] {
-        let changes = inputs::changes(&prompt(recorded), &prompt(live), &redactor);
+        let changes = inputs::changes(&prompt(recorded), &prompt(live), &concealer);
         assert_eq!(changes.is_empty(), is_same, "{live}");
-        let difference = text("", recorded, live, &mut redactor.renames.clone());
+        let difference = text("", recorded, live, &mut concealer.renames());
         assert_eq!(difference.is_none(), is_same, "{live}");
     }
 }
@@ -95,7 +99,7 @@ fn storing_a_body_writes_through_no_link() {
     let (bodies, outside) = (tempfile::tempdir().unwrap(), tempfile::NamedTempFile::new().unwrap());
     let attributes = bodies.path().join(".gitattributes");
     std::os::unix::fs::symlink(outside.path(), &attributes).unwrap();
-    Spool::new(0).store(bodies.path()).unwrap();
+    Store::new(bodies.path(), &Redactor::default(), &[]).text("").unwrap();
     assert_eq!(std::fs::read_to_string(outside.path()).unwrap(), "");
     assert_eq!(std::fs::read_to_string(attributes).unwrap(), "* -text\n");
 }
@@ -104,7 +108,7 @@ fn storing_a_body_writes_through_no_link() {
 fn a_long_line_is_shown_where_it_differs() {
     let line = |word| format!("{}{word}{}", "x ".repeat(500), " y".repeat(500));
     let difference = text("at", &line("old"), &line("new"), &mut Renames::new()).unwrap();
-    let shown = difference.show(&Redactor::default());
+    let shown = difference.show(&Concealer::default());
     assert!(shown.contains("x old y") && shown.contains("x new y") && shown.len() < 500, "{shown}");
 }
 
@@ -141,7 +145,7 @@ fn only_what_the_model_sees_makes_a_request() {
         }) else {
             unreachable!()
         };
-        ask::parts(members, &Redactor::default())
+        ask::parts(members, &Concealer::default())
     };
     let first = parts("a", ["1", "2"], "It is May 2026.");
     assert_eq!(first[1..], parts("b", ["2", "1"], "It is June 2026.")[1..]);
@@ -154,7 +158,7 @@ fn only_what_the_model_sees_makes_a_request() {
 #[test]
 fn reminders_that_depend_on_time_are_left_out() {
     let parts = |messages: Value| {
-        ask::parts([("messages".into(), messages)].into_iter().collect(), &Redactor::default())
+        ask::parts([("messages".into(), messages)].into_iter().collect(), &Concealer::default())
     };
     let block = |text: &str| json!({"type": "text", "text": text});
     let slow = "One of your commands was slow. Hurry.";
@@ -187,10 +191,76 @@ fn credentials_are_learnt_from_messages() {
 
     let (mut redactor, url) = (Redactor::default(), "https://me:canary-5@a.test/");
     redactor.learn_message(url, &headers, spool.text("gzip").as_deref());
-    let concealed = redactor.conceal(&format!("{url} {headers:?} {body}"));
+    let concealed = redactor.redact(&format!("{url} {headers:?} {body}"));
     assert!(!concealed.contains("canary"), "{concealed}");
     let description = format!("Try it with ghp_{}.", "b".repeat(36));
     redactor.learn_message("", &[], Some(&description));
-    assert_eq!(redactor.conceal(&description), description);
+    assert_eq!(redactor.redact(&description), description);
     assert!(["/kept", "kept-as-well", "PROJECT-12"].iter().all(|text| concealed.contains(text)));
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    gzip.write_all(bytes).unwrap();
+    gzip.finish().unwrap()
+}
+
+fn knowing(secret: &str) -> Redactor {
+    let mut redactor = Redactor::default();
+    redactor.name("DB_PASSWORD", secret);
+    redactor.learn(secret);
+    redactor
+}
+
+#[test]
+fn a_download_is_stored_without_its_secret_and_comes_back_exactly() {
+    let (bodies, redactor) = (tempfile::tempdir().unwrap(), knowing("postgres"));
+    let store = Store::new(bodies.path(), &redactor, &[]);
+    // The secret lies across the end of the first chunk that is read.
+    let binary = [&vec![0; (1 << 20) - 4][..], b"postgres\xff"].concat();
+    let text = ["x".repeat(2000), "postgres".into()].concat().into_bytes();
+    let mut zip = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    zip.start_file("a.zst", zip::write::SimpleFileOptions::default()).unwrap();
+    zip.write_all(&zstd::encode_all(&binary[..], 1).unwrap()).unwrap();
+    let (zip, cut) = (zip.finish().unwrap().into_inner(), gzip(&binary));
+    for (sent, encoding, expected, is_encrypted) in [
+        (&binary, "", &binary, false),
+        (&gzip(&text), "gzip", &text, false),
+        (&gzip(&gzip(&binary)), "gzip, gzip", &binary, false),
+        (&cut[..cut.len() - 4].to_vec(), "gzip", &binary, false),
+        (&gzip(&binary), "", &gzip(&binary), true),
+        (&zip, "", &zip, true),
+    ] {
+        let mut spool = Spool::new(1 << 10);
+        spool.keep(sent, bodies.path()).unwrap();
+        let (body, is_decoded) = store.bytes(spool, encoding).unwrap();
+        assert_eq!(is_decoded, !encoding.is_empty());
+        assert_eq!(matches!(body, Body::Encrypted { .. }), is_encrypted);
+        let path = bodies.path().join(body.file().unwrap());
+        let stored = std::fs::read(&path).unwrap();
+        assert!(stored != *sent && !String::from_utf8_lossy(&stored).contains("postgres"));
+
+        let mut given = Vec::new();
+        download::open(&path, &body, &redactor).unwrap().read_to_end(&mut given).unwrap();
+        assert!(given == *expected, "{encoding:?}");
+        assert_eq!(download::open(&path, &body, &knowing("changed-value")).is_err(), is_encrypted);
+    }
+}
+
+#[test]
+fn an_archive_that_holds_a_key_is_not_recorded() {
+    let (bodies, key) = (tempfile::tempdir().unwrap(), "a-key-that-no-replay-has".to_owned());
+    let mut spool = Spool::new(1 << 10);
+    spool.add(&gzip(key.as_bytes()));
+    let stored = Store::new(bodies.path(), &Redactor::default(), &[key]).bytes(spool, "");
+    assert!(stored.is_err_and(|error| error.to_string().contains("holds a key")));
+    assert_eq!(std::fs::read_dir(bodies.path()).unwrap().count(), 0);
+}
+
+#[test]
+fn a_line_that_only_one_run_abridged_is_alike() {
+    let line = format!("Use postgres. {}", "A long line. ".repeat(10));
+    let abridged = super::likeness::abridged(&line, &Concealer::default());
+    assert!(abridged != line && is_like(&abridged, &line) && is_like(&line, &abridged));
+    assert!(!is_like(&abridged, &format!("{line}More.")));
 }

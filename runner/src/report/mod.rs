@@ -36,6 +36,8 @@ use crate::plan::Plan;
 use crate::record::Phase;
 use crate::text::count;
 
+/// The plan and the results that a reporter is given are already without secrets.
+///
 /// When some jobs will get no result, as with `--fail-fast`, `job` and `finish` are given a plan
 /// without them. So their results always line up with their plan's jobs.
 pub trait Reporter {

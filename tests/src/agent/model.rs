@@ -14,6 +14,8 @@ use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
 const ANSWER: &str = "All done.";
+/// The Messages API streams the arguments of a tool in pieces of this length.
+const PIECE_CHARS: usize = 6;
 
 pub struct ScriptedModel {
     url: String,
@@ -107,29 +109,36 @@ impl Script {
             Some((name, input)) => Some((name.as_str(), format!("call_{results}"), input.clone())),
             None => self.next(request, results).map(|(n, id, it)| (n, id, json!({"command": it}))),
         };
-        let (block, delta, stop) = match call {
+        let (block, (kind, member, text), stop) = match call {
             Some((name, id, input)) => (
                 json!({"type": "tool_use", "id": id, "name": name, "input": {}}),
-                json!({"type": "input_json_delta", "partial_json": input.to_string()}),
+                ("input_json_delta", "partial_json", input.to_string()),
                 "tool_use",
             ),
             None => (
                 json!({"type": "text", "text": ""}),
-                json!({"type": "text_delta", "text": ANSWER}),
+                ("text_delta", "text", ANSWER.into()),
                 "end_turn",
             ),
         };
-        vec![
+        let mut events = vec![
             json!({"type": "message_start", "message": {
                 "id": format!("msg_{results}"), "type": "message", "role": "assistant", "content": [],
                 "model": request["model"], "usage": {"input_tokens": 100, "output_tokens": 0},
             }}),
             json!({"type": "content_block_start", "index": 0, "content_block": block}),
-            json!({"type": "content_block_delta", "index": 0, "delta": delta}),
+        ];
+        let length = if stop == "tool_use" { PIECE_CHARS } else { text.len() };
+        events.extend(Vec::from_iter(text.chars()).chunks(length).map(|piece| {
+            let delta = json!({"type": kind, member: String::from_iter(piece)});
+            json!({"type": "content_block_delta", "index": 0, "delta": delta})
+        }));
+        events.extend([
             json!({"type": "content_block_stop", "index": 0}),
             json!({"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": 10}}),
             json!({"type": "message_stop"}),
-        ]
+        ]);
+        events
     }
 
     fn responses(&self, request: &Value) -> Vec<Value> {

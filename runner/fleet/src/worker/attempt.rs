@@ -3,9 +3,11 @@
 use std::cell::{Cell, OnceCell};
 use std::sync::Mutex;
 
+use dynobox_runner::blocking;
 use dynobox_runner::execute::{Context, execute};
 use dynobox_runner::job::SetupStep;
 use dynobox_runner::record::{Cause, Record};
+use dynobox_runner::redact::Redactor;
 use dynobox_runner::site::{Files, SandboxOptions, Sandboxes, Workplace};
 use dynobox_runner::text::{note, shorten};
 use tokio::sync::SemaphorePermit;
@@ -107,7 +109,10 @@ impl<'a> Attempt<'a> {
         if let Some(place) = place {
             self.place.set(place).ok();
         }
-        Ok(record)
+        // The run knows its dynos' secrets and removes them, but it must never see this host's.
+        let secrets = worker.sandbox.network.secrets.iter();
+        let secrets = Vec::from_iter(secrets.map(|it| String::from_utf8_lossy(&it.value).into()));
+        Ok(blocking(move || Redactor::of_process(&secrets).redact_unjudged(&job, record)).await)
     }
 
     async fn hand_in(&self, record: Record) {

@@ -51,7 +51,12 @@ macro_rules! everywhere {
     };
 }
 
-everywhere!(files_and_commands, job_errors, cli_mocks, handlers, patch, http);
+everywhere!(files_and_commands, job_errors, cli_mocks, handlers, patch, http, secrets);
+
+fn secrets(site: Site) {
+    let (env, _fleet) = site.set_up();
+    super::secrets::stay_out_of_reports(&env, |project| site.run(project));
+}
 
 fn files_and_commands(site: Site) {
     let (env, _fleet) = site.set_up();

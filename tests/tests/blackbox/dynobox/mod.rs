@@ -12,6 +12,7 @@ mod output;
 mod regrade;
 mod replay;
 mod reports;
+mod secrets;
 mod upload;
 
 use dynocap_tests::{Cmd, Outcome};

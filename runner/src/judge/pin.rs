@@ -1,0 +1,61 @@
+//! Verdicts that were reached before redaction, and that the redacted record would not give.
+
+use serde_json::json;
+
+use super::{Judgement, Verdict};
+use crate::archive::sha256;
+use crate::job::Job;
+use crate::record::{PinnedVerdict, Record};
+
+const OBSERVED: &str = "evidence that held a secret, judged before the secret was removed";
+
+/// A pin for each verdict of `true_one` that `other` does not share.
+pub fn differing(job: &Job, true_one: &Judgement, other: &Judgement) -> Vec<PinnedVerdict> {
+    let pairs = true_one.verdicts.iter().zip(&other.verdicts).enumerate();
+    let pin = |(index, (verdict, _)): (usize, (&Verdict, _))| PinnedVerdict {
+        assertion: digest(job, index),
+        passed: verdict.passed,
+        matched_branch: verdict.matched_branch,
+        matched_steps: verdict.matched_steps,
+    };
+    pairs.filter(|(_, (a, b))| !a.needs_new_run && !agree(a, b)).map(pin).collect()
+}
+
+/// The verdict that counts for the assertion at `index`, given the one that the record `found`.
+pub(super) fn apply(job: &Job, index: usize, record: &Record, found: Verdict) -> Verdict {
+    if record.pinned.is_empty() || found.needs_new_run {
+        return found;
+    }
+    let assertion = digest(job, index);
+    match record.pinned.iter().rfind(|pin| pin.assertion == assertion) {
+        Some(&PinnedVerdict { passed, matched_branch, matched_steps, .. }) => {
+            Verdict { matched_branch, matched_steps, ..Verdict::new(passed, OBSERVED) }
+        }
+        None => found,
+    }
+}
+
+impl Judgement {
+    /// These verdicts, with the texts of a judgement of the same job after redaction.
+    pub fn in_words_of(self, redacted: Self) -> Self {
+        let worded = |(verdict, other): (Verdict, Verdict)| match agree(&verdict, &other) {
+            true => other,
+            false => Verdict { observed: OBSERVED.into(), ..verdict },
+        };
+        let verdicts = self.verdicts.into_iter().zip(redacted.verdicts).map(worded).collect();
+        Self { status: self.status, verdicts, ..redacted }
+    }
+}
+
+fn agree(a: &Verdict, b: &Verdict) -> bool {
+    let outcome = |v: &Verdict| (v.passed, v.matched_branch, v.matched_steps, v.needs_new_run);
+    outcome(a) == outcome(b)
+}
+
+/// Identifies an assertion by its check, so that others may be added around it. A verify command
+/// that is there twice may have two verdicts, so the count of equal checks before it is a part.
+fn digest(job: &Job, index: usize) -> String {
+    let (before, check) = (&job.task.assertions[..index], &job.task.assertions[index].check);
+    let repeats = before.iter().filter(|earlier| earlier.check == *check).count();
+    sha256(json!([check, repeats]).to_string().as_bytes()).unwrap_or_default()
+}

@@ -1,0 +1,81 @@
+//! Judges a job on what really happened, and then redacts all that a reporter is given.
+//!
+//! A verdict's words quote the evidence, cut short and on one line, and a secret is hard to find in
+//! such a quote. So the words come from judging the redacted job and record once more, while the
+//! verdicts themselves stay those of the first time.
+
+use super::Redactor;
+use crate::job::Job;
+use crate::job_result::JobResult;
+use crate::judge::{Gap, Judgement, judge, judge_around, pin};
+use crate::record::Record;
+
+impl Redactor {
+    /// The result is fit for any report, and its record still gives the same verdicts.
+    pub(crate) fn judge_and_redact(
+        &self,
+        job: &Job,
+        mut record: Record,
+        gaps: &[Gap],
+    ) -> JobResult {
+        let judgement = judge_around(job, &record, gaps);
+        let (shown, is_redacted) = (self.redact_job(job), self.redact_record(&mut record));
+        if is_redacted {
+            self.pin_verdicts(job, &mut record, &judgement);
+        }
+        if !is_redacted && shown == *job {
+            return JobResult::new(record, judgement);
+        }
+        let leaves = job.task.leaves().zip(shown.task.leaves());
+        let shown_gaps: Vec<_> = (leaves.filter_map(|(leaf, shown)| {
+            let (_, lack) = gaps.iter().find(|(check, _)| std::ptr::eq(*check, leaf))?;
+            Some((shown, self.redact(lack)))
+        }))
+        .collect();
+        let worded = judge_around(&shown, &record, &shown_gaps);
+        JobResult::new(record, judgement.in_words_of(worded))
+    }
+
+    /// For a record that is judged elsewhere, by a process that must not see these secrets.
+    pub fn redact_unjudged(&self, job: &Job, record: Record) -> Record {
+        let mut redacted = record.clone();
+        if self.redact_record(&mut redacted) {
+            self.pin_verdicts(job, &mut redacted, &judge(job, &record));
+        }
+        redacted
+    }
+
+    /// Puts the job's own secrets back into a record that was kept.
+    pub(crate) fn restore_record(&self, record: &mut Record) {
+        let restore = self.restorer();
+        record.each_text(&mut |text| *text = restore(text));
+    }
+
+    /// A job as reports show it. Its id stays, because files and other runs are matched by that.
+    pub(crate) fn redact_job(&self, job: &Job) -> Job {
+        let mut shown = job.clone();
+        shown.each_text(&mut |text| *text = self.redact(text));
+        shown
+    }
+
+    /// Returns whether the record now holds a marker, which the agent may also have written itself.
+    fn redact_record(&self, record: &mut Record) -> bool {
+        let errors = record.error.iter_mut().flat_map(|error| &mut error.diagnostics);
+        let problem = record.patch.iter_mut().flat_map(|patch| &mut patch.problem);
+        errors.chain(problem).for_each(|text| *text = self.redact_shortened(text));
+        let mut is_redacted = false;
+        record.each_text(&mut |text| {
+            let redacted = self.redact(text);
+            is_redacted |= redacted != *text || redacted.contains(super::marker::START);
+            *text = redacted;
+        });
+        is_redacted
+    }
+
+    /// Notes in a redacted record each verdict that its next reader would get wrong.
+    fn pin_verdicts(&self, job: &Job, redacted: &mut Record, judgement: &Judgement) {
+        let mut restored = redacted.clone();
+        self.restore_record(&mut restored);
+        redacted.pinned.extend(pin::differing(job, judgement, &judge(job, &restored)));
+    }
+}
