@@ -1,6 +1,6 @@
 //! Makes host files into read-only layers, once for as long as they stay the same.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -18,7 +18,7 @@ use crate::site::{Notify, SiteError};
 
 pub struct Layers<'a> {
     client: &'a Client,
-    /// Remembers each layer's digest by its files' names, sizes and times, which saves reading them.
+    /// A directory that maps a key for each set of files to the digest of its layer.
     index: PathBuf,
     notify: Notify<'a>,
 }
@@ -28,10 +28,20 @@ impl<'a> Layers<'a> {
         Self { client, index: home.cache().join("dynobox/layers"), notify }
     }
 
-    /// The digest of a layer with these members.
+    /// The digest of a layer with the files of an installed program. Installers replace files, so
+    /// their names, sizes and times show every change, and the large files need not be read.
     pub async fn ensure(&self, what: &str, members: Vec<Member>) -> Result<String, SiteError> {
-        let (stamp, members) = blocking(move || (stamp(&members), members)).await;
-        let entry = self.index.join(stamp?);
+        self.ensure_by(stamp, what, members).await
+    }
+
+    async fn ensure_by(
+        &self,
+        key: fn(&[Member]) -> io::Result<String>,
+        what: &str,
+        members: Vec<Member>,
+    ) -> Result<String, SiteError> {
+        let (key, members) = blocking(move || (key(&members), members)).await;
+        let entry = self.index.join(key?);
         self.make(what, entry, move |to| {
             archive::write(&members, tar::HeaderMode::Deterministic, to)
         })
@@ -88,8 +98,25 @@ impl<'a> Layers<'a> {
         let paths = self.client.preview(source).await?.paths;
         let names = paths.iter().map(|path| PathBuf::from(OsStr::from_bytes(path)));
         let members = names.map(|name| Member { source: root.join(&name), name }).collect();
-        self.ensure("the project", members).await
+        self.ensure_by(content_key, "the project", members).await
     }
+}
+
+/// Hashes the members' names, modes and contents. File times are no guide in a project, because a
+/// write through a memory mapping, as databases make, can leave them as they were.
+fn content_key(members: &[Member]) -> io::Result<String> {
+    let mut hash = Sha256::new();
+    for Member { source, name } in members {
+        let file = source.symlink_metadata()?;
+        let content = match file.file_type() {
+            kind if kind.is_file() => archive::sha256(fs::File::open(source)?)?.into(),
+            kind if kind.is_symlink() => source.read_link()?.into_os_string(),
+            _ => OsString::new(),
+        };
+        hash.update([name.as_os_str().as_bytes(), b"\0", content.as_bytes(), b"\0"].concat());
+        hash.update(file.mode().to_le_bytes());
+    }
+    Ok(hex::encode(hash.finalize()))
 }
 
 /// Looks at every file, since one that is changed in place leaves its directory's times as they were.
@@ -127,5 +154,17 @@ mod tests {
         assert_ne!(written, first);
         file.as_file().set_modified(std::time::UNIX_EPOCH).unwrap();
         assert_ne!(of("a"), written);
+    }
+
+    #[test]
+    fn a_project_s_key_follows_its_content_and_not_its_times() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let key_with = |content: &str| {
+            fs::write(file.path(), content).unwrap();
+            content_key(&[Member { source: file.path().into(), name: "a".into() }]).unwrap()
+        };
+        let first = key_with("old");
+        assert_ne!(key_with("new"), first);
+        assert_eq!(key_with("old"), first);
     }
 }
