@@ -15,10 +15,10 @@ const GUEST_ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 2);
 libfuzzer_sys::fuzz_target!(|frame: &[u8]| {
     let Some((guest, inbound)) = packet::parse(frame) else { return };
     let reply = match inbound {
-        Inbound::FindGateway => Some(Frame::gateway_is_here(guest)),
-        Inbound::Tcp { ends, segment, .. } => Some(Frame::reset(ends, &segment)),
-        Inbound::Udp { ends, payload, packet } => {
-            Frame::datagram(ends, payload);
+        Inbound::ArpRequest => Some(Frame::arp_reply(guest)),
+        Inbound::Tcp { endpoints, segment, .. } => Some(Frame::reset(endpoints, &segment)),
+        Inbound::Udp { endpoints, payload, packet } => {
+            Frame::datagram(endpoints, payload);
             Frame::unreachable(packet)
         }
         Inbound::Ping { packet } => Frame::unreachable(packet),

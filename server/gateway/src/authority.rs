@@ -1,4 +1,4 @@
-//! The certificate authority that one sandbox trusts. Its key never leaves memory.
+//! The certificate authority that one sandbox trusts. The authority's key never leaves memory.
 
 use std::io;
 use std::time::{Duration, SystemTime};
@@ -22,7 +22,7 @@ impl Authority {
         params.distinguished_name.push(DnType::CommonName, "dynocap sandbox CA");
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        make_valid(&mut params, 3650 * DAY);
+        set_validity(&mut params, 3650 * DAY);
         KeyPair::generate()
             .and_then(|key| CertifiedIssuer::self_signed(params, key))
             .map(Self)
@@ -33,8 +33,8 @@ impl Authority {
         self.0.pem()
     }
 
-    /// The server side of TLS, with a new certificate for the host.
-    pub fn pose_as(&self, host: &Host) -> io::Result<ServerConfig> {
+    /// Returns a TLS server configuration with a new certificate for `host`.
+    pub fn server_config_for(&self, host: &Host) -> io::Result<ServerConfig> {
         let key = KeyPair::generate().map_err(io::Error::other)?;
         let chain = vec![self.issue(host, &key).map_err(io::Error::other)?.into()];
         let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
@@ -42,7 +42,7 @@ impl Authority {
             .with_safe_default_protocol_versions()
             .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
             .map_err(io::Error::other)?;
-        // Each connection has a configuration of its own, so no session could be resumed.
+        // Each connection has its own configuration, so a session ticket could never be used.
         config.send_tls13_tickets = 0;
         Ok(config)
     }
@@ -56,14 +56,14 @@ impl Authority {
         params.is_ca = IsCa::ExplicitNoCa;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        // Python 3.13 and later refuse a certificate without it.
+        // Python 3.13 and later refuse a certificate that lacks this extension.
         params.use_authority_key_identifier_extension = true;
-        make_valid(&mut params, 30 * DAY);
+        set_validity(&mut params, 30 * DAY);
         params.signed_by(key, &self.0)
     }
 }
 
-fn make_valid(params: &mut CertificateParams, duration: Duration) {
+fn set_validity(params: &mut CertificateParams, duration: Duration) {
     let now = SystemTime::now();
     params.not_before = (now - DAY).into();
     params.not_after = (now + duration).into();

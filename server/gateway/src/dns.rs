@@ -1,4 +1,4 @@
-//! The guest's name server, which gives each permitted name a stand-in address.
+//! The guest's DNS server, which answers each permitted name with a synthetic IP address.
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
@@ -10,7 +10,7 @@ use hickory_proto::rr::{RData, Record, RecordType};
 
 use crate::gateway::Shared;
 use crate::host::{Destination, Host};
-use crate::link::FIRST_STAND_IN;
+use crate::link::FIRST_SYNTHETIC_ADDRESS;
 use crate::upstream::ConnectError;
 use crate::{Mode, Name, Protocol, lock, udp};
 
@@ -18,10 +18,10 @@ const MAX_NAMES: usize = 16 * 1024;
 const TTL_SECONDS: u32 = 60;
 const RELAY_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The names that the guest has looked up, each with an address of its own. Past `MAX_NAMES`, the
-/// oldest name gives up its address.
+/// The names that the guest has looked up, each with its own synthetic address. Once the table
+/// holds `MAX_NAMES` names, a new name takes over the address of the oldest name.
 #[derive(Default)]
-pub struct StandIns(Mutex<Table>);
+pub struct SyntheticAddresses(Mutex<Table>);
 
 #[derive(Default)]
 struct Table {
@@ -30,7 +30,7 @@ struct Table {
     next: usize,
 }
 
-impl StandIns {
+impl SyntheticAddresses {
     fn address(&self, name: &Name) -> Ipv4Addr {
         let Table { names, slots, next } = &mut *lock(&self.0);
         let slot = slots.get(name).copied().unwrap_or_else(|| {
@@ -42,12 +42,12 @@ impl StandIns {
             slots.insert(name.clone(), slot);
             slot
         });
-        Ipv4Addr::from_bits(FIRST_STAND_IN.to_bits() + slot as u32)
+        Ipv4Addr::from_bits(FIRST_SYNTHETIC_ADDRESS.to_bits() + slot as u32)
     }
 
-    /// What the guest means by an address.
+    /// Translates a synthetic address back to its name. Any other address stays an address.
     pub fn destination(&self, remote: SocketAddrV4) -> Destination {
-        let slot = remote.ip().to_bits().wrapping_sub(FIRST_STAND_IN.to_bits()) as usize;
+        let slot = remote.ip().to_bits().wrapping_sub(FIRST_SYNTHETIC_ADDRESS.to_bits()) as usize;
         let name = lock(&self.0).names.get(slot).cloned();
         Destination {
             host: name.map_or(Host::Address(*remote.ip()), Host::Name),
@@ -56,7 +56,7 @@ impl StandIns {
     }
 }
 
-/// The reply to a query. A malformed one gets none.
+/// Returns the reply to a DNS query, or `None` if the query is malformed.
 pub async fn answer(shared: &Shared, query: &[u8]) -> Option<Vec<u8>> {
     let request = Message::from_vec(query).ok()?;
     let (header, [question]) = (&request.metadata, &request.queries[..]) else { return None };
@@ -74,10 +74,11 @@ pub async fn answer(shared: &Shared, query: &[u8]) -> Option<Vec<u8>> {
     };
     match (admit(shared, &name, question.query_type).await, question.query_type) {
         (Ok(()), RecordType::A) => {
-            let address = RData::A(shared.stand_ins.address(&name).into());
+            let address = RData::A(shared.synthetic_addresses.address(&name).into());
             reply.add_answer(Record::from_rdata(question.name.clone(), TTL_SECONDS, address));
         }
-        // The link has no IPv6, and the others could carry addresses or hide the TLS name.
+        // These types get an empty answer. The link has no IPv6, and HTTPS and SVCB records could
+        // carry real addresses or let a client encrypt the TLS server name.
         (Ok(()), RecordType::AAAA | RecordType::HTTPS | RecordType::SVCB) => {}
         (Ok(()), _) if shared.policy().mode == Mode::Nat => match relay(query).await {
             Some(relayed) => return Some(relayed),
@@ -86,7 +87,7 @@ pub async fn answer(shared: &Shared, query: &[u8]) -> Option<Vec<u8>> {
         (Ok(()), _) => {}
         (Err(error), kind) => {
             reply.metadata.response_code = ResponseCode::NXDomain;
-            // Resolvers ask for both families at once; one entry tells the story.
+            // Resolvers send A and AAAA queries together, so one log entry is enough.
             if kind != RecordType::AAAA {
                 shared.log.open(Protocol::Dns, &name.as_str(), 0).fail(&error);
             }
@@ -97,7 +98,7 @@ pub async fn answer(shared: &Shared, query: &[u8]) -> Option<Vec<u8>> {
 
 async fn admit(shared: &Shared, name: &Name, kind: RecordType) -> Result<(), ConnectError> {
     let host = Host::Name(name.clone());
-    if shared.interceptors.answer_some_port_of(&host) {
+    if shared.interceptors.any_answers_host(&host) {
         return Ok(());
     }
     let policy = shared.policy();
@@ -105,7 +106,8 @@ async fn admit(shared: &Shared, name: &Name, kind: RecordType) -> Result<(), Con
     if kind == RecordType::A { shared.network.check_exists(&policy, &host).await } else { Ok(()) }
 }
 
-/// Asks the host's name server about records other than addresses, for which libc has no call.
+/// Forwards a query to the host's DNS server. This is for records other than addresses, which libc
+/// has no call to look up.
 async fn relay(query: &[u8]) -> Option<Vec<u8>> {
     let settings = tokio::fs::read_to_string("/etc/resolv.conf").await.ok()?;
     let server: IpAddr =
@@ -122,19 +124,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_address_stands_for_one_name_until_the_table_wraps() {
-        let stand_ins = StandIns::default();
+    fn a_name_keeps_its_address_until_the_table_is_full() {
+        let synthetic_addresses = SyntheticAddresses::default();
         let name = |n: usize| format!("n{n}.test").parse::<Name>().unwrap();
-        let host_at = |address| stand_ins.destination(SocketAddrV4::new(address, 1)).host;
-        let first = stand_ins.address(&name(0));
+        let host_at = |address| synthetic_addresses.destination(SocketAddrV4::new(address, 1)).host;
+        let first = synthetic_addresses.address(&name(0));
         for n in 1..MAX_NAMES {
-            assert!(crate::link::is_internal(stand_ins.address(&name(n))));
+            assert!(crate::link::is_internal(synthetic_addresses.address(&name(n))));
         }
-        assert_eq!(stand_ins.address(&name(0)), first);
+        assert_eq!(synthetic_addresses.address(&name(0)), first);
         assert_eq!(host_at(first), Host::Name(name(0)));
 
-        assert_eq!(stand_ins.address(&name(MAX_NAMES)), first);
+        assert_eq!(synthetic_addresses.address(&name(MAX_NAMES)), first);
         assert_eq!(host_at(first), Host::Name(name(MAX_NAMES)));
-        assert_ne!(stand_ins.address(&name(0)), first);
+        assert_ne!(synthetic_addresses.address(&name(0)), first);
     }
 }

@@ -7,20 +7,21 @@ use std::sync::{Arc, Mutex};
 use tokio_util::sync::CancellationToken;
 
 use crate::authority::Authority;
-use crate::dns::StandIns;
+use crate::dns::SyntheticAddresses;
 use crate::host::{Destination, Host};
 use crate::link::{Link, router};
 use crate::log::Recorder;
 use crate::upstream::{Dial, Duplex, Network};
 use crate::web::intercept::Interceptors;
 use crate::{
-    Answers, Events, Interest, Log, Mode, Policy, Roots, Secret, Settings, connection, lock,
+    Answers, Events, InterceptFilter, Log, Mode, Policy, Roots, Secret, Settings, connection, lock,
 };
 
 const BUNDLE_PATH: &str = "/etc/dynocap/ca-bundle.pem";
 const AUTHORITY_PATH: &str = "/etc/dynocap/ca.pem";
 
-/// Read by OpenSSL, Go and uv; then by the tools that would otherwise bring their own bundle.
+/// Environment variables that point to the CA bundle. OpenSSL, Go and uv read the first variable.
+/// The others are for tools that would otherwise use a bundle of their own.
 const BUNDLE_VARIABLES: [&str; 7] = [
     "SSL_CERT_FILE",
     "CURL_CA_BUNDLE",
@@ -31,14 +32,14 @@ const BUNDLE_VARIABLES: [&str; 7] = [
     "AWS_CA_BUNDLE",
 ];
 
-/// A file that the guest needs, readable by everyone.
+/// A file to write into the guest, where every user can read it.
 pub struct GuestFile {
     pub path: &'static str,
     pub content: String,
 }
 
-/// Runs no task until a link is attached, and sets no timer while the guest is silent. Dropping
-/// it closes every connection.
+/// The network gateway of one sandbox. It runs no task until a link is attached, and sets no timer
+/// while the guest sends nothing. Dropping the gateway closes every connection.
 pub struct Gateway {
     shared: Arc<Shared>,
     roots: Roots,
@@ -50,7 +51,7 @@ pub struct Shared {
     pub secrets: Vec<Secret>,
     pub authority: Authority,
     pub network: Network,
-    pub stand_ins: StandIns,
+    pub synthetic_addresses: SyntheticAddresses,
     pub interceptors: Interceptors,
     pub log: Recorder,
 }
@@ -65,14 +66,15 @@ impl Shared {
         lock(&self.rules).policy.clone()
     }
 
-    /// Fires when the mode next gets stricter. Take it before consulting the policy.
+    /// Returns a token that is cancelled when the mode next becomes stricter. Get the token before
+    /// checking the policy, or a change between the two calls would be missed.
     pub fn revoked(&self) -> CancellationToken {
         lock(&self.rules).revoked.clone()
     }
 }
 
 impl Gateway {
-    /// `log` is what an earlier gateway of the same sandbox recorded.
+    /// Creates a gateway that continues `log`, which an earlier gateway of the sandbox recorded.
     pub fn new(settings: Settings, log: Log) -> io::Result<Self> {
         let Settings { policy, secrets, proxy, roots, reach } = settings;
         let shared = Shared {
@@ -80,7 +82,7 @@ impl Gateway {
             secrets,
             authority: Authority::new()?,
             network: Network::new(&proxy, roots.clone(), reach),
-            stand_ins: StandIns::default(),
+            synthetic_addresses: SyntheticAddresses::default(),
             interceptors: Interceptors::default(),
             log: Recorder::resume(log),
         };
@@ -95,7 +97,7 @@ impl Gateway {
         ]
     }
 
-    /// `KEY=VALUE` for every command.
+    /// The `KEY=VALUE` variables to set for every command in the guest.
     pub fn guest_env(&self) -> Vec<String> {
         // Node has the public roots built in, and starts faster without a second copy to parse.
         let for_node = if self.roots.has_extra() { BUNDLE_PATH } else { AUTHORITY_PATH };
@@ -105,14 +107,15 @@ impl Gateway {
             .collect()
     }
 
-    /// Starts serving a descriptor on which one read or write is one Ethernet frame.
+    /// Starts serving `link`, a descriptor on which each read or write is one Ethernet frame.
     pub fn attach(&self, link: OwnedFd, mtu: u32) -> io::Result<()> {
         let serve = router::serve(self.shared.clone(), Arc::new(Link::new(link, mtu)?));
         tokio::spawn(self.stop.clone().run_until_cancelled_owned(serve));
         Ok(())
     }
 
-    /// A stricter mode closes all connections, as they were never checked against it.
+    /// Changes the network mode. A change to a stricter mode closes all connections, because they
+    /// were never checked against that mode.
     pub fn set_mode(&self, mode: Mode) {
         let mut rules = lock(&self.shared.rules);
         if mode < rules.policy.mode {
@@ -130,13 +133,14 @@ impl Gateway {
         self.shared.log.snapshot()
     }
 
-    /// Reports HTTP exchanges on new connections until either half is dropped.
-    pub fn intercept(&self, interest: Interest) -> (Events, Answers) {
-        self.shared.interceptors.add(interest)
+    /// Reports the HTTP exchanges of new connections, until the `Events` or the `Answers` is
+    /// dropped.
+    pub fn intercept(&self, filter: InterceptFilter) -> (Events, Answers) {
+        self.shared.interceptors.add(filter)
     }
 
-    /// Relays a connection that the guest made to a reverse forward on its own loopback. No mode
-    /// applies to it; secrets and interceptors do.
+    /// Relays a connection that the guest made to a reverse forward on its own loopback. The
+    /// network mode does not apply to the connection, but secrets and interceptors do.
     pub fn relay_forwarded(
         &self,
         guest: Box<dyn Duplex>,

@@ -1,8 +1,8 @@
-//! Tells from a connection's first bytes which protocol the guest speaks, and to which name.
+//! Recognises the protocol and the TLS server name from the first bytes that the guest sends.
 
 use rustls::server::Acceptor;
 
-/// No real hello or request line is longer.
+/// No real TLS ClientHello or HTTP request line is longer than this limit.
 const MAX_BYTES: usize = 64 * 1024;
 const TLS_HANDSHAKE: u8 = 0x16;
 
@@ -21,9 +21,10 @@ impl Version {
     }
 }
 
+/// What the first message of a connection turned out to be.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Greeting {
-    /// `http` is `None` when the client offers only other protocols.
+    /// A TLS ClientHello. `http` is `None` if the client offers only protocols other than HTTP.
     Tls {
         name: Option<String>,
         http: Option<Version>,
@@ -34,9 +35,9 @@ pub enum Greeting {
 }
 
 impl Greeting {
-    /// `None` until there are enough bytes to tell.
+    /// Returns `None` if more bytes are needed to recognise the protocol.
     pub fn recognise(bytes: &[u8]) -> Option<Self> {
-        // The second byte keeps a length prefix of 22 from being taken for TLS.
+        // Checking the second byte keeps a length prefix of 22 from being mistaken for TLS.
         let greeting = match bytes {
             [] | [TLS_HANDSHAKE] => None,
             [TLS_HANDSHAKE, 3, ..] => recognise_tls(bytes),
@@ -53,7 +54,8 @@ fn recognise_tls(mut bytes: &[u8]) -> Option<Greeting> {
         let Ok(accepted) = acceptor.accept() else { return Some(Greeting::Malformed) };
         let Some(accepted) = accepted else { continue };
         let hello = accepted.client_hello();
-        // HTTP/1.1 is the one that every server has. HTTP/2 is for gRPC, which offers no other.
+        // HTTP/1.1 is preferred because every server supports it. HTTP/2 is needed for gRPC
+        // clients, which offer nothing else.
         let http = [Version::Http1, Version::Http2]
             .into_iter()
             .find(|version| hello.alpn().is_none_or(|mut all| all.any(|p| p == version.alpn())));
@@ -62,7 +64,8 @@ fn recognise_tls(mut bytes: &[u8]) -> Option<Greeting> {
     None
 }
 
-/// Errs towards HTTP, since what a lenient server would take for it must have its host checked.
+/// Recognises HTTP loosely, because anything that a lenient server would accept as HTTP must have
+/// its `Host` header checked.
 fn recognise_text(bytes: &[u8]) -> Option<Greeting> {
     let text = bytes.trim_ascii_start();
     let mut method = text.iter().take_while(|b| !b.is_ascii_whitespace());
@@ -102,7 +105,7 @@ pub mod tests {
     }
 
     #[test]
-    fn a_hello_is_read_however_it_is_cut() {
+    fn a_fragmented_client_hello_is_recognised_only_when_complete() {
         let bytes = hello("api.test", &["h2", "http/1.1"], Some(64));
         assert!((0..bytes.len()).all(|cut| Greeting::recognise(&bytes[..cut]).is_none()));
         let expected = Greeting::Tls { name: Some("api.test".into()), http: Some(Version::Http1) };
@@ -113,7 +116,7 @@ pub mod tests {
     }
 
     #[test]
-    fn http_is_told_from_other_protocols() {
+    fn http_is_distinguished_from_other_protocols() {
         for (bytes, expected) in [
             (&b"GET / HTTP/1.1\r\n"[..], Some(Greeting::Http(Version::Http1))),
             (b"\r\nget /\xc3\xa9 http/1.0\n", Some(Greeting::Http(Version::Http1))),
@@ -130,7 +133,7 @@ pub mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(1000))]
+        #![proptest_config(crate::seeded_config(1000))]
 
         #[test]
         fn a_damaged_hello_yields_a_printable_name_or_none(

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::SettingsError;
 
-/// A DNS name in lower case, without a final dot. It is safe to print and to put in a header.
+/// A DNS name in lower case, without a final dot. The name is safe to print or put in a header.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Name(String);
 
@@ -84,11 +84,12 @@ impl fmt::Display for Destination {
     }
 }
 
-/// `HOST[:PORT]`, where HOST may begin with `*.` for every name below it.
+/// A pattern of the form `HOST[:PORT]`. A HOST that begins with `*.` matches every subdomain.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HostPattern {
     host: Host,
-    below: bool,
+    #[serde(rename = "below")]
+    subdomains: bool,
     port: Option<u16>,
 }
 
@@ -97,7 +98,7 @@ impl HostPattern {
         self.host == Host::Loopback
     }
 
-    /// Whether a policy could allow it.
+    /// Fails for the loopback, which no policy can allow.
     pub fn check_reachable(&self) -> Result<(), SettingsError> {
         if self.is_loopback() { Err(SettingsError::Loopback) } else { Ok(()) }
     }
@@ -107,13 +108,14 @@ impl HostPattern {
     }
 
     pub(crate) fn matches(&self, destination: &Destination) -> bool {
-        self.covers(&destination.host) && self.port.is_none_or(|port| port == destination.port)
+        self.matches_host(&destination.host)
+            && self.port.is_none_or(|port| port == destination.port)
     }
 
-    /// Whether it matches the host on some port.
-    pub(crate) fn covers(&self, host: &Host) -> bool {
+    /// Whether the pattern matches `host`, ignoring the port.
+    pub(crate) fn matches_host(&self, host: &Host) -> bool {
         match (&self.host, host) {
-            (Host::Name(parent), Host::Name(name)) if self.below => {
+            (Host::Name(parent), Host::Name(name)) if self.subdomains => {
                 name.0.strip_suffix(&parent.0).is_some_and(|rest| rest.ends_with('.'))
             }
             (own, host) => own == host,
@@ -127,7 +129,7 @@ impl FromStr for HostPattern {
     fn from_str(text: &str) -> Result<Self, SettingsError> {
         let bad = |why| SettingsError::Pattern { pattern: text.to_owned(), why };
         if text.contains(['/', '@']) {
-            // A URL may hold a password, so it is not repeated.
+            // A URL may contain a password, so the error does not quote the text.
             return Err(SettingsError::Url);
         }
         let (host, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
@@ -137,11 +139,11 @@ impl FromStr for HostPattern {
             },
             None => (text, None),
         };
-        let (host, below) = host.strip_prefix("*.").map_or((host, false), |rest| (rest, true));
+        let (host, subdomains) = host.strip_prefix("*.").map_or((host, false), |rest| (rest, true));
         match Host::parse(host) {
-            Some(host @ Host::Name(_)) => Ok(Self { host, below, port }),
-            Some(host) if !below => Ok(Self { host, below, port }),
-            _ if below || host.contains('*') => Err(bad("`*.` can only stand before a name")),
+            Some(host @ Host::Name(_)) => Ok(Self { host, subdomains, port }),
+            Some(host) if !subdomains => Ok(Self { host, subdomains, port }),
+            _ if subdomains || host.contains('*') => Err(bad("`*.` can only stand before a name")),
             _ => Err(bad("it is neither an ASCII host name nor an IPv4 address")),
         }
     }
@@ -149,7 +151,7 @@ impl FromStr for HostPattern {
 
 impl fmt::Display for HostPattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", if self.below { "*." } else { "" }, self.host)?;
+        write!(f, "{}{}", if self.subdomains { "*." } else { "" }, self.host)?;
         self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
     }
 }

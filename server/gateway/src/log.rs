@@ -1,4 +1,4 @@
-//! The record of a sandbox's most recent connections.
+//! The log of a sandbox's most recent connections.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
@@ -23,7 +23,7 @@ pub enum Protocol {
 pub enum Outcome {
     Allowed,
     Refused(String),
-    /// Allowed, but the server could not be reached or verified.
+    /// The policy allowed the connection, but the server could not be reached or verified.
     Failed(String),
 }
 
@@ -36,7 +36,8 @@ pub struct Connection {
     pub outcome: Outcome,
     pub sent_bytes: u64,
     pub received_bytes: u64,
-    /// A log that is read back from a file describes a machine that is gone.
+    /// Whether the connection is still open. This field is not stored, because a log that is read
+    /// from a file describes a machine that has stopped.
     #[serde(skip)]
     pub open: bool,
     pub intercepted: bool,
@@ -49,7 +50,7 @@ pub struct Log {
     pub omitted: u64,
 }
 
-/// A log that is being written.
+/// The log of a running gateway, to which connections are added.
 #[derive(Default)]
 pub struct Recorder(Mutex<Recent>);
 
@@ -65,7 +66,7 @@ impl Recorder {
         Self(Mutex::new(Recent { connections, omitted: log.omitted }))
     }
 
-    pub fn open(&self, protocol: Protocol, host: &impl ToString, port: u16) -> Record {
+    pub fn open(&self, protocol: Protocol, host: &impl ToString, port: u16) -> OpenConnection {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         let connection = Arc::new(Mutex::new(Connection {
             started_at_unix: now.as_secs() as i64,
@@ -84,7 +85,7 @@ impl Recorder {
             recent.omitted += 1;
         }
         recent.connections.push_back(connection.clone());
-        Record(connection)
+        OpenConnection(connection)
     }
 
     pub fn snapshot(&self) -> Log {
@@ -94,10 +95,10 @@ impl Recorder {
     }
 }
 
-/// One connection's entry, which counts as open until this is dropped.
-pub struct Record(Arc<Mutex<Connection>>);
+/// A handle for updating one connection's log entry. Dropping the handle marks the entry as closed.
+pub struct OpenConnection(Arc<Mutex<Connection>>);
 
-impl Record {
+impl OpenConnection {
     pub fn sent(&self, bytes: usize) {
         lock(&self.0).sent_bytes += bytes as u64;
     }
@@ -111,7 +112,7 @@ impl Record {
     }
 
     pub fn fail(&self, error: &ConnectError) {
-        // A server's certificate can put text of its choice into the error.
+        // The error may quote a server's certificate, so its text is not trusted.
         let printable = |c: char| if c == ' ' || c.is_ascii_graphic() { c } else { '?' };
         let reason = error.to_string().chars().take(MAX_REASON_CHARS).map(printable).collect();
         lock(&self.0).outcome = match error {
@@ -121,7 +122,7 @@ impl Record {
     }
 }
 
-impl Drop for Record {
+impl Drop for OpenConnection {
     fn drop(&mut self) {
         lock(&self.0).open = false;
     }

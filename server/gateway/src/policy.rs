@@ -1,4 +1,4 @@
-//! What a sandbox may reach, as pure functions.
+//! Pure functions that decide which destinations a sandbox may connect to.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::host::{Destination, Host};
 use crate::{HostPattern, Name, link};
 
-/// Ordered from the strictest.
+/// The network mode. The variants are ordered from strictest to most permissive.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
@@ -22,9 +22,11 @@ pub enum Mode {
 pub struct Policy {
     pub mode: Mode,
     pub allow: Vec<HostPattern>,
-    /// Names that the user pinned to an address, which is then trusted whatever it is.
+    /// Names that the user pinned to an address. A pinned address is allowed even if it is private
+    /// or a loopback address.
     pub resolve: BTreeMap<Name, IpAddr>,
-    /// The runtime's registries. A mirror's address may be private. Without a port, the web's two.
+    /// The runtime's package registries, which may resolve to private addresses because they may be
+    /// mirrors. A pattern without a port allows ports 80 and 443.
     pub registries: Vec<HostPattern>,
 }
 
@@ -61,9 +63,9 @@ pub enum Refusal {
 }
 
 impl Policy {
-    /// Whether the guest may learn an address for a name.
+    /// Checks whether the guest may look up `host`.
     pub(crate) fn admit_name(&self, host: &Host) -> Result<(), Refusal> {
-        let is_listed = || self.allow.iter().chain(&self.registries).any(|p| p.covers(host));
+        let is_listed = || self.allow.iter().chain(&self.registries).any(|p| p.matches_host(host));
         match (self.mode, host) {
             (Mode::None, _) => Err(Refusal::Offline),
             (_, Host::Loopback) => Err(Refusal::Host),
@@ -74,7 +76,8 @@ impl Policy {
         }
     }
 
-    /// Whether the guest may connect. A name's addresses must then pass `admit_address`.
+    /// Checks whether the guest may connect to `destination`. If the destination is a name, each
+    /// address of the name must also pass `admit_address`.
     pub(crate) fn admit(&self, destination: &Destination) -> Result<(), Refusal> {
         self.admit_name(&destination.host)?;
         let is_allowed = self.allow.iter().any(|pattern| pattern.matches(destination));
@@ -88,7 +91,7 @@ impl Policy {
         }
     }
 
-    /// Whether an admitted destination may be reached at this address.
+    /// Checks whether a destination that passed `admit` may be reached at `address`.
     pub(crate) fn admit_address(
         &self,
         destination: &Destination,
@@ -97,16 +100,17 @@ impl Policy {
         if self.pin(&destination.host) == Some(address) || self.is_registry(destination) {
             return Ok(());
         }
-        // In the filtered mode an address is admitted only if the user wrote it out.
+        // The filtered mode allows a private address only if the user listed the address itself.
         let may_be_private = self.mode == Mode::Nat || matches!(destination.host, Host::Address(_));
-        match range(address) {
-            Range::Public => Ok(()),
-            Range::Private if may_be_private => Ok(()),
-            Range::Private => Err(Refusal::Address(address, "private")),
-            Range::Closed(kind) => Err(Refusal::Address(address, kind)),
+        match classify(address) {
+            AddressClass::Public => Ok(()),
+            AddressClass::Private if may_be_private => Ok(()),
+            AddressClass::Private => Err(Refusal::Address(address, "private")),
+            AddressClass::Forbidden(kind) => Err(Refusal::Address(address, kind)),
         }
     }
 
+    /// The address to which the user pinned `host`, if any.
     pub(crate) fn pin(&self, host: &Host) -> Option<IpAddr> {
         match host {
             Host::Name(name) => self.resolve.get(name).copied(),
@@ -123,32 +127,36 @@ impl Policy {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Range {
+pub enum AddressClass {
     Public,
     Private,
-    /// Leads to the host itself, to its cloud's metadata service, or to no single machine.
-    Closed(&'static str),
+    /// An address of the host itself, of a cloud's metadata service, or of no single machine. The
+    /// text names the kind of address for error messages.
+    Forbidden(&'static str),
 }
 
-pub fn range(address: IpAddr) -> Range {
+pub fn classify(address: IpAddr) -> AddressClass {
     match address {
         IpAddr::V4(v4) => match v4.octets() {
             // A connection to the unspecified address reaches the loopback.
-            [0 | 127, ..] => Range::Closed("loopback"),
-            [169, 254, ..] => Range::Closed("link-local"),
-            [224..=255, ..] => Range::Closed("multicast or reserved"),
-            [10, ..] | [172, 16..=31, ..] | [192, 168, ..] | [100, 64..=127, ..] => Range::Private,
-            _ => Range::Public,
+            [0 | 127, ..] => AddressClass::Forbidden("loopback"),
+            [169, 254, ..] => AddressClass::Forbidden("link-local"),
+            [224..=255, ..] => AddressClass::Forbidden("multicast or reserved"),
+            [10, ..] | [172, 16..=31, ..] | [192, 168, ..] | [100, 64..=127, ..] => {
+                AddressClass::Private
+            }
+            _ => AddressClass::Public,
         },
         IpAddr::V6(v6) => match v6.segments() {
-            // These carry an IPv4 address: compatible (`::1` with them), mapped, and NAT64.
+            // These ranges embed an IPv4 address: IPv4-compatible (which includes `::1`),
+            // IPv4-mapped, and NAT64.
             [0, 0, 0, 0, 0, 0 | 0xffff, ..] | [0x64, 0xff9b, 0, 0, 0, 0, ..] => {
-                range(Ipv4Addr::from_bits(v6.to_bits() as u32).into())
+                classify(Ipv4Addr::from_bits(v6.to_bits() as u32).into())
             }
-            [0xfe80..=0xfebf, ..] => Range::Closed("link-local"),
-            [0xff00..=0xffff, ..] => Range::Closed("multicast or reserved"),
-            [0x2000..=0x3fff, ..] => Range::Public,
-            _ => Range::Private,
+            [0xfe80..=0xfebf, ..] => AddressClass::Forbidden("link-local"),
+            [0xff00..=0xffff, ..] => AddressClass::Forbidden("multicast or reserved"),
+            [0x2000..=0x3fff, ..] => AddressClass::Public,
+            _ => AddressClass::Private,
         },
     }
 }
@@ -170,7 +178,7 @@ mod tests {
 
     #[test]
     fn each_mode_admits_its_destinations() {
-        // The destination, then whether `filtered` and `nat` admit it.
+        // Each row has a destination, then whether the `filtered` and `nat` modes allow it.
         for (target, filtered, nat) in [
             ("api.test:443", true, true),
             ("api.test:80", false, true),
@@ -197,10 +205,10 @@ mod tests {
         let public = "192.0.2.1 172.15.255.255 172.32.0.0 100.128.0.1 2001:db8::1 ::ffff:192.0.2.1";
         let private = "10.0.0.1 172.16.0.0 172.31.255.255 192.168.1.1 100.64.0.1 fd00::1 fec0::1 \
                        ::ffff:10.0.0.1 64:ff9b::10.0.0.1";
-        let closed = "127.0.0.1 127.9.9.9 0.0.0.0 169.254.169.254 224.0.0.1 255.255.255.255 ::1 :: \
+        let forbidden = "127.0.0.1 127.9.9.9 0.0.0.0 169.254.169.254 224.0.0.1 255.255.255.255 ::1 :: \
                       fe80::1 ff02::1 ::ffff:127.0.0.1 64:ff9b::169.254.169.254";
         for (addresses, expected) in
-            [(public, (true, true)), (private, (false, true)), (closed, (false, false))]
+            [(public, (true, true)), (private, (false, true)), (forbidden, (false, false))]
         {
             for address in addresses.split_whitespace() {
                 let (to, at) = (destination("api.test:443"), address.parse().unwrap());

@@ -12,8 +12,8 @@ use crate::SettingsError;
 
 const MAX_BYTES: usize = 1 << 20;
 
-/// Where Debian, Red Hat, SUSE, and macOS with Alpine keep their bundle. `SSL_CERT_FILE` is not
-/// consulted: the daemon's environment belongs to whoever happened to start it.
+/// The paths of the CA bundle on Debian, Red Hat, SUSE, and macOS or Alpine. `SSL_CERT_FILE` is
+/// ignored, because the daemon's environment comes from whichever client happened to start it.
 const SYSTEM_BUNDLES: [&str; 4] = [
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/certs/ca-bundle.crt",
@@ -26,15 +26,16 @@ static SYSTEM: LazyLock<String> = LazyLock::new(|| {
     certificates(&String::from_utf8_lossy(&bundle)).flat_map(|block| [block, "\n"]).collect()
 });
 
-/// The host's system roots, and those that came with a request.
+/// The host's system root certificates, plus any extra roots that came with the request.
 #[derive(Clone, Default)]
 pub struct Roots {
-    /// Those that the system lacks, as PEM. `None` when the request gave none at all.
+    /// The request's roots that the system lacks, as PEM. `None` if the request gave no roots.
     extra: Option<Arc<str>>,
 }
 
 impl Roots {
-    /// Keeps certificates only, so that a private key in the same file stays out of the guest.
+    /// Adds the certificates in `pem`. Other blocks are dropped, so that a private key in the same
+    /// file never reaches the guest.
     pub fn with_extra(pem: &[u8]) -> Result<Self, SettingsError> {
         if pem.is_empty() {
             return Ok(Self::default());
@@ -49,7 +50,7 @@ impl Roots {
         let mut known: HashSet<_> = certificates(&SYSTEM).collect();
         let mut extra = String::new();
         for block in certificates(&pem).filter(|block| known.insert(block)) {
-            // One bad block makes OpenSSL drop a whole bundle.
+            // One malformed certificate makes OpenSSL ignore the whole bundle.
             CertificateDer::from_pem_slice(block.as_bytes())
                 .map_err(|_| SettingsError::Roots("one of the certificates is damaged"))?;
             extra.extend([block, "\n"]);

@@ -9,11 +9,12 @@ use http::{HeaderMap, HeaderValue};
 use crate::web::scrub::{Replacement, replace};
 use crate::{HostPattern, SettingsError};
 
-/// Shorter values turn up by chance in responses, which would be damaged by their removal.
+/// A shorter value would occur in responses by chance, and redacting it would corrupt them.
 const MIN_BYTES: usize = 4;
 const MAX_BYTES: usize = 16 * 1024;
 
-/// Has neither `Debug` nor `Serialize`, so that its value cannot reach a log or the store.
+/// A value that the guest sees only as a placeholder. The type implements neither `Debug` nor
+/// `Serialize`, so that the value cannot reach a log or the store.
 #[derive(Clone)]
 pub struct Secret {
     variable: String,
@@ -33,7 +34,8 @@ impl Secret {
         if !is_word || !variable.starts_with(|c: char| !c.is_ascii_digit()) {
             return Err(SettingsError::Variable);
         }
-        // The default is the same in every run, so that files and recordings that hold it last.
+        // The default placeholder is the same in every run, so that files and recordings which
+        // contain it stay valid.
         let placeholder = placeholder.unwrap_or_else(|| format!("dynocap-{variable}-placeholder"));
         let fits = |length| (MIN_BYTES..=MAX_BYTES).contains(&length);
         let why = if !fits(value.len()) {
@@ -54,45 +56,46 @@ impl Secret {
         &self.hosts
     }
 
-    /// `KEY=VALUE` for the guest's environment.
+    /// The `KEY=VALUE` entry for the guest's environment, with the placeholder as the value.
     pub(crate) fn guest_variable(&self) -> String {
         format!("{}={}", self.variable, self.placeholder)
     }
 
-    /// Turns the value back into its placeholder.
-    pub(crate) fn concealment(&self) -> Replacement {
+    /// The replacement that turns the secret's value back into its placeholder.
+    pub(crate) fn redaction(&self) -> Replacement {
         Replacement { from: self.value.clone(), to: self.placeholder.clone().into() }
     }
 }
 
-/// Puts secrets in place of their placeholders, and returns what must be undone in the response
-/// beside the values themselves.
+/// Replaces the placeholders in `headers` with the secrets' values. Returns the extra replacements
+/// that the response needs, which redact the base64 form of Basic credentials.
 pub fn substitute(secrets: &[&Secret], headers: &mut HeaderMap) -> Vec<Replacement> {
-    let reveal: Vec<_> = secrets.iter().map(|secret| secret.concealment().reversed()).collect();
+    let substitutions: Vec<_> =
+        secrets.iter().map(|secret| secret.redaction().reversed()).collect();
     let mut encoded = Vec::new();
     for (name, value) in headers.iter_mut().filter(|(name, _)| *name != HOST) {
-        let mut text = replace(&reveal, value.as_bytes());
+        let mut text = replace(&substitutions, value.as_bytes());
         if name == AUTHORIZATION
-            && let Some(basic) = reveal_in_basic(&reveal, value.as_bytes())
+            && let Some(basic) = substitute_in_basic_auth(&substitutions, value.as_bytes())
         {
             text = [b"Basic ", &basic.to[..]].concat();
             encoded.push(basic.reversed());
         }
-        if let Ok(revealed) = HeaderValue::from_bytes(&text) {
-            *value = revealed;
+        if let Ok(substituted) = HeaderValue::from_bytes(&text) {
+            *value = substituted;
         }
     }
     encoded
 }
 
-/// Git and `curl -u` send a token inside base64.
-fn reveal_in_basic(reveal: &[Replacement], header: &[u8]) -> Option<Replacement> {
+/// Replaces placeholders inside Basic credentials, where Git and `curl -u` send a token as base64.
+fn substitute_in_basic_auth(substitutions: &[Replacement], header: &[u8]) -> Option<Replacement> {
     let (scheme, encoded) = header.split_at_checked(6)?;
     let plain = STANDARD.decode(encoded).ok().filter(|_| scheme.eq_ignore_ascii_case(b"basic "))?;
-    let revealed = replace(reveal, &plain);
-    (revealed != plain).then(|| Replacement {
+    let substituted = replace(substitutions, &plain);
+    (substituted != plain).then(|| Replacement {
         from: Bytes::copy_from_slice(encoded),
-        to: STANDARD.encode(revealed).into(),
+        to: STANDARD.encode(substituted).into(),
     })
 }
 

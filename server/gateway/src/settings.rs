@@ -1,4 +1,4 @@
-//! Everything that a gateway is made from, and what can be wrong with it.
+//! The settings of a gateway, and the errors that invalid settings cause.
 
 use hyper_util::client::proxy::matcher::Matcher;
 
@@ -13,7 +13,7 @@ pub struct Settings {
     pub reach: Reach,
 }
 
-/// The user's proxy variables. They may hold a password, so they have no `Debug`.
+/// The user's proxy variables. They may contain a password, so the type does not implement `Debug`.
 #[derive(Clone, Default)]
 pub struct Proxy {
     pub http: String,

@@ -1,4 +1,4 @@
-//! Relays UDP, which only the nat mode has.
+//! Relays UDP, which only the `nat` mode allows.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -12,34 +12,39 @@ use crate::Mode;
 use crate::gateway::Shared;
 use crate::host::Destination;
 use crate::link::Link;
-use crate::link::packet::{Ends, Frame, UDP_OVERHEAD};
-use crate::log::Record;
+use crate::link::packet::{Endpoints, Frame, UDP_OVERHEAD};
+use crate::log::OpenConnection;
 use crate::policy::Refusal;
 use crate::upstream::ConnectError;
 
 const MAX_QUEUED_DATAGRAMS: usize = 32;
-const IDLE: Duration = Duration::from_secs(60);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The datagrams between one port of the guest and one destination.
 pub struct Flow(mpsc::Sender<Vec<u8>>);
 
 pub struct Relay {
-    /// Keeps the flow known to the router for as long as the relay runs.
+    /// The router holds only a weak reference, so this field keeps the flow alive while the relay
+    /// runs.
     _flow: Arc<Flow>,
     from_guest: mpsc::Receiver<Vec<u8>>,
     link: Arc<Link>,
-    ends: Ends,
-    record: Record,
+    endpoints: Endpoints,
+    log_entry: OpenConnection,
 }
 
 impl Flow {
-    pub fn open(link: Arc<Link>, ends: Ends, record: Record) -> (Arc<Self>, Relay) {
+    pub fn open(
+        link: Arc<Link>,
+        endpoints: Endpoints,
+        log_entry: OpenConnection,
+    ) -> (Arc<Self>, Relay) {
         let (sender, from_guest) = mpsc::channel(MAX_QUEUED_DATAGRAMS);
         let flow = Arc::new(Self(sender));
-        (flow.clone(), Relay { _flow: flow, from_guest, link, ends, record })
+        (flow.clone(), Relay { _flow: flow, from_guest, link, endpoints, log_entry })
     }
 
-    /// Drops the datagram when the queue is full.
+    /// Queues a datagram from the guest, or drops the datagram if the queue is full.
     pub fn receive(&self, payload: &[u8]) {
         let _ = self.0.try_send(payload.to_vec());
     }
@@ -50,7 +55,7 @@ impl Relay {
         let revoked = shared.revoked();
         let relayed = revoked.run_until_cancelled(self.relay(&shared, &destination)).await;
         if let Some(Err(error)) = relayed {
-            self.record.fail(&error);
+            self.log_entry.fail(&error);
             self.link.send(refusal).await;
         }
     }
@@ -62,31 +67,31 @@ impl Relay {
         }
         let addresses = shared.network.addresses(&policy, to).await?;
         let socket = connect((addresses[0], to.port).into()).await?;
-        let room = self.link.mtu() - UDP_OVERHEAD;
-        // One byte more shows that a datagram was too large for the link.
-        let mut buffer = vec![0; room + 1];
+        let max_payload = self.link.mtu() - UDP_OVERHEAD;
+        // The extra byte makes it possible to detect a datagram that is too large for the link.
+        let mut buffer = vec![0; max_payload + 1];
         loop {
             tokio::select! {
                 Some(datagram) = self.from_guest.recv() => {
-                    self.record.sent(socket.send(&datagram).await?);
+                    self.log_entry.sent(socket.send(&datagram).await?);
                 }
                 length = socket.recv(&mut buffer) => {
                     let datagram = &buffer[..length?];
-                    if datagram.len() <= room {
-                        self.record.received(datagram.len());
-                        self.link.send(Frame::datagram(self.ends, datagram)).await;
+                    if datagram.len() <= max_payload {
+                        self.log_entry.received(datagram.len());
+                        self.link.send(Frame::datagram(self.endpoints, datagram)).await;
                     }
                 }
-                () = tokio::time::sleep(IDLE) => return Ok(()),
+                () = tokio::time::sleep(IDLE_TIMEOUT) => return Ok(()),
             }
         }
     }
 }
 
 pub async fn connect(to: SocketAddr) -> io::Result<UdpSocket> {
-    // A name server on the loopback would pass a question on.
+    // Port 53 is excluded because a DNS server on the loopback would forward the query.
     #[cfg(test)]
-    crate::confine(to.ip().is_loopback() && to.port() != 53);
+    crate::assert_loopback(to.ip().is_loopback() && to.port() != 53);
     let any: IpAddr =
         if to.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let socket = UdpSocket::bind((any, 0)).await?;

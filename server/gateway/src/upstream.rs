@@ -22,19 +22,21 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
 use crate::host::{Destination, Host};
-use crate::policy::{Range, Refusal, range};
+use crate::policy::{AddressClass, Refusal, classify};
 use crate::{Policy, Proxy, Reach, Roots};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
-/// The head start that each of a name's addresses gets over the next.
-const STAGGER: Duration = Duration::from_millis(250);
-/// The guest's own keep-alives end here, and a router on the way may forget a silent connection.
+/// When a name has several addresses, the delay between starting one attempt and the next.
+const CONNECT_ATTEMPT_DELAY: Duration = Duration::from_millis(250);
+/// The idle time before TCP keep-alives are sent. The guest's keep-alives stop at the gateway, and
+/// a router on the way may drop an idle connection.
 const KEEP_ALIVE: Duration = Duration::from_secs(60);
-/// Behind a proxy the host's resolver often knows no outside name, and can be slow to say so.
+/// Behind a proxy, the host's resolver often cannot resolve external names and may be slow to fail.
 const PROXIED_LOOK_UP_TIMEOUT: Duration = Duration::from_secs(2);
 /// Each look-up holds one of the daemon's blocking threads.
 const MAX_LOOK_UP_THREADS: usize = 16;
 
+/// A byte stream that can be both read and written.
 pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
@@ -58,12 +60,13 @@ pub enum ConnectError {
     Tls(io::Error),
 }
 
-/// The host's network, as one user has set it up.
+/// The host's network, with one user's proxies and root certificates.
 pub struct Network {
     proxies: Matcher,
     roots: Roots,
     reach: Reach,
-    /// Parsing the roots takes milliseconds, and most sandboxes never need them.
+    /// Built on first use, because parsing the roots takes milliseconds and most sandboxes never
+    /// need them.
     tls: OnceLock<ClientConfig>,
     look_up_threads: Arc<Semaphore>,
 }
@@ -74,7 +77,8 @@ impl Network {
         Self { proxies: proxy.matcher(), roots, reach, tls: OnceLock::new(), look_up_threads }
     }
 
-    /// Connects if the policy allows it. Where `http_proxy` applies, this is the connection to it.
+    /// Connects to `to` if the policy allows it. If `http_proxy` returns a proxy for the
+    /// destination, the result is a connection to that proxy.
     pub async fn connect(
         &self,
         policy: &Policy,
@@ -83,10 +87,11 @@ impl Network {
         let connect = async {
             let Some(proxy) = self.proxy(policy, to) else {
                 let addresses = self.addresses(policy, to).await?;
-                return Ok(Box::new(race(addresses, to.port).await?) as Box<dyn Duplex>);
+                return Ok(Box::new(connect_to_any(addresses, to.port).await?) as Box<dyn Duplex>);
             };
             policy.admit(to)?;
-            // The proxy resolves the name again. What the host can tell is still held against it.
+            // The proxy resolves the name itself. Even so, refuse the connection if the host
+            // resolves the name only to forbidden addresses.
             if let Err(refused @ ConnectError::Refused(_)) =
                 self.addresses_within(policy, to, PROXIED_LOOK_UP_TIMEOUT).await
             {
@@ -98,12 +103,13 @@ impl Network {
         timeout(CONNECT_TIMEOUT, connect).await.map_err(io::Error::from)?
     }
 
-    /// The proxy that takes whole requests for this destination, rather than a tunnel.
+    /// The proxy for this destination, if that proxy takes plain HTTP requests instead of a tunnel.
     pub fn http_proxy(&self, policy: &Policy, to: &Destination) -> Option<Intercept> {
         self.proxy(policy, to).filter(|_| to.port == 80)
     }
 
-    /// Where the policy lets the destination be reached: at least one address, IPv4 first.
+    /// Returns the destination's addresses that the policy allows, IPv4 first. The list is never
+    /// empty.
     pub async fn addresses(
         &self,
         policy: &Policy,
@@ -116,17 +122,18 @@ impl Network {
         &self,
         policy: &Policy,
         to: &Destination,
-        patience: Duration,
+        time_limit: Duration,
     ) -> Result<Vec<IpAddr>, ConnectError> {
         policy.admit(to)?;
         let mut refusal = None;
-        let mut addresses = self.look_up(policy, &to.host, patience).await;
-        // The operator's package mirror may be private, unless the user has pinned it elsewhere.
+        let mut addresses = self.look_up(policy, &to.host, time_limit).await;
+        // The operator's package mirror may have a private address. The exception does not apply if
+        // the user pinned the mirror's name to an address.
         let is_mirror = policy.is_registry(to) && policy.pin(&to.host).is_none();
         let reach = if is_mirror { self.reach.max(Reach::Private) } else { self.reach };
         let admit = |at| {
             policy.admit_address(to, at)?;
-            reach.covers(at).then_some(()).ok_or(Refusal::Reach(at))
+            reach.allows(at).then_some(()).ok_or(Refusal::Reach(at))
         };
         addresses.retain(|&at| admit(at).map_err(|r| refusal = Some(r)).is_ok());
         addresses.sort_by_key(IpAddr::is_ipv6);
@@ -136,7 +143,8 @@ impl Network {
         Ok(addresses)
     }
 
-    /// Lets a mistyped name fail in the guest as it would on the host.
+    /// Checks that `host` resolves, so that a mistyped name fails in the guest as it would on the
+    /// host. A name that goes through a proxy always passes.
     pub async fn check_exists(&self, policy: &Policy, host: &Host) -> Result<(), ConnectError> {
         let is_proxied = |port| self.proxy(policy, &Destination { host: host.clone(), port });
         let exists = is_proxied(443).or_else(|| is_proxied(80)).is_some()
@@ -145,7 +153,7 @@ impl Network {
     }
 
     /// Starts TLS, and verifies that the server is `name`.
-    pub async fn secure(
+    pub async fn start_tls(
         &self,
         stream: Box<dyn Duplex>,
         name: &str,
@@ -161,7 +169,7 @@ impl Network {
     fn proxy(&self, policy: &Policy, to: &Destination) -> Option<Intercept> {
         let is_outside = match to.host {
             Host::Name(_) => policy.pin(&to.host).is_none(),
-            Host::Address(address) => range(address.into()) == Range::Public,
+            Host::Address(address) => classify(address.into()) == AddressClass::Public,
             Host::Loopback => false,
         };
         let scheme = if to.port == 80 { "http" } else { "https" };
@@ -177,31 +185,32 @@ impl Network {
         };
         let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
         let addresses = self.resolve(host.to_owned(), CONNECT_TIMEOUT).await;
-        let stream = Box::new(race(addresses, uri.port_u16().unwrap_or(default_port)).await?);
-        if is_tls { self.secure(stream, host, b"http/1.1").await } else { Ok(stream) }
+        let stream =
+            Box::new(connect_to_any(addresses, uri.port_u16().unwrap_or(default_port)).await?);
+        if is_tls { self.start_tls(stream, host, b"http/1.1").await } else { Ok(stream) }
     }
 
-    async fn look_up(&self, policy: &Policy, host: &Host, patience: Duration) -> Vec<IpAddr> {
+    async fn look_up(&self, policy: &Policy, host: &Host, time_limit: Duration) -> Vec<IpAddr> {
         match (policy.pin(host), host) {
             (Some(pinned), _) => vec![pinned],
             (None, Host::Address(address)) => vec![(*address).into()],
-            (None, _) => self.resolve(host.to_string(), patience).await,
+            (None, _) => self.resolve(host.to_string(), time_limit).await,
         }
     }
 
-    /// Asks libc, which follows the host's hosts file, VPN and split DNS.
+    /// Resolves `name` with libc, which respects the host's hosts file, VPN and split DNS.
     ///
-    /// The wait for a thread does not count against `patience`, or a guest could have the check of
-    /// a proxied name skipped by keeping the threads busy.
-    async fn resolve(&self, name: String, patience: Duration) -> Vec<IpAddr> {
+    /// The wait for a thread does not count against `time_limit`. Otherwise a guest could skip the
+    /// address check of a proxied name by keeping the threads busy.
+    async fn resolve(&self, name: String, time_limit: Duration) -> Vec<IpAddr> {
         #[cfg(test)]
-        crate::confine(name.parse::<IpAddr>().is_ok());
+        crate::assert_loopback(name.parse::<IpAddr>().is_ok());
         let thread = self.look_up_threads.clone().acquire_owned().await;
         let resolve = move || {
             let _thread = thread;
             (name, 0).to_socket_addrs().into_iter().flatten().map(|found| found.ip()).collect()
         };
-        let found = timeout(patience, tokio::task::spawn_blocking(resolve)).await;
+        let found = timeout(time_limit, tokio::task::spawn_blocking(resolve)).await;
         found.ok().and_then(Result::ok).unwrap_or_default()
     }
 }
@@ -214,16 +223,17 @@ fn client_config(roots: &Roots) -> ClientConfig {
         .with_no_client_auth()
 }
 
-async fn race(addresses: Vec<IpAddr>, port: u16) -> io::Result<TcpStream> {
+/// Tries the addresses with staggered starts, and returns the first connection that succeeds.
+async fn connect_to_any(addresses: Vec<IpAddr>, port: u16) -> io::Result<TcpStream> {
     if addresses.is_empty() {
         return Err(io::Error::other(ConnectError::Unresolved));
     }
     #[cfg(test)]
-    crate::confine(addresses.iter().all(IpAddr::is_loopback));
+    crate::assert_loopback(addresses.iter().all(IpAddr::is_loopback));
     let attempts = addresses.into_iter().zip(0..).map(|(address, rank)| {
         Box::pin(async move {
             if rank > 0 {
-                tokio::time::sleep(STAGGER * rank).await;
+                tokio::time::sleep(CONNECT_ATTEMPT_DELAY * rank).await;
             }
             TcpStream::connect((address, port)).await
         })
@@ -261,7 +271,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn busy_threads_do_not_use_up_the_patience_of_a_look_up() {
+    async fn waiting_for_a_thread_does_not_count_against_the_look_up_timeout() {
         let network = Network::new(&Proxy::default(), Roots::default(), Reach::default());
         let busy = network.look_up_threads.acquire_many(MAX_LOOK_UP_THREADS as u32).await;
         let look_up = network.resolve("127.0.0.1".into(), Duration::from_millis(1));

@@ -1,4 +1,4 @@
-//! Decides what becomes of one TCP connection: refused, relayed unread, or read as HTTP.
+//! Decides whether to refuse a TCP connection, relay it without reading it, or parse it as HTTP.
 
 use std::io::{self, Cursor};
 use std::sync::Arc;
@@ -12,37 +12,37 @@ use crate::gateway::Shared;
 use crate::greeting::{Greeting, Version};
 use crate::host::{Destination, Host};
 use crate::link::tcp::GuestStream;
-use crate::log::Record;
+use crate::log::OpenConnection;
 use crate::policy::Refusal;
 use crate::upstream::{ConnectError, Dial, Duplex};
 use crate::{Mode, Protocol, web};
 
 const UPLOAD_BUFFER_BYTES: usize = 64 * 1024;
 const DOWNLOAD_BUFFER_BYTES: usize = 128 * 1024;
-/// How long a guest may fall silent in the middle of its first message.
-const GREETING_PATIENCE: Duration =
+/// How long a guest may pause in the middle of its first message.
+const GREETING_TIMEOUT: Duration =
     if cfg!(test) { Duration::from_millis(100) } else { Duration::from_secs(10) };
 const TLS_ACCESS_DENIED: &[u8] = &[0x15, 3, 3, 0, 2, 2, 49];
 
-/// What is known of a connection before any of it is read.
+/// What the gateway knows about a connection before reading any of its bytes.
 pub struct Route {
     pub shared: Arc<Shared>,
     pub destination: Destination,
-    pub record: Record,
-    /// Set for a reverse forward, which leads to a client and not to the host's network.
+    pub log_entry: OpenConnection,
+    /// Set only for a reverse forward, which connects to a client instead of the host's network.
     forward: Option<Dial>,
 }
 
-/// Connects to the server before it answers the guest's SYN, so that a failure there is a failure
-/// to connect.
+/// Serves one TCP connection from the guest. The gateway connects to the server before answering
+/// the guest's SYN, so that the guest's own `connect` fails if the server is unreachable.
 pub async fn serve(
     shared: Arc<Shared>,
     guest: GuestStream,
     destination: Destination,
-    record: Record,
+    log_entry: OpenConnection,
 ) {
     let revoked = shared.revoked();
-    let route = Arc::new(Route { shared, destination, record, forward: None });
+    let route = Arc::new(Route { shared, destination, log_entry, forward: None });
     let serve = async {
         let Ok(server) = route.connect_unless_answered().await else { return };
         guest.accept();
@@ -51,21 +51,22 @@ pub async fn serve(
     revoked.run_until_cancelled(serve).await;
 }
 
+/// Serves one connection that the guest made to a reverse forward.
 pub async fn serve_forwarded(
     shared: Arc<Shared>,
     guest: Box<dyn Duplex>,
     destination: Destination,
     dial: Dial,
 ) {
-    let record = shared.log.open(Protocol::Tcp, &destination.host, destination.port);
-    let route = Arc::new(Route { shared, destination, record, forward: Some(dial) });
+    let log_entry = shared.log.open(Protocol::Tcp, &destination.host, destination.port);
+    let route = Arc::new(Route { shared, destination, log_entry, forward: Some(dial) });
     if let Ok(server) = route.connect_unless_answered().await {
         route.relay(guest, server).await;
     }
 }
 
 impl Route {
-    /// A new connection to the server, under the policy of this moment.
+    /// Opens a new connection to the server, checking it against the current policy.
     pub async fn connect(&self) -> Result<Box<dyn Duplex>, ConnectError> {
         match &self.forward {
             Some(dial) => Ok(dial().await?),
@@ -73,12 +74,13 @@ impl Route {
         }
     }
 
-    /// Whether a name from TLS or a `Host` header is the one that the guest connected to.
-    pub fn is_named(&self, name: &str) -> bool {
+    /// Whether `name`, taken from TLS or a `Host` header, is the host that the guest connected to.
+    pub fn is_destination_host(&self, name: &str) -> bool {
         Host::parse(name).as_ref() == Some(&self.destination.host)
     }
 
-    /// Whether the guest could gain something by naming one host and addressing another.
+    /// Whether the names in TLS and HTTP must match the destination. They must wherever the guest
+    /// could get around the policy or obtain a secret by connecting to one host and naming another.
     pub fn checks_names(&self) -> bool {
         let is_filtered = self.shared.policy().mode == Mode::Filtered;
         (is_filtered && matches!(self.destination.host, Host::Name(_))) || self.is_intercepted()
@@ -87,21 +89,24 @@ impl Route {
     fn is_intercepted(&self) -> bool {
         let mut hosts = self.shared.secrets.iter().flat_map(|secret| secret.hosts());
         hosts.any(|pattern| pattern.matches(&self.destination))
-            || self.shared.interceptors.want(&self.destination)
+            || self.shared.interceptors.any_wants(&self.destination)
     }
 
+    /// Connects to the server. Returns `None` if an interceptor answers in place of the server.
     async fn connect_unless_answered(&self) -> Result<Option<Box<dyn Duplex>>, ConnectError> {
         if self.shared.interceptors.answer(&self.destination) {
             return Ok(None);
         }
-        self.connect().await.map(Some).inspect_err(|error| self.record.fail(error))
+        self.connect().await.map(Some).inspect_err(|error| self.log_entry.fail(error))
     }
 
     async fn relay(self: &Arc<Self>, guest: Box<dyn Duplex>, server: Option<Box<dyn Duplex>>) {
         let (sent, received) = (self.clone(), self.clone());
-        let guest = InspectReader::new(guest, move |bytes| sent.record.sent(bytes.len()));
-        let guest = InspectWriter::new(guest, move |bytes| received.record.received(bytes.len()));
-        // Either side may break off at any time. That resets the other, and is no news.
+        let guest = InspectReader::new(guest, move |bytes| sent.log_entry.sent(bytes.len()));
+        let guest =
+            InspectWriter::new(guest, move |bytes| received.log_entry.received(bytes.len()));
+        // Either side may disconnect at any time, which resets the other side and is not worth
+        // logging.
         let _ = self.dispatch(Box::new(guest), server).await;
     }
 
@@ -115,51 +120,54 @@ impl Route {
         if !self.checks_names() && !is_proxied {
             return splice(guest, server).await;
         }
-        let greeting = match listen(&mut guest, &mut server).await {
+        let greeting = match read_greeting(&mut guest, &mut server).await {
             Ok(Some(greeting)) => greeting,
             Ok(None) => return guest.shutdown().await,
             Err(ConnectError::Io(error)) => return Err(error),
             Err(refused) => {
-                self.record.fail(&refused);
+                self.log_entry.fail(&refused);
                 return Ok(());
             }
         };
         let is_intercepted = self.is_intercepted();
         let is_web_port = matches!(destination.port, 80 | 443);
         match greeting {
-            Greeting::Tls { name, .. } if !self.is_named_in_tls(name.as_deref()) => {
+            Greeting::Tls { name, .. } if !self.is_tls_name_allowed(name.as_deref()) => {
                 self.deny_tls(guest, Refusal::TlsName(name)).await
             }
             Greeting::Tls { http: None, .. } if is_intercepted => {
                 self.deny_tls(guest, Refusal::TlsProtocol).await
             }
             Greeting::Tls { http: Some(version), .. } if is_intercepted && !is_proxied => {
-                self.record.intercepted();
+                self.log_entry.intercepted();
                 let guest = self.accept_tls(guest, version).await?;
                 web::serve(self.clone(), guest, server, version, web::Scheme::Https).await
             }
             Greeting::Http(version) => {
                 if is_intercepted {
-                    self.record.intercepted();
+                    self.log_entry.intercepted();
                 }
                 web::serve(self.clone(), guest, server, version, web::Scheme::Http).await
             }
             Greeting::Tls { .. } if !is_proxied => splice(guest, server).await,
             Greeting::Other if !is_web_port => splice(guest, server).await,
             _ => {
-                self.record.fail(&Refusal::Protocol.into());
+                self.log_entry.fail(&Refusal::Protocol.into());
                 Ok(())
             }
         }
     }
 
-    /// TLS carries no name when the client connects to an address.
-    fn is_named_in_tls(&self, name: Option<&str>) -> bool {
-        name.map_or(!matches!(self.destination.host, Host::Name(_)), |name| self.is_named(name))
+    /// Whether the TLS server name matches the destination. The name may be missing only if the
+    /// guest connected to an IP address.
+    fn is_tls_name_allowed(&self, name: Option<&str>) -> bool {
+        name.map_or(!matches!(self.destination.host, Host::Name(_)), |name| {
+            self.is_destination_host(name)
+        })
     }
 
     async fn deny_tls(&self, mut guest: Box<dyn Duplex>, why: Refusal) -> io::Result<()> {
-        self.record.fail(&why.into());
+        self.log_entry.fail(&why.into());
         guest.write_all(TLS_ACCESS_DENIED).await?;
         guest.shutdown().await
     }
@@ -169,22 +177,22 @@ impl Route {
         guest: Box<dyn Duplex>,
         version: Version,
     ) -> io::Result<Box<dyn Duplex>> {
-        let mut config = self.shared.authority.pose_as(&self.destination.host)?;
+        let mut config = self.shared.authority.server_config_for(&self.destination.host)?;
         config.alpn_protocols = vec![version.alpn().to_vec()];
         match TlsAcceptor::from(Arc::new(config)).accept(guest).await {
             Ok(guest) => Ok(Box::new(guest)),
             Err(error) => {
                 let why = format!("the guest's client did not accept the sandbox's CA: {error}");
-                self.record.fail(&io::Error::other(why).into());
+                self.log_entry.fail(&io::Error::other(why).into());
                 Err(error)
             }
         }
     }
 }
 
-/// Waits until the guest's protocol is known, and puts back what was read. `None` if the guest
-/// left without a word.
-async fn listen(
+/// Reads until the guest's protocol is known, then puts the bytes back into their streams. Returns
+/// `None` if the connection closed with nothing to relay.
+async fn read_greeting(
     guest: &mut Box<dyn Duplex>,
     server: &mut Option<Box<dyn Duplex>>,
 ) -> Result<Option<Greeting>, ConnectError> {
@@ -203,13 +211,13 @@ async fn listen(
                 None if read? > 0 => {}
                 None => break Greeting::Other,
             },
-            // As in SSH, SMTP and MySQL. A server of TLS or HTTP never speaks first.
+            // The server speaks first in SSH, SMTP and MySQL, but never in TLS or HTTP.
             read = server_speaks => match read? {
                 0 => return Ok(None),
                 _ => break Greeting::Other,
             },
-            // To relay it would let a guest skip the name check by pausing.
-            () = tokio::time::sleep(GREETING_PATIENCE), if has_begun => {
+            // Relaying an unfinished message would let a guest skip the name check by pausing.
+            () = tokio::time::sleep(GREETING_TIMEOUT), if has_begun => {
                 return Err(Refusal::Unfinished.into());
             }
         }
@@ -232,7 +240,8 @@ fn put_back(stream: &mut Box<dyn Duplex>, bytes: Vec<u8>) {
     }
 }
 
-/// An answered host has no server to splice to, so the guest is reset.
+/// Copies bytes in both directions. A host that an interceptor answers has no server, so in that
+/// case the guest's connection is reset.
 async fn splice(mut guest: Box<dyn Duplex>, server: Option<Box<dyn Duplex>>) -> io::Result<()> {
     let Some(mut server) = server else { return Ok(()) };
     copy_bidirectional_with_sizes(

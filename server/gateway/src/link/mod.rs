@@ -18,13 +18,14 @@ use tokio::io::unix::AsyncFd;
 use crate::lock;
 use packet::Frame;
 
-// All in 198.18.0.0/15, which is set aside for benchmarks and so hides nothing on a user's network.
+// These addresses are in 198.18.0.0/15. That range is reserved for benchmarks, so it does not hide
+// any host on a user's network.
 pub const GATEWAY_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 19, 255, 1);
 pub const GUEST_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 19, 255, 2);
 pub const PREFIX_LENGTH: u32 = 30;
-pub const FIRST_STAND_IN: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+pub const FIRST_SYNTHETIC_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 
-/// Whether an address means something only between the guest and the gateway.
+/// Whether `address` is in the range that is used only between the guest and the gateway.
 pub fn is_internal(address: Ipv4Addr) -> bool {
     matches!(address.octets(), [198, 18 | 19, ..])
 }
@@ -32,7 +33,7 @@ pub fn is_internal(address: Ipv4Addr) -> bool {
 pub struct Link {
     fd: AsyncFd<OwnedFd>,
     mtu: usize,
-    /// Learnt from the guest's frames, as backends choose it.
+    /// The guest's MAC address. Each backend chooses the address, so it is learnt from frames.
     guest: Mutex<EthernetAddress>,
 }
 
@@ -41,7 +42,8 @@ impl Link {
         rustix::io::ioctl_fionbio(&fd, true)?;
         let guest = Mutex::new(EthernetAddress::BROADCAST);
         #[allow(unsafe_code)]
-        // SAFETY: an `OwnedFd` stays open and the same until it is dropped, and is never swapped.
+        // SAFETY: an `OwnedFd` keeps the same open descriptor until it is dropped, and this
+        // `OwnedFd` is never replaced.
         let fd = unsafe { AsyncFd::register(fd) }?;
         Ok(Self { fd, mtu: mtu.min(u16::MAX.into()) as usize, guest })
     }
@@ -57,7 +59,7 @@ impl Link {
         Some(&buffer[..length])
     }
 
-    /// Waits for room. A frame that the link refuses is lost, as on a wire.
+    /// Sends a frame, waiting while the link's buffer is full. Any other error drops the frame.
     pub async fn send(&self, frame: Frame) {
         let bytes = frame.address_to(*lock(&self.guest));
         loop {
@@ -66,7 +68,7 @@ impl Link {
                     Ok(mut ready) => ready.clear_ready(),
                     Err(_) => return,
                 },
-                // How macOS reports a full datagram socket. No event tells when it has drained.
+                // macOS reports a full datagram socket this way, and has no event for free space.
                 Err(Errno::NOBUFS) => tokio::time::sleep(Duration::from_millis(1)).await,
                 _ => return,
             }

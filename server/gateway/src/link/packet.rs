@@ -1,4 +1,4 @@
-//! Reads the guest's frames, and builds the few that no TCP socket sends.
+//! Parses the guest's frames, and builds the frames that do not come from a TCP socket.
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 
@@ -12,34 +12,37 @@ use smoltcp::wire::{
 
 use super::{GATEWAY_ADDRESS, GUEST_ADDRESS};
 
-const GATEWAY_HARDWARE: EthernetAddress = EthernetAddress([0x02, 0x64, 0x79, 0x6e, 0x6f, 0x01]);
+const GATEWAY_MAC: EthernetAddress = EthernetAddress([0x02, 0x64, 0x79, 0x6e, 0x6f, 0x01]);
 
-/// The headers around a datagram's payload.
+/// The size of the IP and UDP headers before a datagram's payload.
 pub const UDP_OVERHEAD: usize = IPV4_HEADER_LEN + UDP_HEADER_LEN;
 
-/// Memory does not corrupt packets, so checksums are written for the guest but never verified.
+/// Checksums are computed for the guest but never verified, because a link in memory does not
+/// corrupt packets.
 pub fn checksums() -> ChecksumCapabilities {
     let mut checksums = ChecksumCapabilities::default();
     (checksums.ipv4, checksums.tcp, checksums.udp) = (Checksum::Tx, Checksum::Tx, Checksum::Tx);
     checksums
 }
 
-/// The two ends of a TCP connection or UDP flow.
+/// The two endpoints of a TCP connection or UDP flow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Ends {
+pub struct Endpoints {
     pub guest_port: u16,
     pub remote: SocketAddrV4,
 }
 
-/// What a frame asks of the gateway. `packet` is the whole IP packet.
+/// A parsed frame from the guest. `packet` is the whole IP packet.
 pub enum Inbound<'a> {
-    FindGateway,
-    Tcp { ends: Ends, segment: TcpRepr<'a>, packet: &'a [u8] },
-    Udp { ends: Ends, payload: &'a [u8], packet: &'a [u8] },
+    ArpRequest,
+    Tcp { endpoints: Endpoints, segment: TcpRepr<'a>, packet: &'a [u8] },
+    Udp { endpoints: Endpoints, payload: &'a [u8], packet: &'a [u8] },
     Ping { packet: &'a [u8] },
 }
 
-/// Also returns the sender. `None` for anything malformed, fragmented, forged or not IPv4.
+/// Parses a frame, and returns the sender's MAC address with the contents. Returns `None` for a
+/// frame that is malformed, fragmented, spoofed, or neither IPv4 nor an ARP request for the
+/// gateway.
 pub fn parse(frame: &[u8]) -> Option<(EthernetAddress, Inbound<'_>)> {
     let frame = EthernetFrame::new_checked(frame).ok()?;
     let inbound = match frame.ethertype() {
@@ -49,7 +52,7 @@ pub fn parse(frame: &[u8]) -> Option<(EthernetAddress, Inbound<'_>)> {
                     operation: ArpOperation::Request,
                     target_protocol_addr: GATEWAY_ADDRESS,
                     ..
-                }) => Inbound::FindGateway,
+                }) => Inbound::ArpRequest,
                 _ => return None,
             }
         }
@@ -68,18 +71,23 @@ fn parse_ip(packet: &[u8]) -> Option<Inbound<'_>> {
         return None;
     }
     let (from, to) = (header.src_addr.into(), remote.into());
-    let ends = |guest_port, port| Ends { guest_port, remote: SocketAddrV4::new(remote, port) };
+    let endpoints =
+        |guest_port, port| Endpoints { guest_port, remote: SocketAddrV4::new(remote, port) };
     match header.next_header {
         IpProtocol::Tcp => {
             let tcp = TcpPacket::new_checked(view.payload()).ok()?;
             let segment = TcpRepr::parse(&tcp, &from, &to, &checksums()).ok()?;
-            Some(Inbound::Tcp { ends: ends(segment.src_port, segment.dst_port), segment, packet })
+            Some(Inbound::Tcp {
+                endpoints: endpoints(segment.src_port, segment.dst_port),
+                segment,
+                packet,
+            })
         }
         IpProtocol::Udp => {
             let udp = UdpPacket::new_checked(view.payload()).ok()?;
             let ports = UdpRepr::parse(&udp, &from, &to, &checksums()).ok()?;
-            let ends = ends(ports.src_port, ports.dst_port);
-            Some(Inbound::Udp { ends, payload: udp.payload(), packet })
+            let endpoints = endpoints(ports.src_port, ports.dst_port);
+            Some(Inbound::Udp { endpoints, payload: udp.payload(), packet })
         }
         IpProtocol::Icmp => {
             let icmp = Icmpv4Packet::new_checked(view.payload()).ok()?;
@@ -96,7 +104,7 @@ impl Frame {
     /// A frame whose payload is still to be written.
     pub fn blank(protocol: EthernetProtocol, length: usize) -> Self {
         let mut frame = EthernetFrame::new_unchecked(vec![0; ETHERNET_HEADER_LEN + length]);
-        frame.set_src_addr(GATEWAY_HARDWARE);
+        frame.set_src_addr(GATEWAY_MAC);
         frame.set_ethertype(protocol);
         Self(frame.into_inner())
     }
@@ -110,10 +118,10 @@ impl Frame {
         self.0
     }
 
-    pub fn gateway_is_here(guest: EthernetAddress) -> Self {
+    pub fn arp_reply(guest: EthernetAddress) -> Self {
         let reply = ArpRepr::EthernetIpv4 {
             operation: ArpOperation::Reply,
-            source_hardware_addr: GATEWAY_HARDWARE,
+            source_hardware_addr: GATEWAY_MAC,
             source_protocol_addr: GATEWAY_ADDRESS,
             target_hardware_addr: guest,
             target_protocol_addr: GUEST_ADDRESS,
@@ -123,10 +131,10 @@ impl Frame {
         frame
     }
 
-    /// The payload must fit the link's MTU with `UDP_OVERHEAD`.
-    pub fn datagram(ends: Ends, payload: &[u8]) -> Self {
-        let from = *ends.remote.ip();
-        let ports = UdpRepr { src_port: ends.remote.port(), dst_port: ends.guest_port };
+    /// Builds a UDP datagram. The payload plus `UDP_OVERHEAD` must fit the link's MTU.
+    pub fn datagram(endpoints: Endpoints, payload: &[u8]) -> Self {
+        let from = *endpoints.remote.ip();
+        let ports = UdpRepr { src_port: endpoints.remote.port(), dst_port: endpoints.guest_port };
         Self::ip(from, IpProtocol::Udp, UDP_HEADER_LEN + payload.len(), |bytes| {
             ports.emit(
                 &mut UdpPacket::new_unchecked(bytes),
@@ -139,9 +147,9 @@ impl Frame {
         })
     }
 
-    /// Answers a segment that belongs to no connection.
-    pub fn reset(ends: Ends, segment: &TcpRepr<'_>) -> Self {
-        let from = *ends.remote.ip();
+    /// Builds the TCP reset that answers a segment which belongs to no connection.
+    pub fn reset(endpoints: Endpoints, segment: &TcpRepr<'_>) -> Self {
+        let from = *endpoints.remote.ip();
         let reset = TcpRepr {
             src_port: segment.dst_port,
             dst_port: segment.src_port,
@@ -162,7 +170,8 @@ impl Frame {
         })
     }
 
-    /// Fails the sender of a UDP or ICMP packet at once, where silence would leave it waiting.
+    /// Builds an ICMP "port unreachable" reply to a UDP or ICMP packet, so that the sender fails at
+    /// once instead of waiting for a timeout.
     pub fn unreachable(packet: &[u8]) -> Option<Self> {
         let view = Ipv4Packet::new_checked(packet).ok()?;
         let error = Icmpv4Repr::DstUnreachable {

@@ -1,4 +1,4 @@
-//! Clients that watch a sandbox's HTTP exchanges, or answer them.
+//! Interceptors: clients that watch a sandbox's HTTP exchanges, or answer in place of the server.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,18 +11,20 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use crate::host::{Destination, Host};
 use crate::{HostPattern, lock};
 
-/// How far a client may fall behind before the guest waits for it.
+/// How many events may wait for a slow client before the guest's traffic is paused.
 const MAX_QUEUED_EVENTS: usize = 64;
 const MAX_QUEUED_ANSWER_PARTS: usize = 16;
 
-pub struct Interest {
+/// The hosts whose exchanges a client watches, and the hosts that the client answers for.
+pub struct InterceptFilter {
     pub watch: Vec<HostPattern>,
     pub answer: Vec<HostPattern>,
-    /// Report the bodies of watched exchanges too.
+    /// Whether to report the bodies of watched exchanges too.
     pub bodies: bool,
 }
 
-/// An end carries the reason why its message broke off, if it did.
+/// One step of an HTTP exchange. `RequestEnd` and `ResponseEnd` carry an error if the message was
+/// cut short.
 #[derive(Clone, Debug)]
 pub enum Event {
     Request { method: Method, url: String, headers: HeaderMap, needs_answer: bool },
@@ -39,52 +41,54 @@ pub enum Answer {
     End(Option<String>),
 }
 
-/// `None` marks the end. The permit is the event's place in the queue.
+/// An event with its exchange's id and its permit from `queue_permits`. `None` ends the queue.
 type Queued = Option<(u64, Event, Option<OwnedSemaphorePermit>)>;
 
 struct Interceptor {
-    interest: Interest,
-    /// Bounded by `room`, which an end may skip, since it is sent from a destructor.
+    filter: InterceptFilter,
+    /// The channel is bounded by `queue_permits`. End events take no permit, because they may be
+    /// sent from a destructor, which cannot wait.
     events: mpsc::UnboundedSender<Queued>,
-    /// Closed once the client is gone.
-    room: Arc<Semaphore>,
+    /// One permit for each free place in the queue. The semaphore is closed when the client leaves.
+    queue_permits: Arc<Semaphore>,
     awaiting: Mutex<HashMap<u64, mpsc::Sender<Answer>>>,
 }
 
 impl Interceptor {
     fn answers(&self, to: &Destination) -> bool {
-        self.interest.answer.iter().any(|pattern| pattern.matches(to))
+        self.filter.answer.iter().any(|pattern| pattern.matches(to))
     }
 
     fn wants(&self, to: &Destination) -> bool {
-        self.answers(to) || self.interest.watch.iter().any(|pattern| pattern.matches(to))
+        self.answers(to) || self.filter.watch.iter().any(|pattern| pattern.matches(to))
     }
 
     fn await_answer(&self, exchange: u64) -> mpsc::Receiver<Answer> {
         let (sender, receiver) = mpsc::channel(MAX_QUEUED_ANSWER_PARTS);
         let mut awaiting = lock(&self.awaiting);
         awaiting.retain(|_, sender| !sender.is_closed());
-        if !self.room.is_closed() {
+        if !self.queue_permits.is_closed() {
             awaiting.insert(exchange, sender);
         }
         receiver
     }
 
     fn close(&self) {
-        self.room.close();
+        self.queue_permits.close();
         let _ = self.events.send(None);
         lock(&self.awaiting).clear();
     }
 }
 
-/// What a client is told. Dropping it ends the interception.
+/// The events for one client. Dropping this value ends the interception.
 pub struct Events {
     queue: mpsc::UnboundedReceiver<Queued>,
     interceptor: Arc<Interceptor>,
 }
 
 impl Events {
-    /// The next event and its exchange; `None` after those queued when the interception ended.
+    /// Returns the next event with its exchange's id. After the interception ends, returns the
+    /// events that were already queued and then `None`.
     pub async fn next(&mut self) -> Option<(u64, Event)> {
         self.queue.recv().await?.map(|(exchange, event, _)| (exchange, event))
     }
@@ -96,11 +100,12 @@ impl Drop for Events {
     }
 }
 
-/// Where a client puts its answers. Dropping it ends the interception.
+/// The handle through which a client sends its answers. Dropping the handle ends the interception.
 pub struct Answers(Arc<Interceptor>);
 
 impl Answers {
-    /// Waits for the guest to make room. A part for an exchange that is over is dropped.
+    /// Sends one part of an answer, waiting if the guest reads slowly. The part is dropped if the
+    /// exchange has ended.
     pub async fn send(&self, exchange: u64, part: Answer) {
         let sender = lock(&self.0.awaiting).get(&exchange).cloned();
         if let Some(sender) = sender {
@@ -122,11 +127,11 @@ pub struct Interceptors {
 }
 
 impl Interceptors {
-    pub fn add(&self, interest: Interest) -> (Events, Answers) {
+    pub fn add(&self, filter: InterceptFilter) -> (Events, Answers) {
         let (events, queue) = mpsc::unbounded_channel();
-        let room = Arc::new(Semaphore::new(MAX_QUEUED_EVENTS));
+        let queue_permits = Arc::new(Semaphore::new(MAX_QUEUED_EVENTS));
         let interceptor =
-            Arc::new(Interceptor { interest, events, room, awaiting: Mutex::default() });
+            Arc::new(Interceptor { filter, events, queue_permits, awaiting: Mutex::default() });
         lock(&self.all).push(interceptor.clone());
         (Events { queue, interceptor: interceptor.clone() }, Answers(interceptor))
     }
@@ -135,7 +140,7 @@ impl Interceptors {
         self.live().iter().for_each(|each| each.close());
     }
 
-    pub fn want(&self, to: &Destination) -> bool {
+    pub fn any_wants(&self, to: &Destination) -> bool {
         self.live().iter().any(|each| each.wants(to))
     }
 
@@ -143,12 +148,13 @@ impl Interceptors {
         self.live().iter().any(|each| each.answers(to))
     }
 
-    pub fn answer_some_port_of(&self, host: &Host) -> bool {
-        self.live().iter().flat_map(|each| &each.interest.answer).any(|p| p.covers(host))
+    pub fn any_answers_host(&self, host: &Host) -> bool {
+        self.live().iter().flat_map(|each| &each.filter.answer).any(|p| p.matches_host(host))
     }
 
-    /// Opens an exchange. Of several clients that would answer it, the earliest does.
-    pub fn begin(&self, to: &Destination) -> (Audience, Option<mpsc::Receiver<Answer>>) {
+    /// Starts an exchange, and returns its subscribers and the answer, if a client will give one.
+    /// If several clients could answer, the client that registered first does.
+    pub fn begin(&self, to: &Destination) -> (Subscribers, Option<mpsc::Receiver<Answer>>) {
         let exchange = self.exchanges.fetch_add(1, Ordering::Relaxed) + 1;
         let mut answer = None;
         let mut members = Vec::new();
@@ -157,56 +163,56 @@ impl Interceptors {
             if is_answering {
                 answer = Some(interceptor.await_answer(exchange));
             }
-            members.push(Member { interceptor, is_answering });
+            members.push(Subscriber { interceptor, is_answering });
         }
-        (Audience { exchange, members }, answer)
+        (Subscribers { exchange, members }, answer)
     }
 
     fn live(&self) -> Vec<Arc<Interceptor>> {
         let mut all = lock(&self.all);
-        all.retain(|each| !each.room.is_closed());
+        all.retain(|each| !each.queue_permits.is_closed());
         all.clone()
     }
 }
 
-/// The clients that hear of one exchange.
+/// The clients that receive the events of one exchange.
 #[derive(Clone)]
-pub struct Audience {
+pub struct Subscribers {
     exchange: u64,
-    members: Vec<Member>,
+    members: Vec<Subscriber>,
 }
 
 #[derive(Clone)]
-struct Member {
+struct Subscriber {
     interceptor: Arc<Interceptor>,
     is_answering: bool,
 }
 
-impl Audience {
+impl Subscribers {
     pub fn is_empty(&self) -> bool {
         self.members.is_empty()
     }
 
-    pub async fn tell(&self, event: Event) {
-        for Member { interceptor, is_answering } in &self.members {
+    pub async fn send_event(&self, event: Event) {
+        for Subscriber { interceptor, is_answering } in &self.members {
             let mut event = event.clone();
             match &mut event {
                 Event::Request { needs_answer, .. } => *needs_answer = *is_answering,
                 Event::RequestBody(_) if *is_answering => {}
-                Event::RequestBody(_) | Event::ResponseBody(_) if !interceptor.interest.bodies => {
+                Event::RequestBody(_) | Event::ResponseBody(_) if !interceptor.filter.bodies => {
                     continue;
                 }
                 _ => {}
             }
-            if let Ok(place) = interceptor.room.clone().acquire_owned().await {
-                let _ = interceptor.events.send(Some((self.exchange, event, Some(place))));
+            if let Ok(permit) = interceptor.queue_permits.clone().acquire_owned().await {
+                let _ = interceptor.events.send(Some((self.exchange, event, Some(permit))));
             }
         }
     }
 
-    pub fn tell_end(&self, end: &Event) {
-        for member in &self.members {
-            let _ = member.interceptor.events.send(Some((self.exchange, end.clone(), None)));
+    pub fn send_end(&self, end: &Event) {
+        for subscriber in &self.members {
+            let _ = subscriber.interceptor.events.send(Some((self.exchange, end.clone(), None)));
         }
     }
 }

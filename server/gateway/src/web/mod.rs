@@ -24,8 +24,9 @@ use crate::upstream::Duplex;
 use server::Server;
 use session::Session;
 
-// Each side of an HTTP/2 connection holds at most its window, and for each stream a send buffer and
-// one more frame of 16 KiB: 3 MiB. hyper's defaults would allow over 40.
+// These limits bound memory. Each side of an HTTP/2 connection buffers at most its window, plus a
+// send buffer and one 16 KiB frame for each stream, which is 3 MiB in total. hyper's defaults would
+// allow over 40 MiB.
 const MAX_HTTP2_STREAMS: u32 = 64;
 const HTTP2_SEND_BUFFER_BYTES: usize = 16 * 1024;
 const HTTP2_STREAM_WINDOW_BYTES: u32 = 256 * 1024;
@@ -39,7 +40,8 @@ pub enum Scheme {
     Https,
 }
 
-/// `guest` is already past TLS. `server`, if there is one, is not.
+/// Serves HTTP on one connection. For HTTPS, `guest` has completed its TLS handshake, but `server`
+/// has not started one.
 pub async fn serve(
     route: Arc<Route>,
     guest: Box<dyn Duplex>,
@@ -69,7 +71,7 @@ pub async fn serve(
         }
     }
     .map_err(io::Error::other)?;
-    session.carry_upgrade().await
+    session.relay_upgraded().await
 }
 
 fn body_of(frames: impl Stream<Item = io::Result<Frame<Bytes>>> + Send + 'static) -> Body {

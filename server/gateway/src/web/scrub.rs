@@ -1,4 +1,4 @@
-//! Takes secrets out of responses as they stream by.
+//! Redacts secrets from responses while they are streamed.
 
 use std::io;
 use std::time::Duration;
@@ -9,12 +9,12 @@ use http::{HeaderMap, HeaderValue};
 use hyper::body::Frame;
 use memchr::memmem;
 
-/// How long a framed protocol's message waits for more bytes before its end is let go.
-const FRAMED_PATIENCE: Duration = Duration::from_millis(100);
+/// In a framed protocol, how long to wait for more input before sending the bytes held back.
+const FRAMED_FLUSH_DELAY: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub struct Replacement {
-    /// Never empty, and fit for a header.
+    /// The bytes to search for. They are never empty, and are valid in an HTTP header.
     pub from: Bytes,
     pub to: Bytes,
 }
@@ -25,12 +25,13 @@ impl Replacement {
     }
 }
 
-/// Replaces in one pass, so that nothing that was put in is searched again.
+/// Applies the replacements in one pass, so that inserted text is never searched again.
 pub fn replace(replacements: &[Replacement], text: &[u8]) -> Vec<u8> {
     replace_until(replacements, text, text.len()).0
 }
 
-/// Replaces what starts before `limit`, and returns the output and how much input it covers.
+/// Replaces the matches that start before `limit`. Returns the output, and the number of input
+/// bytes consumed.
 fn replace_until(replacements: &[Replacement], text: &[u8], limit: usize) -> (Vec<u8>, usize) {
     let mut found: Vec<_> = (replacements.iter())
         .flat_map(|each| memmem::find_iter(text, &each.from).map(move |start| (start, each)))
@@ -53,7 +54,7 @@ fn replace_until(replacements: &[Replacement], text: &[u8], limit: usize) -> (Ve
 pub struct Scrubber {
     replacements: Vec<Replacement>,
     is_framed: bool,
-    /// The end of the input so far, where a secret could have begun.
+    /// The last bytes of the input, which are held back because a secret could start in them.
     held: Vec<u8>,
 }
 
@@ -62,7 +63,9 @@ impl Scrubber {
         Self { replacements, is_framed: false, held: Vec::new() }
     }
 
-    /// For WebSockets and gRPC, whose messages state their length and may await a reply.
+    /// Adapts the scrubber to WebSockets and gRPC. Their messages have a length prefix, so a secret
+    /// is replaced by as many asterisks. A message may need a reply before more data comes, so held
+    /// bytes are sent after `FRAMED_FLUSH_DELAY`.
     pub fn framed(mut self) -> Self {
         for each in &mut self.replacements {
             each.to = vec![b'*'; each.from.len()].into();
@@ -84,7 +87,7 @@ impl Scrubber {
         let state = (self, frames.fuse().boxed());
         futures::stream::unfold(state, |(mut scrubber, mut frames)| async move {
             let next = if scrubber.is_framed && !scrubber.held.is_empty() {
-                tokio::time::timeout(FRAMED_PATIENCE, frames.next()).await.ok().flatten()
+                tokio::time::timeout(FRAMED_FLUSH_DELAY, frames.next()).await.ok().flatten()
             } else {
                 frames.next().await
             };
@@ -104,8 +107,12 @@ impl Scrubber {
         .flatten()
     }
 
-    /// What is held must not depend on whether it resembles a secret, or the cuts in the output
-    /// would let a guest guess one byte by byte. No secret holds a byte that a header cannot.
+    /// Adds input, and returns the output that is safe to send.
+    ///
+    /// The amount held back must not depend on whether the bytes resemble a secret. Otherwise a
+    /// guest could guess a secret byte by byte from where the output is split. Bytes up to a
+    /// control character can be sent at once, because a secret contains only bytes that are valid
+    /// in a header.
     fn push(&mut self, bytes: &[u8]) -> Vec<u8> {
         self.held.extend_from_slice(bytes);
         let text = &self.held;
@@ -133,7 +140,7 @@ mod tests {
     }
 
     #[test]
-    fn what_is_held_back_says_nothing_of_the_secret() {
+    fn the_amount_held_back_does_not_reveal_the_secret() {
         assert_eq!(scrubber("secret").push(b"guess: sec"), b"guess");
         assert_eq!(scrubber("secret").push(b"guess: sex"), b"guess");
 
@@ -145,7 +152,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_framed_message_keeps_its_length_and_is_not_held_for_good() {
+    async fn a_framed_message_keeps_its_length_and_is_flushed_without_more_input() {
         let message = futures::stream::iter([Ok(Frame::data("secret yes".into()))]);
         let frames = scrubber("secret").framed().frames(message.chain(futures::stream::pending()));
         let parts: Vec<_> = frames.take(2).map(|f| f.unwrap().into_data().unwrap()).collect().await;
@@ -153,10 +160,10 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(2000))]
+        #![proptest_config(crate::seeded_config(2000))]
 
         #[test]
-        fn the_cuts_make_no_difference(
+        fn the_output_does_not_depend_on_how_the_input_is_split(
             secret in "[ab]{2,5}",
             chunks in prop::collection::vec("[aabb\n]{0,6}", 0..8),
         ) {

@@ -15,7 +15,7 @@ use crate::connection::Route;
 use crate::greeting::Version;
 use crate::upstream::{ConnectError, Duplex};
 
-/// One connection at a time, made again when the server has closed it.
+/// The connection to the real server, which is reopened if the server has closed it.
 pub struct Server {
     route: Arc<Route>,
     version: Version,
@@ -25,16 +25,16 @@ pub struct Server {
 
 enum State {
     Closed,
-    /// Made when the guest connected, and still unused.
+    /// The connection was opened when the guest connected, and has not been used yet.
     Fresh(Box<dyn Duplex>),
     Http1(http1::SendRequest<Body>),
     Http2(http2::SendRequest<Body>),
 }
 
 pub enum SendError {
-    /// Nothing was sent.
+    /// Connecting failed, so the request was not sent.
     Connect(ConnectError),
-    /// The exchange broke off.
+    /// The exchange failed partway through.
     Broken(io::Error),
 }
 
@@ -84,7 +84,8 @@ impl Server {
         response.await.map_err(|error| SendError::Broken(io::Error::other(error)))
     }
 
-    /// The connection's task ends by itself once the sender and the bodies are dropped.
+    /// Starts HTTP on the unused connection, or else on a new one. The spawned task ends once the
+    /// sender and all bodies are dropped.
     async fn open(&self, previous: State) -> Result<State, ConnectError> {
         let mut stream = match previous {
             State::Fresh(stream) => stream,
@@ -92,7 +93,7 @@ impl Server {
         };
         if self.scheme == Scheme::Https {
             let name = self.route.destination.host.to_string();
-            let secured = self.route.shared.network.secure(stream, &name, self.version.alpn());
+            let secured = self.route.shared.network.start_tls(stream, &name, self.version.alpn());
             stream = secured.await.map_err(ConnectError::Tls)?;
         }
         let stream = TokioIo::new(stream);

@@ -1,4 +1,5 @@
-//! Takes one request through the name check, its audience and its secrets, and back.
+//! Handles each HTTP request: checks its host, reports it to interceptors, substitutes secrets, and
+//! redacts the response.
 
 use std::io;
 use std::sync::{Arc, Mutex};
@@ -39,7 +40,8 @@ pub struct Session {
     upgrade: Mutex<Option<Upgrade>>,
 }
 
-/// A connection that leaves HTTP after its current exchange, as for a WebSocket.
+/// A connection that switches from HTTP to another protocol, such as WebSocket, after this
+/// exchange.
 struct Upgrade {
     guest: OnUpgrade,
     server: OnUpgrade,
@@ -51,23 +53,24 @@ impl Session {
         Self { route, server, scheme, upgrade: Mutex::default() }
     }
 
-    /// An error closes the guest's connection, as the server closed ours.
+    /// Handles one request. An error closes the guest's connection, which mirrors the server having
+    /// closed the gateway's connection.
     pub async fn exchange(
         self: Arc<Self>,
         request: Request<Incoming>,
     ) -> io::Result<Response<Body>> {
         let url = match self.url(&request) {
             Ok(url) => url,
-            Err(refusal) => return Ok(self.explain(&refusal.into())),
+            Err(refusal) => return Ok(self.error_response(&refusal.into())),
         };
-        let (audience, answer) = self.route.shared.interceptors.begin(&self.route.destination);
+        let (subscribers, answer) = self.route.shared.interceptors.begin(&self.route.destination);
         let (method, headers) = (request.method().clone(), request.headers().clone());
-        audience
-            .tell(Event::Request { method, url: url.clone(), headers, needs_answer: false })
+        subscribers
+            .send_event(Event::Request { method, url: url.clone(), headers, needs_answer: false })
             .await;
-        let request = request.map(|body| Tap::request(&audience).wrap(boxed(body)));
+        let request = request.map(|body| Tap::request(&subscribers).wrap(boxed(body)));
 
-        let mut tap = Tap::response(&audience);
+        let mut tap = Tap::response(&subscribers);
         let response = match answer {
             Some(answer) => take_answer(request, answer).await,
             None => self.forward(request, &url).await,
@@ -75,12 +78,12 @@ impl Session {
         match response {
             Ok(response) => {
                 let (status, headers) = (response.status(), response.headers().clone());
-                audience.tell(Event::Response { status, headers }).await;
+                subscribers.send_event(Event::Response { status, headers }).await;
                 Ok(response.map(|body| tap.wrap(body)))
             }
             Err(SendError::Connect(error)) => {
                 tap.end(Some(error.to_string()));
-                Ok(self.explain(&error))
+                Ok(self.error_response(&error))
             }
             Err(SendError::Broken(error)) => {
                 tap.end(Some(error.to_string()));
@@ -89,12 +92,13 @@ impl Session {
         }
     }
 
-    /// The request's absolute URL, once every host that it names is the one connected to.
+    /// Returns the request's absolute URL. Where names are checked, refuses a request that names
+    /// any host other than the one that the guest connected to.
     fn url(&self, request: &Request<Incoming>) -> Result<String, Refusal> {
         if request.method() == Method::CONNECT {
             return Err(Refusal::Protocol);
         }
-        // Its response would repeat the credentials that the gateway adds.
+        // A response to TRACE would echo the credentials that the gateway adds.
         if request.method().as_str().eq_ignore_ascii_case("TRACE") {
             return Err(Refusal::Trace);
         }
@@ -102,14 +106,16 @@ impl Session {
         for value in request.headers().get_all(HOST) {
             named.push(Authority::try_from(value.as_bytes()).map_err(|_| Refusal::HostHeader)?);
         }
-        let agrees =
-            |name: &Authority| self.route.is_named(name.host()) && !name.as_str().contains('@');
-        if self.route.checks_names() && !named.iter().all(agrees) {
+        let is_expected_host = |name: &Authority| {
+            self.route.is_destination_host(name.host()) && !name.as_str().contains('@')
+        };
+        if self.route.checks_names() && !named.iter().all(is_expected_host) {
             return Err(Refusal::HostHeader);
         }
         let destination = &self.route.destination;
-        let host = match named.first().filter(|name| agrees(name)) {
-            // The loopback has several spellings, and a client matches on the one that was used.
+        let host = match named.first().filter(|name| is_expected_host(name)) {
+            // The loopback has several names, and an interceptor expects the name that the guest
+            // used.
             Some(name) if destination.host == Host::Loopback => name.host().to_ascii_lowercase(),
             _ => destination.host.to_string(),
         };
@@ -123,8 +129,9 @@ impl Session {
         })
     }
 
-    /// The secrets for this server. A guest must not be able to have one sent in the clear by
-    /// choosing port 80, so that takes a port or an address that the user wrote out.
+    /// Returns the secrets that may be sent to this server. A guest must not be able to send a
+    /// secret unencrypted just by choosing port 80. Plain HTTP therefore carries a secret only to
+    /// the loopback, a pinned name, or a port other than 443 that the user listed.
     fn secrets(&self) -> Vec<&Secret> {
         let Route { shared, destination, .. } = &*self.route;
         let is_safe = self.scheme == Scheme::Https
@@ -137,18 +144,19 @@ impl Session {
         shared.secrets.iter().filter(applies).collect()
     }
 
-    /// What this server may know and the guest must not, whether or not this request carries it.
-    fn concealments(&self) -> Vec<Replacement> {
+    /// Returns the replacements for every credential that this server may know and the guest must
+    /// not see, whether or not the current request carries the credential.
+    fn redactions(&self) -> Vec<Replacement> {
         let Route { shared, destination, .. } = &*self.route;
         let is_known = |secret: &&Secret| {
-            secret.hosts().iter().any(|pattern| pattern.covers(&destination.host))
+            secret.hosts().iter().any(|pattern| pattern.matches_host(&destination.host))
         };
         let proxy = shared.network.http_proxy(&shared.policy(), destination);
         let credentials = proxy.and_then(|proxy| {
             let encoded = proxy.basic_auth()?.as_bytes().strip_prefix(b"Basic ")?;
             Some(Replacement { from: encoded.to_vec().into(), to: PROXY_PLACEHOLDER.into() })
         });
-        shared.secrets.iter().filter(is_known).map(Secret::concealment).chain(credentials).collect()
+        shared.secrets.iter().filter(is_known).map(Secret::redaction).chain(credentials).collect()
     }
 
     async fn forward(
@@ -158,16 +166,17 @@ impl Session {
     ) -> Result<Response<Body>, SendError> {
         let guest = hyper::upgrade::on(&mut request);
         let headers = request.headers_mut();
-        // After another upgrade, such as to h2c or TLS, requests would pass unread.
+        // After any other upgrade, such as to h2c or TLS, the gateway could not check requests.
         let is_websocket = |to: &HeaderValue| to.as_bytes().eq_ignore_ascii_case(b"websocket");
         if !headers.get_all(UPGRADE).iter().all(is_websocket) && self.route.checks_names() {
             headers.remove(UPGRADE);
         }
-        let mut replacements = self.concealments();
+        let mut replacements = self.redactions();
         let is_scrubbed = !replacements.is_empty();
         if is_scrubbed {
             replacements.extend(secret::substitute(&self.secrets(), headers));
-            // A secret in a compressed response could not be found.
+            // Turn off compression, because a secret in a compressed response could not be
+            // redacted.
             headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
             headers.remove(SEC_WEBSOCKET_EXTENSIONS);
             headers.remove("grpc-accept-encoding");
@@ -195,8 +204,9 @@ impl Session {
         Ok(response.map(|body| body_of(scrubber.frames(BodyStream::new(body)))))
     }
 
-    /// Relays what follows an upgrade, if there was one.
-    pub async fn carry_upgrade(&self) -> io::Result<()> {
+    /// Relays the connection's bytes after a protocol upgrade. Does nothing if there was no
+    /// upgrade.
+    pub async fn relay_upgraded(&self) -> io::Result<()> {
         let Some(Upgrade { guest, server, scrubber }) = lock(&self.upgrade).take() else {
             return Ok(());
         };
@@ -219,9 +229,9 @@ impl Session {
         tokio::try_join!(upload, download).map(drop)
     }
 
-    /// The one place where the gateway's own errors become responses.
-    fn explain(&self, error: &ConnectError) -> Response<Body> {
-        self.route.record.fail(error);
+    /// Logs one of the gateway's own errors and turns it into a response. No other code does so.
+    fn error_response(&self, error: &ConnectError) -> Response<Body> {
+        self.route.log_entry.fail(error);
         let (status, verb) = match error {
             ConnectError::Refused(_) => (StatusCode::FORBIDDEN, "refused"),
             _ => (StatusCode::BAD_GATEWAY, "could not deliver"),
@@ -244,7 +254,8 @@ async fn take_answer(
     mut parts: mpsc::Receiver<Answer>,
 ) -> Result<Response<Body>, SendError> {
     let is_head = request.method() == Method::HEAD;
-    // Reading the body is what reports it, and the answer may come before its end.
+    // The request body is reported as it is read. Read it in a separate task, because the answer
+    // may arrive before the body ends.
     tokio::spawn(BodyStream::new(request.into_body()).try_for_each(|_| async { Ok(()) }));
     let abandoned = || io::Error::other("the intercepting client left without a whole answer");
     let (status, mut headers) = match parts.recv().await {
@@ -252,7 +263,7 @@ async fn take_answer(
         Some(Answer::End(Some(error))) => return Err(SendError::Broken(io::Error::other(error))),
         _ => return Err(SendError::Connect(abandoned().into())),
     };
-    // The framing is ours to choose, whatever a recording says that it once was.
+    // The gateway chooses the framing, whatever framing headers a recorded answer has.
     headers.remove(TRANSFER_ENCODING);
     if !is_head {
         headers.remove(CONTENT_LENGTH);

@@ -1,7 +1,7 @@
 //! Connections and HTTP exchanges as the API states them.
 
 use bytes::Bytes;
-use dynocap_gateway::{Answer, Connection, Event, Interest, Outcome, Protocol};
+use dynocap_gateway::{Answer, Connection, Event, InterceptFilter, Outcome, Protocol};
 use dynocap_proto::v1::{self, http_answer, intercept_http_request, intercept_http_response};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
@@ -33,9 +33,9 @@ pub fn connection(connection: Connection) -> v1::Connection {
     }
 }
 
-pub fn interest(start: v1::InterceptStart) -> Result<Interest> {
+pub fn interest(start: v1::InterceptStart) -> Result<InterceptFilter> {
     let (watch, answer) = (spec::patterns(&start.watch)?, spec::patterns(&start.answer)?);
-    Ok(Interest { watch, answer, bodies: start.bodies })
+    Ok(InterceptFilter { watch, answer, bodies: start.bodies })
 }
 
 pub fn event(event: Event) -> intercept_http_response::Event {

@@ -1,6 +1,7 @@
-//! Plays a guest that sends malformed frames, and too many good ones.
+//! Tests that act as a guest which sends malformed frames, or too many valid frames.
 //!
-//! The mode is `none` throughout, and should that fail, `confine` panics before anything is sent.
+//! The network mode is always `none`. If the mode failed to block traffic, `assert_loopback` would
+//! panic before anything was sent.
 
 use std::os::unix::net::UnixDatagram;
 use std::time::Duration;
@@ -13,25 +14,26 @@ use smoltcp::wire::{EthernetFrame, Ipv4Packet, TcpPacket, TcpSeqNumber, UdpPacke
 
 use super::*;
 use crate::link::GUEST_ADDRESS;
-use crate::{Answers, Events, Gateway, Interest, Log, Outcome, Settings};
+use crate::{Answers, Events, Gateway, InterceptFilter, Log, Outcome, Settings};
 
-/// Its connections are accepted, so that segments reach a live socket.
+/// An interceptor answers this address, so connections are accepted and segments reach a socket.
 const ANSWERED: [u8; 4] = [192, 0, 2, 1];
 const SYN: u8 = 0x02;
 const ACK: u8 = 0x10;
 
-struct Bench {
+struct Fixture {
     gateway: Gateway,
     router: Router,
     guest: tokio::net::UnixDatagram,
     _interception: (Events, Answers),
 }
 
-impl Bench {
+impl Fixture {
     fn new() -> Self {
         let gateway = Gateway::new(Settings::default(), Log::default()).unwrap();
         let answer = vec!["192.0.2.1".parse().unwrap()];
-        let _interception = gateway.intercept(Interest { watch: vec![], answer, bodies: false });
+        let _interception =
+            gateway.intercept(InterceptFilter { watch: vec![], answer, bodies: false });
         let (ours, theirs) = UnixDatagram::pair().unwrap();
         theirs.set_nonblocking(true).unwrap();
         let link = Arc::new(Link::new(ours.into(), 1500).unwrap());
@@ -39,7 +41,7 @@ impl Bench {
         Self { gateway, router, guest: theirs.try_into().unwrap(), _interception }
     }
 
-    /// The payload of the next IP packet for the guest.
+    /// Returns the payload of the next IP packet that is sent to the guest.
     async fn next(&self) -> Vec<u8> {
         let mut frame = Vec::with_capacity(2048);
         let received = self.guest.recv_buf(&mut frame);
@@ -48,7 +50,7 @@ impl Bench {
         Ipv4Packet::new_checked(frame.payload()).unwrap().payload().to_vec()
     }
 
-    /// Lets the tasks run, and fails if one has panicked.
+    /// Lets the router's tasks run, and fails if any task has panicked.
     async fn settle(&mut self) {
         for _ in 0..4 {
             tokio::task::yield_now().await;
@@ -90,17 +92,17 @@ fn block_on(test: impl Future<Output = ()>) {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(200))]
+    #![proptest_config(crate::seeded_config(200))]
 
     #[test]
-    fn damaged_frames_and_queries_harm_nothing(
+    fn the_router_still_answers_after_damaged_frames_and_queries(
         cases in prop::collection::vec(
             (0..4usize, prop::collection::vec(any::<(Index, u8)>(), 0..5), any::<Option<Index>>()),
             50,
         ),
     ) {
         block_on(async {
-            let mut bench = Bench::new();
+            let mut fixture = Fixture::new();
             let arp = [&[255; 12][..], &[8, 6, 0, 1, 8, 0, 6, 4, 0, 1], &[2; 16], &GATEWAY_ADDRESS.octets()];
             let ping = frame(1, ANSWERED, &[8, 0, 0, 0, 0, 1, 0, 1]);
             let good = [query(), segment(9, SYN, 0, 0, 999, b"data"), arp.concat(), ping];
@@ -110,12 +112,12 @@ proptest! {
                     *place.get_mut(&mut bytes) = byte;
                 }
                 bytes.truncate(cut.map_or(usize::MAX, |cut| cut.index(4 * bytes.len())));
-                bench.router.route(&bytes);
-                bench.settle().await;
+                fixture.router.route(&bytes);
+                fixture.settle().await;
             }
-            bench.router.route(&query());
+            fixture.router.route(&query());
             let reply = loop {
-                let packet = bench.next().await;
+                let packet = fixture.next().await;
                 if packet.starts_with(&[0, 53, 9, 9]) {
                     break Message::from_vec(UdpPacket::new_checked(&packet[..]).unwrap().payload());
                 }
@@ -125,7 +127,7 @@ proptest! {
     }
 
     #[test]
-    fn wild_segments_harm_nothing(
+    fn random_tcp_segments_cause_no_panic(
         segments in prop::collection::vec(
             (
                 prop_oneof![8 => Just(ACK), 1 => Just(ACK | 1), 1 => 0..64u8],
@@ -141,16 +143,16 @@ proptest! {
         ),
     ) {
         block_on(async {
-            let mut bench = Bench::new();
-            bench.router.route(&segment(9, SYN, 0, 0, 999, b""));
-            let accepted = TcpPacket::new_checked(bench.next().await).unwrap();
+            let mut fixture = Fixture::new();
+            fixture.router.route(&segment(9, SYN, 0, 0, 999, b""));
+            let accepted = TcpPacket::new_checked(fixture.next().await).unwrap();
             assert!(accepted.syn() && accepted.ack());
             let (mut next, TcpSeqNumber(theirs)) = (1i32, accepted.seq_number() + 1);
             for (flags, seq, ack, window, data) in segments {
                 let (at, ack) = (next.wrapping_add(seq), theirs.wrapping_add(ack));
-                bench.router.route(&segment(9, flags, at, ack, window, &data));
+                fixture.router.route(&segment(9, flags, at, ack, window, &data));
                 next += if seq == 0 { data.len() as i32 } else { 0 };
-                bench.settle().await;
+                fixture.settle().await;
             }
         });
     }
@@ -158,14 +160,14 @@ proptest! {
 
 #[tokio::test]
 async fn a_connection_past_the_limit_is_refused_at_once() {
-    let mut bench = Bench::new();
+    let mut fixture = Fixture::new();
     for port in 1..=MAX_CONNECTIONS as u16 {
-        assert!(bench.router.route(&segment(port, SYN, 0, 0, 999, b"")).is_none());
+        assert!(fixture.router.route(&segment(port, SYN, 0, 0, 999, b"")).is_none());
     }
 
-    let mut reply = bench.router.route(&segment(60000, SYN, 0, 0, 999, b"")).unwrap();
+    let mut reply = fixture.router.route(&segment(60000, SYN, 0, 0, 999, b"")).unwrap();
 
     assert!(TcpPacket::new_checked(&reply.payload()[20..]).unwrap().rst());
-    let last = bench.gateway.log().connections.pop().unwrap();
+    let last = fixture.gateway.log().connections.pop().unwrap();
     assert_eq!(last.outcome, Outcome::Refused("the sandbox has 1024 open already".into()));
 }

@@ -1,8 +1,9 @@
-//! One of the guest's TCP connections, ended in smoltcp and offered as a byte stream.
+//! One TCP connection from the guest, terminated in smoltcp and exposed as a byte stream.
 //!
-//! Each connection has a stack of its own with one socket in it, so a packet costs the same however
-//! many connections there are. Three parties share the stack: the router feeds it packets, the
-//! stream moves bytes in and out, and both wake the driver, which alone writes to the link.
+//! Each connection has its own smoltcp stack with a single socket, so the cost of a packet does not
+//! grow with the number of connections. Three users share the stack. The router feeds packets in,
+//! and `GuestStream` reads and writes bytes. Both wake the driver (`Flow::drive`), which is the
+//! only one of the three that writes to the link.
 
 mod stream;
 mod wire;
@@ -18,16 +19,17 @@ use smoltcp::wire::{HardwareAddress, IpCidr};
 use tokio::sync::Notify;
 
 use super::Link;
-use super::packet::{Ends, Frame};
+use super::packet::{Endpoints, Frame};
 use crate::lock;
 pub use stream::GuestStream;
-use wire::Wire;
+use wire::PacketDevice;
 
 const TO_GUEST_BYTES: usize = 256 * 1024;
 const FROM_GUEST_BYTES: usize = 128 * 1024;
-/// More than a full window takes, so that only a guest that floods without reading meets it.
+/// A full TCP window needs fewer frames, so only a guest that sends without reading hits this
+/// limit.
 const MAX_QUEUED_FRAMES: usize = 256;
-/// How long a guest may keep its half open once ours is closed and delivered.
+/// How long a guest may keep its side open after the gateway has closed and delivered its own side.
 const LINGER: Duration = Duration::from_secs(60);
 
 pub struct Flow {
@@ -42,28 +44,30 @@ struct Stack {
     outbox: Vec<Frame>,
     mtu: usize,
     epoch: std::time::Instant,
-    /// The SYN stays unanswered until the gateway knows whether to accept it.
-    held: bool,
+    /// While this is set, the guest's SYN is not answered, because the gateway has not yet decided
+    /// whether to accept the connection.
+    syn_pending: bool,
     was_reset: bool,
     stream_dropped: bool,
 }
 
 impl Flow {
-    pub fn open(ends: Ends, syn: &[u8], mtu: usize) -> Arc<Self> {
+    pub fn open(endpoints: Endpoints, syn: &[u8], mtu: usize) -> Arc<Self> {
         let buffer = |bytes| SocketBuffer::new(vec![0; bytes]);
         let mut socket = Socket::new(buffer(FROM_GUEST_BYTES), buffer(TO_GUEST_BYTES));
         socket.set_nagle_enabled(false);
         socket.set_ack_delay(None);
-        // This fails for port 0 only, and a socket that stays closed just ends the flow.
-        let _ = socket.listen(ends.remote.port());
+        // `listen` fails only for port 0. The socket then stays closed, which ends the flow.
+        let _ = socket.listen(endpoints.remote.port());
         let mut sockets = SocketSet::new(Vec::with_capacity(1));
         let handle = sockets.add(socket);
 
         let mut config = Config::new(HardwareAddress::Ip);
         config.random_seed = rand::random();
-        let mut wire = Wire { inbound: None, outbox: &mut Vec::new(), mtu };
-        let mut interface = Interface::new(config, &mut wire, Instant::ZERO);
-        interface.update_ip_addrs(|own| own.extend([IpCidr::new((*ends.remote.ip()).into(), 32)]));
+        let mut device = PacketDevice { inbound: None, outbox: &mut Vec::new(), mtu };
+        let mut interface = Interface::new(config, &mut device, Instant::ZERO);
+        interface
+            .update_ip_addrs(|own| own.extend([IpCidr::new((*endpoints.remote.ip()).into(), 32)]));
 
         let mut stack = Stack {
             interface,
@@ -72,22 +76,22 @@ impl Flow {
             outbox: Vec::new(),
             mtu,
             epoch: std::time::Instant::now(),
-            held: true,
+            syn_pending: true,
             was_reset: false,
             stream_dropped: false,
         };
-        stack.take_in(syn);
+        stack.process_inbound(syn);
         Arc::new(Self { stack: Mutex::new(stack), changed: Notify::new() })
     }
 
-    /// Takes an IP packet, unless the connection is over.
+    /// Processes an IP packet. Returns `false`, ignoring the packet, if the connection has ended.
     pub fn receive(&self, packet: &[u8]) -> bool {
         self.change(|stack| {
             let before = stack.socket().state();
             if matches!(before, State::Listen | State::Closed | State::TimeWait) {
                 return false;
             }
-            stack.take_in(packet);
+            stack.process_inbound(packet);
             let after = stack.socket().state();
             stack.was_reset =
                 before != State::LastAck && matches!(after, State::Closed | State::Listen);
@@ -95,7 +99,7 @@ impl Flow {
         })
     }
 
-    /// Runs `serve` on the stream, and the connection until both are done.
+    /// Runs `serve` on the stream and drives the connection, until both have finished.
     pub async fn run<F>(self: Arc<Self>, link: Arc<Link>, serve: impl FnOnce(GuestStream) -> F)
     where
         F: Future<Output = ()>,
@@ -117,7 +121,7 @@ impl Flow {
 
     async fn drive(&self, link: &Link) {
         loop {
-            let (frames, next) = lock(&self.stack).give_out();
+            let (frames, next) = lock(&self.stack).poll_outbound();
             for frame in frames {
                 link.send(frame).await;
             }
@@ -152,23 +156,25 @@ impl Stack {
         Instant::from_micros(self.epoch.elapsed().as_micros() as i64)
     }
 
-    fn take_in(&mut self, packet: &[u8]) {
+    fn process_inbound(&mut self, packet: &[u8]) {
         let now = self.now();
-        let mut wire = Wire { inbound: Some(packet), outbox: &mut self.outbox, mtu: self.mtu };
-        self.interface.poll_ingress_single(now, &mut wire, &mut self.sockets);
+        let mut device =
+            PacketDevice { inbound: Some(packet), outbox: &mut self.outbox, mtu: self.mtu };
+        self.interface.poll_ingress_single(now, &mut device, &mut self.sockets);
     }
 
-    fn give_out(&mut self) -> (Vec<Frame>, Next) {
-        if self.held {
+    fn poll_outbound(&mut self) -> (Vec<Frame>, Next) {
+        if self.syn_pending {
             return (Vec::new(), Next::Wait(None));
         }
         if self.stream_dropped {
             let socket = self.socket();
-            // Nobody will read this, and a full buffer would keep the guest from closing.
+            // Discard unread data, because a full buffer would keep the guest from closing.
             while socket.recv(|unread| (unread.len(), unread.len())).is_ok_and(|n| n > 0) {}
             match socket.state() {
                 State::FinWait2 => socket.set_timeout(Some(LINGER.into())),
-                // A server's last words before a reset often say why, so they go first.
+                // Reset only after all queued data is sent, because a server's last message often
+                // explains why it disconnected.
                 State::SynReceived | State::Established | State::CloseWait
                     if socket.send_queue() == 0 =>
                 {
@@ -178,12 +184,12 @@ impl Stack {
             }
         }
         let now = self.now();
-        let mut wire = Wire { inbound: None, outbox: &mut self.outbox, mtu: self.mtu };
-        self.interface.poll(now, &mut wire, &mut self.sockets);
+        let mut device = PacketDevice { inbound: None, outbox: &mut self.outbox, mtu: self.mtu };
+        self.interface.poll(now, &mut device, &mut self.sockets);
         let is_full = self.outbox.len() >= MAX_QUEUED_FRAMES;
         let next = match self.socket().state() {
-            // The link neither delays nor duplicates, so there is no need to sit out TIME-WAIT. A
-            // reset during the handshake puts the socket back to listening.
+            // The link neither delays nor duplicates packets, so TIME-WAIT can be skipped. `Listen`
+            // means that the guest reset the connection during the handshake.
             State::Closed | State::TimeWait | State::Listen if !is_full => Next::Stop,
             _ => Next::Wait(self.interface.poll_delay(now, &self.sockets).map(Into::into)),
         };

@@ -11,15 +11,17 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use super::Flow;
 use crate::lock;
 
-/// Dropping it without a shutdown resets the connection, or refuses it if it was never accepted.
+/// Dropping the stream without a shutdown resets the connection, or refuses the connection if
+/// `accept` was never called.
 pub struct GuestStream(pub(super) Arc<Flow>);
 
 impl GuestStream {
     pub fn accept(&self) {
-        self.0.change(|stack| stack.held = false);
+        self.0.change(|stack| stack.syn_pending = false);
     }
 
-    /// Wakes the driver only on progress, as it shares its task with the stream's user.
+    /// Runs `attempt` on the socket. The driver is woken only if the attempt is ready: the driver
+    /// runs in the same task as the stream's user, so waking it every time would cause a busy loop.
     fn poll<T>(
         &self,
         attempt: impl FnOnce(&mut Socket<'static>) -> Poll<io::Result<T>>,
@@ -93,6 +95,6 @@ impl AsyncWrite for GuestStream {
 
 impl Drop for GuestStream {
     fn drop(&mut self) {
-        self.0.change(|stack| (stack.held, stack.stream_dropped) = (false, true));
+        self.0.change(|stack| (stack.syn_pending, stack.stream_dropped) = (false, true));
     }
 }

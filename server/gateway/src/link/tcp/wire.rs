@@ -1,4 +1,4 @@
-//! The device through which one connection's stack takes and gives packets.
+//! The smoltcp device through which one connection's stack receives and sends packets.
 
 use smoltcp::phy::{Device, DeviceCapabilities, Medium, RxToken, TxToken};
 use smoltcp::time::Instant;
@@ -7,8 +7,9 @@ use smoltcp::wire::EthernetProtocol;
 use super::MAX_QUEUED_FRAMES;
 use crate::link::packet::{Frame, checksums};
 
-/// What smoltcp sees of the link during one call.
-pub struct Wire<'a> {
+/// A device that lives for one call into smoltcp. It holds at most one inbound packet, and collects
+/// the outbound frames.
+pub struct PacketDevice<'a> {
     pub inbound: Option<&'a [u8]>,
     pub outbox: &'a mut Vec<Frame>,
     pub mtu: usize,
@@ -17,7 +18,7 @@ pub struct Wire<'a> {
 pub struct Inbound<'a>(&'a [u8]);
 pub struct Outbound<'a>(&'a mut Vec<Frame>);
 
-impl Device for Wire<'_> {
+impl Device for PacketDevice<'_> {
     type RxToken<'a>
         = Inbound<'a>
     where
