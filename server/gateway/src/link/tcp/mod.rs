@@ -5,8 +5,8 @@
 //! and `GuestStream` reads and writes bytes. Both wake the driver (`Flow::drive`), which is the
 //! only one of the three that writes to the link.
 
+mod device;
 mod stream;
-mod wire;
 
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
@@ -21,8 +21,8 @@ use tokio::sync::Notify;
 use super::Link;
 use super::packet::{Endpoints, Frame};
 use crate::lock;
+use device::PacketDevice;
 pub use stream::GuestStream;
-use wire::PacketDevice;
 
 const TO_GUEST_BYTES: usize = 256 * 1024;
 const FROM_GUEST_BYTES: usize = 128 * 1024;
