@@ -1,14 +1,17 @@
 //! Runs one virtual machine on Apple's Virtualization.framework.
 //!
-//! Each machine is a process: the daemon's own executable, run as [`PROCESS_NAME`] with an
-//! [`Order`] and diverted by [`run_if_asked`]. There is thus no second program to install or sign,
-//! and an Objective-C exception ends one sandbox instead of the daemon.
+//! Each machine has its own process. That process is the daemon's executable, started under the
+//! name [`PROCESS_NAME`] with [`ProcessArguments`], and [`run_if_asked`] takes over its `main`.
+//! This way there is no second program to install or sign, and an Objective-C exception ends one
+//! sandbox instead of the daemon.
 //!
-//! The process joins a socket from the daemon to the agent's vsock port, once the agent listens. It
-//! stops the machine when its stdin ends, as it does when the daemon dies. Its stderr carries the
-//! guest's console, and then the reason why the machine ended.
+//! Once the guest agent listens, the process relays between a socket from the daemon and the
+//! agent's vsock port. The process stops the machine when its stdin closes, which happens when the
+//! daemon dies. Its stderr carries the guest's console, followed by the reason why the machine
+//! ended.
 //!
-//! Only `framework` needs a Mac. On Linux `stand_in` takes its place, so that the rest gets run.
+//! Only `framework` needs a Mac. On Linux, `qemu` replaces it so that the other modules can be
+//! tested.
 
 #[cfg(target_os = "macos")]
 mod framework;
@@ -21,5 +24,5 @@ mod supervisor;
 
 #[cfg(target_os = "macos")]
 pub use framework::unsupported_reason;
-pub use process::{Order, PROCESS_NAME, run_if_asked};
+pub use process::{PROCESS_NAME, ProcessArguments, run_if_asked};
 pub use settings::{Disk, Network, Settings, SettingsError};

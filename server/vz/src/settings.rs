@@ -1,4 +1,4 @@
-//! A machine as Virtualization.framework wants it described.
+//! The description of a machine, in the terms that Virtualization.framework uses.
 
 use std::fs::File;
 use std::io;
@@ -9,11 +9,12 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 const SECTOR_BYTES: u64 = 512;
-/// Where an uncompressed arm64 kernel says what it is (Linux's `arch/arm64/booting.rst`).
+/// The offset of the magic number in an uncompressed arm64 kernel (Linux's
+/// `arch/arm64/booting.rst`).
 const KERNEL_MAGIC_OFFSET: u64 = 56;
 const KERNEL_MAGIC: [u8; 4] = *b"ARM\x64";
 
-/// Besides these, every machine has a console, a vsock device and an entropy device.
+/// A machine's settings. Every machine also has a console, a vsock device and an entropy device.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
@@ -41,11 +42,11 @@ pub struct Disk {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Network {
-    /// A connected datagram socket of Ethernet frames, which the process inherits.
+    /// A connected datagram socket that carries Ethernet frames. The process inherits the socket.
     pub descriptor: RawFd,
     /// Six hexadecimal bytes, with colons between them.
     pub mac_address: String,
-    /// From 1,500 to 65,535.
+    /// The MTU in bytes, from 1,500 to 65,535.
     pub mtu: u32,
 }
 
@@ -60,8 +61,8 @@ pub enum SettingsError {
 }
 
 impl Settings {
-    /// Finds the faults that the framework would not explain: it hangs on a compressed kernel, and
-    /// calls an ill-sized disk invalid without saying which or why.
+    /// Checks for faults that the framework reports badly. The framework hangs on a compressed
+    /// kernel, and rejects a disk of the wrong size without saying which disk or why.
     pub fn check_files(&self) -> Result<(), SettingsError> {
         let mut magic = [0; 4];
         let kernel = File::open(&self.kernel).map_err(unreadable(&self.kernel))?;
@@ -89,7 +90,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn names_the_file_that_the_framework_would_choke_on() {
+    fn an_unusable_kernel_or_disk_is_named_in_the_error() {
         let directory = tempfile::tempdir().unwrap();
         let (kernel, disk) = (directory.path().join("Image"), directory.path().join("work"));
         let settings = Settings {

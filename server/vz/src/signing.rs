@@ -1,4 +1,4 @@
-//! The entitlement without which macOS lets no program start a virtual machine.
+//! Checks and adds the entitlement that macOS requires of a program that starts virtual machines.
 
 use std::io::{self, Write};
 use std::path::Path;

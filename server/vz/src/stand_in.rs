@@ -1,7 +1,8 @@
-//! QEMU and `vhost-device-vsock` in the place of the framework, for Linux hosts.
+//! Imitates Virtualization.framework on Linux, with QEMU and `vhost-device-vsock`.
 //!
-//! After the order, the process's arguments are `vhost-device-vsock` and then QEMU's command, which
-//! the daemon has derived from the same settings. Their sockets go in the working directory.
+//! After the JSON argument, the process receives the path of `vhost-device-vsock` and then QEMU's
+//! command line, which the daemon derived from the same settings. Both programs' sockets are
+//! created in the working directory.
 
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
@@ -17,17 +18,18 @@ use rustix::process::{
 };
 
 use crate::Settings;
-use crate::supervisor::{Ending, Event, Events};
+use crate::supervisor::{Event, Events, ExitReason};
 
-/// Where QEMU reaches the device, and where we reach the guest's ports through it.
+/// QEMU connects to the vsock device through `DEVICE_SOCKET`. This process connects to the guest's
+/// ports through `GUEST_SOCKET`.
 const DEVICE_SOCKET: &str = "vhost.sock";
 const GUEST_SOCKET: &str = "vsock.sock";
 
 pub struct VirtualMachine {
-    /// QEMU and its vsock device, in the order in which they should end.
+    /// QEMU and its vsock device, in the order in which they should be stopped.
     processes: [Child; 2],
-    /// Where the guest's connection to the agent's port on the host arrives.
-    knock: String,
+    /// The path of the socket to which the agent connects to signal that it is ready.
+    ready_socket: String,
     events: Events,
 }
 
@@ -37,13 +39,14 @@ impl VirtualMachine {
         let [device, qemu, qemu_arguments @ ..] = arguments.as_slice() else {
             return Err(io::Error::other("Virtualization.framework needs macOS"));
         };
-        let knock = format!("{GUEST_SOCKET}_{}", settings.agent_port);
-        remove_sockets(&knock);
-        let door = UnixListener::bind(&knock)?;
+        let ready_socket = format!("{GUEST_SOCKET}_{}", settings.agent_port);
+        remove_sockets(&ready_socket);
+        let listener = UnixListener::bind(&ready_socket)?;
         let mut device = Command::new(device);
         device.args(["--guest-cid=3", "--socket", DEVICE_SOCKET, "--uds-path", GUEST_SOCKET]);
-        // Linux spreads a packet of about 32 KiB or more over several buffers, and version 0.3
-        // drops such a packet. The guest sends none that is larger than this.
+        // Linux splits a packet of about 32 KiB or more across several buffers, and
+        // `vhost-device-vsock` 0.3 drops such a packet. This option limits the size of the guest's
+        // packets.
         device.arg("--tx-buffer-size=16384");
         let mut device = spawn(device.stdin(Stdio::null()))?;
         let connection = loop {
@@ -61,16 +64,17 @@ impl VirtualMachine {
 
         watch("QEMU", &qemu, events.clone());
         watch("vhost-device-vsock", &device, events.clone());
-        // A dial while the guest sets the device up would end its worker thread for good. So the
-        // machine counts as started only once the agent has knocked, by connecting to us.
-        let doorman = events.clone();
+        // Connecting while the guest is still setting up the vsock device would permanently end the
+        // device's worker thread. The machine therefore counts as started only after the agent has
+        // connected to the ready socket.
+        let ready_events = events.clone();
         thread::spawn(move || {
-            let visitor = door.accept();
-            drop(door);
-            doorman.report(Event::Started);
-            visitor.and_then(|(mut visitor, _)| visitor.read(&mut [0]))
+            let agent = listener.accept();
+            drop(listener);
+            ready_events.report(Event::Started);
+            agent.and_then(|(mut agent, _)| agent.read(&mut [0]))
         });
-        Ok(Self { processes: [qemu, device], knock, events })
+        Ok(Self { processes: [qemu, device], ready_socket, events })
     }
 
     pub fn dial(&self, port: u32) {
@@ -84,14 +88,15 @@ impl VirtualMachine {
         for mut process in self.processes {
             let _ = process.kill().and_then(|()| process.wait());
         }
-        remove_sockets(&self.knock);
+        remove_sockets(&self.ready_socket);
     }
 }
 
 fn connect(port: u32) -> io::Result<UnixStream> {
     let mut stream = UnixStream::connect(GUEST_SOCKET)?;
     stream.write_all(format!("CONNECT {port}\n").as_bytes())?;
-    // The answer is a line if the guest accepts. It is read bytewise, as the agent's data follows.
+    // The device replies with one line if the guest accepts. The line is read one byte at a time,
+    // because the agent's data follows it.
     let mut byte = [0];
     while byte != *b"\n" {
         stream.read_exact(&mut byte)?;
@@ -99,7 +104,7 @@ fn connect(port: u32) -> io::Result<UnixStream> {
     Ok(stream)
 }
 
-/// Starts a process that ends with this one.
+/// Starts a child process that is killed when this process ends.
 #[allow(unsafe_code)]
 fn spawn(command: &mut Command) -> io::Result<Child> {
     let parent = getpid();
@@ -114,17 +119,17 @@ fn spawn(command: &mut Command) -> io::Result<Child> {
 fn watch(name: &'static str, process: &Child, events: Events) {
     let process = WaitId::Pid(Pid::from_child(process));
     thread::spawn(move || {
-        // It is left for `stop` to reap, so that its id cannot have passed to another by then.
+        // `NOWAIT` leaves the child for `stop` to reap, so its id cannot be reused before then.
         let status = waitid(process, WaitIdOptions::EXITED | WaitIdOptions::NOWAIT).ok().flatten();
         events.report(Event::Ended(match status.and_then(|status| status.exit_status()) {
-            Some(0) => Ending::PoweredOff,
-            _ => Ending::Failed(format!("{name} ended unexpectedly")),
+            Some(0) => ExitReason::PoweredOff,
+            _ => ExitReason::Failed(format!("{name} ended unexpectedly")),
         }));
     });
 }
 
-fn remove_sockets(knock: &str) {
-    for socket in [DEVICE_SOCKET, GUEST_SOCKET, knock] {
+fn remove_sockets(ready_socket: &str) {
+    for socket in [DEVICE_SOCKET, GUEST_SOCKET, ready_socket] {
         let _ = fs::remove_file(socket);
     }
 }

@@ -1,8 +1,9 @@
-//! Joins the daemon's socket to the agent, and notices when the machine or the daemon has ended.
+//! Relays between the daemon's socket and the agent, and notices when the machine or daemon ends.
 //!
-//! The framework's callbacks and our own threads all report to one channel, which one loop reads.
-//! Bytes are relayed, where the descriptor could have been passed to the daemon, because the end
-//! of that stream may be the only sign of a guest that panicked: no callback tells of a reboot.
+//! The framework's callbacks and this crate's threads all send events to one channel, which one
+//! loop reads. The agent's descriptor could be passed to the daemon instead of being relayed. But
+//! no callback reports a reboot, so the end of the agent's stream may be the only sign of a guest
+//! panic, and this process must see it.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
@@ -11,26 +12,27 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::Duration;
 
-/// A connection to a port that has no listener yet may be refused, or never be answered.
+/// A connection to a port with no listener yet may be refused or may never be answered, so both
+/// cases are retried.
 const REDIAL_AFTER_REFUSAL: Duration = Duration::from_millis(10);
-const REDIAL_AFTER_SILENCE: Duration = Duration::from_millis(100);
-/// How long the framework gets to say why a connection closed.
-const EXPLANATION_WAIT: Duration = Duration::from_millis(200);
+const REDIAL_AFTER_TIMEOUT: Duration = Duration::from_millis(100);
+/// How long to wait, after the agent's connection closes, for the framework to report the cause.
+const EXIT_REASON_WAIT: Duration = Duration::from_millis(200);
 const RELAY_BUFFER_BYTES: usize = 256 << 10;
 
 pub enum Event {
     Started,
     Refused,
     Connected(UnixStream),
-    Ended(Ending),
+    Ended(ExitReason),
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Ending {
+pub enum ExitReason {
     #[error("the daemon has let go of the machine")]
-    Dismissed,
+    DaemonDisconnected,
     #[error("the guest's agent closed its connection")]
-    AgentGone,
+    AgentDisconnected,
     #[error("the guest powered off")]
     PoweredOff,
     #[error("{0}")]
@@ -42,7 +44,7 @@ pub struct Events(Sender<Event>);
 
 impl Events {
     pub fn report(&self, event: Event) {
-        // Nobody listens once the machine has ended, and then nothing matters.
+        // Sending fails only after the machine has ended, when events no longer matter.
         let _ = self.0.send(event);
     }
 }
@@ -53,15 +55,16 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    /// The end of `lifeline` ends the machine: macOS has no parent-death signal. The daemon's socket
-    /// would not do, as nobody reads it during the boot, or while a hung guest blocks the relay.
-    pub fn new(mut lifeline: impl Read + Send + 'static) -> Self {
+    /// Creates a supervisor that ends the machine when `liveness_pipe` closes, because macOS has no
+    /// parent-death signal. The daemon's socket cannot serve this purpose: nothing reads that
+    /// socket during the boot, or while a hung guest blocks the relay.
+    pub fn new(mut liveness_pipe: impl Read + Send + 'static) -> Self {
         let (sender, inbox) = mpsc::channel();
         let events = Events(sender);
         let watcher = events.clone();
         thread::spawn(move || {
-            let _ = io::copy(&mut lifeline, &mut io::sink());
-            watcher.report(Event::Ended(Ending::Dismissed));
+            let _ = io::copy(&mut liveness_pipe, &mut io::sink());
+            watcher.report(Event::Ended(ExitReason::DaemonDisconnected));
         });
         Self { events, inbox }
     }
@@ -70,34 +73,43 @@ impl Supervisor {
         self.events.clone()
     }
 
-    /// Returns when the machine has ended or should. `dial` begins one attempt to reach the agent.
-    pub fn run(self, daemon: UnixStream, dial: impl Fn()) -> Ending {
+    /// Returns when the machine has ended or should be stopped. `dial` starts one attempt to
+    /// connect to the agent.
+    pub fn run(self, daemon: UnixStream, dial: impl Fn()) -> ExitReason {
         let agent = match self.reach_agent(dial) {
             Ok(agent) => Arc::new(agent),
-            Err(ending) => return ending,
+            Err(exit_reason) => return exit_reason,
         };
         let daemon = Arc::new(daemon);
-        self.relay((daemon.clone(), Ending::Dismissed), (agent.clone(), Ending::AgentGone));
-        self.relay((agent, Ending::AgentGone), (daemon, Ending::Dismissed));
+        self.relay(
+            (daemon.clone(), ExitReason::DaemonDisconnected),
+            (agent.clone(), ExitReason::AgentDisconnected),
+        );
+        self.relay(
+            (agent, ExitReason::AgentDisconnected),
+            (daemon, ExitReason::DaemonDisconnected),
+        );
 
-        let mut endings = self.inbox.iter().filter_map(|event| match event {
-            Event::Ended(ending) => Some(ending),
+        let mut exit_reasons = self.inbox.iter().filter_map(|event| match event {
+            Event::Ended(exit_reason) => Some(exit_reason),
             _ => None,
         });
-        match endings.next().expect("we hold a sender") {
-            Ending::AgentGone => self.explanation().unwrap_or(Ending::AgentGone),
-            ending => ending,
+        match exit_reasons.next().expect("we hold a sender") {
+            ExitReason::AgentDisconnected => {
+                self.framework_exit_reason().unwrap_or(ExitReason::AgentDisconnected)
+            }
+            exit_reason => exit_reason,
         }
     }
 
-    fn reach_agent(&self, dial: impl Fn()) -> Result<UnixStream, Ending> {
+    fn reach_agent(&self, dial: impl Fn()) -> Result<UnixStream, ExitReason> {
         let mut started = false;
         loop {
-            match self.inbox.recv_timeout(REDIAL_AFTER_SILENCE) {
+            match self.inbox.recv_timeout(REDIAL_AFTER_TIMEOUT) {
                 Ok(Event::Started) => started = true,
                 Ok(Event::Refused) => thread::sleep(REDIAL_AFTER_REFUSAL),
                 Ok(Event::Connected(agent)) => return Ok(agent),
-                Ok(Event::Ended(ending)) => return Err(ending),
+                Ok(Event::Ended(exit_reason)) => return Err(exit_reason),
                 Err(_) => {}
             }
             if started {
@@ -106,22 +118,22 @@ impl Supervisor {
         }
     }
 
-    fn explanation(&self) -> Option<Ending> {
+    fn framework_exit_reason(&self) -> Option<ExitReason> {
         loop {
-            if let Event::Ended(ending @ (Ending::PoweredOff | Ending::Failed(_))) =
-                self.inbox.recv_timeout(EXPLANATION_WAIT).ok()?
+            if let Event::Ended(exit_reason @ (ExitReason::PoweredOff | ExitReason::Failed(_))) =
+                self.inbox.recv_timeout(EXIT_REASON_WAIT).ok()?
             {
-                return Some(ending);
+                return Some(exit_reason);
             }
         }
     }
 
-    /// Copies bytes one way. Each socket comes with what its closing means.
-    fn relay(&self, from: (Arc<UnixStream>, Ending), to: (Arc<UnixStream>, Ending)) {
+    /// Copies bytes in one direction. Each socket is paired with the reason to report if it closes.
+    fn relay(&self, from: (Arc<UnixStream>, ExitReason), to: (Arc<UnixStream>, ExitReason)) {
         let events = self.events();
         thread::spawn(move || {
             let mut buffer = vec![0; RELAY_BUFFER_BYTES];
-            let ending = loop {
+            let exit_reason = loop {
                 match (&*from.0).read(&mut buffer) {
                     Err(error) if error.kind() == ErrorKind::Interrupted => {}
                     Ok(0) | Err(_) => break from.1,
@@ -129,7 +141,7 @@ impl Supervisor {
                     Ok(_) => {}
                 }
             };
-            events.report(Event::Ended(ending));
+            events.report(Event::Ended(exit_reason));
         });
     }
 }
@@ -141,22 +153,23 @@ mod tests {
 
     use super::*;
 
-    /// The far ends of a supervisor whose first dial is ignored and whose second is refused.
-    struct Rig {
+    /// The test's ends of a supervisor's sockets. The supervisor's first dial is ignored, and its
+    /// second dial is refused.
+    struct Fixture {
         daemon: UnixStream,
         agent: UnixStream,
         events: Events,
-        ending: JoinHandle<Ending>,
-        _lifeline: UnixStream,
+        exit_reason: JoinHandle<ExitReason>,
+        _liveness_pipe: UnixStream,
     }
 
-    fn connected() -> Rig {
+    fn connected() -> Fixture {
         let (mut daemon, daemon_end) = UnixStream::pair().unwrap();
         let (mut agent, agent_end) = UnixStream::pair().unwrap();
-        let (lifeline, _lifeline) = UnixStream::pair().unwrap();
-        let supervisor = Supervisor::new(lifeline);
+        let (liveness_pipe, _liveness_pipe) = UnixStream::pair().unwrap();
+        let supervisor = Supervisor::new(liveness_pipe);
         let (events, framework) = (supervisor.events(), supervisor.events());
-        let ending = thread::spawn(move || {
+        let exit_reason = thread::spawn(move || {
             let dials = Cell::new(0);
             supervisor.run(daemon_end, || match dials.replace(dials.get() + 1) {
                 0 => {}
@@ -169,12 +182,12 @@ mod tests {
         let mut early = [0; 5];
         agent.read_exact(&mut early).unwrap();
         assert_eq!(&early, b"early");
-        Rig { daemon, agent, events, ending, _lifeline }
+        Fixture { daemon, agent, events, exit_reason, _liveness_pipe }
     }
 
     #[test]
     fn relays_until_the_daemon_hangs_up() {
-        let Rig { mut daemon, mut agent, ending, _lifeline, .. } = connected();
+        let Fixture { mut daemon, mut agent, exit_reason, _liveness_pipe, .. } = connected();
         let sent: Vec<u8> = (0..3_000_000_u32).map(|n| (n % 251) as u8).collect();
         let mut received = vec![0; sent.len()];
         thread::scope(|scope| {
@@ -183,38 +196,41 @@ mod tests {
         });
         assert!(received == sent);
         drop(daemon);
-        assert_eq!(ending.join().unwrap(), Ending::Dismissed);
+        assert_eq!(exit_reason.join().unwrap(), ExitReason::DaemonDisconnected);
     }
 
     #[test]
-    fn ends_with_the_agents_connection() {
-        let Rig { daemon: _daemon, agent, ending, _lifeline, .. } = connected();
+    fn ends_when_the_agent_disconnects() {
+        let Fixture { daemon: _daemon, agent, exit_reason, _liveness_pipe, .. } = connected();
         drop(agent);
-        assert_eq!(ending.join().unwrap(), Ending::AgentGone);
+        assert_eq!(exit_reason.join().unwrap(), ExitReason::AgentDisconnected);
     }
 
     #[test]
-    fn prefers_the_frameworks_explanation() {
-        let rig = connected();
-        for ending in [Ending::AgentGone, Ending::PoweredOff] {
-            rig.events.report(Event::Ended(ending));
+    fn prefers_the_exit_reason_that_the_framework_reports() {
+        let fixture = connected();
+        for exit_reason in [ExitReason::AgentDisconnected, ExitReason::PoweredOff] {
+            fixture.events.report(Event::Ended(exit_reason));
         }
-        assert_eq!(rig.ending.join().unwrap(), Ending::PoweredOff);
+        assert_eq!(fixture.exit_reason.join().unwrap(), ExitReason::PoweredOff);
     }
 
     #[test]
     fn never_dials_a_machine_that_did_not_start() {
-        let failure = || Ending::Failed("no memory".into());
-        let (lifeline, _held) = UnixStream::pair().unwrap();
-        let supervisor = Supervisor::new(lifeline);
+        let failure = || ExitReason::Failed("no memory".into());
+        let (liveness_pipe, _held) = UnixStream::pair().unwrap();
+        let supervisor = Supervisor::new(liveness_pipe);
         supervisor.events().report(Event::Ended(failure()));
         assert_eq!(supervisor.run(UnixStream::pair().unwrap().0, || panic!("dialled")), failure());
     }
 
     #[test]
-    fn ends_with_the_lifeline_even_during_the_boot() {
+    fn ends_when_the_liveness_pipe_closes_even_during_the_boot() {
         let supervisor = Supervisor::new(io::empty());
         supervisor.events().report(Event::Started);
-        assert_eq!(supervisor.run(UnixStream::pair().unwrap().0, || {}), Ending::Dismissed);
+        assert_eq!(
+            supervisor.run(UnixStream::pair().unwrap().0, || {}),
+            ExitReason::DaemonDisconnected
+        );
     }
 }

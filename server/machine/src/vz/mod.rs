@@ -12,7 +12,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
-use dynocap_vz::{Order, PROCESS_NAME, Settings};
+use dynocap_vz::{PROCESS_NAME, ProcessArguments, Settings};
 
 #[cfg(target_os = "macos")]
 pub use self::backend::Vz;
@@ -40,14 +40,18 @@ impl Holder {
         launch.inherit(hardware.nic);
         launch.inherit(hardware.occupancy);
         let (agent, theirs) = stream_pair()?;
-        let order = Order { settings, agent_descriptor: launch.inherit(theirs) };
-        let argument = serde_json::to_string(&order).doing("describe the machine")?;
+        let arguments = ProcessArguments { settings, agent_descriptor: launch.inherit(theirs) };
+        let argument = serde_json::to_string(&arguments).doing("describe the machine")?;
         let (lifeline, stdin) = UnixStream::pair().doing("create a socket pair")?;
         launch.command.arg0(PROCESS_NAME).arg(argument).stdin(OwnedFd::from(stdin));
         if let Some(directory) = hardware.console_log.parent() {
             launch.command.current_dir(directory);
         }
-        Ok((Self { agent, lifeline, console_log: hardware.console_log }, launch, order.settings))
+        Ok((
+            Self { agent, lifeline, console_log: hardware.console_log },
+            launch,
+            arguments.settings,
+        ))
     }
 
     pub async fn start(

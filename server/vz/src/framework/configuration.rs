@@ -1,7 +1,7 @@
 //! Copies [`Settings`] into the framework's configuration objects.
 //!
-//! These objects belong to no queue. Each setter takes any value of its type, and leaves the
-//! judging to validation, except where a comment says otherwise.
+//! These objects are not tied to a dispatch queue. Unless a comment says otherwise, each setter
+//! accepts any value of its type, and invalid values are reported later by validation.
 
 use std::path::{Path, PathBuf};
 
@@ -43,8 +43,8 @@ pub fn validated(settings: &Settings) -> Configured<VZVirtualMachineConfiguratio
     let disks = settings.disks.iter().map(disk).collect::<Result<Vec<_>, _>>()?;
     let networks = settings.network.iter().map(network).collect::<Result<Vec<_>, _>>()?;
     let console = console();
-    // SAFETY: these three classes are made by plain `new`, and the setters take what they are
-    // given. The default platform is the generic one, which the Linux boot loader needs.
+    // SAFETY: these three classes are created with a plain `new`, and the setters accept any value.
+    // The default platform is the generic platform, which the Linux boot loader needs.
     unsafe {
         let vsock = VZVirtioSocketDeviceConfiguration::new().into_super();
         let entropy = VZVirtioEntropyDeviceConfiguration::new().into_super();
@@ -66,7 +66,7 @@ pub fn validated(settings: &Settings) -> Configured<VZVirtualMachineConfiguratio
 
 fn boot_loader(settings: &Settings) -> Configured<VZLinuxBootLoader> {
     let (kernel, initramfs) = (url(&settings.kernel)?, url(&settings.initramfs)?);
-    // SAFETY: both are file URLs, as the boot loader requires.
+    // SAFETY: both URLs are file URLs, as the boot loader requires.
     unsafe {
         let loader = VZLinuxBootLoader::initWithKernelURL(VZLinuxBootLoader::alloc(), &kernel);
         loader.setInitialRamdiskURL(Some(&initramfs));
@@ -88,7 +88,7 @@ fn disk(disk: &Disk) -> Configured<VZStorageDeviceConfiguration> {
                 VZDiskImageStorageDeviceAttachment::alloc(),
                 &url,
                 disk.read_only,
-                // Other projects report that the other modes corrupt ext4.
+                // Other projects report that the other caching modes corrupt ext4.
                 VZDiskImageCachingMode::Cached,
                 // The guest syncs after every command, and `Full` would flush the drive each time.
                 VZDiskImageSynchronizationMode::Fsync,
@@ -124,9 +124,9 @@ fn network(network: &Network) -> Configured<VZNetworkDeviceConfiguration> {
     }
 }
 
-/// The guest's `hvc0`, which writes to our stderr and reads nothing.
+/// Configures the guest's `hvc0` console, which writes to this process's stderr and has no input.
 fn console() -> Retained<VZSerialPortConfiguration> {
-    // SAFETY: a handle may be nil, and stderr stays open.
+    // SAFETY: either file handle may be nil, and stderr stays open.
     unsafe {
         let attachment =
             VZFileHandleSerialPortAttachment::initWithFileHandleForReading_fileHandleForWriting(

@@ -1,4 +1,4 @@
-//! Hears from the framework that a machine has stopped.
+//! The delegate through which the framework reports that a machine has stopped.
 
 use objc2::rc::Retained;
 use objc2::runtime::{NSObject, NSObjectProtocol};
@@ -7,10 +7,11 @@ use objc2_foundation::NSError;
 use objc2_virtualization::{VZVirtualMachine, VZVirtualMachineDelegate};
 
 use super::describe;
-use crate::supervisor::{Ending, Event, Events};
+use crate::supervisor::{Event, Events, ExitReason};
 
 define_class!(
-    // SAFETY: NSObject asks nothing of a subclass, and `Delegate` does not implement `Drop`.
+    // SAFETY: NSObject has no requirements for subclasses, and `Delegate` does not implement
+    // `Drop`.
     #[unsafe(super(NSObject))]
     #[name = "DynocapMachineDelegate"]
     #[ivars = Events]
@@ -19,16 +20,16 @@ define_class!(
     // SAFETY: NSObject implements the protocol.
     unsafe impl NSObjectProtocol for Delegate {}
 
-    // SAFETY: the selectors and signatures are the protocol's, whose other method is optional.
+    // SAFETY: the selectors and signatures match the protocol, whose remaining method is optional.
     unsafe impl VZVirtualMachineDelegate for Delegate {
         #[unsafe(method(guestDidStopVirtualMachine:))]
         fn powered_off(&self, _: &VZVirtualMachine) {
-            self.ivars().report(Event::Ended(Ending::PoweredOff));
+            self.ivars().report(Event::Ended(ExitReason::PoweredOff));
         }
 
         #[unsafe(method(virtualMachine:didStopWithError:))]
         fn failed(&self, _: &VZVirtualMachine, error: &NSError) {
-            self.ivars().report(Event::Ended(Ending::Failed(describe(error))));
+            self.ivars().report(Event::Ended(ExitReason::Failed(describe(error))));
         }
     }
 );
