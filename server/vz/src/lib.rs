@@ -16,10 +16,10 @@
 #[cfg(target_os = "macos")]
 mod framework;
 mod process;
+#[cfg(target_os = "linux")]
+mod qemu;
 mod settings;
 pub mod signing;
-#[cfg(target_os = "linux")]
-mod stand_in;
 mod supervisor;
 
 #[cfg(target_os = "macos")]

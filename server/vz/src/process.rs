@@ -11,7 +11,7 @@ use crate::Settings;
 #[cfg(target_os = "macos")]
 use crate::framework::VirtualMachine;
 #[cfg(target_os = "linux")]
-use crate::stand_in::VirtualMachine;
+use crate::qemu::VirtualMachine;
 use crate::supervisor::{ExitReason, Supervisor};
 
 /// The `argv[0]` that tells the executable to run a machine. `ps` shows this name.
