@@ -1,6 +1,6 @@
-//! Builds the guest agent, static and optimised, for the library to embed.
+//! Builds the guest agent as a static, optimised program, which the library embeds.
 //!
-//! `DYNOCAP_AGENT_BINARY` names a prebuilt agent instead.
+//! Set `DYNOCAP_AGENT_BINARY` to use a prebuilt agent instead.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -9,8 +9,9 @@ use std::{env, fs};
 
 use sha2::{Digest, Sha256};
 
-/// Cargo's settings that say where packages come from and how many jobs run, not how to compile.
-const KEPT: [&str; 6] = [
+/// Prefixes of the Cargo variables that the nested build keeps. These variables control where
+/// packages come from and how many jobs run, but not how code is compiled.
+const KEPT_VARIABLES: [&str; 6] = [
     "CARGO_HOME",
     "CARGO_HTTP_",
     "CARGO_MAKEFLAGS",
@@ -18,7 +19,7 @@ const KEPT: [&str; 6] = [
     "CARGO_REGISTR",
     "CARGO_SOURCE_",
 ];
-const DROPPED: [&str; 5] =
+const DROPPED_VARIABLES: [&str; 5] =
     ["CARGO_", "CLIPPY_", "RUSTC_BOOTSTRAP", "RUSTC_WORKSPACE_WRAPPER", "RUSTFLAGS"];
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -47,19 +48,21 @@ fn build(out: &Path) -> Result<PathBuf, Box<dyn Error>> {
     let target = if cfg!(target_os = "linux") {
         format!("{arch}-unknown-linux-gnu")
     } else {
-        // Rust ships both this C library and this linker, so a Mac needs no cross toolchain.
+        // Rust ships both musl and this linker, so a Mac needs no cross toolchain.
         flags.push("-Clinker=rust-lld");
         format!("{arch}-unknown-linux-musl")
     };
-    // Beside the profiles' directories, so that build, test and clippy share one build of it.
+    // The agent is built next to the profile directories, so that `cargo build`, `cargo test` and
+    // `cargo clippy` share one build.
     let profiles = out.ancestors().find(|path| path.ends_with("build"));
     let directory = profiles.and_then(|path| path.ancestors().nth(2)).unwrap_or(out);
     let directory = directory.join("guest-agent");
 
     let mut cargo = Command::new(env::var("CARGO")?);
     for (name, _) in env::vars_os() {
-        let among = |set: &[&str]| set.iter().any(|own| name.to_string_lossy().starts_with(own));
-        if among(&DROPPED) && !among(&KEPT) {
+        let has_prefix_in =
+            |set: &[&str]| set.iter().any(|prefix| name.to_string_lossy().starts_with(prefix));
+        if has_prefix_in(&DROPPED_VARIABLES) && !has_prefix_in(&KEPT_VARIABLES) {
             cargo.env_remove(name);
         }
     }

@@ -1,4 +1,4 @@
-//! The embedded guest agent, and the calls that every start makes to it.
+//! The embedded guest agent, and the calls to the agent that start a machine.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -9,13 +9,13 @@ use crate::{MAX_MOUNTS, Machine, MachineError, MachineSpec};
 pub const BINARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent"));
 pub const SHA256: &str = env!("AGENT_SHA256");
 
-/// Whether guests are arm64, and not x86-64. The agent decides, by its ELF header's `e_machine`.
+/// Whether guests are arm64 rather than x86-64, according to `e_machine` in the agent's ELF header.
 #[cfg(target_os = "linux")]
 pub fn is_arm64() -> bool {
     BINARY.get(18) == Some(&183)
 }
 
-/// Refuses what no backend can start.
+/// Rejects a spec that no backend can start.
 pub fn check(spec: &MachineSpec) -> Result<(), MachineError> {
     match spec.mounts.len() {
         0..=MAX_MOUNTS => Ok(()),
@@ -30,7 +30,7 @@ pub async fn prepare(machine: &Machine, spec: &MachineSpec) -> Result<(), Machin
     machine.starting(machine.agent().prepare(request)).await.map(drop)
 }
 
-/// The part of `prepare` that a template can hold before it has disks.
+/// Does the part of `prepare` that needs no disks, for a template that is saved before it has any.
 #[cfg(target_os = "linux")]
 pub async fn prepare_without_disks(
     machine: &Machine,
@@ -44,7 +44,7 @@ pub async fn configure(machine: &Machine, spec: &MachineSpec) -> Result<(), Mach
     machine.starting(machine.agent().configure(configuration(spec))).await.map(drop)
 }
 
-/// Makes a later `configure` quick under emulation.
+/// Does a trial `configure`, so that an emulator has already translated the code for the real call.
 #[cfg(target_os = "linux")]
 pub async fn rehearse(machine: &Machine, spec: &MachineSpec) -> Result<(), MachineError> {
     let request = ConfigureRequest { rehearsal: true, ..configuration(spec) };

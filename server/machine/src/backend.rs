@@ -1,4 +1,4 @@
-//! The seam between the daemon and the ways of starting a machine.
+//! The interface between the daemon and the backends that start machines.
 
 use std::fmt;
 use std::path::Path;
@@ -11,16 +11,16 @@ use serde::{Deserialize, Serialize};
 use crate::{Machine, MachineError, MachineSpec};
 
 pub trait Backend: Send + Sync {
-    /// Returns a configured machine. Dropping the future ends whatever it had started.
+    /// Starts and configures a machine. Dropping the future stops anything that it has started.
     fn start(&self, spec: MachineSpec) -> BoxFuture<'_, Result<Machine, MachineError>>;
 
     /// Copies the work disk between two machine directories. The source must be frozen or stopped.
     fn copy_disk(&self, from: &Path, to: &Path) -> BoxFuture<'_, Result<(), MachineError>>;
 
-    /// Ends the machines that wait for a sandbox, if this backend keeps any.
+    /// Stops the spare machines that are waiting for a sandbox, if this backend keeps any.
     fn drop_spares(&self) {}
 
-    /// The largest IP packet that the link carries.
+    /// The size of the largest IP packet that the network link carries.
     fn mtu(&self) -> u32;
 }
 
@@ -73,15 +73,15 @@ impl FromStr for BackendKind {
 /// How a backend would run on this host.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Diagnosis {
-    /// As [`Machine::accelerator`] would name it.
+    /// The name that [`Machine::accelerator`] would return.
     pub accelerator: String,
-    /// One sentence on what runs, and why.
+    /// One sentence that says how the backend would run, and why.
     pub detail: String,
-    /// Present when it runs, but with a drawback that the user should know about.
+    /// Advice for the user, if the backend runs but has a drawback on this host.
     pub remedy: Option<String>,
 }
 
-/// Opens a backend, which is cheap. Fails if this host cannot run it.
+/// Creates a backend, which is cheap. Fails if this host cannot run the backend.
 pub fn backend(kind: BackendKind, cache: &Path) -> Result<Arc<dyn Backend>, MachineError> {
     match kind {
         #[cfg(target_os = "linux")]
@@ -94,7 +94,7 @@ pub fn backend(kind: BackendKind, cache: &Path) -> Result<Arc<dyn Backend>, Mach
     }
 }
 
-/// Says whether and how a backend can run, changing nothing. Blocks for a moment.
+/// Reports whether and how a backend can run. The call changes nothing, but blocks briefly.
 pub fn diagnose(kind: BackendKind, cache: &Path) -> Result<Diagnosis, MachineError> {
     match kind {
         #[cfg(target_os = "linux")]

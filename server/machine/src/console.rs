@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
-/// When the log would pass this, its older half goes.
+/// When the log grows past this size, its older half is discarded.
 const LOG_BYTES: usize = 256 << 10;
 const TAIL_LINES: usize = 20;
 const TAIL_LINE_CHARS: usize = 300;
@@ -21,7 +21,8 @@ impl Console {
         Ok(Self { log: File::create(log)?, text: Mutex::default() })
     }
 
-    /// The machine does not depend on its log, so a failure to write that is ignored.
+    /// Appends to the log. Write errors are ignored, because the machine does not depend on its
+    /// log.
     pub fn append(&self, data: &[u8]) {
         let mut text = self.text.lock().unwrap_or_else(PoisonError::into_inner);
         let mut written = text.len();
@@ -44,7 +45,7 @@ impl Console {
     }
 }
 
-/// One line of a guest's text, made harmless to a terminal.
+/// Truncates a line from the guest and replaces its control characters, so it is safe to print.
 pub fn printable(line: &str) -> String {
     let harmless = |c: char| if c.is_control() { ' ' } else { c };
     line.chars().take(TAIL_LINE_CHARS).map(harmless).collect()

@@ -1,4 +1,4 @@
-//! A machine's directory: who may use it, and its removal.
+//! Locking and removing a machine's directory.
 
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io;
@@ -27,9 +27,9 @@ pub fn work_disk(directory: &Path) -> (BackendKind, Option<u32>) {
     (BackendKind::host_default(), gib.ok())
 }
 
-/// Waits until no earlier machine has the directory, and takes it. It stays taken for as long as
-/// any process has the returned file open, so the machine's process inherits that.
-pub(crate) fn occupy(directory: &Path) -> io::Result<File> {
+/// Waits until no earlier machine is using the directory, then locks it. The lock lasts as long as
+/// any process has the returned file open, so the machine's process should inherit the file.
+pub(crate) fn lock_directory(directory: &Path) -> io::Result<File> {
     wait_for_lock(File::create(directory.join(LOCK))?)
 }
 
@@ -47,30 +47,34 @@ fn wait_for_lock(lock: File) -> io::Result<File> {
     }
 }
 
-/// Removes a directory, whatever modes a sandbox left in it. One that is missing is no error.
-/// Blocks until a machine that was killed in it, or a start that was cancelled, has let go.
+/// Removes a directory, whatever permissions a sandbox left in it. A missing directory is not an
+/// error. Blocks until any killed machine or cancelled start has released the directory's lock.
 pub fn remove_directory(directory: &Path) -> io::Result<()> {
     let _lock = File::open(directory.join(LOCK)).ok().map(wait_for_lock).transpose()?;
-    // A jail's other processes die a moment after its agent has let go, and may still add a file.
+    // A jail's other processes die shortly after its agent releases the lock, and may still add
+    // files.
     for _ in 0..3 {
         match fs::remove_dir_all(directory).map_err(|error| error.kind()) {
             Ok(()) | Err(io::ErrorKind::NotFound) => return Ok(()),
-            Err(io::ErrorKind::PermissionDenied) => drop(unlock_tree(directory)),
+            Err(io::ErrorKind::PermissionDenied) => drop(make_tree_writable(directory)),
             Err(_) => std::thread::sleep(Duration::from_millis(50)),
         }
     }
     fs::remove_dir_all(directory)
 }
 
-/// Makes every directory of a tree writable, and returns the tree's size.
-pub(crate) fn unlock_tree(directory: &Path) -> io::Result<u64> {
+/// Makes every directory of a tree writable, and returns the tree's size in bytes.
+pub(crate) fn make_tree_writable(directory: &Path) -> io::Result<u64> {
     fs::set_permissions(directory, Permissions::from_mode(0o700))?;
     let mut size = 0;
     for entry in fs::read_dir(directory)? {
         let entry = entry?;
         let metadata = entry.metadata()?;
-        size +=
-            if metadata.is_dir() { unlock_tree(&entry.path())? } else { metadata.blocks() * 512 };
+        size += if metadata.is_dir() {
+            make_tree_writable(&entry.path())?
+        } else {
+            metadata.blocks() * 512
+        };
     }
     Ok(size)
 }

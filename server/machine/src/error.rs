@@ -10,7 +10,7 @@ pub enum MachineError {
     Unavailable { backend: BackendKind, reason: String, remedy: String },
     #[error("{0}")]
     Unsupported(String),
-    /// The machine died, or gave no answer.
+    /// The machine died or did not respond.
     #[error("the sandbox did not start: {reason}{}", quote_console(console))]
     Boot { reason: String, console: String },
     /// The machine ran, and its agent reported a failure.
@@ -54,7 +54,7 @@ fn quote_console(console: &str) -> String {
     console.lines().fold("\nThe end of its console:".to_owned(), |text, line| text + "\n  " + line)
 }
 
-/// Names the action that an I/O error interrupted.
+/// Converts an I/O error into a `MachineError` that names the action which failed.
 pub(crate) trait Doing<T> {
     fn doing(self, action: impl Into<String>) -> Result<T, MachineError>;
 }
@@ -65,7 +65,7 @@ impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
     }
 }
 
-/// Does file work off the async threads.
+/// Runs blocking file operations on a thread outside the async runtime's workers.
 pub(crate) async fn blocking<T: Send + 'static>(
     action: &str,
     work: impl FnOnce() -> io::Result<T> + Send + 'static,

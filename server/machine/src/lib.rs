@@ -1,7 +1,7 @@
-//! Backends that start a machine and reach its agent.
+//! Backends that start a machine and connect to its guest agent.
 //!
-//! A backend does nothing else: whatever happens in a running machine goes through the agent, by
-//! the same calls on every backend. `vm` holds what all virtual machines have in common.
+//! A backend does nothing else. Every operation on a running machine goes through the agent, with
+//! the same calls on every backend. The `vm` module holds the code that all VM backends share.
 
 mod agent;
 mod backend;

@@ -18,13 +18,15 @@ use crate::MachineError;
 use crate::error::Doing;
 use crate::process::Process;
 
-/// An emulated guest now and then misses a wake-up, and sleeps on a call until more traffic comes.
-/// So a connection that has been silent this long with a call open gets a ping.
-const NUDGE: Duration = Duration::from_secs(1);
-/// Calls have their own deadlines, and a guest that was only slow must keep its one connection.
-const NEVER: Duration = Duration::from_secs(365 * 24 * 3600);
+/// An emulated guest occasionally misses a wake-up, and then leaves a call unanswered until more
+/// traffic arrives. So the daemon pings a connection that has an open call and has been idle this
+/// long.
+const PING_INTERVAL: Duration = Duration::from_secs(1);
+/// A ping effectively never times out. Calls have their own deadlines, and a slow guest must not
+/// lose its connection, because there is no way to reconnect.
+const PING_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 
-/// Dropping it kills the machine.
+/// A running machine. Dropping this value kills the machine.
 pub struct Machine {
     channel: Channel,
     accelerator: &'static str,
@@ -34,13 +36,13 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// A machine whose agent is, or will be, at the other end of `stream`.
+    /// Creates a machine whose agent is, or will be, at the other end of `stream`.
     pub(crate) fn new(process: Process, stream: UnixStream, accelerator: &'static str) -> Self {
         let (mut stream, stopper) = (Some(stream), process.stopper());
         let connect = tower::service_fn(move |_| {
             let stream = stream.take().map(TokioIo::new);
             if stream.is_none() {
-                // There is no second connection, so the machine is of no more use.
+                // The agent cannot be reconnected, so the machine is no longer usable.
                 stopper.stop("the connection to its agent broke");
             }
             std::future::ready(stream.ok_or_else(|| io::Error::other("the sandbox has stopped")))
@@ -49,8 +51,8 @@ impl Machine {
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_frame_size(MAX_FRAME)
-            .http2_keep_alive_interval(NUDGE)
-            .keep_alive_timeout(NEVER)
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .keep_alive_timeout(PING_TIMEOUT)
             .connect_with_connector_lazy(connect);
         Self { channel, accelerator, caveats: Vec::new(), link: None, process }
     }
@@ -99,14 +101,15 @@ impl Machine {
         self.process.kill().await;
     }
 
-    /// Awaits a call that is part of the start. If it fails, the machine is ended.
+    /// Awaits an agent call that is part of starting the machine. A failed call kills the machine.
     pub(crate) async fn starting<T>(
         &self,
         call: impl Future<Output = Result<T, Status>>,
     ) -> Result<T, MachineError> {
         let answer = async {
             match call.await {
-                // Only a failure of the connection has a source. The agent's own errors have none.
+                // Only connection failures have a source error. Errors from the agent itself have
+                // none.
                 Err(status) if status.source().is_some() => Err(status.message().to_owned()),
                 answer => Ok(answer),
             }

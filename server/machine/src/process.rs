@@ -1,4 +1,5 @@
-//! The host process behind a machine. It ends when its owner drops it, or when the daemon does.
+//! The host process that runs a machine. The process ends when its handle is dropped or the daemon
+//! exits.
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
@@ -17,18 +18,20 @@ use crate::MachineError;
 use crate::console::Console;
 use crate::error::Doing;
 
-/// For each step of a start. Generous, since emulation on a busy host can be very slow.
+/// The time limit for each step of a start. It is long because emulation on a busy host is slow.
 const START_DEADLINE: Duration = Duration::from_secs(180);
-/// How long a process that has closed its connections, or has exited, gets to say why.
-const LAST_WORDS: Duration = Duration::from_secs(5);
-/// How long a process that was asked to exit gets, before it is killed.
+/// How long to wait for the exit status and last output of a process that has failed or exited.
+const FINAL_OUTPUT_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long to wait for a process that was asked to exit, before killing it.
 const EXIT_DEADLINE: Duration = Duration::from_secs(15);
 
-/// A command with the descriptors that it inherits. Its stderr is the machine's console.
+/// A command, with the descriptors that its process will inherit. The process's stderr is the
+/// machine's console.
 pub struct Launch {
     pub command: Command,
-    /// Whether the program arranges by itself to end with the daemon.
-    pub follows_daemon: bool,
+    /// Whether the program itself arranges to exit with the daemon, and needs no parent-death
+    /// signal.
+    pub exits_with_daemon: bool,
     name: &'static str,
     inherited: Vec<OwnedFd>,
 }
@@ -39,7 +42,7 @@ pub struct Process {
     end: watch::Receiver<Option<String>>,
 }
 
-/// Ends a process from elsewhere.
+/// A handle with which another task can stop a process.
 #[derive(Clone, Default)]
 pub struct Stopper(Arc<Stop>);
 
@@ -50,8 +53,9 @@ struct Stop {
     kill: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
-/// A process group, which is killed when this is dropped. If bubblewrap dies just after its fork,
-/// the child waits for it for ever, and holds the machine's lock and sockets.
+/// A process group, which is killed when this value is dropped. Killing the whole group matters if
+/// bubblewrap dies just after forking: its child would wait forever, holding the machine's lock and
+/// sockets.
 struct Group(Option<Pid>);
 
 impl Drop for Group {
@@ -63,16 +67,16 @@ impl Drop for Group {
 }
 
 impl Launch {
-    /// `name` is what messages call the process.
+    /// `name` is the name of the process in error messages.
     pub fn new(name: &'static str, program: &Path) -> Self {
         let mut command = Command::new(program);
         command.current_dir("/").stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
-        // A group of its own keeps a terminal's Ctrl-C for the daemon.
+        // A separate process group keeps a terminal's Ctrl-C from reaching the process directly.
         command.process_group(0).kill_on_drop(true);
-        Self { command, follows_daemon: false, name, inherited: Vec::new() }
+        Self { command, exits_with_daemon: false, name, inherited: Vec::new() }
     }
 
-    /// Returns the number that the descriptor has in the process.
+    /// Lets the process inherit `fd`, and returns the descriptor's number in the process.
     pub fn inherit(&mut self, fd: impl Into<OwnedFd>) -> RawFd {
         let fd = fd.into();
         let number = fd.as_raw_fd();
@@ -83,7 +87,7 @@ impl Launch {
     pub async fn spawn(self, console_log: &Path) -> Result<Process, MachineError> {
         let console = Arc::new(Console::create(console_log).doing("create the console log")?);
         let name = self.name;
-        let child = self.spawn_on_lasting_thread().await.doing(format!("run {name}"))?;
+        let child = self.spawn_on_permanent_thread().await.doing(format!("run {name}"))?;
         let (ended, end) = watch::channel(None);
         let process = Process { stopper: Stopper::default(), console: console.clone(), end };
         let stopper = process.stopper();
@@ -93,15 +97,16 @@ impl Launch {
         Ok(process)
     }
 
-    /// Runs a short command to its end, on this thread.
+    /// Runs a short command to completion, blocking this thread.
     #[cfg(target_os = "linux")]
     pub fn output(mut self) -> io::Result<std::process::Output> {
         self.bind_to_daemon();
         self.command.as_std_mut().output()
     }
 
-    /// Linux sends the parent-death signal when the spawning thread ends, not its process.
-    async fn spawn_on_lasting_thread(mut self) -> io::Result<(Child, Group)> {
+    /// Spawns the process from a thread that never exits, because Linux sends the parent-death
+    /// signal when the spawning thread ends, even if the daemon is still running.
+    async fn spawn_on_permanent_thread(mut self) -> io::Result<(Child, Group)> {
         type Job = Box<dyn FnOnce() + Send>;
         static SPAWNER: LazyLock<mpsc::Sender<Job>> = LazyLock::new(|| {
             let (sender, jobs) = mpsc::channel::<Job>();
@@ -126,11 +131,11 @@ impl Launch {
     #[allow(unsafe_code)]
     fn bind_to_daemon(&mut self) {
         let inherited: Vec<_> = self.inherited.iter().map(AsRawFd::as_raw_fd).collect();
-        let (daemon, follows_daemon) = (rustix::process::getpid(), self.follows_daemon);
+        let (daemon, exits_with_daemon) = (rustix::process::getpid(), self.exits_with_daemon);
         let prepare = move || {
-            // Descriptors that the daemon itself inherited are none of the machine's business.
+            // The machine must not get the descriptors that the daemon itself inherited.
             #[cfg(target_os = "linux")]
-            // SAFETY: this closes nothing before the program is replaced.
+            // SAFETY: the call only marks descriptors close-on-exec, and closes none of them now.
             unsafe {
                 libc::syscall(libc::SYS_close_range, 3u32, u32::MAX, libc::CLOSE_RANGE_CLOEXEC)
             };
@@ -139,7 +144,7 @@ impl Launch {
                 let fd = unsafe { BorrowedFd::borrow_raw(fd) };
                 rustix::io::fcntl_setfd(fd, rustix::io::FdFlags::empty())?;
             }
-            if follows_daemon {
+            if exits_with_daemon {
                 return Ok(());
             }
             #[cfg(target_os = "linux")]
@@ -192,7 +197,8 @@ impl Process {
         self.exited().await;
     }
 
-    /// Awaits a step of the start. If that fails or takes too long, the process is ended.
+    /// Awaits one step of starting the machine. If the step fails or times out, the process is
+    /// killed.
     pub async fn starting<T, E: ToString>(
         &self,
         step: impl Future<Output = Result<T, E>>,
@@ -201,7 +207,9 @@ impl Process {
         let reason = tokio::select! {
             outcome = tokio::time::timeout(START_DEADLINE, step) => match outcome {
                 Ok(Ok(value)) => return Ok(value),
-                Ok(Err(error)) => tokio::time::timeout(LAST_WORDS, self.exited()).await.unwrap_or(error),
+                Ok(Err(error)) => {
+                    tokio::time::timeout(FINAL_OUTPUT_TIMEOUT, self.exited()).await.unwrap_or(error)
+                }
                 Err(_) => format!("it gave no answer in {} seconds", START_DEADLINE.as_secs()),
             },
             reason = self.exited() => reason,
@@ -220,7 +228,7 @@ impl Drop for Process {
     }
 }
 
-/// The reason with which a machine ends when its work disk cannot grow.
+/// The exit reason of a machine whose work disk cannot grow.
 pub const HOST_DISK_FULL: &str = "the host's disk is full";
 
 impl Stopper {
@@ -233,13 +241,13 @@ impl Stopper {
         self.0.reason.get().copied().unwrap_or_default().to_owned()
     }
 
-    /// Sets something that makes the process exit by itself, to be tried before the signal.
+    /// Sets a function that makes the process exit by itself. It is tried before `SIGKILL`.
     pub fn kill_with(&self, kill: impl Fn() + Send + Sync + 'static) {
         self.0.kill.get_or_init(|| Box::new(kill));
     }
 }
 
-/// Returns, with the reason, once the process is reaped.
+/// Records the process's console until the process is reaped, then returns why it ended.
 async fn supervise(
     name: &str,
     (mut child, group): (Child, Group),
@@ -264,7 +272,7 @@ async fn supervise(
         }
     };
     drop(group);
-    let _ = tokio::time::timeout(LAST_WORDS, recording).await;
+    let _ = tokio::time::timeout(FINAL_OUTPUT_TIMEOUT, recording).await;
     reason
 }
 
@@ -286,7 +294,7 @@ pub fn stream_pair() -> Result<(tokio::net::UnixStream, OwnedFd), MachineError> 
     pair().doing("create a socket pair")
 }
 
-/// The executable file that `name` means: itself if it has a slash, else the first on `PATH`.
+/// Finds an executable: `name` itself if it contains a slash, or else the first match on `PATH`.
 #[cfg(target_os = "linux")]
 pub fn find_program(name: &Path) -> Option<std::path::PathBuf> {
     let runs = |path: &Path| {
@@ -306,7 +314,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_killed_process_takes_its_children_with_it() {
+    async fn the_children_of_a_killed_process_are_killed_too() {
         let directory = tempfile::tempdir().unwrap();
         let (mut ours, theirs) = stream_pair().unwrap();
         let mut launch = Launch::new("sh", Path::new("/bin/sh"));

@@ -9,8 +9,10 @@ use serde::{Deserialize, Serialize};
 
 /// How many layers a machine can mount besides its runtime.
 pub const MAX_MOUNTS: usize = 4;
-/// A spare is made only when starts have paused, so that it slows neither them nor a first command.
+/// How long to wait after a start before creating a spare, so that the work slows neither further
+/// starts nor the sandbox's first command.
 pub const SPARE_DELAY: Duration = Duration::from_secs(1);
+/// How long an unused spare is kept.
 pub const SPARE_LIFE: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -22,9 +24,9 @@ pub struct Size {
 
 #[derive(Clone, Debug)]
 pub struct Kernel {
-    /// Uncompressed.
+    /// The path of the uncompressed kernel.
     pub image: PathBuf,
-    /// Uncompressed, in load order.
+    /// The paths of the uncompressed modules, in load order.
     pub modules: Vec<PathBuf>,
     pub digest: Digest,
 }
@@ -32,30 +34,31 @@ pub struct Kernel {
 #[derive(Clone)]
 pub struct Mount {
     pub layer: Layer,
-    /// Absolute, in the guest.
+    /// The absolute path of the mount point in the guest.
     pub path: Vec<u8>,
     pub kind: guest::MountKind,
 }
 
 #[derive(Clone)]
 pub struct MachineSpec {
-    /// Exists, and holds the machine's work disk and console log. A disk found there is resumed.
+    /// An existing directory for the machine's work disk and console log. If the directory already
+    /// has a work disk, the machine resumes with that disk.
     pub directory: PathBuf,
-    /// Needed if [`crate::BackendKind::needs_kernel`].
+    /// The kernel, which is required if [`crate::BackendKind::needs_kernel`] is true.
     pub kernel: Option<Kernel>,
     pub runtime: Layer,
-    /// A runtime that has `mke2fs`, to make the blank disk if none of this size is cached.
+    /// A runtime that has `mke2fs`. It formats a blank disk if the cache has no disk of this size.
     pub formatter: Layer,
-    /// At most [`MAX_MOUNTS`].
+    /// The layers to mount, at most [`MAX_MOUNTS`] of them.
     pub mounts: Vec<Mount>,
     pub size: Size,
-    /// Boot, even where a template could be restored.
+    /// Whether to boot even if a template could be restored.
     pub cold: bool,
-    /// Where the backend may keep a spare for the next machine like this one. It must be on the
-    /// file system of `directory`.
+    /// A directory in which the backend may keep a spare for the next similar machine. It must be
+    /// on the same file system as `directory`.
     pub spares: Option<PathBuf>,
     pub hostname: String,
-    /// Absent: loopback only.
+    /// The guest's network interface. With `None`, the guest has only a loopback.
     pub interface: Option<guest::Interface>,
     pub files: Vec<guest::File>,
 }

@@ -1,9 +1,9 @@
-//! What backends keep in the cache: templates, blank disks, initramfs images, unpacked runtimes.
+//! The backends' cache of templates, blank disks, initramfs images and unpacked runtimes.
 //!
-//! An entry is a directory, made under a lock and published by rename. Its seal records the inode,
-//! size and change time of each file, which any write, truncation or replacement alters. So damage
-//! shows without reading a byte, and a damaged entry is simply made again. A shared lock on the
-//! seal marks an entry as being in use.
+//! An entry is a directory that is created under a lock and published by a rename. The entry's
+//! `seal` file records the inode, size and change time of each other file. Any write, truncation or
+//! replacement changes those values, so damage is detected without reading the files, and a damaged
+//! entry is created again. A shared lock on the seal file marks the entry as in use.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -14,10 +14,10 @@ use std::time::SystemTime;
 use sha2::{Digest, Sha256};
 
 use crate::MachineError;
-use crate::directory::{remove_directory, unlock_tree};
+use crate::directory::{make_tree_writable, remove_directory};
 use crate::error::{Doing, blocking};
 
-/// Beyond this many, the entries that were used longest ago are removed.
+/// When there are more entries than this limit, the least recently used are removed.
 const MAX_ENTRIES: usize = 32;
 const SEAL: &str = "seal";
 
@@ -27,11 +27,11 @@ pub struct Store(PathBuf);
 pub struct Entry<const N: usize> {
     pub path: PathBuf,
     pub files: [File; N],
-    /// The entry is not pruned while this is open.
+    /// The locked seal file. The entry is not pruned while this file is open.
     pub in_use: File,
 }
 
-/// An entry's name: its kind, and a digest of all that it depends on.
+/// Builds an entry's name from its kind and a digest of everything that the entry depends on.
 pub fn name(kind: &str, inputs: impl std::fmt::Debug) -> String {
     format!("{kind}-{}", hex::encode(&Sha256::digest(format!("{inputs:?}"))[..12]))
 }
@@ -41,7 +41,7 @@ impl Store {
         Self(cache.join("templates"))
     }
 
-    /// Opens an entry's files, if it is there and intact. Changes nothing.
+    /// Opens an entry's files, if the entry exists and is intact. The call changes nothing.
     pub fn open<const N: usize>(&self, name: &str, files: [&str; N]) -> Option<Entry<N>> {
         let path = self.0.join(name);
         let mut in_use = File::open(path.join(SEAL)).ok()?;
@@ -52,7 +52,8 @@ impl Store {
         (seal == stamps(&files).ok()?).then_some(Entry { path, files, in_use })
     }
 
-    /// Opens an entry. If need be, `make` first writes its files into an empty directory.
+    /// Opens an entry. If the entry is missing or damaged, `make` is first called to write the
+    /// files into an empty directory.
     pub async fn obtain<const N: usize, F>(
         &self,
         name: &str,
@@ -69,7 +70,7 @@ impl Store {
         let action = format!("write to the cache {}", self.0.display());
         let (store, path) = (self.clone(), self.0.join(name));
         let lock = path.with_extension("lock");
-        let _making = blocking(&action, move || {
+        let _creation_lock = blocking(&action, move || {
             fs::create_dir_all(store.0)?;
             let lock = File::create(lock)?;
             lock.lock().map(|()| lock)
@@ -90,14 +91,15 @@ impl Store {
             seal.write_all(stamps(&files)?.as_bytes())?;
             remove_entry(&path)?;
             fs::rename(scratch.path(), &path)?;
-            // Deleting an unpacked runtime can take a minute, and a start is waiting.
+            // Evict in the background: deleting an unpacked runtime can take a minute, and a
+            // machine is waiting to start.
             std::thread::spawn(move || store.remove_unused(MAX_ENTRIES));
             Ok(Entry { path, files, in_use: seal })
         })
         .await
     }
 
-    /// Returns the bytes freed.
+    /// Removes unused entries, other than the `keep` most recently used. Returns the bytes freed.
     fn remove_unused(&self, keep: usize) -> io::Result<u64> {
         let last_use = |path: &Path| path.join(SEAL).metadata().or(path.metadata())?.modified();
         let entries = fs::read_dir(&self.0)?.flatten().map(|entry| entry.path());
@@ -105,16 +107,16 @@ impl Store {
         entries.sort_by_cached_key(|path| std::cmp::Reverse(last_use(path).ok()));
         let mut freed = 0;
         for path in entries.iter().skip(keep) {
-            // The lock file stays, or two starts could each lock one of that name.
-            let making = File::open(path.with_extension("lock"));
+            // The lock file is never deleted, or two starts could lock different files of one name.
+            let creation_lock = File::open(path.with_extension("lock"));
             let seal = File::open(path.join(SEAL));
             let is_held =
                 |file: &io::Result<File>| file.as_ref().is_ok_and(|it| it.try_lock().is_err());
-            if is_held(&making) || is_held(&seal) {
+            if is_held(&creation_lock) || is_held(&seal) {
                 continue;
             }
             let _ = fs::remove_file(path.join(SEAL));
-            freed += unlock_tree(path).unwrap_or(0);
+            freed += make_tree_writable(path).unwrap_or(0);
             remove_entry(path)?;
         }
         Ok(freed)
@@ -122,25 +124,26 @@ impl Store {
 }
 
 impl<const N: usize> Entry<N> {
-    /// Breaks the seal of an entry that turned out not to work, so that it is made again.
+    /// Deletes the seal file of an entry that turned out not to work, so the entry is created
+    /// again.
     #[cfg(any(target_os = "linux", test))]
-    pub fn condemn(&self) {
-        let (seal, inode) = (self.path.join(SEAL), |own: fs::Metadata| own.ino());
-        // Somebody else may have found out first, and replaced it.
+    pub fn invalidate(&self) {
+        let (seal, inode) = (self.path.join(SEAL), |metadata: fs::Metadata| metadata.ino());
+        // Another start may already have replaced the entry, and the new entry must be kept.
         if seal.metadata().map(inode).ok() == self.in_use.metadata().map(inode).ok() {
             let _ = fs::remove_file(seal);
         }
     }
 }
 
-/// Removes all that backends keep in the cache and no machine is using. Returns the bytes freed.
+/// Removes every cache entry that no machine is using. Returns the bytes freed.
 pub fn prune(cache: &Path) -> io::Result<u64> {
     let store = Store::new(cache);
     if store.0.exists() { store.remove_unused(0) } else { Ok(0) }
 }
 
 fn remove_entry(path: &Path) -> io::Result<()> {
-    // First, so that a half-removed entry never passes for whole.
+    // Remove the seal file first, so that a partly removed entry never looks intact.
     let _ = fs::remove_file(path.join(SEAL));
     remove_directory(path)
 }
@@ -153,8 +156,14 @@ fn open_all<const N: usize>(directory: &Path, names: [&str; N]) -> io::Result<[F
 
 fn stamps(files: &[File]) -> io::Result<String> {
     let stamp = |file: &File| {
-        let own = file.metadata()?;
-        Ok(format!("{} {} {}.{}\n", own.ino(), own.len(), own.ctime(), own.ctime_nsec()))
+        let metadata = file.metadata()?;
+        Ok(format!(
+            "{} {} {}.{}\n",
+            metadata.ino(),
+            metadata.len(),
+            metadata.ctime(),
+            metadata.ctime_nsec()
+        ))
     };
     files.iter().map(stamp).collect()
 }
@@ -174,7 +183,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn an_entry_is_made_again_only_when_damaged_or_condemned() {
+    async fn an_entry_is_made_again_only_when_damaged_or_invalidated() {
         let cache = tempfile::tempdir().unwrap();
         let store = Store::new(cache.path());
         let (entry, _) = obtain(&store, "a", "first").await;
@@ -184,14 +193,14 @@ mod tests {
         let (replacement, content) = obtain(&store, "a", "third").await;
         assert_eq!(content, "third");
 
-        entry.condemn();
+        entry.invalidate();
         assert_eq!(obtain(&store, "a", "fourth").await.1, "third");
-        replacement.condemn();
+        replacement.invalidate();
         assert_eq!(obtain(&store, "a", "fifth").await.1, "fifth");
     }
 
     #[tokio::test]
-    async fn the_budget_and_pruning_spare_what_is_in_use() {
+    async fn eviction_and_pruning_keep_entries_that_are_in_use() {
         let cache = tempfile::tempdir().unwrap();
         let store = Store::new(cache.path());
         let (held, _) = obtain(&store, "held", "x").await;

@@ -1,7 +1,8 @@
-//! CPU, memory and process limits, where the host lets the daemon make cgroups.
+//! CPU, memory and process limits, on hosts that let the daemon create cgroups.
 //!
-//! A cgroup that holds processes cannot pass controllers on, so a sandbox's is a sibling of the
-//! daemon's. That works for root, in a systemd user session, and in a unit with `DelegateSubgroup`.
+//! A cgroup that contains processes cannot enable controllers for its children, so each sandbox's
+//! cgroup is a sibling of the daemon's cgroup. Creating a sibling works for root, in a systemd user
+//! session, and in a unit with `DelegateSubgroup`.
 
 use std::fs::{self, File};
 use std::io;
@@ -16,19 +17,21 @@ const CONTROLLERS: [&str; 3] = ["cpu", "memory", "pids"];
 const MAX_TASKS: u32 = 16384;
 const CPU_PERIOD_MICROS: u64 = 100_000;
 
-/// Removed when dropped.
+/// One sandbox's cgroup, which is removed when this value is dropped.
 pub struct Cgroup(PathBuf);
 
-/// The cgroup below which sandboxes get theirs, or why there is none. Changes nothing.
+/// Returns the cgroup under which sandbox cgroups are created, or an error that says why there is
+/// none. The call changes nothing.
 pub fn parent() -> io::Result<PathBuf> {
     if !Path::new(ROOT).join("cgroup.controllers").exists() {
         return Err(io::Error::other("the host does not use cgroups version 2"));
     }
     let memberships = fs::read_to_string("/proc/self/cgroup")?;
-    let own = memberships.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
-    let parent = Path::new(ROOT).join(Path::new(own).parent().unwrap_or(Path::new("")));
-    let passed_on = fs::read_to_string(parent.join("cgroup.subtree_control"))?;
-    let has_all = CONTROLLERS.iter().all(|name| passed_on.split_whitespace().any(|on| on == *name));
+    let daemon_cgroup =
+        memberships.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
+    let parent = Path::new(ROOT).join(Path::new(daemon_cgroup).parent().unwrap_or(Path::new("")));
+    let enabled = fs::read_to_string(parent.join("cgroup.subtree_control"))?;
+    let has_all = CONTROLLERS.iter().all(|name| enabled.split_whitespace().any(|on| on == *name));
     let writable = |path: &Path| rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok();
     if has_all && writable(&parent) && writable(&parent.join("cgroup.procs")) {
         return Ok(parent);
@@ -37,12 +40,12 @@ pub fn parent() -> io::Result<PathBuf> {
     Err(io::Error::other(format!("{place} does not delegate the cpu, memory and pids controllers")))
 }
 
-/// A warning where limits would not hold: a sandbox of a daemon that is not root runs as the owner
-/// of its cgroup's files, and only `nsdelegate` keeps it from writing them.
+/// Returns a warning if a sandbox could lift its own limits. When the daemon is not root, a sandbox
+/// runs as the owner of its cgroup's files, and only `nsdelegate` stops it from writing to them.
 pub fn caveat() -> Option<String> {
     let mounts = fs::read_to_string("/proc/self/mounts").unwrap_or_default();
-    let holds = rustix::process::geteuid().is_root() || has_nsdelegate(&mounts);
-    (!holds).then(|| {
+    let limits_hold = rustix::process::geteuid().is_root() || has_nsdelegate(&mounts);
+    (!limits_hold).then(|| {
         format!(
             "A command can lift its own CPU, memory and task limits, because {ROOT} is mounted \
              without nsdelegate."
@@ -71,14 +74,14 @@ impl Cgroup {
         )?;
         set("memory.max", format!("{}M", size.memory_mib))?;
         set("pids.max", MAX_TASKS.to_string())?;
-        // Missing where the kernel does not account for swap.
+        // This file does not exist if the kernel does not account for swap.
         let _ = set("memory.swap.max", "0".to_owned());
         Ok(cgroup)
     }
 
-    /// Makes the process start in this cgroup.
+    /// Makes the process of `launch` start in this cgroup.
     #[allow(unsafe_code)]
-    pub fn admit(&self, launch: &mut Launch) -> io::Result<()> {
+    pub fn attach(&self, launch: &mut Launch) -> io::Result<()> {
         let procs = File::options().write(true).open(self.0.join("cgroup.procs"))?;
         // SAFETY: the closure makes one system call.
         unsafe { launch.command.pre_exec(move || Ok(rustix::io::write(&procs, b"0").map(drop)?)) };
@@ -92,7 +95,8 @@ impl Drop for Cgroup {
     }
 }
 
-/// Removes those of daemons that were killed. The kernel refuses for any that holds a process.
+/// Removes the cgroups left by killed daemons. The kernel refuses to remove a cgroup that still
+/// contains a process.
 fn remove_orphans(parent: &Path) {
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
         let name = entry.file_name().into_string().unwrap_or_default();

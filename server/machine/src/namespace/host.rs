@@ -1,4 +1,4 @@
-//! Recognises hosts that restrict user namespaces, and says what helps.
+//! Detects hosts that restrict user namespaces, and tells the user how to fix the restriction.
 
 use std::fs;
 use std::path::Path;
@@ -7,15 +7,16 @@ use super::jail::Jailer;
 use crate::console::printable;
 use crate::{BackendKind, MachineError};
 
-/// A kernel setting, the value with which it gets in the way, and the one that does not.
+/// Each row has a sysctl, the value that blocks user namespaces, and a value that allows them.
 const SETTINGS: [(&str, &str, &str); 3] = [
     ("user.max_user_namespaces", "0", "16384"),
     ("kernel.unprivileged_userns_clone", "0", "1"),
-    // Ubuntu 23.10 and later.
+    // Ubuntu 23.10 and later have this setting.
     ("kernel.apparmor_restrict_unprivileged_userns", "1", "0"),
 ];
 
-/// Has the agent build an empty sandbox in memory. Blocks for a moment, and changes nothing.
+/// Tests the host by having the agent build an empty sandbox in memory. The call changes nothing,
+/// but blocks briefly.
 pub fn probe(jailer: &Jailer) -> Result<(), MachineError> {
     let mut jail = jailer.jail()?;
     jail.launch.command.args(["--dir", "/stage/runtime", "--dir", "/stage/work"]);
@@ -26,7 +27,7 @@ pub fn probe(jailer: &Jailer) -> Result<(), MachineError> {
     };
     let setting = |name: &str| fs::read_to_string(format!("/proc/sys/{}", name.replace('.', "/")));
     let in_container =
-        ["/.dockerenv", "/run/.containerenv"].iter().any(|own| Path::new(own).exists());
+        ["/.dockerenv", "/run/.containerenv"].iter().any(|marker| Path::new(marker).exists());
     Err(explain(&failure, |name| setting(name).ok(), in_container))
 }
 
@@ -35,9 +36,9 @@ fn explain(
     setting: impl Fn(&str) -> Option<String>,
     in_container: bool,
 ) -> MachineError {
-    let in_the_way =
+    let is_blocking =
         |(name, bad, _): &(&str, &str, &str)| setting(name).is_some_and(|v| v.trim() == *bad);
-    let (cause, mut remedy) = match SETTINGS.into_iter().find(in_the_way) {
+    let (cause, mut remedy) = match SETTINGS.into_iter().find(is_blocking) {
         Some((name, bad, good)) => (
             format!("it restricts user namespaces, with {name}={bad}"),
             format!("Run `sudo sysctl -w {name}={good}`, and keep that in /etc/sysctl.d. "),

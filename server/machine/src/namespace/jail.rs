@@ -1,4 +1,4 @@
-//! Bubblewrap's command line, and leaving root's powers behind before it runs.
+//! Builds bubblewrap's command line, and drops root's privileges before bubblewrap runs.
 
 use std::ffi::{CStr, CString};
 use std::fs::{self, File};
@@ -17,14 +17,16 @@ use crate::error::Doing;
 use crate::process::{Launch, find_program};
 use crate::{BackendKind, MachineError, agent};
 
-/// The user and group that a root daemon's sandboxes run as. Debian and systemd assign it to nobody.
-const STAND_IN: u32 = 65530;
+/// The user and group id of sandboxes when the daemon is root. Neither Debian nor systemd assigns
+/// this id to any account.
+const SANDBOX_USER_ID: u32 = 65530;
 const TUN: &str = "/dev/net/tun";
-/// Where a root daemon shows the stand-in its directories, in a mount namespace of their own.
-const SHOWCASE: &CStr = c"/tmp";
-const SHOWN_TUN: &CStr = c"/tmp/tun";
+/// Where a root daemon mounts the directories that the sandbox user needs. The mounts are made in a
+/// private mount namespace.
+const STAGING_DIRECTORY: &CStr = c"/tmp";
+const STAGED_TUN: &CStr = c"/tmp/tun";
 
-/// What all jails have in common.
+/// Creates jails, and holds the two programs that every jail needs.
 #[derive(Clone)]
 pub struct Jailer {
     bubblewrap: PathBuf,
@@ -34,17 +36,19 @@ pub struct Jailer {
 pub struct Jail {
     pub launch: Launch,
     agent: File,
-    /// For the stand-in, who cannot pass through root's directories to reach them.
-    shown: Vec<(OwnedFd, CString)>,
-    shown_tun: Option<u64>,
+    /// Directories to mount under `STAGING_DIRECTORY`, each with its mount point. The sandbox user
+    /// cannot traverse root's directories to reach them at their real paths.
+    staged_mounts: Vec<(OwnedFd, CString)>,
+    /// The device number of `/dev/net/tun`, if the sandbox user needs a node at `STAGED_TUN`.
+    staged_tun: Option<u64>,
 }
 
-/// The id that sandboxes run as on the host, if it is not the daemon's.
-pub fn stand_in() -> Option<u32> {
-    rustix::process::geteuid().is_root().then_some(STAND_IN)
+/// The host user id that sandboxes run as, or `None` if they run as the daemon's user.
+pub fn sandbox_user_id() -> Option<u32> {
+    rustix::process::geteuid().is_root().then_some(SANDBOX_USER_ID)
 }
 
-pub fn tun_obstacle() -> Option<io::Error> {
+pub fn tun_open_error() -> Option<io::Error> {
     File::options().read(true).write(true).open(TUN).err()
 }
 
@@ -62,19 +66,20 @@ impl Jailer {
         Ok(Self { bubblewrap, agent: Arc::new(sealed_file("agent", agent::BINARY)?) })
     }
 
-    /// New namespaces of every kind, with an empty root, and nothing of the daemon's environment.
+    /// Creates a jail with new namespaces of every kind, an empty root and an empty environment.
     pub fn jail(&self) -> Result<Jail, MachineError> {
         let mut launch = Launch::new("bubblewrap", &self.bubblewrap);
-        // Killed any earlier than `--die-with-parent` takes hold, it would strand its child.
-        launch.follows_daemon = true;
+        // If bubblewrap were killed before `--die-with-parent` took effect, its child would be left
+        // running. So the daemon sets no parent-death signal of its own.
+        launch.exits_with_daemon = true;
         let filter = launch.inherit(sealed_file("seccomp", &seccomp::program())?).to_string();
         launch.command.env_clear().args(["--unshare-all", "--unshare-user", "--as-pid-1"]);
         launch.command.args(["--die-with-parent", "--new-session", "--seccomp", &filter]);
-        // These capabilities are the agent's, and hold inside the jail only.
+        // These capabilities are for the agent, and apply only inside the jail.
         launch.command.args(["--uid", "0", "--gid", "0", "--cap-add", "ALL"]);
         launch.command.args(["--proc", "/proc", "--dev", "/dev"]);
         let agent = self.agent.try_clone().doing("duplicate a descriptor")?;
-        Ok(Jail { launch, agent, shown: Vec::new(), shown_tun: None })
+        Ok(Jail { launch, agent, staged_mounts: Vec::new(), staged_tun: None })
     }
 }
 
@@ -86,12 +91,13 @@ impl Jail {
         writable: bool,
     ) -> Result<(), MachineError> {
         let action = || format!("mount {}", source.display());
-        let source = if stand_in().is_some() {
+        let source = if sandbox_user_id().is_some() {
             let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
             let tree = mount::open_tree(CWD, source, flags).doing(action())?;
-            let place = format!("{}/{}", SHOWCASE.to_string_lossy(), self.shown.len());
-            self.shown.push((tree, CString::new(place.clone()).doing(action())?));
-            place.into()
+            let mount_point =
+                format!("{}/{}", STAGING_DIRECTORY.to_string_lossy(), self.staged_mounts.len());
+            self.staged_mounts.push((tree, CString::new(mount_point.clone()).doing(action())?));
+            mount_point.into()
         } else {
             std::path::absolute(source).doing(action())?
         };
@@ -100,56 +106,63 @@ impl Jail {
         Ok(())
     }
 
-    /// Lets the agent, and no command, create a tap device in the jail's network namespace.
+    /// Lets the agent create a tap device in the jail's network namespace. Commands cannot do so.
     pub fn provide_tun(&mut self) -> Result<(), MachineError> {
         let mut source = TUN.into();
-        if stand_in().is_some() {
-            self.shown_tun = Some(fs::metadata(TUN).doing(format!("read {TUN}"))?.rdev());
-            source = SHOWN_TUN.to_string_lossy();
+        if sandbox_user_id().is_some() {
+            self.staged_tun = Some(fs::metadata(TUN).doing(format!("read {TUN}"))?.rdev());
+            source = STAGED_TUN.to_string_lossy();
         }
         self.launch.command.args(["--dev-bind", &source, "/stage/tun"]);
         Ok(())
     }
 
-    /// The command that runs the agent in the jail.
+    /// Returns the command that runs the agent in the jail.
     #[allow(unsafe_code)]
     pub fn run(self, role: &str) -> Result<Launch, MachineError> {
-        let Self { mut launch, agent, shown, shown_tun } = self;
+        let Self { mut launch, agent, staged_mounts, staged_tun } = self;
         let agent = format!("/proc/self/fd/{}", launch.inherit(agent));
         launch.command.args(["--", &agent, role]);
-        if let Some(id) = stand_in() {
+        if let Some(id) = sandbox_user_id() {
             // SAFETY: the closure makes only system calls.
-            unsafe { launch.command.pre_exec(move || become_stand_in(id, &shown, shown_tun)) };
+            unsafe {
+                launch.command.pre_exec(move || drop_privileges(id, &staged_mounts, staged_tun))
+            };
         }
         Ok(launch)
     }
 }
 
-/// For a forked child. Root's id would give a sandbox root's rights over the kernel's files in
-/// `/proc` and `/dev`, whatever user namespace hid it.
+/// Runs in the forked child: makes the staging mounts, then switches to the user `id`. A sandbox
+/// that ran with root's id would have root's access to the kernel's files in `/proc` and `/dev`,
+/// even inside a user namespace.
 #[allow(unsafe_code)]
-fn become_stand_in(id: u32, shown: &[(OwnedFd, CString)], tun: Option<u64>) -> io::Result<()> {
+fn drop_privileges(
+    id: u32,
+    staged_mounts: &[(OwnedFd, CString)],
+    tun: Option<u64>,
+) -> io::Result<()> {
     let (uid, gid) = (Uid::from_raw(id), Gid::from_raw(id));
-    // SAFETY: a mount namespace of its own invalidates none of the child's descriptors.
+    // SAFETY: unsharing the mount namespace invalidates none of the child's descriptors.
     unsafe { thread::unshare_unsafe(UnshareFlags::NEWNS) }?;
     mount::mount_change(c"/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
-    mount::mount(c"tmpfs", SHOWCASE, c"tmpfs", MountFlags::NOSUID, c"mode=755")?;
-    for (tree, place) in shown {
-        rustix::fs::mkdir(place.as_c_str(), Mode::RWXU)?;
+    mount::mount(c"tmpfs", STAGING_DIRECTORY, c"tmpfs", MountFlags::NOSUID, c"mode=755")?;
+    for (tree, mount_point) in staged_mounts {
+        rustix::fs::mkdir(mount_point.as_c_str(), Mode::RWXU)?;
         let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH;
-        mount::move_mount(tree, c"", CWD, place.as_c_str(), flags)?;
+        mount::move_mount(tree, c"", CWD, mount_point.as_c_str(), flags)?;
     }
     if let Some(device) = tun {
         let mode = Mode::RUSR | Mode::WUSR;
-        rustix::fs::mknodat(CWD, SHOWN_TUN, FileType::CharacterDevice, mode, device)?;
-        rustix::fs::chown(SHOWN_TUN, Some(uid), Some(gid))?;
+        rustix::fs::mknodat(CWD, STAGED_TUN, FileType::CharacterDevice, mode, device)?;
+        rustix::fs::chown(STAGED_TUN, Some(uid), Some(gid))?;
     }
     thread::set_thread_groups(&[])?;
     thread::set_thread_res_gid(gid, gid, gid)?;
     Ok(thread::set_thread_res_uid(uid, uid, uid)?)
 }
 
-/// A file in memory that nobody can change.
+/// Creates an in-memory file that is sealed against any change.
 fn sealed_file(name: &str, content: &[u8]) -> Result<File, MachineError> {
     let create = || {
         let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;

@@ -1,7 +1,7 @@
-//! The `namespace` backend: the same agent, under bubblewrap, on the host's own kernel.
+//! The `namespace` backend, which runs the guest agent under bubblewrap on the host's own kernel.
 //!
-//! The runtime and other layers are unpacked once into the cache. The machine's directory holds
-//! `work`, with the upper layer of the root's overlay and a private copy of the project.
+//! The runtime and other layers are unpacked once into the cache. The machine's directory contains
+//! `work`, which holds the upper layer of the root overlay and a private copy of the project.
 
 mod cgroup;
 mod host;
@@ -24,7 +24,7 @@ use tokio::net::UnixStream;
 
 use self::cgroup::Cgroup;
 use self::jail::{Jail, Jailer};
-use crate::directory::{CONSOLE_LOG, WORK_TREE, occupy};
+use crate::directory::{CONSOLE_LOG, WORK_TREE, lock_directory};
 use crate::error::{Doing, blocking};
 use crate::process::stream_pair;
 use crate::store::Store;
@@ -51,7 +51,7 @@ impl Namespace {
         host::probe(&self.jailer)?;
         let limits =
             cgroup::parent().map_or_else(|error| Some(no_limits(&error)), |_| cgroup::caveat());
-        let network = jail::tun_obstacle().map(|error| no_network(&error));
+        let network = jail::tun_open_error().map(|error| no_network(&error));
         let notes = [Some(SHARED_KERNEL.to_owned()), limits, network];
         Ok(Diagnosis {
             accelerator: "none".to_owned(),
@@ -62,17 +62,17 @@ impl Namespace {
 
     async fn launch(&self, spec: &MachineSpec) -> Result<Machine, MachineError> {
         agent::check(spec)?;
-        let mut jail = self.furnish(spec).await?;
+        let mut jail = self.jail_with_mounts(spec).await?;
         let mut caveats = vec![SHARED_KERNEL.to_owned(), NO_DISK_LIMIT.to_owned()];
         let cgroup =
             Cgroup::create(spec.size).map_err(|error| caveats.push(no_limits(&error))).ok();
         if let Some(cgroup) = &cgroup {
             caveats.extend(cgroup::caveat());
-            cgroup.admit(&mut jail.launch).doing("open the sandbox's cgroup")?;
+            cgroup.attach(&mut jail.launch).doing("open the sandbox's cgroup")?;
         }
         let mut spec = spec.clone();
         if spec.interface.is_some() {
-            match jail::tun_obstacle() {
+            match jail::tun_open_error() {
                 None => jail.provide_tun()?,
                 Some(error) => {
                     caveats.push(no_network(&error));
@@ -81,18 +81,19 @@ impl Namespace {
             }
         }
 
-        let ((stream, stdin), (lifeline, stdout)) = (stream_pair()?, stream_pair()?);
+        let ((stream, stdin), (liveness_pipe, stdout)) = (stream_pair()?, stream_pair()?);
         let mut launch = jail.run("namespace")?;
         launch.command.stdin(stdin).stdout(stdout);
         let process = launch.spawn(&spec.directory.join(CONSOLE_LOG)).await?;
-        let (init, link) = process.starting(receive_descriptors(&lifeline)).await?;
-        // Bubblewrap exits once its child is reaped, and that waits for all processes in the jail.
+        let (init, link) = process.starting(receive_descriptors(&liveness_pipe)).await?;
+        // Kill the agent instead of bubblewrap. Bubblewrap exits after reaping the agent, which
+        // happens only once every process in the jail has ended.
         process.stopper().kill_with(move || pidfd_send_signal(&init, Signal::KILL).unwrap_or(()));
         let exited = process.exited();
         tokio::spawn(async move {
             exited.await;
-            // The agent exits if the lifeline closes, so it cannot outlive the daemon.
-            drop((lifeline, cgroup));
+            // The agent exits when `liveness_pipe` closes, so it cannot outlive the daemon.
+            drop((liveness_pipe, cgroup));
         });
 
         let mut machine = Machine::new(process, stream, "none");
@@ -102,23 +103,23 @@ impl Namespace {
         Ok(machine)
     }
 
-    /// A jail whose stage holds the runtime, the work directory and the layers.
-    async fn furnish(&self, spec: &MachineSpec) -> Result<Jail, MachineError> {
+    /// Creates a jail with the runtime, the work directory and the layers mounted under `/stage`.
+    async fn jail_with_mounts(&self, spec: &MachineSpec) -> Result<Jail, MachineError> {
         let directory = spec.directory.clone();
         let project = spec.mounts.iter().find(|mount| mount.kind == MountKind::Workspace);
         let project = project.map(|mount| mount.layer.clone());
-        let occupancy = blocking("copy the project into the sandbox", move || {
-            let occupancy = occupy(&directory)?;
+        let directory_lock = blocking("copy the project into the sandbox", move || {
+            let directory_lock = lock_directory(&directory)?;
             if !directory.join(WORK_TREE).exists() {
-                let work = begin_work(&directory)?;
+                let work = create_unfinished_work(&directory)?;
                 project.map_or(Ok(()), |layer| tree::unpack(&layer, &work.join("workspace")))?;
                 fs::rename(work, directory.join(WORK_TREE))?;
             }
-            Ok(occupancy)
+            Ok(directory_lock)
         });
 
         let mut jail = self.jailer.jail()?;
-        jail.launch.inherit(occupancy.await?);
+        jail.launch.inherit(directory_lock.await?);
         jail.bind(&spec.directory.join(WORK_TREE), "/stage/work", true)?;
         let layers = spec.mounts.iter().enumerate();
         let layers = layers.filter(|(_, mount)| mount.kind != MountKind::Workspace);
@@ -136,20 +137,24 @@ impl Namespace {
     async fn duplicate(&self, from: &Path, to: &Path) -> Result<(), MachineError> {
         const ACTION: &str = "copy the work directory";
         let directory = to.to_owned();
-        let (occupancy, work): (File, _) =
-            blocking(ACTION, move || Ok((occupy(&directory)?, begin_work(&directory)?))).await?;
+        let (directory_lock, work): (File, _) = blocking(ACTION, move || {
+            Ok((lock_directory(&directory)?, create_unfinished_work(&directory)?))
+        })
+        .await?;
         let mut jail = self.jailer.jail()?;
-        jail.launch.inherit(occupancy);
+        jail.launch.inherit(directory_lock);
         jail.bind(&from.join(WORK_TREE), "/from", false)?;
         jail.bind(&work, "/to", true)?;
         let mut launch = jail.run("duplicate")?;
-        let (mut verdict, stdout) = stream_pair()?;
+        let (mut result_stream, stdout) = stream_pair()?;
         launch.command.stdout(stdout);
         let process = launch.spawn(&to.join(CONSOLE_LOG)).await?;
         process.exited().await;
-        let mut said = String::new();
-        tokio::io::AsyncReadExt::read_to_string(&mut verdict, &mut said).await.doing(ACTION)?;
-        match said.trim() {
+        let mut output = String::new();
+        tokio::io::AsyncReadExt::read_to_string(&mut result_stream, &mut output)
+            .await
+            .doing(ACTION)?;
+        match output.trim() {
             "done" => fs::rename(work, to.join(WORK_TREE)),
             "full" => Err(io::ErrorKind::StorageFull.into()),
             _ => Err(io::Error::other(process.console_tail())),
@@ -186,16 +191,16 @@ impl Backend for Namespace {
     }
 }
 
-/// An empty directory that becomes the work directory by rename.
-fn begin_work(directory: &Path) -> io::Result<std::path::PathBuf> {
+/// Creates an empty directory, which is renamed to the work directory once it is filled.
+fn create_unfinished_work(directory: &Path) -> io::Result<std::path::PathBuf> {
     let work = directory.join(UNFINISHED_WORK);
     crate::remove_directory(&work)?;
     fs::create_dir(&work)?;
-    tree::hand_over(&work)?;
+    tree::chown_to_sandbox_user(&work)?;
     Ok(work)
 }
 
-/// The agent's first message: a descriptor of its process, and the tap device if it has one.
+/// Receives the agent's first message: a pidfd of the agent, and the tap device if there is one.
 async fn receive_descriptors(socket: &UnixStream) -> io::Result<(OwnedFd, Option<OwnedFd>)> {
     let receive = || {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];

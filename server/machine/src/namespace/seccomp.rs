@@ -1,16 +1,16 @@
 //! The system call filter, as a classic BPF program.
 //!
-//! It refuses what container engines refuse, except for namespaces and mounts: a harness's own
-//! sandbox needs those, and they reach nothing outside the jail.
+//! The filter refuses the calls that container engines refuse, except for namespace and mount
+//! calls. A harness's own sandbox needs those calls, and they affect nothing outside the jail.
 
 use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, c_long};
 
 /// `AUDIT_ARCH_*` from `linux/audit.h`.
 const ARCHITECTURE: u32 = if cfg!(target_arch = "x86_64") { 0xc000_003e } else { 0xc000_00b7 };
-/// Numbers from here on are the x32 ABI's, which would get around the lists below.
-const FOREIGN_CALLS: u32 = 0x4000_0000;
+/// Call numbers from this value up belong to the x32 ABI, and would bypass the lists below.
+const FIRST_X32_CALL: u32 = 0x4000_0000;
 
-/// Offsets in `struct seccomp_data`. An argument's low half comes first.
+/// Offsets in `struct seccomp_data`. The low 32 bits of an argument come first.
 const NUMBER: u32 = 0;
 const ARCH: u32 = 4;
 const FIRST_ARGUMENT: u32 = 16;
@@ -63,12 +63,13 @@ pub fn program() -> Vec<u8> {
     program.load(ARCH);
     program.return_unless(ARCHITECTURE, refuse(libc::ENOSYS));
     program.load(NUMBER);
-    program.push(BPF_JMP | BPF_JGE | BPF_K, 0, 1, FOREIGN_CALLS);
+    program.push(BPF_JMP | BPF_JGE | BPF_K, 0, 1, FIRST_X32_CALL);
     program.finish(refuse(libc::ENOSYS));
     for &call in REFUSED {
         program.return_if(call as u32, refuse(libc::EPERM));
     }
-    // Skips the next two instructions for `socket`, and the second of them for `socketpair`.
+    // `socket` jumps over the next two instructions. `socketpair` jumps over only the second, which
+    // allows every other call.
     program.push(BPF_JMP | BPF_JEQ | BPF_K, 2, 0, libc::SYS_socket as u32);
     program.return_unless(libc::SYS_socketpair as u32, libc::SECCOMP_RET_ALLOW);
 
@@ -104,7 +105,7 @@ impl Program {
         self.push(BPF_RET | BPF_K, 0, 0, verdict);
     }
 
-    /// One `struct sock_filter`.
+    /// Appends one instruction, encoded as a `struct sock_filter`.
     fn push(&mut self, code: u32, skip_if_true: u8, skip_if_false: u8, operand: u32) {
         self.0.extend((code as u16).to_ne_bytes());
         self.0.extend([skip_if_true, skip_if_false]);
@@ -118,7 +119,7 @@ mod tests {
     use rustix::io::Errno;
     use rustix::net::{AddressFamily, SocketFlags, SocketType, netlink, socket, socketpair};
 
-    /// A filter binds only the thread that installs it.
+    /// Installs the filter, which applies only to the calling thread.
     fn install() {
         let bytes = super::program();
         let words: Vec<u64> =
@@ -146,7 +147,8 @@ mod tests {
             let netfilter = open(AddressFamily::NETLINK, Some(netlink::NETFILTER));
             assert_eq!(netfilter, Some(Errno::PROTONOSUPPORT));
             for call in [libc::SYS_keyctl, libc::SYS_io_uring_setup, libc::SYS_perf_event_open] {
-                // SAFETY: with these arguments each call would only fail, with another error.
+                // SAFETY: without the filter, these arguments would only make each call fail with a
+                // different error.
                 let outcome = unsafe { libc::syscall(call, -1i64, 0usize, 0usize, 0usize, 0usize) };
                 assert_eq!(outcome, -1);
                 assert_eq!(std::io::Error::last_os_error().raw_os_error(), Some(libc::EPERM));

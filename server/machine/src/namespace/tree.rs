@@ -1,4 +1,4 @@
-//! Layers as directories of the host, which belong to the identity that sandboxes run as.
+//! Unpacks layers into host directories, which are owned by the user that sandboxes run as.
 
 use std::fs::{self, File};
 use std::io;
@@ -8,16 +8,17 @@ use std::sync::LazyLock;
 
 use dynocap_layer::{Layer, LayerError};
 
-use super::jail::stand_in;
+use super::jail::sandbox_user_id;
 use crate::MachineError;
 use crate::error::blocking;
 use crate::store::{self, Store};
 
 const TREE: &str = "tree";
 
-/// The layer's directory in the cache, and a file that keeps it there while it is open.
+/// Returns the layer's unpacked directory in the cache, and a file that protects the directory from
+/// pruning while the file is open.
 pub async fn shared(store: &Store, layer: &Layer) -> Result<(PathBuf, File), MachineError> {
-    // A tree is not synced, so one from before the host's last boot may be incomplete.
+    // Trees are not synced to disk, so a tree from before the host's last boot may be incomplete.
     static BOOT: LazyLock<Option<String>> =
         LazyLock::new(|| fs::read_to_string("/proc/sys/kernel/random/boot_id").ok());
     let name = store::name(TREE, (layer.digest().hex(), rustix::process::geteuid(), &*BOOT));
@@ -32,16 +33,17 @@ pub fn unpack(layer: &Layer, into: &Path) -> io::Result<()> {
         LayerError::Io { source, .. } => io::Error::new(source.kind(), error),
         _ => io::Error::other(error),
     })?;
-    hand_over(into)
+    chown_to_sandbox_user(into)
 }
 
-/// Gives away a tree that no sandbox has touched yet, if sandboxes run as another than the daemon.
-pub fn hand_over(directory: &Path) -> io::Result<()> {
-    let Some(owner) = stand_in() else { return Ok(()) };
+/// Gives a tree to the sandbox user, if sandboxes do not run as the daemon's user. Call this only
+/// on a tree that no sandbox has touched yet.
+pub fn chown_to_sandbox_user(directory: &Path) -> io::Result<()> {
+    let Some(owner) = sandbox_user_id() else { return Ok(()) };
     for entry in fs::read_dir(directory)? {
         let entry = entry?;
         if entry.file_type()?.is_dir() {
-            hand_over(&entry.path())?;
+            chown_to_sandbox_user(&entry.path())?;
         } else {
             lchown(entry.path(), Some(owner), Some(owner))?;
         }

@@ -1,7 +1,7 @@
-//! Whether KVM works on this host.
+//! Decides whether KVM works on this host.
 //!
-//! Some hosts open `/dev/kvm` and create a VM in which a kernel then never runs. So KVM is used only
-//! once a guest has booted under it, and the verdict of that trial is kept.
+//! On some hosts `/dev/kvm` opens and creates a VM, but a kernel never runs in that VM. KVM is
+//! therefore used only after a trial guest has booted under it, and the trial's result is cached.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
@@ -11,10 +11,10 @@ use std::time::Duration;
 
 use super::{Emulator, Qemu};
 use crate::error::Doing;
-use crate::vm::{self, Hardware, Hypervisor, Software};
+use crate::vm::{self, BootFiles, Hardware, Hypervisor};
 use crate::{Diagnosis, MachineError, MachineSpec, Size, agent, store};
 
-/// A boot under a KVM that works takes about a second.
+/// With a working KVM, a boot takes about a second.
 const TRIAL_DEADLINE: Duration = Duration::from_secs(20);
 const VERDICT: [&str; 1] = ["verdict"];
 const NAMESPACE: &str = "for native speed without a VM's isolation, use `--backend namespace`";
@@ -35,33 +35,35 @@ impl Accelerator {
     }
 }
 
-/// What keeps KVM from being used, and what would help.
-struct Obstacle(String, &'static str);
+/// The reason why KVM cannot be used, and the remedy.
+struct KvmProblem(String, &'static str);
 
-/// The host's kernel and processor. A verdict or a template holds only where these are the same.
+/// Identifies the host's kernel and processor. A KVM trial's result or a template is valid only on
+/// a host with the same value.
 pub static HOST: LazyLock<String> = LazyLock::new(|| {
-    let lines = File::open("/proc/cpuinfo").into_iter().flat_map(|own| BufReader::new(own).lines());
-    let lasting = ["model name", "flags", "CPU part", "Features"];
+    let lines =
+        File::open("/proc/cpuinfo").into_iter().flat_map(|file| BufReader::new(file).lines());
+    let stable_labels = ["model name", "flags", "CPU part", "Features"];
     let first = lines.map_while(Result::ok).take_while(|line| !line.is_empty());
-    let lines = first.filter(|line| lasting.iter().any(|label| line.starts_with(label)));
+    let lines = first.filter(|line| stable_labels.iter().any(|label| line.starts_with(label)));
     let kernel = rustix::system::uname().release().to_string_lossy().into_owned();
     lines.fold(kernel, |text, line| text + "\n" + &line)
 });
 
 pub async fn choose(qemu: &Qemu, spec: &MachineSpec) -> Result<Accelerator, MachineError> {
-    if obstacle().is_some() {
+    if kvm_problem().is_some() {
         return Ok(Accelerator::Tcg);
     }
     let make = |into: PathBuf| async move {
-        let software = Software::of(&qemu.store, spec).await?;
-        let under_kvm = trial(qemu.with(Accelerator::Kvm), software, spec, into.clone());
+        let boot_files = BootFiles::of(&qemu.store, spec).await?;
+        let under_kvm = trial(qemu.with(Accelerator::Kvm), boot_files, spec, into.clone());
         let mut verdict = Accelerator::Kvm;
         if !matches!(tokio::time::timeout(TRIAL_DEADLINE, under_kvm).await, Ok(Ok(()))) {
-            // KVM is to blame only if the same guest boots without it.
+            // The failure counts against KVM only if the same guest boots under emulation.
             verdict = Accelerator::Tcg;
-            let (software, again) = (Software::of(&qemu.store, spec).await?, into.join("again"));
+            let (boot_files, again) = (BootFiles::of(&qemu.store, spec).await?, into.join("again"));
             fs::create_dir(&again).doing("create a scratch directory")?;
-            trial(qemu.with(verdict), software, spec, again).await?;
+            trial(qemu.with(verdict), boot_files, spec, again).await?;
         }
         fs::write(into.join(VERDICT[0]), verdict.name()).doing("record whether KVM works")
     };
@@ -74,11 +76,11 @@ pub fn diagnose(qemu: &Qemu) -> Diagnosis {
     let verdict = verdict.map(|[verdict]| read_verdict(verdict));
     let failed_trial = || {
         let remedy = "Run `dynocap prune` and restart the daemon to try KVM again";
-        Obstacle("a trial guest did not boot under KVM".to_owned(), remedy)
+        KvmProblem("a trial guest did not boot under KVM".to_owned(), remedy)
     };
     let (accelerator, detail, remedy) =
-        match obstacle().or_else(|| (verdict == Some(Accelerator::Tcg)).then(failed_trial)) {
-            Some(Obstacle(cause, remedy)) => (
+        match kvm_problem().or_else(|| (verdict == Some(Accelerator::Tcg)).then(failed_trial)) {
+            Some(KvmProblem(cause, remedy)) => (
                 Accelerator::Tcg,
                 format!("QEMU emulates the CPU, which is about 20 times slower, because {cause}"),
                 Some(format!("{remedy}; or, {NAMESPACE}.")),
@@ -89,33 +91,33 @@ pub fn diagnose(qemu: &Qemu) -> Diagnosis {
     Diagnosis { accelerator: accelerator.name().to_owned(), detail, remedy }
 }
 
-fn obstacle() -> Option<Obstacle> {
+fn kvm_problem() -> Option<KvmProblem> {
     const ENABLE: &str = "Turn on virtualization in the firmware, or nested virtualization in the \
         cloud provider's settings";
     if agent::is_arm64() != cfg!(target_arch = "aarch64") {
         let cause = "the guest agent was built for another processor".to_owned();
-        return Some(Obstacle(cause, "Build dynocap without DYNOCAP_AGENT_BINARY"));
+        return Some(KvmProblem(cause, "Build dynocap without DYNOCAP_AGENT_BINARY"));
     }
     let has_flag = HOST.split_whitespace().any(|flag| flag == "vmx" || flag == "svm");
     if cfg!(target_arch = "x86_64") && !has_flag {
-        return Some(Obstacle("the processor offers no virtualization".to_owned(), ENABLE));
+        return Some(KvmProblem("the processor offers no virtualization".to_owned(), ENABLE));
     }
     let error = File::options().read(true).write(true).open("/dev/kvm").err()?;
     let remedy = match error.kind() {
         io::ErrorKind::PermissionDenied => "Run `sudo usermod -aG kvm $USER` and log in again",
         _ => ENABLE,
     };
-    Some(Obstacle(format!("/dev/kvm cannot be opened: {error}"), remedy))
+    Some(KvmProblem(format!("/dev/kvm cannot be opened: {error}"), remedy))
 }
 
 async fn trial(
     emulator: Emulator<'_>,
-    software: Software,
+    boot_files: BootFiles,
     spec: &MachineSpec,
     directory: PathBuf,
 ) -> Result<(), MachineError> {
     let size = Size { cpus: 2, memory_mib: 256, ..spec.size };
-    let machine = emulator.boot(software, Hardware::scratch(&directory, size, None)?).await?;
+    let machine = emulator.boot(boot_files, Hardware::scratch(&directory, size, None)?).await?;
     vm::ping(&machine).await?;
     machine.kill().await;
     Ok(())
@@ -132,14 +134,15 @@ fn read_verdict(verdict: File) -> Accelerator {
     }
 }
 
-/// The rate of the host's time-stamp counter, which an emulated guest reads as its own.
+/// The frequency of the host's time-stamp counter, which an emulated guest also uses.
 #[cfg(target_arch = "x86_64")]
 #[allow(unsafe_code)]
 pub fn host_tsc_khz() -> u64 {
     static KHZ: LazyLock<u64> = LazyLock::new(|| {
         // SAFETY: every x86-64 processor has the instruction.
         let ticks = || unsafe { std::arch::x86_64::_rdtsc() };
-        // The tightest of several pairs, since the thread may be preempted within one.
+        // Take the fastest of several readings, because the thread may be preempted during a
+        // reading.
         let sample = || {
             let pairs = (0..16).map(|_| (ticks(), std::time::Instant::now(), ticks()));
             pairs.min_by_key(|(before, _, after)| after.wrapping_sub(*before)).expect("16 pairs")

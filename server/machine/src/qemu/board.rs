@@ -1,4 +1,4 @@
-//! What differs between x86-64 and arm64 guests.
+//! The QEMU settings that differ between x86-64 and arm64 guests.
 
 use super::accelerator::Accelerator;
 use crate::agent;
@@ -18,10 +18,10 @@ const X86_64: Board = Board {
     // The guest's kernel finds virtio-mmio devices only through ACPI.
     machine: "microvm,acpi=on,rtc=on",
     pci: ",pcie=on",
-    // The guest never programs this timer, which then wakes QEMU 36 times a second.
+    // The guest never programs the PIT timer, which would then wake QEMU 36 times a second.
     emulated: ",pit=off",
-    // Emulation is slow at the string instructions that ERMS and FSRM invite, and at a fifth level
-    // of page tables.
+    // Emulation is slow at five-level page tables, and at the string instructions that guests use
+    // when ERMS and FSRM are advertised.
     emulated_cpu: "max,erms=off,fsrm=off,la57=off",
     uart: "ttyS0",
 };
@@ -30,7 +30,7 @@ const ARM64: Board = Board {
     machine: "virt,gic-version=max",
     pci: "",
     emulated: "",
-    // A real core without pointer authentication or SVE, at which emulation is very slow.
+    // This real core lacks pointer authentication and SVE, both of which are very slow to emulate.
     emulated_cpu: "neoverse-n1",
     uart: "ttyAMA0",
 };
@@ -45,12 +45,12 @@ impl Board {
 pub fn kernel_tuning(accelerator: Accelerator) -> String {
     let mut arguments = Vec::new();
     if accelerator == Accelerator::Tcg {
-        // An emulated CPU does not speculate.
+        // An emulated CPU does not execute speculatively, so it needs no mitigations.
         arguments.push("mitigations=off init_on_alloc=0".to_owned());
-        // Translated code is found by its address, so at random addresses every process would have
-        // the loader and the C library translated again.
+        // QEMU caches translated code by address. With randomised addresses, the loader and the C
+        // library would be translated again for every process.
         arguments.push("norandmaps".to_owned());
-        // Both wake an idle guest, and every emulated interrupt is dear.
+        // Both features wake an idle guest, and every emulated interrupt is expensive.
         arguments.push("psi=0 sysctl.vm.compaction_proactiveness=0".to_owned());
     }
     #[cfg(target_arch = "x86_64")]

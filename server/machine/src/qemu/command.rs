@@ -1,4 +1,5 @@
-//! QEMU's command line. Files are passed as descriptors, so no path's length or spelling matters.
+//! Builds QEMU's command line. Files are passed as descriptors, so long paths and special
+//! characters cause no trouble.
 
 use std::fs::File;
 use std::os::fd::{OwnedFd, RawFd};
@@ -9,10 +10,10 @@ use super::accelerator::Accelerator;
 use super::board::{self, Board};
 use crate::Size;
 use crate::process::Launch;
-use crate::vm::{KERNEL_ARGUMENTS, Software};
+use crate::vm::{BootFiles, KERNEL_ARGUMENTS};
 
-/// The size of an empty slot. A restored guest goes on believing in it, whatever file then fills
-/// the slot, which does no harm: a file system never reaches past its own end.
+/// The size that an empty disk slot reports. A restored guest keeps this size whichever file later
+/// fills the slot. The wrong size is harmless, because a file system never reads past its own end.
 const SLOT_BYTES: u64 = 1 << 44;
 
 pub struct Command(pub Launch, Bus);
@@ -20,9 +21,9 @@ pub struct Command(pub Launch, Bus);
 /// How the guest's devices are attached.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Bus {
-    /// Quick to boot and to restore. The console is a UART.
+    /// virtio-mmio, which is quick to boot and to restore. The console is a UART.
     Mmio,
-    /// As on a Mac. The console is a virtio device.
+    /// PCI, as on a Mac. The console is a virtio device.
     Pci,
 }
 
@@ -61,14 +62,14 @@ impl Command {
     }
 
     /// Boots a guest whose agent is reached on a serial port.
-    pub fn boot(&mut self, software: Software, accelerator: Accelerator) {
+    pub fn boot(&mut self, boot_files: BootFiles, accelerator: Accelerator) {
         let arguments = format!("console={} {KERNEL_ARGUMENTS} -- serial", Board::of_guests().uart);
-        self.boot_with(software, accelerator, &arguments);
+        self.boot_with(boot_files, accelerator, &arguments);
     }
 
-    pub fn boot_with(&mut self, software: Software, accelerator: Accelerator, arguments: &str) {
-        let kernel = self.path_of(software.kernel.file);
-        let initramfs = self.path_of(software.initramfs.file);
+    pub fn boot_with(&mut self, boot_files: BootFiles, accelerator: Accelerator, arguments: &str) {
+        let kernel = self.path_of(boot_files.kernel.file);
+        let initramfs = self.path_of(boot_files.initramfs.file);
         self.set("-kernel", kernel);
         self.set("-initrd", initramfs);
         self.set("-append", format!("{} {arguments}", board::kernel_tuning(accelerator)));
@@ -78,7 +79,8 @@ impl Command {
         self.set("-object", format!("memory-backend-ram,id=ram,size={}M", size.memory_mib));
     }
 
-    /// RAM in a file, to which the guest's writes go only if `shared`.
+    /// Backs the guest's RAM with `file`. The guest's writes reach the file only if `shared` is
+    /// set.
     pub fn file_memory(&mut self, size: Size, file: File, shared: bool) {
         let (path, share) = (self.path_of(file), if shared { "on" } else { "off" });
         let size = size.memory_mib;
@@ -91,7 +93,7 @@ impl Command {
     pub fn disk(&mut self, name: &str, file: Option<File>, writable: bool) {
         let source = match file {
             Some(file) => format!("file,filename={},locking=off", self.path_of(file)),
-            // Behind a raw node, so that a spare's slot can be given a file later.
+            // The null device sits behind a raw node, so that a spare's slot can get a file later.
             None => format!("raw,file.driver=null-co,file.size={SLOT_BYTES},file.read-zeroes=on"),
         };
         let access = if writable { "discard=unmap" } else { "read-only=on" };
@@ -99,13 +101,14 @@ impl Command {
         self.device("virtio-blk", &format!("drive={name},serial={name},num-queues=1"));
     }
 
-    /// The socket is already inherited. Each of the further `options` begins with a comma.
+    /// Adds a network card on `fd`, which the process must already inherit. Each option in
+    /// `options` begins with a comma.
     pub fn nic(&mut self, fd: RawFd, options: &str) {
         self.set("-netdev", format!("socket,id=link,fd={fd}"));
         self.device("virtio-net", &format!("netdev=link,guest_announce=off{options}"));
     }
 
-    /// In the order of `SERIAL_PORTS`.
+    /// Adds the serial ports. `sockets` is in the order of `SERIAL_PORTS`.
     pub fn serial_ports(&mut self, sockets: [OwnedFd; 2]) {
         self.device("virtio-serial", "max_ports=3");
         for (name, socket) in SERIAL_PORTS.into_iter().zip(sockets) {
@@ -120,7 +123,7 @@ impl Command {
     }
 
     pub fn device(&mut self, kind: &str, options: &str) {
-        // A PCI device would bring a boot ROM, and the pre-standard interface.
+        // By default a PCI device has a boot ROM and the legacy virtio interface, so turn both off.
         let bus = if self.1 == Bus::Pci { "pci,romfile=,disable-legacy=on" } else { "device" };
         self.set("-device", format!("{kind}-{bus},{options}"));
     }

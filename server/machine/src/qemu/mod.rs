@@ -1,4 +1,4 @@
-//! The QEMU backend: a microVM under KVM, or else under emulation.
+//! The QEMU backend, which runs a microVM under KVM if possible, and under emulation otherwise.
 
 mod accelerator;
 mod board;
@@ -22,16 +22,16 @@ use self::spares::Spares;
 use crate::error::Doing;
 use crate::process::{Launch, find_program, stream_pair};
 use crate::store::Store;
-use crate::vm::{self, Disk, Hardware, Hypervisor, Software};
+use crate::vm::{self, BootFiles, Disk, Hardware, Hypervisor};
 use crate::{Backend, BackendKind, Diagnosis, Machine, MachineError, MachineSpec, Size, agent};
 
 #[derive(Clone)]
 pub struct Qemu {
     program: PathBuf,
-    /// Changes with every other build of the program, and costs no run of it.
+    /// The program's path, size and modification time, which identify a build without running it.
     identity: (PathBuf, u64, i64),
     store: Store,
-    /// `vhost-device-vsock`, if guests are to run as they do on a Mac.
+    /// The path of `vhost-device-vsock`, if guests should use vsock as they do on a Mac.
     vsock_device: Option<PathBuf>,
     accelerator: OnceCell<Accelerator>,
     spares: Spares,
@@ -89,11 +89,13 @@ impl Backend for Qemu {
             let choice = self.accelerator.get_or_try_init(|| accelerator::choose(self, &spec));
             let emulator = self.with(*choice.await?);
             if let Some(device) = &self.vsock_device {
-                vm::start(&vsock::StandIn { emulator, device }, &self.store, &spec).await
+                vm::start(&vsock::VzEmulator { emulator, device }, &self.store, &spec).await
             } else if spec.cold {
                 vm::start(&emulator, &self.store, &spec).await
-            } else if let Some(place) = spec.spares.as_ref().filter(|_| !vm::has_disk(&spec)) {
-                spares::start(emulator, &spec, place).await
+            } else if let Some(spares_directory) =
+                spec.spares.as_ref().filter(|_| !vm::has_disk(&spec))
+            {
+                spares::start(emulator, &spec, spares_directory).await
             } else {
                 template::start(emulator, &spec).await
             }
@@ -114,10 +116,14 @@ impl Backend for Qemu {
 }
 
 impl Hypervisor for Emulator<'_> {
-    async fn boot(&self, software: Software, hardware: Hardware) -> Result<Machine, MachineError> {
+    async fn boot(
+        &self,
+        boot_files: BootFiles,
+        hardware: Hardware,
+    ) -> Result<Machine, MachineError> {
         let mut command = self.command(hardware.size);
         command.anonymous_memory(hardware.size);
-        command.boot(software, self.accelerator);
+        command.boot(boot_files, self.accelerator);
         let (machine, monitor) = self.launch(command, hardware, Port::Agent).await?;
         tokio::spawn(monitor.watch(machine.process.stopper()));
         Ok(machine)
@@ -129,7 +135,7 @@ impl Emulator<'_> {
         Command::new(Launch::new("QEMU", &self.qemu.program), self.accelerator, size, Bus::Mmio)
     }
 
-    /// Adds the devices, and runs QEMU.
+    /// Adds the devices to `command`, and starts QEMU.
     async fn launch(
         &self,
         mut command: Command,
@@ -141,7 +147,7 @@ impl Emulator<'_> {
         }
         let nic = command.0.inherit(hardware.nic);
         command.nic(nic, "");
-        command.0.inherit(hardware.occupancy);
+        command.0.inherit(hardware.directory_lock);
         let (setup, agent, monitor) = (stream_pair()?, stream_pair()?, stream_pair()?);
         command.serial_ports([setup.1, agent.1]);
         command.monitor(monitor.1);
@@ -149,7 +155,8 @@ impl Emulator<'_> {
             Port::Setup => (setup.0, agent.0),
             Port::Agent => (agent.0, setup.0),
         };
-        // QEMU holds the other end of the idle port itself, so the guest never sees it closed.
+        // QEMU inherits both ends of the unused port's socket, so the guest never sees that port
+        // close.
         command.0.inherit(idle.into_std().doing("create a socket pair")?);
 
         let process = command.0.spawn(&hardware.console_log).await?;

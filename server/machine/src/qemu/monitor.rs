@@ -1,4 +1,5 @@
-//! The few commands and events of QEMU's machine protocol that we need.
+//! A client for the few commands and events of the QEMU Machine Protocol (QMP) that the backend
+//! uses.
 
 use std::fs::{self, File};
 use std::io::{self, IoSlice};
@@ -23,9 +24,10 @@ impl Monitor {
 
     /// Writes the state of all devices to `to`, and leaves the guest paused. RAM stays in its file.
     pub async fn save(&mut self, to: OwnedFd) -> io::Result<()> {
-        self.leave_out_ram().await?;
-        // QEMU keeps only the descriptor that came last, so earlier commands must be out of the way.
-        self.catch_up().await?;
+        self.exclude_ram_from_migration().await?;
+        // QEMU keeps only the last descriptor that it received, so earlier commands must finish
+        // first.
+        self.wait_for_pending_commands().await?;
         let command = encode("getfd", json!({ "fdname": "state" }));
         let stream = self.0.get_ref();
         let send = || {
@@ -35,26 +37,27 @@ impl Monitor {
             Ok(sendmsg(stream, &[IoSlice::new(&command)], &mut control, SendFlags::NOSIGNAL)?)
         };
         stream.async_io(Interest::WRITABLE, send).await?;
-        // Saved while it runs, the guest goes on by itself when it is loaded.
+        // A guest that is saved while running resumes by itself when it is loaded.
         self.send("migrate", json!({ "uri": "fd:state" })).await?;
         self.wait_for(|message| message["data"]["status"] == "completed").await
     }
 
-    /// Loads the state from the descriptor that QEMU has inherited, and returns once the guest runs.
+    /// Loads the state from `from`, a descriptor that QEMU inherited. Returns once the guest runs.
     pub async fn load(&mut self, from: i32) -> io::Result<()> {
-        self.leave_out_ram().await?;
-        // There is no switch that must learn where the guest has moved.
+        self.exclude_ram_from_migration().await?;
+        // Skip the network announcements after a migration, because there is no switch to inform.
         self.send("migrate-set-parameters", json!({ "announce-rounds": 0 })).await?;
         self.send("migrate-incoming", json!({ "uri": format!("fd:{from}") })).await?;
         self.wait_for(|message| message["event"] == "RESUME").await
     }
 
-    /// Puts a file, read-only, into each of the empty slots that are named.
+    /// Attaches each file, read-only, to the empty disk slot that is named with it.
     pub async fn fill(&mut self, slots: impl Iterator<Item = (&str, &File)>) -> io::Result<()> {
-        // JSON cannot spell every path, so QEMU opens the file through our descriptor.
-        let ours = fs::canonicalize("/proc/self/fd")?;
+        // JSON cannot represent every path, so QEMU opens the file through the daemon's descriptor.
+        let descriptors_directory = fs::canonicalize("/proc/self/fd")?;
         for (slot, file) in slots {
-            let (node, path) = (format!("{slot}-file"), ours.join(file.as_raw_fd().to_string()));
+            let (node, path) =
+                (format!("{slot}-file"), descriptors_directory.join(file.as_raw_fd().to_string()));
             let added = json!({
                 "driver": "file", "node-name": node, "filename": path,
                 "read-only": true, "locking": "off",
@@ -64,11 +67,11 @@ impl Monitor {
                 json!({ "driver": "raw", "node-name": slot, "file": node, "read-only": true });
             self.send("blockdev-reopen", json!({ "options": [raw] })).await?;
         }
-        self.catch_up().await
+        self.wait_for_pending_commands().await
     }
 
-    /// Ends the machine when the host has no room for its writes. QEMU has paused it by then, so
-    /// the guest has seen no error, and its disk is as after a power cut.
+    /// Stops the machine if the host's disk has no space for the guest's writes. QEMU has paused
+    /// the guest by then, so the guest sees no error, and its disk is left as after a power cut.
     pub async fn watch(mut self, stopper: Stopper) {
         if self.wait_for(|message| message["data"]["nospace"] == true).await.is_ok() {
             stopper.stop(HOST_DISK_FULL);
@@ -76,18 +79,18 @@ impl Monitor {
     }
 
     /// Waits until all earlier commands are done.
-    async fn catch_up(&mut self) -> io::Result<()> {
+    async fn wait_for_pending_commands(&mut self) -> io::Result<()> {
         self.send("query-status", json!({})).await?;
         self.wait_for(|message| message["return"]["status"].is_string()).await
     }
 
-    async fn leave_out_ram(&mut self) -> io::Result<()> {
+    async fn exclude_ram_from_migration(&mut self) -> io::Result<()> {
         let on =
-            ["x-ignore-shared", "events"].map(|own| json!({ "capability": own, "state": true }));
+            ["x-ignore-shared", "events"].map(|name| json!({ "capability": name, "state": true }));
         self.send("migrate-set-capabilities", json!({ "capabilities": on })).await
     }
 
-    /// Does not wait for the answer. An error shows in the next `wait_for`.
+    /// Sends a command without waiting for the reply. The next `wait_for` reports any error.
     async fn send(&mut self, command: &str, arguments: Value) -> io::Result<()> {
         self.0.write_all(&encode(command, arguments)).await
     }

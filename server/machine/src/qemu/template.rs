@@ -1,9 +1,9 @@
-//! Starts a sandbox by restoring a guest that was saved after its boot.
+//! Starts a sandbox by restoring a template, which is a guest that was saved after it booted.
 //!
-//! A template is the guest's RAM, which each sandbox maps copy-on-write, and the state of its
-//! devices. It comes in two kinds. For a new sandbox the guest is saved with its root mounted, and
-//! the work disk as it was then is part of the template. A sandbox that brings its own disk needs
-//! a guest that has mounted nothing yet.
+//! A template consists of the guest's RAM, which each sandbox maps copy-on-write, and the state of
+//! the guest's devices. There are two kinds. A `Prepared` template is for a new sandbox: the guest
+//! has mounted its root, and the template includes the work disk of that moment. A `Bare` template
+//! is for a sandbox that already has a disk: the guest has mounted nothing yet.
 
 use std::fs::{self, File};
 use std::io;
@@ -21,15 +21,17 @@ use crate::error::Doing;
 use crate::process::stream_pair;
 use crate::store::{self, Entry};
 use crate::vm::disk::WORK_DISK;
-use crate::vm::{self, Hardware, Software};
+use crate::vm::{self, BootFiles, Hardware};
 use crate::{Machine, MachineError, MachineSpec, agent};
 
-/// Change it with anything that a saved guest depends on, such as its devices or kernel arguments.
+/// Increase this version after any change that a saved guest depends on, such as its devices or
+/// kernel arguments.
 const FORMAT: u32 = 3;
 const FILES: [&str; 3] = ["memory", "state", "disk"];
 
-/// Work that the guest has deferred is then done once, and not in every sandbox.
-const SETTLING: Duration = Duration::from_millis(100);
+/// A pause before saving, so that the guest does its deferred work once instead of in every
+/// sandbox.
+const SETTLE_DELAY: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
@@ -38,14 +40,14 @@ enum Kind {
 }
 
 pub async fn start(emulator: Emulator<'_>, spec: &MachineSpec) -> Result<Machine, MachineError> {
-    let occupancy = vm::begin(spec).await?;
+    let directory_lock = vm::check_and_lock(spec).await?;
     let kind = if vm::has_disk(spec) { Kind::Bare } else { Kind::Prepared };
-    let occupancy = &occupancy;
+    let directory_lock = &directory_lock;
     let attempt = || async move {
         let template = obtain(emulator, spec, kind).await?;
         let outcome = async {
             let (machine, monitor) =
-                restore(emulator, spec, kind, &template, share(occupancy)?).await?;
+                restore(emulator, spec, kind, &template, share(directory_lock)?).await?;
             tokio::spawn(monitor.watch(machine.process.stopper()));
             if kind == Kind::Bare {
                 agent::prepare(&machine, spec).await?;
@@ -61,24 +63,24 @@ pub async fn start(emulator: Emulator<'_>, spec: &MachineSpec) -> Result<Machine
     match attempt().await? {
         (template, Err(error @ MachineError::Boot { .. })) => {
             tracing::warn!(%error, "a template did not restore, and is made again");
-            template.condemn();
+            template.invalidate();
             attempt().await?.1
         }
         (_, outcome) => outcome,
     }
 }
 
-/// A guest on a new disk, running but not configured.
+/// Restores a guest on a new disk. The guest is running but not yet configured.
 pub async fn resume(
     emulator: Emulator<'_>,
     spec: &MachineSpec,
 ) -> Result<(Machine, Monitor), MachineError> {
-    let occupancy = vm::begin(spec).await?;
+    let directory_lock = vm::check_and_lock(spec).await?;
     let template = obtain(emulator, spec, Kind::Prepared).await?;
-    restore(emulator, spec, Kind::Prepared, &template, occupancy).await
+    restore(emulator, spec, Kind::Prepared, &template, directory_lock).await
 }
 
-/// Equal for any two new sandboxes that start from the same guest.
+/// The name of the template for a new sandbox. Sandboxes with the same name can use the same spare.
 pub fn name_for_new(emulator: Emulator<'_>, spec: &MachineSpec) -> Result<String, MachineError> {
     name(emulator, spec, Kind::Prepared)
 }
@@ -117,7 +119,7 @@ async fn save(
     let memory = vm::disk::create(&into.join("memory"), bytes).doing(ACTION)?;
     let mut command = emulator.command(spec.size);
     command.file_memory(spec.size, memory, true);
-    command.boot(Software::of(store, spec).await?, emulator.accelerator);
+    command.boot(BootFiles::of(store, spec).await?, emulator.accelerator);
     let hardware = Hardware::scratch(&into, spec.size, runtime)?;
     let (machine, mut monitor) = emulator.launch(command, hardware, Port::Setup).await?;
     match kind {
@@ -127,7 +129,7 @@ async fn save(
         }
         Kind::Bare => agent::prepare_without_disks(&machine, spec).await?,
     }
-    tokio::time::sleep(SETTLING).await;
+    tokio::time::sleep(SETTLE_DELAY).await;
 
     let (mut ours, theirs) = stream_pair()?;
     let mut state = Vec::new();
@@ -141,8 +143,8 @@ async fn save(
     }
 }
 
-/// Loads the programs that most commands need into the RAM that all sandboxes will share. A
-/// runtime may lack them, so how this ends does not matter.
+/// Runs the programs that most commands need, to load them into the RAM that all sandboxes will
+/// share. The exit status is ignored, because a runtime may lack these programs.
 pub async fn warm_up(machine: &Machine) -> Result<(), MachineError> {
     let start = ExecStart {
         argv: ["sh", "-c", "env true; git --version"].map(Into::into).into(),
@@ -163,18 +165,18 @@ async fn restore(
     spec: &MachineSpec,
     kind: Kind,
     template: &Entry<3>,
-    mut occupancy: File,
+    mut directory_lock: File,
 ) -> Result<(Machine, Monitor), MachineError> {
     let [memory, mut state_file, disk] = template.files.each_ref();
     if kind == Kind::Prepared {
-        occupancy = vm::install_disk(share(disk)?, &spec.directory, occupancy).await?;
+        directory_lock = vm::install_disk(share(disk)?, &spec.directory, directory_lock).await?;
     }
     let mut command = emulator.command(spec.size);
     command.file_memory(spec.size, share(memory)?, false);
     command.set("-incoming", "defer");
     let (mut ours, theirs) = stream_pair()?;
     let from = command.0.inherit(theirs);
-    let (hardware, link) = Hardware::of(spec, occupancy)?;
+    let (hardware, link) = Hardware::of(spec, directory_lock)?;
     let (mut machine, mut monitor) = emulator.launch(command, hardware, Port::Agent).await?;
     machine.link = link;
 

@@ -1,7 +1,7 @@
-//! QEMU as a stand-in for Virtualization.framework, chosen with `DYNOCAP_QEMU_TRANSPORT=vsock`.
+//! Imitates Virtualization.framework with QEMU, when `DYNOCAP_QEMU_TRANSPORT=vsock` is set.
 //!
-//! The machine is described, held and reached by the `vz` backend's code, and the guest sees what
-//! it would on a Mac: a cold boot, PCI devices, its console on `hvc0`, and the daemon on vsock.
+//! The `vz` backend's code describes, runs and connects to the machine. The guest sees what it
+//! would see on a Mac: a cold boot, PCI devices, a console on `hvc0`, and the daemon on vsock.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -12,18 +12,18 @@ use super::Emulator;
 use super::command::{Bus, Command};
 use super::monitor::Monitor;
 use crate::process::{find_program, stream_pair};
-use crate::vm::{Hardware, Hypervisor, Software, Source};
-use crate::vz::Holder;
+use crate::vm::{BootFiles, Hardware, Hypervisor, OpenFile};
+use crate::vz::VzProcess;
 use crate::{BackendKind, Machine, MachineError};
 
 const DEVICE: &str = "vhost-device-vsock";
 
-pub struct StandIn<'a> {
+pub struct VzEmulator<'a> {
     pub emulator: Emulator<'a>,
     pub device: &'a Path,
 }
 
-/// The program that provides the vsock device, if that transport is asked for.
+/// Returns the program that provides the vsock device, if the vsock transport is selected.
 pub fn device_if_chosen() -> Result<Option<PathBuf>, MachineError> {
     let unavailable = |reason, remedy: &str| MachineError::Unavailable {
         backend: BackendKind::Qemu,
@@ -44,11 +44,15 @@ pub fn device_if_chosen() -> Result<Option<PathBuf>, MachineError> {
     }
 }
 
-impl Hypervisor for StandIn<'_> {
-    async fn boot(&self, software: Software, hardware: Hardware) -> Result<Machine, MachineError> {
+impl Hypervisor for VzEmulator<'_> {
+    async fn boot(
+        &self,
+        boot_files: BootFiles,
+        hardware: Hardware,
+    ) -> Result<Machine, MachineError> {
         let Emulator { qemu, accelerator } = self.emulator;
         let size = hardware.size;
-        let (holder, mut launch, settings) = Holder::plan(software, hardware)?;
+        let (vz_process, mut launch, settings) = VzProcess::plan(boot_files, hardware)?;
         launch.command.arg(self.device).arg(&qemu.program);
 
         let mut command = Command::new(launch, accelerator, size, Bus::Pci);
@@ -56,26 +60,28 @@ impl Hypervisor for StandIn<'_> {
         let (monitor, theirs) = stream_pair()?;
         command.monitor(theirs);
 
-        let machine = holder.start(command.0, accelerator.name()).await?;
+        let machine = vz_process.start(command.0, accelerator.name()).await?;
         let monitor = machine.process.starting(Monitor::new(monitor)).await?;
         tokio::spawn(monitor.watch(machine.process.stopper()));
         Ok(machine)
     }
 }
 
-impl StandIn<'_> {
-    /// Reads the settings alone, as the framework would, so that a fault in them shows here too.
+impl VzEmulator<'_> {
+    /// Adds devices using only `settings`, as the framework would, so that a mistake in the
+    /// settings also shows on Linux.
     fn add_devices(&self, command: &mut Command, settings: &Settings) -> Result<(), MachineError> {
-        // The vsock device is another process, which must see the guest's memory.
+        // The vsock device runs in another process, which needs shared access to the guest's
+        // memory.
         let memory = format!("memory-backend-memfd,id=ram,size={}M,share=on", settings.memory_mib);
         command.set("-object", memory);
-        let software = Software {
-            kernel: Source::open(&settings.kernel, false)?,
-            initramfs: Source::open(&settings.initramfs, false)?,
+        let boot_files = BootFiles {
+            kernel: OpenFile::open(&settings.kernel, false)?,
+            initramfs: OpenFile::open(&settings.initramfs, false)?,
         };
-        command.boot_with(software, self.emulator.accelerator, &settings.command_line);
+        command.boot_with(boot_files, self.emulator.accelerator, &settings.command_line);
         for disk in &settings.disks {
-            let source = Source::open(&disk.path, !disk.read_only)?;
+            let source = OpenFile::open(&disk.path, !disk.read_only)?;
             command.disk(&disk.serial, Some(source.file), !disk.read_only);
         }
         if let Some(network) = &settings.network {

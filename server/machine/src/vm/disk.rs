@@ -1,4 +1,4 @@
-//! Work disks as sparse files. The host copies their blocks, and never parses them.
+//! Work disks, stored as sparse files. The host copies a disk's blocks but never parses them.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
@@ -35,7 +35,7 @@ pub fn pack(disk: &Path, packed: &Path) -> io::Result<()> {
     packed.flush()
 }
 
-/// Makes the disk at `to` from what `pack` wrote. It appears whole or not at all.
+/// Creates the disk `to` from the output of `pack`. The file appears only once it is complete.
 pub fn unpack(packed: &File, to: &Path) -> io::Result<()> {
     let mut packed = BufReader::with_capacity(256 << 10, packed);
     let (mut number, mut block) = ([0; 8], [0; BLOCK]);
@@ -50,7 +50,8 @@ pub fn unpack(packed: &File, to: &Path) -> io::Result<()> {
     std::fs::rename(unfinished, to)
 }
 
-/// Shares the blocks where the file system can, and else copies those that were ever written.
+/// Copies a disk with a reflink if the file system supports that, and otherwise copies the blocks
+/// that are not holes.
 pub fn copy(from: &Path, to: &Path) -> io::Result<()> {
     let unfinished = to.with_extension("new");
     if reflink_copy::reflink(from, &unfinished).is_err() {

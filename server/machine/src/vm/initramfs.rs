@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use super::Source;
+use super::OpenFile;
 use crate::error::blocking;
 use crate::store::{self, Entry, Store};
 use crate::{Kernel, MachineError, agent};
@@ -13,14 +13,14 @@ const DIRECTORY: u32 = 0o040_755;
 const PROGRAM: u32 = 0o100_755;
 const CHARACTER_DEVICE: u32 = 0o020_600;
 
-pub async fn obtain(store: &Store, kernel: &Kernel) -> Result<Source, MachineError> {
+pub async fn obtain(store: &Store, kernel: &Kernel) -> Result<OpenFile, MachineError> {
     let name = store::name("initramfs", (kernel.digest.hex(), agent::SHA256));
     let modules = kernel.modules.clone();
     let make = |into: PathBuf| {
         blocking("build the initramfs", move || write(&into.join("cpio"), &modules))
     };
     let Entry { path, files: [file], .. } = store.obtain(&name, ["cpio"], make).await?;
-    Ok(Source { path: path.join("cpio"), file })
+    Ok(OpenFile { path: path.join("cpio"), file })
 }
 
 fn write(path: &Path, modules: &[PathBuf]) -> io::Result<()> {
@@ -38,11 +38,12 @@ fn write(path: &Path, modules: &[PathBuf]) -> io::Result<()> {
     archive.flush()
 }
 
-/// One entry in cpio's "newc" format, as the kernel's `buffer-format.rst` describes it.
+/// Appends one entry in cpio's "newc" format, which the kernel's `buffer-format.rst` describes.
 fn append(archive: &mut impl Write, name: &str, mode: u32, content: &[u8]) -> io::Result<()> {
     let (major, minor) = if mode == CHARACTER_DEVICE { (5, 1) } else { (0, 0) };
     let (size, name_size) = (content.len() as u32, name.len() as u32 + 1);
-    // Inode, mode, user, group, links, time, size, device, represented device, name size, checksum.
+    // The fields are inode, mode, user, group, links, time, size, containing device (two fields),
+    // represented device (two fields), name size and checksum.
     let fields = [0, mode, 0, 0, 1, 0, size, 0, 0, major, minor, name_size, 0];
     let header = format!("070701{}{name}\0", fields.map(|field| format!("{field:08x}")).concat());
     for part in [header.as_bytes(), content] {

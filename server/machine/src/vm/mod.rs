@@ -1,4 +1,4 @@
-//! What every virtual machine has in common: its devices, its work disk, and a start by booting.
+//! The code that all VM backends share: devices, the work disk, and starting a sandbox by booting.
 
 pub mod disk;
 pub mod initramfs;
@@ -13,7 +13,7 @@ use dynocap_layer::Layer;
 use dynocap_proto::guest::FormatRequest;
 
 use self::disk::WORK_DISK;
-use crate::directory::{CONSOLE_LOG, occupy};
+use crate::directory::{CONSOLE_LOG, lock_directory};
 use crate::error::{Doing, blocking};
 use crate::store::{self, Store};
 use crate::{Kernel, MAX_MOUNTS, Machine, MachineError, MachineSpec, Size, agent};
@@ -22,7 +22,7 @@ use crate::{Kernel, MAX_MOUNTS, Machine, MachineError, MachineSpec, Size, agent}
 pub const KERNEL_ARGUMENTS: &str = "quiet panic=-1 cryptomgr.notests nowatchdog audit=0 \
     lsm=landlock transparent_hugepage=madvise rcupdate.rcu_expedited=1";
 
-/// Large, since each frame costs a guest, above all an emulated one, far more than each byte.
+/// The MTU is large because a guest's cost is mostly per frame, especially under emulation.
 pub const MTU: u32 = 16000;
 
 pub const LAYER_DISKS: [&str; MAX_MOUNTS] = ["layer0", "layer1", "layer2", "layer3"];
@@ -30,27 +30,28 @@ const LINK_BUFFER_BYTES: usize = 1 << 20;
 
 /// Something that can boot a VM.
 pub trait Hypervisor: Sync {
-    /// Returns as soon as calls can be sent. They are answered once the guest is up.
+    /// Starts a boot, and returns as soon as calls can be sent. The agent answers once the guest is
+    /// up.
     fn boot(
         &self,
-        software: Software,
+        boot_files: BootFiles,
         hardware: Hardware,
     ) -> impl Future<Output = Result<Machine, MachineError>> + Send;
 }
 
-pub struct Software {
-    pub kernel: Source,
-    pub initramfs: Source,
+pub struct BootFiles {
+    pub kernel: OpenFile,
+    pub initramfs: OpenFile,
 }
 
-/// An open file, with its path for a hypervisor that takes no descriptors.
-pub struct Source {
+/// An open file together with its path, which is for hypervisors that do not accept descriptors.
+pub struct OpenFile {
     pub path: PathBuf,
     #[cfg_attr(target_os = "macos", expect(dead_code, reason = "the framework takes only paths"))]
     pub file: File,
 }
 
-impl Source {
+impl OpenFile {
     pub fn open(path: &Path, writable: bool) -> Result<Self, MachineError> {
         let file = File::options().read(true).write(writable).open(path);
         Ok(Self { path: path.to_owned(), file: file.doing(format!("open {}", path.display()))? })
@@ -59,49 +60,50 @@ impl Source {
 
 pub struct Hardware {
     pub size: Size,
-    /// Always the same names, in the same order.
+    /// The disks, which have the same names and order in every VM.
     pub disks: Vec<Disk>,
     /// The guest's end of a datagram socket pair.
     pub nic: OwnedFd,
-    /// Whether anybody holds the other end.
+    /// Whether anything is connected to the host's end of `nic`.
     pub linked: bool,
     pub console_log: PathBuf,
-    /// For the VM's process to keep open. See `directory::occupy`.
-    pub occupancy: File,
+    /// The lock on the machine's directory, which the VM's process keeps open. See
+    /// `directory::lock_directory`.
+    pub directory_lock: File,
 }
 
 pub struct Disk {
-    /// The virtio serial number, by which the agent finds it.
+    /// The virtio serial number, by which the agent finds the disk.
     pub name: &'static str,
     /// `None` for an empty slot.
-    pub source: Option<Source>,
+    pub source: Option<OpenFile>,
     pub writable: bool,
 }
 
-impl Software {
+impl BootFiles {
     pub async fn of(store: &Store, spec: &MachineSpec) -> Result<Self, MachineError> {
         let kernel = kernel_of(spec)?;
-        let image = Source::open(&kernel.image, false)?;
+        let image = OpenFile::open(&kernel.image, false)?;
         Ok(Self { kernel: image, initramfs: initramfs::obtain(store, kernel).await? })
     }
 }
 
 impl Hardware {
-    /// A VM in `directory`, with the work disk that lies there, if any. Also returns the host's end
-    /// of its link.
+    /// Describes a VM in `directory`, using the work disk there if one exists. Also returns the
+    /// host's end of the network link.
     pub fn new(
         directory: &Path,
-        occupancy: File,
+        directory_lock: File,
         size: Size,
         runtime: Option<&Layer>,
         layers: &[&Layer],
     ) -> Result<(Self, OwnedFd), MachineError> {
         let read_only = |name, layer: Option<&Layer>| {
-            let source = layer.map(|layer| Source::open(layer.path(), false)).transpose()?;
+            let source = layer.map(|layer| OpenFile::open(layer.path(), false)).transpose()?;
             Ok(Disk { name, source, writable: false })
         };
         let work = directory.join(WORK_DISK);
-        let work = work.exists().then(|| Source::open(&work, true)).transpose()?;
+        let work = work.exists().then(|| OpenFile::open(&work, true)).transpose()?;
         let mut disks = vec![
             read_only("runtime", runtime)?,
             Disk { name: "work", source: work, writable: true },
@@ -111,29 +113,30 @@ impl Hardware {
         }
         let (link, nic) = link_pair().doing("create the network link")?;
         let console_log = directory.join(CONSOLE_LOG);
-        Ok((Self { size, disks, nic, linked: false, console_log, occupancy }, link))
+        Ok((Self { size, disks, nic, linked: false, console_log, directory_lock }, link))
     }
 
-    /// The sandbox's own VM, and its link if it has an interface.
+    /// Describes a sandbox's VM. Also returns the host's end of the link, if the VM has an
+    /// interface.
     pub fn of(
         spec: &MachineSpec,
-        occupancy: File,
+        directory_lock: File,
     ) -> Result<(Self, Option<OwnedFd>), MachineError> {
         let layers: Vec<_> = spec.mounts.iter().map(|mount| &mount.layer).collect();
         let (mut hardware, link) =
-            Self::new(&spec.directory, occupancy, spec.size, Some(&spec.runtime), &layers)?;
+            Self::new(&spec.directory, directory_lock, spec.size, Some(&spec.runtime), &layers)?;
         hardware.linked = spec.interface.is_some();
         Ok((hardware, spec.interface.and(Some(link))))
     }
 
-    /// A VM that holds nothing of a user's, in a scratch directory.
+    /// Describes a temporary VM in a scratch directory. The VM has no user data.
     pub fn scratch(
         directory: &Path,
         size: Size,
         runtime: Option<&Layer>,
     ) -> Result<Self, MachineError> {
-        let occupancy = occupy(directory).doing("lock a scratch directory")?;
-        Ok(Self::new(directory, occupancy, size, runtime, &[])?.0)
+        let directory_lock = lock_directory(directory).doing("lock a scratch directory")?;
+        Ok(Self::new(directory, directory_lock, size, runtime, &[])?.0)
     }
 }
 
@@ -142,16 +145,16 @@ pub fn kernel_of(spec: &MachineSpec) -> Result<&Kernel, MachineError> {
     spec.kernel.as_ref().ok_or_else(missing)
 }
 
-/// Whether the sandbox brings a disk of its own, as one does that is resumed or forked.
+/// Whether the sandbox already has a work disk, as a resumed or forked sandbox does.
 pub fn has_disk(spec: &MachineSpec) -> bool {
     spec.directory.join(WORK_DISK).exists()
 }
 
-/// Checks the request, and takes its directory.
-pub async fn begin(spec: &MachineSpec) -> Result<File, MachineError> {
+/// Checks the spec and locks the machine's directory. Returns the lock.
+pub async fn check_and_lock(spec: &MachineSpec) -> Result<File, MachineError> {
     agent::check(spec)?;
     let directory = spec.directory.clone();
-    blocking("take the sandbox's directory", move || occupy(&directory)).await
+    blocking("take the sandbox's directory", move || lock_directory(&directory)).await
 }
 
 /// Starts a sandbox by booting it.
@@ -160,31 +163,33 @@ pub async fn start(
     store: &Store,
     spec: &MachineSpec,
 ) -> Result<Machine, MachineError> {
-    let mut occupancy = begin(spec).await?;
+    let mut directory_lock = check_and_lock(spec).await?;
     if !has_disk(spec) {
         let blank = blank_disk(hypervisor, store, spec).await?;
-        occupancy = install_disk(blank, &spec.directory, occupancy).await?;
+        directory_lock = install_disk(blank, &spec.directory, directory_lock).await?;
     }
-    let software = Software::of(store, spec).await?;
-    let (hardware, link) = Hardware::of(spec, occupancy)?;
-    let mut machine = hypervisor.boot(software, hardware).await?;
+    let boot_files = BootFiles::of(store, spec).await?;
+    let (hardware, link) = Hardware::of(spec, directory_lock)?;
+    let mut machine = hypervisor.boot(boot_files, hardware).await?;
     machine.link = link;
     agent::prepare(&machine, spec).await?;
     agent::configure(&machine, spec).await?;
     Ok(machine)
 }
 
-/// Unpacks a work disk. The directory stays taken until that is done, even if this is cancelled.
+/// Unpacks a work disk. The directory stays locked until unpacking ends, even if the future is
+/// dropped.
 pub async fn install_disk(
     packed: File,
     directory: &Path,
-    occupancy: File,
+    directory_lock: File,
 ) -> Result<File, MachineError> {
     let path = directory.join(WORK_DISK);
-    blocking("create the work disk", move || disk::unpack(&packed, &path).map(|()| occupancy)).await
+    blocking("create the work disk", move || disk::unpack(&packed, &path).map(|()| directory_lock))
+        .await
 }
 
-/// Packs the work disk of a VM that has ended, as the file `disk` beside it.
+/// Packs the work disk of a stopped VM into the file `disk` in the same directory.
 pub async fn pack_disk(directory: PathBuf) -> Result<(), MachineError> {
     blocking("store a blank disk", move || {
         disk::pack(&directory.join(WORK_DISK), &directory.join("disk"))?;
@@ -193,7 +198,8 @@ pub async fn pack_disk(directory: PathBuf) -> Result<(), MachineError> {
     .await
 }
 
-/// An empty file system of the size asked for, packed. A guest makes it, as hosts lack the tool.
+/// Returns a packed, empty file system of the requested size. A guest formats the disk, because the
+/// host may not have `mke2fs`.
 pub async fn blank_disk(
     hypervisor: &impl Hypervisor,
     store: &Store,
@@ -204,7 +210,7 @@ pub async fn blank_disk(
         disk::create(&into.join(WORK_DISK), bytes).doing("create a blank disk")?;
         let size = Size { cpus: 1, memory_mib: 256, ..spec.size };
         let hardware = Hardware::scratch(&into, size, Some(&spec.formatter))?;
-        let machine = hypervisor.boot(Software::of(store, spec).await?, hardware).await?;
+        let machine = hypervisor.boot(BootFiles::of(store, spec).await?, hardware).await?;
         machine.starting(machine.agent().format(FormatRequest {})).await?;
         machine.kill().await;
         pack_disk(into).await
@@ -224,7 +230,7 @@ pub async fn ping(machine: &Machine) -> Result<(), MachineError> {
 pub fn copy_disk(from: &Path, to: &Path) -> impl Future<Output = Result<(), MachineError>> + use<> {
     let (from, to) = (from.join(WORK_DISK), to.to_owned());
     blocking("copy the work disk", move || {
-        let _occupancy = occupy(&to)?;
+        let _directory_lock = lock_directory(&to)?;
         disk::copy(&from, &to.join(WORK_DISK))
     })
 }
@@ -232,7 +238,7 @@ pub fn copy_disk(from: &Path, to: &Path) -> impl Future<Output = Result<(), Mach
 fn link_pair() -> io::Result<(OwnedFd, OwnedFd)> {
     let (host, guest) = UnixDatagram::pair()?;
     for end in [&host, &guest] {
-        // Virtualization.framework wants four times as much room to receive as to send.
+        // Virtualization.framework expects a receive buffer four times as large as the send buffer.
         rustix::net::sockopt::set_socket_send_buffer_size(end, LINK_BUFFER_BYTES)?;
         rustix::net::sockopt::set_socket_recv_buffer_size(end, 4 * LINK_BUFFER_BYTES)?;
     }

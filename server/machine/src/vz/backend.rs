@@ -4,9 +4,9 @@ use std::path::Path;
 
 use futures::future::BoxFuture;
 
-use super::Holder;
+use super::VzProcess;
 use crate::store::Store;
-use crate::vm::{self, Hardware, Hypervisor, Software};
+use crate::vm::{self, BootFiles, Hardware, Hypervisor};
 use crate::{Backend, BackendKind, Diagnosis, Machine, MachineError, MachineSpec};
 
 const ACCELERATOR: &str = "vz";
@@ -49,8 +49,12 @@ impl Backend for Vz {
 }
 
 impl Hypervisor for Vz {
-    async fn boot(&self, software: Software, hardware: Hardware) -> Result<Machine, MachineError> {
-        let (holder, launch, _) = Holder::plan(software, hardware)?;
-        holder.start(launch, ACCELERATOR).await
+    async fn boot(
+        &self,
+        boot_files: BootFiles,
+        hardware: Hardware,
+    ) -> Result<Machine, MachineError> {
+        let (vz_process, launch, _) = VzProcess::plan(boot_files, hardware)?;
+        vz_process.start(launch, ACCELERATOR).await
     }
 }

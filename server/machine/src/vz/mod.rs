@@ -1,6 +1,6 @@
-//! The Virtualization.framework backend, and the daemon's side of a machine's process.
+//! The Virtualization.framework backend, and the daemon's side of the process that runs a machine.
 //!
-//! Apple cannot restore one saved machine several times at once, so every start is a boot.
+//! The framework cannot restore one saved machine several times at once, so every start is a boot.
 
 #[cfg(target_os = "macos")]
 mod backend;
@@ -18,37 +18,38 @@ use dynocap_vz::{PROCESS_NAME, ProcessArguments, Settings};
 pub use self::backend::Vz;
 use crate::error::Doing;
 use crate::process::{Launch, stream_pair};
-use crate::vm::{Hardware, Software};
+use crate::vm::{BootFiles, Hardware};
 use crate::{Machine, MachineError};
 
-/// Our ends of the process that is to hold a machine. `dynocap_vz` describes the other ends.
-pub struct Holder {
+/// The daemon's ends of the sockets to a machine's process. `dynocap_vz` describes the other ends.
+pub struct VzProcess {
     agent: tokio::net::UnixStream,
-    lifeline: UnixStream,
+    liveness_pipe: UnixStream,
     console_log: PathBuf,
 }
 
-impl Holder {
-    /// Also returns the process's command, and the settings that it was given.
+impl VzProcess {
+    /// Creates the sockets. Also returns the process's command and the settings that it will
+    /// receive.
     pub fn plan(
-        software: Software,
+        boot_files: BootFiles,
         hardware: Hardware,
     ) -> Result<(Self, Launch, Settings), MachineError> {
-        let settings = settings::describe(&software, &hardware).doing("describe the machine")?;
+        let settings = settings::describe(&boot_files, &hardware).doing("describe the machine")?;
         let program = env::current_exe().doing("find the daemon's executable")?;
         let mut launch = Launch::new("the VM's process", &program);
         launch.inherit(hardware.nic);
-        launch.inherit(hardware.occupancy);
+        launch.inherit(hardware.directory_lock);
         let (agent, theirs) = stream_pair()?;
         let arguments = ProcessArguments { settings, agent_descriptor: launch.inherit(theirs) };
         let argument = serde_json::to_string(&arguments).doing("describe the machine")?;
-        let (lifeline, stdin) = UnixStream::pair().doing("create a socket pair")?;
+        let (liveness_pipe, stdin) = UnixStream::pair().doing("create a socket pair")?;
         launch.command.arg0(PROCESS_NAME).arg(argument).stdin(OwnedFd::from(stdin));
         if let Some(directory) = hardware.console_log.parent() {
             launch.command.current_dir(directory);
         }
         Ok((
-            Self { agent, lifeline, console_log: hardware.console_log },
+            Self { agent, liveness_pipe, console_log: hardware.console_log },
             launch,
             arguments.settings,
         ))
@@ -59,11 +60,11 @@ impl Holder {
         launch: Launch,
         accelerator: &'static str,
     ) -> Result<Machine, MachineError> {
-        let Self { agent, lifeline, console_log } = self;
+        let Self { agent, liveness_pipe, console_log } = self;
         let process = launch.spawn(&console_log).await?;
-        // The guest runs in a service of the system. Killing our process would end that too, but
-        // only after we had called the work disk free.
-        process.stopper().kill_with(move || drop(lifeline.shutdown(Shutdown::Both)));
+        // Ask the process to stop the guest, which runs in a system service. Killing the process
+        // would also stop the guest, but only after the work disk's lock had been released.
+        process.stopper().kill_with(move || drop(liveness_pipe.shutdown(Shutdown::Both)));
         Ok(Machine::new(process, agent, accelerator))
     }
 }

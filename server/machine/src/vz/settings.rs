@@ -1,4 +1,4 @@
-//! Translates our description of a machine into Virtualization.framework's.
+//! Translates this crate's description of a machine into settings for Virtualization.framework.
 
 use std::io;
 use std::os::fd::AsRawFd;
@@ -7,14 +7,15 @@ use std::path::absolute;
 use dynocap_proto::guest::VSOCK_PORT;
 use dynocap_vz::{Disk, Network, Settings};
 
-use crate::vm::{Hardware, KERNEL_ARGUMENTS, MTU, Software};
+use crate::vm::{BootFiles, Hardware, KERNEL_ARGUMENTS, MTU};
 
-/// Locally administered. Each guest is alone on its link, so all can have the same.
+/// A locally administered address. Each guest is alone on its link, so all guests can share it.
 const MAC_ADDRESS: &str = "02:64:79:6e:6f:02";
 
-pub fn describe(software: &Software, hardware: &Hardware) -> io::Result<Settings> {
+pub fn describe(boot_files: &BootFiles, hardware: &Hardware) -> io::Result<Settings> {
     let mut disks = Vec::new();
-    // Empty slots matter only to templates. The agent finds disks by serial number, not by place.
+    // Empty slots are skipped, because only templates need them. The agent finds disks by serial
+    // number, not by position.
     for disk in &hardware.disks {
         if let Some(source) = &disk.source {
             let (path, serial) = (absolute(&source.path)?, disk.name.to_owned());
@@ -22,8 +23,8 @@ pub fn describe(software: &Software, hardware: &Hardware) -> io::Result<Settings
         }
     }
     Ok(Settings {
-        kernel: absolute(&software.kernel.path)?,
-        initramfs: absolute(&software.initramfs.path)?,
+        kernel: absolute(&boot_files.kernel.path)?,
+        initramfs: absolute(&boot_files.initramfs.path)?,
         command_line: format!("console=hvc0 {KERNEL_ARGUMENTS} -- vsock"),
         cpus: hardware.size.cpus,
         memory_mib: hardware.size.memory_mib,
@@ -47,18 +48,18 @@ mod tests {
 
     use super::*;
     use crate::Size;
-    use crate::directory::occupy;
-    use crate::vm::Source;
+    use crate::directory::lock_directory;
+    use crate::vm::OpenFile;
     use crate::vm::disk::{self, WORK_DISK};
 
     const SIZE: Size = Size { cpus: 3, memory_mib: 768, disk_gib: 1 };
 
-    fn software(directory: &Path) -> Software {
+    fn boot_files(directory: &Path) -> BootFiles {
         let [kernel, initramfs] = ["Image", "cpio"].map(|name| {
             fs::write(directory.join(name), [&[0; 56][..], b"ARM\x64"].concat()).unwrap();
-            Source::open(&directory.join(name), false).unwrap()
+            OpenFile::open(&directory.join(name), false).unwrap()
         });
-        Software { kernel, initramfs }
+        BootFiles { kernel, initramfs }
     }
 
     fn layer(path: &Path) -> Layer {
@@ -74,12 +75,13 @@ mod tests {
         let at = |name| directory.path().join(name);
         disk::create(&at(WORK_DISK), 1 << 20).unwrap();
         let (runtime, project) = (layer(&at("shell")), layer(&at("project")));
-        let occupancy = occupy(directory.path()).unwrap();
+        let directory_lock = lock_directory(directory.path()).unwrap();
         let (mut hardware, link) =
-            Hardware::new(directory.path(), occupancy, SIZE, Some(&runtime), &[&project]).unwrap();
+            Hardware::new(directory.path(), directory_lock, SIZE, Some(&runtime), &[&project])
+                .unwrap();
         hardware.linked = true;
 
-        let settings = describe(&software(directory.path()), &hardware).unwrap();
+        let settings = describe(&boot_files(directory.path()), &hardware).unwrap();
 
         settings.check_files().unwrap();
         assert_eq!((settings.kernel, settings.initramfs), (at("Image"), at("cpio")));
@@ -104,10 +106,10 @@ mod tests {
     }
 
     #[test]
-    fn empty_slots_and_a_dead_link_are_left_out() {
+    fn empty_slots_and_an_unconnected_link_are_left_out() {
         let directory = tempfile::tempdir().unwrap();
         let hardware = Hardware::scratch(directory.path(), SIZE, None).unwrap();
-        let settings = describe(&software(directory.path()), &hardware).unwrap();
+        let settings = describe(&boot_files(directory.path()), &hardware).unwrap();
         assert_eq!((settings.disks, settings.network), (vec![], None));
     }
 }
