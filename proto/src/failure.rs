@@ -1,4 +1,4 @@
-//! An error as the API states it, and its one mapping to and from a gRPC status.
+//! The API's error type, and its conversion to and from a gRPC status.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -43,11 +43,11 @@ macro_rules! error_codes {
 }
 
 error_codes! {
-    /// The request is wrong in itself, whatever state the daemon is in.
+    /// The request is invalid, whatever state the daemon is in.
     InvalidUsage = "invalid_usage", InvalidArgument;
     NotFound = "not_found", NotFound;
     AlreadyExists = "already_exists", AlreadyExists;
-    /// The sandbox is not in a phase that allows this.
+    /// The sandbox's phase does not allow the operation.
     InvalidPhase = "invalid_phase", FailedPrecondition;
     /// This host cannot run the backend.
     BackendUnavailable = "backend_unavailable", FailedPrecondition;
@@ -55,7 +55,7 @@ error_codes! {
     NoCapacity = "no_capacity", ResourceExhausted;
     /// The host's disk is full.
     DiskFull = "disk_full", ResourceExhausted;
-    /// What the guest sent broke a rule or a limit.
+    /// The changes that the guest sent broke a rule or a limit.
     ExportRefused = "export_refused", DataLoss;
     /// The result overlaps edits made since the import.
     Conflict = "conflict", Aborted;
@@ -63,9 +63,9 @@ error_codes! {
     ConfirmationRequired = "confirmation_required", FailedPrecondition;
     /// The credential was revoked, or is not for this host.
     Unauthenticated = "unauthenticated", Unauthenticated;
-    /// The host's operator does not allow remote clients this.
+    /// The host's operator does not allow remote clients to do this.
     PermissionDenied = "permission_denied", PermissionDenied;
-    /// A remote client has all that it may have of something.
+    /// A remote client has reached one of its quotas.
     QuotaExceeded = "quota_exceeded", ResourceExhausted;
     CommandTimeout = "command_timeout", DeadlineExceeded;
     DaemonUnavailable = "daemon_unavailable", Unavailable;
@@ -111,7 +111,7 @@ impl From<Status> for Failure {
             let recovery = info.metadata.remove("recovery").unwrap_or_default();
             return Self::new(code, status.message(), recovery);
         }
-        // The daemon's own errors all carry details, so this one came from the transport.
+        // The daemon's own errors all carry details, so this status came from the transport.
         match status.code() {
             Code::Unimplemented => Self::new(
                 ErrorCode::IncompatibleDaemon,
@@ -132,7 +132,7 @@ impl From<Status> for Failure {
     }
 }
 
-/// The layers above it say no more than "transport error".
+/// The message of the innermost error. The outer errors say only "transport error".
 fn root_cause(status: &Status) -> String {
     let causes = std::iter::successors(std::error::Error::source(status), |cause| cause.source());
     causes.last().map_or_else(|| status.message().to_owned(), ToString::to_string)
@@ -143,7 +143,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_failure_survives_the_wire() {
+    fn a_failure_converts_to_a_status_and_back() {
         let failure = Failure::new(ErrorCode::NotFound, "No sandbox «é».", "Run `dynocap ls`.");
         let status = Status::from(failure.clone());
         assert_eq!(status.code(), Code::NotFound);
@@ -161,7 +161,7 @@ mod tests {
     }
 
     #[test]
-    fn a_bare_status_blames_the_connection() {
+    fn a_status_without_details_is_a_connection_or_version_error() {
         assert_eq!(Failure::from(Status::unknown("reset")).code, ErrorCode::DaemonUnavailable);
         assert_eq!(Failure::from(Status::unimplemented("")).code, ErrorCode::IncompatibleDaemon);
     }

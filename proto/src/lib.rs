@@ -22,12 +22,13 @@ pub mod guest {
 
     /// The port on which the agent of every VM listens for vsock connections.
     pub const VSOCK_PORT: u32 = 1024;
-    /// The names of the virtio-serial ports. Each carries one connection in the machine's life: the
-    /// first while a template is made, the second in a sandbox.
+    /// The names of the virtio-serial ports. Each port carries only one connection in a machine's
+    /// life. The first port is used while a template is made, and the second by the sandbox.
     pub const SERIAL_PORTS: [&str; 2] = ["dynocap.setup", "dynocap.agent"];
-    /// How much of one stream may wait unread.
+    /// The HTTP/2 window of one stream: how many bytes may be sent before the receiver reads them.
     pub const STREAM_WINDOW: u32 = 1 << 20;
-    /// Far above the stream window, so that stalled streams never hold up the others.
+    /// The HTTP/2 window of a connection. It is far larger than `STREAM_WINDOW`, so that stalled
+    /// streams never block other streams.
     pub const CONNECTION_WINDOW: u32 = 1 << 30;
     pub const MAX_FRAME: u32 = 1 << 18;
 }

@@ -17,8 +17,8 @@ use tonic::Status;
 
 const CHUNK_BYTES: usize = 64 * 1024;
 
-/// One end of a tunnel. An empty chunk ends a direction, so that a half-closed connection can be
-/// told from a broken call.
+/// One end of a tunnel. An empty chunk ends a direction, which distinguishes a half-closed
+/// connection from a broken call.
 pub struct Tunnel {
     incoming: BoxStream<'static, Result<Bytes, Status>>,
     unread: Bytes,
@@ -27,16 +27,18 @@ pub struct Tunnel {
     wrote_all: bool,
 }
 
-/// The sending half of a tunnel, which a caller needs before the call gives it the other half.
+/// The sending half of a tunnel. A client needs this half to make the gRPC call, and the call then
+/// returns the receiving half.
 pub struct Outgoing(mpsc::Sender<Bytes>);
 
 impl Outgoing {
-    /// Also returns the chunks to send.
+    /// Returns the sending half, and the stream of chunks to pass to gRPC.
     pub fn new() -> (Self, ReceiverStream<Bytes>) {
         let (sender, receiver) = mpsc::channel(2);
         (Self(sender), ReceiverStream::new(receiver))
     }
 
+    /// Makes a tunnel from this half and the stream of received chunks.
     pub fn join(
         self,
         incoming: impl Stream<Item = Result<Bytes, Status>> + Send + 'static,
@@ -52,14 +54,15 @@ impl Outgoing {
 }
 
 impl Tunnel {
-    /// Copies both ways until both have ended or either breaks.
+    /// Copies data in both directions, until both directions have ended or either fails.
     pub async fn carry(mut self, mut other: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<()> {
         tokio::io::copy_bidirectional_with_sizes(&mut self, &mut other, CHUNK_BYTES, CHUNK_BYTES)
             .await
             .map(drop)
     }
 
-    /// Like `carry`, and passes a broken tunnel on as a reset, which no reader takes for an end.
+    /// Like `carry`, but resets the TCP connection if the tunnel breaks, so that the peer does not
+    /// mistake the break for a normal end.
     pub async fn carry_tcp(self, mut stream: TcpStream) -> io::Result<()> {
         stream.set_nodelay(true)?;
         self.carry(&mut stream).await.or_else(|error| stream.set_zero_linger().and(Err(error)))
@@ -72,7 +75,7 @@ impl Tunnel {
     }
 }
 
-/// Tries both families, since a server that was told "localhost" may have bound either.
+/// Tries IPv4 and then IPv6, because a server that binds "localhost" may be on either.
 pub async fn connect_to_loopback(port: u16) -> io::Result<TcpStream> {
     match TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await {
         Err(error) => TcpStream::connect((Ipv6Addr::LOCALHOST, port)).await.or(Err(error)),
