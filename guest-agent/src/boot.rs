@@ -1,8 +1,9 @@
-//! What the agent does before it can answer.
+//! The setup that the agent does before it can answer calls.
 //!
-//! It ends up in the stage: a directory that holds the mounts from which the sandbox's root is
-//! built. That stays the agent's working directory after it has switched to the new root, so
-//! relative paths name the stage, which commands cannot reach, and absolute ones the sandbox.
+//! Setup ends in the staging directory, `/stage`, which holds the mounts that the sandbox's root is
+//! built from. The staging directory stays the agent's working directory after the switch to the
+//! new root. So the agent's relative paths name files in the staging directory, which commands
+//! cannot reach, and its absolute paths name files in the sandbox.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, IoSlice};
@@ -15,34 +16,36 @@ use rustix::mount::MountFlags;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use rustix::process::{PidfdFlags, Resource, Rlimit, getpid, getrlimit, pidfd_open, setrlimit};
 
-use crate::error::Doing;
+use crate::error::ErrorContext;
 use crate::network;
 use crate::root::mount;
 
-const STAGE: &str = "/stage";
+const STAGING_DIRECTORY: &str = "/stage";
 const OPEN_FILES: u64 = 65536;
 
+/// Sets up a VM: mounts the kernel's file systems and loads the kernel modules.
 pub fn in_vm() -> io::Result<()> {
-    let plain = MountFlags::NOSUID | MountFlags::NOEXEC;
+    let flags = MountFlags::NOSUID | MountFlags::NOEXEC;
     mount("devtmpfs", "devtmpfs", "/dev", MountFlags::NOSUID, "")?;
-    mount("proc", "proc", "/proc", plain, "")?;
-    mount("sysfs", "sysfs", "/sys", plain, "")?;
-    mount("devpts", "devpts", "/dev/pts", plain, "gid=5,mode=620,ptmxmode=666")?;
+    mount("proc", "proc", "/proc", flags, "")?;
+    mount("sysfs", "sysfs", "/sys", flags, "")?;
+    mount("devpts", "devpts", "/dev/pts", flags, "gid=5,mode=620,ptmxmode=666")?;
     // Without `favordynmods`, every move into a cgroup waits for an RCU grace period.
-    mount("cgroup2", "cgroup2", "/sys/fs/cgroup", plain, "favordynmods")?;
+    mount("cgroup2", "cgroup2", "/sys/fs/cgroup", flags, "favordynmods")?;
     for (name, target) in [("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")] {
         symlink(format!("/proc/self/fd{target}"), format!("/dev/{name}"))?;
     }
     load_modules()?;
     setrlimit(Resource::Nofile, Rlimit { current: Some(OPEN_FILES), maximum: Some(1 << 20) })?;
-    enter_stage()
+    enter_staging_directory()
 }
 
-/// Also sends the daemon, over the socket that is stdout, a descriptor of this process and that of
-/// the tap device, if the sandbox was given the means to make one.
+/// Sets up a `namespace` sandbox, whose stdout is a socket to the daemon. Sends the daemon a pidfd
+/// of this process and, if the sandbox was given a `tun` device, the descriptor of a new tap
+/// device.
 #[allow(unsafe_code)]
 pub fn in_namespace() -> io::Result<()> {
-    // The locks that were inherited stay held, but must not reach commands.
+    // Inherited descriptors hold locks, so they stay open, but commands must not inherit them.
     for entry in fs::read_dir("/proc/self/fd")? {
         if let Some(fd @ 3..) = entry?.file_name().to_str().and_then(|name| name.parse().ok()) {
             // SAFETY: setting a descriptor's flag touches no memory.
@@ -52,11 +55,11 @@ pub fn in_namespace() -> io::Result<()> {
     let maximum = getrlimit(Resource::Nofile).maximum;
     let current = Some(maximum.unwrap_or(OPEN_FILES).min(OPEN_FILES));
     setrlimit(Resource::Nofile, Rlimit { current, maximum })?;
-    enter_stage()?;
+    enter_staging_directory()?;
 
     let mut descriptors = vec![pidfd_open(getpid(), PidfdFlags::empty())?];
     if Path::new("tun").exists() {
-        descriptors.push(network::create_tap("tun").doing("create the network interface")?);
+        descriptors.push(network::create_tap("tun").context("create the network interface")?);
     }
     let descriptors: Vec<_> = descriptors.iter().map(AsFd::as_fd).collect();
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
@@ -66,12 +69,13 @@ pub fn in_namespace() -> io::Result<()> {
     Ok(())
 }
 
-pub fn enter_stage() -> io::Result<()> {
+pub fn enter_staging_directory() -> io::Result<()> {
     rustix::process::umask(0o022.into());
-    fs::create_dir_all(STAGE)?;
-    // Only a capability opens it, so a copy made with the user's rights cannot be led here.
-    fs::set_permissions(STAGE, Permissions::from_mode(0o000))?;
-    std::env::set_current_dir(STAGE)
+    fs::create_dir_all(STAGING_DIRECTORY)?;
+    // With mode 000, entering takes a capability. A copy runs with the user's rights, so no link
+    // can lead the copy into this directory.
+    fs::set_permissions(STAGING_DIRECTORY, Permissions::from_mode(0o000))?;
+    std::env::set_current_dir(STAGING_DIRECTORY)
 }
 
 /// Loads the initramfs's modules, whose names sort in load order.
@@ -80,7 +84,8 @@ fn load_modules() -> io::Result<()> {
         fs::read_dir("/modules")?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?;
     modules.sort();
     for path in modules {
-        // One for hardware that this machine lacks may refuse. One that is needed is missed later.
+        // A module for hardware that this machine lacks may fail to load, so boot goes on. If the
+        // module is needed, a later step fails.
         if let Err(error) = rustix::system::finit_module(File::open(&path)?, c"", 0) {
             eprintln!("agent: cannot load {}: {error}", path.display());
         }

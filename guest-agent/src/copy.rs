@@ -16,11 +16,12 @@ use tokio::sync::oneshot;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 use tonic::Streaming;
 
-use crate::error::Doing;
+use crate::error::ErrorContext;
 use crate::service::{Sandbox, Sender};
 
 const CHUNK_BYTES: usize = 128 << 10;
 
+/// Serves a CopyIn call: unpacks the archive at the path that the first message gives.
 pub async fn receive(sandbox: Arc<Sandbox>, mut parts: Streaming<CopyInRequest>) -> io::Result<()> {
     let Ok(Some(CopyInRequest { part: Some(Part::Path(path)) })) = parts.message().await else {
         return Err(invalid("the call must begin with a path"));
@@ -31,12 +32,12 @@ pub async fn receive(sandbox: Arc<Sandbox>, mut parts: Streaming<CopyInRequest>)
     });
     let mut tar = SyncIoBridge::new(StreamReader::new(chunks));
     let (done, outcome) = oneshot::channel();
-    // Not a pooled thread, since it never gets its rights back.
+    // The thread gives up its privileges permanently, so it must not come from a thread pool.
     std::thread::Builder::new().spawn(move || {
         let path = absolute(&path);
         let outcome = sandbox.users.switch_thread().and_then(|()| unpack(&mut tar, &path));
         let outcome = outcome.and_then(|()| io::copy(&mut tar, &mut io::sink()).map(drop));
-        let _ = done.send(outcome.doing(format_args!("copy to {}", path.display())));
+        let _ = done.send(outcome.context(format_args!("copy to {}", path.display())));
     })?;
     outcome.await.map_err(io::Error::other)?
 }
@@ -45,7 +46,7 @@ fn unpack(tar: impl Read, target: &Path) -> io::Result<()> {
     if target.is_dir() {
         return Archive::new(tar).unpack(target);
     }
-    // Beside the target, so that it is replaced whole or not at all.
+    // Unpack next to the target and then rename, so the target is replaced whole or not at all.
     let scratch = target.with_file_name(format!(".dynocap-copy-{}", rustix::thread::gettid()));
     fs::create_dir(&scratch)?;
     let outcome = Archive::new(tar).unpack(&scratch).and_then(|()| {
@@ -61,11 +62,12 @@ fn unpack(tar: impl Read, target: &Path) -> io::Result<()> {
     outcome
 }
 
-/// Archives what `path` names. If that is a link it is followed, but no link below it is.
+/// Serves a CopyOut call: sends `path` as a tar archive. If `path` is a symlink, it is followed.
+/// Symlinks below `path` are archived as links.
 pub fn send(path: &[u8], sender: &Sender<CopyOutResponse>) -> io::Result<()> {
     let path = absolute(path);
     let metadata = path.metadata().or_else(|_| path.symlink_metadata());
-    let metadata = metadata.doing(format_args!("read {}", path.display()))?;
+    let metadata = metadata.context(format_args!("read {}", path.display()))?;
     let name = match path.file_name() {
         Some(name) => name.into(),
         None => PathBuf::from(path.canonicalize()?.file_name().unwrap_or(OsStr::new("root"))),
@@ -73,7 +75,7 @@ pub fn send(path: &[u8], sender: &Sender<CopyOutResponse>) -> io::Result<()> {
     if !is_archivable(&metadata) {
         return Err(invalid(&format!("{} is not a file or a directory", path.display())));
     }
-    let mut archive = Builder::new(BufWriter::with_capacity(CHUNK_BYTES, Chunks(sender)));
+    let mut archive = Builder::new(BufWriter::with_capacity(CHUNK_BYTES, ResponseWriter(sender)));
     let mut pending = vec![(path, name, metadata)];
     while let Some((path, name, metadata)) = pending.pop() {
         let mut visit = || {
@@ -88,7 +90,7 @@ pub fn send(path: &[u8], sender: &Sender<CopyOutResponse>) -> io::Result<()> {
             }
             io::Result::Ok(())
         };
-        visit().doing(format_args!("read {}", path.display()))?;
+        visit().context(format_args!("read {}", path.display()))?;
     }
     archive.into_inner()?.flush()
 }
@@ -110,15 +112,16 @@ fn append(
     } else if metadata.is_dir() {
         archive.append_data(&mut header, name, io::empty())
     } else {
-        // The header has promised a size, whatever happens to the file meanwhile.
+        // The header already gives a size, so pad or cut a file that changes while being read.
         let content = File::open(path)?.chain(io::repeat(0)).take(metadata.len());
         archive.append_data(&mut header, name, content)
     }
 }
 
-struct Chunks<'a>(&'a Sender<CopyOutResponse>);
+/// Sends each write as one response of a CopyOut call.
+struct ResponseWriter<'a>(&'a Sender<CopyOutResponse>);
 
-impl Write for Chunks<'_> {
+impl Write for ResponseWriter<'_> {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
         self.0.send(CopyOutResponse { tar: Bytes::copy_from_slice(data) })?;
         Ok(data.len())

@@ -9,21 +9,24 @@ use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tonic::transport::server::Connected;
 
+/// Makes `fd` non-blocking and registers it with Tokio.
 #[allow(unsafe_code)]
 pub fn watch(fd: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
     rustix::io::ioctl_fionbio(&fd, true)?;
-    // SAFETY: an `OwnedFd` stays open and the same for as long as the `AsyncFd` owns it.
+    // SAFETY: an `OwnedFd` keeps the same open descriptor for as long as the `AsyncFd` owns it.
     Ok(unsafe { AsyncFd::register_with_interest(fd, interest) }?)
 }
 
-/// A serial port or a socket. Unlike with Tokio's pipes, a short read or write does not end its
-/// readiness: a port may have more.
+/// A serial port or a socket. Unlike Tokio's pipes, a connection still counts as ready after a
+/// short read or write, because a port may have more data or more room.
 pub struct Connection(AsyncFd<OwnedFd>);
 
 impl Connection {
+    /// Waits until `fd` has data to read, and then wraps it.
     pub async fn once_readable(fd: OwnedFd) -> io::Result<Self> {
-        // Both directions must share one registration. Polling a virtio port takes the finished
-        // buffers of both, and their interrupt then wakes nobody: only that poll learns of them.
+        // Reads and writes must share one registration. Polling a virtio port collects the finished
+        // buffers of both directions, and the interrupt for those buffers then wakes no other
+        // waiter. Only the caller that polled learns that they are finished.
         let fd = watch(fd, Interest::READABLE | Interest::WRITABLE)?;
         fd.readable().await?.retain_ready();
         Ok(Self(fd))
@@ -51,12 +54,13 @@ impl AsyncRead for Connection {
     }
 }
 
-/// Does not zero the buffer first, as a port fills only a page of it.
+/// Reads into `buffer` without zeroing it first. Zeroing would be wasted work, because a serial
+/// port fills only one page for each read.
 #[allow(unsafe_code)]
 fn read(fd: &OwnedFd, buffer: &mut ReadBuf<'_>) -> io::Result<()> {
     // SAFETY: the kernel writes only initialised bytes.
     let length = rustix::io::read(fd, unsafe { buffer.unfilled_mut() })?.0.len();
-    // SAFETY: it has just written this many.
+    // SAFETY: the kernel has just written `length` bytes.
     unsafe { buffer.assume_init(length) };
     buffer.advance(length);
     Ok(())

@@ -1,4 +1,5 @@
-//! An open directory, below which no link is ever followed and no path is too long.
+//! An open directory. Its entries are reached by descriptor, one name at a time, so symlinks are
+//! never followed and paths have no length limit.
 
 use std::fs::File;
 use std::io;
@@ -15,12 +16,12 @@ impl Directory {
         Ok(Self(File::open(path)?.into()))
     }
 
-    /// `None` if `name` is missing or no directory.
+    /// Opens a subdirectory. Returns `None` if `name` is missing or is not a directory.
     pub fn child(&self, name: &[u8]) -> io::Result<Option<Self>> {
         Ok(self.open_entry(name, OFlags::DIRECTORY)?.map(Self))
     }
 
-    /// The directory at a relative path, which may be empty.
+    /// Opens the directory at a relative path. An empty path means this directory.
     pub fn descend(&self, path: &[u8]) -> io::Result<Option<Self>> {
         let mut current = self.child(b".")?;
         for name in components(path) {
@@ -30,9 +31,9 @@ impl Directory {
         Ok(current)
     }
 
-    /// A regular file and its size.
+    /// Opens a regular file and returns it with its size. Returns `None` for any other entry.
     pub fn file(&self, name: &[u8]) -> io::Result<Option<(File, u64)>> {
-        // Without NONBLOCK, a FIFO in its place would wait for a writer.
+        // Without NONBLOCK, opening a FIFO of this name would wait for a writer.
         let Some(file) = self.open_entry(name, OFlags::NONBLOCK)?.map(File::from) else {
             return Ok(None);
         };
@@ -40,7 +41,7 @@ impl Directory {
         Ok(metadata.is_file().then_some((file, metadata.len())))
     }
 
-    /// Each name with its status. One that vanishes meanwhile is left out.
+    /// Lists each entry's name and `stat`. An entry that is deleted during the listing is left out.
     pub fn entries(&self) -> io::Result<impl Iterator<Item = io::Result<(Vec<u8>, Stat)>>> {
         let stat = move |entry: rustix::io::Result<rustix::fs::DirEntry>| {
             let entry = entry?;
@@ -48,23 +49,23 @@ impl Directory {
             if name == b"." || name == b".." {
                 return Ok(None);
             }
-            let stat = present(statat(self, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW))?;
+            let stat = none_if_absent(statat(self, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW))?;
             Ok(stat.map(|stat| (name.to_vec(), stat)))
         };
         Ok(rustix::fs::Dir::read_from(self)?.filter_map(move |entry| stat(entry).transpose()))
     }
 
-    /// `None` if `name` is missing or no link.
+    /// Reads a symlink. Returns `None` if `name` is missing or is not a symlink.
     pub fn link_target(&self, name: &[u8]) -> io::Result<Option<Vec<u8>>> {
         match rustix::fs::readlinkat(self, name, Vec::new()) {
             Err(Errno::INVAL) => Ok(None),
-            target => Ok(present(target)?.map(|target| target.into_bytes())),
+            target => Ok(none_if_absent(target)?.map(|target| target.into_bytes())),
         }
     }
 
     fn open_entry(&self, name: &[u8], flags: OFlags) -> io::Result<Option<OwnedFd>> {
         let flags = flags | OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NOCTTY | OFlags::CLOEXEC;
-        present(openat(self, name, flags, Mode::empty()))
+        none_if_absent(openat(self, name, flags, Mode::empty()))
     }
 }
 
@@ -82,8 +83,8 @@ pub fn kind(stat: &Stat) -> FileType {
     FileType::from_raw_mode(stat.st_mode)
 }
 
-/// Takes an entry that is missing, or of another kind than was asked for, as absent.
-fn present<T>(outcome: rustix::io::Result<T>) -> io::Result<Option<T>> {
+/// Turns the errors that mean "missing" or "wrong file type" into `None`.
+fn none_if_absent<T>(outcome: rustix::io::Result<T>) -> io::Result<Option<T>> {
     match outcome {
         Ok(value) => Ok(Some(value)),
         Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::NXIO) => Ok(None),

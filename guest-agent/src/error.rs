@@ -6,13 +6,13 @@ use std::io::{self, ErrorKind};
 
 use tonic::{Code, Status};
 
-pub trait Doing<T> {
+pub trait ErrorContext<T> {
     /// Names the action that failed, and keeps the error's kind.
-    fn doing(self, action: impl Display) -> io::Result<T>;
+    fn context(self, action: impl Display) -> io::Result<T>;
 }
 
-impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
-    fn doing(self, action: impl Display) -> io::Result<T> {
+impl<T, E: Into<io::Error>> ErrorContext<T> for Result<T, E> {
+    fn context(self, action: impl Display) -> io::Result<T> {
         self.map_err(|error| {
             let error = error.into();
             io::Error::new(error.kind(), format!("cannot {action}: {}", describe(&error)))
@@ -20,13 +20,14 @@ impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
     }
 }
 
-/// The error with its causes, and without the system's error number.
+/// Formats the error and its causes, without the operating system's error number.
 pub fn describe(error: &io::Error) -> String {
     let causes = std::iter::successors(Some(error as &dyn Error), |&error| error.source());
     let text = causes.map(ToString::to_string).collect::<Vec<_>>().join(": ");
     text.split(" (os error ").next().unwrap_or_default().to_owned()
 }
 
+/// Converts an I/O error to the closest gRPC status.
 pub fn status(error: io::Error) -> Status {
     let code = match error.kind() {
         ErrorKind::NotFound => Code::NotFound,

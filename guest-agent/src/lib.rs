@@ -1,6 +1,6 @@
 //! PID 1 of every sandbox: it mounts the file systems, runs commands and reports changes.
 //!
-//! Everything asynchronous runs on one thread, which `exec::reaper` relies on.
+//! All async code runs on one thread, which `exec::reaper` relies on.
 #![cfg(target_os = "linux")]
 
 mod boot;
@@ -30,7 +30,7 @@ use crate::transport::Transport;
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Isolation {
     Vm,
-    /// The host's kernel, and a single user id of the host.
+    /// The sandbox shares the host's kernel, and has a single user id of the host.
     Namespace,
 }
 
@@ -40,7 +40,8 @@ pub fn run() {
         eprintln!("This program is the first process of a dynocap sandbox, and runs only there.");
         process::exit(2);
     }
-    // The last, since the kernel puts those of its own arguments that it does not know first.
+    // The role is the last argument, because the kernel first passes on any boot parameters that it
+    // does not recognise.
     let outcome = match env::args().next_back().unwrap_or_default().as_str() {
         "serial" => run_in_vm(Transport::SerialAndVsock),
         "vsock" => run_in_vm(Transport::Vsock),
@@ -57,9 +58,9 @@ pub fn run() {
     }
 }
 
-/// Tries all that a host may forbid a `namespace` sandbox.
+/// Tries each setup step of a `namespace` sandbox that a host might forbid.
 fn probe() -> io::Result<()> {
-    boot::enter_stage()?;
+    boot::enter_staging_directory()?;
     root::enter(Isolation::Namespace)?;
     user::Users::new(Isolation::Namespace).map(drop)
 }
@@ -69,7 +70,7 @@ fn run_in_vm(transport: Transport) -> io::Result<()> {
         eprintln!("agent: {error}");
         let _ = rustix::termios::tcdrain(io::stderr());
     }
-    // Exiting would make the kernel panic, and its report would bury ours.
+    // If PID 1 exited, the kernel would panic, and the panic's output would hide the error above.
     Ok(reboot(RebootCommand::PowerOff)?)
 }
 

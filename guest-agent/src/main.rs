@@ -1,4 +1,4 @@
-//! The agent's program, which does nothing anywhere but on Linux.
+//! The agent's executable. On systems other than Linux, it does nothing.
 
 fn main() {
     #[cfg(target_os = "linux")]

@@ -10,7 +10,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::disk::{self, WorkDisk};
-use crate::error::{Doing, status};
+use crate::error::{ErrorContext, status};
 use crate::exec::{self, Commands, Reaper};
 use crate::root::{self, Layers};
 use crate::user::Users;
@@ -23,25 +23,26 @@ type Replies<T> = ReceiverStream<Result<T, Status>>;
 pub struct Agent {
     isolation: Isolation,
     reaper: Reaper,
-    /// Left by a Prepare without disks, which has also set up the network.
-    groundwork: Mutex<Option<Commands>>,
+    /// Set by a Prepare call with `without_disks`, which has also set up the network.
+    early_setup: Mutex<Option<Commands>>,
     sandbox: OnceLock<Arc<Sandbox>>,
 }
 
-/// What Prepare sets up.
+/// The state that the Prepare call sets up.
 pub struct Sandbox {
     pub disk: WorkDisk,
     pub users: Users,
     pub commands: Commands,
     /// Set by Configure.
     pub layers: OnceLock<Layers>,
-    frozen: Mutex<()>,
+    /// Held during a Freeze call, so that only one runs at a time.
+    freeze_lock: Mutex<()>,
 }
 
 impl Agent {
     pub fn new(isolation: Isolation) -> io::Result<Self> {
-        let (groundwork, sandbox) = Default::default();
-        Ok(Self { isolation, reaper: Reaper::start()?, groundwork, sandbox })
+        let (early_setup, sandbox) = Default::default();
+        Ok(Self { isolation, reaper: Reaper::start()?, early_setup, sandbox })
     }
 
     fn sandbox(&self) -> Result<Arc<Sandbox>, Status> {
@@ -49,7 +50,8 @@ impl Agent {
         sandbox.ok_or_else(|| Status::failed_precondition("the machine is not prepared"))
     }
 
-    fn lay_groundwork(&self, request: &PrepareRequest) -> io::Result<Commands> {
+    /// Does the part of Prepare that needs no disk.
+    fn set_up_without_disks(&self, request: &PrepareRequest) -> io::Result<Commands> {
         network::configure(request.interface.as_ref())?;
         Commands::new(self.isolation, self.reaper.clone())
     }
@@ -59,7 +61,7 @@ impl Agent {
         let was_new = !std::fs::exists("work/root")?;
         root::enter(self.isolation)?;
         if was_new {
-            disk.take_ballast();
+            disk.reserve_space();
         }
         request.interface.iter().try_for_each(network::set_name_server)?;
         Ok(Sandbox {
@@ -67,16 +69,16 @@ impl Agent {
             users: Users::new(self.isolation)?,
             commands,
             layers: OnceLock::new(),
-            frozen: Mutex::new(()),
+            freeze_lock: Mutex::new(()),
         })
     }
 
-    fn individualise(&self, request: &ConfigureRequest) -> io::Result<Layers> {
+    fn apply_configuration(&self, request: &ConfigureRequest) -> io::Result<Layers> {
         if self.isolation == Isolation::Vm {
             identity::reseed(&request.entropy)?;
             identity::set_clock(request.unix_nanos)?;
         }
-        rustix::system::sethostname(request.hostname.as_bytes()).doing("set the host name")?;
+        rustix::system::sethostname(request.hostname.as_bytes()).context("set the host name")?;
         let layers = root::mount_layers(&request.mounts, self.isolation)?;
         request.files.iter().try_for_each(identity::write_file)?;
         Ok(layers)
@@ -95,17 +97,17 @@ impl Sandbox {
     }
 }
 
-/// The sending end of a response stream, for a thread.
+/// The sending end of a response stream, for blocking code.
 pub struct Sender<T>(mpsc::Sender<Result<T, Status>>);
 
 impl<T> Sender<T> {
-    /// Waits while the daemon is not reading, and fails once it has cancelled the call.
+    /// Blocks while the daemon is not reading. Fails once the daemon has cancelled the call.
     pub fn send(&self, message: T) -> io::Result<()> {
         self.0.blocking_send(Ok(message)).map_err(|_| io::ErrorKind::BrokenPipe.into())
     }
 }
 
-/// Streams what `produce` sends from a thread of its own.
+/// Runs `produce` on a new thread, and streams the messages that it sends.
 fn stream_from_thread<T: Send + 'static>(
     produce: impl FnOnce(&Sender<T>) -> io::Result<()> + Send + 'static,
 ) -> Reply<Replies<T>> {
@@ -134,7 +136,7 @@ impl AgentService for Agent {
 
     async fn format(&self, _: Request<FormatRequest>) -> Reply<FormatResponse> {
         let mut command = disk::format_command().map_err(status)?;
-        let child = self.reaper.spawn(&mut command).doing("run mke2fs").map_err(status)?;
+        let child = self.reaper.spawn(&mut command).context("run mke2fs").map_err(status)?;
         match child.exit.await {
             Ok(0) => Ok(Response::new(FormatResponse {})),
             _ => Err(Status::internal("mke2fs failed")),
@@ -142,11 +144,11 @@ impl AgentService for Agent {
     }
 
     async fn prepare(&self, request: Request<PrepareRequest>) -> Reply<PrepareResponse> {
-        let (request, mut groundwork) = (request.get_ref(), exec::lock(&self.groundwork));
-        let commands = groundwork.take().map_or_else(|| self.lay_groundwork(request), Ok);
+        let (request, mut early_setup) = (request.get_ref(), exec::lock(&self.early_setup));
+        let commands = early_setup.take().map_or_else(|| self.set_up_without_disks(request), Ok);
         let commands = commands.map_err(status)?;
         if request.without_disks {
-            *groundwork = Some(commands);
+            *early_setup = Some(commands);
         } else {
             let sandbox = self.build_sandbox(request, commands).map_err(status)?;
             self.sandbox.get_or_init(|| Arc::new(sandbox));
@@ -156,13 +158,13 @@ impl AgentService for Agent {
 
     async fn configure(&self, request: Request<ConfigureRequest>) -> Reply<ConfigureResponse> {
         let sandbox = self.sandbox()?;
-        let layers = self.individualise(request.get_ref()).map_err(status)?;
+        let layers = self.apply_configuration(request.get_ref()).map_err(status)?;
         if request.get_ref().rehearsal {
-            root::rehearse().doing("rehearse the mounts").map_err(status)?;
+            root::rehearse().context("rehearse the mounts").map_err(status)?;
         } else {
             sandbox.layers.get_or_init(|| layers);
         }
-        sandbox.disk.take_ballast();
+        sandbox.disk.reserve_space();
         Ok(Response::new(ConfigureResponse {}))
     }
 
@@ -214,14 +216,14 @@ impl AgentService for Agent {
 
     async fn freeze(&self, request: Request<FreezeRequest>) -> Reply<Self::FreezeStream> {
         let sandbox = self.sandbox()?;
-        if request.get_ref().unless_alone && exec::is_alone() {
+        if request.get_ref().unless_alone && exec::is_only_process() {
             let (sender, receiver) = mpsc::channel(1);
             let _ = sender.try_send(Ok(FreezeResponse {}));
             return Ok(Response::new(receiver.into()));
         }
         stream_from_thread(move |sender| {
-            let _one_at_a_time = sandbox.frozen.lock();
-            sandbox.disk.hold_still(|| {
+            let _one_at_a_time = sandbox.freeze_lock.lock();
+            sandbox.disk.while_frozen(|| {
                 if sender.send(FreezeResponse {}).is_ok() {
                     futures::executor::block_on(sender.0.closed());
                 }

@@ -17,7 +17,7 @@ use tonic::service::Routes;
 use tonic::transport::server::{Connected, Server};
 
 use crate::descriptor::Connection;
-use crate::error::Doing;
+use crate::error::ErrorContext;
 use crate::service::Agent;
 use crate::tunnel::Tunnels;
 
@@ -26,7 +26,8 @@ const PORT_DEADLINE: Duration = Duration::from_secs(60);
 pub enum Transport {
     Vsock,
     SerialAndVsock,
-    /// Standard input is a connected socket. So is standard output, which closes with the daemon.
+    /// Standard input is a socket connected to the daemon. Standard output is a second socket,
+    /// which closes when the daemon exits.
     Stdin,
 }
 
@@ -44,12 +45,12 @@ impl Transport {
                 serve(service, accept(ports)).await
             }
             Self::Stdin => {
-                let lifeline = io::stdout().as_fd().try_clone_to_owned()?;
-                let lifeline = pipe::Receiver::from_owned_fd_unchecked(lifeline)?;
+                let daemon_socket = io::stdout().as_fd().try_clone_to_owned()?;
+                let daemon_socket = pipe::Receiver::from_owned_fd_unchecked(daemon_socket)?;
                 let connection = accept(vec![io::stdin().as_fd().try_clone_to_owned()?]);
                 tokio::select! {
                     outcome = serve(service, connection) => outcome,
-                    closed = lifeline.readable() => closed,
+                    closed = daemon_socket.readable() => closed,
                 }
             }
         }
@@ -57,11 +58,12 @@ impl Transport {
 }
 
 async fn serve_vsock(service: Routes) -> io::Result<()> {
-    let listener =
-        VsockListener::bind(VsockAddr::new(VMADDR_CID_ANY, VSOCK_PORT)).doing("listen on vsock")?;
-    // Tells a host that cannot safely poll that we now listen. Other hosts refuse the connection.
+    let listener = VsockListener::bind(VsockAddr::new(VMADDR_CID_ANY, VSOCK_PORT))
+        .context("listen on vsock")?;
+    // This connection tells the host that the agent is listening, for hosts that cannot safely poll
+    // the port. Other hosts refuse the connection.
     tokio::spawn(VsockStream::connect(VsockAddr::new(VMADDR_CID_HOST, VSOCK_PORT)));
-    // A command in the sandbox could connect too, and would then be root.
+    // Accept only the host. A command in the sandbox that connected could act as root.
     let from_host = listener.incoming().filter(|connection| {
         let peer = connection.as_ref().ok().and_then(|connection| connection.peer_addr().ok());
         std::future::ready(peer.is_some_and(|peer| peer.cid() == VMADDR_CID_HOST))
@@ -84,18 +86,20 @@ where
         .map_err(io::Error::other)
 }
 
-/// Yields each stream once the daemon has spoken on it. A greeting sent any earlier would go to
-/// whoever made the template.
+/// Yields each stream once the daemon has written to it. If the server sent its HTTP/2 greeting
+/// earlier, the greeting would go to the process that made the template.
 fn accept(streams: Vec<OwnedFd>) -> impl Stream<Item = io::Result<Connection>> {
     streams.into_iter().map(Connection::once_readable).collect::<stream::FuturesUnordered<_>>()
 }
 
-/// Opens a serial port once it is there and connected. The kernel announces neither.
+/// Opens a serial port once it exists and is connected. Polls, because the kernel sends no
+/// notification of either event.
 fn open_port(name: &str) -> io::Result<OwnedFd> {
     let start = Instant::now();
     while start.elapsed() < PORT_DEADLINE {
         for port in fs::read_dir("/sys/class/virtio-ports")?.flatten() {
-            if fs::read_to_string(port.path().join("name")).is_ok_and(|own| own.trim() == name) {
+            if fs::read_to_string(port.path().join("name")).is_ok_and(|found| found.trim() == name)
+            {
                 let path = std::path::Path::new("/dev").join(port.file_name());
                 let port = File::options().read(true).write(true).open(path)?;
                 let mut state = [PollFd::new(&port, PollFlags::OUT)];

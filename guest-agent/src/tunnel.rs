@@ -14,14 +14,14 @@ use futures::stream::{self, BoxStream};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::error::{Doing, status};
+use crate::error::{ErrorContext, status};
 
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
-/// The daemon accepts one connection at a time, so a burst waits here.
+/// The daemon accepts one connection at a time, so a burst of connections waits in the backlog.
 const BACKLOG: u32 = 1024;
 
-/// Each listener is owned by its Listen call.
+/// The listeners, by port. Each Listen call owns its listener, so this map holds weak references.
 #[derive(Default)]
 pub struct Tunnels(Mutex<HashMap<u32, Weak<TcpListener>>>);
 
@@ -29,7 +29,7 @@ impl Tunnels {
     async fn open(&self, input: Option<Input>) -> io::Result<TcpStream> {
         match input {
             Some(Input::Connect(port)) => {
-                connect_to_loopback(port as u16).await.doing(format!("connect to port {port}"))
+                connect_to_loopback(port as u16).await.context(format!("connect to port {port}"))
             }
             Some(Input::Accept(port)) => {
                 let listener = self.0.lock().unwrap().get(&port).and_then(Weak::upgrade);
@@ -58,7 +58,7 @@ impl TunnelService for Tunnels {
     ) -> Result<Response<Self::ListenStream>, Status> {
         let wanted = request.into_inner().port;
         let (port, listener) =
-            listen(wanted).doing(format!("listen on port {wanted}")).map_err(status)?;
+            listen(wanted).context(format!("listen on port {wanted}")).map_err(status)?;
         let listener = Arc::new(listener);
         self.0.lock().unwrap().insert(port, Arc::downgrade(&listener));
         let hold = stream::once(async move {

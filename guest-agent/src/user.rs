@@ -1,4 +1,4 @@
-//! Acting as the sandbox's user, or as its root.
+//! Switches processes and threads to the sandbox's unprivileged user or to its root user.
 
 use std::fs::{self, File};
 use std::io;
@@ -9,35 +9,35 @@ use rustix::process::{DumpableBehavior, Pid, Signal, kill_process, set_dumpable_
 use rustix::thread::{self, CapabilitySet, CapabilitySets, LinkNameSpaceType};
 
 use crate::Isolation;
-use crate::error::Doing;
+use crate::error::ErrorContext;
 
-/// The unprivileged user's id, and its group's.
+/// The user id and group id of the unprivileged user.
 pub const ID: u32 = 1000;
 
 pub enum Users {
+    /// A VM has real, separate user ids.
     Real,
-    /// There is only one id. Two user namespaces show it as the user's and as root's, and neither
-    /// has any power over the agent or its mounts.
-    Mapped {
-        user: File,
-        root: File,
-    },
+    /// A `namespace` sandbox has only one user id. One nested user namespace maps that id to the
+    /// user, and another maps it to root. Neither namespace has any privilege over the agent or the
+    /// agent's mounts.
+    Mapped { user: File, root: File },
 }
 
 impl Users {
     pub fn new(isolation: Isolation) -> io::Result<Self> {
-        let mapped = |id| namespace_showing(id).doing("create a nested user namespace");
+        let mapped = |id| create_user_namespace(id).context("create a nested user namespace");
         let users = match isolation {
             Isolation::Vm => Self::Real,
             Isolation::Namespace => Self::Mapped { user: mapped(ID)?, root: mapped(0)? },
         };
-        // A new process has the user's rights and the agent's memory until it runs its program.
-        // This keeps other commands from tracing it then.
+        // Until `execve`, a new process has the user's rights but shares the agent's memory. Being
+        // non-dumpable keeps other commands from tracing the process during that time.
         set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
         Ok(users)
     }
 
-    /// For a new process: makes only system calls.
+    /// Switches a new process to the user or to root. Makes only system calls, so it is safe after
+    /// `vfork`.
     pub fn switch_process(&self, as_root: bool) -> io::Result<()> {
         match self {
             Self::Real if as_root => Ok(()),
@@ -49,7 +49,7 @@ impl Users {
         }
     }
 
-    /// Leaves the calling thread with the user's rights, for good.
+    /// Permanently reduces the calling thread to the user's rights.
     pub fn switch_thread(&self) -> io::Result<()> {
         match self {
             Self::Real => {
@@ -67,8 +67,8 @@ impl Users {
         Ok(())
     }
 
-    /// Gives the user a pipe or terminal, so that a command can open it again as `/dev/stdout`.
-    pub fn hand_over(&self, fd: impl AsFd) -> io::Result<()> {
+    /// Makes the user the owner of a pipe or terminal, so that a command can reopen `/dev/stdout`.
+    pub fn chown_to_user(&self, fd: impl AsFd) -> io::Result<()> {
         match self {
             Self::Real => std::os::unix::fs::fchown(fd, Some(ID), None),
             Self::Mapped { .. } => Ok(()),
@@ -76,11 +76,11 @@ impl Users {
     }
 }
 
-/// A new user namespace in which the agent's id appears as `id`.
+/// Creates a user namespace in which the agent's id appears as `id`.
 #[allow(unsafe_code)]
-fn namespace_showing(id: u32) -> io::Result<File> {
+fn create_user_namespace(id: u32) -> io::Result<File> {
     let flags = libc::c_long::from(libc::CLONE_NEWUSER | libc::SIGCHLD);
-    // SAFETY: without a stack this is a fork, and the child only waits to be killed.
+    // SAFETY: `clone` without a new stack acts as `fork`, and the child only waits to be killed.
     let pid = unsafe {
         let pid = libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize);
         if pid == 0 {

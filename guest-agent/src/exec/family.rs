@@ -1,4 +1,4 @@
-//! A command together with all its descendants, however they detach themselves.
+//! Tracks a command and all its descendants, including processes that detach themselves.
 
 use std::fs::{self, File};
 use std::io;
@@ -12,31 +12,35 @@ use rustix::process::{Resource, Rlimit, Signal, getrlimit, kill_process, setrlim
 
 use super::{lock, processes};
 use crate::Isolation;
-use crate::error::Doing;
+use crate::error::ErrorContext;
 
 const CGROUPS: &str = "/sys/fs/cgroup";
 const COMMANDS: &str = "/sys/fs/cgroup/commands";
 
-/// Memory that commands cannot have, so that the agent still answers when they run out.
+/// The memory that is kept from commands, so that the agent still answers when they run out.
 const RESERVED_BYTES: u64 = 48 << 20;
 
-/// Processes and threads without a cgroup to limit them. The kernel counts per user namespace.
+/// The limit on processes and threads in a sandbox without cgroups. The kernel counts them for each
+/// user namespace.
 const MAX_TASKS: u64 = 8192;
 
-pub struct Families {
+/// Creates a `ProcessTree` for each command.
+pub struct ProcessTrees {
     isolation: Isolation,
     created: AtomicU64,
-    /// Cgroups are slow to make and to remove, so one is used again once it is empty.
+    /// Cgroups are slow to create and remove, so an empty cgroup is reused.
     cgroups: Mutex<Vec<Arc<Cgroup>>>,
 }
 
-pub enum Family {
+/// A command's first process and all its descendants.
+pub enum ProcessTree {
     Cgroup {
         cgroup: Arc<Cgroup>,
         earlier_oom_kills: u64,
     },
-    /// Without cgroups, a family is told by its limit on file locks: children inherit it across
-    /// sessions and namespaces, and Linux has not enforced it since 2.4.
+    /// Without cgroups, each tree is marked with a unique value of the limit on file locks.
+    /// Children inherit the limit across sessions and namespaces, and Linux has not enforced it
+    /// since 2.4.
     Marked(u64),
 }
 
@@ -47,42 +51,44 @@ pub struct Cgroup {
     memory_events: File,
 }
 
-impl Families {
+impl ProcessTrees {
     pub fn new(isolation: Isolation) -> io::Result<Self> {
         if isolation == Isolation::Vm {
-            limit_commands().doing("set up cgroups")?;
+            limit_commands().context("set up cgroups")?;
         }
         Ok(Self { isolation, created: AtomicU64::new(0), cgroups: Mutex::default() })
     }
 
-    pub fn found(&self) -> io::Result<Family> {
+    pub fn create(&self) -> io::Result<ProcessTree> {
         let serial = self.created.fetch_add(1, Ordering::Relaxed) + 1;
         if self.isolation == Isolation::Namespace {
-            let own = getrlimit(Resource::Locks).maximum.unwrap_or(1 << 40);
-            return Ok(Family::Marked(own.saturating_sub(serial)));
+            let limit = getrlimit(Resource::Locks).maximum.unwrap_or(1 << 40);
+            return Ok(ProcessTree::Marked(limit.saturating_sub(serial)));
         }
         let mut cgroups = lock(&self.cgroups);
-        let idle = cgroups.iter().find(|own| Arc::strong_count(own) == 1 && own.is_empty());
+        let idle =
+            cgroups.iter().find(|cgroup| Arc::strong_count(cgroup) == 1 && cgroup.is_empty());
         let cgroup = match idle {
             Some(cgroup) => cgroup.clone(),
             None => {
-                let cgroup = Arc::new(Cgroup::create(serial).doing("create a cgroup")?);
+                let cgroup = Arc::new(Cgroup::create(serial).context("create a cgroup")?);
                 cgroups.push(cgroup.clone());
                 cgroup
             }
         };
-        Ok(Family::Cgroup { earlier_oom_kills: cgroup.oom_kills(), cgroup })
+        Ok(ProcessTree::Cgroup { earlier_oom_kills: cgroup.oom_kills(), cgroup })
     }
 }
 
-impl Family {
-    /// For a new process: makes only system calls.
+impl ProcessTree {
+    /// Adds the calling process to this tree. Makes only system calls, so it is safe after `vfork`.
     pub fn join(&self) -> io::Result<()> {
         match *self {
             Self::Cgroup { ref cgroup, .. } => rustix::io::write(&cgroup.procs, b"0").map(drop)?,
             Self::Marked(mark) => {
-                let tasks =
-                    getrlimit(Resource::Nproc).current.map_or(MAX_TASKS, |own| own.min(MAX_TASKS));
+                let tasks = getrlimit(Resource::Nproc)
+                    .current
+                    .map_or(MAX_TASKS, |limit| limit.min(MAX_TASKS));
                 setrlimit(Resource::Nproc, Rlimit { current: Some(tasks), maximum: Some(tasks) })?;
                 setrlimit(Resource::Locks, Rlimit { current: Some(mark), maximum: Some(mark) })?;
             }
@@ -90,7 +96,7 @@ impl Family {
         Ok(())
     }
 
-    /// Returns once no member is left.
+    /// Kills every process in the tree, and returns once none is left.
     pub async fn kill(&self) -> io::Result<()> {
         let mut pause = Duration::from_millis(1);
         while self.kill_members()? {
@@ -107,7 +113,7 @@ impl Family {
         }
     }
 
-    /// Returns whether there were any.
+    /// Sends SIGKILL to every process in the tree. Returns whether the tree had any process.
     fn kill_members(&self) -> io::Result<bool> {
         match self {
             Self::Cgroup { cgroup, .. } if cgroup.is_empty() => Ok(false),
@@ -115,7 +121,8 @@ impl Family {
                 fs::write(cgroup.path.join("cgroup.kill"), "1").map(|()| true)
             }
             Self::Marked(mark) => {
-                let members = processes::all()?.filter(|&pid| processes::mark(pid) == Some(*mark));
+                let members =
+                    processes::all()?.filter(|&pid| processes::file_lock_limit(pid) == Some(*mark));
                 Ok(members.filter(|&pid| kill_process(pid, Signal::KILL).is_ok()).count() > 0)
             }
         }
@@ -135,11 +142,11 @@ impl Cgroup {
     }
 
     fn is_empty(&self) -> bool {
-        counter(&self.events, "populated ") == Some(0)
+        read_counter(&self.events, "populated ") == Some(0)
     }
 
     fn oom_kills(&self) -> u64 {
-        counter(&self.memory_events, "oom_kill ").unwrap_or(0)
+        read_counter(&self.memory_events, "oom_kill ").unwrap_or(0)
     }
 }
 
@@ -147,16 +154,17 @@ fn limit_commands() -> io::Result<()> {
     fs::write(format!("{CGROUPS}/cgroup.subtree_control"), "+memory +pids")?;
     fs::create_dir(COMMANDS)?;
     fs::write(format!("{COMMANDS}/cgroup.subtree_control"), "+memory")?;
-    let available = counter(&File::open("/proc/meminfo")?, "MemAvailable:").unwrap_or(0) << 10;
+    let available = read_counter(&File::open("/proc/meminfo")?, "MemAvailable:").unwrap_or(0) << 10;
     let limit = available.saturating_sub(RESERVED_BYTES).max(available / 2);
     fs::write(format!("{COMMANDS}/memory.max"), limit.to_string())?;
-    // Three quarters of the kernel's own limit, so that a fork bomb leaves the agent its threads.
-    let threads = counter(&File::open("/proc/sys/kernel/threads-max")?, "").unwrap_or(4096);
+    // Commands get three quarters of the kernel's thread limit, so that the agent can still start
+    // threads during a fork bomb.
+    let threads = read_counter(&File::open("/proc/sys/kernel/threads-max")?, "").unwrap_or(4096);
     fs::write(format!("{COMMANDS}/pids.max"), (threads.min(32768) / 4 * 3).to_string())
 }
 
-/// The number that follows `label` at the start of a line, near the top of a kernel's file.
-fn counter(file: &File, label: &str) -> Option<u64> {
+/// Reads the number after `label` at the start of a line, in the first 256 bytes of a kernel file.
+fn read_counter(file: &File, label: &str) -> Option<u64> {
     let mut buffer = [0; 256];
     let length = file.read_at(&mut buffer, 0).ok()?;
     let text = str::from_utf8(&buffer[..length]).ok()?;

@@ -22,42 +22,45 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Status, Streaming};
 
-use self::family::{Families, Family};
+use self::family::{ProcessTree, ProcessTrees};
 pub use self::processes::while_all_stopped;
-pub use self::reaper::{Reaper, is_alone};
+pub use self::reaper::{Reaper, is_only_process};
 use self::stdio::{Input, Output, Stdio, Terminal};
 use crate::Isolation;
 use crate::error::status;
 use crate::service::Sandbox;
 
-/// The most that a pipe can hold. What comes after that was written after the command's end.
+/// The most that a pipe can hold. Once a command has exited, any output beyond this amount must
+/// have been written later, by a background process.
 const TAIL_BYTES: usize = 1 << 20;
 
 type Responses = mpsc::Sender<Result<ExecResponse, Status>>;
 
+/// The sandbox's running commands, by the id that the daemon gave to each.
 pub struct Commands {
     reaper: Reaper,
-    families: Families,
-    running: Mutex<HashMap<u64, Arc<Running>>>,
+    process_trees: ProcessTrees,
+    running: Mutex<HashMap<u64, Arc<RunningCommand>>>,
 }
 
-struct Running {
+struct RunningCommand {
     pid: Pid,
-    family: Arc<Family>,
+    process_tree: Arc<ProcessTree>,
     terminal: Option<Terminal>,
 }
 
 impl Commands {
     pub fn new(isolation: Isolation, reaper: Reaper) -> io::Result<Self> {
-        Ok(Self { reaper, families: Families::new(isolation)?, running: Mutex::default() })
+        Ok(Self { reaper, process_trees: ProcessTrees::new(isolation)?, running: Mutex::default() })
     }
 
+    /// Serves a Control call: signals, resizes or kills a command, unless the command has ended.
     #[allow(unsafe_code)]
     pub async fn control(&self, request: ControlRequest) -> io::Result<()> {
         let Some(running) = lock(&self.running).get(&request.id).cloned() else { return Ok(()) };
         match request.action {
             Some(Action::Signal(number @ 0..=64)) => {
-                // SAFETY: it touches no memory, and the agent is not in the group.
+                // SAFETY: `killpg` touches no memory, and the agent is not in the process group.
                 unsafe { libc::killpg(running.pid.as_raw_pid(), number as libc::c_int) };
                 Ok(())
             }
@@ -68,7 +71,7 @@ impl Commands {
             Some(Action::Resize(size)) => {
                 running.terminal.as_ref().map_or(Ok(()), |terminal| terminal.resize(size))
             }
-            Some(Action::Kill(_)) => running.family.kill().await,
+            Some(Action::Kill(_)) => running.process_tree.kill().await,
             None => Ok(()),
         }
     }
@@ -91,44 +94,46 @@ async fn execute(
         return Err(io::Error::new(io::ErrorKind::InvalidInput, "the call must begin with start"));
     };
     let commands = &sandbox.commands;
-    let family = Arc::new(commands.families.found()?);
-    let (Stdio { input, mut stdout, mut stderr, terminal }, theirs) = Stdio::open(start.terminal)?;
-    theirs.iter().try_for_each(|fd| sandbox.users.hand_over(fd))?;
+    let process_tree = Arc::new(commands.process_trees.create()?);
+    let (Stdio { input, mut stdout, mut stderr, terminal }, child_fds) =
+        Stdio::open(start.terminal)?;
+    child_fds.iter().try_for_each(|fd| sandbox.users.chown_to_user(fd))?;
 
-    let turn = processes::TURN.lock().await;
-    let spawned = spawn::spawn(sandbox, &start, &family, theirs);
-    drop(turn);
+    let stop_guard = processes::STOP_LOCK.lock().await;
+    let spawned = spawn::spawn(sandbox, &start, &process_tree, child_fds);
+    drop(stop_guard);
     let child = match spawned {
         Ok(child) => child,
-        Err(refusal) => {
+        Err(failure) => {
             let message = match terminal {
-                Some(_) => Event::Stdout(format!("{}\r\n", refusal.message).into()),
-                None => Event::Stderr(format!("{}\n", refusal.message).into()),
+                Some(_) => Event::Stdout(format!("{}\r\n", failure.message).into()),
+                None => Event::Stderr(format!("{}\n", failure.message).into()),
             };
             send(responses, Event::Started(ExecStarted {})).await?;
             send(responses, message).await?;
-            return Ok(ExecExit { code: refusal.code, ..ExecExit::default() });
+            return Ok(ExecExit { code: failure.code, ..ExecExit::default() });
         }
     };
-    let running = Running { pid: child.pid, family: family.clone(), terminal };
+    let running = RunningCommand { pid: child.pid, process_tree: process_tree.clone(), terminal };
     lock(&commands.running).insert(start.id, Arc::new(running));
-    let feeding = AbortOnDropHandle::new(tokio::spawn(feed(requests, input)));
-    let outcome = relay(child.exit, &mut stdout, &mut stderr, responses).await;
-    drop(feeding);
+    let stdin_task = AbortOnDropHandle::new(tokio::spawn(forward_stdin(requests, input)));
+    let outcome = forward_output(child.exit, &mut stdout, &mut stderr, responses).await;
+    drop(stdin_task);
     if outcome.is_err() {
-        let _ = family.kill().await;
+        let _ = process_tree.kill().await;
     }
     lock(&commands.running).remove(&start.id);
     stdout.discard();
     stderr.discard();
 
-    let (out_of_memory, disk_full) = (family.ran_out_of_memory(), sandbox.disk.is_full());
+    let (out_of_memory, disk_full) = (process_tree.ran_out_of_memory(), sandbox.disk.is_full());
     sandbox.sync().await?;
     Ok(ExecExit { code: outcome?, out_of_memory, disk_full })
 }
 
-/// Sends the output until the command ends, and returns its status. Fails if the call is cancelled.
-async fn relay(
+/// Sends the command's output until the command exits, and returns the exit code. Fails if the call
+/// is cancelled.
+async fn forward_output(
     mut exit: oneshot::Receiver<i32>,
     stdout: &mut Output,
     stderr: &mut Output,
@@ -149,7 +154,8 @@ async fn relay(
     Ok(code)
 }
 
-/// Sends what the command left in a pipe, without waiting for others who hold it open.
+/// Sends the output that an exited command left in a pipe. Does not wait for background processes
+/// that still hold the pipe open.
 async fn send_tail(
     output: &mut Output,
     event: fn(Bytes) -> Event,
@@ -157,7 +163,7 @@ async fn send_tail(
 ) -> io::Result<()> {
     let mut sent = 0;
     while sent < TAIL_BYTES
-        && let Some(chunk) = output.next_waiting()
+        && let Some(chunk) = output.try_next()
     {
         sent += chunk.len();
         send(responses, event(chunk)).await?;
@@ -165,11 +171,11 @@ async fn send_tail(
     Ok(())
 }
 
-async fn feed(mut requests: Streaming<ExecRequest>, mut input: Input) {
+async fn forward_stdin(mut requests: Streaming<ExecRequest>, mut input: Input) {
     while let Ok(Some(ExecRequest { input: Some(Request::Stdin(data)) })) = requests.message().await
         && !data.is_empty()
     {
-        // A command may close its stdin. The rest is then dropped, so that the sender never blocks.
+        // If the command has closed its stdin, drop the data, so that the daemon never blocks.
         let _ = input.write(&data).await;
     }
     input.close().await;
@@ -181,7 +187,7 @@ async fn send(responses: &Responses, event: Event) -> io::Result<()> {
     responses.send(Ok(response)).await.map_err(|_| io::ErrorKind::BrokenPipe.into())
 }
 
-/// A panic in one call must not take the others with it.
+/// Locks `mutex` even if it is poisoned, so that a panic in one call does not fail other calls.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

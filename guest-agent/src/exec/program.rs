@@ -1,4 +1,4 @@
-//! A command line and its environment, laid out so that running them allocates nothing.
+//! A command line and its environment, prepared so that executing them allocates no memory.
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_char};
@@ -9,20 +9,20 @@ use bytes::Bytes;
 const DEFAULT_PATH: &[u8] = b"/bin:/usr/bin";
 
 pub struct Program {
-    /// Where the program may be, in the order of the command's own `PATH`.
+    /// The paths at which to look for the program, in the order of the command's `PATH`.
     candidates: Vec<CString>,
-    arguments: Strings,
-    environment: Strings,
+    arguments: CStringArray,
+    environment: CStringArray,
 }
 
 /// A null-terminated array of C strings.
-struct Strings {
+struct CStringArray {
     pointers: Vec<*const c_char>,
     _owned: Vec<CString>,
 }
 
 impl Program {
-    /// Of two variables with one name, the later counts.
+    /// If `env` sets a variable twice, the later value is used.
     pub fn new(argv: &[Bytes], env: &[Bytes]) -> io::Result<Self> {
         let named = env.iter().filter_map(|entry| {
             Some((&entry[..entry.iter().position(|&byte| byte == b'=')?], &entry[..]))
@@ -39,17 +39,17 @@ impl Program {
             [] => CString::new(name),
             _ => CString::new([directory, b"/", name].concat()),
         });
-        // The first place is for the shell, in case the program turns out to be a bare script.
+        // The first slot holds the shell, which runs the program if it is a script without `#!`.
         let arguments = [&b"/bin/sh"[..]].into_iter().chain(argv.iter().map(|word| &word[..]));
         Ok(Self {
             candidates: candidates.collect::<Result<_, _>>()?,
-            arguments: Strings::new(arguments)?,
-            environment: Strings::new(variables.into_values())?,
+            arguments: CStringArray::new(arguments)?,
+            environment: CStringArray::new(variables.into_values())?,
         })
     }
 
-    /// Replaces this process, as `execvp` would if it searched the command's `PATH` and not the
-    /// agent's. Makes only system calls.
+    /// Replaces this process with the program. Works like `execvp`, but searches the command's
+    /// `PATH` instead of the agent's. Makes only system calls, and returns only on failure.
     #[allow(unsafe_code)]
     pub fn run(&mut self) -> io::Error {
         let execute = |path, arguments: &[*const c_char]| {
@@ -76,7 +76,7 @@ impl Program {
     }
 }
 
-impl Strings {
+impl CStringArray {
     fn new<'a>(strings: impl Iterator<Item = &'a [u8]>) -> io::Result<Self> {
         let owned = strings.map(CString::new).collect::<Result<Vec<_>, _>>()?;
         let pointers = owned.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect();

@@ -1,7 +1,8 @@
-//! Collects every child's exit: the commands', and those of the orphans that PID 1 inherits.
+//! Collects the exit status of every child: commands, and the orphans that PID 1 inherits.
 //!
-//! Spawning and reaping happen on the runtime's one thread, so no child is reaped before it is
-//! known, nor while the standard library waits for one that failed to start.
+//! Spawning and reaping both happen on the async runtime's only thread. So a child is never reaped
+//! before it is registered, or while the standard library is waiting for a child that failed to
+//! start.
 
 use std::collections::HashMap;
 use std::io;
@@ -20,14 +21,15 @@ pub struct Reaper(Arc<Mutex<HashMap<Pid, oneshot::Sender<i32>>>>);
 
 pub struct Child {
     pub pid: Pid,
-    /// The status as a shell reports it.
+    /// The exit code, or 128 plus the signal's number, as a shell reports it.
     pub exit: oneshot::Receiver<i32>,
 }
 
-/// Whether no other process is left. Each descends from PID 1, so then it has no child.
-pub fn is_alone() -> bool {
-    let look = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-    matches!(waitid(WaitId::All, look), Err(Errno::CHILD))
+/// Whether the agent is the only process. Every other process descends from PID 1, so it is enough
+/// to check that the agent has no child.
+pub fn is_only_process() -> bool {
+    let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    matches!(waitid(WaitId::All, options), Err(Errno::CHILD))
 }
 
 impl Reaper {
@@ -49,11 +51,11 @@ impl Reaper {
     }
 
     pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
-        Ok(self.adopt(Pid::from_child(&command.spawn()?)))
+        Ok(self.register(Pid::from_child(&command.spawn()?)))
     }
 
-    /// Call it before the next `await`.
-    pub fn adopt(&self, pid: Pid) -> Child {
+    /// Registers a new child. Call this before the next `await`, or the child's exit may be missed.
+    pub fn register(&self, pid: Pid) -> Child {
         let (sender, exit) = oneshot::channel();
         lock(&self.0).insert(pid, sender);
         Child { pid, exit }

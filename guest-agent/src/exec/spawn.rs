@@ -10,15 +10,15 @@ use dynocap_proto::guest::ExecStart;
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
-use super::family::Family;
+use super::family::ProcessTree;
 use super::program::Program;
 use super::reaper::Child;
 use super::vfork::vfork;
 use crate::error::describe;
 use crate::service::Sandbox;
 
-/// Why a command did not start, in the terms of a shell.
-pub struct Refusal {
+/// Why a command did not start, with the exit code and message that a shell would give.
+pub struct SpawnError {
     pub code: i32,
     pub message: String,
 }
@@ -27,16 +27,18 @@ pub struct Refusal {
 pub fn spawn(
     sandbox: &Sandbox,
     start: &ExecStart,
-    family: &Family,
+    process_tree: &ProcessTree,
     stdio: [OwnedFd; 3],
-) -> Result<Child, Refusal> {
+) -> Result<Child, SpawnError> {
     let name = OsStr::from_bytes(start.argv.first().map_or(&[], |name| name)).display();
     let cannot_run = |error: io::Error| match error.raw_os_error() {
-        Some(libc::ENOENT) => Refusal { code: 127, message: format!("{name}: command not found") },
-        _ => Refusal { code: 126, message: format!("{name}: {}", describe(&error)) },
+        Some(libc::ENOENT) => {
+            SpawnError { code: 127, message: format!("{name}: command not found") }
+        }
+        _ => SpawnError { code: 126, message: format!("{name}: {}", describe(&error)) },
     };
     let cwd = Path::new("/").join(OsStr::from_bytes(&start.cwd));
-    let cannot_enter = |error: io::Error| Refusal {
+    let cannot_enter = |error: io::Error| SpawnError {
         code: 126,
         message: format!("cannot enter {}: {}", cwd.display(), describe(&error)),
     };
@@ -44,8 +46,8 @@ pub fn spawn(
     let mut program = Program::new(&start.argv, &start.env).map_err(cannot_run)?;
 
     let mut directory_failed = false;
-    let mut become_program = || {
-        if let Err(error) = set_up(sandbox, start, family, &stdio) {
+    let mut exec_program = || {
+        if let Err(error) = set_up(sandbox, start, process_tree, &stdio) {
             return error;
         }
         if let Err(error) = rustix::process::chdir(directory.as_c_str()) {
@@ -55,27 +57,28 @@ pub fn spawn(
         program.run()
     };
     // SAFETY: the closure makes only system calls.
-    match unsafe { vfork(&mut become_program) } {
-        Ok(pid) => Ok(sandbox.commands.reaper.adopt(pid)),
+    match unsafe { vfork(&mut exec_program) } {
+        Ok(pid) => Ok(sandbox.commands.reaper.register(pid)),
         Err(error) if directory_failed => Err(cannot_enter(error)),
         Err(error) => Err(cannot_run(error)),
     }
 }
 
-/// For the child: makes only system calls.
+/// Sets up the child between `vfork` and `execve`, so it may make only system calls.
 #[allow(unsafe_code)]
 fn set_up(
     sandbox: &Sandbox,
     start: &ExecStart,
-    family: &Family,
+    process_tree: &ProcessTree,
     [stdin, stdout, stderr]: &[OwnedFd; 3],
 ) -> io::Result<()> {
     dup2_stdin(stdin)?;
     dup2_stdout(stdout)?;
     dup2_stderr(stderr)?;
-    // SAFETY: this installs no handler. Rust ignores the signal, which a program would inherit.
+    // SAFETY: this call installs no handler. It undoes Rust's ignoring of SIGPIPE, which the
+    // program would otherwise inherit.
     unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
-    family.join()?;
+    process_tree.join()?;
     rustix::process::setsid()?;
     if start.terminal.is_some() {
         rustix::process::ioctl_tiocsctty(stdin)?;
@@ -83,7 +86,7 @@ fn set_up(
     if start.reveal_layers
         && let Some(layers) = sandbox.layers.get()
     {
-        // SAFETY: a mount namespace of its own invalidates none of the child's descriptors.
+        // SAFETY: a new mount namespace invalidates none of the child's descriptors.
         unsafe { unshare_unsafe(UnshareFlags::NEWNS) }?;
         for (source, target) in &layers.hidden {
             rustix::mount::mount_bind(source.as_c_str(), target.as_c_str())?;

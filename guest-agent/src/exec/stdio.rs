@@ -16,7 +16,7 @@ use crate::descriptor::watch;
 const CHUNK_BYTES: usize = 64 << 10;
 const END_OF_TRANSMISSION: u8 = 4;
 
-/// The agent's ends.
+/// The agent's ends of a command's pipes or terminal.
 pub struct Stdio {
     pub input: Input,
     pub stdout: Output,
@@ -26,7 +26,8 @@ pub struct Stdio {
 
 pub struct Terminal {
     master: OwnedFd,
-    /// Held, or the master would read as ended whenever the command has it closed for a moment.
+    /// Kept open, or reading the master would report the end of output whenever the command closes
+    /// the terminal for a moment.
     _slave: OwnedFd,
 }
 
@@ -36,11 +37,12 @@ pub struct Input {
     at_line_start: bool,
 }
 
-/// `None` once it has ended.
+/// A command's stdout or stderr. Holds `None` once the stream has ended.
 pub struct Output(Option<AsyncFd<OwnedFd>>);
 
 impl Stdio {
-    /// Also returns the command's stdin, stdout and stderr.
+    /// Opens a terminal if a size is given, and pipes otherwise. Returns the agent's ends, and the
+    /// descriptors for the command's stdin, stdout and stderr.
     pub fn open(terminal: Option<TerminalSize>) -> io::Result<(Self, [OwnedFd; 3])> {
         terminal.map_or_else(Self::pipes, Self::terminal)
     }
@@ -48,13 +50,13 @@ impl Stdio {
     fn pipes() -> io::Result<(Self, [OwnedFd; 3])> {
         let pipe = || pipe_with(PipeFlags::CLOEXEC);
         let (stdin, stdout, stderr) = (pipe()?, pipe()?, pipe()?);
-        let own = Self {
+        let agent_ends = Self {
             input: Input::new(stdin.1, false)?,
             stdout: Output::new(stdout.0)?,
             stderr: Output::new(stderr.0)?,
             terminal: None,
         };
-        Ok((own, [stdin.0, stdout.1, stderr.1]))
+        Ok((agent_ends, [stdin.0, stdout.1, stderr.1]))
     }
 
     fn terminal(size: TerminalSize) -> io::Result<(Self, [OwnedFd; 3])> {
@@ -65,17 +67,17 @@ impl Stdio {
         let mut modes = tcgetattr(&slave)?;
         modes.input_modes |= InputModes::IUTF8;
         tcsetattr(&slave, OptionalActions::Now, &modes)?;
-        let theirs = [slave.try_clone()?, slave.try_clone()?, slave.try_clone()?];
+        let child_fds = [slave.try_clone()?, slave.try_clone()?, slave.try_clone()?];
         let (input, stdout) = (master.try_clone()?, master.try_clone()?);
         let terminal = Terminal { master, _slave: slave };
         terminal.resize(size)?;
-        let own = Self {
+        let agent_ends = Self {
             input: Input::new(input, true)?,
             stdout: Output::new(stdout)?,
             stderr: Output(None),
             terminal: Some(terminal),
         };
-        Ok((own, theirs))
+        Ok((agent_ends, child_fds))
     }
 }
 
@@ -102,7 +104,8 @@ impl Input {
     }
 
     pub async fn close(mut self) {
-        // A terminal cannot be half closed. Ctrl-D ends a begun line, and then the input.
+        // A terminal cannot be half closed, so send Ctrl-D. An unfinished line takes two: the first
+        // ends the line, and the second ends the input.
         if self.is_terminal {
             let count = if self.at_line_start { 1 } else { 2 };
             let _ = self.write(&[END_OF_TRANSMISSION; 2][..count]).await;
@@ -115,7 +118,7 @@ impl Output {
         Ok(Self(Some(watch(fd, Interest::READABLE)?)))
     }
 
-    /// The next chunk, or `None` at the end. Cancelling loses nothing.
+    /// Waits for the next chunk, and returns `None` at the end. Cancelling the wait loses no data.
     pub async fn next(&mut self) -> Option<Bytes> {
         let chunk = self.0.as_ref()?.async_io(Interest::READABLE, read).await.unwrap_or_default();
         if chunk.is_empty() {
@@ -124,8 +127,8 @@ impl Output {
         self.0.is_some().then_some(chunk)
     }
 
-    /// A chunk that is already there.
-    pub fn next_waiting(&mut self) -> Option<Bytes> {
+    /// Returns a chunk if one can be read without waiting.
+    pub fn try_next(&mut self) -> Option<Bytes> {
         let chunk = read(self.0.as_ref()?.get_ref()).ok()?;
         if chunk.is_empty() {
             self.0 = None;
@@ -133,7 +136,8 @@ impl Output {
         self.0.is_some().then_some(chunk)
     }
 
-    /// Keeps reading for as long as background processes write, so that they neither block nor die.
+    /// Reads and drops further output, so that background processes that write neither block nor
+    /// die of SIGPIPE.
     pub fn discard(mut self) {
         if self.0.is_some() {
             tokio::spawn(async move { while self.next().await.is_some() {} });

@@ -1,8 +1,8 @@
-//! Starts a process that borrows the agent's memory until it runs its program.
+//! Starts a child process that shares the agent's memory until the child calls `execve`.
 //!
-//! After a `fork`, each page that the agent writes faults once, and under emulation those faults
-//! cost as much as a small command. The standard library avoids `fork` only for a child that needs
-//! no setting up.
+//! After a `fork`, the agent takes a page fault on each page that it writes. Under emulation those
+//! faults cost as much as a small command. The standard library avoids `fork` only for a child that
+//! needs no setup.
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
@@ -15,30 +15,30 @@ use rustix::process::Pid;
 struct Stack(#[expect(dead_code, reason = "only the child uses it")] [u8; 32 << 10]);
 
 struct Child<'a> {
-    become_program: &'a mut dyn FnMut() -> io::Error,
+    exec_program: &'a mut dyn FnMut() -> io::Error,
     failure: Option<io::Error>,
 }
 
-/// Runs `become_program` in a new process, and returns once that has replaced itself or failed.
+/// Runs `exec_program` in a new process. Returns once the process has called `execve` or failed.
 ///
 /// # Safety
 ///
-/// `become_program` may only make system calls: it must not allocate, lock, panic or go deep.
-/// The same holds for the agent's signal handlers, which the child has until then. Tokio's only sets
-/// a flag and writes to a pipe.
-pub unsafe fn vfork(become_program: &mut dyn FnMut() -> io::Error) -> io::Result<Pid> {
+/// `exec_program` may only make system calls: it must not allocate, lock, panic or use much stack.
+/// The same rule holds for the agent's signal handlers, which the child keeps until `execve`.
+/// Tokio's handler only sets a flag and writes to a pipe.
+pub unsafe fn vfork(exec_program: &mut dyn FnMut() -> io::Error) -> io::Result<Pid> {
     extern "C" fn enter(child: *mut c_void) -> c_int {
-        // SAFETY: this is the pointer passed below, and its owner is suspended.
+        // SAFETY: `child` is the pointer passed to `clone` below, and the parent is suspended.
         let child = unsafe { &mut *child.cast::<Child<'_>>() };
-        child.failure = Some((child.become_program)());
+        child.failure = Some((child.exec_program)());
         1
     }
 
-    let mut child = Child { become_program, failure: None };
+    let mut child = Child { exec_program, failure: None };
     let mut stack = MaybeUninit::<Stack>::uninit();
     let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
-    // SAFETY: the stack grows down from its end, and this thread does not go on, and so keeps both
-    // locals, until the child has let go of the memory.
+    // SAFETY: the stack grows down, so `clone` gets its upper end. This thread is suspended until
+    // the child stops sharing its memory, so `stack` and `child` stay valid.
     let pid = unsafe {
         libc::clone(enter, stack.as_mut_ptr().add(1).cast(), flags, (&raw mut child).cast())
     };

@@ -1,7 +1,7 @@
 //! Copies a `namespace` sandbox's work directory, for a fork.
 //!
-//! This runs in a sandbox of its own that sees only `/from` and `/to`. There it can read whatever
-//! modes commands have left, and nothing that they made can lead it to the host's files.
+//! The copy runs in a separate sandbox that sees only `/from` and `/to`. There the agent can read
+//! files of any mode, and no symlink that a command made can lead to the host's files.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -14,11 +14,11 @@ use rustix::io::Errno;
 
 use super::stamps::{Imported, Stamp, Stamps};
 use crate::directory::{Directory, kind};
-use crate::error::Doing;
+use crate::error::ErrorContext;
 
 const OPAQUE: &str = "user.overlay.opaque";
 
-/// Prints `done`, or `full` if the host's disk is.
+/// Copies `/from` to `/to`. Prints `done` on success, or `full` if the host's disk is full.
 pub fn duplicate() -> io::Result<()> {
     let outcome = copy_work();
     match outcome.as_ref().map_err(io::Error::kind) {
@@ -34,18 +34,19 @@ fn copy_work() -> io::Result<()> {
     copy_entries(&from, &to, Path::new("/to"), &mut HashMap::new())?;
     if let (Some(from), Some(to)) = (from.child(b"workspace")?, to.child(b"workspace")?) {
         let mut stamps = Stamps::load(Path::new("/from/stamps"))?;
-        restamp(&mut stamps, Some((from, to)))?;
+        update_stamps(&mut stamps, Some((from, to)))?;
         stamps.save(Path::new("/to/stamps"))?;
     }
     Ok(())
 }
 
-/// `linked` holds the first copy of each file that has several names.
+/// Copies a directory's entries recursively. `hard_links` maps the inode of each file with several
+/// names to the path of its first copy.
 fn copy_entries(
     from: &Directory,
     to: &Directory,
     to_path: &Path,
-    linked: &mut HashMap<u64, PathBuf>,
+    hard_links: &mut HashMap<u64, PathBuf>,
 ) -> io::Result<()> {
     for entry in from.entries()? {
         let (name, stat) = entry?;
@@ -59,19 +60,19 @@ fn copy_entries(
                 if let Ok(length) = fs::fgetxattr(&from, OPAQUE, &mut value) {
                     fs::fsetxattr(&to, OPAQUE, &value[..length], fs::XattrFlags::empty())?;
                 }
-                copy_entries(&from, &to, &path, linked)?;
+                copy_entries(&from, &to, &path, hard_links)?;
             }
             FileType::RegularFile => {
-                if let Some(first) = linked.get(&stat.st_ino) {
+                if let Some(first) = hard_links.get(&stat.st_ino) {
                     fs::linkat(fs::CWD, first, to, name, AtFlags::empty())?;
                     continue;
                 }
                 let Some((source, size)) = from.file(name)? else { continue };
                 let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
                 copy_content(&source, &fs::openat(to, name, flags, private)?.into(), size)
-                    .doing(format_args!("copy {}", path.display()))?;
+                    .context(format_args!("copy {}", path.display()))?;
                 if stat.st_nlink > 1 {
-                    linked.insert(stat.st_ino, path);
+                    hard_links.insert(stat.st_ino, path);
                 }
             }
             FileType::Symlink => {
@@ -86,7 +87,8 @@ fn copy_entries(
     Ok(())
 }
 
-/// Shares the blocks where the file system can, and else keeps holes as holes.
+/// Clones the file's blocks if the file system supports that. Otherwise copies the data and
+/// preserves holes.
 fn copy_content(mut from: &File, mut to: &File, size: u64) -> io::Result<()> {
     if fs::ioctl_ficlone(to, from).is_ok() {
         return Ok(());
@@ -114,13 +116,15 @@ fn copy_metadata(parent: &Directory, name: &[u8], stat: &Stat) -> io::Result<()>
     Ok(fs::utimensat(parent, name, &times, AtFlags::SYMLINK_NOFOLLOW)?)
 }
 
-/// Gives an entry its copy's stamp if the original still had its own, and else one that never fits.
-fn restamp(stamps: &mut Stamps, pair: Option<(Directory, Directory)>) -> io::Result<()> {
+/// Updates the stamps after a fork. An unchanged file gets the stamp of its copy. A changed file
+/// gets an empty stamp, so it still shows as changed. `pair` is the original directory and its
+/// copy, or `None` if the directory is gone.
+fn update_stamps(stamps: &mut Stamps, pair: Option<(Directory, Directory)>) -> io::Result<()> {
     for (name, imported) in &mut stamps.0 {
         match (imported, &pair) {
-            (Imported::Directory(below), None) => restamp(below, None)?,
+            (Imported::Directory(below), None) => update_stamps(below, None)?,
             (Imported::Directory(below), Some((from, to))) => {
-                restamp(below, from.child(name)?.zip(to.child(name)?))?;
+                update_stamps(below, from.child(name)?.zip(to.child(name)?))?;
             }
             (Imported::Leaf(stamp), _) => {
                 let of = |parent| {

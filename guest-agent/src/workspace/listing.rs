@@ -21,24 +21,30 @@ impl<'a> Listings<'a> {
         Self { sender, done: Vec::new(), current: None, bytes: 0 }
     }
 
-    /// Begins the next directory's listing.
+    /// Begins the next directory's listing. `complete` says that the listing will name every entry,
+    /// and not only the changed entries.
     pub fn begin(&mut self, complete: bool) -> io::Result<()> {
         let directory = self.current.as_ref().map_or(0, |previous| previous.directory + 1);
         self.done.extend(self.current.replace(Listing { directory, complete, entries: vec![] }));
         self.grow(16)
     }
 
-    /// Lists the next directory with all that it holds.
-    pub fn whole(&mut self, directory: &Directory) -> io::Result<()> {
+    /// Adds a complete listing of `directory` as the next listing.
+    pub fn add_directory(&mut self, directory: &Directory) -> io::Result<()> {
         self.begin(true)?;
         for entry in directory.entries()? {
             let (name, stat) = entry?;
-            self.present(directory, name, &stat)?;
+            self.add_existing(directory, name, &stat)?;
         }
         Ok(())
     }
 
-    pub fn present(&mut self, parent: &Directory, name: Vec<u8>, stat: &Stat) -> io::Result<()> {
+    pub fn add_existing(
+        &mut self,
+        parent: &Directory,
+        name: Vec<u8>,
+        stat: &Stat,
+    ) -> io::Result<()> {
         let mut entry = Entry::default();
         match kind(stat) {
             FileType::RegularFile => {
@@ -48,7 +54,8 @@ impl<'a> Listings<'a> {
             }
             FileType::Directory => entry.set_kind(EntryKind::Directory),
             FileType::Symlink => {
-                // Replaced just now, by a command that still runs. A later listing will tell.
+                // A running command has just replaced the symlink. A later listing will show the
+                // new entry.
                 let Some(target) = parent.link_target(&name)? else { return Ok(()) };
                 entry.set_kind(EntryKind::Symlink);
                 entry.link_target = target.into();
@@ -58,11 +65,11 @@ impl<'a> Listings<'a> {
         self.add(Entry { name: name.into(), ..entry })
     }
 
-    pub fn deleted(&mut self, name: Vec<u8>) -> io::Result<()> {
+    pub fn add_deleted(&mut self, name: Vec<u8>) -> io::Result<()> {
         self.add(Entry { name: name.into(), kind: EntryKind::Deleted.into(), ..Entry::default() })
     }
 
-    /// Sends what has been gathered. The current listing can go on afterwards.
+    /// Sends the listings gathered so far. The current listing can continue afterwards.
     pub fn flush(&mut self) -> io::Result<()> {
         if let Some(current) = &mut self.current {
             self.done.push(Listing { entries: mem::take(&mut current.entries), ..*current });

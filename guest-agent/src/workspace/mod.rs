@@ -1,4 +1,4 @@
-//! The project's directory: what may have changed in it, and the content of its files.
+//! The project's directory: lists what may have changed, and reads files.
 
 mod duplicate;
 mod listing;
@@ -16,37 +16,39 @@ pub use self::duplicate::duplicate;
 use self::listing::Listings;
 use self::stamps::Stamps;
 use crate::directory::Directory;
-use crate::error::Doing;
+use crate::error::ErrorContext;
 use crate::service::Sender;
 
-/// A response is sent once it holds about this much.
+/// A response is sent once it holds about this many bytes.
 const BATCH_BYTES: usize = 128 << 10;
 
 pub struct Workspace {
     root: Directory,
-    witness: Witness,
+    change_source: ChangeSource,
 }
 
-/// What tells a changed entry from an imported one.
-enum Witness {
+/// The record from which the agent learns which entries have changed since the import.
+enum ChangeSource {
+    /// The upper directory of the overlay, in a VM.
     UpperLayer(Directory),
-    /// The file that holds them, and its content once that has been needed.
+    /// The path of the stamps file, and the stamps, which are loaded on first use.
     Stamps(PathBuf, std::sync::OnceLock<Stamps>),
 }
 
 impl Workspace {
     pub fn overlay(root: &Path, upper: &str) -> io::Result<Self> {
-        let witness = Witness::UpperLayer(Directory::open(upper)?);
-        Ok(Self { root: Directory::open(root)?, witness })
+        let change_source = ChangeSource::UpperLayer(Directory::open(upper)?);
+        Ok(Self { root: Directory::open(root)?, change_source })
     }
 
-    /// A plain directory. Unless the file `stamps` exists, all that it holds counts as imported.
+    /// Opens a workspace that is a plain directory. If the file `stamps` does not exist yet,
+    /// records everything now in the directory as imported.
     pub fn stamped(root: &Path, stamps: &str) -> io::Result<Self> {
         let (root, path) = (Directory::open(root)?, PathBuf::from(stamps));
         if !path.try_exists()? {
-            Stamps::of(&root)?.save(&path).doing("record the project's files")?;
+            Stamps::of(&root)?.save(&path).context("record the project's files")?;
         }
-        Ok(Self { root, witness: Witness::Stamps(path, Default::default()) })
+        Ok(Self { root, change_source: ChangeSource::Stamps(path, Default::default()) })
     }
 
     pub fn list_changes(
@@ -57,16 +59,16 @@ impl Workspace {
         let mut listings = Listings::new(sender);
         for path in directories {
             self.list(path, &mut listings)
-                .doing(format_args!("list {:?}", String::from_utf8_lossy(path)))?;
+                .context(format_args!("list {:?}", String::from_utf8_lossy(path)))?;
         }
         listings.flush()
     }
 
     fn list(&self, path: &[u8], listings: &mut Listings) -> io::Result<()> {
         let Some(directory) = self.root.descend(path)? else { return listings.begin(true) };
-        match &self.witness {
-            Witness::UpperLayer(upper) => overlay::list(upper, path, &directory, listings),
-            Witness::Stamps(file, loaded) => {
+        match &self.change_source {
+            ChangeSource::UpperLayer(upper) => overlay::list(upper, path, &directory, listings),
+            ChangeSource::Stamps(file, loaded) => {
                 let stamps = match loaded.get() {
                     Some(stamps) => stamps,
                     None => {
@@ -94,7 +96,7 @@ impl Workspace {
             bytes = 0;
             sender.send(ReadFilesResponse { chunks: mem::take(&mut chunks) })
         };
-        // Neighbours in the list are mostly in one directory.
+        // Consecutive paths are usually in the same directory, so keep the last directory open.
         let mut parent = (&b""[..], self.root.descend(b"")?);
         for (index, path) in (0..).zip(paths) {
             let split = path.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1);
@@ -103,7 +105,7 @@ impl Workspace {
                 parent = (directory, self.root.descend(directory)?);
             }
             read_file(parent.1.as_ref(), name, index, &mut emit)
-                .doing(format_args!("read {:?}", String::from_utf8_lossy(path)))?;
+                .context(format_args!("read {:?}", String::from_utf8_lossy(path)))?;
         }
         sender.send(ReadFilesResponse { chunks })
     }

@@ -1,4 +1,5 @@
-//! Finds changes in an overlay's upper layer, at a cost that follows their number.
+//! Finds changes in an overlay's upper layer. The cost depends on the number of changes, not on the
+//! size of the project.
 
 use std::io;
 
@@ -8,7 +9,7 @@ use rustix::io::Errno;
 use super::listing::Listings;
 use crate::directory::{Directory, components, kind};
 
-/// Lists `path`, which is `merged` as commands see it.
+/// Lists the changes in the directory at `path`. `merged` is that directory as commands see it.
 pub fn list(
     upper: &Directory,
     path: &[u8],
@@ -20,8 +21,8 @@ pub fn list(
         let Some(child) = below.as_ref().unwrap_or(upper).child(name)? else {
             return listings.begin(false);
         };
-        if is_detached(&child)? {
-            return listings.whole(merged);
+        if is_recreated_or_moved(&child)? {
+            return listings.add_directory(merged);
         }
         below = Some(child);
     }
@@ -30,17 +31,17 @@ pub fn list(
     for entry in upper.entries()? {
         let (name, stat) = entry?;
         if kind(&stat) == FileType::CharacterDevice && stat.st_rdev == 0 {
-            listings.deleted(name)?;
+            listings.add_deleted(name)?;
         } else {
-            listings.present(upper, name, &stat)?;
+            listings.add_existing(upper, name, &stat)?;
         }
     }
     Ok(())
 }
 
-/// Whether the directory was made anew or moved here, so that what was imported at its path says
-/// nothing about what it holds.
-fn is_detached(directory: &Directory) -> io::Result<bool> {
+/// Whether the directory was recreated or moved here. The content of such a directory is unrelated
+/// to what was imported at the same path.
+fn is_recreated_or_moved(directory: &Directory) -> io::Result<bool> {
     for attribute in [c"trusted.overlay.opaque", c"trusted.overlay.redirect"] {
         match fgetxattr(directory, attribute, &mut [0u8; 0]) {
             Ok(_) => return Ok(true),

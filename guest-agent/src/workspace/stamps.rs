@@ -1,7 +1,7 @@
 //! Finds changes in a plain directory, by comparing each entry with a stamp taken at the start.
 //!
-//! A stamp is an inode number and a change time. No program can set either, so an entry that
-//! still has its stamp is as it was imported.
+//! A stamp is an inode number and a change time (ctime). No program can set either value, so an
+//! entry whose stamp still matches has not changed since the import.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -14,7 +14,8 @@ use rustix::fs::{FileType, Stat};
 use super::listing::Listings;
 use crate::directory::{Directory, components, kind};
 
-/// Above the coarsest timestamps of any file system.
+/// How long to wait for the file system's clock to tick. This is longer than the coarsest timestamp
+/// resolution of any file system.
 const TICK_DEADLINE: Duration = Duration::from_secs(3);
 
 /// The imported entries of one directory.
@@ -26,7 +27,7 @@ pub enum Imported {
     Leaf(Stamp),
 }
 
-/// The default matches no entry.
+/// A file's inode number and change time. The default stamp matches no file.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Stamp {
     inode: u64,
@@ -55,7 +56,7 @@ impl Stamps {
         Ok(stamps)
     }
 
-    /// Lists `directory`, which is at `path` below these stamps.
+    /// Lists the changes in `directory`, which is at `path` relative to the root of these stamps.
     pub fn list(
         &self,
         path: &[u8],
@@ -66,7 +67,7 @@ impl Stamps {
         for name in components(path) {
             match stamps.0.get(name) {
                 Some(Imported::Directory(below)) => stamps = below,
-                _ => return listings.whole(directory),
+                _ => return listings.add_directory(directory),
             }
         }
         listings.begin(false)?;
@@ -75,10 +76,10 @@ impl Stamps {
             let (name, stat) = entry?;
             missing.remove(&name);
             if stamps.entry_differs(directory, &name, &stat)? {
-                listings.present(directory, name, &stat)?;
+                listings.add_existing(directory, name, &stat)?;
             }
         }
-        missing.into_iter().try_for_each(|name| listings.deleted(name.clone()))
+        missing.into_iter().try_for_each(|name| listings.add_deleted(name.clone()))
     }
 
     fn entry_differs(&self, parent: &Directory, name: &[u8], stat: &Stat) -> io::Result<bool> {
@@ -101,8 +102,8 @@ impl Stamps {
         Ok(count != self.0.len())
     }
 
-    /// Returns only once the file system's clock has moved past every stamp. An edit within the
-    /// same tick would leave its stamp as it was.
+    /// Writes the stamps to `path`, and waits until the file system's clock is past every stamp.
+    /// Without the wait, an edit in the same clock tick would leave a file's stamp unchanged.
     pub fn save(&self, path: &Path) -> io::Result<()> {
         let unfinished = path.with_extension("new");
         let mut writer = BufWriter::new(File::create(&unfinished)?);
@@ -122,8 +123,8 @@ impl Stamps {
         Self::decode(&mut BufReader::new(File::open(path)?))
     }
 
-    /// Writes each name with a NUL, then `d` and a directory or `f` and a stamp; an empty name ends
-    /// the directory. Returns the newest change time.
+    /// Writes each entry as its name and a NUL, followed by `d` and the subdirectory's entries, or
+    /// by `f` and a stamp. An empty name ends a directory. Returns the newest change time.
     fn encode(&self, writer: &mut impl Write) -> io::Result<u64> {
         let mut newest = 0;
         for (name, imported) in &self.0 {
