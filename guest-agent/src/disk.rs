@@ -124,7 +124,7 @@ impl WorkDisk {
                 during();
                 self.ioctl(FITHAW).context("thaw the work disk")
             }
-            Isolation::Namespace => crate::exec::while_all_stopped(during),
+            Isolation::Namespace => crate::processes::while_all_stopped(during),
         }
     }
 

@@ -12,6 +12,7 @@ mod error;
 mod exec;
 mod identity;
 mod network;
+mod processes;
 mod root;
 mod service;
 mod transport;

@@ -1,7 +1,6 @@
 //! Runs commands, and streams their input and output.
 
-mod family;
-mod processes;
+mod process_tree;
 mod program;
 mod reaper;
 mod spawn;
@@ -22,12 +21,12 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Status, Streaming};
 
-use self::family::{ProcessTree, ProcessTrees};
-pub use self::processes::while_all_stopped;
+use self::process_tree::{ProcessTree, ProcessTrees};
 pub use self::reaper::{Reaper, is_only_process};
 use self::stdio::{Input, Output, Stdio, Terminal};
 use crate::Isolation;
 use crate::error::status;
+use crate::processes;
 use crate::service::Sandbox;
 
 /// The most that a pipe can hold. Once a command has exited, any output beyond this amount must

@@ -10,7 +10,7 @@ use dynocap_proto::guest::ExecStart;
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
-use super::family::ProcessTree;
+use super::process_tree::ProcessTree;
 use super::program::Program;
 use super::reaper::Child;
 use super::vfork::vfork;

@@ -10,9 +10,10 @@ use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 
-use super::{lock, processes};
+use super::lock;
 use crate::Isolation;
 use crate::error::ErrorContext;
+use crate::processes;
 
 const CGROUPS: &str = "/sys/fs/cgroup";
 const COMMANDS: &str = "/sys/fs/cgroup/commands";
