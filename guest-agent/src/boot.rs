@@ -17,8 +17,8 @@ use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg}
 use rustix::process::{PidfdFlags, Resource, Rlimit, getpid, getrlimit, pidfd_open, setrlimit};
 
 use crate::error::ErrorContext;
+use crate::mount::mount;
 use crate::network;
-use crate::root::mount;
 
 const STAGING_DIRECTORY: &str = "/stage";
 const OPEN_FILES: u64 = 65536;

@@ -17,12 +17,13 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 use tonic::Streaming;
 
 use crate::error::ErrorContext;
-use crate::service::{Sandbox, Sender};
+use crate::reply::Sender;
+use crate::user::Users;
 
 const CHUNK_BYTES: usize = 128 << 10;
 
 /// Serves a CopyIn call: unpacks the archive at the path that the first message gives.
-pub async fn receive(sandbox: Arc<Sandbox>, mut parts: Streaming<CopyInRequest>) -> io::Result<()> {
+pub async fn receive(users: Arc<Users>, mut parts: Streaming<CopyInRequest>) -> io::Result<()> {
     let Ok(Some(CopyInRequest { part: Some(Part::Path(path)) })) = parts.message().await else {
         return Err(invalid("the call must begin with a path"));
     };
@@ -35,7 +36,7 @@ pub async fn receive(sandbox: Arc<Sandbox>, mut parts: Streaming<CopyInRequest>)
     // The thread gives up its privileges permanently, so it must not come from a thread pool.
     std::thread::Builder::new().spawn(move || {
         let path = absolute(&path);
-        let outcome = sandbox.users.switch_thread().and_then(|()| unpack(&mut tar, &path));
+        let outcome = users.switch_thread().and_then(|()| unpack(&mut tar, &path));
         let outcome = outcome.and_then(|()| io::copy(&mut tar, &mut io::sink()).map(drop));
         let _ = done.send(outcome.context(format_args!("copy to {}", path.display())));
     })?;

@@ -6,13 +6,14 @@ use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use rustix::fs::{FallocateFlags, fallocate, fstatvfs, syncfs};
 use rustix::mount::MountFlags;
 
 use crate::error::ErrorContext;
-use crate::{Isolation, root};
+use crate::isolation::Isolation;
+use crate::mount::{bind_kernel_mounts, mount};
 
 /// Mounting an overlay needs free blocks and inodes. The files in this directory reserve some, so
 /// that the sandbox can start again after commands have filled the disk.
@@ -44,11 +45,16 @@ pub fn find(name: &str) -> io::Result<&'static Path> {
         .ok_or_else(|| io::Error::other(format!("the machine has no disk named {name}")))
 }
 
+/// Mounts the read-only disk `name` on the directory of the same name in the staging directory.
+pub fn mount_layer_disk(name: &str) -> io::Result<()> {
+    mount(find(name)?, "erofs", name, MountFlags::RDONLY, "")
+}
+
 /// Builds the command that formats the work disk with the runtime's `mke2fs`. The options make a
 /// journalled file system with as few writes as possible.
 pub fn format_command() -> io::Result<Command> {
-    root::mount_layer_disk("runtime")?;
-    root::bind_kernel_mounts("runtime", Isolation::Vm)?;
+    mount_layer_disk("runtime")?;
+    bind_kernel_mounts("runtime", Isolation::Vm)?;
     let mut command = Command::new("mke2fs");
     command.env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
     command.args(["-q", "-F", "-t", "ext4", "-b", "4096", "-I", "256", "-i", "8192", "-m", "0"]);
@@ -79,7 +85,7 @@ impl WorkDisk {
     pub fn mount(isolation: Isolation) -> io::Result<Self> {
         if isolation == Isolation::Vm {
             let options = "noinit_itable,no_prefetch_block_bitmaps,errors=remount-ro";
-            root::mount(find("work")?, "ext4", "work", MountFlags::NOATIME, options)?;
+            mount(find("work")?, "ext4", "work", MountFlags::NOATIME, options)?;
         }
         let disk = Self { directory: File::open("work")?, isolation };
         if disk.is_full() && fs::remove_dir_all(RESERVE_DIRECTORY).is_ok() {
@@ -106,6 +112,12 @@ impl WorkDisk {
             Isolation::Vm => syncfs(&self.directory).context("sync the work disk"),
             Isolation::Namespace => Ok(()),
         }
+    }
+
+    /// Runs `sync` on a blocking thread, so that the agent goes on answering other calls.
+    pub async fn sync_async(self: &Arc<Self>) -> io::Result<()> {
+        let disk = self.clone();
+        tokio::task::spawn_blocking(move || disk.sync()).await?
     }
 
     pub fn is_full(&self) -> bool {

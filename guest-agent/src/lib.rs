@@ -11,9 +11,13 @@ mod disk;
 mod error;
 mod exec;
 mod identity;
+mod isolation;
+mod mount;
 mod network;
 mod processes;
+mod reply;
 mod root;
+mod sandbox;
 mod service;
 mod transport;
 mod tunnel;
@@ -25,15 +29,8 @@ use std::{env, io, process};
 
 use rustix::system::{RebootCommand, reboot};
 
+use crate::isolation::Isolation;
 use crate::transport::Transport;
-
-/// What separates the sandbox from its host.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Isolation {
-    Vm,
-    /// The sandbox shares the host's kernel, and has a single user id of the host.
-    Namespace,
-}
 
 /// Runs the agent in the role that its argument names.
 pub fn run() {

@@ -7,13 +7,18 @@ use std::path::Path;
 use std::{fs, io};
 
 use dynocap_proto::guest::{Mount, MountKind};
-use rustix::mount::{
-    MountFlags, UnmountFlags, mount_bind, mount_bind_recursive, mount_move, unmount,
-};
+use rustix::mount::{MountFlags, UnmountFlags, mount_bind, mount_move, unmount};
 
+use crate::disk::{self, mount_layer_disk};
 use crate::error::ErrorContext;
+use crate::isolation::Isolation;
+use crate::mount::{bind_kernel_mounts, create_overlay_directories, mount, mount_overlay};
+use crate::user;
 use crate::workspace::Workspace;
-use crate::{Isolation, disk, user};
+
+/// With these options, directories can be renamed, and the upper layer always holds the whole
+/// content of a changed file.
+const VM_OVERLAY: &str = "redirect_dir=on,metacopy=off,index=off";
 
 /// The layers that the Configure call mounted.
 #[derive(Default)]
@@ -22,25 +27,6 @@ pub struct Layers {
     /// The layers that only commands with `reveal_layers` see. Each pair is a directory in the
     /// staging directory and the path to mount it on.
     pub hidden: Vec<(CString, CString)>,
-}
-
-/// Mounts a file system on `target`, and first creates that directory if it is missing.
-pub fn mount(
-    source: impl AsRef<Path>,
-    kind: &str,
-    target: impl AsRef<Path>,
-    flags: MountFlags,
-    options: &str,
-) -> io::Result<()> {
-    let (source, target) = (source.as_ref(), target.as_ref());
-    fs::create_dir_all(target).context(format_args!("create {}", target.display()))?;
-    rustix::mount::mount(source, target, kind, flags, &*CString::new(options)?)
-        .context(format_args!("mount {} ({kind}) on {}", source.display(), target.display()))
-}
-
-/// Mounts the read-only disk `name` on the directory of the same name in the staging directory.
-pub fn mount_layer_disk(name: &str) -> io::Result<()> {
-    mount(disk::find(name)?, "erofs", name, MountFlags::RDONLY, "")
 }
 
 /// Overlays the runtime with the work disk, and makes the result the root directory of the agent
@@ -83,17 +69,6 @@ pub fn enter(isolation: Isolation) -> io::Result<()> {
     mount_move(".", "/").context("move the root")?;
     rustix::process::chroot(".")?;
     Ok(rustix::process::fchdir(stage)?)
-}
-
-/// Bind-mounts `/dev`, `/proc` and, in a VM, `/sys` below `root`.
-pub fn bind_kernel_mounts(root: &str, isolation: Isolation) -> io::Result<()> {
-    let sys = (isolation == Isolation::Vm).then_some("/sys");
-    for source in ["/dev", "/proc"].into_iter().chain(sys) {
-        let target = format!("{root}{source}");
-        fs::create_dir_all(&target)?;
-        mount_bind_recursive(source, &target).context(format_args!("mount {source}"))?;
-    }
-    Ok(())
 }
 
 pub fn mount_layers(mounts: &[Mount], isolation: Isolation) -> io::Result<Layers> {
@@ -142,24 +117,4 @@ pub fn rehearse() -> io::Result<()> {
         unmount(target, UnmountFlags::empty())?;
     }
     fs::remove_dir_all(DIRECTORY)
-}
-
-/// With these options, directories can be renamed, and the upper layer always holds the whole
-/// content of a changed file.
-const VM_OVERLAY: &str = "redirect_dir=on,metacopy=off,index=off";
-
-fn create_overlay_directories(parent: &str) -> io::Result<()> {
-    fs::create_dir_all(format!("{parent}/upper"))?;
-    fs::create_dir_all(format!("{parent}/work"))
-}
-
-fn mount_overlay(
-    lower: &str,
-    parent: &str,
-    target: impl AsRef<Path>,
-    options: &str,
-) -> io::Result<()> {
-    let options =
-        format!("lowerdir={lower},upperdir={parent}/upper,workdir={parent}/work,{options}");
-    mount("overlay", "overlay", target, MountFlags::NOATIME, &options)
 }

@@ -6,19 +6,15 @@ use std::sync::{Arc, Mutex, OnceLock};
 use dynocap_proto::guest::agent_service_server::AgentService;
 use dynocap_proto::guest::*;
 use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::disk::{self, WorkDisk};
 use crate::error::{ErrorContext, status};
 use crate::exec::{self, Commands, Reaper};
+use crate::isolation::Isolation;
+use crate::reply::{Replies, Reply, stream_from_thread};
 use crate::root::{self, Layers};
-use crate::user::Users;
-use crate::workspace::Workspace;
-use crate::{Isolation, copy, identity, network};
-
-type Reply<T> = Result<Response<T>, Status>;
-type Replies<T> = ReceiverStream<Result<T, Status>>;
+use crate::sandbox::Sandbox;
+use crate::{copy, disk, identity, network};
 
 pub struct Agent {
     isolation: Isolation,
@@ -26,17 +22,6 @@ pub struct Agent {
     /// Set by a Prepare call with `without_disks`, which has also set up the network.
     early_setup: Mutex<Option<Commands>>,
     sandbox: OnceLock<Arc<Sandbox>>,
-}
-
-/// The state that the Prepare call sets up.
-pub struct Sandbox {
-    pub disk: WorkDisk,
-    pub users: Users,
-    pub commands: Commands,
-    /// Set by Configure.
-    pub layers: OnceLock<Layers>,
-    /// Held during a Freeze call, so that only one runs at a time.
-    freeze_lock: Mutex<()>,
 }
 
 impl Agent {
@@ -56,23 +41,6 @@ impl Agent {
         Commands::new(self.isolation, self.reaper.clone())
     }
 
-    fn build_sandbox(&self, request: &PrepareRequest, commands: Commands) -> io::Result<Sandbox> {
-        let disk = WorkDisk::mount(self.isolation)?;
-        let was_new = !std::fs::exists("work/root")?;
-        root::enter(self.isolation)?;
-        if was_new {
-            disk.reserve_space();
-        }
-        request.interface.iter().try_for_each(network::set_name_server)?;
-        Ok(Sandbox {
-            disk,
-            users: Users::new(self.isolation)?,
-            commands,
-            layers: OnceLock::new(),
-            freeze_lock: Mutex::new(()),
-        })
-    }
-
     fn apply_configuration(&self, request: &ConfigureRequest) -> io::Result<Layers> {
         if self.isolation == Isolation::Vm {
             identity::reseed(&request.entropy)?;
@@ -83,43 +51,6 @@ impl Agent {
         request.files.iter().try_for_each(identity::write_file)?;
         Ok(layers)
     }
-}
-
-impl Sandbox {
-    fn workspace(&self) -> io::Result<&Workspace> {
-        let workspace = self.layers.get().and_then(|layers| layers.workspace.as_ref());
-        workspace.ok_or_else(|| io::Error::other("the sandbox has no project"))
-    }
-
-    pub async fn sync(self: &Arc<Self>) -> io::Result<()> {
-        let sandbox = self.clone();
-        tokio::task::spawn_blocking(move || sandbox.disk.sync()).await?
-    }
-}
-
-/// The sending end of a response stream, for blocking code.
-pub struct Sender<T>(mpsc::Sender<Result<T, Status>>);
-
-impl<T> Sender<T> {
-    /// Blocks while the daemon is not reading. Fails once the daemon has cancelled the call.
-    pub fn send(&self, message: T) -> io::Result<()> {
-        self.0.blocking_send(Ok(message)).map_err(|_| io::ErrorKind::BrokenPipe.into())
-    }
-}
-
-/// Runs `produce` on a new thread, and streams the messages that it sends.
-fn stream_from_thread<T: Send + 'static>(
-    produce: impl FnOnce(&Sender<T>) -> io::Result<()> + Send + 'static,
-) -> Reply<Replies<T>> {
-    let (sender, receiver) = mpsc::channel(1);
-    let sender = Sender(sender);
-    let work = move || {
-        if let Err(error) = produce(&sender) {
-            let _ = sender.0.blocking_send(Err(status(error)));
-        }
-    };
-    std::thread::Builder::new().spawn(work).map_err(status)?;
-    Ok(Response::new(receiver.into()))
 }
 
 #[tonic::async_trait]
@@ -150,7 +81,7 @@ impl AgentService for Agent {
         if request.without_disks {
             *early_setup = Some(commands);
         } else {
-            let sandbox = self.build_sandbox(request, commands).map_err(status)?;
+            let sandbox = Sandbox::prepare(self.isolation, request, commands).map_err(status)?;
             self.sandbox.get_or_init(|| Arc::new(sandbox));
         }
         Ok(Response::new(PrepareResponse {}))
@@ -177,7 +108,8 @@ impl AgentService for Agent {
 
     async fn exec(&self, request: Request<Streaming<ExecRequest>>) -> Reply<Self::ExecStream> {
         let (sender, receiver) = mpsc::channel(1);
-        tokio::spawn(exec::run(self.sandbox()?, request.into_inner(), sender));
+        let (sandbox, requests) = (self.sandbox()?, request.into_inner());
+        tokio::spawn(async move { exec::run(&sandbox.exec_context(), requests, sender).await });
         Ok(Response::new(receiver.into()))
     }
 
@@ -201,8 +133,8 @@ impl AgentService for Agent {
 
     async fn copy_in(&self, request: Request<Streaming<CopyInRequest>>) -> Reply<CopyInResponse> {
         let sandbox = self.sandbox()?;
-        copy::receive(sandbox.clone(), request.into_inner()).await.map_err(status)?;
-        sandbox.sync().await.map_err(status)?;
+        copy::receive(sandbox.users.clone(), request.into_inner()).await.map_err(status)?;
+        sandbox.disk.sync_async().await.map_err(status)?;
         Ok(Response::new(CopyInResponse {}))
     }
 
@@ -225,14 +157,14 @@ impl AgentService for Agent {
             let _one_at_a_time = sandbox.freeze_lock.lock();
             sandbox.disk.while_frozen(|| {
                 if sender.send(FreezeResponse {}).is_ok() {
-                    futures::executor::block_on(sender.0.closed());
+                    sender.wait_until_closed();
                 }
             })
         })
     }
 
     async fn sync(&self, _: Request<SyncRequest>) -> Reply<SyncResponse> {
-        self.sandbox()?.sync().await.map_err(status)?;
+        self.sandbox()?.disk.sync_async().await.map_err(status)?;
         Ok(Response::new(SyncResponse {}))
     }
 }

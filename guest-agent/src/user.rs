@@ -8,8 +8,8 @@ use rustix::fs::{Gid, Uid};
 use rustix::process::{DumpableBehavior, Pid, Signal, kill_process, set_dumpable_behavior};
 use rustix::thread::{self, CapabilitySet, CapabilitySets, LinkNameSpaceType};
 
-use crate::Isolation;
 use crate::error::ErrorContext;
+use crate::isolation::Isolation;
 
 /// The user id and group id of the unprivileged user.
 pub const ID: u32 = 1000;

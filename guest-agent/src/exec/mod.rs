@@ -9,7 +9,7 @@ mod vfork;
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use bytes::Bytes;
 use dynocap_proto::guest::control_request::Action;
@@ -24,16 +24,26 @@ use tonic::{Status, Streaming};
 use self::process_tree::{ProcessTree, ProcessTrees};
 pub use self::reaper::{Reaper, is_only_process};
 use self::stdio::{Input, Output, Stdio, Terminal};
-use crate::Isolation;
+use crate::disk::WorkDisk;
 use crate::error::status;
+use crate::isolation::Isolation;
 use crate::processes;
-use crate::service::Sandbox;
+use crate::root::Layers;
+use crate::user::Users;
 
 /// The most that a pipe can hold. Once a command has exited, any output beyond this amount must
 /// have been written later, by a background process.
 const TAIL_BYTES: usize = 1 << 20;
 
 type Responses = mpsc::Sender<Result<ExecResponse, Status>>;
+
+/// The parts of the sandbox that running a command needs.
+pub struct ExecContext<'a> {
+    pub commands: &'a Commands,
+    pub users: &'a Users,
+    pub disk: &'a Arc<WorkDisk>,
+    pub layers: &'a OnceLock<Layers>,
+}
 
 /// The sandbox's running commands, by the id that the daemon gave to each.
 pub struct Commands {
@@ -77,14 +87,18 @@ impl Commands {
 }
 
 /// Serves one Exec call.
-pub async fn run(sandbox: Arc<Sandbox>, requests: Streaming<ExecRequest>, responses: Responses) {
-    let last = execute(&sandbox, requests, &responses).await;
+pub async fn run(
+    context: &ExecContext<'_>,
+    requests: Streaming<ExecRequest>,
+    responses: Responses,
+) {
+    let last = execute(context, requests, &responses).await;
     let last = last.map(|exit| ExecResponse { event: Some(Event::Exit(exit)) });
     let _ = responses.send(last.map_err(status)).await;
 }
 
 async fn execute(
-    sandbox: &Arc<Sandbox>,
+    context: &ExecContext<'_>,
     mut requests: Streaming<ExecRequest>,
     responses: &Responses,
 ) -> io::Result<ExecExit> {
@@ -92,14 +106,14 @@ async fn execute(
     else {
         return Err(io::Error::new(io::ErrorKind::InvalidInput, "the call must begin with start"));
     };
-    let commands = &sandbox.commands;
+    let commands = context.commands;
     let process_tree = Arc::new(commands.process_trees.create()?);
     let (Stdio { input, mut stdout, mut stderr, terminal }, child_fds) =
         Stdio::open(start.terminal)?;
-    child_fds.iter().try_for_each(|fd| sandbox.users.chown_to_user(fd))?;
+    child_fds.iter().try_for_each(|fd| context.users.chown_to_user(fd))?;
 
     let stop_guard = processes::STOP_LOCK.lock().await;
-    let spawned = spawn::spawn(sandbox, &start, &process_tree, child_fds);
+    let spawned = spawn::spawn(context, &start, &process_tree, child_fds);
     drop(stop_guard);
     let child = match spawned {
         Ok(child) => child,
@@ -125,8 +139,8 @@ async fn execute(
     stdout.discard();
     stderr.discard();
 
-    let (out_of_memory, disk_full) = (process_tree.ran_out_of_memory(), sandbox.disk.is_full());
-    sandbox.sync().await?;
+    let (out_of_memory, disk_full) = (process_tree.ran_out_of_memory(), context.disk.is_full());
+    context.disk.sync_async().await?;
     Ok(ExecExit { code: outcome?, out_of_memory, disk_full })
 }
 

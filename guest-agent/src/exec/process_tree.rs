@@ -11,8 +11,8 @@ use std::time::Duration;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 
 use super::lock;
-use crate::Isolation;
 use crate::error::ErrorContext;
+use crate::isolation::Isolation;
 use crate::processes;
 
 const CGROUPS: &str = "/sys/fs/cgroup";

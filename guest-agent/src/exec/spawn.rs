@@ -10,12 +10,12 @@ use dynocap_proto::guest::ExecStart;
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
+use super::ExecContext;
 use super::process_tree::ProcessTree;
 use super::program::Program;
 use super::reaper::Child;
 use super::vfork::vfork;
 use crate::error::describe;
-use crate::service::Sandbox;
 
 /// Why a command did not start, with the exit code and message that a shell would give.
 pub struct SpawnError {
@@ -25,7 +25,7 @@ pub struct SpawnError {
 
 #[allow(unsafe_code)]
 pub fn spawn(
-    sandbox: &Sandbox,
+    context: &ExecContext<'_>,
     start: &ExecStart,
     process_tree: &ProcessTree,
     stdio: [OwnedFd; 3],
@@ -47,7 +47,7 @@ pub fn spawn(
 
     let mut directory_failed = false;
     let mut exec_program = || {
-        if let Err(error) = set_up(sandbox, start, process_tree, &stdio) {
+        if let Err(error) = set_up(context, start, process_tree, &stdio) {
             return error;
         }
         if let Err(error) = rustix::process::chdir(directory.as_c_str()) {
@@ -58,7 +58,7 @@ pub fn spawn(
     };
     // SAFETY: the closure makes only system calls.
     match unsafe { vfork(&mut exec_program) } {
-        Ok(pid) => Ok(sandbox.commands.reaper.register(pid)),
+        Ok(pid) => Ok(context.commands.reaper.register(pid)),
         Err(error) if directory_failed => Err(cannot_enter(error)),
         Err(error) => Err(cannot_run(error)),
     }
@@ -67,7 +67,7 @@ pub fn spawn(
 /// Sets up the child between `vfork` and `execve`, so it may make only system calls.
 #[allow(unsafe_code)]
 fn set_up(
-    sandbox: &Sandbox,
+    context: &ExecContext<'_>,
     start: &ExecStart,
     process_tree: &ProcessTree,
     [stdin, stdout, stderr]: &[OwnedFd; 3],
@@ -84,7 +84,7 @@ fn set_up(
         rustix::process::ioctl_tiocsctty(stdin)?;
     }
     if start.reveal_layers
-        && let Some(layers) = sandbox.layers.get()
+        && let Some(layers) = context.layers.get()
     {
         // SAFETY: a new mount namespace invalidates none of the child's descriptors.
         unsafe { unshare_unsafe(UnshareFlags::NEWNS) }?;
@@ -92,5 +92,5 @@ fn set_up(
             rustix::mount::mount_bind(source.as_c_str(), target.as_c_str())?;
         }
     }
-    sandbox.users.switch_process(start.root)
+    context.users.switch_process(start.root)
 }

@@ -7,7 +7,7 @@ use rustix::fs::{FileType, Stat};
 
 use super::BATCH_BYTES;
 use crate::directory::{Directory, kind};
-use crate::service::Sender;
+use crate::reply::Sender;
 
 pub struct Listings<'a> {
     sender: &'a Sender<ListChangesResponse>,

@@ -17,7 +17,7 @@ use self::listing::Listings;
 use self::stamps::Stamps;
 use crate::directory::Directory;
 use crate::error::ErrorContext;
-use crate::service::Sender;
+use crate::reply::Sender;
 
 /// A response is sent once it holds about this many bytes.
 const BATCH_BYTES: usize = 128 << 10;

@@ -1,0 +1,42 @@
+//! The types of gRPC responses, and the streaming of responses from blocking code.
+
+use std::io;
+
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Response, Status};
+
+use crate::error::status;
+
+pub type Reply<T> = Result<Response<T>, Status>;
+pub type Replies<T> = ReceiverStream<Result<T, Status>>;
+
+/// The sending end of a response stream, for blocking code.
+pub struct Sender<T>(mpsc::Sender<Result<T, Status>>);
+
+impl<T> Sender<T> {
+    /// Blocks while the daemon is not reading. Fails once the daemon has cancelled the call.
+    pub fn send(&self, message: T) -> io::Result<()> {
+        self.0.blocking_send(Ok(message)).map_err(|_| io::ErrorKind::BrokenPipe.into())
+    }
+
+    /// Blocks until the daemon has ended the call.
+    pub fn wait_until_closed(&self) {
+        futures::executor::block_on(self.0.closed());
+    }
+}
+
+/// Runs `produce` on a new thread, and streams the messages that it sends.
+pub fn stream_from_thread<T: Send + 'static>(
+    produce: impl FnOnce(&Sender<T>) -> io::Result<()> + Send + 'static,
+) -> Reply<Replies<T>> {
+    let (sender, receiver) = mpsc::channel(1);
+    let sender = Sender(sender);
+    let work = move || {
+        if let Err(error) = produce(&sender) {
+            let _ = sender.0.blocking_send(Err(status(error)));
+        }
+    };
+    std::thread::Builder::new().spawn(work).map_err(status)?;
+    Ok(Response::new(receiver.into()))
+}

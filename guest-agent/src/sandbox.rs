@@ -1,0 +1,62 @@
+//! The state of a prepared sandbox, which all calls share.
+
+use std::io;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use dynocap_proto::guest::PrepareRequest;
+
+use crate::disk::WorkDisk;
+use crate::exec::{Commands, ExecContext};
+use crate::isolation::Isolation;
+use crate::network;
+use crate::root::{self, Layers};
+use crate::user::Users;
+use crate::workspace::Workspace;
+
+pub struct Sandbox {
+    pub disk: Arc<WorkDisk>,
+    pub users: Arc<Users>,
+    pub commands: Commands,
+    /// Set by the Configure call.
+    pub layers: OnceLock<Layers>,
+    /// Held during a Freeze call, so that only one freeze runs at a time.
+    pub freeze_lock: Mutex<()>,
+}
+
+impl Sandbox {
+    /// Does the part of Prepare that needs disks: mounts them and switches to the sandbox's root.
+    pub fn prepare(
+        isolation: Isolation,
+        request: &PrepareRequest,
+        commands: Commands,
+    ) -> io::Result<Self> {
+        let disk = WorkDisk::mount(isolation)?;
+        let was_new = !std::fs::exists("work/root")?;
+        root::enter(isolation)?;
+        if was_new {
+            disk.reserve_space();
+        }
+        request.interface.iter().try_for_each(network::set_name_server)?;
+        Ok(Self {
+            disk: Arc::new(disk),
+            users: Arc::new(Users::new(isolation)?),
+            commands,
+            layers: OnceLock::new(),
+            freeze_lock: Mutex::new(()),
+        })
+    }
+
+    pub fn workspace(&self) -> io::Result<&Workspace> {
+        let workspace = self.layers.get().and_then(|layers| layers.workspace.as_ref());
+        workspace.ok_or_else(|| io::Error::other("the sandbox has no project"))
+    }
+
+    pub fn exec_context(&self) -> ExecContext<'_> {
+        ExecContext {
+            commands: &self.commands,
+            users: &self.users,
+            disk: &self.disk,
+            layers: &self.layers,
+        }
+    }
+}
