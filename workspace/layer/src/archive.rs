@@ -1,4 +1,4 @@
-//! Adds the entries of a tar archive to a layer, and writes a layer's entries as one.
+//! Converts between tar archives and layers.
 
 use std::ffi::OsStr;
 use std::io::{self, Read, Write};
@@ -50,7 +50,8 @@ impl LayerWriter {
 }
 
 impl Layer {
-    /// Writes these entries of this layer, so that [`LayerWriter::add_tar`] gives the same again.
+    /// Writes the given entries of this layer as a tar archive, from which [`LayerWriter::add_tar`]
+    /// recreates the same entries.
     pub fn write_tar(
         &self,
         entries: impl Iterator<Item = Result<Entry, LayerError>>,
@@ -68,7 +69,7 @@ impl Layer {
                 EntryKind::File { size, .. } => (EntryType::Regular, *size),
                 EntryKind::Dir => (EntryType::Directory, 0),
                 EntryKind::Symlink { target } => {
-                    // The library's own way would tidy a target such as `a//./b`.
+                    // Write the target as a long link, because `tar` would normalise `a//./b`.
                     let mut link = header(EntryType::GNULongLink, target.len() as u64);
                     tar.append_data(&mut link, "@LongLink", target.as_slice())?;
                     (EntryType::Symlink, 0)
@@ -91,7 +92,7 @@ fn header(entry_type: EntryType, size: u64) -> Header {
     header
 }
 
-/// The part of an entry's time that only a PAX record can hold.
+/// The nanoseconds of an entry's modification time, which only a PAX record can hold.
 fn nanoseconds(entry: &mut tar::Entry<'_, impl Read>) -> Option<u32> {
     if entry.header().entry_type().is_pax_local_extensions() {
         return None;

@@ -1,7 +1,8 @@
 //! The on-disk structures of EROFS, as Linux defines them in `fs/erofs/erofs_fs.h`.
 //!
-//! Only the base format is used: extended inodes, flat content, no optional feature. The metadata
-//! area starts at block 0, so an inode may lie anywhere, and its number is its offset over 32.
+//! Only the base format is used: extended inodes, flat content, and no optional feature. The
+//! metadata area starts at block 0, so an inode may be anywhere in the image. An inode's number is
+//! its byte offset divided by 32.
 
 use std::ops::Range;
 
@@ -10,16 +11,18 @@ use crate::{Digest, Kind, Meta};
 pub const BLOCK: usize = 4096;
 pub const SUPERBLOCK_AT: u64 = 1024;
 pub const SUPERBLOCK_LEN: usize = 128;
-/// The root's number has 16 bits, so its inode follows the superblock.
+/// The superblock has only 16 bits for the root's inode number, so the root's inode comes right
+/// after the superblock.
 pub const ROOT_AT: u64 = SUPERBLOCK_AT + SUPERBLOCK_LEN as u64;
 pub const INODE_LEN: usize = 64;
-/// Content up to this size follows its inode in the same block. Anything longer has blocks of its
-/// own, tail included, which keeps it contiguous and keeps inodes dense for a guest's `stat` calls.
+/// Content up to this size is stored inline: right after its inode, in the same block. Longer
+/// content, including its last partial block, goes in separate blocks. That keeps the content
+/// contiguous, and keeps inodes close together for a guest's `stat` calls.
 pub const INLINE_MAX: usize = 2048;
 const SLOT: usize = 32;
 const DIRENT_LEN: usize = 12;
 
-/// A file, directory or link, and where it lies in the image.
+/// A file, directory or symlink, with its byte offsets in the image.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Inode {
     pub kind: Kind,
@@ -32,7 +35,7 @@ pub struct Inode {
 }
 
 impl Inode {
-    /// Where the inode lies, and where its content does.
+    /// The byte ranges of the inode and of its content.
     pub fn extents(&self) -> [Range<u64>; 2] {
         [self.at..self.at + INODE_LEN as u64, self.content_at..self.content_at + self.size]
     }
@@ -55,7 +58,7 @@ impl Inode {
         raw[4..6].copy_from_slice(&(file_type | self.meta.mode).to_le_bytes());
         raw[8..16].copy_from_slice(&self.size.to_le_bytes());
         raw[16..20].copy_from_slice(&block.to_le_bytes());
-        raw[20..24].copy_from_slice(&(number(self.at) as u32).to_le_bytes());
+        raw[20..24].copy_from_slice(&(inode_number(self.at) as u32).to_le_bytes());
         raw[24..28].copy_from_slice(&self.meta.uid.to_le_bytes());
         raw[28..32].copy_from_slice(&self.meta.gid.to_le_bytes());
         raw[32..40].copy_from_slice(&self.meta.mtime.to_le_bytes());
@@ -65,11 +68,11 @@ impl Inode {
     }
 }
 
-fn number(inode_at: u64) -> u64 {
+fn inode_number(inode_at: u64) -> u64 {
     inode_at / SLOT as u64
 }
 
-/// The first offset from `used` on that has room for an inode and `inline` bytes within one block.
+/// The first offset at or after `used` where an inode and `inline` bytes fit within one block.
 pub fn next_slot(used: usize, inline: usize) -> usize {
     let at = used.next_multiple_of(SLOT);
     if at % BLOCK + INODE_LEN + inline <= BLOCK { at } else { at.next_multiple_of(BLOCK) }
@@ -80,7 +83,7 @@ pub fn superblock(blocks: u32, inodes: u32, digest: Digest) -> [u8; SUPERBLOCK_L
     let mut raw = [0; SUPERBLOCK_LEN];
     raw[0..4].copy_from_slice(&MAGIC.to_le_bytes());
     raw[12] = BLOCK.ilog2() as u8;
-    raw[14..16].copy_from_slice(&(number(ROOT_AT) as u16).to_le_bytes());
+    raw[14..16].copy_from_slice(&(inode_number(ROOT_AT) as u16).to_le_bytes());
     raw[16..24].copy_from_slice(&u64::from(inodes).to_le_bytes());
     raw[36..40].copy_from_slice(&blocks.to_le_bytes());
     raw[48..64].copy_from_slice(&digest.0[..16]);
@@ -93,7 +96,7 @@ pub struct Dirent<'a> {
     pub inode_at: u64,
 }
 
-/// A directory's content. `entries` are sorted by name, with `.` and `..` in their places.
+/// Encodes a directory's content. `entries` must include `.` and `..`, and be sorted by name.
 pub fn directory(mut entries: &[Dirent<'_>]) -> Vec<u8> {
     let mut raw = Vec::new();
     while !entries.is_empty() {
@@ -111,7 +114,7 @@ pub fn directory(mut entries: &[Dirent<'_>]) -> Vec<u8> {
                 Kind::Dir => 2,
                 Kind::Symlink => 7,
             };
-            raw.extend_from_slice(&number(entry.inode_at).to_le_bytes());
+            raw.extend_from_slice(&inode_number(entry.inode_at).to_le_bytes());
             raw.extend_from_slice(&(name_at as u16).to_le_bytes());
             raw.extend_from_slice(&[file_type, 0]);
             name_at += entry.name.len();

@@ -1,4 +1,4 @@
-//! What can go wrong with a layer.
+//! The errors of reading and writing layers.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,8 @@ use bstr::BString;
 pub enum LayerError {
     #[error("cannot {action} {path:?}: {source}")]
     Io { action: &'static str, path: PathBuf, source: io::Error },
-    /// The reader given to `add_file` failed. The writer is unchanged, and can go on.
+    /// The reader given to `add_file` failed. The file was not added, and the writer is still
+    /// usable.
     #[error("cannot read the content of {path:?}: {source}")]
     Content { path: BString, source: io::Error },
     #[error("cannot store {path:?}: {reason}")]

@@ -1,7 +1,7 @@
-//! Lays inodes and content out in a layer's file as they arrive, in large writes.
+//! Writes inodes and content to a layer's file as they arrive, in large writes.
 //!
-//! Content is appended in whole blocks. Inodes, and the small files that follow them, fill a
-//! *shelf*: a run of blocks that is reserved between two contents and written when it is full.
+//! Content is appended in whole blocks. Inodes and inline content go in an *inode area*: a run of
+//! blocks that is reserved between the contents of two files, and is written once it is full.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -14,10 +14,11 @@ use crate::erofs::{self, BLOCK, INLINE_MAX, INODE_LEN, Inode};
 use crate::{Digest, Kind, LayerError, Meta};
 
 const BUFFER_LEN: usize = 256 * BLOCK;
-const SHELF_LEN: usize = 16 * BLOCK;
-static ZEROS: [u8; SHELF_LEN] = [0; SHELF_LEN];
+const INODE_AREA_LEN: usize = 16 * BLOCK;
+static ZEROS: [u8; INODE_AREA_LEN] = [0; INODE_AREA_LEN];
 
-/// A layer's file while it is written. It is removed on drop, unless kept.
+/// A layer's file while it is being written. Dropping the `Image` removes the file, unless `keep`
+/// was called.
 pub struct Image {
     file: File,
     path: PathBuf,
@@ -25,9 +26,9 @@ pub struct Image {
     buffer: Vec<u8>,
     buffered: usize,
     buffer_at: u64,
-    shelf: Vec<u8>,
-    shelved: usize,
-    shelf_at: u64,
+    inode_area: Vec<u8>,
+    inode_area_used: usize,
+    inode_area_at: u64,
 }
 
 impl Image {
@@ -36,7 +37,8 @@ impl Image {
         Ok(Self::starting_at(file, path, BLOCK as u64))
     }
 
-    /// Goes on in a layer's file after `leaves`. Its directories and index are cut off.
+    /// Reopens a layer's file to append after the last of `leaves`. Truncates the file there, which
+    /// removes the old directories and index.
     pub fn resume(path: &Path, leaves: &[Inode]) -> Result<Self, LayerError> {
         let ends = leaves.iter().flat_map(Inode::extents).map(|extent| extent.end);
         let start = ends.max().unwrap_or(1).next_multiple_of(BLOCK as u64);
@@ -52,14 +54,14 @@ impl Image {
             kept: false,
             buffer: vec![0; BUFFER_LEN],
             buffered: 0,
-            buffer_at: start + SHELF_LEN as u64,
-            shelf: vec![0; SHELF_LEN],
-            shelved: 0,
-            shelf_at: start,
+            buffer_at: start + INODE_AREA_LEN as u64,
+            inode_area: vec![0; INODE_AREA_LEN],
+            inode_area_used: 0,
+            inode_area_at: start,
         }
     }
 
-    /// Stores `content` and an inode for it. `name` is for errors.
+    /// Stores `content` and an inode for it. `name` is used only in error messages.
     pub fn add(
         &mut self,
         name: &[u8],
@@ -67,7 +69,7 @@ impl Image {
         meta: Meta,
         content: &mut dyn Read,
     ) -> Result<Inode, LayerError> {
-        // With this much room, content that turns out to be small is still in the buffer.
+        // Make enough room that content small enough to inline is never flushed while being read.
         if BUFFER_LEN - self.buffered <= INLINE_MAX {
             self.flush()?;
         }
@@ -77,11 +79,11 @@ impl Image {
             if self.buffered == BUFFER_LEN {
                 self.flush()?;
             }
-            let room = &mut self.buffer[self.buffered..];
-            match content.read(room) {
+            let free = &mut self.buffer[self.buffered..];
+            match content.read(free) {
                 Ok(0) => break,
                 Ok(read) => {
-                    hasher.update(&room[..read]);
+                    hasher.update(&free[..read]);
                     self.buffered += read;
                 }
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
@@ -100,19 +102,19 @@ impl Image {
         let inline_bytes = self.buffered..self.buffered + inline;
         self.pad();
         let slot = self.take_slot(inline)?;
-        inode.at = self.shelf_at + slot as u64;
+        inode.at = self.inode_area_at + slot as u64;
         if size == inline as u64 {
             inode.content_at = inode.at + INODE_LEN as u64;
         }
-        self.shelf[slot..][..INODE_LEN].copy_from_slice(&inode.encode());
-        self.shelf[slot + INODE_LEN..][..inline].copy_from_slice(&self.buffer[inline_bytes]);
+        self.inode_area[slot..][..INODE_LEN].copy_from_slice(&inode.encode());
+        self.inode_area[slot + INODE_LEN..][..inline].copy_from_slice(&self.buffer[inline_bytes]);
         Ok(inode)
     }
 
-    /// Writes what is pending, and returns the first free offset.
-    pub fn drain(&mut self) -> Result<u64, LayerError> {
+    /// Writes all buffered data, and returns the first free offset.
+    pub fn flush_all(&mut self) -> Result<u64, LayerError> {
         self.flush()?;
-        self.write_at(&self.shelf, self.shelf_at)?;
+        self.write_at(&self.inode_area, self.inode_area_at)?;
         Ok(self.end())
     }
 
@@ -120,11 +122,12 @@ impl Image {
         self.file.write_all_at(bytes, at).map_err(LayerError::io("write", &self.path))
     }
 
-    /// Overwrites a leaf that was drained. A guest's root can read every byte of the file.
+    /// Overwrites a leaf's inode and content with zeroes, because root in a guest can read every
+    /// byte of the file. Call `flush_all` first.
     pub fn wipe(&self, leaf: &Inode) -> Result<(), LayerError> {
         for extent in leaf.extents() {
-            for at in extent.clone().step_by(SHELF_LEN) {
-                self.write_at(&ZEROS[..(extent.end - at).min(SHELF_LEN as u64) as usize], at)?;
+            for at in extent.clone().step_by(INODE_AREA_LEN) {
+                self.write_at(&ZEROS[..(extent.end - at).min(INODE_AREA_LEN as u64) as usize], at)?;
             }
         }
         Ok(())
@@ -152,15 +155,16 @@ impl Image {
         Ok(())
     }
 
+    /// Allocates room for an inode and `inline` bytes, and returns its offset in the inode area.
     fn take_slot(&mut self, inline: usize) -> Result<usize, LayerError> {
-        let mut slot = erofs::next_slot(self.shelved, inline);
-        if slot == SHELF_LEN {
-            self.shelf_at = self.drain()?;
-            self.buffer_at += SHELF_LEN as u64;
-            self.shelf.copy_from_slice(&ZEROS);
+        let mut slot = erofs::next_slot(self.inode_area_used, inline);
+        if slot == INODE_AREA_LEN {
+            self.inode_area_at = self.flush_all()?;
+            self.buffer_at += INODE_AREA_LEN as u64;
+            self.inode_area.copy_from_slice(&ZEROS);
             slot = 0;
         }
-        self.shelved = slot + INODE_LEN + inline;
+        self.inode_area_used = slot + INODE_LEN + inline;
         Ok(slot)
     }
 }

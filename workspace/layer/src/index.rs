@@ -1,8 +1,8 @@
-//! The host's view of a layer: a header, fixed-size records, and their names.
+//! The index through which the host reads a layer: a header, fixed-size entries, and their names.
 //!
-//! Record 0 is the root. A directory's children are consecutive records sorted by name, and their
-//! names are consecutive too. The header lies in the first KiB, which EROFS leaves free, so a layer
-//! may be padded at its end. All numbers are little-endian.
+//! Entry 0 is the root. A directory's children are consecutive entries sorted by name, and their
+//! names are stored consecutively too. The header is in the file's first KiB, which EROFS leaves
+//! free, so padding at the end of the file does no harm. All numbers are little-endian.
 
 use std::path::Path;
 
@@ -14,23 +14,24 @@ const VERSION: u32 = 1;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Header {
-    /// The length of the EROFS image, which the records follow.
+    /// The length of the EROFS image in blocks. The index entries follow the image.
     pub blocks: u32,
-    pub records: u32,
+    pub entry_count: u32,
     pub names_len: u64,
-    /// Of the records and names. They hold every content's digest, so it identifies the layer.
+    /// The digest of the index entries and names. The entries hold the digest of every file's
+    /// content, so this digest identifies the whole layer.
     pub digest: Digest,
 }
 
 impl Header {
     pub const LEN: usize = 68;
 
-    pub fn records_at(&self) -> u64 {
+    pub fn index_entries_at(&self) -> u64 {
         u64::from(self.blocks) * BLOCK as u64
     }
 
     pub fn names_at(&self) -> u64 {
-        self.records_at() + u64::from(self.records) * Record::LEN as u64
+        self.index_entries_at() + u64::from(self.entry_count) * IndexEntry::LEN as u64
     }
 
     pub fn end(&self) -> u64 {
@@ -38,7 +39,7 @@ impl Header {
     }
 
     pub fn superblock(&self) -> [u8; erofs::SUPERBLOCK_LEN] {
-        erofs::superblock(self.blocks, self.records, self.digest)
+        erofs::superblock(self.blocks, self.entry_count, self.digest)
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -46,7 +47,7 @@ impl Header {
             &MAGIC[..],
             &VERSION.to_le_bytes(),
             &self.blocks.to_le_bytes(),
-            &self.records.to_le_bytes(),
+            &self.entry_count.to_le_bytes(),
             &self.names_len.to_le_bytes(),
             &self.digest.0,
         ]
@@ -54,7 +55,7 @@ impl Header {
     }
 
     pub fn decode(raw: &[u8; Self::LEN], path: &Path) -> Result<Self, LayerError> {
-        let mut fields = Fields(raw);
+        let mut fields = FieldReader(raw);
         if fields.take() != MAGIC {
             return Err(LayerError::damaged(path, "it has no layer header"));
         }
@@ -64,7 +65,7 @@ impl Header {
         }
         Ok(Self {
             blocks: u32::from_le_bytes(fields.take()),
-            records: u32::from_le_bytes(fields.take()),
+            entry_count: u32::from_le_bytes(fields.take()),
             names_len: u64::from_le_bytes(fields.take()),
             digest: Digest(fields.take()),
         })
@@ -72,7 +73,7 @@ impl Header {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Record {
+pub struct IndexEntry {
     pub name_at: u64,
     pub name_len: u8,
     pub first_child: u32,
@@ -80,7 +81,7 @@ pub struct Record {
     pub inode: Inode,
 }
 
-impl Record {
+impl IndexEntry {
     pub const LEN: usize = 100;
 
     pub fn encode(&self, out: &mut Vec<u8>) {
@@ -108,7 +109,7 @@ impl Record {
     }
 
     pub fn decode(raw: &[u8; Self::LEN]) -> Option<Self> {
-        let mut fields = Fields(raw);
+        let mut fields = FieldReader(raw);
         Some(Self {
             name_at: u64::from_le_bytes(fields.take()),
             name_len: u8::from_le_bytes(fields.take()),
@@ -138,9 +139,9 @@ impl Record {
     }
 }
 
-struct Fields<'a>(&'a [u8]);
+struct FieldReader<'a>(&'a [u8]);
 
-impl Fields<'_> {
+impl FieldReader<'_> {
     fn take<const N: usize>(&mut self) -> [u8; N] {
         let (field, rest) = self.0.split_first_chunk().expect("the fields add up to the length");
         self.0 = rest;

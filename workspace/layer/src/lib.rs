@@ -1,10 +1,11 @@
 //! Read-only file trees that a guest mounts and the host reads by path.
 //!
-//! A layer is one file with two views of the same content. A guest sees an uncompressed EROFS
-//! image (`erofs`). The host never parses that: it uses a sorted index that follows the image
-//! (`index`), and holds each entry's SHA-256 and where its content lies.
+//! A layer is one file with two views of the same content. A guest sees an uncompressed EROFS image
+//! (`erofs`). The host never parses the image. Instead it reads a sorted index (`index`), which
+//! follows the image and holds each entry's SHA-256 and the offset of its content.
 //!
-//! Paths are relative bytes separated by `/`. The root's path is empty.
+//! A path is a relative byte string with `/` as the separator. The root's path is empty. A *leaf*
+//! is any entry other than a directory: a file or a symlink.
 
 mod archive;
 mod digest;
@@ -28,7 +29,7 @@ pub use writer::LayerWriter;
 /// The user and group id of `dev`, who runs commands in a guest.
 pub const GUEST_UID: u32 = 1000;
 
-/// What an entry has beside its name, kind and content.
+/// An entry's mode, owner and modification time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Meta {
     /// Permission bits. File type bits are dropped on writing.

@@ -1,4 +1,4 @@
-//! Reads a layer through its index, touching only what is asked for.
+//! Reads a layer through its index, loading only the parts that the caller asks for.
 
 use std::cmp::Ordering;
 use std::fs::File;
@@ -11,16 +11,16 @@ use bstr::BString;
 use sha2::{Digest as _, Sha256};
 
 use crate::erofs::{INODE_LEN, SUPERBLOCK_AT, SUPERBLOCK_LEN};
-use crate::index::{Header, Record};
+use crate::index::{Header, IndexEntry};
 use crate::tree::{MAX_PATH, components, is_name};
 use crate::{Digest, Kind, LayerError, Meta};
 
 /// An open layer. It stays readable if its file is renamed or removed.
 #[derive(Clone, Debug)]
-pub struct Layer(Arc<Opened>);
+pub struct Layer(Arc<LayerFile>);
 
 #[derive(Debug)]
-struct Opened {
+struct LayerFile {
     file: File,
     path: PathBuf,
     header: Header,
@@ -31,7 +31,7 @@ pub struct Entry {
     pub path: BString,
     pub meta: Meta,
     pub kind: EntryKind,
-    pub(crate) record: Record,
+    pub(crate) index_entry: IndexEntry,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,7 +53,7 @@ impl Layer {
         if len < header.end() {
             return Err(LayerError::damaged(path, "it is cut off"));
         }
-        Ok(Self(Arc::new(Opened { file, path: path.to_owned(), header })))
+        Ok(Self(Arc::new(LayerFile { file, path: path.to_owned(), header })))
     }
 
     pub fn path(&self) -> &Path {
@@ -65,19 +65,20 @@ impl Layer {
         self.0.header.digest
     }
 
-    /// The entry at `path`. Links are not followed, so nothing lies below one.
+    /// The entry at `path`. Symlinks are not followed, so no path below a symlink exists.
     pub fn get(&self, path: &[u8]) -> Result<Option<Entry>, LayerError> {
-        let mut record = self.records(0, 1)?[0];
+        let mut index_entry = self.index_entries(0, 1)?[0];
         for name in components(path) {
-            match self.find_child(&record, name)? {
-                Some(child) => record = child,
+            match self.find_child(&index_entry, name)? {
+                Some(child) => index_entry = child,
                 None => return Ok(None),
             }
         }
-        self.entry(path.into(), record).map(Some)
+        self.entry(path.into(), index_entry).map(Some)
     }
 
-    /// The entries in `dir`, sorted by name. None if it is missing or not a directory.
+    /// The entries in `dir`, sorted by name. The list is empty if `dir` is missing or is not a
+    /// directory.
     pub fn children(&self, dir: &[u8]) -> Result<Vec<Entry>, LayerError> {
         self.get(dir)?.map_or(Ok(Vec::new()), |dir| self.children_of(&dir))
     }
@@ -103,9 +104,9 @@ impl Layer {
         })
     }
 
-    /// A file's content or a link's target. `entry` must come from this layer.
+    /// Reads a file's content or a symlink's target. `entry` must come from this layer.
     pub fn read(&self, entry: &Entry) -> Content {
-        let inode = &entry.record.inode;
+        let inode = &entry.index_entry.inode;
         self.range(inode.content_at, if inode.kind == Kind::Dir { 0 } else { inode.size })
     }
 
@@ -113,14 +114,14 @@ impl Layer {
     pub fn verify(&self) -> Result<(), LayerError> {
         let header = &self.0.header;
         let mut buffer = vec![0; 256 << 10];
-        let index_len = header.end() - header.records_at();
-        if self.hash(header.records_at(), index_len, &mut buffer)? != header.digest
+        let index_len = header.end() - header.index_entries_at();
+        if self.hash(header.index_entries_at(), index_len, &mut buffer)? != header.digest
             || self.bytes(SUPERBLOCK_AT, SUPERBLOCK_LEN)? != header.superblock()
         {
             return Err(self.damaged("its index or superblock has changed"));
         }
         for entry in self.get(b"").transpose().into_iter().chain(self.descendants(b"")) {
-            let Entry { path, record: Record { inode, .. }, .. } = entry?;
+            let Entry { path, index_entry: IndexEntry { inode, .. }, .. } = entry?;
             if self.bytes(inode.at, INODE_LEN)? != inode.encode()
                 || self.hash(inode.content_at, inode.size, &mut buffer)? != inode.sha256
             {
@@ -135,44 +136,46 @@ impl Layer {
         self.range(0, self.0.header.end().next_multiple_of(crate::erofs::BLOCK as u64))
     }
 
-    fn find_child(&self, dir: &Record, name: &[u8]) -> Result<Option<Record>, LayerError> {
+    fn find_child(&self, dir: &IndexEntry, name: &[u8]) -> Result<Option<IndexEntry>, LayerError> {
         let (mut low, mut high) = (0, dir.children);
         while low < high {
             let middle = low + (high - low) / 2;
-            let record = self.records(dir.first_child.saturating_add(middle), 1)?[0];
-            match self.names(record.name_at, record.name_len.into())?.as_slice().cmp(name) {
+            let index_entry = self.index_entries(dir.first_child.saturating_add(middle), 1)?[0];
+            match self.names(index_entry.name_at, index_entry.name_len.into())?.as_slice().cmp(name)
+            {
                 Ordering::Less => low = middle + 1,
                 Ordering::Greater => high = middle,
-                Ordering::Equal => return Ok(Some(record)),
+                Ordering::Equal => return Ok(Some(index_entry)),
             }
         }
         Ok(None)
     }
 
     fn children_of(&self, dir: &Entry) -> Result<Vec<Entry>, LayerError> {
-        let records = self.records(dir.record.first_child, dir.record.children)?;
-        let Some(first) = records.first() else { return Ok(Vec::new()) };
-        let len = records.iter().map(|record| usize::from(record.name_len)).sum();
+        let index_entries =
+            self.index_entries(dir.index_entry.first_child, dir.index_entry.children)?;
+        let Some(first) = index_entries.first() else { return Ok(Vec::new()) };
+        let len = index_entries.iter().map(|index_entry| usize::from(index_entry.name_len)).sum();
         let names = self.names(first.name_at, len)?;
         let mut names = names.as_slice();
-        let entries = records.into_iter().map(|record| {
+        let entries = index_entries.into_iter().map(|index_entry| {
             let name;
-            (name, names) = names.split_at(record.name_len.into());
+            (name, names) = names.split_at(index_entry.name_len.into());
             let path = match dir.path.as_slice() {
                 b"" => name.to_vec(),
                 parent => [parent, b"/", name].concat(),
             };
-            // The length check also ends a cycle of directories.
+            // The length check also stops a cycle of directories in a damaged index.
             if !is_name(name) || path.len() > MAX_PATH {
                 return Err(self.damaged("its index has an impossible path"));
             }
-            self.entry(path.into(), record)
+            self.entry(path.into(), index_entry)
         });
         entries.collect()
     }
 
-    fn entry(&self, path: BString, record: Record) -> Result<Entry, LayerError> {
-        let inode = &record.inode;
+    fn entry(&self, path: BString, index_entry: IndexEntry) -> Result<Entry, LayerError> {
+        let inode = &index_entry.inode;
         let kind = match inode.kind {
             Kind::File => EntryKind::File { size: inode.size, sha256: inode.sha256 },
             Kind::Dir => EntryKind::Dir,
@@ -181,14 +184,14 @@ impl Layer {
                 EntryKind::Symlink { target: self.bytes(inode.content_at, len)?.into() }
             }
         };
-        Ok(Entry { path, meta: inode.meta, kind, record })
+        Ok(Entry { path, meta: inode.meta, kind, index_entry })
     }
 
-    fn records(&self, first: u32, count: u32) -> Result<Vec<Record>, LayerError> {
-        let at = self.0.header.records_at() + u64::from(first) * Record::LEN as u64;
-        let raw = self.bytes(at, count as usize * Record::LEN)?;
-        let records = raw.as_chunks().0.iter().map(Record::decode).collect::<Option<_>>();
-        records.ok_or_else(|| self.damaged("its index has an entry of no known kind"))
+    fn index_entries(&self, first: u32, count: u32) -> Result<Vec<IndexEntry>, LayerError> {
+        let at = self.0.header.index_entries_at() + u64::from(first) * IndexEntry::LEN as u64;
+        let raw = self.bytes(at, count as usize * IndexEntry::LEN)?;
+        let index_entries = raw.as_chunks().0.iter().map(IndexEntry::decode).collect::<Option<_>>();
+        index_entries.ok_or_else(|| self.damaged("its index has an entry of no known kind"))
     }
 
     fn names(&self, at: u64, len: usize) -> Result<Vec<u8>, LayerError> {
@@ -223,7 +226,7 @@ impl Layer {
     }
 }
 
-/// One entry's bytes. Each `read` is one system call, so use large buffers.
+/// A reader of one entry's content. Each `read` is one system call, so use large buffers.
 #[derive(Debug)]
 pub struct Content {
     layer: Layer,

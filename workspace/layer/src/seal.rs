@@ -1,16 +1,17 @@
-//! Completes a layer once all names are known: link counts, directories, index and first block.
+//! Completes a layer once all names are known: writes link counts, directories, the index and the
+//! first block.
 
 use sha2::{Digest as _, Sha256};
 
 use crate::erofs::{self, BLOCK, Dirent, INLINE_MAX, INODE_LEN, Inode};
 use crate::image::Image;
-use crate::index::{Header, Record};
+use crate::index::{Header, IndexEntry};
 use crate::tree::{Node, ROOT, Tree};
 use crate::{Digest, Kind, LayerError};
 
 pub fn seal(image: &mut Image, tree: &Tree, leaves: &mut [Inode]) -> Result<(), LayerError> {
-    let start = image.drain()?;
-    let (order, parents, links) = survey(tree, leaves.len());
+    let start = image.flush_all()?;
+    let (order, parents, links) = walk(tree, leaves.len());
     for (leaf, links) in leaves.iter_mut().zip(links).filter(|(leaf, links)| *links != leaf.links) {
         leaf.links = links;
         if links == 0 { image.wipe(leaf) } else { image.write_at(&leaf.encode(), leaf.at) }?;
@@ -30,8 +31,9 @@ pub fn seal(image: &mut Image, tree: &Tree, leaves: &mut [Inode]) -> Result<(), 
     image.write_at(&first_block, 0)
 }
 
-/// The reachable directories breadth first, each directory's parent, and each leaf's link count.
-fn survey(tree: &Tree, leaves: usize) -> (Vec<usize>, Vec<usize>, Vec<u32>) {
+/// Walks the tree. Returns the reachable directories in breadth-first order, each directory's
+/// parent, and each leaf's link count.
+fn walk(tree: &Tree, leaves: usize) -> (Vec<usize>, Vec<usize>, Vec<u32>) {
     let (mut order, mut parents, mut links) =
         (vec![ROOT], vec![ROOT; tree.dirs.len()], vec![0; leaves]);
     let mut next = 0;
@@ -80,15 +82,16 @@ impl Layout<'_> {
         erofs::directory(&entries)
     }
 
-    /// Directories name each other's inodes, so all are placed before any is written. Their sizes
-    /// do not depend on those places. Returns the end of the image.
+    /// Writes all directories, and returns the end offset of the image. Directories refer to each
+    /// other's inodes, so a first pass assigns every offset and a second pass writes. That works
+    /// because a directory's size does not depend on the offsets.
     fn write_dirs(
         &mut self,
         image: &Image,
         start: u64,
         first_block: &mut [u8],
     ) -> Result<u64, LayerError> {
-        let mut shelved = 0;
+        let mut inode_area_used = 0;
         for &dir in &self.order {
             let size = self.content(dir).len();
             let inode = &mut self.dirs[dir];
@@ -97,20 +100,20 @@ impl Layout<'_> {
                 erofs::ROOT_AT
             } else {
                 let inline = if size <= INLINE_MAX { size } else { 0 };
-                let slot = erofs::next_slot(shelved, inline);
-                shelved = slot + INODE_LEN + inline;
+                let slot = erofs::next_slot(inode_area_used, inline);
+                inode_area_used = slot + INODE_LEN + inline;
                 start + slot as u64
             };
         }
-        let mut shelf = vec![0; shelved.next_multiple_of(BLOCK)];
-        let mut end = start + shelf.len() as u64;
+        let mut inode_area = vec![0; inode_area_used.next_multiple_of(BLOCK)];
+        let mut end = start + inode_area.len() as u64;
         for &dir in &self.order {
             let content = self.content(dir);
             let inode = &mut self.dirs[dir];
             inode.sha256 = Digest::of(&content);
             let slot = match dir {
                 ROOT => &mut first_block[inode.at as usize..],
-                _ => &mut shelf[(inode.at - start) as usize..],
+                _ => &mut inode_area[(inode.at - start) as usize..],
             };
             if content.len() <= INLINE_MAX {
                 inode.content_at = inode.at + INODE_LEN as u64;
@@ -122,15 +125,15 @@ impl Layout<'_> {
             }
             slot[..INODE_LEN].copy_from_slice(&inode.encode());
         }
-        image.write_at(&shelf, start)?;
+        image.write_at(&inode_area, start)?;
         Ok(end)
     }
 
     fn write_index(&self, image: &Image, start: u64) -> Result<Header, LayerError> {
         let blocks = u32::try_from(start / BLOCK as u64).map_err(|_| LayerError::TooLarge)?;
         let children = |dir: usize| &self.tree.dirs[dir].children;
-        let records = 1 + self.order.iter().map(|&dir| children(dir).len()).sum::<usize>();
-        let records = u32::try_from(records).map_err(|_| LayerError::TooLarge)?;
+        let entry_count = 1 + self.order.iter().map(|&dir| children(dir).len()).sum::<usize>();
+        let entry_count = u32::try_from(entry_count).map_err(|_| LayerError::TooLarge)?;
 
         let (mut hasher, mut end) = (Sha256::new(), start);
         let mut append = |bytes: &[u8]| {
@@ -146,7 +149,7 @@ impl Layout<'_> {
                 Node::Leaf(_) => 0,
             };
             let (name_at, name_len) = (names.len() as u64, name.len() as u8);
-            Record { name_at, name_len, first_child, children, inode: *self.inode(node) }
+            IndexEntry { name_at, name_len, first_child, children, inode: *self.inode(node) }
                 .encode(&mut pending);
             first_child += children;
             names.extend_from_slice(name);
@@ -157,9 +160,9 @@ impl Layout<'_> {
         }
         append(&pending)?;
         append(&names)?;
-        // A virtual disk is a whole number of sectors.
+        // Pad the file to a whole block, because a virtual disk is a whole number of sectors.
         image.write_at(&vec![0; (end.next_multiple_of(BLOCK as u64) - end) as usize], end)?;
         let digest = Digest(hasher.finalize().into());
-        Ok(Header { blocks, records, names_len: names.len() as u64, digest })
+        Ok(Header { blocks, entry_count, names_len: names.len() as u64, digest })
     }
 }

@@ -1,4 +1,4 @@
-//! The names in a layer that is being written.
+//! The directory tree of a layer that is being written.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +15,7 @@ pub const ROOT: usize = 0;
 pub enum Node {
     /// An index into the tree's directories.
     Dir(usize),
-    /// An index into the writer's inodes. Hard links share one.
+    /// An index into the writer's inodes. Hard links to one file share an index.
     Leaf(usize),
 }
 
@@ -24,7 +24,8 @@ pub struct Dir {
     pub children: BTreeMap<Box<[u8]>, Node>,
 }
 
-/// Directories lie in one list, so that no depth needs recursion. Removed ones become unreachable.
+/// Directories are stored in one flat list, so that a deep tree needs no recursion. A removed
+/// directory stays in the list but becomes unreachable.
 pub struct Tree {
     pub dirs: Vec<Dir>,
 }
@@ -42,15 +43,16 @@ impl Tree {
         })
     }
 
-    /// Makes `path` and its parents directories. Those that are new get mode 0755 and `like`'s rest.
-    pub fn make_dirs(&mut self, path: &[u8], like: Meta) -> &mut Dir {
+    /// Makes `path` and its parents directories, replacing any leaf in the way. New directories get
+    /// mode 0755, and the owner and time of `template`.
+    pub fn make_dirs(&mut self, path: &[u8], template: Meta) -> &mut Dir {
         let mut dir = ROOT;
         for name in components(path) {
             dir = match self.dirs[dir].children.get(name) {
                 Some(&Node::Dir(child)) => child,
                 _ => {
                     let child = self.dirs.len();
-                    let meta = Meta { mode: 0o755, ..like };
+                    let meta = Meta { mode: 0o755, ..template };
                     self.dirs.push(Dir { meta, children: BTreeMap::new() });
                     self.dirs[dir].children.insert(name.into(), Node::Dir(child));
                     child

@@ -1,4 +1,4 @@
-//! Puts a layer elsewhere: as a tree of real files, or as another name for the layer itself.
+//! Unpacks a layer into real files, or gives the layer's file a second path.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -13,12 +13,13 @@ use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, utimensat};
 use crate::{Entry, EntryKind, Layer, LayerError};
 
 impl Layer {
-    /// Writes the tree into `dir`, which is empty or missing. Times, hard links and modes are kept,
-    /// except set-id bits: the files belong to the caller, and must not lend out that identity.
+    /// Writes the tree into `dir`, which must be empty or missing. Keeps times, hard links and
+    /// modes. Drops set-id bits, because the files belong to the caller and would let others act as
+    /// the caller.
     pub fn unpack(&self, dir: &Path) -> Result<(), LayerError> {
         fs::create_dir_all(dir).map_err(LayerError::io("create", dir))?;
         let mut dirs = Vec::from_iter(self.get(b"")?.map(|root| (dir.to_owned(), root)));
-        let mut linked = HashMap::new();
+        let mut hard_links = HashMap::new();
         for entry in self.descendants(b"") {
             let entry = entry?;
             let path = dir.join(OsStr::from_bytes(&entry.path));
@@ -26,19 +27,20 @@ impl Layer {
                 fs::create_dir(&path).map_err(LayerError::io("create", &path))?;
                 dirs.push((path, entry));
             } else {
-                self.unpack_leaf(&entry, &path, &mut linked)
+                self.unpack_leaf(&entry, &path, &mut hard_links)
                     .map_err(LayerError::io("write", &path))?;
             }
         }
-        // Deepest first, since a directory's own mode may lock us out of it.
+        // Set modes deepest first, because a directory's mode may deny access to its children.
         dirs.iter().rev().try_for_each(|(path, entry)| {
             set_meta(path, entry).map_err(LayerError::io("write", path))
         })
     }
 
-    /// Gives the layer a second name that outlives the first: a hard link, or else a copy.
+    /// Makes the layer available at `to`, even after its first path is removed. Uses a hard link if
+    /// possible, and a copy otherwise.
     pub fn pin(&self, to: &Path) -> Result<Layer, LayerError> {
-        // The link may fail, or `self.path()` may by now name another layer. The result tells.
+        // Linking may fail, or `self.path()` may now name another layer, so check the digest.
         let _ = fs::hard_link(self.path(), to);
         if let Ok(pinned) = Layer::open(to)
             && pinned.digest() == self.digest()
@@ -57,17 +59,17 @@ impl Layer {
         &self,
         entry: &Entry,
         path: &Path,
-        linked: &mut HashMap<u64, PathBuf>,
+        hard_links: &mut HashMap<u64, PathBuf>,
     ) -> io::Result<()> {
-        let inode = &entry.record.inode;
+        let inode = &entry.index_entry.inode;
         if let EntryKind::Symlink { target } = &entry.kind {
             symlink(OsStr::from_bytes(target), path)?;
-        } else if let Some(first) = linked.get(&inode.at) {
+        } else if let Some(first) = hard_links.get(&inode.at) {
             return fs::hard_link(first, path);
         } else {
             write_new(path, self.read(entry), inode.size.clamp(1, 1 << 20) as usize)?;
             if inode.links > 1 {
-                linked.insert(inode.at, path.to_owned());
+                hard_links.insert(inode.at, path.to_owned());
             }
         }
         set_meta(path, entry)

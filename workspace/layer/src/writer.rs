@@ -8,49 +8,52 @@ use bstr::{BString, ByteSlice};
 
 use crate::erofs::Inode;
 use crate::image::Image;
-use crate::index::Record;
+use crate::index::IndexEntry;
 use crate::tree::{MAX_PATH, Node, Tree, check_path};
 use crate::{Entry, Kind, Layer, LayerError, Meta, seal};
 
-/// Writes content as it is added, so memory grows with the number of entries only.
+/// Builds a layer. Content is written as it is added, so memory use grows only with the number of
+/// entries.
 ///
-/// Missing parents are made with mode 0755 and the child's owner. A later entry replaces an
-/// earlier one, also one that stands where a parent must be: links are never followed. Replaced
-/// content is overwritten with zeroes. A writer dropped unfinished removes its file.
+/// Missing parents are created with mode 0755 and the child's owner. A later entry replaces an
+/// earlier entry at the same path. A file or symlink is also replaced when a later entry needs a
+/// parent directory there, so symlinks are never followed. Replaced content is overwritten with
+/// zeroes. Dropping an unfinished writer removes its file.
 pub struct LayerWriter {
     image: Image,
     tree: Tree,
     leaves: Vec<Inode>,
-    /// The leaves that the file had before, by path.
-    earlier: HashMap<BString, usize>,
+    /// After `revise`, the index in `leaves` of each file and symlink of the old layer, by path.
+    old_leaves: HashMap<BString, usize>,
 }
 
 impl LayerWriter {
     pub fn create(path: &Path) -> Result<Self, LayerError> {
-        let (leaves, earlier) = Default::default();
-        Ok(Self { image: Image::create(path)?, tree: Tree::new(), leaves, earlier })
+        let (leaves, old_leaves) = Default::default();
+        Ok(Self { image: Image::create(path)?, tree: Tree::new(), leaves, old_leaves })
     }
 
-    /// Makes a new layer in the file of one that nobody else uses. It starts empty, and what is
-    /// not named to [`Self::keep`] leaves no trace.
+    /// Starts a new layer in the file of an old layer, which nothing else may be using. The new
+    /// layer starts empty. Old entries that are not passed to [`Self::keep`] are erased.
     pub fn revise(path: &Path) -> Result<Self, LayerError> {
-        let (mut leaves, mut earlier, mut by_place) = (Vec::new(), HashMap::new(), HashMap::new());
+        let (mut leaves, mut old_leaves, mut by_offset) =
+            (Vec::new(), HashMap::new(), HashMap::new());
         for entry in Layer::open(path)?.descendants(b"") {
-            let Entry { path, record: Record { inode, .. }, .. } = entry?;
+            let Entry { path, index_entry: IndexEntry { inode, .. }, .. } = entry?;
             if inode.kind != Kind::Dir {
-                let leaf = by_place.entry(inode.at).or_insert_with(|| {
+                let leaf = by_offset.entry(inode.at).or_insert_with(|| {
                     leaves.push(inode);
                     leaves.len() - 1
                 });
-                earlier.insert(path, *leaf);
+                old_leaves.insert(path, *leaf);
             }
         }
-        Ok(Self { image: Image::resume(path, &leaves)?, tree: Tree::new(), leaves, earlier })
+        Ok(Self { image: Image::resume(path, &leaves)?, tree: Tree::new(), leaves, old_leaves })
     }
 
-    /// Adds a file or link as it was before [`Self::revise`], without reading or writing it.
+    /// Adds a file or symlink of the old layer (see [`Self::revise`]), without copying its content.
     pub fn keep(&mut self, path: &[u8]) -> Result<(), LayerError> {
-        let Some(&leaf) = self.earlier.get(path.as_bstr()) else {
+        let Some(&leaf) = self.old_leaves.get(path.as_bstr()) else {
             return Err(LayerError::bad_entry(path, "the earlier layer has no such file"));
         };
         self.tree.put_leaf(path, self.leaves[leaf].meta, leaf);
@@ -66,10 +69,11 @@ impl LayerWriter {
         self.add_leaf(path, Kind::File, meta, &mut content)
     }
 
-    /// A directory that is already there keeps its children. The empty path sets the root's `meta`.
+    /// Adds a directory. If the directory exists, it keeps its children. The empty path sets the
+    /// root's `meta`.
     pub fn add_dir(&mut self, path: &[u8], meta: Meta) -> Result<(), LayerError> {
         check_path(path)?;
-        let meta = storable(meta);
+        let meta = normalize_meta(meta);
         self.tree.make_dirs(path, meta).meta = meta;
         Ok(())
     }
@@ -95,12 +99,12 @@ impl LayerWriter {
         Ok(())
     }
 
-    /// Removes an entry and all below it, if it is there.
+    /// Removes the entry at `path`, if there is one, and everything below it.
     pub fn remove(&mut self, path: &[u8]) {
         self.tree.remove(path);
     }
 
-    /// Empties a directory, if it is one.
+    /// Empties the directory at `path`. Does nothing if `path` is not a directory.
     pub fn clear_dir(&mut self, path: &[u8]) {
         self.tree.clear(path);
     }
@@ -112,7 +116,7 @@ impl LayerWriter {
         })
     }
 
-    /// Completes the file. It is not synced to disk.
+    /// Completes the layer's file, but does not sync it to disk.
     pub fn finish(mut self) -> Result<Layer, LayerError> {
         seal::seal(&mut self.image, &self.tree, &mut self.leaves)?;
         Layer::open(&self.image.keep())
@@ -126,7 +130,7 @@ impl LayerWriter {
         content: &mut dyn Read,
     ) -> Result<(), LayerError> {
         check_leaf_path(path)?;
-        let inode = self.image.add(path, kind, storable(meta), content)?;
+        let inode = self.image.add(path, kind, normalize_meta(meta), content)?;
         self.tree.put_leaf(path, inode.meta, self.leaves.len());
         self.leaves.push(inode);
         Ok(())
@@ -140,6 +144,6 @@ fn check_leaf_path(path: &[u8]) -> Result<(), LayerError> {
     check_path(path)
 }
 
-fn storable(meta: Meta) -> Meta {
+fn normalize_meta(meta: Meta) -> Meta {
     Meta { mode: meta.mode & 0o7777, mtime_nanos: meta.mtime_nanos.min(999_999_999), ..meta }
 }

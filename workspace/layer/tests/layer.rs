@@ -1,4 +1,4 @@
-//! Layers, as our reader and `fsck.erofs` see them.
+//! Writes layers, and checks them with this crate's reader and with `fsck.erofs`.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -39,7 +39,7 @@ fn paths(layer: &Layer) -> Vec<BString> {
     layer.descendants(b"").map(|entry| entry.unwrap().path).collect()
 }
 
-/// Each entry's mode, time and content on disk.
+/// The mode, modification time and content digest of each entry below `root`.
 fn snapshot(root: &Path) -> BTreeMap<BString, (u32, i64, Digest)> {
     let (mut found, mut pending) = (BTreeMap::new(), vec![root.to_owned()]);
     while let Some(dir) = pending.pop() {
@@ -135,7 +135,7 @@ fn later_entries_replace_earlier_ones() {
 }
 
 #[test]
-fn bad_entries_are_refused_and_the_writer_goes_on() {
+fn bad_entries_are_refused_and_the_writer_stays_usable() {
     let (dir, mut writer) = writer();
     for path in ["", "/a", "a/", "a//b", "../a", "a/./b", "a\0", &"n".repeat(256)] {
         let result = writer.add_file(path.as_bytes(), META, io::empty());
@@ -151,7 +151,7 @@ fn bad_entries_are_refused_and_the_writer_goes_on() {
 }
 
 #[test]
-fn archives_cannot_climb_or_be_cut_off() {
+fn archives_with_escaping_paths_or_truncated_content_are_refused() {
     let archive = |name: &[u8]| {
         let mut header = tar::Header::new_gnu();
         header.as_old_mut().name[..name.len()].copy_from_slice(name);
@@ -174,7 +174,7 @@ fn archives_cannot_climb_or_be_cut_off() {
 }
 
 #[test]
-fn damage_is_found_and_a_pin_outlives_its_source() {
+fn damage_is_detected_and_a_pinned_layer_survives_removal_of_the_original() {
     let (dir, mut writer) = writer();
     writer.add_file(b"file", META, &b"content"[..]).unwrap();
     let layer = writer.finish().unwrap();
@@ -184,7 +184,8 @@ fn damage_is_found_and_a_pin_outlives_its_source() {
     assert_eq!(fs::read(pinned.path()).unwrap(), whole);
 
     let file = File::options().write(true).open(pinned.path()).unwrap();
-    // The superblock, the root's entries, the file's inode, its content, and the index.
+    // The offsets are in the superblock, the root's entries, the file's inode, the file's content,
+    // and the index.
     for at in [1030, 1220, 4100, 4162, whole.len() - 4000] {
         file.write_all_at(&[!whole[at]], at as u64).unwrap();
         assert!(matches!(pinned.verify(), Err(LayerError::Damaged { .. })), "{at}");
