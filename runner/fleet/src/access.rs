@@ -1,4 +1,4 @@
-//! Where the queue is, and how to prove who is calling.
+//! The queue's address and credentials, and connecting with them.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -15,25 +15,26 @@ use url::Url;
 use crate::Result;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
-/// Three unanswered pings end a connection.
+/// The client drops a connection after three unanswered pings.
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 const RECONNECT_DELAY: Duration = Duration::from_millis(500);
 
-/// It has no `Debug`, as its URLs may hold a password.
+/// How to reach the queue. This type has no `Debug`, because its URLs may hold a password.
 pub struct Access {
-    /// One URL, or a cluster's with commas between them.
+    /// One URL, or the comma-separated URLs of a cluster.
     pub urls: String,
     /// A `.creds` file, or a file with an NKey seed.
     pub credentials: Option<PathBuf>,
-    /// Trusted in place of the system's roots.
+    /// A file of CA certificates to trust instead of the system's roots.
     pub ca: Option<PathBuf>,
     pub certificate: Option<PathBuf>,
-    /// The certificate's key, if that is not in the same file.
+    /// The client certificate's private key, if the key is not in the certificate's file.
     pub key: Option<PathBuf>,
 }
 
 impl Access {
-    /// The client, which reconnects for as long as it lives, and the address fit to be shown.
+    /// Returns the client, which reconnects for as long as it lives, and the queue's address
+    /// without any credentials, for use in messages.
     pub(crate) async fn connect(&self, log: fn(&str)) -> Result<(Client, String)> {
         tls::install_provider();
         let mut options = ConnectOptions::new()
@@ -74,7 +75,7 @@ impl Access {
         let connected = tokio::time::timeout(limit, connecting).await;
         match connected.unwrap_or_else(|_| Err(ConnectErrorKind::TimedOut.into())) {
             Ok(client) => Ok((client, shown)),
-            Err(error) => Err(refusal(&shown, &error)),
+            Err(error) => Err(describe_connect_error(&shown, &error)),
         }
     }
 
@@ -102,7 +103,7 @@ impl Access {
     }
 }
 
-/// The error does not repeat the text, which may hold a password.
+/// Parses a server's URL. The error does not quote the text, which may hold a password.
 fn parse(text: &str) -> Result<Url> {
     let is_server = |url: &Url| {
         matches!(url.scheme(), "nats" | "tls")
@@ -139,14 +140,14 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
         .ok_or(format!("{} holds no PEM certificate.", path.display()))
 }
 
-/// A file's lines, without what an editor may have put around them.
+/// Reads a text file, without a byte order mark or any whitespace around each line.
 fn read(path: &Path) -> Result<String> {
     let text = fs::read_to_string(path);
     let text = text.map_err(|error| format!("Cannot read {}: {error}.", path.display()))?;
     Ok(text.trim_start_matches('\u{feff}').lines().flat_map(|line| [line.trim(), "\n"]).collect())
 }
 
-fn refusal(shown: &str, error: &ConnectError) -> String {
+fn describe_connect_error(shown: &str, error: &ConnectError) -> String {
     let cause = error.to_string();
     let advice = match error.kind() {
         ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {

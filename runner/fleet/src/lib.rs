@@ -1,12 +1,14 @@
 //! Runs jobs on many hosts through a NATS JetStream queue.
 //!
-//! A run puts a ticket for a job on the `queue`, and a worker that has room takes it. From then on
-//! the two speak directly (`wire`): the worker claims the job, beats while it works, calls for files
-//! and handlers, and hands in the record. What is large goes through the object store (`parcel`).
+//! A run puts a ticket for each job on the `queue`, and a worker with a free slot takes the ticket.
+//! From then on the run and the worker exchange the messages in `wire` directly. The worker claims
+//! the job, sends heartbeats while it works, asks for files and handler calls, and submits the
+//! job's record. Large data goes through the object store (`payload`).
 //!
-//! The run alone decides who holds a job. It grants one claim at a time, and queues the job again
-//! if the ticket vanishes or the holder falls silent. So a job is counted once, whatever the server
-//! repeats or forgets, and neither side keeps any state that must outlast it.
+//! Only the run decides which worker has a job. The run grants one claim at a time, and queues the
+//! job again if the ticket disappears or the worker stops sending heartbeats. So a job is counted
+//! once even if the server repeats or loses messages, and neither side needs state that outlives
+//! its process.
 
 mod access;
 mod parcel;
@@ -20,5 +22,5 @@ pub use queue::Queue;
 pub use run::{Fleet, FleetOptions};
 pub use worker::Worker;
 
-/// Every failure here ends as a sentence for the user, in a job's record or on stderr.
+/// An error in this crate is a sentence for the user, shown in a job's record or on stderr.
 type Result<T> = std::result::Result<T, String>;

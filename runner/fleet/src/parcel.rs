@@ -1,4 +1,4 @@
-//! Bytes of any size: in the message if they are few, and else in the object store.
+//! Transfers data of any size: small data inside the message, and large data in the object store.
 
 use std::io::{self, Cursor, Seek};
 use std::path::Path;
@@ -18,48 +18,50 @@ use tokio::fs::File;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncSeek, AsyncSeekExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 
-use crate::wire::Key;
+use crate::wire::JobKey;
 use crate::{Queue, Result};
 
 const MAX_INLINE_BYTES: u64 = 64 << 10;
-/// For what is read into memory.
+/// The limit for a payload that is read into memory.
 const MAX_MESSAGE_BYTES: u64 = 1 << 30;
 pub const MAX_ARCHIVE_BYTES: u64 = 8 << 30;
 const STALL_LIMIT: Duration = Duration::from_secs(20);
-/// Failures while the server is away do not count: the job's lease bounds that wait.
+/// How often a transfer is tried. A failure while the server is unreachable does not count, because
+/// the job's lease already limits that wait.
 const TRIES: u32 = 4;
 
+/// Data in a message, or a reference to data in the object store.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Parcel {
-    /// In Base64.
+pub enum Payload {
+    /// The data itself, in Base64.
     Inline(String),
-    /// An object's name.
+    /// The name of an object in the object store.
     Stored(String),
 }
 
-/// Packs and opens one job's parcels.
-pub struct Parcels {
+/// Writes and reads the payloads of one job.
+pub struct Payloads {
     queue: Queue,
     prefix: String,
-    /// The job's objects that have passed through here.
+    /// The names of the job's objects that this side has written or read.
     stored: Mutex<Vec<String>>,
 }
 
-impl Parcels {
-    pub fn new(queue: &Queue, key: &Key) -> Self {
+impl Payloads {
+    pub fn new(queue: &Queue, key: &JobKey) -> Self {
         Self { queue: queue.clone(), prefix: format!("{key}/"), stored: Mutex::default() }
     }
 
-    pub async fn pack_bytes(&self, bytes: Vec<u8>) -> Result<Parcel> {
+    pub async fn pack_bytes(&self, bytes: Vec<u8>) -> Result<Payload> {
         self.pack(Cursor::new(bytes), MAX_MESSAGE_BYTES).await
     }
 
-    pub async fn pack_json(&self, value: &impl Serialize) -> Result<Parcel> {
+    pub async fn pack_json(&self, value: &impl Serialize) -> Result<Payload> {
         self.pack_bytes(serde_json::to_vec(value).map_err(failure)?).await
     }
 
-    pub async fn pack_directory(&self, directory: &Path) -> Result<Parcel> {
+    pub async fn pack_directory(&self, directory: &Path) -> Result<Payload> {
         let top = Member { source: directory.into(), name: "work".into() };
         let write = move || {
             let mut members = archive::walk(&top.source, &top.name, &|_| true)?;
@@ -74,36 +76,38 @@ impl Parcels {
         &self,
         mut from: impl AsyncRead + AsyncSeek + Unpin,
         limit: u64,
-    ) -> Result<Parcel> {
+    ) -> Result<Payload> {
         let size = from.seek(io::SeekFrom::End(0)).await.map_err(failure)?;
         check_size(size, limit).map_err(failure)?;
         if size <= MAX_INLINE_BYTES {
             let mut bytes = Vec::new();
             from.rewind().await.map_err(failure)?;
             from.read_to_end(&mut bytes).await.map_err(failure)?;
-            return Ok(Parcel::Inline(STANDARD.encode(bytes)));
+            return Ok(Payload::Inline(STANDARD.encode(bytes)));
         }
-        let name = format!("{}{}", self.prefix, self.queue.unique());
+        let name = format!("{}{}", self.prefix, self.queue.unique_id());
         self.stored.lock().unwrap().push(name.clone());
-        upload(&self.queue, &name, from).await.map(|()| Parcel::Stored(name))
+        upload(&self.queue, &name, from).await.map(|()| Payload::Stored(name))
     }
 
-    pub async fn open_bytes(&self, parcel: &Parcel) -> Result<Vec<u8>> {
+    pub async fn open_bytes(&self, payload: &Payload) -> Result<Vec<u8>> {
         let mut bytes = Cursor::new(Vec::new());
-        self.open(parcel, &mut bytes, MAX_MESSAGE_BYTES).await.map(|()| bytes.into_inner())
+        self.open(payload, &mut bytes, MAX_MESSAGE_BYTES).await.map(|()| bytes.into_inner())
     }
 
-    pub async fn open_json<T: DeserializeOwned>(&self, parcel: &Parcel) -> Result<T> {
-        let value = serde_json::from_slice(&self.open_bytes(parcel).await?);
+    pub async fn open_json<T: DeserializeOwned>(&self, payload: &Payload) -> Result<T> {
+        let value = serde_json::from_slice(&self.open_bytes(payload).await?);
         value.map_err(|error| format!("A message from the queue is malformed: {error}."))
     }
 
-    /// Unpacks it as a guest's files, so that nothing in it leads outside the new directory.
-    pub async fn open_directory(&self, parcel: &Parcel) -> Result<TempDir> {
+    /// Unpacks a directory into a new temporary directory. The archive is treated as untrusted, so
+    /// no entry can lead outside that directory.
+    pub async fn open_directory(&self, payload: &Payload) -> Result<TempDir> {
         let mut file = File::from_std(tempfile::tempfile().map_err(failure)?);
-        self.open(parcel, &mut file, MAX_ARCHIVE_BYTES).await?;
-        // It is read once, and a job may send its work directory with every call to a handler.
-        if let Some(name) = self.own(parcel) {
+        self.open(payload, &mut file, MAX_ARCHIVE_BYTES).await?;
+        // Delete the object now: it is read only once, and a job may send its whole work directory
+        // with every handler call.
+        if let Some(name) = self.own_object(payload) {
             self.queue.objects.delete(name).await.ok();
         }
         let mut file = file.into_std().await;
@@ -117,33 +121,34 @@ impl Parcels {
 
     pub async fn open(
         &self,
-        parcel: &Parcel,
+        payload: &Payload,
         to: &mut (impl AsyncWrite + AsyncSeek + Unpin),
         limit: u64,
     ) -> Result<()> {
-        self.stored.lock().unwrap().extend(self.own(parcel).cloned());
-        match parcel {
-            Parcel::Inline(text) => {
+        self.stored.lock().unwrap().extend(self.own_object(payload).cloned());
+        match payload {
+            Payload::Inline(text) => {
                 to.write_all(&STANDARD.decode(text).map_err(failure)?).await.map_err(failure)?;
             }
-            Parcel::Stored(name) => {
+            Payload::Stored(name) => {
                 let mut tries = 0;
                 while let Err(error) = download(&self.queue, name, to, limit).await {
-                    recover(&self.queue, error, &mut tries).await?;
+                    wait_to_retry(&self.queue, error, &mut tries).await?;
                 }
             }
         }
         to.flush().await.map_err(failure)
     }
 
-    fn own<'a>(&self, parcel: &'a Parcel) -> Option<&'a String> {
-        match parcel {
-            Parcel::Stored(name) if name.starts_with(&self.prefix) => Some(name),
+    /// The name of the payload's object, if the object belongs to this job.
+    fn own_object<'a>(&self, payload: &'a Payload) -> Option<&'a String> {
+        match payload {
+            Payload::Stored(name) if name.starts_with(&self.prefix) => Some(name),
             _ => None,
         }
     }
 
-    /// The objects to delete, now that the job is over.
+    /// Returns the names of the job's objects, so that the caller can delete them after the job.
     pub fn take_stored(&self) -> Vec<String> {
         std::mem::take(&mut self.stored.lock().unwrap())
     }
@@ -159,7 +164,7 @@ pub async fn upload(
         from.rewind().await.map_err(failure)?;
         match queue.objects.put(name, &mut from).await {
             Ok(_) => return Ok(()),
-            Err(error) => recover(queue, io::Error::other(error), &mut tries).await?,
+            Err(error) => wait_to_retry(queue, io::Error::other(error), &mut tries).await?,
         }
     }
 }
@@ -178,7 +183,7 @@ async fn download(
     to.rewind().await?;
     let (mut buffer, mut size) = (vec![0; 256 << 10], 0);
     while let length @ 1.. = timeout(STALL_LIMIT, object.read(&mut buffer)).await?? {
-        // The sender wrote the size above, and may have lied.
+        // The size checked above came from the sender and may be false, so count the bytes too.
         size += length as u64;
         check_size(size, limit)?;
         to.write_all(&buffer[..length]).await?;
@@ -186,16 +191,16 @@ async fn download(
     Ok(())
 }
 
-/// Returns once a transfer is worth another try.
-async fn recover(queue: &Queue, error: io::Error, tries: &mut u32) -> Result<()> {
-    *tries += u32::from(queue.check().is_ok());
+/// Waits until a failed transfer can be tried again. Fails if another try is pointless.
+async fn wait_to_retry(queue: &Queue, error: io::Error, tries: &mut u32) -> Result<()> {
+    *tries += u32::from(queue.check_connected().is_ok());
     if *tries == TRIES
         || matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::FileTooLarge)
     {
         return Err(failure(error));
     }
     sleep(Duration::from_secs(1)).await;
-    while queue.check().is_err() {
+    while queue.check_connected().is_err() {
         sleep(Duration::from_secs(1)).await;
     }
     queue.repair().await;

@@ -1,4 +1,4 @@
-//! The work queue of tickets, and the subjects around it.
+//! The JetStream work queue that holds tickets, and the related NATS subjects.
 
 use std::time::Duration;
 
@@ -12,20 +12,23 @@ use dynobox_runner::harness::HarnessId;
 use futures::StreamExt;
 use tokio::time::timeout;
 
-use crate::wire::{self, Key, Ticket};
+use crate::wire::{self, JobKey, Ticket};
 use crate::{Access, Result};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 const STREAM: &str = "DYNOBOX_JOBS";
 const BUCKET: &str = "dynobox";
-/// A live run replaces a ticket that has expired, so this only clears those of dead runs.
+/// How long the server keeps a ticket. A live run replaces an expired ticket, so in effect only the
+/// tickets of dead runs are removed.
 const TICKET_AGE: Duration = Duration::from_secs(600);
-/// A run deletes its objects. This is for one that was killed.
+/// How long the server keeps an object. A run deletes its own objects, so this limit matters only
+/// for a run that was killed.
 pub const OBJECT_AGE: Duration = Duration::from_secs(6 * 3600);
-/// For a worker that dies between taking a ticket and claiming its job.
+/// The server delivers a ticket again after this long, in case a worker died between taking the
+/// ticket and claiming its job.
 const ACK_WAIT: Duration = Duration::from_secs(15);
 const ANSWER_LIMIT: Duration = Duration::from_secs(5);
-/// Twice an object's chunk.
+/// The smallest `max_payload` that the server may have: twice the size of an object's chunk.
 const MIN_PAYLOAD: usize = 256 << 10;
 
 #[derive(Clone)]
@@ -34,19 +37,20 @@ pub struct Queue {
     pub(crate) objects: ObjectStore,
     jetstream: Context,
     tickets: Stream,
-    /// Without any password.
+    /// The server's address, without any password.
     pub(crate) address: String,
 }
 
 impl Queue {
-    /// Makes the streams if they are not there. `log` is told when the connection changes.
+    /// Connects, and creates the streams if they are missing. Calls `log` when the connection's
+    /// state changes.
     pub async fn connect(access: &Access, log: fn(&str)) -> Result<Self> {
         let (client, address) = access.connect(log).await?;
         if client.max_payload() < MIN_PAYLOAD {
             return Err(format!("The server at {address} needs a `max_payload` of 256KB or more."));
         }
         let jetstream = jetstream::new(client.clone());
-        let (tickets, objects) = streams(&jetstream).await.map_err(|cause| {
+        let (tickets, objects) = open_streams(&jetstream).await.map_err(|cause| {
             format!(
                 "Cannot use JetStream at {address}: {cause}. Start nats-server with -js, and let \
                  this user reach JetStream."
@@ -55,59 +59,64 @@ impl Queue {
         Ok(Self { client, objects, jetstream, tickets, address })
     }
 
-    /// For after a failure, as the server may have come back without its data.
+    /// Creates the streams again if they are missing. Call this after a failure, because the server
+    /// may have restarted without its data.
     pub(crate) async fn repair(&self) {
-        if self.check().is_ok() {
-            streams(&self.jetstream).await.ok();
+        if self.check_connected().is_ok() {
+            open_streams(&self.jetstream).await.ok();
         }
     }
 
-    pub(crate) fn check(&self) -> Result<()> {
+    pub(crate) fn check_connected(&self) -> Result<()> {
         match self.client.connection_state() {
             State::Connected => Ok(()),
             _ => Err(format!("The queue at {} cannot be reached.", self.address)),
         }
     }
 
-    pub(crate) fn unique(&self) -> String {
+    pub(crate) fn unique_id(&self) -> String {
         self.client.new_inbox().rsplit('.').next().unwrap_or_default().into()
     }
 
     pub(crate) async fn subscribe(&self, subject: String) -> Result<Subscriber> {
-        self.bounded(self.client.subscribe(subject)).await
+        self.with_timeout(self.client.subscribe(subject)).await
     }
 
     /// Sends a message that may be lost.
-    pub(crate) async fn tell(&self, subject: String, payload: Vec<u8>) {
-        self.bounded(self.client.publish(subject, payload.into())).await.ok();
+    pub(crate) async fn publish(&self, subject: String, payload: Vec<u8>) {
+        self.with_timeout(self.client.publish(subject, payload.into())).await.ok();
     }
 
-    /// Returns the ticket's place in the stream.
+    /// Queues a ticket and wakes idle workers. Returns the ticket's sequence number in the stream.
     pub(crate) async fn put(&self, harness: HarnessId, ticket: &Ticket) -> Result<u64> {
-        let (subject, payload) = (jobs(harness, &ticket.key), wire::encode(ticket).into());
+        let (subject, payload) =
+            (ticket_subject(harness, &ticket.key), wire::encode(ticket).into());
         let stored = async { self.jetstream.publish(subject, payload).await?.await };
-        let sequence = self.bounded(stored).await?.sequence;
-        self.tell(workers(harness), Vec::new()).await;
+        let sequence = self.with_timeout(stored).await?.sequence;
+        self.publish(workers_subject(harness), Vec::new()).await;
         Ok(sequence)
     }
 
-    pub(crate) async fn holds(&self, harness: HarnessId, key: &Key) -> Result<bool> {
+    pub(crate) async fn has_ticket(&self, harness: HarnessId, key: &JobKey) -> Result<bool> {
         let found = async {
-            match self.tickets.get_last_raw_message_by_subject(&jobs(harness, key)).await {
+            match self.tickets.get_last_raw_message_by_subject(&ticket_subject(harness, key)).await
+            {
                 Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(false),
                 found => found.map(|_| true),
             }
         };
-        self.bounded(found).await
+        self.with_timeout(found).await
     }
 
     pub(crate) async fn remove(&self, sequence: u64) {
-        self.bounded(self.tickets.delete_message(sequence)).await.ok();
+        self.with_timeout(self.tickets.delete_message(sequence)).await.ok();
     }
 
+    /// Fails unless a worker that offers `harness` answers.
     pub(crate) async fn find_worker(&self, harness: HarnessId) -> Result<()> {
-        self.check()?;
-        self.bounded(self.client.request(workers(harness), "".into())).await.map(drop).map_err(|_| {
+        self.check_connected()?;
+        let request = self.client.request(workers_subject(harness), "".into());
+        self.with_timeout(request).await.map(drop).map_err(|_| {
             format!(
                 "No worker at {} offers {harness}. Start `dynobox worker` {VERSION} on a host that \
                  has the harness and its key.",
@@ -116,27 +125,27 @@ impl Queue {
         })
     }
 
-    /// All workers that offer a harness share one.
+    /// Creates or opens the consumer that all workers offering `harness` share.
     pub(crate) async fn consumer(&self, harness: HarnessId) -> Result<PullConsumer> {
         let config = pull::Config {
             durable_name: Some(pool(harness).replace('.', "-")),
-            filter_subject: jobs(harness, "*"),
+            filter_subject: ticket_subject(harness, "*"),
             ack_policy: AckPolicy::Explicit,
             ack_wait: ACK_WAIT,
             ..Default::default()
         };
-        self.bounded(self.tickets.create_consumer(config)).await
+        self.with_timeout(self.tickets.create_consumer(config)).await
     }
 
-    /// The next ticket, if one is there now. A request that waited could not be taken back when
-    /// another harness's job fills the slot.
+    /// Takes a ticket if one is available now. Does not wait, because a waiting request could not
+    /// be cancelled once a job for another harness has filled the worker's slot.
     pub(crate) async fn take(&self, consumer: &PullConsumer) -> Result<Option<Message>> {
         let next =
             async { consumer.fetch().max_messages(1).messages().await?.next().await.transpose() };
-        self.bounded::<_, async_nats::Error>(next).await
+        self.with_timeout::<_, async_nats::Error>(next).await
     }
 
-    async fn bounded<T, E: ToString>(
+    async fn with_timeout<T, E: ToString>(
         &self,
         call: impl Future<Output = std::result::Result<T, E>>,
     ) -> Result<T> {
@@ -149,8 +158,9 @@ impl Queue {
     }
 }
 
-/// Those that exist keep their settings, so that an operator may replicate or bound them.
-async fn streams(
+/// Opens or creates the ticket stream and the object store. If they exist, their settings are kept,
+/// so that an operator can add replicas or limits.
+async fn open_streams(
     jetstream: &Context,
 ) -> std::result::Result<(Stream, ObjectStore), async_nats::Error> {
     let tickets = stream::Config {
@@ -169,16 +179,18 @@ async fn streams(
     Ok((tickets, jetstream.create_object_store(config).await?))
 }
 
-/// A job goes only to a worker of the same version, which cannot overlook a part of it.
+/// Names the group of workers that may run a harness's jobs. The name includes the version, because
+/// a worker of another version might ignore part of a job.
 fn pool(harness: HarnessId) -> String {
     format!("{}.{harness}", VERSION.replace('.', "_"))
 }
 
-fn jobs(harness: HarnessId, key: impl std::fmt::Display) -> String {
+fn ticket_subject(harness: HarnessId, key: impl std::fmt::Display) -> String {
     format!("dynobox.jobs.{}.{key}", pool(harness))
 }
 
-/// Any message here makes idle workers look at the queue, and a request shows that there are some.
-pub fn workers(harness: HarnessId) -> String {
+/// The subject on which a harness's workers listen. A plain message makes idle workers check the
+/// queue. A request gets a reply, which shows that a worker exists.
+pub fn workers_subject(harness: HarnessId) -> String {
     format!("dynobox.workers.{}", pool(harness))
 }

@@ -1,4 +1,4 @@
-//! What a run and a worker say to each other, as JSON.
+//! The JSON messages between a run and a worker.
 
 use std::fmt;
 
@@ -10,14 +10,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::Result;
-use crate::parcel::Parcel;
+use crate::parcel::Payload;
 
-/// Names one job of one run. It is safe as a word of a subject, whoever sent it.
+/// Identifies one job of one run. A key is validated when it is parsed, so it is always safe to use
+/// as a token in a NATS subject.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Key(String);
+pub struct JobKey(String);
 
-impl Key {
+impl JobKey {
     pub fn new(run: &str, number: u64) -> Self {
         Self(format!("{run}-{number}"))
     }
@@ -26,18 +27,18 @@ impl Key {
         self.0.split('-').next().unwrap_or_default()
     }
 
-    /// Where the run takes each [`Request`] about this job.
-    pub fn line(&self) -> String {
+    /// The subject on which the run receives each [`Request`] about this job.
+    pub fn request_subject(&self) -> String {
         format!("dynobox.line.{self}")
     }
 
-    /// Where the run says that it is done with this job, or has withdrawn it.
-    pub fn stop(&self) -> String {
+    /// The subject on which the run announces that this job is finished or withdrawn.
+    pub fn stop_subject(&self) -> String {
         format!("dynobox.stop.{self}")
     }
 }
 
-impl TryFrom<String> for Key {
+impl TryFrom<String> for JobKey {
     type Error = &'static str;
 
     fn try_from(text: String) -> std::result::Result<Self, Self::Error> {
@@ -46,49 +47,53 @@ impl TryFrom<String> for Key {
     }
 }
 
-impl fmt::Display for Key {
+impl fmt::Display for JobKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
 }
 
-/// What lies on the queue.
+/// The message on the queue that offers a job to workers.
 #[derive(Serialize, Deserialize)]
 pub struct Ticket {
-    pub key: Key,
+    pub key: JobKey,
     /// How long the run waits for a silent worker.
     pub lease_seconds: u16,
-    /// An [`Order`].
-    pub order: Parcel,
+    /// Holds a [`JobRequest`].
+    #[serde(rename = "order")]
+    pub job_request: Payload,
 }
 
-/// All that a run may decide. The harness's program, the keys, the network and the kind of sandbox
-/// are the worker's, and have no field here.
+/// Everything that a run may decide about a job. The worker chooses the harness's program, the
+/// keys, the network and the kind of sandbox, so those have no field here.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Order {
+pub struct JobRequest {
     pub job: Job,
     pub project: Option<ArchiveId>,
     pub share_project: bool,
 }
 
-/// From a worker. It repeats each until it has a [`Reply`], so each is safe to get twice.
+/// A request from a worker to a run. The worker repeats a request until it gets a [`Reply`], so
+/// receiving a request twice must be harmless.
 #[derive(Serialize, Deserialize)]
 pub struct Request {
-    /// The worker's own name for this attempt.
+    /// The id that the worker chose for this attempt.
     pub claim: String,
-    pub ask: Ask,
+    #[serde(rename = "ask")]
+    pub message: WorkerMessage,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Ask {
+pub enum WorkerMessage {
     Claim {
         worker: String,
     },
-    Beat(Status),
-    /// A [`Call`]. The number tells a repetition from a new one.
-    Call(u64, Parcel),
+    #[serde(rename = "beat")]
+    Heartbeat(Status),
+    /// A payload that holds a [`Call`]. The number distinguishes a retry from a new call.
+    Call(u64, Payload),
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -100,34 +105,39 @@ pub struct Status {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reply {
-    Go,
-    /// The job is another's, or nobody's.
+    #[serde(rename = "go")]
+    Continue,
+    /// The job belongs to another worker, or to no worker.
     Stop,
-    Answer(Result<Parcel>),
+    Answer(Result<Payload>),
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Call {
-    /// Answered with the archive, as a [`Parcel`].
-    Supply(ArchiveId),
-    /// Answered with [`Handled`]. `root` is the name that `input` has for the directory in `files`.
-    Handler { handler: HandlerId, input: Value, root: String, files: Parcel },
-    /// Answered only if the run wants the files. Otherwise it stops the job.
+    /// Asks for an archive. The answer holds a [`Payload`] that names the archive's object.
+    #[serde(rename = "supply")]
+    FetchArchive(ArchiveId),
+    /// Runs a handler on the directory in `files`. `root` is the path by which `input` refers to
+    /// that directory. The answer holds a [`HandlerResult`].
+    Handler { handler: HandlerId, input: Value, root: String, files: Payload },
+    /// Submits the job's record. The run answers only if it wants the job's files, and otherwise
+    /// stops the job.
     Finish { record: Box<Record>, has_files: bool },
-    /// The work directory.
-    Files(Result<Parcel>),
+    /// Submits the job's work directory.
+    Files(Result<Payload>),
 }
 
-/// A [`dynobox_runner::execute::Answer`].
+/// A [`dynobox_runner::execute::Answer`], with its byte fields as payloads.
 #[derive(Serialize, Deserialize)]
-pub struct Handled {
+pub struct HandlerResult {
     pub result: Value,
-    pub gone: Parcel,
-    pub changed: Parcel,
+    pub gone: Payload,
+    pub changed: Payload,
 }
 
-/// For the types that are sent whole, which hold no path and no map.
+/// Encodes a ticket, request or reply. These types hold no path and no map, so encoding them as
+/// JSON cannot fail.
 pub fn encode(message: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(message).expect("strings and numbers are JSON")
 }

@@ -1,4 +1,4 @@
-//! What a run does when a worker calls: it supplies archives, runs handlers, and takes results.
+//! Serves a worker's calls: supplies archives, runs handlers, and receives results.
 
 use std::time::Instant;
 
@@ -9,35 +9,41 @@ use dynobox_runner::record::Record;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::posting::Posting;
+use super::posting::QueuedJob;
 use crate::Result;
-use crate::parcel::{self, MAX_ARCHIVE_BYTES, Parcel, check_size, failure};
+use crate::parcel::{self, MAX_ARCHIVE_BYTES, Payload, check_size, failure};
 use crate::queue::OBJECT_AGE;
-use crate::wire::{Call, Handled};
+use crate::wire::{Call, HandlerResult};
 
-pub enum Done {
-    Answer(Result<Parcel>),
-    /// With whether the worker has files to go with it.
+/// The outcome of one call from a worker.
+pub enum CallOutcome {
+    Answer(Result<Payload>),
+    /// The job's record, and whether the worker can also send the job's files.
     Finish(Box<Record>, bool),
     Files(Result<TempDir>),
 }
 
-pub async fn work(posting: &Posting<'_>, call: Parcel) -> Result<Done> {
-    let parcels = &posting.parcels;
-    Ok(match parcels.open_json(&call).await? {
-        Call::Supply(archive) => Done::Answer(supply(posting, archive).await),
-        Call::Handler { handler, input, root, files } => {
-            Done::Answer(handle(posting, handler, input, &root, &files).await)
+pub async fn serve(queued_job: &QueuedJob<'_>, call: Payload) -> Result<CallOutcome> {
+    let payloads = &queued_job.payloads;
+    Ok(match payloads.open_json(&call).await? {
+        Call::FetchArchive(archive) => {
+            CallOutcome::Answer(supply_archive(queued_job, archive).await)
         }
-        Call::Finish { record, has_files } => Done::Finish(record, has_files),
-        Call::Files(files) => Done::Files(async { parcels.open_directory(&files?).await }.await),
+        Call::Handler { handler, input, root, files } => {
+            CallOutcome::Answer(run_handler(queued_job, handler, input, &root, &files).await)
+        }
+        Call::Finish { record, has_files } => CallOutcome::Finish(record, has_files),
+        Call::Files(files) => {
+            CallOutcome::Files(async { payloads.open_directory(&files?).await }.await)
+        }
     })
 }
 
-/// An archive is uploaded only when a worker lacks it, and then once for all of them.
-async fn supply(posting: &Posting<'_>, archive: ArchiveId) -> Result<Parcel> {
-    let (fleet, path) = (posting.fleet, posting.context.archives.path(&archive));
-    let (name, mut supplied) = (fleet.object(&archive), fleet.supplied.lock().await);
+/// Makes an archive available in the object store. An archive is uploaded only when a worker asks
+/// for it, and that one upload serves all workers.
+async fn supply_archive(queued_job: &QueuedJob<'_>, archive: ArchiveId) -> Result<Payload> {
+    let (fleet, path) = (queued_job.fleet, queued_job.context.archives.path(&archive));
+    let (name, mut supplied) = (fleet.object_name(&archive), fleet.supplied.lock().await);
     let is_fresh = supplied.get(&archive).is_some_and(|since| since.elapsed() < OBJECT_AGE / 2);
     if !is_fresh || fleet.queue.objects.info(&name).await.is_err() {
         let file = tokio::fs::File::open(path).await.map_err(failure)?;
@@ -47,24 +53,24 @@ async fn supply(posting: &Posting<'_>, archive: ArchiveId) -> Result<Parcel> {
         parcel::upload(&fleet.queue, &name, file).await?;
         supplied.insert(archive, started);
     }
-    posting.parcels.pack_json(&Parcel::Stored(name)).await
+    queued_job.payloads.pack_json(&Payload::Stored(name)).await
 }
 
-async fn handle(
-    posting: &Posting<'_>,
+async fn run_handler(
+    queued_job: &QueuedJob<'_>,
     handler: HandlerId,
     mut input: Value,
     root: &str,
-    files: &Parcel,
-) -> Result<Parcel> {
-    let script = posting.context.script.ok_or("the dyno has no handlers")?;
-    let parcels = &posting.parcels;
-    let copy = parcels.open_directory(files).await?;
-    let here = copy.path().to_string_lossy();
-    rename(&mut input, root, &here);
+    files: &Payload,
+) -> Result<Payload> {
+    let script = queued_job.context.script.ok_or("the dyno has no handlers")?;
+    let payloads = &queued_job.payloads;
+    let copy = payloads.open_directory(files).await?;
+    let local_root = copy.path().to_string_lossy();
+    rename(&mut input, root, &local_root);
     let Answer { mut result, gone, changed } =
         script.call(handler, input, Some(copy.path())).await?;
-    rename(&mut result, &here, root);
-    let (gone, changed) = (parcels.pack_bytes(gone).await?, parcels.pack_bytes(changed).await?);
-    parcels.pack_json(&Handled { result, gone, changed }).await
+    rename(&mut result, &local_root, root);
+    let (gone, changed) = (payloads.pack_bytes(gone).await?, payloads.pack_bytes(changed).await?);
+    payloads.pack_json(&HandlerResult { result, gone, changed }).await
 }

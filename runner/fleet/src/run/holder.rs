@@ -1,4 +1,5 @@
-//! The run's side of one attempt: it answers the worker that holds a job, and notices its silence.
+//! The run's side of one attempt at a job: answers the worker that claimed the job, and detects
+//! when that worker stops responding.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -14,137 +15,147 @@ use futures::future::LocalBoxFuture;
 use futures::stream::FuturesUnordered;
 use tokio::time::{MissedTickBehavior, interval};
 
-use super::calls::{self, Done};
-use super::posting::{Claim, Posting};
+use super::calls::{self, CallOutcome};
+use super::posting::{Claim, QueuedJob};
 use crate::Result;
-use crate::parcel::Parcel;
-use crate::wire::{Ask, Reply, Request, Status};
+use crate::parcel::Payload;
+use crate::wire::{Reply, Request, Status, WorkerMessage};
 
-pub struct Holder<'a> {
-    posting: Rc<Posting<'a>>,
+pub struct ClaimedJob<'a> {
+    queued_job: Rc<QueuedJob<'a>>,
     claim: Claim,
-    /// The worker has shown that it knows the job to be its own.
+    /// Whether the worker has sent anything after its claim, which shows that it got the job.
     is_confirmed: bool,
     calls: HashMap<u64, CallState>,
-    working: FuturesUnordered<LocalBoxFuture<'a, (u64, Result<Done>)>>,
-    /// The call that brought the record.
-    finish: u64,
+    calls_in_progress: FuturesUnordered<LocalBoxFuture<'a, (u64, Result<CallOutcome>)>>,
+    /// The number of the `Finish` call, which brought the record.
+    finish_call: u64,
 }
 
 enum CallState {
-    /// With where the worker's latest repetition wants the reply.
+    /// The call is being served. Holds the reply subject of the worker's latest retry.
     Open(Subject),
     Answered(Reply),
 }
 
-pub enum Loss {
-    /// The worker never began, so this was no attempt.
+/// Why an attempt ended without a record.
+pub enum AttemptError {
+    /// The worker never started the job, so the attempt does not count.
     Unconfirmed,
-    /// With the worker's name.
+    /// The named worker stopped sending heartbeats.
     Silent(String),
     Failed(String),
 }
 
-impl<'a> Holder<'a> {
-    pub fn new(posting: Rc<Posting<'a>>, claim: Claim) -> Self {
-        let (calls, working) = Default::default();
-        Self { posting, claim, is_confirmed: false, calls, working, finish: 0 }
+impl<'a> ClaimedJob<'a> {
+    pub fn new(queued_job: Rc<QueuedJob<'a>>, claim: Claim) -> Self {
+        let (calls, calls_in_progress) = Default::default();
+        Self { queued_job, claim, is_confirmed: false, calls, calls_in_progress, finish_call: 0 }
     }
 
-    /// The record, and whether the worker has files to go with it.
-    pub async fn record(&mut self) -> std::result::Result<(Record, bool), Loss> {
+    /// Waits for the job's record. Also returns whether the worker can send the job's files.
+    pub async fn record(&mut self) -> std::result::Result<(Record, bool), AttemptError> {
         loop {
-            if let (number, Done::Finish(record, has_files)) = self.serve().await? {
-                self.finish = number;
+            if let (number, CallOutcome::Finish(record, has_files)) = self.serve().await? {
+                self.finish_call = number;
                 return Ok((*record, has_files));
             }
         }
     }
 
+    /// Answers the `Finish` call, which asks the worker for the job's files, and waits for them.
     async fn files(&mut self) -> std::result::Result<Files, SiteError> {
-        self.answer(self.finish, Ok(Parcel::Inline(String::new()))).await;
+        self.answer(self.finish_call, Ok(Payload::Inline(String::new()))).await;
         loop {
             return match self.serve().await {
-                Ok((_, Done::Files(files))) => files.map(Files::Copied).map_err(SiteError),
+                Ok((_, CallOutcome::Files(files))) => files.map(Files::Copied).map_err(SiteError),
                 Ok(_) => continue,
-                Err(Loss::Failed(error)) => Err(SiteError(error)),
+                Err(AttemptError::Failed(error)) => Err(SiteError(error)),
                 Err(_) => Err(SiteError(format!("The worker {} fell silent.", self.claim.worker))),
             };
         }
     }
 
-    /// Answers the worker until it hands something in.
-    async fn serve(&mut self) -> std::result::Result<(u64, Done), Loss> {
-        let posting = self.posting.clone();
-        let (fleet, harness) = (posting.fleet, posting.job.harness.id);
-        let connections = || fleet.queue.client.statistics().connects.load(Ordering::Relaxed);
-        // Silence is counted in ticks, so that a pause of this process is not held against the worker.
-        let (mut ticks, mut silence, mut connection) =
-            (interval(Duration::from_secs(1)), 0, connections());
+    /// Answers the worker until it submits the record or the files.
+    async fn serve(&mut self) -> std::result::Result<(u64, CallOutcome), AttemptError> {
+        let queued_job = self.queued_job.clone();
+        let (fleet, harness) = (queued_job.fleet, queued_job.job.harness.id);
+        let connect_count = || fleet.queue.client.statistics().connects.load(Ordering::Relaxed);
+        // Silence is counted in ticks, not by the clock, so that a pause of this process does not
+        // count against the worker.
+        let (mut ticks, mut silent_ticks, mut last_connect_count) =
+            (interval(Duration::from_secs(1)), 0, connect_count());
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
-                (Request { claim, ask }, reply) = posting.request() => {
+                (Request { claim, message }, reply) = queued_job.request() => {
                     if claim == self.claim.id {
-                        silence = 0;
-                        self.hear(ask, reply).await;
+                        silent_ticks = 0;
+                        self.handle_message(message, reply).await;
                     } else {
-                        posting.reply(reply, &Reply::Stop).await;
+                        queued_job.reply(reply, &Reply::Stop).await;
                     }
                 }
-                Some((number, done)) = self.working.next() => match done.map_err(Loss::Failed)? {
-                    Done::Answer(answer) => self.answer(number, answer).await,
-                    done => return Ok((number, done)),
-                },
+                Some((number, outcome)) = self.calls_in_progress.next() => {
+                    match outcome.map_err(AttemptError::Failed)? {
+                        CallOutcome::Answer(answer) => self.answer(number, answer).await,
+                        outcome => return Ok((number, outcome)),
+                    }
+                }
                 _ = ticks.tick() => {
-                    let link = fleet.queue.check();
-                    // Nor is the server's absence.
-                    let is_steady = std::mem::replace(&mut connection, connections()) == connection && link.is_ok();
-                    silence = if is_steady { silence + 1 } else { 0 };
-                    if !is_steady || silence == 1 {
-                        fleet.endure(harness, link).map_err(Loss::Failed)?;
+                    let connected = fleet.queue.check_connected();
+                    // Time without a connection to the server does not count as silence either.
+                    let previous = std::mem::replace(&mut last_connect_count, connect_count());
+                    let stayed_connected = previous == last_connect_count && connected.is_ok();
+                    silent_ticks = if stayed_connected { silent_ticks + 1 } else { 0 };
+                    if !stayed_connected || silent_ticks == 1 {
+                        fleet.tolerate_outage(harness, connected).map_err(AttemptError::Failed)?;
                     }
-                    if silence > fleet.lease_seconds {
-                        let worker = self.claim.worker.clone();
-                        return Err(if self.is_confirmed { Loss::Silent(worker) } else { Loss::Unconfirmed });
+                    if silent_ticks > fleet.lease_seconds {
+                        return Err(if self.is_confirmed {
+                            AttemptError::Silent(self.claim.worker.clone())
+                        } else {
+                            AttemptError::Unconfirmed
+                        });
                     }
                 }
             }
         }
     }
 
-    async fn hear(&mut self, ask: Ask, reply: Subject) {
-        let posting = self.posting.clone();
-        self.is_confirmed |= !matches!(ask, Ask::Claim { .. });
-        match ask {
-            Ask::Claim { .. } => posting.reply(reply, &Reply::Go).await,
-            Ask::Beat(Status { phase, note }) => {
-                (posting.context.on_phase)(phase);
-                (posting.context.notify)(&format!("{} {note}", self.claim.worker));
-                posting.reply(reply, &Reply::Go).await;
+    async fn handle_message(&mut self, message: WorkerMessage, reply: Subject) {
+        let queued_job = self.queued_job.clone();
+        self.is_confirmed |= !matches!(message, WorkerMessage::Claim { .. });
+        match message {
+            WorkerMessage::Claim { .. } => queued_job.reply(reply, &Reply::Continue).await,
+            WorkerMessage::Heartbeat(Status { phase, note }) => {
+                (queued_job.context.on_phase)(phase);
+                (queued_job.context.notify)(&format!("{} {note}", self.claim.worker));
+                queued_job.reply(reply, &Reply::Continue).await;
             }
-            Ask::Call(number, call) => {
+            WorkerMessage::Call(number, call) => {
                 if let Some(CallState::Answered(answer)) = self.calls.get(&number) {
-                    posting.reply(reply, answer).await;
+                    queued_job.reply(reply, answer).await;
                 } else if self.calls.insert(number, CallState::Open(reply)).is_none() {
-                    self.working
-                        .push(Box::pin(async move { (number, calls::work(&posting, call).await) }));
+                    self.calls_in_progress.push(Box::pin(async move {
+                        (number, calls::serve(&queued_job, call).await)
+                    }));
                 }
             }
         }
     }
 
-    async fn answer(&mut self, number: u64, answer: Result<Parcel>) {
+    async fn answer(&mut self, number: u64, answer: Result<Payload>) {
         let reply = Reply::Answer(answer);
         if let Some(CallState::Open(to)) =
             self.calls.insert(number, CallState::Answered(reply.clone()))
         {
-            self.posting.reply(to, &reply).await;
+            self.queued_job.reply(to, &reply).await;
         }
     }
 }
 
-impl Remains for Holder<'_> {
+impl Remains for ClaimedJob<'_> {
     fn close<'a>(
         mut self: Box<Self>,
         keep: bool,

@@ -1,4 +1,4 @@
-//! The side of `dynobox run`: it hands jobs to workers, and stays to answer them.
+//! The `dynobox run` side of a fleet: queues jobs for workers, and answers the workers' calls.
 
 mod calls;
 mod holder;
@@ -22,39 +22,41 @@ use tokio_util::task::TaskTracker;
 
 use crate::parcel::{MAX_ARCHIVE_BYTES, check_size};
 use crate::{Queue, Result};
-use holder::{Holder, Loss};
-use posting::Posting;
+use holder::{AttemptError, ClaimedJob};
+use posting::QueuedJob;
 
-/// How many workers may die with one job, which may be what kills them.
+/// How many workers may be lost on one job. Retries are limited because the job itself may be what
+/// kills the workers.
 const ATTEMPTS: usize = 3;
-/// How many leases long a run does without the queue, or without any worker for a harness.
-const PATIENCE: u32 = 6;
-/// Workers that were running before a server's restart need a moment to find it again.
+/// How long a run waits for an unreachable queue or a missing worker, as a number of leases.
+const OUTAGE_LEASES: u32 = 6;
+/// How long a new run looks for workers. After a server restart, workers need time to reconnect.
 const WORKER_SEARCH: Duration = Duration::from_secs(2);
-const WITHDRAWAL_LIMIT: Duration = Duration::from_secs(3);
+/// How long a run that is ending waits for its tickets and objects to be deleted.
+const CLEANUP_LIMIT: Duration = Duration::from_secs(3);
 
 pub struct FleetOptions<'a> {
-    /// How long a silent worker keeps its job.
+    /// How long a worker may be silent before it loses its job.
     pub lease_seconds: u16,
     pub share_project: bool,
-    /// Lists the files of the project at a root.
+    /// Lists the files of the project in the given root directory.
     pub project_files: &'a dyn Fn(&Path) -> Result<Vec<Member>>,
 }
 
-/// One run's use of the workers. Dropping it withdraws the run.
+/// Executes one run's jobs on workers. Dropping the `Fleet` withdraws the run from the queue.
 pub struct Fleet {
     queue: Queue,
     id: String,
-    posted: Cell<u64>,
+    queued_count: Cell<u64>,
     lease_seconds: u16,
     share_project: bool,
     projects: HashMap<PathBuf, ArchiveId>,
     /// The archives that a worker has asked for, each with the time of its upload.
     supplied: tokio::sync::Mutex<HashMap<ArchiveId, Instant>>,
-    /// Since when a harness's jobs have had nowhere to go.
-    troubles: RefCell<HashMap<HarnessId, Instant>>,
-    /// Clears up after jobs.
-    chores: TaskTracker,
+    /// For each harness whose jobs cannot reach a worker, the time when that problem began.
+    outages: RefCell<HashMap<HarnessId, Instant>>,
+    /// The background tasks that delete tickets and objects after jobs end.
+    cleanup_tasks: TaskTracker,
 }
 
 impl Fleet {
@@ -74,7 +76,7 @@ impl Fleet {
         {
             let members = (options.project_files)(root)?;
             let sizes = members.iter().filter_map(|member| member.source.symlink_metadata().ok());
-            // Without times and owners, so that a fresh checkout has the same digest.
+            // Leave out times and owners, so that a fresh checkout has the same digest.
             let archive = check_size(sizes.map(|file| file.len()).sum(), MAX_ARCHIVE_BYTES)
                 .and_then(|()| plan.archives.add_as(&members, tar::HeaderMode::Deterministic))
                 .map_err(|error| {
@@ -83,65 +85,67 @@ impl Fleet {
             projects.insert(root.clone(), archive);
         }
         Ok(Self {
-            id: queue.unique(),
+            id: queue.unique_id(),
             queue,
-            posted: Cell::new(0),
+            queued_count: Cell::new(0),
             lease_seconds: options.lease_seconds,
             share_project: options.share_project,
             projects,
             supplied: Default::default(),
-            troubles: Default::default(),
-            chores: TaskTracker::new(),
+            outages: Default::default(),
+            cleanup_tasks: TaskTracker::new(),
         })
     }
 
-    /// Passes an error on once errors have lasted too long. The time is shared, so that a thousand
-    /// jobs do not each wait it out.
-    fn endure(&self, harness: HarnessId, outcome: Result<()>) -> Result<()> {
-        let troubles = &mut *self.troubles.borrow_mut();
-        let patience = u32::from(self.lease_seconds) * PATIENCE;
+    /// Ignores an error until errors for this harness have lasted `OUTAGE_LEASES` leases. All of
+    /// the harness's jobs share one timer, so that each job does not wait the full time again.
+    fn tolerate_outage(&self, harness: HarnessId, outcome: Result<()>) -> Result<()> {
+        let outages = &mut *self.outages.borrow_mut();
+        let limit = u32::from(self.lease_seconds) * OUTAGE_LEASES;
         match outcome {
-            Ok(()) => drop(troubles.remove(&harness)),
+            Ok(()) => drop(outages.remove(&harness)),
             Err(error) => {
-                if troubles.entry(harness).or_insert_with(Instant::now).elapsed().as_secs()
-                    >= patience.into()
+                if outages.entry(harness).or_insert_with(Instant::now).elapsed().as_secs()
+                    >= limit.into()
                 {
-                    return Err(format!("Gave up after {patience} s. {error}"));
+                    return Err(format!("Gave up after {limit} s. {error}"));
                 }
             }
         }
         Ok(())
     }
 
-    /// `lost` gets the name of each worker that fell silent with the job.
+    /// Runs the job on up to `ATTEMPTS` workers in turn. Adds to `lost` the name of each worker
+    /// that stopped responding.
     async fn attempts<'a>(
         &'a self,
         job: &'a Job,
         context: &'a Context<'a>,
         lost: &mut Vec<String>,
     ) -> Result<Executed<'a>> {
-        let posting = Rc::new(Posting::new(self, job, context).await?);
+        let queued_job = Rc::new(QueuedJob::new(self, job, context).await?);
         while lost.len() < ATTEMPTS {
-            let mut holder = Holder::new(posting.clone(), posting.wait_for_claim().await?);
-            match holder.record().await {
+            let mut claimed_job =
+                ClaimedJob::new(queued_job.clone(), queued_job.wait_for_claim().await?);
+            match claimed_job.record().await {
                 Ok((record, has_files)) => {
-                    return Ok((record, has_files.then(|| Box::new(holder) as _)));
+                    return Ok((record, has_files.then(|| Box::new(claimed_job) as _)));
                 }
-                Err(Loss::Unconfirmed) => {}
-                Err(Loss::Silent(worker)) => lost.push(worker),
-                Err(Loss::Failed(error)) => return Err(error),
+                Err(AttemptError::Unconfirmed) => {}
+                Err(AttemptError::Silent(worker)) => lost.push(worker),
+                Err(AttemptError::Failed(error)) => return Err(error),
             }
         }
         Err(format!("{ATTEMPTS} workers fell silent with this job, so it was not run again."))
     }
 
-    fn object(&self, archive: &ArchiveId) -> String {
+    fn object_name(&self, archive: &ArchiveId) -> String {
         format!("{}/{archive}", self.id)
     }
 
     fn delete(&self, names: Vec<String>) {
         let objects = self.queue.objects.clone();
-        self.chores
+        self.cleanup_tasks
             .spawn(async move { drop(join_all(names.iter().map(|n| objects.delete(n))).await) });
     }
 }
@@ -169,26 +173,27 @@ impl Executor for Fleet {
 }
 
 impl Drop for Fleet {
-    /// Blocks, since the process ends next. The runtime's own thread does the work.
+    /// Blocks until the cleanup is done, because the process exits next. The cleanup itself runs on
+    /// the async runtime's own thread.
     fn drop(&mut self) {
         self.delete(
             self.supplied
                 .try_lock()
                 .iter()
                 .flat_map(|all| all.keys())
-                .map(|id| self.object(id))
+                .map(|id| self.object_name(id))
                 .collect(),
         );
-        let (chores, queue, (done, wait)) =
-            (self.chores.clone(), self.queue.clone(), std::sync::mpsc::channel());
-        chores.close();
+        let (cleanup_tasks, queue, (done, wait)) =
+            (self.cleanup_tasks.clone(), self.queue.clone(), std::sync::mpsc::channel());
+        cleanup_tasks.close();
         tokio::spawn(async move {
-            if queue.check().is_ok() {
-                chores.wait().await;
+            if queue.check_connected().is_ok() {
+                cleanup_tasks.wait().await;
                 queue.client.flush().await.ok();
             }
             done.send(()).ok();
         });
-        wait.recv_timeout(WITHDRAWAL_LIMIT).ok();
+        wait.recv_timeout(CLEANUP_LIMIT).ok();
     }
 }

@@ -1,4 +1,4 @@
-//! One job's presence on the queue, from its first ticket until it is over or withdrawn.
+//! One job on the queue, from its first ticket until the job ends or is withdrawn.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -12,20 +12,20 @@ use tokio::sync::Mutex;
 
 use super::Fleet;
 use crate::Result;
-use crate::parcel::Parcels;
-use crate::wire::{self, Ask, Key, Order, Reply, Request, Ticket};
+use crate::parcel::Payloads;
+use crate::wire::{self, JobKey, JobRequest, Reply, Request, Ticket, WorkerMessage};
 
-/// How often a waiting job makes sure of its ticket.
-const LOOK_INTERVAL: Duration = Duration::from_secs(3);
+/// How often a waiting job checks that its ticket is still on the queue.
+const TICKET_CHECK_INTERVAL: Duration = Duration::from_secs(3);
 
-pub struct Posting<'a> {
+pub struct QueuedJob<'a> {
     pub fleet: &'a Fleet,
     pub job: &'a Job,
     pub context: &'a Context<'a>,
-    pub parcels: Parcels,
-    key: Key,
+    pub payloads: Payloads,
+    key: JobKey,
     requests: Mutex<Subscriber>,
-    /// The place in the stream of a ticket that nobody has taken.
+    /// The sequence number of the job's ticket, until a worker claims the job.
     ticket: Cell<Option<u64>>,
 }
 
@@ -34,17 +34,18 @@ pub struct Claim {
     pub worker: String,
 }
 
-impl<'a> Posting<'a> {
+impl<'a> QueuedJob<'a> {
     pub async fn new(fleet: &'a Fleet, job: &'a Job, context: &'a Context<'a>) -> Result<Self> {
-        let key = Key::new(&fleet.id, fleet.posted.replace(fleet.posted.get() + 1));
-        // A client that is cut off queues its commands, and would make each job wait for room there.
-        while let Err(error) = fleet.queue.check() {
-            fleet.endure(job.harness.id, Err(error))?;
+        let key = JobKey::new(&fleet.id, fleet.queued_count.replace(fleet.queued_count.get() + 1));
+        // Wait for the connection first. A disconnected client buffers its commands, and each job
+        // would block until that buffer had room.
+        while let Err(error) = fleet.queue.check_connected() {
+            fleet.tolerate_outage(job.harness.id, Err(error))?;
             tokio::time::sleep(Duration::from_millis(250)).await;
         }
-        let requests = Mutex::new(fleet.queue.subscribe(key.line()).await?);
-        let parcels = Parcels::new(&fleet.queue, &key);
-        Ok(Self { fleet, job, context, parcels, key, requests, ticket: Cell::new(None) })
+        let requests = Mutex::new(fleet.queue.subscribe(key.request_subject()).await?);
+        let payloads = Payloads::new(&fleet.queue, &key);
+        Ok(Self { fleet, job, context, payloads, key, requests, ticket: Cell::new(None) })
     }
 
     /// Keeps a ticket on the queue until a worker claims the job.
@@ -52,8 +53,8 @@ impl<'a> Posting<'a> {
         (self.context.notify)("Waiting for a worker");
         let claimed = async {
             loop {
-                let (Request { claim, ask }, reply) = self.request().await;
-                if let Ask::Claim { worker } = ask {
+                let (Request { claim, message }, reply) = self.request().await;
+                if let WorkerMessage::Claim { worker } = message {
                     self.ticket.set(None);
                     return (Claim { id: claim, worker }, reply);
                 }
@@ -64,17 +65,17 @@ impl<'a> Posting<'a> {
             loop {
                 let outcome = self.ensure_ticket().await;
                 (self.context.notify)(outcome.as_ref().err().map_or("Waiting for a worker", |e| e));
-                if let Err(error) = self.fleet.endure(self.job.harness.id, outcome) {
+                if let Err(error) = self.fleet.tolerate_outage(self.job.harness.id, outcome) {
                     return error;
                 }
-                tokio::time::sleep(LOOK_INTERVAL).await;
+                tokio::time::sleep(TICKET_CHECK_INTERVAL).await;
             }
         };
         let (claim, reply) = tokio::select! {
             claimed = claimed => claimed,
             error = queued => return Err(error),
         };
-        self.reply(reply, &Reply::Go).await;
+        self.reply(reply, &Reply::Continue).await;
         (self.context.on_phase)(Phase::Starting);
         Ok(claim)
     }
@@ -83,8 +84,8 @@ impl<'a> Posting<'a> {
         let (Fleet { queue, .. }, harness) = (self.fleet, self.job.harness.id);
         queue.find_worker(harness).await?;
         let ensure = async {
-            if self.ticket.get().is_none() || !queue.holds(harness, &self.key).await? {
-                let order = Order {
+            if self.ticket.get().is_none() || !queue.has_ticket(harness, &self.key).await? {
+                let job_request = JobRequest {
                     job: self.job.clone(),
                     project: self
                         .job
@@ -93,26 +94,26 @@ impl<'a> Posting<'a> {
                         .map(|root| self.fleet.projects[root].clone()),
                     share_project: self.fleet.share_project,
                 };
-                let order = self.parcels.pack_json(&order).await?;
+                let job_request = self.payloads.pack_json(&job_request).await?;
                 let ticket = Ticket {
                     key: self.key.clone(),
                     lease_seconds: self.fleet.lease_seconds,
-                    order,
+                    job_request,
                 };
                 self.ticket.set(Some(queue.put(harness, &ticket).await?));
             }
             Ok(())
         };
-        // An upload waits for a server that has gone, and nothing else would end that wait.
-        let cut_off = async {
+        // An upload waits without limit for an unreachable server, so watch the connection too.
+        let disconnected = async {
             loop {
-                tokio::time::sleep(LOOK_INTERVAL).await;
-                queue.check()?;
+                tokio::time::sleep(TICKET_CHECK_INTERVAL).await;
+                queue.check_connected()?;
             }
         };
         let outcome = tokio::select! {
             outcome = ensure => outcome,
-            outcome = cut_off => outcome,
+            outcome = disconnected => outcome,
         };
         if outcome.is_err() {
             queue.repair().await;
@@ -120,7 +121,7 @@ impl<'a> Posting<'a> {
         outcome
     }
 
-    /// The next request that can be read and answered.
+    /// Waits for the next request. Skips messages that are malformed or have no reply subject.
     pub async fn request(&self) -> (Request, Subject) {
         let mut requests = self.requests.lock().await;
         while let Some(message) = requests.next().await {
@@ -134,19 +135,20 @@ impl<'a> Posting<'a> {
     }
 
     pub async fn reply(&self, to: Subject, reply: &Reply) {
-        self.fleet.queue.tell(to.to_string(), wire::encode(reply)).await;
+        self.fleet.queue.publish(to.to_string(), wire::encode(reply)).await;
     }
 }
 
-impl Drop for Posting<'_> {
+impl Drop for QueuedJob<'_> {
     fn drop(&mut self) {
-        let (queue, stop, ticket) = (self.fleet.queue.clone(), self.key.stop(), self.ticket.get());
-        self.fleet.chores.spawn(async move {
-            queue.tell(stop, Vec::new()).await;
+        let (queue, stop, ticket) =
+            (self.fleet.queue.clone(), self.key.stop_subject(), self.ticket.get());
+        self.fleet.cleanup_tasks.spawn(async move {
+            queue.publish(stop, Vec::new()).await;
             if let Some(sequence) = ticket {
                 queue.remove(sequence).await;
             }
         });
-        self.fleet.delete(self.parcels.take_stored());
+        self.fleet.delete(self.payloads.take_stored());
     }
 }

@@ -1,4 +1,4 @@
-//! One job on a worker, from its order to the last of its files.
+//! One attempt at a job on a worker, from reading the request to sending the job's files.
 
 use std::cell::{Cell, OnceCell};
 use std::sync::Mutex;
@@ -12,25 +12,29 @@ use dynobox_runner::site::{Files, SandboxOptions, Sandboxes, Workplace};
 use dynobox_runner::text::{note, shorten};
 use tokio::sync::SemaphorePermit;
 
-use super::Shift;
-use super::line::Line;
+use super::WorkerState;
+use super::line::RunConnection;
 use crate::Result;
-use crate::wire::{Call, Order, Status, Ticket};
+use crate::wire::{Call, JobRequest, Status, Ticket};
 
 pub struct Attempt<'a> {
-    shift: &'a Shift,
-    line: Line,
-    /// Held until the sandbox is up.
-    entering: Mutex<Option<SemaphorePermit<'a>>>,
-    /// For the log.
+    state: &'a WorkerState,
+    connection: RunConnection,
+    /// The worker's permit to start a job, held until the sandbox is running.
+    start_permit: Mutex<Option<SemaphorePermit<'a>>>,
+    /// The job's name in the log.
     title: OnceCell<String>,
-    place: OnceCell<Box<dyn Workplace>>,
+    environment: OnceCell<Box<dyn Workplace>>,
 }
 
 impl<'a> Attempt<'a> {
-    pub fn new(shift: &'a Shift, line: Line, entering: SemaphorePermit<'a>) -> Self {
-        let (title, place) = Default::default();
-        Self { shift, line, entering: Some(entering).into(), title, place }
+    pub fn new(
+        state: &'a WorkerState,
+        connection: RunConnection,
+        start_permit: SemaphorePermit<'a>,
+    ) -> Self {
+        let (title, environment) = Default::default();
+        Self { state, connection, start_permit: Some(start_permit).into(), title, environment }
     }
 
     pub async fn run(self, ticket: Ticket) {
@@ -38,24 +42,24 @@ impl<'a> Attempt<'a> {
         let work = async {
             let record = self.perform(&ticket).await.unwrap_or_else(Record::not_run);
             let cause = record.error.as_ref().map(|error| error.cause);
-            if cause == Some(Cause::Infrastructure) && !self.shift.is_sound().await {
-                // The silence that follows makes the run give the job to another.
+            if cause == Some(Cause::Infrastructure) && !self.state.is_healthy().await {
+                // Ending here stops the heartbeat, so the run gives the job to another worker.
                 return "this host cannot run it";
             }
-            self.entering.lock().unwrap().take();
+            self.start_permit.lock().unwrap().take();
             is_finished.set(true);
-            self.hand_in(record).await;
-            // Only the run knows when it has everything.
+            self.submit_result(record).await;
+            // Wait for the run to stop the job, since only the run knows when it has all it needs.
             std::future::pending().await
         };
         let reason = tokio::select! {
             reason = work => reason,
-            reason = self.line.ended() => reason,
+            reason = self.connection.ended() => reason,
         };
-        drop(self.line);
+        drop(self.connection);
         let title = self.title.into_inner().unwrap_or(ticket.key.to_string());
-        if let Some(place) = self.place.into_inner() {
-            place.close(false).await;
+        if let Some(environment) = self.environment.into_inner() {
+            environment.close(false).await;
         }
         note(&if is_finished.get() {
             format!("Finished {title}")
@@ -65,21 +69,21 @@ impl<'a> Attempt<'a> {
     }
 
     async fn perform(&self, ticket: &Ticket) -> Result<Record> {
-        let (Shift { worker, cache, name, .. }, line) = (self.shift, &self.line);
-        let Order { mut job, project, share_project } =
-            line.parcels.open_json(&ticket.order).await?;
+        let (WorkerState { worker, cache, name, .. }, connection) = (self.state, &self.connection);
+        let JobRequest { mut job, project, share_project } =
+            connection.payloads.open_json(&ticket.job_request).await?;
         note(&format!("Took {}", self.title.get_or_init(|| shorten(&job.id, 200))));
         if !worker.harnesses.contains(&job.harness.id) {
             return Err(format!("The worker {name} does not offer {}.", job.harness.id));
         }
         let notify =
-            |text: &str| line.status.send_modify(|status| status.note = shorten(text, 200));
+            |text: &str| connection.status.send_modify(|status| status.note = shorten(text, 200));
         let copies = job.setup.iter().filter_map(|step| match step {
             SetupStep::Copy { archive, .. } => Some(archive),
             _ => None,
         });
         for archive in copies.chain(&project) {
-            cache.ensure(archive, line, &notify).await?;
+            cache.ensure(archive, connection, &notify).await?;
         }
 
         let (options, archives) =
@@ -93,21 +97,21 @@ impl<'a> Attempt<'a> {
             &notify,
         );
         let site = site.await.map_err(|error| format!("On the worker {name}: {error}"))?;
-        let (entering, versions) = (&self.entering, self.shift.versions(ticket.key.run()));
+        let (start_permit, versions) = (&self.start_permit, self.state.versions(ticket.key.run()));
         let on_phase = |phase| {
-            entering.lock().unwrap().take();
-            line.status.send_replace(Status { phase, note: String::new() });
+            start_permit.lock().unwrap().take();
+            connection.status.send_replace(Status { phase, note: String::new() });
         };
         let context = Context {
             archives,
-            script: Some(line),
+            script: Some(connection),
             versions: &versions,
             on_phase: &on_phase,
             notify: &notify,
         };
-        let (record, place) = execute(&job, &site, &context).await;
-        if let Some(place) = place {
-            self.place.set(place).ok();
+        let (record, environment) = execute(&job, &site, &context).await;
+        if let Some(environment) = environment {
+            self.environment.set(environment).ok();
         }
         // The run knows its dynos' secrets and removes them, but it must never see this host's.
         let secrets = worker.sandbox.network.secrets.iter();
@@ -115,23 +119,26 @@ impl<'a> Attempt<'a> {
         Ok(blocking(move || Redactor::of_process(&secrets).redact_unjudged(&job, record)).await)
     }
 
-    async fn hand_in(&self, record: Record) {
-        let (line, place, timing) = (&self.line, self.place.get(), record.timing);
-        let finish = Call::Finish { record: record.into(), has_files: place.is_some() };
-        match (line.call(&finish).await, place) {
-            (Ok(_), Some(place)) => {
-                let files = match place.files().await {
-                    Ok(Files::Copied(copy)) => line.parcels.pack_directory(copy.path()).await,
+    async fn submit_result(&self, record: Record) {
+        let (connection, environment, timing) =
+            (&self.connection, self.environment.get(), record.timing);
+        let finish = Call::Finish { record: record.into(), has_files: environment.is_some() };
+        match (connection.call(&finish).await, environment) {
+            (Ok(_), Some(environment)) => {
+                let files = match environment.files().await {
+                    Ok(Files::Copied(copy)) => {
+                        connection.payloads.pack_directory(copy.path()).await
+                    }
                     Ok(Files::Shared(_)) => Err("The job was not in a sandbox.".into()),
                     Err(error) => Err(error.0),
                 };
-                line.call(&Call::Files(files)).await.ok();
+                connection.call(&Call::Files(files)).await.ok();
             }
             (Ok(_), None) => {}
-            // The store may be full, which a record this small does not need.
+            // The object store may be full. Send the error in a record small enough to go inline.
             (Err(error), _) => {
                 let record = Record { timing, ..Record::not_run(error) }.into();
-                line.call(&Call::Finish { record, has_files: false }).await.ok();
+                connection.call(&Call::Finish { record, has_files: false }).await.ok();
             }
         }
     }

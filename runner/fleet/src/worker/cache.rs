@@ -1,4 +1,4 @@
-//! The projects and fixtures that a host has fetched, by digest.
+//! A worker host's cache of project and fixture archives, by digest.
 
 use std::fs::{self, File};
 use std::io;
@@ -10,14 +10,14 @@ use dynobox_runner::blocking;
 use dynobox_runner::site::Notify;
 use dynobox_runner::text::note;
 
-use super::line::Line;
+use super::line::RunConnection;
 use crate::Result;
-use crate::parcel::{MAX_ARCHIVE_BYTES, Parcel};
+use crate::parcel::{MAX_ARCHIVE_BYTES, Payload};
 use crate::wire::Call;
 
 const MAX_BYTES: u64 = 20 << 30;
 const MAX_IDLE: Duration = Duration::from_secs(7 * 24 * 3600);
-/// A job that is starting may be about to read an archive that was used this lately.
+/// An archive used more recently than this is never deleted, because a starting job may need it.
 const MIN_IDLE: Duration = Duration::from_secs(3600);
 
 pub struct Cache {
@@ -32,23 +32,30 @@ impl Cache {
         opened.map_err(|error| cache.failure(error)).map(|()| cache)
     }
 
-    /// Fetches an archive, unless it is here.
-    pub async fn ensure(&self, id: &ArchiveId, line: &Line, notify: Notify<'_>) -> Result<()> {
+    /// Fetches an archive from the run, unless the archive is already cached.
+    pub async fn ensure(
+        &self,
+        id: &ArchiveId,
+        connection: &RunConnection,
+        notify: Notify<'_>,
+    ) -> Result<()> {
         let path = self.archives.path(id);
         if File::open(&path).and_then(|file| file.set_modified(SystemTime::now())).is_ok() {
             return Ok(());
         }
         notify("Fetching the job's files");
-        let parcel: Parcel =
-            line.parcels.open_json(&line.call(&Call::Supply(id.clone())).await?).await?;
-        let arriving = trim(&self.directory, MAX_BYTES)
+        let payload: Payload = connection
+            .payloads
+            .open_json(&connection.call(&Call::FetchArchive(id.clone())).await?)
+            .await?;
+        let temporary = trim(&self.directory, MAX_BYTES)
             .and_then(|()| tempfile::NamedTempFile::new_in(&self.directory));
-        let (file, name) = arriving.map_err(|error| self.failure(error))?.into_parts();
+        let (file, name) = temporary.map_err(|error| self.failure(error))?.into_parts();
         let mut file = tokio::fs::File::from_std(file);
-        line.parcels.open(&parcel, &mut file, MAX_ARCHIVE_BYTES).await?;
+        connection.payloads.open(&payload, &mut file, MAX_ARCHIVE_BYTES).await?;
         let (file, digest) = (file.into_std().await, id.to_string());
         let keep = move || {
-            // Or one run could plant files under the digest that another is going to name.
+            // Without this check, one run could plant files under a digest that another run uses.
             if sha256(File::open(&name)?)? != digest {
                 return Err(io::Error::other("the archive that came does not have its digest"));
             }
@@ -66,7 +73,8 @@ impl Cache {
     }
 }
 
-/// Deletes what has long been unused, and what was used least lately beyond `budget` bytes.
+/// Deletes archives that are unused for `MAX_IDLE`, and the least recently used archives beyond
+/// `budget` bytes.
 fn trim(directory: &Path, budget: u64) -> io::Result<()> {
     let described = fs::read_dir(directory)?.flatten().filter_map(|entry| {
         let file = entry.metadata().ok()?;
@@ -88,7 +96,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_least_used_go_first_and_those_in_use_stay() {
+    fn trim_deletes_the_least_recently_used_archives_and_keeps_recent_ones() {
         let directory = tempfile::tempdir().unwrap();
         for hours in [0, 2, 3, 200] {
             let file = File::create(directory.path().join(hours.to_string())).unwrap();

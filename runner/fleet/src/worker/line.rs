@@ -1,4 +1,4 @@
-//! A worker's line to the run whose job it holds.
+//! A worker's connection to the run whose job the worker has claimed.
 
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -14,24 +14,25 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::parcel::{Parcel, Parcels};
-use crate::wire::{self, Ask, Call, Handled, Reply, Request, Status, Ticket};
+use crate::parcel::{Payload, Payloads};
+use crate::wire::{self, Call, HandlerResult, Reply, Request, Status, Ticket, WorkerMessage};
 use crate::{Queue, Result};
 
-const BEAT_INTERVAL: Duration = Duration::from_secs(1);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a request waits before it is repeated.
 const REPLY_LIMIT: Duration = Duration::from_secs(2);
 const CLAIM_TRIES: usize = 3;
-/// How many leases long a job outlasts a run that may only be paused, or a queue that is down.
-const PATIENCE: u32 = 30;
+/// How long a job continues without an answer, as a number of leases. The run may only be paused,
+/// or the queue may be down.
+const UNANSWERED_LEASES: u32 = 30;
 
-pub struct Line {
-    pub parcels: Parcels,
+pub struct RunConnection {
+    pub payloads: Payloads,
     pub status: watch::Sender<Status>,
     caller: Caller,
     calls: AtomicU64,
-    /// A task of its own, so that a job's heavy moments do not look like death.
-    heart: Mutex<AbortOnDropHandle<&'static str>>,
+    /// The heartbeat is a separate task, so that a busy job does not make the worker look dead.
+    heartbeat: Mutex<AbortOnDropHandle<&'static str>>,
 }
 
 #[derive(Clone)]
@@ -41,45 +42,51 @@ struct Caller {
     claim: String,
 }
 
-enum Silence {
-    /// The server knows of nobody at the other end.
+enum NoReply {
+    /// The server reports that nobody is subscribed to the job's subject.
     Gone,
     Unanswered,
 }
 
-impl Line {
-    /// None if the job is not to be had.
+impl RunConnection {
+    /// Claims the ticket's job. Returns `None` if the run refuses the claim or does not answer.
     pub async fn claim(queue: &Queue, ticket: &Ticket, worker: &str) -> Option<Self> {
-        let stop = queue.subscribe(ticket.key.stop()).await.ok()?;
-        let caller =
-            Caller { queue: queue.clone(), subject: ticket.key.line(), claim: queue.unique() };
+        let stop = queue.subscribe(ticket.key.stop_subject()).await.ok()?;
+        let caller = Caller {
+            queue: queue.clone(),
+            subject: ticket.key.request_subject(),
+            claim: queue.unique_id(),
+        };
         for _ in 0..CLAIM_TRIES {
-            match caller.ask(Ask::Claim { worker: worker.into() }).await {
-                Ok(Reply::Go) => {
+            match caller.send(WorkerMessage::Claim { worker: worker.into() }).await {
+                Ok(Reply::Continue) => {
                     let (status, changes) = watch::channel(Status::default());
                     let lease = Duration::from_secs(ticket.lease_seconds.into());
-                    let heart = tokio::spawn(caller.clone().beat(changes, stop, lease));
-                    let heart = AbortOnDropHandle::new(heart).into();
-                    let parcels = Parcels::new(queue, &ticket.key);
-                    return Some(Self { parcels, status, caller, calls: 0.into(), heart });
+                    let heartbeat =
+                        tokio::spawn(caller.clone().send_heartbeats(changes, stop, lease));
+                    let heartbeat = AbortOnDropHandle::new(heartbeat).into();
+                    let payloads = Payloads::new(queue, &ticket.key);
+                    return Some(Self { payloads, status, caller, calls: 0.into(), heartbeat });
                 }
-                Err(Silence::Unanswered) => {}
+                Err(NoReply::Unanswered) => {}
                 _ => break,
             }
         }
         None
     }
 
-    /// Why the job is no longer this worker's. Every wait on the line is raced against this.
+    /// Waits until this worker no longer has the job, and returns the reason. Callers must race
+    /// every other wait on the connection against this future.
     pub async fn ended(&self) -> &'static str {
-        (&mut *self.heart.lock().await).await.unwrap_or("its heartbeat failed")
+        (&mut *self.heartbeat.lock().await).await.unwrap_or("its heartbeat failed")
     }
 
-    pub async fn call(&self, call: &Call) -> Result<Parcel> {
+    /// Sends a call, and repeats it until the run answers.
+    pub async fn call(&self, call: &Call) -> Result<Payload> {
         let (number, call) =
-            (self.calls.fetch_add(1, Ordering::Relaxed), self.parcels.pack_json(call).await?);
+            (self.calls.fetch_add(1, Ordering::Relaxed), self.payloads.pack_json(call).await?);
         loop {
-            match self.caller.ask(Ask::Call(number, call.clone())).await {
+            match self.caller.send(WorkerMessage::Call(number, call.clone())).await {
                 Ok(Reply::Answer(answer)) => return answer,
                 _ => sleep(REPLY_LIMIT / 8).await,
             }
@@ -87,7 +94,7 @@ impl Line {
     }
 }
 
-impl Callback for Line {
+impl Callback for RunConnection {
     fn call<'a>(
         &'a self,
         handler: HandlerId,
@@ -95,55 +102,56 @@ impl Callback for Line {
         copy: Option<&'a Path>,
     ) -> BoxFuture<'a, Result<Answer>> {
         Box::pin(async move {
-            let (parcels, copy) = (&self.parcels, copy.ok_or("the job is not in a sandbox")?);
+            let (payloads, copy) = (&self.payloads, copy.ok_or("the job is not in a sandbox")?);
             let (root, files) =
-                (copy.to_string_lossy().into(), parcels.pack_directory(copy).await?);
+                (copy.to_string_lossy().into(), payloads.pack_directory(copy).await?);
             let answer = self.call(&Call::Handler { handler, input, root, files }).await?;
-            let Handled { result, gone, changed } = parcels.open_json(&answer).await?;
+            let HandlerResult { result, gone, changed } = payloads.open_json(&answer).await?;
             let (gone, changed) =
-                (parcels.open_bytes(&gone).await?, parcels.open_bytes(&changed).await?);
+                (payloads.open_bytes(&gone).await?, payloads.open_bytes(&changed).await?);
             Ok(Answer { result, gone, changed })
         })
     }
 }
 
 impl Caller {
-    async fn ask(&self, ask: Ask) -> std::result::Result<Reply, Silence> {
-        self.queue.check().map_err(|_| Silence::Unanswered)?;
-        let request = wire::encode(&Request { claim: self.claim.clone(), ask });
+    async fn send(&self, message: WorkerMessage) -> std::result::Result<Reply, NoReply> {
+        self.queue.check_connected().map_err(|_| NoReply::Unanswered)?;
+        let request = wire::encode(&Request { claim: self.claim.clone(), message });
         match timeout(REPLY_LIMIT, self.queue.client.request(self.subject.clone(), request.into()))
             .await
         {
             Ok(Ok(reply)) => {
-                serde_json::from_slice(&reply.payload).map_err(|_| Silence::Unanswered)
+                serde_json::from_slice(&reply.payload).map_err(|_| NoReply::Unanswered)
             }
-            Ok(Err(error)) if error.kind() == RequestErrorKind::NoResponders => Err(Silence::Gone),
-            _ => Err(Silence::Unanswered),
+            Ok(Err(error)) if error.kind() == RequestErrorKind::NoResponders => Err(NoReply::Gone),
+            _ => Err(NoReply::Unanswered),
         }
     }
 
-    async fn beat(
+    /// Sends heartbeats until this worker no longer has the job, and returns the reason.
+    async fn send_heartbeats(
         self,
         mut status: watch::Receiver<Status>,
         mut stop: Subscriber,
         lease: Duration,
     ) -> &'static str {
         let beating = async {
-            // After a restart of the server, a run is gone until it has reconnected.
-            let (mut answered, mut present) = (Instant::now(), Instant::now());
+            // After a server restart, the run seems gone until it reconnects, so allow it a lease.
+            let (mut last_answered, mut last_seen) = (Instant::now(), Instant::now());
             loop {
                 let now = status.borrow_and_update().clone();
-                match self.ask(Ask::Beat(now)).await {
+                match self.send(WorkerMessage::Heartbeat(now)).await {
                     Ok(Reply::Stop) => return "the run has given it to another worker",
-                    Ok(_) => (answered, present) = (Instant::now(), Instant::now()),
-                    Err(Silence::Gone) if present.elapsed() > lease => return "the run is gone",
-                    Err(_) if answered.elapsed() > lease * PATIENCE => {
+                    Ok(_) => (last_answered, last_seen) = (Instant::now(), Instant::now()),
+                    Err(NoReply::Gone) if last_seen.elapsed() > lease => return "the run is gone",
+                    Err(_) if last_answered.elapsed() > lease * UNANSWERED_LEASES => {
                         return "the run does not answer";
                     }
-                    Err(Silence::Gone) => {}
-                    Err(Silence::Unanswered) => present = Instant::now(),
+                    Err(NoReply::Gone) => {}
+                    Err(NoReply::Unanswered) => last_seen = Instant::now(),
                 }
-                timeout(BEAT_INTERVAL, status.changed()).await.ok();
+                timeout(HEARTBEAT_INTERVAL, status.changed()).await.ok();
             }
         };
         tokio::select! {

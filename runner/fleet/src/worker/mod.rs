@@ -1,4 +1,5 @@
-//! The side of `dynobox worker`: it takes jobs as it has room, and runs each in a sandbox.
+//! The `dynobox worker` side of a fleet: takes jobs while it has free slots, and runs each job in a
+//! sandbox.
 
 mod attempt;
 mod cache;
@@ -27,11 +28,11 @@ use crate::wire::Ticket;
 use crate::{Queue, Result, queue};
 use attempt::Attempt;
 use cache::Cache;
-use line::Line;
+use line::RunConnection;
 
-/// How often an idle worker looks at the queue when nobody has told it to.
+/// How often an idle worker checks the queue without being notified.
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
-const EXAMINATION_INTERVAL: Duration = Duration::from_secs(10);
+const HEALTH_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 const REMEMBERED_RUNS: usize = 256;
 
 pub struct Worker {
@@ -39,37 +40,40 @@ pub struct Worker {
     pub home: Home,
     pub harnesses: Vec<HarnessId>,
     pub slots: usize,
-    /// For every job, whatever it says.
+    /// The sandbox options for every job, whatever the job asks for.
     pub sandbox: SandboxOptions,
 }
 
-/// What a worker's jobs share.
-struct Shift {
+/// The state that a worker's jobs share.
+struct WorkerState {
     worker: Worker,
     name: String,
     cache: Cache,
-    /// By run, so that a harness that is upgraded is asked again.
+    /// Harness versions, cached for each run, so that a new run sees an upgraded harness.
     versions: RefCell<HashMap<String, Rc<Versions>>>,
-    /// Rung when a ticket has been queued.
-    bell: Arc<Notify>,
-    /// Given up while the host is broken, or a run with no other worker would wait for ever.
-    presence: RefCell<Option<AbortOnDropHandle<()>>>,
-    /// A host that is broken would fail jobs faster than the others could run them.
-    is_suspect: Cell<bool>,
+    /// Notified when a ticket has been queued.
+    ticket_queued: Arc<Notify>,
+    /// The task that tells runs that this worker exists. The task is stopped while the host is
+    /// broken, because a run with no other worker would otherwise wait forever.
+    listener: RefCell<Option<AbortOnDropHandle<()>>>,
+    /// While this is set, the worker takes no jobs. A broken host would otherwise fail jobs faster
+    /// than healthy workers could run them.
+    needs_health_check: Cell<bool>,
 }
 
 impl Worker {
-    /// Works until it is dropped, which ends its jobs. Only a failure to begin is returned.
+    /// Runs jobs until the future is dropped, which also ends the jobs. Returns only if the worker
+    /// cannot start.
     pub async fn run(self) -> Result<()> {
         note("Trying a sandbox. The first one on a host prepares its runtime");
-        self.examine().await?;
+        self.check_health().await?;
         let cache = Cache::open(self.home.path().join("fleet"))?;
         let mut consumers = Vec::new();
         for &harness in &self.harnesses {
             consumers.push((harness, self.queue.consumer(harness).await?));
         }
-        let bell = Arc::new(Notify::new());
-        let presence = Some(self.listen(bell.clone()).await?).into();
+        let ticket_queued = Arc::new(Notify::new());
+        let listener = Some(self.listen(ticket_queued.clone()).await?).into();
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let name = format!("{host}/{}", std::process::id());
         let harnesses: Vec<_> = self.harnesses.iter().map(|id| id.as_str()).collect();
@@ -78,83 +82,86 @@ impl Worker {
             "Worker {name} is ready at {}, with {slots}, for {harnesses}",
             self.queue.address
         ));
-        Shift {
+        WorkerState {
             worker: self,
             name,
             cache,
             versions: RefCell::default(),
-            bell,
-            presence,
-            is_suspect: false.into(),
+            ticket_queued,
+            listener,
+            needs_health_check: false.into(),
         }
         .work(consumers)
         .await;
         Ok(())
     }
 
-    /// Shows runs that their harness has a worker, and rings `bell` for each new ticket.
-    async fn listen(&self, bell: Arc<Notify>) -> Result<AbortOnDropHandle<()>> {
+    /// Answers runs that look for a worker, and notifies `ticket_queued` of each new ticket.
+    async fn listen(&self, ticket_queued: Arc<Notify>) -> Result<AbortOnDropHandle<()>> {
         let (queue, mut calls) = (self.queue.clone(), Vec::new());
         for &harness in &self.harnesses {
-            calls.push(queue.subscribe(queue::workers(harness)).await?);
+            calls.push(queue.subscribe(queue::workers_subject(harness)).await?);
         }
         Ok(AbortOnDropHandle::new(tokio::spawn(async move {
             let mut calls = stream::select_all(calls);
             while let Some(call) = calls.next().await {
                 match call.reply {
-                    Some(reply) => queue.tell(reply.to_string(), Vec::new()).await,
-                    None => bell.notify_one(),
+                    Some(reply) => queue.publish(reply.to_string(), Vec::new()).await,
+                    None => ticket_queued.notify_one(),
                 }
             }
         })))
     }
 
-    async fn examine(&self) -> Result<()> {
+    /// Checks that this host has each harness and can start a sandbox.
+    async fn check_health(&self) -> Result<()> {
         let offered = self.harnesses.iter().try_for_each(|&id| self.sandbox.offers(id));
         offered.map_err(|error| error.0)?;
         self.sandbox.try_out(&self.home, &|_| ()).await.map_err(|error| error.0)
     }
 }
 
-impl Shift {
+impl WorkerState {
     async fn work(&self, consumers: Vec<(HarnessId, PullConsumer)>) {
-        // One job starts at a time. While the daemon makes it wait for memory, the host has no room,
-        // and the next job is better left to another.
-        let door = &Semaphore::new(1);
+        // Only one job starts at a time. If the daemon makes that job wait for memory, the host is
+        // full, and the next job is better left to another worker.
+        let start_permits = &Semaphore::new(1);
         let taken = stream::unfold(consumers, |mut consumers| async move {
-            let entering = door.acquire().await.ok()?;
-            Some(((self.next(&mut consumers).await, entering), consumers))
+            let start_permit = start_permits.acquire().await.ok()?;
+            Some(((self.next(&mut consumers).await, start_permit), consumers))
         });
-        let jobs = taken.for_each_concurrent(self.worker.slots, |((ticket, line), entering)| {
-            // A job that makes this code panic must not take the others with it.
-            AssertUnwindSafe(Attempt::new(self, line, entering).run(ticket))
-                .catch_unwind()
-                .map(drop)
-        });
+        let jobs =
+            taken.for_each_concurrent(self.worker.slots, |((ticket, connection), start_permit)| {
+                // A panic in one job must not end the other jobs.
+                AssertUnwindSafe(Attempt::new(self, connection, start_permit).run(ticket))
+                    .catch_unwind()
+                    .map(drop)
+            });
         jobs.await;
     }
 
-    /// The next job that its run lets this worker have.
-    async fn next(&self, consumers: &mut [(HarnessId, PullConsumer)]) -> (Ticket, Line) {
+    /// Takes tickets until a run accepts this worker's claim.
+    async fn next(&self, consumers: &mut [(HarnessId, PullConsumer)]) -> (Ticket, RunConnection) {
         let queue = &self.worker.queue;
         loop {
-            while self.is_suspect.get() && !self.is_sound().await {
-                sleep(EXAMINATION_INTERVAL).await;
+            while self.needs_health_check.get() && !self.is_healthy().await {
+                sleep(HEALTH_CHECK_INTERVAL).await;
             }
             let Some(message) = self.poll(consumers).await else {
-                timeout(POLL_INTERVAL, self.bell.notified()).await.ok();
+                timeout(POLL_INTERVAL, self.ticket_queued.notified()).await.ok();
                 continue;
             };
             let claimed = match serde_json::from_slice::<Ticket>(&message.payload) {
-                Ok(ticket) => {
-                    Line::claim(queue, &ticket, &self.name).await.map(|line| (ticket, line))
-                }
+                Ok(ticket) => RunConnection::claim(queue, &ticket, &self.name)
+                    .await
+                    .map(|connection| (ticket, connection)),
                 Err(error) => {
                     note(&format!("Discarded a ticket that cannot be read: {error}"));
                     None
                 }
             };
-            // The ticket has served, whatever came of it: a run that still waits queues another.
+            // Remove the ticket even if the claim failed. A run that still waits queues a new
+            // ticket.
             message.ack().await.ok();
             if let Some(claimed) = claimed {
                 return claimed;
@@ -162,11 +169,11 @@ impl Shift {
         }
     }
 
-    /// Gives the harnesses turns.
+    /// Takes a ticket if one is available, trying the harnesses in round-robin order.
     async fn poll(&self, consumers: &mut [(HarnessId, PullConsumer)]) -> Option<Message> {
         let queue = &self.worker.queue;
         for _ in 0..consumers.len() {
-            queue.check().ok()?;
+            queue.check_connected().ok()?;
             consumers.rotate_left(1);
             let (harness, consumer) = &consumers[0];
             match queue.take(consumer).await {
@@ -182,18 +189,18 @@ impl Shift {
         None
     }
 
-    /// Whether this host can run a job at all. It takes none until that is known.
-    async fn is_sound(&self) -> bool {
-        self.is_suspect.set(true);
-        let mut examined = self.worker.examine().await;
-        if examined.is_err() {
-            self.presence.take();
-        } else if self.presence.borrow().is_none() {
-            let presence = self.worker.listen(self.bell.clone()).await;
-            examined = presence.map(|presence| drop(self.presence.replace(Some(presence))));
+    /// Checks whether this host can run jobs at all. The worker takes no new job during the check.
+    async fn is_healthy(&self) -> bool {
+        self.needs_health_check.set(true);
+        let mut health = self.worker.check_health().await;
+        if health.is_err() {
+            self.listener.take();
+        } else if self.listener.borrow().is_none() {
+            let listener = self.worker.listen(self.ticket_queued.clone()).await;
+            health = listener.map(|listener| drop(self.listener.replace(Some(listener))));
         }
-        self.is_suspect.set(examined.is_err());
-        examined.map_err(|error| note(&format!("Taking no jobs for now: {error}"))).is_ok()
+        self.needs_health_check.set(health.is_err());
+        health.map_err(|error| note(&format!("Taking no jobs for now: {error}"))).is_ok()
     }
 
     fn versions(&self, run: &str) -> Rc<Versions> {
