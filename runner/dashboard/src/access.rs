@@ -1,7 +1,7 @@
-//! Who a browser is signed in as, and the checks that keep other sites from acting as them.
+//! Identifies a browser's signed-in user, and blocks cross-site request forgery (CSRF).
 //!
-//! A `SameSite` cookie is not enough: every port of this host is the same site, and jobs run
-//! servers on those.
+//! A `SameSite` cookie is not enough, because browsers treat every port of this host as the same
+//! site, and jobs run servers on those ports.
 
 use axum::Form;
 use axum::extract::{FromRequest, FromRequestParts, Request, State};
@@ -17,21 +17,21 @@ use sha2::{Digest, Sha256};
 use url::Url;
 
 use crate::App;
-use crate::error::Refusal;
-use crate::store::{Holder, Kind};
+use crate::error::PageError;
+use crate::store::{SecretKind, SecretOwner};
 
-/// Someone who is signed in.
+/// A user who is signed in.
 pub struct Visitor {
-    pub holder: Holder,
-    /// What each of their forms carries, and no other site can know.
-    proof: String,
+    pub owner: SecretOwner,
+    /// The token that each of this user's forms includes. No other site can learn the token.
+    csrf_token: String,
 }
 
 impl Visitor {
     pub fn form(&self, action: &str, inside: Markup) -> Markup {
         html! {
             form method="post" action=(action) {
-                input type="hidden" name="proof" value=(self.proof);
+                input type="hidden" name="proof" value=(self.csrf_token);
                 (inside)
             }
         }
@@ -39,41 +39,44 @@ impl Visitor {
 }
 
 impl FromRequestParts<App> for Visitor {
-    type Rejection = Refusal;
+    type Rejection = PageError;
 
-    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, Refusal> {
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, PageError> {
         let jar = CookieJar::from_headers(&parts.headers);
-        let session = jar.get(&cookie_name(&app.url)).ok_or(Refusal::SignedOut)?.value();
-        let holder = app.store.holder(Kind::Session, session).await?;
-        let holder = holder.filter(|holder| !holder.is_expired).ok_or(Refusal::SignedOut)?;
-        Ok(Self { holder, proof: hex::encode(Sha256::digest(format!("form {session}"))) })
+        let session = jar.get(&cookie_name(&app.url)).ok_or(PageError::SignedOut)?.value();
+        let owner = app.store.find_owner(SecretKind::Session, session).await?;
+        let owner = owner.filter(|owner| !owner.is_expired).ok_or(PageError::SignedOut)?;
+        Ok(Self { owner, csrf_token: hex::encode(Sha256::digest(format!("form {session}"))) })
     }
 }
 
-/// A form that a visitor sent from one of our pages.
-pub struct Submitted {
+/// A form from a signed-in user, whose CSRF token has been checked.
+pub struct SubmittedForm {
     pub visitor: Visitor,
     pub label: String,
 }
 
-impl FromRequest<App> for Submitted {
-    type Rejection = Refusal;
+impl FromRequest<App> for SubmittedForm {
+    type Rejection = PageError;
 
-    async fn from_request(request: Request, app: &App) -> Result<Self, Refusal> {
+    async fn from_request(request: Request, app: &App) -> Result<Self, PageError> {
         #[derive(Deserialize)]
         struct Fields {
-            proof: String,
+            #[serde(rename = "proof")]
+            csrf_token: String,
             #[serde(default)]
             label: String,
         }
         let (mut parts, body) = request.into_parts();
         let visitor = Visitor::from_request_parts(&mut parts, app).await?;
         match Form::<Fields>::from_request(Request::from_parts(parts, body), app).await {
-            // Comparing digests takes a time that says nothing about the proof.
-            Ok(Form(form)) if Sha256::digest(&form.proof) == Sha256::digest(&visitor.proof) => {
+            // Compare digests, so that the comparison's timing reveals nothing about the token.
+            Ok(Form(form))
+                if Sha256::digest(&form.csrf_token) == Sha256::digest(&visitor.csrf_token) =>
+            {
                 Ok(Self { visitor, label: form.label })
             }
-            _ => Err(Refusal::CrossSite),
+            _ => Err(PageError::CrossSite),
         }
     }
 }
@@ -84,21 +87,23 @@ pub fn session_cookie(url: &Url, session: String) -> Cookie<'static> {
         .http_only(true)
         .same_site(SameSite::Lax)
         .secure(url.scheme() == "https")
-        .max_age(Kind::Session.lifetime().try_into().unwrap_or_default())
+        .max_age(SecretKind::Session.lifetime().try_into().unwrap_or_default())
         .build()
 }
 
-/// Browsers keep cookies by host, so two dashboards on one host need two names.
+/// Browsers share cookies between the ports of a host, so the cookie's name includes the port.
 fn cookie_name(url: &Url) -> String {
     format!("dynobox-session-{}", url.port_or_known_default().unwrap_or_default())
 }
 
-/// Around every page. It also covers the sign-in form, which has no session to prove itself by.
+/// Middleware for every page: refuses cross-site requests that change state, and adds security
+/// headers. This also protects the sign-in form, which has no session and so no CSRF token.
 pub async fn guard(State(app): State<App>, request: Request, next: Next) -> Response {
-    let mut response = match request.method().is_safe() || is_ours(request.headers(), &app.url) {
-        true => next.run(request).await,
-        false => Refusal::CrossSite.into_response(),
-    };
+    let mut response =
+        match request.method().is_safe() || is_same_origin(request.headers(), &app.url) {
+            true => next.run(request).await,
+            false => PageError::CrossSite.into_response(),
+        };
     let headers = [
         (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
         (header::X_FRAME_OPTIONS, "DENY"),
@@ -112,8 +117,9 @@ pub async fn guard(State(app): State<App>, request: Request, next: Next) -> Resp
     response
 }
 
-/// A request with neither header does not come from a browser.
-fn is_ours(headers: &HeaderMap, url: &Url) -> bool {
+/// Whether a request comes from the dashboard's own pages. A request with neither `Sec-Fetch-Site`
+/// nor `Origin` does not come from a browser, so it is allowed.
+fn is_same_origin(headers: &HeaderMap, url: &Url) -> bool {
     let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
     match (text("sec-fetch-site"), text("origin")) {
         (Some(site), _) => matches!(site, "same-origin" | "none"),

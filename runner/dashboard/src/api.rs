@@ -1,4 +1,4 @@
-//! What `login`, `whoami` and `--save-run` call. It takes a token, and never a cookie.
+//! The API that `login`, `whoami` and `--save-run` call. It accepts a token, and never a cookie.
 
 use std::time::Duration;
 
@@ -14,13 +14,13 @@ use tokio::time::timeout;
 
 use crate::App;
 use crate::error::ApiError;
-use crate::store::{Holder, Kind};
+use crate::store::{SecretKind, SecretOwner};
 
 const BODY_TIME_LIMIT: Duration = Duration::from_secs(60);
 const DISCARD_TIME_LIMIT: Duration = Duration::from_secs(10);
 
 pub async fn identity(State(app): State<App>, headers: HeaderMap) -> Result<Json<Value>, ApiError> {
-    let Holder { person, email, .. } = bearer(&app, &headers).await?;
+    let SecretOwner { person, email, .. } = bearer(&app, &headers).await?;
     let identity = json!({"email": email, "provider": "dynobox", "subjectId": person.to_string()});
     Ok(Json(json!({"identity": identity})))
 }
@@ -33,14 +33,14 @@ pub async fn upload(
     let mut chunks = body.into_data_stream();
     let received = receive(&app, &headers, &mut chunks).await;
     if received.is_err() {
-        // Hanging up on a client that is still sending would cost it the answer.
+        // Read the rest of the body. A client that is disconnected while sending misses the error.
         let rest = async move { while let Some(Ok(_)) = chunks.next().await {} };
         tokio::spawn(timeout(DISCARD_TIME_LIMIT, rest));
     }
-    let (holder, json) = received?;
+    let (owner, json) = received?;
     let run = blocking(move || Run::parse(&json)).await;
     let run = run.map_err(|invalid| ApiError::Upload(StatusCode::BAD_REQUEST, invalid))?;
-    let id = app.store.add_run(holder.email, run).await?;
+    let id = app.store.add_run(owner.email, run).await?;
     let reply = json!({"id": id.to_string(), "url": format!("{}runs/{id}", app.url)});
     Ok((StatusCode::CREATED, Json(reply)))
 }
@@ -49,8 +49,8 @@ async fn receive(
     app: &App,
     headers: &HeaderMap,
     chunks: &mut BodyDataStream,
-) -> Result<(Holder, Vec<u8>), ApiError> {
-    let holder = bearer(app, headers).await?;
+) -> Result<(SecretOwner, Vec<u8>), ApiError> {
+    let owner = bearer(app, headers).await?;
     let refuse = |status, problem: &str| ApiError::Upload(status, Invalid::new("body", problem));
     let read = async {
         let mut json = Vec::new();
@@ -64,16 +64,16 @@ async fn receive(
         Ok(json)
     };
     let json = timeout(BODY_TIME_LIMIT, read).await;
-    Ok((holder, json.map_err(|_| refuse(StatusCode::REQUEST_TIMEOUT, "it took over a minute"))??))
+    Ok((owner, json.map_err(|_| refuse(StatusCode::REQUEST_TIMEOUT, "it took over a minute"))??))
 }
 
-async fn bearer(app: &App, headers: &HeaderMap) -> Result<Holder, ApiError> {
+async fn bearer(app: &App, headers: &HeaderMap) -> Result<SecretOwner, ApiError> {
     let value = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
     let words = value.and_then(|value| value.split_once(' '));
     let (_, token) = (words.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")))
         .ok_or(ApiError::InvalidToken)?;
-    match app.store.holder(Kind::Token, token.trim()).await? {
-        Some(holder) if holder.is_expired => Err(ApiError::ExpiredToken),
-        holder => holder.ok_or(ApiError::InvalidToken),
+    match app.store.find_owner(SecretKind::Token, token.trim()).await? {
+        Some(owner) if owner.is_expired => Err(ApiError::ExpiredToken),
+        owner => owner.ok_or(ApiError::InvalidToken),
     }
 }

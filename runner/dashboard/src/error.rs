@@ -1,4 +1,4 @@
-//! What can go wrong, and the response that each becomes.
+//! The errors of pages and API calls, and the HTTP response for each.
 
 use axum::Json;
 use axum::http::{StatusCode, header};
@@ -24,22 +24,22 @@ pub enum StoreError {
     Damaged(#[from] Invalid),
 }
 
-/// For a person at a browser.
-pub enum Refusal {
+/// An error that is shown as a page in a browser.
+pub enum PageError {
     SignedOut,
-    SpentLink,
+    UsedOrExpiredLink,
     CrossSite,
     NotFound,
     Store(StoreError),
 }
 
-impl From<StoreError> for Refusal {
+impl From<StoreError> for PageError {
     fn from(error: StoreError) -> Self {
         Self::Store(error)
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for PageError {
     fn into_response(self) -> Response {
         let invite = html! {
             p { "Signing in takes a link. Whoever runs this dashboard makes one with:" }
@@ -47,7 +47,9 @@ impl IntoResponse for Refusal {
         };
         let (status, title, advice) = match self {
             Self::SignedOut => (StatusCode::UNAUTHORIZED, "You are not signed in", invite),
-            Self::SpentLink => (StatusCode::UNAUTHORIZED, "This link is used or expired", invite),
+            Self::UsedOrExpiredLink => {
+                (StatusCode::UNAUTHORIZED, "This link is used or expired", invite)
+            }
             Self::CrossSite => (
                 StatusCode::FORBIDDEN,
                 "This form was not accepted",
@@ -71,7 +73,7 @@ impl IntoResponse for Refusal {
     }
 }
 
-/// For a program.
+/// An error that is returned as JSON to a program.
 pub enum ApiError {
     InvalidToken,
     ExpiredToken,

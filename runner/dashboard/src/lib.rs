@@ -1,7 +1,7 @@
-//! The dashboard: a web server that stores uploaded runs, and shows them to those who are signed in.
+//! The dashboard: a web server that stores uploaded runs and shows them to signed-in users.
 //!
-//! `api` answers the command line and `pages` the browser. Both get their caller from
-//! `access`, and everything else from one SQLite file, the [`Store`].
+//! `api` serves the command line, which sends a token. `pages` serves browsers, whose sessions
+//! `access` checks. All data is in one SQLite file, the [`Store`].
 
 mod access;
 mod api;
@@ -24,11 +24,11 @@ pub use store::{Email, Store};
 #[derive(Clone)]
 struct App {
     store: Store,
-    /// Where people reach the dashboard, which may be a proxy.
+    /// The URL at which users reach the dashboard, which may be the URL of a proxy.
     url: Arc<Url>,
 }
 
-/// Returns only if the listener fails.
+/// Serves the dashboard. Returns only if the listener fails.
 pub async fn serve(listener: TcpListener, store: Store, url: Url) -> io::Result<()> {
     let app = App { store, url: url.into() };
     let pages = Router::new()
@@ -38,16 +38,16 @@ pub async fn serve(listener: TcpListener, store: Store, url: Url) -> io::Result<
         .route("/trends", get(pages::trends::show))
         .route("/cli-auth", get(pages::tokens::list).post(pages::tokens::create))
         .route("/tokens/{id}/revoke", post(pages::tokens::revoke))
-        .route("/sign-in", get(pages::sign_in::offer).post(pages::sign_in::accept))
-        .route("/sign-out", post(pages::sign_in::leave))
-        .fallback(|| async { error::Refusal::NotFound })
+        .route("/sign-in", get(pages::sign_in::show).post(pages::sign_in::accept))
+        .route("/sign-out", post(pages::sign_in::sign_out))
+        .fallback(|| async { error::PageError::NotFound })
         .layer(middleware::from_fn_with_state(app.clone(), access::guard));
     let api =
         Router::new().route("/auth/identity", get(api::identity)).route("/runs", post(api::upload));
     axum::serve(listener, pages.merge(api).with_state(app)).await
 }
 
-/// The link that signs a person in, once.
+/// Builds the one-time link that signs a person in.
 pub fn sign_in_link(dashboard: &str, code: &str) -> String {
     format!("{dashboard}sign-in?code={code}")
 }

@@ -1,4 +1,5 @@
-//! Reads an upload as the matrix that `--html` shows. Counts come from its jobs, not its totals.
+//! Converts an uploaded run to the view that `--html` also shows. Counts are computed from the
+//! run's jobs, not taken from the totals in the upload.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -10,26 +11,27 @@ use dynobox_runner::report::{Cell, duration};
 use dynobox_runner::text::{count, shorten};
 use dynobox_runner::upload::schema::{Assertion, Dyno, Job, Outcome, Run, Scenario, Text};
 
-/// Its jobs, and those of them that passed.
+/// Returns how many jobs the run has, and how many of them passed.
 pub fn counts(run: &Run) -> (usize, usize) {
     let jobs = run.dynos.iter().flat_map(|dyno| dyno.jobs.iter());
     (jobs.clone().count(), jobs.filter(|job| job.passed).count())
 }
 
-/// A run may fail with no failed job, but it never passes with one, whatever the upload says.
+/// Whether the run passed. A run with a failed job never passes, whatever the upload says. A run
+/// can also fail without any failed job.
 pub fn has_passed(run: &Run) -> bool {
     let (jobs, passed) = counts(run);
     run.status == Outcome::Passed && passed == jobs
 }
 
-/// What it tested.
+/// The run's title: the targets that it tested.
 pub fn title(run: &Run) -> String {
     let targets: BTreeSet<_> = run.dynos.iter().map(|dyno| &*dyno.target).collect();
     let title = shorten(&Vec::from_iter(targets).join(", "), 100);
     if title.is_empty() { "No dynos".into() } else { title }
 }
 
-/// Such as "main · 3f9c2ab · modified".
+/// Describes the run's Git revision, such as "main · 3f9c2ab · modified".
 pub fn revision(run: &Run) -> String {
     let git = run.git.as_ref();
     let commit = git.and_then(|git| git.commit.as_deref()).or(run.git_hash.as_deref());
@@ -41,7 +43,7 @@ pub fn revision(run: &Run) -> String {
     parts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
 }
 
-/// The jobs of each scenario and harness, in the order in which each first appears.
+/// Groups a dyno's jobs by scenario and harness, in order of first appearance.
 pub fn cells(dyno: &Dyno) -> Vec<(&Scenario, String, Vec<&Job>)> {
     let (mut scenarios, mut cells) = (HashMap::new(), HashMap::new());
     for (index, job) in dyno.jobs.iter().enumerate() {
@@ -56,7 +58,8 @@ pub fn cells(dyno: &Dyno) -> Vec<(&Scenario, String, Vec<&Job>)> {
     cells.into_iter().map(cell).collect()
 }
 
-/// As the text report names it. Only the job's id tells its permission mode.
+/// Names the job's harness as the text report does. The permission mode is parsed from the job's
+/// id, because no other field holds it.
 fn harness(job: &Job) -> String {
     let model = job.harness.model.as_deref();
     let settings = job.job_id.rsplit_once(".iteration.").map_or("", |(settings, _)| settings);

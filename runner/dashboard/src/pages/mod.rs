@@ -1,4 +1,4 @@
-//! The pages, and the frame that they share.
+//! The pages, and the navigation that they share.
 
 pub mod runs;
 pub mod sign_in;
@@ -11,9 +11,9 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use crate::access::Visitor;
-use crate::error::Refusal;
+use crate::error::PageError;
 
-type Page = Result<Html<String>, Refusal>;
+type Page = Result<Html<String>, PageError>;
 
 const SECTIONS: [(&str, &str); 3] = [("Runs", "/"), ("Trends", "/trends"), ("Tokens", "/cli-auth")];
 
@@ -26,7 +26,7 @@ pub fn page(title: &str, visitor: Option<&Visitor>, main: Markup) -> Html<String
                 }
             }
             (visitor.form("/sign-out", html! {
-                span.dim { (visitor.holder.email) }
+                span.dim { (visitor.owner.email) }
                 button { "Sign out" }
             }))
         }
@@ -42,7 +42,7 @@ pub struct Paging {
 }
 
 impl Paging {
-    /// Links to the parts around this one. `found` is over `size` if there is a next.
+    /// Links to the previous and next pages. `found` exceeds `size` if there is a next page.
     fn links(self, found: usize, size: u32) -> Markup {
         html! {
             p.paging {

@@ -8,8 +8,8 @@ use dynobox_runner::statistics::{percent, rate};
 use maud::html;
 
 use super::{Page, Paging, no_runs, page};
-use crate::access::{Submitted, Visitor};
-use crate::error::Refusal;
+use crate::access::{SubmittedForm, Visitor};
+use crate::error::PageError;
 use crate::{App, uploaded};
 
 const PAGE_SIZE: u32 = 50;
@@ -44,12 +44,12 @@ pub async fn list(State(app): State<App>, visitor: Visitor, Query(paging): Query
 }
 
 pub async fn show(State(app): State<App>, visitor: Visitor, Path(id): Path<String>) -> Page {
-    let id = id.parse().map_err(|_| Refusal::NotFound)?;
-    let (uploader, run) = app.store.run(id).await?.ok_or(Refusal::NotFound)?;
+    let id = id.parse().map_err(|_| PageError::NotFound)?;
+    let (uploader, run) = app.store.run(id).await?.ok_or(PageError::NotFound)?;
     let render = move || {
         let main = html! {
             (uploaded::view(&run, &uploader))
-            @if uploader == visitor.holder.email {
+            @if uploader == visitor.owner.email {
                 details.delete {
                     summary.dim { "Delete this run" }
                     (visitor.form(&format!("/runs/{id}/delete"), html! { button.bad { "Delete it for good" } }))
@@ -64,8 +64,8 @@ pub async fn show(State(app): State<App>, visitor: Visitor, Path(id): Path<Strin
 pub async fn delete(
     State(app): State<App>,
     Path(id): Path<i64>,
-    form: Submitted,
-) -> Result<Redirect, Refusal> {
-    let is_deleted = app.store.delete_run(form.visitor.holder.email, id).await?;
-    is_deleted.then(|| Redirect::to("/")).ok_or(Refusal::NotFound)
+    form: SubmittedForm,
+) -> Result<Redirect, PageError> {
+    let is_deleted = app.store.delete_run(form.visitor.owner.email, id).await?;
+    is_deleted.then(|| Redirect::to("/")).ok_or(PageError::NotFound)
 }

@@ -9,9 +9,9 @@ use serde::Deserialize;
 
 use super::{Page, page};
 use crate::App;
-use crate::access::{Submitted, session_cookie};
-use crate::error::Refusal;
-use crate::store::Kind;
+use crate::access::{SubmittedForm, session_cookie};
+use crate::error::PageError;
+use crate::store::SecretKind;
 
 #[derive(Deserialize)]
 pub struct Link {
@@ -19,13 +19,14 @@ pub struct Link {
     code: String,
 }
 
-/// Opening a link does not use it up, because chat programs open links to preview them.
-pub async fn offer(State(app): State<App>, Query(Link { code }): Query<Link>) -> Page {
-    let holder = app.store.holder(Kind::Link, &code).await?;
-    let holder = holder.filter(|holder| !holder.is_expired).ok_or(Refusal::SpentLink)?;
+/// Shows the sign-in button. Opening a link does not use it up, because chat programs open links to
+/// preview them.
+pub async fn show(State(app): State<App>, Query(Link { code }): Query<Link>) -> Page {
+    let owner = app.store.find_owner(SecretKind::Link, &code).await?;
+    let owner = owner.filter(|owner| !owner.is_expired).ok_or(PageError::UsedOrExpiredLink)?;
     let main = html! {
         h1 { "Sign in" }
-        p { "This link works once. It signs this browser in as " b { (holder.email) } " for 30 days." }
+        p { "This link works once. It signs this browser in as " b { (owner.email) } " for 30 days." }
         form method="post" action="/sign-in" {
             input type="hidden" name="code" value=(code);
             button.primary { "Sign in" }
@@ -38,16 +39,16 @@ pub async fn accept(
     State(app): State<App>,
     jar: CookieJar,
     Form(link): Form<Link>,
-) -> Result<(CookieJar, Redirect), Refusal> {
-    let session = app.store.sign_in(&link.code).await?.ok_or(Refusal::SpentLink)?;
+) -> Result<(CookieJar, Redirect), PageError> {
+    let session = app.store.sign_in(&link.code).await?.ok_or(PageError::UsedOrExpiredLink)?;
     Ok((jar.add(session_cookie(&app.url, session)), Redirect::to("/")))
 }
 
-pub async fn leave(
+pub async fn sign_out(
     State(app): State<App>,
     jar: CookieJar,
-    Submitted { visitor, .. }: Submitted,
-) -> Result<(CookieJar, Redirect), Refusal> {
-    app.store.revoke(visitor.holder.person, visitor.holder.secret).await?;
+    SubmittedForm { visitor, .. }: SubmittedForm,
+) -> Result<(CookieJar, Redirect), PageError> {
+    app.store.revoke(visitor.owner.person, visitor.owner.secret).await?;
     Ok((jar.remove(session_cookie(&app.url, String::new())), Redirect::to("/")))
 }

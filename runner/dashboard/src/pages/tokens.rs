@@ -1,4 +1,4 @@
-//! Making and revoking one's own CLI tokens.
+//! The page on which users create and revoke their CLI tokens.
 
 use axum::extract::{Path, State};
 use axum::response::Redirect;
@@ -8,8 +8,8 @@ use maud::html;
 
 use super::{Page, page};
 use crate::App;
-use crate::access::{Submitted, Visitor};
-use crate::error::Refusal;
+use crate::access::{SubmittedForm, Visitor};
+use crate::error::PageError;
 
 const MAX_LABEL_CHARS: usize = 80;
 
@@ -17,23 +17,26 @@ pub async fn list(State(app): State<App>, visitor: Visitor) -> Page {
     show(&app, &visitor, None).await
 }
 
-pub async fn create(State(app): State<App>, Submitted { visitor, label }: Submitted) -> Page {
+pub async fn create(
+    State(app): State<App>,
+    SubmittedForm { visitor, label }: SubmittedForm,
+) -> Page {
     let label = shorten(&label, MAX_LABEL_CHARS);
-    let token = app.store.add_token(visitor.holder.person, label, &app.url).await?;
+    let token = app.store.add_token(visitor.owner.person, label, &app.url).await?;
     show(&app, &visitor, Some(token)).await
 }
 
 pub async fn revoke(
     State(app): State<App>,
     Path(id): Path<i64>,
-    form: Submitted,
-) -> Result<Redirect, Refusal> {
-    app.store.revoke(form.visitor.holder.person, id).await?;
+    form: SubmittedForm,
+) -> Result<Redirect, PageError> {
+    app.store.revoke(form.visitor.owner.person, id).await?;
     Ok(Redirect::to("/cli-auth"))
 }
 
 async fn show(app: &App, visitor: &Visitor, new: Option<String>) -> Page {
-    let tokens = app.store.tokens(visitor.holder.person).await?;
+    let tokens = app.store.tokens(visitor.owner.person).await?;
     let main = html! {
         h1 { "Tokens" }
         p { "A token lets " code { "dynobox run --save-run" } " save runs in your name for 24 hours." }

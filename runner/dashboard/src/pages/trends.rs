@@ -13,7 +13,7 @@ use crate::access::Visitor;
 use crate::store::{Point, Trend};
 
 const PAGE_SIZE: u32 = 30;
-/// As many as `style.css` has.
+/// The number of line colours that `style.css` defines.
 const COLOURS: usize = 6;
 
 pub async fn show(State(app): State<App>, visitor: Visitor, Query(paging): Query<Paging>) -> Page {
@@ -37,8 +37,9 @@ pub async fn show(State(app): State<App>, visitor: Visitor, Query(paging): Query
     Ok(page("Trends", Some(&visitor), main))
 }
 
-/// Runs are spaced evenly, since a burst of them would otherwise be one blot. Coordinates are
-/// percentages, so that the chart stretches and its points do not.
+/// Draws one scenario's chart. Runs are spaced evenly, not by time, so that runs made close
+/// together do not overlap. Coordinates are percentages, so that the chart can stretch without
+/// distorting its points.
 fn chart(Trend { name, points, .. }: &Trend, harnesses: &[&str]) -> Markup {
     let runs: Vec<_> = points.chunk_by(|a, b| a.run == b.run).collect();
     let mut lines = BTreeMap::<&str, Vec<(String, String, &Point)>>::new();
@@ -61,7 +62,7 @@ fn chart(Trend { name, points, .. }: &Trend, harnesses: &[&str]) -> Markup {
                     text x="-10" y=(y) { (label) }
                 }
                 @for (number, (harness, line)) in lines.iter().enumerate() {
-                    // Later lines are drawn thinner, so that they hide none with the same rates.
+                    // Later lines are thinner, so that an earlier line with equal rates shows.
                     @let weight = (lines.len() - 1 - number).min(2) as f32;
                     g class=(colour(*harness)) stroke-width=(2.0 + weight * 2.5) {
                         @for ((x1, y1, _), (x2, y2, _)) in line.iter().zip(&line[1..]) {

@@ -1,4 +1,5 @@
-//! People and runs, in one SQLite file that the server and the commands beside it share.
+//! Stores people and runs in one SQLite file, which the server and the other `dashboard` commands
+//! share.
 
 mod people;
 mod runs;
@@ -12,21 +13,23 @@ use dynobox_runner::blocking;
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior};
 
-pub use people::{Email, Holder, Kind};
+pub use people::{Email, SecretKind, SecretOwner};
 pub use runs::{Point, Trend};
 
 use crate::error::StoreError;
 
 type Result<T> = std::result::Result<T, StoreError>;
 
-/// Applied in order. SQLite's `user_version` counts those that a file has had. Append only.
+/// The migrations, in order. SQLite's `user_version` counts how many a file has had, so only ever
+/// append to this list.
 const MIGRATIONS: &[&str] = &[include_str!("001_runs.sql")];
 
 #[derive(Clone)]
 pub struct Store(Arc<Mutex<Connection>>);
 
 impl Store {
-    /// A new file is for its owner alone, since uploads are not redacted.
+    /// Opens or creates the database, and migrates it. Only the owner can read a new file, because
+    /// uploads may hold secrets.
     pub fn open(path: &Path) -> Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
         OpenOptions::new().append(true).create(true).mode(0o600).open(path)?;
@@ -43,19 +46,22 @@ impl Store {
         Ok(Self(Arc::new(Mutex::new(db))))
     }
 
-    /// Where the dashboard was last served, for the links that are made beside it.
+    /// The URL at which the dashboard was last served. Other commands use it to build sign-in
+    /// links.
     pub async fn url(&self) -> Result<Option<String>> {
         let sql = "SELECT value FROM settings WHERE name = 'url'";
-        self.with(|db| db.query_row(sql, [], |row| row.get(0)).optional()).await
+        self.transaction(|db| db.query_row(sql, [], |row| row.get(0)).optional()).await
     }
 
     pub async fn set_url(&self, url: String) -> Result<()> {
-        self.with(|db| db.execute("REPLACE INTO settings VALUES ('url', ?1)", [url]).map(drop))
-            .await
+        self.transaction(|db| {
+            db.execute("REPLACE INTO settings VALUES ('url', ?1)", [url]).map(drop)
+        })
+        .await
     }
 
-    /// Does all of `work` or none of it.
-    async fn with<T: Send + 'static>(
+    /// Runs `work` in one transaction, on a blocking thread.
+    async fn transaction<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {

@@ -1,4 +1,4 @@
-//! People, and the secrets that they show to be let in. Only a secret's hash is kept.
+//! People and their secrets: sign-in links, sessions and tokens. Only a secret's hash is stored.
 
 use std::fmt;
 use std::str::FromStr;
@@ -14,10 +14,10 @@ use url::Url;
 use super::{Result, Store, now, time};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
-/// Until then an expired token is told from a wrong one.
+/// How long an expired secret is kept, so that it can be reported as expired and not as invalid.
 const KEPT_AFTER_EXPIRY: Duration = DAY.saturating_mul(30);
 
-/// In lower case. It only names a person: no mail is sent.
+/// An email address in lower case. The address only identifies a person: no mail is sent.
 #[derive(Clone)]
 pub struct Email(String);
 
@@ -42,13 +42,13 @@ impl fmt::Display for Email {
 }
 
 #[derive(Clone, Copy)]
-pub enum Kind {
+pub enum SecretKind {
     Link,
     Session,
     Token,
 }
 
-impl Kind {
+impl SecretKind {
     pub fn lifetime(self) -> Duration {
         match self {
             Self::Link | Self::Token => DAY,
@@ -65,8 +65,8 @@ impl Kind {
     }
 }
 
-/// The person whose secret was shown.
-pub struct Holder {
+/// The person to whom a secret belongs.
+pub struct SecretOwner {
     pub secret: i64,
     pub person: i64,
     pub email: String,
@@ -80,71 +80,79 @@ pub struct Token {
 }
 
 impl Store {
-    /// Adds a person if they are new, and returns a sign-in code that replaces their last.
+    /// Adds the person if they are new. Returns a sign-in code, which replaces their previous code.
     pub async fn invite(&self, Email(email): Email) -> Result<String> {
-        self.with(move |db| {
+        self.transaction(move |db| {
             let sql = "INSERT INTO people (email) VALUES (?1)
                        ON CONFLICT DO UPDATE SET email = email RETURNING id";
             let person = db.query_row(sql, [email], |row| row.get(0))?;
             db.execute("DELETE FROM secrets WHERE person = ?1 AND kind = 'link'", [person])?;
-            issue(db, Kind::Link, person)
+            issue(db, SecretKind::Link, person)
         })
         .await
     }
 
-    /// Whether there was such a person. Their secrets go with them, and their runs stay.
+    /// Removes a person and their secrets, but keeps their runs. Returns whether the person
+    /// existed.
     pub async fn remove(&self, Email(email): Email) -> Result<bool> {
-        self.with(|db| Ok(db.execute("DELETE FROM people WHERE email = ?1", [email])? > 0)).await
+        self.transaction(|db| Ok(db.execute("DELETE FROM people WHERE email = ?1", [email])? > 0))
+            .await
     }
 
-    /// In the order of their invitations, each with whether they have ever signed in.
+    /// Lists people in the order they were invited, each with whether they have ever signed in.
     pub async fn people(&self) -> Result<Vec<(Email, bool)>> {
         let sql = "SELECT email, signed_in_at IS NOT NULL FROM people ORDER BY id";
         let read = |row: &Row| Ok((Email(row.get(0)?), row.get(1)?));
-        self.with(move |db| db.prepare(sql)?.query_map([], read)?.collect()).await
+        self.transaction(move |db| db.prepare(sql)?.query_map([], read)?.collect()).await
     }
 
-    pub(crate) async fn holder(&self, kind: Kind, secret: &str) -> Result<Option<Holder>> {
+    pub(crate) async fn find_owner(
+        &self,
+        kind: SecretKind,
+        secret: &str,
+    ) -> Result<Option<SecretOwner>> {
         let hash = hash(secret);
-        self.with(move |db| find(db, kind, hash)).await
+        self.transaction(move |db| find(db, kind, hash)).await
     }
 
-    /// Trades a link's code for a session.
+    /// Exchanges a sign-in code for a new session. Returns `None` if the code is unknown or
+    /// expired.
     pub(crate) async fn sign_in(&self, code: &str) -> Result<Option<String>> {
         let hash = hash(code);
-        self.with(move |db| {
-            let holder = find(db, Kind::Link, hash)?.filter(|holder| !holder.is_expired);
-            let Some(Holder { secret, person, .. }) = holder else { return Ok(None) };
+        self.transaction(move |db| {
+            let owner = find(db, SecretKind::Link, hash)?.filter(|owner| !owner.is_expired);
+            let Some(SecretOwner { secret, person, .. }) = owner else { return Ok(None) };
             db.execute("DELETE FROM secrets WHERE id = ?1", [secret])?;
             db.execute("UPDATE people SET signed_in_at = ?1 WHERE id = ?2", [now(), person])?;
-            issue(db, Kind::Session, person).map(Some)
+            issue(db, SecretKind::Session, person).map(Some)
         })
         .await
     }
 
     pub(crate) async fn add_token(&self, person: i64, label: String, url: &Url) -> Result<String> {
         let token = token::issue(url, &rand::random::<[u8; 32]>());
-        self.with(move |db| add_secret(db, token, Kind::Token, person, &label)).await
+        self.transaction(move |db| add_secret(db, token, SecretKind::Token, person, &label)).await
     }
 
-    /// Those that still work, newest first.
+    /// Lists a person's unexpired tokens, newest first.
     pub(crate) async fn tokens(&self, person: i64) -> Result<Vec<Token>> {
         let sql = "SELECT id, label, expires_at FROM secrets
                    WHERE person = ?1 AND kind = 'token' AND expires_at > ?2 ORDER BY id DESC";
         let read = |row: &Row| {
             Ok(Token { id: row.get(0)?, label: row.get(1)?, expires_at: time(row, "expires_at")? })
         };
-        self.with(move |db| db.prepare(sql)?.query_map([person, now()], read)?.collect()).await
+        self.transaction(move |db| db.prepare(sql)?.query_map([person, now()], read)?.collect())
+            .await
     }
 
-    /// Does nothing to another person's secret.
+    /// Deletes a secret, but only if it belongs to `person`.
     pub(crate) async fn revoke(&self, person: i64, secret: i64) -> Result<()> {
         let sql = "DELETE FROM secrets WHERE id = ?1 AND person = ?2";
-        self.with(move |db| db.execute(sql, [secret, person]).map(drop)).await
+        self.transaction(move |db| db.execute(sql, [secret, person]).map(drop)).await
     }
 }
 
-fn issue(db: &Connection, kind: Kind, person: i64) -> rusqlite::Result<String> {
+fn issue(db: &Connection, kind: SecretKind, person: i64) -> rusqlite::Result<String> {
     let secret = format!("dyno_{}_{}", kind.name(), hex::encode(rand::random::<[u8; 32]>()));
     add_secret(db, secret, kind, person, "")
 }
@@ -152,7 +160,7 @@ fn issue(db: &Connection, kind: Kind, person: i64) -> rusqlite::Result<String> {
 fn add_secret(
     db: &Connection,
     secret: String,
-    kind: Kind,
+    kind: SecretKind,
     person: i64,
     label: &str,
 ) -> rusqlite::Result<String> {
@@ -166,12 +174,16 @@ fn add_secret(
     Ok(secret)
 }
 
-fn find(db: &Connection, kind: Kind, hash: [u8; 32]) -> rusqlite::Result<Option<Holder>> {
+fn find(
+    db: &Connection,
+    kind: SecretKind,
+    hash: [u8; 32],
+) -> rusqlite::Result<Option<SecretOwner>> {
     let sql = "SELECT secrets.id, person, email, expires_at <= ?3
                FROM secrets JOIN people ON people.id = person WHERE sha256 = ?1 AND kind = ?2";
     let read = |row: &Row| {
         let (secret, person, email, is_expired) = row.try_into()?;
-        Ok(Holder { secret, person, email, is_expired })
+        Ok(SecretOwner { secret, person, email, is_expired })
     };
     db.query_row(sql, params![hash, kind.name(), now()], read).optional()
 }

@@ -11,7 +11,7 @@ use crate::uploaded;
 /// How many of a scenario's latest runs its chart shows.
 const TREND_RUNS: u32 = 50;
 
-pub struct Listed {
+pub struct RunSummary {
     pub id: i64,
     pub created_at: Timestamp,
     pub uploader: String,
@@ -26,7 +26,7 @@ pub struct Trend {
     pub target: String,
     pub dyno: String,
     pub name: String,
-    /// Oldest first.
+    /// The scenario's results, oldest first.
     pub points: Vec<Point>,
 }
 
@@ -40,7 +40,7 @@ pub struct Point {
 
 impl Store {
     pub(crate) async fn add_run(&self, uploader: String, run: Run) -> Result<i64> {
-        self.with(move |db| {
+        self.transaction(move |db| {
             let json = serde_json::to_vec(&run)
                 .map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?;
             let (jobs, jobs_passed) = uploaded::counts(&run);
@@ -63,38 +63,38 @@ impl Store {
         .await
     }
 
-    /// Newest first.
-    pub(crate) async fn runs(&self, skip: u32, take: u32) -> Result<Vec<Listed>> {
+    /// Lists runs, newest first.
+    pub(crate) async fn runs(&self, skip: u32, take: u32) -> Result<Vec<RunSummary>> {
         let sql = "SELECT id, uploader, title, revision, passed, jobs, jobs_passed, created_at
                    FROM runs ORDER BY created_at DESC, id DESC LIMIT ?1 OFFSET ?2";
         let read = |row: &Row| {
             let (id, uploader, title, revision, passed, jobs, jobs_passed) = row.try_into()?;
             let created_at = time(row, "created_at")?;
-            Ok(Listed { id, created_at, uploader, title, revision, passed, jobs, jobs_passed })
+            Ok(RunSummary { id, created_at, uploader, title, revision, passed, jobs, jobs_passed })
         };
-        self.with(move |db| db.prepare(sql)?.query_map([take, skip], read)?.collect()).await
+        self.transaction(move |db| db.prepare(sql)?.query_map([take, skip], read)?.collect()).await
     }
 
-    /// With its uploader.
+    /// Returns the uploader's email address and the run.
     pub(crate) async fn run(&self, id: i64) -> Result<Option<(String, Run)>> {
         let sql = "SELECT uploader, upload FROM runs WHERE id = ?1";
         let read = |row: &Row| <(String, Vec<u8>)>::try_from(row);
-        let found = self.with(move |db| db.query_row(sql, [id], read).optional()).await?;
+        let found = self.transaction(move |db| db.query_row(sql, [id], read).optional()).await?;
         let Some((uploader, json)) = found else { return Ok(None) };
         Ok(Some((uploader, blocking(move || Run::parse(&json)).await?)))
     }
 
-    /// Whether this uploader had such a run.
+    /// Deletes a run if `uploader` uploaded it. Returns whether a run was deleted.
     pub(crate) async fn delete_run(&self, uploader: String, id: i64) -> Result<bool> {
         let sql = "DELETE FROM runs WHERE id = ?1 AND uploader = ?2";
-        self.with(move |db| Ok(db.execute(sql, params![id, uploader])? > 0)).await
+        self.transaction(move |db| Ok(db.execute(sql, params![id, uploader])? > 0)).await
     }
 
     pub(crate) async fn trends(&self, skip: u32, take: u32) -> Result<Vec<Trend>> {
-        // Beside max(), SQLite takes `name` from the same row: the latest.
+        // With max() in the query, SQLite takes `name` from the row with the latest time.
         let scenarios = "SELECT target, dyno, scenario, name, max(created_at) FROM cells
                          GROUP BY 1, 2, 3 ORDER BY 1, 2, 3 LIMIT ?1 OFFSET ?2";
-        self.with(move |db| {
+        self.transaction(move |db| {
             let read = |row: &Row| {
                 let (target, dyno, scenario, name): (String, String, String, _) = row.try_into()?;
                 let points = points(db, &target, &dyno, &scenario)?;
@@ -109,7 +109,8 @@ impl Store {
 fn add_cells(db: &Connection, id: i64, run: &Run) -> rusqlite::Result<()> {
     let mut insert = db.prepare("INSERT INTO cells VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)")?;
     for dyno in run.dynos.iter() {
-        // Paths and ids begin at the directory that dynobox ran in, which must not split a history.
+        // Paths and ids are relative to the directory that dynobox ran in. Keep only their last
+        // part, so that runs from different directories share one history.
         let file = dyno.name.as_deref().or(dyno.dyno_path.rsplit('/').next());
         for (scenario, harness, jobs) in uploaded::cells(dyno) {
             insert.execute(params![
