@@ -11,7 +11,7 @@
 //! its process.
 
 mod access;
-mod parcel;
+mod payload;
 mod queue;
 mod run;
 mod wire;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::Result;
-use crate::parcel::Payload;
+use crate::payload::Payload;
 
 /// Identifies one job of one run. A key is validated when it is parsed, so it is always safe to use
 /// as a token in a NATS subject.

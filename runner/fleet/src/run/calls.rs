@@ -9,9 +9,9 @@ use dynobox_runner::record::Record;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::posting::QueuedJob;
+use super::queued_job::QueuedJob;
 use crate::Result;
-use crate::parcel::{self, MAX_ARCHIVE_BYTES, Payload, check_size, failure};
+use crate::payload::{self, MAX_ARCHIVE_BYTES, Payload, check_size, failure};
 use crate::queue::OBJECT_AGE;
 use crate::wire::{Call, HandlerResult};
 
@@ -50,7 +50,7 @@ async fn supply_archive(queued_job: &QueuedJob<'_>, archive: ArchiveId) -> Resul
         check_size(file.metadata().await.map_err(failure)?.len(), MAX_ARCHIVE_BYTES)
             .map_err(failure)?;
         let started = Instant::now();
-        parcel::upload(&fleet.queue, &name, file).await?;
+        payload::upload(&fleet.queue, &name, file).await?;
         supplied.insert(archive, started);
     }
     queued_job.payloads.pack_json(&Payload::Stored(name)).await

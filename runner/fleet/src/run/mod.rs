@@ -1,8 +1,8 @@
 //! The `dynobox run` side of a fleet: queues jobs for workers, and answers the workers' calls.
 
 mod calls;
-mod holder;
-mod posting;
+mod claimed_job;
+mod queued_job;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
@@ -20,10 +20,10 @@ use dynobox_runner::record::{Record, Warning, WarningKind};
 use futures::future::{LocalBoxFuture, join_all};
 use tokio_util::task::TaskTracker;
 
-use crate::parcel::{MAX_ARCHIVE_BYTES, check_size};
+use crate::payload::{MAX_ARCHIVE_BYTES, check_size};
 use crate::{Queue, Result};
-use holder::{AttemptError, ClaimedJob};
-use posting::QueuedJob;
+use claimed_job::{AttemptError, ClaimedJob};
+use queued_job::QueuedJob;
 
 /// How many workers may be lost on one job. Retries are limited because the job itself may be what
 /// kills the workers.

@@ -13,7 +13,7 @@ use dynobox_runner::text::{note, shorten};
 use tokio::sync::SemaphorePermit;
 
 use super::WorkerState;
-use super::line::RunConnection;
+use super::connection::RunConnection;
 use crate::Result;
 use crate::wire::{Call, JobRequest, Status, Ticket};
 

@@ -10,9 +10,9 @@ use dynobox_runner::blocking;
 use dynobox_runner::site::Notify;
 use dynobox_runner::text::note;
 
-use super::line::RunConnection;
+use super::connection::RunConnection;
 use crate::Result;
-use crate::parcel::{MAX_ARCHIVE_BYTES, Payload};
+use crate::payload::{MAX_ARCHIVE_BYTES, Payload};
 use crate::wire::Call;
 
 const MAX_BYTES: u64 = 20 << 30;

@@ -3,7 +3,7 @@
 
 mod attempt;
 mod cache;
-mod line;
+mod connection;
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -28,7 +28,7 @@ use crate::wire::Ticket;
 use crate::{Queue, Result, queue};
 use attempt::Attempt;
 use cache::Cache;
-use line::RunConnection;
+use connection::RunConnection;
 
 /// How often an idle worker checks the queue without being notified.
 const POLL_INTERVAL: Duration = Duration::from_secs(2);

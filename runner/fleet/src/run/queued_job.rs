@@ -12,7 +12,7 @@ use tokio::sync::Mutex;
 
 use super::Fleet;
 use crate::Result;
-use crate::parcel::Payloads;
+use crate::payload::Payloads;
 use crate::wire::{self, JobKey, JobRequest, Reply, Request, Ticket, WorkerMessage};
 
 /// How often a waiting job checks that its ticket is still on the queue.

@@ -14,7 +14,7 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::parcel::{Payload, Payloads};
+use crate::payload::{Payload, Payloads};
 use crate::wire::{self, Call, HandlerResult, Reply, Request, Status, Ticket, WorkerMessage};
 use crate::{Queue, Result};
 

@@ -16,9 +16,9 @@ use futures::stream::FuturesUnordered;
 use tokio::time::{MissedTickBehavior, interval};
 
 use super::calls::{self, CallOutcome};
-use super::posting::{Claim, QueuedJob};
+use super::queued_job::{Claim, QueuedJob};
 use crate::Result;
-use crate::parcel::Payload;
+use crate::payload::Payload;
 use crate::wire::{Reply, Request, Status, WorkerMessage};
 
 pub struct ClaimedJob<'a> {
