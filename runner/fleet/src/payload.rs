@@ -11,14 +11,14 @@ use base64::engine::general_purpose::STANDARD;
 use dynobox_runner::archive::{self, Member};
 use dynobox_runner::blocking;
 use dynobox_runner::site::job_directory;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 use tokio::fs::File;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncSeek, AsyncSeekExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 
-use crate::wire::JobKey;
+use crate::wire::{JobKey, Payload};
 use crate::{Queue, Result};
 
 const MAX_INLINE_BYTES: u64 = 64 << 10;
@@ -29,16 +29,6 @@ const STALL_LIMIT: Duration = Duration::from_secs(20);
 /// How often a transfer is tried. A failure while the server is unreachable does not count, because
 /// the job's lease already limits that wait.
 const TRIES: u32 = 4;
-
-/// Data in a message, or a reference to data in the object store.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Payload {
-    /// The data itself, in Base64.
-    Inline(String),
-    /// The name of an object in the object store.
-    Stored(String),
-}
 
 /// Writes and reads the payloads of one job.
 pub struct Payloads {

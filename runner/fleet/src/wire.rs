@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::Result;
-use crate::payload::Payload;
 
 /// Identifies one job of one run. A key is validated when it is parsed, so it is always safe to use
 /// as a token in a NATS subject.
@@ -51,6 +50,16 @@ impl fmt::Display for JobKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
+}
+
+/// Data in a message, or a reference to data in the object store.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Payload {
+    /// The data itself, in Base64.
+    Inline(String),
+    /// The name of an object in the object store.
+    Stored(String),
 }
 
 /// The message on the queue that offers a job to workers.

@@ -11,9 +11,9 @@ use tempfile::TempDir;
 
 use super::queued_job::QueuedJob;
 use crate::Result;
-use crate::payload::{self, MAX_ARCHIVE_BYTES, Payload, check_size, failure};
+use crate::payload::{self, MAX_ARCHIVE_BYTES, check_size, failure};
 use crate::queue::OBJECT_AGE;
-use crate::wire::{Call, HandlerResult};
+use crate::wire::{Call, HandlerResult, Payload};
 
 /// The outcome of one call from a worker.
 pub enum CallOutcome {

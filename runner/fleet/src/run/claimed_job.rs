@@ -18,8 +18,7 @@ use tokio::time::{MissedTickBehavior, interval};
 use super::calls::{self, CallOutcome};
 use super::queued_job::{Claim, QueuedJob};
 use crate::Result;
-use crate::payload::Payload;
-use crate::wire::{Reply, Request, Status, WorkerMessage};
+use crate::wire::{Payload, Reply, Request, Status, WorkerMessage};
 
 pub struct ClaimedJob<'a> {
     queued_job: Rc<QueuedJob<'a>>,

@@ -12,8 +12,8 @@ use dynobox_runner::text::note;
 
 use super::connection::RunConnection;
 use crate::Result;
-use crate::payload::{MAX_ARCHIVE_BYTES, Payload};
-use crate::wire::Call;
+use crate::payload::MAX_ARCHIVE_BYTES;
+use crate::wire::{Call, Payload};
 
 const MAX_BYTES: u64 = 20 << 30;
 const MAX_IDLE: Duration = Duration::from_secs(7 * 24 * 3600);

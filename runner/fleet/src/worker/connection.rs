@@ -14,8 +14,10 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::payload::{Payload, Payloads};
-use crate::wire::{self, Call, HandlerResult, Reply, Request, Status, Ticket, WorkerMessage};
+use crate::payload::Payloads;
+use crate::wire::{
+    self, Call, HandlerResult, Payload, Reply, Request, Status, Ticket, WorkerMessage,
+};
 use crate::{Queue, Result};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
