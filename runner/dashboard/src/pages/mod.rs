@@ -31,7 +31,7 @@ pub fn page(title: &str, visitor: Option<&Visitor>, main: Markup) -> Html<String
             }))
         }
     };
-    Html(document(title, include_str!("style.css"), navigation, main))
+    Html(document(title, include_str!("../style.css"), navigation, main))
 }
 
 /// Which part of a long list a page shows.
