@@ -8,21 +8,10 @@ use dynobox_runner::upload::schema::Invalid;
 use maud::html;
 use serde_json::json;
 
-use crate::pages::page;
+use crate::layout;
+use crate::store::StoreError;
 
 const STORE_FAILED: &str = "The dashboard's database failed. Its output says why.";
-
-#[derive(Debug, thiserror::Error)]
-pub enum StoreError {
-    #[error("{0}")]
-    File(#[from] std::io::Error),
-    #[error("{0}")]
-    Sqlite(#[from] rusqlite::Error),
-    #[error("it has format {found}, and this dynobox reads up to {known}; use a newer dynobox")]
-    Newer { found: u32, known: u32 },
-    #[error("a stored run cannot be read: {0}")]
-    Damaged(#[from] Invalid),
-}
 
 /// An error that is shown as a page in a browser.
 pub enum PageError {
@@ -69,7 +58,8 @@ impl IntoResponse for PageError {
                 )
             }
         };
-        (status, page(title, None, html! { h1 { (title) } (advice) })).into_response()
+        let main = html! { h1 { (title) } (advice) };
+        (status, layout::render(title, html! {}, main)).into_response()
     }
 }
 

@@ -6,6 +6,7 @@
 mod access;
 mod api;
 mod error;
+mod layout;
 mod pages;
 mod store;
 mod uploaded;
@@ -18,8 +19,7 @@ use axum::{Router, middleware};
 use tokio::net::TcpListener;
 use url::Url;
 
-pub use error::StoreError;
-pub use store::{Email, Store};
+pub use store::{Email, Store, StoreError};
 
 #[derive(Clone)]
 struct App {

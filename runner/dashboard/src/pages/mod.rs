@@ -6,12 +6,12 @@ pub mod tokens;
 pub mod trends;
 
 use axum::response::Html;
-use dynobox_runner::report::html::document;
 use maud::{Markup, html};
 use serde::Deserialize;
 
 use crate::access::Visitor;
 use crate::error::PageError;
+use crate::layout;
 
 type Page = Result<Html<String>, PageError>;
 
@@ -31,7 +31,7 @@ pub fn page(title: &str, visitor: Option<&Visitor>, main: Markup) -> Html<String
             }))
         }
     };
-    Html(document(title, include_str!("../style.css"), navigation, main))
+    layout::render(title, navigation, main)
 }
 
 /// Which part of a long list a page shows.

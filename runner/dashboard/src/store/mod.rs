@@ -1,6 +1,7 @@
 //! Stores people and runs in one SQLite file, which the server and the other `dashboard` commands
 //! share.
 
+mod error;
 mod people;
 mod runs;
 
@@ -13,10 +14,9 @@ use dynobox_runner::blocking;
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior};
 
+pub use error::StoreError;
 pub use people::{Email, SecretKind, SecretOwner};
 pub use runs::{Point, Trend};
-
-use crate::error::StoreError;
 
 type Result<T> = std::result::Result<T, StoreError>;
 
