@@ -1,4 +1,4 @@
-// The modules that dynobox supplies, whatever is installed.
+// The modules that dynobox supplies itself, even if a package of the same name is installed.
 
 /** @type {ReadonlyMap<string, URL>} */
 export const BUNDLED = new Map([

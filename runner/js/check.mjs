@@ -1,11 +1,11 @@
-// Has dynobox check a config, so that the SDK's subpaths and `dynobox validate` never disagree.
+// Checks a config by running dynobox, so that the SDK and `dynobox validate` never disagree.
 import {spawnSync} from 'node:child_process';
 
 import {encode, toLine} from './encode.mjs';
 
 /** @typedef {import('@dynobox/sdk/compiler').Issue} Issue */
 
-/** The dynobox program and the dyno being loaded, which `host.mjs` fills in. */
+/** The paths of the dynobox program and of the dyno being loaded. `host.mjs` sets both. */
 export const host = {program: '', file: ''};
 
 export class DynoboxConfigError extends Error {
@@ -38,7 +38,7 @@ export function check(config) {
 }
 
 /**
- * The two methods of a Zod schema that check a value.
+ * Builds an object with the `parse` and `safeParse` methods of a Zod schema.
  * @param {(value: any) => unknown} validate throws a `DynoboxConfigError`
  * @returns {import('@dynobox/sdk/compiler').Schema<any>}
  */

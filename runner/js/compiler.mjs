@@ -16,44 +16,44 @@ export function resolveConfigModule(/** @type {any} */ module) {
 }
 
 /** @type {<T extends object>(object: T) => T} */
-const present = (object) =>
+const omitUndefined = (object) =>
   /** @type {any} */ (Object.fromEntries(Object.entries(object).filter(([, value]) => value !== undefined)));
 
 /** @type {Compiler['compile']} */
 export function compile(config) {
   const scenarios = check(config).map(({slug, assertions: ids}, index) => {
-    const own = config.scenarios[index];
+    const authored = config.scenarios[index];
     const endpointId = (/** @type {string} */ key) => `endpoint.${slug}.${key}`;
     /** @type {(node: any) => any} */
-    const linked = (node) => {
-      if (node.steps) return {...node, steps: node.steps.map(linked)};
+    const withEndpointIds = (node) => {
+      if (node.steps) return {...node, steps: node.steps.map(withEndpointIds)};
       return node.endpoint ? {...node, endpoint: endpointId(node.endpoint)} : node;
     };
-    const harnesses = own.harnesses ?? config.harnesses ?? ['claude-code'];
-    const packages = [config.with ?? [], own.with ?? []].flat();
-    return present({
+    const harnesses = authored.harnesses ?? config.harnesses ?? ['claude-code'];
+    const packages = [config.with ?? [], authored.with ?? []].flat();
+    return omitUndefined({
       id: `scenario.${slug}`,
-      name: own.name,
-      prompt: own.prompt,
+      name: authored.name,
+      prompt: authored.prompt,
       harnesses: harnesses.map((id) => (typeof id === 'string' ? {id} : id)),
-      setup: [...(config.setup ?? []), ...(own.setup ?? [])],
-      fixtures: [...new Set([own.fixtures ?? []].flat())],
-      cliMocks: own.cliMocks ?? {},
-      endpoints: Object.entries({...config.endpoints, ...own.endpoints}).map(([key, {method, url}]) => ({
+      setup: [...(config.setup ?? []), ...(authored.setup ?? [])],
+      fixtures: [...new Set([authored.fixtures ?? []].flat())],
+      cliMocks: authored.cliMocks ?? {},
+      endpoints: Object.entries({...config.endpoints, ...authored.endpoints}).map(([key, {method, url}]) => ({
         id: endpointId(key),
         key,
         method,
         url,
       })),
-      assertions: (own.assertions ?? []).map((node, n) => irAssertionFromNode(ids[n], linked(node))),
-      httpMocks: own.httpMocks,
-      env: (config.env || own.env) && {...config.env, ...own.env},
-      timeout: own.timeout ?? config.timeout,
-      threshold: own.threshold ?? config.threshold,
-      runtime: own.runtime ?? config.runtime,
+      assertions: (authored.assertions ?? []).map((node, n) => irAssertionFromNode(ids[n], withEndpointIds(node))),
+      httpMocks: authored.httpMocks,
+      env: (config.env || authored.env) && {...config.env, ...authored.env},
+      timeout: authored.timeout ?? config.timeout,
+      threshold: authored.threshold ?? config.threshold,
+      runtime: authored.runtime ?? config.runtime,
       with: packages.length > 0 ? packages : undefined,
-      memory: own.memory ?? config.memory,
+      memory: authored.memory ?? config.memory,
     });
   });
-  return present({version: IR_VERSION, scenarios, name: config.name, target: config.target});
+  return omitUndefined({version: IR_VERSION, scenarios, name: config.name, target: config.target});
 }

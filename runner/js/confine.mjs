@@ -1,6 +1,6 @@
-// Holds a handler's use of `node:fs` to some directories while it answers a sandboxed agent.
+// Restricts a handler's `node:fs` calls to given directories while it answers a sandboxed agent.
 //
-// The handler is trusted and its input is not: `join(cwd, argv[0])` must not reach the host's
+// The handler is trusted, but its input is not: `join(cwd, argv[0])` must not reach the host's
 // files when the agent passes `../../.ssh/id_ed25519`.
 import {AsyncLocalStorage} from 'node:async_hooks';
 import fs from 'node:fs';
@@ -12,7 +12,10 @@ import {fileURLToPath} from 'node:url';
 /** @typedef {{read: string[], write: string[]}} Roots */
 /** @typedef {Roots & {cwd: string, words: string[]}} Confinement */
 
-/** Each function's leading path parameters: `r` is read, `w` is written, `o` depends on flags. */
+/**
+ * The `fs` functions, grouped by what they do with their leading path parameters. Each letter is
+ * one parameter: `r` is read, `w` is written, and `o` depends on the open flags.
+ */
 const ACCESS = Object.entries({
   r: 'access createReadStream glob openAsBlob opendir readFile readdir readlink stat statfs watch',
   w: 'appendFile chmod chown createWriteStream lchown lutimes mkdir mkdtemp rm rmdir truncate unlink utimes writeFile',
@@ -32,28 +35,32 @@ function check(target, writes) {
   const confinement = current.getStore();
   const named = target instanceof URL ? fileURLToPath(target) : target;
   if (!confinement || !(typeof named === 'string' || Buffer.isBuffer(named))) return;
-  // The kernel follows a link before it takes `..`, so a path that still holds one may go anywhere.
+  // The kernel resolves a symlink before a following `..`, so also check where that really leads.
   const paths = [resolve(String(named))];
-  if (String(named).split('/').includes('..')) paths.push(followed(String(named)));
-  const isIn = (/** @type {string[]} */ roots) => paths.every((path) => roots.some((root) => holds(root, path)));
+  if (String(named).split('/').includes('..')) paths.push(resolveDotDots(String(named)));
+  const isIn = (/** @type {string[]} */ roots) => paths.every((path) => roots.some((root) => contains(root, path)));
   if (isIn(confinement.write)) return;
-  if (!writes && isIn(confinement.read) && !paths.some((path) => isLed(path, confinement))) return;
+  if (!writes && isIn(confinement.read) && !paths.some((path) => isNamedByAgent(path, confinement))) return;
   const verb = writes ? 'write' : 'read';
   throw new Error(`a handler for a sandboxed job cannot ${verb} ${named}, which is outside its work directory`);
 }
 
-const holds = (/** @type {string} */ directory, /** @type {string} */ path) => `${path}/`.startsWith(`${directory}/`);
+const contains = (/** @type {string} */ directory, /** @type {string} */ path) =>
+  `${path}/`.startsWith(`${directory}/`);
 
 /**
- * Whether the agent's own words name a path in the project, which only the handler may choose.
+ * Whether `path` seems to come from the agent's input. A handler may read a project file of its
+ * own choosing, but not a file that the agent named.
  * @param {string} path
  * @param {Confinement} confinement
  */
-function isLed(path, {read, cwd, words}) {
+function isNamedByAgent(path, {read, cwd, words}) {
   return words.some((word) => {
     const named = [resolve(cwd, word), join(cwd, word)];
-    if (named.some((place) => read.some((root) => holds(root, place)) && holds(resolve(place), path))) return true;
-    // From whatever directory the handler starts, climbing ends with what follows the last `..`.
+    const readable = named.filter((place) => read.some((root) => contains(root, place)));
+    if (readable.some((place) => contains(resolve(place), path))) return true;
+    // Whichever directory the handler starts from, a path built from a word with `..` contains the
+    // part of the word after the last `..`.
     const parts = word.split('/');
     const tail = resolve('/', ...parts.slice(parts.lastIndexOf('..') + 1));
     return parts.includes('..') && tail !== '/' && path.includes(tail);
@@ -61,7 +68,7 @@ function isLed(path, {read, cwd, words}) {
 }
 
 /**
- * Every string in a handler's input, whole and in pieces.
+ * Lists every string in a handler's input, both whole and split at common separators.
  * @param {unknown} input
  * @returns {string[]}
  */
@@ -70,8 +77,11 @@ function wordsOf(input) {
   return [input, unescape(input)].flatMap((text) => [text, ...text.split(/[=&?"',]/), ...text.split(/[\s=&?"',:@]/)]);
 }
 
-/** @param {string} path */
-function followed(path) {
+/**
+ * Resolves `path` as the kernel does up to its last `..`, following symlinks.
+ * @param {string} path
+ */
+function resolveDotDots(path) {
   const parts = path.split('/');
   const end = parts.lastIndexOf('..') + 1;
   return resolve(fs.realpathSync.native(parts.slice(0, end).join('/')), ...parts.slice(end));

@@ -1,20 +1,20 @@
-// Makes a dyno's values fit for JSON. `decode` in `script.rs` reads them.
+// Encodes a dyno's values as JSON. `decode` in `script.rs` reads them.
 const ORIGIN = Symbol.for('@dynobox/sdk/origin');
 const MAX_DEPTH = 64;
 
-/** JSON may hold half of a surrogate pair, and Rust's strings cannot. */
+/** Replaces lone surrogates, which JSON may hold but Rust's strings cannot. */
 const wellFormed = (/** @type {string} */ _, /** @type {unknown} */ value) =>
   typeof value === 'string' ? value.toWellFormed() : value;
 
 export const toLine = (/** @type {unknown} */ message) => `${JSON.stringify(message, wellFormed)}\n`;
 
 /**
- * What JSON cannot say goes under keys that start with NUL.
+ * Values that JSON cannot represent, such as functions, go under keys that start with NUL.
  * @param {unknown} root
- * @param {Function[]} handlers gains each function, which is written as its index
- * @param {(stack: unknown) => number[] | undefined} [placeIn]
+ * @param {Function[]} handlers collects the functions; each is encoded as its index in this list
+ * @param {(stack: unknown) => number[] | undefined} [locationIn]
  */
-export function encode(root, handlers, placeIn) {
+export function encode(root, handlers, locationIn) {
   const other = (/** @type {string} */ words) => ({'\0other': words});
   /** @type {(value: any, depth: number) => unknown} */
   const visit = (value, depth) => {
@@ -29,7 +29,7 @@ export function encode(root, handlers, placeIn) {
     if (kind !== 'Object' && kind !== 'Module') return other(`a ${kind}`);
     const members = Object.entries(value).filter(([, member]) => member !== undefined);
     const encoded = members.map(([key, member]) => [key, visit(member, depth + 1)]);
-    return {...Object.fromEntries(encoded), '\0place': value[ORIGIN] && placeIn?.(value[ORIGIN])};
+    return {...Object.fromEntries(encoded), '\0place': value[ORIGIN] && locationIn?.(value[ORIGIN])};
   };
   return visit(root, 0);
 }

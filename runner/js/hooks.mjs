@@ -1,4 +1,5 @@
-// Module hooks: the bundled SDK, TypeScript, and the import forms that TypeScript users write.
+// Module hooks that supply the bundled SDK, transpile TypeScript, and resolve the import forms that
+// TypeScript users write.
 import {readFile} from 'node:fs/promises';
 import {fileURLToPath} from 'node:url';
 
@@ -33,7 +34,7 @@ export const resolve = async (specifier, context, next) => {
       try {
         return await next(spelling, context);
       } catch {
-        // The error to show is the one for what the author wrote.
+        // Try the next spelling. If all fail, report the error for the author's own spelling.
       }
     }
     throw error;
@@ -58,7 +59,7 @@ export const load = async (url, context, next) => {
     const text = (await readFile(path, 'utf8')).trimStart();
     return module(`export default JSON.parse(${JSON.stringify(text)});`);
   }
-  // A dyno is an ES module whatever the package.json above it says.
+  // Treat a file with `import` or `export` as an ES module, whatever its package.json says.
   if (path.endsWith('.js') && !path.includes('/node_modules/')) {
     const source = await readFile(path, 'utf8');
     if (/^\s*(import|export)[\s{]/m.test(source)) return module(source);

@@ -24,7 +24,7 @@ const send = (/** @type {object} */ message) => socket.write(toLine(message));
  * The line and column of the innermost frame in the dyno's own file.
  * @param {unknown} stack
  */
-function placeIn(stack) {
+function locationIn(stack) {
   for (const name of [pathToFileURL(file).href, file]) {
     const place = /^(\d+):(\d+)/.exec(String(stack).split(`${name}:`)[1] ?? '');
     if (place) return [Number(place[1]), Number(place[2])];
@@ -32,8 +32,8 @@ function placeIn(stack) {
   return undefined;
 }
 
-/** Module hooks do not reach `require`, which a CommonJS helper may call for the SDK. */
-function supplyToRequire() {
+/** Lets CommonJS files `require` the bundled SDK. Module hooks do not apply to `require`. */
+function patchRequire() {
   const loader = /** @type {any} */ (modules);
   const resolve = loader._resolveFilename;
   loader._resolveFilename = (/** @type {string} */ name, /** @type {unknown[]} */ ...rest) => {
@@ -46,11 +46,11 @@ function supplyToRequire() {
 async function load({load: path, program}) {
   if (!modules.register) throw new Error(`this dyno needs Node 20.6 or later, not ${process.version}`);
   modules.register('./hooks.mjs', import.meta.url, {data: hooks.port2, transferList: [hooks.port2]});
-  supplyToRequire();
+  patchRequire();
   file = realpathSync(path);
   Object.assign(host, {program, file});
   const exports = await import(pathToFileURL(file).href).catch((error) => {
-    // Node keeps the place of a module's syntax error to itself, except when asked to check.
+    // A module's SyntaxError has no location, so get the line and column from `node --check`.
     if (error instanceof SyntaxError && /\.m?js$/.test(file)) {
       const {stderr} = spawnSync(process.execPath, ['--check', file], {encoding: 'utf8'});
       const [, line, indent] = /:(\d+)\n.*\n(\s*)\^/.exec(stderr) ?? [];
@@ -59,7 +59,7 @@ async function load({load: path, program}) {
     throw error;
   });
   if (exports.default === undefined) throw new Error('the file has no default export');
-  const config = encode(exports.default?.default ?? exports.default, handlers, placeIn);
+  const config = encode(exports.default?.default ?? exports.default, handlers, locationIn);
   return {config, handlers: handlers.length};
 }
 
@@ -67,7 +67,7 @@ async function load({load: path, program}) {
 async function answer(request) {
   if (request.load) return load(request);
   if (request.handler === undefined) return 'alive';
-  return encode(await confined(request.confinement, request.input, handlers[request.handler]), handlers, placeIn);
+  return encode(await confined(request.confinement, request.input, handlers[request.handler]), handlers, locationIn);
 }
 
 hooks.port1.on('message', send);
@@ -79,7 +79,7 @@ createInterface({input: socket})
     try {
       send({id: message.id, result: await answer(message)});
     } catch (/** @type {any} */ error) {
-      const place = placeIn(error?.at ?? error?.stack);
+      const place = locationIn(error?.at ?? error?.stack);
       const elsewhere = error?.at && !place ? `${error.at}: ` : '';
       send({id: message.id, error: elsewhere + String(error?.message ?? error), place});
     }

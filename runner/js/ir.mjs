@@ -1,4 +1,5 @@
-// `@dynobox/sdk/ir`: the compiled form. A value in it is checked as the config that would compile to it.
+// `@dynobox/sdk/ir`: the compiled form of a config. To check a compiled value, this module converts
+// the value back to the config that an author would write, and checks that config.
 import {DynoboxConfigError, check, schema} from './check.mjs';
 
 /** @typedef {typeof import('@dynobox/sdk/ir')} Module */
@@ -32,7 +33,7 @@ export const irAssertionFromNode = (id, node) => ({...compiled(node), id});
  * @param {Record<string, 'string' | 'array' | 'object'>} kinds the members that it must have
  * @param {(string | number)[]} path
  */
-function need(value, kinds, path) {
+function requireKeys(value, kinds, path) {
   for (const [key, kind] of Object.entries(kinds)) {
     const found = Array.isArray(value?.[key]) ? 'array' : typeof value?.[key];
     if (found !== kind || !value[key]) throw new DynoboxConfigError(`expected a value of type ${kind}`, [...path, key]);
@@ -50,33 +51,34 @@ function authoredNode(node, keyOf) {
 
 /** @type {(value: any, keyOf: (id: string) => string, path: (string | number)[]) => any} */
 function authoredAssertion(value, keyOf, path) {
-  return {...authoredNode(need(value, {id: 'string'}, path), keyOf), id: undefined};
+  return {...authoredNode(requireKeys(value, {id: 'string'}, path), keyOf), id: undefined};
 }
 
 /** @type {(value: any, path: (string | number)[]) => [string, object]} */
 function authoredEndpoint(value, path) {
-  const {key, ...rest} = need(value, {id: 'string', key: 'string'}, path);
+  const {key, ...rest} = requireKeys(value, {id: 'string', key: 'string'}, path);
   return [key, {...rest, id: undefined}];
 }
 
 /** @type {(value: any, path: (string | number)[]) => object} */
 function authoredScenario(value, path) {
-  need(value, {id: 'string', setup: 'array', fixtures: 'array', cliMocks: 'object'}, path);
-  need(value, {harnesses: 'array', endpoints: 'array', assertions: 'array'}, path);
+  requireKeys(value, {id: 'string', setup: 'array', fixtures: 'array', cliMocks: 'object'}, path);
+  requireKeys(value, {harnesses: 'array', endpoints: 'array', assertions: 'array'}, path);
   /** @type {{harnesses: any[], endpoints: any[], assertions: any[]}} */
   const {harnesses, endpoints, assertions} = value;
   const keyOf = (/** @type {string} */ id) => endpoints.find((endpoint) => endpoint.id === id)?.key ?? id;
   return {
     ...value,
     id: undefined,
-    harnesses: harnesses.map((harness, n) => need(harness, {id: 'string'}, [...path, 'harnesses', n])),
+    harnesses: harnesses.map((harness, n) => requireKeys(harness, {id: 'string'}, [...path, 'harnesses', n])),
     endpoints: Object.fromEntries(endpoints.map((each, n) => authoredEndpoint(each, [...path, 'endpoints', n]))),
     assertions: assertions.map((assertion, n) => authoredAssertion(assertion, keyOf, [...path, 'assertions', n])),
   };
 }
 
 /**
- * Checks a part within a scenario, and leaves the `depth` steps that lead to it out of an error's path.
+ * Checks a scenario that wraps the value under test. Removes the first `depth` parts of an error's
+ * path, so that the path is relative to that value.
  * @param {object} scenario
  * @param {number} depth
  */
@@ -97,7 +99,7 @@ function checkVersion(value, path) {
 export const irVersionSchema = schema((value) => checkVersion(value, []));
 
 export const irHarnessConfigSchema = schema((value) =>
-  checkWithin({...STUB, harnesses: [need(value, {id: 'string'}, [])]}, 4),
+  checkWithin({...STUB, harnesses: [requireKeys(value, {id: 'string'}, [])]}, 4),
 );
 
 export const irEndpointSchema = schema((value) =>
@@ -114,6 +116,6 @@ export const irScenarioSchema = schema((value) => checkWithin(authoredScenario(v
 export const irSchema = schema((value) => {
   checkVersion(value?.version, ['version']);
   /** @type {any[]} */
-  const scenarios = need(value, {scenarios: 'array'}, []).scenarios;
+  const scenarios = requireKeys(value, {scenarios: 'array'}, []).scenarios;
   check({...value, scenarios: scenarios.map((scenario, n) => authoredScenario(scenario, ['scenarios', n]))});
 });

@@ -5,7 +5,7 @@ import {fileURLToPath} from 'node:url';
 
 /** @typedef {typeof import('@dynobox/sdk')} Sdk */
 
-/** Holds the stack where an object was made, so that an error in it can name the line. */
+/** Under this key an object keeps the stack where it was made, so errors can name the line. */
 const ORIGIN = Symbol.for('@dynobox/sdk/origin');
 const SKILL_ROOTS = ['.agents', '.claude'];
 
@@ -17,7 +17,7 @@ export const PERMISSION_MODES = ['default', 'dangerous'];
 export const HTTP_METHODS = ['GET', 'POST', 'PUT', 'PATCH', 'DELETE', 'HEAD', 'OPTIONS'];
 
 /** @type {<const T extends object>(fields: T) => T} */
-const placed = (fields) => ({...fields, [ORIGIN]: new Error().stack});
+const withOrigin = (fields) => ({...fields, [ORIGIN]: new Error().stack});
 
 /** The file of the first frame outside this module. */
 function callingFile() {
@@ -30,19 +30,20 @@ function callingFile() {
 }
 
 /**
+ * The setup commands that copy the skill around `directory`, if there is one, into the job.
  * The runner recognises these commands by their exact text (`skill.rs`).
  * @param {string} directory
  * @returns {string[]}
  */
 function skillStaging(directory) {
   const parent = dirname(directory);
-  const own = basename(dirname(parent));
-  if (basename(parent) !== 'skills' || !SKILL_ROOTS.includes(own)) {
+  const skillRoot = basename(dirname(parent));
+  if (basename(parent) !== 'skills' || !SKILL_ROOTS.includes(skillRoot)) {
     return parent === directory ? [] : skillStaging(parent);
   }
   const source = join(directory, 'SKILL.md');
   if (!existsSync(source)) return [];
-  return [own, ...SKILL_ROOTS.filter((root) => root !== own)].flatMap((root) => {
+  return [skillRoot, ...SKILL_ROOTS.filter((root) => root !== skillRoot)].flatMap((root) => {
     const into = `${root}/skills/${basename(directory)}`;
     return [`mkdir -p ${quote(into)}`, `cp ${quote(source)} ${quote(`${into}/SKILL.md`)}`];
   });
@@ -51,7 +52,7 @@ function skillStaging(directory) {
 /** @type {Sdk['defineDyno']} */
 export function defineDyno(config) {
   const file = callingFile();
-  // Whatever is malformed passes through, to be reported with its field.
+  // Return a malformed config unchanged, so that dynobox later reports the faulty field.
   if (!file || !Array.isArray(config?.scenarios)) return config;
   const fixtures = join(dirname(file), 'fixtures');
   const staging = skillStaging(dirname(file));
@@ -80,56 +81,59 @@ const toolFields = (matcher) =>
 
 /** @type {Sdk['tool']} */
 export const tool = {
-  called: (kind, matcher) => placed({type: 'tool.called', tool: kind, ...toolFields(matcher)}),
-  notCalled: (kind, matcher) => placed({type: 'tool.notCalled', tool: kind, ...toolFields(matcher)}),
+  called: (kind, matcher) => withOrigin({type: 'tool.called', tool: kind, ...toolFields(matcher)}),
+  notCalled: (kind, matcher) => withOrigin({type: 'tool.notCalled', tool: kind, ...toolFields(matcher)}),
 };
 
 /** @type {Sdk['command']} */
 export const command = {
-  called: (executable, matcher) => placed({type: 'command.called', executable, command: matcher}),
-  notCalled: (executable, matcher) => placed({type: 'command.notCalled', executable, command: matcher}),
+  called: (executable, matcher) => withOrigin({type: 'command.called', executable, command: matcher}),
+  notCalled: (executable, matcher) => withOrigin({type: 'command.notCalled', executable, command: matcher}),
 };
 
 /** @type {Sdk['sequence']} */
-export const sequence = {inOrder: (steps) => placed({type: 'sequence.inOrder', steps})};
+export const sequence = {inOrder: (steps) => withOrigin({type: 'sequence.inOrder', steps})};
 
 /** @type {Sdk['anyOf']} */
-export const anyOf = (steps) => placed({type: 'anyOf', steps});
+export const anyOf = (steps) => withOrigin({type: 'anyOf', steps});
 
 /** @type {Sdk['skill']} */
-export const skill = {referenced: (name) => placed({type: 'skill.referenced', skill: name})};
+export const skill = {referenced: (name) => withOrigin({type: 'skill.referenced', skill: name})};
 
 /** @type {Sdk['artifact']} */
 export const artifact = {
-  exists: (path) => placed({type: 'artifact.exists', path}),
-  notExists: (path) => placed({type: 'artifact.notExists', path}),
-  unchanged: (path) => placed({type: 'artifact.unchanged', path}),
-  contains: (path, text) => placed({type: 'artifact.contains', path, text}),
+  exists: (path) => withOrigin({type: 'artifact.exists', path}),
+  notExists: (path) => withOrigin({type: 'artifact.notExists', path}),
+  unchanged: (path) => withOrigin({type: 'artifact.unchanged', path}),
+  contains: (path, text) => withOrigin({type: 'artifact.contains', path, text}),
 };
 
 /** @type {Sdk['transcript']} */
-export const transcript = {contains: (text) => placed({type: 'transcript.contains', text})};
+export const transcript = {contains: (text) => withOrigin({type: 'transcript.contains', text})};
 
 /** @type {Sdk['finalMessage']} */
-export const finalMessage = {contains: (text) => placed({type: 'finalMessage.contains', text})};
+export const finalMessage = {contains: (text) => withOrigin({type: 'finalMessage.contains', text})};
 
 /** @type {Sdk['verify']} */
 export const verify = {
-  command: (line, options) => placed({type: 'verify.command', command: line, ...options}),
-  succeeds: (line) => placed({type: 'verify.command', command: line, exitCode: 0}),
+  command: (line, options) => withOrigin({type: 'verify.command', command: line, ...options}),
+  succeeds: (line) => withOrigin({type: 'verify.command', command: line, exitCode: 0}),
 };
 
 /** @type {Sdk['http']} */
 export const http = {
-  endpoint: (endpoint) => placed(endpoint),
-  called: (key, options) => placed({type: 'http.called', endpoint: key, ...options}),
-  notCalled: (key, options) => placed({type: 'http.notCalled', endpoint: key, ...options}),
+  endpoint: (endpoint) => withOrigin(endpoint),
+  called: (key, options) => withOrigin({type: 'http.called', endpoint: key, ...options}),
+  notCalled: (key, options) => withOrigin({type: 'http.notCalled', endpoint: key, ...options}),
 };
 
-/** Here so that a dyno that uses it is told what is missing, rather than that an import is. */
+/**
+ * MCP assertions are not supported. They are exported so that a dyno that uses them gets an error
+ * that says so, and not a failed import.
+ */
 export const mcp = {
-  called: () => placed({type: 'mcp.called'}),
-  notCalled: () => placed({type: 'mcp.notCalled'}),
+  called: () => withOrigin({type: 'mcp.called'}),
+  notCalled: () => withOrigin({type: 'mcp.notCalled'}),
 };
 
 /** @type {Sdk['dyno']['shellQuote']} */

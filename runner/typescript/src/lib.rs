@@ -9,7 +9,7 @@ use oxc_semantic::SemanticBuilder;
 use oxc_span::SourceType;
 use oxc_transformer::{TransformOptions, Transformer};
 
-/// The first mistake in a source file.
+/// The first syntax error in a source file.
 #[derive(Debug, PartialEq, Eq)]
 pub struct SyntaxError {
     pub line: usize,
@@ -38,7 +38,8 @@ pub fn transpile(path: &Path, source: &str) -> Result<String, SyntaxError> {
             message: error.message.to_string(),
         });
     }
-    // The map's source is resolved as a URL against the module's own, so the empty one names it.
+    // Node resolves the map's source path against the module's URL, so an empty path names the
+    // module itself.
     let options = CodegenOptions { source_map_path: Some("".into()), ..Default::default() };
     let output = Codegen::new().with_options(options).build(&program);
     let map = output.map.map(|map| map.to_data_url()).unwrap_or_default();
@@ -60,7 +61,7 @@ mod tests {
     }
 
     #[test]
-    fn a_mistake_has_its_place() {
+    fn a_syntax_error_has_its_line_and_column() {
         let error = transpile(Path::new("a.ts"), "let a = 1;\nlet é: = 2;").unwrap_err();
         assert_eq!((error.line, error.column), (2, 8));
     }
