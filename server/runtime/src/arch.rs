@@ -1,4 +1,4 @@
-//! A guest's processor architecture, and what each ecosystem calls it.
+//! A guest's processor architecture, and its name in each package ecosystem.
 
 use std::fmt;
 
@@ -17,7 +17,7 @@ impl Arch {
         if cfg!(target_arch = "aarch64") { Self::Aarch64 } else { Self::X86_64 }
     }
 
-    /// Its name in Debian and in OCI images.
+    /// The architecture's name in Debian and in OCI images.
     pub(crate) fn debian(self) -> &'static str {
         match self {
             Self::X86_64 => "amd64",

@@ -1,4 +1,4 @@
-//! A runtime that is assembled but not yet checked, and so not yet visible.
+//! A candidate: a runtime that has been assembled, but is not published until it passes its check.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,31 +10,32 @@ use crate::disk::{self, blocking};
 use crate::download::Downloads;
 use crate::error::failed;
 use crate::lock::Lock;
-use crate::progress::Journal;
+use crate::progress::ProgressLog;
 use crate::slot::Slot;
 use crate::{
     Arch, Input, Manifest, Runtime, RuntimeError, RuntimeSpec, Sources, check, registries,
 };
 
-/// What a builder works from.
+/// The inputs of a builder, which is `conda::build` or `image::build`.
 pub(crate) struct Build<'a> {
     pub spec: &'a RuntimeSpec,
     pub arch: Arch,
     pub sources: &'a Sources,
     pub downloads: Downloads,
-    pub journal: Journal,
+    pub progress_log: ProgressLog,
 }
 
-/// What a builder yields.
+/// The output of a builder.
 pub(crate) struct Built {
     pub layer: Layer,
-    /// A later entry overrides an earlier one.
+    /// `KEY=VALUE` entries. A later entry overrides an earlier entry with the same key.
     pub env: Vec<String>,
     pub inputs: Vec<Input>,
     pub warnings: Vec<String>,
 }
 
-/// The right to write a slot. Whatever is left unpublished goes when this is dropped.
+/// Exclusive access to a runtime's directory during a build. Dropping this value deletes the files
+/// that were not published.
 pub(crate) struct Staging {
     pub slot: Slot,
     _lock: Lock,
@@ -42,12 +43,13 @@ pub(crate) struct Staging {
 
 impl Staging {
     pub fn begin(slot: Slot, lock: Lock) -> Result<Self, RuntimeError> {
-        slot.sweep()?;
+        slot.remove_stale_files()?;
         std::fs::create_dir_all(slot.staging()).map_err(failed("create", &slot.staging()))?;
         Ok(Self { slot, _lock: lock })
     }
 
-    /// A new name each time: a cancelled writer may still be cleaning up when the next one begins.
+    /// Returns a new path on every call, because a cancelled writer may still be cleaning up its
+    /// file when the next writer begins.
     pub fn new_layer_path(&self) -> PathBuf {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         self.slot.staging().join(format!("{}.layer", now.as_nanos()))
@@ -62,18 +64,19 @@ impl Drop for Staging {
 }
 
 pub enum Assembled {
-    /// Somebody else prepared it meanwhile.
+    /// The runtime is already prepared, perhaps by another caller in the meantime.
     Ready(Runtime),
     Candidate(Candidate),
 }
 
-/// Holds the runtime's lock. Dropping it discards the build.
+/// An assembled runtime that awaits its check. The candidate holds the runtime's lock, and dropping
+/// the candidate discards the build.
 pub struct Candidate {
     pub(crate) spec: RuntimeSpec,
     pub(crate) arch: Arch,
     pub(crate) recipe: Digest,
     pub(crate) built: Built,
-    pub(crate) journal: Journal,
+    pub(crate) progress_log: ProgressLog,
     pub(crate) staging: Arc<Staging>,
 }
 
@@ -86,29 +89,31 @@ impl Candidate {
         &self.built.env
     }
 
-    /// For `/bin/sh -c`, as the guest's user and with [`Self::env`]. It needs no network, and
-    /// reports failures on stdout rather than by its status.
+    /// Returns the script to run with `/bin/sh -c`, as the guest's user and with [`Self::env`]. The
+    /// script needs no network, and reports failures on stdout instead of by its exit status.
     pub fn check_script(&self) -> String {
         check::script(&self.spec)
     }
 
-    /// Publishes the runtime if `check_output`, the script's stdout, shows that it works.
+    /// Publishes the runtime if `check_output`, the check script's stdout, reports no failure.
     pub async fn publish(self, check_output: &[u8]) -> Result<Runtime, RuntimeError> {
-        let Self { spec, arch, recipe, built, journal, staging } = self;
+        let Self { spec, arch, recipe, built, progress_log, staging } = self;
         let Built { layer, mut env, inputs, mut warnings } = built;
         let output = String::from_utf8_lossy(check_output);
-        output.lines().for_each(|line| journal.log(format_args!("check: {}", line.escape_debug())));
-        let findings = check::read(&output).map_err(|reason| RuntimeError::Check {
+        output
+            .lines()
+            .for_each(|line| progress_log.log(format_args!("check: {}", line.escape_debug())));
+        let results = check::read(&output).map_err(|reason| RuntimeError::Check {
             name: spec.name.clone(),
             reason,
             log: staging.slot.log_path(),
         })?;
-        env.extend(findings.env);
+        env.extend(results.env);
 
-        let (registries, doubts) = registries::discover(&findings.indexes).await;
-        journal.log(format_args!("Registries: {}", registries.join(" ")));
-        warnings.extend(doubts);
-        warnings.iter().for_each(|warning| journal.log(warning));
+        let (registries, registry_warnings) = registries::discover(&results.indexes).await;
+        progress_log.log(format_args!("Registries: {}", registries.join(" ")));
+        warnings.extend(registry_warnings);
+        warnings.iter().for_each(|warning| progress_log.log(warning));
 
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         let manifest = Manifest {
@@ -116,7 +121,7 @@ impl Candidate {
             arch,
             digest: layer.digest(),
             size_bytes: layer.path().metadata().map_err(failed("read", layer.path()))?.len(),
-            env: last_of_each(env),
+            env: deduplicate_env(env),
             registries,
             packages: spec.packages,
             image: spec.image,
@@ -126,13 +131,13 @@ impl Candidate {
             prepared_at_unix: now.as_secs() as i64,
         };
         let runtime = blocking(move || staging.slot.publish(layer.path(), manifest)).await?;
-        journal.log(format_args!("Published {}", runtime.manifest.digest));
+        progress_log.log(format_args!("Published {}", runtime.manifest.digest));
         Ok(runtime)
     }
 }
 
-/// Keeps the last value of each variable, and drops entries that no environment could hold.
-pub(crate) fn last_of_each(env: Vec<String>) -> Vec<String> {
+/// Keeps the last value of each variable, and drops entries that are not valid `KEY=VALUE` pairs.
+pub(crate) fn deduplicate_env(env: Vec<String>) -> Vec<String> {
     let entries = env.iter().filter(|entry| !entry.contains('\0'));
     let pairs =
         entries.filter_map(|entry| entry.split_once('=')).filter(|(key, _)| !key.is_empty());

@@ -9,13 +9,13 @@ pub(crate) struct Definition {
     /// Commands that must succeed in the guest before the runtime is published.
     pub checks: &'static [&'static str],
     pub env: &'static [&'static str],
-    /// Files at a project's root that call for this runtime. The first row that matches wins.
+    /// Files at a project's root that select this runtime. The first matching definition wins.
     pub markers: &'static [&'static str],
-    /// What to suggest when the channel lacks this version.
+    /// The runtime to suggest if the channel lacks this version.
     pub alternative: Option<&'static str>,
 }
 
-/// Every runtime built from packages holds this one.
+/// The base runtime, which every runtime built from packages includes.
 pub(crate) const SHELL: Definition = Definition {
     name: "shell:1",
     packages: &[
@@ -30,7 +30,7 @@ pub(crate) const SHELL: Definition = Definition {
         "grep",
         "gzip",
         "less",
-        // Programs that npm and Python wheels bring expect the system to have these two.
+        // Native programs from npm and Python wheels expect the system to have these two libraries.
         "libgcc",
         "libstdcxx",
         "make",
@@ -50,7 +50,8 @@ pub(crate) const SHELL: Definition = Definition {
     alternative: None,
 };
 
-// npm, uv and go are checked by being asked for their index.
+// The check script already runs npm, uv and go to ask for their package index, so `checks` only
+// tests that they exist.
 const NODE: Definition = Definition { checks: &["command -v npm"], env: &[], ..SHELL };
 const GO: Definition = Definition { checks: &["command -v go"], env: &[], ..SHELL };
 
@@ -61,7 +62,7 @@ const BUILT_IN: &[Definition] = &[
         name: "python:3.14",
         packages: &["python=3.14", "python_abi=3.14=*_cp314", "pip", "uv"],
         checks: &["python -ISc pass", "command -v uv"],
-        // uv's cache and the project lie on different mounts, so it cannot link between them.
+        // uv's cache and the project are on different mounts, so uv cannot hard-link between them.
         env: &["UV_LINK_MODE=copy"],
         markers: &["pyproject.toml", "uv.lock", "requirements.txt", "setup.py", "Pipfile"],
         alternative: None,
@@ -90,7 +91,8 @@ pub(crate) fn supported() -> String {
     BUILT_IN.iter().map(|definition| definition.name).collect::<Vec<_>>().join(", ")
 }
 
-/// One list of the shell's row, followed by the same list of the row called `name`.
+/// Returns the field that `list` selects from `SHELL`, followed by that field of the runtime
+/// `name`.
 pub(crate) fn collect(
     name: &RuntimeName,
     list: impl Fn(&Definition) -> &'static [&'static str],
@@ -99,7 +101,7 @@ pub(crate) fn collect(
     rows.flat_map(list).map(|&item| item.to_owned()).collect()
 }
 
-/// The runtime that a project calls for, judged by the files at its root.
+/// Chooses a project's runtime from the files at the project's root.
 pub fn detect(has_root_file: impl Fn(&str) -> bool) -> RuntimeName {
     let found = BUILT_IN.iter().find(|row| row.markers.iter().any(|file| has_root_file(file)));
     RuntimeName::of(found.unwrap_or(&SHELL))
@@ -110,7 +112,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_project_s_files_choose_its_runtime() {
+    fn the_files_of_a_project_select_its_runtime() {
         let cases: [(&[&str], &str); 6] = [
             (&["package.json", "pyproject.toml", "go.mod"], "node:24"),
             (&["uv.lock", "go.mod"], "python:3.14"),

@@ -1,7 +1,7 @@
-//! The script that a candidate must pass in a guest, and the reading of what it printed.
+//! The script that a candidate must pass in a guest, and the parser of the script's output.
 //!
-//! Guests may be emulated, so the script's jobs run side by side. Each prints whole lines:
-//! `failed COMMAND: OUTPUT`, `index KIND VALUE` or `env KEY=VALUE`. The last line is `done`.
+//! The script runs its jobs in parallel, because an emulated guest is slow. Each job prints whole
+//! lines: `failed COMMAND: OUTPUT`, `index KIND VALUE` or `env KEY=VALUE`. The last line is `done`.
 
 use crate::registries::Index;
 use crate::{RuntimeSpec, catalog};
@@ -26,7 +26,8 @@ if has go; then
 fi &
 "#;
 
-/// Runs the packages' activation scripts once, so that no command has to.
+/// Runs the packages' activation scripts once and prints the variables that they set, so that
+/// commands in a sandbox need no activation.
 const ACTIVATION: &str = r#"
 set -- /usr/etc/conda/activate.d/*.sh
 [ -e "$1" ] && CONDA_PREFIX=/usr bash -c '
@@ -38,8 +39,10 @@ set -- /usr/etc/conda/activate.d/*.sh
     done' bash "$@" &
 "#;
 
-/// conda's own bookkeeping, the shell's, and two names that web servers and Makefiles also read.
-const NOT_KEPT: [&str; 7] = ["CONDA_", "_", "PWD=", "OLDPWD=", "SHLVL=", "HOST=", "BUILD="];
+/// Prefixes of the variables to discard after activation: the internal variables of conda and the
+/// shell, and `HOST` and `BUILD`, which web servers and Makefiles would misread.
+const DISCARDED_VARIABLES: [&str; 7] =
+    ["CONDA_", "_", "PWD=", "OLDPWD=", "SHLVL=", "HOST=", "BUILD="];
 
 pub(crate) fn script(spec: &RuntimeSpec) -> String {
     let mut script = PRELUDE.to_owned();
@@ -53,20 +56,22 @@ pub(crate) fn script(spec: &RuntimeSpec) -> String {
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(crate) struct Findings {
+pub(crate) struct CheckResults {
     pub env: Vec<String>,
     pub indexes: Vec<Index>,
 }
 
-/// The error says what failed.
-pub(crate) fn read(output: &str) -> Result<Findings, String> {
-    let (mut findings, mut failures) = (Findings::default(), Vec::new());
+/// Parses the script's output. The error lists the checks that failed.
+pub(crate) fn read(output: &str) -> Result<CheckResults, String> {
+    let (mut results, mut failures) = (CheckResults::default(), Vec::new());
     for line in output.lines() {
         match line.split_once(' ') {
             Some(("failed", failure)) => failures.push(failure.replace(char::is_control, " ")),
-            Some(("index", index)) => findings.indexes.extend(Index::parse(index)),
-            Some(("env", entry)) if !NOT_KEPT.iter().any(|start| entry.starts_with(start)) => {
-                findings.env.push(entry.to_owned());
+            Some(("index", index)) => results.indexes.extend(Index::parse(index)),
+            Some(("env", entry))
+                if !DISCARDED_VARIABLES.iter().any(|start| entry.starts_with(start)) =>
+            {
+                results.env.push(entry.to_owned());
             }
             _ => {}
         }
@@ -74,7 +79,7 @@ pub(crate) fn read(output: &str) -> Result<Findings, String> {
     if output.lines().last() != Some("done") {
         failures.push("the check did not run to its end".into());
     }
-    if failures.is_empty() { Ok(findings) } else { Err(failures.join("; ")) }
+    if failures.is_empty() { Ok(results) } else { Err(failures.join("; ")) }
 }
 
 #[cfg(test)]
@@ -85,7 +90,7 @@ mod tests {
     fn only_a_whole_run_without_failures_passes() {
         assert!(read("").unwrap_err().contains("did not run to its end"));
         assert_eq!(read("failed rg: \x1b[2Jno\ndone\n").unwrap_err(), "rg:  [2Jno");
-        let findings = read("env CC=gcc\nenv CONDA_BACKUP_CC=\nenv HOST=x\ndone\n").unwrap();
-        assert_eq!(findings.env, ["CC=gcc"]);
+        let results = read("env CC=gcc\nenv CONDA_BACKUP_CC=\nenv HOST=x\ndone\n").unwrap();
+        assert_eq!(results.env, ["CC=gcc"]);
     }
 }

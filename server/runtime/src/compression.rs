@@ -2,7 +2,8 @@
 
 use std::io::{self, BufRead, Read};
 
-/// Undoes whichever compression `data` begins with. zstd and gzip may come in several parts.
+/// Decompresses `data` in the format that its first bytes indicate, or passes it through unchanged.
+/// zstd and gzip data may consist of several concatenated streams.
 pub(crate) fn decompress<'a>(mut data: impl BufRead + 'a) -> io::Result<Box<dyn Read + 'a>> {
     Ok(match data.fill_buf()? {
         [0xfd, b'7', b'z', b'X', b'Z', ..] => Box::new(liblzma::bufread::XzDecoder::new(data)),

@@ -1,4 +1,4 @@
-//! Work on the cache's files, and the way to keep it off the async threads.
+//! File operations for the cache, and a helper that runs them outside the async threads.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -31,7 +31,7 @@ pub(crate) fn size_of(path: &Path) -> u64 {
     }
 }
 
-/// Deletes a file or directory, if there is one, and returns its size.
+/// Deletes a file or directory if it exists, and returns the bytes freed.
 pub(crate) fn delete(path: &Path) -> Result<u64, RuntimeError> {
     let Ok(metadata) = path.symlink_metadata() else { return Ok(0) };
     let size = size_of(path);
@@ -39,7 +39,7 @@ pub(crate) fn delete(path: &Path) -> Result<u64, RuntimeError> {
     outcome.map(|()| size).map_err(failed("delete", path))
 }
 
-/// Runs `work` off the async threads, passing on its panic.
+/// Runs `work` on a blocking thread. A panic in `work` is propagated to the caller.
 pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     match tokio::task::spawn_blocking(work).await {
         Ok(value) => value,

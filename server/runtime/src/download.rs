@@ -18,19 +18,19 @@ use crate::http::{client, unreachable};
 use crate::lock::{Access, Lock};
 use crate::progress::Meter;
 
-/// Past this, the downloads that were used longest ago are deleted.
+/// When the downloads exceed this many bytes, the least recently used are deleted.
 pub(crate) const BUDGET: u64 = 2 << 30;
 const ATTEMPTS: u32 = 3;
 
-/// A file whose content is known before it is fetched.
-pub(crate) struct Wanted {
+/// A file to download, whose digest is known in advance.
+pub(crate) struct ExpectedFile {
     pub name: String,
     pub digest: Digest,
-    /// Zero if unknown.
+    /// The size in bytes, or zero if the size is unknown.
     pub size: u64,
 }
 
-/// Nothing is pruned while one of these exists.
+/// A handle on the download cache. No download is pruned while any handle exists.
 pub(crate) struct Downloads {
     directory: PathBuf,
     http: reqwest::Client,
@@ -52,7 +52,7 @@ impl Downloads {
 
     pub async fn get(
         &self,
-        wanted: &Wanted,
+        wanted: &ExpectedFile,
         url: &Url,
         meter: &Meter,
     ) -> Result<PathBuf, RuntimeError> {
@@ -63,10 +63,11 @@ impl Downloads {
         self.get_with(wanted, meter, open).await
     }
 
-    /// The path of a verified copy, read from `open` unless the cache has one.
+    /// Returns the path of a verified copy of the file. Unless the cache already has a copy, the
+    /// content is read from the stream that `open` returns.
     pub async fn get_with<F, S, E>(
         &self,
-        wanted: &Wanted,
+        wanted: &ExpectedFile,
         meter: &Meter,
         open: impl Fn() -> F,
     ) -> Result<PathBuf, RuntimeError>
@@ -96,7 +97,7 @@ impl Downloads {
 
     async fn store(
         &self,
-        wanted: &Wanted,
+        wanted: &ExpectedFile,
         mut body: impl Stream<Item = io::Result<Bytes>> + Unpin,
         path: &Path,
         meter: &Meter,
@@ -113,7 +114,7 @@ impl Downloads {
             file.write_all(&chunk).await.map_err(&unwritable)?;
             meter.advance(chunk.len() as u64);
             if wanted.size != 0 && size >= wanted.size {
-                break; // The hash decides now, and the body may never end.
+                break; // The body may never end, so stop and check the hash.
             }
         }
         file.flush().await.map_err(&unwritable)?;
@@ -125,7 +126,7 @@ impl Downloads {
     }
 }
 
-/// The modification time records the last use.
+/// Hashes a cached file, and sets its modification time to record the use.
 fn touch_and_hash(path: &Path) -> io::Result<Digest> {
     let file = File::open(path)?;
     file.set_modified(SystemTime::now())?;
@@ -149,7 +150,7 @@ pub(crate) fn trim(cache: &Path, budget: u64) -> Result<u64, RuntimeError> {
     entries.sort();
     let (mut kept, mut freed) = (0, 0);
     for (_, path) in entries.into_iter().rev() {
-        // A name with a leading dot is what a killed daemon left of a download.
+        // A name with a leading dot is a partial download that a killed daemon left behind.
         let partial = path.file_name().is_some_and(|name| name.as_encoded_bytes()[0] == b'.');
         kept += if partial { 0 } else { size_of(&path) };
         if partial || kept > budget {

@@ -1,4 +1,4 @@
-//! What can go wrong with a runtime or the kernel, and what to do about it.
+//! The errors of preparing a runtime or the kernel, each with advice on how to recover.
 
 use std::error::Error;
 use std::io;
@@ -133,7 +133,7 @@ impl RuntimeError {
 const RESTART: &str =
     "The daemon reads its settings as it starts, so run `dynocap daemon --stop` first.";
 
-/// For `map_err`: says what was being done to which file.
+/// Returns a function for `map_err` that adds the action and the path to an I/O error.
 pub(crate) fn failed(action: &'static str, path: &Path) -> impl Fn(io::Error) -> RuntimeError {
     move |source| RuntimeError::Io { action, path: path.to_owned(), source }
 }
@@ -142,7 +142,7 @@ fn chain<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn 
     std::iter::successors(Some(error), |&error| error.source())
 }
 
-/// An error and its causes on one line, without the credentials of any URL in them.
+/// Formats an error and its causes on one line, removing the credentials from any URL.
 pub(crate) fn causes(error: &(dyn Error + 'static)) -> String {
     let mut text = String::new();
     for cause in chain(error).map(ToString::to_string) {

@@ -7,7 +7,7 @@ use crate::error::{RuntimeError, causes};
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 pub(crate) const READ_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// A client builder that trusts the system's certificates and honours its proxy.
+/// Returns a client builder that uses the system's certificates and proxy settings.
 pub(crate) fn client() -> reqwest::ClientBuilder {
     install_tls();
     reqwest::Client::builder()

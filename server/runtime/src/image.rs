@@ -15,7 +15,7 @@ use serde::Deserialize;
 use crate::candidate::{Build, Built};
 use crate::compression::decompress;
 use crate::disk::blocking;
-use crate::download::Wanted;
+use crate::download::ExpectedFile;
 use crate::error::causes;
 use crate::system::{self, Accounts};
 use crate::tree::{self, Tree, TreeError, USER};
@@ -48,7 +48,7 @@ pub(crate) async fn build(
     let name = image.to_owned();
     let unusable = move |reason: String| RuntimeError::Image { image: name.clone(), reason };
     let reference = reference(image)?;
-    build.journal.step(format_args!("Reading the manifest of {image}"), 0);
+    build.progress_log.step(format_args!("Reading the manifest of {image}"), 0);
     let client = client(&reference, build.arch).map_err(|error| unusable(causes(&error)))?;
     let pulled = client.pull_manifest_and_config(&reference, &RegistryAuth::Anonymous).await;
     let (manifest, digest, config) = pulled.map_err(|error| unusable(causes(&error)))?;
@@ -63,28 +63,31 @@ pub(crate) async fn build(
     let mut inputs = vec![Input { name: image.to_owned(), digest: sha256(&digest)? }];
     let size = |size: i64| u64::try_from(size).unwrap_or(0).min(1 << 44);
     let total = manifest.layers.iter().map(|layer| size(layer.size)).sum();
-    let meter = build.journal.step(format_args!("Downloading {image}"), total);
+    let meter = build.progress_log.step(format_args!("Downloading {image}"), total);
     let mut archives = Vec::new();
     for (index, layer) in manifest.layers.iter().enumerate() {
         let name = format!("layer {} of {image}", index + 1);
-        let wanted = Wanted { name, digest: sha256(&layer.digest)?, size: size(layer.size) };
-        // By its digest alone: a descriptor's own URLs could point anywhere.
+        let wanted = ExpectedFile { name, digest: sha256(&layer.digest)?, size: size(layer.size) };
+        // Pull by digest only, because the URLs in a layer's descriptor could point anywhere.
         let open = || client.pull_blob_stream(&reference, layer.digest.as_str());
         let path = build.downloads.get_with(&wanted, &meter, open).await?;
         inputs.push(Input { name: wanted.name.clone(), digest: wanted.digest });
         archives.push((wanted, path));
     }
 
-    let meter = build.journal.step(format_args!("Writing the image of {}", build.spec.name), total);
+    let meter =
+        build.progress_log.step(format_args!("Writing the image of {}", build.spec.name), total);
     let mut env = vec![format!("PATH={}", system::PATH)];
-    let theirs = config.config.and_then(|config| config.env).unwrap_or_default();
-    // These describe the image's own user.
-    env.extend(theirs.into_iter().filter(|v| !v.starts_with("HOME=") && !v.starts_with("USER=")));
+    let image_env = config.config.and_then(|config| config.env).unwrap_or_default();
+    // `HOME` and `USER` are dropped, because they describe the image's user and not the guest's.
+    env.extend(
+        image_env.into_iter().filter(|v| !v.starts_with("HOME=") && !v.starts_with("USER=")),
+    );
     blocking(move || {
         let mut accounts = Accounts::default();
         for (index, (wanted, path)) in archives.iter().enumerate() {
             let applied = apply(path, index > 0, &mut tree, &mut accounts);
-            applied.map_err(|error| error.blame(&wanted.name))?;
+            applied.map_err(|error| error.into_runtime_error(&wanted.name))?;
             meter.advance(wanted.size);
         }
         if !tree.exists("bin/sh") {
@@ -132,7 +135,8 @@ fn apply(
         let file = BufReader::with_capacity(1 << 16, File::open(path)?);
         io::Result::Ok(tar::Archive::new(decompress(file)?))
     };
-    // A whiteout hides only what lower layers hold, wherever it stands in its own.
+    // Apply whiteouts in a first pass. A whiteout hides only files of lower layers, wherever it
+    // appears in its own layer.
     if has_lower_layers {
         for entry in open()?.entries()? {
             let path = entry?.path_bytes().into_owned();
@@ -170,7 +174,8 @@ fn apply(
 
 fn meta_of(path: &[u8], header: &tar::Header) -> io::Result<Meta> {
     let (mode, mtime) = ((header.mode()? & 0o7777) as u16, header.mtime()? as i64);
-    // Language images keep their global packages in /usr/local, where the user must be able to add.
+    // Language images install global packages in /usr/local, so the guest's user must own that
+    // tree.
     if path == b"usr/local" || path.starts_with(b"usr/local/") {
         return Ok(Meta { mtime, ..tree::meta(mode, USER) });
     }

@@ -1,8 +1,8 @@
 //! Assembles runtime images and fetches the guest kernel, without root or a container engine.
 //!
-//! A runtime is one layer, written straight from conda-forge's packages (`conda`) or from an OCI
-//! image (`image`). It stays a [`Candidate`] until a guest has run its check script, and becomes
-//! visible by one rename (`slot`). Several daemons may share the cache.
+//! A runtime is one layer, written directly from conda-forge's packages (`conda`) or from an OCI
+//! image (`image`). A new runtime is a [`Candidate`] until a guest has run its check script, and is
+//! then published by a single rename (`slot`). Several daemons may share the cache.
 
 mod arch;
 mod candidate;

@@ -1,4 +1,4 @@
-//! File locks, which let daemons share a cache and which end with their process.
+//! File locks, which let several daemons share a cache. A lock is released when its process ends.
 
 use std::fs::{self, File, TryLockError};
 use std::path::Path;
@@ -33,7 +33,8 @@ impl Lock {
         }
     }
 
-    /// Polls, because a blocking wait could not be cancelled. Calls `waiting` if it has to wait.
+    /// Waits for the lock by polling, because a blocking wait could not be cancelled. Calls
+    /// `waiting` once if the lock is not free.
     pub async fn take(
         path: &Path,
         access: Access,

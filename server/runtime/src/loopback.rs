@@ -9,7 +9,7 @@ pub(crate) enum Answer {
     Missing,
 }
 
-/// Answers each path as `answer` says, until the test ends. Returns `host:port`.
+/// Serves each path with the result of `answer`, until the test ends. Returns `host:port`.
 pub(crate) async fn serve(answer: impl Fn(&str) -> Answer + Send + 'static) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap().to_string();

@@ -1,4 +1,4 @@
-//! Tells the caller, and the build log, how far a preparation has come.
+//! Reports the progress of a preparation to the caller and to the build log.
 
 use std::fmt::Display;
 use std::fs::File;
@@ -13,22 +13,23 @@ use crate::error::{RuntimeError, failed};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Progress {
     pub step: String,
-    /// Both are zero where the step has no size.
+    /// `done_bytes` and `total_bytes` are both zero for a step that has no size.
     pub done_bytes: u64,
     pub total_bytes: u64,
 }
 
-/// Called from any thread, about a hundred times a step at most. It must not block.
+/// A progress callback. It is called from any thread, at most about a hundred times for each step,
+/// and must not block.
 pub type Report = Arc<dyn Fn(Progress) + Send + Sync>;
 
 #[derive(Clone)]
-pub(crate) struct Journal {
+pub(crate) struct ProgressLog {
     report: Report,
     log: Arc<File>,
     started: Instant,
 }
 
-impl Journal {
+impl ProgressLog {
     pub fn create(log: &Path, report: &Report) -> Result<Self, RuntimeError> {
         let log = Arc::new(File::create(log).map_err(failed("create", log))?);
         Ok(Self { report: report.clone(), log, started: Instant::now() })
@@ -36,7 +37,7 @@ impl Journal {
 
     pub fn log(&self, line: impl Display) {
         let line = format!("{:7.2}s  {line}\n", self.started.elapsed().as_secs_f64());
-        // A full disk fails the build itself, with a better message.
+        // Write errors are ignored, because a full disk also fails the build with a better message.
         let _ = (&*self.log).write_all(line.as_bytes());
     }
 

@@ -1,4 +1,4 @@
-//! Finds the hosts that a runtime's package managers download from, by following their index.
+//! Finds the hosts that a runtime's package managers download from, by querying their indexes.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -11,21 +11,21 @@ use crate::disk::blocking;
 use crate::error::causes;
 use crate::http;
 
-const PATIENCE: Duration = Duration::from_secs(15);
+const INDEX_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_REDIRECTS: usize = 8;
 const MAX_PAGE_BYTES: usize = 4 << 20;
 
-/// Where a package manager says that it looks.
+/// The URL of the package index that a package manager reports using.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Index {
     Npm(Url),
     Python(Url),
-    /// Go's protocol lists no download addresses, so there is nothing to follow.
+    /// Go's proxy protocol lists no download URLs, so there are no further hosts to find.
     Go(Url),
 }
 
 impl Index {
-    /// Reads `npm URL`, `python URL` or `go GOPROXY GOSUMDB`.
+    /// Parses a line of the form `npm URL`, `python URL` or `go GOPROXY GOSUMDB`.
     pub fn parse(line: &str) -> Vec<Self> {
         let directory = |text: &str| Url::parse(&format!("{}/", text.trim_end_matches('/'))).ok();
         match line.split_once(' ') {
@@ -46,13 +46,13 @@ impl Index {
     }
 }
 
-/// Returns each `host[:port]`, and a warning for each index that could not be followed.
+/// Returns every `host[:port]` found, and a warning for each index whose query failed.
 pub(crate) async fn discover(indexes: &[Index]) -> (Vec<String>, Vec<String>) {
-    let (mut trail, mut warnings) = (Trail::default(), Vec::new());
+    let (mut visited, mut warnings) = (VisitedHosts::default(), Vec::new());
     for index in indexes {
         let (Index::Npm(url) | Index::Python(url) | Index::Go(url)) = index;
-        trail.note(url);
-        let outcome = tokio::time::timeout(PATIENCE, trail.follow(index)).await;
+        visited.record_host(url);
+        let outcome = tokio::time::timeout(INDEX_TIMEOUT, visited.follow(index)).await;
         if let Err(reason) = outcome.unwrap_or_else(|_| Err("it did not answer in time".into())) {
             warnings.push(format!(
                 "Could not find out where {} sends downloads: {reason}. With `--network filtered`, \
@@ -61,23 +61,24 @@ pub(crate) async fn discover(indexes: &[Index]) -> (Vec<String>, Vec<String>) {
             ));
         }
     }
-    (trail.hosts.into_iter().collect(), warnings)
+    (visited.hosts.into_iter().collect(), warnings)
 }
 
 #[derive(Default)]
-struct Trail {
+struct VisitedHosts {
     hosts: BTreeSet<String>,
 }
 
-impl Trail {
-    fn note(&mut self, url: &Url) {
+impl VisitedHosts {
+    fn record_host(&mut self, url: &Url) {
         self.hosts.extend(url.host_str().map(|host| match url.port() {
             Some(port) => format!("{host}:{port}"),
             None => host.to_owned(),
         }));
     }
 
-    /// Looks up a small package that every index has, and starts to download it.
+    /// Looks up a small package that every index has and starts downloading it, recording each
+    /// host.
     async fn follow(&mut self, index: &Index) -> Result<(), String> {
         let (page, accept, find_download): (_, _, fn(&str) -> Option<String>) = match index {
             Index::Npm(url) => (url.join("isarray"), "application/json", npm_download),
@@ -105,7 +106,7 @@ impl Trail {
         accept: &str,
     ) -> Result<Response, String> {
         for _ in 0..MAX_REDIRECTS {
-            self.note(&url);
+            self.record_host(&url);
             let response = client.get(url.clone()).header(ACCEPT, accept).send().await;
             let response = response.and_then(Response::error_for_status);
             let response = response.map_err(|error| causes(&error.without_url()))?;
@@ -136,7 +137,7 @@ mod tests {
     use crate::loopback::{Answer, serve};
 
     #[tokio::test]
-    async fn a_mirror_s_download_hosts_are_found() {
+    async fn the_download_hosts_of_a_mirror_are_found() {
         let storage = serve(|_| Answer::Body(b"archive".to_vec())).await;
         let tarballs = serve(|_| Answer::Body(b"archive".to_vec())).await;
         let (to_storage, to_tarballs) = (storage.clone(), tarballs.clone());
@@ -163,7 +164,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn go_s_settings_name_its_hosts() {
+    async fn hosts_are_read_from_the_go_settings() {
         let indexes = Index::parse("go https://proxy.test:8443/go,direct|off sum.test+abc");
         assert_eq!(discover(&indexes).await.0, ["proxy.test:8443", "sum.test"]);
     }

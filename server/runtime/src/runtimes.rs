@@ -8,12 +8,12 @@ use dynocap_layer::{Digest, Layer};
 use sha2::{Digest as _, Sha256};
 use tokio_util::sync::CancellationToken;
 
-use crate::candidate::{Build, Built, Staging, last_of_each};
+use crate::candidate::{Build, Built, Staging, deduplicate_env};
 use crate::disk::{self, blocking};
 use crate::download::{self, Downloads};
 use crate::kernel::Kernels;
 use crate::lock::{Access, Lock};
-use crate::progress::Journal;
+use crate::progress::ProgressLog;
 use crate::slot::Slot;
 use crate::tree::Tree;
 use crate::{
@@ -21,7 +21,8 @@ use crate::{
     RuntimeName, RuntimeSpec, Sources, catalog, conda, image,
 };
 
-/// Raise this when the same inputs should give another tree, so that prepared runtimes are rebuilt.
+/// Increase this version when the same inputs would give a different tree, so that prepared
+/// runtimes are rebuilt.
 const LAYOUT_VERSION: u32 = 1;
 
 #[derive(Clone, Debug)]
@@ -32,7 +33,7 @@ pub struct Runtimes {
 }
 
 impl Runtimes {
-    /// Takes its mirrors and its kernel's source from the host's settings, and writes nothing.
+    /// Reads the mirrors and the kernel's source from the host's settings. The call writes nothing.
     pub fn new(cache: &Path, arch: Arch) -> Self {
         Self { cache: cache.to_owned(), arch, sources: Sources::of_host() }
     }
@@ -45,17 +46,18 @@ impl Runtimes {
         Kernels::new(&self.cache, self.arch, &self.sources)
     }
 
-    /// Fetches the kernel on first use.
+    /// Returns the kernel, fetching it on first use.
     pub async fn kernel(&self, report: &Report) -> Result<Kernel, RuntimeError> {
         self.kernels().get(report).await
     }
 
-    /// Hashes the kernel again, if there is one.
+    /// Checks the cached kernel against its digest. Returns `None` if no kernel is cached.
     pub fn verify_kernel(&self) -> Result<Option<Kernel>, RuntimeError> {
         self.kernels().verify()
     }
 
-    /// Why [`Self::kernel`] could not fetch one, where that is plain without trying.
+    /// Returns the error that [`Self::kernel`] would give when fetching, if that is known without
+    /// trying.
     pub fn kernel_obstacle(&self) -> Option<RuntimeError> {
         self.kernels().obstacle()
     }
@@ -92,7 +94,8 @@ impl Runtimes {
         self.slot(name).log_path()
     }
 
-    /// What `spec` means now: itself, the definition last given to its name, or a built-in one.
+    /// Returns the current definition of `spec`: the spec itself if it has packages or an image or
+    /// is built in, and otherwise the definition last stored under its name.
     fn definition(&self, spec: &RuntimeSpec) -> Result<RuntimeSpec, RuntimeError> {
         if spec.defines() || catalog::has(&spec.name) {
             return Ok(spec.clone());
@@ -101,8 +104,9 @@ impl Runtimes {
         Ok(manifest.ok_or_else(|| RuntimeError::Unsupported(spec.name.clone()))?.spec())
     }
 
-    /// What `runtime prepare` builds. Packages or an image define a name of the user's own. Under a
-    /// built-in name they give the same variant as for a sandbox.
+    /// Returns the spec that `runtime prepare` builds. With a name of the user's own, packages or
+    /// an image define that name. With a built-in name, they give the same variant as for a
+    /// sandbox.
     pub fn for_prepare(
         &self,
         name: &str,
@@ -113,8 +117,8 @@ impl Runtimes {
         if spec.name.is_definable() { Ok(spec) } else { self.for_sandbox(name, packages, image) }
     }
 
-    /// Like [`RuntimeSpec::parse`], but packages or an image give a variant with a name of its own,
-    /// so that what one sandbox asks for changes nothing for the next.
+    /// Like [`RuntimeSpec::parse`], but packages or an image give a variant with its own name, so
+    /// that one sandbox's request does not affect later sandboxes.
     pub fn for_sandbox(
         &self,
         name: &str,
@@ -141,7 +145,7 @@ impl Runtimes {
             let (from, to) = (self.slot(&found.name), self.slot(&name));
             let _from_lock = Lock::take(&from.lock_path(), Access::Exclusive, || ()).await?;
             let _to_lock = Lock::take(&to.lock_path(), Access::Exclusive, || ()).await?;
-            // Another daemon that shares the cache may have moved it meanwhile.
+            // Another daemon that shares the cache may have moved the runtime meanwhile.
             if from.manifest().as_ref() == Some(&found) {
                 moved.push(name.clone());
                 blocking(move || from.move_to(&to, Manifest { name, ..found })).await?;
@@ -150,7 +154,7 @@ impl Runtimes {
         Ok(moved)
     }
 
-    /// The prepared runtime, unless it is missing, outdated or unreadable. Uses no network.
+    /// Returns the prepared runtime, unless it is missing, outdated or unreadable. Uses no network.
     pub fn find(&self, spec: &RuntimeSpec) -> Result<Option<Runtime>, RuntimeError> {
         let (recipe, slot) = (recipe(&self.definition(spec)?), self.slot(&spec.name));
         let manifest = slot.manifest().filter(|manifest| manifest.recipe == recipe);
@@ -178,15 +182,15 @@ impl Runtimes {
         self.trim_downloads().await?;
         let spec = self.definition(spec)?;
         let staging = Arc::new(blocking(move || Staging::begin(slot, lock)).await?);
-        let journal = Journal::create(&staging.slot.log_path(), report)?;
-        let built = self.build(&spec, &staging, &journal).await;
-        let mut built = built.inspect_err(|error| journal.log(error))?;
-        built.env = last_of_each([built.env, self.sources.mirrors.clone()].concat());
-        journal.log("Assembled");
+        let progress_log = ProgressLog::create(&staging.slot.log_path(), report)?;
+        let built = self.build(&spec, &staging, &progress_log).await;
+        let mut built = built.inspect_err(|error| progress_log.log(error))?;
+        built.env = deduplicate_env([built.env, self.sources.mirrors.clone()].concat());
+        progress_log.log("Assembled");
 
         self.trim_downloads().await?;
         let (arch, recipe) = (self.arch, recipe(&spec));
-        Ok(Assembled::Candidate(Candidate { spec, arch, recipe, built, journal, staging }))
+        Ok(Assembled::Candidate(Candidate { spec, arch, recipe, built, progress_log, staging }))
     }
 
     async fn trim_downloads(&self) -> Result<u64, RuntimeError> {
@@ -198,28 +202,29 @@ impl Runtimes {
         &self,
         spec: &RuntimeSpec,
         staging: &Staging,
-        journal: &Journal,
+        progress_log: &ProgressLog,
     ) -> Result<Built, RuntimeError> {
-        // Ends the blocking writer if this future is dropped.
+        // The guard cancels the blocking writer if this future is dropped.
         let cancel = CancellationToken::new();
         let tree = Tree::create(&staging.new_layer_path(), cancel.clone())?;
         let _cancel = cancel.drop_guard();
         let downloads = Downloads::open(&self.cache).await?;
-        let (arch, sources, journal) = (self.arch, &self.sources, journal.clone());
-        let build = Build { spec, arch, sources, downloads, journal };
+        let (arch, sources, progress_log) = (self.arch, &self.sources, progress_log.clone());
+        let build = Build { spec, arch, sources, downloads, progress_log };
         match &spec.image {
             Some(image) => image::build(&build, image, tree).await,
             None => conda::build(&build, tree).await,
         }
     }
 
-    /// The runtimes that are ready for use, by name.
+    /// Returns the runtimes that are ready for use, sorted by name.
     pub fn list(&self) -> Vec<Runtime> {
         let specs = self.manifests().into_iter().map(|manifest| manifest.spec());
         specs.filter_map(|spec| self.find(&spec).ok().flatten()).collect()
     }
 
-    /// Hashes every prepared runtime again, and names those that have changed.
+    /// Checks every prepared runtime against its digest, and returns the names of those that
+    /// differ.
     pub fn damaged(&self) -> Vec<RuntimeName> {
         let is_damaged = |manifest: &Manifest| {
             let layer = Layer::open(&self.slot(&manifest.name).layer_path(manifest));
@@ -243,7 +248,7 @@ impl Runtimes {
         manifests
     }
 
-    /// Deletes a runtime and its definition. Sandboxes keep their own link to its layer.
+    /// Deletes a runtime and its definition. Sandboxes keep their own link to the runtime's layer.
     pub fn remove(&self, name: &RuntimeName) -> Result<(), RuntimeError> {
         if self.slot(name).manifest().is_none() {
             return Err(RuntimeError::NotPrepared(name.clone()));
@@ -265,7 +270,7 @@ impl Runtimes {
         for slot in self.slots() {
             if let Some(_lock) = Lock::attempt(&slot.lock_path(), Access::Exclusive)? {
                 freed += match slot.manifest() {
-                    Some(_) => slot.sweep()?,
+                    Some(_) => slot.remove_stale_files()?,
                     None => disk::delete(&slot.directory)?,
                 };
             }
@@ -290,7 +295,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_sandboxs_additions_never_redefine_a_name() {
+    fn packages_added_for_a_sandbox_never_redefine_a_name() {
         let cache = tempfile::tempdir().unwrap();
         let runtimes = Runtimes::new(cache.path(), Arch::host());
         let with = |name, package: &str| runtimes.for_sandbox(name, &[package.into()], "");

@@ -1,7 +1,8 @@
-//! The directory of one runtime in the cache.
+//! A slot is the directory of one runtime in the cache.
 //!
-//! It holds `runtime.json`, the layer that this names by digest, and `build.log`. Renaming
-//! `runtime.json` into place publishes a runtime, so a reader needs no lock and never sees half.
+//! The directory holds `runtime.json`, the layer whose digest that file records, and `build.log`. A
+//! runtime is published by renaming `runtime.json` into place, so a reader needs no lock and never
+//! sees a partly written runtime.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -24,31 +25,32 @@ pub struct Runtime {
     pub manifest: Manifest,
 }
 
-/// `runtime.json`.
+/// The contents of `runtime.json`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Manifest {
     pub name: RuntimeName,
     pub arch: Arch,
-    /// The layer's.
+    /// The digest of the runtime's layer.
     pub digest: Digest,
     pub size_bytes: u64,
-    /// `KEY=VALUE`, for every command.
+    /// The `KEY=VALUE` variables to set for every command.
     pub env: Vec<String>,
-    /// The `host[:port]` that its package managers download from.
+    /// Each `host[:port]` that the runtime's package managers download from.
     pub registries: Vec<String>,
-    /// Those asked for beyond the runtime's own.
+    /// The packages that the user requested in addition to the runtime's own packages.
     pub packages: Vec<String>,
     pub image: Option<String>,
     pub inputs: Vec<Input>,
-    /// For whoever prepared it.
+    /// Warnings to show to the user who prepared the runtime.
     pub warnings: Vec<String>,
-    /// Of the definition that it was built from. Another definition means another build.
+    /// The digest of the definition that the runtime was built from. If the definition changes, the
+    /// runtime is rebuilt.
     pub recipe: Digest,
     pub prepared_at_unix: i64,
 }
 
-/// A package, or an image's manifest or layer.
+/// One input of a build: a package, or an image's manifest or layer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Input {
     pub name: String,
@@ -69,11 +71,11 @@ pub(crate) struct Slot {
 
 impl Slot {
     pub fn new(parent: &Path, name: &RuntimeName) -> Self {
-        // A colon would separate overlay layers in mount options.
+        // The colon is replaced because overlayfs mount options use colons to separate layers.
         Self { directory: parent.join(name.as_str().replace(':', "@")) }
     }
 
-    /// Beside the directory, so that it outlives a removal.
+    /// The lock file is next to the directory, so that removing the directory keeps the lock.
     pub fn lock_path(&self) -> PathBuf {
         self.directory.with_added_extension("lock")
     }
@@ -82,7 +84,7 @@ impl Slot {
         self.directory.join(LOG)
     }
 
-    /// Where the holder of the lock writes its candidate.
+    /// The directory in which the holder of the lock writes a candidate.
     pub fn staging(&self) -> PathBuf {
         self.directory.join("staging")
     }
@@ -105,7 +107,7 @@ impl Slot {
         })
     }
 
-    /// The caller holds the lock.
+    /// Moves `layer` and `manifest` into place. The caller must hold the lock.
     pub fn publish(&self, layer: &Path, manifest: Manifest) -> Result<Runtime, RuntimeError> {
         let commit = || {
             File::open(layer)?.sync_all()?;
@@ -115,12 +117,13 @@ impl Slot {
             fs::rename(staged, self.directory.join(MANIFEST))
         };
         commit().map_err(failed("write to", &self.directory))?;
-        self.sweep()?;
+        self.remove_stale_files()?;
         self.open(manifest)
     }
 
-    /// Moves the runtime to the slot `to`, where `manifest` describes it, unless a runtime is there
-    /// already. This slot is deleted last, so a crash loses nothing. The caller holds both locks.
+    /// Moves the runtime to the slot `to` with `manifest` as its new manifest, unless `to` already
+    /// has a runtime. This slot is deleted last, so a crash loses nothing. The caller must hold
+    /// both locks.
     pub fn move_to(&self, to: &Self, manifest: Manifest) -> Result<(), RuntimeError> {
         let copy = || {
             fs::create_dir_all(&to.directory)?;
@@ -141,8 +144,8 @@ impl Slot {
         delete(&self.directory).map(drop)
     }
 
-    /// Deletes replaced layers and unfinished builds. The caller holds the lock.
-    pub fn sweep(&self) -> Result<u64, RuntimeError> {
+    /// Deletes replaced layers and unfinished builds. The caller must hold the lock.
+    pub fn remove_stale_files(&self) -> Result<u64, RuntimeError> {
         let layer = self.manifest().map(|manifest| self.layer_path(&manifest));
         let mut freed = 0;
         for entry in fs::read_dir(&self.directory).into_iter().flatten().flatten() {

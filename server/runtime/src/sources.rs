@@ -8,7 +8,7 @@ use url::Url;
 
 use crate::RuntimeError;
 
-/// Each mirror setting that is carried into runtimes, and the variables that a guest reads it from.
+/// The mirror settings that are copied into runtimes. Each row lists the variables of one setting.
 const MIRRORS: [&[&str]; 4] =
     [&["NPM_CONFIG_REGISTRY"], &["UV_DEFAULT_INDEX", "PIP_INDEX_URL"], &["GOPROXY"], &["GOSUMDB"]];
 
@@ -18,7 +18,7 @@ pub(crate) struct Sources {
     pub kernel_package: Option<PathBuf>,
     /// The base URL of a Debian archive that holds the pinned kernel.
     pub debian_archive: Option<String>,
-    /// The URL under which the `conda-forge` channel lies.
+    /// The base URL under which the `conda-forge` channel is found.
     pub channel_alias: Option<String>,
     /// `KEY=VALUE` settings that point a guest's package managers at a mirror.
     pub mirrors: Vec<String>,
@@ -53,7 +53,8 @@ fn condarc_alias() -> Option<String> {
     yaml_serde::from_str::<Condarc>(&text).ok()?.channel_alias
 }
 
-/// A sandbox may read its runtime, so no password goes there. `list` is one URL or, for Go, several.
+/// Removes the logins from `list`, which is one URL or, for Go, several. The result is stored in a
+/// runtime, which a sandbox can read.
 fn without_credentials(list: &str) -> String {
     let strip = |item: &str| match item.split_once("://") {
         Some((scheme, rest)) => {
@@ -65,7 +66,7 @@ fn without_credentials(list: &str) -> String {
     list.split_inclusive([',', '|']).map(strip).collect()
 }
 
-/// Parses a setting that other paths are joined to.
+/// Parses a setting as an HTTP(S) base URL, to which relative paths can be joined.
 pub(crate) fn base_url(name: &'static str, value: &str) -> Result<Url, RuntimeError> {
     Url::parse(&format!("{}/", value.trim_end_matches('/')))
         .ok()
@@ -78,7 +79,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_mirror_s_password_stays_on_the_host() {
+    fn credentials_are_removed_from_mirror_urls() {
         assert_eq!(
             without_credentials("https://me:pw@a.test/x@1,http://t@b.test|direct"),
             "https://a.test/x@1,http://b.test|direct"

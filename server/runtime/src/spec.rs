@@ -1,4 +1,4 @@
-//! What a user asks for: a runtime's name, and optionally what that name should mean.
+//! A request for a runtime: a name, and optionally the packages or image that define the name.
 
 use std::fmt;
 use std::str::FromStr;
@@ -10,14 +10,15 @@ use sha2::{Digest as _, Sha256};
 use crate::catalog::{self, Definition};
 use crate::{RuntimeError, conda, image};
 
-/// `NAME:VERSION`. Lower case only, as it names a directory on disks that fold case. A variant
-/// is a runtime with added packages or an image, and its name ends in `+` and a short hash.
+/// A name of the form `NAME:VERSION`. It is in lower case, because it names a directory and some
+/// file systems ignore case. A variant is a runtime with added packages or an image, and a
+/// variant's name ends in `+` and a short hash.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct RuntimeName(String);
 
 impl RuntimeName {
-    /// What a raw sandbox that asked for no runtime lists as its runtime. It parses as `shell:1`.
+    /// The runtime name shown for a raw sandbox that requested none. This name parses as `shell:1`.
     pub const MINIMAL: &str = "minimal";
 
     pub(crate) fn of(definition: &Definition) -> Self {
@@ -28,13 +29,13 @@ impl RuntimeName {
         &self.0
     }
 
-    /// The name that a variant was made from, or else this one.
+    /// The name without its variant suffix.
     pub(crate) fn base(&self) -> &str {
         self.0.split_once('+').map_or(&self.0, |(base, _)| base)
     }
 
-    /// Whether users may say what this name means. A built-in runtime and a variant have one
-    /// meaning for good.
+    /// Whether users may define this name. The definition of a built-in runtime or a variant is
+    /// fixed.
     pub(crate) fn is_definable(&self) -> bool {
         self.base() == self.0 && catalog::built_in(self).is_none()
     }
@@ -92,8 +93,8 @@ impl fmt::Display for RuntimeName {
     }
 }
 
-/// With packages or an image, a spec defines what its name means from then on. With neither, it
-/// stands for whatever the name means now.
+/// A spec with packages or an image defines its name from then on. A spec with neither refers to
+/// the name's current definition.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RuntimeSpec {
     pub name: RuntimeName,
@@ -102,7 +103,8 @@ pub struct RuntimeSpec {
 }
 
 impl RuntimeSpec {
-    /// An empty name is `shell:1`, and an empty image is none, as in the API.
+    /// Parses a request. As in the API, an empty name means `shell:1` and an empty image means
+    /// none.
     pub fn parse(name: &str, packages: &[String], image: &str) -> Result<Self, RuntimeError> {
         let name = if name.is_empty() { RuntimeName::default() } else { name.parse()? };
         let mut packages = packages.to_vec();
@@ -116,7 +118,7 @@ impl RuntimeSpec {
             if !packages.is_empty() {
                 return Err(RuntimeError::ImageWithPackages);
             }
-            // Other runtimes rely on its mke2fs.
+            // An image must not replace `shell:1`, because other runtimes rely on its mke2fs.
             if name == RuntimeName::default() {
                 return Err(RuntimeError::ImageNeedsName);
             }
@@ -128,7 +130,7 @@ impl RuntimeSpec {
         !self.packages.is_empty() || self.image.is_some()
     }
 
-    /// The same definition under a name that is derived from it, such as `node:24+1f0c9a2e`.
+    /// Returns the same definition under a name derived from its hash, such as `node:24+1f0c9a2e`.
     pub(crate) fn into_variant(self) -> Self {
         let additions = serde_json::json!([self.packages, self.image]).to_string();
         let name = self.name.variant(&Digest(Sha256::digest(additions).into()).hex()[..8]);

@@ -1,14 +1,15 @@
-//! What every runtime needs beside its software: mount points, accounts and name resolution.
+//! The files that every runtime needs besides its software: mount points, accounts and name
+//! resolution.
 
 use dynocap_layer::LayerError;
 
 use crate::tree::{ROOT, Tree, USER, meta};
 
-/// Every guest has this name, so that a program can resolve its own host without a network.
+/// Every guest has this host name, so that /etc/hosts can resolve it without a network.
 pub const HOSTNAME: &str = "dynocap";
 
-/// The one real file of trusted certificates in a runtime built from packages. The other usual
-/// paths link to it.
+/// The file of trusted certificates in a runtime built from packages. The other usual paths are
+/// symlinks to this file.
 pub(crate) const CA_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 
 pub(crate) const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -20,7 +21,8 @@ pub(crate) struct Accounts {
     pub group: String,
 }
 
-/// Adds what is missing, and puts the guest's user among the `accounts` that the tree came with.
+/// Adds the missing system directories and files, and adds the guest's user to the tree's
+/// `accounts`.
 pub(crate) fn complete(tree: &mut Tree, accounts: &Accounts) -> Result<(), LayerError> {
     for (path, mode, owner) in [
         ("dev", 0o755, ROOT),
@@ -54,7 +56,8 @@ pub(crate) fn complete(tree: &mut Tree, accounts: &Accounts) -> Result<(), Layer
     write("etc/passwd", &passwd)?;
     write("etc/group", &group)?;
     write("etc/hosts", &format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n"))?;
-    // An image's may name its builder's resolver, or link to one that does not run here.
+    // An image's resolv.conf may name the build machine's resolver, or link to a service that does
+    // not run in the guest, so the file is emptied.
     write("etc/resolv.conf", "")?;
     if !tree.exists("etc/nsswitch.conf") {
         let sources = "passwd: files\ngroup: files\nhosts: files dns\n";
@@ -63,7 +66,8 @@ pub(crate) fn complete(tree: &mut Tree, accounts: &Accounts) -> Result<(), Layer
     Ok(())
 }
 
-/// Ours come first, as the first line with an id gives that id its name.
+/// Puts the `root` and `user` lines first, because the first line with an id determines the id's
+/// name.
 fn with_accounts(existing: &str, root: &str, user: &str) -> String {
     let others = existing.lines().filter(|l| !l.starts_with("root:") && !l.starts_with("dev:"));
     [root, user].into_iter().chain(others).map(|line| format!("{line}\n")).collect()

@@ -1,4 +1,4 @@
-//! A root file system being written into a layer. No name in it ever reaches the host's disk.
+//! A root file system that is being written into a layer. Its paths are never created on the host.
 
 use std::collections::HashMap;
 use std::io::{self, Read};
@@ -12,15 +12,16 @@ use crate::RuntimeError;
 
 pub(crate) const ROOT: u32 = 0;
 pub(crate) const USER: u32 = GUEST_UID;
-/// Linux gives up after as many.
+/// The number of symlinks that Linux follows in one path before giving up.
 const MAX_LINKS: usize = 40;
 
-/// For entries that we make. The time is fixed so that equal inputs give equal layers.
+/// The metadata of entries that this crate creates. The time is fixed so that equal inputs give
+/// equal layers.
 pub(crate) fn meta(mode: u16, owner: u32) -> Meta {
     Meta { mode, uid: owner, gid: owner, mtime: 1_700_000_000, mtime_nanos: 0 }
 }
 
-/// Why an archive did not reach the layer.
+/// Why an archive could not be added to the layer.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum TreeError {
     #[error(transparent)]
@@ -30,8 +31,8 @@ pub(crate) enum TreeError {
 }
 
 impl TreeError {
-    /// Blames the archive called `what`, unless the layer's own file failed.
-    pub fn blame(self, what: &str) -> RuntimeError {
+    /// Attributes the error to the archive called `what`, unless writing the layer's file failed.
+    pub fn into_runtime_error(self, what: &str) -> RuntimeError {
         let source = match self {
             Self::Layer(error @ LayerError::Io { .. }) => return error.into(),
             Self::Layer(error) => io::Error::other(error),
@@ -43,7 +44,7 @@ impl TreeError {
 
 pub(crate) struct Tree {
     pub writer: LayerWriter,
-    /// Stale for a path that is no longer a link.
+    /// The target of each symlink. An entry is stale if its path is no longer a symlink.
     targets: HashMap<Vec<u8>, Vec<u8>>,
     cancel: CancellationToken,
 }
@@ -57,7 +58,7 @@ impl Tree {
         self.writer.finish()
     }
 
-    /// Follows every link in `path` as a guest would: `..` stops at the root.
+    /// Follows every symlink in `path` as a guest would, so `..` stops at the root.
     pub fn resolve(&self, path: &[u8]) -> Vec<u8> {
         let reversed = |path: &[u8]| path.rsplit(|&b| b == b'/').map(<[u8]>::to_vec).collect();
         let mut pending: Vec<Vec<u8>> = reversed(path);
@@ -89,7 +90,8 @@ impl Tree {
         (self.writer.kind(path) == Some(Kind::Symlink)).then_some(target)
     }
 
-    /// Where an entry called `path` goes: links are followed in all but its last name.
+    /// Returns where an entry named `path` is stored. Symlinks are followed except in the last
+    /// component.
     pub fn place(&self, path: &[u8]) -> Vec<u8> {
         match split(path) {
             (_, b"" | b"." | b"..") => self.resolve(path),
@@ -112,8 +114,8 @@ impl Tree {
         Ok(())
     }
 
-    /// Links `path` to `to`, both given from the root. The link is relative, so that it also holds
-    /// where the tree is not mounted at `/`.
+    /// Creates a symlink from `path` to `to`, both given from the root. The symlink is relative, so
+    /// it also works when the tree is not mounted at `/`.
     pub fn link(&mut self, path: &str, to: &str, owner: u32) -> Result<(), LayerError> {
         let depth = self.place(path.as_bytes()).iter().filter(|&&byte| byte == b'/').count();
         let target = format!("{}{to}", "../".repeat(depth));
@@ -148,14 +150,14 @@ impl Tree {
                     None => self.writer.add_hard_link(&self.place(path), &existing)?,
                 }
             }
-            // A guest gets its devices from its kernel.
+            // Device nodes and FIFOs are skipped. A guest gets its devices from its kernel.
             _ => {}
         }
         Ok(())
     }
 }
 
-/// The parent and the last name.
+/// Splits a path into its parent and its last component.
 pub(crate) fn split(path: &[u8]) -> (&[u8], &[u8]) {
     match path.iter().rposition(|&byte| byte == b'/') {
         Some(slash) => (&path[..slash], &path[slash + 1..]),

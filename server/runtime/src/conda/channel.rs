@@ -1,4 +1,4 @@
-//! Where conda-forge is: at the library's default address, or at the host's mirror.
+//! The location of conda-forge, which is rattler's default URL or the host's mirror.
 
 use rattler_conda_types::{Channel, ChannelConfig};
 use reqwest::header::HeaderMap;
@@ -8,7 +8,8 @@ use crate::http::{self, unreachable};
 use crate::{RuntimeError, sources};
 
 pub(super) struct Source {
-    /// Without the mirror's login, as rattler writes addresses to the log and to its cache.
+    /// The channel without the mirror's login, because rattler writes URLs to the log and its
+    /// cache.
     pub channel: Channel,
     alias: Url,
 }
@@ -24,12 +25,13 @@ impl Source {
         Ok(Self { channel: Channel::from_name("conda-forge", &config), alias })
     }
 
-    /// For the index. It sends the login as a header.
+    /// Returns the HTTP client for the channel's index. The client sends the login as a header.
     pub fn client(&self) -> Result<reqwest::Client, RuntimeError> {
         let build = || {
             let mut headers = HeaderMap::new();
             if self.alias.password().is_some() || !self.alias.username().is_empty() {
-                // Building a request turns its address's login into that header.
+                // Building a request makes reqwest turn the URL's login into an `Authorization`
+                // header.
                 let request = http::client().build()?.get(self.alias.clone()).build()?;
                 headers = request.headers().clone();
             }
@@ -38,7 +40,7 @@ impl Source {
         build().map_err(|error| unreachable("the index of conda-forge", &error))
     }
 
-    /// Adds the login to a package's address, if that is the mirror's own.
+    /// Adds the login to a package's URL, if the URL has the mirror's origin.
     pub fn with_login(&self, url: Url) -> Url {
         if url.origin() != self.alias.origin() {
             return url;
@@ -57,7 +59,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_login_goes_to_the_mirror_alone() {
+    fn the_login_is_sent_only_to_the_mirror() {
         let source = Source::new(Some("https://me:p%40ss@mirror.test/conda")).unwrap();
         assert_eq!(source.channel.base_url.as_str(), "https://mirror.test/conda/conda-forge/");
         let address = |url: &str| source.with_login(url.parse().unwrap()).to_string();

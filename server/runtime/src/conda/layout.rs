@@ -1,7 +1,8 @@
 //! Makes a conda prefix at /usr look like an ordinary Linux system.
 //!
-//! conda-forge's programs use the system's glibc. Here that is the one in its `sysroot` package,
-//! which is meant for compilers, so links put its parts where its loader and library look for them.
+//! conda-forge's programs use the system's glibc. A runtime takes glibc from conda-forge's
+//! `sysroot` package, which is laid out for compilers. Symlinks therefore put glibc's files where
+//! the dynamic loader and the C library look for them.
 
 use dynocap_layer::LayerError;
 
@@ -10,7 +11,7 @@ use crate::system::{self, Accounts};
 use crate::tree::{ROOT, Tree, USER, meta};
 use crate::{Arch, CA_BUNDLE};
 
-/// The bundle's name in its package.
+/// The path of the CA bundle inside its package.
 pub(super) const CERTIFICATES: &str = "ssl/cacert.pem";
 
 const UNNEEDED: [&str; 8] = [
@@ -26,7 +27,7 @@ const UNNEEDED: [&str; 8] = [
 
 const FORMATTER_LIBRARIES: [&str; 5] = ["blkid", "com_err", "e2p", "ext2fs", "uuid"];
 
-/// Whether to install the file that its package calls `name`.
+/// Whether to install the file whose path inside its package is `name`.
 pub(super) fn is_needed(name: &[u8], prefix: Prefix) -> bool {
     let name = String::from_utf8_lossy(name);
     if prefix == Prefix::Formatter {
@@ -35,11 +36,11 @@ pub(super) fn is_needed(name: &[u8], prefix: Prefix) -> bool {
             || library.is_some_and(|(library, _)| FORMATTER_LIBRARIES.contains(&library));
     }
     match name.split_once("-conda-linux-gnu/sysroot/") {
-        // Every locale but C.UTF-8 lies in two archives of 220 MB each.
+        // Skip the two locale archives of 220 MB each, which hold every locale except C.UTF-8.
         Some((_, name)) => {
             !name.contains("/locale-archive") && !name.starts_with("usr/share/locale/")
         }
-        // /usr/lib64 is our link.
+        // `begin` has already made /usr/lib64 a symlink, which a package must not replace.
         None => name != "lib64" && !UNNEEDED.iter().any(|directory| name.starts_with(directory)),
     }
 }
@@ -49,7 +50,8 @@ pub(super) fn begin(tree: &mut Tree) -> Result<(), LayerError> {
     for directory in ["usr/bin", "usr/lib", "usr/local/bin", "usr/sbin"] {
         tree.writer.add_dir(directory.as_bytes(), meta(0o755, USER))?;
     }
-    // The loader looks in /lib64 and /usr/lib64, which is how foreign programs find libstdc++.
+    // The loader searches /lib64 and /usr/lib64, so this link lets non-conda programs find
+    // libstdc++.
     tree.link("usr/lib64", "usr/lib", USER)
 }
 

@@ -16,7 +16,7 @@ use self::channel::Source;
 use self::package::{Package, Prefix};
 use crate::candidate::{Build, Built};
 use crate::disk::blocking;
-use crate::download::Wanted;
+use crate::download::ExpectedFile;
 use crate::progress::Meter;
 use crate::tree::Tree;
 use crate::{Arch, Input, RuntimeError, catalog, system};
@@ -25,7 +25,7 @@ const PARALLEL_DOWNLOADS: usize = 8;
 
 pub(crate) async fn build(build: &Build<'_>, mut tree: Tree) -> Result<Built, RuntimeError> {
     let (name, arch) = (&build.spec.name, build.arch);
-    build.journal.step(format_args!("Choosing packages for {name}"), 0);
+    build.progress_log.step(format_args!("Choosing packages for {name}"), 0);
     let source = Source::new(build.sources.channel_alias.as_deref())?;
     let solution = solve::solve(build, &source).await?;
     let python = solution.system.iter().map(|record| &record.package_record);
@@ -37,7 +37,8 @@ pub(crate) async fn build(build: &Build<'_>, mut tree: Tree) -> Result<Built, Ru
     let formatter = solution.formatter.into_iter().map(|record| (record, Prefix::Formatter));
     let records: Vec<_> = system.chain(formatter).collect();
     let total = records.iter().filter_map(|(record, _)| record.package_record.size).sum();
-    let meter = build.journal.step(format_args!("Downloading {} packages", records.len()), total);
+    let meter =
+        build.progress_log.step(format_args!("Downloading {} packages", records.len()), total);
     let fetches: Vec<_> = records
         .into_iter()
         .map(|(record, prefix)| fetch(build, &source, record, prefix, &meter))
@@ -46,8 +47,8 @@ pub(crate) async fn build(build: &Build<'_>, mut tree: Tree) -> Result<Built, Ru
         futures::stream::iter(fetches).buffered(PARALLEL_DOWNLOADS).try_collect().await?;
 
     let inputs = packages.iter().map(|package| package.input.clone()).collect();
-    let meter = build.journal.step(format_args!("Writing the image of {name}"), total);
-    let journal = build.journal.clone();
+    let meter = build.progress_log.step(format_args!("Writing the image of {name}"), total);
+    let progress_log = build.progress_log.clone();
     let mut env = vec![format!("PATH=/home/dev/.local/bin:{}", system::PATH)];
     env.extend(catalog::collect(name, |row| row.env));
     blocking(move || {
@@ -55,11 +56,11 @@ pub(crate) async fn build(build: &Build<'_>, mut tree: Tree) -> Result<Built, Ru
         layout::begin(&mut tree)?;
         for package in &packages {
             let name = &package.input.name;
-            journal.log(format_args!("{name} {}", package.input.digest));
-            let notes = package.install(&mut tree, arch, python.as_ref());
-            let notes = notes.map_err(|error| error.blame(name))?;
-            env.extend(notes.env);
-            if notes.has_install_script {
+            progress_log.log(format_args!("{name} {}", package.input.digest));
+            let extras = package.install(&mut tree, arch, python.as_ref());
+            let extras = extras.map_err(|error| error.into_runtime_error(name))?;
+            env.extend(extras.env);
+            if extras.has_install_script {
                 warnings.push(format!("{name} has an install script, which was not run."));
             }
             meter.advance(package.size);
@@ -87,7 +88,7 @@ async fn fetch(
         return Err(RuntimeError::Download { what: name, reason });
     };
     let size = record.package_record.size.unwrap_or(0);
-    let wanted = Wanted { name, digest: Digest(sha256.into()), size };
+    let wanted = ExpectedFile { name, digest: Digest(sha256.into()), size };
     let path = build.downloads.get(&wanted, &source.with_login(record.url), meter).await?;
     let is_noarch_python = record.package_record.noarch.is_python();
     let input = Input { name: wanted.name, digest: wanted.digest };

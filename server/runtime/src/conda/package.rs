@@ -22,7 +22,7 @@ use crate::{Arch, CA_BUNDLE, Input};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Prefix {
     System,
-    /// mke2fs has libraries whose names clash with the system's.
+    /// A separate prefix for mke2fs, whose libraries have the same names as system libraries.
     Formatter,
 }
 
@@ -43,16 +43,16 @@ pub(super) struct Package {
     pub is_noarch_python: bool,
 }
 
-/// What a package asks for beside its files.
+/// What a package needs in addition to its files.
 #[derive(Default)]
-pub(super) struct Notes {
+pub(super) struct Extras {
     pub env: Vec<String>,
     pub has_install_script: bool,
 }
 
 #[derive(Default)]
 struct Info {
-    /// The files that hold the path at which the package was built.
+    /// The files that contain the package's build prefix, which must be replaced on installation.
     placeholders: HashMap<Vec<u8>, PrefixPlaceholder>,
     entry_points: Vec<EntryPoint>,
 }
@@ -63,7 +63,7 @@ impl Package {
         tree: &mut Tree,
         arch: Arch,
         python: Option<&PythonInfo>,
-    ) -> Result<Notes, TreeError> {
+    ) -> Result<Extras, TreeError> {
         let python = python.filter(|_| self.is_noarch_python);
         let file = || File::open(&self.path).map(|file| BufReader::with_capacity(1 << 16, file));
         if self.input.name.ends_with(".conda") {
@@ -83,10 +83,10 @@ impl Package {
         tree: &mut Tree,
         arch: Arch,
         python: Option<&PythonInfo>,
-    ) -> Result<Notes, TreeError> {
+    ) -> Result<Extras, TreeError> {
         let prefix = self.prefix.path();
         let locate = |name: &[u8]| destination(name, prefix, python);
-        let mut notes = Notes::default();
+        let mut extras = Extras::default();
         for entry in archive.entries()? {
             let mut entry = entry?;
             let name = entry.path_bytes().into_owned();
@@ -94,9 +94,9 @@ impl Package {
             if header.entry_type().is_dir() || !layout::is_needed(&name, self.prefix) {
                 continue;
             }
-            notes.has_install_script |= name.ends_with(b"-post-link.sh");
+            extras.has_install_script |= name.ends_with(b"-post-link.sh");
             let mode = if header.mode()? & 0o111 == 0 { 0o644 } else { 0o755 };
-            // Python's compiled files record the time of their source.
+            // Keep the modification time, because Python's .pyc files record their source's time.
             let meta = Meta { mtime: header.mtime()? as i64, ..tree::meta(mode, USER) };
             let is_file = header.entry_type().is_file();
             let placeholder = info.placeholders.get(&name);
@@ -122,7 +122,7 @@ impl Package {
                 if sets_env {
                     let env: BTreeMap<String, String> =
                         serde_json::from_slice(&content).map_err(io::Error::other)?;
-                    notes.env.extend(env.iter().map(|(key, value)| format!("{key}={value}")));
+                    extras.env.extend(env.iter().map(|(key, value)| format!("{key}={value}")));
                 }
                 tree.file(&locate(&name), meta, &content[..])?;
             } else {
@@ -136,7 +136,7 @@ impl Package {
                 tree.file(path.as_bytes(), tree::meta(0o755, USER), script.as_bytes())?;
             }
         }
-        Ok(notes)
+        Ok(extras)
     }
 }
 
@@ -163,7 +163,7 @@ fn read_info(mut archive: tar::Archive<impl Read>) -> io::Result<Info> {
                     info.entry_points = links.entry_points;
                 }
             }
-            // In a .tar.bz2 the rest is the content, which is slow to decompress twice.
+            // The rest of a .tar.bz2 is the package's content, which is slow to decompress twice.
             name if has_paths && !name.starts_with(b"info/") => break,
             _ => {}
         }

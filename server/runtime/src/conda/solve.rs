@@ -18,11 +18,11 @@ use crate::{Arch, RuntimeError, catalog};
 const GLIBC: &str = "2.34";
 const TIMEOUT: Duration = Duration::from_secs(600);
 
-/// mke2fs and the packages that hold its libraries. They are solved apart from the rest and without
-/// their other dependencies, as util-linux would bring in a Python of its own choice.
+/// mke2fs and the packages that contain its libraries. These packages are solved separately and
+/// without their other dependencies, because util-linux would pull in its own choice of Python.
 const FORMATTER: [&str; 5] = ["e2fsprogs", "e2fsprogs-libs", "util-linux", "libblkid", "libuuid"];
 
-/// Each in the order to install it.
+/// The chosen packages. Each list is in installation order.
 pub(super) struct Solution {
     pub system: Vec<RepoDataRecord>,
     pub formatter: Vec<RepoDataRecord>,
@@ -43,7 +43,7 @@ pub(super) async fn solve(build: &Build<'_>, source: &Source) -> Result<Solution
     let mut wanted = catalog::collect(&spec.name, |row| row.packages);
     wanted.push(format!("sysroot_{}={GLIBC}", arch.conda()));
     wanted.extend(spec.packages.iter().cloned());
-    build.journal.log(format_args!("Wanted: {}", wanted.join(" ")));
+    build.progress_log.log(format_args!("Wanted: {}", wanted.join(" ")));
     let specs = wanted.iter().map(|text| match_spec(text)).collect::<Result<Vec<_>, _>>()?;
     let formatter = FORMATTER.map(match_spec).into_iter().collect::<Result<Vec<_>, _>>()?;
 
@@ -56,7 +56,7 @@ pub(super) async fn solve(build: &Build<'_>, source: &Source) -> Result<Solution
     let offline = |error| unreachable("the index of conda-forge", &error);
     let available = query(specs.clone()).recursive(true).await.map_err(offline)?;
     let for_formatter = query(formatter.clone()).recursive(false).await.map_err(offline)?;
-    build.journal.log("Read the index");
+    build.progress_log.log("Read the index");
 
     let solved = blocking(move || {
         let mut for_formatter: Vec<_> = for_formatter.iter().flatten().cloned().collect();

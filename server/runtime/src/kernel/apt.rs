@@ -1,4 +1,4 @@
-//! Downloads the kernel package with the host's apt, which checks it against the signed archive.
+//! Downloads the kernel package with the host's apt, which verifies it against the signed archive.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,7 +7,7 @@ use std::process::Stdio;
 use tokio::process::Command;
 
 use crate::Arch;
-use crate::progress::Journal;
+use crate::progress::ProgressLog;
 
 /// The long-term series that both Debian 12 and 13 carry.
 const SERIES: &str = "linux-image-6.12.";
@@ -17,23 +17,24 @@ pub(super) fn is_installed() -> bool {
     std::env::split_paths(&path).any(|directory| directory.join("apt-get").exists())
 }
 
-/// Returns the package's path inside `scratch`, or the reason why there is none.
+/// Downloads the package into `scratch`. Returns the package's path, or the reason for the failure.
 pub(super) async fn download(
     arch: Arch,
     scratch: &Path,
-    journal: &Journal,
+    progress_log: &ProgressLog,
 ) -> Result<PathBuf, String> {
     let scratch = std::path::absolute(scratch).map_err(|error| error.to_string())?;
     let mut apt = Apt { arch, scratch: &scratch, options: Vec::new() };
     match apt.download().await {
         Ok(package) => return Ok(package),
-        Err(reason) => journal.log(format_args!("With the system's package lists: {reason}")),
+        Err(reason) => progress_log.log(format_args!("With the system's package lists: {reason}")),
     }
-    // Those lists may be missing, stale or for another architecture, and only root can update them.
+    // The system's package lists may be missing, stale or for another architecture. Only root can
+    // update them, so retry with private lists.
     apt.use_private_lists().map_err(|error| error.to_string())?;
     if let Err(reason) = apt.run("apt-get", &["update"]).await {
-        // An unrelated source may be the one that failed.
-        journal.log(reason);
+        // Continue anyway, because the source that failed may not be the kernel's source.
+        progress_log.log(reason);
     }
     apt.download().await
 }
@@ -48,7 +49,7 @@ impl Apt<'_> {
     fn use_private_lists(&mut self) -> std::io::Result<()> {
         let (arch, scratch) = (self.arch.debian(), self.scratch.display());
         fs::create_dir_all(self.scratch.join("lists/partial"))?;
-        // The system's update hooks act on the system's own directories.
+        // Disable the system's update hooks, which would act on the system's own directories.
         let settings = format!(
             "#clear APT::Update::Pre-Invoke;\n#clear APT::Update::Post-Invoke;\n\
              #clear APT::Update::Post-Invoke-Success;\n#clear APT::Architectures;\n\

@@ -18,12 +18,14 @@ pub(super) fn unpack(vmlinuz: &[u8], arch: Arch) -> io::Result<Vec<u8>> {
     Ok(image)
 }
 
-/// See Documentation/arch/x86/boot.rst in Linux.
+/// Returns the compressed kernel inside an x86 bzImage. See Documentation/arch/x86/boot.rst in
+/// Linux.
 fn bzimage_payload(file: &[u8]) -> Option<&[u8]> {
     has(file, 0x202, b"HdrS").then_some(())?;
     let start = (usize::from(file[0x1f1]) + 1) * 512 + word(file, 0x248)?;
     let payload = file.get(start..start + word(file, 0x24c)?)?;
-    // The unpacked length follows the stream, except in gzip, whose trailer already ends with it.
+    // Strip the uncompressed length that follows the stream. In gzip the length is part of the
+    // stream.
     if payload.starts_with(b"\x1f\x8b") {
         Some(payload)
     } else {
@@ -31,7 +33,8 @@ fn bzimage_payload(file: &[u8]) -> Option<&[u8]> {
     }
 }
 
-/// See drivers/firmware/efi/libstub/zboot-header.S in Linux.
+/// Returns the compressed kernel inside an EFI zboot image. See
+/// drivers/firmware/efi/libstub/zboot-header.S in Linux.
 fn zboot_payload(file: &[u8]) -> Option<&[u8]> {
     has(file, 4, b"zimg").then_some(())?;
     let start = word(file, 8)?;

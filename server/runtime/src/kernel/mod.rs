@@ -16,24 +16,24 @@ use dynocap_layer::Digest;
 use serde::{Deserialize, Serialize};
 
 use crate::disk::{self, blocking, write_durably};
-use crate::download::{Downloads, Wanted};
+use crate::download::{Downloads, ExpectedFile};
 use crate::error::{RuntimeError, failed};
 use crate::lock::{Access, Lock};
-use crate::progress::Journal;
+use crate::progress::ProgressLog;
 use crate::{Arch, Progress, Report, Sources, sources};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Kernel {
     /// An ELF `vmlinux` for x86-64, a plain `Image` for arm64.
     pub image: PathBuf,
-    /// Uncompressed, in the order to load them.
+    /// The uncompressed modules, in load order.
     pub modules: Vec<PathBuf>,
-    /// Of the image followed by the modules.
+    /// The digest of the image followed by the modules.
     pub digest: Digest,
 }
 
 impl Kernel {
-    fn measure(&self) -> io::Result<Digest> {
+    fn compute_digest(&self) -> io::Result<Digest> {
         let mut content: Box<dyn Read> = Box::new(File::open(&self.image)?);
         for module in &self.modules {
             content = Box::new(content.chain(File::open(module)?));
@@ -42,27 +42,29 @@ impl Kernel {
     }
 }
 
-/// `kernel.json`.
+/// The contents of `kernel.json`.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Record {
+struct KernelManifest {
     package: String,
     package_digest: Digest,
-    /// See [`Kernels::named`].
-    named: Option<String>,
+    /// The value of [`Kernels::user_package_id`] when the kernel was installed.
+    #[serde(rename = "named")]
+    user_package_id: Option<String>,
     modules: Vec<String>,
     digest: Digest,
 }
 
-impl Record {
+impl KernelManifest {
     fn kernel(&self, directory: &Path) -> Kernel {
         let modules = self.modules.iter().map(|name| directory.join(name)).collect();
         Kernel { image: directory.join("image"), modules, digest: self.digest }
     }
 }
 
-/// The package for hosts without Debian's apt. Its name is its path in the security archive.
-fn pinned(arch: Arch) -> Wanted {
+/// The package to download on hosts without Debian's apt. The `name` of the result is the package's
+/// path in Debian's security archive.
+fn pinned(arch: Arch) -> ExpectedFile {
     let (sha256, size) = match arch {
         Arch::X86_64 => {
             ("sha256:95d806d878289b463e581b1e8c186bb657f336befb09d0b89f61955132b5b099", 34_455_688)
@@ -76,11 +78,11 @@ fn pinned(arch: Arch) -> Wanted {
         "pool/updates/main/l/linux-signed-6.12-{arch}/\
          linux-image-6.12.122+deb12-cloud-{arch}_6.12.122-1~deb12u1_{arch}.deb"
     );
-    Wanted { name, digest: sha256.parse().expect("a constant"), size }
+    ExpectedFile { name, digest: sha256.parse().expect("a constant"), size }
 }
 
 pub(crate) fn instructions(arch: Arch) -> String {
-    let Wanted { name, digest, .. } = pinned(arch);
+    let ExpectedFile { name, digest, .. } = pinned(arch);
     format!(
         "Run `DYNOCAP_DEBIAN_ARCHIVE=URL dynocap doctor --fix` with the base URL of Debian's \
          security archive, or of a snapshot of it, that holds {name} ({digest}). Or download that \
@@ -94,7 +96,7 @@ pub(crate) struct Kernels<'a> {
     cache: &'a Path,
     arch: Arch,
     sources: &'a Sources,
-    pinned: Wanted,
+    pinned: ExpectedFile,
 }
 
 impl<'a> Kernels<'a> {
@@ -106,14 +108,14 @@ impl<'a> Kernels<'a> {
         self.cache.join("kernels").join(self.arch.to_string())
     }
 
-    /// Tells the package that the user names from any other, without reading it.
-    fn named(&self) -> Option<String> {
+    /// Identifies the package that the user configured, by its path, size and modification time.
+    fn user_package_id(&self) -> Option<String> {
         let package = self.sources.kernel_package.as_ref()?;
         let stamp = package.metadata().ok().map(|file| (file.size(), file.mtime()));
         Some(format!("{} {stamp:?}", package.display()))
     }
 
-    /// The error that fetching would end in, where that is plain without trying.
+    /// Returns the error that fetching the kernel would give, if that is known without trying.
     pub fn obstacle(&self) -> Option<RuntimeError> {
         let Sources { kernel_package, debian_archive, .. } = self.sources;
         let has_source =
@@ -130,22 +132,25 @@ impl<'a> Kernels<'a> {
         self.lock_path().with_extension("log")
     }
 
-    fn record(&self) -> Option<Record> {
+    fn manifest(&self) -> Option<KernelManifest> {
         serde_json::from_slice(&fs::read(self.directory().join("kernel.json")).ok()?).ok()
     }
 
-    /// The cached kernel, wherever it came from, unless the user now names another package.
+    /// Returns the cached kernel, whatever its source, unless the user has since configured a
+    /// different package.
     pub fn find(&self) -> Option<Kernel> {
-        let (record, named) = (self.record()?, self.named());
-        let kernel = record.kernel(&self.directory());
-        let is_whole = kernel.image.exists() && kernel.modules.iter().all(|file| file.exists());
-        (is_whole && (named.is_none() || named == record.named)).then_some(kernel)
+        let (manifest, user_package_id) = (self.manifest()?, self.user_package_id());
+        let kernel = manifest.kernel(&self.directory());
+        let is_complete = kernel.image.exists() && kernel.modules.iter().all(|file| file.exists());
+        (is_complete && (user_package_id.is_none() || user_package_id == manifest.user_package_id))
+            .then_some(kernel)
     }
 
     pub fn verify(&self) -> Result<Option<Kernel>, RuntimeError> {
         let directory = self.directory();
-        let is_sound = |r: Record| r.kernel(&directory).measure().is_ok_and(|d| d == r.digest);
-        if directory.exists() && !self.record().is_some_and(is_sound) {
+        let is_intact =
+            |r: KernelManifest| r.kernel(&directory).compute_digest().is_ok_and(|d| d == r.digest);
+        if directory.exists() && !self.manifest().is_some_and(is_intact) {
             return Err(RuntimeError::DamagedKernel(directory));
         }
         Ok(self.find())
@@ -165,11 +170,11 @@ impl<'a> Kernels<'a> {
         if let Some(kernel) = self.find() {
             return Ok(kernel);
         }
-        let journal = Journal::create(&self.log_path(), report)?;
-        self.install(&journal).await.inspect_err(|error| journal.log(error))
+        let progress_log = ProgressLog::create(&self.log_path(), report)?;
+        self.install(&progress_log).await.inspect_err(|error| progress_log.log(error))
     }
 
-    async fn install(&self, journal: &Journal) -> Result<Kernel, RuntimeError> {
+    async fn install(&self, progress_log: &ProgressLog) -> Result<Kernel, RuntimeError> {
         let downloads = Downloads::open(self.cache).await?;
         let scratch = tempfile::tempdir_in(downloads.directory());
         let scratch = scratch.map_err(failed("write to", downloads.directory()))?;
@@ -178,36 +183,36 @@ impl<'a> Kernels<'a> {
         } else if let Some(archive) = &self.sources.debian_archive {
             let archive = sources::base_url("DYNOCAP_DEBIAN_ARCHIVE", archive)?;
             let url = archive.join(&self.pinned.name).expect("a relative path");
-            let meter = journal.step("Downloading the guest kernel", self.pinned.size);
+            let meter = progress_log.step("Downloading the guest kernel", self.pinned.size);
             downloads.get(&self.pinned, &url, &meter).await?
         } else {
-            journal.step("Downloading the guest kernel with apt", 0);
-            let package = apt::download(self.arch, scratch.path(), journal).await;
+            progress_log.step("Downloading the guest kernel with apt", 0);
+            let package = apt::download(self.arch, scratch.path(), progress_log).await;
             package.map_err(|reason| RuntimeError::NoKernel { arch: self.arch, reason })?
         };
 
-        journal.step("Unpacking the guest kernel", 0);
-        let (arch, named) = (self.arch, self.named());
-        let (record, scratch) = blocking(move || {
-            let record = unpack(&package, named, arch, &scratch.path().join("kernel"));
-            (record, scratch)
+        progress_log.step("Unpacking the guest kernel", 0);
+        let (arch, user_package_id) = (self.arch, self.user_package_id());
+        let (manifest, scratch) = blocking(move || {
+            let manifest = unpack(&package, user_package_id, arch, &scratch.path().join("kernel"));
+            (manifest, scratch)
         })
         .await;
-        let (record, directory) = (record?, self.directory());
+        let (manifest, directory) = (manifest?, self.directory());
         self.discard()?;
         fs::rename(scratch.path().join("kernel"), &directory)
             .map_err(failed("write", &directory))?;
-        journal.log(format_args!("{} is {}", record.package, record.digest));
-        Ok(record.kernel(&directory))
+        progress_log.log(format_args!("{} is {}", manifest.package, manifest.digest));
+        Ok(manifest.kernel(&directory))
     }
 }
 
 fn unpack(
     path: &Path,
-    named: Option<String>,
+    user_package_id: Option<String>,
     arch: Arch,
     into: &Path,
-) -> Result<Record, RuntimeError> {
+) -> Result<KernelManifest, RuntimeError> {
     let unusable = |source| RuntimeError::KernelPackage { path: path.to_owned(), source };
     let package_digest = File::open(path).and_then(disk::hash).map_err(unusable)?;
     let contents = package::read(path).map_err(unusable)?;
@@ -216,21 +221,21 @@ fn unpack(
 
     let store = || {
         fs::create_dir(into)?;
-        let mut record = Record {
+        let mut manifest = KernelManifest {
             package: contents.release,
             package_digest,
-            named,
+            user_package_id,
             modules: modules.iter().map(|(name, _)| format!("{name}.ko")).collect(),
             digest: Digest([0; 32]),
         };
-        let kernel = record.kernel(into);
+        let kernel = manifest.kernel(into);
         write_durably(&kernel.image, &image)?;
         for (path, (_, content)) in kernel.modules.iter().zip(&modules) {
             write_durably(path, content)?;
         }
-        record.digest = kernel.measure()?;
-        write_durably(&into.join("kernel.json"), &serde_json::to_vec_pretty(&record)?)?;
-        Ok(record)
+        manifest.digest = kernel.compute_digest()?;
+        write_durably(&into.join("kernel.json"), &serde_json::to_vec_pretty(&manifest)?)?;
+        Ok(manifest)
     };
     store().map_err(failed("write", into))
 }

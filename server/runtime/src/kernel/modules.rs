@@ -13,7 +13,7 @@ const NEEDED: [&str; 11] = [
     "virtio_console",
     "virtio_rng",
     "vmw_vsock_virtio_transport",
-    // The file systems ask the crypto API for this by name, so their metadata does not list it.
+    // File systems request this module by name at run time, so their metadata does not list it.
     "crc32c_generic",
     "ext4",
     "overlay",
@@ -22,12 +22,13 @@ const NEEDED: [&str; 11] = [
 
 #[derive(Default)]
 pub(super) struct Modules {
-    /// Still compressed.
+    /// Each module's file by module name, still compressed.
     files: HashMap<String, Vec<u8>>,
     built_in: HashSet<String>,
 }
 
-/// The module in a file such as `kernel/virtio-rng.ko.xz`. The kernel reads `-` as `_`.
+/// Returns the module name for a path such as `kernel/virtio-rng.ko.xz`. The kernel treats `-` as
+/// `_`.
 fn module_name(path: &str) -> Option<String> {
     Some(path.rsplit('/').next()?.split_once(".ko")?.0.replace('-', "_"))
 }
@@ -38,13 +39,13 @@ impl Modules {
     }
 
     /// Keeps the file if it is a module.
-    pub fn offer(&mut self, file_name: &str, content: Vec<u8>) {
+    pub fn add_if_module(&mut self, file_name: &str, content: Vec<u8>) {
         if let Some(name) = module_name(file_name) {
             self.files.insert(name, content);
         }
     }
 
-    /// Names and uncompressed contents.
+    /// Returns the name and uncompressed content of each needed module, with dependencies first.
     pub fn in_load_order(mut self) -> io::Result<Vec<(String, Vec<u8>)>> {
         let mut ordered = Vec::new();
         for name in NEEDED {
@@ -54,7 +55,7 @@ impl Modules {
     }
 
     fn add(&mut self, name: &str, ordered: &mut Vec<(String, Vec<u8>)>) -> io::Result<()> {
-        // From here on the module counts as present, which also ends any cycle.
+        // Marking the module as present also stops the recursion if the dependencies form a cycle.
         if !self.built_in.insert(name.to_owned()) {
             return Ok(());
         }

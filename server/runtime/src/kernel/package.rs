@@ -9,7 +9,7 @@ use crate::compression::decompress;
 
 #[derive(Default)]
 pub(super) struct Contents {
-    /// As `uname -r` gives it.
+    /// The kernel's release, as `uname -r` prints it.
     pub release: String,
     pub boot_image: Vec<u8>,
     pub modules: Modules,
@@ -41,7 +41,7 @@ fn read_files(archive: impl Read) -> io::Result<Contents> {
         } else if name == "modules.builtin" {
             contents.modules.set_built_in(&String::from_utf8_lossy(&content));
         } else {
-            contents.modules.offer(&name, content);
+            contents.modules.add_if_module(&name, content);
         }
     }
     if contents.boot_image.is_empty() {

@@ -1,4 +1,4 @@
-//! The kernel's ways to a host without apt, with a miniature package.
+//! Tests of getting the kernel on a host without apt, using a miniature package.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use crate::loopback::{Answer, serve};
 const VMLINUX: &[u8] = b"\x7fELF kernel";
 
 fn package() -> Vec<u8> {
-    // As in a real one, the compressed stream is followed by its length.
+    // As in a real bzImage, the compressed stream is followed by the uncompressed length.
     let payload = [&zstd::encode_all(VMLINUX, 1).unwrap()[..], &[11, 0, 0, 0]].concat();
     let mut bzimage = vec![0; 1024 + 16];
     bzimage[0x1f1] = 1;
@@ -57,7 +57,7 @@ async fn the_pinned_package_is_checked_and_unpacked() {
         let debian_archive = Some(format!("http://{address}/{archive}"));
         let sources = Sources { debian_archive, ..Sources::default() };
         let digest = disk::hash(&package()[..]).unwrap();
-        let pinned = Wanted { name: "pool/kernel.deb".into(), digest, size: 0 };
+        let pinned = ExpectedFile { name: "pool/kernel.deb".into(), digest, size: 0 };
         Kernels { pinned, ..Kernels::new(cache.path(), Arch::X86_64, &sources) }.get(&quiet()).await
     };
 
