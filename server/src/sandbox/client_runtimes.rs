@@ -4,7 +4,6 @@
 //! Such a runtime lies in the shared cache. A symbolic link to it, in a directory of the client's,
 //! makes it count towards that client's quota until the client prunes it.
 
-use std::convert::Infallible;
 use std::fs;
 use std::io::ErrorKind;
 use std::sync::Arc;
@@ -52,17 +51,17 @@ impl Sandboxes {
             let bytes = download_bytes.load(Ordering::Relaxed);
             blocking(move || Ok(downloads.grow_to(bytes).and_then(|()| quota.verify())?))
         };
-        let watch = async {
+        let first_failure = async {
             loop {
                 tokio::time::sleep(WATCH_INTERVAL).await;
                 if let Err(error) = check().await {
-                    return Err::<Infallible, _>(error);
+                    break error;
                 }
             }
         };
         tokio::select! {
             runtime = self.launcher.runtime(spec, backend, wait_for_room, &report) => runtime,
-            Err(error) = watch => Err(error),
+            error = first_failure => Err(error),
         }
     }
 

@@ -37,7 +37,7 @@ impl Urgency {
 }
 
 enum Changes {
-    Exported(Export, Scratch),
+    Exported(Box<Export>, Scratch),
     Published(Published),
 }
 
@@ -110,7 +110,7 @@ impl Sandbox {
             return Ok((self.published(action)?, None));
         }
         let (export, exported) = match self.changes().await? {
-            Changes::Exported(export, scratch) => (export, scratch),
+            Changes::Exported(export, scratch) => (*export, scratch),
             Changes::Published(published) => return Ok((published, None)),
         };
         // An apply leaves files beside the result, so the result gets a parent of its own.
@@ -145,7 +145,7 @@ impl Sandbox {
     async fn changes_in(&self, machine: &Machine) -> Result<Changes> {
         self.export(machine, Keep::default(), self.disk_quota.reservation().budget())
             .await
-            .map(|(export, scratch)| Changes::Exported(export, scratch))
+            .map(|(export, scratch)| Changes::Exported(Box::new(export), scratch))
     }
 
     async fn export(
