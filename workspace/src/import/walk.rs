@@ -245,7 +245,10 @@ impl<'a> Walk<'a> {
         names: &[Vec<u8>],
     ) -> Option<Rc<Scope>> {
         let has = |name: &[u8]| names.binary_search_by(|other| other.as_slice().cmp(name)).is_ok();
-        if depth > 0 && has(b".git") {
+        // An ignored directory without tracked files was entered only for the paths to include. If it
+        // is a repository, its index and rules must not bring the rest of it in.
+        let is_searched = scope.is_none() && !self.tracked.contains_key(dir);
+        if depth > 0 && has(b".git") && !is_searched {
             let checkout = Checkout::at(&self.dir.join(OsStr::from_bytes(dir))).ok().flatten();
             match checkout.and_then(|checkout| Some((checkout.index().ok()?, checkout))) {
                 Some((index, checkout)) => {

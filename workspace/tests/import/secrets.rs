@@ -41,6 +41,17 @@ fn include_brings_in_the_named_paths_and_no_others() {
 }
 
 #[test]
+fn including_one_file_of_an_ignored_repository_leaves_the_rest_of_it_out() {
+    let source = Source::new(&["
+        git init -q; echo vault > .gitignore; git init -q vault; cd vault; echo public > test.env
+        echo hunter2 > prod.env; git add .; echo hunter2 > notes
+    "]);
+    let guest = source.import_with(&including(&["vault/test.env"]));
+    assert_eq!(guest.files(), [".gitignore", "vault/test.env"]);
+    assert!(!guest.holds("hunter2"));
+}
+
+#[test]
 fn a_path_to_include_must_lie_in_the_project() {
     let source = Source::new(&["echo x > ../outside; ln -s .. up"]);
     for path in ["", "missing", "../outside", "/etc/passwd", "up/outside"] {
