@@ -58,6 +58,8 @@ const SECRET_ENDINGS: &[&str] = &[
     ".tfvars",
     ".tfvars.json",
 ];
+/// Parts of a path that suggest a key, so that the file's content is checked whatever its extension.
+const KEY_NAME_PARTS: &[&str] = &["/id_", "/.ssh/", ".pem", ".key"];
 /// Words that mark a file as one to copy and fill in.
 const TEMPLATE_WORDS: &[&str] =
     &["defaults", "dist", "example", "examples", "sample", "schema", "template", "tmpl", "tpl"];
@@ -93,12 +95,13 @@ pub fn looks_secret(path: &[u8], head: impl FnOnce() -> Vec<u8>) -> bool {
     }
     match extension {
         _ if matches!(name, ".npmrc" | ".yarnrc" | ".yarnrc.yml") => has_registry_token(&head()),
+        _ if name.contains("kubeconfig") => has_key_or_cluster_login(&head()),
         Some("key") => !is_public_key_or_presentation(&head()),
         Some("json") => !is_template && is_cloud_credential(&head()),
         Some("csv") => head().lines().next().is_some_and(|row| row.contains_str(AWS_KEY_COLUMNS)),
-        None | Some("asc" | "bak" | "crt" | "old" | "pem" | "priv" | "private" | "txt") => {
-            has_private_key(&head())
-        }
+        None | Some("asc" | "bak" | "crt" | "old" | "priv" | "private" | "txt") => has_key(&head()),
+        // Keys and their copies get any ending, as in `id_ed25519.github` and `server.pem~`.
+        Some(_) if KEY_NAME_PARTS.iter().any(|part| path.contains(part)) => has_key(&head()),
         Some(_) => false,
     }
 }
@@ -130,6 +133,30 @@ fn is_environment_file(name: &str) -> bool {
 fn is_credential_data(name: &str, extension: Option<&str>) -> bool {
     ["secrets.", "credentials."].iter().any(|start| name.starts_with(start))
         && extension.is_some_and(|extension| DATA_EXTENSIONS.contains(&extension))
+}
+
+fn has_key(text: &[u8]) -> bool {
+    has_private_key(text) || has_setting(text, &["aws_secret_access_key", "AWS_SECRET_ACCESS_KEY"])
+}
+
+fn has_key_or_cluster_login(text: &[u8]) -> bool {
+    has_key(text) || has_setting(text, &["client-key-data", "token", "password"])
+}
+
+/// Whether a line gives one of `names` a value that looks generated. A variable or a short
+/// placeholder does not count.
+fn has_setting(text: &[u8], names: &[&str]) -> bool {
+    const MIN_VALUE_BYTES: usize = 16;
+    text.lines().filter_map(|line| Some(line.split_at(line.find_byteset("=:")?))).any(
+        |(name, rest)| {
+            let value = rest[1..].trim_ascii().trim_with(|quote| matches!(quote, '"' | '\''));
+            names.iter().any(|wanted| name.trim_ascii() == wanted.as_bytes())
+                && value.len() >= MIN_VALUE_BYTES
+                && value
+                    .iter()
+                    .all(|byte| byte.is_ascii_alphanumeric() || b"+/=._-:".contains(byte))
+        },
+    )
 }
 
 /// Whether a line starts a private key in the PEM, OpenSSH, OpenPGP, PuTTY or age format.
@@ -207,6 +234,20 @@ mod tests {
             ("server.pem", &*format!("{CERTIFICATE}{KEY}"), CERTIFICATE),
             ("deploy_key", KEY, "#!/bin/sh\necho '-----BEGIN PRIVATE KEY-----'\n"),
             ("example.com.key", KEY, "-----BEGIN PGP PUBLIC KEY BLOCK-----\n"),
+            ("id_ed25519.github", KEY, "ssh-ed25519 AAAA\n"),
+            (".ssh/example.com", KEY, "Host example.com\n"),
+            ("server.pem~", KEY, CERTIFICATE),
+            ("tls.key.orig", KEY, CERTIFICATE),
+            (
+                ".aws/config",
+                "[default]\naws_secret_access_key = 0123456789abcdef/0123\n",
+                "[default]\naws_secret_access_key = ${AWS_SECRET_ACCESS_KEY}\n",
+            ),
+            (
+                "prod-kubeconfig.yaml",
+                "users:\n- user:\n    token: \"0123456789abcdef\"\n",
+                "users:\n- user:\n    token: TODO\n",
+            ),
             ("talk.key", "0123abcd", "PK\x03\x04"),
             ("app-4f2a.json", account, r#"{"type": "module"}"#),
             ("me_accessKeys.csv", "Access key ID,Secret access key\na,b\n", "a,b\n"),
