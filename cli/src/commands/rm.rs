@@ -1,6 +1,6 @@
 //! `dynocap rm` and `dynocap destroy`.
 
-use dynocap_proto::v1::RemoveSandboxRequest;
+use dynocap_proto::v1::{Kind, Phase, RemoveSandboxRequest};
 use serde_json::json;
 
 use crate::context::Context;
@@ -10,7 +10,8 @@ use crate::output::{done, safe};
 /// Remove a sandbox, and release its name
 #[derive(clap::Args)]
 #[command(after_help = "\
-A finished task's logs and result stay, under its id, until they expire or are purged.
+A finished task's logs and result stay, under its id, until they expire or are purged. A stopped
+task's disk stays too, unless you give --force.
 
 Examples:
   dynocap rm demo                    Release a finished task's name
@@ -44,9 +45,21 @@ impl Args {
     pub async fn run(self, context: &Context) -> Result {
         let Self { target: Target { name, force }, purge } = self;
         let request = RemoveSandboxRequest { sandbox: name.clone(), force, purge };
-        context.client().await?.remove(request).await?;
+        let client = context.client().await?;
+        let sandbox = if force { None } else { Some(client.get_sandbox(&name).await?) };
+        client.remove(request).await?;
+        // Nothing deletes a stopped task by time, so the user must hear that it is still there.
+        let kept = sandbox.filter(|it| it.kind() == Kind::Task && it.phase() == Phase::Stopped);
         context.print(json!({"target": name, "removed": true, "purged": purge}), || {
-            done(format!("{} {}", if purge { "Purged" } else { "Removed" }, safe::line(&name)))
+            done(match kept.map(|task| safe::line(&task.id)) {
+                Some(id) => format!(
+                    "The unfinished task is kept with its disk, under its id {id}.\n  \
+                     `dynocap rm --force --purge {id}` discards it."
+                ),
+                None => {
+                    format!("{} {}", if purge { "Purged" } else { "Removed" }, safe::line(&name))
+                }
+            })
         })
     }
 }

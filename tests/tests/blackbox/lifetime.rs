@@ -114,6 +114,19 @@ fn the_end_of_retention_deletes_a_result_but_no_unfinished_task() {
 }
 
 #[test]
+fn rm_says_that_a_stopped_task_keeps_its_disk() {
+    let env = TestEnv::on(Backend::CHEAPEST);
+    let project = env.project("app", &[("README.md", "hello\n")]);
+    let task = project.dynocap(["clone", ".", "t", "--json"]).json();
+    let id = task["id"].as_str().unwrap();
+    env.dynocap(["daemon", "--stop"]).ok();
+    let said = env.dynocap(["rm", "t"]).ok().stdout();
+    assert!(said.contains(&format!("`dynocap rm --force --purge {id}`")), "{said}");
+    assert_eq!(env.phase(id), "stopped");
+    assert!(env.dynocap(["rm", "--force", "--purge", id]).ok().stdout().contains("Purged"));
+}
+
+#[test]
 fn a_stopped_task_can_be_applied_and_keeps_its_disk() {
     let (local, host) = (TestEnv::on(Backend::CHEAPEST), RemoteHost::start(Backend::CHEAPEST, &[]));
     for (env, daemon) in [(&local, &local), (&host.user("ada"), &host.env)] {
