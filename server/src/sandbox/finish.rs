@@ -196,8 +196,13 @@ impl Owner {
 
     /// A repeated finish must not succeed if it asks to keep paths that the first one discarded.
     async fn check_kept(&self, keep: Keep) -> Result<()> {
-        let result = self.directory.result();
-        blocking(move || Ok(keep.check(read_changed(&result)?.iter().map(|it| &it.path))?)).await
+        let result = Published(self.directory.result());
+        blocking(move || {
+            let in_patch = read_changed(&result.0)?.into_iter().map(|change| change.path);
+            let left_out = result.outcome()?.summary.left_out_names.into_iter().map(Into::into);
+            Ok(keep.check(Vec::from_iter(in_patch.chain(left_out)).iter())?)
+        })
+        .await
     }
 
     /// Deletes a finished task's disk in the background. A removal and the daemon's stop need the

@@ -127,6 +127,8 @@ fn a_result_never_replaces_a_file_that_was_left_out() {
     let result = finished.json();
     let kept = Path::new(result["resultDirectory"].as_str().unwrap()).join("left-out/.env");
     assert_eq!(fs::read_to_string(kept).unwrap(), "guest\n");
+    // The result holds that file, so a repeated finish may ask to keep it.
+    env.dynocap(["finish", "t", "--keep", ".env"]).ok();
 
     project.git(["apply", "--check", result["patch"].as_str().unwrap()]);
     env.dynocap(["apply", "t"]).ok();
