@@ -16,7 +16,7 @@ cp "$built/dynocap" "$built/dynocapd" "$built/dynobox" "$tree/bin"
 "$built/dynocap" manual "$tree/share"
 cp deploy/dynocapd.service "$tree/share/systemd/user"
 cp deploy/dynocapd.plist "$tree/share/launchd"
-cp -R README.md LICENSE docs "$tree/share/doc/dynocap"
+cp -R README.md CHANGELOG.md LICENSE docs "$tree/share/doc/dynocap"
 tar -czf "dist/$name.tar.gz" -C "$stage" "$name"
 
 package=$stage/npm
