@@ -20,6 +20,8 @@ const ROOTS: [&str; 2] = [".agents", ".claude"];
 const EVALS: &str = "evals";
 /// The directory of a skill that holds its build. A compiler may have copied a dyno into it.
 const BUILD: &str = "dist";
+/// Enough of a file to reach the end of an HTML report's title.
+const START_BYTES: u64 = 1024;
 
 /// The real paths of the tests that a run knows of. Others are recognised by their names.
 pub struct Tests<'a> {
@@ -142,23 +144,27 @@ fn leads_to_test(target: &Path, skill: &Path, is_test: &dyn Fn(&Path) -> bool) -
 fn is_recordings(path: &Path) -> bool {
     let is_recording = |file: &Path| {
         file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"scenario."))
-            && json_start(file).starts_with(r#"{"format":"dynobox.recording."#)
+            && file_start(file).starts_with(r#"{"format":"dynobox.recording."#)
     };
     let has_recording = |dyno: &PathBuf| entries(dyno).iter().any(|file| is_recording(file));
     is_recording(path) || entries(path).iter().any(has_recording)
 }
 
-/// Whether `path` is an evidence file or a JSON report. Both show what a good run looks like.
+/// Whether `path` is an evidence file, or a JSON, JUnit or HTML report. Each shows the assertions.
 fn is_kept_run(path: &Path) -> bool {
-    json_start(path).starts_with(r#"{"schema":"dynobox."#)
+    let start = file_start(path);
+    start.starts_with(r#"{"schema":"dynobox."#)
+        || (start.starts_with("<?xml") && start.contains(r#"<testsuitesname="dynobox""#))
+        || (start.starts_with("<!DOCTYPEhtml>") && start.contains("·dynobox</title>"))
 }
 
 /// The first bytes of a regular file, without white space.
-fn json_start(path: &Path) -> String {
+fn file_start(path: &Path) -> String {
     let mut start = Vec::new();
     if path.is_file() {
         // Archiving the file reports why it cannot be read.
-        let _ = fs::File::open(path).and_then(|file| file.take(64).read_to_end(&mut start));
+        let _ =
+            fs::File::open(path).and_then(|file| file.take(START_BYTES).read_to_end(&mut start));
     }
     String::from_utf8_lossy(&start).replace(|c: char| c.is_whitespace() || c == '\u{feff}', "")
 }

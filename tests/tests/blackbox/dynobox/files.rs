@@ -181,6 +181,20 @@ fn a_skill_is_staged_without_its_answers_and_secrets() {
 }
 
 #[test]
+fn reports_written_inside_a_skill_are_not_staged() {
+    let env = with_fake_harness(Backend::Namespace);
+    let dyno = "scenarios: [{name: s, prompt: 'true', assertions: [{type: verify.command,
+        command: ls .agents/skills/x | LC_ALL=C sort | xargs, stdout: {equals: SKILL.md page.html}}]}]";
+    let page = "<!DOCTYPE html><title>A template</title>";
+    let files = [("SKILL.md", "Be brief."), ("page.html", page), ("a.dyno.yaml", dyno)];
+    let skill = env.directory("app/.agents/skills/x", &files);
+    let run = "run --isolation host --html r.html --junit r.xml --evidence kept";
+    for command in [run, "regrade kept", run] {
+        Report::of(skill.dynobox(command.split(' '))).assert_passed();
+    }
+}
+
+#[test]
 fn a_fixture_that_cannot_be_read_fails_only_its_own_jobs() {
     let env = with_fake_harness(Backend::Namespace);
     let project = env.directory(
