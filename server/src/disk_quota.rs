@@ -59,7 +59,10 @@ impl Exceeded {
     pub fn recovery(&self) -> String {
         let other_way = match self.kept_back {
             0 => "The task's work is kept, and `dynocap cp` copies files out without the quota.",
-            _ => "A sandbox with a smaller --disk takes less.",
+            _ => {
+                "A stopped task counts at its full --disk size until `dynocap finish` exports its \
+                 changes. A sandbox with a smaller --disk takes less."
+            }
         };
         format!(
             "Free some space with `dynocap rm --purge` or `dynocap prune`, or have the host's \

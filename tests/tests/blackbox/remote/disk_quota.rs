@@ -144,6 +144,18 @@ async fn a_stopped_task_comes_out_of_a_quota_that_was_lowered() {
 }
 
 #[tokio::test]
+async fn a_refusal_says_how_to_free_a_stopped_tasks_room_and_keep_its_work() {
+    let Scene { host, .. } = Scene::new().await;
+    host.env.dynocap(["daemon", "--stop"]).ok();
+    let host = RemoteHost::in_env(host.env, Backend::CHEAPEST, &["--client-disk", "2"]);
+    let alice = host.user("alice");
+    let run = || alice.dynocap(["run", "--disk", "1"]);
+    run().run().assert_fails(1, "until `dynocap finish`");
+    assert_eq!(alice.dynocap(["finish", "t", "--json"]).json()["changedPaths"], 1);
+    run().ok();
+}
+
+#[tokio::test]
 async fn a_layer_needs_room_beside_its_archive() {
     let scene = Scene::new().await;
     scene.leave_room(3 * MIB).await;
