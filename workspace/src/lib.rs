@@ -2,8 +2,11 @@
 
 pub mod apply;
 pub mod export;
+mod git;
 pub mod import;
+mod names;
 mod project;
+mod root;
 pub mod secret_files;
 pub mod unpack;
 

@@ -19,8 +19,9 @@ use super::staging::{BASES, Staging, slots};
 use super::target::{self, Found, Target};
 use super::undo::{MAX_MERGE_BYTES, undo};
 use super::{ApplyError, Cancelled, ConflictReason, crash_point, flush, receipt};
+use crate::export::Mode;
 use crate::export::spool::{self, Spool};
-use crate::export::{Mode, names};
+use crate::names;
 
 /// `result` is relative to `home`, whose lock the caller holds.
 pub fn commit(

@@ -17,7 +17,8 @@ use serde::{Deserialize, Serialize};
 
 use super::target::{Found, Target};
 use super::{crash_point, flush};
-use crate::export::{Fingerprint, Mode, names};
+use crate::export::{Fingerprint, Mode};
+use crate::names;
 
 const FORMAT_VERSION: u32 = 1;
 const DIRECTORY: &str = "applying";

@@ -189,7 +189,7 @@ pub fn listing<'a>(
     const MAX_BYTES: usize = 1500;
     let (total, mut text) = (paths.len(), String::new());
     for (index, (path, remark)) in paths.enumerate() {
-        let line = format!("\n  {:?}: {remark}", crate::export::names::excerpt(path));
+        let line = format!("\n  {:?}: {remark}", crate::names::excerpt(path));
         if index > 0 && text.len() + line.len() > MAX_BYTES {
             return format!("{text}\n  and {} more", total - index);
         }

@@ -13,7 +13,8 @@ use rustix::io::Errno;
 
 use super::target::{self, Found, Present, Target};
 use super::{crash_point, flush};
-use crate::export::{Mode, names, spool};
+use crate::export::{Mode, spool};
+use crate::names;
 
 pub const PREFIX: &str = ".dynocap-apply-";
 /// The new contents once more, one after another. An undo merges against them.

@@ -10,7 +10,8 @@ use rustix::fs::{self, AtFlags, FileType, OFlags, Stat};
 use rustix::io::Errno;
 
 use crate::export::spool::{self, Tally};
-use crate::export::{Fingerprint, Mode, names};
+use crate::export::{Fingerprint, Mode};
+use crate::names;
 
 pub struct Target {
     pub path: PathBuf,

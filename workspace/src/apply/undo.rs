@@ -16,7 +16,8 @@ use super::staging::{Staging, slots};
 use super::target::{self, Found, Present};
 use super::{crash_point, flush};
 use crate::export::patch::is_text;
-use crate::export::{Fingerprint, Mode, names};
+use crate::export::{Fingerprint, Mode};
+use crate::names;
 
 /// The largest file that an undo merges. An apply writes the files up to this size twice.
 pub const MAX_MERGE_BYTES: u64 = 1 << 20;

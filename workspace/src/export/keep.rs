@@ -3,7 +3,7 @@
 use bstr::{BString, ByteSlice};
 
 use super::ExportError;
-use crate::import::rules::Rules;
+use crate::git::rules::Rules;
 
 /// Each pattern is read like a line of the `.gitignore` at the project's root.
 #[derive(Clone, Debug, Default)]

@@ -8,10 +8,10 @@ use bstr::{BString, ByteSlice};
 use dynocap_layer::Layer;
 
 use super::spool::Spool;
-use super::{Change, ExportError, Mode, Version, names, result};
-use crate::Project;
+use super::{Change, ExportError, Mode, Version, result};
+use crate::git::object::{Format, ObjectId};
 use crate::import::filters::{FILTERED_PATHS, lfs};
-use crate::import::object::{Format, ObjectId};
+use crate::{Project, names};
 
 const DIRECTORY: &str = "left-out";
 /// How many paths a warning names.

@@ -10,8 +10,9 @@ use tempfile::NamedTempFile;
 
 use super::limits::Limits;
 use super::receive::Receiver;
-use super::{Budget, EditedTree, ExportError, ListedKind, names};
+use super::{Budget, EditedTree, ExportError, ListedKind};
 use crate::import::filters::lfs;
+use crate::names;
 
 /// The directory of a result that holds the objects, laid out like `.git/lfs`.
 pub const LFS_DIRECTORY: &str = "lfs";

@@ -61,7 +61,7 @@ pub(super) fn at_most(
     path: &[u8],
 ) -> Result<(), Refusal> {
     if amount > limit {
-        return Err(Refusal::Limit { limit, unit, path: super::names::excerpt(path) });
+        return Err(Refusal::Limit { limit, unit, path: crate::names::excerpt(path) });
     }
     Ok(())
 }

@@ -14,7 +14,6 @@ mod keep;
 mod left_out;
 mod lfs_objects;
 mod limits;
-pub(crate) mod names;
 pub(crate) mod patch;
 mod receive;
 mod renames;

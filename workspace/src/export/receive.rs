@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use bstr::BString;
 
 use super::limits::{Limits, Meter, at_most, batches};
-use super::names::{self, MAX_PATH};
 use super::{Chunk, EditedTree, ExportError, Listed, ListedKind, Refusal};
+use crate::names::{self, MAX_PATH};
 
 /// All that the guest said about one directory.
 #[derive(Default)]

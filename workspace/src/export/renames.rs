@@ -10,7 +10,8 @@ use std::io;
 use bstr::ByteSlice;
 
 use super::spool::Spool;
-use super::{Change, Mode, Version, names};
+use super::{Change, Mode, Version};
+use crate::names;
 
 /// Larger files are paired only when they are identical.
 const MAX_COMPARED_BYTES: u64 = 1 << 20;

@@ -12,9 +12,8 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::spool::{self, Spool};
-use super::{
-    Budget, Change, ChangedPath, ExportError, Mode, SensitivePath, Version, names, sensitive,
-};
+use super::{Budget, Change, ChangedPath, ExportError, Mode, SensitivePath, Version, sensitive};
+use crate::names;
 use crate::unpack::git;
 
 const RECORDS_FILE: &str = "changes.json";

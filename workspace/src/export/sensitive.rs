@@ -2,7 +2,8 @@
 
 use bstr::BString;
 
-use super::{Change, Mode, names};
+use super::{Change, Mode};
+use crate::names;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SensitivePath {

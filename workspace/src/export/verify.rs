@@ -8,7 +8,8 @@ use dynocap_layer::{EntryKind, Layer};
 
 use super::patch::Replay;
 use super::spool::Tally;
-use super::{Change, ExportError, Fingerprint, names};
+use super::{Change, ExportError, Fingerprint};
+use crate::names;
 
 /// What each touched path holds after the patch.
 type Outcome = BTreeMap<BString, Option<Fingerprint>>;

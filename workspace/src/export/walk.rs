@@ -14,8 +14,8 @@ use super::ignores::Rules;
 use super::limits::{Limits, Meter, at_most};
 use super::receive::{Directory, Receiver};
 use super::spool::Spool;
-use super::{Change, EditedTree, ExportError, Keep, ListedKind, Mode, Version, names};
-use crate::Project;
+use super::{Change, EditedTree, ExportError, Keep, ListedKind, Mode, Version};
+use crate::{Project, names};
 
 const IGNORE_FILE: &str = ".gitignore";
 

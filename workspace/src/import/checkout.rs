@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
 
-use super::config::Config;
-use super::git::Git;
-use super::index::Index;
-use super::object::ObjectId;
-use super::root::{Root, read_text};
-use super::rules::Rules;
 use super::{History, ImportError};
+use crate::git::command::Git;
+use crate::git::config::Config;
+use crate::git::index::Index;
+use crate::git::object::ObjectId;
+use crate::git::rules::Rules;
+use crate::root::{Root, read_text};
 
 /// The nearest directory from `dir` upwards that has a `.git`, on the same file system.
 pub fn find_top(dir: &Path) -> Option<&Path> {

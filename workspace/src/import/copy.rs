@@ -11,13 +11,13 @@ use dynocap_layer::{GUEST_UID, LayerError, Meta};
 use super::ImportError;
 use super::conveyor::Conveyor;
 use super::filters::{Filter, Filters};
-use super::git::Cancelled;
-use super::index::{Index, Seen};
-use super::object::{Format, Hasher, Hashing, ObjectId};
 use super::reuse::Stamp;
-use super::root::{Root, Stat, Time, is_gone};
 use super::walk::Item;
 use super::warnings::{Concern, Warnings};
+use crate::git::command::Cancelled;
+use crate::git::index::{Index, Seen};
+use crate::git::object::{Format, Hasher, Hashing, ObjectId};
+use crate::root::{Root, Stat, Time, is_gone};
 
 const ATTEMPTS: usize = 3;
 

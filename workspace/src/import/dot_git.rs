@@ -8,15 +8,15 @@ use bstr::{BString, ByteSlice};
 use dynocap_layer::Meta;
 
 use super::checkout::{Checkout, Ref, Refs};
-use super::config::{Config, GitSettings};
 use super::conveyor::Conveyor;
 use super::copy::{Outcome, copy_file, guest_meta};
-use super::git::Cancelled;
-use super::index::{GITLINK, Index, SKIP_WORKTREE, SPARSE_DIR, Seen};
-use super::object::{Format, ObjectId, id_lines};
 use super::pack::{Objects, Pack, Store};
 use super::warnings::{Concern, Warnings};
 use super::{History, ImportError};
+use crate::git::command::Cancelled;
+use crate::git::config::{Config, GitSettings};
+use crate::git::index::{GITLINK, Index, SKIP_WORKTREE, SPARSE_DIR, Seen};
+use crate::git::object::{Format, ObjectId, id_lines};
 
 pub const ATTRIBUTES: &str = "info/attributes";
 /// The attributes from outside the project: the user's global ones, and those of directories above.

@@ -7,8 +7,8 @@ use bstr::ByteSlice;
 use percent_encoding::percent_decode_str;
 
 use super::ImportError;
-use super::git::{Cancelled, Git};
-use super::location::{Url, strip_userinfo};
+use crate::git::command::{Cancelled, Git};
+use crate::git::url::{Url, strip_userinfo};
 
 /// Answers Git's request for credentials from the environment, which other users cannot list.
 const CREDENTIAL_HELPER: &str = "!f() { test \"$1\" != get || printf 'username=%s\\npassword=%s\\n' \

@@ -3,7 +3,7 @@
 use bstr::ByteSlice;
 
 use super::ImportError;
-use super::root::{Root, is_at_or_below};
+use crate::root::{Root, is_at_or_below};
 
 /// Paths from the project's root. They are not patterns: `.env` does not bring `prod/.env` in.
 pub struct Includes(Vec<Vec<u8>>);

@@ -10,23 +10,15 @@
 //! its configuration only in commands that list refs and settings (`git`).
 
 mod checkout;
-pub(crate) mod config;
 mod conveyor;
 mod copy;
 pub(crate) mod dot_git;
 mod error;
 mod fetch;
 pub(crate) mod filters;
-pub(crate) mod git;
-mod glob;
 mod includes;
-pub(crate) mod index;
-mod location;
-pub(crate) mod object;
 mod pack;
 mod reuse;
-pub(crate) mod root;
-pub(crate) mod rules;
 mod selection;
 mod survey;
 mod upload;
@@ -37,15 +29,15 @@ use std::path::PathBuf;
 
 use dynocap_layer::Layer;
 
-pub use config::GitSettings;
 pub use error::ImportError;
 pub use fetch::{Remote, fetch};
-pub use location::{is_url, strip_userinfo};
 pub use reuse::{Earlier, Stamps};
 pub use selection::Selection;
 pub use upload::unpack_upload;
 
 use crate::Project;
+pub use crate::git::config::GitSettings;
+pub use crate::git::url::{is_url, strip_userinfo};
 
 /// The most files, links and directories that one project may have.
 pub const MAX_ENTRIES: u64 = 2_000_000;

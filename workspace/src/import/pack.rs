@@ -15,11 +15,11 @@ use tempfile::TempDir;
 
 use super::ImportError;
 use super::checkout::Checkout;
-use super::config::Config;
-use super::git::{Cancelled, Git};
-use super::index::Entry;
-use super::object::{Format, ObjectId, id_lines};
-use super::root::{Stat, open_regular, read_index_file, read_text};
+use crate::git::command::{Cancelled, Git};
+use crate::git::config::Config;
+use crate::git::index::Entry;
+use crate::git::object::{Format, ObjectId, id_lines};
+use crate::root::{Stat, open_regular, read_index_file, read_text};
 
 pub struct Store {
     dir: TempDir,

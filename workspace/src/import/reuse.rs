@@ -14,9 +14,9 @@ use bstr::{BString, ByteSlice};
 use dynocap_layer::{Content, EntryKind, Layer, LayerError};
 use tempfile::TempPath;
 
-use super::object::{Hashing, ObjectId};
-use super::root::Stat;
 use super::walk::Item;
+use crate::git::object::{Hashing, ObjectId};
+use crate::root::Stat;
 
 /// Small enough for both sides of a comparison to stay in the processor's cache.
 const COMPARED_BYTES: usize = 128 << 10;

@@ -14,17 +14,17 @@ use super::conveyor::Conveyor;
 use super::copy::{Copier, Outcome};
 use super::dot_git::{Repository, new_file_meta};
 use super::filters::{FilterWriter, Filters};
-use super::git::{Cancelled, PATIENCE};
-use super::index::Index;
 use super::pack::{Objects, Store};
 use super::reuse::Earlier;
-use super::root::Root;
-use super::rules::Rules;
 use super::survey::survey;
 use super::walk::{Item, Walk};
 use super::warnings::{Concern, Warnings};
 use super::{History, ImportError, ImportOptions, Imported};
 use crate::Project;
+use crate::git::command::{Cancelled, PATIENCE};
+use crate::git::index::Index;
+use crate::git::rules::Rules;
+use crate::root::Root;
 
 /// What an import would bring in. Making one reads only the start of files that may be secrets.
 pub struct Selection {

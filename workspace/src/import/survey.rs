@@ -6,11 +6,11 @@ use std::path::Path;
 
 use super::checkout::{Checkout, read_below};
 use super::dot_git::{ATTRIBUTES, OUTER_ATTRIBUTES, Repository, guest_config};
-use super::object::Format;
-use super::root::Stat;
-use super::rules::{Rules, converts_content, macro_definitions};
 use super::{History, ImportError, ImportOptions};
 use crate::Project;
+use crate::git::object::Format;
+use crate::git::rules::{Rules, converts_content, macro_definitions};
+use crate::root::Stat;
 
 /// Reads the checkout at `top` as the project at `top/inner` sees it, with the ignore rules from
 /// outside the project. `None` if the checkout ignores the project altogether.

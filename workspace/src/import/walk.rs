@@ -12,11 +12,11 @@ use rustix::fs::{Dir, FileType};
 
 use super::checkout::Checkout;
 use super::includes::Includes;
-use super::index::{GITLINK, Index, SKIP_WORKTREE, SPARSE_DIR};
-use super::root::{Root, Stat, is_gone, join};
-use super::rules::{Rules, converts_content};
 use super::warnings::{Concern, Warnings};
 use super::{ImportError, ImportOptions, MAX_BYTES, MAX_ENTRIES};
+use crate::git::index::{GITLINK, Index, SKIP_WORKTREE, SPARSE_DIR};
+use crate::git::rules::{Rules, converts_content};
+use crate::root::{Root, Stat, is_gone, join};
 use crate::secret_files::{HEAD_BYTES, looks_secret};
 
 /// Leaves room for `/workspace/` within Linux's limit for a path.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use bstr::BString;
 
-use crate::export::names;
+use crate::names;
 
 #[derive(Debug, thiserror::Error)]
 pub enum UnpackError {

@@ -14,12 +14,12 @@ use bstr::ByteSlice;
 use rustix::fs::{AtFlags, FileType, statat};
 
 use super::options::Repositories;
-use crate::export::names;
-use crate::import::config::{Config, GitSettings};
+use crate::git::command::Git;
+use crate::git::config::{Config, GitSettings};
+use crate::git::index::Index;
 use crate::import::dot_git::{OPERATION_FILES, SPARSE_KEYS};
-use crate::import::git::Git;
-use crate::import::index::Index;
-use crate::import::root::read_text;
+use crate::names;
+use crate::root::read_text;
 
 /// Whether a version control system would read its settings from a directory of this name.
 pub fn is_repository_name(name: &[u8]) -> bool {

@@ -21,7 +21,7 @@ pub use options::Options;
 use options::{Existing, Links, Repositories};
 use tree::Tree;
 
-use crate::export::names::{self, MAX_PATH};
+use crate::names::{self, MAX_PATH};
 
 /// How many things of each kind were not unpacked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

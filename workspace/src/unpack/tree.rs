@@ -17,7 +17,7 @@ use rustix::io::Errno;
 
 use super::options::{Existing, Options, Repositories};
 use super::{LeftOut, UnpackError, git};
-use crate::export::names;
+use crate::names;
 
 const DIRECTORY: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 const NEW_FILE: OFlags =

@@ -4,7 +4,7 @@ mod base85;
 mod blob;
 mod delta;
 mod quote;
-mod replay;
+mod read;
 mod write;
 
 use std::io;
@@ -12,7 +12,7 @@ use std::io;
 use bstr::ByteSlice;
 
 pub use self::blob::ObjectFormat;
-pub use self::replay::Replay;
+pub use self::read::Replay;
 pub use self::write::write;
 
 /// Text is compared in memory, so anything larger travels as binary.

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use bstr::ByteSlice;
 
+use crate::git::command::Cancelled;
+use crate::git::object::{ObjectId, id_lines};
 use crate::import::ImportError;
 use crate::import::checkout::Checkout;
-use crate::import::git::Cancelled;
-use crate::import::object::{ObjectId, id_lines};
 use crate::import::pack::Store;
 
 /// The value of the `filter` attribute.

@@ -18,8 +18,8 @@ use self::lfs::Pointer;
 pub use self::writer::FilterWriter;
 use super::ImportError;
 use super::dot_git::{ATTRIBUTES, OUTER_ATTRIBUTES, Repository};
-use super::git::Cancelled;
 use super::pack::Store;
+use crate::git::command::Cancelled;
 
 /// In a layer: the paths, each ended by NUL, that have a filter other than LFS and did not hold
 /// their stored form when they were imported.

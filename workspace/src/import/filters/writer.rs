@@ -8,15 +8,15 @@ use bstr::BString;
 use dynocap_layer::{LayerError, Meta};
 
 use super::{FILTERED_PATHS, Filter, Filters, lfs};
+use crate::git::command::Cancelled;
+use crate::git::config::Config;
+use crate::git::object::{Hashing, ObjectId};
 use crate::import::ImportError;
-use crate::import::config::Config;
 use crate::import::conveyor::Conveyor;
 use crate::import::copy::{Outcome, copy_file};
 use crate::import::dot_git::Repository;
-use crate::import::git::Cancelled;
-use crate::import::object::{Hashing, ObjectId};
 use crate::import::pack::{Objects, Store};
-use crate::import::root::{Root, Stat};
+use crate::root::{Root, Stat};
 
 /// The scripts of one filter, by the operation that each performs.
 type Scripts = [(&'static str, &'static str); 2];

@@ -13,7 +13,7 @@ use std::{env, thread};
 use bstr::ByteSlice;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
-use super::ImportError;
+use crate::import::ImportError;
 
 pub type Cancelled<'a> = &'a dyn Fn() -> bool;
 /// How long a wait lasts before it looks for cancellation again.

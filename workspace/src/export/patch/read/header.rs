@@ -5,9 +5,10 @@ use std::io::{self, BufRead};
 use bstr::{BString, ByteSlice};
 
 use super::Lines;
+use crate::export::Mode;
 use crate::export::patch::invalid;
 use crate::export::patch::quote::unquote;
-use crate::export::{Mode, names};
+use crate::names;
 
 #[derive(Default)]
 pub struct Header {

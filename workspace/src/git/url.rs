@@ -2,7 +2,7 @@
 
 use bstr::{BString, ByteSlice};
 
-use super::ImportError;
+use crate::import::ImportError;
 
 /// Whether Git would take `source` for a URL: it has a colon before any slash. Such a directory
 /// name needs `./` in front.

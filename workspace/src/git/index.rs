@@ -8,9 +8,9 @@ use std::path::Path;
 
 use bstr::{BString, ByteSlice};
 
-use super::ImportError;
 use super::object::{Format, ObjectId};
-use super::root::{Stat, Time, read_index_file};
+use crate::import::ImportError;
+use crate::root::{Stat, Time, read_index_file};
 
 pub const SPARSE_DIR: u32 = 0o040000;
 pub const GITLINK: u32 = 0o160000;

@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
 
-use super::git::Git;
-use super::location::remote_url_for_guest;
+use super::command::Git;
 use super::object::Format;
-use super::root::read_text;
+use super::url::remote_url_for_guest;
+use crate::root::read_text;
 
 /// Settings that change what `git status` shows or what a commit holds, and name no program.
 const CARRIED: &[&str] = &[
