@@ -3,6 +3,11 @@
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
+/// The most files, links and directories that one project may have.
+pub const MAX_ENTRIES: u64 = 2_000_000;
+/// The most content that one project may have, not counting its history.
+pub const MAX_BYTES: u64 = 64 << 30;
+
 /// Facts about an imported project that its layer does not hold. Stored with the task.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Project {

@@ -13,7 +13,7 @@ use std::{env, thread};
 use bstr::ByteSlice;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
-use crate::import::ImportError;
+use super::GitError;
 
 pub type Cancelled<'a> = &'a dyn Fn() -> bool;
 /// How long a wait lasts before it looks for cancellation again.
@@ -90,30 +90,30 @@ impl<'a> Git<'a> {
     }
 
     /// The output of a command that must succeed.
-    pub fn run(self) -> Result<Vec<u8>, ImportError> {
+    pub fn run(self) -> Result<Vec<u8>, GitError> {
         self.execute(&[0])
     }
 
     /// The one line of a `--quiet` query, which exits with 1 when it has no answer.
-    pub fn ask(self) -> Result<Option<Vec<u8>>, ImportError> {
+    pub fn ask(self) -> Result<Option<Vec<u8>>, GitError> {
         Ok(self.execute(&[0, 1])?.strip_suffix(b"\n").map(<[u8]>::to_vec))
     }
 
-    fn execute(mut self, accepted: &[i32]) -> Result<Vec<u8>, ImportError> {
+    fn execute(mut self, accepted: &[i32]) -> Result<Vec<u8>, GitError> {
         let temp_dir = env::temp_dir();
         // Files, since a lingering grandchild such as an SSH master would hold a pipe open.
         let files = file_with(self.input).and_then(|input| {
             let errors = tempfile::tempfile()?;
             Ok((input, errors.try_clone()?, errors))
         });
-        let (input, stderr, errors) = files.map_err(ImportError::io("write to", &temp_dir))?;
+        let (input, stderr, errors) = files.map_err(GitError::io("write to", &temp_dir))?;
         self.command.stdin(input).stdout(Stdio::piped()).stderr(stderr);
         // Git does not end its transport helper when it is ended, so it gets a process group to end.
         // Only the terminal's own group can ask for a password, and there Ctrl-C reaches them all.
         if !self.may_prompt {
             self.command.process_group(0);
         }
-        let mut child = self.command.spawn().map_err(ImportError::NoGit)?;
+        let mut child = self.command.spawn().map_err(GitError::NoGit)?;
         let mut stdout = child.stdout.take().expect("stdout is piped");
         let (sender, receiver) = mpsc::channel();
         thread::spawn(move || {
@@ -122,24 +122,24 @@ impl<'a> Git<'a> {
         });
         let output = loop {
             match receiver.recv_timeout(PATIENCE) {
-                Ok(output) => break output.map_err(ImportError::NoGit),
+                Ok(output) => break output.map_err(GitError::NoGit),
                 Err(RecvTimeoutError::Timeout) if !(self.cancelled)() => {}
                 Err(_) => {
                     // On SIGTERM, Git removes what it had begun.
                     let kill = if self.may_prompt { kill_process } else { kill_process_group };
                     let _ = kill(Pid::from_child(&child), Signal::TERM);
-                    break Err(ImportError::Cancelled);
+                    break Err(GitError::Cancelled);
                 }
             }
         };
-        let status = child.wait().map_err(ImportError::NoGit)?;
+        let status = child.wait().map_err(GitError::NoGit)?;
         let output = output?;
         if status.code().is_some_and(|code| accepted.contains(&code)) {
             return Ok(output);
         }
         let command = self.command.get_args().next().unwrap_or_default().display().to_string();
         let message = last_words(errors).unwrap_or_else(|| status.to_string());
-        Err(ImportError::Git { command, message })
+        Err(GitError::Failed { command, message })
     }
 }
 

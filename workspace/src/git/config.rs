@@ -27,6 +27,8 @@ const CARRIED: &[&str] = &[
     "user.email",
     "user.name",
 ];
+/// The settings of a sparse checkout.
+pub const SPARSE_KEYS: [&str; 2] = ["core.sparsecheckout", "core.sparsecheckoutcone"];
 
 /// What an import needs from the user's global Git configuration.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

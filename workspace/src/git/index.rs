@@ -8,8 +8,8 @@ use std::path::Path;
 
 use bstr::{BString, ByteSlice};
 
+use super::GitError;
 use super::object::{Format, ObjectId};
-use crate::import::ImportError;
 use crate::root::{Stat, Time, read_index_file};
 
 pub const SPARSE_DIR: u32 = 0o040000;
@@ -71,19 +71,19 @@ impl Entry {
 
 impl Index {
     /// A repository without an index tracks nothing.
-    pub fn read(git_dir: &Path, format: Format) -> Result<Self, ImportError> {
+    pub fn read(git_dir: &Path, format: Format) -> Result<Self, GitError> {
         let path = git_dir.join("index");
-        let bad = |reason| ImportError::Index { path: path.clone(), reason };
+        let bad = |reason| GitError::Index { path: path.clone(), reason };
         let (bytes, written) = match read_index_file(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Self::default()),
-            read => read.map_err(ImportError::io("read", &path))?,
+            read => read.map_err(GitError::io("read", &path))?,
         };
         let (mut index, link) = parse(&bytes, format).ok_or_else(|| bad("it is malformed"))?;
         if let Some((base, bitmaps)) = link.split_at_checked(format.id_len())
             && base.iter().any(|&byte| byte != 0)
         {
             let shared = git_dir.join(format!("sharedindex.{}", hex::encode(base)));
-            let (bytes, _) = read_index_file(&shared).map_err(ImportError::io("read", &shared))?;
+            let (bytes, _) = read_index_file(&shared).map_err(GitError::io("read", &shared))?;
             index.entries = parse(&bytes, format)
                 .and_then(|(base, _)| merge_split(base.entries, index.entries, Cursor(bitmaps)))
                 .ok_or_else(|| bad("its shared part is malformed"))?;

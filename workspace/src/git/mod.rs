@@ -2,8 +2,15 @@
 
 pub mod command;
 pub mod config;
+mod error;
 mod glob;
 pub mod index;
 pub mod object;
 pub mod rules;
 pub mod url;
+
+pub use error::GitError;
+
+/// The state of a merge, cherry-pick or revert that waits for its commit.
+pub const OPERATION_FILES: [&str; 5] =
+    ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "MERGE_MODE", "MERGE_MSG"];

@@ -2,8 +2,6 @@
 
 use bstr::{BString, ByteSlice};
 
-use crate::import::ImportError;
-
 /// Whether Git would take `source` for a URL: it has a colon before any slash. Such a directory
 /// name needs `./` in front.
 pub fn is_url(source: &str) -> bool {
@@ -38,7 +36,7 @@ pub struct Url<'a> {
 
 impl<'a> Url<'a> {
     /// Accepts what may be fetched.
-    pub fn parse(text: &'a str) -> Result<Self, ImportError> {
+    pub fn parse(text: &'a str) -> Result<Self, &'static str> {
         let url = Self::split(text);
         let is_helper = names_helper(text);
         let refusal = if [text, url.rest, url.user.unwrap_or_default()]
@@ -55,7 +53,7 @@ impl<'a> Url<'a> {
         } else {
             return Ok(url);
         };
-        Err(ImportError::BadUrl(refusal))
+        Err(refusal)
     }
 
     fn split(text: &'a str) -> Self {

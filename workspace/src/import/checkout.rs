@@ -72,7 +72,7 @@ impl Checkout {
     }
 
     pub fn index(&self) -> Result<Index, ImportError> {
-        Index::read(&self.git_dir, self.config.format())
+        Ok(Index::read(&self.git_dir, self.config.format())?)
     }
 
     pub fn refs(&self, history: History) -> Result<Refs, ImportError> {

@@ -13,18 +13,15 @@ use super::copy::{Outcome, copy_file, guest_meta};
 use super::pack::{Objects, Pack, Store};
 use super::warnings::{Concern, Warnings};
 use super::{History, ImportError};
+use crate::git::OPERATION_FILES;
 use crate::git::command::Cancelled;
-use crate::git::config::{Config, GitSettings};
+use crate::git::config::{Config, GitSettings, SPARSE_KEYS};
 use crate::git::index::{GITLINK, Index, SKIP_WORKTREE, SPARSE_DIR, Seen};
 use crate::git::object::{Format, ObjectId, id_lines};
 
 pub const ATTRIBUTES: &str = "info/attributes";
 /// The attributes from outside the project: the user's global ones, and those of directories above.
 pub const OUTER_ATTRIBUTES: &str = "info/outer-attributes";
-pub const SPARSE_KEYS: [&str; 2] = ["core.sparsecheckout", "core.sparsecheckoutcone"];
-/// The state of a merge, cherry-pick or revert that waits for its commit.
-pub const OPERATION_FILES: [&str; 5] =
-    ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "MERGE_MODE", "MERGE_MSG"];
 
 /// What the guest's repository is made from.
 pub struct Repository {

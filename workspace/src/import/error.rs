@@ -7,6 +7,7 @@ use bstr::BString;
 use dynocap_layer::LayerError;
 
 use super::{MAX_BYTES, MAX_ENTRIES};
+use crate::git::GitError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ImportError {
@@ -50,6 +51,18 @@ pub enum ImportError {
     Layer(#[from] LayerError),
     #[error("the import was cancelled")]
     Cancelled,
+}
+
+impl From<GitError> for ImportError {
+    fn from(error: GitError) -> Self {
+        match error {
+            GitError::NoGit(source) => Self::NoGit(source),
+            GitError::Failed { command, message } => Self::Git { command, message },
+            GitError::Index { path, reason } => Self::Index { path, reason },
+            GitError::Io { action, path, source } => Self::Io { action, path, source },
+            GitError::Cancelled => Self::Cancelled,
+        }
+    }
 }
 
 impl ImportError {

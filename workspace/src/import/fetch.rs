@@ -7,6 +7,7 @@ use bstr::ByteSlice;
 use percent_encoding::percent_decode_str;
 
 use super::ImportError;
+use crate::git::GitError;
 use crate::git::command::{Cancelled, Git};
 use crate::git::url::{Url, strip_userinfo};
 
@@ -67,7 +68,7 @@ struct Session<'a> {
 
 impl<'a> Session<'a> {
     fn new(remote: &'a Remote, cancelled: Cancelled<'a>) -> Result<Self, ImportError> {
-        let url = Url::parse(&remote.url)?;
+        let url = Url::parse(&remote.url).map_err(ImportError::BadUrl)?;
         let decoded = |part: Option<&str>| {
             let part = part.filter(|part| !part.is_empty() && !url.is_ssh())?;
             Some(percent_decode_str(part).decode_utf8_lossy().into_owned())
@@ -120,7 +121,7 @@ impl<'a> Session<'a> {
         } else {
             // A clone leaves out refs such as those of pull requests, and the commits on them.
             match git().args(["fetch", "--quiet", "origin", reference]).run() {
-                Err(ImportError::Git { message, .. })
+                Err(GitError::Failed { message, .. })
                     if message.contains("find remote ref") || message.contains("not our ref") =>
                 {
                     let (url, reference) = (strip_userinfo(&address), reference.clone());
@@ -130,7 +131,8 @@ impl<'a> Session<'a> {
             };
             vec!["--detach", "FETCH_HEAD"]
         };
-        git().args(["checkout", "--quiet", "--force"]).args(target).args(["--"]).run().map(drop)
+        git().args(["checkout", "--quiet", "--force"]).args(target).args(["--"]).run()?;
+        Ok(())
     }
 
     fn git(&self) -> Git<'a> {

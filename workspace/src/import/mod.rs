@@ -12,7 +12,7 @@
 mod checkout;
 mod conveyor;
 mod copy;
-pub(crate) mod dot_git;
+mod dot_git;
 mod error;
 mod fetch;
 pub(crate) mod filters;
@@ -38,11 +38,7 @@ pub use upload::unpack_upload;
 use crate::Project;
 pub use crate::git::config::GitSettings;
 pub use crate::git::url::{is_url, strip_userinfo};
-
-/// The most files, links and directories that one project may have.
-pub const MAX_ENTRIES: u64 = 2_000_000;
-/// The most content that one project may have, not counting its history.
-pub const MAX_BYTES: u64 = 64 << 30;
+pub use crate::project::{MAX_BYTES, MAX_ENTRIES};
 
 /// How much of a repository comes in beside the files.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -5,6 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use super::ImportError;
+use crate::git::GitError;
 use crate::unpack::{Options, UnpackError, unpack};
 
 /// Unpacks a plain tar archive into `into`, which is missing or empty, for [`Selection::of`].
@@ -19,7 +20,7 @@ pub fn unpack_upload(tar: impl Read, into: &Path) -> Result<(), ImportError> {
         UnpackError::TooManyEntries(_) => ImportError::TooManyEntries,
         UnpackError::TooLarge(_) => ImportError::TooLarge,
         UnpackError::Io { path, source } => {
-            source.downcast().unwrap_or_else(ImportError::io("write", &path))
+            source.downcast::<GitError>().map_or_else(ImportError::io("write", &path), Into::into)
         }
         UnpackError::TopIsLink(_) | UnpackError::IntoRepository(_) => {
             ImportError::Archive(error.into())

@@ -14,10 +14,10 @@ use bstr::ByteSlice;
 use rustix::fs::{AtFlags, FileType, statat};
 
 use super::options::Repositories;
+use crate::git::OPERATION_FILES;
 use crate::git::command::Git;
-use crate::git::config::{Config, GitSettings};
+use crate::git::config::{Config, GitSettings, SPARSE_KEYS};
 use crate::git::index::Index;
-use crate::import::dot_git::{OPERATION_FILES, SPARSE_KEYS};
 use crate::names;
 use crate::root::read_text;
 

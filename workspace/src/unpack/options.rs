@@ -1,6 +1,6 @@
 //! What differs between the archives that are unpacked.
 
-use crate::import::{MAX_BYTES, MAX_ENTRIES};
+use crate::project::{MAX_BYTES, MAX_ENTRIES};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Options {
