@@ -13,17 +13,17 @@
 //! ```
 
 mod client;
-mod forward;
+mod daemon;
 mod home;
+mod operations;
 mod program;
 mod remote;
-mod start;
-mod surroundings;
+mod user_network;
 
 pub use client::Client;
 pub use dynocap_proto::{ErrorCode, Failure, v1};
-pub use forward::{Forward, ReverseForward};
 pub use home::Home;
+pub use operations::{Forward, Preview, Report, ReverseForward, import_failure};
 pub use program::{build_id, daemon_program};
-pub use remote::{Host, Preview, Report, import_failure};
-pub use surroundings::network_of_user;
+pub use remote::Host;
+pub use user_network::network_of_user;

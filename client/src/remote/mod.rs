@@ -4,12 +4,9 @@
 //! machines share no disk, so a `project` is imported here and uploaded, and `results` are brought
 //! home. Each of those calls does the right thing for a local daemon too.
 
-mod apply;
+mod connection;
 mod credential;
 mod host;
-mod link;
-mod project;
-mod results;
 
 use std::fs;
 use std::io;
@@ -20,7 +17,6 @@ use dynocap_proto::{ErrorCode, Failure, v1};
 use tempfile::TempDir;
 
 pub use self::host::Host;
-pub use self::project::{Preview, import_failure};
 use crate::{Client, Home};
 
 /// Scratch space that is this old was left by a command that was killed.
@@ -44,7 +40,7 @@ impl Client {
         let Some(host) = host else { return Self::connect_or_start(home).await };
         let credential = credential::Credential::read(&host.credential)?;
         let directory = home.path().join("fetched").join(credential.authority_id());
-        let channel = link::connect(host.clone(), credential).await?;
+        let channel = connection::connect(host.clone(), credential).await?;
         let remote = Remote { host: host.clone(), home: home.clone(), directory };
         Ok(Self { channel, remote: Some(remote.into()) })
     }
