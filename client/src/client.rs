@@ -15,12 +15,10 @@ use dynocap_proto::v1::session_service_client::SessionServiceClient;
 use dynocap_proto::{ErrorCode, Failure, v1};
 use hyper_util::rt::TokioIo;
 use tokio::net::UnixStream;
-use tokio::time::{sleep, timeout};
 use tonic::transport::{Channel, Endpoint};
 
 use crate::Home;
-use crate::remote::Remote;
-use crate::start::{PATIENCE, POLL, start};
+use crate::remote::{Host, Remote};
 
 /// How much of one stream may be in flight, and so the most that a slow reader has buffered.
 const STREAM_WINDOW: u32 = 4 << 20;
@@ -38,14 +36,6 @@ pub struct Client {
 }
 
 impl Client {
-    /// Connects to the home's daemon, and starts it if none answers.
-    pub async fn connect_or_start(home: &Home) -> Result<Self, Failure> {
-        match Self::connect(home).await? {
-            Some(client) => Ok(client),
-            None => start(home).await,
-        }
-    }
-
     /// Connects to the home's daemon if it runs. This starts and creates nothing.
     pub async fn connect(home: &Home) -> Result<Option<Self>, Failure> {
         use io::ErrorKind::{ConnectionRefused, NotADirectory, NotFound};
@@ -61,31 +51,19 @@ impl Client {
         }
     }
 
-    /// Stops the home's daemon and waits until it has let go of the home. False if none ran.
-    pub async fn stop_daemon(home: &Home, only_if_idle: bool) -> Result<bool, Failure> {
-        let stop = async {
-            let mut ran = false;
-            while home.is_held() {
-                if !ran && let Some(client) = Self::connect(home).await? {
-                    let request = v1::StopDaemonRequest { only_if_idle };
-                    match client.daemon().stop_daemon(request).await.map_err(Failure::from) {
-                        // The daemon may be gone before its answer is out.
-                        Ok(_) | Err(Failure { code: ErrorCode::DaemonUnavailable, .. }) => {}
-                        Err(failure) => return Err(failure),
-                    }
-                    ran = true;
-                }
-                sleep(POLL).await;
-            }
-            Ok(ran)
-        };
-        timeout(PATIENCE, stop).await.unwrap_or_else(|_| {
-            Err(Failure::new(
-                ErrorCode::DaemonUnavailable,
-                format!("The daemon did not stop within {} seconds.", PATIENCE.as_secs()),
-                format!("See {}. Killing it loses no work.", home.log().display()),
-            ))
-        })
+    pub(crate) async fn connect_remote(home: &Home, host: &Host) -> Result<Self, Failure> {
+        let (remote, channel) = Remote::connect(home, host, endpoint()).await?;
+        Ok(Self { channel, remote: Some(remote.into()) })
+    }
+
+    /// `None` for the daemon on this machine.
+    pub fn host(&self) -> Option<&Host> {
+        self.remote.as_ref().map(|remote| &remote.host)
+    }
+
+    /// Where to put temporary files that are on their way to the daemon.
+    pub fn scratch(&self, home: &Home) -> Result<PathBuf, Failure> {
+        self.remote.as_ref().map_or_else(|| Ok(home.tmp()), |remote| remote.tmp())
     }
 
     fn over(stream: UnixStream, socket: PathBuf) -> Self {
@@ -147,31 +125,10 @@ impl Client {
         self.note_applied(&mut sandbox).await;
         Ok(sandbox)
     }
-
-    /// Every live sandbox and retained task, oldest first.
-    pub async fn list_sandboxes(&self) -> Result<Vec<v1::Sandbox>, Failure> {
-        let mut sandboxes = Vec::new();
-        let mut page_token = String::new();
-        loop {
-            let request = v1::ListSandboxesRequest { page_token };
-            let page = self.sandboxes().list_sandboxes(request).await?.into_inner();
-            sandboxes.extend(page.sandboxes);
-            page_token = page.next_page_token;
-            if page_token.is_empty() {
-                if let Some(remote) = &self.remote {
-                    for sandbox in &mut sandboxes {
-                        remote.point_at_copy(sandbox);
-                        self.note_applied(sandbox).await;
-                    }
-                }
-                return Ok(sandboxes);
-            }
-        }
-    }
 }
 
 /// The connector decides where it leads, and brings its own TLS.
-pub(crate) fn endpoint() -> Endpoint {
+fn endpoint() -> Endpoint {
     Endpoint::from_static("http://localhost")
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)

@@ -13,19 +13,19 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
-use dynocap_proto::{ErrorCode, Failure};
+use dynocap_proto::{ErrorCode, Failure, v1};
 use tokio::process::{Child, Command};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
 use crate::home::unusable;
 use crate::program::{daemon_program, missing};
-use crate::{Client, Home};
+use crate::{Client, Home, Host};
 
 /// How long a daemon may take to start or to stop.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(60);
 /// Between looks at a daemon that is not this process's child.
-pub(crate) const POLL: Duration = Duration::from_millis(10);
+const POLL: Duration = Duration::from_millis(10);
 const MAX_LOG_BYTES: u64 = 8 << 20;
 const TAIL_BYTES: u64 = 4096;
 const TAIL_LINES: usize = 12;
@@ -56,7 +56,50 @@ const INHERITED: [&str; 20] = [
 ];
 const INHERITED_PREFIXES: [&str; 3] = ["DYNOCAP_", "XDG_", "LC_"];
 
-pub(crate) async fn start(home: &Home) -> Result<Client, Failure> {
+impl Client {
+    /// Connects to `host`, or without one to the home's own daemon, which this starts if need be.
+    pub async fn reach(home: &Home, host: Option<&Host>) -> Result<Self, Failure> {
+        let Some(host) = host else { return Self::connect_or_start(home).await };
+        Self::connect_remote(home, host).await
+    }
+
+    /// Connects to the home's daemon, and starts it if none answers.
+    pub async fn connect_or_start(home: &Home) -> Result<Self, Failure> {
+        match Self::connect(home).await? {
+            Some(client) => Ok(client),
+            None => start(home).await,
+        }
+    }
+
+    /// Stops the home's daemon and waits until it has let go of the home. False if none ran.
+    pub async fn stop_daemon(home: &Home, only_if_idle: bool) -> Result<bool, Failure> {
+        let stop = async {
+            let mut ran = false;
+            while home.is_held() {
+                if !ran && let Some(client) = Self::connect(home).await? {
+                    let request = v1::StopDaemonRequest { only_if_idle };
+                    match client.daemon().stop_daemon(request).await.map_err(Failure::from) {
+                        // The daemon may be gone before its answer is out.
+                        Ok(_) | Err(Failure { code: ErrorCode::DaemonUnavailable, .. }) => {}
+                        Err(failure) => return Err(failure),
+                    }
+                    ran = true;
+                }
+                sleep(POLL).await;
+            }
+            Ok(ran)
+        };
+        timeout(PATIENCE, stop).await.unwrap_or_else(|_| {
+            Err(Failure::new(
+                ErrorCode::DaemonUnavailable,
+                format!("The daemon did not stop within {} seconds.", PATIENCE.as_secs()),
+                format!("See {}. Killing it loses no work.", home.log().display()),
+            ))
+        })
+    }
+}
+
+async fn start(home: &Home) -> Result<Client, Failure> {
     home.create()?;
     timeout(PATIENCE, start_in_turn(home)).await.unwrap_or_else(|_| {
         Err(failed(home, &format!("did not answer within {} seconds", PATIENCE.as_secs()), 0))

@@ -10,3 +10,10 @@ mod results;
 
 pub use forward::{Forward, ReverseForward};
 pub use project::{Preview, import_failure};
+
+/// Hears how far a transfer has come.
+pub type Report<'a> = &'a (dyn Fn(dynocap_proto::v1::Progress) + Sync);
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    tokio::task::spawn_blocking(work).await.expect("the work does not panic")
+}

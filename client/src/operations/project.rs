@@ -21,8 +21,9 @@ use tokio_util::io::{ReaderStream, SyncIoBridge};
 use tokio_util::sync::CancellationToken;
 
 use super::apply::apply_failure;
-use super::{Remote, Report, blocking, cannot};
+use super::{Report, blocking};
 use crate::Client;
+use crate::remote::{Remote, cannot};
 
 const CHUNK_BYTES: usize = 256 << 10;
 const TICK: Duration = Duration::from_millis(100);

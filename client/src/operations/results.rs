@@ -19,9 +19,9 @@ use dynocap_workspace::unpack::{Options, unpack};
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 
-use super::host::is_plain;
-use super::{Remote, blocking, cannot};
+use super::blocking;
 use crate::Client;
+use crate::remote::{Remote, cannot, is_plain};
 
 const FORMAT_VERSION: u32 = 1;
 pub(super) const RESULT: &str = "result";
@@ -38,6 +38,27 @@ struct Facts {
 }
 
 impl Client {
+    /// Every live sandbox and retained task, oldest first.
+    pub async fn list_sandboxes(&self) -> Result<Vec<v1::Sandbox>, Failure> {
+        let mut sandboxes = Vec::new();
+        let mut page_token = String::new();
+        loop {
+            let request = v1::ListSandboxesRequest { page_token };
+            let page = self.sandboxes().list_sandboxes(request).await?.into_inner();
+            sandboxes.extend(page.sandboxes);
+            page_token = page.next_page_token;
+            if page_token.is_empty() {
+                if let Some(remote) = &self.remote {
+                    for sandbox in &mut sandboxes {
+                        remote.point_at_copy(sandbox);
+                        self.note_applied(sandbox).await;
+                    }
+                }
+                return Ok(sandboxes);
+            }
+        }
+    }
+
     /// The sandbox. If it has a result, that is on this machine afterwards.
     pub async fn inspect(&self, name: &str) -> Result<v1::Sandbox, Failure> {
         let mut sandbox = self.get_sandbox(name).await?;
@@ -140,7 +161,7 @@ impl Client {
 
 impl Remote {
     /// Gives a task the directory of its result, if there is a copy.
-    pub(crate) fn point_at_copy(&self, task: &mut v1::Sandbox) {
+    fn point_at_copy(&self, task: &mut v1::Sandbox) {
         let result = self.copy_of(task).map(|copy| copy.join(RESULT));
         task.result_directory =
             result.filter(|path| is_completed(task) && path.exists()).map(bytes);

@@ -13,11 +13,10 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
-use tonic::transport::Channel;
+use tonic::transport::{Channel, Endpoint};
 
 use super::Host;
 use super::credential::Credential;
-use crate::client::endpoint;
 
 /// For the look-up, the connection and the handshake together.
 const CONNECT: Duration = Duration::from_secs(10);
@@ -30,7 +29,11 @@ const ANSWER: Duration = Duration::from_secs(20);
 static BACKGROUND: LazyLock<io::Result<Runtime>> =
     LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).enable_all().build());
 
-pub async fn connect(host: Host, credential: Credential) -> Result<Channel, Failure> {
+pub async fn connect(
+    endpoint: Endpoint,
+    host: Host,
+    credential: Credential,
+) -> Result<Channel, Failure> {
     let background = BACKGROUND.as_ref().map_err(|cause| {
         let message = format!("Cannot start a thread: {cause}.");
         Failure::new(ErrorCode::OperationFailed, message, "Raise the limit on processes.")
@@ -47,7 +50,7 @@ pub async fn connect(host: Host, credential: Credential) -> Result<Channel, Fail
                 }
             }
         });
-        let endpoint = endpoint().http2_keep_alive_interval(SILENCE).keep_alive_timeout(ANSWER);
+        let endpoint = endpoint.http2_keep_alive_interval(SILENCE).keep_alive_timeout(ANSWER);
         Ok(endpoint.connect_with_connector_lazy(connector))
     };
     background.spawn(connect).await.expect("connecting does not panic")

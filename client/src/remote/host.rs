@@ -152,7 +152,7 @@ fn directory(name: &str, home: &Home) -> Option<PathBuf> {
 }
 
 /// Whether `name` is safe as the name of a file.
-pub(super) fn is_plain(name: &str) -> bool {
+pub(crate) fn is_plain(name: &str) -> bool {
     name.len() <= 63
         && name.starts_with(|first: char| first.is_ascii_alphanumeric())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))

@@ -13,52 +13,41 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use dynocap_proto::{ErrorCode, Failure, v1};
+use dynocap_proto::{ErrorCode, Failure};
 use tempfile::TempDir;
+use tonic::transport::{Channel, Endpoint};
 
 pub use self::host::Host;
-use crate::{Client, Home};
+pub(crate) use self::host::is_plain;
+use crate::Home;
 
 /// Scratch space that is this old was left by a command that was killed.
 const ABANDONED: Duration = Duration::from_secs(86_400);
 
-/// Hears how far a transfer has come.
-pub type Report<'a> = &'a (dyn Fn(v1::Progress) + Sync);
-
 /// What a client of a remote host keeps beside its connection.
 #[derive(Debug)]
 pub(crate) struct Remote {
-    host: Host,
-    home: Home,
+    pub host: Host,
+    pub home: Home,
     /// For what belongs to this host, by whichever name or address it is reached.
-    directory: PathBuf,
-}
-
-impl Client {
-    /// Connects to `host`, or without one to the home's own daemon, which this starts if need be.
-    pub async fn reach(home: &Home, host: Option<&Host>) -> Result<Self, Failure> {
-        let Some(host) = host else { return Self::connect_or_start(home).await };
-        let credential = credential::Credential::read(&host.credential)?;
-        let directory = home.path().join("fetched").join(credential.authority_id());
-        let channel = connection::connect(host.clone(), credential).await?;
-        let remote = Remote { host: host.clone(), home: home.clone(), directory };
-        Ok(Self { channel, remote: Some(remote.into()) })
-    }
-
-    /// `None` for the daemon on this machine.
-    pub fn host(&self) -> Option<&Host> {
-        self.remote.as_ref().map(|remote| &remote.host)
-    }
-
-    /// Where to put temporary files that are on their way to the daemon.
-    pub fn scratch(&self, home: &Home) -> Result<PathBuf, Failure> {
-        self.remote.as_ref().map_or_else(|| Ok(home.tmp()), |remote| remote.tmp())
-    }
+    pub directory: PathBuf,
 }
 
 impl Remote {
+    /// Connects to `host` with the HTTP/2 settings in `endpoint`.
+    pub async fn connect(
+        home: &Home,
+        host: &Host,
+        endpoint: Endpoint,
+    ) -> Result<(Self, Channel), Failure> {
+        let credential = credential::Credential::read(&host.credential)?;
+        let directory = home.path().join("fetched").join(credential.authority_id());
+        let channel = connection::connect(endpoint, host.clone(), credential).await?;
+        Ok((Self { host: host.clone(), home: home.clone(), directory }, channel))
+    }
+
     /// Not the home's own, which a local daemon empties when it starts.
-    fn tmp(&self) -> Result<PathBuf, Failure> {
+    pub fn tmp(&self) -> Result<PathBuf, Failure> {
         self.home.create()?;
         let tmp = self.directory.join("tmp");
         fs::create_dir_all(&tmp).map_err(cannot("create", &tmp))?;
@@ -72,14 +61,17 @@ impl Remote {
         Ok(tmp)
     }
 
-    fn scratch(&self) -> Result<TempDir, Failure> {
+    pub fn scratch(&self) -> Result<TempDir, Failure> {
         let tmp = self.tmp()?;
         TempDir::new_in(&tmp).map_err(cannot("create a directory in", &tmp))
     }
 }
 
 /// A failure of this machine's own files.
-fn cannot(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Failure + use<> {
+pub(crate) fn cannot(
+    action: &'static str,
+    path: &Path,
+) -> impl FnOnce(io::Error) -> Failure + use<> {
     let path = path.to_owned();
     move |cause| {
         let (code, recovery) = match cause.kind() {
@@ -90,8 +82,4 @@ fn cannot(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Failur
         };
         Failure::new(code, format!("Cannot {action} {}: {cause}.", path.display()), recovery)
     }
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    tokio::task::spawn_blocking(work).await.expect("the work does not panic")
 }
