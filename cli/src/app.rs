@@ -10,7 +10,8 @@ use dynocap_workspace::apply;
 
 use crate::commands::Command;
 use crate::context::Context;
-use crate::error::{self, Error, Result};
+use crate::error::{Error, Result};
+use crate::output::failure;
 use crate::output::warn;
 
 const STYLES: Styles = Styles::styled().literal(AnsiColor::Cyan.on_default());
@@ -51,9 +52,9 @@ pub fn main() -> ExitCode {
         .and_then(|mut matches| App::from_arg_matches_mut(&mut matches));
     let outcome = match parsed {
         Ok(app) => run(app),
-        Err(cause) => Err(error::unparsed(&cause, &arguments, has("--json"))),
+        Err(cause) => Err(failure::unparsed(&cause, &arguments, has("--json"))),
     };
-    outcome.map_or_else(|error| error.report(has("--json")), |()| ExitCode::SUCCESS)
+    outcome.map_or_else(|error| failure::report(error, has("--json")), |()| ExitCode::SUCCESS)
 }
 
 fn run(App { command, context }: App) -> Result {
@@ -65,7 +66,7 @@ fn run(App { command, context }: App) -> Result {
         .enable_all()
         .build()
         .map_err(|cause| Error::io("Cannot start", cause))?;
-    let outcome = runtime.block_on(command.run(&context));
+    let outcome = runtime.block_on(command.run(&context, App::command));
     // An interrupted command must not wait for its blocking work.
     runtime.shutdown_background();
     outcome

@@ -6,6 +6,7 @@ use dynocap_client::{Client, Home, Host};
 
 use crate::error::{Error, Result};
 use crate::output::print;
+use crate::output::progress::Progress;
 use crate::output::relay::Relay;
 
 #[derive(Clone, clap::Args)]
@@ -52,6 +53,11 @@ impl Context {
     /// Starts the daemon if need be, so check the arguments first.
     pub async fn client(&self) -> Result<Client> {
         Ok(Client::reach(&self.home()?, self.host()?.as_ref()).await?)
+    }
+
+    /// Starts a progress display in the form that the flags ask for.
+    pub fn progress(&self) -> Progress {
+        Progress::new(self.verbose, self.json)
     }
 
     /// Prints a command's result in the form that was asked for.

@@ -12,7 +12,7 @@ use tracing_subscriber::EnvFilter;
 
 use crate::error::{Error, Result};
 use crate::options::listen::ListenOptions;
-use crate::output::print;
+use crate::output::{failure, print};
 
 /// The dynocap daemon. Any `dynocap` command starts it when it is needed
 #[derive(Parser)]
@@ -38,7 +38,7 @@ pub struct Args {
 pub fn main() -> ExitCode {
     dynocap_machine::run_if_asked();
     dynocap_server::heap::use_one_arena();
-    run(Args::parse()).map_or_else(|error| error.report(false), |()| ExitCode::SUCCESS)
+    run(Args::parse()).map_or_else(|error| failure::report(error, false), |()| ExitCode::SUCCESS)
 }
 
 fn run(args: Args) -> Result {

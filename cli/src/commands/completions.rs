@@ -1,9 +1,7 @@
 //! `dynocap completions`.
 
-use clap::CommandFactory;
 use clap_complete::Shell;
 
-use crate::app::App;
 use crate::context::Context;
 use crate::error::Result;
 use crate::output::streams::Stream;
@@ -20,11 +18,11 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, context: &Context) -> Result {
+    pub fn run(self, context: &Context, mut program: clap::Command) -> Result {
         context.refuse_json("completions")?;
         // The generator panics if a write fails, as one to a closed pipe does.
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut App::command(), "dynocap", &mut script);
+        clap_complete::generate(self.shell, &mut program, "dynocap", &mut script);
         Stream::Stdout.write(&script)
     }
 }

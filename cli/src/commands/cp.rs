@@ -19,7 +19,6 @@ use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::interrupt::interruptible;
-use crate::output::progress::Progress;
 use crate::output::{count, print, warn};
 
 const CHUNK: usize = 256 << 10;
@@ -43,7 +42,7 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, context: &Context) -> Result {
-        let mut progress = Progress::new(context);
+        let mut progress = context.progress();
         progress.step(format!("Copying {}", self.source.display()));
         let left_out = match (in_sandbox(&self.source), in_sandbox(&self.destination)) {
             (None, Some(target)) => {

@@ -10,7 +10,6 @@ use super::diff::describe_ignored;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::interrupt::interruptible;
-use crate::output::progress::Progress;
 use crate::output::table::{aligned, fields};
 use crate::output::{count, done, lossy, note, safe, sandbox, time, warn};
 
@@ -59,7 +58,7 @@ pub struct Finished {
 impl Finished {
     pub async fn run(context: &Context, client: &Client, request: FinishRequest) -> Result<Self> {
         let mut events = client.finishes().finish(request).await?.into_inner();
-        let mut progress = Progress::new(context).never_silent();
+        let mut progress = context.progress().never_silent();
         let mut sensitive = Vec::new();
         let mut result = loop {
             match progress.during(events.message()).await?.ok_or_else(Error::incomplete)?.event {

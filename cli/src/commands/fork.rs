@@ -5,7 +5,6 @@ use dynocap_proto::v1::ForkSandboxRequest;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::options::{new_name, ttl};
-use crate::output::progress::Progress;
 use crate::output::sandbox::{started, started_json};
 
 /// Copy a sandbox, with its files and without its processes
@@ -28,7 +27,7 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, context: &Context) -> Result {
-        let mut progress = Progress::new(context);
+        let mut progress = context.progress();
         progress.step(format!("Copying {}", self.name));
         let ttl_seconds = self.ttl.unwrap_or_default();
         let request = ForkSandboxRequest { sandbox: self.name, name: self.new, ttl_seconds };

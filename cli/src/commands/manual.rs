@@ -27,9 +27,9 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, context: &Context) -> Result {
+    pub fn run(self, context: &Context, dynocap: clap::Command) -> Result {
         context.refuse_json("manual")?;
-        [crate::app::App::command(), crate::daemon::Args::command(), crate::dynobox::App::command()]
+        [dynocap, crate::daemon::Args::command(), crate::dynobox::App::command()]
             .into_iter()
             .try_for_each(|program| write(program, &self.directory))
             .map_err(|cause| Error::io(format!("Cannot write {}", self.directory.display()), cause))

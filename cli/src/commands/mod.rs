@@ -73,7 +73,8 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(self, context: &Context) -> Result {
+    /// `program` builds the whole command line of `dynocap`, for the commands that document it.
+    pub async fn run(self, context: &Context, program: fn() -> clap::Command) -> Result {
         match self {
             Self::Launch(args) => args.run(context).await,
             Self::Attach(args) => args.run(context).await,
@@ -107,8 +108,8 @@ impl Command {
             Self::Prune(args) => args.run(context).await,
             Self::Daemon(args) => args.run(context).await,
             Self::Host(args) => args.run(context),
-            Self::Completions(args) => args.run(context),
-            Self::Manual(args) => args.run(context),
+            Self::Completions(args) => args.run(context, program()),
+            Self::Manual(args) => args.run(context, program()),
             Self::Version(args) => args.run(context).await,
         }
     }

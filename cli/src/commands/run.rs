@@ -31,7 +31,7 @@ impl Args {
         let request = self.machine.request(self.name, context)?;
         let ttl = request.ttl_seconds;
         let client = context.client().await?;
-        let sandbox = interruptible(create(&client, request, Progress::new(context))).await?;
+        let sandbox = interruptible(create(&client, request, context.progress())).await?;
         context.print(started_json(&sandbox, Some(ttl)), || started(&sandbox))
     }
 }

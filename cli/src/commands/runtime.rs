@@ -72,8 +72,7 @@ impl Args {
                     backend,
                 };
                 let client = context.client().await?;
-                let ready =
-                    interruptible(prepare(&client, request, Progress::new(context))).await?;
+                let ready = interruptible(prepare(&client, request, context.progress())).await?;
                 context.print(to_json(&ready), || describe(&ready))
             }
             Command::Ls => list(context).await,

@@ -6,7 +6,6 @@ use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::options::network::NetworkOptions;
 use crate::options::ttl;
-use crate::output::progress::Progress;
 use crate::output::sandbox::{started, started_json};
 
 /// Resume a stopped sandbox from its disk
@@ -30,7 +29,7 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, context: &Context) -> Result {
-        let mut progress = Progress::new(context);
+        let mut progress = context.progress();
         progress.step(format!("Starting {}", self.name));
         let request = StartSandboxRequest {
             sandbox: self.name,

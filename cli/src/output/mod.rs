@@ -1,5 +1,6 @@
 //! What commands print: results on stdout, and everything else on stderr.
 
+pub mod failure;
 #[cfg(test)]
 pub mod hostile;
 pub mod progress;

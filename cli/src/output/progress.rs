@@ -13,7 +13,6 @@ use tokio::time::{Instant, sleep_until};
 use super::relay::Relay;
 use super::streams::Stream;
 use super::{note, safe, warn};
-use crate::context::Context;
 
 const QUIET_ON_TERMINAL: Duration = Duration::from_millis(150);
 const QUIET_IN_LINES: Duration = Duration::from_millis(500);
@@ -47,12 +46,12 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn new(context: &Context) -> Self {
+    pub fn new(verbose: bool, json: bool) -> Self {
         let form = match () {
             () if Relay::current().is_some() => Form::Relayed,
-            () if context.verbose => Form::Verbose,
+            () if verbose => Form::Verbose,
             () if Stream::Stderr.is_terminal() && !console::is_dumb() => Form::Bar,
-            () if context.json => Form::Silent,
+            () if json => Form::Silent,
             () => Form::Lines,
         };
         let (current, held_warnings) = Default::default();

@@ -110,7 +110,7 @@ impl Plan {
     /// A dry run prints its list, and makes no task.
     pub async fn carry_out(self, context: &Context, client: &Client) -> Result<Option<Sandbox>> {
         let Self { request, origin, dry_run, import } = self;
-        let mut progress = Progress::new(context);
+        let mut progress = context.progress();
         let is_slow = matches!(origin, Origin::Url(_)) || client.host().is_some();
         if is_slow && !dry_run {
             refuse_taken(client, &request.name).await?;

@@ -13,7 +13,7 @@ use super::{Subject, checks, signing, store};
 use crate::commands::runtime;
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::output::progress::{Progress, Steps};
+use crate::output::progress::Steps;
 
 /// Makes each repair that is still called for when its turn comes.
 pub async fn run(subject: &Subject, mut checks: Vec<Check>, context: &Context) -> Result<Report> {
@@ -162,7 +162,7 @@ impl Mechanic<'_> {
             });
             self.subject.runtimes.kernel(&report).await
         };
-        Progress::new(self.context).follow(fetch).await.map(drop).map_err(failure)
+        self.context.progress().follow(fetch).await.map(drop).map_err(failure)
     }
 
     async fn prepare(
@@ -177,7 +177,7 @@ impl Mechanic<'_> {
             backend: self.subject.backend.0.into(),
         };
         let client = self.context.client().await?;
-        let ready = runtime::prepare(&client, request, Progress::new(self.context)).await?;
+        let ready = runtime::prepare(&client, request, self.context.progress()).await?;
         let is_elsewhere = |log: &Path| ready.build_log_path != log.as_os_str().as_encoded_bytes();
         if repair.log.as_deref().is_some_and(is_elsewhere) {
             return Err(Setback::from(Error::new(

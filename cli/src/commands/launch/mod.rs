@@ -35,7 +35,6 @@ use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::interrupt::interruptible;
 use crate::options::{new_name, ttl};
-use crate::output::progress::Progress;
 use crate::output::sandbox::{label, title};
 use crate::output::{done, note};
 
@@ -154,7 +153,7 @@ impl Args {
         plan.request.wait_for_room = wishes.prompt.is_some();
 
         let (client, home) = (context.client().await?, context.home()?);
-        let notify = |step: &str| Progress::new(context).announce(step.to_owned());
+        let notify = |step: &str| context.progress().announce(step.to_owned());
         let (installed, task) = interruptible(async {
             let installed = resident.install(&client, &home, &notify).await;
             let installed = installed.map_err(|e| explained(ErrorCode::OperationFailed, e))?;

@@ -10,7 +10,6 @@ use crate::commands::{apply, diff};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::interrupt::interruptible;
-use crate::output::progress::Progress;
 use crate::output::question::{ask, confirm};
 use crate::output::sandbox::{label, title};
 use crate::output::table::aligned;
@@ -27,7 +26,7 @@ struct Paths {
 
 pub async fn run(context: &Context, client: &Client, task: &Sandbox) -> Result {
     let name = label(task);
-    let mut progress = Progress::new(context);
+    let mut progress = context.progress();
     progress.step("Looking for changes");
     let listed = interruptible(progress.during(changes(client, task))).await;
     progress.finish();
