@@ -14,7 +14,7 @@ use std::{fmt, mem};
 use serde_json::Value;
 
 use crate::process::{Signal, kill};
-use crate::{Terminal, wait_until};
+use crate::wait_until;
 
 /// Long enough for a first command, which prepares a runtime.
 const COMMAND_DEADLINE: Duration = Duration::from_secs(900);
@@ -88,11 +88,6 @@ impl Cmd {
     #[track_caller]
     pub fn json(self) -> Value {
         self.ok().json()
-    }
-
-    /// Starts it on a new pseudo-terminal of 24 rows and 80 columns.
-    pub fn on_terminal(self) -> Terminal {
-        Terminal::start(self.command)
     }
 
     #[track_caller]

@@ -9,7 +9,7 @@ use std::{env, fs, thread};
 use dynocap_client::{Client, Home, v1};
 
 use crate::places::{binary, scratch, shared_cache};
-use crate::{Cmd, Project, process};
+use crate::{Cmd, process};
 
 /// What a download needs from the real environment. Nothing else is passed on.
 const INHERITED: &[&str] = &[
@@ -157,21 +157,6 @@ impl TestEnv {
         let inspected = self.dynocap(["inspect", sandbox, "--json"]).json();
         let phase = inspected["taskPhase"].as_str().or(inspected["sandboxPhase"].as_str());
         phase.expect("a phase").to_owned()
-    }
-
-    /// A Git repository below the root, with these files in its one commit.
-    pub fn project(&self, name: &str, files: &[(&str, &str)]) -> Project<'_> {
-        let project = self.directory(name, files);
-        project.git(["init", "-q"]);
-        project.commit("Begin");
-        project
-    }
-
-    /// The same without Git.
-    pub fn directory(&self, name: &str, files: &[(&str, &str)]) -> Project<'_> {
-        let project = Project::new(self, self.root.join(name));
-        files.iter().for_each(|(path, content)| project.write(path, content));
-        project
     }
 
     /// A typed client. This starts the daemon if it is not running.

@@ -13,8 +13,25 @@ pub struct Project<'a> {
     path: PathBuf,
 }
 
+impl TestEnv {
+    /// A Git repository below the root, with these files in its one commit.
+    pub fn project(&self, name: &str, files: &[(&str, &str)]) -> Project<'_> {
+        let project = self.directory(name, files);
+        project.git(["init", "-q"]);
+        project.commit("Begin");
+        project
+    }
+
+    /// The same without Git.
+    pub fn directory(&self, name: &str, files: &[(&str, &str)]) -> Project<'_> {
+        let project = Project::new(self, self.root().join(name));
+        files.iter().for_each(|(path, content)| project.write(path, content));
+        project
+    }
+}
+
 impl<'a> Project<'a> {
-    pub(crate) fn new(env: &'a TestEnv, path: PathBuf) -> Self {
+    fn new(env: &'a TestEnv, path: PathBuf) -> Self {
         fs::create_dir_all(&path).unwrap();
         Self { env, path }
     }

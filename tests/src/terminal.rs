@@ -13,7 +13,7 @@ use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 use rustix::termios::{Winsize, tcgetattr, tcsetwinsize};
 
 use crate::process::Signal;
-use crate::{DEADLINE, Running};
+use crate::{Cmd, DEADLINE, Running};
 
 /// A program whose stdin, stdout, stderr and controlling terminal are all this one.
 pub struct Terminal {
@@ -28,9 +28,16 @@ pub struct Terminal {
     screen: vt100::Parser,
 }
 
+impl Cmd {
+    /// Starts it on a new pseudo-terminal of 24 rows and 80 columns.
+    pub fn on_terminal(self) -> Terminal {
+        Terminal::start(self.into_std())
+    }
+}
+
 impl Terminal {
     #[allow(unsafe_code)]
-    pub(crate) fn start(mut command: Command) -> Self {
+    fn start(mut command: Command) -> Self {
         let master = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
         fcntl_setfd(&master, FdFlags::CLOEXEC).unwrap();
         grantpt(&master).and_then(|()| unlockpt(&master)).unwrap();
