@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use bstr::BString;
 use dynocap_machine::{SPARE_DELAY, SPARE_LIFE};
-use dynocap_workspace::import::{Earlier, Stamps};
+use dynocap_workspace::import::{SpareLayer, Stamps};
 use tempfile::{NamedTempFile, TempDir};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -21,7 +21,7 @@ pub struct SpareImport(Mutex<Option<Order>>);
 
 struct Order {
     source: BString,
-    copy: Arc<Mutex<Option<Earlier>>>,
+    copy: Arc<Mutex<Option<SpareLayer>>>,
     _keeper: AbortOnDropHandle<()>,
 }
 
@@ -31,7 +31,7 @@ impl SpareImport {
     }
 
     /// Ends the order for this directory, and returns its copy if that is ready.
-    pub fn take(&self, source: &BString) -> Option<Earlier> {
+    pub fn take(&self, source: &BString) -> Option<SpareLayer> {
         let order = self.0.lock().unwrap().take_if(|order| order.source == *source)?;
         order.copy.lock().unwrap().take()
     }
@@ -70,10 +70,10 @@ fn hold(layer: &Path, place: &Path) -> io::Result<Option<TempDir>> {
     fs::hard_link(layer, held.path().join("layer")).map(|()| Some(held))
 }
 
-fn make(held: &TempDir, stamps: Stamps, place: &Path) -> io::Result<Earlier> {
+fn make(held: &TempDir, stamps: Stamps, place: &Path) -> io::Result<SpareLayer> {
     let layer = NamedTempFile::new_in(place)?.into_temp_path();
     fs::copy(held.path().join("layer"), &layer)?;
     // Done now, the flush of the next task has only the changes left.
     File::open(&layer)?.sync_all()?;
-    Ok(Earlier { layer, stamps })
+    Ok(SpareLayer { layer, stamps })
 }

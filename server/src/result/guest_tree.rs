@@ -34,7 +34,7 @@ pub fn export(
     let project = &record.task("export")?.project;
     let baseline = Layer::open(baseline)?;
     with_tree(record, agent, abort, |tree| {
-        export_with(Limits::STATED, budget, keep, &baseline, project, tree, into)
+        export_with(Limits::DEFAULT, budget, keep, &baseline, project, tree, into)
     })
 }
 

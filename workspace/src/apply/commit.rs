@@ -82,7 +82,7 @@ pub fn discard(journal: &Journal, target: &Target) -> io::Result<()> {
 pub fn find_edited<'a>(steps: &'a Steps, staging: &Staging<'_>) -> io::Result<Option<&'a Entry>> {
     for (index, entry) in steps.entries.iter().enumerate() {
         for slot in slots(index) {
-            match staging.look(&slot)? {
+            match staging.inspect(&slot)? {
                 Found::Nothing => {}
                 Found::Directory if staging.holds_no_file(&slot)? => {}
                 found if entry.is_old(&found) || entry.is_new(&found) => {}
@@ -97,8 +97,8 @@ fn steps(plan: &Plan, target: &Target, home: &Path) -> Result<Steps, ApplyError>
     let removals = plan.removals.keys().filter(|path| !plan.writes.contains_key(*path));
     let mut bases_size = 0;
     let entry = |path: &BString| {
-        let old = plan.removals.get(path).map(|present| present.print);
-        let new = plan.writes.get(path).map(|file| file.version.print);
+        let old = plan.removals.get(path).map(|present| present.fingerprint);
+        let new = plan.writes.get(path).map(|file| file.version.fingerprint);
         let base = new.filter(|new| old.is_some() && new.size <= MAX_MERGE_BYTES);
         let base_offset = base.map(|_| bases_size);
         bases_size += base.map_or(0, |base| base.size);
@@ -157,10 +157,12 @@ impl Transaction<'_> {
         if let Some(link) = version.link_target() {
             fs::symlinkat(link.as_slice(), staging, slot)?;
         } else {
-            staging.write(slot, spool.open(version), version.print.mode, file.predecessor)?;
+            staging.write(slot, spool.open(version), version.fingerprint.mode, file.predecessor)?;
         }
-        match staging.look(slot)? {
-            Found::File(written) if written.print.sha256 == version.print.sha256 => Ok(()),
+        match staging.inspect(slot)? {
+            Found::File(written) if written.fingerprint.sha256 == version.fingerprint.sha256 => {
+                Ok(())
+            }
             _ => Err(io::Error::other("what was written has the wrong hash")),
         }
     }

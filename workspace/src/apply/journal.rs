@@ -86,14 +86,16 @@ pub struct Entry {
 
 impl Entry {
     pub fn is_old(&self, found: &Found) -> bool {
-        matches!(found, Found::File(present) if Some(present.print) == self.old)
+        matches!(found, Found::File(present) if Some(present.fingerprint) == self.old)
     }
 
     /// The execute bit counts only where nothing else changes, because some disks do not store it.
     pub fn is_new(&self, found: &Found) -> bool {
         let (Found::File(present), Some(new)) = (found, self.new) else { return false };
-        let content = |print: Fingerprint| (print.sha256, print.mode == Mode::Symlink);
-        present.print == new || (content(present.print) == content(new) && !self.is_old(found))
+        let content =
+            |fingerprint: Fingerprint| (fingerprint.sha256, fingerprint.mode == Mode::Symlink);
+        present.fingerprint == new
+            || (content(present.fingerprint) == content(new) && !self.is_old(found))
     }
 }
 

@@ -8,16 +8,16 @@ use std::path::Path;
 
 use dynocap_layer::Layer;
 
-use crate::export::patch::Replay;
-use crate::export::result::read_records;
+use crate::export::patch::PatchReader;
+use crate::export::result::read_entries;
 use crate::export::spool::{BUFFER, Spool};
 use crate::export::{Change, Mode, PATCH_FILE, Version};
 
 pub fn changes(result: &Path, baseline: &Layer, spool: &mut Spool) -> io::Result<Vec<Change>> {
     let patch = BufReader::with_capacity(BUFFER, File::open(result.join(PATCH_FILE))?);
-    let mut replay = Replay::new(patch, baseline)?;
+    let mut reader = PatchReader::new(patch, baseline)?;
     let mut changes: Vec<Change> = Vec::new();
-    while let Some(step) = replay.step(spool)? {
+    while let Some(step) = reader.step(spool)? {
         let (old_path, before) = step.old.unzip();
         let (new_path, mode) = step.new.unzip();
         let after = mode.map(|mode| keep(spool, mode)).transpose()?;
@@ -31,8 +31,8 @@ pub fn changes(result: &Path, baseline: &Layer, spool: &mut Spool) -> io::Result
             }
         }
     }
-    let records = read_records(result)?;
-    if records.len() != changes.len() || !records.iter().zip(&changes).all(|(r, c)| r.describes(c))
+    let entries = read_entries(result)?;
+    if entries.len() != changes.len() || !entries.iter().zip(&changes).all(|(r, c)| r.describes(c))
     {
         return Err(io::Error::other("changes.patch does not match the hashes in changes.json"));
     }

@@ -8,7 +8,7 @@ use std::io::{self, Read, Write};
 use bstr::BString;
 use git2::MergeFileInput;
 
-use super::target::{Found, Present, Target, identity};
+use super::target::{ExistingFile, Found, Target, identity};
 use super::{Applied, ApplyError, Conflict, ConflictReason as Reason};
 use crate::export::patch::{MAX_TEXT_BYTES, is_text};
 use crate::export::spool::Spool;
@@ -17,7 +17,7 @@ use crate::export::{Change, Mode, Version};
 #[derive(Default)]
 pub struct Plan {
     /// Files that go away or are replaced, as they were when the plan was made.
-    pub removals: BTreeMap<BString, Present>,
+    pub removals: BTreeMap<BString, ExistingFile>,
     pub writes: BTreeMap<BString, NewFile>,
     pub outcome: Applied,
 }
@@ -25,7 +25,7 @@ pub struct Plan {
 pub struct NewFile {
     pub version: Version,
     /// The file that it succeeds, whose permissions it takes.
-    pub predecessor: Option<Present>,
+    pub predecessor: Option<ExistingFile>,
 }
 
 /// Why one change cannot be planned.
@@ -47,13 +47,13 @@ struct Planner<'a> {
     spool: &'a mut Spool,
     plan: Plan,
     /// Files for paths that the baseline lacks. Whether there is room depends on all the removals.
-    arrivals: Vec<(&'a Change, NewFile)>,
+    additions: Vec<(&'a Change, NewFile)>,
 }
 
 impl Plan {
     pub fn new(changes: &[Change], target: &Target, spool: &mut Spool) -> Result<Self, ApplyError> {
         let mut planner =
-            Planner { changes, target, spool, plan: Self::default(), arrivals: Vec::new() };
+            Planner { changes, target, spool, plan: Self::default(), additions: Vec::new() };
         let mut conflicts = Vec::new();
         let mut note = |path: &BString, result| match result {
             Ok(()) => Ok(()),
@@ -67,7 +67,7 @@ impl Plan {
             note(change.old_path(), planner.consider(change))?;
         }
         let leaving = planner.plan.removals.values().map(|it| identity(&it.stat)).collect();
-        for (change, file) in std::mem::take(&mut planner.arrivals) {
+        for (change, file) in std::mem::take(&mut planner.additions) {
             note(&change.path, planner.place(change, file, &leaving))?;
         }
         if !conflicts.is_empty() {
@@ -98,7 +98,7 @@ impl<'a> Planner<'a> {
     fn consider(&mut self, change: &'a Change) -> Result<(), Problem> {
         let Some(before) = &change.before else {
             let file = change.after.clone().map(|version| NewFile { version, predecessor: None });
-            self.arrivals.extend(file.map(|file| (change, file)));
+            self.additions.extend(file.map(|file| (change, file)));
             return Ok(());
         };
         let mut path = change.old_path();
@@ -112,7 +112,7 @@ impl<'a> Planner<'a> {
             (None, None) => return Ok(()),
             (None, Some(_)) => return Err(Problem::Conflict(Reason::Missing)),
             (Some(present), Some(after)) => (present, after),
-            (Some(present), None) if present.print.sha256 == before.print.sha256 => {
+            (Some(present), None) if present.fingerprint.sha256 == before.fingerprint.sha256 => {
                 self.plan.removals.insert(path.clone(), present);
                 return Ok(());
             }
@@ -120,16 +120,16 @@ impl<'a> Planner<'a> {
         };
         let is_moving = *path != change.path;
         let version = self.merge(path, &present, before, after)?;
-        if !is_moving && version.print == present.print {
+        if !is_moving && version.fingerprint == present.fingerprint {
             return Ok(());
         }
-        if version.print != after.print {
+        if version.fingerprint != after.fingerprint {
             self.plan.outcome.merged.push(change.path.clone());
         }
         self.plan.removals.insert(path.clone(), present);
         let file = NewFile { version, predecessor: Some(present) };
         if is_moving {
-            self.arrivals.push((change, file));
+            self.additions.push((change, file));
         } else {
             self.plan.writes.insert(path.clone(), file);
         }
@@ -137,7 +137,7 @@ impl<'a> Planner<'a> {
     }
 
     /// The file or link at `path`, if there is one.
-    fn present(&self, path: &BString) -> Result<Option<Present>, Problem> {
+    fn present(&self, path: &BString) -> Result<Option<ExistingFile>, Problem> {
         match self.target.find(path)? {
             Found::File(present) => Ok(Some(present)),
             Found::Special => Err(Problem::Conflict(Reason::Occupied)),
@@ -157,32 +157,32 @@ impl<'a> Planner<'a> {
     fn merge(
         &mut self,
         path: &BString,
-        ours: &Present,
+        ours: &ExistingFile,
         base: &Version,
         theirs: &Version,
     ) -> Result<Version, Problem> {
-        let prints = [ours.print, base.print, theirs.print];
-        if ours.print == base.print || ours.print == theirs.print {
+        let fingerprints = [ours.fingerprint, base.fingerprint, theirs.fingerprint];
+        if ours.fingerprint == base.fingerprint || ours.fingerprint == theirs.fingerprint {
             return Ok(theirs.clone());
-        } else if prints.iter().any(|print| print.mode == Mode::Symlink) {
+        } else if fingerprints.iter().any(|fingerprint| fingerprint.mode == Mode::Symlink) {
             return Err(Problem::Conflict(Reason::Unmergeable));
         }
-        let is_mode_kept = theirs.print.mode == base.print.mode;
-        let mode = if is_mode_kept { ours.print.mode } else { theirs.print.mode };
-        if [base.print.sha256, theirs.print.sha256].contains(&ours.print.sha256) {
+        let is_mode_kept = theirs.fingerprint.mode == base.fingerprint.mode;
+        let mode = if is_mode_kept { ours.fingerprint.mode } else { theirs.fingerprint.mode };
+        if [base.fingerprint.sha256, theirs.fingerprint.sha256].contains(&ours.fingerprint.sha256) {
             let mut version = theirs.clone();
-            version.print.mode = mode;
+            version.fingerprint.mode = mode;
             return Ok(version);
         }
-        if theirs.print.sha256 == base.print.sha256 {
+        if theirs.fingerprint.sha256 == base.fingerprint.sha256 {
             io::copy(&mut self.target.open_file(path)?, self.spool)?;
             return Ok(self.spool.keep(mode));
         }
-        if prints.iter().any(|print| print.size > MAX_TEXT_BYTES) {
+        if fingerprints.iter().any(|fingerprint| fingerprint.size > MAX_TEXT_BYTES) {
             return Err(Problem::Conflict(Reason::Unmergeable));
         }
         let mut our_text = Vec::new();
-        self.target.open_file(path)?.take(ours.print.size).read_to_end(&mut our_text)?;
+        self.target.open_file(path)?.take(ours.fingerprint.size).read_to_end(&mut our_text)?;
         let texts = [self.spool.load(base)?, our_text, self.spool.load(theirs)?];
         if !texts.iter().all(|text| is_text(text)) {
             return Err(Problem::Conflict(Reason::Unmergeable));
@@ -202,7 +202,9 @@ impl<'a> Planner<'a> {
         match self.target.find(&change.path)? {
             Found::Nothing => {}
             Found::File(present) if leaving.contains(&identity(&present.stat)) => {}
-            Found::File(present) if present.print == file.version.print => return Ok(()),
+            Found::File(present) if present.fingerprint == file.version.fingerprint => {
+                return Ok(());
+            }
             Found::Directory if self.target.holds_only(&change.path, &is_removed)? => {}
             Found::Below { obstacle, .. } if is_removed(&obstacle) => {}
             Found::Below { .. } => return Err(Problem::Conflict(Reason::BelowNonDirectory)),

@@ -11,7 +11,7 @@ use std::os::unix::fs::FileExt;
 use rustix::fs::{self, AtFlags, OFlags, RenameFlags, Stat};
 use rustix::io::Errno;
 
-use super::target::{self, Found, Present, Target};
+use super::target::{self, ExistingFile, Found, Target};
 use super::{crash_point, flush};
 use crate::export::{Mode, spool};
 use crate::names;
@@ -92,15 +92,15 @@ impl<'a> Staging<'a> {
         name: &str,
         content: impl Read,
         mode: Mode,
-        predecessor: Option<Present>,
+        predecessor: Option<ExistingFile>,
     ) -> io::Result<File> {
         crash_point();
         let mut out = self.create_file(name, mode)?;
         spool::copy(content, &mut out)?;
-        if let Some(old) = predecessor.filter(|old| old.print.mode != Mode::Symlink) {
+        if let Some(old) = predecessor.filter(|old| old.fingerprint.mode != Mode::Symlink) {
             let kept = old.stat.st_mode & 0o777;
             let mode = match mode {
-                mode if mode == old.print.mode => kept,
+                mode if mode == old.fingerprint.mode => kept,
                 // Executable for those who may read it.
                 Mode::Executable => kept | 0o100 | (kept & 0o044) >> 2,
                 _ => kept & 0o666,
@@ -122,8 +122,8 @@ impl<'a> Staging<'a> {
         Ok(content)
     }
 
-    pub fn look(&self, slot: &str) -> io::Result<Found> {
-        target::look(self, slot.as_bytes())
+    pub fn inspect(&self, slot: &str) -> io::Result<Found> {
+        target::inspect(self, slot.as_bytes())
     }
 
     pub fn stat(&self, slot: &str) -> io::Result<Option<Stat>> {

@@ -9,7 +9,7 @@ use bstr::{BString, ByteSlice};
 use rustix::fs::{self, AtFlags, FileType, OFlags, Stat};
 use rustix::io::Errno;
 
-use crate::export::spool::{self, Tally};
+use crate::export::spool::{self, Fingerprinter};
 use crate::export::{Fingerprint, Mode};
 use crate::names;
 
@@ -27,15 +27,15 @@ pub enum Found {
         is_link: bool,
     },
     Directory,
-    File(Present),
+    File(ExistingFile),
     /// A socket, FIFO or device.
     Special,
 }
 
 /// A file or a link, as it was when it was looked at.
 #[derive(Clone, Copy)]
-pub struct Present {
-    pub print: Fingerprint,
+pub struct ExistingFile {
+    pub fingerprint: Fingerprint,
     pub stat: Stat,
 }
 
@@ -73,21 +73,21 @@ pub fn open_file(parent: impl AsFd, name: &[u8]) -> io::Result<File> {
 }
 
 /// Hashes the entry `name` of `parent`.
-pub fn look(parent: impl AsFd, name: &[u8]) -> io::Result<Found> {
+pub fn inspect(parent: impl AsFd, name: &[u8]) -> io::Result<Found> {
     let Some(stat) = stat(&parent, name)? else { return Ok(Found::Nothing) };
-    let print = match kind(&stat) {
+    let fingerprint = match kind(&stat) {
         FileType::Directory => return Ok(Found::Directory),
         FileType::Symlink => {
             Fingerprint::of(Mode::Symlink, fs::readlinkat(parent, name, Vec::new())?.as_bytes())
         }
         FileType::RegularFile => {
-            let mut content = Tally::default();
+            let mut content = Fingerprinter::default();
             spool::copy(open_file(parent, name)?, &mut content)?;
             content.fingerprint(Mode::of_file(stat.st_mode & 0o100 != 0))
         }
         _ => return Ok(Found::Special),
     };
-    Ok(Found::File(Present { print, stat }))
+    Ok(Found::File(ExistingFile { fingerprint, stat }))
 }
 
 impl Target {
@@ -152,7 +152,7 @@ impl Target {
                 }
             };
         }
-        look(parent, names::split(path).1)
+        inspect(parent, names::split(path).1)
     }
 
     pub fn open_file(&self, path: &[u8]) -> io::Result<File> {

@@ -13,7 +13,7 @@ use rustix::fs;
 use super::journal::{Entry, Journal, State, Steps};
 use super::plan::merge_text;
 use super::staging::{Staging, slots};
-use super::target::{self, Found, Present};
+use super::target::{self, ExistingFile, Found};
 use super::{crash_point, flush};
 use crate::export::patch::is_text;
 use crate::export::{Fingerprint, Mode};
@@ -126,7 +126,9 @@ impl Undo<'_> {
         let current = staging.target.find(path)?;
         match (&current, &displaced) {
             (Found::Nothing, _) => staging.put(slots[0], path)?,
-            (Found::File(a), Found::File(b)) if a.print == b.print => staging.delete(slots[0])?,
+            (Found::File(a), Found::File(b)) if a.fingerprint == b.fingerprint => {
+                staging.delete(slots[0])?
+            }
             (Found::Directory, Found::Directory) if staging.holds_no_file(slots[0])? => {
                 // The user has made the directory again, so this one goes with the staging directory.
                 fs::renameat(staging, slots[0], staging, format!("{}.unused", slots[0]))?;
@@ -151,37 +153,42 @@ impl Undo<'_> {
 
     /// What is in `slot`, unless the apply wrote it.
     fn users_file(&self, slot: &str) -> io::Result<Option<Found>> {
-        let found = self.staging.look(slot)?;
+        let found = self.staging.inspect(slot)?;
         Ok(Some(found)
             .filter(|found| !matches!(found, Found::Nothing) && !self.entry.is_new(found)))
     }
 
     /// The earlier file with the edits that `saved` made to the new one.
-    fn merge(&self, saved: &Present, slot: &str, earlier: &Present) -> io::Result<Option<Vec<u8>>> {
+    fn merge(
+        &self,
+        saved: &ExistingFile,
+        slot: &str,
+        earlier: &ExistingFile,
+    ) -> io::Result<Option<Vec<u8>>> {
         let (entry, staging) = (self.entry, self.staging);
         let Some((new, offset)) = entry.new.zip(entry.base_offset) else { return Ok(None) };
         let fits = |it: &Fingerprint| it.mode != Mode::Symlink && it.size <= MAX_MERGE_BYTES;
-        if ![new, saved.print, earlier.print].iter().all(fits) {
+        if ![new, saved.fingerprint, earlier.fingerprint].iter().all(fits) {
             return Ok(None);
         }
         let base = staging.merge_base(offset, new.size)?;
         let ours = read(staging.target.open_file(&entry.path)?)?;
         let theirs = read(staging.open_file(slot)?)?;
-        let texts = [(&base, new), (&ours, saved.print), (&theirs, earlier.print)];
-        let is_intact = |(text, print): &(&Vec<u8>, Fingerprint)| {
-            is_text(text) && Fingerprint::of(print.mode, text) == *print
+        let texts = [(&base, new), (&ours, saved.fingerprint), (&theirs, earlier.fingerprint)];
+        let is_intact = |(text, fingerprint): &(&Vec<u8>, Fingerprint)| {
+            is_text(text) && Fingerprint::of(fingerprint.mode, text) == *fingerprint
         };
         if !texts.iter().all(is_intact) {
             return Ok(None);
         }
-        let is_original = |present: &Present| Some(present.print) == entry.old;
+        let is_original = |present: &ExistingFile| Some(present.fingerprint) == entry.old;
         let merged = merge_text([&base, &ours, &theirs])?;
-        let merged = merged.or_else(|| carry_appended(&base, &ours, &theirs, is_original(earlier)));
+        let merged = merged.or_else(|| merge_appended(&base, &ours, &theirs, is_original(earlier)));
         if merged.is_some() || is_original(earlier) {
             return Ok(merged);
         }
         // The slot has the appended lines if the two files have changed places already.
-        Ok(carry_appended(&base, &theirs, &ours, is_original(saved)))
+        Ok(merge_appended(&base, &theirs, &ours, is_original(saved)))
     }
 
     /// The merged text replaces the earlier file in its slot first, so that a crash at any point
@@ -190,16 +197,16 @@ impl Undo<'_> {
         &self,
         merged: &[u8],
         slots: [&str; 2],
-        saved: &Present,
-        earlier: &Present,
+        saved: &ExistingFile,
+        earlier: &ExistingFile,
     ) -> io::Result<()> {
         let (staging, path) = (self.staging, &self.entry.path);
-        flush::one(staging.write("merged", merged, earlier.print.mode, Some(*earlier))?)?;
+        flush::one(staging.write("merged", merged, earlier.fingerprint.mode, Some(*earlier))?)?;
         fs::renameat(staging, "merged", staging, slots[0])?;
         let slot = staging.swap(slots, path)?;
         staging.flush_moves([path.as_slice()].into_iter())?;
-        match staging.look(slot)? {
-            Found::File(moved) if moved.print == saved.print => staging.delete(slot),
+        match staging.inspect(slot)? {
+            Found::File(moved) if moved.fingerprint == saved.fingerprint => staging.delete(slot),
             _ => Ok(()),
         }
     }
@@ -231,7 +238,7 @@ fn read(file: impl Read) -> io::Result<Vec<u8>> {
 
 /// Adds to `theirs` the lines that `ours` appended to `base`. A three-way merge refuses those lines
 /// if the apply changed the last line.
-fn carry_appended(base: &[u8], ours: &[u8], theirs: &[u8], is_original: bool) -> Option<Vec<u8>> {
+fn merge_appended(base: &[u8], ours: &[u8], theirs: &[u8], is_original: bool) -> Option<Vec<u8>> {
     let appended = ours.strip_prefix(base)?;
     let is_whole_lines = |text: &[u8]| text.is_empty() || text.ends_with(b"\n");
     // If the apply only cut lines off the end, what looks appended may be those lines, edited.

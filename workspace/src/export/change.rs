@@ -81,7 +81,7 @@ impl Fingerprint {
 /// A file or a link on one side of a change.
 #[derive(Clone, Debug)]
 pub struct Version {
-    pub print: Fingerprint,
+    pub fingerprint: Fingerprint,
     pub(crate) location: Location,
     /// Whether content that the guest sent starts as a compiled program does.
     pub(crate) is_compiled: bool,
@@ -102,9 +102,9 @@ impl Version {
             EntryKind::Symlink { target } => Some(Self::link(target)),
             EntryKind::File { size, sha256 } => {
                 let mode = Mode::of_file(entry.meta.mode & 0o100 != 0);
-                let print = Fingerprint { mode, size, sha256 };
+                let fingerprint = Fingerprint { mode, size, sha256 };
                 Some(Self {
-                    print,
+                    fingerprint,
                     location: Location::Baseline(Box::new(entry)),
                     is_compiled: false,
                 })
@@ -113,8 +113,8 @@ impl Version {
     }
 
     pub(crate) fn link(target: BString) -> Self {
-        let print = Fingerprint::of(Mode::Symlink, &target);
-        Self { print, location: Location::Link { target }, is_compiled: false }
+        let fingerprint = Fingerprint::of(Mode::Symlink, &target);
+        Self { fingerprint, location: Location::Link { target }, is_compiled: false }
     }
 
     pub fn link_target(&self) -> Option<&BString> {

@@ -116,13 +116,13 @@ fn stored_forms(
     let filtered = filtered_paths(baseline)?;
     let (mut stored, mut blobs) = (HashSet::new(), Vec::new());
     for Change { path, before, after, .. } in changes {
-        let is_file = |version: &&Version| version.print.mode != Mode::Symlink;
+        let is_file = |version: &&Version| version.fingerprint.mode != Mode::Symlink;
         let (Some(before), Some(after)) =
             (before.as_ref().filter(is_file), after.as_ref().filter(is_file))
         else {
             continue;
         };
-        if after.print.size == 0 || after.print.sha256 == before.print.sha256 {
+        if after.fingerprint.size == 0 || after.fingerprint.sha256 == before.fingerprint.sha256 {
             continue;
         }
         if has_stored_form_header(after, spool)? {
@@ -130,7 +130,7 @@ fn stored_forms(
                 stored.insert(path.clone());
             }
         } else if filtered.contains(path) {
-            let mut hasher = format.blob_hasher(after.print.size);
+            let mut hasher = format.blob_hasher(after.fingerprint.size);
             io::copy(&mut spool.open(after), &mut hasher)?;
             blobs.push((path, hasher.finish()));
         }

@@ -26,7 +26,7 @@ pub fn collect_lfs_objects(
     budget: &Budget,
     result: &Path,
 ) -> Result<(), ExportError> {
-    let mut guest = Receiver::new(tree, Limits::STATED);
+    let mut guest = Receiver::new(tree, Limits::DEFAULT);
     let mut directories = vec![BString::from(".git/lfs/objects")];
     let (mut paths, mut sizes) = (Vec::new(), Vec::new());
     // The objects lie below two levels of directories.

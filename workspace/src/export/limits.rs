@@ -24,7 +24,7 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub const STATED: Self = Self {
+    pub const DEFAULT: Self = Self {
         entries: 1_000_000,
         depth: 256,
         name_bytes: 128 << 20,
@@ -37,13 +37,13 @@ impl Limits {
 }
 
 /// A running total with a limit.
-pub(super) struct Meter {
+pub(super) struct LimitedCounter {
     used: u64,
     limit: u64,
     unit: &'static str,
 }
 
-impl Meter {
+impl LimitedCounter {
     pub fn new(limit: u64, unit: &'static str) -> Self {
         Self { used: 0, limit, unit }
     }

@@ -70,7 +70,7 @@ pub fn export(
     tree: &mut dyn EditedTree,
     into: &Path,
 ) -> Result<Export, ExportError> {
-    export_with(Limits::STATED, Budget::default(), &Keep::default(), baseline, project, tree, into)
+    export_with(Limits::DEFAULT, Budget::default(), &Keep::default(), baseline, project, tree, into)
 }
 
 /// Like [`export`], within the given limits and budget, and with the ignored paths that `keep` selects.
@@ -144,7 +144,7 @@ impl Export {
 
     /// Writes `changes.json`, `files/` and `review.txt` beside the patch.
     pub fn write_result(&self) -> Result<(), ExportError> {
-        result::write_records(&self.changes, self.budget(), &self.directory)?;
+        result::write_entries(&self.changes, self.budget(), &self.directory)?;
         let unstored =
             result::write_files(&self.changes, &self.spool, &self.directory.join("files"))?;
         self.left_out.write_files(&self.spool, &self.directory)?;

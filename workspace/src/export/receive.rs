@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bstr::BString;
 
-use super::limits::{Limits, Meter, at_most, batches};
+use super::limits::{LimitedCounter, Limits, at_most, batches};
 use super::{Chunk, EditedTree, ExportError, Listed, ListedKind, Refusal};
 use crate::names::{self, MAX_PATH};
 
@@ -18,10 +18,10 @@ pub struct Directory {
 pub struct Receiver<'a> {
     tree: &'a mut dyn EditedTree,
     limits: Limits,
-    entries: Meter,
-    name_bytes: Meter,
-    listed_bytes: Meter,
-    growth_bytes: Meter,
+    entries: LimitedCounter,
+    name_bytes: LimitedCounter,
+    listed_bytes: LimitedCounter,
+    growth_bytes: LimitedCounter,
     tracked: Option<BTreeSet<BString>>,
 }
 
@@ -30,10 +30,10 @@ impl<'a> Receiver<'a> {
         Self {
             tree,
             limits,
-            entries: Meter::new(limits.entries, "entries"),
-            name_bytes: Meter::new(limits.name_bytes, "bytes of paths and link targets"),
-            listed_bytes: Meter::new(limits.total_bytes, "bytes of content"),
-            growth_bytes: Meter::new(limits.growth_bytes, "bytes beyond the listed sizes"),
+            entries: LimitedCounter::new(limits.entries, "entries"),
+            name_bytes: LimitedCounter::new(limits.name_bytes, "bytes of paths and link targets"),
+            listed_bytes: LimitedCounter::new(limits.total_bytes, "bytes of content"),
+            growth_bytes: LimitedCounter::new(limits.growth_bytes, "bytes beyond the listed sizes"),
             tracked: None,
         }
     }

@@ -33,8 +33,9 @@ pub fn pair(mut changes: Vec<Change>, spool: &Spool) -> io::Result<Vec<Change>> 
 /// Empty files are all alike, and `git apply` loses track of a renamed link when it checks that
 /// no path leads through one.
 fn candidate<'a>(side: &'a Option<Version>, other: &Option<Version>) -> Option<&'a Version> {
-    side.as_ref()
-        .filter(|file| other.is_none() && file.print.size > 0 && file.print.mode != Mode::Symlink)
+    side.as_ref().filter(|file| {
+        other.is_none() && file.fingerprint.size > 0 && file.fingerprint.mode != Mode::Symlink
+    })
 }
 
 fn deleted(change: &Change) -> Option<&Version> {
@@ -54,13 +55,16 @@ fn pair_identical(changes: &mut [Change], key: fn(&[u8]) -> &[u8]) {
     let mut sources: HashMap<_, VecDeque<usize>> = HashMap::new();
     for (index, change) in changes.iter().enumerate() {
         if let Some(old) = deleted(change) {
-            sources.entry((old.print.sha256.0, key(&change.path))).or_default().push_back(index);
+            sources
+                .entry((old.fingerprint.sha256.0, key(&change.path)))
+                .or_default()
+                .push_back(index);
         }
     }
     let mut pairs = Vec::new();
     for (to, change) in changes.iter().enumerate() {
-        let same =
-            added(change).and_then(|new| sources.get_mut(&(new.print.sha256.0, key(&change.path))));
+        let same = added(change)
+            .and_then(|new| sources.get_mut(&(new.fingerprint.sha256.0, key(&change.path))));
         pairs.extend(same.and_then(VecDeque::pop_front).map(|from| (from, to)));
     }
     for (from, to) in pairs {
@@ -91,7 +95,7 @@ fn pair_similar(changes: &mut [Change], spool: &Spool) -> io::Result<()> {
         for &from in new.sketch().filter_map(|line| files_by_line.get(&line)).flatten() {
             // A file twice as large cannot resemble it, and reading that for each small file would
             // make the work quadratic.
-            if deleted(&changes[from]).is_some_and(|old| old.print.size <= 2 * new_size) {
+            if deleted(&changes[from]).is_some_and(|old| old.fingerprint.size <= 2 * new_size) {
                 *votes.entry(from).or_default() += 1;
             }
         }
@@ -113,7 +117,7 @@ impl Lines {
     /// Empty for anything but a text file of moderate size.
     fn of(file: Option<&Version>, spool: &Spool) -> io::Result<Self> {
         let mut lines = Self::default();
-        let Some(file) = file.filter(|file| file.print.size <= MAX_COMPARED_BYTES) else {
+        let Some(file) = file.filter(|file| file.fingerprint.size <= MAX_COMPARED_BYTES) else {
             return Ok(lines);
         };
         let content = spool.load(file)?;

@@ -16,14 +16,14 @@ use super::{Budget, Change, ChangedPath, ExportError, Mode, SensitivePath, Versi
 use crate::names;
 use crate::unpack::git;
 
-const RECORDS_FILE: &str = "changes.json";
+const CHANGES_FILE: &str = "changes.json";
 const BLOCK: u64 = 4096;
 
 /// One element of `changes.json`. JSON cannot hold a name that is not UTF-8, so such a name is
 /// there twice: with replacement characters, and exactly, in hexadecimal.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Record {
+pub struct ChangeEntry {
     path: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     path_hex: Option<String>,
@@ -44,15 +44,15 @@ pub struct Record {
     sensitive: Option<String>,
 }
 
-impl Record {
+impl ChangeEntry {
     fn of(change: &Change) -> Self {
         let exact = |path: &BString| (!path.is_utf8()).then(|| hex::encode(path));
         let hash = |file: &Version| match file.link_target() {
             Some(target) => format!("link:{target}"),
-            None => file.print.sha256.hex(),
+            None => file.fingerprint.sha256.hex(),
         };
         let after = change.after.as_ref();
-        let mode = after.map(|new| new.print.mode).filter(|mode| *mode != Mode::Symlink);
+        let mode = after.map(|new| new.fingerprint.mode).filter(|mode| *mode != Mode::Symlink);
         Self {
             path: change.path.to_string(),
             path_hex: exact(&change.path),
@@ -79,28 +79,31 @@ impl Record {
             ["added", "modified", "deleted", "renamed"].into_iter().find(|k| *k == self.kind);
         let parsed =
             path.zip(kind).map(|(path, kind)| ChangedPath { path: path.into(), kind, sensitive });
-        parsed.ok_or_else(|| io::Error::other(format!("{RECORDS_FILE} is damaged")))
+        parsed.ok_or_else(|| io::Error::other(format!("{CHANGES_FILE} is damaged")))
     }
 }
 
-pub fn write_records(changes: &[Change], budget: &Budget, directory: &Path) -> io::Result<()> {
-    let mut out = BufWriter::new(budget.meter(File::create_new(directory.join(RECORDS_FILE))?));
-    let records = changes.iter().map(|change| Record {
+pub fn write_entries(changes: &[Change], budget: &Budget, directory: &Path) -> io::Result<()> {
+    let mut out = BufWriter::new(budget.meter(File::create_new(directory.join(CHANGES_FILE))?));
+    let entries = changes.iter().map(|change| ChangeEntry {
         sensitive: sensitive::reason(change).map(str::to_owned),
-        ..Record::of(change)
+        ..ChangeEntry::of(change)
     });
-    serde::Serializer::collect_seq(&mut serde_json::Serializer::pretty(&mut out), records)?;
+    serde::Serializer::collect_seq(&mut serde_json::Serializer::pretty(&mut out), entries)?;
     writeln!(out)?;
     out.flush()
 }
 
-pub fn read_records(directory: &Path) -> io::Result<Vec<Record>> {
-    Ok(serde_json::from_reader(BufReader::new(File::open(directory.join(RECORDS_FILE))?))?)
+pub fn read_entries(directory: &Path) -> io::Result<Vec<ChangeEntry>> {
+    Ok(serde_json::from_reader(BufReader::new(File::open(directory.join(CHANGES_FILE))?))?)
 }
 
 /// The changed paths of a published result.
 pub fn read_changed(result: &Path) -> Result<Vec<ChangedPath>, ExportError> {
-    Ok(read_records(result)?.into_iter().map(Record::into_changed).collect::<io::Result<_>>()?)
+    Ok(read_entries(result)?
+        .into_iter()
+        .map(ChangeEntry::into_changed)
+        .collect::<io::Result<_>>()?)
 }
 
 /// The sensitive paths of a published result.
@@ -114,11 +117,11 @@ pub fn read_sensitive(result: &Path) -> Result<Vec<SensitivePath>, ExportError> 
 
 /// The imported paths that a published result changes, moves or deletes.
 pub fn read_replaced(result: &Path) -> Result<Vec<BString>, ExportError> {
-    let records = read_records(result)?.into_iter().filter(|it| it.before_sha256.is_some());
-    let paths = records.map(|record| {
-        let (text, exact) = match record.from {
-            Some(from) => (from, record.from_hex),
-            None => (record.path, record.path_hex),
+    let entries = read_entries(result)?.into_iter().filter(|it| it.before_sha256.is_some());
+    let paths = entries.map(|entry| {
+        let (text, exact) = match entry.from {
+            Some(from) => (from, entry.from_hex),
+            None => (entry.path, entry.path_hex),
         };
         exact.map_or(Ok(text.into_bytes()), hex::decode).map(BString::from)
     });
@@ -146,10 +149,10 @@ pub fn write_files<'a>(
         let parent = root.join(OsStr::from_bytes(names::split(&change.path).0));
         // The file takes whole blocks, and each new directory takes one.
         let new_directories = parent.ancestors().take_while(|path| !path.exists()).count() as u64;
-        spool.budget.spend((new.print.size / BLOCK + 1 + new_directories) * BLOCK)?;
+        spool.budget.spend((new.fingerprint.size / BLOCK + 1 + new_directories) * BLOCK)?;
         let created = fs::create_dir_all(parent);
         let mut options = File::options();
-        options.write(true).create_new(true).mode(new.print.mode.permissions());
+        options.write(true).create_new(true).mode(new.fingerprint.mode.permissions());
         match created.and_then(|()| options.open(root.join(OsStr::from_bytes(&change.path)))) {
             Ok(mut file) => drop(spool::copy(spool.open(new), &mut file)?),
             Err(error) => match Errno::from_io_error(&error) {

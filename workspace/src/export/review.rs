@@ -15,7 +15,7 @@ pub fn write(export: &Export, unstored: &[&BString]) -> io::Result<()> {
     let sensitive = export.sensitive();
     writeln!(out, "Sensitive paths: {}", sensitive.len())?;
     for flagged in sensitive {
-        writeln!(out, "  {:8}  {}: {}", flagged.kind, Visible(&flagged.path), flagged.reason)?;
+        writeln!(out, "  {:8}  {}: {}", flagged.kind, Escaped(&flagged.path), flagged.reason)?;
     }
     writeln!(out, "\nChanges: {}", export.changes.len())?;
     for change in &export.changes {
@@ -23,7 +23,7 @@ pub fn write(export: &Export, unstored: &[&BString]) -> io::Result<()> {
     }
     if !export.ignored.is_empty() {
         writeln!(out, "\nNew paths left out because Git ignores them: {}", export.ignored.len())?;
-        export.ignored.iter().try_for_each(|path| writeln!(out, "  {}", Visible(path)))?;
+        export.ignored.iter().try_for_each(|path| writeln!(out, "  {}", Escaped(path)))?;
     }
     for (reason, changes) in export.left_out.groups() {
         writeln!(out, "\nIn left-out/ and not in the patch, as they {reason}:")?;
@@ -32,21 +32,21 @@ pub fn write(export: &Export, unstored: &[&BString]) -> io::Result<()> {
     if !unstored.is_empty() {
         let why = "this disk cannot hold their names, or they would make a repository";
         writeln!(out, "\nIn the patch but not in files/, as {why}:")?;
-        unstored.iter().try_for_each(|path| writeln!(out, "  {}", Visible(path)))?;
+        unstored.iter().try_for_each(|path| writeln!(out, "  {}", Escaped(path)))?;
     }
     write_hunks(BufReader::new(File::open(export.patch_path())?), &mut out)?;
     out.flush()
 }
 
 fn write_summary(change: &Change, out: &mut impl Write) -> io::Result<()> {
-    let describe = |file: &Version| match (file.link_target(), file.print.mode) {
-        (Some(target), _) => format!("link to {}", Visible(target)),
-        (_, Mode::Executable) => format!("{} bytes, executable", file.print.size),
-        _ => format!("{} bytes", file.print.size),
+    let describe = |file: &Version| match (file.link_target(), file.fingerprint.mode) {
+        (Some(target), _) => format!("link to {}", Escaped(target)),
+        (_, Mode::Executable) => format!("{} bytes, executable", file.fingerprint.size),
+        _ => format!("{} bytes", file.fingerprint.size),
     };
-    let from = change.from.as_ref().map(|from| format!("{} -> ", Visible(from)));
+    let from = change.from.as_ref().map(|from| format!("{} -> ", Escaped(from)));
     let sides: Vec<_> = change.before.iter().chain(&change.after).map(describe).collect();
-    let (kind, from, path) = (change.kind(), from.unwrap_or_default(), Visible(&change.path));
+    let (kind, from, path) = (change.kind(), from.unwrap_or_default(), Escaped(&change.path));
     writeln!(out, "  {kind:8}  {from}{path} ({})", sides.join(" -> "))
 }
 
@@ -64,7 +64,7 @@ fn write_hunks(mut patch: impl BufRead, out: &mut impl Write) -> io::Result<()> 
             writeln!(out, "(binary content)")?;
         }
         if !in_binary {
-            writeln!(out, "{}", Visible(&line))?;
+            writeln!(out, "{}", Escaped(&line))?;
         }
         line.clear();
     }
@@ -72,9 +72,9 @@ fn write_hunks(mut patch: impl BufRead, out: &mut impl Write) -> io::Result<()> 
 }
 
 /// Shows control characters, invisible ones and stray bytes as escapes.
-struct Visible<'a>(&'a [u8]);
+struct Escaped<'a>(&'a [u8]);
 
-impl fmt::Display for Visible<'_> {
+impl fmt::Display for Escaped<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for chunk in self.0.utf8_chunks() {
             let mut rest = chunk.valid();

@@ -171,7 +171,7 @@ impl SensitivePath {
 
 pub(super) fn reason(change: &Change) -> Option<&'static str> {
     let [before, after] =
-        [&change.before, &change.after].map(|side| side.as_ref().map(|file| file.print.mode));
+        [&change.before, &change.after].map(|side| side.as_ref().map(|file| file.fingerprint.mode));
     by_path(&change.path).or_else(|| by_path(change.from.as_ref()?)).or_else(|| {
         if [before, after].contains(&Some(Mode::Symlink)) {
             Some("A symlink can point outside the project")

@@ -21,7 +21,7 @@ pub struct Spool {
     file: File,
     /// Where the file being written begins.
     start: u64,
-    tally: Tally,
+    fingerprinter: Fingerprinter,
     /// The first bytes of the file being written.
     head: Vec<u8>,
     /// Pays for the spool, and for all that is written from it.
@@ -33,28 +33,36 @@ pub struct Spool {
 impl Spool {
     pub fn create(baseline: &Layer, directory: &Path) -> io::Result<Self> {
         let file = tempfile::tempfile_in(directory)?;
-        let (tally, head, budget) = Default::default();
-        Ok(Self { baseline: baseline.clone(), file, start: 0, tally, head, budget, length: 0 })
+        let (fingerprinter, head, budget) = Default::default();
+        Ok(Self {
+            baseline: baseline.clone(),
+            file,
+            start: 0,
+            fingerprinter,
+            head,
+            budget,
+            length: 0,
+        })
     }
 
     /// The fingerprint of the file being written.
     pub fn pending(&self, mode: Mode) -> Fingerprint {
-        self.tally.fingerprint(mode)
+        self.fingerprinter.fingerprint(mode)
     }
 
     /// Ends the file being written.
     pub fn keep(&mut self, mode: Mode) -> Version {
-        let print = self.pending(mode);
+        let fingerprint = self.pending(mode);
         let location = Location::Spool { offset: self.start };
-        self.start += print.size;
+        self.start += fingerprint.size;
         let is_compiled = is_compiled(&self.head);
         self.discard();
-        Version { print, location, is_compiled }
+        Version { fingerprint, location, is_compiled }
     }
 
     /// Forgets the file being written. The next one takes its space.
     pub fn discard(&mut self) {
-        self.tally = Tally::default();
+        self.fingerprinter = Fingerprinter::default();
         self.head.clear();
     }
 
@@ -63,14 +71,14 @@ impl Spool {
             Location::Baseline(entry) => Box::new(self.baseline.read(entry)),
             Location::Link { target } => Box::new(target.as_slice()),
             &Location::Spool { offset } => {
-                Box::new(ReadAt { file: &self.file, offset }.take(version.print.size))
+                Box::new(ReadAt { file: &self.file, offset }.take(version.fingerprint.size))
             }
         }
     }
 
     /// The whole content. The caller has checked its size.
     pub fn load(&self, version: &Version) -> io::Result<Vec<u8>> {
-        let mut content = Vec::with_capacity(version.print.size as usize);
+        let mut content = Vec::with_capacity(version.fingerprint.size as usize);
         self.open(version).read_to_end(&mut content)?;
         Ok(content)
     }
@@ -79,12 +87,12 @@ impl Spool {
 impl Write for Spool {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
         self.head.extend(data.iter().take(HEAD_BYTES - self.head.len()));
-        let offset = self.start + self.tally.size;
+        let offset = self.start + self.fingerprinter.size;
         let growth = (offset + data.len() as u64).saturating_sub(self.length);
         self.budget.spend(growth)?;
         self.length += growth;
         self.file.write_all_at(data, offset)?;
-        self.tally.write(data)
+        self.fingerprinter.write(data)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -107,18 +115,18 @@ impl Read for ReadAt<'_> {
 
 /// Counts and hashes what is written to it.
 #[derive(Default)]
-pub struct Tally {
+pub struct Fingerprinter {
     size: u64,
     hasher: Sha256,
 }
 
-impl Tally {
+impl Fingerprinter {
     pub fn fingerprint(&self, mode: Mode) -> Fingerprint {
         Fingerprint { mode, size: self.size, sha256: Digest(self.hasher.clone().finalize().into()) }
     }
 }
 
-impl Write for Tally {
+impl Write for Fingerprinter {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
         self.size += data.len() as u64;
         self.hasher.update(data);

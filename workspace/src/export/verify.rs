@@ -6,8 +6,8 @@ use std::io::{self, BufRead};
 use bstr::{BStr, BString};
 use dynocap_layer::{EntryKind, Layer};
 
-use super::patch::Replay;
-use super::spool::Tally;
+use super::patch::PatchReader;
+use super::spool::Fingerprinter;
 use super::{Change, ExportError, Fingerprint};
 use crate::names;
 
@@ -20,12 +20,12 @@ pub fn verify(
     baseline: &Layer,
     received: &[Change],
 ) -> Result<(), ExportError> {
-    let outcome = replay(patch, baseline).map_err(|error| match error.kind() {
+    let outcome = read_patch(patch, baseline).map_err(|error| match error.kind() {
         io::ErrorKind::InvalidData => ExportError::Unverified(error.to_string()),
         _ => error.into(),
     })?;
     for change in received {
-        if outcome.get(&change.path) != Some(&change.after.as_ref().map(|new| new.print)) {
+        if outcome.get(&change.path) != Some(&change.after.as_ref().map(|new| new.fingerprint)) {
             return unverified(&change.path, "differs from what the sandbox sent");
         }
     }
@@ -35,12 +35,12 @@ pub fn verify(
     check_shape(&outcome, baseline)
 }
 
-fn replay(patch: impl BufRead, baseline: &Layer) -> io::Result<Outcome> {
-    let mut replay = Replay::new(patch, baseline)?;
+fn read_patch(patch: impl BufRead, baseline: &Layer) -> io::Result<Outcome> {
+    let mut reader = PatchReader::new(patch, baseline)?;
     let (mut removed, mut made) = (BTreeSet::new(), Outcome::new());
     loop {
-        let mut content = Tally::default();
-        let Some(step) = replay.step(&mut content)? else { break };
+        let mut content = Fingerprinter::default();
+        let Some(step) = reader.step(&mut content)? else { break };
         let is_removed_twice = step.old.is_some_and(|(path, _)| !removed.insert(path));
         let is_made_twice = step.new.is_some_and(|(path, mode)| {
             made.insert(path, Some(content.fingerprint(mode))).is_some()
@@ -105,9 +105,9 @@ mod tests {
         writer.add_file(b"f", meta, &b"a\nb\n"[..]).unwrap();
         writer.add_symlink(b"l", meta, b"/etc").unwrap();
         let change = |&(path, content): &(&str, &str)| {
-            let print = Fingerprint::of(Mode::Regular, content.as_bytes());
+            let fingerprint = Fingerprint::of(Mode::Regular, content.as_bytes());
             let location = Location::Spool { offset: 0 };
-            let after = Some(Version { print, location, is_compiled: false });
+            let after = Some(Version { fingerprint, location, is_compiled: false });
             Change { path: path.into(), from: None, before: None, after }
         };
         let received: Vec<_> = received.iter().map(change).collect();

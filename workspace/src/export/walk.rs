@@ -11,7 +11,7 @@ use bstr::{BStr, BString, ByteSlice};
 use dynocap_layer::{Entry, EntryKind, Layer};
 
 use super::ignores::Rules;
-use super::limits::{Limits, Meter, at_most};
+use super::limits::{LimitedCounter, Limits, at_most};
 use super::receive::{Directory, Receiver};
 use super::spool::Spool;
 use super::{Change, EditedTree, ExportError, Keep, ListedKind, Mode, Version};
@@ -36,7 +36,7 @@ struct Visit {
 }
 
 /// A regular file to be read.
-struct Wanted {
+struct FileToRead {
     path: BString,
     size: u64,
     mode: Mode,
@@ -49,10 +49,10 @@ struct Walk<'a> {
     keep: &'a Keep,
     /// The ignored directories that were entered only to look for paths to keep.
     searched: HashSet<BString>,
-    ignore_bytes: Meter,
-    ignore_lines: Meter,
+    ignore_bytes: LimitedCounter,
+    ignore_lines: LimitedCounter,
     next: Vec<Visit>,
-    wanted: Vec<Wanted>,
+    wanted: Vec<FileToRead>,
     found: Found,
 }
 
@@ -70,8 +70,8 @@ pub fn walk(
         guest: Receiver::new(tree, limits),
         keep,
         searched: HashSet::new(),
-        ignore_bytes: Meter::new(limits.ignore_bytes, "bytes of changed .gitignore files"),
-        ignore_lines: Meter::new(limits.ignore_lines, "lines of changed .gitignore files"),
+        ignore_bytes: LimitedCounter::new(limits.ignore_bytes, "bytes of changed .gitignore files"),
+        ignore_lines: LimitedCounter::new(limits.ignore_lines, "lines of changed .gitignore files"),
         next: vec![Visit { path: BString::default(), rules: Some(outer) }],
         wanted: Vec::new(),
         found: Found::default(),
@@ -115,7 +115,9 @@ impl Walk<'_> {
                 None if !directory.complete => {
                     // Git does not follow a link to its rules either.
                     let imported = self.baseline.get(&path)?.and_then(Version::imported);
-                    if let Some(file) = imported.filter(|file| file.print.mode != Mode::Symlink) {
+                    if let Some(file) =
+                        imported.filter(|file| file.fingerprint.mode != Mode::Symlink)
+                    {
                         texts[index] = spool.load(&file)?;
                     }
                 }
@@ -202,7 +204,12 @@ impl Walk<'_> {
         let before = imported.and_then(Version::imported);
         match kind {
             ListedKind::File { executable, size } => {
-                self.wanted.push(Wanted { path, size, mode: Mode::of_file(executable), before });
+                self.wanted.push(FileToRead {
+                    path,
+                    size,
+                    mode: Mode::of_file(executable),
+                    before,
+                });
             }
             ListedKind::Symlink { target } => {
                 self.found.record(path, before, Some(Version::link(target)));
@@ -243,7 +250,8 @@ impl Walk<'_> {
             if chunk.gone {
                 spool.discard();
                 self.found.record(path, before, None);
-            } else if before.as_ref().is_some_and(|old| old.print == spool.pending(file.mode)) {
+            } else if before.as_ref().is_some_and(|old| old.fingerprint == spool.pending(file.mode))
+            {
                 spool.discard();
             } else {
                 self.found.record(path, before, Some(spool.keep(file.mode)));
@@ -271,7 +279,7 @@ impl Found {
     }
 
     fn record(&mut self, path: BString, before: Option<Version>, after: Option<Version>) {
-        if before.as_ref().map(|old| old.print) != after.as_ref().map(|new| new.print) {
+        if before.as_ref().map(|old| old.fingerprint) != after.as_ref().map(|new| new.fingerprint) {
             self.changes.push(Change { path, from: None, before, after });
         }
     }

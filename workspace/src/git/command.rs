@@ -17,7 +17,7 @@ use super::GitError;
 
 pub type Cancelled<'a> = &'a dyn Fn() -> bool;
 /// How long a wait lasts before it looks for cancellation again.
-pub const PATIENCE: Duration = Duration::from_millis(50);
+pub const CANCEL_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct Git<'a> {
     command: Command,
@@ -95,7 +95,7 @@ impl<'a> Git<'a> {
     }
 
     /// The one line of a `--quiet` query, which exits with 1 when it has no answer.
-    pub fn ask(self) -> Result<Option<Vec<u8>>, GitError> {
+    pub fn query(self) -> Result<Option<Vec<u8>>, GitError> {
         Ok(self.execute(&[0, 1])?.strip_suffix(b"\n").map(<[u8]>::to_vec))
     }
 
@@ -121,7 +121,7 @@ impl<'a> Git<'a> {
             sender.send(stdout.read_to_end(&mut output).map(|_| output))
         });
         let output = loop {
-            match receiver.recv_timeout(PATIENCE) {
+            match receiver.recv_timeout(CANCEL_POLL_INTERVAL) {
                 Ok(output) => break output.map_err(GitError::NoGit),
                 Err(RecvTimeoutError::Timeout) if !(self.cancelled)() => {}
                 Err(_) => {
@@ -138,7 +138,7 @@ impl<'a> Git<'a> {
             return Ok(output);
         }
         let command = self.command.get_args().next().unwrap_or_default().display().to_string();
-        let message = last_words(errors).unwrap_or_else(|| status.to_string());
+        let message = error_summary(errors).unwrap_or_else(|| status.to_string());
         Err(GitError::Failed { command, message })
     }
 }
@@ -151,7 +151,7 @@ fn file_with(bytes: &[u8]) -> io::Result<File> {
 }
 
 /// The end of Git's complaints as one harmless line. A server may have written part of them.
-fn last_words(mut errors: File) -> Option<String> {
+fn error_summary(mut errors: File) -> Option<String> {
     let len = errors.metadata().ok()?.len();
     errors.seek(io::SeekFrom::Start(len.saturating_sub(2000))).ok()?;
     let mut text = Vec::new();

@@ -14,7 +14,7 @@ use super::url::remote_url_for_guest;
 use crate::root::read_text;
 
 /// Settings that change what `git status` shows or what a commit holds, and name no program.
-const CARRIED: &[&str] = &[
+const COPIED_KEYS: &[&str] = &[
     "core.autocrlf",
     "core.eol",
     "core.filemode",
@@ -65,13 +65,13 @@ impl GitSettings {
             });
             path.map(|path| read_text(&path)).unwrap_or_default()
         };
-        let carried = CARRIED.iter().filter(|key| !key.starts_with("user."));
+        let copied = COPIED_KEYS.iter().filter(|key| !key.starts_with("user."));
         Self {
             user_name: identity("GIT_AUTHOR_NAME", "user.name").unwrap_or_default(),
             user_email: identity("GIT_AUTHOR_EMAIL", "user.email").unwrap_or_default(),
             global_ignore: global_file("core.excludesfile", "git/ignore"),
             global_attributes: global_file("core.attributesfile", "git/attributes"),
-            config: carried.filter_map(|key| Some((key.to_string(), text(key)?))).collect(),
+            config: copied.filter_map(|key| Some((key.to_string(), text(key)?))).collect(),
         }
     }
 }
@@ -131,8 +131,8 @@ impl Config {
     }
 
     /// Takes over the settings that every guest gets: the user's, then the repository's.
-    pub fn carry(&mut self, user: &GitSettings, repository: &Config) {
-        for &key in CARRIED {
+    pub fn copy_settings(&mut self, user: &GitSettings, repository: &Config) {
+        for &key in COPIED_KEYS {
             let global = match key {
                 "user.name" => Some(&user.user_name),
                 "user.email" => Some(&user.user_email),
@@ -145,13 +145,13 @@ impl Config {
         }
     }
 
-    pub fn carry_keys(&mut self, repository: &Config, keys: &[&str]) {
+    pub fn copy_keys(&mut self, repository: &Config, keys: &[&str]) {
         let wanted = repository.0.iter().filter(|(key, _)| keys.iter().any(|other| key == other));
         self.0.extend(wanted.cloned());
     }
 
     /// Takes over remotes without their credentials and, if asked, what each branch tracks.
-    pub fn carry_remotes(&mut self, repository: &Config, upstreams: bool) {
+    pub fn copy_remotes(&mut self, repository: &Config, upstreams: bool) {
         for (key, value) in &repository.0 {
             let value = match split_key(key) {
                 (b"remote", Some(_), b"url" | b"pushurl") => remote_url_for_guest(value),
@@ -179,7 +179,7 @@ impl Config {
     }
 
     /// Makes a partial clone an ordinary one, which never fetches a missing object by itself.
-    pub fn forget_promisors(&mut self) {
+    pub fn remove_promisors(&mut self) {
         self.0.retain(|(key, _)| !matches!(split_key(key).2, b"promisor" | b"partialclonefilter"));
     }
 

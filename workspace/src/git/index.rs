@@ -36,19 +36,19 @@ pub struct Entry {
     /// The stage and the assume-unchanged bit.
     pub flags: u16,
     pub extended_flags: u16,
-    pub seen: Seen,
+    pub cached_stat: CachedStat,
 }
 
 /// The file as it was when it last held the entry's blob. All zero if Git must read it to know.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Seen {
+pub struct CachedStat {
     ctime: [u32; 2],
     mtime: [u32; 2],
     inode: u32,
     size: u32,
 }
 
-impl From<&Stat> for Seen {
+impl From<&Stat> for CachedStat {
     fn from(stat: &Stat) -> Self {
         let time = |(seconds, nanos): Time| [seconds as u32, nanos];
         let (inode, size) = (stat.identity.1 as u32, stat.size as u32);
@@ -56,7 +56,7 @@ impl From<&Stat> for Seen {
     }
 }
 
-impl Seen {
+impl CachedStat {
     /// Only what holds in a guest too, where `core.checkStat` is `minimal`.
     pub fn in_guest(stat: &Stat) -> Self {
         Self { ctime: [0; 2], inode: 0, ..stat.into() }
@@ -65,7 +65,7 @@ impl Seen {
 
 impl Entry {
     pub fn new(path: BString, mode: u32, id: ObjectId, extended_flags: u16) -> Self {
-        Self { path, mode, id, flags: 0, extended_flags, seen: Seen::default() }
+        Self { path, mode, id, flags: 0, extended_flags, cached_stat: CachedStat::default() }
     }
 }
 
@@ -106,8 +106,8 @@ impl Index {
 
     /// Git's own test, by times and size, that a file is unchanged. It misses a write through a
     /// memory mapping, so it is used only for a file whose blob cannot be computed without a filter.
-    pub fn vouches_for(&self, entry: &Entry, stat: &Stat) -> bool {
-        entry.seen == Seen::from(stat) && stat.mtime < self.written && stat.size > 0
+    pub fn is_unchanged_by_stat(&self, entry: &Entry, stat: &Stat) -> bool {
+        entry.cached_stat == CachedStat::from(stat) && stat.mtime < self.written && stat.size > 0
     }
 
     pub fn encode(&self, format: Format) -> Vec<u8> {
@@ -117,7 +117,7 @@ impl Index {
         let mut out = [*b"DIRC", version.to_be_bytes(), count.to_be_bytes()].concat();
         for entry in &self.entries {
             let start = out.len();
-            let Seen { ctime, mtime, inode, size } = entry.seen;
+            let CachedStat { ctime, mtime, inode, size } = entry.cached_stat;
             for field in [ctime[0], ctime[1], mtime[0], mtime[1], 0, inode, entry.mode, 0, 0, size]
             {
                 out.extend_from_slice(&field.to_be_bytes());
@@ -184,8 +184,9 @@ fn parse(bytes: &[u8], format: Format) -> Option<(Index, &[u8])> {
         if path.len() > usize::from(NAME_LEN) {
             return None;
         }
-        let (flags, seen) = (flags & !(EXTENDED | NAME_LEN), Seen { ctime, mtime, inode, size });
-        index.entries.push(Entry { path, mode, id, flags, extended_flags, seen });
+        let (flags, cached_stat) =
+            (flags & !(EXTENDED | NAME_LEN), CachedStat { ctime, mtime, inode, size });
+        index.entries.push(Entry { path, mode, id, flags, extended_flags, cached_stat });
     }
     while !input.0.is_empty() {
         let (signature, len) = (input.take(4)?, input.u32()?);

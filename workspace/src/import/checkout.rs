@@ -76,7 +76,8 @@ impl Checkout {
     }
 
     pub fn refs(&self, history: History) -> Result<Refs, ImportError> {
-        let branch = self.git().args(["symbolic-ref", "--quiet", "HEAD"]).ask()?.map(BString::from);
+        let branch =
+            self.git().args(["symbolic-ref", "--quiet", "HEAD"]).query()?.map(BString::from);
         let (head, mut named) = (self.resolve(b"HEAD")?, Vec::new());
         if history == History::Branches {
             let git =
@@ -102,7 +103,7 @@ impl Checkout {
 
     pub fn resolve(&self, revision: &[u8]) -> Result<Option<ObjectId>, ImportError> {
         let git = self.git().args(["rev-parse", "--quiet", "--verify"]);
-        Ok(git.args([OsStr::from_bytes(revision)]).ask()?.and_then(|id| ObjectId::from_hex(&id)))
+        Ok(git.args([OsStr::from_bytes(revision)]).query()?.and_then(|id| ObjectId::from_hex(&id)))
     }
 
     /// The ignore rules that no `.gitignore` holds, weakest first.

@@ -9,13 +9,13 @@ use std::path::Path;
 use dynocap_layer::{GUEST_UID, LayerError, Meta};
 
 use super::ImportError;
-use super::conveyor::Conveyor;
+use super::background_writer::BackgroundWriter;
 use super::filters::{Filter, Filters};
 use super::reuse::Stamp;
 use super::walk::Item;
-use super::warnings::{Concern, Warnings};
+use super::warnings::{WarningKind, Warnings};
 use crate::git::command::Cancelled;
-use crate::git::index::{Index, Seen};
+use crate::git::index::{CachedStat, Index};
 use crate::git::object::{Format, Hasher, Hashing, ObjectId};
 use crate::root::{Root, Stat, Time, is_gone};
 
@@ -28,7 +28,7 @@ pub fn guest_meta(mode: u16, (mtime, mtime_nanos): Time) -> Meta {
 pub struct Copier<'a> {
     pub dir: &'a Path,
     pub root: Root,
-    pub writer: &'a mut Conveyor,
+    pub writer: &'a mut BackgroundWriter,
     /// The index, if the guest gets one.
     pub index: Option<(&'a Index, Format)>,
     pub filters: &'a Filters,
@@ -40,10 +40,10 @@ pub struct Copier<'a> {
 #[derive(Clone, Copy)]
 pub enum Outcome {
     /// It holds the entry's blob, or the LFS object that the blob points to.
-    Clean(Seen),
+    Clean(CachedStat),
     /// It holds what a filter makes of the entry's blob. `real` is the id of that content as a blob.
     Filtered {
-        seen: Seen,
+        cached_stat: CachedStat,
         real: ObjectId,
     },
     /// Changed, deleted, or in need of a conversion: the guest's Git will tell.
@@ -85,7 +85,7 @@ impl Copier<'_> {
             };
             match (error, self.root.stat(path)) {
                 (Some(error), _) if error.kind() == io::ErrorKind::PermissionDenied => {
-                    self.warnings.note(Concern::Unreadable, path);
+                    self.warnings.note(WarningKind::Unreadable, path);
                     return Ok(Outcome::Unreadable);
                 }
                 (Some(error), _)
@@ -103,7 +103,7 @@ impl Copier<'_> {
                 }
             }
         }
-        self.warnings.note(Concern::Changing, path);
+        self.warnings.note(WarningKind::Changing, path);
         Ok(Outcome::Unknown)
     }
 
@@ -150,13 +150,15 @@ impl Copier<'_> {
 
     /// Compares a file with its index entry. `None` if the file is not known to be unchanged.
     fn compare(&self, position: usize, stat: &Stat, hash: ObjectId) -> Option<Outcome> {
-        let (index, seen) = (self.index?.0, Seen::in_guest(stat));
+        let (index, cached_stat) = (self.index?.0, CachedStat::in_guest(stat));
         let entry = &index.entries[position];
         match self.filters.of(position) {
-            _ if hash == entry.id => Some(Outcome::Clean(seen)),
-            Some(Filter::Lfs(pointer)) if hash == pointer.sha256 => Some(Outcome::Clean(seen)),
-            Some(Filter::Other) if index.vouches_for(entry, stat) => {
-                Some(Outcome::Filtered { seen, real: hash })
+            _ if hash == entry.id => Some(Outcome::Clean(cached_stat)),
+            Some(Filter::Lfs(pointer)) if hash == pointer.sha256 => {
+                Some(Outcome::Clean(cached_stat))
+            }
+            Some(Filter::Other) if index.is_unchanged_by_stat(entry, stat) => {
+                Some(Outcome::Filtered { cached_stat, real: hash })
             }
             _ => None,
         }
@@ -166,7 +168,7 @@ impl Copier<'_> {
 /// Adds an open regular file to the layer as `path`, or keeps the earlier layer's copy if that is
 /// equal. Returns the hash of what the layer then holds, if `hashing` asks for one.
 pub fn copy_file(
-    writer: &mut Conveyor,
+    writer: &mut BackgroundWriter,
     path: &[u8],
     meta: Meta,
     (file, stat): (&File, &Stat),
@@ -178,7 +180,12 @@ pub fn copy_file(
         stamp
     } else {
         let mut hasher = hashing.map(|hashing| hashing.hasher(stat.size));
-        writer.add_file(path, meta, stat.size, Watched { file, hasher: &mut hasher, cancelled })?;
+        writer.add_file(
+            path,
+            meta,
+            stat.size,
+            HashingReader { file, hasher: &mut hasher, cancelled },
+        )?;
         Stamp { stat: *stat, hash: hashing.zip(hasher.map(Hasher::finish)) }
     };
     writer.reuse.stamp(path, stamp);
@@ -186,13 +193,13 @@ pub fn copy_file(
 }
 
 /// A file that is hashed as it is read, and fails once the import is cancelled.
-struct Watched<'a> {
+struct HashingReader<'a> {
     file: &'a File,
     hasher: &'a mut Option<Hasher>,
     cancelled: Cancelled<'a>,
 }
 
-impl Read for Watched<'_> {
+impl Read for HashingReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if (self.cancelled)() {
             return Err(io::Error::other(ImportError::Cancelled));

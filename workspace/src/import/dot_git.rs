@@ -7,16 +7,16 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use bstr::{BString, ByteSlice};
 use dynocap_layer::Meta;
 
+use super::background_writer::BackgroundWriter;
 use super::checkout::{Checkout, Ref, Refs};
-use super::conveyor::Conveyor;
 use super::copy::{Outcome, copy_file, guest_meta};
-use super::pack::{Objects, Pack, Store};
-use super::warnings::{Concern, Warnings};
+use super::pack::{Objects, Pack, ScratchRepository};
+use super::warnings::{WarningKind, Warnings};
 use super::{History, ImportError};
 use crate::git::OPERATION_FILES;
 use crate::git::command::Cancelled;
 use crate::git::config::{Config, GitSettings, SPARSE_KEYS};
-use crate::git::index::{GITLINK, Index, SKIP_WORKTREE, SPARSE_DIR, Seen};
+use crate::git::index::{CachedStat, GITLINK, Index, SKIP_WORKTREE, SPARSE_DIR};
 use crate::git::object::{Format, ObjectId, id_lines};
 
 pub const ATTRIBUTES: &str = "info/attributes";
@@ -55,7 +55,7 @@ pub fn guest_config(checkout: &Checkout, user: &GitSettings) -> Config {
     ] {
         config.set(key, value);
     }
-    config.carry(user, &checkout.config);
+    config.copy_settings(user, &checkout.config);
     config
 }
 
@@ -75,8 +75,8 @@ impl Repository {
         &mut self,
         scratch: &Path,
         warnings: &mut Warnings,
-    ) -> Result<Store, ImportError> {
-        let store = Store::borrowing(&self.checkout, scratch)?;
+    ) -> Result<ScratchRepository, ImportError> {
+        let store = ScratchRepository::borrowing(&self.checkout, scratch)?;
         let tree = match self.refs.head {
             Some(head) => {
                 self.checkout.resolve(&[format!("{head}:").as_bytes(), &self.prefix].concat())?
@@ -84,8 +84,8 @@ impl Repository {
             None => None,
         };
         if self.prefix.is_empty() {
-            self.config.carry_keys(&self.checkout.config, &SPARSE_KEYS);
-            self.config.carry_remotes(&self.checkout.config, self.history == History::Branches);
+            self.config.copy_keys(&self.checkout.config, &SPARSE_KEYS);
+            self.config.copy_remotes(&self.checkout.config, self.history == History::Branches);
             self.files
                 .push(("info/sparse-checkout", self.checkout.own_text("info/sparse-checkout")));
         } else {
@@ -112,7 +112,7 @@ impl Repository {
             let mut committed = tree.map_or(Ok(Vec::new()), |tree| store.list_tree(tree, b""))?;
             committed.retain(|entry| self.withheld.contains(&entry.path));
             for entry in committed.iter().filter(|entry| entry.mode != GITLINK) {
-                warnings.note(Concern::InHistory, &entry.path);
+                warnings.note(WarningKind::InHistory, &entry.path);
             }
             absent.extend(committed);
             self.index.cached_trees.clear();
@@ -125,7 +125,11 @@ impl Repository {
         Ok(store)
     }
 
-    pub fn gather(&self, store: &Store, cancelled: Cancelled<'_>) -> Result<Objects, ImportError> {
+    pub fn gather(
+        &self,
+        store: &ScratchRepository,
+        cancelled: Cancelled<'_>,
+    ) -> Result<Objects, ImportError> {
         let blobs = self.index.entries.iter().filter(|entry| entry.mode != GITLINK);
         let staged: Vec<_> = blobs.map(|entry| entry.id).collect();
         store.gather(&Vec::from_iter(self.tips()), &staged, cancelled)
@@ -138,9 +142,11 @@ impl Repository {
     /// Notes in the index what the copy learnt about each file.
     pub fn record(&mut self, outcomes: Vec<Outcome>) {
         for (entry, outcome) in self.index.entries.iter_mut().zip(outcomes) {
-            entry.seen = Seen::default();
+            entry.cached_stat = CachedStat::default();
             match outcome {
-                Outcome::Clean(seen) | Outcome::Filtered { seen, .. } => entry.seen = seen,
+                Outcome::Clean(cached_stat) | Outcome::Filtered { cached_stat, .. } => {
+                    entry.cached_stat = cached_stat
+                }
                 Outcome::Unknown => {}
                 Outcome::Unreadable => entry.extended_flags |= SKIP_WORKTREE,
             }
@@ -149,8 +155,8 @@ impl Repository {
 
     pub fn write(
         mut self,
-        writer: &mut Conveyor,
-        store: &Store,
+        writer: &mut BackgroundWriter,
+        store: &ScratchRepository,
         objects: Objects,
         warnings: &mut Warnings,
         cancelled: Cancelled<'_>,
@@ -164,13 +170,13 @@ impl Repository {
         }
         let is_partial = self.checkout.config.is_partial_clone();
         if objects.missing > 0 {
-            warnings.say(if is_partial {
+            warnings.add_message(if is_partial {
                 "this is a partial clone: what it has not fetched is missing in the sandbox too"
             } else {
                 "the repository lacks some of its objects; check it with `git fsck`"
             });
         }
-        self.carry_operation(&objects, warnings)?;
+        self.copy_merge_state(&objects, warnings)?;
         let shallow = store.shallow();
         self.files
             .push(("shallow", id_lines(shallow.iter().filter(|id| objects.ids.contains(id)))));
@@ -212,7 +218,7 @@ impl Repository {
 
     /// A merge can go on in the guest if its commits came in. A rebase cannot: its state holds
     /// commands, and commits that no ref reaches.
-    fn carry_operation(
+    fn copy_merge_state(
         &mut self,
         objects: &Objects,
         warnings: &mut Warnings,
@@ -237,7 +243,7 @@ impl Repository {
             self.files.extend(files.into_iter().filter(|_| !is_left && self.prefix.is_empty()));
         }
         if is_left {
-            warnings.say(
+            warnings.add_message(
                 "a merge or rebase is under way; its files come in, but it cannot go on there",
             );
         }

@@ -110,7 +110,7 @@ impl<'a> Session<'a> {
         let git = || self.git().current_dir(into);
         let exists = |name: &str| {
             let commit = format!("{name}^{{commit}}");
-            git().args(["rev-parse", "--quiet", "--verify", &commit]).ask().map(|id| id.is_some())
+            git().args(["rev-parse", "--quiet", "--verify", &commit]).query().map(|id| id.is_some())
         };
         let branch = reference.strip_prefix("refs/heads/").unwrap_or(reference);
         let upstream = format!("refs/remotes/origin/{branch}");
@@ -190,7 +190,7 @@ fn ssh_command(key: &Path) -> Result<String, ImportError> {
         Ok(command) => command,
         Err(_) => {
             let git = Git::as_user().current_dir(Path::new("/"));
-            let configured = git.args(["config", "--get", "core.sshCommand"]).ask()?;
+            let configured = git.args(["config", "--get", "core.sshCommand"]).query()?;
             configured.map_or("ssh".to_owned(), |command| command.to_str_lossy().into_owned())
         }
     };

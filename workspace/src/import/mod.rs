@@ -9,8 +9,8 @@
 //! The source is only read, and is not trusted. No link in it is followed (`root`), and Git sees
 //! its configuration only in commands that list refs and settings (`git`).
 
+mod background_writer;
 mod checkout;
-mod conveyor;
 mod copy;
 mod dot_git;
 mod error;
@@ -18,9 +18,9 @@ mod fetch;
 pub(crate) mod filters;
 mod includes;
 mod pack;
+mod read_checkout;
 mod reuse;
 mod selection;
-mod survey;
 mod upload;
 mod walk;
 mod warnings;
@@ -31,7 +31,7 @@ use dynocap_layer::Layer;
 
 pub use error::ImportError;
 pub use fetch::{Remote, fetch};
-pub use reuse::{Earlier, Stamps};
+pub use reuse::{SpareLayer, Stamps};
 pub use selection::Selection;
 pub use upload::unpack_upload;
 

@@ -21,7 +21,7 @@ use crate::git::index::Entry;
 use crate::git::object::{Format, ObjectId, id_lines};
 use crate::root::{Stat, open_regular, read_index_file, read_text};
 
-pub struct Store {
+pub struct ScratchRepository {
     dir: TempDir,
     source_objects: PathBuf,
     format: Format,
@@ -43,7 +43,7 @@ pub struct Objects {
     pub missing: usize,
 }
 
-impl Store {
+impl ScratchRepository {
     pub fn borrowing(checkout: &Checkout, scratch: &Path) -> Result<Self, ImportError> {
         let (source_objects, format) =
             (checkout.common_dir.join("objects"), checkout.config.format());

@@ -33,7 +33,7 @@ pub struct Stamp {
 }
 
 /// A copy of an import's layer that nobody else uses, for the next import to change in place.
-pub struct Earlier {
+pub struct SpareLayer {
     pub layer: TempPath,
     pub stamps: Stamps,
 }
@@ -56,7 +56,7 @@ impl Stamps {
     }
 }
 
-impl Earlier {
+impl SpareLayer {
     /// Moves the layer to `to`, if enough of it is still of use.
     pub(super) fn claim(self, items: &[Item], with_history: bool, to: &Path) -> Option<Reuse> {
         let Stamps(mut earlier) = self.stamps;

@@ -9,19 +9,19 @@ use std::{fmt, io, thread};
 use bstr::{BStr, ByteSlice};
 use dynocap_layer::LayerWriter;
 
+use super::background_writer::BackgroundWriter;
 use super::checkout::{Checkout, find_top, is_git_dir};
-use super::conveyor::Conveyor;
 use super::copy::{Copier, Outcome};
 use super::dot_git::{Repository, new_file_meta};
 use super::filters::{FilterWriter, Filters};
-use super::pack::{Objects, Store};
-use super::reuse::Earlier;
-use super::survey::survey;
+use super::pack::{Objects, ScratchRepository};
+use super::read_checkout::read_checkout;
+use super::reuse::SpareLayer;
 use super::walk::{Item, Walk};
-use super::warnings::{Concern, Warnings};
+use super::warnings::{WarningKind, Warnings};
 use super::{History, ImportError, ImportOptions, Imported};
 use crate::Project;
-use crate::git::command::{Cancelled, PATIENCE};
+use crate::git::command::{CANCEL_POLL_INTERVAL, Cancelled};
 use crate::git::index::Index;
 use crate::git::rules::Rules;
 use crate::root::Root;
@@ -34,7 +34,7 @@ pub struct Selection {
     repository: Option<Repository>,
     project: Project,
     warnings: Vec<String>,
-    earlier: Option<Earlier>,
+    spare: Option<SpareLayer>,
 }
 
 impl fmt::Debug for Selection {
@@ -52,11 +52,13 @@ impl Selection {
         if let Some(top) = find_top(&dir) {
             let inner = dir.strip_prefix(top).unwrap_or(&dir);
             if let Some(checkout) = Checkout::at(top)? {
-                if let Some((found, rules)) = survey(checkout, top, inner, options, &mut project)? {
+                if let Some((found, rules)) =
+                    read_checkout(checkout, top, inner, options, &mut project)?
+                {
                     (repository, outer) = (Some(found), rules);
                 }
             } else if top.join(".git").read_dir().map_or(true, |mut dir| dir.next().is_some()) {
-                walk.warnings.note(Concern::BrokenRepository, top.as_os_str().as_bytes());
+                walk.warnings.note(WarningKind::BrokenRepository, top.as_os_str().as_bytes());
             }
         }
         project.outer_ignore = outer.to_text().into();
@@ -72,17 +74,18 @@ impl Selection {
             let paths = found.index.entries.iter().map(|entry| &entry.path);
             found.withheld = paths.filter(|path| walk.is_withheld(path)).cloned().collect();
             if !found.prefix.is_empty() {
-                walk.warnings
-                    .say("this is a subdirectory of a repository: its history is one commit");
+                walk.warnings.add_message(
+                    "this is a subdirectory of a repository: its history is one commit",
+                );
             }
         }
         let (items, warnings) = (walk.items, walk.warnings.into_lines());
-        Ok(Self { dir, items, repository, project, warnings, earlier: None })
+        Ok(Self { dir, items, repository, project, warnings, spare: None })
     }
 
     /// Has `write` start from an earlier import, whose layer must be on the same file system.
-    pub fn reusing(self, earlier: Option<Earlier>) -> Self {
-        Self { earlier, ..self }
+    pub fn reusing(self, spare: Option<SpareLayer>) -> Self {
+        Self { spare, ..self }
     }
 
     /// The files and links, directory by directory.
@@ -114,7 +117,7 @@ impl Selection {
         scratch: &Path,
         cancelled: Cancelled<'_>,
     ) -> Result<Imported, ImportError> {
-        let Self { dir, items, mut repository, mut project, warnings: mut lines, earlier } = self;
+        let Self { dir, items, mut repository, mut project, warnings: mut lines, spare } = self;
         let mut warnings = Warnings::default();
         let store = repository.as_mut().map(|found| found.prepare(scratch, &mut warnings));
         let store = store.transpose()?;
@@ -124,9 +127,9 @@ impl Selection {
             }
             None => Filters::default(),
         };
-        let kept = earlier.and_then(|earlier| earlier.claim(&items, repository.is_some(), layer));
+        let kept = spare.and_then(|spare| spare.claim(&items, repository.is_some(), layer));
         let open = if kept.is_some() { LayerWriter::revise } else { LayerWriter::create };
-        let mut writer = Conveyor::new(open(layer)?, kept.unwrap_or_default());
+        let mut writer = BackgroundWriter::new(open(layer)?, kept.unwrap_or_default());
         let mut copier = Copier {
             dir: &dir,
             root: Root::open(&dir).map_err(ImportError::io("read", &dir))?,
@@ -179,7 +182,7 @@ fn copy_and_gather(
     copier: &mut Copier<'_>,
     items: &[Item],
     repository: &Repository,
-    store: &Store,
+    store: &ScratchRepository,
 ) -> Result<(Vec<Outcome>, Objects), ImportError> {
     let (abandoned, (sender, receiver)) = (&AtomicBool::new(false), mpsc::channel());
     thread::scope(|scope| {
@@ -187,7 +190,7 @@ fn copy_and_gather(
         scope.spawn(move || sender.send(repository.gather(store, &is_abandoned)).is_ok());
         let both = copier.copy(items).and_then(|outcomes| {
             loop {
-                match receiver.recv_timeout(PATIENCE) {
+                match receiver.recv_timeout(CANCEL_POLL_INTERVAL) {
                     Ok(objects) => return Ok((outcomes, objects?)),
                     Err(RecvTimeoutError::Timeout) if !(copier.cancelled)() => {}
                     Err(_) => return Err(ImportError::Cancelled),

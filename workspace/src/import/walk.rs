@@ -12,7 +12,7 @@ use rustix::fs::{Dir, FileType};
 
 use super::checkout::Checkout;
 use super::includes::Includes;
-use super::warnings::{Concern, Warnings};
+use super::warnings::{WarningKind, Warnings};
 use super::{ImportError, ImportOptions, MAX_BYTES, MAX_ENTRIES};
 use crate::git::index::{GITLINK, Index, SKIP_WORKTREE, SPARSE_DIR};
 use crate::git::rules::{Rules, converts_content};
@@ -134,7 +134,7 @@ impl<'a> Walk<'a> {
         self.items = items;
         self.secrets.extend(secrets);
         self.secrets.sort_unstable();
-        self.secrets.iter().for_each(|path| self.warnings.note(Concern::Secret, path));
+        self.secrets.iter().for_each(|path| self.warnings.note(WarningKind::Secret, path));
         Ok(())
     }
 
@@ -222,8 +222,8 @@ impl<'a> Walk<'a> {
                     continue;
                 }
             };
-            if let Some(concern) = self.objection(&path, name, &stat) {
-                self.warnings.note(concern, &path);
+            if let Some(kind) = self.reason_to_skip(&path, name, &stat) {
+                self.warnings.note(kind, &path);
                 self.withhold(path, is_dir);
                 continue;
             }
@@ -257,10 +257,10 @@ impl<'a> Walk<'a> {
                     let rules = checkout.ignore_rules(&self.options.git.global_ignore);
                     scope = Some(Rc::new(Scope { rules, depth, outer: None }));
                 }
-                None => self.warnings.note(Concern::BrokenRepository, dir),
+                None => self.warnings.note(WarningKind::BrokenRepository, dir),
             }
         } else if names.is_empty() && self.tracked.get(dir) == Some(&Tracked::Submodule) {
-            self.warnings.note(Concern::EmptySubmodule, dir);
+            self.warnings.note(WarningKind::EmptySubmodule, dir);
         }
         if has(b".gitattributes") {
             let text = self.root.read_text(&join(dir, b".gitattributes"));
@@ -280,19 +280,19 @@ impl<'a> Walk<'a> {
         verdict.unwrap_or(scope.is_none())
     }
 
-    fn objection(&self, path: &[u8], name: &[u8], stat: &Stat) -> Option<Concern> {
+    fn reason_to_skip(&self, path: &[u8], name: &[u8], stat: &Stat) -> Option<WarningKind> {
         match stat.file_type {
             _ if name.eq_ignore_ascii_case(b".git")
                 || name.len() > 255
                 || path.len() > MAX_PATH =>
             {
-                Some(Concern::BadName)
+                Some(WarningKind::BadName)
             }
             FileType::Directory => {
-                self.private.contains(&stat.identity).then_some(Concern::Private)
+                self.private.contains(&stat.identity).then_some(WarningKind::Private)
             }
             FileType::RegularFile | FileType::Symlink => None,
-            _ => Some(Concern::Special),
+            _ => Some(WarningKind::Special),
         }
     }
 
@@ -332,7 +332,7 @@ impl<'a> Walk<'a> {
 
     fn skip_unreadable(&mut self, path: &[u8], error: io::Error) -> Result<(), ImportError> {
         if error.kind() == io::ErrorKind::PermissionDenied && !path.is_empty() {
-            self.warnings.note(Concern::Unreadable, path);
+            self.warnings.note(WarningKind::Unreadable, path);
             self.withheld.insert(path.to_vec());
         } else if !is_gone(&error) {
             return Err(ImportError::io("read", &self.dir.join(OsStr::from_bytes(path)))(error));

@@ -8,7 +8,7 @@ const NAMED: usize = 20;
 
 /// Something that can be so of many paths.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Concern {
+pub enum WarningKind {
     Secret,
     Special,
     Unreadable,
@@ -20,7 +20,7 @@ pub enum Concern {
     InHistory,
 }
 
-impl Concern {
+impl WarningKind {
     fn heading(self) -> &'static str {
         match self {
             Self::Secret => "left out untracked files that look like secrets (see --include)",
@@ -39,29 +39,29 @@ impl Concern {
 #[derive(Default)]
 pub struct Warnings {
     /// The first few paths, and the number of all.
-    paths: BTreeMap<Concern, (Vec<BString>, usize)>,
+    paths: BTreeMap<WarningKind, (Vec<BString>, usize)>,
     sentences: Vec<String>,
 }
 
 impl Warnings {
-    pub fn note(&mut self, concern: Concern, path: &[u8]) {
-        let (named, count) = self.paths.entry(concern).or_default();
+    pub fn note(&mut self, kind: WarningKind, path: &[u8]) {
+        let (named, count) = self.paths.entry(kind).or_default();
         *count += 1;
         if named.len() < NAMED {
             named.push(if path.is_empty() { b"." } else { path }.into());
         }
     }
 
-    pub fn say(&mut self, sentence: impl Into<String>) {
+    pub fn add_message(&mut self, sentence: impl Into<String>) {
         self.sentences.push(sentence.into());
     }
 
     /// Paths are quoted, with anything unprintable escaped.
     pub fn into_lines(self) -> Vec<String> {
-        let lists = self.paths.into_iter().map(|(concern, (named, count))| {
+        let lists = self.paths.into_iter().map(|(kind, (named, count))| {
             let quoted: Vec<_> = named.iter().map(|path| format!("{path:?}")).collect();
             let more = (count > NAMED).then(|| format!(" and {} more", count - NAMED));
-            format!("{}: {}{}", concern.heading(), quoted.join(", "), more.unwrap_or_default())
+            format!("{}: {}{}", kind.heading(), quoted.join(", "), more.unwrap_or_default())
         });
         lists.chain(self.sentences).collect()
     }

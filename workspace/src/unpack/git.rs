@@ -46,7 +46,7 @@ pub fn is_git_directory(directory: impl AsFd) -> bool {
 }
 
 /// Leaves only the parts of a repository that hold data and name no program or other place.
-pub(super) fn disarm(git_dir: &Path, policy: Repositories) -> io::Result<()> {
+pub(super) fn sanitize(git_dir: &Path, policy: Repositories) -> io::Result<()> {
     match git_dir.symlink_metadata() {
         Ok(metadata) if metadata.is_dir() => prune(git_dir)?,
         // A `.git` file or link names a repository somewhere else.
@@ -55,7 +55,7 @@ pub(super) fn disarm(git_dir: &Path, policy: Repositories) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
         Err(error) => return Err(error),
     }
-    let is_for_host = policy == Repositories::DisarmAll;
+    let is_for_host = policy == Repositories::SanitizeAll;
 
     let path = git_dir.join("config");
     let mut theirs = Config::default();
@@ -70,7 +70,7 @@ pub(super) fn disarm(git_dir: &Path, policy: Repositories) -> io::Result<()> {
         let mut ours = harmless_settings(&theirs);
         if is_for_host {
             // In a partial clone, even `git log` can connect to the remote that the sender chose.
-            ours.forget_promisors();
+            ours.remove_promisors();
         }
         // A new file, since the old one may have another name through a hard link.
         fs::remove_file(&path)?;
@@ -92,9 +92,9 @@ fn harmless_settings(theirs: &Config) -> Config {
         ours.set("core.repositoryformatversion", "1");
         ours.set("extensions.refstorage", "reftable");
     }
-    ours.carry(&GitSettings::default(), theirs);
-    ours.carry_keys(theirs, &SPARSE_KEYS);
-    ours.carry_remotes(theirs, true);
+    ours.copy_settings(&GitSettings::default(), theirs);
+    ours.copy_keys(theirs, &SPARSE_KEYS);
+    ours.copy_remotes(theirs, true);
     ours
 }
 

@@ -109,8 +109,8 @@ fn add(
 ) -> Result<(), UnpackError> {
     let is_left_out = |name: &[u8]| match options.repositories {
         Repositories::LeaveOut => git::is_repository_name(name),
-        Repositories::DisarmAll => git::is_other_repository_name(name),
-        Repositories::DisarmDotGit => false,
+        Repositories::SanitizeAll => git::is_other_repository_name(name),
+        Repositories::SanitizeDotGit => false,
     };
     let mut components = path.split_str("/");
     if components.any(is_left_out) {

@@ -33,7 +33,7 @@ impl Options {
         has_top_entry: true,
         existing: Existing::Refuse,
         links: Links::SymbolicInside,
-        repositories: Repositories::DisarmAll,
+        repositories: Repositories::SanitizeAll,
         sparse_files: false,
         keeps_times: false,
         max_entries: MAX_ENTRIES,
@@ -58,7 +58,7 @@ impl Options {
         has_top_entry: false,
         existing: Existing::Refuse,
         links: Links::All,
-        repositories: Repositories::DisarmDotGit,
+        repositories: Repositories::SanitizeDotGit,
         sparse_files: true,
         keeps_times: true,
         max_entries: MAX_ENTRIES,
@@ -93,8 +93,8 @@ pub(super) enum Repositories {
     /// None is made, and none that exists is written to.
     LeaveOut,
     /// Each Git repository, bare or not, keeps only its data. Other systems' are left out.
-    DisarmAll,
+    SanitizeAll,
     /// Each `.git` keeps only its data. Bare repositories stay whole, because a project's tests may
     /// need them and an import runs Git only in a `.git`.
-    DisarmDotGit,
+    SanitizeDotGit,
 }

@@ -144,7 +144,7 @@ impl Tree {
     pub fn finish(self) -> Result<LeftOut, UnpackError> {
         for path in &self.repositories {
             let path = self.on_disk(path);
-            git::disarm(&path, self.options.repositories)
+            git::sanitize(&path, self.options.repositories)
                 .map_err(|source| UnpackError::Io { path, source })?;
         }
         Ok(self.left_out)
@@ -252,7 +252,7 @@ impl Tree {
         if names::is_git(name) {
             // Only the file system knows whether it takes this spelling for `.git`.
             self.repositories.insert(names::join(parent, b".git").into());
-        } else if policy != Repositories::DisarmDotGit
+        } else if policy != Repositories::SanitizeDotGit
             && git::is_signature(name)
             && git::is_git_directory(&self.current)
         {

@@ -11,12 +11,12 @@ use dynocap_workspace::export::{
 use crate::fixture::*;
 
 /// Gives its answers whatever it is asked.
-struct Liar {
+struct LyingGuest {
     listings: Box<dyn FnMut() -> Box<dyn Iterator<Item = Listing>>>,
     chunks: Box<dyn Iterator<Item = Chunk<'static>>>,
 }
 
-impl EditedTree for Liar {
+impl EditedTree for LyingGuest {
     fn list(
         &mut self,
         _: &[BString],
@@ -34,7 +34,7 @@ impl EditedTree for Liar {
     }
 }
 
-impl Liar {
+impl LyingGuest {
     fn listing<I: Iterator<Item = Listing> + 'static>(listings: impl Fn() -> I + 'static) -> Self {
         Self { listings: Box::new(move || Box::new(listings())), chunks: Box::new([].into_iter()) }
     }
@@ -51,7 +51,7 @@ impl Liar {
     #[track_caller]
     fn expect_refusal(mut self, reason: &str) {
         let fixture = Fixture::new(tree([("link", link("/"))]));
-        let limits = Limits { entries: 1000, growth_bytes: 8 << 20, ..Limits::STATED };
+        let limits = Limits { entries: 1000, growth_bytes: 8 << 20, ..Limits::DEFAULT };
         let into = fixture.directory();
         let (budget, keep) = (Default::default(), Keep::default());
         let result = export_with(
@@ -93,20 +93,21 @@ fn bad_names_are_refused() {
     for name in ["", ".", "..", "/etc/passwd", "../up", "link/etc", ".git/config", "\x1b\0", &long]
     {
         for kind in [sized(0), ListedKind::Directory, ListedKind::Deleted] {
-            Liar::naming(&[(name, kind)]).expect_refusal("not a file name");
+            LyingGuest::naming(&[(name, kind)]).expect_refusal("not a file name");
         }
     }
-    Liar::naming(&[("a", pointing("/")), ("a", ListedKind::Directory)]).expect_refusal("twice");
+    LyingGuest::naming(&[("a", pointing("/")), ("a", ListedKind::Directory)])
+        .expect_refusal("twice");
     for target in ["", "a\0b", &"t".repeat(4096)] {
-        Liar::naming(&[("a", pointing(target))]).expect_refusal("no link can have");
+        LyingGuest::naming(&[("a", pointing(target))]).expect_refusal("no link can have");
     }
 }
 
 #[test]
 fn answers_must_match_the_questions() {
-    Liar::listing(|| [].into_iter()).expect_refusal("cut off");
-    Liar::listing(|| once(listing(1, &[]))).expect_refusal("not asked for");
-    let two_files = || Liar::naming(&[("a", sized(4)), ("b", sized(4))]);
+    LyingGuest::listing(|| [].into_iter()).expect_refusal("cut off");
+    LyingGuest::listing(|| once(listing(1, &[]))).expect_refusal("not asked for");
+    let two_files = || LyingGuest::naming(&[("a", sized(4)), ("b", sized(4))]);
     let second = Chunk { file: 1, ..LAST };
     two_files().sending([PART]).expect_refusal("\"a\" was cut off");
     two_files().sending([LAST]).expect_refusal("\"b\" was cut off");
@@ -117,26 +118,30 @@ fn answers_must_match_the_questions() {
 
 #[test]
 fn endless_answers_meet_a_limit() {
-    Liar::listing(|| repeat_with(|| listing(0, &[]))).expect_refusal("1000 entries");
-    Liar::listing(|| (0..).map(|n| listing(0, &[(&format!("{n}"), sized(0))])))
+    LyingGuest::listing(|| repeat_with(|| listing(0, &[]))).expect_refusal("1000 entries");
+    LyingGuest::listing(|| (0..).map(|n| listing(0, &[(&format!("{n}"), sized(0))])))
         .expect_refusal("1000 entries");
-    Liar::naming(&[("d", ListedKind::Directory)]).expect_refusal("256 levels");
-    Liar::naming(&[(&"d".repeat(255), ListedKind::Directory)]).expect_refusal("bytes in one path");
+    LyingGuest::naming(&[("d", ListedKind::Directory)]).expect_refusal("256 levels");
+    LyingGuest::naming(&[(&"d".repeat(255), ListedKind::Directory)])
+        .expect_refusal("bytes in one path");
     for data in [&[7; 1 << 16][..], b""] {
         let endless = repeat(Chunk { data, ..PART });
-        Liar::naming(&[("a", sized(4))]).sending(endless).expect_refusal("beyond the listed sizes");
+        LyingGuest::naming(&[("a", sized(4))])
+            .sending(endless)
+            .expect_refusal("beyond the listed sizes");
     }
     for (data, reason) in [(&[b'#'; 1 << 16], "bytes of changed"), (&[b'\n'; 1 << 16], "lines of")]
     {
         let endless = repeat(Chunk { data, ..PART });
-        Liar::naming(&[(".gitignore", sized(4))]).sending(endless).expect_refusal(reason);
+        LyingGuest::naming(&[(".gitignore", sized(4))]).sending(endless).expect_refusal(reason);
     }
 }
 
 #[test]
 fn huge_files_are_refused_before_they_are_read() {
-    Liar::naming(&[("sparse", sized(u64::MAX))]).expect_refusal("bytes in one file at \"sparse\"");
-    Liar::naming(&["a", "b", "c", "d", "e"].map(|name| (name, sized(4 << 30))))
+    LyingGuest::naming(&[("sparse", sized(u64::MAX))])
+        .expect_refusal("bytes in one file at \"sparse\"");
+    LyingGuest::naming(&["a", "b", "c", "d", "e"].map(|name| (name, sized(4 << 30))))
         .expect_refusal("bytes of content");
 }
 
@@ -153,7 +158,7 @@ fn files_may_change_between_the_listing_and_the_reading() {
     ];
     let chunks = [(0, true), (1, true), (2, false), (3, false)];
     let mut guest =
-        Liar::naming(&names).sending(chunks.map(|(file, gone)| Chunk { file, gone, ..LAST }));
+        LyingGuest::naming(&names).sending(chunks.map(|(file, gone)| Chunk { file, gone, ..LAST }));
     let export = fixture.export_from(&mut guest).unwrap();
     assert_eq!(summary(&export), ["deleted fifo", "deleted gone", "added grown", "added shrunk"]);
     assert_eq!(patch_text(&export).matches("\n+data\n").count(), 2);

@@ -72,12 +72,20 @@ fn keep_takes_the_ignored_paths_that_it_matches_and_the_rest_are_named() {
         let keep = Keep::new(&Vec::from_iter(patterns.iter().map(|it| it.to_string())));
         let (mut guest, into) = (Guest::new(&fixture.before, &after), fixture.directory());
         let (baseline, project) = (&fixture.baseline, &fixture.project);
-        export_with(Limits::STATED, Default::default(), &keep, baseline, project, &mut guest, &into)
-            .map(|export| {
-                let kept: Vec<_> = export.changes.iter().map(|it| it.path.to_string()).collect();
-                let searched_modules = guest.listed.concat().contains(&"node_modules".into());
-                (kept.join(" "), bstr::join(" ", &export.ignored), searched_modules)
-            })
+        export_with(
+            Limits::DEFAULT,
+            Default::default(),
+            &keep,
+            baseline,
+            project,
+            &mut guest,
+            &into,
+        )
+        .map(|export| {
+            let kept: Vec<_> = export.changes.iter().map(|it| it.path.to_string()).collect();
+            let searched_modules = guest.listed.concat().contains(&"node_modules".into());
+            (kept.join(" "), bstr::join(" ", &export.ignored), searched_modules)
+        })
     };
     let whole = "out/a.csv out/deep/b.csv out/tmp/c.o";
     for (patterns, kept, ignored, searched_modules) in [

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::process::{Command, Stdio};
 
 use bstr::ByteSlice;
-use dynocap_workspace::import::{Earlier, ImportOptions, Selection};
+use dynocap_workspace::import::{ImportOptions, Selection, SpareLayer};
 use tempfile::NamedTempFile;
 
 use crate::source::{Guest, REPOSITORY, STATUS, Source};
@@ -24,8 +24,8 @@ fn again(source: &Source, before: Guest, options: &ImportOptions) -> (Guest, boo
     let layer = NamedTempFile::new().unwrap();
     fs::copy(before.imported.layer.path(), &layer).unwrap();
     let (held, layer) = layer.into_parts();
-    let earlier = Earlier { layer, stamps: before.imported.stamps };
-    let guest = Guest::of(Selection::of(&source.dir, options).unwrap().reusing(Some(earlier)));
+    let spare = SpareLayer { layer, stamps: before.imported.stamps };
+    let guest = Guest::of(Selection::of(&source.dir, options).unwrap().reusing(Some(spare)));
     guest.imported.layer.verify().unwrap();
     let is_reused =
         guest.imported.layer.path().metadata().unwrap().ino() == held.metadata().unwrap().ino();

@@ -12,7 +12,7 @@ use std::io;
 use bstr::ByteSlice;
 
 pub use self::blob::ObjectFormat;
-pub use self::read::Replay;
+pub use self::read::PatchReader;
 pub use self::write::write;
 
 /// Text is compared in memory, so anything larger travels as binary.

@@ -27,7 +27,7 @@ pub fn write(
     format: ObjectFormat,
     out: &mut impl Write,
 ) -> io::Result<()> {
-    let is_link = |file: &Version| file.print.mode == Mode::Symlink;
+    let is_link = |file: &Version| file.fingerprint.mode == Mode::Symlink;
     for change in changes {
         let section = |old, new| Section { change, old, new, spool, format };
         match (change.before.as_ref(), change.after.as_ref()) {
@@ -56,7 +56,7 @@ impl<'a> Section<'a> {
         let Change { path, from, .. } = self.change;
         let (old_name, new_name) = (quote("a/", self.change.old_path()), quote("b/", path));
         writeln!(out, "diff --git {old_name} {new_name}")?;
-        let mode = |side: Option<&Version>| side.map(|file| file.print.mode.octal());
+        let mode = |side: Option<&Version>| side.map(|file| file.fingerprint.mode.octal());
         let mut kept_mode = String::new();
         match (mode(self.old), mode(self.new)) {
             (Some(old), Some(new)) if old == new => kept_mode = format!(" {old}"),
@@ -65,7 +65,8 @@ impl<'a> Section<'a> {
             (None, Some(new)) => writeln!(out, "new file mode {new}")?,
             (None, None) => {}
         }
-        let is_same = self.old.map(|old| old.print.sha256) == self.new.map(|new| new.print.sha256);
+        let is_same = self.old.map(|old| old.fingerprint.sha256)
+            == self.new.map(|new| new.fingerprint.sha256);
         if let Some(from) = from {
             if is_same {
                 writeln!(out, "similarity index 100%")?;
@@ -95,7 +96,7 @@ impl<'a> Section<'a> {
 
     fn id(&self, side: Option<&Version>) -> io::Result<String> {
         let Some(file) = side else { return Ok(self.format.null_id()) };
-        let mut id = BlobId::new(self.format, file.print.size);
+        let mut id = BlobId::new(self.format, file.fingerprint.size);
         spool::copy(self.spool.open(file), &mut id)?;
         Ok(id.hex())
     }
@@ -104,14 +105,14 @@ impl<'a> Section<'a> {
     fn text(&self, side: Option<&Version>) -> io::Result<Option<Vec<u8>>> {
         match side {
             None => Ok(Some(Vec::new())),
-            Some(file) if file.print.size > MAX_TEXT_BYTES => Ok(None),
+            Some(file) if file.fingerprint.size > MAX_TEXT_BYTES => Ok(None),
             Some(file) => Ok(Some(self.spool.load(file)?).filter(|content| is_text(content))),
         }
     }
 
     fn open(&self, side: Option<&'a Version>) -> (Box<dyn Read + 'a>, u64) {
         match side {
-            Some(file) => (self.spool.open(file), file.print.size),
+            Some(file) => (self.spool.open(file), file.fingerprint.size),
             None => (Box::new(io::empty()), 0),
         }
     }

@@ -9,7 +9,7 @@ use crate::git::command::Cancelled;
 use crate::git::object::{ObjectId, id_lines};
 use crate::import::ImportError;
 use crate::import::checkout::Checkout;
-use crate::import::pack::Store;
+use crate::import::pack::ScratchRepository;
 
 /// The value of the `filter` attribute.
 pub const FILTER: &str = "lfs";
@@ -48,7 +48,7 @@ pub fn object_path(digits: &str) -> String {
 
 /// Those of the Git objects `ids` that are pointers.
 pub fn pointers(
-    store: &Store,
+    store: &ScratchRepository,
     ids: impl Iterator<Item = ObjectId>,
     cancelled: Cancelled<'_>,
 ) -> Result<HashMap<ObjectId, Pointer>, ImportError> {

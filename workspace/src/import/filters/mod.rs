@@ -18,7 +18,7 @@ use self::lfs::Pointer;
 pub use self::writer::FilterWriter;
 use super::ImportError;
 use super::dot_git::{ATTRIBUTES, OUTER_ATTRIBUTES, Repository};
-use super::pack::Store;
+use super::pack::ScratchRepository;
 use crate::git::command::Cancelled;
 
 /// In a layer: the paths, each ended by NUL, that have a filter other than LFS and did not hold
@@ -47,7 +47,7 @@ impl Filters {
     /// if no attributes file names a filter.
     pub fn find(
         repository: &Repository,
-        store: &Store,
+        store: &ScratchRepository,
         dir: &Path,
         may_have_any: bool,
         cancelled: Cancelled<'_>,
@@ -83,7 +83,7 @@ impl Filters {
 /// Asks Git for the `filter` attribute of each index entry that has one. This runs no filter.
 fn filter_names(
     repository: &Repository,
-    store: &Store,
+    store: &ScratchRepository,
     dir: &Path,
     cancelled: Cancelled<'_>,
 ) -> Result<Vec<(usize, BString)>, ImportError> {

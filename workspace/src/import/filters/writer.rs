@@ -12,10 +12,10 @@ use crate::git::command::Cancelled;
 use crate::git::config::Config;
 use crate::git::object::{Hashing, ObjectId};
 use crate::import::ImportError;
-use crate::import::conveyor::Conveyor;
+use crate::import::background_writer::BackgroundWriter;
 use crate::import::copy::{Outcome, copy_file};
 use crate::import::dot_git::Repository;
-use crate::import::pack::{Objects, Store};
+use crate::import::pack::{Objects, ScratchRepository};
 use crate::root::{Root, Stat};
 
 /// The scripts of one filter, by the operation that each performs.
@@ -29,7 +29,7 @@ pub struct FilterWriter<'a> {
     pub filters: &'a Filters,
     /// The project's directory.
     pub root: Root,
-    pub writer: &'a mut Conveyor,
+    pub writer: &'a mut BackgroundWriter,
     /// For the files that are added.
     pub meta: Meta,
     pub cancelled: Cancelled<'a>,
@@ -41,7 +41,7 @@ impl FilterWriter<'_> {
         &mut self,
         repository: &mut Repository,
         outcomes: &[Outcome],
-        store: &Store,
+        store: &ScratchRepository,
         objects: &Objects,
     ) -> Result<(), ImportError> {
         let Filters { names, lfs_storage, .. } = self.filters;
@@ -114,7 +114,7 @@ impl FilterWriter<'_> {
         &mut self,
         storage: &Path,
         repository: &Repository,
-        store: &Store,
+        store: &ScratchRepository,
         objects: &Objects,
     ) -> Result<(), ImportError> {
         // An object that the host's storage lacks may still be in the working tree.

@@ -24,12 +24,12 @@ pub struct Step {
     pub new: Option<(BString, Mode)>,
 }
 
-pub struct Replay<'a, R> {
+pub struct PatchReader<'a, R> {
     lines: Lines<R>,
     baseline: &'a Layer,
 }
 
-impl<'a, R: BufRead> Replay<'a, R> {
+impl<'a, R: BufRead> PatchReader<'a, R> {
     pub fn new(patch: R, baseline: &'a Layer) -> io::Result<Self> {
         let mut lines = Lines { input: patch, current: Vec::new() };
         lines.advance()?;
@@ -43,7 +43,7 @@ impl<'a, R: BufRead> Replay<'a, R> {
         }
         let header = Header::read(&mut self.lines)?;
         let old = header.old_path.as_ref().map(|path| self.imported(path)).transpose()?;
-        let old_mode = old.as_ref().map(|old| old.print.mode);
+        let old_mode = old.as_ref().map(|old| old.fingerprint.mode);
         if header.old_mode.is_some() && header.old_mode != old_mode {
             return Err(invalid(format!("{:?} had another mode", header.old_path)));
         }
@@ -85,7 +85,7 @@ struct Source<'a> {
 
 impl Source<'_> {
     fn size(&self) -> u64 {
-        self.file.map_or(0, |file| file.print.size)
+        self.file.map_or(0, |file| file.fingerprint.size)
     }
 
     fn open(&self) -> Box<dyn Read + '_> {

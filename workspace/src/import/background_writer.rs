@@ -28,7 +28,7 @@ enum Step {
 }
 
 /// Like a [`LayerWriter`], except that a failure to write shows in a later call.
-pub struct Conveyor {
+pub struct BackgroundWriter {
     pub reuse: Reuse,
     batch: Vec<Step>,
     batch_bytes: usize,
@@ -37,7 +37,7 @@ pub struct Conveyor {
 
 type Written = Result<LayerWriter, LayerError>;
 
-impl Conveyor {
+impl BackgroundWriter {
     pub fn new(writer: LayerWriter, reuse: Reuse) -> Self {
         let (sender, receiver) = mpsc::sync_channel(QUEUED_BATCHES);
         let thread = thread::spawn(move || write(writer, receiver.into_iter().flatten()));
@@ -122,7 +122,7 @@ impl Conveyor {
     }
 }
 
-impl Drop for Conveyor {
+impl Drop for BackgroundWriter {
     /// Waits for the writer, so that an unfinished file is gone when this returns.
     fn drop(&mut self) {
         self.stop();

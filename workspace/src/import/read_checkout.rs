@@ -14,7 +14,7 @@ use crate::root::Stat;
 
 /// Reads the checkout at `top` as the project at `top/inner` sees it, with the ignore rules from
 /// outside the project. `None` if the checkout ignores the project altogether.
-pub fn survey(
+pub fn read_checkout(
     checkout: Checkout,
     top: &Path,
     inner: &Path,
