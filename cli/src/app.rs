@@ -52,7 +52,7 @@ pub fn main() -> ExitCode {
         .and_then(|mut matches| App::from_arg_matches_mut(&mut matches));
     let outcome = match parsed {
         Ok(app) => run(app),
-        Err(cause) => Err(failure::unparsed(&cause, &arguments, has("--json"))),
+        Err(cause) => Err(failure::from_parse_error(&cause, &arguments, has("--json"))),
     };
     outcome.map_or_else(|error| failure::report(error, has("--json")), |()| ExitCode::SUCCESS)
 }

@@ -61,12 +61,12 @@ impl Context {
     }
 
     /// Prints a command's result in the form that was asked for.
-    pub fn print(&self, json: serde_json::Value, for_people: impl FnOnce() -> String) -> Result {
+    pub fn print(&self, json: serde_json::Value, as_text: impl FnOnce() -> String) -> Result {
         if let Some(relay) = Relay::current() {
             relay.set_result(json);
             return Ok(());
         }
-        print(if self.json { json.to_string() } else { for_people() })
+        print(if self.json { json.to_string() } else { as_text() })
     }
 
     /// For commands whose output is not theirs to shape.

@@ -23,9 +23,9 @@ use crate::program::{daemon_program, missing};
 use crate::{Client, Home, Host};
 
 /// How long a daemon may take to start or to stop.
-const PATIENCE: Duration = Duration::from_secs(60);
+const START_STOP_TIMEOUT: Duration = Duration::from_secs(60);
 /// Between looks at a daemon that is not this process's child.
-const POLL: Duration = Duration::from_millis(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 const MAX_LOG_BYTES: u64 = 8 << 20;
 const TAIL_BYTES: u64 = 4096;
 const TAIL_LINES: usize = 12;
@@ -85,14 +85,14 @@ impl Client {
                     }
                     ran = true;
                 }
-                sleep(POLL).await;
+                sleep(POLL_INTERVAL).await;
             }
             Ok(ran)
         };
-        timeout(PATIENCE, stop).await.unwrap_or_else(|_| {
+        timeout(START_STOP_TIMEOUT, stop).await.unwrap_or_else(|_| {
             Err(Failure::new(
                 ErrorCode::DaemonUnavailable,
-                format!("The daemon did not stop within {} seconds.", PATIENCE.as_secs()),
+                format!("The daemon did not stop within {} seconds.", START_STOP_TIMEOUT.as_secs()),
                 format!("See {}. Killing it loses no work.", home.log().display()),
             ))
         })
@@ -101,36 +101,40 @@ impl Client {
 
 async fn start(home: &Home) -> Result<Client, Failure> {
     home.create()?;
-    timeout(PATIENCE, start_in_turn(home)).await.unwrap_or_else(|_| {
-        Err(failed(home, &format!("did not answer within {} seconds", PATIENCE.as_secs()), 0))
+    timeout(START_STOP_TIMEOUT, start_under_lock(home)).await.unwrap_or_else(|_| {
+        Err(failed(
+            home,
+            &format!("did not answer within {} seconds", START_STOP_TIMEOUT.as_secs()),
+            0,
+        ))
     })
 }
 
-async fn start_in_turn(home: &Home) -> Result<Client, Failure> {
+async fn start_under_lock(home: &Home) -> Result<Client, Failure> {
     // A full disk may have no room for the lock or the log. The daemon must start all the same,
     // since `rm --purge` and `prune` need it, and the home's own lock still admits only one.
-    let _turn = unless_full(home, take_turn(home).await)?;
+    let _lock = unless_full(home, acquire_start_lock(home).await)?;
     loop {
         if let Some(client) = Client::connect(home).await? {
             return Ok(client);
         }
         if home.is_held() {
             // An earlier daemon is stopping, or one that was run by hand is starting.
-            sleep(POLL).await;
+            sleep(POLL_INTERVAL).await;
             continue;
         }
         let (log, log_start) = unless_full(home, open_log(&home.log()))?.unzip();
         let mut daemon = spawn(home, log.map_or_else(Stdio::null, Stdio::from))?;
         let mut ready = daemon.stdout.take().expect("stdout is piped");
         // However the pipe ends, it is the socket that says whether the daemon is up.
-        let mut said = Vec::new();
-        let _ = tokio::io::copy(&mut ready, &mut said).await;
+        let mut output = Vec::new();
+        let _ = tokio::io::copy(&mut ready, &mut output).await;
         if let Some(client) = Client::connect(home).await? {
             return Ok(client);
         }
         let end = daemon.wait().await.map_or_else(|error| error.to_string(), |end| end.to_string());
         if !home.is_held() {
-            return Err(refused(home, &said).unwrap_or_else(|| {
+            return Err(refused(home, &output).unwrap_or_else(|| {
                 failed(home, &format!("ended as it started ({end})"), log_start.unwrap_or(0))
             }));
         }
@@ -146,8 +150,8 @@ fn unless_full<T>(home: &Home, outcome: io::Result<T>) -> Result<Option<T>, Fail
 }
 
 /// The daemon's own account of why it did not start, if it gave one.
-fn refused(home: &Home, said: &[u8]) -> Option<Failure> {
-    let [message, recovery]: [String; 2] = serde_json::from_slice(said).ok()?;
+fn refused(home: &Home, output: &[u8]) -> Option<Failure> {
+    let [message, recovery]: [String; 2] = serde_json::from_slice(output).ok()?;
     Some(Failure::new(
         ErrorCode::DaemonUnavailable,
         format!("The daemon cannot start. {message}"),
@@ -156,7 +160,7 @@ fn refused(home: &Home, said: &[u8]) -> Option<Failure> {
 }
 
 /// Waits for `start.lock`, which is held until the returned file is dropped.
-async fn take_turn(home: &Home) -> io::Result<File> {
+async fn acquire_start_lock(home: &Home) -> io::Result<File> {
     let lock = open_private(&home.path().join("start.lock"))?;
     let (locked, turn) = oneshot::channel();
     // Not `spawn_blocking`: a runtime waits for those when it ends, and this wait can be given up.

@@ -34,10 +34,12 @@ pub async fn show(client: &Client, sandbox: String) -> Result {
     let mut events = client.finishes().diff(DiffRequest { sandbox }).await?.into_inner();
     let mut stdout = GuestStream::new(Stream::Stdout, Controls::Show);
     let is_coloured = Stream::Stdout.is_terminal() && console::colors_enabled();
-    let mut painter = is_coloured.then(Painter::default);
+    let mut colorizer = is_coloured.then(Colorizer::default);
     let summary = loop {
-        match (events.message().await?.ok_or_else(Error::incomplete)?.event, &mut painter) {
-            (Some(Event::Patch(bytes)), Some(painter)) => stdout.write(&painter.paint(&bytes))?,
+        match (events.message().await?.ok_or_else(Error::incomplete)?.event, &mut colorizer) {
+            (Some(Event::Patch(bytes)), Some(colorizer)) => {
+                stdout.write(&colorizer.colorize(&bytes))?
+            }
             (Some(Event::Patch(bytes)), None) => stdout.write(&bytes)?,
             (Some(Event::Summary(summary)), _) => break summary,
             (None, _) => {}
@@ -74,18 +76,18 @@ pub fn describe_ignored(summary: &DiffSummary) -> Option<String> {
 
 /// Colours a patch as Git does. Every line sets its own colour, so none can lend the next one its.
 #[derive(Default)]
-struct Painter {
+struct Colorizer {
     in_line: bool,
     in_hunks: bool,
 }
 
-impl Painter {
-    fn paint(&mut self, patch: &[u8]) -> Vec<u8> {
-        let mut painted = Vec::new();
+impl Colorizer {
+    fn colorize(&mut self, patch: &[u8]) -> Vec<u8> {
+        let mut colorized = Vec::new();
         for piece in patch.split_inclusive(|byte| *byte == b'\n') {
             if !self.in_line {
                 self.in_hunks = piece[0] == b'@' || (self.in_hunks && piece[0] != b'd');
-                painted.extend_from_slice(match piece[0] {
+                colorized.extend_from_slice(match piece[0] {
                     _ if !self.in_hunks => b"\x1b[0;1m",
                     b'@' => b"\x1b[0;36m",
                     b'+' => b"\x1b[0;32m",
@@ -93,9 +95,9 @@ impl Painter {
                     _ => b"\x1b[0m",
                 });
             }
-            painted.extend_from_slice(piece);
+            colorized.extend_from_slice(piece);
             self.in_line = !piece.ends_with(b"\n");
         }
-        painted
+        colorized
     }
 }

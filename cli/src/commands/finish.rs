@@ -71,7 +71,7 @@ impl Finished {
         if client.host().is_some() {
             progress.step("Downloading the result");
         }
-        progress.during(client.bring_home(&mut result)).await?;
+        progress.during(client.download_result(&mut result)).await?;
         progress.finish();
 
         let task = result.sandbox.take().ok_or_else(Error::incomplete)?;

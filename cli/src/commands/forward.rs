@@ -48,16 +48,16 @@ impl Args {
         }
         let client = context.client().await?;
         check_running(&client, &self.name).await?;
-        let missed = |failure: Failure| warn(&failure.message);
+        let on_failure = |failure: Failure| warn(&failure.message);
         let serve = async {
             if self.reverse {
                 let forward = client.forward_in_reverse(&self.name, host, guest).await?;
                 self.announce(context, host, forward.guest_port())?;
-                Err(forward.run(missed).await.into())
+                Err(forward.run(on_failure).await.into())
             } else {
                 let forward = client.forward(&self.name, host, guest).await?;
                 self.announce(context, forward.address().port(), guest)?;
-                Err(forward.run(missed).await.into())
+                Err(forward.run(on_failure).await.into())
             }
         };
         let watch = async {

@@ -48,7 +48,7 @@ impl Args {
             "connections": Vec::from_iter(list.connections.iter().map(as_json)),
             "omitted": list.omitted,
         });
-        context.print(json, || for_people(&list))
+        context.print(json, || as_text(&list))
     }
 }
 
@@ -67,7 +67,7 @@ fn as_json(connection: &Connection) -> Value {
     })
 }
 
-fn for_people(list: &ListConnectionsResponse) -> String {
+fn as_text(list: &ListConnectionsResponse) -> String {
     let is_filtered = list.mode() == NetworkMode::Filtered;
     let summary = fields([
         ("Network", network_mode(list.mode()).map(String::from)),

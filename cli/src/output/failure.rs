@@ -45,7 +45,7 @@ pub fn report(error: Error, as_json: bool) -> ExitCode {
 
 /// Prints the help or the version if that is what clap stopped for, and otherwise restates its
 /// complaint as a usage error.
-pub fn unparsed(cause: &clap::Error, arguments: &[OsString], as_json: bool) -> Error {
+pub fn from_parse_error(cause: &clap::Error, arguments: &[OsString], as_json: bool) -> Error {
     let is_bare = cause.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand;
     if !cause.use_stderr() || (is_bare && !as_json) {
         // A reader that has gone needs no help.
@@ -62,14 +62,14 @@ pub fn unparsed(cause: &clap::Error, arguments: &[OsString], as_json: bool) -> E
     let mut paragraphs = text
         .split("\n\n")
         .map(|paragraph| paragraph.lines().map(str::trim).collect::<Vec<_>>().join(" "));
-    let complaint = paragraphs.next().filter(|_| !is_bare);
-    let complaint = complaint.as_deref().unwrap_or("a command is required");
+    let message = paragraphs.next().filter(|_| !is_bare);
+    let message = message.as_deref().unwrap_or("a command is required");
     let mut advice: Vec<_> = paragraphs
         .filter(|paragraph| paragraph.starts_with("tip: ") || paragraph.starts_with("Usage: "))
         .map(|paragraph| paragraph.strip_prefix("tip: ").map_or(paragraph.clone(), sentence))
         .collect();
     advice.push("Add --help for the options and examples.".to_owned());
-    Error::usage(complaint.trim_start_matches("error: "), advice.join("\n      "))
+    Error::usage(message.trim_start_matches("error: "), advice.join("\n      "))
 }
 
 fn sentence(clause: &str) -> String {

@@ -32,7 +32,8 @@ impl Client {
         };
         let path = |bytes: &[u8]| PathBuf::from(OsStr::from_bytes(bytes));
         // The task may have come from another machine, and where to write is not the host's choice.
-        let source = task.source_path.as_deref().map(path).filter(|it| remote.mark(it).exists());
+        let source =
+            task.source_path.as_deref().map(path).filter(|it| remote.source_marker(it).exists());
         let named = Some(&request.directory[..]).filter(|named| !named.is_empty()).map(path);
         let directory = named.or(source).ok_or_else(|| {
             Failure::new(

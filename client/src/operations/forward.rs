@@ -98,7 +98,7 @@ impl Forward {
 
     /// Serves until it is dropped, or a connection finds the sandbox gone. `missed` hears of each
     /// connection that nothing in the guest took.
-    pub async fn run(self, missed: impl Fn(Failure)) -> Failure {
+    pub async fn run(self, on_failure: impl Fn(Failure)) -> Failure {
         let mut connections = JoinSet::new();
         loop {
             tokio::select! {
@@ -111,7 +111,7 @@ impl Forward {
                     });
                 }
                 Some(outcome) = connections.join_next() => match outcome {
-                    Ok(Err(failure)) if failure.code == ErrorCode::OperationFailed => missed(failure),
+                    Ok(Err(failure)) if failure.code == ErrorCode::OperationFailed => on_failure(failure),
                     Ok(Err(failure)) => return failure,
                     _ => {}
                 },
@@ -140,7 +140,7 @@ impl ReverseForward {
 
     /// Serves until it is dropped or the sandbox stops. `missed` hears of each connection that
     /// nothing on this machine took.
-    pub async fn run(mut self, missed: impl Fn(Failure)) -> Failure {
+    pub async fn run(mut self, on_failure: impl Fn(Failure)) -> Failure {
         let mut connections = JoinSet::new();
         loop {
             tokio::select! {
@@ -153,7 +153,7 @@ impl ReverseForward {
                     Err(status) => return status.into(),
                 },
                 Some(outcome) = connections.join_next() => if let Ok(Err(failure)) = outcome {
-                    missed(failure);
+                    on_failure(failure);
                 },
             }
         }

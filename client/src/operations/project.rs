@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 use super::apply::apply_failure;
 use super::{Report, blocking};
 use crate::Client;
-use crate::remote::{Remote, cannot};
+use crate::remote::{Remote, file_error};
 
 const CHUNK_BYTES: usize = 256 << 10;
 const TICK: Duration = Duration::from_millis(100);
@@ -78,9 +78,11 @@ impl Client {
         let imported = blocking(write).await.map_err(|error| import_failure(&error))?;
         let upload_id = self.upload(imported.layer, report).await?;
         if source.fetched_from.is_empty() {
-            let mark = remote.mark(&directory);
+            let source_marker = remote.source_marker(&directory);
             let create = fs::create_dir_all(remote.directory.join("sources"));
-            create.and_then(|()| fs::write(&mark, "")).map_err(cannot("write", &mark))?;
+            create
+                .and_then(|()| fs::write(&source_marker, ""))
+                .map_err(file_error("write", &source_marker))?;
         }
         *source = v1::Source {
             location: Some(Location::UploadId(upload_id)),
@@ -97,7 +99,7 @@ impl Client {
     async fn upload(&self, layer: Layer, report: Report<'_>) -> Result<String, Failure> {
         let path = layer.path().to_owned();
         // The archive is about as large as the layer.
-        let total_bytes = path.metadata().map_err(cannot("read", &path))?.len();
+        let total_bytes = path.metadata().map_err(file_error("read", &path))?.len();
         let (reader, writer) = tokio::io::duplex(CHUNK_BYTES);
         let mut to = BufWriter::with_capacity(CHUNK_BYTES, SyncIoBridge::new(writer));
         let pack = blocking(move || {
@@ -105,7 +107,7 @@ impl Client {
             match layer.write_tar(entries, &mut to).and_then(|()| to.flush()) {
                 // The call has ended, and says why.
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-                packed => packed.map_err(cannot("read", &path)),
+                packed => packed.map_err(file_error("read", &path)),
             }
         });
         let (count, sent) = watch::channel(0);
@@ -128,7 +130,7 @@ impl Client {
 
 impl Remote {
     /// A file that exists if this machine has sent `directory` to the host.
-    pub(super) fn mark(&self, directory: &Path) -> PathBuf {
+    pub(super) fn source_marker(&self, directory: &Path) -> PathBuf {
         let digest = Sha256::digest(directory.as_os_str().as_bytes());
         self.directory.join("sources").join(hex::encode(digest))
     }

@@ -21,17 +21,17 @@ use tokio::io::AsyncWriteExt;
 
 use super::blocking;
 use crate::Client;
-use crate::remote::{Remote, cannot, is_plain};
+use crate::remote::{Remote, file_error, is_plain};
 
 const FORMAT_VERSION: u32 = 1;
 pub(super) const RESULT: &str = "result";
 /// A layer with the imported files that the patch changes.
 pub(super) const BASELINE: &str = "baseline";
-const FACTS: &str = "facts.json";
+const METADATA: &str = "facts.json";
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Facts {
+struct CopyMetadata {
     format_version: u32,
     expires_at_unix: Option<i64>,
     project: Project,
@@ -69,10 +69,11 @@ impl Client {
     }
 
     /// Makes the paths and the command of what `Finish` gave right for this machine.
-    pub async fn bring_home(&self, result: &mut v1::TaskResult) -> Result<(), Failure> {
+    pub async fn download_result(&self, result: &mut v1::TaskResult) -> Result<(), Failure> {
         let (Some(remote), Some(task)) = (&self.remote, &mut result.sandbox) else { return Ok(()) };
         let copy = self.fetch(remote, task).await?;
-        let project = read_facts(&copy).map_err(cannot("read", &copy.join(FACTS)))?.project;
+        let project =
+            read_metadata(&copy).map_err(file_error("read", &copy.join(METADATA)))?.project;
         let patch = copy.join(RESULT).join("changes.patch");
         let is_empty = result.summary.as_ref().is_none_or(|summary| summary.changed_paths == 0);
         result.apply_command = apply_command(&patch, &project, is_empty);
@@ -90,7 +91,7 @@ impl Client {
         }
         self.sandboxes().remove_sandbox(request).await?;
         match copy.filter(|copy| copy.exists()) {
-            Some(copy) => fs::remove_dir_all(&copy).map_err(cannot("delete", &copy)),
+            Some(copy) => fs::remove_dir_all(&copy).map_err(file_error("delete", &copy)),
             None => Ok(()),
         }
     }
@@ -101,7 +102,7 @@ impl Client {
         remote: &Remote,
         task: &mut v1::Sandbox,
     ) -> Result<PathBuf, Failure> {
-        let copy = remote.copy_of(task).ok_or_else(garbled)?;
+        let copy = remote.copy_of(task).ok_or_else(unreadable_reply)?;
         // A user may have moved the result away, or deleted it.
         if !copy.join(RESULT).exists() {
             let scratch = remote.scratch()?;
@@ -116,9 +117,11 @@ impl Client {
                     failure
                 })?;
             let expires_at_unix = task.result_expires_at_unix;
-            let facts = Facts { format_version: FORMAT_VERSION, expires_at_unix, project };
+            let facts = CopyMetadata { format_version: FORMAT_VERSION, expires_at_unix, project };
             let (from, to) = (scratch.path().to_owned(), copy.clone());
-            blocking(move || publish(&from, &facts, &to)).await.map_err(cannot("write", &copy))?;
+            blocking(move || publish(&from, &facts, &to))
+                .await
+                .map_err(file_error("write", &copy))?;
         }
         remote.point_at_copy(task);
         Ok(copy)
@@ -128,17 +131,17 @@ impl Client {
     /// The copy is not kept, since the task may be started again.
     pub(super) async fn fetch_stopped(&self, id: &str, scratch: &Path) -> Result<PathBuf, Failure> {
         let project = self.download(id, scratch).await?;
-        let facts = Facts { format_version: FORMAT_VERSION, expires_at_unix: None, project };
+        let facts = CopyMetadata { format_version: FORMAT_VERSION, expires_at_unix: None, project };
         let copy = scratch.join("copy");
         let (from, to) = (scratch.to_owned(), copy.clone());
-        blocking(move || publish(&from, &facts, &to)).await.map_err(cannot("write", &copy))?;
+        blocking(move || publish(&from, &facts, &to)).await.map_err(file_error("write", &copy))?;
         Ok(copy)
     }
 
     async fn download(&self, id: &str, into: &Path) -> Result<Project, Failure> {
         let create = |name| tokio::fs::File::create(into.join(name).with_extension("tar"));
-        let mut result = create(RESULT).await.map_err(cannot("write to", into))?;
-        let mut baseline = create(BASELINE).await.map_err(cannot("write to", into))?;
+        let mut result = create(RESULT).await.map_err(file_error("write to", into))?;
+        let mut baseline = create(BASELINE).await.map_err(file_error("write to", into))?;
         let request = v1::DownloadResultRequest { sandbox: id.to_owned() };
         let mut parts = self.finishes().download_result(request).await?.into_inner();
         let mut project = None;
@@ -152,10 +155,10 @@ impl Client {
                 }
                 None => continue,
             };
-            file.write_all(&data).await.map_err(cannot("write to", into))?;
+            file.write_all(&data).await.map_err(file_error("write to", into))?;
         }
-        result.flush().await.and(baseline.flush().await).map_err(cannot("write to", into))?;
-        project.ok_or_else(garbled)
+        result.flush().await.and(baseline.flush().await).map_err(file_error("write to", into))?;
+        project.ok_or_else(unreadable_reply)
     }
 }
 
@@ -182,7 +185,7 @@ pub(super) fn bytes(path: PathBuf) -> Bytes {
     path.into_os_string().into_vec().into()
 }
 
-fn garbled() -> Failure {
+fn unreadable_reply() -> Failure {
     Failure::new(
         ErrorCode::IncompatibleDaemon,
         "The host's answer cannot be read.",
@@ -190,13 +193,13 @@ fn garbled() -> Failure {
     )
 }
 
-fn read_facts(copy: &Path) -> io::Result<Facts> {
-    let facts: Facts = serde_json::from_slice(&fs::read(copy.join(FACTS))?)?;
+fn read_metadata(copy: &Path) -> io::Result<CopyMetadata> {
+    let facts: CopyMetadata = serde_json::from_slice(&fs::read(copy.join(METADATA))?)?;
     let is_known = facts.format_version <= FORMAT_VERSION;
     is_known.then_some(facts).ok_or_else(|| io::Error::other("a newer dynocap wrote it"))
 }
 
-fn publish(scratch: &Path, facts: &Facts, copy: &Path) -> io::Result<()> {
+fn publish(scratch: &Path, facts: &CopyMetadata, copy: &Path) -> io::Result<()> {
     let open = |name| File::open(scratch.join(name).with_extension("tar")).map(BufReader::new);
     let draft = scratch.join("draft");
     fs::create_dir(&draft)?;
@@ -204,8 +207,8 @@ fn publish(scratch: &Path, facts: &Facts, copy: &Path) -> io::Result<()> {
     let mut baseline = LayerWriter::create(&draft.join(BASELINE)).map_err(io::Error::other)?;
     baseline.add_tar(open(BASELINE)?, GUEST_UID).map_err(io::Error::other)?;
     baseline.finish().map_err(io::Error::other)?;
-    fs::write(draft.join(FACTS), serde_json::to_vec(facts)?)?;
-    for name in [BASELINE, FACTS, "result/changes.patch", "result/changes.json"] {
+    fs::write(draft.join(METADATA), serde_json::to_vec(facts)?)?;
+    for name in [BASELINE, METADATA, "result/changes.patch", "result/changes.json"] {
         File::open(draft.join(name))?.sync_all()?;
     }
     let tasks = copy.parent().expect("a copy lies in the host's directory");
@@ -221,7 +224,9 @@ fn publish(scratch: &Path, facts: &Facts, copy: &Path) -> io::Result<()> {
 fn delete_expired(tasks: &Path) {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64;
     for copy in fs::read_dir(tasks).into_iter().flatten().flatten().map(|entry| entry.path()) {
-        if read_facts(&copy).is_ok_and(|facts| facts.expires_at_unix.is_some_and(|end| end < now)) {
+        if read_metadata(&copy)
+            .is_ok_and(|facts| facts.expires_at_unix.is_some_and(|end| end < now))
+        {
             // The next download tries again.
             let _ = fs::remove_dir_all(copy);
         }

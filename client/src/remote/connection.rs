@@ -19,11 +19,11 @@ use super::Host;
 use super::credential::Credential;
 
 /// For the look-up, the connection and the handshake together.
-const CONNECT: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A link that is cut says nothing, so the host is pinged after this much silence.
-const SILENCE: Duration = Duration::from_secs(5);
+const PING_INTERVAL: Duration = Duration::from_secs(5);
 /// A ping queues behind what is being uploaded, so this also sets the slowest usable link.
-const ANSWER: Duration = Duration::from_secs(20);
+const PING_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Answers the host's pings while the command itself is blocked, as by a pager.
 static BACKGROUND: LazyLock<io::Result<Runtime>> =
@@ -50,7 +50,8 @@ pub async fn connect(
                 }
             }
         });
-        let endpoint = endpoint.http2_keep_alive_interval(SILENCE).keep_alive_timeout(ANSWER);
+        let endpoint =
+            endpoint.http2_keep_alive_interval(PING_INTERVAL).keep_alive_timeout(PING_TIMEOUT);
         Ok(endpoint.connect_with_connector_lazy(connector))
     };
     background.spawn(connect).await.expect("connecting does not panic")
@@ -67,8 +68,12 @@ async fn dial(host: &Host, tls: &TlsConnector) -> Result<BufReader<TlsStream<Tcp
             _ => Ok(stream),
         }
     };
-    let silent = |_| Err(io::Error::other(format!("no answer in {} seconds", CONNECT.as_secs())));
-    timeout(CONNECT, dial).await.unwrap_or_else(silent).map_err(|cause| explain(host, &cause))
+    let silent =
+        |_| Err(io::Error::other(format!("no answer in {} seconds", CONNECT_TIMEOUT.as_secs())));
+    timeout(CONNECT_TIMEOUT, dial)
+        .await
+        .unwrap_or_else(silent)
+        .map_err(|cause| explain(host, &cause))
 }
 
 fn explain(host: &Host, cause: &io::Error) -> Failure {

@@ -10,8 +10,8 @@ use dynocap_proto::{ErrorCode, Failure};
 use rustls::pki_types::ServerName;
 use serde::{Deserialize, Serialize};
 
-use super::cannot;
 use super::credential::Credential;
+use super::file_error;
 use crate::Home;
 
 const DEFAULT_PORT: u16 = 7443;
@@ -100,7 +100,7 @@ impl Host {
             replace(&directory.join(CREDENTIAL), &credential.pem)?;
             replace(&directory.join(SETTINGS), &serde_json::to_string_pretty(&settings)?)
         };
-        write().map_err(cannot("write to", &directory))
+        write().map_err(file_error("write to", &directory))
     }
 
     /// Deletes a saved name and its credential. Results that came from the host stay.
@@ -109,7 +109,7 @@ impl Host {
             let message = format!("No host is saved as {name:?}.");
             Failure::new(ErrorCode::NotFound, message, "`dynocap host ls` lists the names.")
         })?;
-        fs::remove_dir_all(&directory).map_err(cannot("delete", &directory))
+        fs::remove_dir_all(&directory).map_err(file_error("delete", &directory))
     }
 
     /// In the order of their names.
@@ -126,7 +126,7 @@ impl Host {
         let path = directory.join(SETTINGS);
         let text = match fs::read_to_string(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            text => text.map_err(cannot("read", &path))?,
+            text => text.map_err(file_error("read", &path))?,
         };
         let unusable = |why: String| {
             let message = format!("Cannot use {}: {why}.", path.display());

@@ -22,7 +22,7 @@ pub(crate) use self::host::is_plain;
 use crate::Home;
 
 /// Scratch space that is this old was left by a command that was killed.
-const ABANDONED: Duration = Duration::from_secs(86_400);
+const MAX_SCRATCH_AGE: Duration = Duration::from_secs(86_400);
 
 /// What a client of a remote host keeps beside its connection.
 #[derive(Debug)]
@@ -50,10 +50,10 @@ impl Remote {
     pub fn tmp(&self) -> Result<PathBuf, Failure> {
         self.home.create()?;
         let tmp = self.directory.join("tmp");
-        fs::create_dir_all(&tmp).map_err(cannot("create", &tmp))?;
+        fs::create_dir_all(&tmp).map_err(file_error("create", &tmp))?;
         for entry in fs::read_dir(&tmp).into_iter().flatten().flatten() {
             let modified = entry.metadata().and_then(|metadata| metadata.modified());
-            if modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > ABANDONED)) {
+            if modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > MAX_SCRATCH_AGE)) {
                 // The next command tries again.
                 let _ = fs::remove_dir_all(entry.path());
             }
@@ -63,12 +63,12 @@ impl Remote {
 
     pub fn scratch(&self) -> Result<TempDir, Failure> {
         let tmp = self.tmp()?;
-        TempDir::new_in(&tmp).map_err(cannot("create a directory in", &tmp))
+        TempDir::new_in(&tmp).map_err(file_error("create a directory in", &tmp))
     }
 }
 
 /// A failure of this machine's own files.
-pub(crate) fn cannot(
+pub(crate) fn file_error(
     action: &'static str,
     path: &Path,
 ) -> impl FnOnce(io::Error) -> Failure + use<> {

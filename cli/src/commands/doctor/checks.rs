@@ -7,42 +7,42 @@ use dynocap_proto::v1::{GetDaemonRequest, GetDaemonResponse};
 use dynocap_runtime::RuntimeName;
 
 use super::report::{Check, Finding, Fix};
-use super::{Subject, host, signing, store};
+use super::{Installation, host, signing, store};
 use crate::output::count;
 
-const DAEMON_PATIENCE: Duration = Duration::from_secs(10);
+const DAEMON_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// If a daemon is running: whether it is the installed build, and what it says about itself.
 type DaemonAnswer = Result<Option<(bool, GetDaemonResponse)>, Failure>;
 
-pub async fn run(subject: &Subject) -> Vec<Check> {
-    let damaged = subject.runtimes.damaged();
+pub async fn run(installation: &Installation) -> Vec<Check> {
+    let damaged = installation.runtimes.damaged();
     let mut findings =
-        vec![("platform", host::platform(subject)), ("backend", host::backend(subject))];
+        vec![("platform", host::platform(installation)), ("backend", host::backend(installation))];
     if cfg!(target_os = "macos") {
-        findings.push(("signing", signing::check(subject)));
+        findings.push(("signing", signing::check(installation)));
     }
-    let answer = ask_daemon(subject).await;
+    let answer = ask_daemon(installation).await;
     let running = match &answer {
         Some(Ok(Some((_, daemon)))) => daemon.running_sandboxes,
         _ => 0,
     };
     findings.extend([
-        ("home", host::home(&subject.home)),
-        ("store", store::check(subject, running)),
-        ("images", images(subject, &damaged)),
-        ("runtime", runtime(subject, &damaged)),
-        ("daemon", daemon(subject, answer)),
+        ("home", host::home(&installation.home)),
+        ("store", store::check(installation, running)),
+        ("images", images(installation, &damaged)),
+        ("runtime", runtime(installation, &damaged)),
+        ("daemon", daemon(installation, answer)),
     ]);
-    Check::list(findings, subject)
+    Check::list(findings, installation)
 }
 
 fn names<'a>(runtimes: impl IntoIterator<Item = &'a RuntimeName>) -> String {
     runtimes.into_iter().map(RuntimeName::as_str).collect::<Vec<_>>().join(", ")
 }
 
-fn images(subject: &Subject, damaged: &[RuntimeName]) -> Finding {
-    let Subject { runtimes, fix_command, backend: (_, backend), .. } = subject;
+fn images(installation: &Installation, damaged: &[RuntimeName]) -> Finding {
+    let Installation { runtimes, fix_command, backend: (_, backend), .. } = installation;
     let broken = |message: String, action: &str| {
         Finding::error(message, format!("Run `{fix_command}` to {action}."))
             .fixed_by(Fix::BuildImages)
@@ -66,12 +66,12 @@ fn images(subject: &Subject, damaged: &[RuntimeName]) -> Finding {
     }
 }
 
-fn runtime(subject: &Subject, damaged: &[RuntimeName]) -> Finding {
-    let Subject { runtimes, fix_command, .. } = subject;
+fn runtime(installation: &Installation, damaged: &[RuntimeName]) -> Finding {
+    let Installation { runtimes, fix_command, .. } = installation;
     let arch = runtimes.arch();
     let prepared = runtimes.list().into_iter().map(|runtime| runtime.manifest.name);
     let prepared: Vec<_> = prepared.filter(|name| !damaged.contains(name)).collect();
-    let Some(name) = &subject.runtime else {
+    let Some(name) = &installation.runtime else {
         if prepared.is_empty() {
             return Finding::warning(
                 format!("There is no project here, and no runtime is prepared for {arch}"),
@@ -89,26 +89,26 @@ fn runtime(subject: &Subject, damaged: &[RuntimeName]) -> Finding {
     Finding::error(message, recovery).fixed_by(Fix::PrepareRuntime)
 }
 
-async fn ask_daemon(subject: &Subject) -> Option<DaemonAnswer> {
+async fn ask_daemon(installation: &Installation) -> Option<DaemonAnswer> {
     let ask = async {
         let installed = dynocap_client::build_id()?;
-        let Some(client) = Client::connect(&subject.home).await? else { return Ok(None) };
+        let Some(client) = Client::connect(&installation.home).await? else { return Ok(None) };
         let daemon = client.daemon().get_daemon(GetDaemonRequest {}).await?.into_inner();
         Ok::<_, Failure>(Some((daemon.build_id == installed, daemon)))
     };
-    tokio::time::timeout(DAEMON_PATIENCE, ask).await.ok()
+    tokio::time::timeout(DAEMON_TIMEOUT, ask).await.ok()
 }
 
 /// `answer` is `None` if the daemon took too long.
-fn daemon(subject: &Subject, answer: Option<DaemonAnswer>) -> Finding {
+fn daemon(installation: &Installation, answer: Option<DaemonAnswer>) -> Finding {
     let (is_current, daemon) = match answer {
         Some(Ok(Some(answer))) => answer,
-        Some(Ok(None)) if !subject.home.is_held() => {
+        Some(Ok(None)) if !installation.home.is_held() => {
             return Finding::ok("The daemon is not running. It starts when a command needs it");
         }
         Some(Err(failure)) => return Finding::error(failure.message, failure.recovery),
         Some(Ok(None)) | None => {
-            let log = subject.home.log();
+            let log = installation.home.log();
             return Finding::error(
                 "A daemon holds the home, but does not answer",
                 format!(
@@ -121,7 +121,7 @@ fn daemon(subject: &Subject, answer: Option<DaemonAnswer>) -> Finding {
     };
     let GetDaemonResponse { version, pid, running_sandboxes: running, .. } = daemon;
     let (daemon, fix_command) =
-        (format!("The daemon (pid {pid}, {version})"), &subject.fix_command);
+        (format!("The daemon (pid {pid}, {version})"), &installation.fix_command);
     let machines = count(running.into(), "running machine");
     match (is_current, running) {
         (true, _) => Finding::ok(format!("{daemon} answers, with {machines}")),

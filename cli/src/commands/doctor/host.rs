@@ -10,15 +10,16 @@ use indicatif::HumanBytes;
 use rustix::fs::{Access, access, statvfs};
 
 use super::report::Finding;
-use super::{Subject, quoted};
+use super::{Installation, quoted};
 
 /// About what the kernel, one runtime, its downloads and its template take.
-const ROOM_TO_START: u64 = 2 << 30;
+const MIN_FREE_BYTES: u64 = 2 << 30;
 
-pub fn platform(subject: &Subject) -> Finding {
+pub fn platform(installation: &Installation) -> Finding {
     let host = rustix::system::uname();
     let (system, release) = (host.sysname().to_string_lossy(), host.release().to_string_lossy());
-    let platform = format!("{system} {release}; guest architecture {}", subject.runtimes.arch());
+    let platform =
+        format!("{system} {release}; guest architecture {}", installation.runtimes.arch());
     if Command::new("git").arg("--version").output().is_ok_and(|git| git.status.success()) {
         return Finding::ok(platform);
     }
@@ -28,8 +29,8 @@ pub fn platform(subject: &Subject) -> Finding {
     )
 }
 
-pub fn backend(subject: &Subject) -> Finding {
-    match dynocap_machine::diagnose(subject.backend.1, subject.home.cache()) {
+pub fn backend(installation: &Installation) -> Finding {
+    match dynocap_machine::diagnose(installation.backend.1, installation.home.cache()) {
         Ok(Diagnosis { detail, remedy: None, .. }) => Finding::ok(detail),
         Ok(Diagnosis { detail, remedy: Some(remedy), .. }) => Finding::warning(detail, remedy),
         Err(error) => Finding::error(&error, error.recovery()),
@@ -54,7 +55,7 @@ pub fn home(home: &Home) -> Finding {
         }
     }
     let path = home.path().display();
-    if free < ROOM_TO_START {
+    if free < MIN_FREE_BYTES {
         let room = format!("{} has only {} free", fullest.display(), HumanBytes(free));
         return Finding::warning(room, "Free some space. `dynocap prune` may help.");
     }

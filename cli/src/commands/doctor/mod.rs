@@ -47,7 +47,7 @@ pub struct Args {
 }
 
 /// What is being examined.
-struct Subject {
+struct Installation {
     home: Home,
     is_remote: bool,
     runtimes: Runtimes,
@@ -58,9 +58,9 @@ struct Subject {
     fix_command: String,
 }
 
-impl Subject {
+impl Installation {
     /// The recovery from a repair that the check `id` blocks.
-    fn see_to(&self, id: &str) -> String {
+    fn blocked_hint(&self, id: &str) -> String {
         format!("See to the `{id}` check, then run `{}`.", self.fix_command)
     }
 }
@@ -68,19 +68,19 @@ impl Subject {
 impl Args {
     pub async fn run(self, context: &Context) -> Result {
         let host = context.host()?;
-        let subject = self.subject(context, host.as_ref())?;
+        let installation = self.installation(context, host.as_ref())?;
         if let Some(host) = &host {
-            return remote::run(&subject, host, self.fix, context).await;
+            return remote::run(&installation, host, self.fix, context).await;
         }
-        let mut report = Report { checks: checks::run(&subject).await, repairs: None };
+        let mut report = Report { checks: checks::run(&installation).await, repairs: None };
         if self.fix {
-            report = interruptible(repair::run(&subject, report.checks, context)).await?;
+            report = interruptible(repair::run(&installation, report.checks, context)).await?;
         }
-        context.print(report.to_json(&subject), || report.describe())?;
+        context.print(report.to_json(&installation), || report.describe())?;
         if report.is_ok() { Ok(()) } else { Err(Error::Exit(1)) }
     }
 
-    fn subject(&self, context: &Context, host: Option<&Host>) -> Result<Subject> {
+    fn installation(&self, context: &Context, host: Option<&Host>) -> Result<Installation> {
         let home = context.home()?;
         let runtimes = Runtimes::new(home.cache(), Arch::host());
         let usage = |error: RuntimeError| Error::usage(&error, error.recovery());
@@ -101,7 +101,7 @@ impl Args {
         if let Some(host) = host {
             fix_command += &format!(" --host {}", quoted(host.name.as_ref()));
         }
-        Ok(Subject {
+        Ok(Installation {
             home,
             is_remote: host.is_some(),
             runtimes,

@@ -4,23 +4,23 @@ use dynocap_client::{Client, Failure, Host};
 use dynocap_proto::v1;
 use serde_json::{Value, json};
 
-use super::Subject;
-use super::repair::Mechanic;
+use super::Installation;
+use super::repair::Repairer;
 use super::report::{Check, Finding, Fix, Report};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::interrupt::interruptible;
 
-pub async fn run(subject: &Subject, host: &Host, fix: bool, context: &Context) -> Result {
-    let (mut checks, mut arch) = examine(subject, host).await;
+pub async fn run(installation: &Installation, host: &Host, fix: bool, context: &Context) -> Result {
+    let (mut checks, mut arch) = examine(installation, host).await;
     let mut repairs = Vec::new();
     if let Some(repair) = checks.iter().find_map(|check| check.finding.fix).filter(|_| fix) {
-        let mechanic = Mechanic { subject, checks: &checks, context };
-        repairs.push(interruptible(mechanic.make(repair)).await?);
-        (checks, arch) = examine(subject, host).await;
+        let repairer = Repairer { installation, checks: &checks, context };
+        repairs.push(interruptible(repairer.make(repair)).await?);
+        (checks, arch) = examine(installation, host).await;
     }
     let report = Report { checks, repairs: fix.then_some(repairs) };
-    let mut json = report.to_json(subject);
+    let mut json = report.to_json(installation);
     (json["host"], json["socket"], json["arch"]) =
         (json!(host.address()), Value::Null, json!(arch));
     context.print(json, || report.describe())?;
@@ -28,9 +28,9 @@ pub async fn run(subject: &Subject, host: &Host, fix: bool, context: &Context) -
 }
 
 /// Also returns the architecture of the host's guests, if it answers.
-async fn examine(subject: &Subject, host: &Host) -> (Vec<Check>, Option<String>) {
+async fn examine(installation: &Installation, host: &Host) -> (Vec<Check>, Option<String>) {
     let ask = async {
-        let client = Client::reach(&subject.home, Some(host)).await?;
+        let client = Client::reach(&installation.home, Some(host)).await?;
         let daemon = client.daemon().get_daemon(v1::GetDaemonRequest {}).await?.into_inner();
         let listed = client.runtimes().list_runtimes(v1::ListRuntimesRequest {}).await?;
         Ok::<_, Failure>((daemon, listed.into_inner().runtimes))
@@ -49,25 +49,25 @@ async fn examine(subject: &Subject, host: &Host) -> (Vec<Check>, Option<String>)
     let answers = format!("The daemon at {address} ({version}) knows this client as {client}");
     let mut findings = vec![
         ("daemon", Finding::ok(answers)),
-        ("backend", backend(subject, &access)),
+        ("backend", backend(installation, &access)),
         ("quota", quota(&access)),
     ];
-    findings.extend(subject.runtime.iter().map(|name| {
+    findings.extend(installation.runtime.iter().map(|name| {
         let finding = if runtimes.iter().any(|runtime| runtime.name == name.as_str()) {
             Finding::ok(format!("Runtime {name} is prepared on the host"))
         } else {
-            let recovery = format!("Run `{}` to prepare it.", subject.fix_command);
+            let recovery = format!("Run `{}` to prepare it.", installation.fix_command);
             Finding::error(format!("Runtime {name} is not prepared on the host yet"), recovery)
                 .fixed_by(Fix::PrepareRuntime)
         };
         ("runtime", finding)
     }));
-    (Check::list(findings, subject), Some(daemon.guest_arch))
+    (Check::list(findings, installation), Some(daemon.guest_arch))
 }
 
-fn backend(subject: &Subject, access: &v1::RemoteAccess) -> Finding {
+fn backend(installation: &Installation, access: &v1::RemoteAccess) -> Finding {
     let allows_namespace = access.permissions.iter().any(|name| name == "namespace");
-    match (subject.backend.0, access.backend_problem.as_str()) {
+    match (installation.backend.0, access.backend_problem.as_str()) {
         (v1::Backend::Namespace, _) if allows_namespace => {
             Finding::ok("The host allows the namespace backend, which is not a VM")
         }

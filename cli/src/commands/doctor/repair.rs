@@ -9,38 +9,42 @@ use dynocap_proto::v1;
 use dynocap_runtime::{RuntimeError, RuntimeName};
 
 use super::report::{Check, Fix, Outcome, Repair, Report, Status};
-use super::{Subject, checks, signing, store};
+use super::{Installation, checks, signing, store};
 use crate::commands::runtime;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::output::progress::Steps;
 
 /// Makes each repair that is still called for when its turn comes.
-pub async fn run(subject: &Subject, mut checks: Vec<Check>, context: &Context) -> Result<Report> {
+pub async fn run(
+    installation: &Installation,
+    mut checks: Vec<Check>,
+    context: &Context,
+) -> Result<Report> {
     let mut repairs = Vec::new();
     for &fix in Fix::ALL {
         if checks.iter().any(|check| check.finding.fix == Some(fix)) {
-            repairs.push(Mechanic { subject, checks: &checks, context }.make(fix).await?);
-            checks = checks::run(subject).await;
+            repairs.push(Repairer { installation, checks: &checks, context }.make(fix).await?);
+            checks = checks::run(installation).await;
         }
     }
     Ok(Report { checks, repairs: Some(repairs) })
 }
 
-pub struct Mechanic<'a> {
-    pub subject: &'a Subject,
+pub struct Repairer<'a> {
+    pub installation: &'a Installation,
     pub checks: &'a [Check],
     pub context: &'a Context,
 }
 
 /// Why a repair did not happen.
-enum Setback {
+enum RepairError {
     /// By the failed check with this id.
     Blocked(&'static str),
     Failed(Error),
 }
 
-impl<E: Into<Error>> From<E> for Setback {
+impl<E: Into<Error>> From<E> for RepairError {
     fn from(error: E) -> Self {
         Self::Failed(error.into())
     }
@@ -50,9 +54,9 @@ fn failure(error: RuntimeError) -> Error {
     Error::new(ErrorCode::OperationFailed, &error, error.recovery())
 }
 
-impl Mechanic<'_> {
+impl Repairer<'_> {
     pub async fn make(&self, fix: Fix) -> Result<Repair> {
-        let (started, arch) = (Instant::now(), self.subject.runtimes.arch());
+        let (started, arch) = (Instant::now(), self.installation.runtimes.arch());
         let mut repair = Repair {
             fix,
             outcome: Outcome::Fixed,
@@ -65,7 +69,7 @@ impl Mechanic<'_> {
         let done = match fix {
             Fix::SignDaemon => {
                 repair.summary = "Signing the daemon".to_owned();
-                signing::repair().map_err(Setback::Failed)
+                signing::repair().map_err(RepairError::Failed)
             }
             Fix::RebuildStore => {
                 repair.summary = "Rebuilding the database".to_owned();
@@ -80,50 +84,55 @@ impl Mechanic<'_> {
                 self.build_images(&mut repair).await
             }
             Fix::PrepareRuntime => {
-                let name = self.subject.runtime.as_ref().expect("only a named runtime is repaired");
-                repair.summary = match self.subject.is_remote {
+                let name =
+                    self.installation.runtime.as_ref().expect("only a named runtime is repaired");
+                repair.summary = match self.installation.is_remote {
                     true => format!("Preparing {name} on the host"),
                     false => format!("Preparing {name} for {arch}"),
                 };
                 match self.checks.iter().find_map(|check| check.finding.blocked_by) {
-                    Some(id) => Err(Setback::Blocked(id)),
+                    Some(id) => Err(RepairError::Blocked(id)),
                     None => self.prepare(name, &mut repair).await,
                 }
             }
         };
         (repair.outcome, repair.recovery) = match done {
             Ok(()) => (Outcome::Fixed, None),
-            Err(Setback::Blocked(id)) => (Outcome::Skipped, Some(self.subject.see_to(id))),
-            Err(Setback::Failed(Error::Failed(Failure { message, recovery, .. }))) => {
+            Err(RepairError::Blocked(id)) => {
+                (Outcome::Skipped, Some(self.installation.blocked_hint(id)))
+            }
+            Err(RepairError::Failed(Error::Failed(Failure { message, recovery, .. }))) => {
                 (Outcome::Failed, Some(format!("{message}\n{recovery}")))
             }
-            Err(Setback::Failed(exit)) => return Err(exit),
+            Err(RepairError::Failed(exit)) => return Err(exit),
         };
         repair.log = repair.log.filter(|log| log.exists());
         Ok(Repair { took: started.elapsed(), ..repair })
     }
 
-    fn require(&self, ids: &[&str]) -> std::result::Result<(), Setback> {
+    fn require(&self, ids: &[&str]) -> std::result::Result<(), RepairError> {
         let mut failed = self.checks.iter().filter(|check| check.finding.status == Status::Error);
-        failed.find(|check| ids.contains(&check.id)).map_or(Ok(()), |c| Err(Setback::Blocked(c.id)))
+        failed
+            .find(|check| ids.contains(&check.id))
+            .map_or(Ok(()), |c| Err(RepairError::Blocked(c.id)))
     }
 
-    async fn rebuild_store(&self, repair: &mut Repair) -> std::result::Result<(), Setback> {
+    async fn rebuild_store(&self, repair: &mut Repair) -> std::result::Result<(), RepairError> {
         self.require(&["home"])?;
-        repair.note = Some(store::rebuild(&self.subject.home).await?);
+        repair.note = Some(store::rebuild(&self.installation.home).await?);
         Ok(())
     }
 
-    async fn restart_daemon(&self, repair: &mut Repair) -> std::result::Result<(), Setback> {
-        repair.log = Some(self.subject.home.log());
+    async fn restart_daemon(&self, repair: &mut Repair) -> std::result::Result<(), RepairError> {
+        repair.log = Some(self.installation.home.log());
         // The daemon itself refuses if a sandbox has started since the check.
-        Client::stop_daemon(&self.subject.home, true).await?;
+        Client::stop_daemon(&self.installation.home, true).await?;
         self.context.client().await?;
         Ok(())
     }
 
-    async fn build_images(&self, repair: &mut Repair) -> std::result::Result<(), Setback> {
-        let Subject { home, runtimes, backend: (_, backend), .. } = self.subject;
+    async fn build_images(&self, repair: &mut Repair) -> std::result::Result<(), RepairError> {
+        let Installation { home, runtimes, backend: (_, backend), .. } = self.installation;
         self.require(&["home"])?;
         home.create()?;
         let (damaged, mut deleted) = (runtimes.damaged(), Vec::new());
@@ -160,7 +169,7 @@ impl Mechanic<'_> {
                 let dynocap_runtime::Progress { step, done_bytes, total_bytes } = progress;
                 drop(steps.send(v1::Progress { step, done_bytes, total_bytes }));
             });
-            self.subject.runtimes.kernel(&report).await
+            self.installation.runtimes.kernel(&report).await
         };
         self.context.progress().follow(fetch).await.map(drop).map_err(failure)
     }
@@ -169,18 +178,19 @@ impl Mechanic<'_> {
         &self,
         name: &RuntimeName,
         repair: &mut Repair,
-    ) -> std::result::Result<(), Setback> {
+    ) -> std::result::Result<(), RepairError> {
         self.require(&["home", "store", "backend", "signing", "daemon"])?;
-        repair.log = (!self.subject.is_remote).then(|| self.subject.runtimes.build_log(name));
+        repair.log =
+            (!self.installation.is_remote).then(|| self.installation.runtimes.build_log(name));
         let request = v1::PrepareRuntimeRequest {
             runtime: Some(v1::RuntimeSpec { name: name.to_string(), ..Default::default() }),
-            backend: self.subject.backend.0.into(),
+            backend: self.installation.backend.0.into(),
         };
         let client = self.context.client().await?;
         let ready = runtime::prepare(&client, request, self.context.progress()).await?;
         let is_elsewhere = |log: &Path| ready.build_log_path != log.as_os_str().as_encoded_bytes();
         if repair.log.as_deref().is_some_and(is_elsewhere) {
-            return Err(Setback::from(Error::new(
+            return Err(RepairError::from(Error::new(
                 ErrorCode::OperationFailed,
                 "The daemon uses another cache than this command.",
                 "Set DYNOCAP_CACHE as it was when the daemon started, or run `dynocap daemon --stop`.",

@@ -7,7 +7,7 @@ use std::time::Duration;
 use console::{StyledObject, style};
 use serde_json::{Value, json};
 
-use super::Subject;
+use super::Installation;
 use crate::output::{count, safe};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -97,7 +97,7 @@ pub struct Check {
 
 impl Check {
     /// A runtime needs all else to work, so it is not offered while only the user can mend a check.
-    pub fn list(findings: Vec<(&'static str, Finding)>, subject: &Subject) -> Vec<Self> {
+    pub fn list(findings: Vec<(&'static str, Finding)>, installation: &Installation) -> Vec<Self> {
         let is_stuck = |finding: &Finding| finding.status == Status::Error && finding.fix.is_none();
         let obstacle = findings.iter().find(|(_, finding)| is_stuck(finding)).map(|(id, _)| *id);
         let check = |(id, mut finding): (_, Finding)| {
@@ -105,7 +105,7 @@ impl Check {
                 && let Some(obstacle) = obstacle
             {
                 finding.blocked_by = Some(obstacle);
-                finding.recovery = Some(subject.see_to(obstacle));
+                finding.recovery = Some(installation.blocked_hint(obstacle));
             }
             Self { id, finding }
         };
@@ -147,7 +147,7 @@ impl Report {
         self.count(Status::Error) == 0
     }
 
-    pub fn to_json(&self, subject: &Subject) -> Value {
+    pub fn to_json(&self, installation: &Installation) -> Value {
         let checks = self.checks.iter().map(|Check { id, finding }| {
             json!({
                 "id": id,
@@ -161,15 +161,15 @@ impl Report {
                 "fix": finding.fix.filter(|_| finding.blocked_by.is_none()).map(Fix::as_str),
             })
         });
-        let runtimes = subject.runtime.iter().map(|runtime| {
+        let runtimes = installation.runtime.iter().map(|runtime| {
             let (name, version) = runtime.parts();
             json!({"name": name, "version": version})
         });
         let mut report = json!({
             "ok": self.is_ok(),
-            "home": subject.home.path().to_string_lossy(),
-            "socket": subject.home.socket().to_string_lossy(),
-            "arch": subject.runtimes.arch().to_string(),
+            "home": installation.home.path().to_string_lossy(),
+            "socket": installation.home.socket().to_string_lossy(),
+            "arch": installation.runtimes.arch().to_string(),
             "runtimes": Value::from_iter(runtimes),
             "checks": Value::from_iter(checks),
         });

@@ -3,11 +3,11 @@
 use dynocap_client::daemon_program;
 use dynocap_machine::signing;
 
-use super::Subject;
+use super::Installation;
 use super::report::{Finding, Fix};
 use crate::error::{Error, Result};
 
-pub fn check(subject: &Subject) -> Finding {
+pub fn check(installation: &Installation) -> Finding {
     let program = match daemon_program() {
         Ok(program) => program,
         Err(failure) => return Finding::error(failure.message, failure.recovery),
@@ -17,7 +17,10 @@ pub fn check(subject: &Subject) -> Finding {
         Ok(true) => Finding::ok(format!("{path} has the virtualization entitlement")),
         Ok(false) => Finding::error(
             format!("{path} lacks the virtualization entitlement"),
-            format!("Run `{}` to sign it. Each new build needs that again.", subject.fix_command),
+            format!(
+                "Run `{}` to sign it. Each new build needs that again.",
+                installation.fix_command
+            ),
         )
         .fixed_by(Fix::SignDaemon),
         Err(cause) => Finding::error(

@@ -3,21 +3,21 @@
 use dynocap_client::{Client, Home};
 use dynocap_server::{RebuiltStore, StoreHealth, check_store, rebuild_store};
 
-use super::Subject;
+use super::Installation;
 use super::report::{Finding, Fix};
 use crate::error::Result;
 use crate::output::count;
 
 /// `running` counts the daemon's machines, which a repair never stops.
-pub fn check(subject: &Subject, running: u32) -> Finding {
-    let fix_command = &subject.fix_command;
+pub fn check(installation: &Installation, running: u32) -> Finding {
+    let fix_command = &installation.fix_command;
     let recovery = match running {
         0 => format!("Run `{fix_command}` to rebuild it from the tasks' own directories."),
         _ => {
             format!("Run `dynocap daemon --stop`, which keeps all work, and then `{fix_command}`.")
         }
     };
-    let finding = match check_store(subject.home.path()) {
+    let finding = match check_store(installation.home.path()) {
         Err(failure) => return Finding::error(failure.message, failure.recovery),
         Ok(StoreHealth::Sound(0)) => return Finding::ok("No task is stored"),
         Ok(StoreHealth::Sound(tasks)) => {

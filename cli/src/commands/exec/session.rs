@@ -62,18 +62,22 @@ impl Session {
             signal
         };
         let exit = tokio::select! {
-            exit = self.converse(client, &index) => exit?,
+            exit = self.forward_streams(client, &index) => exit?,
             signal = watch_signals => return Err(Error::signalled(signal)),
         };
         drop(raw_mode);
         if let Some(screen) = screen.filter(|_| !exit.timed_out && exit.code <= 128) {
             screen.leave();
         }
-        conclude(&exit, timeout_ms)
+        exit_result(&exit, timeout_ms)
     }
 
     /// Returns once the command has ended and all its output is written.
-    async fn converse(mut self, client: &Client, index: &Cell<Option<u32>>) -> Result<ExecExit> {
+    async fn forward_streams(
+        mut self,
+        client: &Client,
+        index: &Cell<Option<u32>>,
+    ) -> Result<ExecExit> {
         let (inputs, later) = mpsc::channel(QUEUE);
         if self.screen.is_some() {
             forward_resizes(inputs.clone())?;
@@ -121,7 +125,7 @@ fn forward_resizes(inputs: mpsc::Sender<Input>) -> Result {
     Ok(())
 }
 
-fn conclude(exit: &ExecExit, timeout_ms: Option<u64>) -> Result {
+fn exit_result(exit: &ExecExit, timeout_ms: Option<u64>) -> Result {
     if !exit.note.is_empty() {
         warn(&exit.note);
     }

@@ -12,9 +12,9 @@ use crate::output::relay::Relay;
 
 /// A command's options. A value is joined to its option, so it cannot be taken for another.
 #[derive(Default)]
-pub struct Line(Vec<OsString>);
+pub struct CommandLine(Vec<OsString>);
 
-impl Line {
+impl CommandLine {
     /// Gives the option once for each value, and so not at all for `None`.
     pub fn option(mut self, name: &str, values: impl IntoIterator<Item = impl Display>) -> Self {
         self.0.extend(values.into_iter().map(|value| format!("--{name}={value}").into()));
@@ -36,24 +36,24 @@ impl Line {
         let command = A::augment_args(clap::Command::new("dynocap").no_binary_name(true));
         let matches = command.try_get_matches_from(self.0);
         matches.and_then(|matches| A::from_arg_matches(&matches)).map_err(|cause| {
-            Error::usage(complaint(&cause), "Correct that argument and call the tool again.")
+            Error::usage(error_message(&cause), "Correct that argument and call the tool again.")
         })
     }
 }
 
 /// What clap says, with the tool's argument in place of an option such as `--ttl <SECONDS>`.
-fn complaint(cause: &clap::Error) -> String {
+fn error_message(cause: &clap::Error) -> String {
     let text = cause.render().to_string();
-    let complaint = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
+    let error_message = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
     let Some(ContextValue::String(option)) = cause.get(ContextKind::InvalidArg) else {
-        return complaint.to_owned();
+        return error_message.to_owned();
     };
     let argument = match option.trim_start_matches('-').split(' ').next().unwrap_or_default() {
         "ttl" => "ttlSeconds",
         "memory" => "memoryMib",
         same => same,
     };
-    complaint.replace(option, argument)
+    error_message.replace(option, argument)
 }
 
 /// What the command would print with `--json`, with its warnings.

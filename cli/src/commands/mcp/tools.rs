@@ -8,7 +8,7 @@ use rmcp::{tool, tool_router};
 use serde_json::{Value, json};
 
 use super::arguments::{self, Machine, Network};
-use super::command::{Line, answer};
+use super::command::{CommandLine, answer};
 use super::guest::Guest;
 use super::policy::CREATOR;
 use super::server::{Answer, Server};
@@ -69,7 +69,8 @@ impl Server {
         Parameters(finish): Parameters<arguments::Finish>,
     ) -> Result<Answer> {
         let id = self.guest(&finish.id).await?.id;
-        let options = Line::default().flag("force", finish.force).option("keep", finish.keep);
+        let options =
+            CommandLine::default().flag("force", finish.force).option("keep", finish.keep);
         let command: finish::Args = options.operand(id).parse()?;
         let Answer(mut result) = answer(command.run(&self.context)).await?;
         if let Value::Array(paths) = &mut result["sensitivePaths"]
@@ -152,7 +153,7 @@ impl Server {
         Ok(Guest { client, id: found.id })
     }
 
-    fn machine(&self, machine: Machine) -> Result<Line> {
+    fn machine(&self, machine: Machine) -> Result<CommandLine> {
         let network = match machine.network {
             None | Some(Network::None) => NetworkMode::None,
             Some(Network::Filtered) => NetworkMode::Filtered,
@@ -160,7 +161,7 @@ impl Server {
         };
         self.policy.check_network(network)?;
         let listed = machine.runtimes.into_iter().map(|it| format!("{}:{}", it.name, it.version));
-        Ok(Line::default()
+        Ok(CommandLine::default()
             .option("creator", [CREATOR])
             .option("name", machine.name)
             .option("runtime", machine.runtime.into_iter().chain(listed))
@@ -179,7 +180,8 @@ impl Server {
 
     async fn remove(&self, target: arguments::Target, purge: bool) -> Result<Answer> {
         let id = self.guest(&target.name).await?.id;
-        let line = Line::default().flag("force", target.force).flag("purge", purge).operand(id);
+        let line =
+            CommandLine::default().flag("force", target.force).flag("purge", purge).operand(id);
         answer(line.parse::<rm::Args>()?.run(&self.context)).await
     }
 }

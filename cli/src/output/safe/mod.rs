@@ -71,7 +71,7 @@ impl Filter {
     pub fn finish(mut self) -> String {
         let partial = mem::take(&mut self.partial);
         self.invalid(&partial);
-        self.give_up_pending();
+        self.flush_pending();
         if let Controls::Screen(options) = self.controls {
             self.sequences.finish(options, &mut self.out);
         }
@@ -87,7 +87,7 @@ impl Filter {
             _ if bytes.is_empty() => {}
             Controls::Screen(_) => self.character(char::REPLACEMENT_CHARACTER),
             Controls::Show | Controls::Drop => {
-                self.give_up_pending();
+                self.flush_pending();
                 escape_bytes(bytes, &mut self.out);
             }
         }
@@ -109,7 +109,7 @@ impl Filter {
             (_, ' '..='?') if in_csi => self.pending.push(character),
             (_, '@'..='~') if in_csi => self.end_sequence(character),
             _ => {
-                self.give_up_pending();
+                self.flush_pending();
                 if matches!(character, ESC | '\r') {
                     self.pending.push(character);
                 } else {
@@ -130,10 +130,10 @@ impl Filter {
         if is_colour || self.controls == Controls::Drop {
             self.pending.clear();
         }
-        self.give_up_pending();
+        self.flush_pending();
     }
 
-    fn give_up_pending(&mut self) {
+    fn flush_pending(&mut self) {
         if self.pending == "\r" && self.controls == Controls::Drop {
             self.out.extend(mem::take(&mut self.in_line).then_some('\n'));
         } else {
