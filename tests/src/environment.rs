@@ -8,7 +8,7 @@ use std::{env, fs, thread};
 
 use dynocap_client::{Client, Home, v1};
 
-use crate::places::{binary, scratch, shared_cache};
+use crate::paths::{binary, scratch, shared_cache};
 use crate::{Cmd, process};
 
 /// What a download needs from the real environment. Nothing else is passed on.
@@ -34,7 +34,7 @@ const GIT_CONFIG: &str = "\
 ";
 
 /// Waits for its stdin to close, so it also cleans up after a test that was killed.
-const JANITOR: &str = r#"read -r _; "$1" daemon --stop; chmod -R u+rwX "$2"; rm -rf "$2""#;
+const CLEANUP_SCRIPT: &str = r#"read -r _; "$1" daemon --stop; chmod -R u+rwX "$2"; rm -rf "$2""#;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backend {
@@ -54,7 +54,7 @@ pub struct TestEnv {
     root: PathBuf,
     home: Home,
     variables: Vec<(OsString, OsString)>,
-    janitor: Option<Child>,
+    cleanup: Option<Child>,
 }
 
 impl TestEnv {
@@ -79,7 +79,7 @@ impl TestEnv {
         let is_inherited = |name: &OsStr| INHERITED.iter().any(|n| name.eq_ignore_ascii_case(n));
         let variables = env::vars_os().filter(|(name, _)| is_inherited(name)).collect();
         let home = Home::locate(Some(&root.join(home))).unwrap();
-        let mut this = Self { root: root.clone(), home: home.clone(), variables, janitor: None };
+        let mut this = Self { root: root.clone(), home: home.clone(), variables, cleanup: None };
         this.set("HOME", root.join("user"));
         this.set("TMPDIR", root.join("tmp"));
         this.set("GIT_CONFIG_NOSYSTEM", "1");
@@ -91,10 +91,11 @@ impl TestEnv {
             this.set("DYNOCAP_BACKEND", "namespace");
         }
 
-        let janitor = this.command("/bin/sh").args(["-c", JANITOR, "-"]).arg(binary("dynocap"));
-        let mut janitor = janitor.arg(root).into_std();
-        janitor.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null());
-        this.janitor = Some(janitor.spawn().unwrap());
+        let cleanup =
+            this.command("/bin/sh").args(["-c", CLEANUP_SCRIPT, "-"]).arg(binary("dynocap"));
+        let mut cleanup = cleanup.arg(root).into_std();
+        cleanup.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null());
+        this.cleanup = Some(cleanup.spawn().unwrap());
         this
     }
 
@@ -215,9 +216,9 @@ impl Drop for TestEnv {
             let lines: Vec<_> = log.lines().collect();
             eprintln!("daemon.log ends:\n{}", lines[lines.len().saturating_sub(40)..].join("\n"));
         }
-        if let Some(mut janitor) = self.janitor.take() {
+        if let Some(mut cleanup) = self.cleanup.take() {
             // Waiting closes its stdin.
-            let _ = janitor.wait();
+            let _ = cleanup.wait();
         }
     }
 }

@@ -12,7 +12,7 @@ fn main() {
     let is_namespace = env::var("DYNOCAP_BACKEND").is_ok_and(|name| name == "namespace");
     let backend = if is_namespace { Backend::Namespace } else { Backend::Vm };
     let start = Instant::now();
-    let tally = faults::run(backend, seed.into(), kills);
-    println!("{kills} kills with seed {seed}: nothing lost, nothing orphaned.\n{tally:#?}");
+    let counts = faults::run(backend, seed.into(), kills);
+    println!("{kills} kills with seed {seed}: nothing lost, nothing orphaned.\n{counts:#?}");
     println!("{:.1} s a round", start.elapsed().as_secs_f64() / f64::from(kills));
 }

@@ -35,7 +35,7 @@ pub enum Operation {
 
 /// What the kills hit, so that a run which interrupted nothing cannot pass for a good one.
 #[derive(Debug, Default)]
-pub struct Tally {
+pub struct Counts {
     pub daemon_kills: u32,
     pub machine_kills: u32,
     pub interrupted: BTreeMap<Operation, u32>,
@@ -56,41 +56,41 @@ struct Step {
     fresh: String,
 }
 
-struct Trial<'a> {
+struct FaultRun<'a> {
     env: &'a TestEnv,
     project: Project<'a>,
     checkout: Checkout<'a>,
     random: StdRng,
     /// The tasks that must exist, each with the files whose writing was acknowledged.
-    promised: BTreeMap<String, BTreeSet<String>>,
+    expected: BTreeMap<String, BTreeSet<String>>,
     names: u32,
-    tally: Tally,
+    counts: Counts,
 }
 
 /// Panics at the first broken promise. The seed fixes the choices, though not the timing.
-pub fn run(backend: Backend, seed: u64, kills: u32) -> Tally {
+pub fn run(backend: Backend, seed: u64, kills: u32) -> Counts {
     let env = TestEnv::on(backend).with_spares();
-    let mut trial = Trial {
+    let mut fault_run = FaultRun {
         env: &env,
         project: env.project("app", &[("README.md", "hello\n"), ("src/main.sh", "true\n")]),
         checkout: Checkout::new(&env),
         random: StdRng::seed_from_u64(seed),
-        promised: BTreeMap::new(),
+        expected: BTreeMap::new(),
         names: 0,
-        tally: Tally::default(),
+        counts: Counts::default(),
     };
     for round in 0..kills {
         println!("seed {seed}, kill {round}");
         let start = Instant::now();
-        let pace = trial.fill();
-        trial.disturb(pace);
-        trial.audit();
+        let pace = fault_run.fill();
+        fault_run.kill_during_operations(pace);
+        fault_run.audit();
         println!("  took {:.1} s", start.elapsed().as_secs_f64());
     }
-    trial.tally
+    fault_run.counts
 }
 
-impl Trial<'_> {
+impl FaultRun<'_> {
     fn fresh_name(&mut self) -> String {
         self.names += 1;
         format!("n{}", self.names)
@@ -98,14 +98,14 @@ impl Trial<'_> {
 
     /// Brings the count of tasks to `BUSY`, gives each a new edit, and returns how long that took.
     fn fill(&mut self) -> Duration {
-        while self.promised.len() > BUSY {
-            let (name, _) = self.promised.pop_last().unwrap();
+        while self.expected.len() > BUSY {
+            let (name, _) = self.expected.pop_last().unwrap();
             self.env.dynocap(["rm", &name, "--force", "--purge"]).ok();
         }
-        while self.promised.len() < BUSY {
+        while self.expected.len() < BUSY {
             let name = self.fresh_name();
             self.project.dynocap(["clone", ".", &name]).ok();
-            self.promised.insert(name, BTreeSet::new());
+            self.expected.insert(name, BTreeSet::new());
         }
         let file = self.fresh_name();
         let script = format!("echo {file} > src/{file}");
@@ -113,13 +113,13 @@ impl Trial<'_> {
             files.insert(file.clone());
             self.env.exec(name, ["sh", "-c", &script]).ok().elapsed
         };
-        self.promised.iter_mut().map(edit).sum()
+        self.expected.iter_mut().map(edit).sum()
     }
 
-    fn disturb(&mut self, pace: Duration) {
+    fn kill_during_operations(&mut self, pace: Duration) {
         use Operation::*;
         let mut steps = Vec::new();
-        for sandbox in self.promised.keys().cloned().collect::<Vec<_>>() {
+        for sandbox in self.expected.keys().cloned().collect::<Vec<_>>() {
             let all = [Clone, Exec, Diff, Fork, Finish, Remove];
             let operation = *all.choose(&mut self.random).unwrap();
             steps.push(Step { operation, sandbox, fresh: self.fresh_name() });
@@ -139,7 +139,7 @@ impl Trial<'_> {
         }
         if self.random.random_ratio(1, 3) && apply.is_running() {
             apply.signal(Signal::KILL);
-            self.tally.client_kills += 1;
+            self.counts.client_kills += 1;
         }
 
         let children = crate::process::children(daemon);
@@ -148,12 +148,12 @@ impl Trial<'_> {
             *[(true, false), (false, true), (true, true)].choose(&mut self.random).unwrap();
         if let Some(&&machine) = machines.choose(&mut self.random).filter(|_| kills_machine) {
             kill(machine, Signal::KILL);
-            self.tally.machine_kills += 1;
+            self.counts.machine_kills += 1;
         }
         if kills_daemon || machines.is_empty() {
-            self.tally.torn_applies += u32::from(is_replacing(self.env.home()));
+            self.counts.torn_applies += u32::from(is_replacing(self.env.home()));
             kill(daemon, Signal::KILL);
-            self.tally.daemon_kills += 1;
+            self.counts.daemon_kills += 1;
             wait_until("the machines end with their daemon", || {
                 !children.iter().any(|&child| is_alive(child))
             });
@@ -167,10 +167,10 @@ impl Trial<'_> {
         }
         let code = apply.wait().code;
         println!("  Apply: {code}");
-        self.tally.interrupted_applies += u32::from(code != 0);
+        self.counts.interrupted_applies += u32::from(code != 0);
         match self.checkout.audit(code == 0) {
-            true => self.tally.checkouts_new += 1,
-            false => self.tally.checkouts_old += 1,
+            true => self.counts.checkouts_new += 1,
+            false => self.counts.checkouts_old += 1,
         }
     }
 
@@ -188,15 +188,15 @@ impl Trial<'_> {
 
     fn note(&mut self, Step { operation, sandbox, fresh }: Step, acknowledged: bool) {
         if !acknowledged {
-            *self.tally.interrupted.entry(operation).or_default() += 1;
+            *self.counts.interrupted.entry(operation).or_default() += 1;
         }
         match (operation, acknowledged) {
-            (Operation::Remove, _) => drop(self.promised.remove(&sandbox)),
-            (Operation::Clone, true) => drop(self.promised.insert(fresh, BTreeSet::new())),
+            (Operation::Remove, _) => drop(self.expected.remove(&sandbox)),
+            (Operation::Clone, true) => drop(self.expected.insert(fresh, BTreeSet::new())),
             (Operation::Fork, true) => {
-                drop(self.promised.insert(fresh, self.promised[&sandbox].clone()))
+                drop(self.expected.insert(fresh, self.expected[&sandbox].clone()))
             }
-            (Operation::Exec, true) => drop(self.promised.get_mut(&sandbox).unwrap().insert(fresh)),
+            (Operation::Exec, true) => drop(self.expected.get_mut(&sandbox).unwrap().insert(fresh)),
             _ => {}
         }
     }
@@ -217,7 +217,7 @@ impl Trial<'_> {
         let ids: BTreeSet<_> = tasks.iter().map(|task| text(task, "id")).collect();
         assert_eq!(entries(&self.env.home().join("tasks")), ids, "a directory is orphaned");
         wait_until("no scratch is left", || entries(&self.env.home().join("tmp")).is_empty());
-        for name in self.promised.keys() {
+        for name in self.expected.keys() {
             assert!(tasks.iter().any(|task| task["name"] == name.as_str()), "{name} is lost");
         }
         for task in &tasks {
@@ -231,7 +231,7 @@ impl Trial<'_> {
             if phase == "completed" {
                 self.check_result(&directory);
             }
-            if self.promised.contains_key(&name) {
+            if self.expected.contains_key(&name) {
                 // Half the stopped tasks are read straight from their disk.
                 let (is_stopped, reads_disk) = (phase == "stopped", self.random.random());
                 let diff = || self.env.dynocap(["diff", &id]).ok().stdout();
@@ -240,17 +240,17 @@ impl Trial<'_> {
                     self.env.dynocap(["start", &id]).ok();
                 }
                 let patch = from_disk.unwrap_or_else(diff);
-                for file in &self.promised[&name] {
+                for file in &self.expected[&name] {
                     assert!(
                         patch.contains(&format!("\n+{file}\n")),
                         "{name} lost {file}:\n{patch}"
                     );
-                    self.tally.edits_checked += 1;
+                    self.counts.edits_checked += 1;
                 }
             }
-            if phase == "completed" || !self.promised.contains_key(&name) {
+            if phase == "completed" || !self.expected.contains_key(&name) {
                 self.env.dynocap(["rm", &id, "--force", "--purge"]).ok();
-                self.promised.remove(&name);
+                self.expected.remove(&name);
             }
         }
     }

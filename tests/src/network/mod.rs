@@ -1,8 +1,8 @@
 //! A small internet for tests: a network namespace, and the servers that live in it.
 
-mod island;
+mod isolated;
 mod origin;
 mod routes;
 
-pub use island::Island;
+pub use isolated::IsolatedNetwork;
 pub use origin::{Origin, Seen};

@@ -4,7 +4,7 @@
 use std::io::{self, PipeWriter};
 
 use super::{listen, save_host};
-use crate::network::Island;
+use crate::network::IsolatedNetwork;
 use crate::{Backend, Cmd, Running, TestEnv, binary, shared_cache};
 
 const CLIENT: &str = r#"
@@ -34,7 +34,7 @@ pub struct Split {
 
 impl Split {
     /// The host is also certified as 127.0.0.1, for a [`super::Relay`].
-    pub fn new(_: &Island, mut client: TestEnv, backend: Backend) -> Self {
+    pub fn new(_: &IsolatedNetwork, mut client: TestEnv, backend: Backend) -> Self {
         let (host, credential) = (TestEnv::on(backend), client.root().join("laptop.pem"));
         host.dynocap(["host", "init", "--name", "10.7.0.1", "--name", "127.0.0.1"]).ok();
         host.dynocap(["host", "issue", "laptop", "--out"]).arg(&credential).ok();

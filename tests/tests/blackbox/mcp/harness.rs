@@ -1,13 +1,13 @@
 //! Claude Code uses the server, with a scripted model, in a network namespace of its own.
 
 use dynocap_tests::agent::{KEY, ScriptedModel, pinned};
-use dynocap_tests::network::Island;
+use dynocap_tests::network::IsolatedNetwork;
 use dynocap_tests::{TestEnv, binary};
 use serde_json::json;
 
 #[test]
 fn claude_code_edits_a_project_through_the_tools() {
-    Island::run(&["shell:1"], |_| {
+    IsolatedNetwork::run(&["shell:1"], |_| {
         let env = TestEnv::new();
         let project = env.project("app", &[("README.md", "hello\n")]);
         let command = "echo from-$(id -un) | tee -a README.md";

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use dynocap_tests::network::{Island, Origin};
+use dynocap_tests::network::{IsolatedNetwork, Origin};
 use dynocap_tests::v1::http_answer::Part;
 use dynocap_tests::v1::intercept_http_request::Input;
 use dynocap_tests::v1::intercept_http_response::Event;
@@ -51,10 +51,10 @@ fn mock() -> [Part; 4] {
 
 #[test]
 fn a_client_watches_and_answers_requests() {
-    Island::run(&["shell:1"], |island| {
+    IsolatedNetwork::run(&["shell:1"], |isolated| {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         runtime.unwrap().block_on(watch_and_answer());
-        assert_eq!(island.look_ups(), [""; 0]);
+        assert_eq!(isolated.look_ups(), [""; 0]);
     });
 }
 

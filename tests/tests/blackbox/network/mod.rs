@@ -1,7 +1,7 @@
 //! The network gateway, with real clients in real VMs.
 //!
 //! Every server is the test's own. A test that resolves a name, or uses any address but the
-//! loopback, runs on an `Island`.
+//! loopback, runs on an `IsolatedNetwork`.
 
 mod forward;
 mod intercept;

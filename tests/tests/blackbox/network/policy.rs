@@ -5,7 +5,7 @@ use std::net::{TcpListener, UdpSocket};
 use std::thread;
 use std::time::Duration;
 
-use dynocap_tests::network::{Island, Origin};
+use dynocap_tests::network::{IsolatedNetwork, Origin};
 use dynocap_tests::{TestEnv, wait_until};
 use rustix::net::sockopt::set_socket_linger;
 
@@ -40,7 +40,7 @@ fn serve_other_protocols() {
             });
         }
     });
-    let socket = UdpSocket::bind((Island::PUBLIC, 7)).unwrap();
+    let socket = UdpSocket::bind((IsolatedNetwork::PUBLIC, 7)).unwrap();
     thread::spawn(move || {
         let mut buffer = [0; 64];
         while let Ok((length, client)) = socket.recv_from(&mut buffer) {
@@ -55,7 +55,7 @@ const UDP: &str = "(exec 3<>/dev/udp/good.test/7; printf ping >&3; head -c4 <&3)
 
 #[test]
 fn each_mode_reaches_what_it_promises() {
-    Island::run(&["shell:1"], |island| {
+    IsolatedNetwork::run(&["shell:1"], |isolated| {
         let env = TestEnv::new();
         let origin = Origin::new(env.root(), &["good.test", "*.wild.test", "other.test"]);
         for port in [80, 443, 8080] {
@@ -63,23 +63,23 @@ fn each_mode_reaches_what_it_promises() {
         }
         serve_other_protocols();
         for name in ["good.test", "a.wild.test", "other.test", "turns.test", "narrow.test"] {
-            island.point(name, Island::PUBLIC);
+            isolated.point(name, IsolatedNetwork::PUBLIC);
         }
-        island.point("inner.test", Island::PRIVATE);
-        island.point("local.test", "127.0.0.1");
+        isolated.point("inner.test", IsolatedNetwork::PRIVATE);
+        isolated.point("local.test", "127.0.0.1");
         let allowed = ["good.test", "*.wild.test", "turns.test", "narrow.test:80", "pinned.test"];
         env.dynocap(["run", "--name", "t", "--resolve", "pinned.test=127.0.0.1", "--ca-cert"])
             .arg(origin.root())
             .args(allowed.iter().flat_map(|host| ["--allow", host]))
             .ok();
 
-        filtered(&env, &island, &origin);
+        filtered(&env, &isolated, &origin);
         nat(&env);
         none(&env);
     });
 }
 
-fn filtered(env: &TestEnv, island: &Island, origin: &Origin) {
+fn filtered(env: &TestEnv, isolated: &IsolatedNetwork, origin: &Origin) {
     check(
         env,
         &[
@@ -91,7 +91,7 @@ fn filtered(env: &TestEnv, island: &Island, origin: &Origin) {
         ],
     );
     origin.take_seen();
-    island.point("turns.test", Island::PRIVATE);
+    isolated.point("turns.test", IsolatedNetwork::PRIVATE);
     // curl's 6 is "no such name", 7 "cannot connect" and 35 "TLS failed". A hang would be neither.
     check(
         env,
@@ -111,7 +111,7 @@ fn filtered(env: &TestEnv, island: &Island, origin: &Origin) {
         ],
     );
     assert_eq!(Vec::from_iter(origin.take_seen().into_iter().map(|s| s.line)), ["GET /first"]);
-    assert!(island.look_ups().iter().all(|name| name.starts_with("typo.wild.test")));
+    assert!(isolated.look_ups().iter().all(|name| name.starts_with("typo.wild.test")));
     assert_logged(
         env,
         "t",
@@ -174,13 +174,13 @@ fn none(env: &TestEnv) {
 
 #[test]
 fn the_users_proxy_and_roots_come_with_the_request() {
-    Island::run(&["shell:1"], |island| {
+    IsolatedNetwork::run(&["shell:1"], |isolated| {
         let env = TestEnv::new();
         let origin = Origin::new(env.root(), &["far.test", "api.test", "near.test", "127.0.0.1"]);
         origin.listen("0.0.0.0:443");
         let proxy = format!("me:word@127.0.0.1:{}", origin.listen("127.0.0.1:0"));
-        island.point("near.test", Island::PUBLIC);
-        island.point("inner.test", Island::PRIVATE);
+        isolated.point("near.test", IsolatedNetwork::PUBLIC);
+        isolated.point("inner.test", IsolatedNetwork::PRIVATE);
         // The daemon starts with a proxy that nothing may use, and without the root.
         env.dynocap(["ps"]).env("HTTPS_PROXY", "http://127.0.0.1:1").ok();
         env.dynocap(["run", "--name", "t", "--allow", "*.test", "--secret", "KEY@api.test"])

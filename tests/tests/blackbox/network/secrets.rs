@@ -2,20 +2,20 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use dynocap_tests::network::{Island, Origin};
+use dynocap_tests::network::{IsolatedNetwork, Origin};
 use dynocap_tests::{Cmd, TestEnv};
 
 use super::{CANARY, PLACEHOLDER, assert_logged};
 
 const CURL: &str = "curl -sS -H \"Authorization: $KEY\"";
 
-fn set_up(island: &Island) -> (TestEnv, Origin) {
+fn set_up(isolated: &IsolatedNetwork) -> (TestEnv, Origin) {
     let env = TestEnv::new();
     let origin = Origin::new(env.root(), &["api.test", "other.test"]);
     origin.listen("0.0.0.0:80");
     origin.listen("0.0.0.0:443");
     for name in ["api.test", "other.test", "impostor.test"] {
-        island.point(name, Island::PUBLIC);
+        isolated.point(name, IsolatedNetwork::PUBLIC);
     }
     (env, origin)
 }
@@ -36,8 +36,8 @@ fn basic(password: &str) -> String {
 
 #[test]
 fn a_secret_arrives_at_its_host_and_nowhere_else() {
-    Island::run(&["node:24"], |island| {
-        let (env, origin) = set_up(&island);
+    IsolatedNetwork::run(&["node:24"], |isolated| {
+        let (env, origin) = set_up(&isolated);
         let project = env.project("app", &[("streams.mjs", include_str!("streams.mjs"))]);
         let clone =
             project.dynocap(["clone", ".", "t", "--runtime", "node:24", "--network", "nat"]);
@@ -137,8 +137,8 @@ fn assert_is_not_in_the_home(env: &TestEnv) {
 
 #[test]
 fn python_and_go_trust_the_gateway_with_no_set_up() {
-    Island::run(&["python:3.14", "go:1.26"], |island| {
-        let (env, origin) = set_up(&island);
+    IsolatedNetwork::run(&["python:3.14", "go:1.26"], |isolated| {
+        let (env, origin) = set_up(&isolated);
         for (name, runtime) in [("py", "python:3.14"), ("go", "go:1.26")] {
             with_secret(env.dynocap(["run", "--name", name, "--runtime", runtime]), &origin).ok();
         }

@@ -190,15 +190,21 @@ fn path_on(host: &RemoteHost) -> Location {
 #[test]
 #[cfg(target_os = "linux")]
 fn a_sandbox_reaches_the_host_s_addresses_only_if_the_operator_allows_it() {
-    use dynocap_tests::network::{Island, Origin};
+    use dynocap_tests::network::{IsolatedNetwork, Origin};
 
-    Island::run(&["shell:1"], |island| {
+    IsolatedNetwork::run(&["shell:1"], |isolated| {
         let mut host = RemoteHost::start(Backend::Vm, &[]);
         let origin = Origin::new(host.env.root(), &["own.test"]);
         let port = origin.listen("0.0.0.0:0");
-        island.point("own.test", Island::PUBLIC);
-        island.point("loopback.test", "127.0.0.1");
-        let names = ["own.test", Island::PUBLIC, Island::PRIVATE, "loopback.test", "pinned.test"];
+        isolated.point("own.test", IsolatedNetwork::PUBLIC);
+        isolated.point("loopback.test", "127.0.0.1");
+        let names = [
+            "own.test",
+            IsolatedNetwork::PUBLIC,
+            IsolatedNetwork::PRIVATE,
+            "loopback.test",
+            "pinned.test",
+        ];
         let fetch = names.map(|name| format!("curl -s http://{name}:{port}/ || true; ")).concat();
 
         // The gateway is on the host, so a client's proxy would be a way in too.

@@ -6,19 +6,19 @@ use std::net::TcpStream;
 use std::path::Path;
 
 use dynocap_tests::agent::{KEY, ScriptedModel, pinned, with_fake_harness};
-use dynocap_tests::network::Island;
+use dynocap_tests::network::IsolatedNetwork;
 use dynocap_tests::remote::{Relay, Split};
 use dynocap_tests::{Backend, TestEnv, serve, wait_for, wait_until};
 use serde_json::{Value, json};
 
-fn split(island: &Island, backend: Backend) -> Split {
-    Split::new(island, TestEnv::on(backend), backend)
+fn split(isolated: &IsolatedNetwork, backend: Backend) -> Split {
+    Split::new(isolated, TestEnv::on(backend), backend)
 }
 
 #[test]
 fn the_main_job_in_a_vm_with_nothing_allowed() {
-    Island::run(&["shell:1"], |island| {
-        let split = split(&island, Backend::Vm);
+    IsolatedNetwork::run(&["shell:1"], |isolated| {
+        let split = split(&isolated, Backend::Vm);
         let env = &split.client;
         let lines = "1\n2\n3\n4\n5\n6\n7\n8\n9\n";
         let files = [("lines", lines), ("old", "moved\n"), ("gone", "x"), (".gitignore", "*.log")];
@@ -85,8 +85,8 @@ fn the_main_job_in_a_vm_with_nothing_allowed() {
 
 #[test]
 fn the_other_commands() {
-    Island::run(&["shell:1", "node:24"], |island| {
-        let split = split(&island, Backend::Namespace);
+    IsolatedNetwork::run(&["shell:1", "node:24"], |isolated| {
+        let split = split(&isolated, Backend::Namespace);
         let env = &split.client;
         let project = env.directory("app", &[("package.json", "{}"), ("data/a", "in\n")]);
         let doctor = project.dynocap(["doctor", "--json"]).json();
@@ -154,8 +154,9 @@ scenarios:
 
 #[test]
 fn a_dyno_with_a_real_harness_and_a_model_on_the_client_s_loopback() {
-    Island::run(&["node:24"], |island| {
-        let split = Split::new(&island, with_fake_harness(Backend::Namespace), Backend::Namespace);
+    IsolatedNetwork::run(&["node:24"], |isolated| {
+        let split =
+            Split::new(&isolated, with_fake_harness(Backend::Namespace), Backend::Namespace);
         let model = ScriptedModel::start(&["publish | cat notes - > copy"]);
         let project = split.client.project("app", &[("notes", "Monday")]);
         project.write("a.dyno.yaml", DYNO.replace("{app}", project.path().to_str().unwrap()));
@@ -176,8 +177,8 @@ fn a_dyno_with_a_real_harness_and_a_model_on_the_client_s_loopback() {
 /// All at once, since each side takes half a minute to give up on a silent link.
 #[test]
 fn a_link_that_is_cut_in_an_upload_an_exec_and_a_finish_loses_nothing() {
-    Island::run(&["shell:1"], |island| {
-        let split = split(&island, Backend::Namespace);
+    IsolatedNetwork::run(&["shell:1"], |isolated| {
+        let split = split(&isolated, Backend::Namespace);
         let env = &split.client;
         let project = env.project("app", &[("a", "")]);
         for name in ["busy", "done"] {

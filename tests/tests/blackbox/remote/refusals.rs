@@ -153,7 +153,7 @@ fn setting_up_says_what_is_wrong() {
 #[test]
 #[cfg(target_os = "linux")]
 fn without_listen_there_is_no_tcp_listener() {
-    dynocap_tests::network::Island::run(&[], |_| {
+    dynocap_tests::network::IsolatedNetwork::run(&[], |_| {
         let listeners = || fs::read_to_string("/proc/net/tcp").unwrap().matches(" 0A ").count();
         let host = RemoteHost::start(Backend::Vm, &[]);
         assert_eq!(listeners(), 1);

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use dynocap_tests::agent::{KEY, harness_directory, with_fake_harness};
 use dynocap_tests::fleet::{Nats, Worker};
-use dynocap_tests::network::Island;
+use dynocap_tests::network::IsolatedNetwork;
 use dynocap_tests::process::Signal;
 use dynocap_tests::{Backend, Project, Running, wait_for, wait_until};
 
@@ -49,8 +49,8 @@ fn carries(trace: &str, text: &str) -> bool {
 
 #[test]
 fn three_hosts_finish_a_run_though_one_dies_and_the_server_restarts() {
-    Island::run(&["node:24"], |_| {
-        let mut nats = Nats::at(Island::PRIVATE, "jetstream {}\ntrace: true");
+    IsolatedNetwork::run(&["node:24"], |_| {
+        let mut nats = Nats::at(IsolatedNetwork::PRIVATE, "jetstream {}\ntrace: true");
         let client = client(&nats);
         let mut workers = [1, 2, 3].map(|number| Worker::on_own_host(number, &nats, &client));
         let project = gated(&client);

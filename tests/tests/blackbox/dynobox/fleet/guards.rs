@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use dynocap_tests::agent::{KEY, with_fake_harness};
 use dynocap_tests::fleet::{Nats, Worker};
-use dynocap_tests::network::{Island, Origin};
+use dynocap_tests::network::{IsolatedNetwork, Origin};
 use dynocap_tests::{Backend, DEADLINE};
 use futures::StreamExt;
 use serde_json::{Value, json};
@@ -13,19 +13,21 @@ use super::{IDLE, Report, client};
 
 #[test]
 fn a_job_can_use_the_key_but_not_send_it_elsewhere_nor_reach_the_workers_network() {
-    Island::run(&["node:24"], |island| {
+    IsolatedNetwork::run(&["node:24"], |isolated| {
         let (nats, mut host) = (Nats::start(), with_fake_harness(Backend::Vm));
         let [model, outside, inside] = [(); 3].map(|()| Origin::new(host.root(), &["unused.test"]));
         let model_url = format!("http://localhost:{}", model.listen("127.0.0.1:0"));
-        let outside_url =
-            format!("http://outside.test:{}", outside.listen(&format!("{}:0", Island::PUBLIC)));
+        let outside_url = format!(
+            "http://outside.test:{}",
+            outside.listen(&format!("{}:0", IsolatedNetwork::PUBLIC))
+        );
         let inner_port = inside.listen("0.0.0.0:0");
-        island.point("outside.test", Island::PUBLIC);
-        island.point("lan.test", Island::PRIVATE);
+        isolated.point("outside.test", IsolatedNetwork::PUBLIC);
+        isolated.point("lan.test", IsolatedNetwork::PRIVATE);
         host.set("ANTHROPIC_BASE_URL", &model_url);
         let worker = Worker::in_env(host, &nats.url(), &["--resolve", "pinned.test=127.0.0.1"]);
 
-        let inner = [Island::PRIVATE, "lan.test", "pinned.test"]
+        let inner = [IsolatedNetwork::PRIVATE, "lan.test", "pinned.test"]
             .map(|name| format!("http://{name}:{inner_port}"));
         let urls: Vec<_> = [&model_url, &outside_url].into_iter().chain(&inner).collect();
         let requests = urls.iter().map(|url| {

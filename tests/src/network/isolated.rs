@@ -30,11 +30,11 @@ const SET_UP: &str = r#"
 "#;
 
 /// The inside of the namespace. Its one interface is the loopback, with two more addresses.
-pub struct Island {
+pub struct IsolatedNetwork {
     look_ups: Arc<Mutex<Vec<String>>>,
 }
 
-impl Island {
+impl IsolatedNetwork {
     /// Reserved for documentation, and public as far as the gateway's policy goes.
     pub const PUBLIC: &str = "203.0.113.10";
     pub const PRIVATE: &str = "10.9.9.9";
@@ -45,7 +45,7 @@ impl Island {
         let namespace = fs::read_link("/proc/self/ns/net").expect("network namespaces need Linux");
         if let Some(left) = env::var_os(MARKER) {
             assert_ne!(namespace, Path::new(&left), "still in the host's network namespace");
-            return test(Self::settle());
+            return test(Self::start_name_server());
         }
         let outside = TestEnv::new();
         for runtime in runtimes {
@@ -80,7 +80,7 @@ impl Island {
         self.look_ups.lock().unwrap().clone()
     }
 
-    fn settle() -> Self {
+    fn start_name_server() -> Self {
         let socket = UdpSocket::bind("127.0.0.1:53").unwrap();
         let look_ups = Arc::<Mutex<Vec<String>>>::default();
         let seen = look_ups.clone();
