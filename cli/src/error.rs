@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io;
 
-use dynobox_runner::site::SiteError;
+use dynobox_runner::run::site::SiteError;
 use dynocap_proto::{ErrorCode, Failure};
 
 pub type Result<T = ()> = std::result::Result<T, Error>;

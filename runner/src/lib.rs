@@ -6,30 +6,18 @@
 
 mod address;
 pub mod archive;
-pub mod compare;
 pub mod dyno;
-pub mod execute;
-pub mod executor;
-mod fail_fast;
+pub mod evidence;
 pub mod harness;
-pub mod job;
-mod job_result;
 mod json;
-mod judge;
-mod ndjson;
+pub mod judge;
 pub mod plan;
-pub mod record;
 pub mod redact;
-pub mod regrade;
 pub mod replay;
 pub mod report;
 pub mod run;
-mod shell;
-pub mod site;
-pub mod statistics;
 pub mod text;
 pub mod tls;
-pub mod upload;
 
 /// An enum whose variants have the names that dynos, flags and reports use.
 macro_rules! named_enum {

@@ -2,8 +2,8 @@
 
 use std::io::{self, IsTerminal, Write};
 
+use dynobox_runner::report::upload::{Credential, token, token_page};
 use dynobox_runner::text::note;
-use dynobox_runner::upload::{Credential, token, token_page};
 use rustix::termios::{
     LocalModes, OptionalActions, SpecialCodeIndex, Termios, tcgetattr, tcsetattr,
 };

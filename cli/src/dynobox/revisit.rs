@@ -3,11 +3,11 @@
 use std::env;
 use std::path::PathBuf;
 
-use dynobox_runner::compare::Comparison;
 use dynobox_runner::dyno::load;
 use dynobox_runner::plan::Plan;
-use dynobox_runner::regrade::Evidence;
-use dynobox_runner::report::{Detail, comparison, validate};
+use dynobox_runner::report::compare::Comparison;
+use dynobox_runner::report::{Detail, compare, validate};
+use dynobox_runner::run::regrade::Evidence;
 use dynobox_runner::text::{count, note};
 
 use super::reporting::{Reporting, outcome};
@@ -28,8 +28,8 @@ impl Compare {
     pub(super) fn run(self) -> Outcome {
         let compared = Comparison::of(&self.before, &self.after)?;
         match self.reporter {
-            Format::Text => comparison::text(&compared)?,
-            Format::Json => comparison::json(&compared)?,
+            Format::Text => compare::text(&compared)?,
+            Format::Json => compare::json(&compared)?,
         }
         match compared.doubt {
             Some(doubt) => Err(format!("{doubt} Mend that and run it again.").into()),

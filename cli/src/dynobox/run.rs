@@ -7,15 +7,15 @@ use std::path::PathBuf;
 
 use clap::value_parser;
 use dynobox_runner::dyno::{MAX_TIMEOUT_SECONDS, Machine, load};
-use dynobox_runner::executor::Executor;
 use dynobox_runner::harness::{HarnessId, PermissionMode};
 use dynobox_runner::plan::{MAX_ITERATIONS, Plan, Selection};
-use dynobox_runner::regrade::Keeper;
+use dynobox_runner::report::upload::describe_git;
 use dynobox_runner::report::{Detail, validate};
+use dynobox_runner::run::executor::Executor;
+use dynobox_runner::run::regrade::Keeper;
+use dynobox_runner::run::site::{Host, SandboxOptions, Sandboxes, Site, SiteError};
 use dynobox_runner::run::{RunOptions, run};
-use dynobox_runner::site::{Host, SandboxOptions, Sandboxes, Site, SiteError};
 use dynobox_runner::text::{note, relative};
-use dynobox_runner::upload::describe_git;
 use dynocap_client::Home;
 
 use super::files::Search;

@@ -5,9 +5,9 @@ use std::sync::mpsc::Receiver;
 
 use dynobox_runner::dyno::Loaded;
 use dynobox_runner::report::Reporter;
+use dynobox_runner::report::upload::schema::{Git, Run};
+use dynobox_runner::report::upload::{AuthError, Destination, Upload};
 use dynobox_runner::text::note;
-use dynobox_runner::upload::schema::{Git, Run};
-use dynobox_runner::upload::{AuthError, Destination, Upload};
 
 pub struct Saving {
     destination: Destination,

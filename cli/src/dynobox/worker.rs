@@ -7,7 +7,7 @@ use std::thread::available_parallelism;
 use clap::value_parser;
 use dynobox_fleet::{Queue, Worker};
 use dynobox_runner::harness::HarnessId;
-use dynobox_runner::site::{SandboxOptions, SiteError};
+use dynobox_runner::run::site::{SandboxOptions, SiteError};
 use dynobox_runner::text::note;
 use dynocap_client::Home;
 

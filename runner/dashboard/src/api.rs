@@ -7,7 +7,7 @@ use axum::body::{Body, BodyDataStream};
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use dynobox_runner::blocking;
-use dynobox_runner::upload::schema::{Invalid, MAX_BYTES, Run};
+use dynobox_runner::report::upload::schema::{Invalid, MAX_BYTES, Run};
 use futures::StreamExt;
 use serde_json::{Value, json};
 use tokio::time::timeout;

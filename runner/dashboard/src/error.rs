@@ -3,8 +3,8 @@
 use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use dynobox_runner::report::upload::schema::Invalid;
 use dynobox_runner::text::note;
-use dynobox_runner::upload::schema::Invalid;
 use maud::html;
 use serde_json::json;
 

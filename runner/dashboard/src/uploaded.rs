@@ -7,9 +7,9 @@ use dynobox_runner::harness::PermissionMode;
 use dynobox_runner::report::html::{
     AssertionView, CellView, DynoView, JobView, RunView, ScenarioView, time,
 };
+use dynobox_runner::report::upload::schema::{Assertion, Dyno, Job, Outcome, Run, Scenario, Text};
 use dynobox_runner::report::{Cell, duration};
 use dynobox_runner::text::{count, shorten};
-use dynobox_runner::upload::schema::{Assertion, Dyno, Job, Outcome, Run, Scenario, Text};
 
 /// Returns how many jobs the run has, and how many of them passed.
 pub fn counts(run: &Run) -> (usize, usize) {

@@ -10,7 +10,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use dynobox_runner::archive::{self, Member};
 use dynobox_runner::blocking;
-use dynobox_runner::site::job_directory;
+use dynobox_runner::run::site::job_directory;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tempfile::TempDir;

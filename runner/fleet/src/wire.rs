@@ -4,8 +4,8 @@ use std::fmt;
 
 use dynobox_runner::archive::ArchiveId;
 use dynobox_runner::dyno::HandlerId;
-use dynobox_runner::job::Job;
-use dynobox_runner::record::{Phase, Record};
+use dynobox_runner::evidence::{Phase, Record};
+use dynobox_runner::plan::Job;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -137,7 +137,7 @@ pub enum Call {
     Files(Result<Payload>),
 }
 
-/// A [`dynobox_runner::execute::Answer`], with its byte fields as payloads.
+/// A [`dynobox_runner::run::job::Answer`], with its byte fields as payloads.
 #[derive(Serialize, Deserialize)]
 pub struct HandlerResult {
     pub result: Value,

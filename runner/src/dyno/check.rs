@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::compile::{Origin, compile};
-use super::script::decode;
+use super::load::script::decode;
 
 /// The first mistake in an `encoded` config, or else the ids that it gets.
 pub fn check_config(encoded: &str, file: &Path, cwd: &Path) -> serde_json::Result<Value> {

@@ -55,6 +55,6 @@ pub struct HttpResponse {
 impl HttpResponse {
     /// Reads what a handler returned, by the rules for a written `response`.
     pub fn from_handler(value: serde_json::Value) -> Result<Self, super::Problem> {
-        super::compile_mock::http_response(&super::script::decode(value).root())
+        super::compile::mock::http_response(&super::load::script::decode(value).root())
     }
 }

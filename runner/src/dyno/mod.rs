@@ -6,17 +6,13 @@
 mod assertion;
 mod check;
 mod compile;
-mod compile_assertion;
-mod compile_mock;
 mod discover;
 mod document;
 mod load;
 mod mock;
 mod pattern;
-mod script;
 mod skill;
 mod starter;
-mod yaml;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -31,11 +27,11 @@ pub use check::check_config;
 pub use discover::{Discovered, discover, is_dyno_name};
 pub(crate) use document::Problem;
 pub(crate) use load::project_root;
+pub(crate) use load::script::{Confinement, Script};
 pub use load::{Loaded, load};
 pub use mock::HandlerId;
 pub(crate) use mock::{CliMock, CliResponse, Exhausted, HttpMock, HttpResponse};
 pub(crate) use pattern::{Pattern, TooSlow};
-pub(crate) use script::{Confinement, Script};
 pub(crate) use skill::{SkillFiles, Staging, Tests};
 pub use starter::{SDK_TYPES, write_starter};
 

@@ -2,6 +2,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::compile::{Origin, compile};
+use super::load::yaml;
 use super::*;
 
 pub fn from_yaml(text: &str) -> Result<Dyno, Problem> {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::provider::OPENAI;
 use super::stream::{Stream, arguments, items, text, word};
 use super::{FirstRun, Harness, Headless, Launch, NpmPackage, Provider, Request, Route};
-use crate::record::ToolKind;
+use crate::evidence::ToolKind;
 
 pub const HARNESS: Harness = Harness {
     executable: "codex",

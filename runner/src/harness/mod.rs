@@ -19,7 +19,7 @@ use serde_json::Value;
 pub(crate) use provider::{Access, Provider, Route, SUBSCRIPTION_PREFIX};
 pub(crate) use stream::mentions_denial;
 
-use crate::record::Conversation;
+use crate::evidence::Conversation;
 use stream::Stream;
 
 crate::named_enum! {

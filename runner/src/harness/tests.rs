@@ -4,7 +4,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::record::{ToolKind, ToolStatus};
+use crate::evidence::{ToolKind, ToolStatus};
 
 /// A run in which `git status` fails, a read of `a.txt` is denied, and the answer is "Done.".
 /// It is in two parts: the work, and then the end as a success or as a rate limit.

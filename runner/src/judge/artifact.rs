@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Finding, Unknown, Verdict};
-use crate::record::{FileFact, Record};
+use crate::evidence::{FileFact, Record};
 use crate::text::excerpt;
 
 pub fn exists(path: &str, record: &Record) -> Finding {

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{Finding, Unknown, Verdict};
+use super::shell::{Command, Parsed};
+use super::{Finding, Unknown, Verdict, shell};
 use crate::dyno::{CommandMatcher, Task, TooSlow};
-use crate::record::{MockCall, Phase, ToolEvent, ToolKind};
-use crate::shell::{self, Command, Parsed};
+use crate::evidence::{MockCall, Phase, ToolEvent, ToolKind};
 use crate::text::excerpt;
 
 /// Ways for a bare name to reach the real program when there is a mock.

@@ -6,7 +6,7 @@ use url::{Position, Url};
 use super::{Finding, Unknown, Verdict};
 use crate::address::{is_loopback, origin};
 use crate::dyno::{BodyMatcher, Endpoint};
-use crate::record::{HttpEvent, Record, Unreached};
+use crate::evidence::{HttpEvent, Record, Unreached};
 use crate::text::excerpt;
 
 pub fn called(

@@ -3,8 +3,8 @@
 use super::command::{self, Commands};
 use super::{Verdict, http, tool};
 use crate::dyno::Check;
-use crate::job::Job;
-use crate::record::{Record, ToolEvent};
+use crate::evidence::{Record, ToolEvent};
+use crate::plan::Job;
 
 pub struct Matches<'a> {
     record: &'a Record,

@@ -6,23 +6,27 @@ mod artifact;
 mod command;
 mod describe;
 mod http;
+mod job_result;
 mod matches;
 pub mod pin;
 mod sequence;
+mod shell;
+pub mod statistics;
 mod tool;
 mod warning;
 
 use serde::{Deserialize, Serialize};
 
 use crate::dyno::{Check, TextMatcher};
-use crate::job::Job;
+use crate::evidence::{CommandResult, HarnessRun, Phase, Record, ToolKind, Warning};
 use crate::json::any_string;
-use crate::record::{CommandResult, HarnessRun, Phase, Record, ToolKind, Warning};
+use crate::plan::Job;
 use crate::text::excerpt;
 use command::Commands;
 
 pub use describe::{expectation, labelled_title, message, title};
 pub use http::show_request;
+pub use job_result::JobResult;
 pub use matches::Matches;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

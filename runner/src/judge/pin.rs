@@ -4,8 +4,8 @@ use serde_json::json;
 
 use super::{Judgement, Verdict};
 use crate::archive::sha256;
-use crate::job::Job;
-use crate::record::{PinnedVerdict, Record};
+use crate::evidence::{PinnedVerdict, Record};
+use crate::plan::Job;
 
 const OBSERVED: &str = "evidence that held a secret, judged before the secret was removed";
 

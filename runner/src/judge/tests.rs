@@ -2,11 +2,11 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::dyno::tests::from_yaml;
-use crate::harness::HarnessId;
-use crate::record::{
+use crate::evidence::{
     Cause, Conversation, FileFact, HttpCapture, HttpEvent, JobError, MockCall, Timing, ToolEvent,
     ToolKind, WarningKind,
 };
+use crate::harness::HarnessId;
 
 fn job(assertion: &str) -> Job {
     let dyno = from_yaml(&format!(

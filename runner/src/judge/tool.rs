@@ -4,11 +4,10 @@ use std::ops::Range;
 
 use serde_json::Value;
 
-use super::{Finding, Unknown, Verdict};
+use super::{Finding, Unknown, Verdict, shell};
 use crate::dyno::{TextMatcher, TooSlow, ToolMatcher};
+use crate::evidence::{ToolEvent, ToolKind};
 use crate::json::any_string;
-use crate::record::{ToolEvent, ToolKind};
-use crate::shell;
 use crate::text::{count, excerpt};
 
 /// In lower case and without underscores.

@@ -3,9 +3,9 @@
 use super::command::Commands;
 use super::{Verdict, title};
 use crate::dyno::Check;
+use crate::evidence::{Record, ToolKind, WarnedTool, Warning, WarningKind};
 use crate::harness::mentions_denial;
-use crate::job::Job;
-use crate::record::{Record, ToolKind, WarnedTool, Warning, WarningKind};
+use crate::plan::Job;
 use crate::text::{count, excerpt};
 
 const MAX_OF_A_KIND: usize = 10;

@@ -1,5 +1,6 @@
 //! Expands scenarios into jobs, as the command line selects them.
 
+mod job;
 mod setup;
 
 use std::io;
@@ -7,13 +8,15 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use job::{Job, SetupStep};
+pub use setup::LeftBehind;
+
 use crate::archive::Archives;
 use crate::dyno::{Loaded, Machine, Scenario, Script, Staging, project_root};
 use crate::harness::{HarnessConfig, HarnessId, PermissionMode};
-use crate::job::Job;
 use crate::redact::{Redactor, redactors};
 use crate::text::{dashed, is_id_char};
-pub use setup::LeftBehind;
+
 use setup::SetupPlanner;
 
 pub const MAX_ITERATIONS: u32 = 10_000;

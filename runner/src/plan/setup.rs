@@ -4,9 +4,9 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
 use std::path::PathBuf;
 
+use super::SetupStep;
 use crate::archive::{self, ArchiveId, Archives, Member};
 use crate::dyno::{Dyno, Scenario, SkillFiles, Staging, Tests};
-use crate::job::SetupStep;
 
 /// What staging the skills of a run left behind.
 #[derive(Default)]

@@ -14,8 +14,8 @@ use super::learn::{in_url, is_credential, is_word, pattern, well_known};
 use super::{Redactor, literals, marker};
 use crate::archive::{ArchiveId, Archives};
 use crate::harness::HarnessId;
-use crate::job::{Job, SetupStep};
-use crate::upload::token;
+use crate::plan::{Job, SetupStep};
+use crate::report::upload::token;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 /// A run of letters of both cases and digits that is this long is a secret under any name.

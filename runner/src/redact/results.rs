@@ -5,10 +5,9 @@
 //! verdicts themselves stay those of the first time.
 
 use super::Redactor;
-use crate::job::Job;
-use crate::job_result::JobResult;
-use crate::judge::{Gap, Judgement, judge, judge_around, pin};
-use crate::record::Record;
+use crate::evidence::Record;
+use crate::judge::{Gap, JobResult, Judgement, judge, judge_around, pin};
+use crate::plan::Job;
 
 impl Redactor {
     /// The result is fit for any report, and its record still gives the same verdicts.

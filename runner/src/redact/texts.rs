@@ -10,12 +10,12 @@ use crate::dyno::{
     Assertion, BodyMatcher, Check, CliMock, CliResponse, CommandMatcher, Endpoint, Exhausted,
     HttpMock, Pattern, Task, TextMatcher, ToolMatcher,
 };
-use crate::job::{Job, SetupStep};
-use crate::json::{Visit, each_text};
-use crate::record::{
+use crate::evidence::{
     ChangedFile, CommandResult, Conversation, FileFact, HarnessRun, HttpEvent, MockCall, Patch,
     Record, ToolEvent, Unreached, WarnedTool, Warning,
 };
+use crate::json::{Visit, each_text};
+use crate::plan::{Job, SetupStep};
 
 impl Record {
     pub(super) fn each_text(&mut self, visit: Visit) {

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use sha2::{Digest, Sha256};
 
 use super::likeness::{Renames, swap};
+use crate::plan::Job;
 
-use crate::job::Job;
 use crate::redact::Redactor;
 
 const PROJECT: &str = "__PROJECT__";

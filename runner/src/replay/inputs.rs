@@ -12,7 +12,7 @@ use super::bodies::digest;
 use super::conceal::Concealer;
 use super::likeness::{Difference, fits_redacted, renamed};
 use crate::archive::{ArchiveId, Tar};
-use crate::job::{Job, SetupStep};
+use crate::plan::{Job, SetupStep};
 
 /// A script that prints the name and the text of each file that instructs an agent, with a NUL after
 /// each. It finds those that a setup command or the harness's settings brought.

@@ -33,10 +33,9 @@ pub(crate) use tape::{Deck, Tape};
 
 use crate::archive::{self, ArchiveId};
 use crate::blocking;
+use crate::evidence::{Cause, JobError};
 use crate::harness::Access;
-use crate::job::{Job, SetupStep};
-use crate::plan::Plan;
-use crate::record::{Cause, JobError};
+use crate::plan::{Job, Plan, SetupStep};
 use crate::redact::Redactor;
 use crate::text::{dashed, is_id_char};
 use conceal::Concealer;

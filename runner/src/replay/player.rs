@@ -16,10 +16,10 @@ use super::inputs::{self, Inputs};
 use super::likeness::{self, Difference, Renames, renamed};
 use super::routes::{NO_KEY, Routes};
 use super::{Place, download, events};
+use crate::evidence::{JobError, Record};
 use crate::harness::Access;
-use crate::job::Job;
 use crate::json::each_string;
-use crate::record::{JobError, Record};
+use crate::plan::Job;
 use crate::text::{count, shorten};
 
 pub struct Player {

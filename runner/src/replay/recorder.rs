@@ -16,9 +16,9 @@ use super::likeness::skeleton;
 use super::routes::Routes;
 use super::{Place, events};
 use crate::address::{host_of, host_pattern};
+use crate::evidence::{Cause, JobError, Record, Unreached};
 use crate::harness::Access;
-use crate::job::Job;
-use crate::record::{Cause, JobError, Record, Unreached};
+use crate::plan::Job;
 use crate::redact::is_credential;
 
 /// A longer response, unless it is the model's, gets a file of its own.

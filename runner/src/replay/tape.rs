@@ -22,8 +22,8 @@ use super::inputs;
 use super::player::{Answer, Content, Player};
 use super::recorder::Recorder;
 use crate::blocking;
-use crate::record::{JobError, Record};
-use crate::site::SiteError;
+use crate::evidence::{JobError, Record};
+use crate::run::site::SiteError;
 
 const CHUNK_BYTES: usize = 256 << 10;
 

@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 
-use crate::job_result::JobResult;
+use crate::judge::JobResult;
+use crate::judge::statistics::{pass_at_k, pass_hat_k, percent, rate, wilson};
 use crate::plan::{Lane, Plan, PlannedScenario};
-use crate::statistics::{pass_at_k, pass_hat_k, percent, rate, wilson};
 
 pub struct Cell {
     pub passed: usize,

@@ -3,10 +3,9 @@
 use super::page::{DIM, PLAIN, Page, YELLOW, icon};
 use super::{Detail, assertions};
 use crate::dyno::{Assertion, Check};
-use crate::job::Job;
-use crate::job_result::JobResult;
-use crate::judge::{Status, Verdict, expectation, title};
-use crate::record::{Cause, ToolEvent, ToolKind, Warning};
+use crate::evidence::{Cause, ToolEvent, ToolKind, Warning};
+use crate::judge::{JobResult, Status, Verdict, expectation, title};
+use crate::plan::Job;
 use crate::text::{count, shorten};
 
 const INDENT: usize = 8;

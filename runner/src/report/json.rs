@@ -6,11 +6,10 @@ use serde_json::{Value, json};
 
 use super::{Cell, Reporter, Spent, Summary};
 use crate::dyno::Assertion;
-use crate::job_result::JobResult;
-use crate::judge::{Verdict, message};
+use crate::evidence::Phase;
+use crate::judge::statistics::{pass_at_k, pass_hat_k, rate, wilson};
+use crate::judge::{JobResult, Verdict, message};
 use crate::plan::Plan;
-use crate::record::Phase;
-use crate::statistics::{pass_at_k, pass_hat_k, rate, wilson};
 use crate::text::is_unprintable;
 
 pub const SCHEMA: &str = "dynobox.report.v2";

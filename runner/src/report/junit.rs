@@ -10,10 +10,8 @@ use quick_xml::events::{BytesDecl, BytesText, Event};
 use super::details::outcome;
 use super::{Cell, Reporter, Summary, cannot_write};
 use crate::dyno::Loaded;
-use crate::job::Job;
-use crate::job_result::JobResult;
-use crate::judge::{expectation, labelled_title};
-use crate::plan::Plan;
+use crate::judge::{JobResult, expectation, labelled_title};
+use crate::plan::{Job, Plan};
 use crate::text::printable;
 
 pub struct Junit {

@@ -8,9 +8,9 @@ use console::{Term, truncate_str};
 
 use super::page::{DIM, PLAIN, Page, YELLOW, icon};
 use super::{Progress, Reporter, Summary, Text};
-use crate::job_result::JobResult;
+use crate::evidence::Phase;
+use crate::judge::JobResult;
 use crate::plan::Plan;
-use crate::record::Phase;
 
 const SPINNER: [&str; 4] = ["◐ ", "◓ ", "◑ ", "◒ "];
 

@@ -1,23 +1,27 @@
 //! Shows a run. Every reporter reads the same results.
 
 mod cell;
-pub mod comparison;
+pub mod compare;
 mod details;
 pub mod html;
 mod json;
 mod junit;
 mod live;
+pub(crate) mod ndjson;
 mod page;
 mod quiet;
 mod several;
 mod steps;
 mod text;
+pub mod upload;
 pub mod validate;
 
 use std::path::Path;
 use std::time::Duration;
 use std::{fs, io};
 
+use crate::evidence::Phase;
+use crate::judge::JobResult;
 pub use cell::Cell;
 use cell::Spent;
 pub use html::Html;
@@ -30,10 +34,7 @@ pub use several::Several;
 pub use steps::Steps;
 pub use text::{Detail, Text};
 
-use crate::job::Job;
-use crate::job_result::JobResult;
-use crate::plan::Plan;
-use crate::record::Phase;
+use crate::plan::{Job, Plan};
 use crate::text::count;
 
 /// The plan and the results that a reporter is given are already without secrets.

@@ -5,8 +5,7 @@ use std::io::{self, Write};
 use super::details::{headline, outcome};
 use super::page::{BOLD, DIM, GREEN, PLAIN, Page, RED, WIDTH, YELLOW, mark, paint};
 use super::{Reporter, Summary, describe_plan, duration, job_label};
-use crate::job_result::JobResult;
-use crate::judge::title;
+use crate::judge::{JobResult, title};
 use crate::plan::Plan;
 
 pub struct Quiet;

@@ -3,9 +3,8 @@
 use std::io;
 
 use super::{Progress, Reporter, Summary};
-use crate::job::Job;
-use crate::job_result::JobResult;
-use crate::plan::Plan;
+use crate::judge::JobResult;
+use crate::plan::{Job, Plan};
 
 /// Each is called in turn, even after one has failed: a closed stdout must not cost a file.
 pub struct Several(pub Vec<Box<dyn Reporter>>);

@@ -5,7 +5,7 @@ use std::io;
 use super::details::{self, outcome};
 use super::page::{BOLD, DIM, PLAIN, Page, WIDTH, icon, mark};
 use super::{Cell, Reporter, Summary, describe_plan, duration};
-use crate::job_result::JobResult;
+use crate::judge::JobResult;
 use crate::plan::Plan;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -2,9 +2,9 @@
 
 use std::cell::RefCell;
 
-use dynobox_runner::execute::LINGER;
+use dynobox_runner::evidence::Conversation;
 use dynobox_runner::harness::HarnessId;
-use dynobox_runner::record::Conversation;
+use dynobox_runner::run::job::LINGER;
 use dynocap_client::Client;
 use dynocap_proto::v1::read_log_response::Event as Logged;
 use dynocap_proto::v1::{

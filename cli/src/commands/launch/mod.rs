@@ -21,7 +21,7 @@ use bytes::Bytes;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use console::style;
 use dynobox_runner::harness::{HarnessConfig, HarnessId, PermissionMode};
-use dynobox_runner::site::{Installed, Resident, SiteError};
+use dynobox_runner::run::site::{Installed, Resident, SiteError};
 use dynocap_client::Client;
 use dynocap_proto::ErrorCode;
 use dynocap_proto::v1::attach_session_request::Input;

@@ -3,8 +3,8 @@
 use axum::extract::{Path, Query, State};
 use axum::response::Redirect;
 use dynobox_runner::blocking;
+use dynobox_runner::judge::statistics::{percent, rate};
 use dynobox_runner::report::html::{icon, time, visible};
-use dynobox_runner::statistics::{percent, rate};
 use maud::html;
 
 use super::{Page, Paging, no_runs, page};

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use axum::extract::{Query, State};
+use dynobox_runner::judge::statistics::{percent, rate};
 use dynobox_runner::report::html::{time, visible};
-use dynobox_runner::statistics::{percent, rate};
 use maud::{Markup, html};
 
 use super::{Page, Paging, no_runs, page};

@@ -1,6 +1,6 @@
 //! The errors of the dashboard's database.
 
-use dynobox_runner::upload::schema::Invalid;
+use dynobox_runner::report::upload::schema::Invalid;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {

@@ -1,7 +1,7 @@
 //! Uploaded runs, and each scenario's history across them.
 
 use dynobox_runner::blocking;
-use dynobox_runner::upload::schema::Run;
+use dynobox_runner::report::upload::schema::Run;
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 

@@ -7,9 +7,9 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use async_nats::Subject;
-use dynobox_runner::executor::Remains;
-use dynobox_runner::record::Record;
-use dynobox_runner::site::{Files, SiteError};
+use dynobox_runner::evidence::Record;
+use dynobox_runner::run::executor::Remains;
+use dynobox_runner::run::site::{Files, SiteError};
 use futures::StreamExt;
 use futures::future::LocalBoxFuture;
 use futures::stream::FuturesUnordered;

@@ -11,12 +11,11 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use dynobox_runner::archive::{ArchiveId, Member};
-use dynobox_runner::execute::Context;
-use dynobox_runner::executor::{Executed, Executor};
+use dynobox_runner::evidence::{Record, Warning, WarningKind};
 use dynobox_runner::harness::HarnessId;
-use dynobox_runner::job::Job;
-use dynobox_runner::plan::Plan;
-use dynobox_runner::record::{Record, Warning, WarningKind};
+use dynobox_runner::plan::{Job, Plan};
+use dynobox_runner::run::executor::{Executed, Executor};
+use dynobox_runner::run::job::Context;
 use futures::future::{LocalBoxFuture, join_all};
 use tokio_util::task::TaskTracker;
 

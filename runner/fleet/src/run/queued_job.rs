@@ -4,9 +4,9 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use async_nats::{Subject, Subscriber};
-use dynobox_runner::execute::Context;
-use dynobox_runner::job::Job;
-use dynobox_runner::record::Phase;
+use dynobox_runner::evidence::Phase;
+use dynobox_runner::plan::Job;
+use dynobox_runner::run::job::Context;
 use futures::StreamExt;
 use tokio::sync::Mutex;
 

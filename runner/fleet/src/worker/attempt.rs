@@ -4,11 +4,11 @@ use std::cell::{Cell, OnceCell};
 use std::sync::Mutex;
 
 use dynobox_runner::blocking;
-use dynobox_runner::execute::{Context, execute};
-use dynobox_runner::job::SetupStep;
-use dynobox_runner::record::{Cause, Record};
+use dynobox_runner::evidence::{Cause, Record};
+use dynobox_runner::plan::SetupStep;
 use dynobox_runner::redact::Redactor;
-use dynobox_runner::site::{Files, SandboxOptions, Sandboxes, Workplace};
+use dynobox_runner::run::job::{Context, execute};
+use dynobox_runner::run::site::{Files, SandboxOptions, Sandboxes, Workplace};
 use dynobox_runner::text::{note, shorten};
 use tokio::sync::SemaphorePermit;
 

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use dynobox_runner::archive::{ArchiveId, Archives, sha256};
 use dynobox_runner::blocking;
-use dynobox_runner::site::Notify;
+use dynobox_runner::run::site::Notify;
 use dynobox_runner::text::note;
 
 use super::connection::RunConnection;

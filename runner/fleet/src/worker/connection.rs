@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use async_nats::{RequestErrorKind, Subscriber};
 use dynobox_runner::dyno::HandlerId;
-use dynobox_runner::execute::{Answer, Callback};
+use dynobox_runner::run::job::{Answer, Callback};
 use futures::StreamExt;
 use futures::future::BoxFuture;
 use serde_json::Value;

@@ -14,9 +14,9 @@ use std::time::Duration;
 
 use async_nats::jetstream::Message;
 use async_nats::jetstream::consumer::PullConsumer;
-use dynobox_runner::execute::Versions;
 use dynobox_runner::harness::HarnessId;
-use dynobox_runner::site::SandboxOptions;
+use dynobox_runner::run::job::Versions;
+use dynobox_runner::run::site::SandboxOptions;
 use dynobox_runner::text::{count, note};
 use dynocap_client::Home;
 use futures::{FutureExt, StreamExt, stream};

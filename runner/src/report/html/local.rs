@@ -9,10 +9,8 @@ use super::{
     AssertionView, CellView, DynoView, JobView, RunView, ScenarioView, document, time, work,
 };
 use crate::dyno::{Assertion, Loaded};
-use crate::job::Job;
-use crate::job_result::JobResult;
-use crate::judge::{Verdict, expectation, labelled_title, title};
-use crate::plan::{Lane, Plan, PlannedScenario};
+use crate::judge::{JobResult, Verdict, expectation, labelled_title, title};
+use crate::plan::{Job, Lane, Plan, PlannedScenario};
 use crate::report::details::headline;
 use crate::report::{Cell, Reporter, Spent, Summary, cannot_write, duration, make_parent};
 

@@ -6,8 +6,8 @@ use maud::{Markup, Render, html};
 
 use super::{AssertionView, CellView, DynoView, JobView, RunView, ScenarioView, visible};
 use crate::judge::Status;
+use crate::judge::statistics::{percent, wilson};
 use crate::report::{assertions, duration};
-use crate::statistics::{percent, wilson};
 
 /// Further harnesses go into a further table.
 const MAX_COLUMNS: usize = 6;

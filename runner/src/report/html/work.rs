@@ -4,8 +4,8 @@ use maud::{Markup, html};
 use serde_json::Value;
 
 use super::visible;
+use crate::evidence::{ChangedFile, Conversation, Patch, Phase, Record, ToolEvent, ToolStatus};
 use crate::judge::show_request;
-use crate::record::{ChangedFile, Conversation, Patch, Phase, Record, ToolEvent, ToolStatus};
 use crate::text::{count, shorten};
 
 const MAX_TEXT_CHARS: usize = 8000;

@@ -1,0 +1,211 @@
+//! Checks and compiles a scenario's assertions.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::mock::json;
+use super::unused;
+use crate::dyno::document::{Field, Problem, Value};
+use crate::dyno::{
+    Assertion, BodyMatcher, Check, CommandMatcher, Endpoint, Pattern, TextMatcher, ToolMatcher,
+};
+use crate::evidence::ToolKind;
+use crate::text::is_id_char;
+
+/// Each type of assertion, with the keys that it takes.
+const TYPES: &[(&str, &[&str])] = &[
+    ("tool.called", &["tool", "command", "path"]),
+    ("tool.notCalled", &["tool", "command", "path"]),
+    ("command.called", &["executable", "command"]),
+    ("command.notCalled", &["executable", "command"]),
+    ("sequence.inOrder", &["steps"]),
+    ("anyOf", &["steps"]),
+    ("skill.referenced", &["skill"]),
+    ("artifact.exists", &["path"]),
+    ("artifact.notExists", &["path"]),
+    ("artifact.contains", &["path", "text"]),
+    ("artifact.unchanged", &["path"]),
+    ("transcript.contains", &["text"]),
+    ("finalMessage.contains", &["text"]),
+    ("http.called", &["endpoint", "status", "json", "bodyIncludes"]),
+    ("http.notCalled", &["endpoint", "json", "bodyIncludes"]),
+    ("verify.command", &["command", "exitCode", "stdout", "stderr"]),
+];
+
+type Endpoints = BTreeMap<String, Endpoint>;
+
+pub fn assertions(
+    list: &Field,
+    id_prefix: &str,
+    endpoints: &Endpoints,
+) -> Result<Vec<Assertion>, Problem> {
+    // Authored ids are taken first, so that a position never displaces one.
+    let mut taken = HashSet::new();
+    let authored = list.list(|field| field.optional("id", |id| identifier(id, &mut taken)))?;
+    let mut ids = (authored.into_iter().enumerate())
+        .map(|(position, id)| id.unwrap_or_else(|| unused(position.to_string(), &mut taken)));
+    list.list(|field| {
+        Ok(Assertion {
+            id: format!("{id_prefix}.{}", ids.next().unwrap_or_default()),
+            label: field.optional("label", Field::text)?,
+            check: check(field, &["id", "label"], endpoints)?,
+        })
+    })
+}
+
+/// An authored id, which must not be among those `taken`.
+pub fn identifier(field: &Field, taken: &mut HashSet<String>) -> Result<String, Problem> {
+    match field.text()? {
+        id if !id.chars().all(is_id_char) => {
+            Err(field.expected("letters, digits, `.`, `_` and `-`"))
+        }
+        id if !taken.insert(id.clone()) => Err(field.problem(format!("the id `{id}` is taken"))),
+        id => Ok(id),
+    }
+}
+
+fn check(field: &Field, extra_keys: &[&str], endpoints: &Endpoints) -> Result<Check, Problem> {
+    let written = field.need("type")?;
+    let kind = written.string()?;
+    let Some((_, keys)) = TYPES.iter().find(|(name, _)| *name == kind) else {
+        if kind.starts_with("mcp.") {
+            let message = format!("`{kind}` needs `mcpMocks`, which this version does not support");
+            return Err(written.problem(message));
+        }
+        let names: Vec<_> = TYPES.iter().map(|(name, _)| *name).collect();
+        return Err(written.expected(&format!("one of {}", names.join(", "))));
+    };
+    field.only(&[&["type"], *keys, extra_keys].concat())?;
+
+    let text = || field.need("text")?.string();
+    let path = || artifact_path(&field.need("path")?);
+    let steps = |allowed: fn(&Check) -> bool, rule: &str| {
+        field.need("steps")?.some(|step| {
+            Some(check(step, &[], endpoints)?).filter(allowed).ok_or_else(|| step.problem(rule))
+        })
+    };
+    let endpoint = || {
+        let key = field.need("endpoint")?;
+        endpoints.get(&key.text()?).cloned().ok_or_else(|| {
+            let known: Vec<_> = endpoints.keys().map(String::as_str).collect();
+            key.expected(&format!("one of this scenario's endpoints [{}]", known.join(", ")))
+        })
+    };
+    Ok(match kind.as_str() {
+        "tool.called" => Check::ToolCalled(tool(field)?),
+        "tool.notCalled" => Check::ToolNotCalled(tool(field)?),
+        "command.called" => Check::CommandCalled(command(field)?),
+        "command.notCalled" => Check::CommandNotCalled(command(field)?),
+        "sequence.inOrder" => Check::Sequence(steps(
+            |step| matches!(step, Check::ToolCalled(_) | Check::CommandCalled(_)),
+            "a step must be `tool.called` or `command.called`",
+        )?),
+        "anyOf" => Check::AnyOf(steps(
+            |branch| !matches!(branch, Check::AnyOf(_) | Check::Sequence(_)),
+            "a branch cannot be `anyOf` or `sequence.inOrder`",
+        )?),
+        "skill.referenced" => Check::SkillReferenced(field.need("skill")?.text()?),
+        "artifact.exists" => Check::ArtifactExists(path()?),
+        "artifact.notExists" => Check::ArtifactNotExists(path()?),
+        "artifact.contains" => Check::ArtifactContains { path: path()?, text: text()? },
+        "artifact.unchanged" => Check::ArtifactUnchanged(path()?),
+        "transcript.contains" => Check::TranscriptContains(text()?),
+        "finalMessage.contains" => Check::FinalMessageContains(text()?),
+        "http.called" => Check::HttpCalled {
+            endpoint: endpoint()?,
+            status: field.optional("status", Field::integer)?,
+            body: body(field)?,
+        },
+        "http.notCalled" => Check::HttpNotCalled { endpoint: endpoint()?, body: body(field)? },
+        _ => verify(field)?,
+    })
+}
+
+fn tool(field: &Field) -> Result<ToolMatcher, Problem> {
+    use ToolKind::{EditFile, ReadFile, SearchFiles, Shell, WriteFile};
+    let kind = field.need("tool")?.one_of(&ToolKind::ALL)?;
+    let command = field.optional("command", |matcher| match kind {
+        Shell => text_matcher(matcher),
+        _ => Err(matcher.problem("only the `shell` tool has a command")),
+    })?;
+    let path = field.optional("path", |path| match kind {
+        ReadFile | WriteFile | EditFile | SearchFiles => path.text(),
+        _ => Err(path.problem("only the file tools have a path")),
+    })?;
+    Ok(ToolMatcher { kind, command, path })
+}
+
+fn command(field: &Field) -> Result<CommandMatcher, Problem> {
+    let name = field.need("executable")?;
+    let executable = name.text()?;
+    // No command could ever match, which would make `notCalled` pass whatever the agent did.
+    if executable.contains(['/', ' ']) {
+        return Err(name.expected("a program's bare name, with any arguments under `command`"));
+    }
+    let Some(matcher) = field.get("command") else {
+        return Ok(CommandMatcher { executable, ..CommandMatcher::default() });
+    };
+    let keys = ["args", "argsInOrder", "argsMatching", "originalIncludes", "originalMatches"];
+    matcher.only(&keys)?;
+    if matcher.entries()?.is_empty() {
+        return Err(matcher.problem(format!("needs at least one of `{}`", keys.join("`, `"))));
+    }
+    let strings = |key| matcher.optional(key, |list| list.list(Field::string));
+    Ok(CommandMatcher {
+        executable,
+        args: strings("args")?.unwrap_or_default(),
+        args_in_order: strings("argsInOrder")?.unwrap_or_default(),
+        args_matching: matcher.optional("argsMatching", |f| f.list(pattern))?.unwrap_or_default(),
+        original_includes: matcher.optional("originalIncludes", Field::string)?,
+        original_matches: matcher.optional("originalMatches", pattern)?,
+    })
+}
+
+fn body(field: &Field) -> Result<BodyMatcher, Problem> {
+    let json = field.optional("json", |value| match value.value {
+        Value::Null => Err(value.expected("a JSON value")),
+        _ => json(value),
+    })?;
+    Ok(BodyMatcher { json, includes: field.optional("bodyIncludes", Field::string)? })
+}
+
+fn verify(field: &Field) -> Result<Check, Problem> {
+    let exit_code = field.optional("exitCode", Field::integer)?;
+    let stdout = field.optional("stdout", text_matcher)?;
+    let stderr = field.optional("stderr", text_matcher)?;
+    if exit_code.is_none() && stdout.is_none() && stderr.is_none() {
+        return Err(field.problem("needs at least one of `exitCode`, `stdout`, `stderr`"));
+    }
+    Ok(Check::Verify { command: field.need("command")?.text()?, exit_code, stdout, stderr })
+}
+
+fn text_matcher(field: &Field) -> Result<TextMatcher, Problem> {
+    let keys = ["equals", "includes", "startsWith", "matches"];
+    field.only(&keys)?;
+    Ok(match field.exactly_one(&keys)? {
+        ("equals", text) => TextMatcher::Equals(text.string()?),
+        ("includes", text) => TextMatcher::Includes(text.string()?),
+        ("startsWith", text) => TextMatcher::StartsWith(text.string()?),
+        (_, source) => TextMatcher::Matches(pattern(&source)?),
+    })
+}
+
+fn pattern(field: &Field) -> Result<Pattern, Problem> {
+    let (source, flags) = match field.value {
+        Value::Regex { source, flags } => (source.clone(), flags.clone()),
+        Value::Map(_) => {
+            field.only(&["source", "flags"])?;
+            let flags = field.optional("flags", Field::string)?;
+            (field.need("source")?.string()?, flags.unwrap_or_default())
+        }
+        _ => (field.string()?, String::new()),
+    };
+    Pattern::new(&source, &flags).map_err(|message| field.problem(message))
+}
+
+fn artifact_path(field: &Field) -> Result<String, Problem> {
+    let path = field.text()?;
+    match crate::archive::normalise(path.as_ref()) {
+        Some(_) => Ok(path),
+        None => Err(field.expected("a relative path that stays inside the work directory")),
+    }
+}

@@ -1,0 +1,244 @@
+//! Checks a dyno's document and compiles it to scenarios.
+
+mod assertion;
+pub(super) mod mock;
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use super::document::{Field, Node, Problem, Value};
+use super::{Dyno, Endpoint, MAX_TIMEOUT_SECONDS, Machine, Scenario, Task, skill};
+use crate::harness::{HarnessConfig, HarnessId, PermissionMode};
+use crate::text::dashed;
+use assertion::{assertions, identifier};
+use mock::{cli_mocks, http_mocks};
+
+const SHARED_KEYS: &[&str] = &[
+    "name",
+    "harnesses",
+    "setup",
+    "endpoints",
+    "env",
+    "timeout",
+    "threshold",
+    "runtime",
+    "with",
+    "memory",
+];
+const FILE_KEYS: &[&str] = &["target", "version", "scenarios"];
+const SCENARIO_KEYS: &[&str] = &["id", "prompt", "fixtures", "cliMocks", "httpMocks", "assertions"];
+/// Running without one of these would test something other than what the author wrote.
+const UNSUPPORTED_KEYS: &[&str] = &["mcpMocks", "user"];
+const METHODS: &[&str] = &["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"];
+
+/// Where a document came from.
+pub struct Origin<'a> {
+    pub file: &'a Path,
+    pub cwd: &'a Path,
+    /// What this file's ids start with.
+    pub prefix: &'a str,
+    /// Whether to add the fixtures and the skill beside the file, as `defineDyno` does in a script.
+    pub add_defaults: bool,
+}
+
+pub fn compile(document: &Node, origin: &Origin) -> Result<Dyno, Problem> {
+    let file = document.root();
+    if !matches!(file.value, Value::Map(_)) {
+        return Err(file.expected("an object with `scenarios`"));
+    }
+    if let Some(field) =
+        ["cliMocks", "httpMocks", "assertions"].iter().find_map(|key| file.get(key))
+    {
+        return Err(field.problem("belongs in a scenario, not at the top of the file"));
+    }
+    let mut compiler = Compiler { origin, slugs: HashSet::new(), warnings: Vec::new() };
+    compiler.check_keys(&file, FILE_KEYS)?;
+    let target = file.optional("target", Field::text)?;
+    file.optional("version", Field::string)?;
+    let default = Shared { harnesses: vec![HarnessId::ClaudeCode.into()], ..Shared::default() };
+    let shared = compiler.shared(&file, default)?;
+    Ok(Dyno {
+        name: file.optional("name", Field::string)?,
+        target,
+        scenarios: file.need("scenarios")?.some(|field| compiler.scenario(field, &shared))?,
+        warnings: compiler.warnings,
+        script: None,
+    })
+}
+
+/// What a scenario inherits from its file.
+#[derive(Clone, Default)]
+struct Shared {
+    harnesses: Vec<HarnessConfig>,
+    setup: Vec<String>,
+    endpoints: BTreeMap<String, (&'static str, url::Url)>,
+    env: BTreeMap<String, String>,
+    timeout_seconds: Option<u32>,
+    threshold: Option<f64>,
+    machine: Machine,
+}
+
+struct Compiler<'a> {
+    origin: &'a Origin<'a>,
+    slugs: HashSet<String>,
+    warnings: Vec<Problem>,
+}
+
+impl Compiler<'_> {
+    fn check_keys(&mut self, object: &Field, own: &[&str]) -> Result<(), Problem> {
+        if let Some(field) = UNSUPPORTED_KEYS.iter().find_map(|key| object.get(key)) {
+            return Err(field.problem("is not supported by this version of dynobox"));
+        }
+        self.warnings.extend(object.unknown_keys(&[own, SHARED_KEYS, UNSUPPORTED_KEYS].concat())?);
+        Ok(())
+    }
+
+    fn shared(&mut self, object: &Field, mut shared: Shared) -> Result<Shared, Problem> {
+        if let Some(field) = object.get("harnesses") {
+            shared.harnesses = field.some(|entry| self.harness(entry))?;
+        }
+        shared.setup.extend(object.optional("setup", |f| f.list(Field::text))?.unwrap_or_default());
+        for (key, field) in object.optional("endpoints", Field::entries)?.unwrap_or_default() {
+            shared.endpoints.insert(key.to_owned(), endpoint(key, &field)?);
+        }
+        for (name, field) in object.optional("env", Field::entries)?.unwrap_or_default() {
+            let value = field.string()?;
+            if name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {
+                return Err(field.problem("cannot be an environment variable"));
+            }
+            shared.env.insert(name.to_owned(), value);
+        }
+        let timeout = object.optional("timeout", |f| f.within(1..=MAX_TIMEOUT_SECONDS))?;
+        shared.timeout_seconds = timeout.or(shared.timeout_seconds);
+        shared.threshold = object.optional("threshold", threshold)?.or(shared.threshold);
+        let machine = Machine {
+            runtime: object.optional("runtime", Field::text)?,
+            packages: object.optional("with", |f| one_or_many(f, Field::text))?.unwrap_or_default(),
+            memory_mib: object.optional("memory", |f| f.within(256..=262_144))?,
+        };
+        Ok(Shared { machine: machine.over(&shared.machine), ..shared })
+    }
+
+    fn harness(&mut self, entry: &Field) -> Result<HarnessConfig, Problem> {
+        if !matches!(entry.value, Value::Map(_)) {
+            return Ok(entry.one_of(&HarnessId::ALL)?.into());
+        }
+        self.warnings.extend(entry.unknown_keys(&["id", "model", "permissionMode"])?);
+        Ok(HarnessConfig {
+            id: entry.need("id")?.one_of(&HarnessId::ALL)?,
+            model: entry.optional("model", Field::text)?,
+            permission_mode: entry
+                .optional("permissionMode", |f| f.one_of(&PermissionMode::ALL))?,
+        })
+    }
+
+    fn scenario(&mut self, field: &Field, file: &Shared) -> Result<Scenario, Problem> {
+        self.check_keys(field, SCENARIO_KEYS)?;
+        let name = field.need("name")?.text()?;
+        let slug = match field.get("id") {
+            Some(id) => identifier(&id, &mut self.slugs)?,
+            None => unused(slug(&name), &mut self.slugs),
+        };
+        let id = |kind: &str| format!("{}::{kind}.{slug}", self.origin.prefix);
+        let (scenario_id, endpoint_id, assertion_id) =
+            (id("scenario"), id("endpoint"), id("assertion"));
+
+        let mut inherited = file.clone();
+        if self.origin.add_defaults {
+            inherited.setup.extend(skill::commands(self.origin.file));
+        }
+        let shared = self.shared(field, inherited)?;
+        let endpoints: BTreeMap<_, _> = (shared.endpoints.into_iter())
+            .map(|(key, (method, url))| {
+                let id = format!("{endpoint_id}.{key}");
+                (key, Endpoint { id, method: method.to_owned(), url })
+            })
+            .collect();
+        let task = Task {
+            prompt: field.need("prompt")?.text()?,
+            env: shared.env,
+            cli_mocks: field.optional("cliMocks", cli_mocks)?.unwrap_or_default(),
+            http_mocks: field.optional("httpMocks", http_mocks)?.unwrap_or_default(),
+            assertions: field
+                .optional("assertions", |list| assertions(list, &assertion_id, &endpoints))?
+                .unwrap_or_default(),
+            endpoints: endpoints.into_values().collect(),
+        };
+        if task.assertions.is_empty() {
+            self.warnings.push(field.problem("has no assertions, so any finished run passes"));
+        }
+        Ok(Scenario {
+            id: scenario_id,
+            slug,
+            name,
+            harnesses: shared.harnesses,
+            fixtures: self.fixtures(field)?,
+            setup: shared.setup,
+            task,
+            timeout_seconds: shared.timeout_seconds,
+            threshold: shared.threshold,
+            machine: shared.machine,
+        })
+    }
+
+    fn fixtures(&self, scenario: &Field) -> Result<Vec<PathBuf>, Problem> {
+        let Origin { file, cwd, add_defaults, .. } = *self.origin;
+        let Some(field) = scenario.get("fixtures") else {
+            let beside = Some(file.with_file_name("fixtures"));
+            return Ok(beside.into_iter().filter(|path| add_defaults && path.is_dir()).collect());
+        };
+        let mut directories = one_or_many(&field, |entry| {
+            let path = entry.text()?;
+            let bases = [cwd, file.parent().unwrap_or(cwd)];
+            (bases.iter().map(|base| base.join(&path)).find(|path| path.is_dir())).ok_or_else(
+                || entry.problem(format!("there is no directory `{path}` here or beside the dyno")),
+            )
+        })?;
+        let mut seen = HashSet::new();
+        directories.retain(|directory| seen.insert(directory.clone()));
+        Ok(directories)
+    }
+}
+
+fn one_or_many<'a, T>(
+    field: &Field<'a>,
+    read: impl Fn(&Field<'a>) -> Result<T, Problem>,
+) -> Result<Vec<T>, Problem> {
+    match field.value {
+        Value::List(_) => field.list(read),
+        _ => Ok(vec![read(field)?]),
+    }
+}
+
+fn threshold(field: &Field) -> Result<f64, Problem> {
+    let number = if let Value::Number(number) = field.value { number.as_f64() } else { None };
+    let rate = number.filter(|rate| (0.0..=1.0).contains(rate));
+    rate.ok_or_else(|| field.expected("a number from 0 to 1, such as 0.8"))
+}
+
+fn endpoint(key: &str, field: &Field) -> Result<(&'static str, url::Url), Problem> {
+    if key.is_empty() || !key.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)) {
+        return Err(field.problem("an endpoint's key may hold only letters, digits, `_` and `-`"));
+    }
+    field.only(&["method", "url"])?;
+    let written = field.need("url")?;
+    let url = url::Url::parse(&written.text()?).ok();
+    let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = url.ok_or_else(|| written.expected("an absolute http or https URL"))?;
+    Ok((field.need("method")?.one_of(METHODS)?, url))
+}
+
+fn slug(name: &str) -> String {
+    let slug = dashed(&name.to_lowercase(), |c| c.is_ascii_alphanumeric());
+    Some(slug.trim_matches('-')).filter(|slug| !slug.is_empty()).unwrap_or("unnamed").to_owned()
+}
+
+/// Takes `wanted`, or else `wanted-2`, `wanted-3` and so on.
+pub fn unused(wanted: String, taken: &mut HashSet<String>) -> String {
+    let (mut id, mut count) = (wanted.clone(), 1);
+    while !taken.insert(id.clone()) {
+        count += 1;
+        id = format!("{wanted}-{count}");
+    }
+    id
+}

@@ -1,0 +1,98 @@
+//! Loads dyno files. One that fails never stops the others.
+
+pub(super) mod script;
+pub(super) mod yaml;
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use futures::{StreamExt, stream};
+
+use super::compile::{Origin, compile};
+use super::{Dyno, Problem};
+use crate::redact::Redactor;
+use crate::text::{dashed, is_id_char, relative};
+use script::{Script, Sdk};
+
+const MAX_FILE_BYTES: u64 = 8 << 20;
+
+pub struct Loaded {
+    pub path: PathBuf,
+    /// The path as it is shown: relative to the working directory when it lies below it.
+    pub shown: String,
+    pub dyno: Result<Dyno, Problem>,
+}
+
+pub async fn load(files: Vec<PathBuf>, cwd: &Path) -> Vec<Loaded> {
+    let (sdk, mut prefixes) = (&OnceLock::new(), HashSet::new());
+    let loading = files.into_iter().map(|path| {
+        let prefix = prefix(&path, cwd, &mut prefixes);
+        async move {
+            // A script that fails may quote a key from its environment.
+            let dyno = load_one(&path, cwd, &prefix, sdk).await.map_err(|problem| Problem {
+                message: Redactor::of_process(&[]).redact_shortened(&problem.message),
+                ..problem
+            });
+            Loaded { shown: relative(&path, cwd), path, dyno }
+        }
+    });
+    let at_once = std::thread::available_parallelism().map_or(1, usize::from);
+    stream::iter(loading).buffered(at_once).collect().await
+}
+
+async fn load_one(
+    file: &Path,
+    cwd: &Path,
+    prefix: &str,
+    sdk: &OnceLock<Result<Arc<Sdk>, Problem>>,
+) -> Result<Dyno, Problem> {
+    let text = read_source(file).map_err(|message| Problem::at(None, message))?;
+    let origin = Origin { file, cwd, prefix, add_defaults: false };
+    match file.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
+        "yaml" | "yml" => compile(&yaml::parse(&text)?, &Origin { add_defaults: true, ..origin }),
+        "cjs" | "cts" => Err(Problem::at(None, "a dyno is an ES module; name it .mjs or .mts")),
+        _ => {
+            let (document, script) =
+                Script::load(sdk.get_or_init(Sdk::unpack).clone()?, file, cwd).await?;
+            Ok(Dyno { script, ..compile(&document, &origin)? })
+        }
+    }
+}
+
+/// A source file's text, without a byte-order mark.
+pub fn read_source(path: &Path) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| format!("cannot be read: {error}"))?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(format!("a dyno file may have {} MiB at most", MAX_FILE_BYTES >> 20));
+    }
+    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+    let text = text.ok_or("is not UTF-8 text; save it as UTF-8")?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// The dyno's Git root, else the working directory, else its own directory. Links are resolved,
+/// as they are in a script's `import.meta.url`.
+pub fn project_root(file: &Path, cwd: &Path) -> PathBuf {
+    let file = file.canonicalize().unwrap_or_else(|_| file.to_owned());
+    let git_root = file.ancestors().find(|directory| directory.join(".git").exists());
+    let around = Some(cwd).filter(|cwd| file.starts_with(cwd) && cwd.parent().is_some());
+    git_root.or(around).or(file.parent()).unwrap_or(cwd).to_owned()
+}
+
+fn prefix(file: &Path, cwd: &Path, taken: &mut HashSet<String>) -> String {
+    let below = cwd.ancestors().find_map(|base| file.strip_prefix(base).ok()).unwrap_or(file);
+    let wanted = dashed(below.to_string_lossy().trim_start_matches(['.', '/', '\\']), is_id_char);
+    let wanted = if wanted.is_empty() { "dyno".to_owned() } else { wanted };
+    let (mut prefix, mut count) = (wanted.clone(), 0);
+    while !taken.insert(prefix.clone()) {
+        count += 1;
+        prefix = format!("{wanted}-{count}");
+    }
+    prefix
+}

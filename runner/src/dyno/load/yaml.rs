@@ -1,0 +1,148 @@
+//! Reads one YAML 1.2 document with the core schema, and keeps every value's place.
+
+use std::collections::{HashMap, HashSet};
+
+use saphyr_parser::{Event, Marker, Parser, ScalarStyle, StrInput, Tag};
+
+use crate::dyno::document::{Node, Place, Problem, Value};
+
+const MAX_DEPTH: usize = 64;
+/// What anchors and aliases may copy in one file. A value counts its text and `VALUE_BYTES`.
+const MAX_COPIED_BYTES: usize = 64 << 20;
+const VALUE_BYTES: usize = 64;
+
+pub fn parse(text: &str) -> Result<Node, Problem> {
+    let mut reader =
+        Reader { parser: Parser::new_from_str(text), anchors: HashMap::new(), copied: 0 };
+    let mut document = None;
+    loop {
+        match reader.next()? {
+            (Event::StreamEnd, _) => {
+                return Ok(document.unwrap_or(Node { value: Value::Null, place: None }));
+            }
+            (Event::DocumentStart(_), place) if document.is_some() => {
+                return Err(Problem::at(Some(place), "a dyno file holds one YAML document"));
+            }
+            (Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd, _) => {}
+            start => document = Some(reader.node(start, 0)?),
+        }
+    }
+}
+
+struct Reader<'a> {
+    parser: Parser<'a, StrInput<'a>>,
+    anchors: HashMap<usize, Node>,
+    copied: usize,
+}
+
+impl<'a> Reader<'a> {
+    fn next(&mut self) -> Result<(Event<'a>, Place), Problem> {
+        match self.parser.next_event() {
+            Some(Ok((event, span))) => Ok((event, place(&span.start))),
+            Some(Err(error)) => Err(Problem::at(Some(place(error.marker())), error.info())),
+            None => Err(Problem::at(None, "the YAML ends too early")),
+        }
+    }
+
+    fn node(&mut self, (event, at): (Event<'a>, Place), depth: usize) -> Result<Node, Problem> {
+        let refuse = |message: String| Problem::at(Some(at), message);
+        if depth > MAX_DEPTH {
+            return Err(refuse(format!("values may be nested {MAX_DEPTH} deep at most")));
+        }
+        let (value, anchor) = match event {
+            Event::Alias(anchor) => {
+                let node = self.anchors.get(&anchor);
+                let node =
+                    node.ok_or_else(|| refuse("an alias cannot be inside its anchor".into()))?;
+                return copy(node, depth, &mut self.copied).map_err(refuse);
+            }
+            Event::Scalar(text, style, anchor, tag) => {
+                (scalar(text.into_owned(), style, tag.as_deref()).map_err(refuse)?, anchor)
+            }
+            Event::SequenceStart(anchor, _) => {
+                let mut items = Vec::new();
+                loop {
+                    match self.next()? {
+                        (Event::SequenceEnd, _) => break (Value::List(items), anchor),
+                        start => items.push(self.node(start, depth + 1)?),
+                    }
+                }
+            }
+            Event::MappingStart(anchor, _) => (self.mapping(depth)?, anchor),
+            _ => return Err(refuse("expected a value".into())),
+        };
+        let node = Node { value, place: Some(at) };
+        if anchor != 0 {
+            self.anchors.insert(anchor, copy(&node, depth, &mut self.copied).map_err(refuse)?);
+        }
+        Ok(node)
+    }
+
+    fn mapping(&mut self, depth: usize) -> Result<Value, Problem> {
+        let (mut entries, mut seen) = (Vec::new(), HashSet::new());
+        loop {
+            let (key, at) = match self.next()? {
+                (Event::MappingEnd, _) => return Ok(Value::Map(entries)),
+                (Event::Scalar(key, ..), at) => (key.into_owned(), Some(at)),
+                (_, at) => return Err(Problem::at(Some(at), "a key must be a string")),
+            };
+            if key == "<<" {
+                return Err(Problem::at(at, "YAML 1.2 has no `<<` merge; write the keys out"));
+            }
+            if !seen.insert(key.clone()) {
+                return Err(Problem::at(at, format!("the key `{key}` appears twice")));
+            }
+            let start = self.next()?;
+            entries.push((key, Node { place: at, ..self.node(start, depth + 1)? }));
+        }
+    }
+}
+
+fn place(marker: &Marker) -> Place {
+    (marker.line(), marker.col() + 1)
+}
+
+fn copy(node: &Node, depth: usize, copied: &mut usize) -> Result<Node, String> {
+    fn weigh(node: &Node, depth: usize) -> Option<usize> {
+        let inner = match &node.value {
+            _ if depth > MAX_DEPTH => None,
+            Value::String(text) => Some(text.len()),
+            Value::List(items) => items.iter().map(|item| weigh(item, depth + 1)).sum(),
+            Value::Map(entries) => {
+                entries.iter().map(|(key, item)| Some(key.len() + weigh(item, depth + 1)?)).sum()
+            }
+            _ => Some(0),
+        };
+        Some(VALUE_BYTES + inner?)
+    }
+    *copied +=
+        weigh(node, depth).ok_or(format!("values may be nested {MAX_DEPTH} deep at most"))?;
+    if *copied > MAX_COPIED_BYTES {
+        return Err(format!("aliases may expand to {} MiB at most", MAX_COPIED_BYTES >> 20));
+    }
+    Ok(node.clone())
+}
+
+fn scalar(text: String, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, String> {
+    match tag {
+        Some(tag) if !tag.is_yaml_core_schema() => {
+            return Err(format!("`!` starts a YAML tag here ({tag}); put the value in quotes"));
+        }
+        Some(tag) if tag.suffix == "str" => return Ok(Value::String(text)),
+        None if style != ScalarStyle::Plain => return Ok(Value::String(text)),
+        _ => {}
+    }
+    Ok(match text.as_str() {
+        "" | "~" | "null" | "Null" | "NULL" => Value::Null,
+        "true" | "True" | "TRUE" => Value::Bool(true),
+        "false" | "False" | "FALSE" => Value::Bool(false),
+        _ => number(&text).map_or(Value::String(text), Value::Number),
+    })
+}
+
+fn number(text: &str) -> Option<serde_json::Number> {
+    let radix = |prefix, radix| i64::from_str_radix(text.strip_prefix(prefix)?, radix).ok();
+    let integer = text.parse().ok().or_else(|| radix("0x", 16)).or_else(|| radix("0o", 8));
+    // `from_f64` turns down "inf" and "nan", which Rust reads as numbers and YAML as words.
+    integer.map(Into::into).or_else(|| serde_json::Number::from_f64(text.parse().ok()?))
+}

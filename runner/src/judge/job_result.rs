@@ -1,0 +1,115 @@
+//! A job that has been judged, with the files that were kept of it. Reports are made of these.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use super::{Judgement, Status};
+use crate::evidence::{Cause, Record};
+use crate::run::site::Files;
+
+pub struct JobResult {
+    pub record: Record,
+    pub judgement: Judgement,
+    /// The job's files on the host, if they were kept.
+    pub work_dir: Option<PathBuf>,
+    pub logs: Vec<(&'static DebugLog, PathBuf)>,
+}
+
+impl JobResult {
+    pub fn new(record: Record, judgement: Judgement) -> Self {
+        Self { record, judgement, work_dir: None, logs: Vec::new() }
+    }
+
+    pub fn is_stale(&self) -> bool {
+        self.record.error.as_ref().is_some_and(|error| error.cause == Cause::Replay)
+    }
+
+    /// Also true of a job whose recording was refused before it started.
+    pub fn is_replayed(&self) -> bool {
+        self.record.is_replayed || self.is_stale()
+    }
+
+    pub fn passed(&self) -> bool {
+        self.judgement.status == Status::Passed
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.judgement.status.is_error()
+    }
+
+    /// Leaves the job's files on the host, and with `debug` its logs among them.
+    pub fn keep(&mut self, files: Files, debug: bool) -> io::Result<()> {
+        let directory = self.work_dir.insert(match files {
+            Files::Shared(path) => path,
+            Files::Copied(copy) => copy.keep(),
+        });
+        for log in LOGS.iter().filter(|_| debug) {
+            if let Some(content) = (log.content)(&self.record).filter(|text| !text.is_empty()) {
+                let path = directory.join(log.file);
+                replace(&path, &content)?;
+                self.logs.push((log, path));
+            }
+        }
+        Ok(())
+    }
+
+    /// Drops what no report shows, since a long run would hold it all.
+    pub fn lightened(mut self) -> Self {
+        self.record.files_after.clear();
+        let requests = self.record.http.iter_mut().flat_map(|capture| &mut capture.events);
+        requests.for_each(|request| request.body = None);
+        self.record.harness.iter_mut().for_each(|run| run.transcript = String::new());
+        self
+    }
+}
+
+pub struct DebugLog {
+    pub label: &'static str,
+    /// In the JSON report.
+    pub key: &'static str,
+    file: &'static str,
+    content: fn(&Record) -> Option<String>,
+}
+
+const LOGS: &[DebugLog] = &[
+    DebugLog {
+        label: "transcript",
+        key: "transcript",
+        file: "dynobox-transcript.log",
+        content: |record| Some(record.harness.as_ref()?.transcript.clone()),
+    },
+    DebugLog {
+        label: "chat_jsonl",
+        key: "chatHistory",
+        file: "dynobox-chat-history.jsonl",
+        content: |record| Some(record.harness.as_ref()?.transcript.clone()),
+    },
+    DebugLog {
+        label: "stderr",
+        key: "stderr",
+        file: "dynobox-stderr.log",
+        content: |record| Some(record.harness.as_ref()?.stderr.clone()),
+    },
+    DebugLog {
+        label: "tool_events",
+        key: "toolEvents",
+        file: "dynobox-tool-events.json",
+        content: |record| json_list(&record.harness.as_ref()?.conversation.tool_events),
+    },
+    DebugLog {
+        label: "cli_mocks",
+        key: "cliMocks",
+        file: "dynobox-cli-mocks.json",
+        content: |record| json_list(&record.mock_calls),
+    },
+];
+
+/// Writes a new file, and not through a link that the agent left under its name.
+fn replace(path: &Path, content: &str) -> io::Result<()> {
+    fs::remove_file(path).ok();
+    io::Write::write_all(&mut fs::File::create_new(path)?, content.as_bytes())
+}
+
+fn json_list<T: serde::Serialize>(items: &[T]) -> Option<String> {
+    serde_json::to_string_pretty(items).ok().filter(|_| !items.is_empty())
+}

@@ -1,0 +1,219 @@
+//! Holds two JSON reports against each other, a scenario and harness at a time.
+
+mod output;
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+pub use output::{json, text};
+
+use crate::harness::HarnessConfig;
+use crate::judge::Status;
+use crate::judge::statistics::{fisher_lower, holm, is_significant};
+use crate::report::SCHEMA;
+use crate::report::ndjson::Lines;
+use crate::text::count;
+
+/// One scenario's jobs with one harness, in one report.
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Tally {
+    pub scenario_id: String,
+    pub scenario_name: String,
+    pub harness: HarnessConfig,
+    pub passed: usize,
+    pub errors: usize,
+    pub total: usize,
+}
+
+impl Tally {
+    fn counts(&self) -> (usize, usize) {
+        (self.passed, self.total)
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Pair {
+    pub change: Change,
+    /// One-sided, in the direction of the change.
+    pub p_value: f64,
+    pub adjusted_p_value: f64,
+    pub before: Tally,
+    pub after: Tally,
+}
+
+crate::named_enum! {
+    pub enum Change {
+        Regressed = "regressed",
+        Worse = "worse",
+        Improved = "improved",
+        Better = "better",
+        Same = "same",
+    }
+}
+
+pub struct Comparison {
+    pub cells: Vec<Pair>,
+    pub only_before: Vec<Tally>,
+    pub only_after: Vec<Tally>,
+    pub warnings: Vec<String>,
+    /// Why it says nothing that no cell regressed.
+    pub doubt: Option<&'static str>,
+}
+
+impl Comparison {
+    pub fn of(before: &Path, after: &Path) -> Result<Self, String> {
+        let mut warnings = Vec::new();
+        let (mut old, _) = read(before, &mut warnings)?;
+        let (mut new, is_whole) = read(after, &mut warnings)?;
+        // What is left after the first round lets two models, or two harnesses, be compared.
+        let mut pairs = pair(&mut old, &mut new, |t| (t.scenario_id.clone(), t.harness.clone()));
+        pairs.extend(pair(&mut old, &mut new, |t| (t.scenario_id.clone(), t.harness.id)));
+        pairs.extend(pair(&mut old, &mut new, |t| t.scenario_id.clone()));
+        if pairs.is_empty() {
+            return Err(
+                "The reports have no scenario and harness in common. A scenario's id holds \
+                its file's path, so make both runs from the same directory."
+                    .into(),
+            );
+        }
+
+        let has_fewer = !old.is_empty() || pairs.iter().any(|(old, new)| new.total < old.total);
+        let doubt = if has_fewer && !is_whole {
+            Some("The later run is incomplete, and the jobs that it lacks may hide a regression.")
+        } else if pairs.iter().all(|(_, new)| new.errors == new.total) {
+            Some("Every compared job of the later run ended in an error, so none was judged.")
+        } else {
+            None
+        };
+
+        let test = |p_value: fn(&Tally, &Tally) -> f64| {
+            let raw: Vec<_> = pairs.iter().map(|(old, new)| p_value(old, new)).collect();
+            holm(&raw).into_iter().zip(raw).collect::<Vec<_>>()
+        };
+        let falls = test(|old, new| fisher_lower(old.counts(), new.counts()));
+        let rises = test(|old, new| fisher_lower(new.counts(), old.counts()));
+        let steepest = test(|old, new| fisher_lower((old.total, old.total), (0, new.total)));
+        if !steepest.iter().any(|&(adjusted, _)| is_significant(adjusted)) {
+            let warning =
+                "With so few iterations, not even a fall from 100% to 0% can be told from chance.";
+            warnings.push(format!("{warning} Run with more --iterations."));
+        }
+        let cells =
+            pairs.into_iter().zip(falls).zip(rises).map(|(((before, after), fall), rise)| {
+                let (was, is) = (before.passed * after.total, after.passed * before.total);
+                let (change, (adjusted_p_value, p_value)) = match () {
+                    () if is == was => (Change::Same, fall),
+                    () if is < was && is_significant(fall.0) => (Change::Regressed, fall),
+                    () if is < was => (Change::Worse, fall),
+                    () if is_significant(rise.0) => (Change::Improved, rise),
+                    () => (Change::Better, rise),
+                };
+                Pair { change, p_value, adjusted_p_value, before, after }
+            });
+        let cells: Vec<_> = cells.collect();
+        let doubt = doubt.filter(|_| cells.iter().all(|cell| cell.change != Change::Regressed));
+        Ok(Self { cells, only_before: old, only_after: new, warnings, doubt })
+    }
+
+    pub fn has_regression(&self) -> bool {
+        self.cells.iter().any(|cell| cell.change == Change::Regressed)
+    }
+}
+
+/// Takes out the tallies whose key is theirs alone on each side.
+fn pair<K: Hash + Eq>(
+    old: &mut Vec<Tally>,
+    new: &mut Vec<Tally>,
+    key: fn(&Tally) -> K,
+) -> Vec<(Tally, Tally)> {
+    let mut groups = HashMap::<K, [Vec<Tally>; 2]>::new();
+    for (side, tallies) in [&*old, &*new].into_iter().enumerate() {
+        tallies.iter().for_each(|t| groups.entry(key(t)).or_default()[side].push(t.clone()));
+    }
+    groups.retain(|_, sides| sides.iter().all(|side| side.len() == 1));
+    old.retain(|tally| !groups.contains_key(&key(tally)));
+    let paired = new.extract_if(.., |tally| groups.contains_key(&key(tally)));
+    paired.map(|tally| (groups[&key(&tally)][0][0].clone(), tally)).collect()
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Record {
+    Job { scenario: Scenario, harness: HarnessConfig, status: Status },
+    Summary { totals: Totals },
+}
+
+#[derive(Deserialize)]
+struct Scenario {
+    id: String,
+    name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Totals {
+    jobs: Option<usize>,
+    skipped: usize,
+    config_errors: usize,
+}
+
+/// Counts the job records, which an interrupted run has too. Joined reports add up.
+/// Also says whether the report has every job that its run was meant to have.
+fn read(path: &Path, warnings: &mut Vec<String>) -> Result<(Vec<Tally>, bool), String> {
+    let mut lines = Lines::open(path, "the output of `dynobox run --reporter json`")?;
+    let (mut tallies, mut places) = (Vec::new(), HashMap::new());
+    let (mut skipped, mut config_errors) = (0_usize, 0_usize);
+    // The jobs that no summary counts are of a run that was interrupted.
+    let mut uncounted = 0_usize;
+    while let Some(value) = lines.read::<serde_json::Value>()? {
+        if value["schema"] != SCHEMA {
+            return Err(lines.refusal(&format!("the record's `schema` is not {SCHEMA}")));
+        }
+        let record = Record::deserialize(value).map_err(|e| lines.refusal(&e.to_string()))?;
+        match record {
+            Record::Summary { totals } => {
+                skipped = skipped.saturating_add(totals.skipped);
+                config_errors = config_errors.saturating_add(totals.config_errors);
+                uncounted = totals.jobs.map_or(0, |jobs| uncounted.saturating_sub(jobs));
+            }
+            Record::Job { scenario: Scenario { id, name }, harness, status } => {
+                let place = *places.entry((id.clone(), harness.clone())).or_insert(tallies.len());
+                if place == tallies.len() {
+                    let (scenario_id, scenario_name) = (id, name);
+                    tallies.push(Tally {
+                        scenario_id,
+                        scenario_name,
+                        harness,
+                        passed: 0,
+                        errors: 0,
+                        total: 0,
+                    });
+                }
+                let tally = &mut tallies[place];
+                uncounted += 1;
+                tally.total += 1;
+                tally.passed += usize::from(status == Status::Passed);
+                tally.errors += usize::from(status.is_error());
+            }
+        }
+    }
+    let path = path.display();
+    if tallies.is_empty() {
+        return Err(format!("{path} has no jobs. `dynobox run --reporter json` writes them."));
+    }
+    let errors = tallies.iter().map(|tally| tally.errors).sum();
+    let faults = [
+        (uncounted, "is of a run that did not finish".into()),
+        (skipped, format!("lacks {} not run", count(skipped, "job"))),
+        (config_errors, format!("lacks {} that did not load", count(config_errors, "dyno"))),
+        (errors, format!("has {}, counted as not passed", count(errors, "job error"))),
+    ];
+    let found = faults.into_iter().filter(|(n, _)| *n > 0);
+    warnings.extend(found.map(|(_, fault)| format!("{path} {fault}.")));
+    Ok((tallies, [uncounted, skipped, config_errors] == [0; 3]))
+}

@@ -1,0 +1,99 @@
+//! The reports of `dynobox compare`.
+
+use std::io;
+
+use serde_json::json;
+
+use super::{Change, Comparison, Tally};
+use crate::judge::statistics::{percent, rate};
+use crate::report::page::{BOLD, DIM, GREEN, PLAIN, Page, RED, YELLOW, icon};
+use crate::text::count;
+
+pub fn text(comparison: &Comparison) -> io::Result<()> {
+    let mut page = Page::default();
+    let of = |change| comparison.cells.iter().filter(move |cell| cell.change == change);
+    for (change, style, heading) in [
+        (Change::Regressed, RED, "Regressed: unlikely to be chance"),
+        (Change::Worse, YELLOW, "Worse, but it may be chance"),
+        (Change::Improved, GREEN, "Improved: unlikely to be chance"),
+        (Change::Better, PLAIN, "Better, but it may be chance"),
+    ] {
+        for (position, cell) in of(change).enumerate() {
+            if position == 0 {
+                page.blank();
+                page.line(2, &[(style.clone().bold(), heading)]);
+            }
+            let (before, after) = (&cell.before, &cell.after);
+            let harness = match before.harness == after.harness {
+                true => after.harness.to_string(),
+                false => format!("{} → {}", before.harness, after.harness),
+            };
+            name(&mut page, after, &harness);
+            let counts = format!("{} → {}", words(before), words(after));
+            let p =
+                format!("  {}, corrected {}", chance(cell.p_value), chance(cell.adjusted_p_value));
+            page.line(6, &[(PLAIN, &counts), (DIM, &p)]);
+        }
+    }
+    for (heading, tallies) in [
+        ("Only in the first report", &comparison.only_before),
+        ("Only in the second report", &comparison.only_after),
+    ] {
+        if !tallies.is_empty() {
+            page.blank();
+            page.line(2, &[(BOLD, heading)]);
+        }
+        for tally in tallies {
+            name(&mut page, tally, &tally.harness.to_string());
+            page.line(6, &[(PLAIN, &words(tally))]);
+        }
+    }
+    page.blank();
+    comparison
+        .warnings
+        .iter()
+        .for_each(|text| page.line(2, &[(YELLOW, "warning "), (PLAIN, text)]));
+    let counts = Change::ALL.map(|change| (of(change).count(), change));
+    let counts =
+        counts.iter().filter(|(n, _)| *n > 0).map(|(n, change)| format!(" · {n} {change}"));
+    let summary =
+        format!("{} compared{}", count(comparison.cells.len(), "cell"), counts.collect::<String>());
+    let is_clean = !comparison.has_regression() && comparison.doubt.is_none();
+    page.line(2, &[icon(is_clean), (BOLD, &summary)]);
+    page.print()
+}
+
+pub fn json(comparison: &Comparison) -> io::Result<()> {
+    crate::report::json::print(&json!({
+        "schema": "dynobox.compare.v1",
+        "regressed": comparison.has_regression(),
+        "inconclusive": comparison.doubt.is_some(),
+        "cells": comparison.cells,
+        "onlyBefore": comparison.only_before,
+        "onlyAfter": comparison.only_after,
+        "warnings": comparison.warnings,
+    }))
+}
+
+fn name(page: &mut Page, tally: &Tally, harness: &str) {
+    let file = tally.scenario_id.split("::").next().unwrap_or_default();
+    page.line(
+        4,
+        &[
+            (DIM, &format!("{file} / ")),
+            (PLAIN, &tally.scenario_name),
+            (DIM, &format!(" [{harness}]")),
+        ],
+    );
+}
+
+/// Such as "3/10 (30%, 2 job errors)".
+fn words(&Tally { passed, errors, total, .. }: &Tally) -> String {
+    let errors =
+        if errors > 0 { format!(", {}", count(errors, "job error")) } else { String::new() };
+    format!("{passed}/{total} ({}{errors})", percent(rate(passed, total)))
+}
+
+fn chance(p_value: f64) -> String {
+    if p_value < 0.0001 { "p < 0.0001".into() } else { format!("p = {p_value:.4}") }
+}

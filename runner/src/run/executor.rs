@@ -1,0 +1,96 @@
+//! Who runs a whole job: this process at a [`Site`], or workers behind a queue.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use futures::future::{LocalBoxFuture, join_all};
+use futures::{FutureExt, StreamExt, stream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::evidence::Record;
+use crate::plan::{Job, Lane, Plan};
+use crate::run::job::{Context, execute};
+use crate::run::site::{Files, Site, SiteError, Workplace};
+
+pub type Executed<'a> = (Record, Option<Box<dyn Remains + 'a>>);
+
+pub trait Executor {
+    /// The first phase is reported when the job leaves the queue, if there is one. Dropping the
+    /// future ends the job.
+    fn execute<'a>(
+        &'a self,
+        job: &'a Job,
+        context: &'a Context,
+    ) -> LocalBoxFuture<'a, Executed<'a>>;
+}
+
+/// A finished job's workplace, which waits for the verdict.
+pub trait Remains {
+    /// Ends it, and hands over its files first if they are to be kept.
+    fn close<'a>(
+        self: Box<Self>,
+        keep: bool,
+    ) -> LocalBoxFuture<'a, Option<Result<Files, SiteError>>>
+    where
+        Self: 'a;
+}
+
+impl Executor for Box<dyn Site> {
+    fn execute<'a>(
+        &'a self,
+        job: &'a Job,
+        context: &'a Context,
+    ) -> LocalBoxFuture<'a, Executed<'a>> {
+        let executed = execute(job, &**self, context);
+        Box::pin(executed.map(|(record, place)| (record, place.map(|p| Box::new(Local(p)) as _))))
+    }
+}
+
+struct Local(Box<dyn Workplace>);
+
+impl Remains for Local {
+    fn close<'a>(
+        self: Box<Self>,
+        keep: bool,
+    ) -> LocalBoxFuture<'a, Option<Result<Files, SiteError>>> {
+        Box::pin(async move {
+            let files = if keep { Some(self.0.files().await) } else { None };
+            self.0.close(keep).await;
+            files
+        })
+    }
+}
+
+/// A job's place among those that wait for a worker.
+#[derive(Default)]
+pub(crate) struct Waiting(Mutex<Option<OwnedSemaphorePermit>>);
+
+impl Waiting {
+    pub fn end(&self) {
+        self.0.lock().unwrap().take();
+    }
+}
+
+/// Starts each job, as a lane of its own, once fewer than `backlog` of its harness's are waiting.
+/// So the workers set the pace, and a long run does not hold up the one that comes after it.
+pub(crate) async fn feed<F: Future<Output = ()>>(
+    plan: &Plan,
+    backlog: usize,
+    start: impl Fn(Lane, Waiting) -> F,
+) {
+    let mut by_harness = HashMap::<_, Vec<_>>::new();
+    for (index, job) in plan.jobs.iter().enumerate() {
+        by_harness.entry(job.harness.id).or_default().push(index);
+    }
+    let start = &start;
+    let feeds = by_harness.into_values().map(|indices| {
+        let places = Arc::new(Semaphore::new(backlog));
+        let placed = stream::iter(indices)
+            .then(move |index| places.clone().acquire_owned().map(move |p| (index, p.ok())));
+        placed.for_each_concurrent(None, move |(index, place)| {
+            let lane = Lane { harness: plan.jobs[index].harness.clone(), jobs: index..index + 1 };
+            start(lane, Waiting(place.into()))
+        })
+    });
+    join_all(feeds).await;
+}

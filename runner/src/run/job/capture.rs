@@ -1,0 +1,92 @@
+//! A command's output, kept up to a limit where it outlasts a command that is cut short.
+
+use std::ops::ControlFlow;
+use std::sync::Mutex;
+
+use crate::run::site::{Command, Exit, Output, SiteError, Workplace};
+
+pub struct Capture {
+    /// For each stream.
+    limit: usize,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    stdout: Vec<u8>,
+    stderr: Vec<u8>,
+    overflowed: bool,
+}
+
+impl Capture {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, state: Mutex::default() }
+    }
+
+    /// Runs a command, and kills it if its stdout passes the limit.
+    pub async fn run(
+        &self,
+        place: &dyn Workplace,
+        command: Command,
+    ) -> Result<Option<Exit>, SiteError> {
+        let mut sink =
+            |output, data: &[u8]| match self.add(output, data) || output == Output::Stderr {
+                true => ControlFlow::Continue(()),
+                false => ControlFlow::Break(()),
+            };
+        place.run(command, &mut sink).await
+    }
+
+    /// Runs a command however much it writes.
+    pub async fn run_to_end(
+        &self,
+        place: &dyn Workplace,
+        command: Command,
+    ) -> Result<Exit, SiteError> {
+        let mut sink = |output, data: &[u8]| {
+            self.add(output, data);
+            ControlFlow::Continue(())
+        };
+        Ok(place.run(command, &mut sink).await?.expect("the sink never breaks off"))
+    }
+
+    /// Whether all of `data` fitted.
+    fn add(&self, output: Output, data: &[u8]) -> bool {
+        let state = &mut *self.state.lock().unwrap();
+        let kept = if output == Output::Stdout { &mut state.stdout } else { &mut state.stderr };
+        let room = self.limit - kept.len();
+        kept.extend(&data[..data.len().min(room)]);
+        state.overflowed |= data.len() > room;
+        data.len() <= room
+    }
+
+    pub fn is_whole(&self) -> bool {
+        !self.state.lock().unwrap().overflowed
+    }
+
+    pub fn stdout_bytes(&self) -> usize {
+        self.state.lock().unwrap().stdout.len()
+    }
+
+    pub fn stdout(&self) -> String {
+        String::from_utf8_lossy(&self.state.lock().unwrap().stdout).into()
+    }
+
+    pub fn stderr(&self) -> String {
+        String::from_utf8_lossy(&self.state.lock().unwrap().stderr).into()
+    }
+}
+
+/// The stdout of one of our own scripts, which must succeed.
+pub async fn plumb(place: &dyn Workplace, command: Command) -> Result<String, SiteError> {
+    let capture = Capture::new(10 << 20);
+    match capture.run(place, command).await? {
+        Some(Exit { code: 0, .. }) => Ok(capture.stdout()),
+        Some(exit) => Err(SiteError(format!(
+            "A helper command failed: {} {}",
+            capture.stderr().trim(),
+            exit.note
+        ))),
+        None => Err(SiteError("A helper command wrote too much.".into())),
+    }
+}

@@ -1,0 +1,180 @@
+//! Calls a dyno's JavaScript handler, which runs on the host and expects the job's files there.
+//!
+//! For a sandbox it gets a fresh copy of the work directory, and what it changes is sent back.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use futures::future::BoxFuture;
+use serde_json::Value;
+
+use super::capture::plumb;
+use crate::archive::{self, Member};
+use crate::blocking;
+use crate::dyno::{Confinement, HandlerId, Script};
+use crate::json::each_string;
+use crate::plan::Job;
+use crate::run::site::{Command, Files, SiteError, Workplace};
+
+/// What runs a dyno's handlers: its script, or a line to the host that has that.
+pub trait Callback: Sync {
+    /// With `copy`, the handler is held to that copy of the work directory, which `input` names.
+    fn call<'a>(
+        &'a self,
+        handler: HandlerId,
+        input: Value,
+        copy: Option<&'a Path>,
+    ) -> BoxFuture<'a, Result<Answer, String>>;
+}
+
+/// A handler's result, and what it did to its copy.
+#[derive(Default)]
+pub struct Answer {
+    pub result: Value,
+    /// The names that it removed, with NUL between them.
+    pub gone: Vec<u8>,
+    /// An archive of what it added or changed, or nothing.
+    pub changed: Vec<u8>,
+}
+
+impl Callback for Script {
+    fn call<'a>(
+        &'a self,
+        handler: HandlerId,
+        input: Value,
+        copy: Option<&'a Path>,
+    ) -> BoxFuture<'a, Result<Answer, String>> {
+        Box::pin(async move {
+            let Some(copy) = copy else {
+                let result = self.call(handler, input, None).await?;
+                return Ok(Answer { result, ..Answer::default() });
+            };
+            let before = survey(copy).await.map_err(|error| error.to_string())?;
+            let confinement =
+                Confinement { write: vec![copy.into()], read: vec![self.project().into()] };
+            let result = self.call(handler, input, Some(confinement)).await?;
+            let (gone, changed) = changes(copy, before).await.map_err(|error| error.to_string())?;
+            Ok(Answer { result, gone, changed })
+        })
+    }
+}
+
+pub struct Handlers<'a> {
+    pub job: &'a Job,
+    pub place: &'a dyn Workplace,
+    pub script: Option<&'a dyn Callback>,
+}
+
+/// The work directory's two names.
+pub struct Paths<'a> {
+    in_job: &'a str,
+    pub on_host: &'a str,
+}
+
+impl Paths<'_> {
+    pub fn to_host(&self, text: &str) -> String {
+        text.replace(self.in_job, self.on_host)
+    }
+
+    /// A caller's directory. One outside a sandbox's work directory has no counterpart on the host,
+    /// so it becomes a path that does not exist and cannot be written.
+    pub fn directory(&self, cwd: &str) -> String {
+        let below = Path::new(cwd).strip_prefix(self.in_job).ok().and_then(archive::normalise);
+        match below {
+            _ if self.in_job == self.on_host => cwd.to_owned(),
+            Some(below) if below.as_os_str().is_empty() => self.on_host.to_owned(),
+            Some(below) => format!("{}/{}", self.on_host, below.display()),
+            None => "/dev/null/outside-the-work-directory".to_owned(),
+        }
+    }
+}
+
+impl Handlers<'_> {
+    pub async fn call(
+        &self,
+        handler: HandlerId,
+        input: impl FnOnce(&Paths) -> Value,
+    ) -> Result<Value, String> {
+        let script = self.script.ok_or("the dyno's script is not loaded")?;
+        let in_job = &self.place.layout().work_dir;
+        let Files::Copied(copy) = self.place.files().await.map_err(|error| error.0)? else {
+            let input = input(&Paths { in_job, on_host: in_job });
+            return Ok(script.call(handler, input, None).await?.result);
+        };
+        let on_host = copy.path().to_string_lossy();
+        let input = input(&Paths { in_job, on_host: &on_host });
+        let Answer { mut result, gone, changed } =
+            script.call(handler, input, Some(copy.path())).await?;
+        self.send_back(gone, changed).await.map_err(|error| error.0)?;
+        rename(&mut result, &on_host, in_job);
+        Ok(result)
+    }
+
+    async fn send_back(&self, gone: Vec<u8>, changed: Vec<u8>) -> Result<(), SiteError> {
+        if !gone.is_empty() {
+            let remove = Command::plumbing("xargs -0 rm -rf --", &[]);
+            plumb(self.place, Command { stdin: gone, ..remove }).await?;
+        }
+        if !changed.is_empty() {
+            let tar = Box::new(io::Cursor::new(changed));
+            self.place.unpack(tar, &self.place.layout().work_dir).await?;
+        }
+        Ok(())
+    }
+}
+
+/// The `gone` and `changed` of an [`Answer`].
+async fn changes(copy: &Path, before: Survey) -> io::Result<(Vec<u8>, Vec<u8>)> {
+    let after = survey(copy).await?;
+    let is_gone = |(name, was): &(&PathBuf, &State)| {
+        after.get(*name).is_none_or(|now| now.is_dir != was.is_dir)
+    };
+    let gone: Vec<_> = before
+        .iter()
+        .filter(is_gone)
+        .map(|(name, _)| name.as_os_str().as_encoded_bytes())
+        .collect();
+    let changed = after.iter().filter(|(name, now)| before.get(*name) != Some(now));
+    let members: Vec<_> =
+        changed.map(|(name, _)| Member { source: copy.join(name), name: name.clone() }).collect();
+    let pack = move || {
+        let mut tar = Vec::new();
+        if !members.is_empty() {
+            archive::write(&members, tar::HeaderMode::Complete, &mut tar)?;
+        }
+        io::Result::Ok(tar)
+    };
+    Ok((gone.join(&0), blocking(pack).await?))
+}
+
+type Survey = BTreeMap<PathBuf, State>;
+
+#[derive(PartialEq)]
+struct State {
+    is_dir: bool,
+    mode: u32,
+    /// A file's hash, or a link's target.
+    content: String,
+}
+
+async fn survey(root: &Path) -> io::Result<Survey> {
+    let state = |Member { source, name }| {
+        let file = fs::symlink_metadata(&source)?;
+        let content = match file.is_file() {
+            true => archive::sha256(File::open(source)?)?,
+            false => fs::read_link(source).unwrap_or_default().to_string_lossy().into(),
+        };
+        Ok((name, State { is_dir: file.is_dir(), mode: file.mode(), content }))
+    };
+    let root = root.to_owned();
+    blocking(move || archive::walk(&root, "".as_ref(), &|_| true)?.into_iter().map(state).collect())
+        .await
+}
+
+/// Replaces a directory's name in every string.
+pub fn rename(value: &mut Value, from: &str, to: &str) {
+    each_string(value, &mut |text| *text = text.replace(from, to));
+}

@@ -1,0 +1,198 @@
+//! The harness's part of a job.
+
+use std::collections::HashMap;
+use std::sync::{LazyLock, Mutex};
+use std::time::{Duration, Instant};
+
+use regex::Regex;
+
+use super::capture::Capture;
+use super::{Execution, NOT_FOUND, http, millis, tail};
+use crate::evidence::{Cause, HarnessRun, JobError, Phase, Warning, WarningKind};
+use crate::harness::{HarnessId, Request, version_in};
+use crate::plan::Job;
+use crate::run::site::{Command, Exit, SiteError, Workplace};
+
+pub const MAX_TRANSCRIPT_BYTES: usize = 64 << 20;
+/// How long a harness may stay silent after its last event before it is ended.
+pub const LINGER: Duration = Duration::from_secs(5);
+/// Generous, because an emulated guest starts a large program slowly.
+const PROBE_LIMIT: Duration = Duration::from_secs(120);
+static RATE_LIMIT: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?i)\b429\b|rate[ _]limit|too many requests|usage limit|overloaded|quota").unwrap()
+});
+
+/// Each harness's version, asked for once in a run.
+#[derive(Default)]
+pub struct Versions(Mutex<HashMap<HarnessId, Option<String>>>);
+
+enum End {
+    Exited(Exit),
+    Lingered,
+    Overflowed,
+}
+
+pub(super) async fn run(
+    execution: &mut Execution<'_>,
+    transcript: &Capture,
+) -> Result<(), JobError> {
+    let Execution { job, place, context, handlers, mocks, .. } = *execution;
+    let (harness, layout) = (job.harness.id.harness(), place.layout());
+    if job.task.cli_mocks.contains_key(harness.executable) {
+        let message =
+            format!("`{}` is the harness itself, and cannot be mocked.", harness.executable);
+        return Err(JobError::new(Cause::Mock, message));
+    }
+    let mock_env = mocks.install(Phase::Harness).await?;
+    let launch = harness.launch(&Request {
+        config: &job.harness,
+        prompt: &job.task.prompt,
+        work_dir: &layout.work_dir,
+        timeout_seconds: job.timeout_seconds,
+        mock_env: &mock_env,
+    });
+    let mut base = Command { argv: vec![layout.harness_program.clone()], ..Command::default() };
+    base.env.extend(
+        [&layout.harness_env, &launch.env, &job.task.env].into_iter().flat_map(Clone::clone),
+    );
+
+    let known = context.versions.0.lock().unwrap().get(&job.harness.id).cloned();
+    let version = match known {
+        Some(version) => version,
+        None => version_in(&probe(place, &base, &["--version"]).await?),
+    };
+    context.versions.0.lock().unwrap().insert(job.harness.id, version.clone());
+
+    let watch = http::start(job, place).await?;
+    let mut command = Command { stdin: launch.stdin.into(), ..base.clone() };
+    command.argv.extend(launch.arguments.into_iter().chain(layout.harness_arguments.clone()));
+    command
+        .env
+        .extend(mock_env.into_iter().chain(watch.iter().flat_map(|watch| watch.env.clone())));
+    let started = Instant::now();
+    let supervised = async { (supervise(job, place, command, transcript).await, millis(started)) };
+    let (served, capture, mut faults) =
+        http::serve(watch, handlers, mocks.serve(Phase::Harness, supervised)).await?;
+    let ((end, duration_ms), cli_faults) = served?;
+    let end = end?;
+    faults.extend(cli_faults);
+
+    let stdout = transcript.stdout();
+    let mut conversation = harness.parse(&stdout, "");
+    let has_unknown = conversation
+        .tool_events
+        .iter()
+        .any(|event| event.kind == crate::evidence::ToolKind::Unknown);
+    if let Some(arguments) = harness.print_settings.filter(|_| has_unknown) {
+        conversation = harness.parse(&stdout, &probe(place, &base, arguments).await?);
+    }
+    let exit_code = if let End::Exited(exit) = &end { Some(exit.code) } else { None };
+    let record = &mut execution.record;
+    record.http = capture;
+    let run = HarnessRun {
+        version,
+        exit_code,
+        duration_ms,
+        transcript: stdout,
+        stderr: transcript.stderr(),
+        conversation,
+    };
+    let run = record.harness.insert(run);
+    if matches!(end, End::Lingered) {
+        let message = "The harness did not exit after its last event, and was ended.";
+        record.warnings.push(Warning::new(WarningKind::HarnessOutput, message));
+    }
+    if !faults.is_empty() {
+        return Err(JobError { cause: Cause::Mock, diagnostics: faults });
+    }
+    failure(job, run, &end, layout.missing_tool_advice).map_or(Ok(()), Err)
+}
+
+/// What there is of a run that did not come to its end.
+pub fn unfinished(job: &Job, transcript: &Capture, duration_ms: u64) -> Option<HarnessRun> {
+    let (stdout, stderr) = (transcript.stdout(), transcript.stderr());
+    let conversation = job.harness.id.harness().parse(&stdout, "");
+    let run = HarnessRun {
+        duration_ms,
+        transcript: stdout,
+        stderr,
+        conversation,
+        ..HarnessRun::default()
+    };
+    Some(run).filter(|run| !run.transcript.is_empty() || !run.stderr.is_empty())
+}
+
+/// What the harness prints for these arguments, or nothing.
+async fn probe(
+    place: &dyn Workplace,
+    base: &Command,
+    arguments: &[&str],
+) -> Result<String, SiteError> {
+    let (mut command, capture) = (base.clone(), Capture::new(1 << 20));
+    command.argv.extend(arguments.iter().map(|&argument| argument.to_owned()));
+    let exit =
+        tokio::time::timeout(PROBE_LIMIT, capture.run(place, command)).await.unwrap_or(Ok(None))?;
+    Ok(exit.filter(|exit| exit.code == 0).map(|_| capture.stdout()).unwrap_or_default())
+}
+
+async fn supervise(
+    job: &Job,
+    place: &dyn Workplace,
+    command: Command,
+    transcript: &Capture,
+) -> Result<End, SiteError> {
+    let lingering = async {
+        let (mut seen, mut parsed) = (0, 0);
+        loop {
+            tokio::time::sleep(LINGER).await;
+            let length = transcript.stdout_bytes();
+            if std::mem::replace(&mut seen, length) == length
+                && std::mem::replace(&mut parsed, length) != length
+                && job.harness.id.harness().parse(&transcript.stdout(), "").finished
+            {
+                return;
+            }
+        }
+    };
+    tokio::select! {
+        exit = transcript.run(place, command) => Ok(exit?.map_or(End::Overflowed, End::Exited)),
+        () = lingering => Ok(End::Lingered),
+    }
+}
+
+/// Why this run's evidence cannot be judged. An exit code of 0 does not prove that it can.
+fn failure(job: &Job, run: &HarnessRun, end: &End, missing_tool_advice: &str) -> Option<JobError> {
+    let (id, conversation) = (job.harness.id, &run.conversation);
+    let reported = conversation.failure.as_deref().unwrap_or_default();
+    let mut diagnostics = match end {
+        End::Overflowed => {
+            vec![format!("{id} wrote over {} MiB, and was ended.", MAX_TRANSCRIPT_BYTES >> 20)]
+        }
+        End::Exited(Exit { code, note }) if *code != 0 => {
+            let advice = if *code == NOT_FOUND { missing_tool_advice } else { "" };
+            vec![
+                format!("{id} exited with code {code}. {note}"),
+                tail(reported),
+                tail(&run.stderr),
+                advice.into(),
+            ]
+        }
+        _ if conversation.failure.is_some() => {
+            vec![format!("{id} reported a failure."), tail(reported)]
+        }
+        _ if !conversation.finished => {
+            vec![format!("{id} stopped before the end of its turn."), tail(&run.stderr)]
+        }
+        _ => return None,
+    };
+    diagnostics =
+        diagnostics.iter().map(|d| d.trim().to_owned()).filter(|d| !d.is_empty()).collect();
+    if RATE_LIMIT.is_match(reported) {
+        diagnostics.insert(
+            0,
+            "The model's provider is limiting requests. Try later, or with fewer --jobs.".into(),
+        );
+        return Some(JobError { cause: Cause::RateLimit, diagnostics });
+    }
+    Some(JobError { cause: Cause::Harness, diagnostics })
+}

@@ -1,0 +1,115 @@
+//! Records the harness's HTTP requests, and answers those to mocked hosts.
+
+use std::collections::BTreeMap;
+use std::pin::pin;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use serde_json::json;
+use tokio::sync::oneshot;
+
+use super::bodies::Bodies;
+use super::handler::Handlers;
+use crate::dyno::{HttpMock, HttpResponse};
+use crate::evidence::{HttpCapture, HttpEvent};
+use crate::plan::Job;
+use crate::run::site::{HttpReport, HttpRequest, HttpWatch, SiteError, Workplace};
+
+/// Starts to watch, if the job has a mock or an assertion that needs it.
+pub async fn start(job: &Job, place: &dyn Workplace) -> Result<Option<HttpWatch>, SiteError> {
+    let mocks = &job.task.http_mocks;
+    if mocks.is_empty() && job.task.routes().next().is_none() {
+        return Ok(None);
+    }
+    let urls = job.task.routes().map(|endpoint| endpoint.url.clone());
+    let watched = urls.filter(|url| !job.task.is_mocked(url));
+    place
+        .watch_http(watched.collect(), mocks.keys().cloned().collect(), job.task.reads_bodies())
+        .await
+        .map(Some)
+}
+
+/// Serves for as long as `work` takes. Returns its outcome, what was seen, and the mocks' faults.
+pub async fn serve<T>(
+    watch: Option<HttpWatch>,
+    handlers: &Handlers<'_>,
+    work: impl Future<Output = T>,
+) -> Result<(T, Option<HttpCapture>, Vec<String>), SiteError> {
+    let Some(HttpWatch { by_proxy, mut reports, stop, .. }) = watch else {
+        return Ok((work.await, None, Vec::new()));
+    };
+    let (mut traffic, mut faults) = (Traffic::default(), Vec::new());
+    let mut answering = FuturesUnordered::new();
+    let mut work = pin!(work);
+    let outcome = loop {
+        tokio::select! {
+            outcome = &mut work => break outcome,
+            Some(fault) = answering.next() => faults.extend(fault),
+            Some(report) = reports.recv() => if let Some((request, reply)) = traffic.note(report)? {
+                answering.push(answer(request, reply, handlers));
+            },
+        }
+    };
+    if !answering.is_empty() {
+        faults.push("An HTTP mock had not answered when the harness ended.".into());
+    }
+    drop((answering, stop));
+    while let Some(report) = reports.recv().await {
+        traffic.note(report)?;
+    }
+    Ok((outcome, Some(HttpCapture { events: traffic.into_events(), by_proxy }), faults))
+}
+
+type Reply = oneshot::Sender<HttpResponse>;
+
+#[derive(Default)]
+struct Traffic {
+    events: BTreeMap<u64, HttpEvent>,
+    bodies: Bodies,
+}
+
+impl Traffic {
+    /// Gives a report back if it asks for an answer.
+    fn note(&mut self, report: HttpReport) -> Result<Option<(HttpRequest, Reply)>, SiteError> {
+        match report {
+            HttpReport::Seen(id, event) => drop(self.events.insert(id, event)),
+            HttpReport::Body(id, part) => self.bodies.add(id, &part),
+            HttpReport::BodyEnd(id) => self.bodies.end(id),
+            HttpReport::Ask(request, reply) => return Ok(Some((request, reply))),
+            HttpReport::Broken(error) => return Err(error),
+        }
+        Ok(None)
+    }
+
+    fn into_events(self) -> Vec<HttpEvent> {
+        let Self { events, mut bodies } = self;
+        events.into_iter().map(|(id, event)| HttpEvent { body: bodies.take(id), ..event }).collect()
+    }
+}
+
+/// Returns the mock's fault, if it has one. Without a reply the caller gets status 500.
+async fn answer(request: HttpRequest, reply: Reply, handlers: &Handlers<'_>) -> Option<String> {
+    let why = respond(&request, handlers).await.map(|response| reply.send(response)).err()?;
+    Some(format!("The mock for {} {} failed: {why}", request.method, request.url))
+}
+
+async fn respond(request: &HttpRequest, handlers: &Handlers<'_>) -> Result<HttpResponse, String> {
+    let url = url::Url::parse(&request.url).map_err(|error| error.to_string())?;
+    let mock = handlers.job.task.http_mocks.get(url.host_str().unwrap_or_default());
+    let handler = match mock.ok_or("there is none for this host")? {
+        HttpMock::Response(response) => return Ok(response.clone()),
+        HttpMock::Handler(handler) => *handler,
+    };
+    let result = handlers.call(handler, |paths| {
+        json!({
+            "method": request.method,
+            "url": request.url,
+            "path": url.path(),
+            "headers": request.headers,
+            "body": String::from_utf8_lossy(&request.body),
+            "workDir": paths.on_host,
+        })
+    });
+    HttpResponse::from_handler(result.await?)
+        .map_err(|problem| format!("its result is invalid: {problem}"))
+}

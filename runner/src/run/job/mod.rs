@@ -1,0 +1,283 @@
+//! Runs one job in a workplace, and gathers its evidence.
+
+mod bodies;
+mod capture;
+mod cli_mocks;
+mod facts;
+mod handler;
+mod harness;
+mod http;
+mod patch;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+pub(crate) use facts::MAX_TEXT_BYTES;
+pub use handler::{Answer, Callback, rename};
+pub use harness::{LINGER, Versions};
+
+use crate::archive::Archives;
+use crate::dyno::Check;
+use crate::evidence::{Cause, CommandResult, JobError, Phase, Record, Warning, WarningKind};
+use crate::plan::{Job, SetupStep};
+use crate::replay::LIST_INSTRUCTIONS;
+use crate::run::site::{Command, Notify, Site, Workplace};
+use crate::text::shorten;
+use capture::Capture;
+use cli_mocks::CliMocks;
+use handler::Handlers;
+use patch::Baseline;
+
+/// The most of each stream that is kept of a setup or verify command.
+const MAX_OUTPUT_BYTES: usize = 16 << 20;
+const NOT_FOUND: i32 = 127;
+
+/// What a job refers to and does not hold.
+pub struct Context<'a> {
+    pub archives: &'a Archives,
+    pub script: Option<&'a dyn Callback>,
+    pub versions: &'a Versions,
+    pub on_phase: &'a (dyn Fn(Phase) + Sync),
+    pub notify: Notify<'a>,
+}
+
+/// The record, and the workplace for the caller to take files from and close, if one opened.
+pub async fn execute(
+    job: &Job,
+    site: &dyn Site,
+    context: &Context<'_>,
+) -> (Record, Option<Box<dyn Workplace>>) {
+    let (mut record, started) = (Record::default(), Instant::now());
+    let workplace = match site.open(job, context.notify).await {
+        Ok(workplace) => workplace,
+        Err(error) => {
+            (record.error, record.timing.setup_ms) = (Some(error), millis(started));
+            return (record, None);
+        }
+    };
+    let place = &*workplace;
+    let handlers = Handlers { job, place, script: context.script };
+    let mocks = CliMocks::new(&handlers);
+    let mut execution = Execution {
+        job,
+        place,
+        context,
+        handlers: &handlers,
+        mocks: &mocks,
+        record,
+        started,
+        baseline: None,
+    };
+    let limit = Duration::from_secs(job.timeout_seconds.into());
+    let transcript = Capture::new(harness::MAX_TRANSCRIPT_BYTES);
+    let ended = tokio::time::timeout(limit, execution.run_on_tape(&transcript)).await;
+
+    let phase = execution.record.timing.reached;
+    if phase == Phase::Harness && execution.record.harness.is_none() {
+        execution.record.harness = harness::unfinished(job, &transcript, millis(execution.started));
+    }
+    execution.enter(phase);
+    execution.keep_patch().await;
+    let mut record = execution.record;
+    record.mock_calls = mocks.into_calls();
+    record.error = ended.unwrap_or_else(|_| Err(timed_out(job, phase))).err();
+    match place.unreached().await {
+        Ok(hosts) => record.unreached = hosts,
+        Err(error) => drop(record.error.get_or_insert(error.into())),
+    }
+    if let Some(tape) = place.tape() {
+        tape.conclude(&mut record).await;
+    }
+    (record, Some(workplace))
+}
+
+struct Execution<'a> {
+    job: &'a Job,
+    place: &'a dyn Workplace,
+    context: &'a Context<'a>,
+    handlers: &'a Handlers<'a>,
+    mocks: &'a CliMocks<'a>,
+    record: Record,
+    /// When the phase began.
+    started: Instant,
+    baseline: Option<Baseline>,
+}
+
+impl Execution<'_> {
+    /// Stops as soon as a replay leaves its recording, or a recording cannot be made.
+    async fn run_on_tape(&mut self, transcript: &Capture) -> Result<(), JobError> {
+        let Some(tape) = self.place.tape() else { return self.run(transcript).await };
+        tokio::select! {
+            ended = self.run(transcript) => ended,
+            fault = tape.fault() => Err(fault),
+        }
+    }
+
+    async fn run(&mut self, transcript: &Capture) -> Result<(), JobError> {
+        let (job, place) = (self.job, self.place);
+        self.enter(Phase::Setup);
+        for step in &job.setup {
+            self.set_up(step).await?;
+        }
+        if let Some(tape) = place.tape() {
+            let list = Command { sees_project: true, ..Command::plumbing(LIST_INSTRUCTIONS, &[]) };
+            tape.note_instructions(&capture::plumb(place, list).await?)?;
+        }
+        let baselines =
+            job.task.leaves().filter(|check| matches!(check, Check::ArtifactUnchanged(_)));
+        self.record.files_before = facts::gather(place, baselines).await?;
+        if job.wants_patch {
+            self.baseline = Some(Baseline::take(place).await);
+        }
+
+        self.enter(Phase::Harness);
+        harness::run(self, transcript).await?;
+
+        self.enter(Phase::Assertions);
+        self.record.files_after = facts::gather(place, job.task.leaves()).await?;
+        if job.task.verify_commands().next().is_some() {
+            self.keep_patch().await;
+            let mocks = self.mocks;
+            let env = mocks.install(Phase::Assertions).await?;
+            let (verified, faults) = mocks.serve(Phase::Assertions, self.verify(&env)).await?;
+            self.record.verify_faults = faults;
+            verified?;
+        }
+        Ok(())
+    }
+
+    /// Notes what the agent changed: before a verify command can add to it, or else at the end.
+    async fn keep_patch(&mut self) {
+        if let (Some(baseline), None) = (&self.baseline, &self.record.patch) {
+            self.record.patch = Some(baseline.patch(self.place).await);
+        }
+    }
+
+    fn enter(&mut self, phase: Phase) {
+        let timing = &mut self.record.timing;
+        *match timing.reached {
+            Phase::Starting | Phase::Setup => &mut timing.setup_ms,
+            Phase::Harness => &mut timing.harness_ms,
+            Phase::Assertions => &mut timing.assertions_ms,
+        } += millis(self.started);
+        (timing.reached, self.started) = (phase, Instant::now());
+        (self.context.on_phase)(phase);
+    }
+
+    async fn set_up(&mut self, step: &SetupStep) -> Result<(), JobError> {
+        let result = match step {
+            SetupStep::Run(command) => self.shell(command, &BTreeMap::new()).await?.0,
+            SetupStep::Unreadable { label, reason } => CommandResult {
+                command: label.clone(),
+                exit_code: 1,
+                stderr: reason.clone(),
+                ..CommandResult::default()
+            },
+            SetupStep::Copy { label, archive } => {
+                let started = Instant::now();
+                let tar = self
+                    .context
+                    .archives
+                    .open(archive)
+                    .map_err(crate::run::site::SiteError::from)?;
+                let failure = self.place.unpack(tar, &self.place.layout().work_dir).await.err();
+                CommandResult {
+                    command: label.clone(),
+                    exit_code: failure.is_some().into(),
+                    stderr: failure.map(|error| error.0).unwrap_or_default(),
+                    duration_ms: millis(started),
+                    ..CommandResult::default()
+                }
+            }
+        };
+        self.record.setup.push(result.clone());
+        if result.exit_code == 0 {
+            return Ok(());
+        }
+        let output = if result.stderr.trim().is_empty() { &result.stdout } else { &result.stderr };
+        let summary =
+            format!("Setup command exited with code {}: {}", result.exit_code, result.command);
+        let diagnostics = [summary, tail(output)].into_iter().chain(self.missing_tool(&result));
+        Err(JobError {
+            cause: Cause::Setup,
+            diagnostics: diagnostics.filter(|d| !d.is_empty()).collect(),
+        })
+    }
+
+    async fn verify(&mut self, mock_env: &BTreeMap<String, String>) -> Result<(), JobError> {
+        for command in self.job.task.verify_commands() {
+            let (result, is_whole) = self.shell(command, mock_env).await?;
+            if !is_whole {
+                let message = format!("`{command}` wrote over {} MiB.", MAX_OUTPUT_BYTES >> 20);
+                return Err(JobError::new(Cause::Setup, message));
+            }
+            let missing = self.missing_tool(&result);
+            self.record
+                .warnings
+                .extend(missing.map(|text| Warning::new(WarningKind::MissingTool, text)));
+            self.record.verify.push(result);
+        }
+        Ok(())
+    }
+
+    /// Runs one of the dyno's commands, and says whether all of its output was kept.
+    async fn shell(
+        &self,
+        script: &str,
+        mock_env: &BTreeMap<String, String>,
+    ) -> Result<(CommandResult, bool), JobError> {
+        let env = self.job.task.env.clone().into_iter().chain(mock_env.clone()).collect();
+        let command = Command { env, sees_project: true, ..Command::shell(script) };
+        let (started, capture) = (Instant::now(), Capture::new(MAX_OUTPUT_BYTES));
+        let exit = capture.run_to_end(self.place, command).await?;
+        let chomp = |text: String| {
+            let line = text.strip_suffix('\n').map(|line| line.strip_suffix('\r').unwrap_or(line));
+            line.unwrap_or(&text).to_owned()
+        };
+        let result = CommandResult {
+            command: script.to_owned(),
+            exit_code: exit.code,
+            stdout: chomp(capture.stdout()),
+            stderr: chomp(capture.stderr() + &exit.note),
+            duration_ms: millis(started),
+        };
+        Ok((result, capture.is_whole()))
+    }
+
+    fn missing_tool(&self, result: &CommandResult) -> Option<String> {
+        let named = result.stderr.lines().rev().find_map(|line| {
+            let ends = [": command not found", ": not found", ": No such file or directory"];
+            ends.iter().find_map(|end| line.strip_suffix(end))?.rsplit(": ").next()
+        });
+        let tool = named.map_or("A program".into(), |name| {
+            format!("`{}`", name.trim_matches(['\'', '‘', '’']))
+        });
+        let advice = self.place.layout().missing_tool_advice;
+        (result.exit_code == NOT_FOUND).then(|| format!("{tool} was not found. {advice}"))
+    }
+}
+
+fn timed_out(job: &Job, phase: Phase) -> JobError {
+    let during = match phase {
+        Phase::Starting | Phase::Setup => "setup",
+        Phase::Harness => "the harness's run",
+        Phase::Assertions => "verification",
+    };
+    let limit = job.timeout_seconds;
+    JobError::new(
+        Cause::Timeout,
+        format!("Timed out after {limit} s, during {during}. --timeout sets the limit."),
+    )
+}
+
+/// The end of a command's output, where the reason for a failure usually is.
+fn tail(output: &str) -> String {
+    let mut lines: Vec<_> =
+        output.trim().lines().rev().take(20).map(|line| shorten(line, 500)).collect();
+    lines.reverse();
+    lines.join("\n")
+}
+
+fn millis(since: Instant) -> u64 {
+    since.elapsed().as_millis() as u64
+}

@@ -1,0 +1,142 @@
+//! The patch that the agent made: what changed in the work directory since setup.
+//!
+//! Git makes it where the job runs, so only the changes travel. It is for people to read: no
+//! verdict rests on it, and no failure to make it fails a job.
+
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use crate::evidence::{ChangedFile, Patch};
+use crate::run::site::{Command, Output, Workplace};
+use crate::text::shorten;
+
+const TIME_LIMIT: Duration = Duration::from_secs(120);
+const MAX_FILES: usize = 500;
+/// So that one generated file cannot crowd out the rest.
+const MAX_FILE_BYTES: usize = 64 << 10;
+const MAX_PATCH_BYTES: usize = 512 << 10;
+const MAX_STDERR_BYTES: usize = 4 << 10;
+
+/// The id of the tree that setup left, or why there is none.
+pub struct Baseline(Result<String, String>);
+
+impl Baseline {
+    pub async fn take(place: &dyn Workplace) -> Self {
+        let mut id = Vec::new();
+        let ended = track(place, "", |data| {
+            id.extend(data.iter().take(64).filter(|byte| byte.is_ascii_hexdigit()));
+            ControlFlow::Continue(())
+        });
+        Self(ended.await.map(|_| String::from_utf8_lossy(&id).into()))
+    }
+
+    pub async fn patch(&self, place: &dyn Workplace) -> Patch {
+        let mut reader = Reader::default();
+        let ended = match &self.0 {
+            Ok(tree) => track(place, tree, |data| reader.feed(data)).await,
+            Err(why) => Err(why.clone()),
+        };
+        let files = reader.files;
+        match ended {
+            Ok(ignored) => {
+                Patch { files, ignored: ignored.lines().map(Into::into).collect(), problem: None }
+            }
+            Err(why) => Patch { files, ignored: Vec::new(), problem: Some(why) },
+        }
+    }
+}
+
+/// Runs the script, and returns its stderr.
+async fn track(
+    place: &dyn Workplace,
+    tree: &str,
+    mut read: impl FnMut(&[u8]) -> ControlFlow<()> + Send,
+) -> Result<String, String> {
+    let store = format!("{}/baseline", place.layout().scratch_dir);
+    let command = Command::plumbing(include_str!("patch.sh"), &[&store, tree]);
+    let mut stderr = Vec::new();
+    let mut sink = |output, data: &[u8]| {
+        if output == Output::Stdout {
+            return read(data);
+        }
+        stderr.extend(data.iter().take(MAX_STDERR_BYTES - stderr.len()));
+        ControlFlow::Continue(())
+    };
+    let ended = tokio::time::timeout(TIME_LIMIT, place.run(command, &mut sink)).await;
+    let stderr = String::from_utf8_lossy(&stderr);
+    match ended {
+        Ok(Ok(Some(exit))) if exit.code == 0 => Ok(stderr.into()),
+        Ok(Ok(Some(exit))) => Err(shorten(&format!("Git failed: {stderr} {}", exit.note), 500)),
+        Ok(Ok(None)) => Err(format!("Only the first {MAX_FILES} changed files are listed.")),
+        Ok(Err(error)) => Err(error.0),
+        Err(_) => Err(format!("Git took over {} s.", TIME_LIMIT.as_secs())),
+    }
+}
+
+/// Splits a patch into files as it arrives. Lines that there is no room for are still counted.
+#[derive(Default)]
+struct Reader {
+    files: Vec<ChangedFile>,
+    line: Vec<u8>,
+    in_hunks: bool,
+    kept_bytes: usize,
+}
+
+impl Reader {
+    fn feed(&mut self, data: &[u8]) -> ControlFlow<()> {
+        for part in data.split_inclusive(|&byte| byte == b'\n') {
+            let room = MAX_FILE_BYTES + 1 - self.line.len();
+            self.line.extend(&part[..part.len().min(room)]);
+            if part.ends_with(b"\n") {
+                let line = std::mem::take(&mut self.line);
+                self.add(&String::from_utf8_lossy(&line))?;
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn add(&mut self, line: &str) -> ControlFlow<()> {
+        if let Some(names) = line.strip_prefix("diff --git ") {
+            if self.files.len() == MAX_FILES {
+                return ControlFlow::Break(());
+            }
+            // It names one path twice. A rename names two, and says so on a later line.
+            let names = names.trim_end_matches('\n');
+            let path = names[..names.floor_char_boundary(names.len() / 2)].replacen("a/", "", 1);
+            self.files.push(ChangedFile { path, ..ChangedFile::default() });
+            self.in_hunks = false;
+        }
+        let Some(file) = self.files.last_mut() else { return ControlFlow::Continue(()) };
+        self.in_hunks |= line.starts_with("@@");
+        if let Some(path) = line.strip_prefix("rename to ") {
+            file.path = path.trim_end_matches('\n').into();
+        }
+        file.added += u64::from(self.in_hunks && line.starts_with('+'));
+        file.removed += u64::from(self.in_hunks && line.starts_with('-'));
+        file.is_cut |= file.diff.len() + line.len() > MAX_FILE_BYTES
+            || self.kept_bytes + line.len() > MAX_PATCH_BYTES;
+        if !file.is_cut {
+            file.diff += line;
+            self.kept_bytes += line.len();
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_file_is_cut_and_counted_and_leaves_room_for_the_next() {
+        let header = |name| format!("diff --git a/{name} b/{name}\n--- a/{name}\n+++ b/{name}\n");
+        let (large, small) = (header("a b/é"), header("z") + "@@ -1 +1 @@\n--- x\n+++ y\n");
+        let patch = large + "@@ -0,0 +1,50000 @@\n" + &"+line\n".repeat(50_000) + &small;
+        let mut reader = Reader::default();
+        assert!(patch.as_bytes().chunks(7).all(|part| reader.feed(part).is_continue()));
+        let [first, second] = &reader.files[..] else { panic!("{}", reader.files.len()) };
+        assert_eq!((&*first.path, first.added, first.is_cut), ("a b/é", 50_000, true));
+        assert!(first.diff.len() <= MAX_FILE_BYTES && first.diff.ends_with("+line\n"));
+        assert_eq!((&second.diff, second.added, second.removed), (&small, 1, 1));
+    }
+}

@@ -1,0 +1,173 @@
+//! Runs a plan's jobs, and hands their results to a reporter in the plan's order.
+
+pub mod executor;
+mod fail_fast;
+pub mod job;
+pub mod regrade;
+pub mod site;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use futures::future::join_all;
+use futures::{StreamExt, stream};
+use tokio::sync::mpsc;
+
+use crate::blocking;
+use crate::evidence::{Phase, Warning, WarningKind};
+use crate::judge::JobResult;
+use crate::plan::{Lane, Plan, PlannedScenario};
+use crate::report::{Progress, Reporter, Summary};
+use executor::{Executor, Waiting, feed};
+use fail_fast::FailFast;
+use job::{Context, Versions};
+
+const TICK: Duration = Duration::from_millis(100);
+
+pub struct RunOptions {
+    /// How many scenarios run side by side. A scenario's harnesses always do.
+    pub scenarios_at_once: usize,
+    /// If set, all jobs run side by side instead, while this many of a harness's wait for a worker.
+    pub backlog: Option<usize>,
+    /// Keep every job's files, with its logs.
+    pub debug: bool,
+    /// Start no more jobs once the run cannot succeed.
+    pub fail_fast: bool,
+    /// How many files failed to load.
+    pub config_errors: usize,
+}
+
+enum Event {
+    Progress(usize, Progress),
+    Result(usize, Box<JobResult>),
+}
+
+/// Returns whether the run is accepted. Dropping the future ends the jobs that are running.
+pub async fn run(
+    plan: &Plan,
+    site: &dyn Executor,
+    options: &RunOptions,
+    reporter: &mut dyn Reporter,
+) -> io::Result<bool> {
+    let (started, (events, mut incoming)) = (Instant::now(), mpsc::unbounded_channel());
+    let fail_fast = &FailFast::new(plan, options.fail_fast);
+    let jobs = async move {
+        let runner = &Runner {
+            plan,
+            site,
+            debug: options.debug,
+            versions: Versions::default(),
+            fail_fast,
+            events,
+        };
+        let scenarios = stream::iter(&plan.scenarios).for_each_concurrent(
+            options.scenarios_at_once,
+            |scenario| async move {
+                join_all(
+                    scenario
+                        .lanes
+                        .iter()
+                        .map(|lane| runner.lane(scenario, lane, Waiting::default())),
+                )
+                .await;
+            },
+        );
+        let queued = |lane: Lane, waiting| async move {
+            runner.lane(plan.lane_of(lane.jobs.start).0, &lane, waiting).await;
+        };
+        match options.backlog {
+            Some(backlog) => feed(plan, backlog, queued).await,
+            None => scenarios.await,
+        }
+        std::future::pending::<()>().await;
+    };
+    let (mut jobs, mut ticks) = (pin!(jobs), tokio::time::interval(TICK));
+    ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
+    let (mut results, mut early) = (Vec::new(), BTreeMap::new());
+    // Reporters are given only this plan and redacted results, so none of them can show a secret.
+    let plan = &plan.redacted();
+    reporter.start(plan)?;
+    // The plan that is reported, and where its jobs are in the one that is run.
+    let (mut shown, mut order) = (plan.clone(), Vec::from_iter(0..plan.jobs.len()));
+    while results.len() < order.len() {
+        tokio::select! {
+            () = &mut jobs => {}
+            _ = ticks.tick() => reporter.tick(plan)?,
+            Some(event) = incoming.recv() => match event {
+                Event::Progress(index, progress) => reporter.progress(index, progress),
+                Event::Result(index, result) => {
+                    reporter.evidence(&plan.jobs[index], &result)?;
+                    early.insert(index, result.lightened());
+                }
+            },
+        }
+        if let Some(started) = fail_fast.take_started() {
+            (shown, order) = (plan.only(&started), started);
+        }
+        while let Some(result) = order.get(results.len()).and_then(|next| early.remove(next)) {
+            results.push(result);
+            reporter.job(&shown, &results)?;
+        }
+    }
+    let summary = Summary {
+        results: &results,
+        skipped: plan.jobs.len() - results.len(),
+        config_errors: options.config_errors,
+        elapsed: started.elapsed(),
+    };
+    reporter.finish(&shown, &summary)?;
+    Ok(summary.is_accepted(&shown))
+}
+
+struct Runner<'a> {
+    plan: &'a Plan,
+    site: &'a dyn Executor,
+    debug: bool,
+    versions: Versions,
+    fail_fast: &'a FailFast<'a>,
+    events: mpsc::UnboundedSender<Event>,
+}
+
+impl Runner<'_> {
+    async fn lane(&self, scenario: &PlannedScenario, lane: &Lane, waiting: Waiting) {
+        for index in lane.jobs.clone().take_while(|&index| self.fail_fast.admits(index)) {
+            let events = &self.events;
+            let report = |progress| drop(events.send(Event::Progress(index, progress)));
+            report(Progress::Phase(Phase::Starting));
+            let context = Context {
+                archives: &self.plan.archives,
+                script: scenario.script.as_deref().map(|script| script as _),
+                versions: &self.versions,
+                on_phase: &|phase| {
+                    waiting.end();
+                    report(Progress::Phase(phase));
+                },
+                notify: &|note| report(Progress::Note(note.to_owned())),
+            };
+            let result = self.job(index, &context).await;
+            self.fail_fast.note(index, &result);
+            report(Progress::Done { passed: result.passed() });
+            self.events.send(Event::Result(index, result.into())).ok();
+        }
+    }
+
+    async fn job(&self, index: usize, context: &Context<'_>) -> JobResult {
+        let job = self.plan.jobs[index].clone();
+        let (record, workplace) = self.site.execute(&self.plan.jobs[index], context).await;
+        let redactor = &self.plan.lane_of(index).0.redactor;
+        let shared = redactor.clone();
+        let mut result = blocking(move || shared.judge_and_redact(&job, record, &[])).await;
+        if let Some(workplace) = workplace {
+            let keep = self.debug || !result.passed();
+            let files = workplace.close(keep).await;
+            let kept = files
+                .map_or(Ok(()), |files| result.keep(files.map_err(io::Error::other)?, self.debug));
+            let why = kept.err().map(|error| redactor.redact(&error.to_string()));
+            let warning = why.map(|why| Warning::new(WarningKind::FilesNotKept, why));
+            result.judgement.warnings.extend(warning);
+        }
+        result
+    }
+}

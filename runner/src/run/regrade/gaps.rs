@@ -1,0 +1,71 @@
+//! Which of a job's assertions ask for something that its kept run did not look at.
+
+use super::inputs::Digester;
+use super::keep::Scope;
+use crate::address::origin;
+use crate::dyno::{Check, Task};
+use crate::evidence::{FileFact, Record};
+use crate::judge::Gap;
+use crate::run::job::MAX_TEXT_BYTES;
+
+/// Also gives each verify result that still counts the text that its command has now.
+pub fn find<'a>(
+    task: &'a Task,
+    scope: &Scope,
+    record: &mut Record,
+    digester: &Digester,
+) -> Vec<Gap<'a>> {
+    // A command may rest on what those before it did, so only an unchanged start of the list counts.
+    let mut alike = 0;
+    for ((now, then), result) in task.verify_commands().zip(&scope.verify).zip(&mut record.verify) {
+        if !digester.is_command(then, now) {
+            break;
+        }
+        (result.command, alike) = (now.into(), alike + 1);
+    }
+    let mut verified = 0;
+    let gap = |check: &'a Check| {
+        let lack = if let Check::Verify { command, .. } = check {
+            verified += 1;
+            (verified > alike).then(|| {
+                match scope.verify.iter().any(|kept| digester.is_command(kept, command)) {
+                    true => "the verify commands before it have changed".into(),
+                    false => "the command was not run".into(),
+                }
+            })
+        } else {
+            of_file(check, record).or_else(|| of_request(check, task, scope))
+        };
+        Some((check, lack?))
+    };
+    task.leaves().filter_map(gap).collect()
+}
+
+fn of_file(check: &Check, record: &Record) -> Option<String> {
+    let path = check.artifact()?;
+    let fact = match record.files_after.get(path) {
+        None => return Some(format!("{path} was not looked at")),
+        Some(FileFact::Link(target)) => target,
+        Some(fact) => fact,
+    };
+    match (check, fact) {
+        (Check::ArtifactContains { .. }, FileFact::File { text: None, size, .. })
+            if *size <= MAX_TEXT_BYTES as u64 =>
+        {
+            Some(format!("the text of {path} was not kept"))
+        }
+        (Check::ArtifactUnchanged(_), _) if !record.files_before.contains_key(path) => {
+            Some(format!("{path} was not looked at after setup"))
+        }
+        _ => None,
+    }
+}
+
+fn of_request(check: &Check, task: &Task, scope: &Scope) -> Option<String> {
+    let (endpoint, body) = check.request()?;
+    let origin = origin(&endpoint.url);
+    if !task.is_mocked(&endpoint.url) && !scope.watched_origins.contains(&origin) {
+        return Some(format!("requests to {origin} were not watched"));
+    }
+    (!body.is_empty() && !scope.has_bodies).then(|| "the bodies of requests were not kept".into())
+}

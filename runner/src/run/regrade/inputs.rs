@@ -1,0 +1,109 @@
+//! What an agent met in a job, as digests, so that a change shows and no value is stored.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::archive::{ArchiveId, sha256};
+use crate::dyno::{CliMock, HttpMock};
+use crate::plan::{Job, Plan, SetupStep};
+
+/// By the part's name in a message.
+#[derive(Serialize, Deserialize)]
+pub struct Inputs(BTreeMap<String, String>);
+
+impl Inputs {
+    pub fn changed_since(&self, then: &Self) -> Vec<&str> {
+        let changed = self.0.iter().filter(|(part, digest)| then.0.get(*part) != Some(digest));
+        changed.map(|(part, _)| part.as_str()).collect()
+    }
+}
+
+/// Digests jobs, and each archive only once.
+pub struct Digester<'a> {
+    plan: &'a Plan,
+    /// Digests each skill as release 0.2.0 staged it.
+    is_former: bool,
+    /// Left out of commands, so that the project may have moved.
+    cwd: String,
+    contents: Vec<(ArchiveId, String)>,
+}
+
+impl<'a> Digester<'a> {
+    pub fn new(plan: &'a Plan, cwd: &Path) -> Self {
+        Self { plan, is_former: false, cwd: format!("{}/", cwd.display()), contents: Vec::new() }
+    }
+
+    /// For the evidence of release 0.2.0, which staged more of a skill.
+    pub fn former(plan: &'a Plan, cwd: &Path) -> Self {
+        Self { is_former: true, ..Self::new(plan, cwd) }
+    }
+
+    pub fn inputs(&mut self, job: &Job) -> io::Result<Inputs> {
+        let (task, mut commands, mut files) = (&job.task, Vec::new(), Vec::new());
+        for step in &job.setup {
+            match step {
+                SetupStep::Run(command) => commands.push(self.portable(command)),
+                SetupStep::Copy { archive, .. } => files.push(self.content(archive)?),
+                SetupStep::Unreadable { reason, .. } => files.push(reason.clone()),
+            }
+        }
+        // A handler's number only counts the functions before it in its file.
+        let cli = task.cli_mocks.iter().map(|(name, mock)| match mock {
+            CliMock::Handler(_) => json!(name),
+            mock => json!([name, mock]),
+        });
+        let http = task.http_mocks.iter().map(|(host, mock)| match mock {
+            HttpMock::Handler(_) => json!(host),
+            mock => json!([host, mock]),
+        });
+        let parts = [
+            ("prompt", json!(task.prompt)),
+            ("env", json!(task.env)),
+            ("setup", json!(commands)),
+            ("fixtures or skill", json!(files)),
+            ("mocks", json!([cli.collect::<Value>(), http.collect::<Value>()])),
+            ("sandbox", json!(job.machine)),
+        ];
+        let digests =
+            parts.map(|(name, part)| Ok((name.into(), sha256(part.to_string().as_bytes())?)));
+        digests.into_iter().collect::<io::Result<_>>().map(Inputs)
+    }
+
+    /// The digest of a verify command, whose text may hold a secret.
+    pub fn command(&self, command: &str) -> String {
+        sha256(self.portable(command).as_bytes()).unwrap_or_default()
+    }
+
+    /// Whether `kept` stands for `command`. Release 0.2.0 kept the text, and not its digest.
+    pub fn is_command(&self, kept: &str, command: &str) -> bool {
+        kept == self.command(command) || kept == self.portable(command)
+    }
+
+    fn portable(&self, command: &str) -> String {
+        command.replace(&self.cwd, "\0")
+    }
+
+    /// An archive's own id covers times and owners, which change with every checkout.
+    fn content(&mut self, id: &ArchiveId) -> io::Result<String> {
+        if let Some((_, digest)) = self.contents.iter().find(|(known, _)| known == id) {
+            return Ok(digest.clone());
+        }
+        let mut listing = Vec::new();
+        let Plan { archives, left_behind, .. } = self.plan;
+        let former = self.is_former.then(|| left_behind.former_archive(id, archives)).flatten();
+        for entry in tar::Archive::new(archives.open(former.as_ref().unwrap_or(id))?).entries()? {
+            let entry = entry?;
+            let kind = (entry.header().entry_type().as_byte(), entry.header().mode()? & 0o100);
+            let (path, link) =
+                (entry.path_bytes().to_vec(), entry.link_name_bytes().map(Vec::from));
+            listing.push(json!([path, kind, link, sha256(entry)?]));
+        }
+        let digest = sha256(json!(listing).to_string().as_bytes())?;
+        self.contents.push((id.clone(), digest.clone()));
+        Ok(digest)
+    }
+}

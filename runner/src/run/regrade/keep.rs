@@ -1,0 +1,138 @@
+//! The evidence file: a line for the run, and then one for each job as it ends.
+
+use std::collections::HashMap;
+use std::fs::{File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::inputs::{Digester, Inputs};
+use crate::address::origin;
+use crate::dyno::{Loaded, Machine};
+use crate::evidence::Record;
+use crate::harness::{HarnessConfig, HarnessId, PermissionMode};
+use crate::judge::JobResult;
+use crate::plan::{Job, Plan, Selection};
+use crate::report::{Reporter, cannot_write, make_parent};
+
+pub const SCHEMA: &str = "dynobox.evidence.v1";
+
+/// What it takes to plan the same jobs again.
+#[derive(Serialize, Deserialize)]
+pub struct Heading {
+    pub schema: String,
+    pub files: Vec<String>,
+    harnesses: Vec<HarnessId>,
+    models: Vec<String>,
+    permission_mode: Option<PermissionMode>,
+    patterns: Vec<String>,
+    pub iterations: u32,
+    threshold: Option<f64>,
+    machine: Machine,
+}
+
+impl Heading {
+    pub fn selection(&self) -> Selection {
+        Selection {
+            harnesses: self.harnesses.clone(),
+            models: self.models.clone(),
+            permission_mode: self.permission_mode,
+            patterns: self.patterns.clone(),
+            iterations: self.iterations,
+            threshold: self.threshold,
+            machine: self.machine.clone(),
+            ..Selection::default()
+        }
+    }
+}
+
+/// Generic, so that a record is written without a copy.
+#[derive(Serialize, Deserialize)]
+pub struct KeptJob<R = Record> {
+    pub id: String,
+    pub harness: HarnessConfig,
+    pub scope: Scope,
+    pub record: R,
+}
+
+/// What a job was given, and what was looked at.
+#[derive(Serialize, Deserialize)]
+pub struct Scope {
+    pub inputs: Inputs,
+    pub watched_origins: Vec<String>,
+    pub has_bodies: bool,
+    /// As [`Digester::command`] gives them.
+    pub verify: Vec<String>,
+}
+
+/// The reporter that writes the file.
+pub struct Keeper {
+    path: PathBuf,
+    heading: Heading,
+    file: Option<File>,
+    scopes: HashMap<(String, HarnessConfig), Scope>,
+}
+
+impl Keeper {
+    /// Takes the plan that is run, since the digests must cover what a reporter's plan hides.
+    pub fn new(
+        path: &Path,
+        files: &[Loaded],
+        selection: Selection,
+        plan: &Plan,
+        cwd: &Path,
+    ) -> io::Result<Self> {
+        let heading = Heading {
+            schema: SCHEMA.into(),
+            files: files.iter().map(|file| file.shown.clone()).collect(),
+            harnesses: selection.harnesses,
+            models: selection.models,
+            permission_mode: selection.permission_mode,
+            patterns: selection.patterns,
+            iterations: selection.iterations,
+            threshold: selection.threshold,
+            machine: selection.machine,
+        };
+        let (mut digester, mut scopes) = (Digester::new(plan, cwd), HashMap::new());
+        for (index, job) in plan.jobs.iter().enumerate() {
+            let redactor = &plan.lane_of(index).0.redactor;
+            let origins = job.task.routes().map(|route| redactor.redact(&origin(&route.url)));
+            let scope = Scope {
+                inputs: digester.inputs(job)?,
+                watched_origins: origins.collect(),
+                has_bodies: job.task.reads_bodies(),
+                verify: job.task.verify_commands().map(|line| digester.command(line)).collect(),
+            };
+            scopes.insert((job.id.clone(), job.harness.clone()), scope);
+        }
+        Ok(Self { path: path.into(), heading, file: None, scopes })
+    }
+
+    fn write(&self, value: &impl Serialize) -> io::Result<()> {
+        let mut line = serde_json::to_vec(value)?;
+        line.push(b'\n');
+        let written = self.file.as_ref().map_or(Ok(()), |mut file| file.write_all(&line));
+        written.map_err(|error| cannot_write(&self.path, error))
+    }
+}
+
+impl Reporter for Keeper {
+    fn start(&mut self, _: &Plan) -> io::Result<()> {
+        // A transcript holds whatever the agent read.
+        let mut private = OpenOptions::new();
+        private.write(true).create(true).truncate(true).mode(0o600);
+        let file = make_parent(&self.path).and_then(|()| private.open(&self.path));
+        self.file = Some(file.map_err(|error| cannot_write(&self.path, error))?);
+        self.write(&self.heading)
+    }
+
+    fn evidence(&mut self, job: &Job, result: &JobResult) -> io::Result<()> {
+        let (id, harness) = (job.id.clone(), job.harness.clone());
+        match self.scopes.remove(&(id.clone(), harness.clone())) {
+            Some(scope) => self.write(&KeptJob { id, harness, scope, record: &result.record }),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! Judges a kept run's evidence against the assertions that its dynos have now.
+//!
+//! Evidence counts only for a job that would meet what it met then, and only for what was looked at.
+
+mod gaps;
+mod inputs;
+mod keep;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use serde::Deserialize;
+
+pub use keep::Keeper;
+
+use crate::judge::{JobResult, title};
+use crate::plan::{MAX_ITERATIONS, Plan, Selection};
+use crate::report::ndjson::Lines;
+use crate::report::{Reporter, Summary};
+use crate::text::shorten;
+use inputs::Digester;
+use keep::{Heading, KeptJob, SCHEMA};
+
+/// An evidence file, read as far as its first job.
+pub struct Evidence<'a> {
+    heading: Heading,
+    lines: Lines<'a>,
+}
+
+pub struct Regraded {
+    /// By the job's index in the plan.
+    results: BTreeMap<usize, JobResult>,
+    /// Why a job that was kept has no result.
+    outdated: HashMap<usize, String>,
+    /// Kept jobs that the dynos no longer have.
+    pub unused: usize,
+    started: Instant,
+}
+
+impl<'a> Evidence<'a> {
+    pub fn open(path: &'a Path) -> Result<Self, String> {
+        let mut lines = Lines::open(path, "a file that `dynobox run --evidence FILE` wrote")?;
+        let first = lines.read::<serde_json::Value>()?.unwrap_or_default();
+        if first["schema"] != SCHEMA {
+            return Err(lines.refusal(&format!("the record's `schema` is not {SCHEMA}")));
+        }
+        let heading = Heading::deserialize(first).map_err(|e| lines.refusal(&e.to_string()))?;
+        if !(1..=MAX_ITERATIONS).contains(&heading.iterations) || heading.files.is_empty() {
+            return Err(lines.refusal("the run has no files, or an impossible count of iterations"));
+        }
+        Ok(Self { heading, lines })
+    }
+
+    /// The run's dyno files.
+    pub fn files(&self, cwd: &Path) -> Vec<PathBuf> {
+        self.heading.files.iter().map(|file| cwd.join(file)).collect()
+    }
+
+    pub fn selection(&self) -> Selection {
+        self.heading.selection()
+    }
+
+    pub fn regrade(mut self, plan: &Plan, cwd: &Path) -> Result<Regraded, String> {
+        let (results, outdated) = Default::default();
+        let mut regraded = Regraded { results, outdated, unused: 0, started: Instant::now() };
+        let (mut digester, mut former) = (Digester::new(plan, cwd), Digester::former(plan, cwd));
+        let jobs = plan.jobs.iter().enumerate();
+        let indices: HashMap<_, _> = jobs.map(|(n, job)| ((&job.id, &job.harness), n)).collect();
+        while let Some(KeptJob { id, harness, mut scope, mut record }) =
+            self.lines.read::<KeptJob>()?
+        {
+            let Some(&index) = indices.get(&(&id, &harness)) else {
+                regraded.unused += 1;
+                continue;
+            };
+            let job = &plan.jobs[index];
+            let unreadable = |error| format!("Cannot read the fixtures: {error}.");
+            let inputs = digester.inputs(job).map_err(unreadable)?;
+            let changed = inputs.changed_since(&scope.inputs);
+            if changed.is_empty()
+                || former.inputs(job).map_err(unreadable)?.changed_since(&scope.inputs).is_empty()
+            {
+                let redactor = &plan.lane_of(index).0.redactor;
+                redactor.restore_record(&mut record);
+                scope.watched_origins.iter_mut().for_each(|text| *text = redactor.restore(text));
+                let gaps = gaps::find(&job.task, &scope, &mut record, &digester);
+                let result = redactor.judge_and_redact(job, record, &gaps);
+                regraded.results.insert(index, result.lightened());
+            } else {
+                regraded.outdated.insert(index, format!("its {} changed", changed.join(" and ")));
+            }
+        }
+        Ok(regraded)
+    }
+}
+
+impl Regraded {
+    /// What needs a new run, a line each: whole scenarios, and single assertions.
+    pub fn wanted(&self, plan: &Plan) -> Vec<String> {
+        let (plan, mut lines) = (plan.redacted(), Vec::new());
+        for (index, job) in plan.jobs.iter().enumerate() {
+            let scenario = plan.lane_of(index).0;
+            let name = format!("{} / {}", scenario.dyno_title, scenario.name);
+            match (self.results.get(&index), self.outdated.get(&index)) {
+                (Some(result), _) => {
+                    let judged = job.task.assertions.iter().zip(&result.judgement.verdicts);
+                    let open = judged.filter(|(_, verdict)| verdict.needs_new_run);
+                    lines.extend(
+                        open.map(|(a, _)| format!("{name}: {}", shorten(&title(&a.check), 160))),
+                    );
+                }
+                (None, Some(why)) => lines.push(format!("{name}: all of it, since {why}")),
+                (None, None) => {
+                    lines.push(format!(
+                        "{name} [{}]: all of it, since a job was not kept",
+                        job.harness
+                    ));
+                }
+            }
+        }
+        let mut seen = HashSet::new();
+        lines.retain(|line| seen.insert(line.clone()));
+        lines
+    }
+
+    /// Returns whether the run is accepted.
+    pub fn report(
+        self,
+        plan: &Plan,
+        config_errors: usize,
+        reporter: &mut dyn Reporter,
+    ) -> io::Result<bool> {
+        let (indices, results): (Vec<_>, Vec<_>) = self.results.into_iter().unzip();
+        let plan = plan.redacted();
+        let shown = plan.only(&indices);
+        reporter.start(&plan)?;
+        (1..=results.len()).try_for_each(|length| reporter.job(&shown, &results[..length]))?;
+        let (skipped, elapsed) = (plan.jobs.len() - results.len(), self.started.elapsed());
+        let summary = Summary { results: &results, skipped, config_errors, elapsed };
+        reporter.finish(&shown, &summary)?;
+        Ok(summary.is_accepted(&shown))
+    }
+}

@@ -1,0 +1,122 @@
+//! Jobs in temporary directories on this machine, with the user's environment and no isolation.
+
+mod process;
+mod proxy;
+mod tap;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tempfile::TempDir;
+
+use super::{
+    Command, Exit, Files, HttpWatch, Layout, Notify, Opening, Pending, Sink, Site, SiteError,
+    Workplace, find_harness, job_directory,
+};
+use crate::archive::Tar;
+use crate::evidence::Unreached;
+use crate::harness::HarnessId;
+use crate::plan::Job;
+use process::Group;
+
+pub struct Host {
+    programs: HashMap<HarnessId, PathBuf>,
+}
+
+impl Host {
+    /// Finds every harness that the jobs need, or says which are missing.
+    pub fn new<'a>(
+        jobs: impl Iterator<Item = &'a Job>,
+        named: &HashMap<HarnessId, PathBuf>,
+    ) -> Result<Self, SiteError> {
+        let (mut programs, mut missing) = (HashMap::new(), Vec::new());
+        let wanted: Vec<_> = jobs.map(|job| job.harness.id).collect();
+        for id in HarnessId::ALL.into_iter().filter(|id| wanted.contains(id)) {
+            match find_harness(id, named.get(&id).map(PathBuf::as_path)) {
+                Ok(program) => drop(programs.insert(id, program)),
+                Err(error) => missing.push(error.0),
+            }
+        }
+        if missing.is_empty() { Ok(Self { programs }) } else { Err(SiteError(missing.join("\n"))) }
+    }
+}
+
+impl Site for Host {
+    fn open<'a>(&'a self, job: &'a Job, _: Notify<'a>) -> Opening<'a> {
+        Box::pin(async {
+            let work = job_directory().map_err(SiteError::from)?;
+            let scratch = tempfile::Builder::new()
+                .prefix("dynobox-mocks-")
+                .tempdir()
+                .map_err(SiteError::from)?;
+            let layout = Layout {
+                work_dir: work.path().to_string_lossy().into(),
+                scratch_dir: scratch.path().to_string_lossy().into(),
+                harness_program: self.programs[&job.harness.id].to_string_lossy().into(),
+                missing_tool_advice: "Install it on this machine.",
+                ..Layout::default()
+            };
+            Ok(Box::new(Directory { groups: Mutex::default(), layout, work, scratch }) as _)
+        })
+    }
+}
+
+struct Directory {
+    /// Of the commands that have ended, whose background processes last as long as the job.
+    groups: Mutex<Vec<Group>>,
+    layout: Layout,
+    work: TempDir,
+    scratch: TempDir,
+}
+
+impl Workplace for Directory {
+    fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    fn run<'a>(&'a self, command: Command, sink: Sink<'a>) -> Pending<'a, Option<Exit>> {
+        Box::pin(async move {
+            let may_linger = !command.is_plumbing;
+            let group = Group::new()?;
+            let exit = group.run(command, self.work.path(), sink).await?;
+            if exit.is_some() && may_linger {
+                self.groups.lock().unwrap().push(group);
+            }
+            Ok(exit)
+        })
+    }
+
+    fn unpack<'a>(&'a self, tar: Tar, into: &'a str) -> Pending<'a, ()> {
+        let into = PathBuf::from(into);
+        crate::blocking(move || Ok(tar::Archive::new(tar).unpack(into)?)).boxed()
+    }
+
+    fn files(&self) -> Pending<'_, Files> {
+        Box::pin(async { Ok(Files::Shared(self.work.path().to_owned())) })
+    }
+
+    fn watch_http(
+        &self,
+        watched: Vec<url::Url>,
+        mocked: Vec<String>,
+        bodies: bool,
+    ) -> Pending<'_, HttpWatch> {
+        proxy::start(watched, mocked, bodies, self.scratch.path()).boxed()
+    }
+
+    fn unreached(&self) -> Pending<'_, Unreached> {
+        Box::pin(async { Ok(Unreached::default()) })
+    }
+
+    fn close(mut self: Box<Self>, keep: bool) -> BoxFuture<'static, ()> {
+        self.work.disable_cleanup(keep);
+        let groups = std::mem::take(self.groups.get_mut().unwrap());
+        Box::pin(async {
+            futures::future::join_all(groups.into_iter().map(Group::end)).await;
+            crate::blocking(move || drop(self)).await;
+        })
+    }
+}

@@ -1,0 +1,63 @@
+//! A request's body that reports itself as it is read.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::run::site::HttpReport;
+
+pub struct Tap {
+    body: Incoming,
+    id: u64,
+    /// Absent once there is no more to report.
+    reports: Option<UnboundedSender<HttpReport>>,
+}
+
+impl Tap {
+    pub fn new(body: Incoming, id: u64, reports: Option<UnboundedSender<HttpReport>>) -> Self {
+        let mut tap = Self { body, id, reports };
+        tap.end_if(false);
+        tap
+    }
+
+    /// A reader that knows the length never asks for what follows the last frame.
+    fn end_if(&mut self, has_ended: bool) {
+        if let Some(reports) = self.reports.take_if(|_| has_ended || self.body.is_end_stream()) {
+            reports.send(HttpReport::BodyEnd(self.id)).ok();
+        }
+    }
+}
+
+impl Body for Tap {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
+        match &frame {
+            Some(Err(_)) => self.reports = None,
+            Some(Ok(frame)) => {
+                if let (Some(reports), Some(data)) = (&self.reports, frame.data_ref()) {
+                    reports.send(HttpReport::Body(self.id, data.clone())).ok();
+                }
+                self.end_if(frame.is_trailers());
+            }
+            None => self.end_if(true),
+        }
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

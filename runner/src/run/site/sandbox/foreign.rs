@@ -1,0 +1,97 @@
+//! Sandboxes for a job that was planned on another host, and is not trusted with this one.
+
+use dynocap_client::{Client, Home, v1};
+use url::{Host, Url};
+
+use super::guest::Guest;
+use super::layer::Layers;
+use super::{
+    DEFAULT_MEMORY_MIB, DEFAULT_RUNTIME, SPARE_SECONDS, SandboxOptions, Sandboxes, settings,
+};
+use crate::archive::{ArchiveId, Archives};
+use crate::dyno::MAX_TIMEOUT_SECONDS;
+use crate::harness::{Access, HarnessId};
+use crate::plan::Job;
+use crate::run::site::{Layout, Notify, SiteError, Workplace, find_harness};
+
+impl SandboxOptions {
+    /// Whether this host has the harness, a credential for it, and settings that jobs may read.
+    pub fn offers(&self, id: HarnessId) -> Result<(), SiteError> {
+        find_harness(id, self.harness_paths.get(&id).map(|path| &**path))?;
+        let access = Access::from_environment(&id.into(), "").map_err(SiteError)?;
+        self.harness_configs.get(&id).map_or(Ok(()), |path| settings::check(id, path, &access))
+    }
+
+    /// Starts and removes a sandbox like a job's, to see that this host can.
+    pub async fn try_out(&self, home: &Home, notify: Notify<'_>) -> Result<(), SiteError> {
+        let request = v1::CreateSandboxRequest {
+            runtime: Some(v1::RuntimeSpec { name: DEFAULT_RUNTIME.into(), ..Default::default() }),
+            size: Some(v1::Size { cpus: 2, memory_mib: DEFAULT_MEMORY_MIB, ..Default::default() }),
+            ttl_seconds: SPARE_SECONDS,
+            backend: self.backend.into(),
+            wait_for_room: true,
+            ..Default::default()
+        };
+        let client = Client::connect_or_start(home).await?;
+        Box::new(Guest::create(client, request, Layout::default(), notify).await?)
+            .close(false)
+            .await;
+        Ok(())
+    }
+}
+
+impl Sandboxes {
+    /// The job's project is the archive `project`: its path only says where the guest sees that.
+    /// The job loses the endpoints that would open this host's own network to it.
+    pub async fn for_foreign(
+        job: &mut Job,
+        project: Option<&ArchiveId>,
+        archives: &Archives,
+        options: SandboxOptions,
+        home: &Home,
+        notify: Notify<'_>,
+    ) -> Result<Self, SiteError> {
+        job.timeout_seconds = job.timeout_seconds.min(MAX_TIMEOUT_SECONDS);
+        let pins = options.network.resolve.keys();
+        job.task.endpoints.retain(|endpoint| is_public_name(&endpoint.url, pins.clone()));
+
+        // `new` would read the project from this host's disk.
+        let root = job.project.take();
+        let mut this = Self::new([&*job].into_iter(), options, home, notify).await?;
+        if let Some(root) = root {
+            let missing = || SiteError("The job needs a project, and came without one.".into());
+            super::check_project(&root)?;
+            let layers = Layers::of(&this.client, home, notify);
+            let digest = layers.archive(archives, project.ok_or_else(missing)?).await?;
+            this.projects.insert(root.clone(), digest);
+            job.project = Some(root);
+        }
+        Ok(this)
+    }
+}
+
+/// The gateway keeps a name from private addresses, but trusts an allowed address, and a pin.
+fn is_public_name<'a>(url: &Url, mut pins: impl Iterator<Item = &'a String>) -> bool {
+    let Some(Host::Domain(name)) = url.host() else { return false };
+    // Only in these schemes is an address told from a name, and a name put in lower case.
+    matches!(url.scheme(), "http" | "https")
+        && !name.contains('*')
+        && !pins.any(|pin| pin == name.trim_end_matches('.'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_name_that_is_not_pinned_stays_an_endpoint() {
+        let pins = ["db.test".to_owned()];
+        let stays = |url: &str| is_public_name(&url.parse().unwrap(), pins.iter());
+        assert!(stays("https://api.test:8443/x"));
+        let addresses =
+            "http://10.0.0.5 http://10.0.0.5. http://167772165 x://10.0.0.5 http://[fd00::1]";
+        for url in addresses.split(' ').chain(["http://DB.test.:22", "http://*.test"]) {
+            assert!(!stays(url), "{url}");
+        }
+    }
+}

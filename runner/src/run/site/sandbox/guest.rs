@@ -1,0 +1,182 @@
+//! One job's sandbox.
+
+use std::io;
+
+use bytes::Bytes;
+use dynocap_client::{Client, v1};
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use tokio_util::io::{StreamReader, SyncIoBridge};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::chunks::{CHUNK_BYTES, chunks};
+use super::{http, incomplete};
+use crate::address::{host_pattern, is_loopback};
+use crate::archive::{self, Tar};
+use crate::evidence::Unreached;
+use crate::replay::Tape;
+use crate::run::site::{
+    Command, Exit, Files, HttpWatch, Layout, Notify, Output, Pending, Sink, SiteError, Workplace,
+    job_directory,
+};
+
+pub struct Guest {
+    client: Client,
+    id: String,
+    layout: Layout,
+    forwards: Vec<AbortOnDropHandle<()>>,
+    pub tape: Option<Tape>,
+    /// The daemon removes the sandbox when this call ends, as it does if dynobox is killed.
+    _lease: tonic::Streaming<v1::LeaseSandboxResponse>,
+}
+
+impl Guest {
+    pub async fn create(
+        client: Client,
+        request: v1::CreateSandboxRequest,
+        layout: Layout,
+        notify: Notify<'_>,
+    ) -> Result<Self, SiteError> {
+        use v1::create_sandbox_response::Event;
+        let mut events = client.sandboxes().create_sandbox(request).await?.into_inner();
+        let id = loop {
+            match events.message().await?.ok_or_else(incomplete)?.event {
+                Some(Event::Sandbox(sandbox)) => break sandbox.id,
+                Some(Event::Progress(progress)) => notify(&progress.step),
+                Some(Event::Warning(warning)) => notify(&warning),
+                None => {}
+            }
+        };
+        let request = v1::LeaseSandboxRequest { sandbox: id.clone() };
+        let mut lease = client.sandboxes().lease_sandbox(request).await?.into_inner();
+        lease.message().await?.ok_or_else(incomplete)?;
+        Ok(Self { client, id, layout, forwards: Vec::new(), tape: None, _lease: lease })
+    }
+
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    pub fn hold(&mut self, forward: AbortOnDropHandle<()>) {
+        self.forwards.push(forward);
+    }
+
+    async fn exec(&self, command: Command, sink: Sink<'_>) -> Result<Option<Exit>, SiteError> {
+        use v1::exec_request::Input;
+        use v1::exec_response::Event;
+        let steady = self.tape.iter().flat_map(|_| Tape::ENV).map(Bytes::from);
+        let env = command.env.iter().map(|(name, value)| format!("{name}={value}").into());
+        let start = Input::Start(v1::ExecStart {
+            sandbox: self.id.clone(),
+            argv: command.argv.into_iter().map(Bytes::from).collect(),
+            cwd: self.layout.work_dir.clone().into(),
+            env: steady.chain(env).collect(),
+            reveal_layers: command.sees_project,
+            ..Default::default()
+        });
+        let stdin =
+            command.stdin.chunks(CHUNK_BYTES).map(|part| Input::Stdin(part.to_vec().into()));
+        let inputs = [start].into_iter().chain(stdin);
+        let requests: Vec<_> = inputs.map(|input| v1::ExecRequest { input: Some(input) }).collect();
+        let mut events = self.client.execs().exec(stream::iter(requests)).await?.into_inner();
+        loop {
+            let flow = match events.message().await?.ok_or_else(incomplete)?.event {
+                Some(Event::Stdout(data)) => sink(Output::Stdout, &data),
+                Some(Event::Stderr(data)) => sink(Output::Stderr, &data),
+                Some(Event::Exit(exit)) => {
+                    return Ok(Some(Exit { code: exit.code, note: exit.note }));
+                }
+                _ => continue,
+            };
+            if flow.is_break() {
+                return Ok(None);
+            }
+        }
+    }
+}
+
+pub async fn copy_in(
+    client: &Client,
+    sandbox: &str,
+    mut tar: Tar,
+    into: &str,
+) -> Result<(), SiteError> {
+    use v1::copy_in_request::Part;
+    let target = v1::CopyTarget { sandbox: sandbox.to_owned(), path: into.to_owned().into() };
+    let (parts, written) = chunks(move |to| io::copy(&mut tar, to).map(drop));
+    let parts = stream::iter([Part::Target(target)]).chain(parts.map(Part::Tar));
+    let requests = parts.map(|part| v1::CopyInRequest { part: Some(part) });
+    client.files().copy_in(requests).await?;
+    Ok(written.await?)
+}
+
+impl Workplace for Guest {
+    fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    fn run<'a>(&'a self, command: Command, sink: Sink<'a>) -> Pending<'a, Option<Exit>> {
+        self.exec(command, sink).boxed()
+    }
+
+    fn unpack<'a>(&'a self, tar: Tar, into: &'a str) -> Pending<'a, ()> {
+        copy_in(&self.client, &self.id, tar, into).boxed()
+    }
+
+    fn files(&self) -> Pending<'_, Files> {
+        Box::pin(async {
+            let path = self.layout.work_dir.clone().into();
+            let request = v1::CopyOutRequest { sandbox: self.id.clone(), path };
+            let parts = self.client.files().copy_out(request).await?.into_inner();
+            let parts =
+                parts.map_ok(|part| part.tar).map_err(|s| io::Error::other(SiteError::from(s)));
+            let (tar, copy) = (SyncIoBridge::new(StreamReader::new(parts)), job_directory()?);
+            crate::blocking(|| match archive::unpack_untrusted(tar, copy.path()) {
+                Ok(()) => Ok(Files::Copied(copy)),
+                Err(error) => Err(SiteError(format!("Cannot fetch the work directory: {error}"))),
+            })
+            .await
+        })
+    }
+
+    fn watch_http(
+        &self,
+        watched: Vec<url::Url>,
+        mocked: Vec<String>,
+        bodies: bool,
+    ) -> Pending<'_, HttpWatch> {
+        let outside = watched.iter().filter(|url| !is_loopback(url));
+        let watch = outside.map(host_pattern).collect();
+        let start = v1::InterceptStart { sandbox: self.id.clone(), watch, answer: mocked, bodies };
+        http::watch(&self.client, start).boxed()
+    }
+
+    fn unreached(&self) -> Pending<'_, Unreached> {
+        Box::pin(async {
+            let request = v1::ListConnectionsRequest { sandbox: self.id.clone() };
+            let log = self.client.network().list_connections(request).await?.into_inner();
+            let hosts = |test: fn(&v1::Connection) -> bool| {
+                log.connections.iter().filter(|c| test(c)).map(|c| c.host.clone()).collect()
+            };
+            Ok(Unreached {
+                refused: hosts(|connection| connection.outcome() == v1::Outcome::Refused),
+                failed: hosts(|connection| connection.outcome() == v1::Outcome::Failed),
+                greeted: hosts(|connection| connection.intercepted),
+            })
+        })
+    }
+
+    fn tape(&self) -> Option<&Tape> {
+        self.tape.as_ref()
+    }
+
+    fn close(self: Box<Self>, _: bool) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            let request =
+                v1::RemoveSandboxRequest { sandbox: self.id.clone(), force: true, purge: true };
+            // If this fails, the end of the lease removes it.
+            self.client.sandboxes().remove_sandbox(request).await.ok();
+            drop(self);
+        })
+    }
+}

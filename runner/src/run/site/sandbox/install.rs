@@ -1,0 +1,181 @@
+//! Chooses the files that make a harness run in a Linux guest.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use serde_json::Value;
+
+use crate::archive::{Member, walk};
+use crate::harness::{HarnessId, NpmPackage, version_in};
+use crate::run::site::{Notify, SiteError};
+
+/// The files, and the executable among them.
+type Files = (Vec<Member>, PathBuf);
+
+/// The user's own `program` if it runs on Linux on `arch`, and else the same version from npm.
+/// `alternative` is a further clause of advice, for when neither works.
+pub async fn files(
+    id: HarnessId,
+    program: &Path,
+    arch: &str,
+    cache: &Path,
+    alternative: &str,
+    notify: Notify<'_>,
+) -> Result<Files, SiteError> {
+    let harness = id.harness();
+    if let Some(files) = of_program(&program.canonicalize()?, harness.needs_directory, arch)? {
+        return Ok(files);
+    }
+    let advice = format!("Name a Linux build with --harness-path {id}=PATH{alternative}.");
+    let foreign = format!("{} does not run on Linux on {arch}", program.display());
+    let package = harness.npm.as_ref().ok_or_else(|| SiteError(format!("{foreign}. {advice}")))?;
+    let fetched = async {
+        let entry = fetch(package, program, arch, cache, notify).await?.canonicalize()?;
+        of_program(&entry, false, arch)?.ok_or(io::Error::other("it does not run there either"))
+    };
+    fetched
+        .await
+        .map_err(|e| SiteError(format!("{foreign}, and npm's build failed: {e}. {advice}")))
+}
+
+pub fn is_native(program: &Path, arch: &str) -> bool {
+    let machine = if arch == "aarch64" { 183 } else { 62 };
+    head(program).is_ok_and(|head| head.starts_with(b"\x7fELF") && head.get(18) == Some(&machine))
+}
+
+pub fn is_node_script(program: &Path) -> bool {
+    head(program).is_ok_and(|head| head.starts_with(b"#!/usr/bin/env node"))
+}
+
+fn head(program: &Path) -> io::Result<Vec<u8>> {
+    let mut head = Vec::new();
+    File::open(program)?.take(20).read_to_end(&mut head).map(|_| head)
+}
+
+fn npm_cpu(arch: &str) -> &'static str {
+    if arch == "aarch64" { "arm64" } else { "x64" }
+}
+
+fn of_program(program: &Path, needs_directory: bool, arch: &str) -> io::Result<Option<Files>> {
+    let name = PathBuf::from(program.file_name().unwrap_or_default());
+    let is_script = head(program)?.starts_with(b"#!");
+    if let Some(package) = package_of(program).filter(|_| is_script) {
+        return of_package(package, program, arch);
+    }
+    let members = if !is_script && !is_native(program, arch) {
+        return Ok(None);
+    } else if needs_directory {
+        let members = walk(&program.with_file_name(""), "".as_ref(), &|_| true)?;
+        // A launcher script says nothing of the system that its own Node is for.
+        let node = members.iter().find(|member| member.name == Path::new("node"));
+        if node.is_some_and(|node| !is_native(&node.source, arch)) {
+            return Ok(None);
+        }
+        members
+    } else {
+        vec![Member { source: program.into(), name: name.clone() }]
+    };
+    Ok(Some((members, name)))
+}
+
+/// The installed npm package that holds `path`.
+fn package_of(path: &Path) -> Option<&Path> {
+    path.ancestors().filter(|directory| directory.join("package.json").is_file()).find(
+        |directory| {
+            let mut above = directory.iter().rev().skip(1).map(|name| name.to_string_lossy());
+            let parent = above.next().unwrap_or_default();
+            parent == "node_modules"
+                || (parent.starts_with('@') && above.next().is_some_and(|n| n == "node_modules"))
+        },
+    )
+}
+
+/// A package and all that it depends on, laid out as they are. None if a part is for another system.
+fn of_package(package: &Path, program: &Path, arch: &str) -> io::Result<Option<Files>> {
+    let outermost =
+        package.ancestors().filter(|directory| directory.ends_with("node_modules")).last();
+    let base = outermost.and_then(Path::parent).unwrap_or(package);
+    let name = |path: &Path| path.strip_prefix(base).map(Path::to_owned).map_err(io::Error::other);
+    let (mut members, mut seen, mut pending) =
+        (Vec::new(), BTreeSet::new(), vec![package.to_owned()]);
+    while let Some(directory) = pending.pop() {
+        if !seen.insert(directory.clone()) {
+            continue;
+        }
+        // pnpm links each dependency to where it keeps it.
+        if directory.is_symlink() {
+            pending.push(directory.canonicalize()?);
+            members.push(Member { name: name(&directory)?, source: directory });
+            continue;
+        }
+        let manifest: Value = serde_json::from_slice(&fs::read(directory.join("package.json"))?)?;
+        if !allows(&manifest["os"], "linux") || !allows(&manifest["cpu"], npm_cpu(arch)) {
+            return Ok(None);
+        }
+        let nested = directory.join("node_modules");
+        members.extend(walk(&directory, &name(&directory)?, &|path| path != nested)?);
+        let lists =
+            ["dependencies", "optionalDependencies", "peerDependencies"].map(|key| &manifest[key]);
+        for dependency in
+            lists.iter().filter_map(|list| list.as_object()).flat_map(|list| list.keys())
+        {
+            let above = directory.ancestors().take_while(|above| above.starts_with(base));
+            let mut places = above.map(|above| above.join("node_modules").join(dependency));
+            pending.extend(places.find(|place| place.join("package.json").is_file()));
+        }
+    }
+    Ok(Some((members, name(program)?)))
+}
+
+/// Whether a manifest's `os` or `cpu` list allows `value`.
+fn allows(list: &Value, value: &str) -> bool {
+    let names: Vec<_> = list.as_array().into_iter().flatten().filter_map(Value::as_str).collect();
+    !names.contains(&format!("!{value}").as_str())
+        && (names.contains(&value) || names.iter().all(|name| name.starts_with('!')))
+}
+
+/// Installs the Linux build of the user's version, without running its scripts, unless it is there.
+async fn fetch(
+    package: &NpmPackage,
+    program: &Path,
+    arch: &str,
+    cache: &Path,
+    notify: Notify<'_>,
+) -> io::Result<PathBuf> {
+    let version =
+        version_in(&output(tokio::process::Command::new(program).arg("--version")).await?);
+    let version = version.ok_or(io::Error::other("the installed one does not give its version"))?;
+    let (wanted, cpu) = (format!("{}@{version}", package.name), npm_cpu(arch));
+    let parent = cache.join("dynobox/npm");
+    let directory = parent.join(format!("{}-{cpu}", wanted.replace('/', "-")));
+    if !directory.exists() {
+        notify(&format!("Installing {wanted} for Linux"));
+        fs::create_dir_all(&parent)?;
+        let scratch = tempfile::tempdir_in(parent)?;
+        let mut npm = tokio::process::Command::new("npm");
+        npm.args(["install", "--ignore-scripts", "--no-audit", "--no-fund", "--no-package-lock"]);
+        npm.args(["--os=linux", "--libc=glibc", &format!("--cpu={cpu}"), &wanted, "--prefix"]);
+        output(npm.arg(scratch.path())).await?;
+        // Another run may have got there first.
+        fs::rename(scratch.path(), &directory)
+            .or_else(|error| directory.exists().then_some(()).ok_or(error))?;
+    }
+    Ok(directory.join("node_modules").join(package.linux_entry.replace("{cpu}", cpu)))
+}
+
+async fn output(command: &mut tokio::process::Command) -> io::Result<String> {
+    let program = command.as_std().get_program().display().to_string();
+    let output = command.stdin(Stdio::null()).kill_on_drop(true).output().await;
+    let output =
+        output.map_err(|error| io::Error::other(format!("cannot run {program}: {error}")))?;
+    match output.status.success() {
+        true => Ok(String::from_utf8_lossy(&output.stdout).into()),
+        false => Err(io::Error::other(crate::text::shorten(
+            &String::from_utf8_lossy(&output.stderr),
+            400,
+        ))),
+    }
+}

@@ -1,0 +1,170 @@
+//! Makes host files into read-only layers, once for as long as they stay the same.
+
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use dynocap_client::{Client, Home, v1};
+use futures::StreamExt;
+use sha2::{Digest, Sha256};
+
+use super::chunks::chunks;
+use crate::archive::{self, ArchiveId, Archives, Member};
+use crate::blocking;
+use crate::run::site::{Notify, SiteError};
+
+pub struct Layers<'a> {
+    client: &'a Client,
+    /// A directory that maps a key for each set of files to the digest of its layer.
+    index: PathBuf,
+    notify: Notify<'a>,
+}
+
+impl<'a> Layers<'a> {
+    pub fn of(client: &'a Client, home: &Home, notify: Notify<'a>) -> Self {
+        Self { client, index: home.cache().join("dynobox/layers"), notify }
+    }
+
+    /// The digest of a layer with the files of an installed program. Installers replace files, so
+    /// their names, sizes and times show every change, and the large files need not be read.
+    pub async fn ensure(&self, what: &str, members: Vec<Member>) -> Result<String, SiteError> {
+        self.ensure_by(stamp, what, members).await
+    }
+
+    async fn ensure_by(
+        &self,
+        key: fn(&[Member]) -> io::Result<String>,
+        what: &str,
+        members: Vec<Member>,
+    ) -> Result<String, SiteError> {
+        let (key, members) = blocking(move || (key(&members), members)).await;
+        let entry = self.index.join(key?);
+        self.make(what, entry, move |to| {
+            archive::write(&members, tar::HeaderMode::Deterministic, to)
+        })
+        .await
+    }
+
+    /// The digest of a layer with a project that came as an archive.
+    pub async fn archive(&self, archives: &Archives, id: &ArchiveId) -> Result<String, SiteError> {
+        let (entry, mut tar) = (self.index.join(format!("archive-{id}")), archives.open(id)?);
+        self.make("the project", entry, move |to| io::copy(&mut tar, to).map(drop)).await
+    }
+
+    async fn make(
+        &self,
+        what: &str,
+        entry: PathBuf,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()> + Send + 'static,
+    ) -> Result<String, SiteError> {
+        if let Ok(digest) = fs::read_to_string(&entry)
+            && self
+                .client
+                .files()
+                .get_layer(v1::GetLayerRequest { digest: digest.clone() })
+                .await
+                .is_ok()
+        {
+            return Ok(digest);
+        }
+        (self.notify)(&format!("Caching {what} for sandboxes"));
+        let (parts, written) = chunks(write);
+        let requests = parts.map(|tar| v1::CreateLayerRequest { tar });
+        let created = self.client.files().create_layer(requests).await;
+        let digest = match (written.await, created) {
+            (Err(error), _) if error.kind() != io::ErrorKind::BrokenPipe => {
+                return Err(SiteError(format!("Cannot read {what}: {error}.")));
+            }
+            (_, created) => created?.into_inner().digest,
+        };
+        // A torn or missing entry costs only another upload.
+        fs::create_dir_all(&self.index).and_then(|()| fs::write(entry, &digest)).ok();
+        Ok(digest)
+    }
+
+    /// A layer with the files that `dynocap clone` would import from `root`.
+    pub async fn project(&self, root: &Path, git: &v1::GitSettings) -> Result<String, SiteError> {
+        let source = v1::Source {
+            location: Some(v1::source::Location::LocalPath(
+                root.as_os_str().as_bytes().to_vec().into(),
+            )),
+            history: v1::History::None.into(),
+            git_settings: Some(git.clone()),
+            ..Default::default()
+        };
+        let paths = self.client.preview(source).await?.paths;
+        let names = paths.iter().map(|path| PathBuf::from(OsStr::from_bytes(path)));
+        let members = names.map(|name| Member { source: root.join(&name), name }).collect();
+        self.ensure_by(content_key, "the project", members).await
+    }
+}
+
+/// Hashes the members' names, modes and contents. File times are no guide in a project, because a
+/// write through a memory mapping, as databases make, can leave them as they were.
+fn content_key(members: &[Member]) -> io::Result<String> {
+    let mut hash = Sha256::new();
+    for Member { source, name } in members {
+        let file = source.symlink_metadata()?;
+        let content = match file.file_type() {
+            kind if kind.is_file() => archive::sha256(fs::File::open(source)?)?.into(),
+            kind if kind.is_symlink() => source.read_link()?.into_os_string(),
+            _ => OsString::new(),
+        };
+        hash.update([name.as_os_str().as_bytes(), b"\0", content.as_bytes(), b"\0"].concat());
+        hash.update(file.mode().to_le_bytes());
+    }
+    Ok(hex::encode(hash.finalize()))
+}
+
+/// Looks at every file, since one that is changed in place leaves its directory's times as they were.
+fn stamp(members: &[Member]) -> io::Result<String> {
+    let mut hash = Sha256::new();
+    for Member { source, name } in members {
+        let file = source.symlink_metadata()?;
+        // No path holds a NUL, and the numbers have a fixed length.
+        for path in [source, name] {
+            hash.update(path.as_os_str().as_bytes());
+            hash.update([0]);
+        }
+        let times = [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()];
+        hash.update(times.map(i64::to_le_bytes).as_flattened());
+        hash.update([file.ino(), file.len()].map(u64::to_le_bytes).as_flattened());
+    }
+    Ok(hex::encode(hash.finalize()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stamp_changes_with_a_name_or_an_edit_in_place_and_not_otherwise() {
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        let source = file.path().to_owned();
+        let of =
+            |name: &str| stamp(&[Member { source: source.clone(), name: name.into() }]).unwrap();
+        let first = of("a");
+        assert_eq!(of("a"), first);
+        assert_ne!(of("b"), first);
+        file.write_all(b"x").unwrap();
+        let written = of("a");
+        assert_ne!(written, first);
+        file.as_file().set_modified(std::time::UNIX_EPOCH).unwrap();
+        assert_ne!(of("a"), written);
+    }
+
+    #[test]
+    fn a_project_s_key_follows_its_content_and_not_its_times() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let key_with = |content: &str| {
+            fs::write(file.path(), content).unwrap();
+            content_key(&[Member { source: file.path().into(), name: "a".into() }]).unwrap()
+        };
+        let first = key_with("old");
+        assert_ne!(key_with("new"), first);
+        assert_eq!(key_with("old"), first);
+    }
+}

@@ -1,0 +1,254 @@
+//! Each job in a sandbox of its own, through the daemon's public API.
+
+mod chunks;
+mod foreign;
+mod guest;
+mod http;
+mod install;
+mod layer;
+mod network;
+mod residence;
+mod settings;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use dynocap_client::{Client, Failure, Home, Host, v1};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Layout, Notify, Opening, Site, SiteError, Workplace, find_harness};
+use crate::archive::{Generated, Member};
+use crate::harness::{Access, HarnessConfig, HarnessId, Headless};
+use crate::plan::Job;
+use crate::replay::{Deck, Mode, Recordings, Tape};
+use guest::Guest;
+use layer::Layers;
+pub use residence::{Installed, Resident};
+
+const DEFAULT_RUNTIME: &str = "node:24";
+const DEFAULT_MEMORY_MIB: u32 = 2048;
+/// How long a sandbox may outlive its job's timeout, so that the job's files can still be fetched.
+const SPARE_SECONDS: u32 = 400;
+
+const HOME: &str = "/home/dev";
+/// Not `/workspace`: a project is mounted at its own path, which in a container is often that.
+const WORK: &str = "dynobox-job";
+const SCRATCH: &str = ".dynobox-mocks";
+const HARNESS_MOUNT: &str = "/opt/dynobox/harness";
+const SELF_MOUNT: &str = "/opt/dynobox/bin";
+
+const OR_ON_HOST: &str = ", or pass --isolation host";
+const OR_LOGIN: &str = ", or pass --isolation host to use its login on this machine";
+
+#[derive(Clone, Default)]
+pub struct SandboxOptions {
+    /// Where the daemon is, if not on this machine.
+    pub host: Option<Host>,
+    pub backend: v1::Backend,
+    /// The user's mode, hosts, proxy and roots. Each job adds its own hosts and secrets.
+    pub network: v1::NetworkSpec,
+    /// They decide which of a project's files are ignored.
+    pub git_settings: v1::GitSettings,
+    pub share_project: bool,
+    pub harness_paths: HashMap<HarnessId, PathBuf>,
+    /// A settings file, or a directory of what belongs beside that file.
+    pub harness_configs: HashMap<HarnessId, PathBuf>,
+    /// A `dynobox` that runs in the guest.
+    pub dynobox: Option<PathBuf>,
+    pub recordings: Option<Arc<Recordings>>,
+}
+
+pub struct Sandboxes {
+    client: Client,
+    options: SandboxOptions,
+    access: HashMap<HarnessConfig, Vec<Access>>,
+    /// Each with its layer's digest, and its executable in that.
+    harnesses: HashMap<HarnessId, (String, PathBuf)>,
+    projects: HashMap<PathBuf, String>,
+    dynobox: Option<String>,
+}
+
+impl Sandboxes {
+    /// Finds the harnesses and their credentials, and makes the layers that the jobs share.
+    pub async fn new(
+        jobs: impl Iterator<Item = &Job> + Clone,
+        options: SandboxOptions,
+        home: &Home,
+        notify: Notify<'_>,
+    ) -> Result<Self, SiteError> {
+        let (mut programs, mut access, mut missing) = (HashMap::new(), HashMap::new(), Vec::new());
+        let is_replay = options.recordings.as_ref().is_some_and(|all| all.mode == Mode::Replay);
+        for config in jobs.clone().map(|job| &job.harness) {
+            if access.contains_key(config) {
+                continue;
+            }
+            let program =
+                find_harness(config.id, options.harness_paths.get(&config.id).map(|p| &**p));
+            let found = program.map_err(|error| error.0).and_then(|program| {
+                programs.insert(config.id, program);
+                if is_replay { Ok(Vec::new()) } else { Access::from_environment(config, OR_LOGIN) }
+            });
+            missing.extend(found.as_ref().err().filter(|error| !missing.contains(*error)).cloned());
+            access.insert(config.clone(), found.unwrap_or_default());
+        }
+        for (&id, path) in &options.harness_configs {
+            // Not only the keys that jobs are given: a replay is given none, and its tools still run.
+            let keys = Access::from_environment(&id.into(), "").unwrap_or_default();
+            missing.extend(settings::check(id, path, &keys).err().map(|error| error.0));
+        }
+        if !missing.is_empty() {
+            return Err(SiteError(missing.join("\n")));
+        }
+
+        let client = Client::reach(home, options.host.as_ref()).await?;
+        let layers = Layers::of(&client, home, notify);
+        let arch =
+            client.daemon().get_daemon(v1::GetDaemonRequest {}).await?.into_inner().guest_arch;
+        let (mut harnesses, mut projects) = (HashMap::new(), HashMap::new());
+        for (id, program) in programs {
+            let (members, entry) =
+                install::files(id, &program, &arch, home.cache(), OR_ON_HOST, notify).await?;
+            harnesses.insert(id, (layers.ensure(id.as_str(), members).await?, entry));
+        }
+        for root in jobs.filter_map(|job| job.project.as_ref()) {
+            check_project(root)?;
+            if !projects.contains_key(root) {
+                projects.insert(root.clone(), layers.project(root, &options.git_settings).await?);
+            }
+        }
+        let dynobox = match options.dynobox.clone().filter(|path| install::is_native(path, &arch)) {
+            Some(source) => Some(
+                layers.ensure("dynobox", vec![Member { source, name: "dynobox".into() }]).await?,
+            ),
+            None => None,
+        };
+        Ok(Self { client, options, access, harnesses, projects, dynobox })
+    }
+
+    fn request(&self, job: &Job, network: v1::NetworkSpec) -> v1::CreateSandboxRequest {
+        let mount = |digest: &String, path: &Path, hidden| v1::LayerMount {
+            digest: digest.clone(),
+            guest_path: path.as_os_str().as_encoded_bytes().to_vec().into(),
+            hidden,
+        };
+        let mut layers =
+            vec![mount(&self.harnesses[&job.harness.id].0, HARNESS_MOUNT.as_ref(), false)];
+        layers.extend(self.dynobox.iter().map(|digest| mount(digest, SELF_MOUNT.as_ref(), false)));
+        let is_hidden = !self.options.share_project;
+        layers.extend(job.project.iter().map(|root| mount(&self.projects[root], root, is_hidden)));
+        v1::CreateSandboxRequest {
+            runtime: Some(v1::RuntimeSpec {
+                name: job.machine.runtime.clone().unwrap_or(DEFAULT_RUNTIME.into()),
+                packages: job.machine.packages.clone(),
+                ..Default::default()
+            }),
+            network: Some(network),
+            size: Some(v1::Size {
+                cpus: 2,
+                memory_mib: job.machine.memory_mib.unwrap_or(DEFAULT_MEMORY_MIB),
+                ..Default::default()
+            }),
+            ttl_seconds: job.timeout_seconds + SPARE_SECONDS,
+            backend: self.options.backend.into(),
+            layers,
+            wait_for_room: true,
+            ..Default::default()
+        }
+    }
+
+    async fn start(
+        &self,
+        job: &Job,
+        deck: Option<Deck>,
+        notify: Notify<'_>,
+    ) -> Result<Guest, SiteError> {
+        let id = job.harness.id;
+        let (access, network) = match &deck {
+            Some(Deck::Player(player)) => (&player.access, &player.network()),
+            _ => (&self.access[&job.harness], &self.options.network),
+        };
+        let routes: Vec<_> = access.iter().map(|access| access.route.clone()).collect();
+        let Headless { arguments, env, files } = id.harness().headless(&routes);
+        let layout = Layout {
+            work_dir: format!("{HOME}/{WORK}"),
+            scratch_dir: format!("{HOME}/{SCRATCH}"),
+            harness_program: format!("{HARNESS_MOUNT}/{}", self.harnesses[&id].1.display()),
+            harness_arguments: arguments,
+            harness_env: env,
+            missing_tool_advice: "Add it to the sandbox with --with PACKAGE or --runtime NAME:VERSION, \
+                                  or with `with` or `runtime` in the dyno.",
+        };
+        let mut home = Generated::default();
+        [WORK, SCRATCH].into_iter().try_for_each(|name| home.directory(name))?;
+        files.iter().try_for_each(|(name, text)| home.file(name, 0o644, text.as_bytes()))?;
+        home.link(&format!(".local/bin/{}", id.harness().executable), &layout.harness_program)?;
+        if self.dynobox.is_some() {
+            home.link(".local/bin/dynobox", &format!("{SELF_MOUNT}/dynobox"))?;
+        }
+
+        let request = self.request(job, network::spec(network, &job.task, access));
+        let mut guest = Guest::create(self.client.clone(), request, layout, notify).await?;
+        guest.unpack(home.finish()?, HOME).await?;
+        if let Some(path) = self.options.harness_configs.get(&id) {
+            guest.unpack(settings::archive(id, path)?, HOME).await?;
+        }
+        let (ports, is_replay) =
+            (network::loopback_ports(access), matches!(deck, Some(Deck::Player(_))));
+        for &port in &ports {
+            let forward = self.client.forward_in_reverse(guest.id(), port, port).await?;
+            // A connection that cannot be made fails in the harness, which reports it.
+            guest.hold(AbortOnDropHandle::new(tokio::spawn(async move {
+                // A replay is answered at the gateway, and nothing may get through to this machine.
+                if is_replay {
+                    std::future::pending::<()>().await;
+                }
+                drop(forward.run(drop).await)
+            })));
+        }
+        if let Some(deck) = deck {
+            let forwarded = ports.iter().map(|port| format!("localhost:{port}")).collect();
+            guest.tape = Some(Tape::start(&self.client, guest.id(), deck, forwarded).await?);
+        }
+        Ok(guest)
+    }
+}
+
+impl Site for Sandboxes {
+    fn open<'a>(&'a self, job: &'a Job, notify: Notify<'a>) -> Opening<'a> {
+        Box::pin(async move {
+            let (access, secrets) = (&self.access[&job.harness], &self.options.network.secrets);
+            let deck = match &self.options.recordings {
+                Some(recordings) => Some(recordings.deck(job, access, secrets).await?),
+                None => None,
+            };
+            Ok(Box::new(self.start(job, deck, notify).await?) as _)
+        })
+    }
+}
+
+fn check_project(root: &Path) -> Result<(), SiteError> {
+    if Path::new(HOME).starts_with(root) {
+        let root = root.display();
+        return Err(SiteError(format!(
+            "A project at {root} would cover the sandbox's home. Move it to a directory of its own."
+        )));
+    }
+    Ok(())
+}
+
+impl From<Failure> for SiteError {
+    fn from(failure: Failure) -> Self {
+        Self(format!("{} {}", failure.message, failure.recovery).trim_end().to_owned())
+    }
+}
+
+impl From<tonic::Status> for SiteError {
+    fn from(status: tonic::Status) -> Self {
+        Failure::from(status).into()
+    }
+}
+
+fn incomplete() -> SiteError {
+    SiteError("The daemon ended a call before its answer was complete.".into())
+}

@@ -1,0 +1,134 @@
+//! A harness in a sandbox that a person works in, as `dynocap launch` makes one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use dynocap_client::{Client, Home, v1};
+
+use super::layer::Layers;
+use super::{HARNESS_MOUNT, HOME, guest, install, network, settings};
+use crate::archive::Generated;
+use crate::harness::{Access, FirstRun, HarnessConfig, HarnessId, Launch, Request};
+use crate::run::site::{Notify, SiteError, find_harness};
+
+const WORK_DIR: &str = "/workspace";
+
+/// A harness that this machine has, with a credential for it.
+pub struct Resident {
+    config: HarnessConfig,
+    program: PathBuf,
+    settings: Option<PathBuf>,
+    access: Vec<Access>,
+}
+
+/// A harness's files, as a layer that the daemon holds.
+pub struct Installed {
+    pub layer: v1::LayerMount,
+    /// The executable's path in the guest.
+    program: String,
+    /// It is a script that the runtime's Node must run.
+    pub needs_node: bool,
+}
+
+impl Resident {
+    /// Reads this machine's PATH and credentials, and starts nothing.
+    pub fn find(
+        config: HarnessConfig,
+        path: Option<&Path>,
+        settings: Option<PathBuf>,
+    ) -> Result<Self, SiteError> {
+        let program = find_harness(config.id, path)?;
+        let access = Access::from_environment(&config, "").map_err(SiteError)?;
+        if let Some(path) = &settings {
+            settings::check(config.id, path, &access)?;
+        }
+        Ok(Self { config, program, settings, access })
+    }
+
+    /// The user's settings, with the model's hosts allowed and its credentials as secrets.
+    pub fn network(&self, user: &v1::NetworkSpec) -> v1::NetworkSpec {
+        network::for_models(user, &self.access)
+    }
+
+    /// The ports of this machine's loopback on which its models are served.
+    pub fn loopback_ports(&self) -> BTreeSet<u16> {
+        network::loopback_ports(&self.access)
+    }
+
+    /// The same for a harness that is running already, as far as the environment tells.
+    pub fn ports_offered(id: HarnessId) -> BTreeSet<u16> {
+        let access = Access::from_environment(&id.into(), "");
+        network::loopback_ports(&access.unwrap_or_default())
+    }
+
+    pub async fn install(
+        &self,
+        client: &Client,
+        home: &Home,
+        notify: Notify<'_>,
+    ) -> Result<Installed, SiteError> {
+        let id = self.config.id;
+        let daemon = client.daemon().get_daemon(v1::GetDaemonRequest {}).await?.into_inner();
+        let (members, entry) =
+            install::files(id, &self.program, &daemon.guest_arch, home.cache(), "", notify).await?;
+        let executable = members.iter().find(|member| member.name == entry);
+        let needs_node = executable.is_some_and(|member| install::is_node_script(&member.source));
+        let digest = Layers::of(client, home, notify).ensure(id.as_str(), members).await?;
+        Ok(Installed {
+            layer: v1::LayerMount { digest, guest_path: HARNESS_MOUNT.into(), hidden: false },
+            program: format!("{HARNESS_MOUNT}/{}", entry.display()),
+            needs_node,
+        })
+    }
+
+    /// Writes its settings into a sandbox, and says how to start it: headless with a prompt, and
+    /// else for a terminal. The first argument is the program.
+    pub async fn move_in(
+        &self,
+        client: &Client,
+        sandbox: &str,
+        installed: &Installed,
+        prompt: Option<&str>,
+        timeout_seconds: u32,
+    ) -> Result<Launch, SiteError> {
+        let harness = self.config.id.harness();
+        let routes: Vec<_> = self.access.iter().map(|access| access.route.clone()).collect();
+        let placeholders: Vec<_> = self.access.iter().map(network::placeholder).collect();
+        let request = Request {
+            config: &self.config,
+            prompt: prompt.unwrap_or_default(),
+            work_dir: WORK_DIR,
+            timeout_seconds,
+            mock_env: &BTreeMap::new(),
+        };
+        let headless = harness.headless(&routes);
+        let mut attended = headless.clone();
+        let first_run = FirstRun { work_dir: WORK_DIR, placeholders: &placeholders };
+        harness.answer(&first_run, &mut attended);
+        let interactive = harness.interactive(&request).complete(&installed.program, &attended);
+
+        let mut home = Generated::default();
+        for (name, text) in &attended.files {
+            home.file(name, 0o644, text.as_bytes())?;
+        }
+        let shortcut = format!(".local/bin/{}", harness.executable);
+        home.file(&shortcut, 0o755, script(&interactive)?.as_bytes())?;
+        guest::copy_in(client, sandbox, home.finish()?, HOME).await?;
+        if let Some(path) = &self.settings {
+            guest::copy_in(client, sandbox, settings::archive(self.config.id, path)?, HOME).await?;
+        }
+        Ok(match prompt {
+            Some(_) => harness.launch(&request).complete(&installed.program, &headless),
+            None => interactive,
+        })
+    }
+}
+
+/// Starts the harness in the same way from a shell, in a sandbox that was kept.
+fn script(launch: &Launch) -> Result<String, SiteError> {
+    let variables: Vec<_> =
+        launch.env.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    let words = shlex::try_join(variables.iter().chain(&launch.arguments).map(String::as_str));
+    let words = words.map_err(|error| SiteError(format!("Cannot quote the command: {error}.")))?;
+    Ok(format!("#!/bin/sh\nexec env {words} \"$@\"\n"))
+}

@@ -1,0 +1,50 @@
+//! The settings that the user gives a harness with `--harness-config`: its settings file, or a
+//! directory of what belongs beside that file.
+
+use std::path::Path;
+use std::{fs, io};
+
+use crate::archive::{self, Member, Tar};
+use crate::harness::{Access, HarnessId};
+use crate::run::site::SiteError;
+
+/// A shorter key is a stand-in for a local model, such as `none`, which any file may hold by chance.
+const MIN_KEY_BYTES: usize = 16;
+
+/// Refuses settings that are not there, or that hold one of these keys. They reach the guest as they
+/// are, and a harness keeps its login beside them.
+pub fn check(id: HarnessId, path: &Path, access: &[Access]) -> Result<(), SiteError> {
+    if !path.exists() {
+        return Err(SiteError(format!("There are no settings at {}.", path.display())));
+    }
+    for Member { source, .. } in &members(id, path)? {
+        if !source.symlink_metadata()?.is_file() {
+            continue;
+        }
+        let path = source.display();
+        let bytes = fs::read(source).map_err(|e| SiteError(format!("Cannot read {path}: {e}.")))?;
+        let text = String::from_utf8_lossy(&bytes);
+        let is_held = |key: &str| key.len() >= MIN_KEY_BYTES && text.contains(key);
+        if let Some(Access { route, .. }) = access.iter().find(|each| is_held(&each.secret)) {
+            return Err(SiteError(format!(
+                "{path} holds the value of {}, which the agent could then read. \
+                 Give --harness-config settings without it.",
+                route.variable
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// For the guest's home.
+pub fn archive(id: HarnessId, path: &Path) -> io::Result<Tar> {
+    archive::in_memory(&members(id, path)?)
+}
+
+fn members(id: HarnessId, path: &Path) -> io::Result<Vec<Member>> {
+    let (source, file) = (fs::canonicalize(path)?, Path::new(id.harness().settings_file));
+    match source.is_dir() {
+        true => archive::walk(&source, &file.with_file_name(""), &|_| true),
+        false => Ok(vec![Member { source, name: file.into() }]),
+    }
+}

@@ -1,0 +1,66 @@
+//! How a workplace tells of a job's HTTP requests, and asks for the answers to mocked ones.
+
+use std::collections::BTreeMap;
+
+use tokio::sync::{mpsc, oneshot};
+
+use super::SiteError;
+use crate::dyno::HttpResponse;
+use crate::evidence::HttpEvent;
+
+pub struct HttpWatch {
+    /// What the harness needs for its requests to be seen.
+    pub env: BTreeMap<String, String>,
+    pub by_proxy: bool,
+    /// Ends once `stop` is dropped and everything before that has been reported.
+    pub reports: mpsc::UnboundedReceiver<HttpReport>,
+    pub stop: oneshot::Sender<()>,
+}
+
+pub enum HttpReport {
+    /// Sent with a request, and again with the same id when its status is known.
+    Seen(u64, HttpEvent),
+    /// A part of that request's body, if bodies were asked for and it is not compressed.
+    Body(u64, bytes::Bytes),
+    /// All of its parts have been sent.
+    BodyEnd(u64),
+    Ask(HttpRequest, oneshot::Sender<HttpResponse>),
+    /// Requests may have been missed.
+    Broken(SiteError),
+}
+
+/// The most of a request's body that a mock is given. A larger request gets status 413.
+pub const MAX_MOCKED_BODY: usize = 16 << 20;
+
+#[derive(Debug)]
+pub struct HttpRequest {
+    pub method: String,
+    pub url: String,
+    pub headers: BTreeMap<String, String>,
+    pub body: Vec<u8>,
+}
+
+impl HttpRequest {
+    pub(super) fn new<'a>(
+        event: &HttpEvent,
+        fields: impl Iterator<Item = (&'a str, &'a [u8])>,
+    ) -> Self {
+        let mut headers = BTreeMap::<_, String>::new();
+        for (name, value) in fields {
+            let joined = headers.entry(name.to_owned()).or_default();
+            *joined += if joined.is_empty() { "" } else { ", " };
+            *joined += &String::from_utf8_lossy(value);
+        }
+        Self { method: event.method.clone(), url: event.url.clone(), headers, body: Vec::new() }
+    }
+
+    pub(super) async fn answer(self, reports: &mpsc::UnboundedSender<HttpReport>) -> HttpResponse {
+        let bare = |status| HttpResponse { status, headers: BTreeMap::new(), body: String::new() };
+        if self.body.len() > MAX_MOCKED_BODY {
+            return bare(413);
+        }
+        let (reply, answer) = oneshot::channel();
+        reports.send(HttpReport::Ask(self, reply)).ok();
+        answer.await.unwrap_or_else(|_| bare(500))
+    }
+}
