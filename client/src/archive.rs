@@ -1,76 +1,24 @@
 //! Tar archives: how files go to a job, and how they come back from one that is not trusted.
 
-use std::fmt;
-use std::fs::{self, File};
-use std::io::{self, BufWriter, Read, Seek, Write};
-use std::path::{Component, Path, PathBuf};
+use std::fs;
+use std::io;
+use std::io::{BufWriter, Read, Write};
+use std::path::{Path, PathBuf};
 
-use dynocap_workspace::unpack::{Options, unpack};
-use serde::{Deserialize, Serialize};
+use bytes::Bytes;
+use dynocap_proto::{ErrorCode, Failure, v1};
+use futures::{StreamExt, stream};
 use sha2::{Digest, Sha256};
 use tar::{Builder, EntryType, Header, HeaderMode};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+
+use crate::Client;
+
+/// The most bytes that one gRPC message of a stream carries.
+pub const CHUNK_BYTES: usize = 256 << 10;
 
 pub type Tar = Box<dyn Read + Send>;
-
-/// The SHA-256 of an archive, in hex. It is safe as a file's name, whoever sent it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String")]
-pub struct ArchiveId(String);
-
-impl TryFrom<String> for ArchiveId {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        let is_hex =
-            text.len() == 64 && text.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'));
-        is_hex.then_some(Self(text)).ok_or("an archive's name is not a SHA-256 digest")
-    }
-}
-
-impl fmt::Display for ArchiveId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-/// The archives that a run's jobs name. Every iteration thus starts from the same files.
-pub struct Archives {
-    directory: PathBuf,
-    _temporary: Option<tempfile::TempDir>,
-}
-
-impl Archives {
-    pub fn new() -> io::Result<Self> {
-        let temporary = tempfile::Builder::new().prefix("dynobox-files-").tempdir()?;
-        Ok(Self { directory: temporary.path().into(), _temporary: Some(temporary) })
-    }
-
-    /// Those in a directory that outlives this process.
-    pub fn kept_in(directory: PathBuf) -> Self {
-        Self { directory, _temporary: None }
-    }
-
-    pub fn add(&self, members: &[Member]) -> io::Result<ArchiveId> {
-        self.add_as(members, HeaderMode::Complete)
-    }
-
-    pub fn add_as(&self, members: &[Member], mode: HeaderMode) -> io::Result<ArchiveId> {
-        let mut file = tempfile::NamedTempFile::new_in(&self.directory)?;
-        write(members, mode, &mut file)?;
-        file.rewind()?;
-        let id = ArchiveId(sha256(&mut file)?);
-        file.persist(self.path(&id))?;
-        Ok(id)
-    }
-
-    pub fn path(&self, id: &ArchiveId) -> PathBuf {
-        self.directory.join(&id.0)
-    }
-
-    pub fn open(&self, id: &ArchiveId) -> io::Result<Tar> {
-        Ok(Box::new(File::open(self.path(id))?))
-    }
-}
 
 /// A file, link or directory on the host, and its name in an archive.
 #[derive(PartialEq, Eq)]
@@ -111,20 +59,14 @@ pub fn write(members: &[Member], mode: HeaderMode, to: impl Write) -> io::Result
     builder.into_inner()?.flush()
 }
 
-/// Unpacks a work directory that a guest archived into the empty `root`. No link in the result leads
-/// out of `root`, and no repository in it can make Git run a program.
-pub fn unpack_untrusted(tar: impl Read, root: &Path) -> io::Result<()> {
-    Ok(unpack(tar, root, Options::WORK_DIRECTORY).map(drop)?)
-}
-
-pub(crate) fn in_memory(members: &[Member]) -> io::Result<Tar> {
+pub fn in_memory(members: &[Member]) -> io::Result<Tar> {
     let mut bytes = Vec::new();
     write(members, HeaderMode::Complete, &mut bytes)?;
     Ok(Box::new(io::Cursor::new(bytes)))
 }
 
 /// A small archive of generated files.
-pub(crate) struct Generated(Builder<Vec<u8>>);
+pub struct Generated(Builder<Vec<u8>>);
 
 impl Default for Generated {
     fn default() -> Self {
@@ -158,20 +100,6 @@ fn header(kind: EntryType, mode: u32, size: usize) -> Header {
     header
 }
 
-/// A relative path without `.` and `..`, or none if it is absolute or climbs out.
-pub(crate) fn normalise(path: &Path) -> Option<PathBuf> {
-    let mut result = PathBuf::new();
-    for component in path.components() {
-        match component {
-            Component::Normal(name) => result.push(name),
-            Component::CurDir => {}
-            Component::ParentDir if result.pop() => {}
-            _ => return None,
-        }
-    }
-    Some(result)
-}
-
 pub fn sha256(mut content: impl Read) -> io::Result<String> {
     let (mut hash, mut buffer) = (Sha256::new(), vec![0; 64 << 10]);
     loop {
@@ -184,4 +112,53 @@ pub fn sha256(mut content: impl Read) -> io::Result<String> {
 
 fn at(path: &Path, error: io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("{error} at {}", path.display()))
+}
+
+/// Unpacks `tar` into the existing directory `into` in a sandbox.
+pub async fn copy_in(
+    client: &Client,
+    sandbox: &str,
+    mut tar: Tar,
+    into: &str,
+) -> Result<(), Failure> {
+    use v1::copy_in_request::Part;
+    let target = v1::CopyTarget { sandbox: sandbox.to_owned(), path: into.to_owned().into() };
+    let (parts, written) = chunks(move |to| io::copy(&mut tar, to).map(drop));
+    let parts = stream::iter([Part::Target(target)]).chain(parts.map(Part::Tar));
+    let requests = parts.map(|part| v1::CopyInRequest { part: Some(part) });
+    client.files().copy_in(requests).await?;
+    written.await.map_err(io_failure)
+}
+
+/// Starts `write` on another thread. Returns what it writes, and how it ended.
+pub(crate) fn chunks(
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()> + Send + 'static,
+) -> (ReceiverStream<Bytes>, impl Future<Output = io::Result<()>>) {
+    let (sender, receiver) = mpsc::channel(4);
+    let writer = tokio::task::spawn_blocking(move || {
+        let mut to = io::BufWriter::with_capacity(CHUNK_BYTES, Chunks(sender));
+        write(&mut to).and_then(|()| to.flush())
+    });
+    (ReceiverStream::new(receiver), async { writer.await? })
+}
+
+struct Chunks(mpsc::Sender<Bytes>);
+
+impl Write for Chunks {
+    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+        let chunk = &data[..data.len().min(CHUNK_BYTES)];
+        self.0
+            .blocking_send(Bytes::copy_from_slice(chunk))
+            .map_err(|_| io::ErrorKind::BrokenPipe)?;
+        Ok(chunk.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// The failure has no recovery hint, because only the caller knows what the files are for.
+pub(crate) fn io_failure(error: impl std::fmt::Display) -> Failure {
+    Failure::new(ErrorCode::OperationFailed, error, "")
 }

@@ -7,14 +7,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use dynocap_client::{Client, Home, v1};
+use dynocap_proto::{Failure, v1};
 use futures::StreamExt;
 use sha2::{Digest, Sha256};
 
-use super::chunks::chunks;
-use crate::archive::{self, ArchiveId, Archives, Member};
-use crate::blocking;
-use crate::run::site::{Notify, SiteError};
+use crate::archive::{self, Member, Tar, chunks, io_failure};
+use crate::{Client, Home};
+
+/// A callback that shows a short progress message.
+pub type Notify<'a> = &'a (dyn Fn(&str) + Sync);
 
 pub struct Layers<'a> {
     client: &'a Client,
@@ -30,7 +31,7 @@ impl<'a> Layers<'a> {
 
     /// The digest of a layer with the files of an installed program. Installers replace files, so
     /// their names, sizes and times show every change, and the large files need not be read.
-    pub async fn ensure(&self, what: &str, members: Vec<Member>) -> Result<String, SiteError> {
+    pub async fn ensure(&self, what: &str, members: Vec<Member>) -> Result<String, Failure> {
         self.ensure_by(stamp, what, members).await
     }
 
@@ -39,9 +40,10 @@ impl<'a> Layers<'a> {
         key: fn(&[Member]) -> io::Result<String>,
         what: &str,
         members: Vec<Member>,
-    ) -> Result<String, SiteError> {
-        let (key, members) = blocking(move || (key(&members), members)).await;
-        let entry = self.index.join(key?);
+    ) -> Result<String, Failure> {
+        let keyed = tokio::task::spawn_blocking(move || (key(&members), members)).await;
+        let (key, members) = keyed.map_err(io_failure)?;
+        let entry = self.index.join(key.map_err(io_failure)?);
         self.make(what, entry, move |to| {
             archive::write(&members, tar::HeaderMode::Deterministic, to)
         })
@@ -49,8 +51,8 @@ impl<'a> Layers<'a> {
     }
 
     /// The digest of a layer with a project that came as an archive.
-    pub async fn archive(&self, archives: &Archives, id: &ArchiveId) -> Result<String, SiteError> {
-        let (entry, mut tar) = (self.index.join(format!("archive-{id}")), archives.open(id)?);
+    pub async fn archive(&self, id: &str, mut tar: Tar) -> Result<String, Failure> {
+        let entry = self.index.join(format!("archive-{id}"));
         self.make("the project", entry, move |to| io::copy(&mut tar, to).map(drop)).await
     }
 
@@ -59,7 +61,7 @@ impl<'a> Layers<'a> {
         what: &str,
         entry: PathBuf,
         write: impl FnOnce(&mut dyn Write) -> io::Result<()> + Send + 'static,
-    ) -> Result<String, SiteError> {
+    ) -> Result<String, Failure> {
         if let Ok(digest) = fs::read_to_string(&entry)
             && self
                 .client
@@ -76,7 +78,7 @@ impl<'a> Layers<'a> {
         let created = self.client.files().create_layer(requests).await;
         let digest = match (written.await, created) {
             (Err(error), _) if error.kind() != io::ErrorKind::BrokenPipe => {
-                return Err(SiteError(format!("Cannot read {what}: {error}.")));
+                return Err(io_failure(format!("Cannot read {what}: {error}.")));
             }
             (_, created) => created?.into_inner().digest,
         };
@@ -86,7 +88,7 @@ impl<'a> Layers<'a> {
     }
 
     /// A layer with the files that `dynocap clone` would import from `root`.
-    pub async fn project(&self, root: &Path, git: &v1::GitSettings) -> Result<String, SiteError> {
+    pub async fn project(&self, root: &Path, git: &v1::GitSettings) -> Result<String, Failure> {
         let source = v1::Source {
             location: Some(v1::source::Location::LocalPath(
                 root.as_os_str().as_bytes().to_vec().into(),

@@ -12,9 +12,11 @@
 //! # }
 //! ```
 
+pub mod archive;
 mod client;
 mod daemon;
 mod home;
+pub mod layer;
 mod operations;
 mod program;
 mod remote;

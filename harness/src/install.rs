@@ -1,16 +1,19 @@
 //! Chooses the files that make a harness run in a Linux guest.
 
 use std::collections::BTreeSet;
+use std::env;
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
+use dynocap_client::archive::{Member, walk};
+use dynocap_client::layer::Notify;
 use serde_json::Value;
 
-use crate::archive::{Member, walk};
-use crate::harness::{HarnessId, NpmPackage, version_in};
-use crate::run::site::{Notify, SiteError};
+use crate::agents::{HarnessId, NpmPackage, version_in};
+use crate::error::HarnessError;
 
 /// The files, and the executable among them.
 type Files = (Vec<Member>, PathBuf);
@@ -24,21 +27,45 @@ pub async fn files(
     cache: &Path,
     alternative: &str,
     notify: Notify<'_>,
-) -> Result<Files, SiteError> {
+) -> Result<Files, HarnessError> {
     let harness = id.harness();
     if let Some(files) = of_program(&program.canonicalize()?, harness.needs_directory, arch)? {
         return Ok(files);
     }
     let advice = format!("Name a Linux build with --harness-path {id}=PATH{alternative}.");
     let foreign = format!("{} does not run on Linux on {arch}", program.display());
-    let package = harness.npm.as_ref().ok_or_else(|| SiteError(format!("{foreign}. {advice}")))?;
+    let package =
+        harness.npm.as_ref().ok_or_else(|| HarnessError(format!("{foreign}. {advice}")))?;
     let fetched = async {
         let entry = fetch(package, program, arch, cache, notify).await?.canonicalize()?;
         of_program(&entry, false, arch)?.ok_or(io::Error::other("it does not run there either"))
     };
     fetched
         .await
-        .map_err(|e| SiteError(format!("{foreign}, and npm's build failed: {e}. {advice}")))
+        .map_err(|e| HarnessError(format!("{foreign}, and npm's build failed: {e}. {advice}")))
+}
+
+/// The harness's executable: the one that the user named, or else the one on PATH.
+pub fn find_harness(id: HarnessId, named: Option<&Path>) -> Result<PathBuf, HarnessError> {
+    let name = id.harness().executable;
+    let is_program = |path: &PathBuf| {
+        path.metadata().is_ok_and(|m| m.is_file() && m.permissions().mode() & 0o111 != 0)
+    };
+    let found = match named {
+        Some(path) => [path.to_owned(), path.join(name)].into_iter().find(is_program),
+        None => env::split_paths(&env::var_os("PATH").unwrap_or_default())
+            .map(|directory| directory.join(name))
+            .find(is_program),
+    };
+    let found = found.ok_or_else(|| match named {
+        Some(path) => {
+            HarnessError(format!("{} is not an executable file for {id}.", path.display()))
+        }
+        None => HarnessError(format!(
+            "`{name}` is not on PATH. Install {id}, or name it with --harness-path {id}=PATH."
+        )),
+    });
+    Ok(std::path::absolute(found?)?)
 }
 
 pub fn is_native(program: &Path, arch: &str) -> bool {

@@ -3,14 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use dynocap_client::archive::{Generated, copy_in};
+use dynocap_client::layer::{Layers, Notify};
 use dynocap_client::{Client, Home, v1};
 
-use super::layer::Layers;
-use super::{HARNESS_MOUNT, HOME, guest, install, network, settings};
-use crate::archive::Generated;
-use crate::harness::{Access, FirstRun, HarnessConfig, HarnessId, Launch, Request};
-use crate::run::site::{Notify, SiteError, find_harness};
+use crate::access::Access;
+use crate::agents::{FirstRun, HarnessConfig, HarnessId, Launch, Request};
+use crate::error::HarnessError;
+use crate::install::{self, find_harness};
+use crate::{network, settings};
 
+/// The home directory of a sandbox's user.
+pub const HOME: &str = "/home/dev";
+/// Where a sandbox mounts the layer with the harness's files.
+pub const HARNESS_MOUNT: &str = "/opt/dynobox/harness";
 const WORK_DIR: &str = "/workspace";
 
 /// A harness that this machine has, with a credential for it.
@@ -36,9 +42,9 @@ impl Resident {
         config: HarnessConfig,
         path: Option<&Path>,
         settings: Option<PathBuf>,
-    ) -> Result<Self, SiteError> {
+    ) -> Result<Self, HarnessError> {
         let program = find_harness(config.id, path)?;
-        let access = Access::from_environment(&config, "").map_err(SiteError)?;
+        let access = Access::from_environment(&config, "").map_err(HarnessError)?;
         if let Some(path) = &settings {
             settings::check(config.id, path, &access)?;
         }
@@ -66,7 +72,7 @@ impl Resident {
         client: &Client,
         home: &Home,
         notify: Notify<'_>,
-    ) -> Result<Installed, SiteError> {
+    ) -> Result<Installed, HarnessError> {
         let id = self.config.id;
         let daemon = client.daemon().get_daemon(v1::GetDaemonRequest {}).await?.into_inner();
         let (members, entry) =
@@ -90,7 +96,7 @@ impl Resident {
         installed: &Installed,
         prompt: Option<&str>,
         timeout_seconds: u32,
-    ) -> Result<Launch, SiteError> {
+    ) -> Result<Launch, HarnessError> {
         let harness = self.config.id.harness();
         let routes: Vec<_> = self.access.iter().map(|access| access.route.clone()).collect();
         let placeholders: Vec<_> = self.access.iter().map(network::placeholder).collect();
@@ -113,9 +119,9 @@ impl Resident {
         }
         let shortcut = format!(".local/bin/{}", harness.executable);
         home.file(&shortcut, 0o755, script(&interactive)?.as_bytes())?;
-        guest::copy_in(client, sandbox, home.finish()?, HOME).await?;
+        copy_in(client, sandbox, home.finish()?, HOME).await?;
         if let Some(path) = &self.settings {
-            guest::copy_in(client, sandbox, settings::archive(self.config.id, path)?, HOME).await?;
+            copy_in(client, sandbox, settings::archive(self.config.id, path)?, HOME).await?;
         }
         Ok(match prompt {
             Some(_) => harness.launch(&request).complete(&installed.program, &headless),
@@ -125,10 +131,11 @@ impl Resident {
 }
 
 /// Starts the harness in the same way from a shell, in a sandbox that was kept.
-fn script(launch: &Launch) -> Result<String, SiteError> {
+fn script(launch: &Launch) -> Result<String, HarnessError> {
     let variables: Vec<_> =
         launch.env.iter().map(|(key, value)| format!("{key}={value}")).collect();
     let words = shlex::try_join(variables.iter().chain(&launch.arguments).map(String::as_str));
-    let words = words.map_err(|error| SiteError(format!("Cannot quote the command: {error}.")))?;
+    let words =
+        words.map_err(|error| HarnessError(format!("Cannot quote the command: {error}.")))?;
     Ok(format!("#!/bin/sh\nexec env {words} \"$@\"\n"))
 }

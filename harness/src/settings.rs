@@ -4,29 +4,33 @@
 use std::path::Path;
 use std::{fs, io};
 
-use crate::archive::{self, Member, Tar};
-use crate::harness::{Access, HarnessId};
-use crate::run::site::SiteError;
+use dynocap_client::archive;
+use dynocap_client::archive::{Member, Tar};
+
+use crate::access::Access;
+use crate::agents::HarnessId;
+use crate::error::HarnessError;
 
 /// A shorter key is a stand-in for a local model, such as `none`, which any file may hold by chance.
 const MIN_KEY_BYTES: usize = 16;
 
 /// Refuses settings that are not there, or that hold one of these keys. They reach the guest as they
 /// are, and a harness keeps its login beside them.
-pub fn check(id: HarnessId, path: &Path, access: &[Access]) -> Result<(), SiteError> {
+pub fn check(id: HarnessId, path: &Path, access: &[Access]) -> Result<(), HarnessError> {
     if !path.exists() {
-        return Err(SiteError(format!("There are no settings at {}.", path.display())));
+        return Err(HarnessError(format!("There are no settings at {}.", path.display())));
     }
     for Member { source, .. } in &members(id, path)? {
         if !source.symlink_metadata()?.is_file() {
             continue;
         }
         let path = source.display();
-        let bytes = fs::read(source).map_err(|e| SiteError(format!("Cannot read {path}: {e}.")))?;
+        let bytes =
+            fs::read(source).map_err(|e| HarnessError(format!("Cannot read {path}: {e}.")))?;
         let text = String::from_utf8_lossy(&bytes);
         let is_held = |key: &str| key.len() >= MIN_KEY_BYTES && text.contains(key);
         if let Some(Access { route, .. }) = access.iter().find(|each| is_held(&each.secret)) {
-            return Err(SiteError(format!(
+            return Err(HarnessError(format!(
                 "{path} holds the value of {}, which the agent could then read. \
                  Give --harness-config settings without it.",
                 route.variable

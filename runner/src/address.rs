@@ -1,21 +1,7 @@
 //! The parts of a URL that say where a request goes.
 
-use url::{Host, Url};
-
-pub fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Domain(name)) => name == "localhost" || name.ends_with(".localhost"),
-        Some(Host::Ipv4(address)) => address.is_loopback() || address.is_unspecified(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        None => false,
-    }
-}
-
-/// The gateway's name for a URL's host and port.
-pub fn host_pattern(url: &Url) -> String {
-    let host = if is_loopback(url) { "localhost" } else { url.host_str().unwrap_or_default() };
-    format!("{host}:{}", url.port_or_known_default().unwrap_or_default())
-}
+pub use dynocap_harness::address::{host_pattern, is_loopback};
+use url::Url;
 
 /// Empty for text that is not a URL with a host.
 pub fn host_of(url: &str) -> String {
@@ -25,4 +11,9 @@ pub fn host_of(url: &str) -> String {
 /// The scheme, the host and the port.
 pub fn origin(url: &Url) -> String {
     url.origin().ascii_serialization()
+}
+
+/// None unless `text` is an http or https URL.
+pub fn web_url(text: &str) -> Option<Url> {
+    Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
 }

@@ -5,10 +5,8 @@
 //! removes the secrets, and [`report`] shows the rest. [`run`] does so for a whole plan.
 
 mod address;
-pub mod archive;
 pub mod dyno;
 pub mod evidence;
-pub mod harness;
 mod json;
 pub mod judge;
 pub mod plan;
@@ -18,42 +16,7 @@ pub mod report;
 pub mod run;
 pub mod text;
 pub mod tls;
-
-/// An enum whose variants have the names that dynos, flags and reports use.
-macro_rules! named_enum {
-    (pub enum $name:ident { $($variant:ident = $text:literal,)* }) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
-        pub enum $name {
-            $(#[serde(rename = $text)] $variant,)*
-        }
-
-        impl $name {
-            pub const ALL: [Self; [$($text),*].len()] = [$(Self::$variant),*];
-
-            pub fn as_str(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $text,)*
-                }
-            }
-        }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.write_str(self.as_str())
-            }
-        }
-
-        impl std::str::FromStr for $name {
-            type Err = String;
-
-            fn from_str(text: &str) -> Result<Self, String> {
-                let found = Self::ALL.into_iter().find(|value| value.as_str() == text.trim());
-                found.ok_or_else(|| format!("expected one of {}", [$($text),*].join(", ")))
-            }
-        }
-    };
-}
-pub(crate) use named_enum;
+pub mod token;
 
 /// Runs work that blocks off the async threads.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {

@@ -1,7 +1,9 @@
 //! Text from dynos and agents, made fit for ids, shells and terminals.
 
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
+
+pub use dynocap_harness::shorten;
 
 const EXCERPT_CHARS: usize = 160;
 
@@ -56,16 +58,6 @@ pub fn note(text: &str) {
     io::stderr().write_all(lines.as_bytes()).ok();
 }
 
-/// On one line, and cut to `limit` characters.
-pub fn shorten(text: &str, limit: usize) -> String {
-    let words = text.split_whitespace().flat_map(|word| [' '].into_iter().chain(word.chars()));
-    let start: Vec<char> = words.skip(1).take(limit + 1).collect();
-    match start.len() > limit {
-        true => start[..limit.saturating_sub(3)].iter().chain(&['.'; 3]).collect(),
-        false => start.into_iter().collect(),
-    }
-}
-
 pub(crate) fn excerpt(text: &str) -> String {
     match shorten(text, EXCERPT_CHARS) {
         short if short.is_empty() => "(empty)".into(),
@@ -81,4 +73,18 @@ pub fn count(n: usize, noun: &str) -> String {
         _ => "s",
     };
     format!("{n} {noun}{ending}")
+}
+
+/// A relative path without `.` and `..`, or none if it is absolute or climbs out.
+pub(crate) fn normalise(path: &Path) -> Option<PathBuf> {
+    let mut result = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::Normal(name) => result.push(name),
+            Component::CurDir => {}
+            Component::ParentDir if result.pop() => {}
+            _ => return None,
+        }
+    }
+    Some(result)
 }

@@ -8,7 +8,7 @@ use std::{env, fs};
 use serde_json::{Value, json};
 use url::Url;
 
-use crate::address::origin;
+use crate::address::{origin, web_url};
 
 /// As messages name it.
 pub const FILE: &str = "~/.dynobox/config.json";
@@ -30,7 +30,7 @@ pub fn issue(dashboard: &Url, random: &[u8]) -> String {
 /// The dashboard that a token names. Another server's tokens name none.
 pub fn issuer(token: &str) -> Option<Url> {
     let (address, _) = token.strip_prefix(PREFIX)?.split_once('_')?;
-    super::web_url(&String::from_utf8(hex::decode(address).ok()?).ok()?)
+    web_url(&String::from_utf8(hex::decode(address).ok()?).ok()?)
 }
 
 /// A damaged file holds no login.
@@ -38,12 +38,12 @@ pub fn saved() -> Option<Login> {
     let text = fs::read_to_string(file().ok()?).ok()?;
     let config: Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).ok()?;
     let token = config["token"].as_str()?.trim().to_owned();
-    let url = config["url"].as_str().and_then(super::web_url);
+    let url = config["url"].as_str().and_then(web_url);
     (!token.is_empty()).then_some(Login { token, url })
 }
 
 pub fn from_environment() -> Option<String> {
-    super::variable(VARIABLE)
+    variable(VARIABLE)
 }
 
 /// Replaces the file in one step, with one that only its owner can read.
@@ -70,4 +70,10 @@ pub fn directory() -> io::Result<PathBuf> {
 
 fn file() -> io::Result<PathBuf> {
     Ok(directory()?.join("config.json"))
+}
+
+/// A variable's value without the space around it, unless that leaves nothing.
+pub(crate) fn variable(name: &str) -> Option<String> {
+    let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
+    Some(value).filter(|value| !value.is_empty())
 }

@@ -2,8 +2,9 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use dynobox_runner::report::upload::{Credential, token, token_page};
+use dynobox_runner::report::upload::{Credential, token_page};
 use dynobox_runner::text::note;
+use dynobox_runner::token;
 use rustix::termios::{
     LocalModes, OptionalActions, SpecialCodeIndex, Termios, tcgetattr, tcsetattr,
 };

@@ -5,8 +5,9 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use dynobox_dashboard::{Email, Store, serve, sign_in_link};
-use dynobox_runner::report::upload::{DEFAULT_ADDRESS, describe_git, token};
+use dynobox_runner::report::upload::{DEFAULT_ADDRESS, describe_git};
 use dynobox_runner::text::note;
+use dynobox_runner::token;
 use tokio::net::TcpListener;
 use url::Url;
 

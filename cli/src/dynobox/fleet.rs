@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use clap::value_parser;
 use dynobox_fleet::{Access, Fleet, FleetOptions, Queue};
-use dynobox_runner::archive::Member;
 use dynobox_runner::plan::Plan;
 use dynocap_client::Home;
+use dynocap_client::archive::Member;
 use dynocap_workspace::import::{GitSettings, History, ImportOptions, Selection};
 
 use super::Stop;

@@ -18,8 +18,8 @@ use std::{env, fmt};
 
 use clap::Parser;
 use dynobox_runner::dyno::{SDK_TYPES, check_config, write_starter};
-use dynobox_runner::harness::HarnessId;
 use dynobox_runner::report::validate;
+use dynocap_harness::HarnessId;
 
 use crate::interrupt::{HANGUP, INTERRUPT, Signals, TERMINATE};
 

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use dynobox_runner::dyno::load;
 use dynobox_runner::plan::Plan;
-use dynobox_runner::report::compare::Comparison;
-use dynobox_runner::report::{Detail, compare, validate};
+use dynobox_runner::report::compare::{self, Comparison};
+use dynobox_runner::report::{Detail, validate};
 use dynobox_runner::run::regrade::Evidence;
 use dynobox_runner::text::{count, note};
 

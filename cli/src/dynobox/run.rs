@@ -7,7 +7,6 @@ use std::path::PathBuf;
 
 use clap::value_parser;
 use dynobox_runner::dyno::{MAX_TIMEOUT_SECONDS, Machine, load};
-use dynobox_runner::harness::{HarnessId, PermissionMode};
 use dynobox_runner::plan::{MAX_ITERATIONS, Plan, Selection};
 use dynobox_runner::report::upload::describe_git;
 use dynobox_runner::report::{Detail, validate};
@@ -17,6 +16,7 @@ use dynobox_runner::run::site::{Host, SandboxOptions, Sandboxes, Site, SiteError
 use dynobox_runner::run::{RunOptions, run};
 use dynobox_runner::text::{note, relative};
 use dynocap_client::Home;
+use dynocap_harness::{HarnessId, PermissionMode};
 
 use super::files::Search;
 use super::fleet::{ALWAYS_SANDBOXED, FOR_WORKERS, FleetArgs, NETWORK_FLAGS};

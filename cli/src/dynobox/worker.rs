@@ -6,10 +6,11 @@ use std::thread::available_parallelism;
 
 use clap::value_parser;
 use dynobox_fleet::{Queue, Worker};
-use dynobox_runner::harness::HarnessId;
 use dynobox_runner::run::site::{SandboxOptions, SiteError};
 use dynobox_runner::text::note;
 use dynocap_client::Home;
+use dynocap_harness::HarnessId;
+use strum::VariantArray;
 
 use super::Outcome;
 use super::fleet::QueueArgs;
@@ -65,8 +66,9 @@ impl Args {
     /// A harness that an option names must be ready. Another is left out if it is not.
     fn offered(&self, sandbox: &SandboxOptions) -> Result<Vec<HarnessId>, String> {
         let (mut offered, mut lacking) = (Vec::new(), String::new());
-        for id in HarnessId::ALL
-            .into_iter()
+        for id in HarnessId::VARIANTS
+            .iter()
+            .copied()
             .filter(|id| self.harness.is_empty() || self.harness.contains(id))
         {
             let is_named = self.harness.contains(&id)

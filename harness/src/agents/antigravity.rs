@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::provider::GOOGLE;
 use super::stream::{Stream, items, text, word};
 use super::{Harness, Headless, Launch, Request, Route};
+use crate::provider::GOOGLE;
 
 pub const HARNESS: Harness = Harness {
     executable: "agy",

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::provider::ANTHROPIC;
 use super::stream::{Stream, items, text, word};
 use super::{FirstRun, Harness, Headless, Launch, NpmPackage, Provider, Request, Route};
+use crate::provider::ANTHROPIC;
 
 pub const HARNESS: Harness = Harness {
     executable: "claude",

@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::provider::OPENAI;
 use super::stream::{Stream, arguments, items, text, word};
 use super::{FirstRun, Harness, Headless, Launch, NpmPackage, Provider, Request, Route};
-use crate::evidence::ToolKind;
+use crate::conversation::ToolKind;
+use crate::provider::OPENAI;
 
 pub const HARNESS: Harness = Harness {
     executable: "codex",

@@ -7,40 +7,100 @@ mod codex;
 mod cursor;
 mod opencode;
 mod pi;
-mod provider;
 mod stream;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use strum::VariantArray;
 
-pub(crate) use provider::{Access, Provider, Route, SUBSCRIPTION_PREFIX};
-pub(crate) use stream::mentions_denial;
+pub use stream::mentions_denial;
 
-use crate::evidence::Conversation;
+use crate::conversation::Conversation;
+use crate::provider::{Provider, Route};
 use stream::Stream;
 
-crate::named_enum! {
-    pub enum HarnessId {
-        ClaudeCode = "claude-code",
-        Codex = "codex",
-        Opencode = "opencode",
-        Pi = "pi",
-        Cursor = "cursor",
-        Antigravity = "antigravity",
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum HarnessId {
+    ClaudeCode,
+    Codex,
+    Opencode,
+    Pi,
+    Cursor,
+    Antigravity,
+}
+
+impl FromStr for HarnessId {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        parse_variant(text)
     }
 }
 
-crate::named_enum! {
-    pub enum PermissionMode {
-        Default = "default",
-        Dangerous = "dangerous",
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum PermissionMode {
+    Default,
+    Dangerous,
+}
+
+impl PermissionMode {
+    pub fn as_str(self) -> &'static str {
+        self.into()
     }
+}
+
+impl FromStr for PermissionMode {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        parse_variant(text)
+    }
+}
+
+/// Parses a variant's name. Spaces around the name are allowed, as in `--harness 'codex, pi'`.
+fn parse_variant<T: VariantArray + Copy + fmt::Display>(text: &str) -> Result<T, String> {
+    let names: Vec<_> = T::VARIANTS.iter().map(T::to_string).collect();
+    let index = names.iter().position(|name| name == text.trim());
+    index.map(|i| T::VARIANTS[i]).ok_or_else(|| format!("expected one of {}", names.join(", ")))
 }
 
 impl HarnessId {
+    pub fn as_str(self) -> &'static str {
+        self.into()
+    }
+
     pub fn harness(self) -> &'static Harness {
         match self {
             Self::ClaudeCode => &claude::HARNESS,

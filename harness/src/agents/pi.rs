@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::provider::{ANTHROPIC, GOOGLE, OPENAI, OPENROUTER};
 use super::stream::{Stream, text, word};
 use super::{Harness, Headless, Launch, NpmPackage, Provider, Request, Route};
+use crate::provider::{ANTHROPIC, GOOGLE, OPENAI, OPENROUTER};
 
 pub const HARNESS: Harness = Harness {
     executable: "pi",

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use crate::evidence::{Conversation, ToolEvent, ToolKind, ToolStatus};
+use crate::conversation::{Conversation, ToolEvent, ToolKind, ToolStatus};
 
 /// Every harness's names for each kind of tool.
 const KINDS: &[(ToolKind, &str)] = &[

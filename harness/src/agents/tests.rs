@@ -4,7 +4,8 @@
 use serde_json::json;
 
 use super::*;
-use crate::evidence::{ToolKind, ToolStatus};
+use crate::access::Access;
+use crate::conversation::{ToolKind, ToolStatus};
 
 /// A run in which `git status` fails, a read of `a.txt` is denied, and the answer is "Done.".
 /// It is in two parts: the work, and then the end as a success or as a rate limit.
@@ -118,7 +119,7 @@ fn parse(id: HarnessId, events: &[Value]) -> Conversation {
 
 #[test]
 fn every_harness_tells_the_same_story() {
-    for id in HarnessId::ALL {
+    for id in HarnessId::VARIANTS.iter().copied() {
         let (work, end) = stream(id, false);
         let whole = parse(id, &[work.clone(), end].concat());
         let [shell, read] = &whole.tool_events[..] else { panic!("{id}: {whole:?}") };
@@ -162,7 +163,7 @@ fn each_harness_gets_its_flags_and_the_prompt_once() {
         "-p --output-format stream-json --trust --workspace /w --force --sandbox disabled --model m P <",
         "--new-project --add-dir /w -p P --output-format stream-json --print-timeout 9000ms --dangerously-skip-permissions --model m <",
     ];
-    for (id, expected) in HarnessId::ALL.into_iter().zip(expected) {
+    for (id, expected) in HarnessId::VARIANTS.iter().copied().zip(expected) {
         let line = |mode| {
             let config =
                 &HarnessConfig { id, model: Some("m".into()), permission_mode: Some(mode) };

@@ -3,13 +3,14 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use dynobox_runner::harness::PermissionMode;
 use dynobox_runner::report::html::{
     AssertionView, CellView, DynoView, JobView, RunView, ScenarioView, time,
 };
 use dynobox_runner::report::upload::schema::{Assertion, Dyno, Job, Outcome, Run, Scenario, Text};
 use dynobox_runner::report::{Cell, duration};
 use dynobox_runner::text::{count, shorten};
+use dynocap_harness::PermissionMode;
+use strum::VariantArray;
 
 /// Returns how many jobs the run has, and how many of them passed.
 pub fn counts(run: &Run) -> (usize, usize) {
@@ -63,8 +64,9 @@ pub fn cells(dyno: &Dyno) -> Vec<(&Scenario, String, Vec<&Job>)> {
 fn harness(job: &Job) -> String {
     let model = job.harness.model.as_deref();
     let settings = job.job_id.rsplit_once(".iteration.").map_or("", |(settings, _)| settings);
-    let mode = PermissionMode::ALL
-        .into_iter()
+    let mode = PermissionMode::VARIANTS
+        .iter()
+        .copied()
         .find(|mode| settings.ends_with(&format!(".{mode}")) && model != Some(mode.as_str()));
     let model = model.map(|model| format!(" · model: {model}")).unwrap_or_default();
     let mode = mode.map(|mode| format!(" · mode: {mode}")).unwrap_or_default();

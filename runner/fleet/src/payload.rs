@@ -8,9 +8,10 @@ use std::time::Duration;
 use async_nats::jetstream::object_store::GetErrorKind;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use dynobox_runner::archive::{self, Member};
 use dynobox_runner::blocking;
-use dynobox_runner::run::site::job_directory;
+use dynobox_runner::run::site::{job_directory, unpack_untrusted};
+use dynocap_client::archive;
+use dynocap_client::archive::Member;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tempfile::TempDir;
@@ -104,7 +105,7 @@ impl Payloads {
         let unpack = move || {
             let copy = job_directory()?;
             file.rewind()?;
-            archive::unpack_untrusted(io::BufReader::new(file), copy.path()).map(|()| copy)
+            unpack_untrusted(io::BufReader::new(file), copy.path()).map(|()| copy)
         };
         blocking(unpack).await.map_err(failure)
     }

@@ -8,7 +8,7 @@ use async_nats::jetstream::object_store::{self, ObjectStore};
 use async_nats::jetstream::stream::{self, LastRawMessageErrorKind, RetentionPolicy, Stream};
 use async_nats::jetstream::{self, Context, Message};
 use async_nats::{Client, Subscriber};
-use dynobox_runner::harness::HarnessId;
+use dynocap_harness::HarnessId;
 use futures::StreamExt;
 use tokio::time::timeout;
 

@@ -2,10 +2,9 @@
 
 use std::fmt;
 
-use dynobox_runner::archive::ArchiveId;
 use dynobox_runner::dyno::HandlerId;
 use dynobox_runner::evidence::{Phase, Record};
-use dynobox_runner::plan::Job;
+use dynobox_runner::plan::{ArchiveId, Job};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

@@ -1,10 +1,10 @@
 //! What a scenario expects of an agent.
 
+use dynocap_harness::ToolKind;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::Pattern;
-use crate::evidence::ToolKind;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Assertion {

@@ -18,6 +18,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use dynocap_harness::HarnessConfig;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use assertion::{
@@ -34,8 +35,6 @@ pub(crate) use mock::{CliMock, CliResponse, Exhausted, HttpMock, HttpResponse};
 pub(crate) use pattern::{Pattern, TooSlow};
 pub(crate) use skill::{SkillFiles, Staging, Tests};
 pub use starter::{SDK_TYPES, write_starter};
-
-use crate::harness::HarnessConfig;
 
 /// The longest that a job may be given. A sandbox lives a day at most, and must outlive its job.
 pub const MAX_TIMEOUT_SECONDS: u32 = 86_000;

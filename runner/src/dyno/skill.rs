@@ -9,10 +9,10 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use dynocap_client::archive::{Member, walk};
 use dynocap_workspace::secret_files::file_looks_secret;
 
 use super::discover::is_dyno_name;
-use crate::archive::{Member, walk};
 use crate::text::shell_quote;
 
 const ROOTS: [&str; 2] = [".agents", ".claude"];

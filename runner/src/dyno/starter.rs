@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use crate::harness::HarnessId;
+use dynocap_harness::HarnessId;
 
 /// The declarations of `@dynobox/sdk`, for editors and `tsc`.
 pub const SDK_TYPES: &str = include_str!("../../js/sdk.d.ts");

@@ -1,10 +1,12 @@
 //! The evidence that a job leaves. Verdicts and reports are made from this alone.
 
+mod texts;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use dynocap_harness::{Conversation, ToolKind};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -125,71 +127,6 @@ pub struct HarnessRun {
     pub conversation: Conversation,
 }
 
-/// What a transcript says, in terms that all harnesses share.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Conversation {
-    pub tool_events: Vec<ToolEvent>,
-    pub final_message: Option<String>,
-    pub usage: Option<Usage>,
-    /// The harness said that its turn is over.
-    pub finished: bool,
-    /// The failure that it reported.
-    pub failure: Option<String>,
-    /// The numbers of the lines that are not JSON objects, from 1.
-    pub stray_lines: Vec<usize>,
-    /// One of those that starts like an event, and so may have been a tool call.
-    pub damaged_line: Option<usize>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Usage {
-    /// Cached ones too.
-    pub input_tokens: u64,
-    pub output_tokens: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub cost_usd: Option<f64>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ToolEvent {
-    pub kind: ToolKind,
-    pub raw_name: String,
-    pub input: Value,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub status: Option<ToolStatus>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub message: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub command: Option<String>,
-    /// The harness's permission rules turned the call down.
-    pub denied: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ToolStatus {
-    Success,
-    Failure,
-}
-
-crate::named_enum! {
-    pub enum ToolKind {
-        Shell = "shell",
-        ReadFile = "read_file",
-        WriteFile = "write_file",
-        EditFile = "edit_file",
-        SearchFiles = "search_files",
-        WebFetch = "web_fetch",
-        WebSearch = "web_search",
-        Mcp = "mcp",
-        Task = "task",
-        Skill = "skill",
-        Unknown = "unknown",
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct MockCall {
@@ -288,15 +225,22 @@ impl Warning {
     }
 }
 
-crate::named_enum! {
-    pub enum WarningKind {
-        PermissionDenied = "permission_denied",
-        ConnectionRefused = "connection_refused",
-        IncompleteEvidence = "incomplete_evidence",
-        HarnessOutput = "harness_output",
-        MissingTool = "missing_tool",
-        FilesNotKept = "files_not_kept",
-        WorkerLost = "worker_lost",
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum WarningKind {
+    PermissionDenied,
+    ConnectionRefused,
+    IncompleteEvidence,
+    HarnessOutput,
+    MissingTool,
+    FilesNotKept,
+    WorkerLost,
+}
+
+impl WarningKind {
+    pub fn as_str(self) -> &'static str {
+        self.into()
     }
 }
 

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use dynocap_harness::{ToolEvent, ToolKind};
+
 use super::shell::{Command, Parsed};
 use super::{Finding, Unknown, Verdict, shell};
 use crate::dyno::{CommandMatcher, Task, TooSlow};
-use crate::evidence::{MockCall, Phase, ToolEvent, ToolKind};
+use crate::evidence::{MockCall, Phase};
 use crate::text::excerpt;
 
 /// Ways for a bare name to reach the real program when there is a mock.

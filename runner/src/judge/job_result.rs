@@ -5,7 +5,6 @@ use std::{fs, io};
 
 use super::{Judgement, Status};
 use crate::evidence::{Cause, Record};
-use crate::run::site::Files;
 
 pub struct JobResult {
     pub record: Record,
@@ -38,11 +37,8 @@ impl JobResult {
     }
 
     /// Leaves the job's files on the host, and with `debug` its logs among them.
-    pub fn keep(&mut self, files: Files, debug: bool) -> io::Result<()> {
-        let directory = self.work_dir.insert(match files {
-            Files::Shared(path) => path,
-            Files::Copied(copy) => copy.keep(),
-        });
+    pub fn keep(&mut self, work_dir: PathBuf, debug: bool) -> io::Result<()> {
+        let directory = self.work_dir.insert(work_dir);
         for log in LOGS.iter().filter(|_| debug) {
             if let Some(content) = (log.content)(&self.record).filter(|text| !text.is_empty()) {
                 let path = directory.join(log.file);

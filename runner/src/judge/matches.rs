@@ -1,9 +1,11 @@
 //! All the evidence that a check matches, where a verdict names only the first.
 
+use dynocap_harness::ToolEvent;
+
 use super::command::{self, Commands};
 use super::{Verdict, http, tool};
 use crate::dyno::Check;
-use crate::evidence::{Record, ToolEvent};
+use crate::evidence::Record;
 use crate::plan::Job;
 
 pub struct Matches<'a> {

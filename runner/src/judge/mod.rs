@@ -8,17 +8,19 @@ mod describe;
 mod http;
 mod job_result;
 mod matches;
-pub mod pin;
+mod pin;
+mod redacted;
 mod sequence;
 mod shell;
 pub mod statistics;
 mod tool;
 mod warning;
 
+use dynocap_harness::ToolKind;
 use serde::{Deserialize, Serialize};
 
 use crate::dyno::{Check, TextMatcher};
-use crate::evidence::{CommandResult, HarnessRun, Phase, Record, ToolKind, Warning};
+use crate::evidence::{CommandResult, HarnessRun, Phase, Record, Warning};
 use crate::json::any_string;
 use crate::plan::Job;
 use crate::text::excerpt;

@@ -1,9 +1,9 @@
 //! Verdicts that were reached before redaction, and that the redacted record would not give.
 
+use dynocap_client::archive::sha256;
 use serde_json::json;
 
 use super::{Judgement, Verdict};
-use crate::archive::sha256;
 use crate::evidence::{PinnedVerdict, Record};
 use crate::plan::Job;
 

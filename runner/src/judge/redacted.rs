@@ -4,10 +4,10 @@
 //! such a quote. So the words come from judging the redacted job and record once more, while the
 //! verdicts themselves stay those of the first time.
 
-use super::Redactor;
+use super::{Gap, JobResult, Judgement, judge, judge_around, pin};
 use crate::evidence::Record;
-use crate::judge::{Gap, JobResult, Judgement, judge, judge_around, pin};
 use crate::plan::Job;
+use crate::redact::{MARKER_START, Redactor};
 
 impl Redactor {
     /// The result is fit for any report, and its record still gives the same verdicts.
@@ -18,7 +18,7 @@ impl Redactor {
         gaps: &[Gap],
     ) -> JobResult {
         let judgement = judge_around(job, &record, gaps);
-        let (shown, is_redacted) = (self.redact_job(job), self.redact_record(&mut record));
+        let (shown, is_redacted) = (job.redacted(self), self.redact_record(&mut record));
         if is_redacted {
             self.pin_verdicts(job, &mut record, &judgement);
         }
@@ -50,13 +50,6 @@ impl Redactor {
         record.each_text(&mut |text| *text = restore(text));
     }
 
-    /// A job as reports show it. Its id stays, because files and other runs are matched by that.
-    pub(crate) fn redact_job(&self, job: &Job) -> Job {
-        let mut shown = job.clone();
-        shown.each_text(&mut |text| *text = self.redact(text));
-        shown
-    }
-
     /// Returns whether the record now holds a marker, which the agent may also have written itself.
     fn redact_record(&self, record: &mut Record) -> bool {
         let errors = record.error.iter_mut().flat_map(|error| &mut error.diagnostics);
@@ -65,7 +58,7 @@ impl Redactor {
         let mut is_redacted = false;
         record.each_text(&mut |text| {
             let redacted = self.redact(text);
-            is_redacted |= redacted != *text || redacted.contains(super::marker::START);
+            is_redacted |= redacted != *text || redacted.contains(MARKER_START);
             *text = redacted;
         });
         is_redacted

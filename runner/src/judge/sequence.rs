@@ -1,9 +1,10 @@
 //! `sequence.inOrder`: each step takes the first match after the previous step's.
 
+use dynocap_harness::ToolEvent;
+
 use super::command::{self, Commands, Seen};
 use super::{Finding, Unknown, Verdict, shell, tool};
 use crate::dyno::{Check, CommandMatcher, TextMatcher, ToolMatcher};
-use crate::evidence::ToolEvent;
 use crate::text::excerpt;
 
 /// How far the steps so far have come. Several steps can match within one shell call.

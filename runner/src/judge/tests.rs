@@ -1,12 +1,11 @@
+use dynocap_harness::{Conversation, HarnessId, ToolEvent, ToolKind};
 use serde_json::{Value, json};
 
 use super::*;
 use crate::dyno::tests::from_yaml;
 use crate::evidence::{
-    Cause, Conversation, FileFact, HttpCapture, HttpEvent, JobError, MockCall, Timing, ToolEvent,
-    ToolKind, WarningKind,
+    Cause, FileFact, HttpCapture, HttpEvent, JobError, MockCall, Timing, WarningKind,
 };
-use crate::harness::HarnessId;
 
 fn job(assertion: &str) -> Job {
     let dyno = from_yaml(&format!(

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
+use dynocap_harness::{ToolEvent, ToolKind};
 use serde_json::Value;
 
 use super::{Finding, Unknown, Verdict, shell};
 use crate::dyno::{TextMatcher, TooSlow, ToolMatcher};
-use crate::evidence::{ToolEvent, ToolKind};
 use crate::json::any_string;
 use crate::text::{count, excerpt};
 

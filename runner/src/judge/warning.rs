@@ -1,10 +1,11 @@
 //! What a reader should know before trusting a verdict.
 
+use dynocap_harness::{ToolKind, mentions_denial};
+
 use super::command::Commands;
 use super::{Verdict, title};
 use crate::dyno::Check;
-use crate::evidence::{Record, ToolKind, WarnedTool, Warning, WarningKind};
-use crate::harness::mentions_denial;
+use crate::evidence::{Record, WarnedTool, Warning, WarningKind};
 use crate::plan::Job;
 use crate::text::{count, excerpt};
 

@@ -5,11 +5,11 @@
 
 use std::path::PathBuf;
 
+use dynocap_harness::HarnessConfig;
 use serde::{Deserialize, Serialize};
 
-use crate::archive::ArchiveId;
+use super::ArchiveId;
 use crate::dyno::{Machine, Task};
-use crate::harness::HarnessConfig;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Job {

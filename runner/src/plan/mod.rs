@@ -1,21 +1,26 @@
 //! Expands scenarios into jobs, as the command line selects them.
 
+mod archives;
 mod job;
+mod secrets;
 mod setup;
+mod texts;
 
 use std::io;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use dynocap_harness::{HarnessConfig, HarnessId, PermissionMode};
+
+pub use archives::{ArchiveId, Archives};
 pub use job::{Job, SetupStep};
 pub use setup::LeftBehind;
 
-use crate::archive::Archives;
 use crate::dyno::{Loaded, Machine, Scenario, Script, Staging, project_root};
-use crate::harness::{HarnessConfig, HarnessId, PermissionMode};
-use crate::redact::{Redactor, redactors};
+use crate::redact::Redactor;
 use crate::text::{dashed, is_id_char};
+use secrets::redactors;
 
 use setup::SetupPlanner;
 
@@ -164,7 +169,7 @@ impl Plan {
             (*dyno_title, *name) = (redactor.redact(dyno_title), redactor.redact(name));
             for Lane { jobs, .. } in lanes {
                 // The iterations of a lane differ only in their ids.
-                let first = redactor.redact_job(&self.jobs[jobs.start]);
+                let first = self.jobs[jobs.start].redacted(redactor);
                 if first != *self.jobs[jobs.start] {
                     for job in &mut plan.jobs[jobs.clone()] {
                         *job =

@@ -4,8 +4,10 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
 use std::path::PathBuf;
 
-use super::SetupStep;
-use crate::archive::{self, ArchiveId, Archives, Member};
+use dynocap_client::archive;
+use dynocap_client::archive::Member;
+
+use super::{ArchiveId, Archives, SetupStep};
 use crate::dyno::{Dyno, Scenario, SkillFiles, Staging, Tests};
 
 /// What staging the skills of a run left behind.

@@ -4,18 +4,18 @@ use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read};
+use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
+use dynocap_harness::HarnessId;
 use dynocap_workspace::secret_files::looks_secret;
 use regex::Regex;
+use strum::VariantArray;
 
 use super::index::{Match, looks_random, runs};
 use super::learn::{in_url, is_credential, is_word, pattern, well_known};
 use super::{Redactor, literals, marker};
-use crate::archive::{ArchiveId, Archives};
-use crate::harness::HarnessId;
-use crate::plan::{Job, SetupStep};
-use crate::report::upload::token;
+use crate::token;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 /// A run of letters of both cases and digits that is this long is a secret under any name.
@@ -37,13 +37,13 @@ static PRIVATE_KEY: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// Names with their values.
-type Variables = Vec<(String, String)>;
+pub type Variables = Vec<(String, String)>;
 
 impl Redactor {
     /// Knows the providers' keys, the dashboard's token, the secret-looking values of this process's
     /// environment, and the values in `secrets`.
     pub fn of_process(secrets: &[String]) -> Self {
-        let providers = HarnessId::ALL.into_iter().flat_map(|id| id.harness().providers);
+        let providers = HarnessId::VARIANTS.iter().copied().flat_map(|id| id.harness().providers);
         let variables = providers.flat_map(|provider| provider.credentials);
         let keys = variables.filter_map(|name| std::env::var(name).ok());
         let mut this = Self::default();
@@ -90,25 +90,9 @@ impl Redactor {
 }
 
 /// A redactor for each of the `jobs`, which knows the job's own secrets and those of the whole run.
-pub fn redactors(
-    jobs: &[&Job],
-    archives: &Archives,
-    secrets: &[String],
-) -> io::Result<Vec<Arc<Redactor>>> {
-    let (mut run, mut files) = (Redactor::of_process(secrets), HashMap::new());
-    let mut own = Vec::new();
-    for job in jobs {
-        let mut variables = Variables::from_iter(job.task.env.clone());
-        for step in &job.setup {
-            let SetupStep::Copy { archive, .. } = step else { continue };
-            if !files.contains_key(archive) {
-                files.insert(archive, in_archive(archives, archive)?);
-            }
-            variables.extend_from_slice(&files[archive]);
-        }
-        variables.iter().for_each(|(name, value)| run.add_unusual(secrets_in(name, value)));
-        own.push(variables);
-    }
+pub fn redactors(jobs: Vec<Variables>, secrets: &[String]) -> Vec<Arc<Redactor>> {
+    let mut run = Redactor::of_process(secrets);
+    jobs.iter().flatten().for_each(|(name, value)| run.add_unusual(secrets_in(name, value)));
     // Most scenarios of a file have the same variables, and share a redactor.
     let mut made = HashMap::new();
     let for_job = |variables: Variables| {
@@ -119,7 +103,7 @@ pub fn redactors(
         });
         redactor.clone()
     };
-    Ok(own.into_iter().map(for_job).collect())
+    jobs.into_iter().map(for_job).collect()
 }
 
 /// A variable's whole value if its name says that it is a secret, and the secrets inside the value.
@@ -150,8 +134,8 @@ fn secrets_in(name: &str, value: &str) -> Vec<String> {
 }
 
 /// The variables in those of an archive's files that look like secrets.
-fn in_archive(archives: &Archives, id: &ArchiveId) -> io::Result<Variables> {
-    let (mut archive, mut found) = (tar::Archive::new(File::open(archives.path(id))?), Vec::new());
+pub fn variables_in_archive(path: &Path) -> io::Result<Variables> {
+    let (mut archive, mut found) = (tar::Archive::new(File::open(path)?), Vec::new());
     for entry in archive.entries_with_seek()? {
         let mut entry = entry?;
         if !entry.header().entry_type().is_file() {

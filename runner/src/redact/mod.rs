@@ -18,7 +18,6 @@ mod learn;
 mod literals;
 mod marker;
 mod pieces;
-mod results;
 #[cfg(test)]
 mod tests;
 pub(crate) mod texts;
@@ -28,8 +27,9 @@ use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::sync::Arc;
 
-pub(crate) use given::redactors;
+pub(crate) use given::{Variables, redactors, variables_in_archive};
 pub(crate) use learn::is_credential;
+pub(crate) use marker::{START as MARKER_START, UNNAMED as UNNAMED_MARKER};
 
 use index::{Hit, Index, Match};
 use marker::Restorer;

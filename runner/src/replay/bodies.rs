@@ -4,12 +4,12 @@ use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
 use std::path::Path;
 
+use dynocap_client::archive;
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
 use super::compressed::{self, Reader};
 use super::format::new_file;
-use crate::archive;
 
 /// The most of a request, or of a model's answer, that is read.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;

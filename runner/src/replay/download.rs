@@ -4,13 +4,13 @@ use std::fs::File;
 use std::io::{self, BufWriter, Read, Seek, Write};
 use std::path::Path;
 
+use dynocap_client::archive::sha256;
 use tempfile::NamedTempFile;
 
 use super::bodies::{self, MAX_STORED_BYTES, Spool};
 use super::compressed;
 use super::encrypted::Key;
 use super::format::{Body, new_file};
-use crate::archive::sha256;
 use crate::redact::Redactor;
 
 /// A shorter key is a stand-in for a local model, such as `not-needed`, which any package may hold.

@@ -6,13 +6,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::{self, BufRead, BufReader, Read};
 
+use dynocap_client::archive::Tar;
 use sha2::{Digest, Sha256};
 
 use super::bodies::digest;
 use super::conceal::Concealer;
 use super::likeness::{Difference, fits_redacted, renamed};
-use crate::archive::{ArchiveId, Tar};
-use crate::plan::{Job, SetupStep};
+use crate::plan::{ArchiveId, Job, SetupStep};
 
 /// A script that prints the name and the text of each file that instructs an agent, with a NUL after
 /// each. It finds those that a setup command or the harness's settings brought.

@@ -17,7 +17,6 @@ mod likeness;
 mod player;
 mod recorder;
 mod routes;
-mod tape;
 #[cfg(test)]
 mod tests;
 
@@ -26,16 +25,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, fs};
 
-use dynocap_client::v1;
+use dynocap_client::{archive, v1};
+use dynocap_harness::Access;
 
+pub(crate) use bodies::{MAX_MESSAGE_BYTES, Spool};
 pub(crate) use inputs::LIST_INSTRUCTIONS;
-pub(crate) use tape::{Deck, Tape};
+pub(crate) use player::{Answer, Content};
 
-use crate::archive::{self, ArchiveId};
 use crate::blocking;
 use crate::evidence::{Cause, JobError};
-use crate::harness::Access;
-use crate::plan::{Job, Plan, SetupStep};
+use crate::plan::{ArchiveId, Job, Plan, SetupStep};
 use crate::redact::Redactor;
 use crate::text::{dashed, is_id_char};
 use conceal::Concealer;
@@ -50,6 +49,11 @@ const MAX_NAME_BYTES: usize = 200;
 pub enum Mode {
     Record,
     Replay,
+}
+
+pub enum Deck {
+    Recorder(Box<Recorder>),
+    Player(Box<Player>),
 }
 
 /// A run's directory of recordings.

@@ -6,6 +6,7 @@ use std::io;
 use std::sync::Arc;
 
 use dynocap_client::v1;
+use dynocap_harness::Access;
 use serde_json::{Value, json};
 
 use super::ask::{Ask, Parts};
@@ -17,7 +18,6 @@ use super::likeness::{self, Difference, Renames, renamed};
 use super::routes::{NO_KEY, Routes};
 use super::{Place, download, events};
 use crate::evidence::{JobError, Record};
-use crate::harness::Access;
 use crate::json::each_string;
 use crate::plan::Job;
 use crate::text::{count, shorten};
@@ -110,11 +110,11 @@ impl Player {
         v1::NetworkSpec { mode, secrets: secrets.collect(), ..Default::default() }
     }
 
-    pub(super) fn hosts(&self) -> Vec<String> {
+    pub(crate) fn hosts(&self) -> Vec<String> {
         self.recording.hosts.iter().cloned().collect()
     }
 
-    pub(super) fn check_instructions(&self, listing: &str) -> Result<(), JobError> {
+    pub(crate) fn check_instructions(&self, listing: &str) -> Result<(), JobError> {
         let live = inputs::after_setup(listing, &self.inputs);
         match inputs::changes(&self.recording.after_setup, &live, &self.concealer) {
             changes if changes.is_empty() => Ok(()),
@@ -123,7 +123,7 @@ impl Player {
     }
 
     /// None where the recorded request got no response either.
-    pub(super) fn answer(
+    pub(crate) fn answer(
         &mut self,
         head: &v1::HttpRequestHead,
         body: &Spool,
@@ -148,7 +148,7 @@ impl Player {
     }
 
     /// Leaving the recording explains whatever else went wrong, so it is the error that is kept.
-    pub(super) fn conclude(&self, record: &mut Record, fault: Option<JobError>) {
+    pub(crate) fn conclude(&self, record: &mut Record, fault: Option<JobError>) {
         record.is_replayed = true;
         let unknown = self.check_hosts(&mut record.unreached.refused).err();
         record.error = fault.or(unknown).or(record.error.take()).or_else(|| self.check_end().err());

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use dynocap_client::v1;
+use dynocap_harness::Access;
 use url::Url;
 
 use super::ask::{Ask, Parts, encoding};
@@ -17,7 +18,6 @@ use super::routes::Routes;
 use super::{Place, events};
 use crate::address::{host_of, host_pattern};
 use crate::evidence::{Cause, JobError, Record, Unreached};
-use crate::harness::Access;
 use crate::plan::Job;
 use crate::redact::is_credential;
 
@@ -32,8 +32,8 @@ const LOOK_BACK: usize = 32;
 
 pub struct Recorder {
     place: Place,
-    pub(super) inputs: Inputs,
-    pub(super) after_setup: Inputs,
+    inputs: Inputs,
+    after_setup: Inputs,
     recording: Recording,
     mocked: Vec<String>,
     routes: Routes,
@@ -85,14 +85,19 @@ impl Recorder {
     }
 
     /// A mock answers in a replay too, so what it is asked is left out.
-    pub(super) fn begin(&mut self, id: u64, head: &v1::HttpRequestHead) {
+    pub(crate) fn begin(&mut self, id: u64, head: &v1::HttpRequestHead) {
         let url = self.routes.portable(&head.url);
         if !self.mocked.contains(&host_of(&url)) {
             self.exchanges.insert(id, Exchange { url, ask: None, reply: None });
         }
     }
 
-    pub(super) fn request(&mut self, id: u64, head: &v1::HttpRequestHead, body: &Spool) {
+    /// Takes the output of [`inputs::LIST_INSTRUCTIONS`] after setup.
+    pub(crate) fn note_instructions(&mut self, listing: &str) {
+        self.after_setup = inputs::after_setup(listing, &self.inputs);
+    }
+
+    pub(crate) fn request(&mut self, id: u64, head: &v1::HttpRequestHead, body: &Spool) {
         let mut ask = Ask::new(head, body, &self.routes, &mut self.concealer);
         if let Ask::Model { parts, .. } = &mut ask {
             let earlier =
@@ -108,7 +113,7 @@ impl Recorder {
         self.exchanges.entry(id).and_modify(|exchange| exchange.ask = Some(ask));
     }
 
-    pub(super) fn response(&mut self, id: u64, head: v1::HttpResponseHead) -> io::Result<()> {
+    pub(crate) fn response(&mut self, id: u64, head: v1::HttpResponseHead) -> io::Result<()> {
         let Some(exchange) = self.exchanges.get_mut(&id) else { return Ok(()) };
         if head.status < 200 {
             let host = host_of(&exchange.url);
@@ -120,18 +125,18 @@ impl Recorder {
         Ok(())
     }
 
-    pub(super) fn data(&mut self, id: u64, data: &[u8]) -> io::Result<()> {
+    pub(crate) fn data(&mut self, id: u64, data: &[u8]) -> io::Result<()> {
         let reply = self.exchanges.get_mut(&id).and_then(|exchange| exchange.reply.as_mut());
         reply.map_or(Ok(()), |reply| reply.body.keep(data, &self.place.bodies))
     }
 
-    pub(super) fn end(&mut self, id: u64, is_whole: bool) {
+    pub(crate) fn end(&mut self, id: u64, is_whole: bool) {
         let reply = self.exchanges.get_mut(&id).and_then(|exchange| exchange.reply.as_mut());
         reply.into_iter().for_each(|reply| reply.is_whole = is_whole);
     }
 
     /// A job error says nothing of the agent, and must not replace an earlier recording.
-    pub(super) fn conclude(&mut self, record: &mut Record, fault: Option<JobError>) {
+    pub(crate) fn conclude(&mut self, record: &mut Record, fault: Option<JobError>) {
         record.error = record.error.take().or(fault);
         if let Some(error) = &mut record.error {
             return error.diagnostics.push("No recording was saved.".into());
@@ -150,7 +155,7 @@ impl Recorder {
         record.error = self.save().err().map(|error| self.unsaved(&error));
     }
 
-    pub(super) fn unsaved(&self, error: &io::Error) -> JobError {
+    pub(crate) fn unsaved(&self, error: &io::Error) -> JobError {
         let message = format!("Cannot record {}: {error}.", self.place.file.display());
         JobError::new(Cause::Infrastructure, message)
     }

@@ -3,12 +3,12 @@
 //! A base URL of the user's own may be private, and its port may change. A recording has a stand-in
 //! on the guest's loopback in its place, which a replay then gives to the harness.
 
+use dynocap_harness::{Access, HarnessId, Route, SUBSCRIPTION_PREFIX};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::likeness::swap;
 use crate::address::{host_of, origin};
-use crate::harness::{Access, HarnessId, Route, SUBSCRIPTION_PREFIX};
 
 /// Below the ports that Linux hands out, and no common server's.
 const FIRST_STAND_IN_PORT: usize = 21_801;

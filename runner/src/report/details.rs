@@ -1,9 +1,11 @@
 //! What is shown under one job's row.
 
+use dynocap_harness::{ToolEvent, ToolKind};
+
 use super::page::{DIM, PLAIN, Page, YELLOW, icon};
 use super::{Detail, assertions};
 use crate::dyno::{Assertion, Check};
-use crate::evidence::{Cause, ToolEvent, ToolKind, Warning};
+use crate::evidence::{Cause, Warning};
 use crate::judge::{JobResult, Status, Verdict, expectation, title};
 use crate::plan::Job;
 use crate::text::{count, shorten};

@@ -27,7 +27,7 @@ struct Suite {
 
 #[derive(Default)]
 struct Case {
-    job: Option<(String, crate::harness::HarnessConfig)>,
+    job: Option<(String, dynocap_harness::HarnessConfig)>,
     name: String,
     milliseconds: u64,
     fault: Option<Fault>,

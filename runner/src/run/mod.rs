@@ -162,8 +162,9 @@ impl Runner<'_> {
         if let Some(workplace) = workplace {
             let keep = self.debug || !result.passed();
             let files = workplace.close(keep).await;
-            let kept = files
-                .map_or(Ok(()), |files| result.keep(files.map_err(io::Error::other)?, self.debug));
+            let kept = files.map_or(Ok(()), |files| {
+                result.keep(files.map_err(io::Error::other)?.keep(), self.debug)
+            });
             let why = kept.err().map(|error| redactor.redact(&error.to_string()));
             let warning = why.map(|why| Warning::new(WarningKind::FilesNotKept, why));
             result.judgement.warnings.extend(warning);

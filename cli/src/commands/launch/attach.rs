@@ -1,6 +1,6 @@
 //! `dynocap attach`.
 
-use dynobox_runner::run::site::Resident;
+use dynocap_harness::Resident;
 use dynocap_proto::v1::attach_session_request::Input;
 use dynocap_proto::v1::{Kind, SessionResume};
 use dynocap_proto::{ErrorCode, Failure};

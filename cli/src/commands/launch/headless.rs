@@ -2,10 +2,9 @@
 
 use std::cell::RefCell;
 
-use dynobox_runner::evidence::Conversation;
-use dynobox_runner::harness::HarnessId;
-use dynobox_runner::run::job::LINGER;
 use dynocap_client::Client;
+use dynocap_harness::turn::{LINGER, TurnFailure, has_finished};
+use dynocap_harness::{Conversation, HarnessId};
 use dynocap_proto::v1::read_log_response::Event as Logged;
 use dynocap_proto::v1::{
     ExecExit, FinishRequest, Phase, ReadLogRequest, Sandbox, attach_session_response,
@@ -139,7 +138,7 @@ async fn read_log(
         let message = match timeout(LINGER, log.message()).await {
             Ok(message) => message,
             Err(_) => {
-                if harness.harness().parse(&lossy(&output.borrow().stdout), "").finished {
+                if has_finished(harness, &lossy(&output.borrow().stdout)) {
                     on_linger();
                 }
                 log.message().await
@@ -159,17 +158,14 @@ async fn read_log(
     }
 }
 
-/// An exit code of 0 is not enough: some harnesses give it after an error of their model.
+/// Describes why the turn failed, or returns `None` if it succeeded.
 fn failure(harness: HarnessId, end: &End, said: &Conversation, stderr: &str) -> Option<String> {
-    let what = match end {
+    let exit = match end {
         End::Signalled(_) => return Some(format!("{harness} was interrupted.")),
-        End::Exited(exit) if exit.code != 0 => {
-            format!("exited with code {}. {}", exit.code, exit.note)
-        }
-        _ if said.failure.is_some() => "reported a failure.".into(),
-        _ if !said.finished => "stopped before the end of its turn.".into(),
-        _ => return None,
+        End::Exited(exit) => Some((exit.code, &*exit.note)),
+        End::Lingered => None,
     };
+    let failure = TurnFailure::find(exit, said)?;
     let detail = said.failure.as_deref().unwrap_or(stderr).trim();
-    Some(format!("{harness} {}\n{detail}", what.trim_end()).trim_end().to_owned())
+    Some(format!("{harness} {failure}\n{detail}").trim_end().to_owned())
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use dynobox_runner::harness::HarnessId;
 use dynocap_client::Client;
+use dynocap_harness::HarnessId;
 use dynocap_proto::ErrorCode;
 use dynocap_proto::v1::attach_session_request::Input;
 use dynocap_proto::v1::attach_session_response::Event;

@@ -20,12 +20,14 @@ use std::path::PathBuf;
 use bytes::Bytes;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use console::style;
-use dynobox_runner::harness::{HarnessConfig, HarnessId, PermissionMode};
-use dynobox_runner::run::site::{Installed, Resident, SiteError};
 use dynocap_client::Client;
+use dynocap_harness::{
+    HarnessConfig, HarnessError, HarnessId, Installed, PermissionMode, Resident,
+};
 use dynocap_proto::ErrorCode;
 use dynocap_proto::v1::attach_session_request::Input;
 use dynocap_proto::v1::{self, NetworkMode, SessionStart};
+use strum::VariantArray;
 
 use self::link::Link;
 use self::node::add_node;
@@ -71,7 +73,7 @@ Examples:
   dynocap launch claude-code --permission-mode dangerous --prompt 'Fix the tests' --json")]
 pub struct Args {
     /// The coding agent
-    #[arg(value_parser = one_of::<HarnessId>(HarnessId::ALL.map(HarnessId::as_str)))]
+    #[arg(value_parser = one_of::<HarnessId>())]
     harness: HarnessId,
     /// A directory, or an HTTPS or SSH Git URL
     #[arg(value_name = "DIR", default_value = ".")]
@@ -84,7 +86,7 @@ pub struct Args {
     prompt: Option<String>,
     /// `dangerous` lets it edit and run commands without asking
     #[arg(long, value_name = "MODE")]
-    #[arg(value_parser = one_of::<PermissionMode>(PermissionMode::ALL.map(PermissionMode::as_str)))]
+    #[arg(value_parser = one_of::<PermissionMode>())]
     permission_mode: Option<PermissionMode>,
     /// The harness's model. PROVIDER/MODEL gives it that provider's key alone
     #[arg(long)]
@@ -110,11 +112,18 @@ pub struct Args {
     clone: clone::Options,
 }
 
-fn one_of<T>(names: impl Into<PossibleValuesParser>) -> impl TypedValueParser<Value = T>
+fn one_of<T>() -> impl TypedValueParser<Value = T>
 where
-    T: std::str::FromStr<Err = String> + Clone + Send + Sync + 'static,
+    T: VariantArray
+        + Into<&'static str>
+        + std::str::FromStr<Err = String>
+        + Copy
+        + Send
+        + Sync
+        + 'static,
 {
-    names.into().try_map(|name| name.parse())
+    let names = T::VARIANTS.iter().map(|&variant| -> &'static str { variant.into() });
+    PossibleValuesParser::new(names).try_map(|name| name.parse())
 }
 
 /// What the harness is started with, apart from what its table says.
@@ -240,14 +249,14 @@ fn check_mode(prompt: Option<&str>, context: &Context) -> Result {
     Err(Error::usage(problem, "In a script, say what the agent should do with --prompt TEXT."))
 }
 
-/// `dynobox` takes these paths as `ID=PATH`, and the runner's advice is in that form.
+/// `dynobox` takes these paths as `ID=PATH`, and the harness crate's advice is in that form.
 fn without_id(harness: HarnessId, path: PathBuf) -> PathBuf {
     let rest = path.to_str().and_then(|text| text.strip_prefix(&format!("{harness}=")));
     rest.map_or_else(|| path.clone(), PathBuf::from)
 }
 
-/// The runner's errors are one text: a problem, and mostly a sentence of advice.
-fn explained(code: ErrorCode, SiteError(text): SiteError) -> Error {
+/// Splits the error's text into the problem and the advice that usually follows it.
+fn explained(code: ErrorCode, HarnessError(text): HarnessError) -> Error {
     let (problem, advice) = text.split_once(". ").unwrap_or((&text, "Fix that, and try again."));
     Error::new(code, problem, advice)
 }

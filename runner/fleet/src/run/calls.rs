@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
-use dynobox_runner::archive::ArchiveId;
 use dynobox_runner::dyno::HandlerId;
 use dynobox_runner::evidence::Record;
+use dynobox_runner::plan::ArchiveId;
 use dynobox_runner::run::job::{Answer, rename};
 use serde_json::Value;
 use tempfile::TempDir;

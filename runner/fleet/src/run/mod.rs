@@ -10,12 +10,12 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use dynobox_runner::archive::{ArchiveId, Member};
 use dynobox_runner::evidence::{Record, Warning, WarningKind};
-use dynobox_runner::harness::HarnessId;
-use dynobox_runner::plan::{Job, Plan};
+use dynobox_runner::plan::{ArchiveId, Job, Plan};
 use dynobox_runner::run::executor::{Executed, Executor};
 use dynobox_runner::run::job::Context;
+use dynocap_client::archive::Member;
+use dynocap_harness::HarnessId;
 use futures::future::{LocalBoxFuture, join_all};
 use tokio_util::task::TaskTracker;
 

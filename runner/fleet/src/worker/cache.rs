@@ -5,10 +5,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use dynobox_runner::archive::{ArchiveId, Archives, sha256};
 use dynobox_runner::blocking;
-use dynobox_runner::run::site::Notify;
+use dynobox_runner::plan::{ArchiveId, Archives};
 use dynobox_runner::text::note;
+use dynocap_client::archive::sha256;
+use dynocap_client::layer::Notify;
 
 use super::connection::RunConnection;
 use crate::Result;

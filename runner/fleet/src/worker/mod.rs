@@ -14,11 +14,11 @@ use std::time::Duration;
 
 use async_nats::jetstream::Message;
 use async_nats::jetstream::consumer::PullConsumer;
-use dynobox_runner::harness::HarnessId;
 use dynobox_runner::run::job::Versions;
 use dynobox_runner::run::site::SandboxOptions;
 use dynobox_runner::text::{count, note};
 use dynocap_client::Home;
+use dynocap_harness::HarnessId;
 use futures::{FutureExt, StreamExt, stream};
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::{sleep, timeout};

@@ -2,14 +2,16 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use dynocap_harness::ToolKind;
+use strum::VariantArray;
+
 use super::mock::json;
 use super::unused;
 use crate::dyno::document::{Field, Problem, Value};
 use crate::dyno::{
     Assertion, BodyMatcher, Check, CommandMatcher, Endpoint, Pattern, TextMatcher, ToolMatcher,
 };
-use crate::evidence::ToolKind;
-use crate::text::is_id_char;
+use crate::text::{is_id_char, normalise};
 
 /// Each type of assertion, with the keys that it takes.
 const TYPES: &[(&str, &[&str])] = &[
@@ -122,7 +124,7 @@ fn check(field: &Field, extra_keys: &[&str], endpoints: &Endpoints) -> Result<Ch
 
 fn tool(field: &Field) -> Result<ToolMatcher, Problem> {
     use ToolKind::{EditFile, ReadFile, SearchFiles, Shell, WriteFile};
-    let kind = field.need("tool")?.one_of(&ToolKind::ALL)?;
+    let kind = field.need("tool")?.one_of(ToolKind::VARIANTS)?;
     let command = field.optional("command", |matcher| match kind {
         Shell => text_matcher(matcher),
         _ => Err(matcher.problem("only the `shell` tool has a command")),
@@ -204,7 +206,7 @@ fn pattern(field: &Field) -> Result<Pattern, Problem> {
 
 fn artifact_path(field: &Field) -> Result<String, Problem> {
     let path = field.text()?;
-    match crate::archive::normalise(path.as_ref()) {
+    match normalise(path.as_ref()) {
         Some(_) => Ok(path),
         None => Err(field.expected("a relative path that stays inside the work directory")),
     }

@@ -6,9 +6,11 @@ pub(super) mod mock;
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
+use dynocap_harness::{HarnessConfig, HarnessId, PermissionMode};
+use strum::VariantArray;
+
 use super::document::{Field, Node, Problem, Value};
 use super::{Dyno, Endpoint, MAX_TIMEOUT_SECONDS, Machine, Scenario, Task, skill};
-use crate::harness::{HarnessConfig, HarnessId, PermissionMode};
 use crate::text::dashed;
 use assertion::{assertions, identifier};
 use mock::{cli_mocks, http_mocks};
@@ -121,14 +123,14 @@ impl Compiler<'_> {
 
     fn harness(&mut self, entry: &Field) -> Result<HarnessConfig, Problem> {
         if !matches!(entry.value, Value::Map(_)) {
-            return Ok(entry.one_of(&HarnessId::ALL)?.into());
+            return Ok(entry.one_of(HarnessId::VARIANTS)?.into());
         }
         self.warnings.extend(entry.unknown_keys(&["id", "model", "permissionMode"])?);
         Ok(HarnessConfig {
-            id: entry.need("id")?.one_of(&HarnessId::ALL)?,
+            id: entry.need("id")?.one_of(HarnessId::VARIANTS)?,
             model: entry.optional("model", Field::text)?,
             permission_mode: entry
-                .optional("permissionMode", |f| f.one_of(&PermissionMode::ALL))?,
+                .optional("permissionMode", |f| f.one_of(PermissionMode::VARIANTS))?,
         })
     }
 

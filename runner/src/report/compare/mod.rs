@@ -6,11 +6,11 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::path::Path;
 
+use dynocap_harness::HarnessConfig;
 use serde::{Deserialize, Serialize};
 
 pub use output::{json, text};
 
-use crate::harness::HarnessConfig;
 use crate::judge::Status;
 use crate::judge::statistics::{fisher_lower, holm, is_significant};
 use crate::report::SCHEMA;
@@ -46,14 +46,26 @@ pub struct Pair {
     pub after: Tally,
 }
 
-crate::named_enum! {
-    pub enum Change {
-        Regressed = "regressed",
-        Worse = "worse",
-        Improved = "improved",
-        Better = "better",
-        Same = "same",
-    }
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Change {
+    Regressed,
+    Worse,
+    Improved,
+    Better,
+    Same,
 }
 
 pub struct Comparison {

@@ -3,6 +3,7 @@
 use std::io;
 
 use serde_json::json;
+use strum::VariantArray;
 
 use super::{Change, Comparison, Tally};
 use crate::judge::statistics::{percent, rate};
@@ -53,9 +54,8 @@ pub fn text(comparison: &Comparison) -> io::Result<()> {
         .warnings
         .iter()
         .for_each(|text| page.line(2, &[(YELLOW, "warning "), (PLAIN, text)]));
-    let counts = Change::ALL.map(|change| (of(change).count(), change));
-    let counts =
-        counts.iter().filter(|(n, _)| *n > 0).map(|(n, change)| format!(" · {n} {change}"));
+    let counts = Change::VARIANTS.iter().map(|&change| (of(change).count(), change));
+    let counts = counts.filter(|(n, _)| *n > 0).map(|(n, change)| format!(" · {n} {change}"));
     let summary =
         format!("{} compared{}", count(comparison.cells.len(), "cell"), counts.collect::<String>());
     let is_clean = !comparison.has_regression() && comparison.doubt.is_none();

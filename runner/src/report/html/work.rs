@@ -1,10 +1,11 @@
 //! What the agent did in one job: its calls in order, and its patch.
 
+use dynocap_harness::{Conversation, ToolEvent, ToolStatus};
 use maud::{Markup, html};
 use serde_json::Value;
 
 use super::visible;
-use crate::evidence::{ChangedFile, Conversation, Patch, Phase, Record, ToolEvent, ToolStatus};
+use crate::evidence::{ChangedFile, Patch, Phase, Record};
 use crate::judge::show_request;
 use crate::text::{count, shorten};
 

@@ -9,10 +9,11 @@ use http::{Method, StatusCode};
 use serde_json::Value;
 use url::Url;
 
+use super::Credential;
 use super::schema::{Invalid, MAX_BYTES, Run};
-use super::{Credential, variable, web_url};
-use crate::address::{is_loopback, origin};
+use crate::address::{is_loopback, origin, web_url};
 use crate::text::{printable, shorten};
+use crate::token::variable;
 
 /// Where `dynobox dashboard` listens, and the other commands look for it.
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7420";

@@ -6,8 +6,10 @@
 
 use url::Url;
 
-use super::{AuthError, DEFAULT_ADDRESS, token, variable, web_url};
-use crate::address::{is_loopback, origin};
+use crate::address::{is_loopback, origin, web_url};
+use crate::token::{self, variable};
+
+use super::{AuthError, DEFAULT_ADDRESS};
 
 const API_VARIABLE: &str = "DYNOBOX_API_URL";
 const PAGE_VARIABLE: &str = "DYNOBOX_DASHBOARD_URL";

@@ -10,13 +10,13 @@ use std::pin::pin;
 use std::sync::Mutex;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use dynocap_client::archive::Generated;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use serde_json::json;
 
 use super::capture::plumb;
 use super::handler::Handlers;
-use crate::archive::Generated;
 use crate::dyno::{CliMock, CliResponse, Exhausted};
 use crate::evidence::{MockCall, Phase};
 use crate::run::site::{Command, SiteError};

@@ -5,10 +5,10 @@ use std::ops::ControlFlow;
 
 use sha2::{Digest, Sha256};
 
-use crate::archive::normalise;
 use crate::dyno::Check;
 use crate::evidence::FileFact;
 use crate::run::site::{Command, Output, SiteError, Workplace};
+use crate::text::normalise;
 
 pub const MAX_TEXT_BYTES: usize = 64 << 20;
 

@@ -8,16 +8,18 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use dynocap_client::archive;
+use dynocap_client::archive::Member;
 use futures::future::BoxFuture;
 use serde_json::Value;
 
 use super::capture::plumb;
-use crate::archive::{self, Member};
 use crate::blocking;
 use crate::dyno::{Confinement, HandlerId, Script};
 use crate::json::each_string;
 use crate::plan::Job;
 use crate::run::site::{Command, Files, SiteError, Workplace};
+use crate::text::normalise;
 
 /// What runs a dyno's handlers: its script, or a line to the host that has that.
 pub trait Callback: Sync {
@@ -82,7 +84,7 @@ impl Paths<'_> {
     /// A caller's directory. One outside a sandbox's work directory has no counterpart on the host,
     /// so it becomes a path that does not exist and cannot be written.
     pub fn directory(&self, cwd: &str) -> String {
-        let below = Path::new(cwd).strip_prefix(self.in_job).ok().and_then(archive::normalise);
+        let below = Path::new(cwd).strip_prefix(self.in_job).ok().and_then(normalise);
         match below {
             _ if self.in_job == self.on_host => cwd.to_owned(),
             Some(below) if below.as_os_str().is_empty() => self.on_host.to_owned(),

@@ -1,26 +1,21 @@
 //! The harness's part of a job.
 
 use std::collections::HashMap;
-use std::sync::{LazyLock, Mutex};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use regex::Regex;
+use dynocap_harness::turn::{LINGER, TurnFailure, has_finished, is_rate_limited};
+use dynocap_harness::{HarnessId, Request, ToolKind, version_in};
 
 use super::capture::Capture;
 use super::{Execution, NOT_FOUND, http, millis, tail};
 use crate::evidence::{Cause, HarnessRun, JobError, Phase, Warning, WarningKind};
-use crate::harness::{HarnessId, Request, version_in};
 use crate::plan::Job;
 use crate::run::site::{Command, Exit, SiteError, Workplace};
 
 pub const MAX_TRANSCRIPT_BYTES: usize = 64 << 20;
-/// How long a harness may stay silent after its last event before it is ended.
-pub const LINGER: Duration = Duration::from_secs(5);
 /// Generous, because an emulated guest starts a large program slowly.
 const PROBE_LIMIT: Duration = Duration::from_secs(120);
-static RATE_LIMIT: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?i)\b429\b|rate[ _]limit|too many requests|usage limit|overloaded|quota").unwrap()
-});
 
 /// Each harness's version, asked for once in a run.
 #[derive(Default)]
@@ -79,10 +74,7 @@ pub(super) async fn run(
 
     let stdout = transcript.stdout();
     let mut conversation = harness.parse(&stdout, "");
-    let has_unknown = conversation
-        .tool_events
-        .iter()
-        .any(|event| event.kind == crate::evidence::ToolKind::Unknown);
+    let has_unknown = conversation.tool_events.iter().any(|event| event.kind == ToolKind::Unknown);
     if let Some(arguments) = harness.print_settings.filter(|_| has_unknown) {
         conversation = harness.parse(&stdout, &probe(place, &base, arguments).await?);
     }
@@ -148,7 +140,7 @@ async fn supervise(
             let length = transcript.stdout_bytes();
             if std::mem::replace(&mut seen, length) == length
                 && std::mem::replace(&mut parsed, length) != length
-                && job.harness.id.harness().parse(&transcript.stdout(), "").finished
+                && has_finished(job.harness.id, &transcript.stdout())
             {
                 return;
             }
@@ -164,30 +156,24 @@ async fn supervise(
 fn failure(job: &Job, run: &HarnessRun, end: &End, missing_tool_advice: &str) -> Option<JobError> {
     let (id, conversation) = (job.harness.id, &run.conversation);
     let reported = conversation.failure.as_deref().unwrap_or_default();
-    let mut diagnostics = match end {
-        End::Overflowed => {
-            vec![format!("{id} wrote over {} MiB, and was ended.", MAX_TRANSCRIPT_BYTES >> 20)]
-        }
-        End::Exited(Exit { code, note }) if *code != 0 => {
-            let advice = if *code == NOT_FOUND { missing_tool_advice } else { "" };
-            vec![
-                format!("{id} exited with code {code}. {note}"),
-                tail(reported),
-                tail(&run.stderr),
-                advice.into(),
-            ]
-        }
-        _ if conversation.failure.is_some() => {
-            vec![format!("{id} reported a failure."), tail(reported)]
-        }
-        _ if !conversation.finished => {
-            vec![format!("{id} stopped before the end of its turn."), tail(&run.stderr)]
-        }
-        _ => return None,
+    let exit = if let End::Exited(exit) = end { Some((exit.code, &*exit.note)) } else { None };
+    let mut diagnostics = if matches!(end, End::Overflowed) {
+        vec![format!("{id} wrote over {} MiB, and was ended.", MAX_TRANSCRIPT_BYTES >> 20)]
+    } else {
+        let failure = TurnFailure::find(exit, conversation)?;
+        let details = match failure {
+            TurnFailure::Exited { code, .. } => {
+                let advice = if code == NOT_FOUND { missing_tool_advice } else { "" };
+                vec![tail(reported), tail(&run.stderr), advice.into()]
+            }
+            TurnFailure::Reported => vec![tail(reported)],
+            TurnFailure::Unfinished => vec![tail(&run.stderr)],
+        };
+        [vec![format!("{id} {failure}")], details].concat()
     };
     diagnostics =
         diagnostics.iter().map(|d| d.trim().to_owned()).filter(|d| !d.is_empty()).collect();
-    if RATE_LIMIT.is_match(reported) {
+    if is_rate_limited(conversation) {
         diagnostics.insert(
             0,
             "The model's provider is limiting requests. Try later, or with fewer --jobs.".into(),

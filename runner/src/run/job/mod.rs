@@ -12,16 +12,17 @@ mod patch;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use dynocap_client::layer::Notify;
+
 pub(crate) use facts::MAX_TEXT_BYTES;
 pub use handler::{Answer, Callback, rename};
-pub use harness::{LINGER, Versions};
+pub use harness::Versions;
 
-use crate::archive::Archives;
 use crate::dyno::Check;
 use crate::evidence::{Cause, CommandResult, JobError, Phase, Record, Warning, WarningKind};
-use crate::plan::{Job, SetupStep};
+use crate::plan::{Archives, Job, SetupStep};
 use crate::replay::LIST_INSTRUCTIONS;
-use crate::run::site::{Command, Notify, Site, Workplace};
+use crate::run::site::{Command, Site, Workplace};
 use crate::text::shorten;
 use capture::Capture;
 use cli_mocks::CliMocks;

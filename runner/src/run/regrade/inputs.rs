@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 
+use dynocap_client::archive::sha256;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::archive::{ArchiveId, sha256};
 use crate::dyno::{CliMock, HttpMock};
-use crate::plan::{Job, Plan, SetupStep};
+use crate::plan::{ArchiveId, Job, Plan, SetupStep};
 
 /// By the part's name in a message.
 #[derive(Serialize, Deserialize)]

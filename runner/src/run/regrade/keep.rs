@@ -6,13 +6,13 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use dynocap_harness::{HarnessConfig, HarnessId, PermissionMode};
 use serde::{Deserialize, Serialize};
 
 use super::inputs::{Digester, Inputs};
 use crate::address::origin;
 use crate::dyno::{Loaded, Machine};
 use crate::evidence::Record;
-use crate::harness::{HarnessConfig, HarnessId, PermissionMode};
 use crate::judge::JobResult;
 use crate::plan::{Job, Plan, Selection};
 use crate::report::{Reporter, cannot_write, make_parent};

@@ -6,23 +6,23 @@ mod sandbox;
 mod watch;
 
 use std::collections::BTreeMap;
+use std::io::Read;
 use std::ops::ControlFlow;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
+use dynocap_client::archive::Tar;
+use dynocap_client::layer::Notify;
+use dynocap_harness::HarnessError;
+use dynocap_workspace::unpack::{Options, unpack};
 use futures::future::BoxFuture;
 
 use crate::evidence::{Cause, JobError, Unreached};
 use crate::plan::Job;
 pub use host::Host;
-pub use sandbox::{Installed, Resident, SandboxOptions, Sandboxes};
+pub use sandbox::{SandboxOptions, Sandboxes, Tape};
 use watch::MAX_MOCKED_BODY;
 pub(crate) use watch::{HttpReport, HttpRequest, HttpWatch};
-
-use crate::archive::Tar;
-use crate::harness::HarnessId;
-use crate::replay::Tape;
 
 /// The site failed. The message says what to do about it, where that is known.
 #[derive(Debug, thiserror::Error)]
@@ -33,8 +33,6 @@ pub type Pending<'a, T> = BoxFuture<'a, Result<T, SiteError>>;
 pub type Opening<'a> = BoxFuture<'a, Result<Box<dyn Workplace>, JobError>>;
 /// Takes a command's output as it comes, and may break to have the command killed.
 pub type Sink<'a> = &'a mut (dyn FnMut(Output, &[u8]) -> ControlFlow<()> + Send);
-/// Takes a few words on what is being waited for.
-pub type Notify<'a> = &'a (dyn Fn(&str) + Sync);
 
 pub trait Site: Send + Sync {
     fn open<'a>(&'a self, job: &'a Job, notify: Notify<'a>) -> Opening<'a>;
@@ -134,25 +132,14 @@ pub enum Files {
     Copied(tempfile::TempDir),
 }
 
-/// The harness's executable: the one that the user named, or else the one on PATH.
-fn find_harness(id: HarnessId, named: Option<&Path>) -> Result<PathBuf, SiteError> {
-    let name = id.harness().executable;
-    let is_program = |path: &PathBuf| {
-        path.metadata().is_ok_and(|m| m.is_file() && m.permissions().mode() & 0o111 != 0)
-    };
-    let found = match named {
-        Some(path) => [path.to_owned(), path.join(name)].into_iter().find(is_program),
-        None => env::split_paths(&env::var_os("PATH").unwrap_or_default())
-            .map(|directory| directory.join(name))
-            .find(is_program),
-    };
-    let found = found.ok_or_else(|| match named {
-        Some(path) => SiteError(format!("{} is not an executable file for {id}.", path.display())),
-        None => SiteError(format!(
-            "`{name}` is not on PATH. Install {id}, or name it with --harness-path {id}=PATH."
-        )),
-    });
-    Ok(std::path::absolute(found?)?)
+impl Files {
+    /// Returns the directory's path, and stops a copy from being deleted.
+    pub fn keep(self) -> PathBuf {
+        match self {
+            Self::Shared(path) => path,
+            Self::Copied(copy) => copy.keep(),
+        }
+    }
 }
 
 /// A new, empty directory for a job's files.
@@ -160,9 +147,21 @@ pub fn job_directory() -> io::Result<tempfile::TempDir> {
     tempfile::Builder::new().prefix("dynobox-job-").tempdir_in(env::temp_dir().canonicalize()?)
 }
 
+/// Unpacks a work directory that a guest archived into the empty `root`. No link in the result leads
+/// out of `root`, and no repository in it can make Git run a program.
+pub fn unpack_untrusted(tar: impl Read, root: &Path) -> io::Result<()> {
+    Ok(unpack(tar, root, Options::WORK_DIRECTORY).map(drop)?)
+}
+
 impl From<io::Error> for SiteError {
     fn from(error: io::Error) -> Self {
         Self(error.to_string())
+    }
+}
+
+impl From<HarnessError> for SiteError {
+    fn from(HarnessError(message): HarnessError) -> Self {
+        Self(message)
     }
 }
 

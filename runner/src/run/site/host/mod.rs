@@ -8,17 +8,20 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
+use dynocap_client::archive::Tar;
+use dynocap_client::layer::Notify;
+use dynocap_harness::HarnessId;
+use dynocap_harness::install::find_harness;
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use strum::VariantArray;
 use tempfile::TempDir;
 
 use super::{
-    Command, Exit, Files, HttpWatch, Layout, Notify, Opening, Pending, Sink, Site, SiteError,
-    Workplace, find_harness, job_directory,
+    Command, Exit, Files, HttpWatch, Layout, Opening, Pending, Sink, Site, SiteError, Workplace,
+    job_directory,
 };
-use crate::archive::Tar;
 use crate::evidence::Unreached;
-use crate::harness::HarnessId;
 use crate::plan::Job;
 use process::Group;
 
@@ -34,7 +37,7 @@ impl Host {
     ) -> Result<Self, SiteError> {
         let (mut programs, mut missing) = (HashMap::new(), Vec::new());
         let wanted: Vec<_> = jobs.map(|job| job.harness.id).collect();
-        for id in HarnessId::ALL.into_iter().filter(|id| wanted.contains(id)) {
+        for id in HarnessId::VARIANTS.iter().copied().filter(|id| wanted.contains(id)) {
             match find_harness(id, named.get(&id).map(PathBuf::as_path)) {
                 Ok(program) => drop(programs.insert(id, program)),
                 Err(error) => missing.push(error.0),

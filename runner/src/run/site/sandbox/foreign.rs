@@ -1,25 +1,24 @@
 //! Sandboxes for a job that was planned on another host, and is not trusted with this one.
 
+use dynocap_client::layer::{Layers, Notify};
 use dynocap_client::{Client, Home, v1};
+use dynocap_harness::install::find_harness;
+use dynocap_harness::{Access, HarnessId, settings};
 use url::{Host, Url};
 
 use super::guest::Guest;
-use super::layer::Layers;
-use super::{
-    DEFAULT_MEMORY_MIB, DEFAULT_RUNTIME, SPARE_SECONDS, SandboxOptions, Sandboxes, settings,
-};
-use crate::archive::{ArchiveId, Archives};
+use super::{DEFAULT_MEMORY_MIB, DEFAULT_RUNTIME, SPARE_SECONDS, SandboxOptions, Sandboxes};
 use crate::dyno::MAX_TIMEOUT_SECONDS;
-use crate::harness::{Access, HarnessId};
-use crate::plan::Job;
-use crate::run::site::{Layout, Notify, SiteError, Workplace, find_harness};
+use crate::plan::{ArchiveId, Archives, Job};
+use crate::run::site::{Layout, SiteError, Workplace};
 
 impl SandboxOptions {
     /// Whether this host has the harness, a credential for it, and settings that jobs may read.
     pub fn offers(&self, id: HarnessId) -> Result<(), SiteError> {
         find_harness(id, self.harness_paths.get(&id).map(|path| &**path))?;
         let access = Access::from_environment(&id.into(), "").map_err(SiteError)?;
-        self.harness_configs.get(&id).map_or(Ok(()), |path| settings::check(id, path, &access))
+        let path = self.harness_configs.get(&id);
+        Ok(path.map_or(Ok(()), |path| settings::check(id, path, &access))?)
     }
 
     /// Starts and removes a sandbox like a job's, to see that this host can.
@@ -62,7 +61,8 @@ impl Sandboxes {
             let missing = || SiteError("The job needs a project, and came without one.".into());
             super::check_project(&root)?;
             let layers = Layers::of(&this.client, home, notify);
-            let digest = layers.archive(archives, project.ok_or_else(missing)?).await?;
+            let id = project.ok_or_else(missing)?;
+            let digest = layers.archive(&id.to_string(), archives.open(id)?).await?;
             this.projects.insert(root.clone(), digest);
             job.project = Some(root);
         }

@@ -3,21 +3,20 @@
 use std::io;
 
 use bytes::Bytes;
+use dynocap_client::archive::{CHUNK_BYTES, Tar, copy_in};
+use dynocap_client::layer::Notify;
 use dynocap_client::{Client, v1};
 use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, TryFutureExt, TryStreamExt, stream};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::chunks::{CHUNK_BYTES, chunks};
-use super::{http, incomplete};
+use super::{Tape, http, incomplete};
 use crate::address::{host_pattern, is_loopback};
-use crate::archive::{self, Tar};
 use crate::evidence::Unreached;
-use crate::replay::Tape;
 use crate::run::site::{
-    Command, Exit, Files, HttpWatch, Layout, Notify, Output, Pending, Sink, SiteError, Workplace,
-    job_directory,
+    Command, Exit, Files, HttpWatch, Layout, Output, Pending, Sink, SiteError, Workplace,
+    job_directory, unpack_untrusted,
 };
 
 pub struct Guest {
@@ -95,21 +94,6 @@ impl Guest {
     }
 }
 
-pub async fn copy_in(
-    client: &Client,
-    sandbox: &str,
-    mut tar: Tar,
-    into: &str,
-) -> Result<(), SiteError> {
-    use v1::copy_in_request::Part;
-    let target = v1::CopyTarget { sandbox: sandbox.to_owned(), path: into.to_owned().into() };
-    let (parts, written) = chunks(move |to| io::copy(&mut tar, to).map(drop));
-    let parts = stream::iter([Part::Target(target)]).chain(parts.map(Part::Tar));
-    let requests = parts.map(|part| v1::CopyInRequest { part: Some(part) });
-    client.files().copy_in(requests).await?;
-    Ok(written.await?)
-}
-
 impl Workplace for Guest {
     fn layout(&self) -> &Layout {
         &self.layout
@@ -120,7 +104,7 @@ impl Workplace for Guest {
     }
 
     fn unpack<'a>(&'a self, tar: Tar, into: &'a str) -> Pending<'a, ()> {
-        copy_in(&self.client, &self.id, tar, into).boxed()
+        copy_in(&self.client, &self.id, tar, into).err_into().boxed()
     }
 
     fn files(&self) -> Pending<'_, Files> {
@@ -131,7 +115,7 @@ impl Workplace for Guest {
             let parts =
                 parts.map_ok(|part| part.tar).map_err(|s| io::Error::other(SiteError::from(s)));
             let (tar, copy) = (SyncIoBridge::new(StreamReader::new(parts)), job_directory()?);
-            crate::blocking(|| match archive::unpack_untrusted(tar, copy.path()) {
+            crate::blocking(|| match unpack_untrusted(tar, copy.path()) {
                 Ok(()) => Ok(Files::Copied(copy)),
                 Err(error) => Err(SiteError(format!("Cannot fetch the work directory: {error}"))),
             })

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use dynocap_client::archive::CHUNK_BYTES;
 use dynocap_client::{Client, v1};
 use futures::StreamExt;
 use tokio::sync::{mpsc, oneshot};
@@ -10,7 +11,6 @@ use v1::http_answer::Part;
 use v1::intercept_http_request::Input;
 use v1::intercept_http_response::Event;
 
-use super::chunks::CHUNK_BYTES;
 use super::incomplete;
 use crate::evidence::HttpEvent;
 use crate::run::site::{HttpReport, HttpRequest, HttpWatch, MAX_MOCKED_BODY, SiteError};

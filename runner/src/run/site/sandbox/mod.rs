@@ -1,41 +1,38 @@
 //! Each job in a sandbox of its own, through the daemon's public API.
 
-mod chunks;
 mod foreign;
 mod guest;
 mod http;
-mod install;
-mod layer;
 mod network;
-mod residence;
-mod settings;
+mod replay;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use dynocap_client::archive::{Generated, Member};
+use dynocap_client::layer::{Layers, Notify};
 use dynocap_client::{Client, Failure, Home, Host, v1};
+use dynocap_harness::install::{self, find_harness};
+use dynocap_harness::network::loopback_ports;
+use dynocap_harness::{Access, HARNESS_MOUNT, HOME, HarnessConfig, HarnessId, Headless, settings};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Layout, Notify, Opening, Site, SiteError, Workplace, find_harness};
-use crate::archive::{Generated, Member};
-use crate::harness::{Access, HarnessConfig, HarnessId, Headless};
+pub use replay::Tape;
+
+use super::{Layout, Opening, Site, SiteError, Workplace};
 use crate::plan::Job;
-use crate::replay::{Deck, Mode, Recordings, Tape};
+use crate::replay::{Deck, Mode, Recordings};
 use guest::Guest;
-use layer::Layers;
-pub use residence::{Installed, Resident};
 
 const DEFAULT_RUNTIME: &str = "node:24";
 const DEFAULT_MEMORY_MIB: u32 = 2048;
 /// How long a sandbox may outlive its job's timeout, so that the job's files can still be fetched.
 const SPARE_SECONDS: u32 = 400;
 
-const HOME: &str = "/home/dev";
 /// Not `/workspace`: a project is mounted at its own path, which in a container is often that.
 const WORK: &str = "dynobox-job";
 const SCRATCH: &str = ".dynobox-mocks";
-const HARNESS_MOUNT: &str = "/opt/dynobox/harness";
 const SELF_MOUNT: &str = "/opt/dynobox/bin";
 
 const OR_ON_HOST: &str = ", or pass --isolation host";
@@ -193,8 +190,7 @@ impl Sandboxes {
         if let Some(path) = self.options.harness_configs.get(&id) {
             guest.unpack(settings::archive(id, path)?, HOME).await?;
         }
-        let (ports, is_replay) =
-            (network::loopback_ports(access), matches!(deck, Some(Deck::Player(_))));
+        let (ports, is_replay) = (loopback_ports(access), matches!(deck, Some(Deck::Player(_))));
         for &port in &ports {
             let forward = self.client.forward_in_reverse(guest.id(), port, port).await?;
             // A connection that cannot be made fails in the harness, which reports it.

@@ -5,6 +5,7 @@ use std::io;
 use std::mem::take;
 use std::sync::{Arc, Mutex};
 
+use dynocap_client::archive::CHUNK_BYTES;
 use dynocap_client::{Client, v1};
 use futures::StreamExt;
 use tokio::io::AsyncRead;
@@ -17,20 +18,10 @@ use v1::http_answer::Part;
 use v1::intercept_http_request::Input;
 use v1::intercept_http_response::Event;
 
-use super::bodies::{MAX_MESSAGE_BYTES, Spool};
-use super::inputs;
-use super::player::{Answer, Content, Player};
-use super::recorder::Recorder;
 use crate::blocking;
 use crate::evidence::{JobError, Record};
+use crate::replay::{Answer, Content, Deck, MAX_MESSAGE_BYTES, Spool};
 use crate::run::site::SiteError;
-
-const CHUNK_BYTES: usize = 256 << 10;
-
-pub enum Deck {
-    Recorder(Box<Recorder>),
-    Player(Box<Player>),
-}
 
 pub struct Tape {
     state: Arc<Mutex<State>>,
@@ -87,11 +78,11 @@ impl Tape {
         Ok(Self { state, fault, stop, _listening: AbortOnDropHandle::new(listening) })
     }
 
-    /// Takes the output of [`inputs::LIST_INSTRUCTIONS`] after setup.
+    /// Takes the output of [`crate::replay::LIST_INSTRUCTIONS`] after setup.
     pub fn note_instructions(&self, listing: &str) -> Result<(), JobError> {
         match &mut self.state.lock().unwrap().deck {
             Deck::Recorder(recorder) => {
-                recorder.after_setup = inputs::after_setup(listing, &recorder.inputs);
+                recorder.note_instructions(listing);
                 Ok(())
             }
             Deck::Player(player) => player.check_instructions(listing),

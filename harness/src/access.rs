@@ -1,0 +1,58 @@
+//! Finds the user's credentials for a harness's model providers in the environment.
+
+use url::Url;
+
+use crate::agents::HarnessConfig;
+use crate::provider::Route;
+
+/// A provider that the user has a credential for. It has no `Debug`, as it holds the secret.
+pub struct Access {
+    pub route: Route,
+    pub secret: String,
+}
+
+impl Access {
+    /// `alternative` is a further clause of advice, for when there is no credential.
+    pub fn from_environment(
+        config: &HarnessConfig,
+        alternative: &str,
+    ) -> Result<Vec<Self>, String> {
+        Self::find(config, |name| std::env::var(name).ok(), alternative)
+    }
+
+    /// What `env` offers a harness. A model that names its provider gets that one's alone.
+    pub(crate) fn find(
+        config: &HarnessConfig,
+        env: impl Fn(&str) -> Option<String>,
+        alternative: &str,
+    ) -> Result<Vec<Self>, String> {
+        let env = |name: &str| env(name).filter(|value| !value.trim().is_empty());
+        let providers = config.id.harness().providers;
+        let named = config.model.as_deref().and_then(|model| Some(model.split_once('/')?.0));
+        let wanted = match providers.iter().find(|provider| Some(provider.name) == named) {
+            Some(provider) => std::slice::from_ref(provider),
+            None => providers,
+        };
+        let mut found = Vec::new();
+        for provider in wanted {
+            let set = provider.credentials.iter().find_map(|&name| Some((name, env(name)?)));
+            let Some((variable, secret)) = set else { continue };
+            let base_url = provider.base_url.and_then(|name| {
+                let url = Url::parse(env(name)?.trim()).ok();
+                let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
+                Some(url.ok_or(format!("{name} is not an http or https URL.")))
+            });
+            let route = Route { provider, variable, base_url: base_url.transpose()? };
+            found.push(Self { route, secret: secret.trim().to_owned() });
+        }
+        if found.is_empty() {
+            let names: Vec<_> = wanted.iter().flat_map(|p| p.credentials).copied().collect();
+            return Err(format!(
+                "{} has no credential that a sandbox can use. Set {}{alternative}.",
+                config.id,
+                names.join(" or "),
+            ));
+        }
+        Ok(found)
+    }
+}

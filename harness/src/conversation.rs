@@ -1,0 +1,88 @@
+//! What a harness did in one turn, in the same form for every harness.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// What a transcript says, in terms that all harnesses share.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Conversation {
+    pub tool_events: Vec<ToolEvent>,
+    pub final_message: Option<String>,
+    pub usage: Option<Usage>,
+    /// The harness said that its turn is over.
+    pub finished: bool,
+    /// The failure that it reported.
+    pub failure: Option<String>,
+    /// The numbers of the lines that are not JSON objects, from 1.
+    pub stray_lines: Vec<usize>,
+    /// One of those that starts like an event, and so may have been a tool call.
+    pub damaged_line: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Usage {
+    /// Cached ones too.
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost_usd: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ToolEvent {
+    pub kind: ToolKind,
+    pub raw_name: String,
+    pub input: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<ToolStatus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
+    /// The harness's permission rules turned the call down.
+    pub denied: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToolStatus {
+    Success,
+    Failure,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum ToolKind {
+    Shell,
+    ReadFile,
+    WriteFile,
+    EditFile,
+    SearchFiles,
+    WebFetch,
+    WebSearch,
+    Mcp,
+    Task,
+    Skill,
+    Unknown,
+}
+
+impl ToolKind {
+    pub fn as_str(self) -> &'static str {
+        self.into()
+    }
+}

@@ -1,0 +1,31 @@
+//! Coding agents ("harnesses"), for both `dynocap launch` and `dynobox`.
+//!
+//! `agents` describes each harness: its arguments, its settings and the parser of its output. Every
+//! parser produces a [`Conversation`], and [`turn`] decides from that how a turn ended.
+//!
+//! To run a harness in a sandbox, [`install`] chooses its files, [`network`] gives it access to its
+//! model, and [`settings`] copies the user's settings. [`LocalHarness`] combines these steps.
+
+mod access;
+pub mod address;
+mod agents;
+mod conversation;
+mod error;
+pub mod install;
+mod local;
+pub mod network;
+mod provider;
+pub mod settings;
+mod text;
+pub mod turn;
+
+pub use access::Access;
+pub use agents::{
+    Harness, HarnessConfig, HarnessId, Headless, Launch, PermissionMode, Request, mentions_denial,
+    version_in,
+};
+pub use conversation::{Conversation, ToolEvent, ToolKind, ToolStatus, Usage};
+pub use error::HarnessError;
+pub use local::{HARNESS_MOUNT, HOME, Installed, Resident};
+pub use provider::{Provider, Route, SUBSCRIPTION_PREFIX};
+pub use text::shorten;
