@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::stream::{Stream, items, text, word};
+use super::parser::{Stream, items, text, word};
 use super::{Harness, Headless, Launch, Request, Route};
 use crate::provider::GOOGLE;
 

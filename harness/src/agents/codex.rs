@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::stream::{Stream, arguments, items, text, word};
+use super::parser::{Stream, arguments, items, text, word};
 use super::{FirstRun, Harness, Headless, Launch, NpmPackage, Provider, Request, Route};
 use crate::conversation::ToolKind;
 use crate::provider::OPENAI;

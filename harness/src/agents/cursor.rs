@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::stream::{Stream, arguments, text, word};
+use super::parser::{Stream, arguments, text, word};
 use super::{Harness, Headless, Launch, Provider, Request};
 
 pub const HARNESS: Harness = Harness {

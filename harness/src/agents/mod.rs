@@ -6,8 +6,8 @@ mod claude;
 mod codex;
 mod cursor;
 mod opencode;
+mod parser;
 mod pi;
-mod stream;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -17,11 +17,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use strum::VariantArray;
 
-pub use stream::mentions_denial;
+pub use parser::mentions_denial;
 
 use crate::conversation::Conversation;
 use crate::provider::{Provider, Route};
-use stream::Stream;
+use parser::Stream;
 
 #[derive(
     Clone,
@@ -231,7 +231,7 @@ impl Harness {
     pub fn parse(&self, transcript: &str, settings: &str) -> Conversation {
         let mut stream = Stream::new(opencode::mcp_prefixes(settings));
         for (index, line) in transcript.lines().enumerate().filter(|(_, l)| !l.trim().is_empty()) {
-            match stream::event(line) {
+            match parser::event(line) {
                 Some(event) => (self.read_event)(&mut stream, &event),
                 None => {
                     stream.conversation.stray_lines.push(index + 1);

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::stream::{Stream, word};
+use super::parser::{Stream, word};
 use super::{Harness, Headless, Launch, NpmPackage, Provider, Request, Route};
 use crate::provider::{ANTHROPIC, GOOGLE, OPENAI, OPENROUTER};
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use sha2::{Digest, Sha256};
 
-use super::likeness::{Renames, swap};
+use super::matching::{Renames, swap};
 use crate::plan::Job;
 
 use crate::redact::Redactor;

@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 
 use super::bodies::digest;
 use super::conceal::Concealer;
-use super::likeness::{Difference, fits_redacted, renamed};
+use super::matching::{Difference, fits_redacted, renamed};
 use crate::plan::{ArchiveId, Job, SetupStep};
 
 /// A script that prints the name and the text of each file that instructs an agent, with a NUL after

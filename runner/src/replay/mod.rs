@@ -4,7 +4,6 @@
 //! stale recording from passing: the job's `inputs` must be exactly what they were, and each of its
 //! requests must be like a recorded one, in the sense of `likeness`.
 
-mod ask;
 mod bodies;
 mod compressed;
 mod conceal;
@@ -13,9 +12,10 @@ mod encrypted;
 mod events;
 mod format;
 mod inputs;
-mod likeness;
+mod matching;
 mod player;
 mod recorder;
+mod request;
 mod routes;
 #[cfg(test)]
 mod tests;

@@ -9,12 +9,12 @@ use dynocap_client::v1;
 use dynocap_harness::Access;
 use serde_json::{Value, json};
 
-use super::ask::{Ask, Parts};
 use super::bodies::{self, Spool};
 use super::conceal::Concealer;
 use super::format::{Body, Continues, Fetch, Recording, Request, Response};
 use super::inputs::{self, Inputs};
-use super::likeness::{self, Difference, Renames, renamed};
+use super::matching::{self, Difference, Renames, renamed};
+use super::request::{Ask, Parts};
 use super::routes::{NO_KEY, Routes};
 use super::{Place, download, events};
 use crate::evidence::{JobError, Record};
@@ -199,7 +199,7 @@ impl Player {
         for (index, turn) in self.recording.conversation.iter().enumerate() {
             let Some(recorded) = &self.turns[index] else { continue };
             let mut renames = self.renames.clone();
-            let other_url = likeness::text("url", &turn.url, url, &mut renames);
+            let other_url = matching::text("url", &turn.url, url, &mut renames);
             match other_url.map(|url| (0, url)).or_else(|| compare(recorded, live, &mut renames)) {
                 None => {
                     (self.turns[index], self.renames) = (None, renames);
@@ -229,7 +229,7 @@ impl Player {
         let unused = || recorded().filter(|(index, _)| !self.fetched[*index]);
         let is_read = matches!(live.method.as_str(), "GET" | "HEAD");
         let differs = |was: &Request, renames: &mut Renames| {
-            likeness::difference("request", &json!(was), &json!(live), renames)
+            matching::difference("request", &json!(was), &json!(live), renames)
         };
         let like = |(index, was)| {
             let mut renames = self.renames.clone();
@@ -285,7 +285,7 @@ fn compare(recorded: &Parts, live: &Parts, renames: &mut Renames) -> Option<(usi
     (0..recorded.len().max(live.len())).find_map(|index| {
         let difference = match (recorded.get(index), live.get(index)) {
             (Some(was), Some(now)) if was.0 == now.0 => {
-                likeness::difference(&was.0, &was.1, &now.1, renames)
+                matching::difference(&was.0, &was.1, &now.1, renames)
             }
             sides => {
                 let [was, now] = [sides.0, sides.1].map(|part| {

@@ -7,13 +7,13 @@ use dynocap_client::v1;
 use dynocap_harness::Access;
 use url::Url;
 
-use super::ask::{Ask, Parts, encoding};
 use super::bodies::{MAX_MESSAGE_BYTES, MAX_READ_BYTES, Spool};
 use super::conceal::Concealer;
 use super::download::Store;
 use super::format::{Body, Continues, FORMAT, Fetch, Recording, Response, Turn};
 use super::inputs::{self, Inputs};
-use super::likeness::skeleton;
+use super::matching::skeleton;
+use super::request::{Ask, Parts, encoding};
 use super::routes::Routes;
 use super::{Place, events};
 use crate::address::{host_of, host_pattern};

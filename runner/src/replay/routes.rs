@@ -7,7 +7,7 @@ use dynocap_harness::{Access, HarnessId, Route, SUBSCRIPTION_PREFIX};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::likeness::swap;
+use super::matching::swap;
 use crate::address::{host_of, origin};
 
 /// Below the ports that Linux hands out, and no common server's.

@@ -7,8 +7,8 @@ use super::bodies::Spool;
 use super::conceal::Concealer;
 use super::download::{self, Store};
 use super::format::Body;
-use super::likeness::{Renames, renamed, text};
-use super::{ask, events, inputs};
+use super::matching::{Renames, renamed, text};
+use super::{events, inputs, request};
 use crate::redact::Redactor;
 
 fn is_like(recorded: &str, live: &str) -> bool {
@@ -145,7 +145,7 @@ fn only_what_the_model_sees_makes_a_request() {
         }) else {
             unreachable!()
         };
-        ask::parts(members, &Concealer::default())
+        request::parts(members, &Concealer::default())
     };
     let first = parts("a", ["1", "2"], "It is May 2026.");
     assert_eq!(first[1..], parts("b", ["2", "1"], "It is June 2026.")[1..]);
@@ -158,7 +158,7 @@ fn only_what_the_model_sees_makes_a_request() {
 #[test]
 fn reminders_that_depend_on_time_are_left_out() {
     let parts = |messages: Value| {
-        ask::parts([("messages".into(), messages)].into_iter().collect(), &Concealer::default())
+        request::parts([("messages".into(), messages)].into_iter().collect(), &Concealer::default())
     };
     let block = |text: &str| json!({"type": "text", "text": text});
     let slow = "One of your commands was slow. Hurry.";
@@ -260,7 +260,7 @@ fn an_archive_that_holds_a_key_is_not_recorded() {
 #[test]
 fn a_line_that_only_one_run_abridged_is_alike() {
     let line = format!("Use postgres. {}", "A long line. ".repeat(10));
-    let abridged = super::likeness::abridged(&line, &Concealer::default());
+    let abridged = super::matching::abridged(&line, &Concealer::default());
     assert!(abridged != line && is_like(&abridged, &line) && is_like(&line, &abridged));
     assert!(!is_like(&abridged, &format!("{line}More.")));
 }

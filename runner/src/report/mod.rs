@@ -10,7 +10,7 @@ mod live;
 pub(crate) mod ndjson;
 mod page;
 mod quiet;
-mod several;
+mod reporters;
 mod steps;
 mod text;
 pub mod upload;
@@ -30,7 +30,7 @@ pub(crate) use json::SCHEMA;
 pub use junit::Junit;
 pub use live::Live;
 pub use quiet::Quiet;
-pub use several::Several;
+pub use reporters::Several;
 pub use steps::Steps;
 pub use text::{Detail, Text};
 

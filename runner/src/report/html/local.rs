@@ -6,7 +6,7 @@ use std::{fs, io};
 use maud::{Render, html};
 
 use super::{
-    AssertionView, CellView, DynoView, JobView, RunView, ScenarioView, document, time, work,
+    AssertionView, CellView, DynoView, JobView, RunView, ScenarioView, activity, document, time,
 };
 use crate::dyno::{Assertion, Loaded};
 use crate::judge::{JobResult, Verdict, expectation, labelled_title, title};
@@ -94,8 +94,8 @@ fn job(job: &Job, result: &JobResult) -> JobView {
         diagnostics: judgement.diagnostics.clone(),
         warnings: warnings.collect(),
         assertions: job.task.assertions.iter().zip(&judgement.verdicts).map(assertion).collect(),
-        timeline: record.harness.as_ref().map(|run| work::timeline(record, &run.conversation)),
-        patch: record.patch.as_ref().map(work::patch),
+        timeline: record.harness.as_ref().map(|run| activity::timeline(record, &run.conversation)),
+        patch: record.patch.as_ref().map(activity::patch),
     }
 }
 

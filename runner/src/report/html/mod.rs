@@ -1,8 +1,8 @@
 //! A run as a web page, for `--html` and for the dashboard. It has no script and loads nothing.
 
+mod activity;
 mod local;
 mod render;
-mod work;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 

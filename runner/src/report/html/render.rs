@@ -121,7 +121,7 @@ fn scenario(id: &str, dyno: &str, scenario: &ScenarioView) -> Markup {
         section.scenario id=(id) {
             h2 { small { (visible(dyno)) } (visible(&scenario.name)) }
             @if let Some(prompt) = &scenario.prompt {
-                blockquote.prompt { (super::work::clipped(prompt)) }
+                blockquote.prompt { (super::activity::clipped(prompt)) }
             }
             @for (c, cell) in scenario.cells.iter().enumerate() { (jobs(&format!("{id}-{c}"), cell)) }
         }

@@ -1,7 +1,7 @@
 //! Which of a job's assertions ask for something that its kept run did not look at.
 
 use super::inputs::Digester;
-use super::keep::Scope;
+use super::writer::Scope;
 use crate::address::origin;
 use crate::dyno::{Check, Task};
 use crate::evidence::{FileFact, Record};

@@ -4,7 +4,7 @@
 
 mod gaps;
 mod inputs;
-mod keep;
+mod writer;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
@@ -13,7 +13,7 @@ use std::time::Instant;
 
 use serde::Deserialize;
 
-pub use keep::Keeper;
+pub use writer::Keeper;
 
 use crate::judge::{JobResult, title};
 use crate::plan::{MAX_ITERATIONS, Plan, Selection};
@@ -21,7 +21,7 @@ use crate::report::ndjson::Lines;
 use crate::report::{Reporter, Summary};
 use crate::text::shorten;
 use inputs::Digester;
-use keep::{Heading, KeptJob, SCHEMA};
+use writer::{Heading, KeptJob, SCHEMA};
 
 /// An evidence file, read as far as its first job.
 pub struct Evidence<'a> {

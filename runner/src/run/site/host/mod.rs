@@ -2,7 +2,7 @@
 
 mod process;
 mod proxy;
-mod tap;
+mod reporting_body;
 
 use std::collections::HashMap;
 use std::path::PathBuf;

@@ -27,7 +27,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use super::tap::Tap;
+use super::reporting_body::Tap;
 use crate::address::is_loopback;
 use crate::evidence::HttpEvent;
 use crate::run::site::{HttpReport, HttpRequest, HttpWatch, MAX_MOCKED_BODY, SiteError};

@@ -1,6 +1,6 @@
 //! Each job in a sandbox of its own, through the daemon's public API.
 
-mod foreign;
+mod fleet_job;
 mod guest;
 mod http;
 mod network;

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use super::bodies::{Spool, digest, digest_of};
 use super::conceal::Concealer;
 use super::format::Request;
-use super::likeness::{abridged, skeleton};
+use super::matching::{abridged, skeleton};
 use super::routes::Routes;
 use crate::json::{Visit, each_string, each_text};
 
