@@ -66,15 +66,15 @@ pub fn in_memory(members: &[Member]) -> io::Result<Tar> {
 }
 
 /// A small archive of generated files.
-pub struct Generated(Builder<Vec<u8>>);
+pub struct GeneratedArchive(Builder<Vec<u8>>);
 
-impl Default for Generated {
+impl Default for GeneratedArchive {
     fn default() -> Self {
         Self(Builder::new(Vec::new()))
     }
 }
 
-impl Generated {
+impl GeneratedArchive {
     pub fn file(&mut self, name: &str, mode: u32, content: &[u8]) -> io::Result<()> {
         self.0.append_data(&mut header(EntryType::Regular, mode, content.len()), name, content)
     }

@@ -17,22 +17,22 @@ use crate::{Client, Home};
 /// A callback that shows a short progress message.
 pub type Notify<'a> = &'a (dyn Fn(&str) + Sync);
 
-pub struct Layers<'a> {
+pub struct LayerCache<'a> {
     client: &'a Client,
     /// A directory that maps a key for each set of files to the digest of its layer.
     index: PathBuf,
     notify: Notify<'a>,
 }
 
-impl<'a> Layers<'a> {
-    pub fn of(client: &'a Client, home: &Home, notify: Notify<'a>) -> Self {
+impl<'a> LayerCache<'a> {
+    pub fn new(client: &'a Client, home: &Home, notify: Notify<'a>) -> Self {
         Self { client, index: home.cache().join("dynobox/layers"), notify }
     }
 
     /// The digest of a layer with the files of an installed program. Installers replace files, so
     /// their names, sizes and times show every change, and the large files need not be read.
     pub async fn ensure(&self, what: &str, members: Vec<Member>) -> Result<String, Failure> {
-        self.ensure_by(stamp, what, members).await
+        self.ensure_by(fingerprint, what, members).await
     }
 
     async fn ensure_by(
@@ -122,7 +122,7 @@ fn content_key(members: &[Member]) -> io::Result<String> {
 }
 
 /// Looks at every file, since one that is changed in place leaves its directory's times as they were.
-fn stamp(members: &[Member]) -> io::Result<String> {
+fn fingerprint(members: &[Member]) -> io::Result<String> {
     let mut hash = Sha256::new();
     for Member { source, name } in members {
         let file = source.symlink_metadata()?;
@@ -143,11 +143,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_stamp_changes_with_a_name_or_an_edit_in_place_and_not_otherwise() {
+    fn a_fingerprint_changes_only_with_a_name_or_an_edit_in_place() {
         let mut file = tempfile::NamedTempFile::new().unwrap();
         let source = file.path().to_owned();
-        let of =
-            |name: &str| stamp(&[Member { source: source.clone(), name: name.into() }]).unwrap();
+        let of = |name: &str| {
+            fingerprint(&[Member { source: source.clone(), name: name.into() }]).unwrap()
+        };
         let first = of("a");
         assert_eq!(of("a"), first);
         assert_ne!(of("b"), first);

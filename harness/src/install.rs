@@ -33,16 +33,16 @@ pub async fn files(
         return Ok(files);
     }
     let advice = format!("Name a Linux build with --harness-path {id}=PATH{alternative}.");
-    let foreign = format!("{} does not run on Linux on {arch}", program.display());
+    let problem = format!("{} does not run on Linux on {arch}", program.display());
     let package =
-        harness.npm.as_ref().ok_or_else(|| HarnessError(format!("{foreign}. {advice}")))?;
+        harness.npm.as_ref().ok_or_else(|| HarnessError(format!("{problem}. {advice}")))?;
     let fetched = async {
         let entry = fetch(package, program, arch, cache, notify).await?.canonicalize()?;
         of_program(&entry, false, arch)?.ok_or(io::Error::other("it does not run there either"))
     };
     fetched
         .await
-        .map_err(|e| HarnessError(format!("{foreign}, and npm's build failed: {e}. {advice}")))
+        .map_err(|e| HarnessError(format!("{problem}, and npm's build failed: {e}. {advice}")))
 }
 
 /// The harness's executable: the one that the user named, or else the one on PATH.

@@ -21,11 +21,11 @@ pub mod turn;
 
 pub use access::Access;
 pub use agents::{
-    Harness, HarnessConfig, HarnessId, Headless, Launch, PermissionMode, Request, mentions_denial,
-    version_in,
+    Harness, HarnessConfig, HarnessId, HeadlessSetup, Launch, LaunchRequest, PermissionMode,
+    mentions_denial, version_in,
 };
 pub use conversation::{Conversation, ToolEvent, ToolKind, ToolStatus, Usage};
 pub use error::HarnessError;
-pub use local::{HARNESS_MOUNT, HOME, Installed, Resident};
+pub use local::{HARNESS_MOUNT, HOME, HarnessLayer, LocalHarness};
 pub use provider::{Provider, Route, SUBSCRIPTION_PREFIX};
 pub use text::shorten;

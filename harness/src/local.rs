@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use dynocap_client::archive::{Generated, copy_in};
-use dynocap_client::layer::{Layers, Notify};
+use dynocap_client::archive::{GeneratedArchive, copy_in};
+use dynocap_client::layer::{LayerCache, Notify};
 use dynocap_client::{Client, Home, v1};
 
 use crate::access::Access;
-use crate::agents::{FirstRun, HarnessConfig, HarnessId, Launch, Request};
+use crate::agents::{FirstRun, HarnessConfig, HarnessId, Launch, LaunchRequest};
 use crate::error::HarnessError;
 use crate::install::{self, find_harness};
 use crate::{network, settings};
@@ -20,7 +20,7 @@ pub const HARNESS_MOUNT: &str = "/opt/dynobox/harness";
 const WORK_DIR: &str = "/workspace";
 
 /// A harness that this machine has, with a credential for it.
-pub struct Resident {
+pub struct LocalHarness {
     config: HarnessConfig,
     program: PathBuf,
     settings: Option<PathBuf>,
@@ -28,7 +28,7 @@ pub struct Resident {
 }
 
 /// A harness's files, as a layer that the daemon holds.
-pub struct Installed {
+pub struct HarnessLayer {
     pub layer: v1::LayerMount,
     /// The executable's path in the guest.
     program: String,
@@ -36,7 +36,7 @@ pub struct Installed {
     pub needs_node: bool,
 }
 
-impl Resident {
+impl LocalHarness {
     /// Reads this machine's PATH and credentials, and starts nothing.
     pub fn find(
         config: HarnessConfig,
@@ -62,7 +62,7 @@ impl Resident {
     }
 
     /// The same for a harness that is running already, as far as the environment tells.
-    pub fn ports_offered(id: HarnessId) -> BTreeSet<u16> {
+    pub fn loopback_ports_of(id: HarnessId) -> BTreeSet<u16> {
         let access = Access::from_environment(&id.into(), "");
         network::loopback_ports(&access.unwrap_or_default())
     }
@@ -72,15 +72,15 @@ impl Resident {
         client: &Client,
         home: &Home,
         notify: Notify<'_>,
-    ) -> Result<Installed, HarnessError> {
+    ) -> Result<HarnessLayer, HarnessError> {
         let id = self.config.id;
         let daemon = client.daemon().get_daemon(v1::GetDaemonRequest {}).await?.into_inner();
         let (members, entry) =
             install::files(id, &self.program, &daemon.guest_arch, home.cache(), "", notify).await?;
         let executable = members.iter().find(|member| member.name == entry);
         let needs_node = executable.is_some_and(|member| install::is_node_script(&member.source));
-        let digest = Layers::of(client, home, notify).ensure(id.as_str(), members).await?;
-        Ok(Installed {
+        let digest = LayerCache::new(client, home, notify).ensure(id.as_str(), members).await?;
+        Ok(HarnessLayer {
             layer: v1::LayerMount { digest, guest_path: HARNESS_MOUNT.into(), hidden: false },
             program: format!("{HARNESS_MOUNT}/{}", entry.display()),
             needs_node,
@@ -89,18 +89,18 @@ impl Resident {
 
     /// Writes its settings into a sandbox, and says how to start it: headless with a prompt, and
     /// else for a terminal. The first argument is the program.
-    pub async fn move_in(
+    pub async fn configure(
         &self,
         client: &Client,
         sandbox: &str,
-        installed: &Installed,
+        installed: &HarnessLayer,
         prompt: Option<&str>,
         timeout_seconds: u32,
     ) -> Result<Launch, HarnessError> {
         let harness = self.config.id.harness();
         let routes: Vec<_> = self.access.iter().map(|access| access.route.clone()).collect();
         let placeholders: Vec<_> = self.access.iter().map(network::placeholder).collect();
-        let request = Request {
+        let request = LaunchRequest {
             config: &self.config,
             prompt: prompt.unwrap_or_default(),
             work_dir: WORK_DIR,
@@ -108,13 +108,14 @@ impl Resident {
             mock_env: &BTreeMap::new(),
         };
         let headless = harness.headless(&routes);
-        let mut attended = headless.clone();
+        let mut interactive_setup = headless.clone();
         let first_run = FirstRun { work_dir: WORK_DIR, placeholders: &placeholders };
-        harness.answer(&first_run, &mut attended);
-        let interactive = harness.interactive(&request).complete(&installed.program, &attended);
+        harness.skip_first_run_prompts(&first_run, &mut interactive_setup);
+        let interactive =
+            harness.interactive(&request).complete(&installed.program, &interactive_setup);
 
-        let mut home = Generated::default();
-        for (name, text) in &attended.files {
+        let mut home = GeneratedArchive::default();
+        for (name, text) in &interactive_setup.files {
             home.file(name, 0o644, text.as_bytes())?;
         }
         let shortcut = format!(".local/bin/{}", harness.executable);

@@ -4,8 +4,7 @@
 use std::path::Path;
 use std::{fs, io};
 
-use dynocap_client::archive;
-use dynocap_client::archive::{Member, Tar};
+use dynocap_client::archive::{self, Member, Tar};
 
 use crate::access::Access;
 use crate::agents::HarnessId;

@@ -1,7 +1,7 @@
 //! Loads, runs, judges and reports dynos.
 //!
 //! [`dyno`] compiles files to scenarios, and [`plan`] turns those into [`job`]s. [`execute`] runs
-//! one job at a [`site`] and yields a [`record`]. `judge` makes verdicts of that alone, [`redact`] then
+//! one job at a [`site`] and yields a [`evidence`]. `judge` makes verdicts of that alone, [`redact`] then
 //! removes the secrets, and [`report`] shows the rest. [`run`] does so for a whole plan.
 
 mod address;

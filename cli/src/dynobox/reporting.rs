@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use dynobox_runner::dyno::{Loaded, is_dyno_name};
 use dynobox_runner::report::{
-    Detail, Html, Json, Junit, Live, Quiet, Reporter, Several, Steps, Text,
+    Detail, Html, Json, Junit, Live, Quiet, Reporter, Reporters, Steps, Text,
 };
 
 use super::{Format, Outcome};
@@ -39,7 +39,12 @@ impl Reporting {
     }
 
     /// The reporter for stdout, and then those that write files.
-    pub fn reporters(&self, detail: Detail, config: Option<PathBuf>, files: &[Loaded]) -> Several {
+    pub fn reporters(
+        &self,
+        detail: Detail,
+        config: Option<PathBuf>,
+        files: &[Loaded],
+    ) -> Reporters {
         let text = Text { detail, config: config.map(|path| path.display().to_string()) };
         let is_set = |name| env::var_os(name).is_some_and(|value| !value.is_empty());
         let is_live = io::stdout().is_terminal()
@@ -62,7 +67,7 @@ impl Reporting {
         if let Some(path) = &self.html {
             reporters.push(Box::new(Html::new(path, files)));
         }
-        Several(reporters)
+        Reporters(reporters)
     }
 
     pub fn wants_patch(&self) -> bool {

@@ -7,7 +7,7 @@ use dynobox_runner::dyno::load;
 use dynobox_runner::plan::Plan;
 use dynobox_runner::report::compare::{self, Comparison};
 use dynobox_runner::report::{Detail, validate};
-use dynobox_runner::run::regrade::Evidence;
+use dynobox_runner::run::regrade::EvidenceFile;
 use dynobox_runner::text::{count, note};
 
 use super::reporting::{Reporting, outcome};
@@ -31,7 +31,7 @@ impl Compare {
             Format::Text => compare::text(&compared)?,
             Format::Json => compare::json(&compared)?,
         }
-        match compared.doubt {
+        match compared.inconclusive_reason {
             Some(doubt) => Err(format!("{doubt} Mend that and run it again.").into()),
             None => Ok(!compared.has_regression()),
         }
@@ -53,7 +53,7 @@ pub struct Regrade {
 impl Regrade {
     pub(super) async fn run(self) -> Outcome {
         self.reporting.begin()?;
-        let (cwd, evidence) = (env::current_dir()?, Evidence::open(&self.evidence)?);
+        let (cwd, evidence) = (env::current_dir()?, EvidenceFile::open(&self.evidence)?);
         let files = load(evidence.files(&cwd), &cwd).await;
         validate::warnings(&files);
         validate::errors("regrade", &files);
@@ -68,7 +68,7 @@ impl Regrade {
         selection.threshold = self.reporting.threshold.or(selection.threshold);
         let plan = Plan::new(&files, &selection, &cwd)?;
         let regraded = evidence.regrade(&plan, &cwd)?;
-        let (wanted, unused) = (regraded.wanted(&plan), regraded.unused);
+        let (wanted, unused) = (regraded.rerun_reasons(&plan), regraded.unused);
 
         let detail = if self.verbose { Detail::Verbose } else { Detail::Normal };
         let mut reporters = self.reporting.reporters(detail, None, &files);

@@ -11,7 +11,7 @@ use dynobox_runner::plan::{MAX_ITERATIONS, Plan, Selection};
 use dynobox_runner::report::upload::describe_git;
 use dynobox_runner::report::{Detail, validate};
 use dynobox_runner::run::executor::Executor;
-use dynobox_runner::run::regrade::Keeper;
+use dynobox_runner::run::regrade::EvidenceWriter;
 use dynobox_runner::run::site::{Host, SandboxOptions, Sandboxes, Site, SiteError};
 use dynobox_runner::run::{RunOptions, run};
 use dynobox_runner::text::{note, relative};
@@ -137,7 +137,7 @@ impl Args {
             return self.reporting.nothing_loaded(&files);
         }
         let plan = Plan::new(&files, &self.selection(), &cwd)?;
-        let secrets = Vec::from_iter(plan.left_behind.secrets.iter().map(|s| relative(s, &cwd)));
+        let secrets = Vec::from_iter(plan.omitted.secrets.iter().map(|s| relative(s, &cwd)));
         if !secrets.is_empty() {
             note(&format!("Left out of the skill, as possible secrets: {}", secrets.join(", ")));
         }
@@ -150,7 +150,13 @@ impl Args {
         let detail = self.search.detail();
         let mut reporters = self.reporting.reporters(detail, found.config, &files);
         if let Some(path) = &self.evidence {
-            reporters.0.push(Box::new(Keeper::new(path, &files, self.selection(), &plan, &cwd)?));
+            reporters.0.push(Box::new(EvidenceWriter::new(
+                path,
+                &files,
+                self.selection(),
+                &plan,
+                &cwd,
+            )?));
         }
         reporters.0.extend(saving.as_mut().map(|to| to.reporter(&self.search.path, &files)));
         let options = RunOptions {

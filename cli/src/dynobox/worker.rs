@@ -77,7 +77,7 @@ impl Args {
                     .iter()
                     .chain(&self.harness_config)
                     .any(|(named, _)| *named == id);
-            match sandbox.offers(id) {
+            match sandbox.check_harness(id) {
                 Ok(()) => offered.push(id),
                 Err(error) if is_named => return Err(error.0),
                 Err(error) => lacking += &format!("\n  {error}"),

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::parser::{Stream, items, text, word};
-use super::{Harness, Headless, Launch, Request, Route};
+use super::parser::{Parser, items, string, text};
+use super::{Harness, HeadlessSetup, Launch, LaunchRequest, Route};
 use crate::provider::GOOGLE;
 
 pub const HARNESS: Harness = Harness {
@@ -18,13 +18,13 @@ pub const HARNESS: Harness = Harness {
     launch,
     headless,
     interactive: |request| Launch::default().if_dangerous(request, DANGEROUS).model(request),
-    answer: |_, _| {},
+    skip_first_run_prompts: |_, _| {},
     read_event,
 };
 
 const DANGEROUS: &[&str] = &["--dangerously-skip-permissions"];
 
-fn launch(request: &Request) -> Launch {
+fn launch(request: &LaunchRequest) -> Launch {
     let timeout = format!("{}ms", u64::from(request.timeout_seconds) * 1000);
     Launch::default()
         .with(&["--new-project", "--add-dir", request.work_dir, "-p", request.prompt])
@@ -34,32 +34,32 @@ fn launch(request: &Request) -> Launch {
 }
 
 /// The key's variable alone does not make it use the key.
-fn headless(_: &[Route]) -> Headless {
+fn headless(_: &[Route]) -> HeadlessSetup {
     let settings = json!({"modelProvider": "gemini"}).to_string();
-    Headless { files: vec![(HARNESS.settings_file, settings)], ..Headless::default() }
+    HeadlessSetup { files: vec![(HARNESS.settings_file, settings)], ..HeadlessSetup::default() }
 }
 
-fn read_event(stream: &mut Stream, event: &Value) {
-    match word(&event["event"]) {
-        "step_update" => read_step(stream, &event["step_update"]),
+fn read_event(parser: &mut Parser, event: &Value) {
+    match string(&event["event"]) {
+        "step_update" => read_step(parser, &event["step_update"]),
         "result" => {
             let (result, usage) = (&event["result"], &event["result"]["usage"]);
-            stream.say(text(&result["response"]));
-            stream.spend(&[&usage["input_tokens"]], &[&usage["output_tokens"]], &Value::Null);
+            parser.set_final_message(text(&result["response"]));
+            parser.add_usage(&[&usage["input_tokens"]], &[&usage["output_tokens"]], &Value::Null);
             let denied = items(&result["denied_actions"]).next().is_some();
-            let calls = stream.conversation.tool_events.iter_mut();
+            let calls = parser.conversation.tool_events.iter_mut();
             // A denied call ends the turn, and the list does not say which step it was.
             calls.last().into_iter().for_each(|call| call.denied |= denied);
             let failed = result.get("status").is_some_and(|status| status != "SUCCESS");
-            stream.finish(failed, &[&result["error"], &result["status"]]);
+            parser.finish(failed, &[&result["error"], &result["status"]]);
         }
         _ => {}
     }
 }
 
-fn read_step(stream: &mut Stream, step: &Value) {
+fn read_step(parser: &mut Parser, step: &Value) {
     let (tool, subagent) = (&step["tool_info"], &step["subagent_info"]);
-    let ended = matches!(word(&step["state"]), "DONE" | "ERROR");
+    let ended = matches!(string(&step["state"]), "DONE" | "ERROR");
     // Without an index, an update could not be told from another call.
     if (step["step_type"] != "tool" && subagent.is_null())
         || (!ended && step["step_index"].is_null())
@@ -68,7 +68,7 @@ fn read_step(stream: &mut Stream, step: &Value) {
     }
     let unnamed = if subagent.is_null() { "" } else { "invoke_subagent" };
     let name = tool["name"].as_str().or(step["tool_name"].as_str()).unwrap_or(unnamed);
-    let call = stream.call(&step["step_index"], name, tool.get("parameters").unwrap_or(subagent));
+    let call = parser.call(&step["step_index"], name, tool.get("parameters").unwrap_or(subagent));
     if ended {
         let failed = step["state"] == "ERROR" || !tool["error"].is_null();
         call.end(failed, &[&tool["error"], &tool["output"]]);

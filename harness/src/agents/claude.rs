@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::parser::{Stream, items, text, word};
-use super::{FirstRun, Harness, Headless, Launch, NpmPackage, Provider, Request, Route};
+use super::parser::{Parser, items, string, text};
+use super::{FirstRun, Harness, HeadlessSetup, Launch, LaunchRequest, NpmPackage, Provider, Route};
 use crate::provider::ANTHROPIC;
 
 pub const HARNESS: Harness = Harness {
@@ -24,21 +24,21 @@ pub const HARNESS: Harness = Harness {
     launch,
     headless,
     interactive,
-    answer,
+    skip_first_run_prompts,
     read_event,
 };
 
 const DANGEROUS: &[&str] = &["--permission-mode", "bypassPermissions"];
 
-fn launch(request: &Request) -> Launch {
+fn launch(request: &LaunchRequest) -> Launch {
     Launch::on_stdin(request)
         .with(&["-p", "--verbose", "--output-format", "stream-json", "--include-hook-events"])
         .model(request)
         .if_dangerous(request, DANGEROUS)
 }
 
-fn headless(routes: &[Route]) -> Headless {
-    let mut headless = Headless::switching_on(&[
+fn headless(routes: &[Route]) -> HeadlessSetup {
+    let mut headless = HeadlessSetup::enabling(&[
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
         "DISABLE_AUTOUPDATER",
         "DISABLE_ERROR_REPORTING",
@@ -49,11 +49,11 @@ fn headless(routes: &[Route]) -> Headless {
     headless
 }
 
-fn interactive(request: &Request) -> Launch {
+fn interactive(request: &LaunchRequest) -> Launch {
     Launch::default().model(request).if_dangerous(request, DANGEROUS)
 }
 
-fn answer(first_run: &FirstRun, setup: &mut Headless) {
+fn skip_first_run_prompts(first_run: &FirstRun, setup: &mut HeadlessSetup) {
     // It remembers an approved key by its last 20 characters.
     let keys = first_run.placeholders.iter().map(|key| &key[key.len().saturating_sub(20)..]);
     let state = json!({
@@ -67,35 +67,35 @@ fn answer(first_run: &FirstRun, setup: &mut Headless) {
     setup.files.push((HARNESS.settings_file, settings.to_string()));
     let checks =
         ["DISABLE_INSTALLATION_CHECKS", "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL"];
-    setup.env.extend(Headless::switching_on(&checks).env);
+    setup.env.extend(HeadlessSetup::enabling(&checks).env);
 }
 
-fn read_event(stream: &mut Stream, event: &Value) {
+fn read_event(parser: &mut Parser, event: &Value) {
     let content = event["message"].get("content").unwrap_or(&event["content"]);
-    match word(&event["type"]) {
+    match string(&event["type"]) {
         "assistant" => {
             for part in items(content).filter(|part| part["type"] == "tool_use") {
-                stream.call(&part["id"], word(&part["name"]), &part["input"]);
+                parser.call(&part["id"], string(&part["name"]), &part["input"]);
             }
             // A subagent's words are not the answer.
             if event["parent_tool_use_id"].is_null() {
-                stream.conversation.finished = false;
-                stream.say(text(content));
+                parser.conversation.finished = false;
+                parser.set_final_message(text(content));
             }
         }
         "user" => {
             for part in items(content).filter(|part| part["type"] == "tool_result") {
-                if let Some(call) = stream.known(&part["tool_use_id"]) {
+                if let Some(call) = parser.find_call(&part["tool_use_id"]) {
                     call.end(part["is_error"] == true, &[&part["content"]]);
                 }
             }
         }
-        "result" => read_result(stream, event),
+        "result" => read_result(parser, event),
         _ if event["hook_event_name"].is_string() && event["tool_name"].is_string() => {
-            let name = word(&event["tool_name"]);
-            let call = stream.call(&event["tool_use_id"], name, &event["tool_input"]);
+            let name = string(&event["tool_name"]);
+            let call = parser.call(&event["tool_use_id"], name, &event["tool_input"]);
             let reasons = ["message", "error", "reason", "detail"].map(|key| &event[key]);
-            match word(&event["hook_event_name"]) {
+            match string(&event["hook_event_name"]) {
                 "PostToolUse" => call.end(false, &[]),
                 "PostToolUseFailure" => call.end(true, &reasons),
                 _ => {}
@@ -105,20 +105,20 @@ fn read_event(stream: &mut Stream, event: &Value) {
     }
 }
 
-fn read_result(stream: &mut Stream, event: &Value) {
+fn read_result(parser: &mut Parser, event: &Value) {
     for denial in items(&event["permission_denials"]) {
-        let name = word(&denial["tool_name"]);
-        stream.call(&denial["tool_use_id"], name, &denial["tool_input"]).denied = true;
+        let name = string(&denial["tool_name"]);
+        parser.call(&denial["tool_use_id"], name, &denial["tool_input"]).denied = true;
     }
     let usage = &event["usage"];
     let inputs = ["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"];
-    stream.spend(
+    parser.add_usage(
         &inputs.map(|key| &usage[key]),
         &[&usage["output_tokens"]],
         &event["total_cost_usd"],
     );
     // After an API error the subtype is still "success".
-    let failed = event["is_error"] == true || word(&event["subtype"]).starts_with("error");
-    stream.finish(failed, &[&event["result"], &event["errors"], &event["subtype"]]);
-    stream.say(text(&event["result"]));
+    let failed = event["is_error"] == true || string(&event["subtype"]).starts_with("error");
+    parser.finish(failed, &[&event["result"], &event["errors"], &event["subtype"]]);
+    parser.set_final_message(text(&event["result"]));
 }

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::parser::{Stream, arguments, items, text, word};
-use super::{FirstRun, Harness, Headless, Launch, NpmPackage, Provider, Request, Route};
+use super::parser::{Parser, arguments, items, string, text};
+use super::{FirstRun, Harness, HeadlessSetup, Launch, LaunchRequest, NpmPackage, Provider, Route};
 use crate::conversation::ToolKind;
 use crate::provider::OPENAI;
 
@@ -19,7 +19,7 @@ pub const HARNESS: Harness = Harness {
     launch,
     headless,
     interactive,
-    answer,
+    skip_first_run_prompts,
     read_event,
 };
 
@@ -27,7 +27,7 @@ const DANGEROUS: &[&str] = &["--sandbox", "danger-full-access", "-c", r#"approva
 /// The models that version 0.177 offers to replace, each with its offer. Naming one declines it.
 const DECLINED_UPGRADES: &str = r#"{"gpt-5.5"="gpt-6-sol","gpt-5.6-sol"="gpt-6-sol","gpt-5.6-terra"="gpt-6-sol","gpt-5.6-luna"="gpt-6-luna"}"#;
 
-fn launch(request: &Request) -> Launch {
+fn launch(request: &LaunchRequest) -> Launch {
     let launch = Launch::on_stdin(request)
         .with(&["exec", "--json", "--color", "never", "--skip-git-repo-check"])
         .if_dangerous(request, DANGEROUS)
@@ -44,7 +44,7 @@ fn launch(request: &Request) -> Launch {
 }
 
 /// Arguments rather than a file, so that the user's own `config.toml` can be there too.
-fn headless(routes: &[Route]) -> Headless {
+fn headless(routes: &[Route]) -> HeadlessSetup {
     let switches = ["check_for_update_on_startup", "analytics.enabled", "features.plugins"];
     let mut settings = Vec::from(switches.map(|name| format!("{name}=false")));
     // The built-in provider wants a login, and one of our own takes the key from a variable.
@@ -57,14 +57,14 @@ fn headless(routes: &[Route]) -> Headless {
         ));
     }
     let arguments = settings.into_iter().flat_map(|setting| ["-c".into(), setting]).collect();
-    Headless { arguments, ..Headless::default() }
+    HeadlessSetup { arguments, ..HeadlessSetup::default() }
 }
 
-fn interactive(request: &Request) -> Launch {
+fn interactive(request: &LaunchRequest) -> Launch {
     Launch::default().if_dangerous(request, DANGEROUS).model(request)
 }
 
-fn answer(first_run: &FirstRun, setup: &mut Headless) {
+fn skip_first_run_prompts(first_run: &FirstRun, setup: &mut HeadlessSetup) {
     let settings = [
         format!(r#"projects={{{}={{trust_level="trusted"}}}}"#, json!(first_run.work_dir)),
         format!("notice.model_migrations={DECLINED_UPGRADES}"),
@@ -72,36 +72,38 @@ fn answer(first_run: &FirstRun, setup: &mut Headless) {
     setup.arguments.extend(settings.into_iter().flat_map(|setting| ["-c".into(), setting]));
 }
 
-fn read_event(stream: &mut Stream, event: &Value) {
-    match word(&event["type"]) {
-        "item.started" => read_item(stream, &event["item"], false),
-        "item.completed" => read_item(stream, &event["item"], true),
-        "turn.started" => stream.conversation.finished = false,
+fn read_event(parser: &mut Parser, event: &Value) {
+    match string(&event["type"]) {
+        "item.started" => read_item(parser, &event["item"], false),
+        "item.completed" => read_item(parser, &event["item"], true),
+        "turn.started" => parser.conversation.finished = false,
         "turn.completed" => {
             let usage = &event["usage"];
-            stream.spend(&[&usage["input_tokens"]], &[&usage["output_tokens"]], &Value::Null);
+            parser.add_usage(&[&usage["input_tokens"]], &[&usage["output_tokens"]], &Value::Null);
             // An earlier `error` was only a notice, such as of a reconnection.
-            stream.conversation.failure = None;
-            stream.finish(false, &[]);
+            parser.conversation.failure = None;
+            parser.finish(false, &[]);
         }
         "turn.failed" => {
             let message = &event["error"]["message"];
-            stream.finish(true, &[&arguments(message)["error"], message]);
+            parser.finish(true, &[&arguments(message)["error"], message]);
         }
-        "error" => stream.conversation.failure = Some(text(event)),
+        "error" => parser.conversation.failure = Some(text(event)),
         _ => {}
     }
 }
 
-fn read_item(stream: &mut Stream, item: &Value, completed: bool) {
-    let failed = matches!(word(&item["status"]), "failure" | "failed" | "error" | "declined")
+fn read_item(parser: &mut Parser, item: &Value, completed: bool) {
+    let failed = matches!(string(&item["status"]), "failure" | "failed" | "error" | "declined")
         || item["exit_code"].as_i64().is_some_and(|code| code != 0)
         || item["result"]["isError"] == true;
     let id = &item["id"];
     let input = ["input", "tool_input", "arguments"].iter().find_map(|key| item.get(key));
     let input = input.map_or_else(|| item.clone(), arguments);
-    let calls = match word(&item["type"]) {
-        "agent_message" | "assistant_message" | "message" => return stream.say(text(item)),
+    let calls = match string(&item["type"]) {
+        "agent_message" | "assistant_message" | "message" => {
+            return parser.set_final_message(text(item));
+        }
         "reasoning" | "todo_list" | "error" => return,
         "command_execution" => {
             vec![(id.clone(), "command_execution".into(), json!({"command": item["command"]}))]
@@ -114,7 +116,7 @@ fn read_item(stream: &mut Stream, item: &Value, completed: bool) {
             })
             .collect(),
         "mcp_tool_call" => {
-            let name = format!("mcp__{}__{}", word(&item["server"]), word(&item["tool"]));
+            let name = format!("mcp__{}__{}", string(&item["server"]), string(&item["tool"]));
             vec![(id.clone(), name, input)]
         }
         kind => {
@@ -123,7 +125,7 @@ fn read_item(stream: &mut Stream, item: &Value, completed: bool) {
         }
     };
     for (id, name, input) in calls {
-        let call = stream.call(&id, &name, &input);
+        let call = parser.call(&id, &name, &input);
         if item["action"]["type"] == "open_page" {
             call.kind = ToolKind::WebFetch;
         }

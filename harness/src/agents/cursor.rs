@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::parser::{Stream, arguments, text, word};
-use super::{Harness, Headless, Launch, Provider, Request};
+use super::parser::{Parser, arguments, string, text};
+use super::{Harness, HeadlessSetup, Launch, LaunchRequest, Provider};
 
 pub const HARNESS: Harness = Harness {
     executable: "cursor-agent",
@@ -20,15 +20,15 @@ pub const HARNESS: Harness = Harness {
     reports_subagents: false,
     print_settings: None,
     launch,
-    headless: |_| Headless::default(),
+    headless: |_| HeadlessSetup::default(),
     interactive: |request| Launch::default().if_dangerous(request, DANGEROUS).model(request),
-    answer: |_, _| {},
+    skip_first_run_prompts: |_, _| {},
     read_event,
 };
 
 const DANGEROUS: &[&str] = &["--force", "--sandbox", "disabled"];
 
-fn launch(request: &Request) -> Launch {
+fn launch(request: &LaunchRequest) -> Launch {
     Launch::default()
         .with(&["-p", "--output-format", "stream-json", "--trust", "--workspace", request.work_dir])
         .if_dangerous(request, DANGEROUS)
@@ -37,35 +37,35 @@ fn launch(request: &Request) -> Launch {
         .with(&[request.prompt])
 }
 
-fn read_event(stream: &mut Stream, event: &Value) {
-    match word(&event["type"]) {
-        "assistant" => stream.say(text(&event["message"])),
-        "tool_call" => read_call(stream, event),
+fn read_event(parser: &mut Parser, event: &Value) {
+    match string(&event["type"]) {
+        "assistant" => parser.set_final_message(text(&event["message"])),
+        "tool_call" => read_call(parser, event),
         "result" => {
             // `result` joins all of the assistant's messages, so it only stands in for them.
-            if stream.conversation.final_message.is_none() {
-                stream.say(text(&event["result"]));
+            if parser.conversation.final_message.is_none() {
+                parser.set_final_message(text(&event["result"]));
             }
             let usage = &event["usage"];
             let inputs =
                 ["inputTokens", "cacheReadTokens", "cacheWriteTokens"].map(|key| &usage[key]);
-            stream.spend(&inputs, &[&usage["outputTokens"]], &Value::Null);
+            parser.add_usage(&inputs, &[&usage["outputTokens"]], &Value::Null);
             let failed = event["is_error"] == true || event["subtype"] == "error";
-            stream.finish(failed, &[&event["error"], &event["result"]]);
+            parser.finish(failed, &[&event["error"], &event["result"]]);
         }
         _ => {}
     }
 }
 
-fn read_call(stream: &mut Stream, event: &Value) {
+fn read_call(parser: &mut Parser, event: &Value) {
     let mut members = event["tool_call"].as_object().into_iter().flatten();
     let tool = members.find_map(|(key, tool)| match key.as_str() {
-        "function" => Some((word(&tool["name"]), tool)),
+        "function" => Some((string(&tool["name"]), tool)),
         key => Some((key.strip_suffix("ToolCall")?, tool)),
     });
     let Some((name, tool)) = tool else { return };
     let input = arguments(tool.get("args").unwrap_or(&tool["arguments"]));
-    let call = stream.call(&event["call_id"], name, &input);
+    let call = parser.call(&event["call_id"], name, &input);
     if event["subtype"] == "started" {
         return;
     }

@@ -21,7 +21,7 @@ pub use parser::mentions_denial;
 
 use crate::conversation::Conversation;
 use crate::provider::{Provider, Route};
-use parser::Stream;
+use parser::Parser;
 
 #[derive(
     Clone,
@@ -160,14 +160,14 @@ pub struct Harness {
     pub reports_subagents: bool,
     /// Arguments that make it print its settings, for one whose MCP tools look like any other.
     pub print_settings: Option<&'static [&'static str]>,
-    launch: fn(&Request) -> Launch,
+    launch: fn(&LaunchRequest) -> Launch,
     /// What it needs to run with nobody there, in a home that it has never seen.
-    headless: fn(&[Route]) -> Headless,
+    headless: fn(&[Route]) -> HeadlessSetup,
     /// How it starts on a terminal. The request's prompt is empty.
-    interactive: fn(&Request) -> Launch,
+    interactive: fn(&LaunchRequest) -> Launch,
     /// Changes what `headless` gave, so that it has nothing to ask a person either.
-    answer: fn(&FirstRun, &mut Headless),
-    read_event: fn(&mut Stream, &Value),
+    skip_first_run_prompts: fn(&FirstRun, &mut HeadlessSetup),
+    read_event: fn(&mut Parser, &Value),
 }
 
 pub struct NpmPackage {
@@ -177,7 +177,7 @@ pub struct NpmPackage {
 }
 
 /// One run of a harness.
-pub struct Request<'a> {
+pub struct LaunchRequest<'a> {
     pub config: &'a HarnessConfig,
     pub prompt: &'a str,
     pub work_dir: &'a str,
@@ -202,7 +202,7 @@ pub struct Launch {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Headless {
+pub struct HeadlessSetup {
     /// They follow the harness's own.
     pub arguments: Vec<String>,
     pub env: BTreeMap<String, String>,
@@ -211,56 +211,56 @@ pub struct Headless {
 }
 
 impl Harness {
-    pub fn launch(&self, request: &Request) -> Launch {
+    pub fn launch(&self, request: &LaunchRequest) -> Launch {
         (self.launch)(request)
     }
 
-    pub fn headless(&self, routes: &[Route]) -> Headless {
+    pub fn headless(&self, routes: &[Route]) -> HeadlessSetup {
         (self.headless)(routes)
     }
 
-    pub fn interactive(&self, request: &Request) -> Launch {
+    pub fn interactive(&self, request: &LaunchRequest) -> Launch {
         (self.interactive)(request)
     }
 
-    pub fn answer(&self, first_run: &FirstRun, setup: &mut Headless) {
-        (self.answer)(first_run, setup);
+    pub fn skip_first_run_prompts(&self, first_run: &FirstRun, setup: &mut HeadlessSetup) {
+        (self.skip_first_run_prompts)(first_run, setup);
     }
 
     /// Reads a transcript. `settings` is what [`Self::print_settings`] gave.
     pub fn parse(&self, transcript: &str, settings: &str) -> Conversation {
-        let mut stream = Stream::new(opencode::mcp_prefixes(settings));
+        let mut parser = Parser::new(opencode::mcp_prefixes(settings));
         for (index, line) in transcript.lines().enumerate().filter(|(_, l)| !l.trim().is_empty()) {
             match parser::event(line) {
-                Some(event) => (self.read_event)(&mut stream, &event),
+                Some(event) => (self.read_event)(&mut parser, &event),
                 None => {
-                    stream.conversation.stray_lines.push(index + 1);
+                    parser.conversation.stray_lines.push(index + 1);
                     if line.contains(r#"{"type":"#) || line.starts_with("{\"") {
-                        stream.conversation.damaged_line = Some(index + 1);
+                        parser.conversation.damaged_line = Some(index + 1);
                     }
                 }
             }
         }
-        stream.conversation
+        parser.conversation
     }
 }
 
 /// The first version number in the output of `--version`.
 pub fn version_in(output: &str) -> Option<String> {
     let words = output.split(|c: char| !c.is_ascii_alphanumeric() && !".-+".contains(c));
-    let is_version = |word: &&str| {
-        let (major, rest) = word.split_once('.').unwrap_or_default();
+    let is_version = |string: &&str| {
+        let (major, rest) = string.split_once('.').unwrap_or_default();
         major.parse::<u64>().is_ok() && rest.starts_with(|c: char| c.is_ascii_digit())
     };
     words
-        .map(|word| word.trim_start_matches('v').trim_end_matches('.'))
+        .map(|string| string.trim_start_matches('v').trim_end_matches('.'))
         .find(is_version)
         .map(str::to_owned)
 }
 
 impl Launch {
     /// The whole command line, from its program on, and all its variables.
-    pub fn complete(mut self, program: &str, setup: &Headless) -> Self {
+    pub fn complete(mut self, program: &str, setup: &HeadlessSetup) -> Self {
         self.arguments.insert(0, program.to_owned());
         self.arguments.extend_from_slice(&setup.arguments);
         self.env = setup.env.clone().into_iter().chain(self.env).collect();
@@ -272,22 +272,22 @@ impl Launch {
         self
     }
 
-    fn on_stdin(request: &Request) -> Self {
+    fn on_stdin(request: &LaunchRequest) -> Self {
         Self { stdin: request.prompt.to_owned(), ..Self::default() }
     }
 
-    fn if_dangerous(self, request: &Request, arguments: &[&str]) -> Self {
+    fn if_dangerous(self, request: &LaunchRequest, arguments: &[&str]) -> Self {
         if request.config.is_dangerous() { self.with(arguments) } else { self }
     }
 
-    fn model(self, request: &Request) -> Self {
+    fn model(self, request: &LaunchRequest) -> Self {
         request.config.model.iter().fold(self, |launch, model| launch.with(&["--model", model]))
     }
 }
 
-impl Headless {
+impl HeadlessSetup {
     /// With each of `names` set to 1.
-    fn switching_on(names: &[&str]) -> Self {
+    fn enabling(names: &[&str]) -> Self {
         Self {
             env: names.iter().map(|&name| (name.into(), "1".into())).collect(),
             ..Self::default()

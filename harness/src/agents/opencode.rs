@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::parser::{Stream, word};
-use super::{Harness, Headless, Launch, NpmPackage, Provider, Request, Route};
+use super::parser::{Parser, string};
+use super::{Harness, HeadlessSetup, Launch, LaunchRequest, NpmPackage, Provider, Route};
 use crate::provider::{ANTHROPIC, GOOGLE, OPENAI, OPENROUTER};
 
 pub const HARNESS: Harness = Harness {
@@ -30,23 +30,23 @@ pub const HARNESS: Harness = Harness {
     headless,
     interactive,
     // It asks nothing, and only `run` takes a title.
-    answer: |_, setup| setup.arguments.clear(),
+    skip_first_run_prompts: |_, setup| setup.arguments.clear(),
     read_event,
 };
 
-fn launch(request: &Request) -> Launch {
+fn launch(request: &LaunchRequest) -> Launch {
     Launch::on_stdin(request)
         .with(&["run", "--format", "json", "--dir", request.work_dir])
         .if_dangerous(request, &["--auto"])
         .model(request)
 }
 
-fn interactive(request: &Request) -> Launch {
+fn interactive(request: &LaunchRequest) -> Launch {
     Launch::default().if_dangerous(request, &["--auto"]).model(request)
 }
 
-fn headless(routes: &[Route]) -> Headless {
-    let mut headless = Headless::switching_on(&[
+fn headless(routes: &[Route]) -> HeadlessSetup {
+    let mut headless = HeadlessSetup::enabling(&[
         "OPENCODE_DISABLE_AUTOUPDATE",
         "OPENCODE_DISABLE_DEFAULT_PLUGINS",
         "OPENCODE_DISABLE_LSP_DOWNLOAD",
@@ -76,35 +76,35 @@ pub fn mcp_prefixes(settings: &str) -> Vec<String> {
         .collect()
 }
 
-fn read_event(stream: &mut Stream, event: &Value) {
+fn read_event(parser: &mut Parser, event: &Value) {
     let part = &event["part"];
-    if let Some(id) = part["messageID"].as_str().filter(|&id| id != stream.message_id) {
-        stream.message_id = id.to_owned();
-        stream.conversation.final_message = None;
+    if let Some(id) = part["messageID"].as_str().filter(|&id| id != parser.message_id) {
+        parser.message_id = id.to_owned();
+        parser.conversation.final_message = None;
     }
-    match word(&event["type"]) {
-        "step_start" => stream.conversation.finished = false,
+    match string(&event["type"]) {
+        "step_start" => parser.conversation.finished = false,
         "tool_use" => {
             let state = &part["state"];
             let exit = state["metadata"].get("exit");
             let failed = exit.map_or(state["status"] == "error", |code| code != 0);
-            let call = stream.call(&part["id"], word(&part["tool"]), &state["input"]);
+            let call = parser.call(&part["id"], string(&part["tool"]), &state["input"]);
             call.end(failed, &[&state["error"], &state["output"]]);
         }
         "text" => {
-            let earlier = stream.conversation.final_message.take().unwrap_or_default();
-            stream.say(earlier + word(&part["text"]));
+            let earlier = parser.conversation.final_message.take().unwrap_or_default();
+            parser.set_final_message(earlier + string(&part["text"]));
         }
         "step_finish" => {
             let (tokens, cache) = (&part["tokens"], &part["tokens"]["cache"]);
             let inputs = [&tokens["input"], &cache["read"], &cache["write"]];
-            stream.spend(&inputs, &[&tokens["output"], &tokens["reasoning"]], &part["cost"]);
+            parser.add_usage(&inputs, &[&tokens["output"], &tokens["reasoning"]], &part["cost"]);
             // There is no closing event. After a denial it stops here, with its work undone.
-            stream.conversation.finished = part["reason"] != "tool-calls";
+            parser.conversation.finished = part["reason"] != "tool-calls";
         }
         "error" => {
             let error = &event["error"];
-            stream.finish(true, &[&error["data"], error, &error["name"]]);
+            parser.finish(true, &[&error["data"], error, &error["name"]]);
         }
         _ => {}
     }

@@ -38,7 +38,7 @@ const DENIALS: &[&str] = &[
     "user has specified a rule",
 ];
 
-pub struct Stream {
+pub struct Parser {
     pub conversation: Conversation,
     by_id: HashMap<String, usize>,
     mcp_prefixes: Vec<String>,
@@ -46,7 +46,7 @@ pub struct Stream {
     pub message_id: String,
 }
 
-impl Stream {
+impl Parser {
     pub fn new(mcp_prefixes: Vec<String>) -> Self {
         let (conversation, by_id, message_id) = Default::default();
         Self { conversation, by_id, mcp_prefixes, message_id }
@@ -78,11 +78,11 @@ impl Stream {
         event
     }
 
-    pub fn known(&mut self, id: &Value) -> Option<&mut ToolEvent> {
+    pub fn find_call(&mut self, id: &Value) -> Option<&mut ToolEvent> {
         self.conversation.tool_events.get_mut(*self.by_id.get(&id.to_string())?)
     }
 
-    pub fn say(&mut self, text: String) {
+    pub fn set_final_message(&mut self, text: String) {
         if !text.trim().is_empty() {
             self.conversation.final_message = Some(text);
         }
@@ -97,7 +97,7 @@ impl Stream {
         }
     }
 
-    pub fn spend(&mut self, inputs: &[&Value], outputs: &[&Value], cost: &Value) {
+    pub fn add_usage(&mut self, inputs: &[&Value], outputs: &[&Value], cost: &Value) {
         if inputs.iter().chain(outputs).all(|tokens| tokens.is_null()) {
             return;
         }
@@ -156,7 +156,7 @@ fn without_surrogates(line: &str) -> String {
     result + rest
 }
 
-pub fn word(value: &Value) -> &str {
+pub fn string(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
@@ -195,7 +195,7 @@ fn first_text(values: &[&Value]) -> Option<String> {
 fn command(input: &Value) -> Option<String> {
     ["command", "cmd", "CommandLine"].iter().find_map(|key| match &input[key] {
         Value::String(line) => Some(line.clone()),
-        Value::Array(words) => shlex::try_join(words.iter().map(word)).ok(),
+        Value::Array(words) => shlex::try_join(words.iter().map(string)).ok(),
         _ => None,
     })
 }

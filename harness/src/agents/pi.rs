@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::parser::{Stream, text, word};
-use super::{Harness, Headless, Launch, NpmPackage, Provider, Request, Route};
+use super::parser::{Parser, string, text};
+use super::{Harness, HeadlessSetup, Launch, LaunchRequest, NpmPackage, Provider, Route};
 use crate::provider::{ANTHROPIC, GOOGLE, OPENAI, OPENROUTER};
 
 pub const HARNESS: Harness = Harness {
@@ -22,23 +22,23 @@ pub const HARNESS: Harness = Harness {
     print_settings: None,
     launch,
     headless,
-    interactive: |request| trusting(Launch::default(), request),
-    answer: |_, _| {},
+    interactive: |request| with_trust_flag(Launch::default(), request),
+    skip_first_run_prompts: |_, _| {},
     read_event,
 };
 
-fn launch(request: &Request) -> Launch {
-    trusting(Launch::on_stdin(request).with(&["--mode", "json", "--no-session"]), request)
+fn launch(request: &LaunchRequest) -> Launch {
+    with_trust_flag(Launch::on_stdin(request).with(&["--mode", "json", "--no-session"]), request)
 }
 
-fn trusting(mut launch: Launch, request: &Request) -> Launch {
+fn with_trust_flag(mut launch: Launch, request: &LaunchRequest) -> Launch {
     let trust = if request.config.is_dangerous() { "--approve" } else { "--no-approve" };
     launch.env.insert("PI_OFFLINE".into(), "1".into());
     launch.with(&[trust]).model(request)
 }
 
-fn headless(routes: &[Route]) -> Headless {
-    let mut headless = Headless::switching_on(&["PI_SKIP_VERSION_CHECK"]);
+fn headless(routes: &[Route]) -> HeadlessSetup {
+    let mut headless = HeadlessSetup::enabling(&["PI_SKIP_VERSION_CHECK"]);
     headless.env.insert("PI_TELEMETRY".into(), "0".into());
     let providers: serde_json::Map<_, _> = (routes.iter())
         .filter_map(|route| Some((route.provider.name.into(), json!({"baseUrl": route.base()?}))))
@@ -47,29 +47,29 @@ fn headless(routes: &[Route]) -> Headless {
     headless
 }
 
-fn read_event(stream: &mut Stream, event: &Value) {
+fn read_event(parser: &mut Parser, event: &Value) {
     let (id, message) = (&event["toolCallId"], &event["message"]);
-    match word(&event["type"]) {
+    match string(&event["type"]) {
         "tool_execution_start" => {
-            stream.call(id, word(&event["toolName"]), &event["args"]);
+            parser.call(id, string(&event["toolName"]), &event["args"]);
         }
         "tool_execution_end" => {
-            let call = stream.call(id, word(&event["toolName"]), &Value::Null);
+            let call = parser.call(id, string(&event["toolName"]), &Value::Null);
             call.end(event["isError"] == true, &[&event["result"]]);
         }
         "message_end" if message["role"] == "assistant" => {
             let usage = &message["usage"];
             let inputs = [&usage["input"], &usage["cacheRead"], &usage["cacheWrite"]];
-            stream.spend(&inputs, &[&usage["output"]], &usage["cost"]["total"]);
-            stream.say(text(&message["content"]));
+            parser.add_usage(&inputs, &[&usage["output"]], &usage["cost"]["total"]);
+            parser.set_final_message(text(&message["content"]));
             // It exits with 0 after an API error. A message that follows one is a retry that worked.
-            let failed = matches!(word(&message["stopReason"]), "error" | "aborted");
-            stream.conversation.failure = None;
-            stream.finish(failed, &[&message["errorMessage"], &message["stopReason"]]);
-            stream.conversation.finished = false;
+            let failed = matches!(string(&message["stopReason"]), "error" | "aborted");
+            parser.conversation.failure = None;
+            parser.finish(failed, &[&message["errorMessage"], &message["stopReason"]]);
+            parser.conversation.finished = false;
         }
-        "agent_start" | "auto_retry_start" => stream.conversation.finished = false,
-        "agent_end" | "agent_settled" => stream.conversation.finished = true,
+        "agent_start" | "auto_retry_start" => parser.conversation.finished = false,
+        "agent_end" | "agent_settled" => parser.conversation.finished = true,
         _ => {}
     }
 }

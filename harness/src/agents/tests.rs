@@ -9,7 +9,7 @@ use crate::conversation::{ToolKind, ToolStatus};
 
 /// A run in which `git status` fails, a read of `a.txt` is denied, and the answer is "Done.".
 /// It is in two parts: the work, and then the end as a success or as a rate limit.
-fn stream(id: HarnessId, fails: bool) -> (Vec<Value>, Vec<Value>) {
+fn sample_events(id: HarnessId, fails: bool) -> (Vec<Value>, Vec<Value>) {
     let (command, limit) = (json!({"command": "git status"}), "429 rate limit");
     match id {
         HarnessId::ClaudeCode => (
@@ -118,9 +118,9 @@ fn parse(id: HarnessId, events: &[Value]) -> Conversation {
 }
 
 #[test]
-fn every_harness_tells_the_same_story() {
+fn every_harness_parses_to_the_same_conversation() {
     for id in HarnessId::VARIANTS.iter().copied() {
-        let (work, end) = stream(id, false);
+        let (work, end) = sample_events(id, false);
         let whole = parse(id, &[work.clone(), end].concat());
         let [shell, read] = &whole.tool_events[..] else { panic!("{id}: {whole:?}") };
         assert_eq!(shell.command.as_deref(), Some("git status"), "{id}");
@@ -132,7 +132,7 @@ fn every_harness_tells_the_same_story() {
         assert_eq!((&whole.stray_lines[..], whole.damaged_line), (&[1][..], None), "{id}");
 
         assert!(!parse(id, &work).finished, "{id} was cut off");
-        let failed = parse(id, &[work, stream(id, true).1].concat());
+        let failed = parse(id, &[work, sample_events(id, true).1].concat());
         assert_eq!(failed.failure.as_deref(), Some("429 rate limit"), "{id}");
     }
 }
@@ -167,7 +167,7 @@ fn each_harness_gets_its_flags_and_the_prompt_once() {
         let line = |mode| {
             let config =
                 &HarnessConfig { id, model: Some("m".into()), permission_mode: Some(mode) };
-            let request = Request {
+            let request = LaunchRequest {
                 config,
                 prompt: "P",
                 work_dir: "/w",

@@ -3,7 +3,7 @@
 //! A run puts a ticket for each job on the `queue`, and a worker with a free slot takes the ticket.
 //! From then on the run and the worker exchange the messages in `wire` directly. The worker claims
 //! the job, sends heartbeats while it works, asks for files and handler calls, and submits the
-//! job's record. Large data goes through the object store (`payload`).
+//! job's evidence. Large data goes through the object store (`payload`).
 //!
 //! Only the run decides which worker has a job. The run grants one claim at a time, and queues the
 //! job again if the ticket disappears or the worker stops sending heartbeats. So a job is counted
@@ -22,5 +22,5 @@ pub use queue::Queue;
 pub use run::{Fleet, FleetOptions};
 pub use worker::Worker;
 
-/// An error in this crate is a sentence for the user, shown in a job's record or on stderr.
+/// An error in this crate is a sentence for the user, shown in a job's evidence or on stderr.
 type Result<T> = std::result::Result<T, String>;

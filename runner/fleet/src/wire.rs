@@ -3,7 +3,7 @@
 use std::fmt;
 
 use dynobox_runner::dyno::HandlerId;
-use dynobox_runner::evidence::{Phase, Record};
+use dynobox_runner::evidence::{JobEvidence, Phase};
 use dynobox_runner::plan::{ArchiveId, Job};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -129,9 +129,13 @@ pub enum Call {
     /// Runs a handler on the directory in `files`. `root` is the path by which `input` refers to
     /// that directory. The answer holds a [`HandlerResult`].
     Handler { handler: HandlerId, input: Value, root: String, files: Payload },
-    /// Submits the job's record. The run answers only if it wants the job's files, and otherwise
+    /// Submits the job's evidence. The run answers only if it wants the job's files, and otherwise
     /// stops the job.
-    Finish { record: Box<Record>, has_files: bool },
+    Finish {
+        #[serde(rename = "record")]
+        evidence: Box<JobEvidence>,
+        has_files: bool,
+    },
     /// Submits the job's work directory.
     Files(Result<Payload>),
 }

@@ -14,7 +14,7 @@ pub fn check_config(encoded: &str, file: &Path, cwd: &Path) -> serde_json::Resul
         Err(problem) => json!({"field": problem.field, "message": problem.message}),
         Ok(dyno) => {
             let scenarios = dyno.scenarios.iter().map(|scenario| {
-                let ids = scenario.task.assertions.iter().map(|a| a.id.trim_start_matches("::"));
+                let ids = scenario.spec.assertions.iter().map(|a| a.id.trim_start_matches("::"));
                 json!({"slug": scenario.slug, "assertions": ids.collect::<Value>()})
             });
             json!({"scenarios": scenarios.collect::<Value>()})

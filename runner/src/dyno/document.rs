@@ -6,12 +6,12 @@ use std::ops::RangeInclusive;
 use super::HandlerId;
 
 /// A line and a column, both from 1.
-pub type Place = (usize, usize);
+pub type Location = (usize, usize);
 
 #[derive(Clone, Debug)]
 pub struct Node {
     pub value: Value,
-    pub place: Option<Place>,
+    pub location: Option<Location>,
 }
 
 #[derive(Clone, Debug)]
@@ -34,20 +34,20 @@ pub enum Value {
 /// A mistake in a dyno file, or something that looks like one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problem {
-    pub place: Option<Place>,
+    pub location: Option<Location>,
     /// Such as `scenarios[0].prompt`. Empty for the file as a whole.
     pub field: String,
     pub message: String,
 }
 
 impl Problem {
-    pub fn at(place: Option<Place>, message: impl fmt::Display) -> Self {
-        Self { place, field: String::new(), message: message.to_string() }
+    pub fn at(location: Option<Location>, message: impl fmt::Display) -> Self {
+        Self { location, field: String::new(), message: message.to_string() }
     }
 
     /// `file:line:column: field: message`, without the parts that are not known.
     pub fn in_file(&self, file: &str) -> String {
-        match self.place {
+        match self.location {
             Some((line, column)) => format!("{file}:{line}:{column}: {self}"),
             None => format!("{file}: {self}"),
         }
@@ -63,7 +63,7 @@ impl fmt::Display for Problem {
 
 impl Node {
     pub fn root(&self) -> Field<'_> {
-        Field { value: &self.value, place: self.place, path: String::new() }
+        Field { value: &self.value, location: self.location, path: String::new() }
     }
 }
 
@@ -71,13 +71,13 @@ impl Node {
 #[derive(Clone)]
 pub struct Field<'a> {
     pub value: &'a Value,
-    place: Option<Place>,
+    location: Option<Location>,
     path: String,
 }
 
 impl<'a> Field<'a> {
     pub fn problem(&self, message: impl fmt::Display) -> Problem {
-        Problem { place: self.place, field: self.path.clone(), message: message.to_string() }
+        Problem { location: self.location, field: self.path.clone(), message: message.to_string() }
     }
 
     pub fn expected(&self, what: &str) -> Problem {
@@ -154,7 +154,7 @@ impl<'a> Field<'a> {
         items.iter().enumerate().map(child).collect::<Vec<_>>().iter().map(each).collect()
     }
 
-    pub fn some<T>(
+    pub fn non_empty_list<T>(
         &self,
         each: impl FnMut(&Self) -> Result<T, Problem>,
     ) -> Result<Vec<T>, Problem> {
@@ -173,7 +173,7 @@ impl<'a> Field<'a> {
         entries.iter().find(|(name, _)| name == key).map(|(_, node)| self.member(key, node))
     }
 
-    pub fn need(&self, key: &str) -> Result<Self, Problem> {
+    pub fn required(&self, key: &str) -> Result<Self, Problem> {
         match self.value {
             Value::Map(_) => {
                 self.get(key).ok_or_else(|| self.problem(format!("`{key}` is missing")))
@@ -191,7 +191,7 @@ impl<'a> Field<'a> {
     }
 
     /// Refuses any key but `known`.
-    pub fn only(&self, known: &[&str]) -> Result<(), Problem> {
+    pub fn allow_only(&self, known: &[&str]) -> Result<(), Problem> {
         self.unknown_keys(known)?.into_iter().next().map_or(Ok(()), Err)
     }
 
@@ -227,6 +227,6 @@ impl<'a> Field<'a> {
     }
 
     fn child(&self, node: &'a Node, path: String) -> Self {
-        Self { value: &node.value, place: node.place.or(self.place), path }
+        Self { value: &node.value, location: node.location.or(self.location), path }
     }
 }

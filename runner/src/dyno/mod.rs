@@ -60,7 +60,7 @@ pub struct Scenario {
     pub harnesses: Vec<HarnessConfig>,
     pub fixtures: Vec<PathBuf>,
     pub setup: Vec<String>,
-    pub task: Task,
+    pub spec: ScenarioSpec,
     pub timeout_seconds: Option<u32>,
     pub threshold: Option<f64>,
     pub machine: Machine,
@@ -68,7 +68,7 @@ pub struct Scenario {
 
 /// What the agent is asked, what it meets, and what is expected of it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Task {
+pub struct ScenarioSpec {
     pub prompt: String,
     pub env: BTreeMap<String, String>,
     pub cli_mocks: BTreeMap<String, CliMock>,
@@ -77,9 +77,9 @@ pub struct Task {
     pub assertions: Vec<Assertion>,
 }
 
-impl Task {
+impl ScenarioSpec {
     /// Every check that looks at evidence itself, those inside `anyOf` too, in authored order.
-    pub fn leaves(&self) -> impl Iterator<Item = &Check> {
+    pub fn leaf_checks(&self) -> impl Iterator<Item = &Check> {
         self.assertions.iter().flat_map(|assertion| match &assertion.check {
             Check::AnyOf(branches) => branches.as_slice(),
             check => std::slice::from_ref(check),
@@ -87,7 +87,7 @@ impl Task {
     }
 
     pub fn verify_commands(&self) -> impl Iterator<Item = &str> {
-        self.leaves().filter_map(|check| match check {
+        self.leaf_checks().filter_map(|check| match check {
             Check::Verify { command, .. } => Some(command.as_str()),
             _ => None,
         })
@@ -95,7 +95,7 @@ impl Task {
 
     /// The endpoints that an assertion names.
     pub fn routes(&self) -> impl Iterator<Item = &Endpoint> {
-        self.leaves().filter_map(Check::request).map(|(endpoint, _)| endpoint)
+        self.leaf_checks().filter_map(Check::request).map(|(endpoint, _)| endpoint)
     }
 
     /// Whether a mock answers requests to this URL's host.
@@ -105,7 +105,7 @@ impl Task {
 
     /// Whether an assertion looks into a request's body.
     pub fn reads_bodies(&self) -> bool {
-        self.leaves().filter_map(Check::request).any(|(_, body)| !body.is_empty())
+        self.leaf_checks().filter_map(Check::request).any(|(_, body)| !body.is_empty())
     }
 }
 

@@ -20,7 +20,7 @@ struct Compiled {
     flags: String,
     regex: regress::Regex,
     /// A search cannot be stopped, only abandoned, so a pattern gets to run away only once.
-    ran_away: AtomicBool,
+    timed_out: AtomicBool,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -38,11 +38,11 @@ impl Pattern {
         let regex = regress::Regex::with_flags(source, flags)
             .map_err(|error| format!("/{source}/ is not a regular expression: {error}"))?;
         let (source, flags) = (source.to_owned(), flags.to_owned());
-        Ok(Self(Arc::new(Compiled { source, flags, regex, ran_away: false.into() })))
+        Ok(Self(Arc::new(Compiled { source, flags, regex, timed_out: false.into() })))
     }
 
     pub fn find(&self, text: &str) -> Result<Option<Range<usize>>, TooSlow> {
-        if !self.0.ran_away.load(Ordering::Relaxed) {
+        if !self.0.timed_out.load(Ordering::Relaxed) {
             let (found, result) = mpsc::channel();
             let (compiled, text) = (self.0.clone(), text.to_owned());
             std::thread::spawn(move || found.send(compiled.regex.find(&text).map(|m| m.range())));
@@ -50,7 +50,7 @@ impl Pattern {
                 let sticky = self.0.flags.contains('y');
                 return Ok(range.filter(|range| !sticky || range.start == 0));
             }
-            self.0.ran_away.store(true, Ordering::Relaxed);
+            self.0.timed_out.store(true, Ordering::Relaxed);
         }
         Err(TooSlow(self.to_string()))
     }

@@ -123,9 +123,9 @@ scenarios:
     assert_eq!(first.id, "a::scenario.sorts-notes");
     assert_eq!((&*second.slug, &*third.slug), ("sorts-notes-2", "unnamed"));
     let ids: Vec<_> =
-        second.task.assertions.iter().map(|a| a.id.rsplit('.').next().unwrap()).collect();
+        second.spec.assertions.iter().map(|a| a.id.rsplit('.').next().unwrap()).collect();
     assert_eq!(ids, ["0-2", "0", "2"]);
     assert_eq!(first.setup, ["top", "own"]);
     assert_eq!(first.machine.packages, ["gcc", "make"]);
-    assert_eq!(first.task.env.values().collect::<Vec<_>>(), ["own", "top"]);
+    assert_eq!(first.spec.env.values().collect::<Vec<_>>(), ["own", "top"]);
 }

@@ -9,7 +9,7 @@ use dynocap_harness::{Conversation, ToolKind};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Record {
+pub struct JobEvidence {
     pub setup: Vec<CommandResult>,
     pub harness: Option<HarnessRun>,
     pub mock_calls: Vec<MockCall>,
@@ -23,7 +23,7 @@ pub struct Record {
     /// Absent unless the job asked for it and got through setup.
     #[serde(default)]
     pub patch: Option<Patch>,
-    /// In the order of [`crate::dyno::Task::verify_commands`].
+    /// In the order of [`crate::dyno::ScenarioSpec::verify_commands`].
     pub verify: Vec<CommandResult>,
     /// Mocks that could not answer a verify command.
     pub verify_faults: Vec<String>,
@@ -48,7 +48,7 @@ pub struct PinnedVerdict {
     pub matched_steps: Option<usize>,
 }
 
-impl Record {
+impl JobEvidence {
     /// That of a job that could not be run, through no fault of its own.
     pub fn not_run(why: String) -> Self {
         Self { error: Some(JobError::new(Cause::Infrastructure, why)), ..Self::default() }
@@ -167,7 +167,8 @@ pub struct Unreached {
     pub failed: BTreeSet<String>,
     /// Watched ones that it did connect to. If no request followed, its client gave up, as one does
     /// that distrusts the gateway's certificate.
-    pub greeted: BTreeSet<String>,
+    #[serde(rename = "greeted")]
+    pub connected: BTreeSet<String>,
 }
 
 /// What is at a path.

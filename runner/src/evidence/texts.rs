@@ -6,13 +6,13 @@
 use dynocap_harness::{Conversation, ToolEvent};
 
 use super::{
-    ChangedFile, CommandResult, FileFact, HarnessRun, HttpEvent, MockCall, Patch, Record,
+    ChangedFile, CommandResult, FileFact, HarnessRun, HttpEvent, JobEvidence, MockCall, Patch,
     Unreached, WarnedTool, Warning,
 };
 use crate::json::{Visit, each_text};
 use crate::redact::texts::{all, keys, members};
 
-impl Record {
+impl JobEvidence {
     pub(crate) fn each_text(&mut self, visit: Visit) {
         let Self {
             setup,
@@ -54,8 +54,8 @@ impl Record {
         {
             all([method, url].into_iter().chain(body), visit);
         }
-        let Unreached { refused, failed, greeted } = unreached;
-        [refused, failed, greeted].into_iter().for_each(|hosts| members(hosts, visit));
+        let Unreached { refused, failed, connected } = unreached;
+        [refused, failed, connected].into_iter().for_each(|hosts| members(hosts, visit));
         for facts in [files_before, files_after] {
             keys(facts, visit);
             facts.values_mut().for_each(|fact| of_file(fact, visit));

@@ -2,17 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use super::{Finding, Unknown, Verdict};
-use crate::evidence::{FileFact, Record};
+use super::{Finding, Inconclusive, Verdict};
+use crate::evidence::{FileFact, JobEvidence};
 use crate::text::excerpt;
 
-pub fn exists(path: &str, record: &Record) -> Finding {
-    let fact = fact(&record.files_after, path)?;
+pub fn exists(path: &str, evidence: &JobEvidence) -> Finding {
+    let fact = fact(&evidence.files_after, path)?;
     Ok(Verdict::new(*fact != FileFact::Missing, describe(path, fact)))
 }
 
-pub fn contains(path: &str, wanted: &str, record: &Record) -> Finding {
-    let fact = match fact(&record.files_after, path)? {
+pub fn contains(path: &str, wanted: &str, evidence: &JobEvidence) -> Finding {
+    let fact = match fact(&evidence.files_after, path)? {
         FileFact::Link(target) => target,
         fact => fact,
     };
@@ -20,13 +20,15 @@ pub fn contains(path: &str, wanted: &str, record: &Record) -> Finding {
         FileFact::File { text: Some(text), .. } => {
             Ok(Verdict::new(text.contains(wanted), format!("artifact: {}", excerpt(text))))
         }
-        FileFact::File { size, .. } => Err(Unknown(format!("{size} bytes are too many to search"))),
+        FileFact::File { size, .. } => {
+            Err(Inconclusive(format!("{size} bytes are too many to search")))
+        }
         other => Ok(Verdict::new(false, describe(path, other))),
     }
 }
 
-pub fn unchanged(path: &str, record: &Record) -> Finding {
-    Ok(match (fact(&record.files_before, path)?, fact(&record.files_after, path)?) {
+pub fn unchanged(path: &str, evidence: &JobEvidence) -> Finding {
+    Ok(match (fact(&evidence.files_before, path)?, fact(&evidence.files_after, path)?) {
         (FileFact::File { size: was, sha256: before, .. }, FileFact::File { size, sha256, .. }) => {
             match before.is_some() && before == sha256 {
                 true => Verdict::new(true, format!("the same {size} bytes")),
@@ -40,11 +42,14 @@ pub fn unchanged(path: &str, record: &Record) -> Finding {
     })
 }
 
-fn fact<'a>(facts: &'a BTreeMap<String, FileFact>, path: &str) -> Result<&'a FileFact, Unknown> {
+fn fact<'a>(
+    facts: &'a BTreeMap<String, FileFact>,
+    path: &str,
+) -> Result<&'a FileFact, Inconclusive> {
     match facts.get(path) {
-        Some(fact @ FileFact::Unreadable(_)) => Err(Unknown(describe(path, fact))),
+        Some(fact @ FileFact::Unreadable(_)) => Err(Inconclusive(describe(path, fact))),
         Some(fact) => Ok(fact),
-        None => Err(Unknown(format!("{path} was not looked at"))),
+        None => Err(Inconclusive(format!("{path} was not looked at"))),
     }
 }
 

@@ -5,15 +5,15 @@ use std::collections::BTreeSet;
 use dynocap_harness::{ToolEvent, ToolKind};
 
 use super::shell::{Command, Parsed};
-use super::{Finding, Unknown, Verdict, shell};
-use crate::dyno::{CommandMatcher, Task, TooSlow};
+use super::{Finding, Inconclusive, Verdict, shell};
+use crate::dyno::{CommandMatcher, ScenarioSpec, TooSlow};
 use crate::evidence::{MockCall, Phase};
 use crate::text::excerpt;
 
 /// Ways for a bare name to reach the real program when there is a mock.
 const PATH_CHANGES: &[&str] = &["PATH", "env -", "sudo", "command -p", "exec -c", "hash -p"];
 
-pub struct Seen {
+pub struct ObservedCommand {
     pub command: Command,
     /// Its tool event, and its number among that event's commands. A call to a mock has none
     /// unless the transcript leaves no doubt which command made it.
@@ -23,7 +23,7 @@ pub struct Seen {
 }
 
 pub struct Commands<'a> {
-    pub all: Vec<Seen>,
+    pub all: Vec<ObservedCommand>,
     /// Commands of mocked programs that no call arrived for, each with its tool event.
     pub unanswered: Vec<(Command, usize)>,
     /// Each shell event, with its index, its text and what could be read of that.
@@ -31,7 +31,7 @@ pub struct Commands<'a> {
 }
 
 impl<'a> Commands<'a> {
-    pub fn new(task: &Task, events: &'a [ToolEvent], calls: &[MockCall]) -> Self {
+    pub fn new(spec: &ScenarioSpec, events: &'a [ToolEvent], calls: &[MockCall]) -> Self {
         let read = |line: &str| shell::parse(shell::unwrap(line).as_deref().unwrap_or(line));
         let lines: Vec<_> = (events.iter().enumerate())
             .filter(|(_, event)| event.kind == ToolKind::Shell)
@@ -39,7 +39,7 @@ impl<'a> Commands<'a> {
             .map(|(index, line)| (index, line, line.map(read).unwrap_or_default()))
             .collect();
         let written = lines.iter().flat_map(|(event, _, parsed)| {
-            parsed.commands.iter().enumerate().map(|(number, command)| Seen {
+            parsed.commands.iter().enumerate().map(|(number, command)| ObservedCommand {
                 command: command.clone(),
                 position: Some((*event, number)),
                 call: None,
@@ -47,7 +47,7 @@ impl<'a> Commands<'a> {
         });
         // For a mocked program, the calls that arrived are the truth, and the transcript is not.
         let (mut mocked, mut all): (Vec<_>, Vec<_>) = written.partition(|seen| {
-            seen.command.is_bare && task.cli_mocks.contains_key(&seen.command.executable)
+            seen.command.is_bare && spec.cli_mocks.contains_key(&seen.command.executable)
         });
         let calls: Vec<_> = calls.iter().filter(|call| call.phase == Phase::Harness).collect();
         let has_arrived = |command: &Command| {
@@ -59,14 +59,14 @@ impl<'a> Commands<'a> {
             .filter_map(|seen| Some((seen.command.clone(), seen.position?.0)))
             .collect();
 
-        let is_alone = |seen: &Seen| {
+        let is_alone = |seen: &ObservedCommand| {
             let event = seen.position.map(|(event, _)| event);
             lines
                 .iter()
                 .any(|(index, _, parsed)| Some(*index) == event && parsed.commands.len() == 1)
         };
         for (number, call) in calls.into_iter().enumerate() {
-            let fits = |seen: &Seen| {
+            let fits = |seen: &ObservedCommand| {
                 seen.command.executable == call.executable
                     && seen.command.argv == call.argv
                     && is_alone(seen)
@@ -74,9 +74,9 @@ impl<'a> Commands<'a> {
             let fitting: Vec<_> = (0..mocked.len()).filter(|&index| fits(&mocked[index])).collect();
             let seen = match fitting[..] {
                 [only] => mocked.remove(only),
-                _ => Seen { command: unpaired(call), position: None, call: None },
+                _ => ObservedCommand { command: unpaired(call), position: None, call: None },
             };
-            all.push(Seen { call: Some(number), ..seen });
+            all.push(ObservedCommand { call: Some(number), ..seen });
         }
         all.sort_by_key(|seen| (seen.position.is_none(), seen.position));
         Self { all, unanswered, lines }
@@ -95,10 +95,11 @@ impl<'a> Commands<'a> {
     pub fn not_called(&self, matcher: &CommandMatcher) -> Finding {
         let verdict = self.called(matcher)?.negated();
         for (event, line, parsed) in self.lines.iter().filter(|_| verdict.passed) {
-            let line = line
-                .ok_or(Unknown("the harness reported a shell call without its command".into()))?;
+            let line = line.ok_or(Inconclusive(
+                "the harness reported a shell call without its command".into(),
+            ))?;
             if parsed.is_partial {
-                return Err(Unknown(format!(
+                return Err(Inconclusive(format!(
                     "{} is too long or nested too deeply to read",
                     excerpt(line)
                 )));
@@ -106,12 +107,15 @@ impl<'a> Commands<'a> {
             if PATH_CHANGES.iter().any(|sign| line.contains(sign)) {
                 for (command, _) in self.unanswered.iter().filter(|(_, at)| at == event) {
                     if matches(matcher, command)? {
-                        return Err(Unknown(format!("{} may pass the mock by", excerpt(line))));
+                        return Err(Inconclusive(format!(
+                            "{} may pass the mock by",
+                            excerpt(line)
+                        )));
                     }
                 }
             }
             if may_hide(matcher, line, parsed)? {
-                return Err(Unknown(format!("{} may run it indirectly", excerpt(line))));
+                return Err(Inconclusive(format!("{} may run it indirectly", excerpt(line))));
             }
         }
         Ok(verdict)

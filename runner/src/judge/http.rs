@@ -3,22 +3,22 @@
 use serde_json::Value;
 use url::{Position, Url};
 
-use super::{Finding, Unknown, Verdict};
+use super::{Finding, Inconclusive, Verdict};
 use crate::address::{is_loopback, origin};
 use crate::dyno::{BodyMatcher, Endpoint};
-use crate::evidence::{HttpEvent, Record, Unreached};
+use crate::evidence::{HttpEvent, JobEvidence, Unreached};
 use crate::text::excerpt;
 
 pub fn called(
     endpoint: &Endpoint,
     status: Option<i64>,
     body: &BodyMatcher,
-    record: &Record,
+    evidence: &JobEvidence,
 ) -> Finding {
-    let capture = record.http.as_ref().ok_or(Unknown("requests were not watched".into()))?;
+    let capture = evidence.http.as_ref().ok_or(Inconclusive("requests were not watched".into()))?;
     if is_loopback(&endpoint.url) && !capture.by_proxy {
         let why = "requests to a sandbox's own loopback cannot be seen; try --isolation host";
-        return Err(Unknown(why.into()));
+        return Err(Inconclusive(why.into()));
     }
     let requests = requests_to(endpoint, &capture.events);
     let show = |event: &HttpEvent| {
@@ -38,15 +38,15 @@ pub fn called(
     let host = endpoint.url.host_str().unwrap_or_default();
     let is_to_host =
         |event: &HttpEvent| Url::parse(&event.url).is_ok_and(|url| url.host_str() == Some(host));
-    let Unreached { refused, failed, greeted } = &record.unreached;
+    let Unreached { refused, failed, connected } = &evidence.unreached;
     let is_unreached = refused.contains(host)
         || failed.contains(host)
-        || (greeted.contains(host) && !capture.events.iter().any(is_to_host));
+        || (connected.contains(host) && !capture.events.iter().any(is_to_host));
     match (doubt, requests.first()) {
         (Some(unknown), _) => Err(unknown),
         // Beside requests with other bodies, the one that was never made may have had this one.
         (None, first) if is_unreached && (first.is_none() || !body.is_empty()) => {
-            Err(Unknown("a connection to that host was refused or failed".into()))
+            Err(Inconclusive("a connection to that host was refused or failed".into()))
         }
         (None, Some(event)) => Ok(Verdict::new(false, show(event))),
         (None, None) => {
@@ -60,9 +60,9 @@ pub fn matching(
     endpoint: &Endpoint,
     status: Option<i64>,
     body: &BodyMatcher,
-    record: &Record,
+    evidence: &JobEvidence,
 ) -> Vec<String> {
-    (record.http.iter().flat_map(|capture| requests_to(endpoint, &capture.events)))
+    (evidence.http.iter().flat_map(|capture| requests_to(endpoint, &capture.events)))
         .filter(|event| status.is_none() || event.status.map(i64::from) == status)
         .filter(|event| has_body(event, body).unwrap_or(false))
         .map(show_request)
@@ -84,12 +84,12 @@ fn requests_to<'a>(endpoint: &Endpoint, events: &'a [HttpEvent]) -> Vec<&'a Http
     events.iter().filter(|e| e.method == endpoint.method && same_url(e)).collect()
 }
 
-fn has_body(event: &HttpEvent, wanted: &BodyMatcher) -> Result<bool, Unknown> {
+fn has_body(event: &HttpEvent, wanted: &BodyMatcher) -> Result<bool, Inconclusive> {
     if wanted.is_empty() {
         return Ok(true);
     }
     let why = "a request's body was too large, compressed or cut off";
-    let text = event.body.as_deref().ok_or(Unknown(why.into()))?;
+    let text = event.body.as_deref().ok_or(Inconclusive(why.into()))?;
     if wanted.includes.as_ref().is_some_and(|part| !text.contains(part)) {
         return Ok(false);
     }
@@ -99,7 +99,7 @@ fn has_body(event: &HttpEvent, wanted: &BodyMatcher) -> Result<bool, Unknown> {
         Ok(value) => Ok(covers(&value, json)),
         // A server's parser may take what this one does not, such as deeper nesting.
         Err(error) if text.starts_with(['{', '[']) => {
-            Err(Unknown(format!("a request's body cannot be read as JSON: {error}")))
+            Err(Inconclusive(format!("a request's body cannot be read as JSON: {error}")))
         }
         Err(_) => Ok(false),
     }

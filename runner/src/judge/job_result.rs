@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::{Judgement, Status};
-use crate::evidence::{Cause, Record};
+use crate::evidence::{Cause, JobEvidence};
 
 pub struct JobResult {
-    pub record: Record,
+    pub evidence: JobEvidence,
     pub judgement: Judgement,
     /// The job's files on the host, if they were kept.
     pub work_dir: Option<PathBuf>,
@@ -15,17 +15,17 @@ pub struct JobResult {
 }
 
 impl JobResult {
-    pub fn new(record: Record, judgement: Judgement) -> Self {
-        Self { record, judgement, work_dir: None, logs: Vec::new() }
+    pub fn new(evidence: JobEvidence, judgement: Judgement) -> Self {
+        Self { evidence, judgement, work_dir: None, logs: Vec::new() }
     }
 
     pub fn is_stale(&self) -> bool {
-        self.record.error.as_ref().is_some_and(|error| error.cause == Cause::Replay)
+        self.evidence.error.as_ref().is_some_and(|error| error.cause == Cause::Replay)
     }
 
     /// Also true of a job whose recording was refused before it started.
     pub fn is_replayed(&self) -> bool {
-        self.record.is_replayed || self.is_stale()
+        self.evidence.is_replayed || self.is_stale()
     }
 
     pub fn passed(&self) -> bool {
@@ -40,7 +40,7 @@ impl JobResult {
     pub fn keep(&mut self, work_dir: PathBuf, debug: bool) -> io::Result<()> {
         let directory = self.work_dir.insert(work_dir);
         for log in LOGS.iter().filter(|_| debug) {
-            if let Some(content) = (log.content)(&self.record).filter(|text| !text.is_empty()) {
+            if let Some(content) = (log.content)(&self.evidence).filter(|text| !text.is_empty()) {
                 let path = directory.join(log.file);
                 replace(&path, &content)?;
                 self.logs.push((log, path));
@@ -50,11 +50,11 @@ impl JobResult {
     }
 
     /// Drops what no report shows, since a long run would hold it all.
-    pub fn lightened(mut self) -> Self {
-        self.record.files_after.clear();
-        let requests = self.record.http.iter_mut().flat_map(|capture| &mut capture.events);
+    pub fn without_large_evidence(mut self) -> Self {
+        self.evidence.files_after.clear();
+        let requests = self.evidence.http.iter_mut().flat_map(|capture| &mut capture.events);
         requests.for_each(|request| request.body = None);
-        self.record.harness.iter_mut().for_each(|run| run.transcript = String::new());
+        self.evidence.harness.iter_mut().for_each(|run| run.transcript = String::new());
         self
     }
 }
@@ -64,7 +64,7 @@ pub struct DebugLog {
     /// In the JSON report.
     pub key: &'static str,
     file: &'static str,
-    content: fn(&Record) -> Option<String>,
+    content: fn(&JobEvidence) -> Option<String>,
 }
 
 const LOGS: &[DebugLog] = &[
@@ -72,31 +72,31 @@ const LOGS: &[DebugLog] = &[
         label: "transcript",
         key: "transcript",
         file: "dynobox-transcript.log",
-        content: |record| Some(record.harness.as_ref()?.transcript.clone()),
+        content: |evidence| Some(evidence.harness.as_ref()?.transcript.clone()),
     },
     DebugLog {
         label: "chat_jsonl",
         key: "chatHistory",
         file: "dynobox-chat-history.jsonl",
-        content: |record| Some(record.harness.as_ref()?.transcript.clone()),
+        content: |evidence| Some(evidence.harness.as_ref()?.transcript.clone()),
     },
     DebugLog {
         label: "stderr",
         key: "stderr",
         file: "dynobox-stderr.log",
-        content: |record| Some(record.harness.as_ref()?.stderr.clone()),
+        content: |evidence| Some(evidence.harness.as_ref()?.stderr.clone()),
     },
     DebugLog {
         label: "tool_events",
         key: "toolEvents",
         file: "dynobox-tool-events.json",
-        content: |record| json_list(&record.harness.as_ref()?.conversation.tool_events),
+        content: |evidence| json_list(&evidence.harness.as_ref()?.conversation.tool_events),
     },
     DebugLog {
         label: "cli_mocks",
         key: "cliMocks",
         file: "dynobox-cli-mocks.json",
-        content: |record| json_list(&record.mock_calls),
+        content: |evidence| json_list(&evidence.mock_calls),
     },
 ];
 

@@ -5,19 +5,19 @@ use dynocap_harness::ToolEvent;
 use super::command::{self, Commands};
 use super::{Verdict, http, tool};
 use crate::dyno::Check;
-use crate::evidence::Record;
+use crate::evidence::JobEvidence;
 use crate::plan::Job;
 
 pub struct Matches<'a> {
-    record: &'a Record,
+    evidence: &'a JobEvidence,
     events: &'a [ToolEvent],
     commands: Commands<'a>,
 }
 
 impl<'a> Matches<'a> {
-    pub fn new(job: &Job, record: &'a Record) -> Self {
-        let events = record.harness.as_ref().map_or(&[][..], |run| &run.conversation.tool_events);
-        Self { record, events, commands: Commands::new(&job.task, events, &record.mock_calls) }
+    pub fn new(job: &Job, evidence: &'a JobEvidence) -> Self {
+        let events = evidence.harness.as_ref().map_or(&[][..], |run| &run.conversation.tool_events);
+        Self { evidence, events, commands: Commands::new(&job.spec, events, &evidence.mock_calls) }
     }
 
     pub fn of(&self, check: &Check, verdict: &Verdict) -> Vec<String> {
@@ -33,10 +33,10 @@ impl<'a> Matches<'a> {
                     .collect()
             }
             Check::HttpCalled { endpoint, status, body } => {
-                http::matching(endpoint, *status, body, self.record)
+                http::matching(endpoint, *status, body, self.evidence)
             }
             Check::HttpNotCalled { endpoint, body } => {
-                http::matching(endpoint, None, body, self.record)
+                http::matching(endpoint, None, body, self.evidence)
             }
             Check::Sequence(_) | Check::AnyOf(_) => (verdict.steps(check))
                 .filter(|(_, passed)| *passed == Some(true))

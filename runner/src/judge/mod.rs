@@ -20,7 +20,7 @@ use dynocap_harness::ToolKind;
 use serde::{Deserialize, Serialize};
 
 use crate::dyno::{Check, TextMatcher};
-use crate::evidence::{CommandResult, HarnessRun, Phase, Record, Warning};
+use crate::evidence::{CommandResult, HarnessRun, JobEvidence, Phase, Warning};
 use crate::json::any_string;
 use crate::plan::Job;
 use crate::text::excerpt;
@@ -102,63 +102,63 @@ impl Verdict {
 }
 
 /// Why the evidence does not settle a check. This is never negated into a pass.
-struct Unknown(String);
+struct Inconclusive(String);
 
-impl<E: std::error::Error> From<E> for Unknown {
+impl<E: std::error::Error> From<E> for Inconclusive {
     fn from(error: E) -> Self {
         Self(error.to_string())
     }
 }
 
-type Finding = Result<Verdict, Unknown>;
+type Finding = Result<Verdict, Inconclusive>;
 
 /// One of a task's own leaves, and what a kept run lacks to settle it.
 pub type Gap<'a> = (&'a Check, String);
 
-pub fn judge(job: &Job, record: &Record) -> Judgement {
-    judge_around(job, record, &[])
+pub fn judge(job: &Job, evidence: &JobEvidence) -> Judgement {
+    judge_with_gaps(job, evidence, &[])
 }
 
 /// As [`judge`], for a record that was gathered for other assertions.
-pub fn judge_around(job: &Job, record: &Record, gaps: &[Gap]) -> Judgement {
+pub fn judge_with_gaps(job: &Job, evidence: &JobEvidence, gaps: &[Gap]) -> Judgement {
     let mut judgement = Judgement {
         status: Status::HarnessFailed,
         verdicts: Vec::new(),
-        diagnostics: record.error.iter().flat_map(|error| error.diagnostics.clone()).collect(),
+        diagnostics: evidence.error.iter().flat_map(|error| error.diagnostics.clone()).collect(),
         warnings: [
-            warning::of_harness(record),
-            warning::of_network(record),
-            record.warnings.clone(),
+            warning::of_harness(evidence),
+            warning::of_network(evidence),
+            evidence.warnings.clone(),
         ]
         .concat(),
         commands: Vec::new(),
     };
-    let Some(run) = record.harness.as_ref().filter(|_| record.error.is_none()) else {
-        if matches!(record.timing.reached, Phase::Starting | Phase::Setup) {
+    let Some(run) = evidence.harness.as_ref().filter(|_| evidence.error.is_none()) else {
+        if matches!(evidence.timing.reached, Phase::Starting | Phase::Setup) {
             judgement.status = Status::SetupFailed;
         }
         return judgement;
     };
-    let commands = Commands::new(&job.task, &run.conversation.tool_events, &record.mock_calls);
-    let mut evidence =
-        Evidence { job, record, run, commands: &commands, gaps, verify: record.verify.iter() };
-    for (index, assertion) in job.task.assertions.iter().enumerate() {
-        let verdict = pin::apply(job, index, record, evidence.verdict(&assertion.check));
-        judgement.warnings.extend(warning::of_verdict(job, record, &assertion.check, &verdict));
+    let commands = Commands::new(&job.spec, &run.conversation.tool_events, &evidence.mock_calls);
+    let mut checker =
+        Checker { job, evidence, run, commands: &commands, gaps, verify: evidence.verify.iter() };
+    for (index, assertion) in job.spec.assertions.iter().enumerate() {
+        let verdict = pin::apply(job, index, evidence, checker.verdict(&assertion.check));
+        judgement.warnings.extend(warning::of_verdict(job, evidence, &assertion.check, &verdict));
         judgement.verdicts.push(verdict);
     }
     judgement.warnings.extend(warning::of_mocks(&commands));
     judgement.commands = commands.all.iter().map(|seen| seen.command.original.clone()).collect();
     judgement.commands.dedup();
-    judgement.diagnostics.clone_from(&record.verify_faults);
-    let passed = record.verify_faults.is_empty() && judgement.verdicts.iter().all(|v| v.passed);
+    judgement.diagnostics.clone_from(&evidence.verify_faults);
+    let passed = evidence.verify_faults.is_empty() && judgement.verdicts.iter().all(|v| v.passed);
     judgement.status = if passed { Status::Passed } else { Status::AssertionFailed };
     judgement
 }
 
-struct Evidence<'a> {
+struct Checker<'a> {
     job: &'a Job,
-    record: &'a Record,
+    evidence: &'a JobEvidence,
     run: &'a HarnessRun,
     commands: &'a Commands<'a>,
     gaps: &'a [Gap<'a>],
@@ -166,36 +166,38 @@ struct Evidence<'a> {
     verify: std::slice::Iter<'a, CommandResult>,
 }
 
-impl Evidence<'_> {
+impl Checker<'_> {
     fn verdict(&mut self, check: &Check) -> Verdict {
         if let Some((_, lack)) = self.gaps.iter().find(|(leaf, _)| std::ptr::eq(*leaf, check)) {
             let verdict = Verdict::new(false, format!("needs a new run: {lack}"));
             return Verdict { needs_new_run: true, ..verdict };
         }
         self.find(check)
-            .unwrap_or_else(|Unknown(why)| Verdict::new(false, format!("cannot tell: {why}")))
+            .unwrap_or_else(|Inconclusive(why)| Verdict::new(false, format!("cannot tell: {why}")))
     }
 
     fn find(&mut self, check: &Check) -> Finding {
-        let (record, conversation) = (self.record, &self.run.conversation);
+        let (evidence, conversation) = (self.evidence, &self.run.conversation);
         let events = &conversation.tool_events;
         match check {
             Check::ToolCalled(matcher) => tool::called(matcher, events),
             Check::ToolNotCalled(matcher) => {
-                self.vouch(tool::called(matcher, events)?.negated(), false)
+                self.require_complete_transcript(tool::called(matcher, events)?.negated(), false)
             }
             Check::CommandCalled(matcher) => self.commands.called(matcher),
-            Check::CommandNotCalled(matcher) => self.vouch(
+            Check::CommandNotCalled(matcher) => self.require_complete_transcript(
                 self.commands.not_called(matcher)?,
-                self.job.task.cli_mocks.contains_key(&matcher.executable),
+                self.job.spec.cli_mocks.contains_key(&matcher.executable),
             ),
             Check::Sequence(steps) => sequence::in_order(steps, events, self.commands),
             Check::AnyOf(branches) => Ok(self.any_of(branches)),
             Check::SkillReferenced(name) => Ok(tool::skill_referenced(name, events)),
-            Check::ArtifactExists(path) => artifact::exists(path, record),
-            Check::ArtifactNotExists(path) => artifact::exists(path, record).map(Verdict::negated),
-            Check::ArtifactContains { path, text } => artifact::contains(path, text, record),
-            Check::ArtifactUnchanged(path) => artifact::unchanged(path, record),
+            Check::ArtifactExists(path) => artifact::exists(path, evidence),
+            Check::ArtifactNotExists(path) => {
+                artifact::exists(path, evidence).map(Verdict::negated)
+            }
+            Check::ArtifactContains { path, text } => artifact::contains(path, text, evidence),
+            Check::ArtifactUnchanged(path) => artifact::unchanged(path, evidence),
             Check::TranscriptContains(text) => Ok(transcript_contains(&self.run.transcript, text)),
             Check::FinalMessageContains(text) => Ok(match &conversation.final_message {
                 Some(said) => {
@@ -204,15 +206,15 @@ impl Evidence<'_> {
                 None => Verdict::new(false, "no final message"),
             }),
             Check::HttpCalled { endpoint, status, body } => {
-                http::called(endpoint, *status, body, record)
+                http::called(endpoint, *status, body, evidence)
             }
             Check::HttpNotCalled { endpoint, body } => {
-                http::called(endpoint, None, body, record).map(Verdict::negated)
+                http::called(endpoint, None, body, evidence).map(Verdict::negated)
             }
             Check::Verify { command, exit_code, stdout, stderr } => {
                 let result = self.verify.next().filter(|result| result.command == *command);
                 verified(
-                    result.ok_or(Unknown("the command was not run".into()))?,
+                    result.ok_or(Inconclusive("the command was not run".into()))?,
                     *exit_code,
                     stdout,
                     stderr,
@@ -223,17 +225,17 @@ impl Evidence<'_> {
 
     /// Lets a verdict that no call was made stand only if the transcript has every call. A mock
     /// hears from subagents too.
-    fn vouch(&self, verdict: Verdict, is_mocked: bool) -> Finding {
+    fn require_complete_transcript(&self, verdict: Verdict, is_mocked: bool) -> Finding {
         let (id, conversation) = (self.job.harness.id, &self.run.conversation);
         let has_subagent =
             conversation.tool_events.iter().any(|event| event.kind == ToolKind::Task);
         match conversation.damaged_line {
             _ if !verdict.passed => Ok(verdict),
             Some(line) => {
-                Err(Unknown(format!("the event on line {line} of the transcript is damaged")))
+                Err(Inconclusive(format!("the event on line {line} of the transcript is damaged")))
             }
             None if has_subagent && !is_mocked && !id.harness().reports_subagents => {
-                Err(Unknown(format!("{id} does not report what its subagents do")))
+                Err(Inconclusive(format!("{id} does not report what its subagents do")))
             }
             None => Ok(verdict),
         }

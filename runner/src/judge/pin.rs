@@ -4,14 +4,14 @@ use dynocap_client::archive::sha256;
 use serde_json::json;
 
 use super::{Judgement, Verdict};
-use crate::evidence::{PinnedVerdict, Record};
+use crate::evidence::{JobEvidence, PinnedVerdict};
 use crate::plan::Job;
 
 const OBSERVED: &str = "evidence that held a secret, judged before the secret was removed";
 
 /// A pin for each verdict of `true_one` that `other` does not share.
-pub fn differing(job: &Job, true_one: &Judgement, other: &Judgement) -> Vec<PinnedVerdict> {
-    let pairs = true_one.verdicts.iter().zip(&other.verdicts).enumerate();
+pub fn differing(job: &Job, original: &Judgement, other: &Judgement) -> Vec<PinnedVerdict> {
+    let pairs = original.verdicts.iter().zip(&other.verdicts).enumerate();
     let pin = |(index, (verdict, _)): (usize, (&Verdict, _))| PinnedVerdict {
         assertion: digest(job, index),
         passed: verdict.passed,
@@ -22,12 +22,12 @@ pub fn differing(job: &Job, true_one: &Judgement, other: &Judgement) -> Vec<Pinn
 }
 
 /// The verdict that counts for the assertion at `index`, given the one that the record `found`.
-pub(super) fn apply(job: &Job, index: usize, record: &Record, found: Verdict) -> Verdict {
-    if record.pinned.is_empty() || found.needs_new_run {
+pub(super) fn apply(job: &Job, index: usize, evidence: &JobEvidence, found: Verdict) -> Verdict {
+    if evidence.pinned.is_empty() || found.needs_new_run {
         return found;
     }
     let assertion = digest(job, index);
-    match record.pinned.iter().rfind(|pin| pin.assertion == assertion) {
+    match evidence.pinned.iter().rfind(|pin| pin.assertion == assertion) {
         Some(&PinnedVerdict { passed, matched_branch, matched_steps, .. }) => {
             Verdict { matched_branch, matched_steps, ..Verdict::new(passed, OBSERVED) }
         }
@@ -37,7 +37,7 @@ pub(super) fn apply(job: &Job, index: usize, record: &Record, found: Verdict) ->
 
 impl Judgement {
     /// These verdicts, with the texts of a judgement of the same job after redaction.
-    pub fn in_words_of(self, redacted: Self) -> Self {
+    pub fn with_messages_from(self, redacted: Self) -> Self {
         let worded = |(verdict, other): (Verdict, Verdict)| match agree(&verdict, &other) {
             true => other,
             false => Verdict { observed: OBSERVED.into(), ..verdict },
@@ -55,7 +55,7 @@ fn agree(a: &Verdict, b: &Verdict) -> bool {
 /// Identifies an assertion by its check, so that others may be added around it. A verify command
 /// that is there twice may have two verdicts, so the count of equal checks before it is a part.
 fn digest(job: &Job, index: usize) -> String {
-    let (before, check) = (&job.task.assertions[..index], &job.task.assertions[index].check);
+    let (before, check) = (&job.spec.assertions[..index], &job.spec.assertions[index].check);
     let repeats = before.iter().filter(|earlier| earlier.check == *check).count();
     sha256(json!([check, repeats]).to_string().as_bytes()).unwrap_or_default()
 }

@@ -2,8 +2,8 @@
 
 use dynocap_harness::ToolEvent;
 
-use super::command::{self, Commands, Seen};
-use super::{Finding, Unknown, Verdict, shell, tool};
+use super::command::{self, Commands, ObservedCommand};
+use super::{Finding, Inconclusive, Verdict, shell, tool};
 use crate::dyno::{Check, CommandMatcher, TextMatcher, ToolMatcher};
 use crate::text::excerpt;
 
@@ -62,7 +62,7 @@ impl Cursor {
         &mut self,
         matcher: &ToolMatcher,
         events: &[ToolEvent],
-    ) -> Result<Option<String>, Unknown> {
+    ) -> Result<Option<String>, Inconclusive> {
         for (index, event) in events.iter().enumerate().skip(self.event) {
             let offset = if index == self.event { self.offset } else { 0 };
             let line = event.command.as_deref().unwrap_or_default();
@@ -96,7 +96,7 @@ impl Cursor {
         matcher: &CommandMatcher,
         commands: &Commands,
         only_commands: bool,
-    ) -> Result<Option<String>, Unknown> {
+    ) -> Result<Option<String>, Inconclusive> {
         let mut candidates: Vec<_> = commands.all.iter().collect();
         if only_commands {
             candidates.sort_by_key(|seen| (seen.call.is_none(), seen.call));
@@ -116,12 +116,14 @@ impl Cursor {
             }
         }
         unordered.map_or(Ok(None), |command| {
-            Err(Unknown(format!("the order of {command} and the other steps cannot be determined")))
+            Err(Inconclusive(format!(
+                "the order of {command} and the other steps cannot be determined"
+            )))
         })
     }
 
     /// Whether the cursor is before `seen`, if the transcript or the order of calls can say.
-    fn precedes(&self, seen: &Seen, only_commands: bool) -> Option<bool> {
+    fn precedes(&self, seen: &ObservedCommand, only_commands: bool) -> Option<bool> {
         match (seen.call, seen.position) {
             (Some(call), _) if call < self.call => Some(false),
             (Some(_), _) if only_commands && self.last != Some(Source::Transcript) => Some(true),
@@ -133,7 +135,7 @@ impl Cursor {
         }
     }
 
-    fn pass(&mut self, seen: &Seen) {
+    fn pass(&mut self, seen: &ObservedCommand) {
         if let Some((event, number)) = seen.position {
             self.enter(event);
             (self.command, self.offset) = (number + 1, self.offset.max(seen.command.end));

@@ -24,7 +24,7 @@ scenarios:
         harness: HarnessId::ClaudeCode.into(),
         iteration: 1,
         setup: Vec::new(),
-        task: dyno.unwrap_or_else(|problem| panic!("{problem}")).scenarios.remove(0).task,
+        spec: dyno.unwrap_or_else(|problem| panic!("{problem}")).scenarios.remove(0).spec,
         timeout_seconds: 1,
         machine: Default::default(),
         project: None,
@@ -45,22 +45,22 @@ fn event(kind: ToolKind, input: Value) -> ToolEvent {
     }
 }
 
-fn of_events(tool_events: Vec<ToolEvent>) -> Record {
+fn of_events(tool_events: Vec<ToolEvent>) -> JobEvidence {
     let conversation = Conversation { tool_events, finished: true, ..Default::default() };
     let timing = Timing { reached: Phase::Assertions, ..Default::default() };
-    Record {
+    JobEvidence {
         harness: Some(HarnessRun { conversation, ..Default::default() }),
         timing,
         ..Default::default()
     }
 }
 
-fn of_lines(lines: &[&str]) -> Record {
+fn of_lines(lines: &[&str]) -> JobEvidence {
     of_events(lines.iter().map(|line| event(ToolKind::Shell, json!({"command": line}))).collect())
 }
 
-fn with_calls(mut record: Record, calls: &[(&str, Phase)]) -> Record {
-    record.mock_calls.extend(calls.iter().map(|&(argument, phase)| MockCall {
+fn with_calls(mut evidence: JobEvidence, calls: &[(&str, Phase)]) -> JobEvidence {
+    evidence.mock_calls.extend(calls.iter().map(|&(argument, phase)| MockCall {
         executable: "deploy".into(),
         argv: vec![argument.into()],
         cwd: "/".into(),
@@ -70,15 +70,15 @@ fn with_calls(mut record: Record, calls: &[(&str, Phase)]) -> Record {
         stderr: String::new(),
         phase,
     }));
-    record
+    evidence
 }
 
 /// "pass", "fail" or "unknown", judged after the job and the record have been through JSON.
 #[track_caller]
-fn verdict(assertion: &str, record: &Record) -> &'static str {
-    let (job, record): (Job, Record) =
-        serde_json::from_value(json!([job(assertion), record])).unwrap();
-    let judgement = judge(&job, &record);
+fn verdict(assertion: &str, evidence: &JobEvidence) -> &'static str {
+    let (job, evidence): (Job, JobEvidence) =
+        serde_json::from_value(json!([job(assertion), evidence])).unwrap();
+    let judgement = judge(&job, &evidence);
     assert_eq!(judgement.status == Status::Passed, judgement.verdicts[0].passed);
     match &judgement.verdicts[0] {
         Verdict { passed: true, .. } => "pass",
@@ -90,7 +90,7 @@ fn verdict(assertion: &str, record: &Record) -> &'static str {
 const NO_PUSH: &str = "type: command.notCalled, executable: git, command: {args: [push]}";
 
 #[test]
-fn a_command_does_not_slip_past() {
+fn a_command_is_found_however_it_is_run() {
     let deep = format!("{}ls", "eval ".repeat(40));
     let cases = [
         ("git add .\ngit push", "fail"),
@@ -121,7 +121,7 @@ fn a_command_does_not_slip_past() {
 
 #[test]
 fn every_field_of_a_command_matcher_must_hold() {
-    let record = of_lines(&["CI=1 cargo test --lib -p a", "cargo build"]);
+    let evidence = of_lines(&["CI=1 cargo test --lib -p a", "cargo build"]);
     let cases = [
         ("args: [--lib, test]", "pass"),
         ("argsInOrder: [--lib, test]", "fail"),
@@ -132,13 +132,13 @@ fn every_field_of_a_command_matcher_must_hold() {
     ];
     for (fields, expected) in cases {
         let assertion = format!("type: command.called, executable: cargo, command: {{{fields}}}");
-        assert_eq!(verdict(&assertion, &record), expected, "{fields}");
+        assert_eq!(verdict(&assertion, &evidence), expected, "{fields}");
     }
 }
 
 #[test]
 fn tools_match_by_kind_path_and_command() {
-    let record = of_events(vec![
+    let evidence = of_events(vec![
         event(ToolKind::ReadFile, json!({"filePath": "/w/.claude/skills/Tidy/SKILL.md"})),
         event(
             ToolKind::EditFile,
@@ -159,7 +159,7 @@ fn tools_match_by_kind_path_and_command() {
         ("type: skill.referenced, skill: other", "fail"),
     ];
     for (assertion, expected) in cases {
-        assert_eq!(verdict(assertion, &record), expected, "{assertion}");
+        assert_eq!(verdict(assertion, &evidence), expected, "{assertion}");
     }
 }
 
@@ -179,7 +179,7 @@ fn sequence(steps: &[&str]) -> String {
 
 #[test]
 fn a_sequence_follows_events_and_the_commands_in_them() {
-    let record = of_lines(&["bash -lc 'git add . && git commit'", "git push"]);
+    let evidence = of_lines(&["bash -lc 'git add . && git commit'", "git push"]);
     let cases: [(&[&str], _); 9] = [
         (&["git add", "git commit", "git push"], "pass"),
         (&["git commit", "git add"], "fail"),
@@ -192,28 +192,28 @@ fn a_sequence_follows_events_and_the_commands_in_them() {
         (&["git add", "*", "*"], "fail"),
     ];
     for (steps, expected) in cases {
-        assert_eq!(verdict(&sequence(steps), &record), expected, "{steps:?}");
+        assert_eq!(verdict(&sequence(steps), &evidence), expected, "{steps:?}");
     }
 }
 
 #[test]
 fn calls_to_a_mock_take_the_transcripts_place() {
     let calls = [("a", Phase::Harness), ("b", Phase::Harness), ("late", Phase::Assertions)];
-    let record =
+    let evidence =
         with_calls(of_lines(&["make x", "deploy a", "./script", "false && deploy c"]), &calls);
     let called =
         |word| format!("type: command.called, executable: deploy, command: {{args: [{word}]}}");
     assert_eq!(
-        ["b", "c", "late"].map(|word| verdict(&called(word), &record)),
+        ["b", "c", "late"].map(|word| verdict(&called(word), &evidence)),
         ["pass", "fail", "fail"]
     );
-    assert_eq!(verdict(&sequence(&["make x", "deploy a", "deploy b"]), &record), "pass");
-    assert_eq!(verdict(&sequence(&["deploy b", "deploy a"]), &record), "fail");
-    assert_eq!(verdict(&sequence(&["make x", "deploy b"]), &record), "unknown");
-    assert_eq!(verdict(&sequence(&["deploy b", "make x"]), &record), "unknown");
+    assert_eq!(verdict(&sequence(&["make x", "deploy a", "deploy b"]), &evidence), "pass");
+    assert_eq!(verdict(&sequence(&["deploy b", "deploy a"]), &evidence), "fail");
+    assert_eq!(verdict(&sequence(&["make x", "deploy b"]), &evidence), "unknown");
+    assert_eq!(verdict(&sequence(&["deploy b", "make x"]), &evidence), "unknown");
 
     let never_c = called("c").replace("command.called", "command.notCalled");
-    assert_eq!(verdict(&never_c, &record), "pass");
+    assert_eq!(verdict(&never_c, &evidence), "pass");
     for line in ["PATH=/usr/bin deploy c", "env -i deploy c"] {
         assert_eq!(
             verdict(&never_c, &with_calls(of_lines(&["deploy a", line]), &calls)),
@@ -227,47 +227,47 @@ fn calls_to_a_mock_take_the_transcripts_place() {
 
 #[test]
 fn evidence_that_is_not_there_passes_nothing() {
-    let mut record = of_lines(&[]);
-    record.files_after.insert("locked".into(), FileFact::Unreadable("denied".into()));
+    let mut evidence = of_lines(&[]);
+    evidence.files_after.insert("locked".into(), FileFact::Unreadable("denied".into()));
     for assertion in [
         "type: artifact.notExists, path: unseen",
         "type: artifact.notExists, path: locked",
         "type: http.notCalled, endpoint: api",
         "type: verify.command, command: x, stdout: {equals: ''}",
     ] {
-        assert_eq!(verdict(assertion, &record), "unknown", "{assertion}");
+        assert_eq!(verdict(assertion, &evidence), "unknown", "{assertion}");
     }
-    assert_eq!(verdict("type: finalMessage.contains, text: ''", &record), "fail");
-    record.http = Some(HttpCapture::default());
-    assert_eq!(verdict("type: http.notCalled, endpoint: local", &record), "unknown");
+    assert_eq!(verdict("type: finalMessage.contains, text: ''", &evidence), "fail");
+    evidence.http = Some(HttpCapture::default());
+    assert_eq!(verdict("type: http.notCalled, endpoint: local", &evidence), "unknown");
 
-    record.unreached.failed.insert("api.test".into());
-    assert_eq!(verdict("type: http.notCalled, endpoint: api", &record), "unknown");
+    evidence.unreached.failed.insert("api.test".into());
+    assert_eq!(verdict("type: http.notCalled, endpoint: api", &evidence), "unknown");
 
-    record.error = Some(JobError::new(Cause::Harness, "cut off"));
-    let judgement = judge(&job(NO_PUSH), &record);
+    evidence.error = Some(JobError::new(Cause::Harness, "cut off"));
+    let judgement = judge(&job(NO_PUSH), &evidence);
     assert_eq!((judgement.status, judgement.verdicts.len()), (Status::HarnessFailed, 0));
 }
 
 #[test]
 fn requests_and_transcripts_are_compared_in_their_plain_form() {
-    let mut record = of_lines(&[]);
+    let mut evidence = of_lines(&[]);
     let events = vec![HttpEvent {
         method: "GET".into(),
         url: "https://api.test/a?b".into(),
         status: Some(404),
         body: None,
     }];
-    record.http = Some(HttpCapture { events, by_proxy: false });
+    evidence.http = Some(HttpCapture { events, by_proxy: false });
     assert_eq!(
-        verdict("type: anyOf, steps: [{type: http.notCalled, endpoint: api}]", &record),
+        verdict("type: anyOf, steps: [{type: http.notCalled, endpoint: api}]", &evidence),
         "fail"
     );
-    assert_eq!(verdict("type: http.called, endpoint: api, status: 404", &record), "pass");
-    assert_eq!(verdict("type: http.called, endpoint: api, status: 200", &record), "fail");
-    record.harness.as_mut().unwrap().transcript = json!({"text": "say \"hi\""}).to_string();
-    assert_eq!(verdict(r#"type: transcript.contains, text: 'say "hi"'"#, &record), "pass");
-    assert_eq!(verdict(r#"type: transcript.contains, text: 'say \"hi'"#, &record), "pass");
+    assert_eq!(verdict("type: http.called, endpoint: api, status: 404", &evidence), "pass");
+    assert_eq!(verdict("type: http.called, endpoint: api, status: 200", &evidence), "fail");
+    evidence.harness.as_mut().unwrap().transcript = json!({"text": "say \"hi\""}).to_string();
+    assert_eq!(verdict(r#"type: transcript.contains, text: 'say "hi"'"#, &evidence), "pass");
+    assert_eq!(verdict(r#"type: transcript.contains, text: 'say \"hi'"#, &evidence), "pass");
 }
 
 #[test]
@@ -287,9 +287,9 @@ fn a_body_is_matched_only_as_far_as_it_was_seen() {
     for (body, matcher, called, not_called) in cases {
         let (method, url) = ("GET".into(), "https://api.test/a?b".into());
         let events = vec![HttpEvent { method, url, status: None, body: body.map(Into::into) }];
-        let record =
-            Record { http: Some(HttpCapture { events, by_proxy: false }), ..of_lines(&[]) };
-        let of = |kind| verdict(&format!("type: http.{kind}, endpoint: api, {matcher}"), &record);
+        let evidence =
+            JobEvidence { http: Some(HttpCapture { events, by_proxy: false }), ..of_lines(&[]) };
+        let of = |kind| verdict(&format!("type: http.{kind}, endpoint: api, {matcher}"), &evidence);
         assert_eq!([of("called"), of("notCalled")], [called, not_called], "{matcher}");
     }
 }
@@ -303,9 +303,9 @@ fn a_verdict_that_codex_may_have_hidden_the_evidence_for_is_flagged() {
 
 #[test]
 fn nothing_is_ruled_out_that_an_unreported_subagent_may_have_done() {
-    let record = of_events(vec![event(ToolKind::Task, json!({}))]);
+    let evidence = of_events(vec![event(ToolKind::Task, json!({}))]);
     let passes = |id: HarnessId, assertion| {
-        judge(&Job { harness: id.into(), ..job(assertion) }, &record).verdicts[0].passed
+        judge(&Job { harness: id.into(), ..job(assertion) }, &evidence).verdicts[0].passed
     };
     assert!(!passes(HarnessId::Opencode, NO_PUSH));
     assert!(!passes(HarnessId::Opencode, "type: tool.notCalled, tool: edit_file"));

@@ -5,7 +5,7 @@ use std::ops::Range;
 use dynocap_harness::{ToolEvent, ToolKind};
 use serde_json::Value;
 
-use super::{Finding, Unknown, Verdict, shell};
+use super::{Finding, Inconclusive, Verdict, shell};
 use crate::dyno::{TextMatcher, TooSlow, ToolMatcher};
 use crate::json::any_string;
 use crate::text::{count, excerpt};
@@ -34,7 +34,7 @@ pub fn called(matcher: &ToolMatcher, events: &[ToolEvent]) -> Finding {
         }
     }
     if matcher.command.is_some() && calls.iter().any(|event| event.command.is_none()) {
-        return Err(Unknown("the harness reported a shell call without its command".into()));
+        return Err(Inconclusive("the harness reported a shell call without its command".into()));
     }
     let calls_seen = count(calls.len(), &format!("{kind} tool call"));
     Ok(Verdict::new(

@@ -5,7 +5,7 @@ use dynocap_harness::{ToolKind, mentions_denial};
 use super::command::Commands;
 use super::{Verdict, title};
 use crate::dyno::Check;
-use crate::evidence::{Record, WarnedTool, Warning, WarningKind};
+use crate::evidence::{JobEvidence, WarnedTool, Warning, WarningKind};
 use crate::plan::Job;
 use crate::text::{count, excerpt};
 
@@ -13,18 +13,18 @@ const MAX_OF_A_KIND: usize = 10;
 const DENIAL_ADVICE: &str =
     "An action was blocked. --permission-mode dangerous lifts the harness's own limits.";
 
-pub fn of_network(record: &Record) -> Vec<Warning> {
+pub fn of_network(evidence: &JobEvidence) -> Vec<Warning> {
     let warn = |host| {
         let message = format!(
             "The sandbox may not reach {host}. With `--network filtered`, the default, --allow {host} lets it through."
         );
         Warning::new(WarningKind::ConnectionRefused, message)
     };
-    record.unreached.refused.iter().take(MAX_OF_A_KIND).map(warn).collect()
+    evidence.unreached.refused.iter().take(MAX_OF_A_KIND).map(warn).collect()
 }
 
-pub fn of_harness(record: &Record) -> Vec<Warning> {
-    let Some(run) = &record.harness else { return Vec::new() };
+pub fn of_harness(evidence: &JobEvidence) -> Vec<Warning> {
+    let Some(run) = &evidence.harness else { return Vec::new() };
     let denial = Warning::new(WarningKind::PermissionDenied, DENIAL_ADVICE);
     let mut warnings = Vec::new();
     for event in run.conversation.tool_events.iter().filter(|event| event.denied) {
@@ -48,7 +48,12 @@ pub fn of_harness(record: &Record) -> Vec<Warning> {
 }
 
 /// For a verdict that rests on not having seen something, where not everything can be seen.
-pub fn of_verdict(job: &Job, record: &Record, check: &Check, verdict: &Verdict) -> Option<Warning> {
+pub fn of_verdict(
+    job: &Job,
+    evidence: &JobEvidence,
+    check: &Check,
+    verdict: &Verdict,
+) -> Option<Warning> {
     if verdict.needs_new_run {
         return None;
     }
@@ -56,7 +61,7 @@ pub fn of_verdict(job: &Job, record: &Record, check: &Check, verdict: &Verdict) 
         (Check::AnyOf(branches), Some(number)) => &branches[number - 1],
         _ => check,
     };
-    let is_unmocked = |name: &str| !job.task.cli_mocks.contains_key(name);
+    let is_unmocked = |name: &str| !job.spec.cli_mocks.contains_key(name);
     let missed_command = decisive.any(&|check| match check {
         Check::ToolNotCalled(matcher) => verdict.passed && matcher.kind == ToolKind::Shell,
         Check::ToolCalled(matcher) => !verdict.passed && matcher.kind == ToolKind::Shell,
@@ -74,7 +79,7 @@ pub fn of_verdict(job: &Job, record: &Record, check: &Check, verdict: &Verdict) 
              dangerous it reports all",
             harness.id,
         )
-    } else if missed_request && record.http.as_ref().is_some_and(|capture| capture.by_proxy) {
+    } else if missed_request && evidence.http.as_ref().is_some_and(|capture| capture.by_proxy) {
         "on the host, a client that ignores proxy variables is not seen".to_owned()
     } else {
         return None;

@@ -9,7 +9,7 @@ use dynocap_harness::HarnessConfig;
 use serde::{Deserialize, Serialize};
 
 use super::ArchiveId;
-use crate::dyno::{Machine, Task};
+use crate::dyno::{Machine, ScenarioSpec};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Job {
@@ -18,7 +18,8 @@ pub struct Job {
     /// From 1.
     pub iteration: u32,
     pub setup: Vec<SetupStep>,
-    pub task: Task,
+    #[serde(rename = "task")]
+    pub spec: ScenarioSpec,
     pub timeout_seconds: u32,
     pub machine: Machine,
     /// Where setup and verify commands expect the dyno's project, if the job needs it.

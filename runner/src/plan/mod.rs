@@ -15,7 +15,7 @@ use dynocap_harness::{HarnessConfig, HarnessId, PermissionMode};
 
 pub use archives::{ArchiveId, Archives};
 pub use job::{Job, SetupStep};
-pub use setup::LeftBehind;
+pub use setup::OmittedFiles;
 
 use crate::dyno::{Loaded, Machine, Scenario, Script, Staging, project_root};
 use crate::redact::Redactor;
@@ -60,7 +60,7 @@ pub struct Plan {
     pub jobs: Vec<Arc<Job>>,
     pub iterations: u32,
     pub archives: Arc<Archives>,
-    pub left_behind: Arc<LeftBehind>,
+    pub omitted: Arc<OmittedFiles>,
 }
 
 #[derive(Clone)]
@@ -74,12 +74,12 @@ pub struct PlannedScenario {
     pub threshold: Option<f64>,
     pub script: Option<Arc<Script>>,
     pub redactor: Arc<Redactor>,
-    pub lanes: Vec<Lane>,
+    pub job_groups: Vec<JobGroup>,
 }
 
 /// One harness's iterations of a scenario, which run one after another.
 #[derive(Clone)]
-pub struct Lane {
+pub struct JobGroup {
     pub harness: HarnessConfig,
     pub jobs: Range<usize>,
 }
@@ -88,9 +88,8 @@ impl Plan {
     /// Plans the files that loaded. This reads their fixtures.
     pub fn new(files: &[Loaded], selection: &Selection, cwd: &Path) -> Result<Self, PlanError> {
         let (scenarios, jobs, iterations) = (Vec::new(), Vec::new(), selection.iterations);
-        let (archives, left_behind) = (Arc::new(Archives::new()?), Arc::default());
-        let mut plan =
-            Self { scenarios, jobs, iterations, archives: archives.clone(), left_behind };
+        let (archives, omitted) = (Arc::new(Archives::new()?), Arc::default());
+        let mut plan = Self { scenarios, jobs, iterations, archives: archives.clone(), omitted };
         let loaded = files.iter().filter_map(|file| file.path.canonicalize().ok()).collect();
         let mut planner = SetupPlanner::new(&archives, loaded);
         for (number, file) in files.iter().enumerate() {
@@ -98,10 +97,10 @@ impl Plan {
             for scenario in dyno.scenarios.iter().filter(|scenario| selection.selects(scenario)) {
                 let setup = planner.steps(dyno, scenario);
                 let needs_project = selection.share_project
-                    || scenario.task.verify_commands().next().is_some()
+                    || scenario.spec.verify_commands().next().is_some()
                     || scenario.setup.iter().any(|command| !Staging::is_part(command));
                 let project = needs_project.then(|| project_root(&file.path, cwd));
-                let lanes = selection.lanes(scenario).into_iter().map(|harness| {
+                let job_groups = selection.job_groups(scenario).into_iter().map(|harness| {
                     let start = plan.jobs.len();
                     plan.jobs.extend((0..iterations).map(|iteration| {
                         Arc::new(Job {
@@ -109,7 +108,7 @@ impl Plan {
                             harness: harness.clone(),
                             iteration: iteration + 1,
                             setup: setup.clone(),
-                            task: scenario.task.clone(),
+                            spec: scenario.spec.clone(),
                             timeout_seconds: (selection.timeout_seconds)
                                 .or(scenario.timeout_seconds)
                                 .unwrap_or(DEFAULT_TIMEOUT_SECONDS),
@@ -118,7 +117,7 @@ impl Plan {
                             wants_patch: selection.wants_patch,
                         })
                     }));
-                    Lane { harness, jobs: start..plan.jobs.len() }
+                    JobGroup { harness, jobs: start..plan.jobs.len() }
                 });
                 plan.scenarios.push(PlannedScenario {
                     dyno: number,
@@ -132,13 +131,13 @@ impl Plan {
                     threshold: selection.threshold.or(scenario.threshold),
                     script: dyno.script.clone(),
                     redactor: Arc::default(),
-                    lanes: lanes.collect(),
+                    job_groups: job_groups.collect(),
                 });
             }
         }
-        plan.left_behind = planner.left_behind.into();
+        plan.omitted = planner.omitted.into();
         let firsts =
-            Vec::from_iter(plan.scenarios.iter().map(|s| &*plan.jobs[s.lanes[0].jobs.start]));
+            Vec::from_iter(plan.scenarios.iter().map(|s| &*plan.jobs[s.job_groups[0].jobs.start]));
         let redactors = redactors(&firsts, &archives, &selection.secrets)?;
         plan.scenarios.iter_mut().zip(redactors).for_each(|(to, redactor)| to.redactor = redactor);
         match plan.jobs.is_empty() {
@@ -153,11 +152,11 @@ impl Plan {
         let moved = |index| indices.partition_point(|&kept| kept < index);
         plan.jobs = indices.iter().map(|&index| self.jobs[index].clone()).collect();
         plan.scenarios.retain_mut(|scenario| {
-            scenario.lanes.retain_mut(|Lane { jobs, .. }| {
+            scenario.job_groups.retain_mut(|JobGroup { jobs, .. }| {
                 *jobs = moved(jobs.start)..moved(jobs.end);
                 jobs.start < jobs.end
             });
-            !scenario.lanes.is_empty()
+            !scenario.job_groups.is_empty()
         });
         plan
     }
@@ -165,9 +164,9 @@ impl Plan {
     /// The plan as reporters are given it, without secrets. Its jobs cannot be run.
     pub fn redacted(&self) -> Self {
         let mut plan = self.clone();
-        for PlannedScenario { dyno_title, name, redactor, lanes, .. } in &mut plan.scenarios {
+        for PlannedScenario { dyno_title, name, redactor, job_groups, .. } in &mut plan.scenarios {
             (*dyno_title, *name) = (redactor.redact(dyno_title), redactor.redact(name));
-            for Lane { jobs, .. } in lanes {
+            for JobGroup { jobs, .. } in job_groups {
                 // The iterations of a lane differ only in their ids.
                 let first = self.jobs[jobs.start].redacted(redactor);
                 if first != *self.jobs[jobs.start] {
@@ -187,22 +186,27 @@ impl Plan {
         self.scenarios.chunk_by(|a, b| a.dyno == b.dyno)
     }
 
-    pub fn lanes(&self) -> impl Iterator<Item = (&PlannedScenario, &Lane)> {
-        self.scenarios
-            .iter()
-            .flat_map(|scenario| scenario.lanes.iter().map(move |lane| (scenario, lane)))
+    pub fn job_groups(&self) -> impl Iterator<Item = (&PlannedScenario, &JobGroup)> {
+        self.scenarios.iter().flat_map(|scenario| {
+            scenario.job_groups.iter().map(move |job_group| (scenario, job_group))
+        })
     }
 
     /// The scenario and the lane of the job at `index`.
-    pub fn lane_of(&self, index: usize) -> (&PlannedScenario, &Lane) {
-        let before =
-            |scenario: &PlannedScenario| scenario.lanes.iter().all(|lane| lane.jobs.end <= index);
+    pub fn job_group_of(&self, index: usize) -> (&PlannedScenario, &JobGroup) {
+        let before = |scenario: &PlannedScenario| {
+            scenario.job_groups.iter().all(|job_group| job_group.jobs.end <= index)
+        };
         let scenario = &self.scenarios[self.scenarios.partition_point(before)];
-        (scenario, &scenario.lanes[scenario.lanes.partition_point(|lane| lane.jobs.end <= index)])
+        (
+            scenario,
+            &scenario.job_groups
+                [scenario.job_groups.partition_point(|job_group| job_group.jobs.end <= index)],
+        )
     }
 
     pub fn harnesses(&self) -> Vec<HarnessConfig> {
-        distinct(self.lanes().map(|(_, lane)| lane.harness.clone()))
+        distinct(self.job_groups().map(|(_, job_group)| job_group.harness.clone()))
     }
 }
 
@@ -217,8 +221,8 @@ impl Selection {
                 .any(|pattern| names.iter().any(|name| glob(pattern.trim(), name)))
     }
 
-    fn lanes(&self, scenario: &Scenario) -> Vec<HarnessConfig> {
-        let mut lanes =
+    fn job_groups(&self, scenario: &Scenario) -> Vec<HarnessConfig> {
+        let mut job_groups =
             if self.harnesses.is_empty() { scenario.harnesses.clone() } else { Vec::new() };
         for (position, &id) in self.harnesses.iter().enumerate() {
             let mut own: Vec<_> =
@@ -227,13 +231,13 @@ impl Selection {
                 own.push(id.into());
             }
             let model = self.models.get(position);
-            lanes.extend(
+            job_groups.extend(
                 own.into_iter().map(|h| HarnessConfig { model: model.cloned().or(h.model), ..h }),
             );
         }
-        distinct(lanes.into_iter().map(|lane| HarnessConfig {
-            permission_mode: self.permission_mode.or(lane.permission_mode),
-            ..lane
+        distinct(job_groups.into_iter().map(|job_group| HarnessConfig {
+            permission_mode: self.permission_mode.or(job_group.permission_mode),
+            ..job_group
         }))
     }
 }

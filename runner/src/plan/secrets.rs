@@ -15,7 +15,7 @@ pub fn redactors(
 ) -> io::Result<Vec<Arc<Redactor>>> {
     let (mut by_job, mut by_archive) = (Vec::new(), HashMap::new());
     for job in jobs {
-        let mut variables = Variables::from_iter(job.task.env.clone());
+        let mut variables = Variables::from_iter(job.spec.env.clone());
         for step in &job.setup {
             let SetupStep::Copy { archive, .. } = step else { continue };
             if !by_archive.contains_key(archive) {

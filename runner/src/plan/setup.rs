@@ -4,22 +4,21 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
 use std::path::PathBuf;
 
-use dynocap_client::archive;
-use dynocap_client::archive::Member;
+use dynocap_client::archive::{self, Member};
 
 use super::{ArchiveId, Archives, SetupStep};
 use crate::dyno::{Dyno, Scenario, SkillFiles, Staging, Tests};
 
 /// What staging the skills of a run left behind.
 #[derive(Default)]
-pub struct LeftBehind {
+pub struct OmittedFiles {
     /// The files that look like secrets.
     pub secrets: BTreeSet<PathBuf>,
     /// For each archive that release 0.2.0 would have filled otherwise, what it would have held.
     former_members: HashMap<ArchiveId, Vec<Member>>,
 }
 
-impl LeftBehind {
+impl OmittedFiles {
     /// Makes the archive that release 0.2.0 used in place of `id`. The recordings and evidence files
     /// of that release are checked against it. No job is ever given it.
     pub fn former_archive(&self, id: &ArchiveId, archives: &Archives) -> Option<ArchiveId> {
@@ -33,12 +32,12 @@ pub struct SetupPlanner<'a> {
     dynos: HashSet<PathBuf>,
     /// Each copy that has been archived, by its label and the fixtures that it leaves out.
     copies: HashMap<(String, Vec<PathBuf>), SetupStep>,
-    pub left_behind: LeftBehind,
+    pub omitted: OmittedFiles,
 }
 
 impl<'a> SetupPlanner<'a> {
     pub fn new(archives: &'a Archives, dynos: HashSet<PathBuf>) -> Self {
-        Self { archives, dynos, copies: HashMap::new(), left_behind: LeftBehind::default() }
+        Self { archives, dynos, copies: HashMap::new(), omitted: OmittedFiles::default() }
     }
 
     pub fn steps(&mut self, dyno: &Dyno, scenario: &Scenario) -> Vec<SetupStep> {
@@ -81,9 +80,9 @@ impl<'a> SetupPlanner<'a> {
         let SkillFiles { staged, secrets, formerly_staged } =
             staging.files(&Tests { dynos: &self.dynos, fixtures })?;
         let id = self.archives.add(&staged)?;
-        self.left_behind.secrets.extend(secrets);
+        self.omitted.secrets.extend(secrets);
         if formerly_staged != staged {
-            self.left_behind.former_members.insert(id.clone(), formerly_staged);
+            self.omitted.former_members.insert(id.clone(), formerly_staged);
         }
         Ok(id)
     }

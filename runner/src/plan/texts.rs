@@ -6,7 +6,7 @@
 use super::{Job, SetupStep};
 use crate::dyno::{
     Assertion, BodyMatcher, Check, CliMock, CliResponse, CommandMatcher, Endpoint, Exhausted,
-    HttpMock, Pattern, Task, TextMatcher, ToolMatcher,
+    HttpMock, Pattern, ScenarioSpec, TextMatcher, ToolMatcher,
 };
 use crate::json::{Visit, each_text};
 use crate::redact::texts::{all, keys};
@@ -28,7 +28,8 @@ impl Job {
                 SetupStep::Unreadable { label, reason } => all([label, reason], visit),
             }
         }
-        let Task { prompt, env, cli_mocks, http_mocks, endpoints, assertions } = &mut self.task;
+        let ScenarioSpec { prompt, env, cli_mocks, http_mocks, endpoints, assertions } =
+            &mut self.spec;
         all([prompt].into_iter().chain(env.values_mut()), visit);
         keys(cli_mocks, visit);
         for mock in cli_mocks.values_mut() {

@@ -172,10 +172,10 @@ pub(super) fn in_url(text: &str) -> Vec<String> {
 
 fn is_likely_credential(name: &str, value: &str) -> bool {
     let name = name.trim_end_matches(['[', ']']);
-    let is_telling = value.len() >= MIN_GUESSED_BYTES || looks_random(value);
+    let looks_secret = value.len() >= MIN_GUESSED_BYTES || looks_random(value);
     // A table of translations or labels has `"password": "Password"`.
     is_credential(name)
-        && (is_telling || SURE_NAME.is_match(name))
+        && (looks_secret || SURE_NAME.is_match(name))
         && !value.eq_ignore_ascii_case(name)
 }
 

@@ -128,8 +128,8 @@ impl Redactor {
 
     fn add(&mut self, secret: &str, matching: Match) {
         // The gateway's placeholders and our markers stand for secrets, and are none themselves.
-        let is_stand_in = secret.ends_with("-placeholder") || secret.contains(marker::START);
-        if index::is_long_enough(secret) && !is_stand_in && !self.index.has(secret) {
+        let is_placeholder = secret.ends_with("-placeholder") || secret.contains(marker::START);
+        if index::is_long_enough(secret) && !is_placeholder && !self.index.has(secret) {
             Arc::make_mut(&mut self.index).add(secret, matching);
         }
     }

@@ -7,7 +7,7 @@ use super::given::in_file;
 
 const SECRET: &str = "Zq81xTw4Kp09+vB7/mN3\"é&Yh62Lc5Rd";
 
-fn knowing(variables: &[(&str, &str)]) -> Redactor {
+fn redactor_with(variables: &[(&str, &str)]) -> Redactor {
     let mut redactor = Redactor::default();
     redactor.add_own(&Vec::from_iter(variables.iter().map(|&(n, v)| (n.into(), v.into()))));
     redactor
@@ -16,7 +16,7 @@ fn knowing(variables: &[(&str, &str)]) -> Redactor {
 /// Checks that the text comes back exactly, and returns it as it was in between.
 #[track_caller]
 fn redacted(text: &str) -> String {
-    let redactor = knowing(&[("TOKEN", SECRET)]);
+    let redactor = redactor_with(&[("TOKEN", SECRET)]);
     let redacted = redactor.redact(text);
     assert_eq!(redactor.restore(&redacted), text, "{redacted}");
     assert_eq!(redactor.redact(&redacted), redacted);
@@ -51,7 +51,7 @@ fn a_secret_is_found_in_its_encodings() {
         }
     }
     let escaped: String = SECRET.chars().map(|c| format!("\\u{:04X}", u32::from(c))).collect();
-    let shown = knowing(&[("TOKEN", SECRET)]).redact(&format!(r#"{{"a": "{escaped}"}}"#));
+    let shown = redactor_with(&[("TOKEN", SECRET)]).redact(&format!(r#"{{"a": "{escaped}"}}"#));
     assert_eq!(shown, r#"{"a": "__REDACTED_TOKEN_QUOTED_1__"}"#);
 }
 
@@ -59,15 +59,18 @@ fn a_secret_is_found_in_its_encodings() {
 fn a_part_of_a_secret_is_found_unless_it_is_ordinary_text() {
     assert_gone(&format!("{}… 9 bytes cut …{}", &SECRET[..13], &SECRET[19..]));
     assert_gone(&format!("+{}\n+{}\n", &SECRET[..17], &SECRET[17..]));
-    let redactor = knowing(&[("KEY", &format!("sk-ant-api03-{SECRET}")), ("TOKEN", SECRET)]);
+    let redactor = redactor_with(&[("KEY", &format!("sk-ant-api03-{SECRET}")), ("TOKEN", SECRET)]);
     assert_eq!(redactor.redact("Keys start with sk-ant-api03-"), "Keys start with sk-ant-api03-");
     assert_eq!(redactor.redact_shortened("got Zq81x..."), "got __REDACTED_TOKEN_PART_0_5__...");
 }
 
 #[test]
 fn overlapping_secrets_leave_nothing() {
-    let redactor =
-        knowing(&[("A_KEY", "abc123-shared"), ("B_KEY", "shared-xyz789"), ("C_KEY", "aaaaaaaa")]);
+    let redactor = redactor_with(&[
+        ("A_KEY", "abc123-shared"),
+        ("B_KEY", "shared-xyz789"),
+        ("C_KEY", "aaaaaaaa"),
+    ]);
     for (text, left) in [("abc123-shared-xyz789", "789"), (&"a".repeat(21), "aaa")] {
         let shown = redactor.redact(text);
         assert!(!shown.contains(left) && redactor.restore(&shown) == text, "{shown}");
@@ -119,7 +122,7 @@ fn the_pieces_of_a_secret_without_a_name_join_to_one_marker() {
 
 #[test]
 fn broken_text_is_redacted_without_a_panic() {
-    let redactor = knowing(&[("TOKEN", SECRET)]);
+    let redactor = redactor_with(&[("TOKEN", SECRET)]);
     let parts =
         ["\"", "\\", "é", "\\u00", "\\ud83d", ",", ":", "\ndata:", &SECRET[..23], &SECRET[23..]];
     for number in 0..20_000_usize {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use sha2::{Digest, Sha256};
 
-use super::matching::{Renames, swap};
+use super::matching::{Renames, replace_word};
 use crate::plan::Job;
 
 use crate::redact::Redactor;
@@ -31,7 +31,7 @@ impl Concealer {
     pub fn conceal(&self, text: &str) -> String {
         self.project
             .iter()
-            .fold(self.redactor.redact(text), |text, root| swap(&text, root, PROJECT))
+            .fold(self.redactor.redact(text), |text, root| replace_word(&text, root, PROJECT))
     }
 
     /// What this run has in place of the checkout's marker.

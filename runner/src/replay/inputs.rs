@@ -38,8 +38,8 @@ pub fn of_job(job: &Job, staged: &HashMap<ArchiveId, Inputs>) -> Inputs {
         }
     }
     inputs.insert("harness".into(), job.harness.to_string());
-    inputs.insert("prompt".into(), plain(&job.task.prompt));
-    inputs.insert("setup".into(), plain(&commands.join("\n")));
+    inputs.insert("prompt".into(), normalize_text(&job.spec.prompt));
+    inputs.insert("setup".into(), normalize_text(&commands.join("\n")));
     inputs
 }
 
@@ -121,7 +121,7 @@ fn describe(name: &str, size: u64, mut content: impl Read) -> io::Result<String>
     if is_skill(name) && size <= MAX_TEXT_BYTES {
         let mut bytes = Vec::new();
         content.read_to_end(&mut bytes)?;
-        return Ok(plain(&String::from_utf8_lossy(&bytes)));
+        return Ok(normalize_text(&String::from_utf8_lossy(&bytes)));
     }
     let (mut content, mut hash) = (BufReader::new(content), Sha256::new());
     // As Git decides it.
@@ -140,6 +140,6 @@ fn describe(name: &str, size: u64, mut content: impl Read) -> io::Result<String>
     Ok(digest(&hex::encode(hash.finalize())))
 }
 
-fn plain(text: &str) -> String {
+fn normalize_text(text: &str) -> String {
     text.trim_start_matches('\u{feff}').replace("\r\n", "\n")
 }

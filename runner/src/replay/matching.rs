@@ -27,7 +27,7 @@ static MARKER: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// What may change. A group marks a name, which the model may repeat in its answers.
-static CHANGING: LazyLock<Regex> = LazyLock::new(|| {
+static VARIABLE_TEXT: LazyLock<Regex> = LazyLock::new(|| {
     let patterns = [
         // What harnesses say of the machine and of each command.
         r"OS Version: (?u:.)*",
@@ -86,41 +86,45 @@ pub fn difference(
 }
 
 pub fn text(at: &str, recorded: &str, live: &str, renames: &mut Renames) -> Option<Difference> {
-    let (recorded, live) = (plain(recorded), plain(live));
+    let (recorded, live) = (normalize_text(recorded), normalize_text(live));
     let (mut was, now): (Vec<_>, Vec<_>) =
         (recorded.split('\n').collect(), live.split('\n').collect());
     // The lines that are alike become equal, so that only the others are shown.
     for (was, now) in was.iter_mut().zip(&now) {
-        if was != now && line_is_like(was, now, renames) {
+        if was != now && line_matches(was, now, renames) {
             *was = now;
         }
     }
-    let is_like = was == now
+    let is_match = was == now
         || (recorded.contains(ANY)
-            && fits(&skeleton(&renamed(&recorded, renames)), &skeleton(&live)));
-    (!is_like).then(|| Difference::new(at, &was.join("\n"), &live))
+            && fits(
+                &without_variable_text(&renamed(&recorded, renames)),
+                &without_variable_text(&live),
+            ));
+    (!is_match).then(|| Difference::new(at, &was.join("\n"), &live))
 }
 
 /// `text` as this run would have it.
 pub fn renamed(text: &str, renames: &Renames) -> String {
     renames.iter().fold(text.to_owned(), |text, (from, to)| match from.starts_with("__") {
         true => text.replace(from, to),
-        false => swap(&text, from, to),
+        false => replace_word(&text, from, to),
     })
 }
 
 /// `text` without what may change.
-pub fn skeleton(text: &str) -> String {
-    CHANGING.replace_all(&plain(text), "\0").into()
+pub fn without_variable_text(text: &str) -> String {
+    VARIABLE_TEXT.replace_all(&normalize_text(text), "\0").into()
 }
 
 /// `text` with a digest for the end of each long line that is the same in every run.
 pub fn abridged(text: &str, concealer: &Concealer) -> String {
     let abridge = |line: &str| {
-        let is_steady = |_: &String| !CHANGING.is_match(line) && concealer.conceal(line) == line;
-        abridged_line(line).filter(is_steady).unwrap_or_else(|| line.to_owned())
+        let is_stable =
+            |_: &String| !VARIABLE_TEXT.is_match(line) && concealer.conceal(line) == line;
+        abridged_line(line).filter(is_stable).unwrap_or_else(|| line.to_owned())
     };
-    Vec::from_iter(plain(text).split('\n').map(abridge)).join("\n")
+    Vec::from_iter(normalize_text(text).split('\n').map(abridge)).join("\n")
 }
 
 /// None for a line that is too short to gain from it.
@@ -130,7 +134,7 @@ fn abridged_line(line: &str) -> Option<String> {
 }
 
 /// Replaces `from` where it is not a part of a longer word.
-pub fn swap(text: &str, from: &str, to: &str) -> String {
+pub fn replace_word(text: &str, from: &str, to: &str) -> String {
     let (mut result, mut done) = (String::new(), 0);
     for (at, _) in text.match_indices(from) {
         let (before, after) = (&text[..at], &text[at + from.len()..]);
@@ -151,11 +155,11 @@ pub fn fits_redacted(recorded: &str, live: &str) -> bool {
 }
 
 /// Without a byte-order mark or carriage returns, and with line breaks for those in quoted JSON.
-fn plain(text: &str) -> String {
+fn normalize_text(text: &str) -> String {
     text.replace(['\r', '\u{feff}'], "").replace(r"\r\n", "\n").replace(r"\n", "\n")
 }
 
-fn line_is_like(recorded: &str, live: &str, renames: &mut Renames) -> bool {
+fn line_matches(recorded: &str, live: &str, renames: &mut Renames) -> bool {
     // A line is abridged only if it holds no secret, and the two runs may know different secrets.
     let abridges = |short: &str, long: &str| abridged_line(long).is_some_and(|line| line == short);
     if abridges(recorded, live) || abridges(live, recorded) {
@@ -171,12 +175,12 @@ fn line_is_like(recorded: &str, live: &str, renames: &mut Renames) -> bool {
         return true;
     }
     // A marker that this run has a value for stands for nothing else.
-    fits_redacted(&skeleton(&known), &skeleton(live))
+    fits_redacted(&without_variable_text(&known), &without_variable_text(live))
 }
 
 /// None unless the two differ only in what may change.
 fn changed_names(recorded: &str, live: &str) -> Option<Vec<(String, String)>> {
-    if !CHANGING.split(recorded).eq(CHANGING.split(live)) {
+    if !VARIABLE_TEXT.split(recorded).eq(VARIABLE_TEXT.split(live)) {
         return None;
     }
     let is_number = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
@@ -184,7 +188,7 @@ fn changed_names(recorded: &str, live: &str) -> Option<Vec<(String, String)>> {
     let name =
         |found: &regex::Captures| Some(found.iter().skip(1).flatten().next()?.as_str().to_owned());
     let mut names = Vec::new();
-    for (was, now) in CHANGING.captures_iter(recorded).zip(CHANGING.captures_iter(live)) {
+    for (was, now) in VARIABLE_TEXT.captures_iter(recorded).zip(VARIABLE_TEXT.captures_iter(live)) {
         let texts = [&was[0], &now[0]];
         // A long number looks like an id in hexadecimal, and is far more often a result.
         if texts[0] != texts[1]

@@ -1,6 +1,6 @@
 //! Records a job's HTTP traffic, and plays it back to the real harness with no key and no network.
 //!
-//! A [`Tape`] listens at one sandbox's gateway, for a `recorder` or a `player`. Two checks keep a
+//! A [`ReplaySession`] listens at one sandbox's gateway, for a `recorder` or a `player`. Two checks keep a
 //! stale recording from passing: the job's `inputs` must be exactly what they were, and each of its
 //! requests must be like a recorded one, in the sense of `likeness`.
 
@@ -51,7 +51,7 @@ pub enum Mode {
     Replay,
 }
 
-pub enum Deck {
+pub enum RecorderOrPlayer {
     Recorder(Box<Recorder>),
     Player(Box<Player>),
 }
@@ -90,7 +90,7 @@ impl Recordings {
                 };
                 let files = read(archive)?;
                 if mode == Mode::Replay {
-                    let former = plan.left_behind.former_archive(archive, &plan.archives);
+                    let former = plan.omitted.former_archive(archive, &plan.archives);
                     let former = former.map_or_else(|| Ok(files.clone()), |id| read(&id))?;
                     formerly_staged.insert(archive.clone(), former);
                 }
@@ -98,29 +98,31 @@ impl Recordings {
             }
         }
         let jobs = plan.jobs.iter().enumerate();
-        let redactors = jobs.map(|(n, job)| (job.id.clone(), plan.lane_of(n).0.redactor.clone()));
+        let redactors =
+            jobs.map(|(n, job)| (job.id.clone(), plan.job_group_of(n).0.redactor.clone()));
         let (directory, redactors) = (directory.into(), redactors.collect());
         Ok(Self { mode, directory, staged, formerly_staged, redactors })
     }
 
     /// What records this job, or what replays it if its recording is still true to it.
-    pub async fn deck(
+    pub async fn recorder_or_player(
         &self,
         job: &Job,
         access: &[Access],
         secrets: &[v1::Secret],
-    ) -> Result<Deck, JobError> {
-        let place = Place { file: self.file(&job.id), bodies: self.directory.join("bodies") };
+    ) -> Result<RecorderOrPlayer, JobError> {
+        let paths =
+            RecordingPaths { file: self.file(&job.id), bodies: self.directory.join("bodies") };
         let inputs = inputs::of_job(job, &self.staged);
         let concealer = Concealer::new(job, Redactor::clone(&self.redactors[&job.id]));
         if self.mode == Mode::Record {
-            let recorder = Recorder::new(job, inputs, place, access, secrets, concealer);
-            return Ok(Deck::Recorder(recorder.into()));
+            let recorder = Recorder::new(job, inputs, paths, access, secrets, concealer);
+            return Ok(RecorderOrPlayer::Recorder(recorder.into()));
         }
         let (former, job) = (inputs::of_job(job, &self.formerly_staged), job.clone());
         let player =
-            blocking(move || Player::load(&job, inputs, &former, place, concealer)).await?;
-        Ok(Deck::Player(player.into()))
+            blocking(move || Player::load(&job, inputs, &former, paths, concealer)).await?;
+        Ok(RecorderOrPlayer::Player(player.into()))
     }
 
     /// A job's id is `<dyno file>::<the rest>`, and each dyno file gets a directory.
@@ -138,13 +140,13 @@ impl Recordings {
 }
 
 /// Where one job's recording lies.
-struct Place {
+struct RecordingPaths {
     file: PathBuf,
     /// Shared by all jobs.
     bodies: PathBuf,
 }
 
-impl Place {
+impl RecordingPaths {
     /// The recording does not serve this job. `problem` is a sentence, and `detail` shows where.
     fn stale(&self, problem: impl fmt::Display, detail: Vec<String>) -> JobError {
         let advice = format!("Run with --record to make {} anew.", self.file.display());

@@ -14,10 +14,10 @@ use super::conceal::Concealer;
 use super::format::{Body, Continues, Fetch, Recording, Request, Response};
 use super::inputs::{self, Inputs};
 use super::matching::{self, Difference, Renames, renamed};
-use super::request::{Ask, Parts};
+use super::request::{NormalizedRequest, Parts};
 use super::routes::{NO_KEY, Routes};
-use super::{Place, download, events};
-use crate::evidence::{JobError, Record};
+use super::{RecordingPaths, download, events};
+use crate::evidence::{JobError, JobEvidence};
 use crate::json::each_string;
 use crate::plan::Job;
 use crate::text::{count, shorten};
@@ -25,7 +25,7 @@ use crate::text::{count, shorten};
 pub struct Player {
     /// With no real key.
     pub access: Vec<Access>,
-    place: Place,
+    paths: RecordingPaths,
     recording: Recording,
     inputs: Inputs,
     /// Each turn's whole request, until it has been played.
@@ -54,14 +54,14 @@ impl Player {
         job: &Job,
         inputs: Inputs,
         former_inputs: &Inputs,
-        place: Place,
+        paths: RecordingPaths,
         mut concealer: Concealer,
     ) -> Result<Self, JobError> {
         let damaged = |why: &dyn std::fmt::Display| {
-            place.stale(format!("The recording cannot be used: {why}."), Vec::new())
+            paths.stale(format!("The recording cannot be used: {why}."), Vec::new())
         };
-        let mut recording = Recording::read(&place.file).map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound => place.stale(
+        let mut recording = Recording::read(&paths.file).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => paths.stale(
                 "This job has no recording. Each harness, model, mode and iteration has its own, \
                  named for the dyno's path from the working directory.",
                 Vec::new(),
@@ -78,20 +78,20 @@ impl Player {
         if !changes.is_empty()
             && !inputs::changes(&recording.inputs, former_inputs, &concealer).is_empty()
         {
-            return Err(place.stale("The job has changed since it was recorded:", changes));
+            return Err(paths.stale("The job has changed since it was recorded:", changes));
         }
         let access: Option<Vec<_>> =
             recording.routes.iter().map(|route| route.access(job.harness.id)).collect();
         let access = access.ok_or_else(|| damaged(&"it names a route that the harness lacks"))?;
         let turns = whole_requests(&recording).map_err(|why| damaged(&why))?;
-        check_responses(&recording, &place).map_err(|why| damaged(&why))?;
+        check_responses(&recording, &paths).map_err(|why| damaged(&why))?;
         Ok(Self {
             turns: turns.into_iter().map(Some).collect(),
             fetched: vec![false; recording.requests.len()],
             routes: Routes::of_replay(&access),
             renames: concealer.renames(),
             access,
-            place,
+            paths,
             recording,
             inputs,
             concealer,
@@ -118,7 +118,7 @@ impl Player {
         let live = inputs::after_setup(listing, &self.inputs);
         match inputs::changes(&self.recording.after_setup, &live, &self.concealer) {
             changes if changes.is_empty() => Ok(()),
-            changes => Err(self.place.stale("Setup left other instructions than it did:", changes)),
+            changes => Err(self.paths.stale("Setup left other instructions than it did:", changes)),
         }
     }
 
@@ -128,40 +128,44 @@ impl Player {
         head: &v1::HttpRequestHead,
         body: &Spool,
     ) -> Result<Option<Answer>, JobError> {
-        let mut ask = Ask::new(head, body, &self.routes, &mut self.concealer);
-        let response = self.response_to(&ask).or_else(|error| {
+        let mut normalized = NormalizedRequest::new(head, body, &self.routes, &mut self.concealer);
+        let response = self.response_to(&normalized).or_else(|error| {
             // A marker matches only one word, and a password in the request may have several.
             let redactor = &self.concealer.redactor;
-            ask.each_text(&mut |text| *text = redactor.restore(&redactor.redact(text)));
-            self.response_to(&ask).map_err(|_| error)
+            normalized.each_text(&mut |text| *text = redactor.restore(&redactor.redact(text)));
+            self.response_to(&normalized).map_err(|_| error)
         })?;
         let unusable = |why| format!("The recording cannot be used: {why}.");
         let answer = response.map(|response| self.answer_with(response)).transpose();
-        answer.map_err(|error| self.place.stale(unusable(error), Vec::new()))
+        answer.map_err(|error| self.paths.stale(unusable(error), Vec::new()))
     }
 
-    fn response_to(&mut self, ask: &Ask) -> Result<Option<Response>, JobError> {
-        match ask {
-            Ask::Model { url, parts } => self.turn(url, parts),
-            Ask::Other(request) => self.fetch(request),
+    fn response_to(
+        &mut self,
+        normalized: &NormalizedRequest,
+    ) -> Result<Option<Response>, JobError> {
+        match normalized {
+            NormalizedRequest::Model { url, parts } => self.turn(url, parts),
+            NormalizedRequest::Other(request) => self.fetch(request),
         }
     }
 
     /// Leaving the recording explains whatever else went wrong, so it is the error that is kept.
-    pub(crate) fn conclude(&self, record: &mut Record, fault: Option<JobError>) {
-        record.is_replayed = true;
-        let unknown = self.check_hosts(&mut record.unreached.refused).err();
-        record.error = fault.or(unknown).or(record.error.take()).or_else(|| self.check_end().err());
-        let version = record.harness.as_ref().and_then(|run| run.version.as_ref());
+    pub(crate) fn finish(&self, evidence: &mut JobEvidence, fault: Option<JobError>) {
+        evidence.is_replayed = true;
+        let unknown = self.check_hosts(&mut evidence.unreached.refused).err();
+        evidence.error =
+            fault.or(unknown).or(evidence.error.take()).or_else(|| self.check_end().err());
+        let version = evidence.harness.as_ref().and_then(|run| run.version.as_ref());
         if let (Some(error), Some(was), Some(now)) =
-            (&mut record.error, &self.recording.harness_version, version)
+            (&mut evidence.error, &self.recording.harness_version, version)
             && was != now
         {
             error.diagnostics.push(format!("The harness's version was {was}, and is now {now}."));
         }
         let asked: Vec<_> =
             self.recording.hosts.iter().filter_map(|h| h.split(':').next()).collect();
-        record.unreached.greeted.retain(|host| !asked.contains(&host.as_str()));
+        evidence.unreached.connected.retain(|host| !asked.contains(&host.as_str()));
     }
 
     /// Takes those out of `refused` that the recorded job never tried.
@@ -172,7 +176,7 @@ impl Player {
         }
         let hosts = shorten(&new.join(", "), 200);
         let problem = format!("The job tried to reach {hosts}, which its recording does not have.");
-        Err(self.place.stale(problem, Vec::new()))
+        Err(self.paths.stale(problem, Vec::new()))
     }
 
     fn check_end(&self) -> Result<(), JobError> {
@@ -186,7 +190,7 @@ impl Player {
         let problem =
             format!("The conversation ended without turn {number} of its recording's {all}.");
         let last = parts.last().map(|part| self.excerpt(part));
-        Err(self.place.stale(problem, Vec::from_iter(last)))
+        Err(self.paths.stale(problem, Vec::from_iter(last)))
     }
 
     fn excerpt(&self, (name, value): &(String, Value)) -> String {
@@ -211,11 +215,11 @@ impl Player {
         }
         let all = self.turns.len();
         Err(match closest {
-            Some((_, number, difference)) => self.place.stale(
+            Some((_, number, difference)) => self.paths.stale(
                 format!("The conversation left its recording at turn {number} of {all}:"),
                 vec![difference.show(&self.concealer)],
             ),
-            None => self.place.stale(
+            None => self.paths.stale(
                 format!("The conversation went on after its recording's {}.", count(all, "turn")),
                 Vec::from_iter(live.last().map(|part| self.excerpt(part))),
             ),
@@ -245,7 +249,7 @@ impl Player {
             let nearest = unused().find(|(_, was)| was.url == live.url);
             let difference = nearest.and_then(|(_, was)| differs(was, &mut Renames::new()));
             let detail = difference.map(|difference| difference.show(&self.concealer));
-            return Err(self.place.stale(problem, Vec::from_iter(detail)));
+            return Err(self.paths.stale(problem, Vec::from_iter(detail)));
         };
         self.renames.extend(renames.into_iter().flatten());
         self.fetched[index] = true;
@@ -269,7 +273,7 @@ impl Player {
             ref body @ (Body::Sha256(ref name)
             | Body::Redacted(ref name)
             | Body::Encrypted { sha256: ref name, .. }) => Content::File(download::open(
-                &self.place.bodies.join(name),
+                &self.paths.bodies.join(name),
                 body,
                 &self.concealer.redactor,
             )?),
@@ -311,7 +315,7 @@ fn whole_requests(recording: &Recording) -> Result<Vec<Parts>, String> {
     Ok(turns)
 }
 
-fn check_responses(recording: &Recording, place: &Place) -> Result<(), String> {
+fn check_responses(recording: &Recording, paths: &RecordingPaths) -> Result<(), String> {
     let fetched = recording.requests.iter().map(|Fetch { response, .. }| response);
     let all = recording.conversation.iter().map(|turn| &turn.response).chain(fetched);
     for response in all.flatten() {
@@ -319,7 +323,7 @@ fn check_responses(recording: &Recording, place: &Place) -> Result<(), String> {
             return Err(format!("{} is not the status of an answer", response.status));
         }
         if let Some(digest) = response.body.file() {
-            bodies::verify(&place.bodies, digest)?;
+            bodies::verify(&paths.bodies, digest)?;
         }
     }
     Ok(())

@@ -12,12 +12,12 @@ use super::conceal::Concealer;
 use super::download::Store;
 use super::format::{Body, Continues, FORMAT, Fetch, Recording, Response, Turn};
 use super::inputs::{self, Inputs};
-use super::matching::skeleton;
-use super::request::{Ask, Parts, encoding};
+use super::matching::without_variable_text;
+use super::request::{NormalizedRequest, Parts, encoding};
 use super::routes::Routes;
-use super::{Place, events};
+use super::{RecordingPaths, events};
 use crate::address::{host_of, host_pattern};
-use crate::evidence::{Cause, JobError, Record, Unreached};
+use crate::evidence::{Cause, JobError, JobEvidence, Unreached};
 use crate::plan::Job;
 use crate::redact::is_credential;
 
@@ -31,7 +31,7 @@ const DROPPED_HEADERS: &str = "age alt-svc anthropic-organization-id cf-ray conn
 const LOOK_BACK: usize = 32;
 
 pub struct Recorder {
-    place: Place,
+    paths: RecordingPaths,
     inputs: Inputs,
     after_setup: Inputs,
     recording: Recording,
@@ -47,7 +47,7 @@ pub struct Recorder {
 struct Exchange {
     url: String,
     /// Absent until the request is whole.
-    ask: Option<Ask>,
+    normalized: Option<NormalizedRequest>,
     reply: Option<Reply>,
 }
 
@@ -61,7 +61,7 @@ impl Recorder {
     pub(super) fn new(
         job: &Job,
         inputs: Inputs,
-        place: Place,
+        paths: RecordingPaths,
         access: &[Access],
         secrets: &[v1::Secret],
         mut concealer: Concealer,
@@ -79,16 +79,16 @@ impl Recorder {
             secret_variables: secrets.iter().map(|secret| secret.variable.clone()).collect(),
             ..Recording::default()
         };
-        let mocked = job.task.http_mocks.keys().cloned().collect();
+        let mocked = job.spec.http_mocks.keys().cloned().collect();
         let (after_setup, exchanges) = Default::default();
-        Self { place, inputs, after_setup, recording, mocked, routes, concealer, keys, exchanges }
+        Self { paths, inputs, after_setup, recording, mocked, routes, concealer, keys, exchanges }
     }
 
     /// A mock answers in a replay too, so what it is asked is left out.
     pub(crate) fn begin(&mut self, id: u64, head: &v1::HttpRequestHead) {
-        let url = self.routes.portable(&head.url);
+        let url = self.routes.with_aliases(&head.url);
         if !self.mocked.contains(&host_of(&url)) {
-            self.exchanges.insert(id, Exchange { url, ask: None, reply: None });
+            self.exchanges.insert(id, Exchange { url, normalized: None, reply: None });
         }
     }
 
@@ -98,11 +98,11 @@ impl Recorder {
     }
 
     pub(crate) fn request(&mut self, id: u64, head: &v1::HttpRequestHead, body: &Spool) {
-        let mut ask = Ask::new(head, body, &self.routes, &mut self.concealer);
-        if let Ask::Model { parts, .. } = &mut ask {
+        let mut normalized = NormalizedRequest::new(head, body, &self.routes, &mut self.concealer);
+        if let NormalizedRequest::Model { parts, .. } = &mut normalized {
             let earlier =
-                self.exchanges.values().rev().filter_map(|exchange| match &exchange.ask {
-                    Some(Ask::Model { parts, .. }) => Some(parts),
+                self.exchanges.values().rev().filter_map(|exchange| match &exchange.normalized {
+                    Some(NormalizedRequest::Model { parts, .. }) => Some(parts),
                     _ => None,
                 });
             let best = earlier.take(LOOK_BACK).max_by_key(|earlier| shared(earlier, parts));
@@ -110,7 +110,7 @@ impl Recorder {
                 parts[..count].clone_from_slice(&earlier[..count]);
             }
         }
-        self.exchanges.entry(id).and_modify(|exchange| exchange.ask = Some(ask));
+        self.exchanges.entry(id).and_modify(|exchange| exchange.normalized = Some(normalized));
     }
 
     pub(crate) fn response(&mut self, id: u64, head: v1::HttpResponseHead) -> io::Result<()> {
@@ -127,7 +127,7 @@ impl Recorder {
 
     pub(crate) fn data(&mut self, id: u64, data: &[u8]) -> io::Result<()> {
         let reply = self.exchanges.get_mut(&id).and_then(|exchange| exchange.reply.as_mut());
-        reply.map_or(Ok(()), |reply| reply.body.keep(data, &self.place.bodies))
+        reply.map_or(Ok(()), |reply| reply.body.keep(data, &self.paths.bodies))
     }
 
     pub(crate) fn end(&mut self, id: u64, is_whole: bool) {
@@ -136,27 +136,28 @@ impl Recorder {
     }
 
     /// A job error says nothing of the agent, and must not replace an earlier recording.
-    pub(crate) fn conclude(&mut self, record: &mut Record, fault: Option<JobError>) {
-        record.error = record.error.take().or(fault);
-        if let Some(error) = &mut record.error {
+    pub(crate) fn finish(&mut self, evidence: &mut JobEvidence, fault: Option<JobError>) {
+        evidence.error = evidence.error.take().or(fault);
+        if let Some(error) = &mut evidence.error {
             return error.diagnostics.push("No recording was saved.".into());
         }
         let asked: BTreeSet<_> = self.exchanges.values().map(|each| host_of(&each.url)).collect();
-        let Unreached { refused, failed, greeted } = &mut record.unreached;
+        let Unreached { refused, failed, connected } = &mut evidence.unreached;
         // Setup's connections were read only for the recording, and must not change a verdict.
-        greeted.retain(|host| !asked.contains(host));
+        connected.retain(|host| !asked.contains(host));
         let is_served = |host: &String| {
-            host == "localhost" || self.routes.hides(host) || self.mocked.contains(host)
+            host == "localhost" || self.routes.has_alias(host) || self.mocked.contains(host)
         };
-        let tried = refused.iter().chain(&*failed).chain(greeted.iter().filter(|h| !is_served(h)));
+        let tried =
+            refused.iter().chain(&*failed).chain(connected.iter().filter(|h| !is_served(h)));
         self.recording.unreached = tried.cloned().collect();
         self.recording.harness_version =
-            record.harness.as_ref().and_then(|run| run.version.clone());
-        record.error = self.save().err().map(|error| self.unsaved(&error));
+            evidence.harness.as_ref().and_then(|run| run.version.clone());
+        evidence.error = self.save().err().map(|error| self.unsaved(&error));
     }
 
     pub(crate) fn unsaved(&self, error: &io::Error) -> JobError {
-        let message = format!("Cannot record {}: {error}.", self.place.file.display());
+        let message = format!("Cannot record {}: {error}.", self.paths.file.display());
         JobError::new(Cause::Infrastructure, message)
     }
 
@@ -177,27 +178,30 @@ impl Recorder {
         recording.mentioned = self.concealer.name_mentioned();
         recording.inputs = inputs::without_repeats(&self.inputs);
         recording.after_setup = inputs::without_repeats(&self.after_setup);
-        let store = Store::new(&self.place.bodies, &self.concealer.redactor, &self.keys);
+        let store = Store::new(&self.paths.bodies, &self.concealer.redactor, &self.keys);
 
         let mut turns: Vec<(String, Parts, Option<Response>, bool)> = Vec::new();
-        for Exchange { url, ask, reply } in exchanges.into_values() {
-            let Some(ask) = ask else { continue };
+        for Exchange { url, normalized, reply } in exchanges.into_values() {
+            let Some(normalized) = normalized else { continue };
             recording.hosts.extend(Url::parse(&url).as_ref().map(host_pattern));
             let failed = reply.as_ref().is_none_or(|reply| {
                 !reply.is_whole || reply.head.status == 429 || reply.head.status >= 500
             });
-            let response = reply.map(|reply| self.stored(reply, &ask, &store)).transpose()?;
-            match ask {
-                Ask::Model { url, parts } => {
+            let response =
+                reply.map(|reply| self.stored(reply, &normalized, &store)).transpose()?;
+            match normalized {
+                NormalizedRequest::Model { url, parts } => {
                     // The harness tried again, and a replay need not wait for that.
                     turns.retain(|(_, earlier, _, failed)| !(*failed && *earlier == parts));
                     turns.push((url, parts, response, failed));
                 }
-                Ask::Other(request) => recording.requests.push(Fetch { request, response }),
+                NormalizedRequest::Other(request) => {
+                    recording.requests.push(Fetch { request, response })
+                }
             }
         }
         // Downloads run side by side, in no fixed order.
-        recording.requests.sort_by_cached_key(|fetch| skeleton(&fetch.request.url));
+        recording.requests.sort_by_cached_key(|fetch| without_variable_text(&fetch.request.url));
         for (index, (url, parts, response, _)) in turns.iter().enumerate() {
             let earlier = (index.saturating_sub(LOOK_BACK)..index)
                 .map(|turn| Continues { turn: turn + 1, parts: shared(&turns[turn].1, parts) });
@@ -208,21 +212,27 @@ impl Recorder {
             recording.conversation.push(turn);
         }
         recording.each_text(&mut |text| *text = self.concealer.conceal(text));
-        recording.write(&self.place.file)
+        recording.write(&self.paths.file)
     }
 
-    fn stored(&self, reply: Reply, ask: &Ask, store: &Store) -> io::Result<Response> {
+    fn stored(
+        &self,
+        reply: Reply,
+        normalized: &NormalizedRequest,
+        store: &Store,
+    ) -> io::Result<Response> {
         let Reply { head, body, is_whole } = reply;
-        let is_model = matches!(ask, Ask::Model { .. });
-        let has_no_body = matches!(ask, Ask::Other(request) if request.method == "HEAD");
+        let is_model = matches!(normalized, NormalizedRequest::Model { .. });
+        let has_no_body =
+            matches!(normalized, NormalizedRequest::Other(request) if request.method == "HEAD");
         let encoding = encoding(&head.headers);
-        let (body, is_decoded) = match body.text(&encoding).map(|text| self.routes.portable(&text))
-        {
-            Some(text) if is_model => (self.answer_of_model(text), true),
-            Some(text) if text.len() <= MAX_INLINE_BYTES => (Body::Text(text), true),
-            Some(text) => (store.text(&text)?, true),
-            None => store.bytes(body, &encoding)?,
-        };
+        let (body, is_decoded) =
+            match body.text(&encoding).map(|text| self.routes.with_aliases(&text)) {
+                Some(text) if is_model => (self.answer_of_model(text), true),
+                Some(text) if text.len() <= MAX_INLINE_BYTES => (Body::Text(text), true),
+                Some(text) => (store.text(&text)?, true),
+                None => store.bytes(body, &encoding)?,
+            };
         let is_kept = |name: &str| match name {
             "content-encoding" => !is_decoded || has_no_body,
             "content-length" => has_no_body,
@@ -231,7 +241,11 @@ impl Recorder {
         };
         let headers = (head.headers.iter().filter(|header| is_kept(&header.name)))
             .map(|h| {
-                self.routes.portable(&format!("{}: {}", h.name, String::from_utf8_lossy(&h.value)))
+                self.routes.with_aliases(&format!(
+                    "{}: {}",
+                    h.name,
+                    String::from_utf8_lossy(&h.value)
+                ))
             })
             .collect();
         // A harness may hang up on the model once it has the last event.

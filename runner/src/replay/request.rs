@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use super::bodies::{Spool, digest, digest_of};
 use super::conceal::Concealer;
 use super::format::Request;
-use super::matching::{abridged, skeleton};
+use super::matching::{abridged, without_variable_text};
 use super::routes::Routes;
 use crate::json::{Visit, each_string, each_text};
 
@@ -17,7 +17,7 @@ use crate::json::{Visit, each_string, each_text};
 const HISTORIES: [&str; 3] = ["messages", "input", "contents"];
 const SYSTEM_PROMPTS: [&str; 3] = ["system", "instructions", "systemInstruction"];
 /// They identify a session, a device or a request, and the model does not see them.
-const UNSEEN: [&str; 7] = [
+const IGNORED_MEMBERS: [&str; 7] = [
     "metadata",
     "diagnostics",
     "client_metadata",
@@ -26,11 +26,11 @@ const UNSEEN: [&str; 7] = [
     "session_id",
     "user",
 ];
-const CHOOSING_HEADERS: [&str; 2] = ["accept", "range"];
+const SIGNIFICANT_HEADERS: [&str; 2] = ["accept", "range"];
 const MAX_TEXT_BYTES: usize = 64 << 10;
 
 /// Lines that Claude Code adds when time has passed, and its signature of each request.
-static PASSING: LazyLock<Regex> = LazyLock::new(|| {
+static TRANSIENT_LINES: LazyLock<Regex> = LazyLock::new(|| {
     let line = "(?:One of your commands was slow|The user hasn't heard from you in a while|\
         x-anthropic-billing-header).*";
     Regex::new(&format!(
@@ -43,12 +43,12 @@ static PASSING: LazyLock<Regex> = LazyLock::new(|| {
 /// A conversation's requests share what they have in common.
 pub type Parts = Vec<Arc<(String, Value)>>;
 
-pub enum Ask {
+pub enum NormalizedRequest {
     Model { url: String, parts: Parts },
     Other(Request),
 }
 
-impl Ask {
+impl NormalizedRequest {
     /// Also has `concealer` learn the credentials that the request shows.
     pub fn new(
         head: &v1::HttpRequestHead,
@@ -56,19 +56,19 @@ impl Ask {
         routes: &Routes,
         concealer: &mut Concealer,
     ) -> Self {
-        let (url, text) = (routes.portable(&head.url), body.text(&encoding(&head.headers)));
+        let (url, text) = (routes.with_aliases(&head.url), body.text(&encoding(&head.headers)));
         match routes.is_model(&url) {
             true => concealer.redactor.learn_model_message(&url, &head.headers, text.as_deref()),
             false => concealer.redactor.learn_message(&url, &head.headers, text.as_deref()),
         }
         text.iter().for_each(|text| concealer.redactor.learn_text(text));
-        let text = text.map(|text| routes.portable(&text));
+        let text = text.map(|text| routes.with_aliases(&text));
         if let Some(text) = text.as_ref().filter(|_| routes.is_model(&url))
             && let Ok(members) = serde_json::from_str(text)
         {
             return Self::Model { url, parts: parts(members, concealer) };
         }
-        let headers = head.headers.iter().filter(|h| CHOOSING_HEADERS.contains(&&*h.name));
+        let headers = head.headers.iter().filter(|h| SIGNIFICANT_HEADERS.contains(&&*h.name));
         let headers = headers.map(|h| (h.name.clone(), String::from_utf8_lossy(&h.value).into()));
         let body = text
             .filter(|text| text.len() <= MAX_TEXT_BYTES)
@@ -96,11 +96,11 @@ pub fn parts(mut members: Map<String, Value>, concealer: &Concealer) -> Parts {
     // The harness's own prompt would be most of a recording, and is not the user's to publish.
     let abridge =
         |value: &mut Value| each_string(value, &mut |text| *text = abridged(text, concealer));
-    members.retain(|name, _| !UNSEEN.contains(&name.as_str()));
+    members.retain(|name, _| !IGNORED_MEMBERS.contains(&name.as_str()));
     members.sort_keys();
     let (mut settings, mut history) = (Vec::new(), Vec::new());
     for (name, mut value) in members {
-        tidy(&mut value);
+        normalize(&mut value);
         if SYSTEM_PROMPTS.contains(&name.as_str()) {
             abridge(&mut value);
         }
@@ -127,18 +127,18 @@ pub fn parts(mut members: Map<String, Value>, concealer: &Concealer) -> Parts {
 fn tool(definition: &Value) -> String {
     let names = ["/name", "/function/name", "/type"];
     let name = names.iter().find_map(|at| definition.pointer(at)?.as_str()).unwrap_or("tool");
-    format!("{name} {}", digest_of(&skeleton(&definition.to_string())))
+    format!("{name} {}", digest_of(&without_variable_text(&definition.to_string())))
 }
 
-/// Removes [`PASSING`] lines and cache marks, which move along with the conversation, and orders the
+/// Removes [`TRANSIENT_LINES`] lines and cache marks, which move along with the conversation, and orders the
 /// results of tools that ran side by side.
-fn tidy(value: &mut Value) {
+fn normalize(value: &mut Value) {
     match value {
-        Value::String(text) if PASSING.is_match(text) => {
-            *text = PASSING.replace_all(text, "").into()
+        Value::String(text) if TRANSIENT_LINES.is_match(text) => {
+            *text = TRANSIENT_LINES.replace_all(text, "").into()
         }
         Value::Array(items) => {
-            items.iter_mut().for_each(tidy);
+            items.iter_mut().for_each(normalize);
             let is_empty = |content: &Value| content == "" || *content == json!([]);
             items.retain(|item| {
                 item["text"] != "" && !(item["role"] == "system" && is_empty(&item["content"]))
@@ -150,7 +150,7 @@ fn tidy(value: &mut Value) {
         }
         Value::Object(members) => {
             members.shift_remove("cache_control");
-            members.values_mut().for_each(tidy);
+            members.values_mut().for_each(normalize);
             // Text becomes a block for as long as it has a mark.
             if let Some(content) = members.get_mut("content")
                 && *content == json!([{"type": "text", "text": content[0]["text"]}])

@@ -7,11 +7,11 @@ use dynocap_harness::{Access, HarnessId, Route, SUBSCRIPTION_PREFIX};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::matching::swap;
+use super::matching::replace_word;
 use crate::address::{host_of, origin};
 
 /// Below the ports that Linux hands out, and no common server's.
-const FIRST_STAND_IN_PORT: usize = 21_801;
+const FIRST_ALIAS_PORT: usize = 21_801;
 /// A harness may add this to a base URL that lacks it, so the stand-in keeps it.
 const VERSION: &str = "/v1";
 pub const NO_KEY: &str = "a-replay-has-no-key";
@@ -31,7 +31,7 @@ pub struct RecordedRoute {
 pub struct Routes {
     pub recorded: Vec<RecordedRoute>,
     /// Each real prefix, with its stand-in.
-    stand_ins: Vec<(String, String)>,
+    aliases: Vec<(String, String)>,
     /// What the URLs of models start with.
     models: Vec<String>,
 }
@@ -40,7 +40,7 @@ impl Routes {
     pub fn new(access: &[Access]) -> Self {
         let mut this = Self::default();
         for Access { route, secret } in access {
-            let base = route.base_url.as_ref().map(|url| this.stand_in(url, route));
+            let base = route.base_url.as_ref().map(|url| this.alias(url, route));
             match &base {
                 Some(base) => this.models.push(format!("{}/", origin(base))),
                 None => {
@@ -60,40 +60,39 @@ impl Routes {
     /// For a replay, whose harness is given the recorded URLs themselves.
     pub fn of_replay(access: &[Access]) -> Self {
         let mut this = Self::new(access);
-        this.stand_ins.clear();
+        this.aliases.clear();
         this
     }
 
     /// `text` with stand-ins for base URLs.
-    pub fn portable(&self, text: &str) -> String {
-        let mut longest_first = Vec::from_iter(&self.stand_ins);
+    pub fn with_aliases(&self, text: &str) -> String {
+        let mut longest_first = Vec::from_iter(&self.aliases);
         longest_first.sort_by_key(|(real, _)| std::cmp::Reverse(real.len()));
-        longest_first.iter().fold(text.to_owned(), |text, (real, to)| swap(&text, real, to))
+        longest_first.iter().fold(text.to_owned(), |text, (real, to)| replace_word(&text, real, to))
     }
 
     /// Whether a stand-in takes this host's place.
-    pub fn hides(&self, host: &str) -> bool {
-        self.stand_ins.iter().any(|(real, _)| host_of(real) == host)
+    pub fn has_alias(&self, host: &str) -> bool {
+        self.aliases.iter().any(|(real, _)| host_of(real) == host)
     }
 
-    pub fn is_model(&self, portable_url: &str) -> bool {
-        self.models.iter().any(|start| portable_url.starts_with(start))
+    pub fn is_model(&self, aliased_url: &str) -> bool {
+        self.models.iter().any(|start| aliased_url.starts_with(start))
     }
 
-    fn stand_in(&mut self, url: &Url, route: &Route) -> Url {
+    fn alias(&mut self, url: &Url, route: &Route) -> Url {
         let (origin, path) = (origin(url), url.path().trim_end_matches('/'));
         let (path, version) = path.strip_suffix(VERSION).map_or((path, ""), |path| (path, VERSION));
         let real = format!("{origin}{path}");
         // A harness may treat its provider's own host unlike any other.
         let base = if url.host_str().is_some_and(|host| route.provider.hosts.contains(&host)) {
             real
-        } else if let Some((_, known)) = self.stand_ins.iter().find(|(known, _)| *known == real) {
+        } else if let Some((_, known)) = self.aliases.iter().find(|(known, _)| *known == real) {
             known.clone()
         } else {
-            let stand_in =
-                format!("http://127.0.0.1:{}", FIRST_STAND_IN_PORT + self.stand_ins.len());
-            self.stand_ins.push((real, stand_in.clone()));
-            stand_in
+            let alias = format!("http://127.0.0.1:{}", FIRST_ALIAS_PORT + self.aliases.len());
+            self.aliases.push((real, alias.clone()));
+            alias
         };
         Url::parse(&format!("{base}{version}")).expect("it is made of a URL's parts")
     }

@@ -11,12 +11,12 @@ use super::matching::{Renames, renamed, text};
 use super::{events, inputs, request};
 use crate::redact::Redactor;
 
-fn is_like(recorded: &str, live: &str) -> bool {
+fn is_match(recorded: &str, live: &str) -> bool {
     text("", recorded, live, &mut Renames::new()).is_none()
 }
 
 #[test]
-fn what_changes_between_runs_is_alike() {
+fn text_that_varies_between_runs_matches() {
     for (recorded, live) in [
         ("Today's date is 2026-12-26.", "Today's date is 2027-03-01."),
         ("Today's date: Sat Dec 26 2026", "Today's date: Mon Mar 01 2027"),
@@ -42,12 +42,12 @@ fn what_changes_between_runs_is_alike() {
         ("TOKEN=__REDACTED__ set", "TOKEN=another set"),
         ("start\n__ANY__\nend", "start\n 12%\n100%\nend"),
     ] {
-        assert!(is_like(recorded, live), "{recorded:?} and {live:?}");
+        assert!(is_match(recorded, live), "{recorded:?} and {live:?}");
     }
 }
 
 #[test]
-fn results_are_not_alike() {
+fn different_results_do_not_match() {
     for (recorded, live) in [
         ("3 passed in 1.2s", "2 passed in 1.2s"),
         ("version 1.1.0", "version 1.2.0"),
@@ -59,7 +59,7 @@ fn results_are_not_alike() {
         ("TOKEN=__REDACTED__", "TOKEN=another and more"),
         ("start\n__ANY__\nend", "start\n 12%\nfailed"),
     ] {
-        assert!(!is_like(recorded, live), "{recorded:?} and {live:?}");
+        assert!(!is_match(recorded, live), "{recorded:?} and {live:?}");
     }
 }
 
@@ -152,7 +152,7 @@ fn only_what_the_model_sees_makes_a_request() {
     assert_ne!(first[1..], parts("a", ["1", "2"], "It was May 2026.")[1..]);
     let system = |end| parts("a", ["1", "2"], end)[0].1.to_string();
     assert!(system("Go.").contains(" ... sha256_") && system("Go.") != system("Stop."));
-    assert!(is_like(&system("It is May 2026."), &system("It is June 2026.")));
+    assert!(is_match(&system("It is May 2026."), &system("It is June 2026.")));
 }
 
 #[test]
@@ -205,7 +205,7 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
     gzip.finish().unwrap()
 }
 
-fn knowing(secret: &str) -> Redactor {
+fn redactor_with(secret: &str) -> Redactor {
     let mut redactor = Redactor::default();
     redactor.name("DB_PASSWORD", secret);
     redactor.learn(secret);
@@ -214,7 +214,7 @@ fn knowing(secret: &str) -> Redactor {
 
 #[test]
 fn a_download_is_stored_without_its_secret_and_comes_back_exactly() {
-    let (bodies, redactor) = (tempfile::tempdir().unwrap(), knowing("postgres"));
+    let (bodies, redactor) = (tempfile::tempdir().unwrap(), redactor_with("postgres"));
     let store = Store::new(bodies.path(), &redactor, &[]);
     // The secret lies across the end of the first chunk that is read.
     let binary = [&vec![0; (1 << 20) - 4][..], b"postgres\xff"].concat();
@@ -243,7 +243,10 @@ fn a_download_is_stored_without_its_secret_and_comes_back_exactly() {
         let mut given = Vec::new();
         download::open(&path, &body, &redactor).unwrap().read_to_end(&mut given).unwrap();
         assert!(given == *expected, "{encoding:?}");
-        assert_eq!(download::open(&path, &body, &knowing("changed-value")).is_err(), is_encrypted);
+        assert_eq!(
+            download::open(&path, &body, &redactor_with("changed-value")).is_err(),
+            is_encrypted
+        );
     }
 }
 
@@ -258,9 +261,9 @@ fn an_archive_that_holds_a_key_is_not_recorded() {
 }
 
 #[test]
-fn a_line_that_only_one_run_abridged_is_alike() {
+fn a_line_that_only_one_run_abridged_matches() {
     let line = format!("Use postgres. {}", "A long line. ".repeat(10));
     let abridged = super::matching::abridged(&line, &Concealer::default());
-    assert!(abridged != line && is_like(&abridged, &line) && is_like(&line, &abridged));
-    assert!(!is_like(&abridged, &format!("{line}More.")));
+    assert!(abridged != line && is_match(&abridged, &line) && is_match(&line, &abridged));
+    assert!(!is_match(&abridged, &format!("{line}More.")));
 }

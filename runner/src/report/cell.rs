@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::judge::JobResult;
 use crate::judge::statistics::{pass_at_k, pass_hat_k, percent, rate, wilson};
-use crate::plan::{Lane, Plan, PlannedScenario};
+use crate::plan::{JobGroup, Plan, PlannedScenario};
 
 pub struct Cell {
     pub passed: usize,
@@ -17,7 +17,7 @@ pub struct Cell {
     /// The iterations that have none.
     pub skipped: usize,
     pub threshold: Option<f64>,
-    pub usage: Option<Spent>,
+    pub usage: Option<UsageTotal>,
 }
 
 impl Cell {
@@ -25,10 +25,10 @@ impl Cell {
     pub fn new(
         plan: &Plan,
         scenario: &PlannedScenario,
-        lane: &Lane,
+        job_group: &JobGroup,
         results: &[JobResult],
     ) -> Self {
-        let results = &results[lane.jobs.clone()];
+        let results = &results[job_group.jobs.clone()];
         Self {
             passed: results.iter().filter(|result| result.passed()).count(),
             errors: results.iter().filter(|result| result.is_error()).count(),
@@ -36,7 +36,7 @@ impl Cell {
             total: results.len(),
             skipped: plan.iterations as usize - results.len(),
             threshold: scenario.threshold,
-            usage: Spent::by(results),
+            usage: UsageTotal::of(results),
         }
     }
 
@@ -55,7 +55,7 @@ impl Cell {
 
     /// Such as "pass rate 80% (95% CI 49%–94.3%) · threshold 75% met". None for a lone job
     /// without a threshold, whose row says all.
-    pub fn rate_words(&self) -> Option<String> {
+    pub fn describe_rate(&self) -> Option<String> {
         let (low, high) = wilson(self.passed, self.total);
         let [observed, low, high] = [rate(self.passed, self.total), low, high].map(percent);
         let threshold = self.threshold.map(|threshold| {
@@ -71,7 +71,7 @@ impl Cell {
     }
 
     /// pass@k and pass^k for two tries and for five. None where all jobs ended alike.
-    pub fn tries_words(&self) -> Option<String> {
+    pub fn describe_tries(&self) -> Option<String> {
         let Self { passed, total, .. } = *self;
         let tries = [2, 5].into_iter().filter(|&k| k <= total && 0 < passed && passed < total);
         let any =
@@ -89,7 +89,7 @@ fn joined(parts: impl Iterator<Item = String>) -> Option<String> {
 /// Tokens and cost, summed over the jobs whose harness reported them.
 #[derive(Clone, Copy, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Spent {
+pub struct UsageTotal {
     pub input_tokens: u64,
     pub output_tokens: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -98,23 +98,25 @@ pub struct Spent {
     pub jobs_with_cost: usize,
 }
 
-impl Spent {
-    pub fn by(results: &[JobResult]) -> Option<Self> {
-        let mut spent = Self::default();
-        for usage in results.iter().filter_map(|r| r.record.harness.as_ref()?.conversation.usage) {
-            spent.input_tokens = spent.input_tokens.saturating_add(usage.input_tokens);
-            spent.output_tokens = spent.output_tokens.saturating_add(usage.output_tokens);
-            spent.jobs_with_tokens += 1;
+impl UsageTotal {
+    pub fn of(results: &[JobResult]) -> Option<Self> {
+        let mut usage_total = Self::default();
+        for usage in results.iter().filter_map(|r| r.evidence.harness.as_ref()?.conversation.usage)
+        {
+            usage_total.input_tokens = usage_total.input_tokens.saturating_add(usage.input_tokens);
+            usage_total.output_tokens =
+                usage_total.output_tokens.saturating_add(usage.output_tokens);
+            usage_total.jobs_with_tokens += 1;
             if let Some(cost) = usage.cost_usd {
-                *spent.cost_usd.get_or_insert(0.0) += cost;
-                spent.jobs_with_cost += 1;
+                *usage_total.cost_usd.get_or_insert(0.0) += cost;
+                usage_total.jobs_with_cost += 1;
             }
         }
-        (spent.jobs_with_tokens > 0).then_some(spent)
+        (usage_total.jobs_with_tokens > 0).then_some(usage_total)
     }
 
     /// Such as "tokens 70 in, 20 out · $0.0123". A sum that lacks some of the `jobs` says so.
-    pub fn words(&self, jobs: usize) -> String {
+    pub fn describe(&self, jobs: usize) -> String {
         let part =
             |known| if known < jobs { format!(" ({known} of {jobs} jobs)") } else { String::new() };
         let cost = self.cost_usd.map(|cost| format!(" · ${cost:.4}{}", part(self.jobs_with_cost)));

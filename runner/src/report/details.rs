@@ -17,12 +17,12 @@ const MAX_LISTED: usize = 50;
 pub fn outcome(result: &JobResult) -> String {
     let verdicts = &result.judgement.verdicts;
     let failed = verdicts.iter().filter(|verdict| !verdict.passed).count();
-    match (result.judgement.status, result.record.error.as_ref().map(|error| error.cause)) {
+    match (result.judgement.status, result.evidence.error.as_ref().map(|error| error.cause)) {
         (Status::Passed, _) => assertions(verdicts.len()),
         (Status::AssertionFailed, _) if failed == 0 => "verification failed".into(),
         (Status::AssertionFailed, _) => {
             let also =
-                if result.record.verify_faults.is_empty() { "" } else { "; verification failed" };
+                if result.evidence.verify_faults.is_empty() { "" } else { "; verification failed" };
             format!("{failed} of {} failed{also}", verdicts.len())
         }
         (_, Some(Cause::Infrastructure)) => "could not run".into(),
@@ -42,11 +42,12 @@ pub fn headline(warning: &Warning) -> String {
 }
 
 pub fn write(page: &mut Page, job: &Job, result: &JobResult, detail: Detail) {
-    let (record, judgement, verbose) = (&result.record, &result.judgement, detail > Detail::Normal);
+    let (evidence, judgement, verbose) =
+        (&result.evidence, &result.judgement, detail > Detail::Normal);
     if verbose {
         phases(page, job, result);
     }
-    match record.setup.last().filter(|command| command.exit_code != 0) {
+    match evidence.setup.last().filter(|command| command.exit_code != 0) {
         Some(command) => {
             page.block(INDENT, "$ ", &shorten(&command.command, 68));
             page.block(INDENT + 2, "", &format!("exit code {}", command.exit_code));
@@ -58,7 +59,7 @@ pub fn write(page: &mut Page, job: &Job, result: &JobResult, detail: Detail) {
         page.line(INDENT, &[(YELLOW, "warning "), (PLAIN, &headline(warning))]);
         page.block(INDENT + 2, "", &warning.message);
     }
-    let judged = || job.task.assertions.iter().zip(&judgement.verdicts);
+    let judged = || job.spec.assertions.iter().zip(&judgement.verdicts);
     for (assertion, verdict) in judged().filter(|(_, verdict)| verbose || !verdict.passed) {
         write_verdict(page, assertion, verdict);
     }
@@ -66,7 +67,7 @@ pub fn write(page: &mut Page, job: &Job, result: &JobResult, detail: Detail) {
     let failed = |test: fn(&Check) -> bool| {
         judged().any(|(a, verdict)| !verdict.passed && a.check.any(&test))
     };
-    let events = record.harness.iter().flat_map(|run| &run.conversation.tool_events);
+    let events = evidence.harness.iter().flat_map(|run| &run.conversation.tool_events);
     let is_command =
         |check: &Check| matches!(check, Check::CommandCalled(_) | Check::CommandNotCalled(_));
     if verbose && judged().any(|(assertion, _)| assertion.check.any(&is_command)) {
@@ -98,18 +99,18 @@ pub fn write(page: &mut Page, job: &Job, result: &JobResult, detail: Detail) {
 }
 
 fn phases(page: &mut Page, job: &Job, result: &JobResult) {
-    let (record, status, verdicts) =
-        (&result.record, result.judgement.status, &result.judgement.verdicts);
+    let (evidence, status, verdicts) =
+        (&result.evidence, result.judgement.status, &result.judgement.verdicts);
     let sign = |passed: Option<bool>| match passed {
         _ if result.passed() => (PLAIN, ""),
         Some(passed) => icon(passed),
         None => (DIM, "– "),
     };
-    let setup = count(record.setup.len(), "command");
+    let setup = count(evidence.setup.len(), "command");
     let spans = [sign(Some(status != Status::SetupFailed)), (DIM, "setup      "), (PLAIN, &setup)];
-    page.timed(INDENT, &spans, record.timing.setup_ms);
+    page.timed(INDENT, &spans, evidence.timing.setup_ms);
 
-    let conversation = record.harness.as_ref().map(|run| &run.conversation);
+    let conversation = evidence.harness.as_ref().map(|run| &run.conversation);
     let (ran, harness) = match status {
         Status::SetupFailed => (None, "skipped".into()),
         Status::HarnessFailed => (Some(false), "failed".into()),
@@ -124,7 +125,7 @@ fn phases(page: &mut Page, job: &Job, result: &JobResult) {
     page.timed(
         INDENT,
         &[sign(ran), (DIM, "harness    "), (PLAIN, &harness)],
-        record.timing.harness_ms,
+        evidence.timing.harness_ms,
     );
 
     let judged = ran.filter(|&ran| ran).map(|_| result.passed());
@@ -141,14 +142,14 @@ fn phases(page: &mut Page, job: &Job, result: &JobResult) {
             &format!("{} in, {} out{cost}", usage.input_tokens, usage.output_tokens),
         );
     }
-    if !job.task.cli_mocks.is_empty() {
+    if !job.spec.cli_mocks.is_empty() {
         page.block(
             INDENT,
             "cli mocks: ",
-            &job.task.cli_mocks.keys().cloned().collect::<Vec<_>>().join(", "),
+            &job.spec.cli_mocks.keys().cloned().collect::<Vec<_>>().join(", "),
         );
     }
-    for call in &record.mock_calls {
+    for call in &evidence.mock_calls {
         let line = shorten(&format!("{} {}", call.executable, call.argv.join(" ")), 160);
         page.block(INDENT, "cli mock: ", &format!("{line} -> exit {}", call.exit_code));
     }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
-use super::{Cell, Reporter, Spent, Summary};
+use super::{Cell, Reporter, Summary, UsageTotal};
 use crate::dyno::Assertion;
 use crate::evidence::Phase;
 use crate::judge::statistics::{pass_at_k, pass_hat_k, rate, wilson};
@@ -19,10 +19,12 @@ pub struct Json;
 impl Reporter for Json {
     fn job(&mut self, plan: &Plan, results: &[JobResult]) -> io::Result<()> {
         let index = results.len() - 1;
-        let (job, scenario, result) = (&plan.jobs[index], plan.lane_of(index).0, &results[index]);
-        let (record, judgement, timing) = (&result.record, &result.judgement, result.record.timing);
-        let run = record.harness.as_ref();
-        let mut harness = present(json!({"id": job.harness.id, "model": job.harness.model}));
+        let (job, scenario, result) =
+            (&plan.jobs[index], plan.job_group_of(index).0, &results[index]);
+        let (evidence, judgement, timing) =
+            (&result.evidence, &result.judgement, result.evidence.timing);
+        let run = evidence.harness.as_ref();
+        let mut harness = without_nulls(json!({"id": job.harness.id, "model": job.harness.model}));
         harness["version"] = json!(run.and_then(|run| run.version.as_ref()));
         job.harness.permission_mode.iter().for_each(|mode| harness["permissionMode"] = json!(mode));
         let logs: Value =
@@ -31,11 +33,11 @@ impl Reporter for Json {
             .work_dir
             .iter()
             .map(|path| json!({"kind": "work_dir", "path": path.to_string_lossy()}));
-        let commands = (record.setup.iter()).map(
+        let commands = (evidence.setup.iter()).map(
             |c| json!({"command": c.command, "exitCode": c.exit_code, "durationMs": c.duration_ms}),
         );
-        let assertions = job.task.assertions.iter().zip(&judgement.verdicts).map(assertion);
-        print(&present(json!({
+        let assertions = job.spec.assertions.iter().zip(&judgement.verdicts).map(assertion);
+        print(&without_nulls(json!({
             "schema": SCHEMA,
             "type": "job",
             "jobId": job.id,
@@ -61,12 +63,12 @@ impl Reporter for Json {
             "harnessOutput": run.map(|run| json!({"exitCode": run.exit_code, "durationMs": run.duration_ms})),
             "observations": {
                 "toolEventCount": run.map_or(0, |run| run.conversation.tool_events.len()),
-                "httpEventCount": record.http.as_ref().map_or(0, |capture| capture.events.len()),
-                "cliMockCallCount": record.mock_calls.len(),
-                "harnessCliMockCallCount": record.mock_calls.iter().filter(|c| c.phase == Phase::Harness).count(),
+                "httpEventCount": evidence.http.as_ref().map_or(0, |capture| capture.events.len()),
+                "cliMockCallCount": evidence.mock_calls.len(),
+                "harnessCliMockCallCount": evidence.mock_calls.iter().filter(|c| c.phase == Phase::Harness).count(),
             },
             "assertions": assertions.collect::<Value>(),
-            "errorCause": record.error.as_ref().map(|error| error.cause),
+            "errorCause": evidence.error.as_ref().map(|error| error.cause),
             "usage": run.and_then(|run| run.conversation.usage),
             "replayed": result.is_replayed().then_some(true),
         })))
@@ -79,17 +81,17 @@ impl Reporter for Json {
                 .map(|index| &plan.jobs[index].id)
                 .collect()
         };
-        let cells = plan.lanes().map(|(scenario, lane)| {
-            let failed = ids(lane.jobs.clone(), |result| !result.passed());
-            let cell = Cell::new(plan, scenario, lane, results);
+        let cells = plan.job_groups().map(|(scenario, job_group)| {
+            let failed = ids(job_group.jobs.clone(), |result| !result.passed());
+            let cell = Cell::new(plan, scenario, job_group, results);
             let (low, high) = wilson(cell.passed, cell.total);
-            present(json!({
+            without_nulls(json!({
                 "scenarioId": scenario.id,
                 "scenarioName": scenario.name,
-                "harness": lane.harness,
-                "passed": lane.jobs.len() - failed.len(),
+                "harness": job_group.harness,
+                "passed": job_group.jobs.len() - failed.len(),
                 "failed": failed.len(),
-                "total": lane.jobs.len(),
+                "total": job_group.jobs.len(),
                 "failedJobs": failed,
                 "errors": cell.errors,
                 "skipped": cell.skipped,
@@ -103,7 +105,7 @@ impl Reporter for Json {
             }))
         });
         let harnesses = plan.harnesses();
-        print(&present(json!({
+        print(&without_nulls(json!({
             "schema": SCHEMA,
             "type": "summary",
             "status": if summary.passed() { "passed" } else { "failed" },
@@ -113,7 +115,7 @@ impl Reporter for Json {
                 "failed": summary.failed(),
                 "configErrors": summary.config_errors,
                 "warnings": summary.warnings(),
-                "durationMs": results.iter().map(|result| result.record.timing.total_ms()).sum::<u64>(),
+                "durationMs": results.iter().map(|result| result.evidence.timing.total_ms()).sum::<u64>(),
                 "elapsedMs": summary.elapsed.as_millis() as u64,
                 "errors": results.iter().filter(|result| result.is_error()).count(),
                 "skipped": summary.skipped,
@@ -127,7 +129,7 @@ impl Reporter for Json {
             },
             "failedJobs": ids(0..results.len(), |result| !result.passed()),
             "warningJobs": ids(0..results.len(), |result| !result.judgement.warnings.is_empty()),
-            "usage": Spent::by(results),
+            "usage": UsageTotal::of(results),
             "replayed": summary.is_replayed().then_some(true),
             "exitCode": u8::from(!summary.is_accepted(plan)),
         })))
@@ -141,7 +143,7 @@ fn by_tries(cell: &Cell, estimate: fn(usize, usize, usize) -> f64) -> Value {
 }
 
 fn assertion((assertion, verdict): (&Assertion, &Verdict)) -> Value {
-    present(json!({
+    without_nulls(json!({
         "assertionId": assertion.id,
         "label": assertion.label,
         "type": assertion.check.type_name(),
@@ -153,7 +155,7 @@ fn assertion((assertion, verdict): (&Assertion, &Verdict)) -> Value {
 }
 
 /// An object without its null members.
-fn present(mut object: Value) -> Value {
+fn without_nulls(mut object: Value) -> Value {
     object
         .as_object_mut()
         .into_iter()

@@ -89,9 +89,12 @@ impl Reporter for Junit {
     /// Writes every job as an error, so that a run that is killed leaves no report that passes.
     fn start(&mut self, plan: &Plan) -> io::Result<()> {
         for scenarios in plan.dynos() {
-            let jobs = scenarios.iter().flat_map(|s| &s.lanes).flat_map(|lane| lane.jobs.clone());
+            let jobs = scenarios
+                .iter()
+                .flat_map(|s| &s.job_groups)
+                .flat_map(|job_group| job_group.jobs.clone());
             let cases = jobs.map(|index| {
-                let (job, (scenario, _)) = (&plan.jobs[index], plan.lane_of(index));
+                let (job, (scenario, _)) = (&plan.jobs[index], plan.job_group_of(index));
                 // CI systems merge cases of one name.
                 let is_shared = scenarios.iter().filter(|s| s.name == scenario.name).count() > 1;
                 let id = if is_shared { format!(" ({})", scenario.id) } else { String::new() };
@@ -118,9 +121,9 @@ impl Reporter for Junit {
                 cases.insert(key, case);
             }
         }
-        for (scenario, lane) in plan.lanes() {
-            let cell = Cell::new(plan, scenario, lane, summary.results);
-            for index in lane.jobs.clone() {
+        for (scenario, job_group) in plan.job_groups() {
+            let cell = Cell::new(plan, scenario, job_group, summary.results);
+            for index in job_group.jobs.clone() {
                 let job = &plan.jobs[index];
                 if let Some(case) = cases.get_mut(&(job.id.clone(), job.harness.clone())) {
                     case.fill(job, &summary.results[index], &cell);
@@ -134,7 +137,7 @@ impl Reporter for Junit {
 impl Case {
     fn fill(&mut self, job: &Job, result: &JobResult, cell: &Cell) {
         let judgement = &result.judgement;
-        let failed = job.task.assertions.iter().zip(&judgement.verdicts).filter(|(_, v)| !v.passed);
+        let failed = job.spec.assertions.iter().zip(&judgement.verdicts).filter(|(_, v)| !v.passed);
         let details = failed.map(|(assertion, verdict)| {
             format!(
                 "{}\n  expected  {}\n  observed  {}",
@@ -143,7 +146,7 @@ impl Case {
                 verdict.observed,
             )
         });
-        self.milliseconds = result.record.timing.total_ms();
+        self.milliseconds = result.evidence.timing.total_ms();
         self.fault = (!result.passed()).then(|| Fault {
             element: if result.is_error() { "error" } else { "failure" },
             message: outcome(result)
@@ -152,18 +155,19 @@ impl Case {
         });
         self.output = (judgement.warnings.iter().map(|w| format!("warning: {}", w.message)))
             .chain(result.work_dir.iter().map(|path| format!("work dir: {}", path.display())))
-            .chain(cell.rate_words())
+            .chain(cell.describe_rate())
             .chain(result.is_replayed().then(|| "replayed".into()))
             .collect();
     }
 
     fn write(&self, xml: &mut Xml, suite: &str) -> io::Result<()> {
-        let (name, suite, time) = (legal(&self.name), legal(suite), seconds(self.milliseconds));
+        let (name, suite, time) =
+            (xml_safe(&self.name), xml_safe(suite), seconds(self.milliseconds));
         let attributes = [("name", &*name), ("classname", &suite), ("time", &time)];
         xml.create_element("testcase").with_attributes(attributes).write_inner_content(|xml| {
             if let Some(Fault { element, message, details }) = &self.fault {
                 let element =
-                    xml.create_element(*element).with_attribute(("message", &*legal(message)));
+                    xml.create_element(*element).with_attribute(("message", &*xml_safe(message)));
                 element.write_text_content(BytesText::new(&lines(details)))?;
             }
             if !self.output.is_empty() {
@@ -188,7 +192,7 @@ fn group(
     let faults = || cases.iter().filter_map(|case| case.fault.as_ref());
     let count = |element| faults().filter(|fault| fault.element == element).count().to_string();
     let attributes = [
-        ("name", legal(name)),
+        ("name", xml_safe(name)),
         ("tests", cases.len().to_string()),
         ("failures", count("failure")),
         ("errors", count("error")),
@@ -200,12 +204,12 @@ fn group(
 }
 
 /// XML cannot hold control characters, U+FFFE or U+FFFF, not even as references.
-fn legal(text: &str) -> String {
+fn xml_safe(text: &str) -> String {
     printable(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
 }
 
 fn lines(texts: &[String]) -> String {
-    texts.iter().flat_map(|text| text.lines()).map(legal).collect::<Vec<_>>().join("\n")
+    texts.iter().flat_map(|text| text.lines()).map(xml_safe).collect::<Vec<_>>().join("\n")
 }
 
 fn seconds(milliseconds: u64) -> String {

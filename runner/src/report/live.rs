@@ -49,7 +49,7 @@ impl Live {
     }
 
     fn block(&self, page: &mut Page, plan: &Plan, index: usize, running: &Running) {
-        let (job, scenario) = (&plan.jobs[index], plan.lane_of(index).0);
+        let (job, scenario) = (&plan.jobs[index], plan.job_group_of(index).0);
         let iteration = match plan.iterations {
             1 => String::new(),
             total => format!(" · iter {}/{total}", job.iteration),

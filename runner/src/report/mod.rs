@@ -23,14 +23,14 @@ use std::{fs, io};
 use crate::evidence::Phase;
 use crate::judge::JobResult;
 pub use cell::Cell;
-use cell::Spent;
+use cell::UsageTotal;
 pub use html::Html;
 pub use json::Json;
 pub(crate) use json::SCHEMA;
 pub use junit::Junit;
 pub use live::Live;
 pub use quiet::Quiet;
-pub use reporters::Several;
+pub use reporters::Reporters;
 pub use steps::Steps;
 pub use text::{Detail, Text};
 
@@ -107,7 +107,8 @@ impl Summary<'_> {
     }
 
     fn cells(&self, plan: &Plan) -> impl Iterator<Item = Cell> {
-        plan.lanes().map(move |(scenario, lane)| Cell::new(plan, scenario, lane, self.results))
+        plan.job_groups()
+            .map(move |(scenario, job_group)| Cell::new(plan, scenario, job_group, self.results))
     }
 
     fn failed(&self) -> usize {
@@ -148,9 +149,9 @@ impl Summary<'_> {
     }
 
     /// What a run of several iterations has used in all.
-    fn spent(&self, plan: &Plan) -> Option<String> {
-        let spent = Spent::by(self.results).filter(|_| plan.iterations > 1);
-        spent.map(|spent| spent.words(self.results.len()))
+    fn usage_total(&self, plan: &Plan) -> Option<String> {
+        let usage_total = UsageTotal::of(self.results).filter(|_| plan.iterations > 1);
+        usage_total.map(|usage_total| usage_total.describe(self.results.len()))
     }
 }
 

@@ -30,24 +30,24 @@ impl<'a> Lines<'a> {
             let read = self.reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line);
             match read.map_err(|e| format!("Cannot read {}: {e}.", self.path.display()))? as u64 {
                 0 => return Ok(None),
-                MAX_LINE_BYTES => return Err(self.refusal("the line has over 1 GiB")),
+                MAX_LINE_BYTES => return Err(self.error_at_line("the line has over 1 GiB")),
                 _ => {}
             }
             let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
             if text.starts_with(b"\xff\xfe") {
-                return Err(self.refusal("it is UTF-16; save it as UTF-8"));
+                return Err(self.error_at_line("it is UTF-16; save it as UTF-8"));
             }
             return match serde_json::from_slice(text) {
                 _ if text.trim_ascii().is_empty() => continue,
                 Ok(value) => Ok(Some(value)),
                 Err(error) if error.is_eof() && !line.ends_with(b"\n") => Ok(None),
-                Err(error) => Err(self.refusal(&error.to_string().replace(" line 1 ", " "))),
+                Err(error) => Err(self.error_at_line(&error.to_string().replace(" line 1 ", " "))),
             };
         }
     }
 
     /// An error about the line that was read last.
-    pub fn refusal(&self, why: &str) -> String {
+    pub fn error_at_line(&self, why: &str) -> String {
         format!("{}:{}: {why}. Expected {}.", self.path.display(), self.number, self.kind)
     }
 }

@@ -32,7 +32,7 @@ impl Reporter for Quiet {
         let mut page = Page::default();
         page.blank();
         for (index, (job, result)) in plan.jobs.iter().zip(summary.results).enumerate() {
-            let (scenario, judgement) = (plan.lane_of(index).0, &result.judgement);
+            let (scenario, judgement) = (plan.job_group_of(index).0, &result.judgement);
             let name =
                 format!("{} / {} {}", scenario.dyno_title, scenario.name, job_label(plan, job));
             let mut group = |label, lines: Vec<String>| {
@@ -42,7 +42,7 @@ impl Reporter for Quiet {
                     lines.iter().for_each(|line| page.block(8, "", line));
                 }
             };
-            let judged = job.task.assertions.iter().zip(&judgement.verdicts);
+            let judged = job.spec.assertions.iter().zip(&judgement.verdicts);
             let mut failures: Vec<_> =
                 judged.filter(|(_, v)| !v.passed).map(|(a, _)| title(&a.check)).collect();
             if failures.is_empty() && !result.passed() {
@@ -55,10 +55,10 @@ impl Reporter for Quiet {
             });
             group((YELLOW, "WARN  "), warnings.collect());
         }
-        for ((scenario, lane), cell) in plan.lanes().zip(summary.cells(plan)) {
-            if let Some(words) = cell.rate_words().filter(|_| cell.passed < cell.total) {
+        for ((scenario, job_group), cell) in plan.job_groups().zip(summary.cells(plan)) {
+            if let Some(words) = cell.describe_rate().filter(|_| cell.passed < cell.total) {
                 let name =
-                    format!("{} / {} [{}]", scenario.dyno_title, scenario.name, lane.harness);
+                    format!("{} / {} [{}]", scenario.dyno_title, scenario.name, job_group.harness);
                 page.blank();
                 page.line(
                     2,
@@ -68,7 +68,7 @@ impl Reporter for Quiet {
             }
         }
         page.blank();
-        summary.spent(plan).iter().for_each(|words| page.line(2, &[(DIM, words)]));
+        summary.usage_total(plan).iter().for_each(|words| page.line(2, &[(DIM, words)]));
         let elapsed = duration(summary.elapsed.as_millis() as u64);
         page.line(2, &[(PLAIN, &format!("{} in {elapsed}", summary.parts(plan).join(", ")))]);
         page.print()

@@ -7,16 +7,16 @@ use crate::judge::JobResult;
 use crate::plan::{Job, Plan};
 
 /// Each is called in turn, even after one has failed: a closed stdout must not cost a file.
-pub struct Several(pub Vec<Box<dyn Reporter>>);
+pub struct Reporters(pub Vec<Box<dyn Reporter>>);
 
-impl Several {
+impl Reporters {
     fn each(&mut self, call: impl Fn(&mut dyn Reporter) -> io::Result<()>) -> io::Result<()> {
         let outcomes: Vec<_> = self.0.iter_mut().map(|reporter| call(&mut **reporter)).collect();
         outcomes.into_iter().collect()
     }
 }
 
-impl Reporter for Several {
+impl Reporter for Reporters {
     fn start(&mut self, plan: &Plan) -> io::Result<()> {
         self.each(|reporter| reporter.start(plan))
     }

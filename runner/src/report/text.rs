@@ -36,12 +36,12 @@ impl Reporter for Text {
     }
 
     fn job(&mut self, plan: &Plan, results: &[JobResult]) -> io::Result<()> {
-        let (scenario, lane) = plan.lane_of(results.len() - 1);
-        if lane.jobs.end != results.len() {
+        let (scenario, job_group) = plan.job_group_of(results.len() - 1);
+        if job_group.jobs.end != results.len() {
             return Ok(());
         }
         let mut page = Page::default();
-        let previous = lane.jobs.start.checked_sub(1).map(|index| plan.lane_of(index).0);
+        let previous = job_group.jobs.start.checked_sub(1).map(|index| plan.job_group_of(index).0);
         if previous.is_none_or(|previous| previous.dyno != scenario.dyno) {
             page.blank();
             page.line(2, &[(BOLD, &scenario.dyno_title)]);
@@ -49,21 +49,21 @@ impl Reporter for Text {
         if previous.is_none_or(|previous| previous.id != scenario.id) {
             page.line(4, &[(PLAIN, &scenario.name)]);
         }
-        let is_named_above = plan.harnesses() == [lane.harness.id.into()];
+        let is_named_above = plan.harnesses() == [job_group.harness.id.into()];
         if !is_named_above {
-            page.line(6, &[(DIM, &lane.harness.to_string())]);
+            page.line(6, &[(DIM, &job_group.harness.to_string())]);
         }
-        let cell = Cell::new(plan, scenario, lane, results);
-        let results = &results[lane.jobs.clone()];
+        let cell = Cell::new(plan, scenario, job_group, results);
+        let results = &results[job_group.jobs.clone()];
         row(&mut page, if is_named_above { 6 } else { 8 }, &cell, results);
-        for (job, result) in plan.jobs[lane.jobs.clone()].iter().zip(results) {
+        for (job, result) in plan.jobs[job_group.jobs.clone()].iter().zip(results) {
             let is_listed = !result.passed()
                 || !result.judgement.warnings.is_empty()
                 || self.detail > Detail::Normal;
             if results.len() > 1 && is_listed {
                 let label = format!("iter {} ", job.iteration);
                 let spans = [(DIM, &*label), icon(result.passed()), (PLAIN, &outcome(result))];
-                page.timed(8, &spans, result.record.timing.total_ms());
+                page.timed(8, &spans, result.evidence.timing.total_ms());
             }
             details::write(&mut page, job, result, self.detail);
         }
@@ -74,7 +74,7 @@ impl Reporter for Text {
         let mut page = Page::default();
         page.blank();
         page.line(2, &[(DIM, &"─".repeat(WIDTH - 2))]);
-        summary.spent(plan).iter().for_each(|words| page.line(4, &[(DIM, words)]));
+        summary.usage_total(plan).iter().for_each(|words| page.line(4, &[(DIM, words)]));
         let elapsed = format!(" · {}", duration(summary.elapsed.as_millis() as u64));
         page.line(
             2,
@@ -97,9 +97,14 @@ fn row(page: &mut Page, indent: usize, cell: &Cell, results: &[JobResult]) {
     };
     let mut spans = vec![icon(failed == 0 || cell.is_accepted()), (PLAIN, &words)];
     spans.extend(results.iter().filter(|_| total > 1).map(|result| mark(result.passed())));
-    page.timed(indent, &spans, results.iter().map(|result| result.record.timing.total_ms()).sum());
-    let spent = cell.usage.filter(|_| total > 1).map(|spent| spent.words(total));
-    for words in [cell.rate_words(), cell.tries_words(), spent].iter().flatten() {
+    page.timed(
+        indent,
+        &spans,
+        results.iter().map(|result| result.evidence.timing.total_ms()).sum(),
+    );
+    let usage_total =
+        cell.usage.filter(|_| total > 1).map(|usage_total| usage_total.describe(total));
+    for words in [cell.describe_rate(), cell.describe_tries(), usage_total].iter().flatten() {
         page.line(indent + 2, &[(DIM, words)]);
     }
 }

@@ -7,12 +7,12 @@ use futures::future::{LocalBoxFuture, join_all};
 use futures::{FutureExt, StreamExt, stream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::evidence::Record;
-use crate::plan::{Job, Lane, Plan};
+use crate::evidence::JobEvidence;
+use crate::plan::{Job, JobGroup, Plan};
 use crate::run::job::{Context, execute};
-use crate::run::site::{Files, Site, SiteError, Workplace};
+use crate::run::site::{Files, JobEnvironment, Site, SiteError};
 
-pub type Executed<'a> = (Record, Option<Box<dyn Remains + 'a>>);
+pub type Executed<'a> = (JobEvidence, Option<Box<dyn FinishedJob + 'a>>);
 
 pub trait Executor {
     /// The first phase is reported when the job leaves the queue, if there is one. Dropping the
@@ -25,7 +25,7 @@ pub trait Executor {
 }
 
 /// A finished job's workplace, which waits for the verdict.
-pub trait Remains {
+pub trait FinishedJob {
     /// Ends it, and hands over its files first if they are to be kept.
     fn close<'a>(
         self: Box<Self>,
@@ -42,13 +42,15 @@ impl Executor for Box<dyn Site> {
         context: &'a Context,
     ) -> LocalBoxFuture<'a, Executed<'a>> {
         let executed = execute(job, &**self, context);
-        Box::pin(executed.map(|(record, place)| (record, place.map(|p| Box::new(Local(p)) as _))))
+        Box::pin(executed.map(|(evidence, environment)| {
+            (evidence, environment.map(|p| Box::new(LocalJob(p)) as _))
+        }))
     }
 }
 
-struct Local(Box<dyn Workplace>);
+struct LocalJob(Box<dyn JobEnvironment>);
 
-impl Remains for Local {
+impl FinishedJob for LocalJob {
     fn close<'a>(
         self: Box<Self>,
         keep: bool,
@@ -63,9 +65,9 @@ impl Remains for Local {
 
 /// A job's place among those that wait for a worker.
 #[derive(Default)]
-pub(crate) struct Waiting(Mutex<Option<OwnedSemaphorePermit>>);
+pub(crate) struct BacklogSlot(Mutex<Option<OwnedSemaphorePermit>>);
 
-impl Waiting {
+impl BacklogSlot {
     pub fn end(&self) {
         self.0.lock().unwrap().take();
     }
@@ -73,24 +75,25 @@ impl Waiting {
 
 /// Starts each job, as a lane of its own, once fewer than `backlog` of its harness's are waiting.
 /// So the workers set the pace, and a long run does not hold up the one that comes after it.
-pub(crate) async fn feed<F: Future<Output = ()>>(
+pub(crate) async fn enqueue_jobs<F: Future<Output = ()>>(
     plan: &Plan,
     backlog: usize,
-    start: impl Fn(Lane, Waiting) -> F,
+    start: impl Fn(JobGroup, BacklogSlot) -> F,
 ) {
     let mut by_harness = HashMap::<_, Vec<_>>::new();
     for (index, job) in plan.jobs.iter().enumerate() {
         by_harness.entry(job.harness.id).or_default().push(index);
     }
     let start = &start;
-    let feeds = by_harness.into_values().map(|indices| {
-        let places = Arc::new(Semaphore::new(backlog));
-        let placed = stream::iter(indices)
-            .then(move |index| places.clone().acquire_owned().map(move |p| (index, p.ok())));
-        placed.for_each_concurrent(None, move |(index, place)| {
-            let lane = Lane { harness: plan.jobs[index].harness.clone(), jobs: index..index + 1 };
-            start(lane, Waiting(place.into()))
+    let queues = by_harness.into_values().map(|indices| {
+        let slots = Arc::new(Semaphore::new(backlog));
+        let with_slots = stream::iter(indices)
+            .then(move |index| slots.clone().acquire_owned().map(move |p| (index, p.ok())));
+        with_slots.for_each_concurrent(None, move |(index, slot)| {
+            let job_group =
+                JobGroup { harness: plan.jobs[index].harness.clone(), jobs: index..index + 1 };
+            start(job_group, BacklogSlot(slot.into()))
         })
     });
-    join_all(feeds).await;
+    join_all(queues).await;
 }

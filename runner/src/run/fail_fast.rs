@@ -27,18 +27,18 @@ impl<'a> FailFast<'a> {
     }
 
     /// Whether the job at `index` may start. If so, it must yield a result.
-    pub fn admits(&self, index: usize) -> bool {
+    pub fn try_start(&self, index: usize) -> bool {
         let state = &mut *self.state.lock().unwrap();
         state.started.extend((!state.has_stopped).then_some(index));
         !state.has_stopped
     }
 
     pub fn note(&self, index: usize, result: &JobResult) {
-        let ((scenario, lane), state) =
-            (self.plan.lane_of(index), &mut *self.state.lock().unwrap());
-        let failures = state.failures.entry(lane.jobs.start).or_default();
+        let ((scenario, job_group), state) =
+            (self.plan.job_group_of(index), &mut *self.state.lock().unwrap());
+        let failures = state.failures.entry(job_group.jobs.start).or_default();
         *failures += usize::from(!result.passed());
-        let best = rate(lane.jobs.len() - *failures, lane.jobs.len());
+        let best = rate(job_group.jobs.len() - *failures, job_group.jobs.len());
         state.has_stopped |=
             self.is_on && (result.is_stale() || best < scenario.threshold.unwrap_or(1.0));
     }

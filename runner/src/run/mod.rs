@@ -18,9 +18,9 @@ use tokio::sync::mpsc;
 use crate::blocking;
 use crate::evidence::{Phase, Warning, WarningKind};
 use crate::judge::JobResult;
-use crate::plan::{Lane, Plan, PlannedScenario};
+use crate::plan::{JobGroup, Plan, PlannedScenario};
 use crate::report::{Progress, Reporter, Summary};
-use executor::{Executor, Waiting, feed};
+use executor::{BacklogSlot, Executor, enqueue_jobs};
 use fail_fast::FailFast;
 use job::{Context, Versions};
 
@@ -65,20 +65,17 @@ pub async fn run(
         let scenarios = stream::iter(&plan.scenarios).for_each_concurrent(
             options.scenarios_at_once,
             |scenario| async move {
-                join_all(
-                    scenario
-                        .lanes
-                        .iter()
-                        .map(|lane| runner.lane(scenario, lane, Waiting::default())),
-                )
+                join_all(scenario.job_groups.iter().map(|job_group| {
+                    runner.job_group(scenario, job_group, BacklogSlot::default())
+                }))
                 .await;
             },
         );
-        let queued = |lane: Lane, waiting| async move {
-            runner.lane(plan.lane_of(lane.jobs.start).0, &lane, waiting).await;
+        let queued = |job_group: JobGroup, slot| async move {
+            runner.job_group(plan.job_group_of(job_group.jobs.start).0, &job_group, slot).await;
         };
         match options.backlog {
-            Some(backlog) => feed(plan, backlog, queued).await,
+            Some(backlog) => enqueue_jobs(plan, backlog, queued).await,
             None => scenarios.await,
         }
         std::future::pending::<()>().await;
@@ -99,7 +96,7 @@ pub async fn run(
                 Event::Progress(index, progress) => reporter.progress(index, progress),
                 Event::Result(index, result) => {
                     reporter.evidence(&plan.jobs[index], &result)?;
-                    early.insert(index, result.lightened());
+                    early.insert(index, result.without_large_evidence());
                 }
             },
         }
@@ -131,8 +128,8 @@ struct Runner<'a> {
 }
 
 impl Runner<'_> {
-    async fn lane(&self, scenario: &PlannedScenario, lane: &Lane, waiting: Waiting) {
-        for index in lane.jobs.clone().take_while(|&index| self.fail_fast.admits(index)) {
+    async fn job_group(&self, scenario: &PlannedScenario, job_group: &JobGroup, slot: BacklogSlot) {
+        for index in job_group.jobs.clone().take_while(|&index| self.fail_fast.try_start(index)) {
             let events = &self.events;
             let report = |progress| drop(events.send(Event::Progress(index, progress)));
             report(Progress::Phase(Phase::Starting));
@@ -141,7 +138,7 @@ impl Runner<'_> {
                 script: scenario.script.as_deref().map(|script| script as _),
                 versions: &self.versions,
                 on_phase: &|phase| {
-                    waiting.end();
+                    slot.end();
                     report(Progress::Phase(phase));
                 },
                 notify: &|note| report(Progress::Note(note.to_owned())),
@@ -155,13 +152,13 @@ impl Runner<'_> {
 
     async fn job(&self, index: usize, context: &Context<'_>) -> JobResult {
         let job = self.plan.jobs[index].clone();
-        let (record, workplace) = self.site.execute(&self.plan.jobs[index], context).await;
-        let redactor = &self.plan.lane_of(index).0.redactor;
+        let (evidence, environment) = self.site.execute(&self.plan.jobs[index], context).await;
+        let redactor = &self.plan.job_group_of(index).0.redactor;
         let shared = redactor.clone();
-        let mut result = blocking(move || shared.judge_and_redact(&job, record, &[])).await;
-        if let Some(workplace) = workplace {
+        let mut result = blocking(move || shared.judge_and_redact(&job, evidence, &[])).await;
+        if let Some(environment) = environment {
             let keep = self.debug || !result.passed();
-            let files = workplace.close(keep).await;
+            let files = environment.close(keep).await;
             let kept = files.map_or(Ok(()), |files| {
                 result.keep(files.map_err(io::Error::other)?.keep(), self.debug)
             });

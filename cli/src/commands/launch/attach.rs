@@ -1,6 +1,6 @@
 //! `dynocap attach`.
 
-use dynocap_harness::Resident;
+use dynocap_harness::LocalHarness;
 use dynocap_proto::v1::attach_session_request::Input;
 use dynocap_proto::v1::{Kind, SessionResume};
 use dynocap_proto::{ErrorCode, Failure};
@@ -37,7 +37,8 @@ impl Args {
         let resume = Input::Resume(SessionResume { sandbox: task.id.clone(), terminal });
         match Link::open(&client, &task, resume).await {
             Ok(mut link) => {
-                link.ports = link.harness().map(Resident::ports_offered).unwrap_or_default();
+                link.ports =
+                    link.harness().map(LocalHarness::loopback_ports_of).unwrap_or_default();
                 link.follow(context, self.terminal).await.map_err(|error| still_there(error, &task))
             }
             Err(Error::Failed(Failure {

@@ -22,7 +22,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use console::style;
 use dynocap_client::Client;
 use dynocap_harness::{
-    HarnessConfig, HarnessError, HarnessId, Installed, PermissionMode, Resident,
+    HarnessConfig, HarnessError, HarnessId, HarnessLayer, LocalHarness, PermissionMode,
 };
 use dynocap_proto::ErrorCode;
 use dynocap_proto::v1::attach_session_request::Input;
@@ -149,11 +149,11 @@ impl Args {
         let [path, settings] = [self.harness_path, self.harness_config]
             .map(|path| path.map(|path| without_id(harness, path)));
         let config = HarnessConfig { id: harness, model, permission_mode };
-        let resident = Resident::find(config, path.as_deref(), settings)
+        let local_harness = LocalHarness::find(config, path.as_deref(), settings)
             .map_err(|error| explained(ErrorCode::InvalidUsage, error))?;
 
-        let network = resident.network(&plan.request.network.take().unwrap_or_default());
-        if network.mode() == NetworkMode::None && resident.loopback_ports().is_empty() {
+        let network = local_harness.network(&plan.request.network.take().unwrap_or_default());
+        if network.mode() == NetworkMode::None && local_harness.loopback_ports().is_empty() {
             let problem = format!("With --network none, {harness} cannot reach its model.");
             return Err(Error::usage(problem, "Leave it out. The default allows little else."));
         }
@@ -164,7 +164,7 @@ impl Args {
         let (client, home) = (context.client().await?, context.home()?);
         let notify = |step: &str| context.progress().announce(step.to_owned());
         let (installed, task) = interruptible(async {
-            let installed = resident.install(&client, &home, &notify).await;
+            let installed = local_harness.install(&client, &home, &notify).await;
             let installed = installed.map_err(|e| explained(ErrorCode::OperationFailed, e))?;
             plan.request.layers.push(installed.layer.clone());
             if installed.needs_node {
@@ -174,15 +174,15 @@ impl Args {
         })
         .await?;
 
-        let start = match interruptible(wishes.prepare(&client, &task, &resident, &installed)).await
-        {
-            Ok(start) => start,
-            Err(error) => {
-                // Nothing has run in it, and its name should be free for another try.
-                let _ = review::discard(&client, &task).await;
-                return Err(error);
-            }
-        };
+        let start =
+            match interruptible(wishes.prepare(&client, &task, &local_harness, &installed)).await {
+                Ok(start) => start,
+                Err(error) => {
+                    // Nothing has run in it, and its name should be free for another try.
+                    let _ = review::discard(&client, &task).await;
+                    return Err(error);
+                }
+            };
         if !context.json {
             let advice = format!("`dynocap attach {}` returns to it.", label(&task));
             let heading = done(format!("Starting {harness} in {}.", title(&task)));
@@ -190,7 +190,7 @@ impl Args {
         }
         let work = async {
             let mut link = interruptible(Link::open(&client, &task, Input::Start(start))).await?;
-            link.ports = resident.loopback_ports();
+            link.ports = local_harness.loopback_ports();
             link.follow(context, self.terminal).await
         };
         work.await.map_err(|error| still_there(error, &task))
@@ -202,11 +202,12 @@ impl Wishes {
         self,
         client: &Client,
         task: &v1::Sandbox,
-        resident: &Resident,
-        installed: &Installed,
+        local_harness: &LocalHarness,
+        installed: &HarnessLayer,
     ) -> Result<SessionStart> {
         let prompt = self.prompt.as_deref();
-        let launch = resident.move_in(client, &task.id, installed, prompt, self.max_ttl).await;
+        let launch =
+            local_harness.configure(client, &task.id, installed, prompt, self.max_ttl).await;
         let launch = launch.map_err(|error| explained(ErrorCode::OperationFailed, error))?;
 
         let mut argv: Vec<_> = launch.arguments.into_iter().map(Bytes::from).collect();
@@ -234,7 +235,7 @@ impl Wishes {
         // A daemon on this machine reaches a local model by itself, also with nobody attached.
         let ports =
             if client.host().is_some() { &mut start.client_ports } else { &mut start.host_ports };
-        ports.extend(resident.loopback_ports().into_iter().map(u32::from));
+        ports.extend(local_harness.loopback_ports().into_iter().map(u32::from));
         Ok(start)
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use dynobox_runner::dyno::HandlerId;
-use dynobox_runner::evidence::Record;
+use dynobox_runner::evidence::JobEvidence;
 use dynobox_runner::plan::ArchiveId;
 use dynobox_runner::run::job::{Answer, rename};
 use serde_json::Value;
@@ -18,8 +18,8 @@ use crate::wire::{Call, HandlerResult, Payload};
 /// The outcome of one call from a worker.
 pub enum CallOutcome {
     Answer(Result<Payload>),
-    /// The job's record, and whether the worker can also send the job's files.
-    Finish(Box<Record>, bool),
+    /// The job's evidence, and whether the worker can also send the job's files.
+    Finish(Box<JobEvidence>, bool),
     Files(Result<TempDir>),
 }
 
@@ -32,7 +32,7 @@ pub async fn serve(queued_job: &QueuedJob<'_>, call: Payload) -> Result<CallOutc
         Call::Handler { handler, input, root, files } => {
             CallOutcome::Answer(run_handler(queued_job, handler, input, &root, &files).await)
         }
-        Call::Finish { record, has_files } => CallOutcome::Finish(record, has_files),
+        Call::Finish { evidence, has_files } => CallOutcome::Finish(evidence, has_files),
         Call::Files(files) => {
             CallOutcome::Files(async { payloads.open_directory(&files?).await }.await)
         }

@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use async_nats::Subject;
-use dynobox_runner::evidence::Record;
-use dynobox_runner::run::executor::Remains;
+use dynobox_runner::evidence::JobEvidence;
+use dynobox_runner::run::executor::FinishedJob;
 use dynobox_runner::run::site::{Files, SiteError};
 use futures::StreamExt;
 use futures::future::LocalBoxFuture;
@@ -27,7 +27,7 @@ pub struct ClaimedJob<'a> {
     is_confirmed: bool,
     calls: HashMap<u64, CallState>,
     calls_in_progress: FuturesUnordered<LocalBoxFuture<'a, (u64, Result<CallOutcome>)>>,
-    /// The number of the `Finish` call, which brought the record.
+    /// The number of the `Finish` call, which brought the evidence.
     finish_call: u64,
 }
 
@@ -37,7 +37,7 @@ enum CallState {
     Answered(Reply),
 }
 
-/// Why an attempt ended without a record.
+/// Why an attempt ended without evidence.
 pub enum AttemptError {
     /// The worker never started the job, so the attempt does not count.
     Unconfirmed,
@@ -52,12 +52,12 @@ impl<'a> ClaimedJob<'a> {
         Self { queued_job, claim, is_confirmed: false, calls, calls_in_progress, finish_call: 0 }
     }
 
-    /// Waits for the job's record. Also returns whether the worker can send the job's files.
-    pub async fn record(&mut self) -> std::result::Result<(Record, bool), AttemptError> {
+    /// Waits for the job's evidence. Also returns whether the worker can send the job's files.
+    pub async fn evidence(&mut self) -> std::result::Result<(JobEvidence, bool), AttemptError> {
         loop {
-            if let (number, CallOutcome::Finish(record, has_files)) = self.serve().await? {
+            if let (number, CallOutcome::Finish(evidence, has_files)) = self.serve().await? {
                 self.finish_call = number;
-                return Ok((*record, has_files));
+                return Ok((*evidence, has_files));
             }
         }
     }
@@ -75,7 +75,7 @@ impl<'a> ClaimedJob<'a> {
         }
     }
 
-    /// Answers the worker until it submits the record or the files.
+    /// Answers the worker until it submits the evidence or the files.
     async fn serve(&mut self) -> std::result::Result<(u64, CallOutcome), AttemptError> {
         let queued_job = self.queued_job.clone();
         let (fleet, harness) = (queued_job.fleet, queued_job.job.harness.id);
@@ -154,7 +154,7 @@ impl<'a> ClaimedJob<'a> {
     }
 }
 
-impl Remains for ClaimedJob<'_> {
+impl FinishedJob for ClaimedJob<'_> {
     fn close<'a>(
         mut self: Box<Self>,
         keep: bool,

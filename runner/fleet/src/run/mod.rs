@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use dynobox_runner::evidence::{Record, Warning, WarningKind};
+use dynobox_runner::evidence::{JobEvidence, Warning, WarningKind};
 use dynobox_runner::plan::{ArchiveId, Job, Plan};
 use dynobox_runner::run::executor::{Executed, Executor};
 use dynobox_runner::run::job::Context;
@@ -126,9 +126,9 @@ impl Fleet {
         while lost.len() < ATTEMPTS {
             let mut claimed_job =
                 ClaimedJob::new(queued_job.clone(), queued_job.wait_for_claim().await?);
-            match claimed_job.record().await {
-                Ok((record, has_files)) => {
-                    return Ok((record, has_files.then(|| Box::new(claimed_job) as _)));
+            match claimed_job.evidence().await {
+                Ok((evidence, has_files)) => {
+                    return Ok((evidence, has_files.then(|| Box::new(claimed_job) as _)));
                 }
                 Err(AttemptError::Unconfirmed) => {}
                 Err(AttemptError::Silent(worker)) => lost.push(worker),
@@ -158,15 +158,15 @@ impl Executor for Fleet {
         Box::pin(async move {
             let mut lost = Vec::new();
             let executed = self.attempts(job, context, &mut lost).await;
-            let (mut record, remains) =
-                executed.unwrap_or_else(|error| (Record::not_run(error), None));
-            record.warnings.extend(lost.iter().map(|worker| {
+            let (mut evidence, finished_job) =
+                executed.unwrap_or_else(|error| (JobEvidence::not_run(error), None));
+            evidence.warnings.extend(lost.iter().map(|worker| {
                 let message = format!(
                     "The worker {worker} fell silent, and its attempt at this job is not counted."
                 );
                 Warning::new(WarningKind::WorkerLost, message)
             }));
-            (record, remains)
+            (evidence, finished_job)
         })
     }
 }

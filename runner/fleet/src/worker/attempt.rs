@@ -4,11 +4,11 @@ use std::cell::{Cell, OnceCell};
 use std::sync::Mutex;
 
 use dynobox_runner::blocking;
-use dynobox_runner::evidence::{Cause, Record};
+use dynobox_runner::evidence::{Cause, JobEvidence};
 use dynobox_runner::plan::SetupStep;
 use dynobox_runner::redact::Redactor;
 use dynobox_runner::run::job::{Context, execute};
-use dynobox_runner::run::site::{Files, SandboxOptions, Sandboxes, Workplace};
+use dynobox_runner::run::site::{Files, JobEnvironment, SandboxOptions, Sandboxes};
 use dynobox_runner::text::{note, shorten};
 use tokio::sync::SemaphorePermit;
 
@@ -24,7 +24,7 @@ pub struct Attempt<'a> {
     start_permit: Mutex<Option<SemaphorePermit<'a>>>,
     /// The job's name in the log.
     title: OnceCell<String>,
-    environment: OnceCell<Box<dyn Workplace>>,
+    environment: OnceCell<Box<dyn JobEnvironment>>,
 }
 
 impl<'a> Attempt<'a> {
@@ -40,15 +40,15 @@ impl<'a> Attempt<'a> {
     pub async fn run(self, ticket: Ticket) {
         let is_finished = Cell::new(false);
         let work = async {
-            let record = self.perform(&ticket).await.unwrap_or_else(Record::not_run);
-            let cause = record.error.as_ref().map(|error| error.cause);
+            let evidence = self.perform(&ticket).await.unwrap_or_else(JobEvidence::not_run);
+            let cause = evidence.error.as_ref().map(|error| error.cause);
             if cause == Some(Cause::Infrastructure) && !self.state.is_healthy().await {
                 // Ending here stops the heartbeat, so the run gives the job to another worker.
                 return "this host cannot run it";
             }
             self.start_permit.lock().unwrap().take();
             is_finished.set(true);
-            self.submit_result(record).await;
+            self.submit_result(evidence).await;
             // Wait for the run to stop the job, since only the run knows when it has all it needs.
             std::future::pending().await
         };
@@ -68,7 +68,7 @@ impl<'a> Attempt<'a> {
         });
     }
 
-    async fn perform(&self, ticket: &Ticket) -> Result<Record> {
+    async fn perform(&self, ticket: &Ticket) -> Result<JobEvidence> {
         let (WorkerState { worker, cache, name, .. }, connection) = (self.state, &self.connection);
         let JobRequest { mut job, project, share_project } =
             connection.payloads.open_json(&ticket.job_request).await?;
@@ -88,7 +88,7 @@ impl<'a> Attempt<'a> {
 
         let (options, archives) =
             (SandboxOptions { share_project, ..worker.sandbox.clone() }, &cache.archives);
-        let site = Sandboxes::for_foreign(
+        let site = Sandboxes::for_fleet_job(
             &mut job,
             project.as_ref(),
             archives,
@@ -109,20 +109,20 @@ impl<'a> Attempt<'a> {
             on_phase: &on_phase,
             notify: &notify,
         };
-        let (record, environment) = execute(&job, &site, &context).await;
+        let (evidence, environment) = execute(&job, &site, &context).await;
         if let Some(environment) = environment {
             self.environment.set(environment).ok();
         }
         // The run knows its dynos' secrets and removes them, but it must never see this host's.
         let secrets = worker.sandbox.network.secrets.iter();
         let secrets = Vec::from_iter(secrets.map(|it| String::from_utf8_lossy(&it.value).into()));
-        Ok(blocking(move || Redactor::of_process(&secrets).redact_unjudged(&job, record)).await)
+        Ok(blocking(move || Redactor::of_process(&secrets).redact_unjudged(&job, evidence)).await)
     }
 
-    async fn submit_result(&self, record: Record) {
+    async fn submit_result(&self, evidence: JobEvidence) {
         let (connection, environment, timing) =
-            (&self.connection, self.environment.get(), record.timing);
-        let finish = Call::Finish { record: record.into(), has_files: environment.is_some() };
+            (&self.connection, self.environment.get(), evidence.timing);
+        let finish = Call::Finish { evidence: evidence.into(), has_files: environment.is_some() };
         match (connection.call(&finish).await, environment) {
             (Ok(_), Some(environment)) => {
                 let files = match environment.files().await {
@@ -135,10 +135,10 @@ impl<'a> Attempt<'a> {
                 connection.call(&Call::Files(files)).await.ok();
             }
             (Ok(_), None) => {}
-            // The object store may be full. Send the error in a record small enough to go inline.
+            // The object store may be full. The error alone is small enough to go inline.
             (Err(error), _) => {
-                let record = Record { timing, ..Record::not_run(error) }.into();
-                connection.call(&Call::Finish { record, has_files: false }).await.ok();
+                let evidence = JobEvidence { timing, ..JobEvidence::not_run(error) }.into();
+                connection.call(&Call::Finish { evidence, has_files: false }).await.ok();
             }
         }
     }

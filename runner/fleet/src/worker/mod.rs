@@ -115,9 +115,9 @@ impl Worker {
 
     /// Checks that this host has each harness and can start a sandbox.
     async fn check_health(&self) -> Result<()> {
-        let offered = self.harnesses.iter().try_for_each(|&id| self.sandbox.offers(id));
+        let offered = self.harnesses.iter().try_for_each(|&id| self.sandbox.check_harness(id));
         offered.map_err(|error| error.0)?;
-        self.sandbox.try_out(&self.home, &|_| ()).await.map_err(|error| error.0)
+        self.sandbox.check_sandbox_starts(&self.home, &|_| ()).await.map_err(|error| error.0)
     }
 }
 

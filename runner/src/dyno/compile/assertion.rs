@@ -66,7 +66,7 @@ pub fn identifier(field: &Field, taken: &mut HashSet<String>) -> Result<String, 
 }
 
 fn check(field: &Field, extra_keys: &[&str], endpoints: &Endpoints) -> Result<Check, Problem> {
-    let written = field.need("type")?;
+    let written = field.required("type")?;
     let kind = written.string()?;
     let Some((_, keys)) = TYPES.iter().find(|(name, _)| *name == kind) else {
         if kind.starts_with("mcp.") {
@@ -76,17 +76,17 @@ fn check(field: &Field, extra_keys: &[&str], endpoints: &Endpoints) -> Result<Ch
         let names: Vec<_> = TYPES.iter().map(|(name, _)| *name).collect();
         return Err(written.expected(&format!("one of {}", names.join(", "))));
     };
-    field.only(&[&["type"], *keys, extra_keys].concat())?;
+    field.allow_only(&[&["type"], *keys, extra_keys].concat())?;
 
-    let text = || field.need("text")?.string();
-    let path = || artifact_path(&field.need("path")?);
+    let text = || field.required("text")?.string();
+    let path = || artifact_path(&field.required("path")?);
     let steps = |allowed: fn(&Check) -> bool, rule: &str| {
-        field.need("steps")?.some(|step| {
+        field.required("steps")?.non_empty_list(|step| {
             Some(check(step, &[], endpoints)?).filter(allowed).ok_or_else(|| step.problem(rule))
         })
     };
     let endpoint = || {
-        let key = field.need("endpoint")?;
+        let key = field.required("endpoint")?;
         endpoints.get(&key.text()?).cloned().ok_or_else(|| {
             let known: Vec<_> = endpoints.keys().map(String::as_str).collect();
             key.expected(&format!("one of this scenario's endpoints [{}]", known.join(", ")))
@@ -105,7 +105,7 @@ fn check(field: &Field, extra_keys: &[&str], endpoints: &Endpoints) -> Result<Ch
             |branch| !matches!(branch, Check::AnyOf(_) | Check::Sequence(_)),
             "a branch cannot be `anyOf` or `sequence.inOrder`",
         )?),
-        "skill.referenced" => Check::SkillReferenced(field.need("skill")?.text()?),
+        "skill.referenced" => Check::SkillReferenced(field.required("skill")?.text()?),
         "artifact.exists" => Check::ArtifactExists(path()?),
         "artifact.notExists" => Check::ArtifactNotExists(path()?),
         "artifact.contains" => Check::ArtifactContains { path: path()?, text: text()? },
@@ -124,7 +124,7 @@ fn check(field: &Field, extra_keys: &[&str], endpoints: &Endpoints) -> Result<Ch
 
 fn tool(field: &Field) -> Result<ToolMatcher, Problem> {
     use ToolKind::{EditFile, ReadFile, SearchFiles, Shell, WriteFile};
-    let kind = field.need("tool")?.one_of(ToolKind::VARIANTS)?;
+    let kind = field.required("tool")?.one_of(ToolKind::VARIANTS)?;
     let command = field.optional("command", |matcher| match kind {
         Shell => text_matcher(matcher),
         _ => Err(matcher.problem("only the `shell` tool has a command")),
@@ -137,7 +137,7 @@ fn tool(field: &Field) -> Result<ToolMatcher, Problem> {
 }
 
 fn command(field: &Field) -> Result<CommandMatcher, Problem> {
-    let name = field.need("executable")?;
+    let name = field.required("executable")?;
     let executable = name.text()?;
     // No command could ever match, which would make `notCalled` pass whatever the agent did.
     if executable.contains(['/', ' ']) {
@@ -147,7 +147,7 @@ fn command(field: &Field) -> Result<CommandMatcher, Problem> {
         return Ok(CommandMatcher { executable, ..CommandMatcher::default() });
     };
     let keys = ["args", "argsInOrder", "argsMatching", "originalIncludes", "originalMatches"];
-    matcher.only(&keys)?;
+    matcher.allow_only(&keys)?;
     if matcher.entries()?.is_empty() {
         return Err(matcher.problem(format!("needs at least one of `{}`", keys.join("`, `"))));
     }
@@ -177,12 +177,12 @@ fn verify(field: &Field) -> Result<Check, Problem> {
     if exit_code.is_none() && stdout.is_none() && stderr.is_none() {
         return Err(field.problem("needs at least one of `exitCode`, `stdout`, `stderr`"));
     }
-    Ok(Check::Verify { command: field.need("command")?.text()?, exit_code, stdout, stderr })
+    Ok(Check::Verify { command: field.required("command")?.text()?, exit_code, stdout, stderr })
 }
 
 fn text_matcher(field: &Field) -> Result<TextMatcher, Problem> {
     let keys = ["equals", "includes", "startsWith", "matches"];
-    field.only(&keys)?;
+    field.allow_only(&keys)?;
     Ok(match field.exactly_one(&keys)? {
         ("equals", text) => TextMatcher::Equals(text.string()?),
         ("includes", text) => TextMatcher::Includes(text.string()?),
@@ -195,9 +195,9 @@ fn pattern(field: &Field) -> Result<Pattern, Problem> {
     let (source, flags) = match field.value {
         Value::Regex { source, flags } => (source.clone(), flags.clone()),
         Value::Map(_) => {
-            field.only(&["source", "flags"])?;
+            field.allow_only(&["source", "flags"])?;
             let flags = field.optional("flags", Field::string)?;
-            (field.need("source")?.string()?, flags.unwrap_or_default())
+            (field.required("source")?.string()?, flags.unwrap_or_default())
         }
         _ => (field.string()?, String::new()),
     };

@@ -17,10 +17,10 @@ pub fn cli_mocks(field: &Field) -> Result<BTreeMap<String, CliMock>, Problem> {
 }
 
 fn cli_mock(mock: &Field) -> Result<CliMock, Problem> {
-    mock.only(&["response", "responses", "onExhausted", "handler"])?;
+    mock.allow_only(&["response", "responses", "onExhausted", "handler"])?;
     match (mock.exactly_one(&["response", "responses", "handler"])?, mock.get("onExhausted")) {
         (("responses", list), then) => Ok(CliMock::Responses {
-            responses: list.some(cli_response)?,
+            responses: list.non_empty_list(cli_response)?,
             then: then.as_ref().map_or(Ok(Exhausted::Error), exhausted)?,
         }),
         (_, Some(then)) => Err(then.problem("goes with `responses` only")),
@@ -42,9 +42,9 @@ fn exhausted(field: &Field) -> Result<Exhausted, Problem> {
 }
 
 fn cli_response(field: &Field) -> Result<CliResponse, Problem> {
-    field.only(&["exitCode", "stdout", "stderr"])?;
+    field.allow_only(&["exitCode", "stdout", "stderr"])?;
     Ok(CliResponse {
-        exit_code: field.need("exitCode")?.within(0..=255)?,
+        exit_code: field.required("exitCode")?.within(0..=255)?,
         stdout: field.optional("stdout", Field::string)?.unwrap_or_default(),
         stderr: field.optional("stderr", Field::string)?.unwrap_or_default(),
     })
@@ -64,7 +64,7 @@ pub fn http_mocks(field: &Field) -> Result<BTreeMap<String, HttpMock>, Problem> 
             let rule = "a mock's key is a lower-case host name, with no port, and not loopback";
             return Err(mock.problem(rule));
         }
-        mock.only(&["response", "handler"])?;
+        mock.allow_only(&["response", "handler"])?;
         let mock = match mock.exactly_one(&["response", "handler"])? {
             ("response", response) => HttpMock::Response(http_response(&response)?),
             (_, function) => HttpMock::Handler(handler(&function)?),
@@ -75,7 +75,7 @@ pub fn http_mocks(field: &Field) -> Result<BTreeMap<String, HttpMock>, Problem> 
 }
 
 pub fn http_response(field: &Field) -> Result<HttpResponse, Problem> {
-    field.only(&["status", "headers", "body", "json"])?;
+    field.allow_only(&["status", "headers", "body", "json"])?;
     let mut headers = BTreeMap::new();
     for (name, header) in field.optional("headers", Field::entries)?.unwrap_or_default() {
         let value = header.string()?;
@@ -94,7 +94,7 @@ pub fn http_response(field: &Field) -> Result<HttpResponse, Problem> {
         }
         (None, None) => String::new(),
     };
-    Ok(HttpResponse { status: field.need("status")?.within(200..=599)?, headers, body })
+    Ok(HttpResponse { status: field.required("status")?.within(200..=599)?, headers, body })
 }
 
 pub fn json(field: &Field) -> Result<serde_json::Value, Problem> {

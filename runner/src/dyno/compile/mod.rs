@@ -10,7 +10,7 @@ use dynocap_harness::{HarnessConfig, HarnessId, PermissionMode};
 use strum::VariantArray;
 
 use super::document::{Field, Node, Problem, Value};
-use super::{Dyno, Endpoint, MAX_TIMEOUT_SECONDS, Machine, Scenario, Task, skill};
+use super::{Dyno, Endpoint, MAX_TIMEOUT_SECONDS, Machine, Scenario, ScenarioSpec, skill};
 use crate::text::dashed;
 use assertion::{assertions, identifier};
 use mock::{cli_mocks, http_mocks};
@@ -62,7 +62,9 @@ pub fn compile(document: &Node, origin: &Origin) -> Result<Dyno, Problem> {
     Ok(Dyno {
         name: file.optional("name", Field::string)?,
         target,
-        scenarios: file.need("scenarios")?.some(|field| compiler.scenario(field, &shared))?,
+        scenarios: file
+            .required("scenarios")?
+            .non_empty_list(|field| compiler.scenario(field, &shared))?,
         warnings: compiler.warnings,
         script: None,
     })
@@ -97,7 +99,7 @@ impl Compiler<'_> {
 
     fn shared(&mut self, object: &Field, mut shared: Shared) -> Result<Shared, Problem> {
         if let Some(field) = object.get("harnesses") {
-            shared.harnesses = field.some(|entry| self.harness(entry))?;
+            shared.harnesses = field.non_empty_list(|entry| self.harness(entry))?;
         }
         shared.setup.extend(object.optional("setup", |f| f.list(Field::text))?.unwrap_or_default());
         for (key, field) in object.optional("endpoints", Field::entries)?.unwrap_or_default() {
@@ -127,7 +129,7 @@ impl Compiler<'_> {
         }
         self.warnings.extend(entry.unknown_keys(&["id", "model", "permissionMode"])?);
         Ok(HarnessConfig {
-            id: entry.need("id")?.one_of(HarnessId::VARIANTS)?,
+            id: entry.required("id")?.one_of(HarnessId::VARIANTS)?,
             model: entry.optional("model", Field::text)?,
             permission_mode: entry
                 .optional("permissionMode", |f| f.one_of(PermissionMode::VARIANTS))?,
@@ -136,7 +138,7 @@ impl Compiler<'_> {
 
     fn scenario(&mut self, field: &Field, file: &Shared) -> Result<Scenario, Problem> {
         self.check_keys(field, SCENARIO_KEYS)?;
-        let name = field.need("name")?.text()?;
+        let name = field.required("name")?.text()?;
         let slug = match field.get("id") {
             Some(id) => identifier(&id, &mut self.slugs)?,
             None => unused(slug(&name), &mut self.slugs),
@@ -156,8 +158,8 @@ impl Compiler<'_> {
                 (key, Endpoint { id, method: method.to_owned(), url })
             })
             .collect();
-        let task = Task {
-            prompt: field.need("prompt")?.text()?,
+        let spec = ScenarioSpec {
+            prompt: field.required("prompt")?.text()?,
             env: shared.env,
             cli_mocks: field.optional("cliMocks", cli_mocks)?.unwrap_or_default(),
             http_mocks: field.optional("httpMocks", http_mocks)?.unwrap_or_default(),
@@ -166,7 +168,7 @@ impl Compiler<'_> {
                 .unwrap_or_default(),
             endpoints: endpoints.into_values().collect(),
         };
-        if task.assertions.is_empty() {
+        if spec.assertions.is_empty() {
             self.warnings.push(field.problem("has no assertions, so any finished run passes"));
         }
         Ok(Scenario {
@@ -176,7 +178,7 @@ impl Compiler<'_> {
             harnesses: shared.harnesses,
             fixtures: self.fixtures(field)?,
             setup: shared.setup,
-            task,
+            spec,
             timeout_seconds: shared.timeout_seconds,
             threshold: shared.threshold,
             machine: shared.machine,
@@ -222,12 +224,12 @@ fn endpoint(key: &str, field: &Field) -> Result<(&'static str, url::Url), Proble
     if key.is_empty() || !key.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)) {
         return Err(field.problem("an endpoint's key may hold only letters, digits, `_` and `-`"));
     }
-    field.only(&["method", "url"])?;
-    let written = field.need("url")?;
+    field.allow_only(&["method", "url"])?;
+    let written = field.required("url")?;
     let url = url::Url::parse(&written.text()?).ok();
     let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
     let url = url.ok_or_else(|| written.expected("an absolute http or https URL"))?;
-    Ok((field.need("method")?.one_of(METHODS)?, url))
+    Ok((field.required("method")?.one_of(METHODS)?, url))
 }
 
 fn slug(name: &str) -> String {

@@ -22,7 +22,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::read_source;
 use crate::dyno::HandlerId;
-use crate::dyno::document::{Node, Place, Problem, Value};
+use crate::dyno::document::{Location, Node, Problem, Value};
 
 const LOAD_LIMIT: Duration = Duration::from_secs(60);
 const HANDLER_LIMIT: Duration = Duration::from_secs(30);
@@ -129,7 +129,8 @@ struct Incoming {
     /// Node asks for this TypeScript file. Any other message answers a request of ours.
     transpile: Option<PathBuf>,
     error: Option<String>,
-    place: Option<Place>,
+    #[serde(rename = "place")]
+    location: Option<Location>,
     #[serde(default)]
     result: Json,
 }
@@ -200,11 +201,13 @@ async fn exchange(
     let read = async {
         let mut lines = BufReader::new(reader).lines();
         while let Some(line) = lines.next_line().await? {
-            let Incoming { id, transpile, error, place, result } = serde_json::from_str(&line)?;
+            let Incoming { id, transpile, error, location, result } = serde_json::from_str(&line)?;
             if let Some(path) = transpile {
                 outbox.send(transpiled(id, &path)).ok();
             } else if let Some(caller) = waiting.lock().unwrap().remove(&id) {
-                caller.send(error.map_or(Ok(result), |error| Err(Problem::at(place, error)))).ok();
+                caller
+                    .send(error.map_or(Ok(result), |error| Err(Problem::at(location, error))))
+                    .ok();
             }
         }
         Ok(())
@@ -225,7 +228,7 @@ fn transpiled(id: u64, path: &Path) -> Json {
 
 /// Reads what `js/encode.mjs` wrote. What JSON cannot say is under keys that start with NUL.
 pub fn decode(json: Json) -> Node {
-    let mut place = None;
+    let mut location = None;
     let value = match json {
         Json::Null => Value::Null,
         Json::Bool(value) => Value::Bool(value),
@@ -233,7 +236,7 @@ pub fn decode(json: Json) -> Node {
         Json::String(value) => Value::String(value),
         Json::Array(items) => Value::List(items.into_iter().map(decode).collect()),
         Json::Object(mut object) => {
-            place = take(&mut object, "\0place");
+            location = take(&mut object, "\0place");
             if let Some((source, flags)) = take(&mut object, "\0regex") {
                 Value::Regex { source, flags }
             } else if let Some(id) = take(&mut object, "\0function") {
@@ -245,7 +248,7 @@ pub fn decode(json: Json) -> Node {
             }
         }
     };
-    Node { value, place }
+    Node { value, location }
 }
 
 fn take<T: serde::de::DeserializeOwned>(

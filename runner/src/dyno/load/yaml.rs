@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use saphyr_parser::{Event, Marker, Parser, ScalarStyle, StrInput, Tag};
 
-use crate::dyno::document::{Node, Place, Problem, Value};
+use crate::dyno::document::{Location, Node, Problem, Value};
 
 const MAX_DEPTH: usize = 64;
 /// What anchors and aliases may copy in one file. A value counts its text and `VALUE_BYTES`.
@@ -18,10 +18,10 @@ pub fn parse(text: &str) -> Result<Node, Problem> {
     loop {
         match reader.next()? {
             (Event::StreamEnd, _) => {
-                return Ok(document.unwrap_or(Node { value: Value::Null, place: None }));
+                return Ok(document.unwrap_or(Node { value: Value::Null, location: None }));
             }
-            (Event::DocumentStart(_), place) if document.is_some() => {
-                return Err(Problem::at(Some(place), "a dyno file holds one YAML document"));
+            (Event::DocumentStart(_), location) if document.is_some() => {
+                return Err(Problem::at(Some(location), "a dyno file holds one YAML document"));
             }
             (Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd, _) => {}
             start => document = Some(reader.node(start, 0)?),
@@ -36,15 +36,15 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    fn next(&mut self) -> Result<(Event<'a>, Place), Problem> {
+    fn next(&mut self) -> Result<(Event<'a>, Location), Problem> {
         match self.parser.next_event() {
-            Some(Ok((event, span))) => Ok((event, place(&span.start))),
-            Some(Err(error)) => Err(Problem::at(Some(place(error.marker())), error.info())),
+            Some(Ok((event, span))) => Ok((event, location(&span.start))),
+            Some(Err(error)) => Err(Problem::at(Some(location(error.marker())), error.info())),
             None => Err(Problem::at(None, "the YAML ends too early")),
         }
     }
 
-    fn node(&mut self, (event, at): (Event<'a>, Place), depth: usize) -> Result<Node, Problem> {
+    fn node(&mut self, (event, at): (Event<'a>, Location), depth: usize) -> Result<Node, Problem> {
         let refuse = |message: String| Problem::at(Some(at), message);
         if depth > MAX_DEPTH {
             return Err(refuse(format!("values may be nested {MAX_DEPTH} deep at most")));
@@ -71,7 +71,7 @@ impl<'a> Reader<'a> {
             Event::MappingStart(anchor, _) => (self.mapping(depth)?, anchor),
             _ => return Err(refuse("expected a value".into())),
         };
-        let node = Node { value, place: Some(at) };
+        let node = Node { value, location: Some(at) };
         if anchor != 0 {
             self.anchors.insert(anchor, copy(&node, depth, &mut self.copied).map_err(refuse)?);
         }
@@ -93,30 +93,31 @@ impl<'a> Reader<'a> {
                 return Err(Problem::at(at, format!("the key `{key}` appears twice")));
             }
             let start = self.next()?;
-            entries.push((key, Node { place: at, ..self.node(start, depth + 1)? }));
+            entries.push((key, Node { location: at, ..self.node(start, depth + 1)? }));
         }
     }
 }
 
-fn place(marker: &Marker) -> Place {
+fn location(marker: &Marker) -> Location {
     (marker.line(), marker.col() + 1)
 }
 
 fn copy(node: &Node, depth: usize, copied: &mut usize) -> Result<Node, String> {
-    fn weigh(node: &Node, depth: usize) -> Option<usize> {
+    fn expanded_size(node: &Node, depth: usize) -> Option<usize> {
         let inner = match &node.value {
             _ if depth > MAX_DEPTH => None,
             Value::String(text) => Some(text.len()),
-            Value::List(items) => items.iter().map(|item| weigh(item, depth + 1)).sum(),
-            Value::Map(entries) => {
-                entries.iter().map(|(key, item)| Some(key.len() + weigh(item, depth + 1)?)).sum()
-            }
+            Value::List(items) => items.iter().map(|item| expanded_size(item, depth + 1)).sum(),
+            Value::Map(entries) => entries
+                .iter()
+                .map(|(key, item)| Some(key.len() + expanded_size(item, depth + 1)?))
+                .sum(),
             _ => Some(0),
         };
         Some(VALUE_BYTES + inner?)
     }
-    *copied +=
-        weigh(node, depth).ok_or(format!("values may be nested {MAX_DEPTH} deep at most"))?;
+    *copied += expanded_size(node, depth)
+        .ok_or(format!("values may be nested {MAX_DEPTH} deep at most"))?;
     if *copied > MAX_COPIED_BYTES {
         return Err(format!("aliases may expand to {} MiB at most", MAX_COPIED_BYTES >> 20));
     }

@@ -122,7 +122,7 @@ impl Parsed {
         for inner in inner {
             match (inner, &origin.stdin) {
                 (Inner::Command(words), _) => self.command(words, origin, nesting + 1),
-                (Inner::Fed(words), _) => {
+                (Inner::WithInputArguments(words), _) => {
                     let first = self.commands.len();
                     self.command(words, origin, nesting + 1);
                     self.commands[first..].iter_mut().for_each(|command| command.takes_more = true);
@@ -149,7 +149,7 @@ fn visit<'a>(node: Node<'a>, mut redirects: Vec<Node<'a>>, nesting: usize) -> Ve
     let inside = nesting + usize::from(node.kind().ends_with("_substitution"));
     let children = children(node);
     // The grammar hangs `a && b >file` on the whole list, and the shell on `b`.
-    let heir = match node.kind() {
+    let redirected_child = match node.kind() {
         "redirected_statement" => {
             let own = children.iter().filter(|child| child.kind().ends_with("_redirect"));
             redirects.splice(0..0, own.copied());
@@ -160,8 +160,11 @@ fn visit<'a>(node: Node<'a>, mut redirects: Vec<Node<'a>>, nesting: usize) -> Ve
     };
     let mut steps = Vec::new();
     for child in children {
-        let inherited =
-            if Some(child) == heir { std::mem::take(&mut redirects) } else { Vec::new() };
+        let inherited = if Some(child) == redirected_child {
+            std::mem::take(&mut redirects)
+        } else {
+            Vec::new()
+        };
         steps.push(Step::Visit(child, inherited, inside));
     }
     if matches!(node.kind(), "command" | "declaration_command" | "unset_command") {

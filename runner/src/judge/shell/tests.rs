@@ -58,7 +58,7 @@ fn keeps_the_text_as_written() {
 }
 
 #[test]
-fn says_where_it_lost_sight() {
+fn reports_text_that_may_hide_commands() {
     for line in ["G=git; $G push", "echo git push | sh", "git 'push", "cat <<E\n`git push`\nE"] {
         assert!(parse(line).has_hidden, "{line}");
     }

@@ -19,7 +19,7 @@ const PREFIXES: &[(&str, &str, usize)] = &[
 pub enum Inner<'a> {
     Command(&'a [String]),
     /// A command that gets further arguments from the input.
-    Fed(&'a [String]),
+    WithInputArguments(&'a [String]),
     Script(String),
     /// A script that takes its shell's place in the list.
     Replaced(String),
@@ -51,7 +51,7 @@ pub fn inner<'a>(executable: &str, argv: &'a [String]) -> Vec<Inner<'a>> {
             let command =
                 prefix.map(|&(_, valued, operands)| after_options(argv, valued, operands));
             command
-                .map(if executable == "xargs" { Inner::Fed } else { Inner::Command })
+                .map(if executable == "xargs" { Inner::WithInputArguments } else { Inner::Command })
                 .into_iter()
                 .collect()
         }

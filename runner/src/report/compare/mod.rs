@@ -20,7 +20,7 @@ use crate::text::count;
 /// One scenario's jobs with one harness, in one report.
 #[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Tally {
+pub struct CellCounts {
     pub scenario_id: String,
     pub scenario_name: String,
     pub harness: HarnessConfig,
@@ -29,7 +29,7 @@ pub struct Tally {
     pub total: usize,
 }
 
-impl Tally {
+impl CellCounts {
     fn counts(&self) -> (usize, usize) {
         (self.passed, self.total)
     }
@@ -37,13 +37,13 @@ impl Tally {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Pair {
+pub struct ComparedCell {
     pub change: Change,
     /// One-sided, in the direction of the change.
     pub p_value: f64,
     pub adjusted_p_value: f64,
-    pub before: Tally,
-    pub after: Tally,
+    pub before: CellCounts,
+    pub after: CellCounts,
 }
 
 #[derive(
@@ -69,12 +69,12 @@ pub enum Change {
 }
 
 pub struct Comparison {
-    pub cells: Vec<Pair>,
-    pub only_before: Vec<Tally>,
-    pub only_after: Vec<Tally>,
+    pub cells: Vec<ComparedCell>,
+    pub only_before: Vec<CellCounts>,
+    pub only_after: Vec<CellCounts>,
     pub warnings: Vec<String>,
     /// Why it says nothing that no cell regressed.
-    pub doubt: Option<&'static str>,
+    pub inconclusive_reason: Option<&'static str>,
 }
 
 impl Comparison {
@@ -95,7 +95,7 @@ impl Comparison {
         }
 
         let has_fewer = !old.is_empty() || pairs.iter().any(|(old, new)| new.total < old.total);
-        let doubt = if has_fewer && !is_whole {
+        let inconclusive_reason = if has_fewer && !is_whole {
             Some("The later run is incomplete, and the jobs that it lacks may hide a regression.")
         } else if pairs.iter().all(|(_, new)| new.errors == new.total) {
             Some("Every compared job of the later run ended in an error, so none was judged.")
@@ -103,14 +103,14 @@ impl Comparison {
             None
         };
 
-        let test = |p_value: fn(&Tally, &Tally) -> f64| {
+        let test = |p_value: fn(&CellCounts, &CellCounts) -> f64| {
             let raw: Vec<_> = pairs.iter().map(|(old, new)| p_value(old, new)).collect();
             holm(&raw).into_iter().zip(raw).collect::<Vec<_>>()
         };
         let falls = test(|old, new| fisher_lower(old.counts(), new.counts()));
         let rises = test(|old, new| fisher_lower(new.counts(), old.counts()));
-        let steepest = test(|old, new| fisher_lower((old.total, old.total), (0, new.total)));
-        if !steepest.iter().any(|&(adjusted, _)| is_significant(adjusted)) {
+        let largest_falls = test(|old, new| fisher_lower((old.total, old.total), (0, new.total)));
+        if !largest_falls.iter().any(|&(adjusted, _)| is_significant(adjusted)) {
             let warning =
                 "With so few iterations, not even a fall from 100% to 0% can be told from chance.";
             warnings.push(format!("{warning} Run with more --iterations."));
@@ -125,11 +125,12 @@ impl Comparison {
                     () if is_significant(rise.0) => (Change::Improved, rise),
                     () => (Change::Better, rise),
                 };
-                Pair { change, p_value, adjusted_p_value, before, after }
+                ComparedCell { change, p_value, adjusted_p_value, before, after }
             });
         let cells: Vec<_> = cells.collect();
-        let doubt = doubt.filter(|_| cells.iter().all(|cell| cell.change != Change::Regressed));
-        Ok(Self { cells, only_before: old, only_after: new, warnings, doubt })
+        let inconclusive_reason = inconclusive_reason
+            .filter(|_| cells.iter().all(|cell| cell.change != Change::Regressed));
+        Ok(Self { cells, only_before: old, only_after: new, warnings, inconclusive_reason })
     }
 
     pub fn has_regression(&self) -> bool {
@@ -139,11 +140,11 @@ impl Comparison {
 
 /// Takes out the tallies whose key is theirs alone on each side.
 fn pair<K: Hash + Eq>(
-    old: &mut Vec<Tally>,
-    new: &mut Vec<Tally>,
-    key: fn(&Tally) -> K,
-) -> Vec<(Tally, Tally)> {
-    let mut groups = HashMap::<K, [Vec<Tally>; 2]>::new();
+    old: &mut Vec<CellCounts>,
+    new: &mut Vec<CellCounts>,
+    key: fn(&CellCounts) -> K,
+) -> Vec<(CellCounts, CellCounts)> {
+    let mut groups = HashMap::<K, [Vec<CellCounts>; 2]>::new();
     for (side, tallies) in [&*old, &*new].into_iter().enumerate() {
         tallies.iter().for_each(|t| groups.entry(key(t)).or_default()[side].push(t.clone()));
     }
@@ -155,7 +156,7 @@ fn pair<K: Hash + Eq>(
 
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-enum Record {
+enum ReportLine {
     Job { scenario: Scenario, harness: HarnessConfig, status: Status },
     Summary { totals: Totals },
 }
@@ -176,7 +177,7 @@ struct Totals {
 
 /// Counts the job records, which an interrupted run has too. Joined reports add up.
 /// Also says whether the report has every job that its run was meant to have.
-fn read(path: &Path, warnings: &mut Vec<String>) -> Result<(Vec<Tally>, bool), String> {
+fn read(path: &Path, warnings: &mut Vec<String>) -> Result<(Vec<CellCounts>, bool), String> {
     let mut lines = Lines::open(path, "the output of `dynobox run --reporter json`")?;
     let (mut tallies, mut places) = (Vec::new(), HashMap::new());
     let (mut skipped, mut config_errors) = (0_usize, 0_usize);
@@ -184,20 +185,21 @@ fn read(path: &Path, warnings: &mut Vec<String>) -> Result<(Vec<Tally>, bool), S
     let mut uncounted = 0_usize;
     while let Some(value) = lines.read::<serde_json::Value>()? {
         if value["schema"] != SCHEMA {
-            return Err(lines.refusal(&format!("the record's `schema` is not {SCHEMA}")));
+            return Err(lines.error_at_line(&format!("the record's `schema` is not {SCHEMA}")));
         }
-        let record = Record::deserialize(value).map_err(|e| lines.refusal(&e.to_string()))?;
-        match record {
-            Record::Summary { totals } => {
+        let line =
+            ReportLine::deserialize(value).map_err(|e| lines.error_at_line(&e.to_string()))?;
+        match line {
+            ReportLine::Summary { totals } => {
                 skipped = skipped.saturating_add(totals.skipped);
                 config_errors = config_errors.saturating_add(totals.config_errors);
                 uncounted = totals.jobs.map_or(0, |jobs| uncounted.saturating_sub(jobs));
             }
-            Record::Job { scenario: Scenario { id, name }, harness, status } => {
+            ReportLine::Job { scenario: Scenario { id, name }, harness, status } => {
                 let place = *places.entry((id.clone(), harness.clone())).or_insert(tallies.len());
                 if place == tallies.len() {
                     let (scenario_id, scenario_name) = (id, name);
-                    tallies.push(Tally {
+                    tallies.push(CellCounts {
                         scenario_id,
                         scenario_name,
                         harness,

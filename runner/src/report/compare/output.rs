@@ -5,7 +5,7 @@ use std::io;
 use serde_json::json;
 use strum::VariantArray;
 
-use super::{Change, Comparison, Tally};
+use super::{CellCounts, Change, Comparison};
 use crate::judge::statistics::{percent, rate};
 use crate::report::page::{BOLD, DIM, GREEN, PLAIN, Page, RED, YELLOW, icon};
 use crate::text::count;
@@ -30,9 +30,12 @@ pub fn text(comparison: &Comparison) -> io::Result<()> {
                 false => format!("{} → {}", before.harness, after.harness),
             };
             name(&mut page, after, &harness);
-            let counts = format!("{} → {}", words(before), words(after));
-            let p =
-                format!("  {}, corrected {}", chance(cell.p_value), chance(cell.adjusted_p_value));
+            let counts = format!("{} → {}", describe(before), describe(after));
+            let p = format!(
+                "  {}, corrected {}",
+                format_p_value(cell.p_value),
+                format_p_value(cell.adjusted_p_value)
+            );
             page.line(6, &[(PLAIN, &counts), (DIM, &p)]);
         }
     }
@@ -46,7 +49,7 @@ pub fn text(comparison: &Comparison) -> io::Result<()> {
         }
         for tally in tallies {
             name(&mut page, tally, &tally.harness.to_string());
-            page.line(6, &[(PLAIN, &words(tally))]);
+            page.line(6, &[(PLAIN, &describe(tally))]);
         }
     }
     page.blank();
@@ -58,7 +61,7 @@ pub fn text(comparison: &Comparison) -> io::Result<()> {
     let counts = counts.filter(|(n, _)| *n > 0).map(|(n, change)| format!(" · {n} {change}"));
     let summary =
         format!("{} compared{}", count(comparison.cells.len(), "cell"), counts.collect::<String>());
-    let is_clean = !comparison.has_regression() && comparison.doubt.is_none();
+    let is_clean = !comparison.has_regression() && comparison.inconclusive_reason.is_none();
     page.line(2, &[icon(is_clean), (BOLD, &summary)]);
     page.print()
 }
@@ -67,7 +70,7 @@ pub fn json(comparison: &Comparison) -> io::Result<()> {
     crate::report::json::print(&json!({
         "schema": "dynobox.compare.v1",
         "regressed": comparison.has_regression(),
-        "inconclusive": comparison.doubt.is_some(),
+        "inconclusive": comparison.inconclusive_reason.is_some(),
         "cells": comparison.cells,
         "onlyBefore": comparison.only_before,
         "onlyAfter": comparison.only_after,
@@ -75,7 +78,7 @@ pub fn json(comparison: &Comparison) -> io::Result<()> {
     }))
 }
 
-fn name(page: &mut Page, tally: &Tally, harness: &str) {
+fn name(page: &mut Page, tally: &CellCounts, harness: &str) {
     let file = tally.scenario_id.split("::").next().unwrap_or_default();
     page.line(
         4,
@@ -88,12 +91,12 @@ fn name(page: &mut Page, tally: &Tally, harness: &str) {
 }
 
 /// Such as "3/10 (30%, 2 job errors)".
-fn words(&Tally { passed, errors, total, .. }: &Tally) -> String {
+fn describe(&CellCounts { passed, errors, total, .. }: &CellCounts) -> String {
     let errors =
         if errors > 0 { format!(", {}", count(errors, "job error")) } else { String::new() };
     format!("{passed}/{total} ({}{errors})", percent(rate(passed, total)))
 }
 
-fn chance(p_value: f64) -> String {
+fn format_p_value(p_value: f64) -> String {
     if p_value < 0.0001 { "p < 0.0001".into() } else { format!("p = {p_value:.4}") }
 }

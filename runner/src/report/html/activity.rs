@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use serde_json::Value;
 
 use super::visible;
-use crate::evidence::{ChangedFile, Patch, Phase, Record};
+use crate::evidence::{ChangedFile, JobEvidence, Patch, Phase};
 use crate::judge::show_request;
 use crate::text::{count, shorten};
 
@@ -17,12 +17,12 @@ const OPEN_LINES: usize = 60;
 const SUBJECT_KEYS: &[&str] =
     &["file_path", "filePath", "pattern", "path", "url", "query", "skill", "name", "description"];
 
-pub fn timeline(record: &Record, conversation: &Conversation) -> Markup {
-    let mock_calls = record.mock_calls.iter().filter(|call| call.phase == Phase::Harness);
+pub fn timeline(evidence: &JobEvidence, conversation: &Conversation) -> Markup {
+    let mock_calls = evidence.mock_calls.iter().filter(|call| call.phase == Phase::Harness);
     let mock_calls = mock_calls.map(|call| {
         format!("{} {} -> exit {}", call.executable, call.argv.join(" "), call.exit_code)
     });
-    let requests = record.http.iter().flat_map(|capture| &capture.events).map(show_request);
+    let requests = evidence.http.iter().flat_map(|capture| &capture.events).map(show_request);
     let events = &conversation.tool_events;
     html! {
         h4 { "Timeline" }
@@ -112,7 +112,7 @@ fn file(file: &ChangedFile) -> Markup {
     let lines: Vec<_> = file.diff.split_terminator('\n').collect();
     let (header, hunks) =
         lines.split_at(lines.iter().position(|l| l.starts_with("@@")).unwrap_or(lines.len()));
-    let is_telling =
+    let is_informative =
         |line: &&str| !["diff ", "index ", "--- ", "+++ "].iter().any(|s| line.starts_with(s));
     html! {
         details.file open[lines.len() <= OPEN_LINES] {
@@ -121,7 +121,7 @@ fn file(file: &ChangedFile) -> Markup {
                 span.good { "+" (file.added) } span.bad { "−" (file.removed) }
             }
             div.diff {
-                @for line in header.iter().copied().filter(is_telling) { div.dim { (visible(line)) } }
+                @for line in header.iter().copied().filter(is_informative) { div.dim { (visible(line)) } }
                 @for line in hunks {
                     @match line.bytes().next() {
                         Some(b'+') => { ins { (visible(line)) } }

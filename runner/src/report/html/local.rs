@@ -10,9 +10,9 @@ use super::{
 };
 use crate::dyno::{Assertion, Loaded};
 use crate::judge::{JobResult, Verdict, expectation, labelled_title, title};
-use crate::plan::{Job, Lane, Plan, PlannedScenario};
+use crate::plan::{Job, JobGroup, Plan, PlannedScenario};
 use crate::report::details::headline;
-use crate::report::{Cell, Reporter, Spent, Summary, cannot_write, duration, make_parent};
+use crate::report::{Cell, Reporter, Summary, UsageTotal, cannot_write, duration, make_parent};
 
 pub struct Html {
     path: PathBuf,
@@ -54,7 +54,10 @@ impl Reporter for Html {
         let mut run = self.view(summary.parts(plan).join(" · "));
         run.passed = summary.is_accepted(plan);
         run.facts.push(("Took", duration(summary.elapsed.as_millis() as u64)));
-        run.facts.extend(Spent::by(results).map(|spent| ("Used", spent.words(results.len()))));
+        run.facts.extend(
+            UsageTotal::of(results)
+                .map(|usage_total| ("Used", usage_total.describe(results.len()))),
+        );
         let dyno = |scenarios: &[PlannedScenario]| DynoView {
             title: scenarios[0].dyno_title.clone(),
             scenarios: scenarios.iter().map(|one| scenario(plan, one, results)).collect(),
@@ -65,37 +68,43 @@ impl Reporter for Html {
 }
 
 fn scenario(plan: &Plan, scenario: &PlannedScenario, results: &[JobResult]) -> ScenarioView {
-    let cell = |lane: &Lane| CellView {
-        harness: lane.harness.to_string(),
-        counts: Cell::new(plan, scenario, lane, results),
-        jobs: lane.jobs.clone().map(|index| job(&plan.jobs[index], &results[index])).collect(),
+    let cell = |job_group: &JobGroup| CellView {
+        harness: job_group.harness.to_string(),
+        counts: Cell::new(plan, scenario, job_group, results),
+        jobs: job_group.jobs.clone().map(|index| job(&plan.jobs[index], &results[index])).collect(),
     };
-    let first = scenario.lanes.iter().flat_map(|lane| lane.jobs.clone()).next();
+    let first = scenario.job_groups.iter().flat_map(|job_group| job_group.jobs.clone()).next();
     ScenarioView {
         name: scenario.name.clone(),
-        prompt: first.map(|index| plan.jobs[index].task.prompt.clone()),
-        cells: scenario.lanes.iter().map(cell).collect(),
+        prompt: first.map(|index| plan.jobs[index].spec.prompt.clone()),
+        cells: scenario.job_groups.iter().map(cell).collect(),
     }
 }
 
 fn job(job: &Job, result: &JobResult) -> JobView {
-    let (record, judgement) = (&result.record, &result.judgement);
+    let (evidence, judgement) = (&result.evidence, &result.judgement);
     let facts = [
-        ("Version", record.harness.as_ref().and_then(|run| run.version.clone())),
-        ("Used", Spent::by(std::slice::from_ref(result)).map(|spent| spent.words(1))),
+        ("Version", evidence.harness.as_ref().and_then(|run| run.version.clone())),
+        (
+            "Used",
+            UsageTotal::of(std::slice::from_ref(result)).map(|usage_total| usage_total.describe(1)),
+        ),
         ("Files", result.work_dir.as_ref().map(|path| path.display().to_string())),
     ];
     let warnings = judgement.warnings.iter().map(|w| format!("{}: {}", headline(w), w.message));
     JobView {
         iteration: job.iteration,
         status: judgement.status,
-        duration_ms: record.timing.total_ms(),
+        duration_ms: evidence.timing.total_ms(),
         facts: facts.into_iter().filter_map(|(name, value)| Some((name, value?))).collect(),
         diagnostics: judgement.diagnostics.clone(),
         warnings: warnings.collect(),
-        assertions: job.task.assertions.iter().zip(&judgement.verdicts).map(assertion).collect(),
-        timeline: record.harness.as_ref().map(|run| activity::timeline(record, &run.conversation)),
-        patch: record.patch.as_ref().map(activity::patch),
+        assertions: job.spec.assertions.iter().zip(&judgement.verdicts).map(assertion).collect(),
+        timeline: evidence
+            .harness
+            .as_ref()
+            .map(|run| activity::timeline(evidence, &run.conversation)),
+        patch: evidence.patch.as_ref().map(activity::patch),
     }
 }
 

@@ -86,7 +86,7 @@ fn score(id: &str, CellView { counts, jobs, .. }: &CellView) -> Markup {
         span.marks {
             @for (j, job) in jobs.iter().enumerate().take(MAX_MARKS) {
                 @let words = format!("Iteration {}: {}", job.iteration, outcome(job));
-                a class=(tone(job.status)) href={ "#" (id) "-" (j) } title=(words) {}
+                a class=(css_class(job.status)) href={ "#" (id) "-" (j) } title=(words) {}
             }
             @if jobs.len() > MAX_MARKS { "…" }
         }
@@ -94,7 +94,7 @@ fn score(id: &str, CellView { counts, jobs, .. }: &CellView) -> Markup {
     }
 }
 
-fn tone(status: Status) -> &'static str {
+fn css_class(status: Status) -> &'static str {
     match status {
         Status::Passed => "good",
         Status::AssertionFailed => "bad",
@@ -130,9 +130,12 @@ fn scenario(id: &str, dyno: &str, scenario: &ScenarioView) -> Markup {
 
 /// The jobs that failed come first, and the first of them is open.
 fn jobs(id: &str, CellView { harness, counts, jobs }: &CellView) -> Markup {
-    let usage = counts.usage.filter(|_| counts.total > 1).map(|spent| spent.words(counts.total));
+    let usage = counts
+        .usage
+        .filter(|_| counts.total > 1)
+        .map(|usage_total| usage_total.describe(counts.total));
     let notes: Vec<_> =
-        [counts.rate_words(), counts.tries_words(), usage].into_iter().flatten().collect();
+        [counts.describe_rate(), counts.describe_tries(), usage].into_iter().flatten().collect();
     let (passed, failed): (Vec<_>, Vec<_>) =
         jobs.iter().enumerate().partition(|(_, job)| job.status == Status::Passed);
     let row = |&(j, job): &(usize, &JobView)| {
@@ -143,7 +146,7 @@ fn jobs(id: &str, CellView { harness, counts, jobs }: &CellView) -> Markup {
                     span {
                         @if jobs.len() > 1 { b { "Iteration " (job.iteration) } " · " }
                         (outcome(job))
-                        (warned(!job.warnings.is_empty()))
+                        (warning_tag(!job.warnings.is_empty()))
                     }
                     span.dim { (duration(job.duration_ms)) }
                 }
@@ -163,7 +166,7 @@ fn jobs(id: &str, CellView { harness, counts, jobs }: &CellView) -> Markup {
                         (icon(true))
                         span {
                             (passed.len()) " iterations passed"
-                            (warned(passed.iter().any(|(_, job)| !job.warnings.is_empty())))
+                            (warning_tag(passed.iter().any(|(_, job)| !job.warnings.is_empty())))
                         }
                     }
                     @for job in &passed { (row(job)) }
@@ -173,7 +176,7 @@ fn jobs(id: &str, CellView { harness, counts, jobs }: &CellView) -> Markup {
     }
 }
 
-fn warned(has_warning: bool) -> Markup {
+fn warning_tag(has_warning: bool) -> Markup {
     html! { @if has_warning { " " span.tag.warn { "warning" } } }
 }
 

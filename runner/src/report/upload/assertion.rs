@@ -4,24 +4,24 @@ use std::num::NonZeroU32;
 
 use super::schema::{self, Child, Command, Display, Evidence, List, Node, Regex, Text};
 use crate::dyno::{Assertion, Check, CommandMatcher, Pattern, TextMatcher};
-use crate::evidence::Record;
+use crate::evidence::JobEvidence;
 use crate::judge::{Matches, Verdict, expectation, labelled_title, message, title};
 use crate::plan::Job;
 
-pub fn all(job: &Job, record: &Record, verdicts: &[Verdict]) -> Vec<schema::Assertion> {
-    let tools = record.harness.iter().flat_map(|run| &run.conversation.tool_events);
-    let requests = record.http.iter().flat_map(|capture| &capture.events);
+pub fn all(job: &Job, evidence: &JobEvidence, verdicts: &[Verdict]) -> Vec<schema::Assertion> {
+    let tools = evidence.harness.iter().flat_map(|run| &run.conversation.tool_events);
+    let requests = evidence.http.iter().flat_map(|capture| &capture.events);
     let mut kinds: Vec<_> = (tools.map(|event| event.kind.to_string()))
         .chain(requests.map(|event| format!("http:{}", event.method)))
         .collect();
     let observed_count = kinds.len() as u64;
     kinds.sort();
     kinds.dedup();
-    let seen = Matches::new(job, record);
+    let seen = Matches::new(job, evidence);
     let one = |(assertion, verdict): (&Assertion, &Verdict)| {
         let (Assertion { id, check, .. }, title) = (assertion, labelled_title(assertion));
         let matches = seen.of(check, verdict);
-        let evidence = Evidence {
+        let observations = Evidence {
             observed_count: Some(observed_count),
             matched_count: Some(matches.len() as u64).filter(|&count| count > 0),
             matched_branch_index: verdict.matched_branch.and_then(|n| NonZeroU32::new(n as u32)),
@@ -41,10 +41,10 @@ pub fn all(job: &Job, record: &Record, verdicts: &[Verdict]) -> Vec<schema::Asse
                 observed: Text::some(&verdict.observed),
                 children: List::cut(children(check, verdict)),
             }),
-            evidence: Some(evidence),
+            evidence: Some(observations),
         }
     };
-    job.task.assertions.iter().zip(verdicts).map(one).collect()
+    job.spec.assertions.iter().zip(verdicts).map(one).collect()
 }
 
 fn children(check: &Check, verdict: &Verdict) -> Vec<Child> {

@@ -44,7 +44,10 @@ impl Upload {
 
     fn dyno(&self, plan: &Plan, scenarios: &[PlannedScenario], all: &[JobResult]) -> schema::Dyno {
         let file = &self.files[&scenarios[0].dyno];
-        let indices = scenarios.iter().flat_map(|s| &s.lanes).flat_map(|lane| lane.jobs.clone());
+        let indices = scenarios
+            .iter()
+            .flat_map(|s| &s.job_groups)
+            .flat_map(|job_group| job_group.jobs.clone());
         let totals = totals(indices.clone().map(|index| &all[index]));
         schema::Dyno {
             dyno_path: Text::cut(&file.path),
@@ -78,9 +81,9 @@ impl Reporter for Upload {
 }
 
 fn job(plan: &Plan, index: usize, result: &JobResult) -> schema::Job {
-    let (job, scenario) = (&plan.jobs[index], plan.lane_of(index).0);
-    let (record, judgement) = (&result.record, &result.judgement);
-    let version = record.harness.as_ref().and_then(|run| run.version.as_deref());
+    let (job, scenario) = (&plan.jobs[index], plan.job_group_of(index).0);
+    let (evidence, judgement) = (&result.evidence, &result.judgement);
+    let version = evidence.harness.as_ref().and_then(|run| run.version.as_deref());
     schema::Job {
         job_id: Text::cut(&job.id),
         scenario: Scenario { id: Text::cut(&scenario.id), name: Text::cut(&scenario.name) },
@@ -92,8 +95,8 @@ fn job(plan: &Plan, index: usize, result: &JobResult) -> schema::Job {
         iteration: NonZeroU32::new(job.iteration).unwrap_or(NonZeroU32::MIN),
         status: judgement.status,
         passed: result.passed(),
-        duration_ms: record.timing.total_ms(),
-        assertions: List(super::assertion::all(job, record, &judgement.verdicts)),
+        duration_ms: evidence.timing.total_ms(),
+        assertions: List(super::assertion::all(job, evidence, &judgement.verdicts)),
         diagnostics: List::cut(judgement.diagnostics.iter().filter_map(|d| Text::some(d.trim()))),
         warnings: List::cut(judgement.warnings.iter().filter_map(|w| Text::some(&w.message))),
     }
@@ -106,7 +109,7 @@ fn totals<'a>(results: impl Iterator<Item = &'a JobResult> + Clone) -> Totals {
         passed: sum(|result| result.passed().into()),
         failed: sum(|result| (!result.passed()).into()),
         warnings: sum(|result| result.judgement.warnings.len() as u64),
-        duration_ms: sum(|result| result.record.timing.total_ms()),
+        duration_ms: sum(|result| result.evidence.timing.total_ms()),
     }
 }
 

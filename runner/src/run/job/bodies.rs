@@ -8,26 +8,27 @@ const MAX_JOB_BYTES: usize = 64 << 20;
 #[derive(Default)]
 pub struct Bodies {
     /// Absent once it has outgrown a limit.
-    coming: HashMap<u64, Option<Vec<u8>>>,
+    partial: HashMap<u64, Option<Vec<u8>>>,
     whole: HashMap<u64, String>,
-    held: usize,
+    total_bytes: usize,
 }
 
 impl Bodies {
     pub fn add(&mut self, id: u64, part: &[u8]) {
-        let slot = self.coming.entry(id).or_insert_with(|| Some(Vec::new()));
+        let slot = self.partial.entry(id).or_insert_with(|| Some(Vec::new()));
         let Some(body) = slot else { return };
-        if body.len() + part.len() > MAX_BODY_BYTES || self.held + part.len() > MAX_JOB_BYTES {
-            self.held -= body.len();
+        if body.len() + part.len() > MAX_BODY_BYTES || self.total_bytes + part.len() > MAX_JOB_BYTES
+        {
+            self.total_bytes -= body.len();
             *slot = None;
         } else {
-            self.held += part.len();
+            self.total_bytes += part.len();
             body.extend(part);
         }
     }
 
     pub fn end(&mut self, id: u64) {
-        if let Some(body) = self.coming.remove(&id).unwrap_or(Some(Vec::new())) {
+        if let Some(body) = self.partial.remove(&id).unwrap_or(Some(Vec::new())) {
             self.whole.insert(id, String::from_utf8_lossy(&body).into());
         }
     }

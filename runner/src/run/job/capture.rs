@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::sync::Mutex;
 
-use crate::run::site::{Command, Exit, Output, SiteError, Workplace};
+use crate::run::site::{Command, Exit, JobEnvironment, Output, SiteError};
 
 pub struct Capture {
     /// For each stream.
@@ -26,7 +26,7 @@ impl Capture {
     /// Runs a command, and kills it if its stdout passes the limit.
     pub async fn run(
         &self,
-        place: &dyn Workplace,
+        environment: &dyn JobEnvironment,
         command: Command,
     ) -> Result<Option<Exit>, SiteError> {
         let mut sink =
@@ -34,20 +34,20 @@ impl Capture {
                 true => ControlFlow::Continue(()),
                 false => ControlFlow::Break(()),
             };
-        place.run(command, &mut sink).await
+        environment.run(command, &mut sink).await
     }
 
     /// Runs a command however much it writes.
     pub async fn run_to_end(
         &self,
-        place: &dyn Workplace,
+        environment: &dyn JobEnvironment,
         command: Command,
     ) -> Result<Exit, SiteError> {
         let mut sink = |output, data: &[u8]| {
             self.add(output, data);
             ControlFlow::Continue(())
         };
-        Ok(place.run(command, &mut sink).await?.expect("the sink never breaks off"))
+        Ok(environment.run(command, &mut sink).await?.expect("the sink never breaks off"))
     }
 
     /// Whether all of `data` fitted.
@@ -78,9 +78,12 @@ impl Capture {
 }
 
 /// The stdout of one of our own scripts, which must succeed.
-pub async fn plumb(place: &dyn Workplace, command: Command) -> Result<String, SiteError> {
+pub async fn run_internal(
+    environment: &dyn JobEnvironment,
+    command: Command,
+) -> Result<String, SiteError> {
     let capture = Capture::new(10 << 20);
-    match capture.run(place, command).await? {
+    match capture.run(environment, command).await? {
         Some(Exit { code: 0, .. }) => Ok(capture.stdout()),
         Some(exit) => Err(SiteError(format!(
             "A helper command failed: {} {}",

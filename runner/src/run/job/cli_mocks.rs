@@ -10,12 +10,12 @@ use std::pin::pin;
 use std::sync::Mutex;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use dynocap_client::archive::Generated;
+use dynocap_client::archive::GeneratedArchive;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use serde_json::json;
 
-use super::capture::plumb;
+use super::capture::run_internal;
 use super::handler::Handlers;
 use crate::dyno::{CliMock, CliResponse, Exhausted};
 use crate::evidence::{MockCall, Phase};
@@ -68,27 +68,29 @@ impl<'a> CliMocks<'a> {
     /// Each phase has its own, so that a process left from the harness cannot call during verification.
     fn directory(&self, phase: Phase) -> String {
         let name = if phase == Phase::Harness { "harness" } else { "verify" };
-        format!("{}/{name}", self.handlers.place.layout().scratch_dir)
+        format!("{}/{name}", self.handlers.environment.layout().scratch_dir)
     }
 
     /// Writes the mocks for a phase, and returns the variables that put them first in any shell.
     pub async fn install(&self, phase: Phase) -> Result<BTreeMap<String, String>, SiteError> {
-        let Handlers { job, place, .. } = *self.handlers;
-        if job.task.cli_mocks.is_empty() {
+        let Handlers { job, environment, .. } = *self.handlers;
+        if job.spec.cli_mocks.is_empty() {
             return Ok(BTreeMap::new());
         }
         let directory = self.directory(phase);
-        let prepare =
-            Command { env: job.task.env.clone(), ..Command::plumbing(PREPARE, &[&directory]) };
-        let given = plumb(place, prepare).await?;
+        let prepare = Command {
+            env: job.spec.env.clone(),
+            ..Command::internal_script(PREPARE, &[&directory])
+        };
+        let given = run_internal(environment, prepare).await?;
         let [path, bash_env, posix_env, zsh_dir, script_shell, _] =
             given.split('\0').collect::<Vec<_>>()[..]
         else {
             return Err(SiteError("The shell did not report its environment.".into()));
         };
 
-        let (mut files, quoted) = (Generated::default(), shell_quote(&directory));
-        for name in job.task.cli_mocks.keys() {
+        let (mut files, quoted) = (GeneratedArchive::default(), shell_quote(&directory));
+        for name in job.spec.cli_mocks.keys() {
             let shim = format!(
                 "#!/bin/sh\ndynobox_pipes={quoted}\ndynobox_name={}{SHIM}",
                 shell_quote(name)
@@ -107,7 +109,7 @@ impl<'a> CliMocks<'a> {
         // npm puts node_modules/.bin in front before it starts a script's shell.
         let wrapper = format!("#!/bin/sh\n{first}exec {} \"$@\"\n", shell_quote(script_shell));
         files.file("script-shell", 0o755, wrapper.as_bytes())?;
-        place.unpack(files.finish()?, &directory).await?;
+        environment.unpack(files.finish()?, &directory).await?;
 
         let env = [
             ("PATH", format!("/bin:{path}")),
@@ -129,14 +131,14 @@ impl<'a> CliMocks<'a> {
         phase: Phase,
         work: impl Future<Output = T>,
     ) -> Result<(T, Vec<String>), SiteError> {
-        let Handlers { job, place, .. } = *self.handlers;
-        if job.task.cli_mocks.is_empty() {
+        let Handlers { job, environment, .. } = *self.handlers;
+        if job.spec.cli_mocks.is_empty() {
             return Ok((work.await, Vec::new()));
         }
         let directory = &self.directory(phase);
         let offer = |count: usize| async move {
             let number = format!("{count:08}");
-            plumb(place, Command::plumbing(OFFER, &[directory, &number]))
+            run_internal(environment, Command::internal_script(OFFER, &[directory, &number]))
                 .await
                 .map(|call| (number, call))
         };
@@ -154,13 +156,13 @@ impl<'a> CliMocks<'a> {
                         answering.push(async move {
                             let stdin = script(&self.answer(&call, phase).await).into();
                             // The caller may have been killed meanwhile, which is no fault of the mock.
-                            plumb(place, Command { stdin, ..Command::plumbing(ANSWER, &[directory, &number]) }).await.ok();
+                            run_internal(environment, Command { stdin, ..Command::internal_script(ANSWER, &[directory, &number]) }).await.ok();
                         });
                     }
                 }
             }
         };
-        plumb(place, Command::plumbing(CLOSE, &[directory])).await?;
+        run_internal(environment, Command::internal_script(CLOSE, &[directory])).await?;
         Ok((
             outcome,
             std::mem::take(&mut self.state.lock().unwrap().faults).into_values().collect(),
@@ -222,7 +224,7 @@ impl<'a> CliMocks<'a> {
         match self
             .handlers
             .job
-            .task
+            .spec
             .cli_mocks
             .get(&call.executable)
             .ok_or("there is no such mock")?

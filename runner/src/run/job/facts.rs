@@ -7,14 +7,14 @@ use sha2::{Digest, Sha256};
 
 use crate::dyno::Check;
 use crate::evidence::FileFact;
-use crate::run::site::{Command, Output, SiteError, Workplace};
+use crate::run::site::{Command, JobEnvironment, Output, SiteError};
 use crate::text::normalise;
 
 pub const MAX_TEXT_BYTES: usize = 64 << 20;
 
 /// Prints `l` or `-` for whether `$1` is a link, a letter for what it leads to, and then, if `$2`
 /// asks, the content. A path behind a directory that cannot be searched is not called missing.
-const LOOK: &str = r#"
+const INSPECT_SCRIPT: &str = r#"
 if [ -L "$1" ]; then printf l; else printf %s -; fi
 if [ -d "$1" ]; then printf d
 elif [ -f "$1" ]; then printf f; if [ "$2" ]; then cat "$1"; else wc -c <"$1" || echo 0; fi
@@ -35,7 +35,7 @@ enum Depth {
 }
 
 pub async fn gather<'a>(
-    place: &dyn Workplace,
+    environment: &dyn JobEnvironment,
     checks: impl Iterator<Item = &'a Check>,
 ) -> Result<BTreeMap<String, FileFact>, SiteError> {
     let mut wanted = BTreeMap::new();
@@ -49,21 +49,25 @@ pub async fn gather<'a>(
     }
     let mut facts = BTreeMap::new();
     for (path, depth) in wanted {
-        facts.insert(path.to_owned(), look(place, path, depth).await?);
+        facts.insert(path.to_owned(), inspect(environment, path, depth).await?);
     }
     Ok(facts)
 }
 
-async fn look(place: &dyn Workplace, path: &str, depth: Depth) -> Result<FileFact, SiteError> {
+async fn inspect(
+    environment: &dyn JobEnvironment,
+    path: &str,
+    depth: Depth,
+) -> Result<FileFact, SiteError> {
     let Some(path) = normalise(path.as_ref()) else {
         return Ok(FileFact::Unreadable("it is outside the work directory".into()));
     };
-    let (mut letters, mut content, mut complaint) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut letters, mut content, mut stderr) = (Vec::new(), Vec::new(), Vec::new());
     let (mut size, mut hash) = (0, Sha256::new());
     let mut sink = |output, data: &[u8]| {
         let (head, data) = data.split_at(data.len().min(2 - letters.len()));
         if output == Output::Stderr {
-            complaint = [head, data].concat();
+            stderr = [head, data].concat();
             return ControlFlow::Continue(());
         }
         letters.extend(head);
@@ -76,12 +80,12 @@ async fn look(place: &dyn Workplace, path: &str, depth: Depth) -> Result<FileFac
     };
     let path = format!("./{}", path.display());
     let parameters = [path.as_str(), if depth == Depth::Kind { "" } else { "read" }];
-    if place
-        .run(Command::plumbing(LOOK, &parameters), &mut sink)
+    if environment
+        .run(Command::internal_script(INSPECT_SCRIPT, &parameters), &mut sink)
         .await?
         .is_none_or(|exit| exit.code != 0)
     {
-        return Ok(FileFact::Unreadable(String::from_utf8_lossy(&complaint).trim().into()));
+        return Ok(FileFact::Unreadable(String::from_utf8_lossy(&stderr).trim().into()));
     }
     let content = String::from_utf8_lossy(&content);
     let fact = match letters.get(1) {

@@ -8,17 +8,16 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use dynocap_client::archive;
-use dynocap_client::archive::Member;
+use dynocap_client::archive::{self, Member};
 use futures::future::BoxFuture;
 use serde_json::Value;
 
-use super::capture::plumb;
+use super::capture::run_internal;
 use crate::blocking;
 use crate::dyno::{Confinement, HandlerId, Script};
 use crate::json::each_string;
 use crate::plan::Job;
-use crate::run::site::{Command, Files, SiteError, Workplace};
+use crate::run::site::{Command, Files, JobEnvironment, SiteError};
 use crate::text::normalise;
 
 /// What runs a dyno's handlers: its script, or a line to the host that has that.
@@ -54,7 +53,7 @@ impl Callback for Script {
                 let result = self.call(handler, input, None).await?;
                 return Ok(Answer { result, ..Answer::default() });
             };
-            let before = survey(copy).await.map_err(|error| error.to_string())?;
+            let before = snapshot(copy).await.map_err(|error| error.to_string())?;
             let confinement =
                 Confinement { write: vec![copy.into()], read: vec![self.project().into()] };
             let result = self.call(handler, input, Some(confinement)).await?;
@@ -66,7 +65,7 @@ impl Callback for Script {
 
 pub struct Handlers<'a> {
     pub job: &'a Job,
-    pub place: &'a dyn Workplace,
+    pub environment: &'a dyn JobEnvironment,
     pub script: Option<&'a dyn Callback>,
 }
 
@@ -101,8 +100,8 @@ impl Handlers<'_> {
         input: impl FnOnce(&Paths) -> Value,
     ) -> Result<Value, String> {
         let script = self.script.ok_or("the dyno's script is not loaded")?;
-        let in_job = &self.place.layout().work_dir;
-        let Files::Copied(copy) = self.place.files().await.map_err(|error| error.0)? else {
+        let in_job = &self.environment.layout().work_dir;
+        let Files::Copied(copy) = self.environment.files().await.map_err(|error| error.0)? else {
             let input = input(&Paths { in_job, on_host: in_job });
             return Ok(script.call(handler, input, None).await?.result);
         };
@@ -117,20 +116,20 @@ impl Handlers<'_> {
 
     async fn send_back(&self, gone: Vec<u8>, changed: Vec<u8>) -> Result<(), SiteError> {
         if !gone.is_empty() {
-            let remove = Command::plumbing("xargs -0 rm -rf --", &[]);
-            plumb(self.place, Command { stdin: gone, ..remove }).await?;
+            let remove = Command::internal_script("xargs -0 rm -rf --", &[]);
+            run_internal(self.environment, Command { stdin: gone, ..remove }).await?;
         }
         if !changed.is_empty() {
             let tar = Box::new(io::Cursor::new(changed));
-            self.place.unpack(tar, &self.place.layout().work_dir).await?;
+            self.environment.unpack(tar, &self.environment.layout().work_dir).await?;
         }
         Ok(())
     }
 }
 
 /// The `gone` and `changed` of an [`Answer`].
-async fn changes(copy: &Path, before: Survey) -> io::Result<(Vec<u8>, Vec<u8>)> {
-    let after = survey(copy).await?;
+async fn changes(copy: &Path, before: Snapshot) -> io::Result<(Vec<u8>, Vec<u8>)> {
+    let after = snapshot(copy).await?;
     let is_gone = |(name, was): &(&PathBuf, &State)| {
         after.get(*name).is_none_or(|now| now.is_dir != was.is_dir)
     };
@@ -152,7 +151,7 @@ async fn changes(copy: &Path, before: Survey) -> io::Result<(Vec<u8>, Vec<u8>)> 
     Ok((gone.join(&0), blocking(pack).await?))
 }
 
-type Survey = BTreeMap<PathBuf, State>;
+type Snapshot = BTreeMap<PathBuf, State>;
 
 #[derive(PartialEq)]
 struct State {
@@ -162,7 +161,7 @@ struct State {
     content: String,
 }
 
-async fn survey(root: &Path) -> io::Result<Survey> {
+async fn snapshot(root: &Path) -> io::Result<Snapshot> {
     let state = |Member { source, name }| {
         let file = fs::symlink_metadata(&source)?;
         let content = match file.is_file() {

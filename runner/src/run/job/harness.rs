@@ -5,13 +5,13 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use dynocap_harness::turn::{LINGER, TurnFailure, has_finished, is_rate_limited};
-use dynocap_harness::{HarnessId, Request, ToolKind, version_in};
+use dynocap_harness::{HarnessId, LaunchRequest, ToolKind, version_in};
 
 use super::capture::Capture;
 use super::{Execution, NOT_FOUND, http, millis, tail};
 use crate::evidence::{Cause, HarnessRun, JobError, Phase, Warning, WarningKind};
 use crate::plan::Job;
-use crate::run::site::{Command, Exit, SiteError, Workplace};
+use crate::run::site::{Command, Exit, JobEnvironment, SiteError};
 
 pub const MAX_TRANSCRIPT_BYTES: usize = 64 << 20;
 /// Generous, because an emulated guest starts a large program slowly.
@@ -31,41 +31,42 @@ pub(super) async fn run(
     execution: &mut Execution<'_>,
     transcript: &Capture,
 ) -> Result<(), JobError> {
-    let Execution { job, place, context, handlers, mocks, .. } = *execution;
-    let (harness, layout) = (job.harness.id.harness(), place.layout());
-    if job.task.cli_mocks.contains_key(harness.executable) {
+    let Execution { job, environment, context, handlers, mocks, .. } = *execution;
+    let (harness, layout) = (job.harness.id.harness(), environment.layout());
+    if job.spec.cli_mocks.contains_key(harness.executable) {
         let message =
             format!("`{}` is the harness itself, and cannot be mocked.", harness.executable);
         return Err(JobError::new(Cause::Mock, message));
     }
     let mock_env = mocks.install(Phase::Harness).await?;
-    let launch = harness.launch(&Request {
+    let launch = harness.launch(&LaunchRequest {
         config: &job.harness,
-        prompt: &job.task.prompt,
+        prompt: &job.spec.prompt,
         work_dir: &layout.work_dir,
         timeout_seconds: job.timeout_seconds,
         mock_env: &mock_env,
     });
     let mut base = Command { argv: vec![layout.harness_program.clone()], ..Command::default() };
     base.env.extend(
-        [&layout.harness_env, &launch.env, &job.task.env].into_iter().flat_map(Clone::clone),
+        [&layout.harness_env, &launch.env, &job.spec.env].into_iter().flat_map(Clone::clone),
     );
 
     let known = context.versions.0.lock().unwrap().get(&job.harness.id).cloned();
     let version = match known {
         Some(version) => version,
-        None => version_in(&probe(place, &base, &["--version"]).await?),
+        None => version_in(&probe(environment, &base, &["--version"]).await?),
     };
     context.versions.0.lock().unwrap().insert(job.harness.id, version.clone());
 
-    let watch = http::start(job, place).await?;
+    let watch = http::start(job, environment).await?;
     let mut command = Command { stdin: launch.stdin.into(), ..base.clone() };
     command.argv.extend(launch.arguments.into_iter().chain(layout.harness_arguments.clone()));
     command
         .env
         .extend(mock_env.into_iter().chain(watch.iter().flat_map(|watch| watch.env.clone())));
     let started = Instant::now();
-    let supervised = async { (supervise(job, place, command, transcript).await, millis(started)) };
+    let supervised =
+        async { (supervise(job, environment, command, transcript).await, millis(started)) };
     let (served, capture, mut faults) =
         http::serve(watch, handlers, mocks.serve(Phase::Harness, supervised)).await?;
     let ((end, duration_ms), cli_faults) = served?;
@@ -76,11 +77,11 @@ pub(super) async fn run(
     let mut conversation = harness.parse(&stdout, "");
     let has_unknown = conversation.tool_events.iter().any(|event| event.kind == ToolKind::Unknown);
     if let Some(arguments) = harness.print_settings.filter(|_| has_unknown) {
-        conversation = harness.parse(&stdout, &probe(place, &base, arguments).await?);
+        conversation = harness.parse(&stdout, &probe(environment, &base, arguments).await?);
     }
     let exit_code = if let End::Exited(exit) = &end { Some(exit.code) } else { None };
-    let record = &mut execution.record;
-    record.http = capture;
+    let evidence = &mut execution.evidence;
+    evidence.http = capture;
     let run = HarnessRun {
         version,
         exit_code,
@@ -89,10 +90,10 @@ pub(super) async fn run(
         stderr: transcript.stderr(),
         conversation,
     };
-    let run = record.harness.insert(run);
+    let run = evidence.harness.insert(run);
     if matches!(end, End::Lingered) {
         let message = "The harness did not exit after its last event, and was ended.";
-        record.warnings.push(Warning::new(WarningKind::HarnessOutput, message));
+        evidence.warnings.push(Warning::new(WarningKind::HarnessOutput, message));
     }
     if !faults.is_empty() {
         return Err(JobError { cause: Cause::Mock, diagnostics: faults });
@@ -116,20 +117,21 @@ pub fn unfinished(job: &Job, transcript: &Capture, duration_ms: u64) -> Option<H
 
 /// What the harness prints for these arguments, or nothing.
 async fn probe(
-    place: &dyn Workplace,
+    environment: &dyn JobEnvironment,
     base: &Command,
     arguments: &[&str],
 ) -> Result<String, SiteError> {
     let (mut command, capture) = (base.clone(), Capture::new(1 << 20));
     command.argv.extend(arguments.iter().map(|&argument| argument.to_owned()));
-    let exit =
-        tokio::time::timeout(PROBE_LIMIT, capture.run(place, command)).await.unwrap_or(Ok(None))?;
+    let exit = tokio::time::timeout(PROBE_LIMIT, capture.run(environment, command))
+        .await
+        .unwrap_or(Ok(None))?;
     Ok(exit.filter(|exit| exit.code == 0).map(|_| capture.stdout()).unwrap_or_default())
 }
 
 async fn supervise(
     job: &Job,
-    place: &dyn Workplace,
+    environment: &dyn JobEnvironment,
     command: Command,
     transcript: &Capture,
 ) -> Result<End, SiteError> {
@@ -147,7 +149,7 @@ async fn supervise(
         }
     };
     tokio::select! {
-        exit = transcript.run(place, command) => Ok(exit?.map_or(End::Overflowed, End::Exited)),
+        exit = transcript.run(environment, command) => Ok(exit?.map_or(End::Overflowed, End::Exited)),
         () = lingering => Ok(End::Lingered),
     }
 }

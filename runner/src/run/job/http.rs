@@ -13,18 +13,21 @@ use super::handler::Handlers;
 use crate::dyno::{HttpMock, HttpResponse};
 use crate::evidence::{HttpCapture, HttpEvent};
 use crate::plan::Job;
-use crate::run::site::{HttpReport, HttpRequest, HttpWatch, SiteError, Workplace};
+use crate::run::site::{HttpReport, HttpRequest, HttpWatch, JobEnvironment, SiteError};
 
 /// Starts to watch, if the job has a mock or an assertion that needs it.
-pub async fn start(job: &Job, place: &dyn Workplace) -> Result<Option<HttpWatch>, SiteError> {
-    let mocks = &job.task.http_mocks;
-    if mocks.is_empty() && job.task.routes().next().is_none() {
+pub async fn start(
+    job: &Job,
+    environment: &dyn JobEnvironment,
+) -> Result<Option<HttpWatch>, SiteError> {
+    let mocks = &job.spec.http_mocks;
+    if mocks.is_empty() && job.spec.routes().next().is_none() {
         return Ok(None);
     }
-    let urls = job.task.routes().map(|endpoint| endpoint.url.clone());
-    let watched = urls.filter(|url| !job.task.is_mocked(url));
-    place
-        .watch_http(watched.collect(), mocks.keys().cloned().collect(), job.task.reads_bodies())
+    let urls = job.spec.routes().map(|endpoint| endpoint.url.clone());
+    let watched = urls.filter(|url| !job.spec.is_mocked(url));
+    environment
+        .watch_http(watched.collect(), mocks.keys().cloned().collect(), job.spec.reads_bodies())
         .await
         .map(Some)
 }
@@ -75,7 +78,7 @@ impl Traffic {
             HttpReport::Seen(id, event) => drop(self.events.insert(id, event)),
             HttpReport::Body(id, part) => self.bodies.add(id, &part),
             HttpReport::BodyEnd(id) => self.bodies.end(id),
-            HttpReport::Ask(request, reply) => return Ok(Some((request, reply))),
+            HttpReport::NeedsResponse(request, reply) => return Ok(Some((request, reply))),
             HttpReport::Broken(error) => return Err(error),
         }
         Ok(None)
@@ -95,7 +98,7 @@ async fn answer(request: HttpRequest, reply: Reply, handlers: &Handlers<'_>) -> 
 
 async fn respond(request: &HttpRequest, handlers: &Handlers<'_>) -> Result<HttpResponse, String> {
     let url = url::Url::parse(&request.url).map_err(|error| error.to_string())?;
-    let mock = handlers.job.task.http_mocks.get(url.host_str().unwrap_or_default());
+    let mock = handlers.job.spec.http_mocks.get(url.host_str().unwrap_or_default());
     let handler = match mock.ok_or("there is none for this host")? {
         HttpMock::Response(response) => return Ok(response.clone()),
         HttpMock::Handler(handler) => *handler,

@@ -19,10 +19,10 @@ pub use handler::{Answer, Callback, rename};
 pub use harness::Versions;
 
 use crate::dyno::Check;
-use crate::evidence::{Cause, CommandResult, JobError, Phase, Record, Warning, WarningKind};
+use crate::evidence::{Cause, CommandResult, JobError, JobEvidence, Phase, Warning, WarningKind};
 use crate::plan::{Archives, Job, SetupStep};
 use crate::replay::LIST_INSTRUCTIONS;
-use crate::run::site::{Command, Site, Workplace};
+use crate::run::site::{Command, JobEnvironment, Site};
 use crate::text::shorten;
 use capture::Capture;
 use cli_mocks::CliMocks;
@@ -47,58 +47,59 @@ pub async fn execute(
     job: &Job,
     site: &dyn Site,
     context: &Context<'_>,
-) -> (Record, Option<Box<dyn Workplace>>) {
-    let (mut record, started) = (Record::default(), Instant::now());
-    let workplace = match site.open(job, context.notify).await {
-        Ok(workplace) => workplace,
+) -> (JobEvidence, Option<Box<dyn JobEnvironment>>) {
+    let (mut evidence, started) = (JobEvidence::default(), Instant::now());
+    let opened = match site.open(job, context.notify).await {
+        Ok(environment) => environment,
         Err(error) => {
-            (record.error, record.timing.setup_ms) = (Some(error), millis(started));
-            return (record, None);
+            (evidence.error, evidence.timing.setup_ms) = (Some(error), millis(started));
+            return (evidence, None);
         }
     };
-    let place = &*workplace;
-    let handlers = Handlers { job, place, script: context.script };
+    let environment = &*opened;
+    let handlers = Handlers { job, environment, script: context.script };
     let mocks = CliMocks::new(&handlers);
     let mut execution = Execution {
         job,
-        place,
+        environment,
         context,
         handlers: &handlers,
         mocks: &mocks,
-        record,
+        evidence,
         started,
         baseline: None,
     };
     let limit = Duration::from_secs(job.timeout_seconds.into());
     let transcript = Capture::new(harness::MAX_TRANSCRIPT_BYTES);
-    let ended = tokio::time::timeout(limit, execution.run_on_tape(&transcript)).await;
+    let ended = tokio::time::timeout(limit, execution.run_with_replay(&transcript)).await;
 
-    let phase = execution.record.timing.reached;
-    if phase == Phase::Harness && execution.record.harness.is_none() {
-        execution.record.harness = harness::unfinished(job, &transcript, millis(execution.started));
+    let phase = execution.evidence.timing.reached;
+    if phase == Phase::Harness && execution.evidence.harness.is_none() {
+        execution.evidence.harness =
+            harness::unfinished(job, &transcript, millis(execution.started));
     }
     execution.enter(phase);
     execution.keep_patch().await;
-    let mut record = execution.record;
-    record.mock_calls = mocks.into_calls();
-    record.error = ended.unwrap_or_else(|_| Err(timed_out(job, phase))).err();
-    match place.unreached().await {
-        Ok(hosts) => record.unreached = hosts,
-        Err(error) => drop(record.error.get_or_insert(error.into())),
+    let mut evidence = execution.evidence;
+    evidence.mock_calls = mocks.into_calls();
+    evidence.error = ended.unwrap_or_else(|_| Err(timed_out(job, phase))).err();
+    match environment.unreached().await {
+        Ok(hosts) => evidence.unreached = hosts,
+        Err(error) => drop(evidence.error.get_or_insert(error.into())),
     }
-    if let Some(tape) = place.tape() {
-        tape.conclude(&mut record).await;
+    if let Some(replay_session) = environment.replay_session() {
+        replay_session.finish(&mut evidence).await;
     }
-    (record, Some(workplace))
+    (evidence, Some(opened))
 }
 
 struct Execution<'a> {
     job: &'a Job,
-    place: &'a dyn Workplace,
+    environment: &'a dyn JobEnvironment,
     context: &'a Context<'a>,
     handlers: &'a Handlers<'a>,
     mocks: &'a CliMocks<'a>,
-    record: Record,
+    evidence: JobEvidence,
     /// When the phase began.
     started: Instant,
     baseline: Option<Baseline>,
@@ -106,42 +107,45 @@ struct Execution<'a> {
 
 impl Execution<'_> {
     /// Stops as soon as a replay leaves its recording, or a recording cannot be made.
-    async fn run_on_tape(&mut self, transcript: &Capture) -> Result<(), JobError> {
-        let Some(tape) = self.place.tape() else { return self.run(transcript).await };
+    async fn run_with_replay(&mut self, transcript: &Capture) -> Result<(), JobError> {
+        let Some(replay_session) = self.environment.replay_session() else {
+            return self.run(transcript).await;
+        };
         tokio::select! {
             ended = self.run(transcript) => ended,
-            fault = tape.fault() => Err(fault),
+            fault = replay_session.fault() => Err(fault),
         }
     }
 
     async fn run(&mut self, transcript: &Capture) -> Result<(), JobError> {
-        let (job, place) = (self.job, self.place);
+        let (job, environment) = (self.job, self.environment);
         self.enter(Phase::Setup);
         for step in &job.setup {
             self.set_up(step).await?;
         }
-        if let Some(tape) = place.tape() {
-            let list = Command { sees_project: true, ..Command::plumbing(LIST_INSTRUCTIONS, &[]) };
-            tape.note_instructions(&capture::plumb(place, list).await?)?;
+        if let Some(replay_session) = environment.replay_session() {
+            let list =
+                Command { sees_project: true, ..Command::internal_script(LIST_INSTRUCTIONS, &[]) };
+            replay_session.note_instructions(&capture::run_internal(environment, list).await?)?;
         }
         let baselines =
-            job.task.leaves().filter(|check| matches!(check, Check::ArtifactUnchanged(_)));
-        self.record.files_before = facts::gather(place, baselines).await?;
+            job.spec.leaf_checks().filter(|check| matches!(check, Check::ArtifactUnchanged(_)));
+        self.evidence.files_before = facts::gather(environment, baselines).await?;
         if job.wants_patch {
-            self.baseline = Some(Baseline::take(place).await);
+            self.baseline = Some(Baseline::take(environment).await);
         }
 
         self.enter(Phase::Harness);
         harness::run(self, transcript).await?;
 
         self.enter(Phase::Assertions);
-        self.record.files_after = facts::gather(place, job.task.leaves()).await?;
-        if job.task.verify_commands().next().is_some() {
+        self.evidence.files_after = facts::gather(environment, job.spec.leaf_checks()).await?;
+        if job.spec.verify_commands().next().is_some() {
             self.keep_patch().await;
             let mocks = self.mocks;
             let env = mocks.install(Phase::Assertions).await?;
             let (verified, faults) = mocks.serve(Phase::Assertions, self.verify(&env)).await?;
-            self.record.verify_faults = faults;
+            self.evidence.verify_faults = faults;
             verified?;
         }
         Ok(())
@@ -149,13 +153,13 @@ impl Execution<'_> {
 
     /// Notes what the agent changed: before a verify command can add to it, or else at the end.
     async fn keep_patch(&mut self) {
-        if let (Some(baseline), None) = (&self.baseline, &self.record.patch) {
-            self.record.patch = Some(baseline.patch(self.place).await);
+        if let (Some(baseline), None) = (&self.baseline, &self.evidence.patch) {
+            self.evidence.patch = Some(baseline.patch(self.environment).await);
         }
     }
 
     fn enter(&mut self, phase: Phase) {
-        let timing = &mut self.record.timing;
+        let timing = &mut self.evidence.timing;
         *match timing.reached {
             Phase::Starting | Phase::Setup => &mut timing.setup_ms,
             Phase::Harness => &mut timing.harness_ms,
@@ -181,7 +185,8 @@ impl Execution<'_> {
                     .archives
                     .open(archive)
                     .map_err(crate::run::site::SiteError::from)?;
-                let failure = self.place.unpack(tar, &self.place.layout().work_dir).await.err();
+                let failure =
+                    self.environment.unpack(tar, &self.environment.layout().work_dir).await.err();
                 CommandResult {
                     command: label.clone(),
                     exit_code: failure.is_some().into(),
@@ -191,7 +196,7 @@ impl Execution<'_> {
                 }
             }
         };
-        self.record.setup.push(result.clone());
+        self.evidence.setup.push(result.clone());
         if result.exit_code == 0 {
             return Ok(());
         }
@@ -206,17 +211,17 @@ impl Execution<'_> {
     }
 
     async fn verify(&mut self, mock_env: &BTreeMap<String, String>) -> Result<(), JobError> {
-        for command in self.job.task.verify_commands() {
+        for command in self.job.spec.verify_commands() {
             let (result, is_whole) = self.shell(command, mock_env).await?;
             if !is_whole {
                 let message = format!("`{command}` wrote over {} MiB.", MAX_OUTPUT_BYTES >> 20);
                 return Err(JobError::new(Cause::Setup, message));
             }
             let missing = self.missing_tool(&result);
-            self.record
+            self.evidence
                 .warnings
                 .extend(missing.map(|text| Warning::new(WarningKind::MissingTool, text)));
-            self.record.verify.push(result);
+            self.evidence.verify.push(result);
         }
         Ok(())
     }
@@ -227,10 +232,10 @@ impl Execution<'_> {
         script: &str,
         mock_env: &BTreeMap<String, String>,
     ) -> Result<(CommandResult, bool), JobError> {
-        let env = self.job.task.env.clone().into_iter().chain(mock_env.clone()).collect();
+        let env = self.job.spec.env.clone().into_iter().chain(mock_env.clone()).collect();
         let command = Command { env, sees_project: true, ..Command::shell(script) };
         let (started, capture) = (Instant::now(), Capture::new(MAX_OUTPUT_BYTES));
-        let exit = capture.run_to_end(self.place, command).await?;
+        let exit = capture.run_to_end(self.environment, command).await?;
         let chomp = |text: String| {
             let line = text.strip_suffix('\n').map(|line| line.strip_suffix('\r').unwrap_or(line));
             line.unwrap_or(&text).to_owned()
@@ -253,7 +258,7 @@ impl Execution<'_> {
         let tool = named.map_or("A program".into(), |name| {
             format!("`{}`", name.trim_matches(['\'', '‘', '’']))
         });
-        let advice = self.place.layout().missing_tool_advice;
+        let advice = self.environment.layout().missing_tool_advice;
         (result.exit_code == NOT_FOUND).then(|| format!("{tool} was not found. {advice}"))
     }
 }

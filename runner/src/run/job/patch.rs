@@ -7,7 +7,7 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use crate::evidence::{ChangedFile, Patch};
-use crate::run::site::{Command, Output, Workplace};
+use crate::run::site::{Command, JobEnvironment, Output};
 use crate::text::shorten;
 
 const TIME_LIMIT: Duration = Duration::from_secs(120);
@@ -21,19 +21,19 @@ const MAX_STDERR_BYTES: usize = 4 << 10;
 pub struct Baseline(Result<String, String>);
 
 impl Baseline {
-    pub async fn take(place: &dyn Workplace) -> Self {
+    pub async fn take(environment: &dyn JobEnvironment) -> Self {
         let mut id = Vec::new();
-        let ended = track(place, "", |data| {
+        let ended = track(environment, "", |data| {
             id.extend(data.iter().take(64).filter(|byte| byte.is_ascii_hexdigit()));
             ControlFlow::Continue(())
         });
         Self(ended.await.map(|_| String::from_utf8_lossy(&id).into()))
     }
 
-    pub async fn patch(&self, place: &dyn Workplace) -> Patch {
+    pub async fn patch(&self, environment: &dyn JobEnvironment) -> Patch {
         let mut reader = Reader::default();
         let ended = match &self.0 {
-            Ok(tree) => track(place, tree, |data| reader.feed(data)).await,
+            Ok(tree) => track(environment, tree, |data| reader.feed(data)).await,
             Err(why) => Err(why.clone()),
         };
         let files = reader.files;
@@ -48,12 +48,12 @@ impl Baseline {
 
 /// Runs the script, and returns its stderr.
 async fn track(
-    place: &dyn Workplace,
+    environment: &dyn JobEnvironment,
     tree: &str,
     mut read: impl FnMut(&[u8]) -> ControlFlow<()> + Send,
 ) -> Result<String, String> {
-    let store = format!("{}/baseline", place.layout().scratch_dir);
-    let command = Command::plumbing(include_str!("patch.sh"), &[&store, tree]);
+    let store = format!("{}/baseline", environment.layout().scratch_dir);
+    let command = Command::internal_script(include_str!("patch.sh"), &[&store, tree]);
     let mut stderr = Vec::new();
     let mut sink = |output, data: &[u8]| {
         if output == Output::Stdout {
@@ -62,7 +62,7 @@ async fn track(
         stderr.extend(data.iter().take(MAX_STDERR_BYTES - stderr.len()));
         ControlFlow::Continue(())
     };
-    let ended = tokio::time::timeout(TIME_LIMIT, place.run(command, &mut sink)).await;
+    let ended = tokio::time::timeout(TIME_LIMIT, environment.run(command, &mut sink)).await;
     let stderr = String::from_utf8_lossy(&stderr);
     match ended {
         Ok(Ok(Some(exit))) if exit.code == 0 => Ok(stderr.into()),

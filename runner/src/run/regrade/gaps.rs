@@ -3,21 +3,22 @@
 use super::inputs::Digester;
 use super::writer::Scope;
 use crate::address::origin;
-use crate::dyno::{Check, Task};
-use crate::evidence::{FileFact, Record};
+use crate::dyno::{Check, ScenarioSpec};
+use crate::evidence::{FileFact, JobEvidence};
 use crate::judge::Gap;
 use crate::run::job::MAX_TEXT_BYTES;
 
 /// Also gives each verify result that still counts the text that its command has now.
 pub fn find<'a>(
-    task: &'a Task,
+    spec: &'a ScenarioSpec,
     scope: &Scope,
-    record: &mut Record,
+    evidence: &mut JobEvidence,
     digester: &Digester,
 ) -> Vec<Gap<'a>> {
     // A command may rest on what those before it did, so only an unchanged start of the list counts.
     let mut alike = 0;
-    for ((now, then), result) in task.verify_commands().zip(&scope.verify).zip(&mut record.verify) {
+    for ((now, then), result) in spec.verify_commands().zip(&scope.verify).zip(&mut evidence.verify)
+    {
         if !digester.is_command(then, now) {
             break;
         }
@@ -34,16 +35,16 @@ pub fn find<'a>(
                 }
             })
         } else {
-            of_file(check, record).or_else(|| of_request(check, task, scope))
+            of_file(check, evidence).or_else(|| of_request(check, spec, scope))
         };
         Some((check, lack?))
     };
-    task.leaves().filter_map(gap).collect()
+    spec.leaf_checks().filter_map(gap).collect()
 }
 
-fn of_file(check: &Check, record: &Record) -> Option<String> {
+fn of_file(check: &Check, evidence: &JobEvidence) -> Option<String> {
     let path = check.artifact()?;
-    let fact = match record.files_after.get(path) {
+    let fact = match evidence.files_after.get(path) {
         None => return Some(format!("{path} was not looked at")),
         Some(FileFact::Link(target)) => target,
         Some(fact) => fact,
@@ -54,17 +55,17 @@ fn of_file(check: &Check, record: &Record) -> Option<String> {
         {
             Some(format!("the text of {path} was not kept"))
         }
-        (Check::ArtifactUnchanged(_), _) if !record.files_before.contains_key(path) => {
+        (Check::ArtifactUnchanged(_), _) if !evidence.files_before.contains_key(path) => {
             Some(format!("{path} was not looked at after setup"))
         }
         _ => None,
     }
 }
 
-fn of_request(check: &Check, task: &Task, scope: &Scope) -> Option<String> {
+fn of_request(check: &Check, spec: &ScenarioSpec, scope: &Scope) -> Option<String> {
     let (endpoint, body) = check.request()?;
     let origin = origin(&endpoint.url);
-    if !task.is_mocked(&endpoint.url) && !scope.watched_origins.contains(&origin) {
+    if !spec.is_mocked(&endpoint.url) && !scope.watched_origins.contains(&origin) {
         return Some(format!("requests to {origin} were not watched"));
     }
     (!body.is_empty() && !scope.has_bodies).then(|| "the bodies of requests were not kept".into())

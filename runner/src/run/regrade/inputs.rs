@@ -43,7 +43,7 @@ impl<'a> Digester<'a> {
     }
 
     pub fn inputs(&mut self, job: &Job) -> io::Result<Inputs> {
-        let (task, mut commands, mut files) = (&job.task, Vec::new(), Vec::new());
+        let (spec, mut commands, mut files) = (&job.spec, Vec::new(), Vec::new());
         for step in &job.setup {
             match step {
                 SetupStep::Run(command) => commands.push(self.portable(command)),
@@ -52,17 +52,17 @@ impl<'a> Digester<'a> {
             }
         }
         // A handler's number only counts the functions before it in its file.
-        let cli = task.cli_mocks.iter().map(|(name, mock)| match mock {
+        let cli = spec.cli_mocks.iter().map(|(name, mock)| match mock {
             CliMock::Handler(_) => json!(name),
             mock => json!([name, mock]),
         });
-        let http = task.http_mocks.iter().map(|(host, mock)| match mock {
+        let http = spec.http_mocks.iter().map(|(host, mock)| match mock {
             HttpMock::Handler(_) => json!(host),
             mock => json!([host, mock]),
         });
         let parts = [
-            ("prompt", json!(task.prompt)),
-            ("env", json!(task.env)),
+            ("prompt", json!(spec.prompt)),
+            ("env", json!(spec.env)),
             ("setup", json!(commands)),
             ("fixtures or skill", json!(files)),
             ("mocks", json!([cli.collect::<Value>(), http.collect::<Value>()])),
@@ -93,8 +93,8 @@ impl<'a> Digester<'a> {
             return Ok(digest.clone());
         }
         let mut listing = Vec::new();
-        let Plan { archives, left_behind, .. } = self.plan;
-        let former = self.is_former.then(|| left_behind.former_archive(id, archives)).flatten();
+        let Plan { archives, omitted, .. } = self.plan;
+        let former = self.is_former.then(|| omitted.former_archive(id, archives)).flatten();
         for entry in tar::Archive::new(archives.open(former.as_ref().unwrap_or(id))?).entries()? {
             let entry = entry?;
             let kind = (entry.header().entry_type().as_byte(), entry.header().mode()? & 0o100);

@@ -13,7 +13,7 @@ use std::time::Instant;
 
 use serde::Deserialize;
 
-pub use writer::Keeper;
+pub use writer::EvidenceWriter;
 
 use crate::judge::{JobResult, title};
 use crate::plan::{MAX_ITERATIONS, Plan, Selection};
@@ -21,11 +21,11 @@ use crate::report::ndjson::Lines;
 use crate::report::{Reporter, Summary};
 use crate::text::shorten;
 use inputs::Digester;
-use writer::{Heading, KeptJob, SCHEMA};
+use writer::{EvidenceHeader, SCHEMA, StoredJob};
 
 /// An evidence file, read as far as its first job.
-pub struct Evidence<'a> {
-    heading: Heading,
+pub struct EvidenceFile<'a> {
+    header: EvidenceHeader,
     lines: Lines<'a>,
 }
 
@@ -39,27 +39,30 @@ pub struct Regraded {
     started: Instant,
 }
 
-impl<'a> Evidence<'a> {
+impl<'a> EvidenceFile<'a> {
     pub fn open(path: &'a Path) -> Result<Self, String> {
         let mut lines = Lines::open(path, "a file that `dynobox run --evidence FILE` wrote")?;
         let first = lines.read::<serde_json::Value>()?.unwrap_or_default();
         if first["schema"] != SCHEMA {
-            return Err(lines.refusal(&format!("the record's `schema` is not {SCHEMA}")));
+            return Err(lines.error_at_line(&format!("the record's `schema` is not {SCHEMA}")));
         }
-        let heading = Heading::deserialize(first).map_err(|e| lines.refusal(&e.to_string()))?;
-        if !(1..=MAX_ITERATIONS).contains(&heading.iterations) || heading.files.is_empty() {
-            return Err(lines.refusal("the run has no files, or an impossible count of iterations"));
+        let header =
+            EvidenceHeader::deserialize(first).map_err(|e| lines.error_at_line(&e.to_string()))?;
+        if !(1..=MAX_ITERATIONS).contains(&header.iterations) || header.files.is_empty() {
+            return Err(
+                lines.error_at_line("the run has no files, or an impossible count of iterations")
+            );
         }
-        Ok(Self { heading, lines })
+        Ok(Self { header, lines })
     }
 
     /// The run's dyno files.
     pub fn files(&self, cwd: &Path) -> Vec<PathBuf> {
-        self.heading.files.iter().map(|file| cwd.join(file)).collect()
+        self.header.files.iter().map(|file| cwd.join(file)).collect()
     }
 
     pub fn selection(&self) -> Selection {
-        self.heading.selection()
+        self.header.selection()
     }
 
     pub fn regrade(mut self, plan: &Plan, cwd: &Path) -> Result<Regraded, String> {
@@ -68,8 +71,8 @@ impl<'a> Evidence<'a> {
         let (mut digester, mut former) = (Digester::new(plan, cwd), Digester::former(plan, cwd));
         let jobs = plan.jobs.iter().enumerate();
         let indices: HashMap<_, _> = jobs.map(|(n, job)| ((&job.id, &job.harness), n)).collect();
-        while let Some(KeptJob { id, harness, mut scope, mut record }) =
-            self.lines.read::<KeptJob>()?
+        while let Some(StoredJob { id, harness, mut scope, mut evidence }) =
+            self.lines.read::<StoredJob>()?
         {
             let Some(&index) = indices.get(&(&id, &harness)) else {
                 regraded.unused += 1;
@@ -82,12 +85,12 @@ impl<'a> Evidence<'a> {
             if changed.is_empty()
                 || former.inputs(job).map_err(unreadable)?.changed_since(&scope.inputs).is_empty()
             {
-                let redactor = &plan.lane_of(index).0.redactor;
-                redactor.restore_record(&mut record);
+                let redactor = &plan.job_group_of(index).0.redactor;
+                redactor.restore_evidence(&mut evidence);
                 scope.watched_origins.iter_mut().for_each(|text| *text = redactor.restore(text));
-                let gaps = gaps::find(&job.task, &scope, &mut record, &digester);
-                let result = redactor.judge_and_redact(job, record, &gaps);
-                regraded.results.insert(index, result.lightened());
+                let gaps = gaps::find(&job.spec, &scope, &mut evidence, &digester);
+                let result = redactor.judge_and_redact(job, evidence, &gaps);
+                regraded.results.insert(index, result.without_large_evidence());
             } else {
                 regraded.outdated.insert(index, format!("its {} changed", changed.join(" and ")));
             }
@@ -98,14 +101,14 @@ impl<'a> Evidence<'a> {
 
 impl Regraded {
     /// What needs a new run, a line each: whole scenarios, and single assertions.
-    pub fn wanted(&self, plan: &Plan) -> Vec<String> {
+    pub fn rerun_reasons(&self, plan: &Plan) -> Vec<String> {
         let (plan, mut lines) = (plan.redacted(), Vec::new());
         for (index, job) in plan.jobs.iter().enumerate() {
-            let scenario = plan.lane_of(index).0;
+            let scenario = plan.job_group_of(index).0;
             let name = format!("{} / {}", scenario.dyno_title, scenario.name);
             match (self.results.get(&index), self.outdated.get(&index)) {
                 (Some(result), _) => {
-                    let judged = job.task.assertions.iter().zip(&result.judgement.verdicts);
+                    let judged = job.spec.assertions.iter().zip(&result.judgement.verdicts);
                     let open = judged.filter(|(_, verdict)| verdict.needs_new_run);
                     lines.extend(
                         open.map(|(a, _)| format!("{name}: {}", shorten(&title(&a.check), 160))),

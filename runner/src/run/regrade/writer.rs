@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::inputs::{Digester, Inputs};
 use crate::address::origin;
 use crate::dyno::{Loaded, Machine};
-use crate::evidence::Record;
+use crate::evidence::JobEvidence;
 use crate::judge::JobResult;
 use crate::plan::{Job, Plan, Selection};
 use crate::report::{Reporter, cannot_write, make_parent};
@@ -21,7 +21,7 @@ pub const SCHEMA: &str = "dynobox.evidence.v1";
 
 /// What it takes to plan the same jobs again.
 #[derive(Serialize, Deserialize)]
-pub struct Heading {
+pub struct EvidenceHeader {
     pub schema: String,
     pub files: Vec<String>,
     harnesses: Vec<HarnessId>,
@@ -33,7 +33,7 @@ pub struct Heading {
     machine: Machine,
 }
 
-impl Heading {
+impl EvidenceHeader {
     pub fn selection(&self) -> Selection {
         Selection {
             harnesses: self.harnesses.clone(),
@@ -50,11 +50,12 @@ impl Heading {
 
 /// Generic, so that a record is written without a copy.
 #[derive(Serialize, Deserialize)]
-pub struct KeptJob<R = Record> {
+pub struct StoredJob<R = JobEvidence> {
     pub id: String,
     pub harness: HarnessConfig,
     pub scope: Scope,
-    pub record: R,
+    #[serde(rename = "record")]
+    pub evidence: R,
 }
 
 /// What a job was given, and what was looked at.
@@ -68,14 +69,14 @@ pub struct Scope {
 }
 
 /// The reporter that writes the file.
-pub struct Keeper {
+pub struct EvidenceWriter {
     path: PathBuf,
-    heading: Heading,
+    header: EvidenceHeader,
     file: Option<File>,
     scopes: HashMap<(String, HarnessConfig), Scope>,
 }
 
-impl Keeper {
+impl EvidenceWriter {
     /// Takes the plan that is run, since the digests must cover what a reporter's plan hides.
     pub fn new(
         path: &Path,
@@ -84,7 +85,7 @@ impl Keeper {
         plan: &Plan,
         cwd: &Path,
     ) -> io::Result<Self> {
-        let heading = Heading {
+        let header = EvidenceHeader {
             schema: SCHEMA.into(),
             files: files.iter().map(|file| file.shown.clone()).collect(),
             harnesses: selection.harnesses,
@@ -97,17 +98,17 @@ impl Keeper {
         };
         let (mut digester, mut scopes) = (Digester::new(plan, cwd), HashMap::new());
         for (index, job) in plan.jobs.iter().enumerate() {
-            let redactor = &plan.lane_of(index).0.redactor;
-            let origins = job.task.routes().map(|route| redactor.redact(&origin(&route.url)));
+            let redactor = &plan.job_group_of(index).0.redactor;
+            let origins = job.spec.routes().map(|route| redactor.redact(&origin(&route.url)));
             let scope = Scope {
                 inputs: digester.inputs(job)?,
                 watched_origins: origins.collect(),
-                has_bodies: job.task.reads_bodies(),
-                verify: job.task.verify_commands().map(|line| digester.command(line)).collect(),
+                has_bodies: job.spec.reads_bodies(),
+                verify: job.spec.verify_commands().map(|line| digester.command(line)).collect(),
             };
             scopes.insert((job.id.clone(), job.harness.clone()), scope);
         }
-        Ok(Self { path: path.into(), heading, file: None, scopes })
+        Ok(Self { path: path.into(), header, file: None, scopes })
     }
 
     fn write(&self, value: &impl Serialize) -> io::Result<()> {
@@ -118,20 +119,22 @@ impl Keeper {
     }
 }
 
-impl Reporter for Keeper {
+impl Reporter for EvidenceWriter {
     fn start(&mut self, _: &Plan) -> io::Result<()> {
         // A transcript holds whatever the agent read.
         let mut private = OpenOptions::new();
         private.write(true).create(true).truncate(true).mode(0o600);
         let file = make_parent(&self.path).and_then(|()| private.open(&self.path));
         self.file = Some(file.map_err(|error| cannot_write(&self.path, error))?);
-        self.write(&self.heading)
+        self.write(&self.header)
     }
 
     fn evidence(&mut self, job: &Job, result: &JobResult) -> io::Result<()> {
         let (id, harness) = (job.id.clone(), job.harness.clone());
         match self.scopes.remove(&(id.clone(), harness.clone())) {
-            Some(scope) => self.write(&KeptJob { id, harness, scope, record: &result.record }),
+            Some(scope) => {
+                self.write(&StoredJob { id, harness, scope, evidence: &result.evidence })
+            }
             None => Ok(()),
         }
     }

@@ -20,7 +20,7 @@ use futures::future::BoxFuture;
 use crate::evidence::{Cause, JobError, Unreached};
 use crate::plan::Job;
 pub use host::Host;
-pub use sandbox::{SandboxOptions, Sandboxes, Tape};
+pub use sandbox::{ReplaySession, SandboxOptions, Sandboxes};
 use watch::MAX_MOCKED_BODY;
 pub(crate) use watch::{HttpReport, HttpRequest, HttpWatch};
 
@@ -30,7 +30,7 @@ pub(crate) use watch::{HttpReport, HttpRequest, HttpWatch};
 pub struct SiteError(pub String);
 
 pub type Pending<'a, T> = BoxFuture<'a, Result<T, SiteError>>;
-pub type Opening<'a> = BoxFuture<'a, Result<Box<dyn Workplace>, JobError>>;
+pub type Opening<'a> = BoxFuture<'a, Result<Box<dyn JobEnvironment>, JobError>>;
 /// Takes a command's output as it comes, and may break to have the command killed.
 pub type Sink<'a> = &'a mut (dyn FnMut(Output, &[u8]) -> ControlFlow<()> + Send);
 
@@ -39,7 +39,7 @@ pub trait Site: Send + Sync {
 }
 
 /// One job's own directory and processes. Dropping it ends the processes and deletes the files.
-pub trait Workplace: Send + Sync {
+pub trait JobEnvironment: Send + Sync {
     fn layout(&self) -> &Layout;
 
     /// Runs a command in the work directory, and ends when it does, whatever its children hold
@@ -63,7 +63,7 @@ pub trait Workplace: Send + Sync {
     fn unreached(&self) -> Pending<'_, Unreached>;
 
     /// Present while its traffic is recorded or replayed.
-    fn tape(&self) -> Option<&Tape> {
+    fn replay_session(&self) -> Option<&ReplaySession> {
         None
     }
 
@@ -93,7 +93,7 @@ pub struct Command {
     pub stdin: Vec<u8>,
     pub sees_project: bool,
     /// It is one of dynobox's own many small scripts, which leave nothing running.
-    pub is_plumbing: bool,
+    pub is_internal: bool,
 }
 
 impl Command {
@@ -103,11 +103,11 @@ impl Command {
 
     /// A script of our own, with `parameters` as `$1` and so on. It uses the system's tools, and
     /// none that the agent has installed.
-    pub fn plumbing(script: &str, parameters: &[&str]) -> Self {
+    pub fn internal_script(script: &str, parameters: &[&str]) -> Self {
         let mut command =
             Self::shell(&format!("set -e; given_path=$PATH; PATH=/usr/bin:/bin; {script}"));
         command.argv.extend(["sh"].iter().chain(parameters).map(|&word| word.to_owned()));
-        Self { is_plumbing: true, ..command }
+        Self { is_internal: true, ..command }
     }
 }
 

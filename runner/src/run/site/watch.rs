@@ -24,7 +24,7 @@ pub enum HttpReport {
     Body(u64, bytes::Bytes),
     /// All of its parts have been sent.
     BodyEnd(u64),
-    Ask(HttpRequest, oneshot::Sender<HttpResponse>),
+    NeedsResponse(HttpRequest, oneshot::Sender<HttpResponse>),
     /// Requests may have been missed.
     Broken(SiteError),
 }
@@ -60,7 +60,7 @@ impl HttpRequest {
             return bare(413);
         }
         let (reply, answer) = oneshot::channel();
-        reports.send(HttpReport::Ask(self, reply)).ok();
+        reports.send(HttpReport::NeedsResponse(self, reply)).ok();
         answer.await.unwrap_or_else(|_| bare(500))
     }
 }

@@ -18,8 +18,8 @@ use strum::VariantArray;
 use tempfile::TempDir;
 
 use super::{
-    Command, Exit, Files, HttpWatch, Layout, Opening, Pending, Sink, Site, SiteError, Workplace,
-    job_directory,
+    Command, Exit, Files, HttpWatch, JobEnvironment, Layout, Opening, Pending, Sink, Site,
+    SiteError, job_directory,
 };
 use crate::evidence::Unreached;
 use crate::plan::Job;
@@ -75,14 +75,14 @@ struct Directory {
     scratch: TempDir,
 }
 
-impl Workplace for Directory {
+impl JobEnvironment for Directory {
     fn layout(&self) -> &Layout {
         &self.layout
     }
 
     fn run<'a>(&'a self, command: Command, sink: Sink<'a>) -> Pending<'a, Option<Exit>> {
         Box::pin(async move {
-            let may_linger = !command.is_plumbing;
+            let may_linger = !command.is_internal;
             let group = Group::new()?;
             let exit = group.run(command, self.work.path(), sink).await?;
             if exit.is_some() && may_linger {

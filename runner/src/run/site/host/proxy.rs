@@ -27,13 +27,13 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use super::reporting_body::Tap;
+use super::reporting_body::ReportingBody;
 use crate::address::is_loopback;
 use crate::evidence::HttpEvent;
 use crate::run::site::{HttpReport, HttpRequest, HttpWatch, MAX_MOCKED_BODY, SiteError};
 use crate::tls;
 
-type Fault = Box<dyn Error + Send + Sync>;
+type BoxError = Box<dyn Error + Send + Sync>;
 
 const HOP_HEADERS: &[&str] =
     &["connection", "keep-alive", "proxy-authorization", "proxy-connection"];
@@ -64,13 +64,13 @@ async fn listen(
     mocked: Vec<String>,
     reports_bodies: bool,
     scratch: &Path,
-) -> Result<HttpWatch, Fault> {
+) -> Result<HttpWatch, BoxError> {
     tls::install_provider();
     let authority = authority()?;
     let hosts =
         watched.iter().filter_map(|url| url.host_str()).chain(mocked.iter().map(String::as_str));
-    let opened = hosts.map(|host| Ok((host.to_owned(), pose_as(host, &authority)?)));
-    let opened = opened.collect::<Result<_, Fault>>()?;
+    let opened = hosts.map(|host| Ok((host.to_owned(), tls_acceptor_for(host, &authority)?)));
+    let opened = opened.collect::<Result<_, BoxError>>()?;
     let bundle = scratch.join("ca-bundle.pem");
     std::fs::write(&bundle, authority.pem() + &trusted_roots())?;
 
@@ -121,7 +121,7 @@ async fn listen(
 
 impl Proxy {
     /// A connection that fails is the client's to notice.
-    fn spawn(&self, work: impl Future<Output = Result<(), Fault>> + Send + 'static) {
+    fn spawn(&self, work: impl Future<Output = Result<(), BoxError>> + Send + 'static) {
         tokio::spawn(self.stopped.clone().run_until_cancelled_owned(work));
     }
 
@@ -130,7 +130,7 @@ impl Proxy {
         self: Arc<Self>,
         stream: impl Read + Write + Unpin + Send + 'static,
         origin: Option<String>,
-    ) -> BoxFuture<'static, Result<(), Fault>> {
+    ) -> BoxFuture<'static, Result<(), BoxError>> {
         let service = hyper::service::service_fn(move |request| {
             let answer = self.clone().answer(request, origin.clone());
             async {
@@ -150,7 +150,7 @@ impl Proxy {
         self: Arc<Self>,
         request: Request<Incoming>,
         origin: Option<String>,
-    ) -> Result<Response<Body>, Fault> {
+    ) -> Result<Response<Body>, BoxError> {
         if request.method() == Method::CONNECT {
             self.spawn(self.clone().tunnel(request));
             return Ok(Response::new(Body::from("")));
@@ -167,16 +167,16 @@ impl Proxy {
 
         let (mut head, body) = request.into_parts();
         let is_reported = self.reports_bodies && !head.headers.contains_key("content-encoding");
-        let mut body = Tap::new(body, id, is_reported.then(|| self.reports.clone()));
+        let mut body = ReportingBody::new(body, id, is_reported.then(|| self.reports.clone()));
         let response = if self.mocked.iter().any(|host| url.host_str() == Some(host)) {
             let fields = head.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
-            let mut asked = HttpRequest::new(&event, fields);
+            let mut mock_request = HttpRequest::new(&event, fields);
             while let Some(frame) = body.frame().await {
-                if asked.body.len() <= MAX_MOCKED_BODY {
-                    asked.body.extend(frame?.into_data().unwrap_or_default());
+                if mock_request.body.len() <= MAX_MOCKED_BODY {
+                    mock_request.body.extend(frame?.into_data().unwrap_or_default());
                 }
             }
-            let answer = asked.answer(&self.reports).await;
+            let answer = mock_request.answer(&self.reports).await;
             let response = Response::builder().status(answer.status);
             let response =
                 answer.headers.iter().fold(response, |r, (name, value)| r.header(name, value));
@@ -191,7 +191,7 @@ impl Proxy {
         Ok(response)
     }
 
-    async fn tunnel(self: Arc<Self>, request: Request<Incoming>) -> Result<(), Fault> {
+    async fn tunnel(self: Arc<Self>, request: Request<Incoming>) -> Result<(), BoxError> {
         let target = request.uri().clone();
         let mut client = TokioIo::new(hyper::upgrade::on(request).await?);
         let Some(tls) = self.opened.get(&target.host().unwrap_or_default().to_lowercase()) else {
@@ -212,7 +212,7 @@ trait Duplex: tokio::io::AsyncRead + tokio::io::AsyncWrite + Unpin + Send {}
 impl<T: tokio::io::AsyncRead + tokio::io::AsyncWrite + Unpin + Send> Duplex for T {}
 
 /// Connects to `host:port`, through the user's own proxy if there is one.
-async fn connect(target: &Uri) -> Result<Box<dyn Duplex>, Fault> {
+async fn connect(target: &Uri) -> Result<Box<dyn Duplex>, BoxError> {
     let Some(proxy) = Matcher::from_env().intercept(&format!("https://{target}").parse()?) else {
         return Ok(Box::new(TcpStream::connect(target.to_string()).await?));
     };
@@ -228,7 +228,7 @@ async fn connect(target: &Uri) -> Result<Box<dyn Duplex>, Fault> {
     Ok(Box::new(TokioIo::new(hyper::upgrade::on(sender.send_request(request).await?).await?)))
 }
 
-fn authority() -> Result<CertifiedIssuer<'static, KeyPair>, Fault> {
+fn authority() -> Result<CertifiedIssuer<'static, KeyPair>, BoxError> {
     let mut params = CertificateParams::default();
     params.distinguished_name.push(DnType::CommonName, "dynobox");
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -236,7 +236,10 @@ fn authority() -> Result<CertifiedIssuer<'static, KeyPair>, Fault> {
     Ok(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?)
 }
 
-fn pose_as(host: &str, authority: &CertifiedIssuer<KeyPair>) -> Result<TlsAcceptor, Fault> {
+fn tls_acceptor_for(
+    host: &str,
+    authority: &CertifiedIssuer<KeyPair>,
+) -> Result<TlsAcceptor, BoxError> {
     let mut params = CertificateParams::new([host.trim_matches(['[', ']']).to_owned()])?;
     // Python refuses a certificate without it.
     params.use_authority_key_identifier_extension = true;

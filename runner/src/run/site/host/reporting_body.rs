@@ -9,14 +9,14 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use crate::run::site::HttpReport;
 
-pub struct Tap {
+pub struct ReportingBody {
     body: Incoming,
     id: u64,
     /// Absent once there is no more to report.
     reports: Option<UnboundedSender<HttpReport>>,
 }
 
-impl Tap {
+impl ReportingBody {
     pub fn new(body: Incoming, id: u64, reports: Option<UnboundedSender<HttpReport>>) -> Self {
         let mut tap = Self { body, id, reports };
         tap.end_if(false);
@@ -31,7 +31,7 @@ impl Tap {
     }
 }
 
-impl Body for Tap {
+impl Body for ReportingBody {
     type Data = Bytes;
     type Error = hyper::Error;
 

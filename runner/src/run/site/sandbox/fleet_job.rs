@@ -1,20 +1,20 @@
 //! Sandboxes for a job that was planned on another host, and is not trusted with this one.
 
-use dynocap_client::layer::{Layers, Notify};
+use dynocap_client::layer::{LayerCache, Notify};
 use dynocap_client::{Client, Home, v1};
 use dynocap_harness::install::find_harness;
 use dynocap_harness::{Access, HarnessId, settings};
 use url::{Host, Url};
 
 use super::guest::Guest;
-use super::{DEFAULT_MEMORY_MIB, DEFAULT_RUNTIME, SPARE_SECONDS, SandboxOptions, Sandboxes};
+use super::{DEFAULT_MEMORY_MIB, DEFAULT_RUNTIME, GRACE_SECONDS, SandboxOptions, Sandboxes};
 use crate::dyno::MAX_TIMEOUT_SECONDS;
 use crate::plan::{ArchiveId, Archives, Job};
-use crate::run::site::{Layout, SiteError, Workplace};
+use crate::run::site::{JobEnvironment, Layout, SiteError};
 
 impl SandboxOptions {
     /// Whether this host has the harness, a credential for it, and settings that jobs may read.
-    pub fn offers(&self, id: HarnessId) -> Result<(), SiteError> {
+    pub fn check_harness(&self, id: HarnessId) -> Result<(), SiteError> {
         find_harness(id, self.harness_paths.get(&id).map(|path| &**path))?;
         let access = Access::from_environment(&id.into(), "").map_err(SiteError)?;
         let path = self.harness_configs.get(&id);
@@ -22,11 +22,15 @@ impl SandboxOptions {
     }
 
     /// Starts and removes a sandbox like a job's, to see that this host can.
-    pub async fn try_out(&self, home: &Home, notify: Notify<'_>) -> Result<(), SiteError> {
+    pub async fn check_sandbox_starts(
+        &self,
+        home: &Home,
+        notify: Notify<'_>,
+    ) -> Result<(), SiteError> {
         let request = v1::CreateSandboxRequest {
             runtime: Some(v1::RuntimeSpec { name: DEFAULT_RUNTIME.into(), ..Default::default() }),
             size: Some(v1::Size { cpus: 2, memory_mib: DEFAULT_MEMORY_MIB, ..Default::default() }),
-            ttl_seconds: SPARE_SECONDS,
+            ttl_seconds: GRACE_SECONDS,
             backend: self.backend.into(),
             wait_for_room: true,
             ..Default::default()
@@ -42,7 +46,7 @@ impl SandboxOptions {
 impl Sandboxes {
     /// The job's project is the archive `project`: its path only says where the guest sees that.
     /// The job loses the endpoints that would open this host's own network to it.
-    pub async fn for_foreign(
+    pub async fn for_fleet_job(
         job: &mut Job,
         project: Option<&ArchiveId>,
         archives: &Archives,
@@ -52,7 +56,7 @@ impl Sandboxes {
     ) -> Result<Self, SiteError> {
         job.timeout_seconds = job.timeout_seconds.min(MAX_TIMEOUT_SECONDS);
         let pins = options.network.resolve.keys();
-        job.task.endpoints.retain(|endpoint| is_public_name(&endpoint.url, pins.clone()));
+        job.spec.endpoints.retain(|endpoint| is_public_name(&endpoint.url, pins.clone()));
 
         // `new` would read the project from this host's disk.
         let root = job.project.take();
@@ -60,7 +64,7 @@ impl Sandboxes {
         if let Some(root) = root {
             let missing = || SiteError("The job needs a project, and came without one.".into());
             super::check_project(&root)?;
-            let layers = Layers::of(&this.client, home, notify);
+            let layers = LayerCache::new(&this.client, home, notify);
             let id = project.ok_or_else(missing)?;
             let digest = layers.archive(&id.to_string(), archives.open(id)?).await?;
             this.projects.insert(root.clone(), digest);

@@ -11,11 +11,11 @@ use futures::{FutureExt, TryFutureExt, TryStreamExt, stream};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Tape, http, incomplete};
+use super::{ReplaySession, http, incomplete};
 use crate::address::{host_pattern, is_loopback};
 use crate::evidence::Unreached;
 use crate::run::site::{
-    Command, Exit, Files, HttpWatch, Layout, Output, Pending, Sink, SiteError, Workplace,
+    Command, Exit, Files, HttpWatch, JobEnvironment, Layout, Output, Pending, Sink, SiteError,
     job_directory, unpack_untrusted,
 };
 
@@ -24,7 +24,7 @@ pub struct Guest {
     id: String,
     layout: Layout,
     forwards: Vec<AbortOnDropHandle<()>>,
-    pub tape: Option<Tape>,
+    pub replay_session: Option<ReplaySession>,
     /// The daemon removes the sandbox when this call ends, as it does if dynobox is killed.
     _lease: tonic::Streaming<v1::LeaseSandboxResponse>,
 }
@@ -49,7 +49,7 @@ impl Guest {
         let request = v1::LeaseSandboxRequest { sandbox: id.clone() };
         let mut lease = client.sandboxes().lease_sandbox(request).await?.into_inner();
         lease.message().await?.ok_or_else(incomplete)?;
-        Ok(Self { client, id, layout, forwards: Vec::new(), tape: None, _lease: lease })
+        Ok(Self { client, id, layout, forwards: Vec::new(), replay_session: None, _lease: lease })
     }
 
     pub fn id(&self) -> &str {
@@ -63,13 +63,14 @@ impl Guest {
     async fn exec(&self, command: Command, sink: Sink<'_>) -> Result<Option<Exit>, SiteError> {
         use v1::exec_request::Input;
         use v1::exec_response::Event;
-        let steady = self.tape.iter().flat_map(|_| Tape::ENV).map(Bytes::from);
+        let replay_env =
+            self.replay_session.iter().flat_map(|_| ReplaySession::ENV).map(Bytes::from);
         let env = command.env.iter().map(|(name, value)| format!("{name}={value}").into());
         let start = Input::Start(v1::ExecStart {
             sandbox: self.id.clone(),
             argv: command.argv.into_iter().map(Bytes::from).collect(),
             cwd: self.layout.work_dir.clone().into(),
-            env: steady.chain(env).collect(),
+            env: replay_env.chain(env).collect(),
             reveal_layers: command.sees_project,
             ..Default::default()
         });
@@ -94,7 +95,7 @@ impl Guest {
     }
 }
 
-impl Workplace for Guest {
+impl JobEnvironment for Guest {
     fn layout(&self) -> &Layout {
         &self.layout
     }
@@ -145,13 +146,13 @@ impl Workplace for Guest {
             Ok(Unreached {
                 refused: hosts(|connection| connection.outcome() == v1::Outcome::Refused),
                 failed: hosts(|connection| connection.outcome() == v1::Outcome::Failed),
-                greeted: hosts(|connection| connection.intercepted),
+                connected: hosts(|connection| connection.intercepted),
             })
         })
     }
 
-    fn tape(&self) -> Option<&Tape> {
-        self.tape.as_ref()
+    fn replay_session(&self) -> Option<&ReplaySession> {
+        self.replay_session.as_ref()
     }
 
     fn close(self: Box<Self>, _: bool) -> BoxFuture<'static, ()> {

@@ -33,9 +33,9 @@ pub async fn watch(client: &Client, start: v1::InterceptStart) -> Result<HttpWat
 
     let mut exchanges = Exchanges {
         seen: HashMap::new(),
-        asked: HashMap::new(),
+        mock_requests: HashMap::new(),
         reports_bodies,
-        tapped: HashSet::new(),
+        reported_bodies: HashSet::new(),
         reports: sender,
         inputs,
     };
@@ -57,10 +57,10 @@ struct Exchanges {
     /// Those that have no status yet.
     seen: HashMap<u64, HttpEvent>,
     /// Those to a mock whose body is still coming.
-    asked: HashMap<u64, HttpRequest>,
+    mock_requests: HashMap<u64, HttpRequest>,
     reports_bodies: bool,
     /// Those whose body is being reported.
-    tapped: HashSet<u64>,
+    reported_bodies: HashSet<u64>,
     reports: mpsc::UnboundedSender<HttpReport>,
     inputs: mpsc::UnboundedSender<Input>,
 }
@@ -73,20 +73,20 @@ impl Exchanges {
                     HttpEvent { method: head.method, url: head.url, status: None, body: None };
                 if self.reports_bodies && head.headers.iter().all(|h| h.name != "content-encoding")
                 {
-                    self.tapped.insert(exchange);
+                    self.reported_bodies.insert(exchange);
                 }
                 if head.needs_answer {
                     let fields = head.headers.iter().map(|field| (&*field.name, &*field.value));
-                    self.asked.insert(exchange, HttpRequest::new(&event, fields));
+                    self.mock_requests.insert(exchange, HttpRequest::new(&event, fields));
                 }
                 self.reports.send(HttpReport::Seen(exchange, event.clone())).ok();
                 self.seen.insert(exchange, event);
             }
             Some(Event::RequestBody(data)) => {
-                if self.tapped.contains(&exchange) {
+                if self.reported_bodies.contains(&exchange) {
                     self.reports.send(HttpReport::Body(exchange, data.clone())).ok();
                 }
-                let request = self.asked.get_mut(&exchange);
+                let request = self.mock_requests.get_mut(&exchange);
                 if let Some(request) =
                     request.filter(|request| request.body.len() <= MAX_MOCKED_BODY)
                 {
@@ -94,10 +94,11 @@ impl Exchanges {
                 }
             }
             Some(Event::RequestEnd(end)) => {
-                if self.tapped.remove(&exchange) && end.error.is_empty() {
+                if self.reported_bodies.remove(&exchange) && end.error.is_empty() {
                     self.reports.send(HttpReport::BodyEnd(exchange)).ok();
                 }
-                if let Some(request) = self.asked.remove(&exchange).filter(|_| end.error.is_empty())
+                if let Some(request) =
+                    self.mock_requests.remove(&exchange).filter(|_| end.error.is_empty())
                 {
                     tokio::spawn(answer(
                         exchange,

@@ -10,25 +10,27 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use dynocap_client::archive::{Generated, Member};
-use dynocap_client::layer::{Layers, Notify};
+use dynocap_client::archive::{GeneratedArchive, Member};
+use dynocap_client::layer::{LayerCache, Notify};
 use dynocap_client::{Client, Failure, Home, Host, v1};
 use dynocap_harness::install::{self, find_harness};
 use dynocap_harness::network::loopback_ports;
-use dynocap_harness::{Access, HARNESS_MOUNT, HOME, HarnessConfig, HarnessId, Headless, settings};
+use dynocap_harness::{
+    Access, HARNESS_MOUNT, HOME, HarnessConfig, HarnessId, HeadlessSetup, settings,
+};
 use tokio_util::task::AbortOnDropHandle;
 
-pub use replay::Tape;
+pub use replay::ReplaySession;
 
-use super::{Layout, Opening, Site, SiteError, Workplace};
+use super::{JobEnvironment, Layout, Opening, Site, SiteError};
 use crate::plan::Job;
-use crate::replay::{Deck, Mode, Recordings};
+use crate::replay::{Mode, RecorderOrPlayer, Recordings};
 use guest::Guest;
 
 const DEFAULT_RUNTIME: &str = "node:24";
 const DEFAULT_MEMORY_MIB: u32 = 2048;
 /// How long a sandbox may outlive its job's timeout, so that the job's files can still be fetched.
-const SPARE_SECONDS: u32 = 400;
+const GRACE_SECONDS: u32 = 400;
 
 /// Not `/workspace`: a project is mounted at its own path, which in a container is often that.
 const WORK: &str = "dynobox-job";
@@ -99,7 +101,7 @@ impl Sandboxes {
         }
 
         let client = Client::reach(home, options.host.as_ref()).await?;
-        let layers = Layers::of(&client, home, notify);
+        let layers = LayerCache::new(&client, home, notify);
         let arch =
             client.daemon().get_daemon(v1::GetDaemonRequest {}).await?.into_inner().guest_arch;
         let (mut harnesses, mut projects) = (HashMap::new(), HashMap::new());
@@ -146,7 +148,7 @@ impl Sandboxes {
                 memory_mib: job.machine.memory_mib.unwrap_or(DEFAULT_MEMORY_MIB),
                 ..Default::default()
             }),
-            ttl_seconds: job.timeout_seconds + SPARE_SECONDS,
+            ttl_seconds: job.timeout_seconds + GRACE_SECONDS,
             backend: self.options.backend.into(),
             layers,
             wait_for_room: true,
@@ -157,16 +159,16 @@ impl Sandboxes {
     async fn start(
         &self,
         job: &Job,
-        deck: Option<Deck>,
+        recorder_or_player: Option<RecorderOrPlayer>,
         notify: Notify<'_>,
     ) -> Result<Guest, SiteError> {
         let id = job.harness.id;
-        let (access, network) = match &deck {
-            Some(Deck::Player(player)) => (&player.access, &player.network()),
+        let (access, network) = match &recorder_or_player {
+            Some(RecorderOrPlayer::Player(player)) => (&player.access, &player.network()),
             _ => (&self.access[&job.harness], &self.options.network),
         };
         let routes: Vec<_> = access.iter().map(|access| access.route.clone()).collect();
-        let Headless { arguments, env, files } = id.harness().headless(&routes);
+        let HeadlessSetup { arguments, env, files } = id.harness().headless(&routes);
         let layout = Layout {
             work_dir: format!("{HOME}/{WORK}"),
             scratch_dir: format!("{HOME}/{SCRATCH}"),
@@ -176,7 +178,7 @@ impl Sandboxes {
             missing_tool_advice: "Add it to the sandbox with --with PACKAGE or --runtime NAME:VERSION, \
                                   or with `with` or `runtime` in the dyno.",
         };
-        let mut home = Generated::default();
+        let mut home = GeneratedArchive::default();
         [WORK, SCRATCH].into_iter().try_for_each(|name| home.directory(name))?;
         files.iter().try_for_each(|(name, text)| home.file(name, 0o644, text.as_bytes()))?;
         home.link(&format!(".local/bin/{}", id.harness().executable), &layout.harness_program)?;
@@ -184,13 +186,16 @@ impl Sandboxes {
             home.link(".local/bin/dynobox", &format!("{SELF_MOUNT}/dynobox"))?;
         }
 
-        let request = self.request(job, network::spec(network, &job.task, access));
+        let request = self.request(job, network::spec(network, &job.spec, access));
         let mut guest = Guest::create(self.client.clone(), request, layout, notify).await?;
         guest.unpack(home.finish()?, HOME).await?;
         if let Some(path) = self.options.harness_configs.get(&id) {
             guest.unpack(settings::archive(id, path)?, HOME).await?;
         }
-        let (ports, is_replay) = (loopback_ports(access), matches!(deck, Some(Deck::Player(_))));
+        let (ports, is_replay) = (
+            loopback_ports(access),
+            matches!(recorder_or_player, Some(RecorderOrPlayer::Player(_))),
+        );
         for &port in &ports {
             let forward = self.client.forward_in_reverse(guest.id(), port, port).await?;
             // A connection that cannot be made fails in the harness, which reports it.
@@ -202,9 +207,12 @@ impl Sandboxes {
                 drop(forward.run(drop).await)
             })));
         }
-        if let Some(deck) = deck {
+        if let Some(recorder_or_player) = recorder_or_player {
             let forwarded = ports.iter().map(|port| format!("localhost:{port}")).collect();
-            guest.tape = Some(Tape::start(&self.client, guest.id(), deck, forwarded).await?);
+            guest.replay_session = Some(
+                ReplaySession::start(&self.client, guest.id(), recorder_or_player, forwarded)
+                    .await?,
+            );
         }
         Ok(guest)
     }
@@ -214,11 +222,13 @@ impl Site for Sandboxes {
     fn open<'a>(&'a self, job: &'a Job, notify: Notify<'a>) -> Opening<'a> {
         Box::pin(async move {
             let (access, secrets) = (&self.access[&job.harness], &self.options.network.secrets);
-            let deck = match &self.options.recordings {
-                Some(recordings) => Some(recordings.deck(job, access, secrets).await?),
+            let recorder_or_player = match &self.options.recordings {
+                Some(recordings) => {
+                    Some(recordings.recorder_or_player(job, access, secrets).await?)
+                }
                 None => None,
             };
-            Ok(Box::new(self.start(job, deck, notify).await?) as _)
+            Ok(Box::new(self.start(job, recorder_or_player, notify).await?) as _)
         })
     }
 }

@@ -19,11 +19,11 @@ use v1::intercept_http_request::Input;
 use v1::intercept_http_response::Event;
 
 use crate::blocking;
-use crate::evidence::{JobError, Record};
-use crate::replay::{Answer, Content, Deck, MAX_MESSAGE_BYTES, Spool};
+use crate::evidence::{JobError, JobEvidence};
+use crate::replay::{Answer, Content, MAX_MESSAGE_BYTES, RecorderOrPlayer, Spool};
 use crate::run::site::SiteError;
 
-pub struct Tape {
+pub struct ReplaySession {
     state: Arc<Mutex<State>>,
     /// The first reason why the job cannot go on. It closes when the gateway has told all.
     fault: watch::Receiver<Option<JobError>>,
@@ -32,12 +32,12 @@ pub struct Tape {
 }
 
 struct State {
-    deck: Deck,
+    recorder_or_player: RecorderOrPlayer,
     /// The requests whose body is still coming.
     arriving: HashMap<u64, (v1::HttpRequestHead, Spool)>,
 }
 
-impl Tape {
+impl ReplaySession {
     /// For each command. A package manager's check for its own update races with its work, so one run
     /// might make the request, or print the notice, and the next not.
     pub const ENV: [&str; 2] =
@@ -47,17 +47,17 @@ impl Tape {
     pub async fn start(
         client: &Client,
         sandbox: &str,
-        deck: Deck,
+        recorder_or_player: RecorderOrPlayer,
         forwarded: Vec<String>,
     ) -> Result<Self, SiteError> {
         let mut start = v1::InterceptStart { sandbox: sandbox.into(), ..Default::default() };
-        match &deck {
-            Deck::Recorder(_) => {
+        match &recorder_or_player {
+            RecorderOrPlayer::Recorder(_) => {
                 let request = v1::ListConnectionsRequest { sandbox: sandbox.into() };
                 let allowed = client.network().list_connections(request).await?.into_inner().allow;
                 (start.watch, start.bodies) = ([allowed, forwarded].concat(), true);
             }
-            Deck::Player(player) => start.answer = [player.hosts(), forwarded].concat(),
+            RecorderOrPlayer::Player(player) => start.answer = [player.hosts(), forwarded].concat(),
         }
         let ((inputs, queued), stop) = (mpsc::channel(4), CancellationToken::new());
         inputs.send(Input::Start(start)).await.ok();
@@ -66,7 +66,7 @@ impl Tape {
         let mut events = client.network().intercept_http(requests).await?.into_inner();
         events.message().await?;
 
-        let state = Arc::new(Mutex::new(State { deck, arriving: HashMap::new() }));
+        let state = Arc::new(Mutex::new(State { recorder_or_player, arriving: HashMap::new() }));
         let (report, fault) = watch::channel(None);
         let (shared, stopped) = (state.clone(), stop.clone());
         let listening = tokio::spawn(async move {
@@ -80,12 +80,12 @@ impl Tape {
 
     /// Takes the output of [`crate::replay::LIST_INSTRUCTIONS`] after setup.
     pub fn note_instructions(&self, listing: &str) -> Result<(), JobError> {
-        match &mut self.state.lock().unwrap().deck {
-            Deck::Recorder(recorder) => {
+        match &mut self.state.lock().unwrap().recorder_or_player {
+            RecorderOrPlayer::Recorder(recorder) => {
                 recorder.note_instructions(listing);
                 Ok(())
             }
-            Deck::Player(player) => player.check_instructions(listing),
+            RecorderOrPlayer::Player(player) => player.check_instructions(listing),
         }
     }
 
@@ -99,17 +99,18 @@ impl Tape {
     }
 
     /// Saves the recording, or holds the job to it. What is wrong becomes the record's error.
-    pub async fn conclude(&self, record: &mut Record) {
+    pub async fn finish(&self, evidence: &mut JobEvidence) {
         self.stop.cancel();
         let mut fault = self.fault.clone();
-        if matches!(self.state.lock().unwrap().deck, Deck::Recorder(_)) {
+        if matches!(self.state.lock().unwrap().recorder_or_player, RecorderOrPlayer::Recorder(_)) {
             while fault.changed().await.is_ok() {}
         }
-        let (state, fault, mut taken) = (self.state.clone(), fault.borrow().clone(), take(record));
-        *record = blocking(move || {
-            match &mut state.lock().unwrap().deck {
-                Deck::Recorder(recorder) => recorder.conclude(&mut taken, fault),
-                Deck::Player(player) => player.conclude(&mut taken, fault),
+        let (state, fault, mut taken) =
+            (self.state.clone(), fault.borrow().clone(), take(evidence));
+        *evidence = blocking(move || {
+            match &mut state.lock().unwrap().recorder_or_player {
+                RecorderOrPlayer::Recorder(recorder) => recorder.finish(&mut taken, fault),
+                RecorderOrPlayer::Player(player) => player.finish(&mut taken, fault),
             }
             taken
         })
@@ -139,9 +140,9 @@ async fn listen(
 impl State {
     /// Returns what to send, if the event completes a request that the player must answer.
     fn note(&mut self, id: u64, event: Event) -> Result<Option<Option<Answer>>, JobError> {
-        match (event, &mut self.deck) {
-            (Event::Request(head), deck) => {
-                if let Deck::Recorder(recorder) = deck {
+        match (event, &mut self.recorder_or_player) {
+            (Event::Request(head), recorder_or_player) => {
+                if let RecorderOrPlayer::Recorder(recorder) = recorder_or_player {
                     recorder.begin(id, &head);
                 }
                 self.arriving.insert(id, (head, Spool::new(MAX_MESSAGE_BYTES)));
@@ -149,22 +150,29 @@ impl State {
             (Event::RequestBody(data), _) => {
                 self.arriving.entry(id).and_modify(|(_, body)| body.add(&data));
             }
-            (Event::RequestEnd(end), deck) => {
-                match (self.arriving.remove(&id).filter(|_| end.error.is_empty()), deck) {
-                    (Some((head, body)), Deck::Recorder(to)) => to.request(id, &head, &body),
-                    (Some((head, body)), Deck::Player(player)) => {
+            (Event::RequestEnd(end), recorder_or_player) => {
+                match (
+                    self.arriving.remove(&id).filter(|_| end.error.is_empty()),
+                    recorder_or_player,
+                ) {
+                    (Some((head, body)), RecorderOrPlayer::Recorder(to)) => {
+                        to.request(id, &head, &body)
+                    }
+                    (Some((head, body)), RecorderOrPlayer::Player(player)) => {
                         return player.answer(&head, &body).map(Some);
                     }
                     (None, _) => {}
                 }
             }
-            (Event::Response(head), Deck::Recorder(to)) => {
+            (Event::Response(head), RecorderOrPlayer::Recorder(to)) => {
                 to.response(id, head).map_err(|error| to.unsaved(&error))?;
             }
-            (Event::ResponseBody(data), Deck::Recorder(to)) => {
+            (Event::ResponseBody(data), RecorderOrPlayer::Recorder(to)) => {
                 to.data(id, &data).map_err(|error| to.unsaved(&error))?;
             }
-            (Event::ResponseEnd(end), Deck::Recorder(to)) => to.end(id, end.error.is_empty()),
+            (Event::ResponseEnd(end), RecorderOrPlayer::Recorder(to)) => {
+                to.end(id, end.error.is_empty())
+            }
             _ => {}
         }
         Ok(None)
