@@ -1,4 +1,4 @@
-//! Tar archives: how files go to a job, and how they come back from one that is not trusted.
+//! Writes tar archives of host files and generated files, and copies archives into a sandbox.
 
 use std::fs;
 use std::io;
@@ -27,7 +27,8 @@ pub struct Member {
     pub name: PathBuf,
 }
 
-/// What is below `directory` and is `wanted`, named as if below `name`. No link is followed.
+/// Lists the entries below `directory` for which `wanted` holds, with `name` as the prefix of their
+/// names in the archive. Links are not followed.
 pub fn walk(
     directory: &Path,
     name: &Path,
@@ -130,7 +131,8 @@ pub async fn copy_in(
     written.await.map_err(io_failure)
 }
 
-/// Starts `write` on another thread. Returns what it writes, and how it ended.
+/// Runs `write` on a blocking thread. Returns a stream of the written chunks, and a future with the
+/// result of `write`.
 pub(crate) fn chunks(
     write: impl FnOnce(&mut dyn Write) -> io::Result<()> + Send + 'static,
 ) -> (ReceiverStream<Bytes>, impl Future<Output = io::Result<()>>) {

@@ -1,4 +1,4 @@
-//! Makes host files into read-only layers, once for as long as they stay the same.
+//! Uploads host files as read-only layers, and reuses a layer while its files are unchanged.
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
@@ -50,7 +50,8 @@ impl<'a> LayerCache<'a> {
         .await
     }
 
-    /// The digest of a layer with a project that came as an archive.
+    /// Returns the digest of a layer with the project in `tar`. `id` is the archive's digest, which
+    /// is the cache key.
     pub async fn archive(&self, id: &str, mut tar: Tar) -> Result<String, Failure> {
         let entry = self.index.join(format!("archive-{id}"));
         self.make("the project", entry, move |to| io::copy(&mut tar, to).map(drop)).await
@@ -82,12 +83,12 @@ impl<'a> LayerCache<'a> {
             }
             (_, created) => created?.into_inner().digest,
         };
-        // A torn or missing entry costs only another upload.
+        // A write error is ignored, because a damaged or missing entry only causes another upload.
         fs::create_dir_all(&self.index).and_then(|()| fs::write(entry, &digest)).ok();
         Ok(digest)
     }
 
-    /// A layer with the files that `dynocap clone` would import from `root`.
+    /// Returns the digest of a layer with the files that `dynocap clone` would import from `root`.
     pub async fn project(&self, root: &Path, git: &v1::GitSettings) -> Result<String, Failure> {
         let source = v1::Source {
             location: Some(v1::source::Location::LocalPath(
@@ -121,12 +122,14 @@ fn content_key(members: &[Member]) -> io::Result<String> {
     Ok(hex::encode(hash.finalize()))
 }
 
-/// Looks at every file, since one that is changed in place leaves its directory's times as they were.
+/// Hashes the metadata of every member. Directory times are not enough, because editing a file in
+/// place does not change them.
 fn fingerprint(members: &[Member]) -> io::Result<String> {
     let mut hash = Sha256::new();
     for Member { source, name } in members {
         let file = source.symlink_metadata()?;
-        // No path holds a NUL, and the numbers have a fixed length.
+        // The encoding is unambiguous, because no path has a NUL and the numbers have a fixed
+        // length.
         for path in [source, name] {
             hash.update(path.as_os_str().as_bytes());
             hash.update([0]);

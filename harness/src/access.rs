@@ -5,14 +5,16 @@ use url::Url;
 use crate::agents::HarnessConfig;
 use crate::provider::Route;
 
-/// A provider that the user has a credential for. It has no `Debug`, as it holds the secret.
+/// A provider, and the user's credential for that provider. This type has no `Debug`, because it
+/// holds the secret.
 pub struct Access {
     pub route: Route,
     pub secret: String,
 }
 
 impl Access {
-    /// `alternative` is a further clause of advice, for when there is no credential.
+    /// Finds the harness's credentials in this process's environment. If there are none,
+    /// `alternative` is appended to the advice in the error.
     pub fn from_environment(
         config: &HarnessConfig,
         alternative: &str,
@@ -20,7 +22,8 @@ impl Access {
         Self::find(config, |name| std::env::var(name).ok(), alternative)
     }
 
-    /// What `env` offers a harness. A model that names its provider gets that one's alone.
+    /// Finds the harness's credentials in `env`. If the model's name starts with a provider's name,
+    /// only that provider's credential is returned.
     pub(crate) fn find(
         config: &HarnessConfig,
         env: impl Fn(&str) -> Option<String>,

@@ -11,7 +11,7 @@ pub fn is_loopback(url: &Url) -> bool {
     }
 }
 
-/// The gateway's name for a URL's host and port.
+/// Returns the `host:port` pattern by which the gateway's rules refer to a URL.
 pub fn host_pattern(url: &Url) -> String {
     let host = if is_loopback(url) { "localhost" } else { url.host_str().unwrap_or_default() };
     format!("{host}:{}", url.port_or_known_default().unwrap_or_default())

@@ -3,26 +3,26 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// What a transcript says, in terms that all harnesses share.
+/// The parsed content of a transcript.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Conversation {
     pub tool_events: Vec<ToolEvent>,
     pub final_message: Option<String>,
     pub usage: Option<Usage>,
-    /// The harness said that its turn is over.
+    /// Whether the harness reported the end of its turn.
     pub finished: bool,
-    /// The failure that it reported.
+    /// The failure that the harness reported.
     pub failure: Option<String>,
-    /// The numbers of the lines that are not JSON objects, from 1.
+    /// The numbers of the transcript's lines that are not JSON objects, counted from 1.
     pub stray_lines: Vec<usize>,
-    /// One of those that starts like an event, and so may have been a tool call.
+    /// The number of a stray line that starts like an event, and so may have been a tool call.
     pub damaged_line: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Usage {
-    /// Cached ones too.
+    /// The count includes cached tokens.
     pub input_tokens: u64,
     pub output_tokens: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -41,7 +41,7 @@ pub struct ToolEvent {
     pub message: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,
-    /// The harness's permission rules turned the call down.
+    /// Whether the harness's permission rules denied the call.
     pub denied: bool,
 }
 

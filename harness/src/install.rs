@@ -15,11 +15,12 @@ use serde_json::Value;
 use crate::agents::{HarnessId, NpmPackage, version_in};
 use crate::error::HarnessError;
 
-/// The files, and the executable among them.
+/// The harness's files, and the name of the executable among those files.
 type Files = (Vec<Member>, PathBuf);
 
-/// The user's own `program` if it runs on Linux on `arch`, and else the same version from npm.
-/// `alternative` is a further clause of advice, for when neither works.
+/// Returns the files of the user's `program` if it runs on Linux on `arch`, and otherwise the files
+/// of the same version from npm. If both fail, `alternative` is appended to the advice in the
+/// error.
 pub async fn files(
     id: HarnessId,
     program: &Path,
@@ -45,7 +46,7 @@ pub async fn files(
         .map_err(|e| HarnessError(format!("{problem}, and npm's build failed: {e}. {advice}")))
 }
 
-/// The harness's executable: the one that the user named, or else the one on PATH.
+/// Finds the harness's executable at the path that the user `named`, or else on PATH.
 pub fn find_harness(id: HarnessId, named: Option<&Path>) -> Result<PathBuf, HarnessError> {
     let name = id.harness().executable;
     let is_program = |path: &PathBuf| {
@@ -96,7 +97,8 @@ fn of_program(program: &Path, needs_directory: bool, arch: &str) -> io::Result<O
         return Ok(None);
     } else if needs_directory {
         let members = walk(&program.with_file_name(""), "".as_ref(), &|_| true)?;
-        // A launcher script says nothing of the system that its own Node is for.
+        // A launcher script is portable, but the Node binary beside the script may be for another
+        // system.
         let node = members.iter().find(|member| member.name == Path::new("node"));
         if node.is_some_and(|node| !is_native(&node.source, arch)) {
             return Ok(None);
@@ -120,7 +122,8 @@ fn package_of(path: &Path) -> Option<&Path> {
     )
 }
 
-/// A package and all that it depends on, laid out as they are. None if a part is for another system.
+/// Lists the files of a package and its dependencies, in their installed layout. Returns `None` if
+/// any of the packages is for another system.
 fn of_package(package: &Path, program: &Path, arch: &str) -> io::Result<Option<Files>> {
     let outermost =
         package.ancestors().filter(|directory| directory.ends_with("node_modules")).last();
@@ -132,7 +135,7 @@ fn of_package(package: &Path, program: &Path, arch: &str) -> io::Result<Option<F
         if !seen.insert(directory.clone()) {
             continue;
         }
-        // pnpm links each dependency to where it keeps it.
+        // pnpm installs each dependency as a link into its store.
         if directory.is_symlink() {
             pending.push(directory.canonicalize()?);
             members.push(Member { name: name(&directory)?, source: directory });
@@ -164,7 +167,8 @@ fn allows(list: &Value, value: &str) -> bool {
         && (names.contains(&value) || names.iter().all(|name| name.starts_with('!')))
 }
 
-/// Installs the Linux build of the user's version, without running its scripts, unless it is there.
+/// Installs the Linux build of the user's version into the cache, unless the cache has that build.
+/// Install scripts are not run.
 async fn fetch(
     package: &NpmPackage,
     program: &Path,
@@ -186,7 +190,7 @@ async fn fetch(
         npm.args(["install", "--ignore-scripts", "--no-audit", "--no-fund", "--no-package-lock"]);
         npm.args(["--os=linux", "--libc=glibc", &format!("--cpu={cpu}"), &wanted, "--prefix"]);
         output(npm.arg(scratch.path())).await?;
-        // Another run may have got there first.
+        // A concurrent run may have installed the same build.
         fs::rename(scratch.path(), &directory)
             .or_else(|error| directory.exists().then_some(()).ok_or(error))?;
     }

@@ -1,4 +1,4 @@
-//! A harness in a sandbox that a person works in, as `dynocap launch` makes one.
+//! Installs and configures the user's harness in a sandbox, for `dynocap launch`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -19,7 +19,7 @@ pub const HOME: &str = "/home/dev";
 pub const HARNESS_MOUNT: &str = "/opt/dynobox/harness";
 const WORK_DIR: &str = "/workspace";
 
-/// A harness that this machine has, with a credential for it.
+/// A harness that is installed on this machine, with the user's credentials for its models.
 pub struct LocalHarness {
     config: HarnessConfig,
     program: PathBuf,
@@ -32,12 +32,12 @@ pub struct HarnessLayer {
     pub layer: v1::LayerMount,
     /// The executable's path in the guest.
     program: String,
-    /// It is a script that the runtime's Node must run.
+    /// Whether the executable is a Node script, so that the runtime must provide Node.
     pub needs_node: bool,
 }
 
 impl LocalHarness {
-    /// Reads this machine's PATH and credentials, and starts nothing.
+    /// Finds the executable and the credentials on this machine. No process is started.
     pub fn find(
         config: HarnessConfig,
         path: Option<&Path>,
@@ -51,17 +51,19 @@ impl LocalHarness {
         Ok(Self { config, program, settings, access })
     }
 
-    /// The user's settings, with the model's hosts allowed and its credentials as secrets.
+    /// Returns the `user`'s network settings, with each credential added as a secret for its
+    /// provider's hosts.
     pub fn network(&self, user: &v1::NetworkSpec) -> v1::NetworkSpec {
         network::for_models(user, &self.access)
     }
 
-    /// The ports of this machine's loopback on which its models are served.
+    /// The loopback ports on this machine that serve the harness's models.
     pub fn loopback_ports(&self) -> BTreeSet<u16> {
         network::loopback_ports(&self.access)
     }
 
-    /// The same for a harness that is running already, as far as the environment tells.
+    /// Like [`Self::loopback_ports`], for a harness that is already running. The ports are inferred
+    /// from this process's environment.
     pub fn loopback_ports_of(id: HarnessId) -> BTreeSet<u16> {
         let access = Access::from_environment(&id.into(), "");
         network::loopback_ports(&access.unwrap_or_default())
@@ -87,8 +89,9 @@ impl LocalHarness {
         })
     }
 
-    /// Writes its settings into a sandbox, and says how to start it: headless with a prompt, and
-    /// else for a terminal. The first argument is the program.
+    /// Writes the harness's settings into a sandbox, and returns the command that starts the
+    /// harness. The command is headless if there is a `prompt`, and interactive otherwise. Its
+    /// first argument is the program.
     pub async fn configure(
         &self,
         client: &Client,
@@ -131,7 +134,8 @@ impl LocalHarness {
     }
 }
 
-/// Starts the harness in the same way from a shell, in a sandbox that was kept.
+/// Returns a shell script that runs `launch`, so that a user can start the harness again in a kept
+/// sandbox.
 fn script(launch: &Launch) -> Result<String, HarnessError> {
     let variables: Vec<_> =
         launch.env.iter().map(|(key, value)| format!("{key}={value}")).collect();

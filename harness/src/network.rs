@@ -9,7 +9,8 @@ use crate::access::Access;
 use crate::address::{host_pattern, is_loopback};
 use crate::provider::SUBSCRIPTION_PREFIX;
 
-/// The user's settings, with each credential as a secret for its model's hosts.
+/// Returns the `user`'s network settings, with each credential added as a secret for its provider's
+/// hosts.
 pub fn for_models(user: &v1::NetworkSpec, access: &[Access]) -> v1::NetworkSpec {
     let mut spec = user.clone();
     if spec.mode() == v1::NetworkMode::Unspecified {
@@ -27,7 +28,7 @@ pub fn for_models(user: &v1::NetworkSpec, access: &[Access]) -> v1::NetworkSpec 
     spec
 }
 
-/// What the guest holds in place of a credential.
+/// The value that the guest sees instead of the credential.
 pub fn placeholder(access: &Access) -> String {
     match access.secret.starts_with(SUBSCRIPTION_PREFIX) {
         true => format!("{SUBSCRIPTION_PREFIX}-dynobox-placeholder"),

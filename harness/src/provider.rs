@@ -2,17 +2,17 @@
 
 use url::Url;
 
-/// Harnesses tell a subscription's token from an API key by how it starts.
+/// Harnesses distinguish a subscription's token from an API key by this prefix.
 pub const SUBSCRIPTION_PREFIX: &str = "sk-ant-oat";
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Provider {
-    /// As in a model's name, such as `anthropic/claude-sonnet-4-6`.
+    /// The provider's name, as it appears in a model name such as `anthropic/claude-sonnet-4-6`.
     pub name: &'static str,
-    /// The variables that may hold a credential, the usual one first.
+    /// The variables that may hold a credential, with the most common variable first.
     pub credentials: &'static [&'static str],
     pub hosts: &'static [&'static str],
-    /// The variable whose URL takes the place of `hosts`.
+    /// The variable that may hold a custom base URL, which then replaces `hosts`.
     pub base_url: Option<&'static str>,
 }
 
@@ -51,7 +51,7 @@ pub struct Route {
 }
 
 impl Route {
-    /// The base URL as harnesses want it, without a final slash.
+    /// The base URL without a trailing slash, which is the form that harnesses expect.
     pub(crate) fn base(&self) -> Option<&str> {
         self.base_url.as_ref().map(|url| url.as_str().trim_end_matches('/'))
     }

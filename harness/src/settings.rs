@@ -1,5 +1,5 @@
-//! The settings that the user gives a harness with `--harness-config`: its settings file, or a
-//! directory of what belongs beside that file.
+//! The settings that the user gives a harness with `--harness-config`. They are either the
+//! harness's settings file or a directory of files that belong beside the settings file.
 
 use std::path::Path;
 use std::{fs, io};
@@ -10,11 +10,12 @@ use crate::access::Access;
 use crate::agents::HarnessId;
 use crate::error::HarnessError;
 
-/// A shorter key is a stand-in for a local model, such as `none`, which any file may hold by chance.
+/// Shorter keys are not searched for. They are dummy keys for a local model, such as `none`, which
+/// any file may contain by chance.
 const MIN_KEY_BYTES: usize = 16;
 
-/// Refuses settings that are not there, or that hold one of these keys. They reach the guest as they
-/// are, and a harness keeps its login beside them.
+/// Fails if the settings are missing or contain a key from `access`. The settings are copied to the
+/// guest unchanged, and harnesses store their login in the settings directory.
 pub fn check(id: HarnessId, path: &Path, access: &[Access]) -> Result<(), HarnessError> {
     if !path.exists() {
         return Err(HarnessError(format!("There are no settings at {}.", path.display())));
@@ -39,7 +40,7 @@ pub fn check(id: HarnessId, path: &Path, access: &[Access]) -> Result<(), Harnes
     Ok(())
 }
 
-/// For the guest's home.
+/// Returns the settings as an archive to unpack in the guest's home directory.
 pub fn archive(id: HarnessId, path: &Path) -> io::Result<Tar> {
     archive::in_memory(&members(id, path)?)
 }

@@ -1,6 +1,6 @@
 //! Shortens a program's output for use in a message.
 
-/// On one line, and cut to `limit` characters.
+/// Puts `text` on one line, and truncates the line to `limit` characters.
 pub fn shorten(text: &str, limit: usize) -> String {
     let words = text.split_whitespace().flat_map(|string| [' '].into_iter().chain(string.chars()));
     let start: Vec<char> = words.skip(1).take(limit + 1).collect();

@@ -60,7 +60,8 @@ pub fn has_finished(id: HarnessId, transcript: &str) -> bool {
     id.harness().parse(transcript, "").finished
 }
 
-/// Whether the failure that the harness reported is a rate limit or a quota of the model's provider.
+/// Whether the failure that the harness reported is a rate limit or a quota of the model's
+/// provider.
 pub fn is_rate_limited(conversation: &Conversation) -> bool {
     conversation.failure.as_deref().is_some_and(|failure| RATE_LIMIT.is_match(failure))
 }

@@ -3,17 +3,17 @@
 pub use dynocap_harness::address::{host_pattern, is_loopback};
 use url::Url;
 
-/// Empty for text that is not a URL with a host.
+/// Returns the URL's host, or an empty string if `url` is not a URL with a host.
 pub fn host_of(url: &str) -> String {
     Url::parse(url).ok().and_then(|url| Some(url.host_str()?.to_owned())).unwrap_or_default()
 }
 
-/// The scheme, the host and the port.
+/// Returns the URL's scheme, host and port.
 pub fn origin(url: &Url) -> String {
     url.origin().ascii_serialization()
 }
 
-/// None unless `text` is an http or https URL.
+/// Parses `text`, and returns `None` unless it is an http or https URL.
 pub fn web_url(text: &str) -> Option<Url> {
     Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
 }

@@ -1,10 +1,10 @@
-//! The strings inside a JSON value.
+//! Visits the strings inside a JSON value.
 
 use serde_json::Value;
 
 pub type Visit<'a> = &'a mut dyn FnMut(&mut String);
 
-/// Visits each string in `value`, but no member's name.
+/// Visits each string value in `value`. Object keys are not visited.
 pub fn each_string(value: &mut Value, visit: &mut dyn FnMut(&mut String)) {
     match value {
         Value::String(text) => visit(text),
@@ -14,7 +14,8 @@ pub fn each_string(value: &mut Value, visit: &mut dyn FnMut(&mut String)) {
     }
 }
 
-/// Visits each string, member's name and number in `value`. A number that is changed becomes a string.
+/// Visits each string, object key and number in `value`. A number that the visitor changes becomes
+/// a string.
 pub fn each_text(value: &mut Value, visit: Visit) {
     match value {
         Value::String(text) => visit(text),
@@ -37,7 +38,7 @@ pub fn each_text(value: &mut Value, visit: Visit) {
     }
 }
 
-/// Whether any string in `value` is as `test` asks.
+/// Whether `test` holds for any string in `value`.
 pub fn any_string(value: &Value, test: &impl Fn(&str) -> bool) -> bool {
     match value {
         Value::String(text) => test(text),

@@ -1,4 +1,4 @@
-//! Text from dynos and agents, made fit for ids, shells and terminals.
+//! Converts text from dynos and agents for use in ids, paths, shells and terminals.
 
 use std::io::{self, Write};
 use std::path::{Component, Path, PathBuf};
@@ -25,7 +25,7 @@ pub(crate) fn dashed(text: &str, kept: impl Fn(char) -> bool) -> String {
     result
 }
 
-/// One shell word, always in single quotes.
+/// Quotes `text` as one shell word, always in single quotes.
 pub(crate) fn shell_quote(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }
@@ -34,12 +34,12 @@ pub fn relative(path: &Path, cwd: &Path) -> String {
     path.strip_prefix(cwd).unwrap_or(path).to_string_lossy().into_owned()
 }
 
-/// Whether a terminal would act on `c`, or reorder the text around it, rather than show it.
+/// Whether a terminal would treat `c` as a control character or as a change of text direction.
 pub fn is_unprintable(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// One line that a terminal shows and does not act on.
+/// Escapes `text` into one line that is safe to print on a terminal.
 pub fn printable(text: &str) -> String {
     let mut result = String::with_capacity(text.len());
     for c in text.chars() {
@@ -52,7 +52,7 @@ pub fn printable(text: &str) -> String {
     result
 }
 
-/// A line on stderr. If that is closed there is nobody to tell.
+/// Prints escaped text to stderr. A write error is ignored, because there is nowhere to report it.
 pub fn note(text: &str) {
     let lines: String = text.split('\n').map(|line| printable(line) + "\n").collect();
     io::stderr().write_all(lines.as_bytes()).ok();
@@ -65,7 +65,7 @@ pub(crate) fn excerpt(text: &str) -> String {
     }
 }
 
-/// Such as "1 job" or "2 jobs".
+/// Returns a count with its noun, such as "1 job" or "2 jobs".
 pub fn count(n: usize, noun: &str) -> String {
     let ending = match noun {
         _ if n == 1 => "",
@@ -75,7 +75,8 @@ pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{ending}")
 }
 
-/// A relative path without `.` and `..`, or none if it is absolute or climbs out.
+/// Resolves `.` and `..` in a relative path. Returns `None` if the path is absolute or leaves its
+/// base directory.
 pub(crate) fn normalise(path: &Path) -> Option<PathBuf> {
     let mut result = PathBuf::new();
     for component in path.components() {

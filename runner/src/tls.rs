@@ -1,4 +1,4 @@
-//! The cryptography behind every TLS connection.
+//! The cryptography provider for every TLS connection.
 
 use rustls::crypto::CryptoProvider;
 
@@ -7,8 +7,8 @@ pub fn provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
-/// For the libraries that build their own configuration.
+/// Makes the provider the process's default, for libraries that build their own TLS configuration.
 pub fn install_provider() {
-    // It fails only if one is installed already.
+    // Installing fails only if a provider is already installed.
     provider().install_default().ok();
 }

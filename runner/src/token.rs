@@ -1,4 +1,4 @@
-//! The CLI token, the address that it belongs to, and the file that keeps both.
+//! The dashboard token, the address that the token belongs to, and the file that stores both.
 
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
@@ -10,7 +10,7 @@ use url::Url;
 
 use crate::address::{origin, web_url};
 
-/// As messages name it.
+/// The file's path as messages show it.
 pub const FILE: &str = "~/.dynobox/config.json";
 pub const VARIABLE: &str = "DYNOBOX_TOKEN";
 const PREFIX: &str = "dyno_token_";
@@ -22,18 +22,19 @@ pub struct Login {
     pub url: Option<Url>,
 }
 
-/// A token that names the dashboard that issued it, so that it can be kept from any other address.
+/// Creates a token that names the issuing dashboard, so that clients never send the token to
+/// another address.
 pub fn issue(dashboard: &Url, random: &[u8]) -> String {
     format!("{PREFIX}{}_{}", hex::encode(origin(dashboard)), hex::encode(random))
 }
 
-/// The dashboard that a token names. Another server's tokens name none.
+/// Returns the dashboard that a token names, or `None` for a token from another kind of server.
 pub fn issuer(token: &str) -> Option<Url> {
     let (address, _) = token.strip_prefix(PREFIX)?.split_once('_')?;
     web_url(&String::from_utf8(hex::decode(address).ok()?).ok()?)
 }
 
-/// A damaged file holds no login.
+/// Reads the saved login. Returns `None` if the file is missing or damaged.
 pub fn saved() -> Option<Login> {
     let text = fs::read_to_string(file().ok()?).ok()?;
     let config: Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).ok()?;
@@ -46,7 +47,7 @@ pub fn from_environment() -> Option<String> {
     variable(VARIABLE)
 }
 
-/// Replaces the file in one step, with one that only its owner can read.
+/// Saves the login atomically, in a file that only its owner can read.
 pub fn save(token: &str, dashboard: &Url) -> io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(directory()?)?;
     let mut new = tempfile::NamedTempFile::new_in(directory()?)?;
@@ -55,7 +56,7 @@ pub fn save(token: &str, dashboard: &Url) -> io::Result<()> {
     Ok(())
 }
 
-/// Whether there was a file.
+/// Deletes the saved login, and returns whether the file existed.
 pub fn remove() -> io::Result<bool> {
     match fs::remove_file(file()?) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
@@ -63,7 +64,7 @@ pub fn remove() -> io::Result<bool> {
     }
 }
 
-/// `~/.dynobox`.
+/// Returns the path of `~/.dynobox`.
 pub fn directory() -> io::Result<PathBuf> {
     Ok(env::home_dir().ok_or(io::Error::other("HOME is not set"))?.join(".dynobox"))
 }
@@ -72,7 +73,7 @@ fn file() -> io::Result<PathBuf> {
     Ok(directory()?.join("config.json"))
 }
 
-/// A variable's value without the space around it, unless that leaves nothing.
+/// Returns a variable's trimmed value, or `None` if the variable is unset or blank.
 pub(crate) fn variable(name: &str) -> Option<String> {
     let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
     Some(value).filter(|value| !value.is_empty())

@@ -1,4 +1,5 @@
-//! Google's Antigravity CLI. Written from its release notes and others' reports; it has not been run.
+//! Google's Antigravity CLI. This adapter is written from release notes and other people's reports,
+//! and has not been run against the real program.
 
 use serde_json::{Value, json};
 
@@ -33,7 +34,7 @@ fn launch(request: &LaunchRequest) -> Launch {
         .model(request)
 }
 
-/// The key's variable alone does not make it use the key.
+/// Antigravity uses the API key only if its settings also name the provider.
 fn headless(_: &[Route]) -> HeadlessSetup {
     let settings = json!({"modelProvider": "gemini"}).to_string();
     HeadlessSetup { files: vec![(HARNESS.settings_file, settings)], ..HeadlessSetup::default() }
@@ -48,7 +49,8 @@ fn read_event(parser: &mut Parser, event: &Value) {
             parser.add_usage(&[&usage["input_tokens"]], &[&usage["output_tokens"]], &Value::Null);
             let denied = items(&result["denied_actions"]).next().is_some();
             let calls = parser.conversation.tool_events.iter_mut();
-            // A denied call ends the turn, and the list does not say which step it was.
+            // The list of denials does not name the step. A denied call ends the turn, so the
+            // denied call is the last call.
             calls.last().into_iter().for_each(|call| call.denied |= denied);
             let failed = result.get("status").is_some_and(|status| status != "SUCCESS");
             parser.finish(failed, &[&result["error"], &result["status"]]);
@@ -60,7 +62,8 @@ fn read_event(parser: &mut Parser, event: &Value) {
 fn read_step(parser: &mut Parser, step: &Value) {
     let (tool, subagent) = (&step["tool_info"], &step["subagent_info"]);
     let ended = matches!(string(&step["state"]), "DONE" | "ERROR");
-    // Without an index, an update could not be told from another call.
+    // An unfinished step without an index is skipped, because its later updates would look like
+    // separate calls.
     if (step["step_type"] != "tool" && subagent.is_null())
         || (!ended && step["step_index"].is_null())
     {

@@ -54,7 +54,7 @@ fn interactive(request: &LaunchRequest) -> Launch {
 }
 
 fn skip_first_run_prompts(first_run: &FirstRun, setup: &mut HeadlessSetup) {
-    // It remembers an approved key by its last 20 characters.
+    // Claude Code remembers an approved key by the key's last 20 characters.
     let keys = first_run.placeholders.iter().map(|key| &key[key.len().saturating_sub(20)..]);
     let state = json!({
         "hasCompletedOnboarding": true,
@@ -77,7 +77,7 @@ fn read_event(parser: &mut Parser, event: &Value) {
             for part in items(content).filter(|part| part["type"] == "tool_use") {
                 parser.call(&part["id"], string(&part["name"]), &part["input"]);
             }
-            // A subagent's words are not the answer.
+            // A subagent's message is not the final message.
             if event["parent_tool_use_id"].is_null() {
                 parser.conversation.finished = false;
                 parser.set_final_message(text(content));

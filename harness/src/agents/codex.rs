@@ -24,7 +24,8 @@ pub const HARNESS: Harness = Harness {
 };
 
 const DANGEROUS: &[&str] = &["--sandbox", "danger-full-access", "-c", r#"approval_policy="never""#];
-/// The models that version 0.177 offers to replace, each with its offer. Naming one declines it.
+/// Maps each model that Codex 0.177 offers to upgrade to the replacement that Codex offers. Listing
+/// a pair declines that offer.
 const DECLINED_UPGRADES: &str = r#"{"gpt-5.5"="gpt-6-sol","gpt-5.6-sol"="gpt-6-sol","gpt-5.6-terra"="gpt-6-sol","gpt-5.6-luna"="gpt-6-luna"}"#;
 
 fn launch(request: &LaunchRequest) -> Launch {
@@ -43,11 +44,11 @@ fn launch(request: &LaunchRequest) -> Launch {
     })
 }
 
-/// Arguments rather than a file, so that the user's own `config.toml` can be there too.
+/// The settings are passed as arguments, so that `config.toml` is free for the user's own settings.
 fn headless(routes: &[Route]) -> HeadlessSetup {
     let switches = ["check_for_update_on_startup", "analytics.enabled", "features.plugins"];
     let mut settings = Vec::from(switches.map(|name| format!("{name}=false")));
-    // The built-in provider wants a login, and one of our own takes the key from a variable.
+    // Codex's built-in provider requires a login. A custom provider reads the key from a variable.
     for route in routes {
         let base = json!(route.base().unwrap_or("https://api.openai.com/v1"));
         settings.push(r#"model_provider="dynobox""#.into());
@@ -80,7 +81,8 @@ fn read_event(parser: &mut Parser, event: &Value) {
         "turn.completed" => {
             let usage = &event["usage"];
             parser.add_usage(&[&usage["input_tokens"]], &[&usage["output_tokens"]], &Value::Null);
-            // An earlier `error` was only a notice, such as of a reconnection.
+            // The turn completed, so an earlier `error` event was only a notice, such as a
+            // reconnection.
             parser.conversation.failure = None;
             parser.finish(false, &[]);
         }

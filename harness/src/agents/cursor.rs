@@ -1,4 +1,5 @@
-//! Cursor's CLI. Written from its documentation and others' reports; it has not been run.
+//! Cursor's CLI. This adapter is written from documentation and other people's reports, and has not
+//! been run against the real program.
 
 use serde_json::Value;
 
@@ -42,7 +43,8 @@ fn read_event(parser: &mut Parser, event: &Value) {
         "assistant" => parser.set_final_message(text(&event["message"])),
         "tool_call" => read_call(parser, event),
         "result" => {
-            // `result` joins all of the assistant's messages, so it only stands in for them.
+            // `result` is all of the assistant's messages joined, so it is used only when no
+            // separate message was seen.
             if parser.conversation.final_message.is_none() {
                 parser.set_final_message(text(&event["result"]));
             }

@@ -1,5 +1,5 @@
-//! The agent programs that dynobox drives. All that differs between them is in one [`Harness`]
-//! each, beside the parser of its output.
+//! The supported coding agents. Each agent has a file with its [`Harness`] description and the
+//! parser of its output.
 
 mod antigravity;
 mod claude;
@@ -113,14 +113,14 @@ impl HarnessId {
     }
 }
 
-/// A harness as a dyno or the command line sets it up.
+/// A harness with the model and permission mode that a dyno or the command line chose.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct HarnessConfig {
     pub id: HarnessId,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
-    /// Absent acts as `default`, but is left out of ids and labels.
+    /// `None` behaves like `default`, but does not appear in ids and labels.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub permission_mode: Option<PermissionMode>,
 }
@@ -147,25 +147,29 @@ impl fmt::Display for HarnessConfig {
 
 pub struct Harness {
     pub executable: &'static str,
-    /// Where its Linux build comes from when the host's is for another system.
+    /// The npm package with the harness's Linux build, used when the host's build is for another
+    /// system.
     pub npm: Option<NpmPackage>,
-    /// Its executable needs the files beside it.
+    /// Whether the executable needs the other files in its directory.
     pub needs_directory: bool,
     pub providers: &'static [Provider],
-    /// Its settings, relative to the home directory.
+    /// The path of the harness's settings file, relative to the home directory.
     pub settings_file: &'static str,
-    /// Its own sandbox drops some commands from the transcript, except in dangerous mode.
+    /// Whether the harness's own sandbox drops some commands from the transcript. No command is
+    /// dropped in dangerous mode.
     pub hides_commands: bool,
-    /// Its transcript has its subagents' tool calls too.
+    /// Whether the transcript includes the tool calls of subagents.
     pub reports_subagents: bool,
-    /// Arguments that make it print its settings, for one whose MCP tools look like any other.
+    /// The arguments that make the harness print its settings. They are set for a harness whose MCP
+    /// tools can be recognised only from its settings.
     pub print_settings: Option<&'static [&'static str]>,
     launch: fn(&LaunchRequest) -> Launch,
-    /// What it needs to run with nobody there, in a home that it has never seen.
+    /// Returns the setup that the harness needs to run unattended in a new home directory.
     headless: fn(&[Route]) -> HeadlessSetup,
-    /// How it starts on a terminal. The request's prompt is empty.
+    /// Returns how to start the harness on a terminal. The request's prompt is empty.
     interactive: fn(&LaunchRequest) -> Launch,
-    /// Changes what `headless` gave, so that it has nothing to ask a person either.
+    /// Changes the setup from `headless`, so that the harness shows no first-run prompts on a
+    /// terminal.
     skip_first_run_prompts: fn(&FirstRun, &mut HeadlessSetup),
     read_event: fn(&mut Parser, &Value),
 }
@@ -176,20 +180,20 @@ pub struct NpmPackage {
     pub linux_entry: &'static str,
 }
 
-/// One run of a harness.
+/// The parameters of one run of a harness.
 pub struct LaunchRequest<'a> {
     pub config: &'a HarnessConfig,
     pub prompt: &'a str,
     pub work_dir: &'a str,
     pub timeout_seconds: u32,
-    /// The variables that put CLI mocks first. Empty without mocks.
+    /// The variables that put CLI mocks first on PATH. Empty if there are no mocks.
     pub mock_env: &'a BTreeMap<String, String>,
 }
 
-/// What a harness may ask about when it first starts on a terminal.
+/// The values that a harness may ask the user to approve when it first starts on a terminal.
 pub struct FirstRun<'a> {
     pub work_dir: &'a str,
-    /// What its variables hold in place of credentials.
+    /// The placeholders that the harness's variables hold instead of credentials.
     pub placeholders: &'a [String],
 }
 
@@ -197,13 +201,14 @@ pub struct FirstRun<'a> {
 pub struct Launch {
     pub arguments: Vec<String>,
     pub env: BTreeMap<String, String>,
-    /// The prompt, where the harness reads it there: as an argument, some mangle or misread it.
+    /// The prompt, if the harness can read it from stdin. Some harnesses alter or misread a prompt
+    /// that is passed as an argument.
     pub stdin: String,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct HeadlessSetup {
-    /// They follow the harness's own.
+    /// Arguments to append to those of the [`Launch`].
     pub arguments: Vec<String>,
     pub env: BTreeMap<String, String>,
     /// Paths relative to the home directory, with their content.
@@ -227,7 +232,8 @@ impl Harness {
         (self.skip_first_run_prompts)(first_run, setup);
     }
 
-    /// Reads a transcript. `settings` is what [`Self::print_settings`] gave.
+    /// Parses a transcript. `settings` is the harness's output for [`Self::print_settings`], or
+    /// empty.
     pub fn parse(&self, transcript: &str, settings: &str) -> Conversation {
         let mut parser = Parser::new(opencode::mcp_prefixes(settings));
         for (index, line) in transcript.lines().enumerate().filter(|(_, l)| !l.trim().is_empty()) {
@@ -259,7 +265,7 @@ pub fn version_in(output: &str) -> Option<String> {
 }
 
 impl Launch {
-    /// The whole command line, from its program on, and all its variables.
+    /// Puts `program` before the arguments, and adds the arguments and variables of `setup`.
     pub fn complete(mut self, program: &str, setup: &HeadlessSetup) -> Self {
         self.arguments.insert(0, program.to_owned());
         self.arguments.extend_from_slice(&setup.arguments);
@@ -286,7 +292,7 @@ impl Launch {
 }
 
 impl HeadlessSetup {
-    /// With each of `names` set to 1.
+    /// Returns a setup that sets each variable in `names` to 1.
     fn enabling(names: &[&str]) -> Self {
         Self {
             env: names.iter().map(|&name| (name.into(), "1".into())).collect(),

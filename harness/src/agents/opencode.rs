@@ -29,7 +29,8 @@ pub const HARNESS: Harness = Harness {
     launch,
     headless,
     interactive,
-    // It asks nothing, and only `run` takes a title.
+    // OpenCode has no first-run prompts. `--title` is removed, because only `opencode run` accepts
+    // it.
     skip_first_run_prompts: |_, setup| setup.arguments.clear(),
     read_event,
 };
@@ -56,17 +57,17 @@ fn headless(routes: &[Route]) -> HeadlessSetup {
     let mut settings = json!({"share": "disabled", "enabled_providers": names, "provider": {}});
     for (name, base) in routes.iter().filter_map(|route| Some((route.provider.name, route.base()?)))
     {
-        // Anthropic's variable stops short of the version, and OpenCode's setting includes it.
+        // `ANTHROPIC_BASE_URL` does not include the API version, but OpenCode's `baseURL` must.
         let version = if name == ANTHROPIC.name && !base.ends_with("/v1") { "/v1" } else { "" };
         settings["provider"][name] = json!({"options": {"baseURL": format!("{base}{version}")}});
     }
     headless.env.insert("OPENCODE_CONFIG_CONTENT".into(), settings.to_string());
-    // Without a title it would ask a model for one.
+    // Without a title, OpenCode would make a model request to generate a title.
     headless.arguments = vec!["--title".into(), "dynobox".into()];
     headless
 }
 
-/// What the names of MCP tools start with, given the output of `opencode debug config`.
+/// Returns the name prefixes of MCP tools, given the output of `opencode debug config`.
 pub fn mcp_prefixes(settings: &str) -> Vec<String> {
     let settings: Value = serde_json::from_str(settings).unwrap_or_default();
     let is_replaced = |c: char| !c.is_ascii_alphanumeric() && c != '-';
@@ -99,7 +100,8 @@ fn read_event(parser: &mut Parser, event: &Value) {
             let (tokens, cache) = (&part["tokens"], &part["tokens"]["cache"]);
             let inputs = [&tokens["input"], &cache["read"], &cache["write"]];
             parser.add_usage(&inputs, &[&tokens["output"], &tokens["reasoning"]], &part["cost"]);
-            // There is no closing event. After a denial it stops here, with its work undone.
+            // OpenCode has no event for the end of a turn. After a denied call its output ends with
+            // a `tool-calls` step, and the turn then counts as unfinished.
             parser.conversation.finished = part["reason"] != "tool-calls";
         }
         "error" => {

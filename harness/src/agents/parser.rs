@@ -1,4 +1,5 @@
-//! What the parsers of all harnesses share: tool calls by id, their kinds, and usage totals.
+//! The parsing that all harnesses share: tracking tool calls by id, classifying them, and adding up
+//! usage.
 
 use std::collections::HashMap;
 
@@ -42,7 +43,8 @@ pub struct Parser {
     pub conversation: Conversation,
     by_id: HashMap<String, usize>,
     mcp_prefixes: Vec<String>,
-    /// The id of the message that `final_message` belongs to, where a message comes in parts.
+    /// The id of the message that `final_message` belongs to, for a harness that sends messages in
+    /// parts.
     pub message_id: String,
 }
 
@@ -52,8 +54,8 @@ impl Parser {
         Self { conversation, by_id, mcp_prefixes, message_id }
     }
 
-    /// Notes a call when it is first heard of, so that one that never ends still counts. A later
-    /// event with the same id fills in what it knows.
+    /// Records a tool call at its first event, so that a call that never ends still counts. A later
+    /// event with the same id updates the call.
     pub fn call(&mut self, id: &Value, name: &str, input: &Value) -> &mut ToolEvent {
         let kind = self.kind(name);
         let events = &mut self.conversation.tool_events;
@@ -88,7 +90,8 @@ impl Parser {
         }
     }
 
-    /// Ends the turn, with the first of `reasons` that has words if it `failed`.
+    /// Ends the turn. If the turn `failed`, the first of `reasons` that has text becomes the
+    /// failure.
     pub fn finish(&mut self, failed: bool, reasons: &[&Value]) {
         self.conversation.finished = true;
         if failed {
@@ -121,8 +124,8 @@ impl Parser {
 }
 
 impl ToolEvent {
-    /// Notes the outcome. Only a failure's words are kept: output that merely lists a path is no
-    /// evidence that the agent went there.
+    /// Records the call's outcome. The output is kept only for a failure, because successful output
+    /// that merely lists a path is no evidence that the agent used the path.
     pub(super) fn end(&mut self, failed: bool, reasons: &[&Value]) {
         self.status = Some(if failed { ToolStatus::Failure } else { ToolStatus::Success });
         if failed {
@@ -132,10 +135,11 @@ impl ToolEvent {
     }
 }
 
-/// One line of a transcript, if it is a JSON object.
+/// Parses one line of a transcript. Returns `None` unless the line is a JSON object.
 pub fn event(line: &str) -> Option<Value> {
     let parse = |line: &str| serde_json::from_str(line).ok().filter(Value::is_object);
-    // JavaScript writes half of a character that it cut in two, and the call must still be seen.
+    // JavaScript may truncate a string inside a surrogate pair. `serde_json` rejects the lone
+    // surrogate, but the event must not be lost.
     parse(line).or_else(|| parse(&without_surrogates(line)))
 }
 
@@ -160,7 +164,8 @@ pub fn string(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// A string, the `text` of a list's parts, or an object's own text.
+/// Extracts text from a string, from the parts of a list, or from an object's `message`, `content`
+/// or `text`.
 pub fn text(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
@@ -174,7 +179,7 @@ pub fn text(value: &Value) -> String {
     }
 }
 
-/// Arguments that may have come as JSON text.
+/// Returns a tool's arguments, and parses them first if they are a string of JSON.
 pub fn arguments(value: &Value) -> Value {
     value.as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_else(|| value.clone())
 }

@@ -62,7 +62,8 @@ fn read_event(parser: &mut Parser, event: &Value) {
             let inputs = [&usage["input"], &usage["cacheRead"], &usage["cacheWrite"]];
             parser.add_usage(&inputs, &[&usage["output"]], &usage["cost"]["total"]);
             parser.set_final_message(text(&message["content"]));
-            // It exits with 0 after an API error. A message that follows one is a retry that worked.
+            // Pi exits with 0 after an API error. A message that follows an error means that a
+            // retry succeeded.
             let failed = matches!(string(&message["stopReason"]), "error" | "aborted");
             parser.conversation.failure = None;
             parser.finish(failed, &[&message["errorMessage"], &message["stopReason"]]);

@@ -1,5 +1,5 @@
-//! One contract for all six harnesses. These streams are constructed, not recorded: the black-box
-//! tests run the four harnesses that can be installed.
+//! Tests that apply to all six harnesses. The sample events are constructed, not recorded. The
+//! black-box tests run the four harnesses that can be installed.
 
 use serde_json::json;
 
@@ -7,8 +7,9 @@ use super::*;
 use crate::access::Access;
 use crate::conversation::{ToolKind, ToolStatus};
 
-/// A run in which `git status` fails, a read of `a.txt` is denied, and the answer is "Done.".
-/// It is in two parts: the work, and then the end as a success or as a rate limit.
+/// The events of a run in which `git status` fails, a read of `a.txt` is denied, and the answer is
+/// "Done.". The first list is the work. The second list ends the turn, with a rate limit if
+/// `fails`.
 fn sample_events(id: HarnessId, fails: bool) -> (Vec<Value>, Vec<Value>) {
     let (command, limit) = (json!({"command": "git status"}), "429 rate limit");
     match id {

@@ -20,9 +20,9 @@ pub enum Check {
     ToolNotCalled(ToolMatcher),
     CommandCalled(CommandMatcher),
     CommandNotCalled(CommandMatcher),
-    /// Its steps are `ToolCalled` and `CommandCalled`.
+    /// Each step is a `ToolCalled` or a `CommandCalled`.
     Sequence(Vec<Check>),
-    /// Its branches are neither `AnyOf` nor `Sequence`.
+    /// No branch is an `AnyOf` or a `Sequence`.
     AnyOf(Vec<Check>),
     SkillReferenced(String),
     ArtifactExists(String),
@@ -52,7 +52,7 @@ pub enum Check {
 }
 
 impl Check {
-    /// The `type` that a dyno writes.
+    /// The check's `type`, as it is written in a dyno.
     pub fn type_name(&self) -> &'static str {
         match self {
             Self::ToolCalled(_) => "tool.called",
@@ -85,7 +85,7 @@ impl Check {
         }
     }
 
-    /// The endpoint that an HTTP check names, and what it asks of the body.
+    /// The endpoint that an HTTP check names, and the check's conditions on the request body.
     pub fn request(&self) -> Option<(&Endpoint, &BodyMatcher)> {
         match self {
             Self::HttpCalled { endpoint, body, .. } | Self::HttpNotCalled { endpoint, body } => {
@@ -95,7 +95,7 @@ impl Check {
         }
     }
 
-    /// Whether this check, or one of its steps or branches, is as `test` asks.
+    /// Whether `test` holds for this check or, in a `Sequence` or `AnyOf`, for any inner check.
     pub fn any(&self, test: &impl Fn(&Self) -> bool) -> bool {
         match self {
             Self::Sequence(inner) | Self::AnyOf(inner) => inner.iter().any(test),
@@ -133,7 +133,7 @@ pub struct CommandMatcher {
 /// What a request's body must hold.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct BodyMatcher {
-    /// Never null.
+    /// The JSON that the body must contain. The value is never JSON's `null`.
     pub json: Option<serde_json::Value>,
     pub includes: Option<String>,
 }

@@ -1,4 +1,4 @@
-//! Checks a config for `@dynobox/sdk/compiler`. `js/check.mjs` is the other side.
+//! Validates a config for `@dynobox/sdk/compiler`. The caller is `js/check.mjs`.
 
 use std::path::Path;
 
@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use super::compile::{Origin, compile};
 use super::load::script::decode;
 
-/// The first mistake in an `encoded` config, or else the ids that it gets.
+/// Returns the first problem in the `encoded` config. For a valid config, returns the ids of its
+/// scenarios and assertions.
 pub fn check_config(encoded: &str, file: &Path, cwd: &Path) -> serde_json::Result<Value> {
     let origin = Origin { file, cwd, prefix: "", add_defaults: false };
     Ok(match compile(&decode(serde_json::from_str(encoded)?), &origin) {

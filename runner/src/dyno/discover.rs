@@ -10,9 +10,10 @@ const EXTENSIONS: &[&str] = &["mjs", "js", "ts", "mts", "yaml", "yml"];
 const SKIPPED: &[&str] = &["node_modules", "dist", "build", "coverage"];
 
 pub struct Discovered {
-    /// Absolute, and sorted.
+    /// The absolute paths of the dyno files, sorted.
     pub files: Vec<PathBuf>,
-    /// Directories that may hold more. Loading one reports why it cannot be read.
+    /// Directories that could not be searched. Loading such a directory as a dyno reports the
+    /// reason.
     pub unreadable: Vec<PathBuf>,
     /// The `dyno.config.json` that applied.
     pub config: Option<PathBuf>,
@@ -33,8 +34,8 @@ struct Config {
     ignored_directories: Vec<String>,
 }
 
-/// A file stands for itself. A directory is searched, less what `config` ignores, which by default
-/// is the `dyno.config.json` in `cwd`.
+/// If `path` is a file, returns that file. If `path` is a directory, searches it, except for the
+/// directories that `config` ignores. `config` defaults to the `dyno.config.json` in `cwd`.
 pub fn discover(
     path: &Path,
     config: Option<&Path>,
@@ -100,7 +101,7 @@ fn ignored_directories(path: &Path) -> Result<Vec<PathBuf>, DiscoveryError> {
     config.ignored_directories.iter().map(resolve).collect()
 }
 
-/// Resolves `.` and `..` by name, so that paths are shown as the user knows them.
+/// Resolves `.` and `..` without following links, so that paths are shown as the user knows them.
 fn absolute(cwd: &Path, path: &Path) -> PathBuf {
     let mut resolved = PathBuf::new();
     for component in cwd.join(path).components() {

@@ -1,11 +1,11 @@
-//! A dyno's values before they are checked, and typed access that blames the right field.
+//! A dyno's unvalidated values, with typed accessors whose errors name the offending field.
 
 use std::fmt;
 use std::ops::RangeInclusive;
 
 use super::HandlerId;
 
-/// A line and a column, both from 1.
+/// A line and a column, both counted from 1.
 pub type Location = (usize, usize);
 
 #[derive(Clone, Debug)]
@@ -27,15 +27,16 @@ pub enum Value {
         flags: String,
     },
     Function(HandlerId),
-    /// Something that no field takes, with words for it, such as "a promise".
+    /// A JavaScript value that no field accepts, with a description such as "a promise".
     Other(String),
 }
 
-/// A mistake in a dyno file, or something that looks like one.
+/// An error or a warning about a dyno file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problem {
     pub location: Option<Location>,
-    /// Such as `scenarios[0].prompt`. Empty for the file as a whole.
+    /// The field's path, such as `scenarios[0].prompt`. Empty if the problem concerns the whole
+    /// file.
     pub field: String,
     pub message: String,
 }
@@ -45,7 +46,8 @@ impl Problem {
         Self { location, field: String::new(), message: message.to_string() }
     }
 
-    /// `file:line:column: field: message`, without the parts that are not known.
+    /// Formats the problem as `file:line:column: field: message`, without the parts that are not
+    /// known.
     pub fn in_file(&self, file: &str) -> String {
         match self.location {
             Some((line, column)) => format!("{file}:{line}:{column}: {self}"),
@@ -67,7 +69,7 @@ impl Node {
     }
 }
 
-/// A value that knows how it was reached.
+/// A value, with its path and location in the document.
 #[derive(Clone)]
 pub struct Field<'a> {
     pub value: &'a Value,
@@ -112,7 +114,7 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// A string that is not empty and can be handed to a program.
+    /// Returns a string that is not empty and has no NUL, so that it can be passed to a program.
     pub fn text(&self) -> Result<String, Problem> {
         match self.string()? {
             text if text.is_empty() => Err(self.expected("some text")),
@@ -190,12 +192,13 @@ impl<'a> Field<'a> {
         self.get(key).as_ref().map(read).transpose()
     }
 
-    /// Refuses any key but `known`.
+    /// Fails if the object has a key that is not in `known`.
     pub fn allow_only(&self, known: &[&str]) -> Result<(), Problem> {
         self.unknown_keys(known)?.into_iter().next().map_or(Ok(()), Err)
     }
 
-    /// The keys that are not `known`. One that is nearly known is surely a slip, so it is an error.
+    /// Returns a warning for each key that is not in `known`. A key that is close to a known key is
+    /// almost certainly a typo, and is an error.
     pub fn unknown_keys(&self, known: &[&str]) -> Result<Vec<Problem>, Problem> {
         let mut unknown = Vec::new();
         for (key, field) in self.entries()?.into_iter().filter(|(key, _)| !known.contains(key)) {
@@ -212,7 +215,8 @@ impl<'a> Field<'a> {
         Ok(unknown)
     }
 
-    /// The one of `keys` that this object has.
+    /// Returns the object's only key from `keys`, with its value. Fails if the object has none or
+    /// several of the keys.
     pub fn exactly_one(&self, keys: &[&'static str]) -> Result<(&'static str, Self), Problem> {
         let mut present = keys.iter().filter_map(|&key| Some((key, self.get(key)?)));
         match (present.next(), present.next()) {

@@ -1,4 +1,4 @@
-//! Stand-ins for programs and for web services.
+//! Mocks of programs and of web services.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,8 @@ pub struct HandlerId(pub u32);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum CliMock {
-    /// One response per call. A single `response` is a list of one that repeats.
+    /// One response for each call. A dyno's single `response` becomes a list of one response that
+    /// repeats.
     Responses {
         responses: Vec<CliResponse>,
         then: Exhausted,
@@ -47,13 +48,13 @@ pub enum HttpMock {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HttpResponse {
     pub status: u16,
-    /// Names are in lower case.
+    /// The header names are in lower case.
     pub headers: BTreeMap<String, String>,
     pub body: String,
 }
 
 impl HttpResponse {
-    /// Reads what a handler returned, by the rules for a written `response`.
+    /// Validates a handler's return value by the same rules as a `response` in a dyno.
     pub fn from_handler(value: serde_json::Value) -> Result<Self, super::Problem> {
         super::compile::mock::http_response(&super::load::script::decode(value).root())
     }

@@ -1,7 +1,7 @@
 //! Dyno files: finding them, loading them, and the model that they compile to.
 //!
-//! YAML and JavaScript both become a [`document::Node`], so one compiler checks both and words
-//! its errors alike.
+//! `load` reads both YAML and JavaScript into a [`document::Node`]. `compile` validates that
+//! document, so both formats have the same rules and the same error messages.
 
 mod assertion;
 mod check;
@@ -36,24 +36,24 @@ pub(crate) use pattern::{Pattern, TooSlow};
 pub(crate) use skill::{SkillFiles, Staging, Tests};
 pub use starter::{SDK_TYPES, write_starter};
 
-/// The longest that a job may be given. A sandbox lives a day at most, and must outlive its job.
+/// The longest timeout of a job. A sandbox lives for a day at most, and must outlive its job.
 pub const MAX_TIMEOUT_SECONDS: u32 = 86_000;
 
 /// One compiled file.
 pub struct Dyno {
     pub name: Option<String>,
-    /// What is being tested, for the dashboard to group runs by.
+    /// The name of what is being tested. The dashboard groups runs by this name.
     pub target: Option<String>,
     pub scenarios: Vec<Scenario>,
     pub warnings: Vec<Problem>,
-    /// The process that answers this file's mock handlers, if it has any.
+    /// The process that runs this file's mock handlers. `None` if the file has no handlers.
     pub script: Option<Arc<Script>>,
 }
 
 /// A scenario, with everything that it inherits from its file merged in.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Scenario {
-    /// `<file>::scenario.<slug>`.
+    /// The id has the form `<file>::scenario.<slug>`.
     pub id: String,
     pub slug: String,
     pub name: String,
@@ -66,7 +66,7 @@ pub struct Scenario {
     pub machine: Machine,
 }
 
-/// What the agent is asked, what it meets, and what is expected of it.
+/// The part of a scenario that each job carries: the prompt, variables, mocks and assertions.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ScenarioSpec {
     pub prompt: String,
@@ -78,7 +78,7 @@ pub struct ScenarioSpec {
 }
 
 impl ScenarioSpec {
-    /// Every check that looks at evidence itself, those inside `anyOf` too, in authored order.
+    /// Returns the checks in the dyno's order, with each `anyOf` replaced by its branches.
     pub fn leaf_checks(&self) -> impl Iterator<Item = &Check> {
         self.assertions.iter().flat_map(|assertion| match &assertion.check {
             Check::AnyOf(branches) => branches.as_slice(),
@@ -109,7 +109,7 @@ impl ScenarioSpec {
     }
 }
 
-/// What a job's sandbox is made of.
+/// The runtime, packages and memory of a job's sandbox.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Machine {
     pub runtime: Option<String>,
@@ -118,7 +118,8 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// These settings, with `base` for what they leave open. Packages add up.
+    /// Returns these settings with unset values taken from `base`. The two package lists are
+    /// merged.
     pub fn over(&self, base: &Self) -> Self {
         let mut packages = [base.packages.as_slice(), &self.packages].concat();
         packages.sort();

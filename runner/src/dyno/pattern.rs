@@ -1,4 +1,4 @@
-//! JavaScript regular expressions, with a bound on the time that one may take.
+//! JavaScript regular expressions, with a time limit for each search.
 
 use std::fmt;
 use std::ops::Range;
@@ -19,7 +19,8 @@ struct Compiled {
     source: String,
     flags: String,
     regex: regress::Regex,
-    /// A search cannot be stopped, only abandoned, so a pattern gets to run away only once.
+    /// Set after a search times out. The search's thread cannot be stopped, so later searches fail
+    /// at once instead of starting more threads.
     timed_out: AtomicBool,
 }
 

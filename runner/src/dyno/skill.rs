@@ -1,8 +1,8 @@
-//! Staging: a dyno that lives in a skill's directory gets that skill in its work directory.
+//! Staging copies a skill into the work directory of each dyno that lives in the skill's directory.
 //!
-//! In a dyno, staging is four setup commands, because scripts can see and re-export them. The
-//! planner recognises the two that copy, and brings the skill's other files along, except
-//! those that would give the agent its own test or the author's secrets.
+//! A dyno represents staging as four setup commands, because scripts can read and re-export their
+//! setup. The planner recognises the two `cp` commands and also copies the skill's other files,
+//! except for files that would show the agent its own test or the author's secrets.
 
 use std::collections::HashSet;
 use std::io::Read;
@@ -23,7 +23,8 @@ const BUILD: &str = "dist";
 /// Enough of a file to reach the end of an HTML report's title.
 const START_BYTES: u64 = 1024;
 
-/// The real paths of the tests that a run knows of. Others are recognised by their names.
+/// The canonical paths of the run's dynos and fixtures. Other test files are recognised by their
+/// names.
 pub struct Tests<'a> {
     pub dynos: &'a HashSet<PathBuf>,
     pub fixtures: &'a [PathBuf],
@@ -31,20 +32,21 @@ pub struct Tests<'a> {
 
 pub struct SkillFiles {
     pub staged: Vec<Member>,
-    /// The files that stay behind only because they look like secrets.
+    /// The files that are omitted only because they look like secrets.
     pub secrets: Vec<PathBuf>,
-    /// What release 0.2.0 staged, which its recordings and evidence files have digests of.
+    /// The files that release 0.2.0 staged. Recordings and evidence files from that release hold
+    /// digests of these files.
     pub formerly_staged: Vec<Member>,
 }
 
-/// A skill's directory, and where it goes in the work directory.
+/// A skill's directory, and its destination in the work directory.
 pub struct Staging {
     skill: PathBuf,
     into: String,
 }
 
 impl Staging {
-    /// The staging that `command` stands for, if it is one of the copies in [`commands`].
+    /// Returns the staging that `command` represents, if `command` is a `cp` from [`commands`].
     pub fn of(command: &str) -> Option<Self> {
         let words = shlex::split(command).filter(|words| words.len() == 3)?;
         let skill = Path::new(&words[1]).parent().filter(|path| path.is_absolute())?;
@@ -58,7 +60,7 @@ impl Staging {
         let skill = self.skill.canonicalize()?;
         let is_test = |path: &Path| is_test_file(path, &skill, tests);
         let members = self.members(&skill, &|path| {
-            // A link brings the file that it leads to, so that file is judged too.
+            // Staging a link copies the link's target, so the target is checked too.
             let target = path.canonicalize().ok().filter(|_| path.is_symlink() && path.is_file());
             !is_test(path) && !target.is_some_and(|to| leads_to_test(&to, &skill, &is_test))
         })?;
@@ -67,12 +69,12 @@ impl Staging {
             file_looks_secret(&own_path) || file_looks_secret(&member.source)
         });
         let secrets = secrets.into_iter().map(|member| member.source).collect();
-        // A directory that cannot be read no longer matters if it stays behind.
+        // This walk also enters omitted directories, so its errors must not fail the job.
         let former = self.members(&skill, &|path| !belongs_to_dyno(path, tests.dynos));
         Ok(SkillFiles { staged, secrets, formerly_staged: former.unwrap_or_default() })
     }
 
-    /// A link to a file brings that file, as `cp` would.
+    /// Lists the skill's files. A link to a file is replaced by the file, as `cp` would do.
     fn members(&self, skill: &Path, wanted: &dyn Fn(&Path) -> bool) -> io::Result<Vec<Member>> {
         let wanted = |path: &Path| !path.ends_with(".git") && wanted(path);
         let mut members = walk(skill, self.into.as_ref(), &wanted)?;
@@ -82,7 +84,7 @@ impl Staging {
         Ok(members)
     }
 
-    /// Whether `command` is one of those in [`commands`], which need nothing of the project.
+    /// Whether `command` comes from [`commands`]. Such a command does not need the project.
     pub fn is_part(command: &str) -> bool {
         let words = shlex::split(command).unwrap_or_default();
         let makes_root =
@@ -91,7 +93,8 @@ impl Staging {
             || matches!(&words[..], [mkdir, _, into] if mkdir == "mkdir" && makes_root(into))
     }
 
-    /// One for each root, the skill's own first. None if `directory` is not a skill's.
+    /// Returns a staging for each of [`ROOTS`], with the root that holds the skill first. The list
+    /// is empty if `directory` is not a skill's directory.
     fn all(directory: &Path) -> Vec<Self> {
         let names: Vec<_> = directory.iter().rev().take(3).map(|n| n.to_string_lossy()).collect();
         let [name, skills, own] = names.as_slice() else { return Vec::new() };
@@ -111,7 +114,8 @@ impl Staging {
     }
 }
 
-/// The setup commands that stage the skill around `dyno`. `defineDyno` writes the same ones.
+/// Returns the setup commands that stage the skill that contains `dyno`. `defineDyno` generates the
+/// same commands.
 pub fn commands(dyno: &Path) -> Vec<String> {
     let nearest = dyno.ancestors().skip(1).map(Staging::all).find(|all| !all.is_empty());
     (nearest.into_iter().flatten())
@@ -134,7 +138,7 @@ fn is_test_file(path: &Path, skill: &Path, tests: &Tests) -> bool {
         || is_kept_run(path)
 }
 
-/// Whether a link's target is a test, or lies in a directory of the skill that belongs to one.
+/// Whether a link's target is a test file, or is inside a test directory of the skill.
 fn leads_to_test(target: &Path, skill: &Path, is_test: &dyn Fn(&Path) -> bool) -> bool {
     let inside = target.ancestors().skip(1).take_while(|up| *up != skill && up.starts_with(skill));
     [target].into_iter().chain(inside).any(is_test)
@@ -162,15 +166,15 @@ fn is_kept_run(path: &Path) -> bool {
 fn file_start(path: &Path) -> String {
     let mut start = Vec::new();
     if path.is_file() {
-        // Archiving the file reports why it cannot be read.
+        // A read error is ignored here, and is reported later when the file is archived.
         let _ =
             fs::File::open(path).and_then(|file| file.take(START_BYTES).read_to_end(&mut start));
     }
     String::from_utf8_lossy(&start).replace(|c: char| c.is_whitespace() || c == '\u{feff}', "")
 }
 
-/// Whether `path` is a dyno, the default fixtures of one, or a directory that holds a dyno, and so
-/// perhaps its helpers.
+/// Whether `path` is a dyno, a dyno's default fixtures, or a directory that contains a dyno. Such a
+/// directory may also contain the dyno's helpers.
 fn belongs_to_dyno(path: &Path, loaded: &HashSet<PathBuf>) -> bool {
     let is_dyno =
         |path: &Path| is_dyno_name(path.file_name().unwrap_or_default()) || loaded.contains(path);
@@ -188,7 +192,7 @@ fn belongs_to_dyno(path: &Path, loaded: &HashSet<PathBuf>) -> bool {
     is_fixtures
 }
 
-/// None for what is not a directory.
+/// Lists a directory. The list is empty if the path is not a readable directory.
 fn entries(directory: &Path) -> Vec<PathBuf> {
     fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
 }

@@ -10,7 +10,7 @@ pub fn from_yaml(text: &str) -> Result<Dyno, Problem> {
     compile(&yaml::parse(text)?, &Origin { file, cwd, prefix: "a", add_defaults: true })
 }
 
-/// A file with one scenario, whose further fields start on line 4.
+/// Compiles a file with one scenario. The given `fields` start on line 4.
 fn scenario(fields: &str) -> Result<Dyno, Problem> {
     from_yaml(&format!("scenarios:\n- name: s\n  prompt: p\n  {fields}\n"))
 }

@@ -1,4 +1,5 @@
-//! The evidence that a job leaves. Verdicts and reports are made from this alone.
+//! The evidence that a job leaves, as plain data. Verdicts and reports depend only on the job and
+//! its evidence.
 
 mod texts;
 
@@ -13,35 +14,37 @@ pub struct JobEvidence {
     pub setup: Vec<CommandResult>,
     pub harness: Option<HarnessRun>,
     pub mock_calls: Vec<MockCall>,
-    /// Absent if requests were not watched.
+    /// The job's HTTP requests. `None` if requests were not watched.
     pub http: Option<HttpCapture>,
     pub unreached: Unreached,
-    /// The files that must not change, as setup left them.
+    /// The state after setup of the files that must not change.
     pub files_before: BTreeMap<String, FileFact>,
-    /// The files that assertions name, as the harness left them.
+    /// The state after the harness's run of the files that assertions name.
     pub files_after: BTreeMap<String, FileFact>,
-    /// Absent unless the job asked for it and got through setup.
+    /// The agent's changes. `None` unless the job asked for a patch and its setup succeeded.
     #[serde(default)]
     pub patch: Option<Patch>,
-    /// In the order of [`crate::dyno::ScenarioSpec::verify_commands`].
+    /// The results of the verify commands, in the order of
+    /// [`crate::dyno::ScenarioSpec::verify_commands`].
     pub verify: Vec<CommandResult>,
-    /// Mocks that could not answer a verify command.
+    /// The errors of mocks that could not answer a verify command.
     pub verify_faults: Vec<String>,
-    /// Why the evidence is not whole. Such a job is never judged.
+    /// Why the evidence is incomplete. The assertions of a job with an error are not judged.
     pub error: Option<JobError>,
     pub warnings: Vec<Warning>,
     pub timing: Timing,
-    /// Its requests were answered from a recording, and not by a model.
+    /// Whether the job's requests were answered from a recording instead of by a model.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_replayed: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pinned: Vec<PinnedVerdict>,
 }
 
-/// A verdict that rested on a secret which has since been removed from the record for good.
+/// A stored verdict that cannot be computed again, because it depended on a secret that was
+/// permanently removed from the evidence.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PinnedVerdict {
-    /// A digest of the assertion, so that the verdict no longer counts once the assertion changes.
+    /// A digest of the assertion. The verdict is ignored once the assertion changes.
     pub assertion: String,
     pub passed: bool,
     pub matched_branch: Option<usize>,
@@ -49,7 +52,7 @@ pub struct PinnedVerdict {
 }
 
 impl JobEvidence {
-    /// That of a job that could not be run, through no fault of its own.
+    /// The evidence of a job that could not be run because the infrastructure failed.
     pub fn not_run(why: String) -> Self {
         Self { error: Some(JobError::new(Cause::Infrastructure, why)), ..Self::default() }
     }
@@ -75,9 +78,9 @@ pub enum Cause {
     RateLimit,
     Mock,
     Timeout,
-    /// It has no usable recording, or did not keep to it.
+    /// The job has no usable recording, or departed from its recording.
     Replay,
-    /// The place where the job ran failed, through no fault of the dyno or the agent.
+    /// The sandbox, host or worker failed. Neither the dyno nor the agent is at fault.
     Infrastructure,
 }
 
@@ -93,7 +96,7 @@ pub enum Phase {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Timing {
-    /// With the wait for a place to run in.
+    /// The setup time includes the wait for the job's environment.
     pub setup_ms: u64,
     pub harness_ms: u64,
     pub assertions_ms: u64,
@@ -119,7 +122,7 @@ pub struct CommandResult {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct HarnessRun {
     pub version: Option<String>,
-    /// Absent if dynobox ended it.
+    /// `None` if dynobox ended the harness.
     pub exit_code: Option<i32>,
     pub duration_ms: u64,
     pub transcript: String,
@@ -144,7 +147,8 @@ pub struct MockCall {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HttpCapture {
     pub events: Vec<HttpEvent>,
-    /// Seen through a proxy, which a client is free to ignore, and not on the wire.
+    /// Whether the requests were seen through a proxy, which a client can bypass, instead of at the
+    /// gateway.
     pub by_proxy: bool,
 }
 
@@ -152,37 +156,38 @@ pub struct HttpCapture {
 pub struct HttpEvent {
     pub method: String,
     pub url: String,
-    /// Absent if no response came.
+    /// `None` if there was no response.
     pub status: Option<u16>,
-    /// The request's. Present if an assertion needs it, and it came whole and not compressed.
+    /// The request's body. It is kept only if an assertion needs it and it arrived complete and
+    /// uncompressed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub body: Option<String>,
 }
 
-/// Hosts that a job tried to connect to in vain, so that what it would have asked is not known.
+/// Hosts for which the job's connection attempts may have hidden a request.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unreached {
-    /// By the sandbox's rules.
+    /// Hosts that the sandbox's network rules refused.
     pub refused: BTreeSet<String>,
     pub failed: BTreeSet<String>,
-    /// Watched ones that it did connect to. If no request followed, its client gave up, as one does
-    /// that distrusts the gateway's certificate.
+    /// Watched hosts that the job did connect to. If no request followed, the client gave up, for
+    /// example because it distrusts the gateway's certificate.
     #[serde(rename = "greeted")]
     pub connected: BTreeSet<String>,
 }
 
-/// What is at a path.
+/// The state of a path in the work directory.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FileFact {
     Missing,
-    /// The hash and the text are there only if an assertion needs them.
+    /// A regular file. The hash and the text are kept only if an assertion needs them.
     File {
         size: u64,
         sha256: Option<String>,
         text: Option<String>,
     },
-    /// A symbolic link, with what it leads to.
+    /// A symbolic link, with the state of its target.
     Link(Box<FileFact>),
     Directory,
     Special,
@@ -193,25 +198,25 @@ pub enum FileFact {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Patch {
     pub files: Vec<ChangedFile>,
-    /// Directories that Git ignores, and that were not looked into.
+    /// Directories that Git ignores. Their contents were not compared.
     pub ignored: Vec<String>,
-    /// Why files may be missing.
+    /// Why `files` may be incomplete.
     pub problem: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ChangedFile {
-    /// As Git writes it: in quotes, if it holds a control character.
+    /// The path as Git prints it. Git quotes a path that has a control character.
     pub path: String,
     pub added: u64,
     pub removed: u64,
-    /// Its part of a Git patch, from the `diff --git` line on.
+    /// The file's section of the Git patch, starting at the `diff --git` line.
     pub diff: String,
-    /// `diff` lacks its end, though the counts do not.
+    /// Whether `diff` is truncated. The line counts still cover the whole change.
     pub is_cut: bool,
 }
 
-/// Something to know about a job that does not change its status.
+/// A message about a job that does not change the job's status.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Warning {
     pub kind: WarningKind,

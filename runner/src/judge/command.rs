@@ -10,23 +10,25 @@ use crate::dyno::{CommandMatcher, ScenarioSpec, TooSlow};
 use crate::evidence::{MockCall, Phase};
 use crate::text::excerpt;
 
-/// Ways for a bare name to reach the real program when there is a mock.
+/// Shell fragments that can change the lookup of a program, so that a bare name runs the real
+/// program instead of its mock.
 const PATH_CHANGES: &[&str] = &["PATH", "env -", "sudo", "command -p", "exec -c", "hash -p"];
 
 pub struct ObservedCommand {
     pub command: Command,
-    /// Its tool event, and its number among that event's commands. A call to a mock has none
-    /// unless the transcript leaves no doubt which command made it.
+    /// The index of the command's tool event, and the command's index within that event. For a call
+    /// to a mock, this is `None` unless exactly one command in the transcript matches the call.
     pub position: Option<(usize, usize)>,
-    /// Its number among the calls to mocks.
+    /// The command's index among the calls to mocks.
     pub call: Option<usize>,
 }
 
 pub struct Commands<'a> {
     pub all: Vec<ObservedCommand>,
-    /// Commands of mocked programs that no call arrived for, each with its tool event.
+    /// Commands in the transcript that name a mocked program but never reached the mock, each with
+    /// the index of its tool event.
     pub unanswered: Vec<(Command, usize)>,
-    /// Each shell event, with its index, its text and what could be read of that.
+    /// The index, the command line and the parse result of each shell event.
     lines: Vec<(usize, Option<&'a str>, Parsed)>,
 }
 
@@ -45,7 +47,7 @@ impl<'a> Commands<'a> {
                 call: None,
             })
         });
-        // For a mocked program, the calls that arrived are the truth, and the transcript is not.
+        // For a mocked program, the calls that reached the mock count instead of the transcript.
         let (mut mocked, mut all): (Vec<_>, Vec<_>) = written.partition(|seen| {
             seen.command.is_bare && spec.cli_mocks.contains_key(&seen.command.executable)
         });
@@ -133,7 +135,8 @@ fn unpaired(call: &MockCall) -> Command {
     }
 }
 
-/// Whether a line has all the words of a command, and a way to run them that parsing cannot follow.
+/// Whether `line` could run a matching command indirectly. That is so if the line has all of the
+/// matcher's words and also a construct that the parser cannot follow.
 fn may_hide(matcher: &CommandMatcher, line: &str, parsed: &Parsed) -> Result<bool, TooSlow> {
     let is_word_char = |c: char| c.is_alphanumeric() || "_-.".contains(c);
     let has = |word: &String| {
@@ -162,7 +165,8 @@ fn may_hide(matcher: &CommandMatcher, line: &str, parsed: &Parsed) -> Result<boo
             return Ok(false);
         }
     }
-    // The command's own text is known, unless all of it is hidden.
+    // `originalMatches` is checked only if no command is hidden, because a hidden command's text is
+    // unknown.
     Ok(parsed.has_hidden
         || matcher
             .original_matches
@@ -170,7 +174,8 @@ fn may_hide(matcher: &CommandMatcher, line: &str, parsed: &Parsed) -> Result<boo
             .map_or(Ok(true), |p| p.find(line).map(|at| at.is_some()))?)
 }
 
-/// A message is one argument of prose, and agents write theirs with `"$(cat <<EOF …)"`.
+/// Whether the command's arguments depend on input or on an expansion. The value of a message
+/// option is exempt, because it is prose, and agents often write it as `"$(cat <<EOF …)"`.
 fn has_unknown_arguments(command: &Command) -> bool {
     let is_message_option =
         |word: &str| ["-m", "-am", "--message", "--body", "--title"].contains(&word);

@@ -1,4 +1,4 @@
-//! Checks in words.
+//! Describes checks for reports.
 
 use serde_json::json;
 
@@ -6,7 +6,7 @@ use super::Verdict;
 use crate::dyno::{Assertion, BodyMatcher, Check, CommandMatcher, TextMatcher, ToolMatcher};
 use crate::text::count;
 
-/// An assertion's label, if it has one, and then its [`title`].
+/// An assertion's [`title`], preceded by its label if there is a label.
 pub fn labelled_title(Assertion { label, check, .. }: &Assertion) -> String {
     label.as_ref().map(|label| format!("{label}  ")).unwrap_or_default() + &title(check)
 }
@@ -16,7 +16,7 @@ pub fn message(check: &Check, verdict: &Verdict) -> String {
     format!("Expected: {}. Observed: {}", expectation(check), verdict.observed)
 }
 
-/// A check as a call, such as `artifact.exists(notes.txt)`.
+/// Formats a check as a function call, such as `artifact.exists(notes.txt)`.
 pub fn title(check: &Check) -> String {
     let arguments = match check {
         Check::ToolCalled(matcher) | Check::ToolNotCalled(matcher) => {

@@ -44,7 +44,8 @@ pub fn called(
         || (connected.contains(host) && !capture.events.iter().any(is_to_host));
     match (doubt, requests.first()) {
         (Some(unknown), _) => Err(unknown),
-        // Beside requests with other bodies, the one that was never made may have had this one.
+        // A failed connection may have hidden a matching request. That matters if no request to the
+        // endpoint was seen, or if the check depends on the body.
         (None, first) if is_unreached && (first.is_none() || !body.is_empty()) => {
             Err(Inconclusive("a connection to that host was refused or failed".into()))
         }
@@ -75,7 +76,7 @@ pub fn show_request(event: &HttpEvent) -> String {
 }
 
 fn requests_to<'a>(endpoint: &Endpoint, events: &'a [HttpEvent]) -> Vec<&'a HttpEvent> {
-    // Neither the fragment nor the user's name is sent in a request's URL.
+    // A request does not include the URL's fragment or user name.
     let sent =
         |url: &Url| format!("{}{}", origin(url), &url[Position::BeforePath..Position::AfterQuery]);
     let same_url = |event: &HttpEvent| {
@@ -97,7 +98,7 @@ fn has_body(event: &HttpEvent, wanted: &BodyMatcher) -> Result<bool, Inconclusiv
     let text = text.trim_start_matches('\u{feff}').trim_start();
     match serde_json::from_str(text) {
         Ok(value) => Ok(covers(&value, json)),
-        // A server's parser may take what this one does not, such as deeper nesting.
+        // The server's parser may accept JSON that `serde_json` rejects, such as deeper nesting.
         Err(error) if text.starts_with(['{', '[']) => {
             Err(Inconclusive(format!("a request's body cannot be read as JSON: {error}")))
         }

@@ -1,4 +1,4 @@
-//! A job that has been judged, with the files that were kept of it. Reports are made of these.
+//! A judged job with its kept files. Reports are made from these results.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -23,7 +23,7 @@ impl JobResult {
         self.evidence.error.as_ref().is_some_and(|error| error.cause == Cause::Replay)
     }
 
-    /// Also true of a job whose recording was refused before it started.
+    /// Whether the job was a replay, even if its recording was rejected before the job started.
     pub fn is_replayed(&self) -> bool {
         self.evidence.is_replayed || self.is_stale()
     }
@@ -36,7 +36,8 @@ impl JobResult {
         self.judgement.status.is_error()
     }
 
-    /// Leaves the job's files on the host, and with `debug` its logs among them.
+    /// Records where the job's files are kept. With `debug`, also writes the job's logs into that
+    /// directory.
     pub fn keep(&mut self, work_dir: PathBuf, debug: bool) -> io::Result<()> {
         let directory = self.work_dir.insert(work_dir);
         for log in LOGS.iter().filter(|_| debug) {
@@ -49,7 +50,7 @@ impl JobResult {
         Ok(())
     }
 
-    /// Drops what no report shows, since a long run would hold it all.
+    /// Drops the evidence that no report shows, so that a long run does not hold it all in memory.
     pub fn without_large_evidence(mut self) -> Self {
         self.evidence.files_after.clear();
         let requests = self.evidence.http.iter_mut().flat_map(|capture| &mut capture.events);
@@ -61,7 +62,7 @@ impl JobResult {
 
 pub struct DebugLog {
     pub label: &'static str,
-    /// In the JSON report.
+    /// The log's key in the JSON report.
     pub key: &'static str,
     file: &'static str,
     content: fn(&JobEvidence) -> Option<String>,
@@ -100,7 +101,7 @@ const LOGS: &[DebugLog] = &[
     },
 ];
 
-/// Writes a new file, and not through a link that the agent left under its name.
+/// Replaces the file at `path`, without following a link that the agent may have left there.
 fn replace(path: &Path, content: &str) -> io::Result<()> {
     fs::remove_file(path).ok();
     io::Write::write_all(&mut fs::File::create_new(path)?, content.as_bytes())

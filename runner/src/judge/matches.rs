@@ -1,4 +1,4 @@
-//! All the evidence that a check matches, where a verdict names only the first.
+//! Lists all the evidence that matches a check. A verdict names only the first match.
 
 use dynocap_harness::ToolEvent;
 

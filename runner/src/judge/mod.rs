@@ -1,6 +1,6 @@
-//! Verdicts, as pure functions of a job and its record.
+//! Verdicts and statistics, as pure functions of a job and its evidence.
 //!
-//! Evidence that is missing or cannot be read fails a check, a negative one too.
+//! A check fails if its evidence is missing or unreadable. This also holds for negative checks.
 
 mod artifact;
 mod command;
@@ -34,7 +34,7 @@ pub use matches::Matches;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Judgement {
     pub status: Status,
-    /// One for each assertion, or none if the job did not get that far.
+    /// One verdict for each assertion. Empty if the job ended with an error.
     pub verdicts: Vec<Verdict>,
     pub diagnostics: Vec<String>,
     pub warnings: Vec<Warning>,
@@ -63,9 +63,9 @@ pub struct Verdict {
     pub passed: bool,
     /// What the evidence showed.
     pub observed: String,
-    /// The first branch of an `anyOf` that passed, from 1.
+    /// The number of the first branch of an `anyOf` that passed, counted from 1.
     pub matched_branch: Option<usize>,
-    /// It failed for want of evidence that a kept run did not gather.
+    /// Whether the check failed because the stored run did not gather the evidence for the check.
     #[serde(default)]
     pub needs_new_run: bool,
     /// How many steps of a sequence matched.
@@ -84,7 +84,8 @@ impl Verdict {
         }
     }
 
-    /// The steps or branches of `check`, each with whether it passed, if this verdict says.
+    /// Returns the steps or branches of `check`, each with its outcome if this verdict determines
+    /// the outcome.
     pub fn steps<'a>(&self, check: &'a Check) -> impl Iterator<Item = (&'a Check, Option<bool>)> {
         let steps = match check {
             Check::Sequence(steps) | Check::AnyOf(steps) => steps.as_slice(),
@@ -101,7 +102,8 @@ impl Verdict {
     }
 }
 
-/// Why the evidence does not settle a check. This is never negated into a pass.
+/// The reason why the evidence cannot decide a check. Negating a check never turns this into a
+/// pass.
 struct Inconclusive(String);
 
 impl<E: std::error::Error> From<E> for Inconclusive {
@@ -112,14 +114,16 @@ impl<E: std::error::Error> From<E> for Inconclusive {
 
 type Finding = Result<Verdict, Inconclusive>;
 
-/// One of a task's own leaves, and what a kept run lacks to settle it.
+/// A leaf check of the job, compared by address, and a description of the evidence that a stored
+/// run lacks for that check.
 pub type Gap<'a> = (&'a Check, String);
 
 pub fn judge(job: &Job, evidence: &JobEvidence) -> Judgement {
     judge_with_gaps(job, evidence, &[])
 }
 
-/// As [`judge`], for a record that was gathered for other assertions.
+/// Like [`judge`], for evidence that was gathered for other assertions. The checks in `gaps` fail
+/// as needing a new run.
 pub fn judge_with_gaps(job: &Job, evidence: &JobEvidence, gaps: &[Gap]) -> Judgement {
     let mut judgement = Judgement {
         status: Status::HarnessFailed,
@@ -162,7 +166,7 @@ struct Checker<'a> {
     run: &'a HarnessRun,
     commands: &'a Commands<'a>,
     gaps: &'a [Gap<'a>],
-    /// The results that no check has taken yet.
+    /// The results of the verify commands that no check has consumed yet.
     verify: std::slice::Iter<'a, CommandResult>,
 }
 
@@ -223,8 +227,9 @@ impl Checker<'_> {
         }
     }
 
-    /// Lets a verdict that no call was made stand only if the transcript has every call. A mock
-    /// hears from subagents too.
+    /// Accepts a passing "not called" verdict only if the transcript is known to have every call.
+    /// Unreported subagents do not matter for a mocked program, because the mock also receives
+    /// their calls.
     fn require_complete_transcript(&self, verdict: Verdict, is_mocked: bool) -> Finding {
         let (id, conversation) = (self.job.harness.id, &self.run.conversation);
         let has_subagent =

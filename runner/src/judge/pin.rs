@@ -1,4 +1,5 @@
-//! Verdicts that were reached before redaction, and that the redacted record would not give.
+//! Pins the verdicts that were reached before redaction and that the redacted evidence would not
+//! reproduce.
 
 use dynocap_client::archive::sha256;
 use serde_json::json;
@@ -9,7 +10,7 @@ use crate::plan::Job;
 
 const OBSERVED: &str = "evidence that held a secret, judged before the secret was removed";
 
-/// A pin for each verdict of `true_one` that `other` does not share.
+/// Returns a pinned verdict for each verdict of `original` that differs in `other`.
 pub fn differing(job: &Job, original: &Judgement, other: &Judgement) -> Vec<PinnedVerdict> {
     let pairs = original.verdicts.iter().zip(&other.verdicts).enumerate();
     let pin = |(index, (verdict, _)): (usize, (&Verdict, _))| PinnedVerdict {
@@ -21,7 +22,8 @@ pub fn differing(job: &Job, original: &Judgement, other: &Judgement) -> Vec<Pinn
     pairs.filter(|(_, (a, b))| !a.needs_new_run && !agree(a, b)).map(pin).collect()
 }
 
-/// The verdict that counts for the assertion at `index`, given the one that the record `found`.
+/// Returns the pinned verdict of the assertion at `index`, or else `found`, the verdict computed
+/// from the evidence.
 pub(super) fn apply(job: &Job, index: usize, evidence: &JobEvidence, found: Verdict) -> Verdict {
     if evidence.pinned.is_empty() || found.needs_new_run {
         return found;
@@ -36,7 +38,8 @@ pub(super) fn apply(job: &Job, index: usize, evidence: &JobEvidence, found: Verd
 }
 
 impl Judgement {
-    /// These verdicts, with the texts of a judgement of the same job after redaction.
+    /// Returns this judgement's outcomes with the messages of `redacted`, a judgement of the same
+    /// job after redaction.
     pub fn with_messages_from(self, redacted: Self) -> Self {
         let worded = |(verdict, other): (Verdict, Verdict)| match agree(&verdict, &other) {
             true => other,
@@ -52,8 +55,9 @@ fn agree(a: &Verdict, b: &Verdict) -> bool {
     outcome(a) == outcome(b)
 }
 
-/// Identifies an assertion by its check, so that others may be added around it. A verify command
-/// that is there twice may have two verdicts, so the count of equal checks before it is a part.
+/// Identifies an assertion by its check, so that adding other assertions does not change the
+/// digest. The digest also covers the number of equal checks before the assertion, because a
+/// repeated verify command may have different verdicts.
 fn digest(job: &Job, index: usize) -> String {
     let (before, check) = (&job.spec.assertions[..index], &job.spec.assertions[index].check);
     let repeats = before.iter().filter(|earlier| earlier.check == *check).count();

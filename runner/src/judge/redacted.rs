@@ -1,8 +1,8 @@
-//! Judges a job on what really happened, and then redacts all that a reporter is given.
+//! Judges a job on its unredacted evidence, and then redacts everything that reporters receive.
 //!
-//! A verdict's words quote the evidence, cut short and on one line, and a secret is hard to find in
-//! such a quote. So the words come from judging the redacted job and record once more, while the
-//! verdicts themselves stay those of the first time.
+//! A verdict's message quotes the evidence in a shortened form, where a secret is hard to find. So
+//! the job is judged twice. The outcomes come from the original job and evidence, and the messages
+//! come from the redacted job and evidence.
 
 use super::{Gap, JobResult, Judgement, judge, judge_with_gaps, pin};
 use crate::evidence::JobEvidence;
@@ -10,7 +10,7 @@ use crate::plan::Job;
 use crate::redact::{MARKER_START, Redactor};
 
 impl Redactor {
-    /// The result is fit for any report, and its record still gives the same verdicts.
+    /// The result is safe for any report, and judging its evidence again gives the same verdicts.
     pub(crate) fn judge_and_redact(
         &self,
         job: &Job,
@@ -35,7 +35,8 @@ impl Redactor {
         JobResult::new(evidence, judgement.with_messages_from(worded))
     }
 
-    /// For a record that is judged elsewhere, by a process that must not see these secrets.
+    /// Redacts evidence that another process will judge, if that process must not see these
+    /// secrets.
     pub fn redact_unjudged(&self, job: &Job, evidence: JobEvidence) -> JobEvidence {
         let mut redacted = evidence.clone();
         if self.redact_evidence(&mut redacted) {
@@ -44,13 +45,14 @@ impl Redactor {
         redacted
     }
 
-    /// Puts the job's own secrets back into a record that was kept.
+    /// Puts the job's own secrets back into stored evidence.
     pub(crate) fn restore_evidence(&self, evidence: &mut JobEvidence) {
         let restore = self.restorer();
         evidence.each_text(&mut |text| *text = restore(text));
     }
 
-    /// Returns whether the record now holds a marker, which the agent may also have written itself.
+    /// Returns whether the evidence now holds a marker. The agent may also have written a marker
+    /// itself.
     fn redact_evidence(&self, evidence: &mut JobEvidence) -> bool {
         let errors = evidence.error.iter_mut().flat_map(|error| &mut error.diagnostics);
         let problem = evidence.patch.iter_mut().flat_map(|patch| &mut patch.problem);
@@ -64,7 +66,8 @@ impl Redactor {
         is_redacted
     }
 
-    /// Notes in a redacted record each verdict that its next reader would get wrong.
+    /// Pins each verdict of `judgement` that would come out differently if the `redacted` evidence
+    /// were restored and judged again.
     fn pin_verdicts(&self, job: &Job, redacted: &mut JobEvidence, judgement: &Judgement) {
         let mut restored = redacted.clone();
         self.restore_evidence(&mut restored);

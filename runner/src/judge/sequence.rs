@@ -1,4 +1,4 @@
-//! `sequence.inOrder`: each step takes the first match after the previous step's.
+//! Judges `sequence.inOrder`. Each step takes the first match after the previous step's match.
 
 use dynocap_harness::ToolEvent;
 
@@ -7,22 +7,22 @@ use super::{Finding, Inconclusive, Verdict, shell, tool};
 use crate::dyno::{Check, CommandMatcher, TextMatcher, ToolMatcher};
 use crate::text::excerpt;
 
-/// How far the steps so far have come. Several steps can match within one shell call.
+/// The position after the previous step's match. Several steps can match within one shell call.
 #[derive(Default)]
 struct Cursor {
     event: usize,
-    /// The bytes of that event's script that are used up.
+    /// How many bytes of the current event's script earlier steps have consumed.
     offset: usize,
-    /// The bytes of it that text matchers have used up.
+    /// How many bytes of the current event's script text matchers have consumed.
     text_offset: usize,
-    /// The first of its commands that is not used up.
+    /// The index of the current event's first unconsumed command.
     command: usize,
-    /// The first call to a mock that is not used up.
+    /// The index of the first unconsumed call to a mock.
     call: usize,
     last: Option<Source>,
 }
 
-/// Where the order of a match is known from.
+/// The evidence that gives a match its position in the order.
 #[derive(Clone, Copy, PartialEq)]
 enum Source {
     Transcript,
@@ -122,7 +122,8 @@ impl Cursor {
         })
     }
 
-    /// Whether the cursor is before `seen`, if the transcript or the order of calls can say.
+    /// Whether the cursor is before `seen`. Returns `None` if neither the transcript nor the order
+    /// of calls to mocks can tell.
     fn precedes(&self, seen: &ObservedCommand, only_commands: bool) -> Option<bool> {
         match (seen.call, seen.position) {
             (Some(call), _) if call < self.call => Some(false),

@@ -1,9 +1,9 @@
-//! What counts of passes say, as plain functions of those counts.
+//! Statistics on pass counts.
 
 /// The standard normal distribution's 97.5th percentile.
 const Z: f64 = 1.959_963_984_540_054;
 
-/// The share of runs that passed; 0 without runs.
+/// The share of runs that passed, or 0 if there were no runs.
 pub fn rate(passed: usize, total: usize) -> f64 {
     passed as f64 / total.max(1) as f64
 }
@@ -13,26 +13,30 @@ pub(crate) fn wilson(passed: usize, total: usize) -> (f64, f64) {
     let (k, n) = (passed as f64, total as f64);
     let spread = Z * (k * (1.0 - rate(passed, total)) + Z * Z / 4.0).sqrt();
     let bound = |offset: f64| (k + Z * Z / 2.0 + offset) / (n + Z * Z);
-    // Rounding would leave the ends a hair from 0 and 1.
+    // The bounds are set exactly at the extremes, because rounding would leave them slightly off 0
+    // and 1.
     let low = if passed == 0 { 0.0 } else { bound(-spread) };
     (low, if passed == total { 1.0 } else { bound(spread) })
 }
 
-/// pass@k: the chance that at least one of `k` runs, drawn from these, passed. `k` is at most `total`.
+/// pass@k: the chance that at least one of `k` runs passed, when the runs are drawn from the
+/// `total` without replacement. `k` is at most `total`.
 pub(crate) fn pass_at_k(passed: usize, total: usize, k: usize) -> f64 {
     1.0 - pass_hat_k(total - passed, total, k)
 }
 
-/// pass^k: the chance that all of `k` runs, drawn from these, passed. `k` is at most `total`.
+/// pass^k: the chance that all of `k` runs passed, when the runs are drawn from the `total` without
+/// replacement. `k` is at most `total`.
 pub(crate) fn pass_hat_k(passed: usize, total: usize, k: usize) -> f64 {
     (0..k).map(|drawn| rate(passed.saturating_sub(drawn), total.saturating_sub(drawn))).product()
 }
 
 /// The one-sided p-value of Fisher's exact test that `after` has a lower true rate than `before`.
-/// Each is a count of passes and a count of runs.
+/// Each argument is a count of passes and a count of runs.
 pub(crate) fn fisher_lower(before: (usize, usize), after: (usize, usize)) -> f64 {
     let (passes, runs) = (before.0 + after.0, before.1 + after.1);
-    // Logarithms, because the binomial coefficients of a thousand runs overflow.
+    // The calculation uses logarithms, because the binomial coefficients of a thousand runs
+    // overflow.
     let mut ln_factorial = vec![0.0];
     (1..=runs).for_each(|n| ln_factorial.push(ln_factorial[n - 1] + (n as f64).ln()));
     let ln_choose = |n: usize, k: usize| ln_factorial[n] - ln_factorial[k] - ln_factorial[n - k];
@@ -45,7 +49,7 @@ pub(crate) fn fisher_lower(before: (usize, usize), after: (usize, usize)) -> f64
     }
 }
 
-/// Holm's correction of p-values for their number, in the order given.
+/// Applies Holm's correction for multiple comparisons. The results are in the order of `p_values`.
 pub(crate) fn holm(p_values: &[f64]) -> Vec<f64> {
     let mut order: Vec<_> = (0..p_values.len()).collect();
     order.sort_by(|&a, &b| p_values[a].total_cmp(&p_values[b]));
@@ -57,12 +61,13 @@ pub(crate) fn holm(p_values: &[f64]) -> Vec<f64> {
     adjusted
 }
 
-/// Whether a p-value is at most 0.05. Rounding must not decide for one that is exactly 1/20.
+/// Whether a p-value is at most 0.05. The tolerance keeps rounding from rejecting a p-value of
+/// exactly 1/20.
 pub(crate) fn is_significant(p_value: f64) -> bool {
     p_value <= 0.05 + 1e-10
 }
 
-/// Such as "80%" or "97.8%". Only certainty is shown as 0% or 100%.
+/// Formats a share such as "80%" or "97.8%". Only exactly 0 and 1 are shown as 0% and 100%.
 pub fn percent(share: f64) -> String {
     let tenths = (share * 1000.0).round();
     let tenths = if share > 0.0 && share < 1.0 { tenths.clamp(1.0, 999.0) } else { tenths };
@@ -78,7 +83,7 @@ mod tests {
         assert!((value - expected).abs() < 1e-9, "{value} is not {expected}");
     }
 
-    /// From SciPy's `binomtest(k, n).proportion_ci(method="wilson")`.
+    /// The expected values come from SciPy's `binomtest(k, n).proportion_ci(method="wilson")`.
     #[test]
     fn intervals_agree_with_scipy() {
         for (passed, total, low, high) in [
@@ -112,7 +117,7 @@ mod tests {
         }
     }
 
-    /// From SciPy's `fisher_exact([after, before], alternative="less")`.
+    /// The expected values come from SciPy's `fisher_exact([after, before], alternative="less")`.
     #[test]
     fn p_values_agree_with_scipy() {
         for (before, after, expected) in [

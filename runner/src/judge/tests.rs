@@ -73,7 +73,8 @@ fn with_calls(mut evidence: JobEvidence, calls: &[(&str, Phase)]) -> JobEvidence
     evidence
 }
 
-/// "pass", "fail" or "unknown", judged after the job and the record have been through JSON.
+/// Judges `assertion` after a JSON round trip of the job and the evidence. Returns "pass", "fail"
+/// or "unknown".
 #[track_caller]
 fn verdict(assertion: &str, evidence: &JobEvidence) -> &'static str {
     let (job, evidence): (Job, JobEvidence) =
@@ -163,7 +164,8 @@ fn tools_match_by_kind_path_and_command() {
     }
 }
 
-/// Steps are `PROGRAM ARGUMENT`, `~TEXT` for a shell call that includes it, or `*` for any.
+/// Builds a sequence assertion. A step is `PROGRAM ARGUMENT`, or `~TEXT` for a shell call that
+/// includes the text, or `*` for any shell call.
 fn sequence(steps: &[&str]) -> String {
     let step = |step: &&str| match (step.strip_prefix('~'), step.split_once(' ')) {
         (Some(text), _) => {

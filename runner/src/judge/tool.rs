@@ -10,7 +10,7 @@ use crate::dyno::{TextMatcher, TooSlow, ToolMatcher};
 use crate::json::any_string;
 use crate::text::{count, excerpt};
 
-/// In lower case and without underscores.
+/// The input keys that hold a path, in lower case and without underscores.
 const PATH_KEYS: &[&str] = &[
     "path",
     "filepath",
@@ -53,7 +53,8 @@ pub fn matches(matcher: &ToolMatcher, event: &ToolEvent) -> Result<bool, TooSlow
         return Ok(false);
     }
     let Some(wanted) = &matcher.command else { return Ok(true) };
-    // Behind Codex's `bash -lc`, nothing would ever start with `rm`.
+    // The unwrapped script is matched too. Otherwise `startsWith: rm` could never match, because
+    // Codex wraps every command in `bash -lc`.
     for line in
         event.command.iter().cloned().chain(event.command.as_deref().and_then(shell::unwrap))
     {
@@ -81,7 +82,7 @@ pub fn detail(event: &ToolEvent) -> String {
     event.command.clone().unwrap_or_else(|| event.input.to_string())
 }
 
-/// Whether a tool's input names the path `wanted`, or a path that ends with it.
+/// Whether a tool's input names the path `wanted`, or a path that ends with `wanted`.
 fn names(input: &Value, wanted: &str) -> bool {
     let tidy = |path: &str| path.strip_prefix("./").unwrap_or(path).replace('\\', "/");
     let is_wanted =

@@ -1,4 +1,4 @@
-//! What a reader should know before trusting a verdict.
+//! Warnings that a reader should see before trusting a verdict.
 
 use dynocap_harness::{ToolKind, mentions_denial};
 
@@ -47,7 +47,8 @@ pub fn of_harness(evidence: &JobEvidence) -> Vec<Warning> {
     warnings
 }
 
-/// For a verdict that rests on not having seen something, where not everything can be seen.
+/// Warns if a verdict depends on not having seen a command or a request, and the harness or the
+/// proxy may have missed some.
 pub fn of_verdict(
     job: &Job,
     evidence: &JobEvidence,
@@ -89,7 +90,8 @@ pub fn of_verdict(
 }
 
 pub fn of_mocks<'a>(commands: &'a Commands) -> impl Iterator<Item = Warning> + 'a {
-    // What the shell expands reaches the mock under other words.
+    // A command with an expansion is skipped, because the mock receives different arguments than
+    // the transcript shows.
     let is_literal = |word: &String| !word.contains(['$', '`', '*', '?', '~', '{']);
     let missed = commands.unanswered.iter().map(|(command, _)| command);
     let missed =

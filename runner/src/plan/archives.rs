@@ -9,7 +9,8 @@ use dynocap_client::archive::{Member, Tar, sha256, write};
 use serde::{Deserialize, Serialize};
 use tar::HeaderMode;
 
-/// The SHA-256 of an archive, in hex. It is safe as a file's name, whoever sent it.
+/// The SHA-256 of an archive, in hex. An id is validated when it is parsed, so it is safe as a file
+/// name even if it came from another host.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct ArchiveId(String);
@@ -30,7 +31,8 @@ impl fmt::Display for ArchiveId {
     }
 }
 
-/// The archives that a run's jobs name. Every iteration thus starts from the same files.
+/// A directory of archives, by id. Files are archived once for a run, so every iteration starts
+/// from the same files.
 pub struct Archives {
     directory: PathBuf,
     _temporary: Option<tempfile::TempDir>,
@@ -42,7 +44,7 @@ impl Archives {
         Ok(Self { directory: temporary.path().into(), _temporary: Some(temporary) })
     }
 
-    /// Those in a directory that outlives this process.
+    /// Uses the archives in `directory`, which is not deleted on drop.
     pub fn kept_in(directory: PathBuf) -> Self {
         Self { directory, _temporary: None }
     }

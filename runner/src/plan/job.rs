@@ -1,7 +1,7 @@
-//! One scenario for one harness, once: everything needed to run it, as a plain value.
+//! A job is one iteration of one scenario with one harness, as a plain value.
 //!
-//! A job names no file on the host that planned it. Files travel as archives, by digest, and
-//! handlers by number, so that a job can be stored or sent elsewhere.
+//! A job refers to files by archive digest and to handlers by number, and never to a file on the
+//! host that planned the job. So a job can be stored or sent to another host.
 
 use std::path::PathBuf;
 
@@ -15,16 +15,17 @@ use crate::dyno::{Machine, ScenarioSpec};
 pub struct Job {
     pub id: String,
     pub harness: HarnessConfig,
-    /// From 1.
+    /// The iteration's number, counted from 1.
     pub iteration: u32,
     pub setup: Vec<SetupStep>,
     #[serde(rename = "task")]
     pub spec: ScenarioSpec,
     pub timeout_seconds: u32,
     pub machine: Machine,
-    /// Where setup and verify commands expect the dyno's project, if the job needs it.
+    /// The path at which setup and verify commands expect the dyno's project. `None` if the job
+    /// does not need the project.
     pub project: Option<PathBuf>,
-    /// A report will show what the agent changed. No verdict depends on this.
+    /// Whether to collect the agent's changes for a report. No verdict depends on the patch.
     #[serde(default)]
     pub wants_patch: bool,
 }
@@ -38,7 +39,7 @@ pub enum SetupStep {
         archive: ArchiveId,
     },
     Run(String),
-    /// A copy whose files could not be read. It fails this job, and no other.
+    /// A copy step whose files could not be read. The step fails only this job.
     Unreadable {
         label: String,
         reason: String,

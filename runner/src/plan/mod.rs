@@ -27,11 +27,11 @@ use setup::SetupPlanner;
 pub const MAX_ITERATIONS: u32 = 10_000;
 const DEFAULT_TIMEOUT_SECONDS: u32 = 1800;
 
-/// What the command line chose. Each choice wins over the dyno's.
+/// The choices made on the command line. They override the dyno's settings.
 #[derive(Default)]
 pub struct Selection {
     pub harnesses: Vec<HarnessId>,
-    /// One for each of `harnesses`, or none.
+    /// Either empty, or one model for each of `harnesses`.
     pub models: Vec<String>,
     pub permission_mode: Option<PermissionMode>,
     pub patterns: Vec<String>,
@@ -56,7 +56,7 @@ pub enum PlanError {
 #[derive(Clone)]
 pub struct Plan {
     pub scenarios: Vec<PlannedScenario>,
-    /// By file, scenario, harness and iteration.
+    /// The jobs, ordered by file, scenario, harness and iteration.
     pub jobs: Vec<Arc<Job>>,
     pub iterations: u32,
     pub archives: Arc<Archives>,
@@ -65,19 +65,19 @@ pub struct Plan {
 
 #[derive(Clone)]
 pub struct PlannedScenario {
-    /// Counts the dynos, so that two with one title stay apart.
+    /// The index of the dyno's file, which distinguishes two dynos with the same title.
     pub dyno: usize,
     pub dyno_title: String,
     pub id: String,
     pub name: String,
-    /// The share of each lane's jobs that must pass, if not all.
+    /// The share of each group's jobs that must pass. With `None`, every job must pass.
     pub threshold: Option<f64>,
     pub script: Option<Arc<Script>>,
     pub redactor: Arc<Redactor>,
     pub job_groups: Vec<JobGroup>,
 }
 
-/// One harness's iterations of a scenario, which run one after another.
+/// The iterations of one scenario with one harness. They run one after another.
 #[derive(Clone)]
 pub struct JobGroup {
     pub harness: HarnessConfig,
@@ -85,7 +85,7 @@ pub struct JobGroup {
 }
 
 impl Plan {
-    /// Plans the files that loaded. This reads their fixtures.
+    /// Plans the jobs of the files that loaded, and archives their fixtures.
     pub fn new(files: &[Loaded], selection: &Selection, cwd: &Path) -> Result<Self, PlanError> {
         let (scenarios, jobs, iterations) = (Vec::new(), Vec::new(), selection.iterations);
         let (archives, omitted) = (Arc::new(Archives::new()?), Arc::default());
@@ -146,7 +146,8 @@ impl Plan {
         }
     }
 
-    /// The plan of just the jobs at these rising indices, without the lanes and scenarios that are left empty.
+    /// Returns a plan with only the jobs at `indices`, which must be ascending. Groups and
+    /// scenarios that have no jobs left are dropped.
     pub fn only(&self, indices: &[usize]) -> Self {
         let mut plan = self.clone();
         let moved = |index| indices.partition_point(|&kept| kept < index);
@@ -161,13 +162,14 @@ impl Plan {
         plan
     }
 
-    /// The plan as reporters are given it, without secrets. Its jobs cannot be run.
+    /// Returns the plan without secrets, for reporters. The redacted jobs cannot be run.
     pub fn redacted(&self) -> Self {
         let mut plan = self.clone();
         for PlannedScenario { dyno_title, name, redactor, job_groups, .. } in &mut plan.scenarios {
             (*dyno_title, *name) = (redactor.redact(dyno_title), redactor.redact(name));
             for JobGroup { jobs, .. } in job_groups {
-                // The iterations of a lane differ only in their ids.
+                // The jobs of a group differ only in their id and iteration, so only the first job
+                // is redacted.
                 let first = self.jobs[jobs.start].redacted(redactor);
                 if first != *self.jobs[jobs.start] {
                     for job in &mut plan.jobs[jobs.clone()] {
@@ -181,7 +183,7 @@ impl Plan {
         plan
     }
 
-    /// The scenarios of each dyno, of which there is at least one.
+    /// Groups the scenarios by dyno. No slice is empty.
     pub fn dynos(&self) -> impl Iterator<Item = &[PlannedScenario]> {
         self.scenarios.chunk_by(|a, b| a.dyno == b.dyno)
     }
@@ -192,7 +194,7 @@ impl Plan {
         })
     }
 
-    /// The scenario and the lane of the job at `index`.
+    /// The scenario and the group of the job at `index`.
     pub fn job_group_of(&self, index: usize) -> (&PlannedScenario, &JobGroup) {
         let before = |scenario: &PlannedScenario| {
             scenario.job_groups.iter().all(|job_group| job_group.jobs.end <= index)
@@ -258,10 +260,10 @@ fn distinct<T: PartialEq>(items: impl Iterator<Item = T>) -> Vec<T> {
     })
 }
 
-/// Whether all of `text` fits `pattern`, in which only `*` and `?` are special.
+/// Whether all of `text` matches `pattern`, in which only `*` and `?` are special.
 fn glob(pattern: &str, text: &str) -> bool {
     let text: Vec<char> = text.chars().collect();
-    // Whether the pattern so far fits the first N characters.
+    // `fits[n]` says whether the pattern so far matches the first `n` characters.
     let mut fits: Vec<bool> = (0..=text.len()).map(|length| length == 0).collect();
     for wanted in pattern.chars() {
         let shortest = fits.iter().position(|&fits| fits);

@@ -9,18 +9,19 @@ use dynocap_client::archive::{self, Member};
 use super::{ArchiveId, Archives, SetupStep};
 use crate::dyno::{Dyno, Scenario, SkillFiles, Staging, Tests};
 
-/// What staging the skills of a run left behind.
+/// The files that were omitted when a run's skills were staged.
 #[derive(Default)]
 pub struct OmittedFiles {
     /// The files that look like secrets.
     pub secrets: BTreeSet<PathBuf>,
-    /// For each archive that release 0.2.0 would have filled otherwise, what it would have held.
+    /// The members that release 0.2.0 would have put in an archive, for each archive where they
+    /// differ.
     former_members: HashMap<ArchiveId, Vec<Member>>,
 }
 
 impl OmittedFiles {
-    /// Makes the archive that release 0.2.0 used in place of `id`. The recordings and evidence files
-    /// of that release are checked against it. No job is ever given it.
+    /// Makes the archive that release 0.2.0 used instead of `id`. That archive is used only to
+    /// check the release's recordings and evidence files, and is never given to a job.
     pub fn former_archive(&self, id: &ArchiveId, archives: &Archives) -> Option<ArchiveId> {
         archives.add(self.former_members.get(id)?).ok()
     }
@@ -28,9 +29,10 @@ impl OmittedFiles {
 
 pub struct SetupPlanner<'a> {
     archives: &'a Archives,
-    /// The real paths of the run's dyno files.
+    /// The canonical paths of the run's dyno files.
     dynos: HashSet<PathBuf>,
-    /// Each copy that has been archived, by its label and the fixtures that it leaves out.
+    /// The copy steps that are already archived, keyed by their label and the fixtures that they
+    /// omit.
     copies: HashMap<(String, Vec<PathBuf>), SetupStep>,
     pub omitted: OmittedFiles,
 }
@@ -88,7 +90,7 @@ impl<'a> SetupPlanner<'a> {
     }
 }
 
-/// The real paths of the fixtures of all of a dyno's scenarios.
+/// The canonical paths of the fixtures of all of a dyno's scenarios.
 fn fixtures_of(dyno: &Dyno) -> Vec<PathBuf> {
     let named: BTreeSet<_> = dyno.scenarios.iter().flat_map(|each| &each.fixtures).collect();
     named.into_iter().filter_map(|path| path.canonicalize().ok()).collect()

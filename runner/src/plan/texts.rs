@@ -106,7 +106,7 @@ fn of_text_matcher(matcher: &mut Option<TextMatcher>, visit: Visit) {
     }
 }
 
-/// A pattern that a marker makes invalid becomes a marker as a whole.
+/// If redaction makes a pattern invalid, the whole pattern is replaced with a marker.
 fn of_pattern(pattern: &mut Pattern, visit: Visit) {
     let (source, flags): (String, String) = pattern.clone().into();
     let mut visited = source.clone();
@@ -117,7 +117,7 @@ fn of_pattern(pattern: &mut Pattern, visit: Visit) {
     }
 }
 
-/// A URL that a marker makes invalid keeps only a marker for its host.
+/// If redaction makes a URL invalid, the URL is replaced with one whose host is a marker.
 fn of_endpoint(endpoint: &mut Endpoint, visit: Visit) {
     let mut url = endpoint.url.to_string();
     visit(&mut url);

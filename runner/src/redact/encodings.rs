@@ -6,12 +6,13 @@ use serde_json::Value;
 
 type Encode = fn(&str) -> String;
 
-/// Each encoding by the name that markers give it. Stored files hold these names.
+/// Each encoding, with the name that markers use for it. The names appear in stored files, so they
+/// must not change.
 pub const ENCODINGS: &[(&str, Encode)] = &[
     ("", str::to_owned),
     ("JSON", json),
     ("JSONTWICE", |text| json(&json(text))),
-    // The JSON of Python, of PHP and of Go.
+    // JSON as Python, PHP and Go escape it.
     ("JSONASCII", |text| unicode_escaped(&json(text), |c| !c.is_ascii())),
     ("JSONSLASH", |text| unicode_escaped(&json(text), |c| !c.is_ascii()).replace('/', r"\/")),
     ("JSONHTML", |text| unicode_escaped(&json(text), |c| "<>&".contains(c))),
@@ -35,7 +36,7 @@ pub const ENCODINGS: &[(&str, Encode)] = &[
     ("REGEX", |text| text.chars().flat_map(regex_escaped).collect()),
 ];
 
-/// As the inside of a JSON string.
+/// Escapes `text` as a JSON string, without the quotes.
 pub fn json(text: &str) -> String {
     let quoted = Value::from(text).to_string();
     quoted[1..quoted.len() - 1].to_owned()
@@ -61,7 +62,8 @@ fn upper(byte: u8) -> String {
     format!("%{byte:02X}")
 }
 
-/// The characters that depend on `text` alone, when it starts `offset` bytes into a group of three.
+/// Returns the base64 characters that depend only on `text`, when `text` starts `offset` bytes into
+/// a group of three bytes.
 fn base64(text: &str, offset: usize) -> String {
     let encoded = STANDARD_NO_PAD.encode([&[0; 2][..offset], text.as_bytes()].concat());
     let (start, end) = ((offset * 8).div_ceil(6), (offset + text.len()) * 8 / 6);

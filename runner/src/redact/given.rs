@@ -18,15 +18,17 @@ use super::{Redactor, literals, marker};
 use crate::token;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
-/// A run of letters of both cases and digits that is this long is a secret under any name.
+/// A run of mixed-case letters and digits of this length is a secret, whatever its variable is
+/// called.
 const MIN_RANDOM_BYTES: usize = 20;
-/// A value that is this long is not an ordinary word.
+/// A value of this length is assumed not to be an ordinary word.
 const MIN_UNUSUAL_BYTES: usize = 16;
 
-/// A variable such as `SECRET_NAME` or `COOKIE_DOMAIN` says where a secret is, and holds none.
+/// Matches names such as `SECRET_NAME` or `COOKIE_DOMAIN`, whose values locate a secret but are not
+/// secret.
 static LOCATION_NAME: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?i)_(name|domain|file|dir|path|host|region|arn)$"));
-/// `NAME=value` in a `.env` or an INI file, or `name: value` in YAML, even in a comment.
+/// Matches `NAME=value` in a `.env` or an INI file, and `name: value` in YAML, even in a comment.
 static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r#"(?m)^[ \t#]*(?:export[ \t]+)?([A-Za-z0-9_./:@-]+?)[ \t]*(?:=|: )[ \t]*(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|([^\r\n]*))"#,
@@ -36,12 +38,12 @@ static PRIVATE_KEY: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----\s*((?s:.)+?)\s*-----END ")
 });
 
-/// Names with their values.
+/// Pairs of a variable's name and value.
 pub type Variables = Vec<(String, String)>;
 
 impl Redactor {
-    /// Knows the providers' keys, the dashboard's token, the secret-looking values of this process's
-    /// environment, and the values in `secrets`.
+    /// Returns a redactor for the providers' keys, the dashboard's token, the values in `secrets`,
+    /// and the values in this process's environment that look like secrets.
     pub fn of_process(secrets: &[String]) -> Self {
         let providers = HarnessId::VARIANTS.iter().copied().flat_map(|id| id.harness().providers);
         let variables = providers.flat_map(|provider| provider.credentials);
@@ -56,8 +58,9 @@ impl Redactor {
         this
     }
 
-    /// For the secrets of the host or of another scenario. A password such as `postgres` would
-    /// hide an ordinary word from this job's evidence, with no way to put it back.
+    /// Adds the secrets of the host or of another scenario, unless they could be ordinary words.
+    /// Such secrets are never restored, so a password such as `postgres` would permanently remove
+    /// that word from this job's evidence.
     fn add_unusual(&mut self, secrets: Vec<String>) {
         for secret in secrets {
             if secret.len() >= MIN_UNUSUAL_BYTES || looks_random(&secret) {
@@ -66,7 +69,7 @@ impl Redactor {
         }
     }
 
-    /// Adds a job's own variables, whose markers have names.
+    /// Adds a job's own variables. Their secrets get named markers, which can be restored.
     pub(super) fn add_own(&mut self, variables: &[(String, String)]) {
         for (name, value) in variables {
             self.name_uniquely(name, value);
@@ -89,7 +92,8 @@ impl Redactor {
     }
 }
 
-/// A redactor for each of the `jobs`, which knows the job's own secrets and those of the whole run.
+/// Returns a redactor for each job, given each job's variables. A redactor knows its job's own
+/// secrets and the secrets of the whole run.
 pub fn redactors(jobs: Vec<Variables>, secrets: &[String]) -> Vec<Arc<Redactor>> {
     let mut run = Redactor::of_process(secrets);
     jobs.iter().flatten().for_each(|(name, value)| run.add_unusual(secrets_in(name, value)));
@@ -106,17 +110,19 @@ pub fn redactors(jobs: Vec<Variables>, secrets: &[String]) -> Vec<Arc<Redactor>>
     jobs.into_iter().map(for_job).collect()
 }
 
-/// A variable's whole value if its name says that it is a secret, and the secrets inside the value.
+/// Returns the secrets inside a variable's value. The whole value is a secret if the variable's
+/// name suggests a credential.
 fn secrets_in(name: &str, value: &str) -> Vec<String> {
     let (value, mut found) = (value.trim(), Vec::new());
     let is_random = |run: &str, least: usize| {
         let kinds = [u8::is_ascii_lowercase, u8::is_ascii_uppercase, u8::is_ascii_digit];
         run.len() >= least && kinds.iter().all(|kind| run.as_bytes().iter().any(kind))
     };
-    // A secret in base64 may start with a slash too.
+    // A value that starts like a path may still be a secret, because base64 can start with a slash.
     let is_path = ["/", "./", "../", "~/"].iter().any(|start| value.starts_with(start))
         && !runs(value).any(|run| is_random(run, 8));
-    // `API_KEY: API_KEY` is a stand-in, and its own marker would hold it.
+    // A value that is part of its name, as in `API_KEY: API_KEY`, is a placeholder. Its marker
+    // would also contain the value.
     if is_credential(name) && !LOCATION_NAME.is_match(name) && !is_path && !name.contains(value) {
         found.push(value);
         found.extend(value.strip_prefix("Bearer "));
@@ -133,7 +139,7 @@ fn secrets_in(name: &str, value: &str) -> Vec<String> {
     found.into_iter().map(str::to_owned).chain(in_url(value)).collect()
 }
 
-/// The variables in those of an archive's files that look like secrets.
+/// Returns the variables from the archive's files that look like secret files.
 pub fn variables_in_archive(path: &Path) -> io::Result<Variables> {
     let (mut archive, mut found) = (tar::Archive::new(File::open(path)?), Vec::new());
     for entry in archive.entries_with_seek()? {
@@ -155,7 +161,7 @@ pub fn variables_in_archive(path: &Path) -> io::Result<Variables> {
     Ok(found)
 }
 
-/// The variables of a `.env`, a credential file or a private key, if they hold secrets.
+/// Returns the variables that hold secrets in a `.env` file, a credential file or a private key.
 pub(super) fn in_file(text: &str) -> Variables {
     let (text, mut found) = (text.trim_start_matches('\u{feff}').trim(), Variables::new());
     for line in ASSIGNMENT.captures_iter(text) {

@@ -1,8 +1,8 @@
 //! Finds secrets in bytes, in each of their encodings, whole or in part.
 //!
-//! Every run of six bytes in an encoded secret is a seed. The search looks up each six bytes of the
-//! text, and extends a seed that it finds in both directions. So the part of a secret that is left
-//! by truncation, by line wrapping or by a prefix on each line is found too.
+//! Every run of six bytes in an encoded secret is a seed. The search looks up every six bytes of
+//! the text, and extends a matching seed in both directions. This also finds the parts of a secret
+//! that remain after truncation, line wrapping or a prefix on each line.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
@@ -15,13 +15,14 @@ pub const SEED_BYTES: usize = 6;
 /// A shorter word would be found by chance in other text.
 const MIN_WORD_BYTES: usize = 8;
 const MIN_PART_BYTES: usize = 12;
-/// Tokens and private keys of one kind begin alike, for up to about this many bytes.
+/// Tokens and private keys of the same kind share a prefix of up to about this many bytes.
 const MAX_SHARED_BYTES: usize = 48;
 const FILTER_BITS: u32 = 18;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Match {
-    /// For a value that is only guessed to be a secret, whose parts may be ordinary text.
+    /// Matches only the whole value. This is for a suspected secret, whose parts may be ordinary
+    /// text.
     Whole,
     WholeOrPart,
 }
@@ -35,16 +36,16 @@ pub struct Form {
     matching: Match,
 }
 
-/// A place where a text holds a secret, or a part of one.
+/// A match of a secret, or of a part of a secret, in a text.
 #[derive(Clone)]
 pub struct Hit<'a> {
     pub range: Range<usize>,
     pub form: &'a Form,
-    /// The part of the form's text.
+    /// The range of the form's text that matched.
     pub part: Range<usize>,
     /// How many JSON strings the part is nested in.
     pub nesting: usize,
-    /// Other events of a stream hold the rest of the secret.
+    /// Whether other events of a stream hold the rest of the secret.
     pub is_piece: bool,
 }
 
@@ -52,9 +53,10 @@ pub struct Hit<'a> {
 pub struct Index {
     secrets: BTreeSet<Arc<str>>,
     forms: Vec<Form>,
-    /// For each seed, the forms that hold it, and its first offset in each.
+    /// For each seed, the index of every form that contains the seed, with the seed's first offset
+    /// in that form.
     seeds: HashMap<u64, Vec<(usize, usize)>>,
-    /// A bit for the hash of each seed, which spares most bytes a look-up in `seeds`.
+    /// A bit set of the seeds' hashes. For most positions in a text, it avoids a lookup in `seeds`.
     filter: Vec<u64>,
 }
 
@@ -99,7 +101,8 @@ impl Index {
         self.forms().map(|form| form.text.len()).max().unwrap_or(0)
     }
 
-    /// The hits may overlap. With `any_part`, parts that read as ordinary words count too.
+    /// Returns the hits in `text`, which may overlap. With `any_part`, a part of a secret counts
+    /// even if it looks like an ordinary word.
     pub fn find(&self, text: &[u8], any_part: bool) -> Vec<Hit<'_>> {
         let (mut hits, filter) = (Vec::new(), self.filter.as_slice());
         let (mut seed, mut end, mut done) = (0, 0, 0);
@@ -124,7 +127,8 @@ impl Index {
 }
 
 impl Form {
-    /// The longest start of this form, of at least `least` bytes, that ends at `end` in `text`.
+    /// Finds the longest prefix of this form that ends at `end` in `text` and has at least `least`
+    /// bytes.
     pub fn cut_at(&self, text: &str, end: usize, least: usize) -> Option<Hit<'_>> {
         let before = &text.as_bytes()[..end];
         let mut lengths = (least..=self.text.len().min(end)).rev();
@@ -153,7 +157,8 @@ impl Hit<'_> {
         self.part.len() == self.form.text.len()
     }
 
-    /// A part such as `sk-ant-api03-` is in many texts, and says nothing about the secret.
+    /// Whether the hit reveals enough to be redacted. A part such as `sk-ant-api03-` occurs in many
+    /// texts, and reveals nothing about the secret.
     fn reveals_secret(&self, any_part: bool) -> bool {
         let part = &self.form.text[self.part.clone()];
         let length = self.form.text.len();
@@ -183,13 +188,14 @@ pub fn runs(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_ascii_alphanumeric())
 }
 
-/// A seed is the last six bytes that were read, as a number.
+/// Appends a byte to a seed. A seed is the last six bytes that were read, as a number.
 #[inline(always)]
 fn next_seed(seed: u64, byte: u8) -> u64 {
     ((seed << 8) | byte as u64) & ((1 << (8 * SEED_BYTES)) - 1)
 }
 
-/// Multiplicative hashing, by 2^64 divided by the golden ratio.
+/// Returns a seed's word index and bit in the filter. The hash multiplies by 2^64 divided by the
+/// golden ratio.
 #[inline(always)]
 fn filter_bit(seed: u64) -> (usize, u64) {
     let hash = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - FILTER_BITS);

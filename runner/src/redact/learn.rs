@@ -10,9 +10,10 @@ use super::Redactor;
 use super::index::looks_random;
 use super::literals;
 
-/// For a name such as `key` or `token`, which often holds something else.
+/// The shortest value that counts as a credential under a vague name such as `key` or `token`,
+/// unless the value looks random.
 const MIN_GUESSED_BYTES: usize = 16;
-/// For JSON inside JSON strings or form values.
+/// How deep to look for JSON inside JSON strings or form values.
 const MAX_NESTING: usize = 4;
 
 static NAME: LazyLock<Regex> = LazyLock::new(|| {
@@ -25,10 +26,12 @@ static SURE_NAME: LazyLock<Regex> = LazyLock::new(|| {
         r"(?i)secret$|passw(or)?d$|passphrase$|authorization|(api|private|secret|access).?key|(access|refresh|id|auth|session).?token",
     )
 });
-/// Below the top of a JSON body, these name the signatures and public keys of packages, which
-/// their clients check, and the signatures of a model's reasoning.
+/// Matches names that are not credentials when they are nested in a JSON body. Such fields hold the
+/// signatures and public keys of packages, which clients verify, and the signatures of a model's
+/// reasoning.
 static PUBLIC_NAME: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)sig(nature)?$|public"));
-/// A registry lists dependencies, whose names may be anything, with these values.
+/// Matches version requirements. A registry lists them under the names of dependencies, which may
+/// look like the names of credentials.
 static VERSION: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"^(?:[\^~<>=v ]*[0-9]{1,4}\.[0-9x*]{1,4}(?:$|[. ])|npm:|workspace:|github:|file:)")
 });
@@ -47,8 +50,9 @@ impl Redactor {
         self.learn_from(url, headers, body, MAX_NESTING);
     }
 
-    /// As [`Self::learn_message`], but does not read the JSON inside strings. In a conversation those
-    /// are the files that the agent reads and edits, and a replay must be able to repeat the edits.
+    /// Like [`Self::learn_message`], but ignores JSON inside strings. In a conversation, that JSON
+    /// is the content of files that the agent reads and edits, and a replay must be able to repeat
+    /// the edits.
     pub fn learn_model_message(
         &mut self,
         url: &str,
@@ -75,19 +79,20 @@ impl Redactor {
                     let pairs = value.split(';').take(count).filter_map(|c| c.split_once('='));
                     pairs.for_each(|(_, value)| self.learn_named(name, value));
                 }
-                // What follows a scheme such as `Bearer`.
+                // The credential is the last word, after a scheme such as `Bearer`.
                 _ => self.learn_named(name, value.rsplit(' ').next().unwrap_or_default()),
             }
         }
         let body = body.unwrap_or_default().trim_start_matches('\u{feff}').trim();
-        // Prose is left whole: a package's description may show a made-up key, and has a checksum.
+        // Prose is not searched. A package's description may show an example key, and redacting the
+        // key would break the package's checksum.
         if is_json(body) || is_word(body) {
             self.learn_text(body);
         }
         self.learn_body(body, true, levels);
     }
 
-    /// Learns what has the form of a well-known kind of credential.
+    /// Learns the credentials in `text` that have a well-known format.
     pub fn learn_text(&mut self, text: &str) {
         well_known(text).for_each(|secret| self.learn(secret));
     }
@@ -96,7 +101,7 @@ impl Redactor {
         in_url(text).iter().for_each(|secret| self.learn(secret));
     }
 
-    /// `levels` says how many times more a value may be read as JSON.
+    /// `levels` is how many more levels of JSON inside values may be parsed.
     fn learn_body(&mut self, body: &str, is_outermost: bool, levels: usize) {
         if is_json(body) || ["data:", "event:", "id:", ":"].iter().any(|s| body.starts_with(s)) {
             for literal in literals::find(body) {
@@ -125,7 +130,7 @@ impl Redactor {
         if !is_credential(name) || name == "prompt_cache_key" || VERSION.is_match(value) {
             return;
         }
-        // Nested data has many keys that are only names, such as those of files or of settings.
+        // In nested data, a field that ends in `key` is often only the name of a file or a setting.
         let is_vague_key = name.to_lowercase().ends_with("key") && !SURE_NAME.is_match(name);
         let is_ordinary = PUBLIC_NAME.is_match(name)
             || (is_vague_key && (value.contains('.') || !looks_random(value)))
@@ -148,7 +153,7 @@ pub fn is_credential(name: &str) -> bool {
     NAME.is_match(name.trim_end_matches(['[', ']']))
 }
 
-/// The credentials in `text` that have the form of a well-known kind.
+/// Returns the credentials in `text` that have a well-known format.
 pub(super) fn well_known(text: &str) -> impl Iterator<Item = &str> {
     SHAPE.captures_iter(text).filter_map(|found| Some(found.get(1)?.as_str()))
 }

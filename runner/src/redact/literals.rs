@@ -1,7 +1,7 @@
-//! Finds the JSON strings in a text, with their places.
+//! Finds the JSON strings in a text, with their offsets.
 //!
-//! A JSON parser would not do: the text may be a stream of events, may be cut off, or may be a
-//! program's output with JSON somewhere in it, and a redaction must change nothing but the secret.
+//! A JSON parser is not suitable. The text may be a stream of events, may be truncated, or may be a
+//! program's output with some JSON in it. Redaction must also change nothing but the secret.
 
 use std::borrow::Cow;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -9,11 +9,12 @@ use std::ops::Range;
 
 /// A string that is a value, or the plain text of a server-sent event.
 pub struct Literal<'a> {
-    /// The name of the member that the string, or the list that holds it, is the value of.
+    /// The object key under which the string, or the list that contains the string, appears.
     pub name: &'a str,
-    /// How many objects it is in.
+    /// The number of objects that enclose the string.
     pub depth: usize,
-    /// Equal for the strings of events that number the same text, choice or tool call.
+    /// A hash of the event's index fields. Strings that belong to the same text, choice or tool
+    /// call have the same channel.
     pub channel: u64,
     /// False for the plain text of an event, which has no escapes.
     pub is_quoted: bool,
@@ -57,7 +58,8 @@ impl<'a> Scanner<'a> {
         self.found[first..].iter_mut().for_each(|literal| literal.channel = channel.finish());
     }
 
-    /// Reads from `at`, which follows a quote. Returns where to go on.
+    /// Reads a string that starts at `at`, just after its quote. Returns the offset at which to
+    /// continue.
     fn read_string(
         &mut self,
         line: &'a str,
@@ -76,7 +78,7 @@ impl<'a> Scanner<'a> {
                 }
             }
             None | Some(b',' | b'}' | b']') => self.add(written, line_start + at, true),
-            // The first quote was not JSON's, so the second may open a string.
+            // The first quote did not open a JSON string, so the second quote may open one.
             Some(_) => return end,
         }
         line.len().min(end + 1)
@@ -88,7 +90,7 @@ impl<'a> Scanner<'a> {
     }
 }
 
-/// The distance to the quote that ends a string, or to the end of a line that has been cut off.
+/// The offset of the quote that ends a string, or the end of the line if the string is truncated.
 fn string_length(bytes: &[u8]) -> usize {
     let mut at = 0;
     while let Some(skipped) = bytes.get(at..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
@@ -100,10 +102,11 @@ fn string_length(bytes: &[u8]) -> usize {
     bytes.len()
 }
 
-/// A string without its escapes, which can say where each of its bytes was written.
+/// An unescaped string, with a mapping from its offsets to offsets in the whole text.
 pub struct Decoded<'a> {
     pub text: Cow<'a, str>,
-    /// For the start of the string and the end of each escape: the offset in `text`, and in the whole text.
+    /// Pairs of an offset in `text` and the corresponding offset in the whole text. There is a pair
+    /// for the start of the string and for the end of each escape.
     anchors: Vec<(usize, usize)>,
 }
 
@@ -121,7 +124,7 @@ impl<'a> Literal<'a> {
 }
 
 impl Decoded<'_> {
-    /// Where a range of `text` was written.
+    /// Maps a range of `text` to a range of the whole text.
     pub fn place(&self, range: Range<usize>) -> Range<usize> {
         let place = |offset| {
             let after = self.anchors.partition_point(|&(decoded, _)| decoded <= offset);
@@ -132,7 +135,8 @@ impl Decoded<'_> {
     }
 }
 
-/// Leaves an escape that JSON does not have as it is. `start` is where `written` lies.
+/// Decodes JSON escapes, and leaves invalid escapes unchanged. `start` is the offset of `written`
+/// in the whole text.
 pub fn unescape(written: &str, start: usize) -> Decoded<'static> {
     let (mut text, mut anchors, mut rest) = (String::new(), vec![(0, start)], written);
     while let Some(at) = memchr::memchr(b'\\', rest.as_bytes()) {

@@ -1,10 +1,10 @@
-//! The text that takes a secret's place, and the way back from it.
+//! Makes the markers that replace secrets, and restores secrets from markers.
 //!
-//! A named marker is `__REDACTED_NAME__`. Before its last two underscores it may have, in this order:
+//! A named marker is `__REDACTED_NAME__`. These suffixes may follow the name, in this order:
 //!
 //! - `_AS_BASE64A`: the secret was in this encoding.
-//! - `_PART_6_12`: only these bytes of it were there. `END` stands for its length.
-//! - `_QUOTED_1`: that text was escaped for this many nested JSON strings.
+//! - `_PART_6_12`: only this byte range of the secret was present. `END` means the secret's length.
+//! - `_QUOTED_1`: the text was escaped for this many nested JSON strings.
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
@@ -17,7 +17,7 @@ use super::index::Hit;
 
 pub const START: &str = "__REDACTED_";
 pub const UNNAMED: &str = "__REDACTED__";
-/// More than the start, the three optional parts and the end of a marker take together.
+/// An upper bound on the length of a marker without its name.
 const MAX_BYTES_BESIDE_NAME: usize = 100;
 
 /// A variable's name, without the characters that would need escaping in JSON or in a shell.
@@ -40,10 +40,10 @@ pub fn named(name: &str, hit: &Hit) -> String {
     marker + "__"
 }
 
-/// Finds the markers that have one of these names.
+/// Finds the markers whose name is in `names`, and restores their text.
 pub struct Restorer<'a> {
     names: &'a BTreeMap<String, String>,
-    /// Compiled when the first marker is met, since most texts have none.
+    /// The pattern is compiled when the first marker is seen, because most texts have no markers.
     pattern: OnceCell<Option<Regex>>,
 }
 

@@ -1,15 +1,13 @@
 //! Keeps secrets out of everything that a run writes or sends.
 //!
-//! A [`Redactor`] replaces each secret with a marker. It knows the secrets that the run was given
-//! (`given`), and while it records it learns more from HTTP messages (`learn`). It finds a secret in
-//! its usual `encodings`, whole or in part (`index`), and also inside JSON strings and spread over
-//! the events of a stream (`pieces`).
+//! A [`Redactor`] replaces each secret with a marker. It starts with the secrets that the run was
+//! given (`given`), and during a recording it learns more from HTTP messages (`learn`). It finds a
+//! secret in common `encodings`, whole or in part (`index`), and also inside JSON strings and
+//! spread over the events of a stream (`pieces`).
 //!
-//! The `marker` of a job's own secret has a name, and says which encoding and which part it stands
-//! for. A replay or a regrade has the same dyno, so it can put that text back exactly. Every other
-//! secret becomes `__REDACTED__`, and is never put back.
-//!
-//! `results` judges a job and then redacts what the reporters are given.
+//! The `marker` of a job's own secret names the secret, its encoding and the part that was
+//! replaced. A replay or a regrade has the same dyno, so it can restore that text exactly. Every
+//! other secret becomes `__REDACTED__`, and is never restored.
 
 mod encodings;
 mod given;
@@ -35,18 +33,18 @@ use index::{Hit, Index, Match};
 use marker::Restorer;
 
 const CHUNK_BYTES: u64 = 1 << 20;
-/// The least of a secret's start that is removed before an ellipsis of dynobox's own.
+/// The shortest prefix of a secret that is redacted where dynobox has truncated text with `...`.
 const MIN_CUT_BYTES: usize = 4;
 
 /// A range of a text, and what replaces it.
 type Edit = (Range<usize>, String);
 
-/// It has no `Debug`, as it holds the secrets.
+/// Replaces secrets with markers. This type has no `Debug`, because it holds the secrets.
 #[derive(Clone, Default)]
 pub struct Redactor {
     index: Arc<Index>,
-    /// The values that markers may name, by name. They include the job's variables that are not
-    /// secrets now, since a variable may have had another value when a marker was written.
+    /// The value of each marker name. The map includes the job's variables that are not secrets
+    /// now, because a variable may have had a secret value when a marker was written.
     names: BTreeMap<String, String>,
 }
 
@@ -55,7 +53,7 @@ impl Redactor {
         edited(text, self.edits(pieces::find(&self.index, text)))
     }
 
-    /// As [`Self::redact`], for a message in which dynobox has cut long lines and added `...`.
+    /// Like [`Self::redact`], for a message in which dynobox has truncated long lines with `...`.
     pub fn redact_shortened(&self, text: &str) -> String {
         let mut hits = pieces::find(&self.index, text);
         for (end, _) in text.match_indices("...") {
@@ -71,18 +69,18 @@ impl Redactor {
         pieces::find(&self.index, text).iter().any(|hit| hit.is_piece)
     }
 
-    /// Puts back what the markers that have a name stand for.
+    /// Replaces each named marker with its original text.
     pub fn restore(&self, text: &str) -> String {
         self.restorer()(text)
     }
 
-    /// [`Self::restore`] for many texts.
+    /// Returns a function like [`Self::restore`], which is faster for many texts.
     pub fn restorer(&self) -> impl Fn(&str) -> String {
         let restorer = Restorer::new(&self.names);
         move |text| edited(text, restorer.edits(text.as_bytes()))
     }
 
-    /// Copies bytes of any kind and length. Returns whether they held a secret.
+    /// Copies a stream of any bytes and redacts it. Returns whether the stream held a secret.
     pub fn redact_stream(&self, from: &mut dyn Read, to: &mut dyn Write) -> io::Result<bool> {
         let mut find = |bytes: &[u8]| self.edits(self.index.find(bytes, false));
         copy_edited(from, to, self.index.longest(), &mut find)
@@ -93,7 +91,8 @@ impl Redactor {
         copy_edited(from, to, restorer.longest(), &mut |bytes| restorer.edits(bytes)).map(drop)
     }
 
-    /// Adds to `found` each secret that the bytes hold, also if reading them then fails.
+    /// Adds each secret in the stream to `found`. Secrets that precede a read error are still
+    /// added.
     pub fn search(&self, from: &mut dyn Read, found: &mut BTreeSet<String>) -> io::Result<()> {
         let mut note = |bytes: &[u8]| {
             found.extend(
@@ -108,12 +107,12 @@ impl Redactor {
         self.index.secrets()
     }
 
-    /// Finds `secret` where it is whole, in any encoding.
+    /// Adds a secret that is redacted only where it appears whole, in any encoding.
     pub fn learn(&mut self, secret: &str) {
         self.add(secret, Match::Whole);
     }
 
-    /// Lets markers name `value`, so that it can be put back.
+    /// Gives `value` a marker name, so that the value can be restored.
     pub fn name(&mut self, name: &str, value: &str) {
         self.names.insert(marker::name(name), value.into());
     }
@@ -127,7 +126,7 @@ impl Redactor {
     }
 
     fn add(&mut self, secret: &str, matching: Match) {
-        // The gateway's placeholders and our markers stand for secrets, and are none themselves.
+        // The gateway's placeholders and the redactor's own markers are not secrets.
         let is_placeholder = secret.ends_with("-placeholder") || secret.contains(marker::START);
         if index::is_long_enough(secret) && !is_placeholder && !self.index.has(secret) {
             Arc::make_mut(&mut self.index).add(secret, matching);
@@ -144,13 +143,14 @@ impl Redactor {
                 continue;
             }
             let overlap = done.saturating_sub(hit.range.start);
-            // Where escapes make a hit longer than its part, the rest of the part is not known.
+            // If escapes make an overlapping hit longer than its part, the remaining range of the
+            // secret is unknown. Such a hit gets an unnamed marker.
             let is_exact = overlap == 0 || hit.range.len() == hit.part.len();
             hit.range.start += overlap;
             hit.part.start += overlap;
             let marker = match self.name_of(&hit.form.secret).filter(|_| is_exact) {
                 Some(name) => marker::named(name, &hit),
-                // The stream then reads as one marker when its pieces are joined.
+                // Later pieces are removed, so that the joined stream has a single marker.
                 None if hit.is_piece && hit.part.start > 0 => String::new(),
                 None => marker::UNNAMED.into(),
             };
@@ -169,8 +169,8 @@ fn edited(text: &str, edits: Vec<Edit>) -> String {
     result + &text[done..]
 }
 
-/// Copies with the edits that `find` gives, none of which is longer than `longest`. Returns whether
-/// there were any. What was read before an error is still copied.
+/// Copies a stream and applies the edits that `find` returns. No edit's range may be longer than
+/// `longest`. Returns whether there were edits. Bytes that precede a read error are still copied.
 fn copy_edited(
     from: &mut dyn Read,
     to: &mut dyn Write,
@@ -181,7 +181,8 @@ fn copy_edited(
     loop {
         let read = (&mut *from).take(CHUNK_BYTES).read_to_end(&mut buffer);
         let is_last = !read.as_ref().is_ok_and(|&length| length as u64 == CHUNK_BYTES);
-        // An edit that starts in the last bytes may go on in the next chunk, so those bytes wait.
+        // An edit that starts in the last bytes may continue in the next chunk, so those bytes stay
+        // in the buffer.
         let settled = buffer.len().saturating_sub(if is_last { 0 } else { longest });
         let mut done = 0;
         for (range, text) in find(&buffer).into_iter().take_while(|edit| edit.0.start < settled) {

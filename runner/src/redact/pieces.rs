@@ -1,18 +1,20 @@
-//! Finds secrets that JSON hides from a plain search: behind escapes, or spread over a stream.
+//! Finds secrets that JSON hides from a plain search, either behind escapes or spread over a
+//! stream.
 //!
-//! Every provider, and every harness that passes a model's stream on, sends the pieces of one text
-//! as the values of members of one name, such as `delta`, `content` or `partial_json`. Joining the
-//! values of each name therefore finds a secret without knowing the format.
+//! Providers, and harnesses that forward a model's stream, send all pieces of a text under the same
+//! key, such as `delta`, `content` or `partial_json`. Joining the values of each key therefore
+//! finds a secret without knowing the format.
 
 use std::collections::BTreeMap;
 
 use super::index::{Form, Hit, Index, SEED_BYTES};
 use super::literals::{self, Decoded, Literal};
 
-/// A recording has tool output in a request, and that output may be a stream with JSON arguments.
+/// The deepest nesting of JSON in JSON strings. For example, a recorded request holds tool output,
+/// which may be a stream whose events hold JSON arguments.
 const MAX_NESTING: usize = 5;
 
-/// The hits may overlap, and are in no order.
+/// Returns the hits in `text`. The hits may overlap, and are not sorted.
 pub fn find<'a>(index: &'a Index, text: &str) -> Vec<Hit<'a>> {
     find_nested(index, text, MAX_NESTING)
 }
@@ -29,8 +31,8 @@ fn find_nested<'a>(index: &'a Index, text: &str, levels: usize) -> Vec<Hit<'a>> 
         hits.extend(inside.into_iter().map(|hit| placed(hit, string)));
     }
 
-    // Parallel tool calls take turns in a stream, and only their channels tell them apart. But
-    // some providers leave the number out of some events, so each name is also joined whole.
+    // Parallel tool calls are interleaved in a stream, so values are grouped by key and channel.
+    // Some providers omit the index from some events, so values are also grouped by key alone.
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for string in strings.iter().filter(|(_, decoded)| !decoded.text.is_empty()) {
         let Literal { name, channel, .. } = *string.0;
@@ -50,7 +52,8 @@ fn find_nested<'a>(index: &'a Index, text: &str, levels: usize) -> Vec<Hit<'a>> 
         }
     }
 
-    // A harness may repeat the text so far with each piece, which then ends in a start of the secret.
+    // A harness may send the accumulated text with each piece. That text then ends in a prefix of
+    // the secret.
     for form in split {
         for string @ (_, Decoded { text, .. }) in &strings {
             hits.extend(form.cut_at(text, text.len(), SEED_BYTES).map(|hit| placed(hit, string)));
@@ -84,7 +87,7 @@ fn find_across<'a>(index: &'a Index, strings: &[&JsonString]) -> Vec<Hit<'a>> {
     pieces
 }
 
-/// A hit in a decoded string, as a hit in the text that holds the string.
+/// Converts a hit in a decoded string to a hit in the text that contains the string.
 fn placed<'a>(hit: Hit<'a>, (literal, decoded): &JsonString) -> Hit<'a> {
     let nesting = hit.nesting + usize::from(literal.is_quoted);
     Hit { range: decoded.place(hit.range.clone()), nesting, ..hit }

@@ -13,7 +13,7 @@ fn redactor_with(variables: &[(&str, &str)]) -> Redactor {
     redactor
 }
 
-/// Checks that the text comes back exactly, and returns it as it was in between.
+/// Redacts `text`, checks that restoring gives the same text, and returns the redacted text.
 #[track_caller]
 fn redacted(text: &str) -> String {
     let redactor = redactor_with(&[("TOKEN", SECRET)]);

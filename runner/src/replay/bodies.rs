@@ -1,4 +1,5 @@
-//! Bodies on their way in, and the directory that holds each large one once, by its hash.
+//! Buffers HTTP bodies as they arrive, and stores large bodies in the `bodies` directory by their
+//! hash.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
@@ -11,21 +12,22 @@ use tempfile::NamedTempFile;
 use super::compressed::{self, Reader};
 use super::format::new_file;
 
-/// The most of a request, or of a model's answer, that is read.
+/// The size limit for reading a request or a model's response.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
-/// Any other response goes to a file past this size, and is stored as it came if it holds no secret.
+/// A larger response that is not from the model goes to a file. The file is stored unchanged if it
+/// holds no secret.
 pub const MAX_READ_BYTES: usize = 1 << 20;
 pub const MAX_STORED_BYTES: u64 = 4 << 30;
-/// As many bytes as Git looks at to tell whether a file is binary.
+/// The number of bytes that Git examines to decide whether a file is binary.
 const SNIFFED_BYTES: u64 = 8000;
 
-/// A body that stays in memory up to a limit.
+/// A buffer for a body, which stays in memory up to a limit.
 pub struct Spool {
     limit: usize,
     length: u64,
     hash: Sha256,
     start: Vec<u8>,
-    /// Holds all of a longer one.
+    /// The whole body, once the body has exceeded the limit.
     file: Option<File>,
 }
 
@@ -34,7 +36,7 @@ impl Spool {
         Self { limit, length: 0, hash: Sha256::new(), start: Vec::new(), file: None }
     }
 
-    /// Past the limit, only the digest is kept.
+    /// Appends `data`. Beyond the limit, only the digest is updated.
     pub fn add(&mut self, data: &[u8]) {
         self.hash.update(data);
         self.length += data.len() as u64;
@@ -43,7 +45,7 @@ impl Spool {
         }
     }
 
-    /// Past the limit, it goes on in a file in `bodies`.
+    /// Appends `data`. Beyond the limit, the body is moved to a file in `bodies`.
     pub fn keep(&mut self, data: &[u8], bodies: &Path) -> io::Result<()> {
         self.add(data);
         if self.length > MAX_STORED_BYTES {
@@ -59,12 +61,14 @@ impl Spool {
         hex::encode(self.hash.clone().finalize())
     }
 
-    /// The body without its `Content-Encoding`, if that is text within the limit.
+    /// Decodes the body's `Content-Encoding`. Returns `None` unless the result is text within the
+    /// limit.
     pub fn text(&self, encoding: &str) -> Option<String> {
         self.is_in_memory().then(|| self.text_within(encoding, self.limit)).flatten()
     }
 
-    /// As [`Self::text`], for a response of up to [`MAX_MESSAGE_BYTES`] that was kept.
+    /// Like [`Self::text`], for a body of up to [`MAX_MESSAGE_BYTES`] that was added with
+    /// [`Self::keep`].
     pub fn long_text(&self, encoding: &str) -> Option<String> {
         self.text_within(encoding, MAX_MESSAGE_BYTES)
     }
@@ -98,16 +102,16 @@ impl Spool {
     }
 }
 
-/// A file without a name, so that a run which is killed leaves nothing unredacted in `bodies`.
+/// Creates an unnamed file, so that a killed run leaves nothing unredacted in `bodies`.
 pub fn scratch(bodies: &Path) -> io::Result<File> {
     fs::create_dir_all(bodies)?;
     tempfile::tempfile_in(bodies)
 }
 
-/// Puts a file among the `bodies`, and returns its name there.
+/// Stores a file in `bodies`, and returns its name there, which is its digest.
 pub fn keep(mut file: NamedTempFile, bodies: &Path) -> io::Result<String> {
-    // Git must not convert the line ends of a file that is named for its content.
-    // The file is replaced, since a checkout may have a link under its name.
+    // Git must not convert the line endings of files that are named by their hash. `.gitattributes`
+    // is replaced instead of overwritten, because a checkout may have a link with that name.
     let mut attributes = new_file(bodies)?;
     attributes.write_all(b"* -text\n")?;
     attributes.persist(bodies.join(".gitattributes"))?;
@@ -117,7 +121,7 @@ pub fn keep(mut file: NamedTempFile, bodies: &Path) -> io::Result<String> {
     Ok(digest)
 }
 
-/// Checks that the body with this digest is there, and whole.
+/// Checks that the body with this digest exists and is intact.
 pub fn verify(bodies: &Path, digest: &str) -> Result<(), String> {
     if digest.len() != 64 || hex::decode(digest).is_err() {
         return Err(format!("{} is not a SHA-256", crate::text::excerpt(digest)));
@@ -133,7 +137,8 @@ pub fn verify(bodies: &Path, digest: &str) -> Result<(), String> {
     }
 }
 
-/// The first 128 bits of a hash, as one word that is not taken for an id, which may change.
+/// Formats the first 128 bits of a hash. The prefix keeps `matching` from treating the hash as an
+/// id, which may vary between runs.
 pub fn digest(sha256: &str) -> String {
     format!("sha256_{sha256:.32}")
 }

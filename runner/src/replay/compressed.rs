@@ -1,4 +1,4 @@
-//! Reads through compression: a body's `Content-Encoding`, and the archives that a job downloads.
+//! Decompresses a body's `Content-Encoding`, and searches the archives that a job downloads.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -12,7 +12,7 @@ const MAX_LAYERS: usize = 4;
 
 pub type Reader<'a> = Box<dyn Read + 'a>;
 
-/// The body without its `Content-Encoding`. None for an encoding that is not known.
+/// Returns a reader that decodes the body's `Content-Encoding`, or `None` for an unknown encoding.
 pub fn decoder<'a>(raw: Reader<'a>, encoding: &str) -> Option<Reader<'a>> {
     // The header lists the encodings in the order in which they were applied.
     encoding.to_lowercase().rsplit(',').try_fold(raw, |raw, name| -> Option<Reader> {
@@ -39,7 +39,8 @@ fn inflater(raw: Reader) -> Option<Reader> {
     )
 }
 
-/// The secrets in a gzip, xz, zstd or ZIP file, as far as it can be read. None in any other file.
+/// Returns the secrets in the readable part of a gzip, xz, zstd or ZIP file. The set is empty for
+/// other files.
 pub fn secrets_inside(mut file: &File, redactor: &Redactor) -> io::Result<BTreeSet<String>> {
     let (mut found, mut start) = (BTreeSet::new(), Vec::new());
     if redactor.secrets().next().is_none() {
@@ -48,7 +49,8 @@ pub fn secrets_inside(mut file: &File, redactor: &Redactor) -> io::Result<BTreeS
     file.rewind()?;
     file.take(8).read_to_end(&mut start)?;
     file.rewind()?;
-    // A download that broke off is damaged, and what can be read of it has still been searched.
+    // Errors are ignored. An interrupted download is damaged, but its readable part is still
+    // searched.
     let mut search = |content: Reader| {
         let _ = unpacked(content, MAX_LAYERS)
             .and_then(|inside| redactor.search(&mut inside.take(MAX_STORED_BYTES), &mut found));
@@ -80,7 +82,7 @@ fn format(start: &[u8]) -> Option<Format> {
     }
 }
 
-/// `content` without up to `layers` of compression.
+/// Removes up to `layers` layers of compression from `content`.
 fn unpacked(content: Reader, layers: usize) -> io::Result<Reader> {
     let mut content = BufReader::new(content);
     let inside: Reader = match format(content.fill_buf()?).filter(|_| layers > 0) {

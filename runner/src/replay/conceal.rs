@@ -1,4 +1,4 @@
-//! What a recording hides: the job's secrets, and the path of the checkout.
+//! Hides the job's secrets and the checkout's path in a recording.
 
 use std::collections::BTreeSet;
 
@@ -16,7 +16,7 @@ const MENTIONED: &str = "DYNO_";
 pub struct Concealer {
     pub redactor: Redactor,
     pub project: Option<String>,
-    /// The job's prompt, commands, mocks and assertions, one after another.
+    /// The job's prompt, commands, mocks and assertions, concatenated.
     dyno_text: String,
 }
 
@@ -34,13 +34,14 @@ impl Concealer {
             .fold(self.redactor.redact(text), |text, root| replace_word(&text, root, PROJECT))
     }
 
-    /// What this run has in place of the checkout's marker.
+    /// Maps the checkout's marker to the checkout's path in this run.
     pub fn renames(&self) -> Renames {
         self.project.iter().map(|root| (PROJECT.into(), root.clone())).collect()
     }
 
-    /// Names each other secret that the dyno spells out, such as a token that a server hands out and
-    /// an assertion expects. The name is a length and a digest, by which a replay finds it there.
+    /// Gives a marker name to each unnamed secret that appears in the dyno, such as a token that a
+    /// server issues and an assertion expects. The name holds the secret's length and digest, so
+    /// that a replay can find the secret in the dyno.
     pub fn name_mentioned(&mut self) -> BTreeSet<String> {
         let is_wanted = |secret: &&str| {
             self.redactor.name_of(secret).is_none() && self.dyno_text.contains(secret)

@@ -1,4 +1,4 @@
-//! Stores a large or binary response without its secrets, and gives it back with them.
+//! Stores a large or binary response without its secrets, and restores the secrets for a replay.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Seek, Write};
@@ -13,14 +13,16 @@ use super::encrypted::Key;
 use super::format::{Body, new_file};
 use crate::redact::Redactor;
 
-/// A shorter key is a stand-in for a local model, such as `not-needed`, which any package may hold.
+/// Shorter keys are not searched for. They are dummy keys for a local model, such as `not-needed`,
+/// which any package may contain.
 const MIN_KEY_BYTES: usize = 16;
 
-/// Puts one job's downloads among the `bodies`.
+/// Stores one job's downloads in the `bodies` directory.
 pub struct Store<'a> {
     bodies: &'a Path,
     redactor: &'a Redactor,
-    /// Knows what is looked for inside archives: the job's own secrets and its keys, where whole.
+    /// The secrets to search for inside archives: the job's own secrets and its keys. Only whole
+    /// values match.
     in_archives: Redactor,
 }
 
@@ -40,8 +42,8 @@ impl<'a> Store<'a> {
         Ok(if redacted == text { Body::Sha256(name) } else { Body::Redacted(name) })
     }
 
-    /// Stores a body as it came, unless it holds a secret. Also returns whether the stored body is
-    /// without its `Content-Encoding`.
+    /// Stores a body unchanged, unless the body holds a secret. Also returns whether the body's
+    /// `Content-Encoding` was removed.
     pub fn bytes(&self, body: Spool, encoding: &str) -> io::Result<(Body, bool)> {
         if let Some(text) = body.long_text(encoding).filter(|t| self.redactor.redact(t) != *t) {
             return Ok((self.text(&text)?, true));
@@ -63,7 +65,8 @@ impl<'a> Store<'a> {
         Ok((Body::Sha256(bodies::keep(file, self.bodies)?), false))
     }
 
-    /// As much as can be decoded, since a response that broke off has no proper end.
+    /// Decodes as much as possible into a file. Errors are ignored, because an interrupted response
+    /// has no proper end.
     fn decoded(&self, decoder: compressed::Reader) -> io::Result<File> {
         let (mut file, mut decoder) =
             (bodies::scratch(self.bodies)?, decoder.take(MAX_STORED_BYTES));
@@ -74,7 +77,8 @@ impl<'a> Store<'a> {
         Ok(file)
     }
 
-    /// Stores `content` redacted or encrypted. None if it holds no secret.
+    /// Stores `content` redacted or encrypted. Returns `None`, and stores nothing, if the content
+    /// holds no secret.
     fn without_secrets(&self, mut content: &File) -> io::Result<Option<Body>> {
         let inside = compressed::secrets_inside(content, &self.in_archives)?;
         content.rewind()?;
@@ -108,7 +112,7 @@ impl<'a> Store<'a> {
     }
 }
 
-/// The content of a body whose file is `path`, with the secrets that this run has for it.
+/// Opens the stored body at `path`, and restores or decrypts it with this run's secrets.
 pub fn open(path: &Path, body: &Body, redactor: &Redactor) -> io::Result<File> {
     let mut stored = File::open(path)?;
     if let Body::Sha256(_) = body {

@@ -1,9 +1,9 @@
-//! Encrypts a downloaded archive with the secrets that it holds.
+//! Encrypts a downloaded archive, with the secrets in the archive as the key.
 //!
-//! A marker cannot be put into an archive: compressing it again would give other bytes, and a
-//! package manager would refuse them for their checksum. That matters, because a test's password
-//! is often a word, such as `postgres`, which is in many packages. Whoever knows the secrets learns
-//! none from the archive, so they can serve as its key.
+//! An archive cannot be redacted. Compressing it again would change its checksum, and a package
+//! manager would reject it. The case is common, because a test's password is often a word such as
+//! `postgres`, which many packages contain. The secrets are a sufficient key, because someone who
+//! already knows them learns no secret from the archive.
 
 use std::io::{self, Read, Write};
 
@@ -31,7 +31,7 @@ impl Key {
         })
     }
 
-    /// Fails with [`io::ErrorKind::InvalidData`] if this is not the key.
+    /// Fails with [`io::ErrorKind::InvalidData`] if the key is wrong.
     pub fn decrypt(&self, from: &mut dyn Read, to: &mut dyn Write) -> io::Result<()> {
         each_chunk(from, CHUNK_BYTES + CHACHA20_POLY1305.tag_len(), |nonce, mut chunk| {
             let opened = self.0.open_in_place(nonce, Aad::empty(), &mut chunk);

@@ -1,15 +1,16 @@
-//! A model's stream of events, with the pieces of each text joined.
+//! Parses a model's stream of events, and joins the pieces of each text.
 //!
-//! Whole texts can be read in a diff, and a credential or a temporary path can be found in them.
+//! Joined texts are readable in a diff, and can be searched for a credential or a temporary path.
 
 use serde_json::Value;
 
-/// Where Anthropic's and OpenAI's events carry a piece.
+/// The JSON pointers at which Anthropic's and OpenAI's events hold a piece of text.
 const PIECES: [&str; 4] = ["/delta/text", "/delta/partial_json", "/delta/thinking", "/delta"];
 /// OpenAI's members that differ from one piece to the next.
 const PER_PIECE: [&str; 3] = ["sequence_number", "obfuscation", "logprobs"];
 
-/// None for a stream that [`write`] could not give back.
+/// Parses a stream and joins its pieces. Returns `None` for a stream that [`write`] could not
+/// reproduce.
 pub fn read(stream: &str) -> Option<Vec<Value>> {
     let mut events: Vec<Value> = Vec::new();
     for frame in stream.replace("\r\n", "\n").split_terminator("\n\n") {
@@ -34,7 +35,7 @@ pub fn write(events: &[Value]) -> String {
     events.iter().map(frame).collect()
 }
 
-/// Appends the piece of `next` to that of `last`, if they differ in nothing else.
+/// Appends the text piece of `next` to the piece of `last`, if the two events are otherwise equal.
 fn join(last: &mut Value, next: &Value) -> Option<()> {
     let (at, piece) = PIECES.iter().find_map(|at| Some((at, next.pointer(at)?.as_str()?)))?;
     let Value::String(text) = last.pointer_mut(at)? else { return None };

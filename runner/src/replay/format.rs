@@ -1,4 +1,5 @@
-//! A recording's file: JSON in which text has one string for each line, so that it reads in a diff.
+//! The file format of a recording. It is JSON, with multi-line text split into lists of lines to
+//! keep diffs readable.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
@@ -25,17 +26,17 @@ pub struct Recording {
     pub job: String,
     pub harness_version: Option<String>,
     pub routes: Vec<RecordedRoute>,
-    /// Those that `--secret` named. A replay gives the guest the same placeholders.
+    /// The variables that `--secret` named. A replay gives the guest the same placeholders.
     pub secret_variables: Vec<String>,
-    /// The names of the markers that stand for text which the dyno itself spells out.
+    /// The names of the markers for secrets that appear in the dyno itself.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub mentioned: BTreeSet<String>,
-    /// Each `host:port` that was asked something.
+    /// Each `host:port` that received a request.
     pub hosts: BTreeSet<String>,
-    /// Hosts that the job tried, and exchanged nothing with.
+    /// Hosts that the job tried to reach without completing a request.
     pub unreached: BTreeSet<String>,
     pub inputs: Inputs,
-    /// The agent's instructions that setup or the harness's settings brought.
+    /// The agent's instruction files that setup commands or the harness's settings added.
     pub after_setup: Inputs,
     pub conversation: Vec<Turn>,
     pub requests: Vec<Fetch>,
@@ -47,20 +48,21 @@ pub struct Turn {
     pub url: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub continues: Option<Continues>,
-    /// Its parts by name, after those that it continues.
+    /// The request's parts by name, without the parts that `continues` covers.
     pub request: Map<String, Value>,
     pub response: Option<Response>,
 }
 
-/// A request begins with the first `parts` of an earlier one, which are not written again.
+/// Says that a request starts with the first `parts` parts of an earlier turn. Those parts are not
+/// stored again.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Continues {
-    /// From 1.
+    /// The earlier turn's number, counted from 1.
     pub turn: usize,
     pub parts: usize,
 }
 
-/// Any other request.
+/// A request that is not a model turn.
 #[derive(Serialize, Deserialize)]
 pub struct Fetch {
     pub request: Request,
@@ -71,10 +73,10 @@ pub struct Fetch {
 pub struct Request {
     pub method: String,
     pub url: String,
-    /// Only those that choose among a URL's answers.
+    /// Only the headers that select among a URL's responses are stored.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub headers: BTreeMap<String, String>,
-    /// Short text as it is, and anything else as its digest.
+    /// The body if it is short text, and otherwise the body's digest.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub body: String,
 }
@@ -83,7 +85,7 @@ pub struct Request {
 #[serde(rename_all = "camelCase")]
 pub struct Response {
     pub status: u16,
-    /// Each as `name: value`.
+    /// Each header has the form `name: value`.
     pub headers: Vec<String>,
     pub body: Body,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -96,11 +98,12 @@ pub enum Body {
     Text(String),
     /// Server-sent events, each named by its `type`.
     Events(Vec<Value>),
-    /// The name of a file among the bodies.
+    /// The name of a file in the `bodies` directory.
     Sha256(String),
-    /// The same, for a file that has markers in place of secrets.
+    /// The name of a file in `bodies` whose secrets are replaced with markers.
     Redacted(String),
-    /// The same, for an archive that is encrypted with the `secrets` that it holds.
+    /// A file in `bodies` with an encrypted archive. The key is made from the named `secrets`,
+    /// which the archive contains.
     Encrypted {
         sha256: String,
         salt: String,
@@ -109,7 +112,7 @@ pub enum Body {
 }
 
 impl Body {
-    /// The name of its file among the bodies, if it has one.
+    /// The name of the body's file in the `bodies` directory, or `None` for an inline body.
     pub fn file(&self) -> Option<&str> {
         match self {
             Self::Sha256(sha256) | Self::Redacted(sha256) | Self::Encrypted { sha256, .. } => {
@@ -169,7 +172,7 @@ impl Recording {
         serde_path_to_error::deserialize(value).map_err(io::Error::other)
     }
 
-    /// An earlier recording stays whole until this one is.
+    /// Writes the recording atomically, so that a failure leaves an earlier recording intact.
     pub fn write(&self, path: &Path) -> io::Result<()> {
         let mut value = serde_json::to_value(self)?;
         split_lines(&mut value);
@@ -181,7 +184,7 @@ impl Recording {
     }
 }
 
-/// A temporary file with the permissions of an ordinary one.
+/// Creates a temporary file with the permissions of an ordinary file.
 pub fn new_file(directory: &Path) -> io::Result<tempfile::NamedTempFile> {
     fs::create_dir_all(directory)?;
     tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o666)).tempfile_in(directory)

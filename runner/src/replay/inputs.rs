@@ -1,7 +1,8 @@
-//! What a job starts from. A recording serves only a job whose inputs are exactly its own.
+//! A job's inputs: its harness, prompt, setup and files. A recording is valid only for exactly the
+//! same inputs.
 //!
-//! The conversation alone would not do: the agent may never read a part of a skill, and a change
-//! may look like one of those that every run brings, such as a date.
+//! Comparing the conversation is not enough. The agent may never read the changed part of a skill,
+//! and a change may look like text that varies in every run, such as a date.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::{self, BufRead, BufReader, Read};
@@ -14,8 +15,8 @@ use super::conceal::Concealer;
 use super::matching::{Difference, fits_redacted, renamed};
 use crate::plan::{ArchiveId, Job, SetupStep};
 
-/// A script that prints the name and the text of each file that instructs an agent, with a NUL after
-/// each. It finds those that a setup command or the harness's settings brought.
+/// A script that prints the name and the text of each agent instruction file, each followed by NUL.
+/// The script finds the files that a setup command or the harness's settings added.
 pub const LIST_INSTRUCTIONS: &str = r#"command -v find >/dev/null || { echo 'It needs find.' >&2; exit 1; }
 find -L . ~/.agents ~/.claude ~/.codex ~/.config ~/.pi -name node_modules -prune -o -name .git -prune -o -type f \
     \( -name AGENTS.md -o -name CLAUDE.md -o -name SKILL.md -o -path '*/.*/skills/*.md' \) \
@@ -25,7 +26,7 @@ const MAX_SHOWN: usize = 5;
 const MAX_TEXT_BYTES: u64 = 256 << 10;
 const SAME_AS: &str = "the same as ";
 
-/// By a name such as `prompt` or `file src/main.c`: its text, or a digest.
+/// Maps an input's name, such as `prompt` or `file src/main.c`, to the input's text or digest.
 pub type Inputs = BTreeMap<String, String>;
 
 pub fn of_job(job: &Job, staged: &HashMap<ArchiveId, Inputs>) -> Inputs {
@@ -59,7 +60,8 @@ pub fn of_archive(tar: Tar) -> io::Result<Inputs> {
     Ok(inputs)
 }
 
-/// Reads the output of [`LIST_INSTRUCTIONS`], leaving out the files that are as they were staged.
+/// Parses the output of [`LIST_INSTRUCTIONS`], and omits the files that are unchanged since
+/// staging.
 pub fn after_setup(listing: &str, staged: &Inputs) -> Inputs {
     let words: Vec<_> = listing.split_terminator('\0').collect();
     let files = words.as_chunks().0.iter().filter_map(|[name, text]| {
@@ -69,7 +71,7 @@ pub fn after_setup(listing: &str, staged: &Inputs) -> Inputs {
     files.filter(|(name, content)| staged.get(name) != Some(content)).collect()
 }
 
-/// As a recording holds them, with each skill's text once.
+/// Returns the inputs in their stored form, where a repeated skill text refers to its first copy.
 pub fn without_repeats(inputs: &Inputs) -> Inputs {
     let mut first = HashMap::new();
     let entries =
@@ -80,12 +82,12 @@ pub fn without_repeats(inputs: &Inputs) -> Inputs {
     entries.collect()
 }
 
-/// One description for each input that is not what it was.
+/// Describes each input that differs from the recording.
 pub fn changes(recorded: &Inputs, live: &Inputs, concealer: &Concealer) -> Vec<String> {
     let (live, renames) = (without_repeats(live), concealer.renames());
     let is_same = |was: &str, now: &str| {
         let (was, now): (Vec<_>, Vec<_>) = (was.split('\n').collect(), now.split('\n').collect());
-        // A marker that this run has a value for stands for nothing else.
+        // A marker whose value is known in this run matches only that value.
         let is_same_line = |was: &str, now: &str| {
             let known = renamed(was, &renames);
             was == now || known == now || fits_redacted(&known, now)
@@ -115,8 +117,8 @@ fn is_skill(name: &str) -> bool {
     name.ends_with("/SKILL.md")
 }
 
-/// A skill's text, so that a change can be shown, and any other file's digest. Neither depends on
-/// the line ends that a checkout gave it.
+/// Returns a skill's text, so that a change can be shown, or the digest of any other file. The
+/// result does not depend on the checkout's line endings.
 fn describe(name: &str, size: u64, mut content: impl Read) -> io::Result<String> {
     if is_skill(name) && size <= MAX_TEXT_BYTES {
         let mut bytes = Vec::new();
@@ -124,7 +126,7 @@ fn describe(name: &str, size: u64, mut content: impl Read) -> io::Result<String>
         return Ok(normalize_text(&String::from_utf8_lossy(&bytes)));
     }
     let (mut content, mut hash) = (BufReader::new(content), Sha256::new());
-    // As Git decides it.
+    // Like Git, this treats a file as text if its start has no NUL.
     let is_text = !content.fill_buf()?.contains(&0);
     if is_text && content.fill_buf()?.starts_with("\u{feff}".as_bytes()) {
         content.consume(3);

@@ -1,4 +1,4 @@
-//! Whether a request is the recorded one, apart from what changes from one run to the next.
+//! Decides whether a request matches a recorded request, ignoring text that varies between runs.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -9,9 +9,9 @@ use serde_json::Value;
 use super::bodies::digest_of;
 use super::conceal::Concealer;
 
-/// A user may put this into a recorded request, to stand for any text.
+/// A wildcard for any text, which a user may put into a recorded request.
 const ANY: &str = "__ANY__";
-/// A shorter value could be found in a response by chance.
+/// Shorter values are not renamed, because they could occur in a response by chance.
 const MIN_RENAMED_BYTES: usize = 4;
 const KEPT_BYTES: usize = 48;
 const SHOWN_LINES: usize = 14;
@@ -21,15 +21,16 @@ const DAY: &str = "(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day
 const MONTH: &str = "(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|\
     Aug(?:ust)?|Sep(?:tember)?|Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?)";
 
-/// What a recording has in place of a secret or of the checkout's path.
+/// Matches the markers that replace secrets and the checkout's path in a recording.
 static MARKER: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"__(?:REDACTED[\w.-]*?|PROJECT)__").expect("the pattern is valid")
 });
 
-/// What may change. A group marks a name, which the model may repeat in its answers.
+/// Matches text that may vary between runs. A capture group marks a name that the model may repeat
+/// in its responses.
 static VARIABLE_TEXT: LazyLock<Regex> = LazyLock::new(|| {
     let patterns = [
-        // What harnesses say of the machine and of each command.
+        // Details that harnesses report about the machine and about each command.
         r"OS Version: (?u:.)*",
         r#"(?i:chunk[ _]id|original[ _]token[ _]count|duration_ms|wall_time_seconds)[": \\]+[\w.]+"#,
         r"(?:with ID|agentId): (\w+)|\b(?:session ID|pid|PID)[:= ]+(\d+)",
@@ -53,7 +54,7 @@ static VARIABLE_TEXT: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!("(?-u){}", patterns.join("|"))).expect("the pattern is valid")
 });
 
-/// Names in a recording, each with what stands in its place in this run.
+/// Maps each name in a recording, such as a temporary path, to the corresponding name in this run.
 pub type Renames = BTreeMap<String, String>;
 
 /// The first place at which two requests differ.
@@ -63,7 +64,8 @@ pub struct Difference {
     live: String,
 }
 
-/// Compares, and adds to `renames` the names that it finds changed.
+/// Returns the first difference between two values. Names that vary between the values are added to
+/// `renames`.
 pub fn difference(
     at: &str,
     recorded: &Value,
@@ -89,7 +91,7 @@ pub fn text(at: &str, recorded: &str, live: &str, renames: &mut Renames) -> Opti
     let (recorded, live) = (normalize_text(recorded), normalize_text(live));
     let (mut was, now): (Vec<_>, Vec<_>) =
         (recorded.split('\n').collect(), live.split('\n').collect());
-    // The lines that are alike become equal, so that only the others are shown.
+    // Matching lines are made equal, so that the diff shows only the other lines.
     for (was, now) in was.iter_mut().zip(&now) {
         if was != now && line_matches(was, now, renames) {
             *was = now;
@@ -104,7 +106,7 @@ pub fn text(at: &str, recorded: &str, live: &str, renames: &mut Renames) -> Opti
     (!is_match).then(|| Difference::new(at, &was.join("\n"), &live))
 }
 
-/// `text` as this run would have it.
+/// Replaces the recording's names in `text` with this run's names.
 pub fn renamed(text: &str, renames: &Renames) -> String {
     renames.iter().fold(text.to_owned(), |text, (from, to)| match from.starts_with("__") {
         true => text.replace(from, to),
@@ -112,12 +114,12 @@ pub fn renamed(text: &str, renames: &Renames) -> String {
     })
 }
 
-/// `text` without what may change.
+/// Replaces the text that may vary between runs with NUL.
 pub fn without_variable_text(text: &str) -> String {
     VARIABLE_TEXT.replace_all(&normalize_text(text), "\0").into()
 }
 
-/// `text` with a digest for the end of each long line that is the same in every run.
+/// Replaces the end of each long line with a digest, unless the line has a secret or variable text.
 pub fn abridged(text: &str, concealer: &Concealer) -> String {
     let abridge = |line: &str| {
         let is_stable =
@@ -127,13 +129,13 @@ pub fn abridged(text: &str, concealer: &Concealer) -> String {
     Vec::from_iter(normalize_text(text).split('\n').map(abridge)).join("\n")
 }
 
-/// None for a line that is too short to gain from it.
+/// Returns `None` if the line is too short to be worth abridging.
 fn abridged_line(line: &str) -> Option<String> {
     let (start, _) = line[..line.floor_char_boundary(KEPT_BYTES)].rsplit_once(' ')?;
     (line.len() > 2 * KEPT_BYTES).then(|| format!("{start} ... {}", digest_of(line)))
 }
 
-/// Replaces `from` where it is not a part of a longer word.
+/// Replaces `from` with `to`, except where `from` is part of a longer word.
 pub fn replace_word(text: &str, from: &str, to: &str) -> String {
     let (mut result, mut done) = (String::new(), 0);
     for (at, _) in text.match_indices(from) {
@@ -147,14 +149,16 @@ pub fn replace_word(text: &str, from: &str, to: &str) -> String {
     result + &text[done..]
 }
 
-/// Whether `live` is the line `recorded`, with any one word for each credential that was taken out.
+/// Whether `live` matches the line `recorded`, where each marker in `recorded` matches any one
+/// word.
 pub fn fits_redacted(recorded: &str, live: &str) -> bool {
     let literals: Vec<_> = MARKER.split(recorded).map(regex::escape).collect();
     literals.len() > 1
         && Regex::new(&format!("^{}$", literals.join(r"\S*"))).is_ok_and(|line| line.is_match(live))
 }
 
-/// Without a byte-order mark or carriage returns, and with line breaks for those in quoted JSON.
+/// Removes byte-order marks and carriage returns, and turns JSON-escaped line breaks into real line
+/// breaks.
 fn normalize_text(text: &str) -> String {
     text.replace(['\r', '\u{feff}'], "").replace(r"\r\n", "\n").replace(r"\n", "\n")
 }
@@ -174,11 +178,12 @@ fn line_matches(recorded: &str, live: &str, renames: &mut Renames) -> bool {
         renames.extend(found);
         return true;
     }
-    // A marker that this run has a value for stands for nothing else.
+    // A marker whose value is known in this run matches only that value.
     fits_redacted(&without_variable_text(&known), &without_variable_text(live))
 }
 
-/// None unless the two differ only in what may change.
+/// Returns the pairs of names that changed, or `None` if the lines differ in more than variable
+/// text.
 fn changed_names(recorded: &str, live: &str) -> Option<Vec<(String, String)>> {
     if !VARIABLE_TEXT.split(recorded).eq(VARIABLE_TEXT.split(live)) {
         return None;
@@ -190,7 +195,8 @@ fn changed_names(recorded: &str, live: &str) -> Option<Vec<(String, String)>> {
     let mut names = Vec::new();
     for (was, now) in VARIABLE_TEXT.captures_iter(recorded).zip(VARIABLE_TEXT.captures_iter(live)) {
         let texts = [&was[0], &now[0]];
-        // A long number looks like an id in hexadecimal, and is far more often a result.
+        // A long decimal number matches the pattern for hexadecimal ids, but is far more often a
+        // result. So it may differ only if it is a timestamp.
         if texts[0] != texts[1]
             && texts.into_iter().all(is_number)
             && !texts.into_iter().all(is_epoch)
@@ -217,7 +223,7 @@ impl Difference {
         Self { at: at.into(), recorded: recorded.into(), live: live.into() }
     }
 
-    /// The start of a diff from the recording to this run, without credentials.
+    /// Formats the start of a diff from the recording to this run, without credentials.
     pub fn show(&self, concealer: &Concealer) -> String {
         let sides =
             [&self.recorded, &self.live].map(|side| concealer.conceal(side.trim_end_matches('\n')));

@@ -1,8 +1,8 @@
 //! Records a job's HTTP traffic, and plays it back to the real harness with no key and no network.
 //!
-//! A [`ReplaySession`] listens at one sandbox's gateway, for a `recorder` or a `player`. Two checks keep a
-//! stale recording from passing: the job's `inputs` must be exactly what they were, and each of its
-//! requests must be like a recorded one, in the sense of `likeness`.
+//! The sandbox site passes the traffic at a sandbox's gateway to a `recorder` or a `player`. Two
+//! checks keep a stale recording from passing. The job's `inputs` must be exactly the recorded
+//! inputs, and each request must match a recorded request by the rules of `matching`.
 
 mod bodies;
 mod compressed;
@@ -42,7 +42,8 @@ use inputs::Inputs;
 use player::Player;
 use recorder::Recorder;
 
-/// File systems allow 255 bytes.
+/// File systems limit a name to 255 bytes, and this limit leaves room for a digest and an
+/// extension.
 const MAX_NAME_BYTES: usize = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,11 +61,11 @@ pub enum RecorderOrPlayer {
 pub struct Recordings {
     pub mode: Mode,
     directory: PathBuf,
-    /// What the plan's fixtures and skills hold.
+    /// The files in each of the plan's archives of fixtures and skills.
     staged: HashMap<ArchiveId, Inputs>,
-    /// The same, with each skill as release 0.2.0 staged it.
+    /// Like `staged`, with each skill as release 0.2.0 staged it.
     formerly_staged: HashMap<ArchiveId, Inputs>,
-    /// By the job's id.
+    /// The redactor of each job, by job id.
     redactors: HashMap<String, Arc<Redactor>>,
 }
 
@@ -104,7 +105,8 @@ impl Recordings {
         Ok(Self { mode, directory, staged, formerly_staged, redactors })
     }
 
-    /// What records this job, or what replays it if its recording is still true to it.
+    /// Returns the job's recorder, or in replay mode its player. Fails if the recording is missing
+    /// or stale.
     pub async fn recorder_or_player(
         &self,
         job: &Job,
@@ -125,7 +127,8 @@ impl Recordings {
         Ok(RecorderOrPlayer::Player(player.into()))
     }
 
-    /// A job's id is `<dyno file>::<the rest>`, and each dyno file gets a directory.
+    /// Returns the path of a job's recording. A job's id is `<dyno file>::<rest>`, and each dyno
+    /// file gets a directory.
     fn file(&self, id: &str) -> PathBuf {
         let name = |text: &str| match dashed(text, is_id_char) {
             name if name.len() <= MAX_NAME_BYTES => name,
@@ -139,15 +142,16 @@ impl Recordings {
     }
 }
 
-/// Where one job's recording lies.
+/// The paths of one job's recording.
 struct RecordingPaths {
     file: PathBuf,
-    /// Shared by all jobs.
+    /// The directory of large bodies, which all jobs share.
     bodies: PathBuf,
 }
 
 impl RecordingPaths {
-    /// The recording does not serve this job. `problem` is a sentence, and `detail` shows where.
+    /// Returns the error for a recording that does not fit the job. `problem` is a sentence, and
+    /// `detail` shows the differences.
     fn stale(&self, problem: impl fmt::Display, detail: Vec<String>) -> JobError {
         let advice = format!("Run with --record to make {} anew.", self.file.display());
         let diagnostics = [vec![problem.to_string()], detail, vec![advice]].concat();

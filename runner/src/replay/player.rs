@@ -1,4 +1,4 @@
-//! Answers a job's requests from its recording, for as long as it keeps to that.
+//! Answers a job's requests from its recording, and fails when the job departs from the recording.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -23,12 +23,12 @@ use crate::plan::Job;
 use crate::text::{count, shorten};
 
 pub struct Player {
-    /// With no real key.
+    /// The recorded providers, with dummy keys.
     pub access: Vec<Access>,
     paths: RecordingPaths,
     recording: Recording,
     inputs: Inputs,
-    /// Each turn's whole request, until it has been played.
+    /// The full request of each turn, or `None` once the turn has been played.
     turns: Vec<Option<Parts>>,
     fetched: Vec<bool>,
     routes: Routes,
@@ -36,7 +36,7 @@ pub struct Player {
     renames: Renames,
 }
 
-/// What the guest is sent.
+/// A response to send to the guest.
 pub struct Answer {
     pub head: v1::HttpResponseHead,
     pub content: Content,
@@ -98,7 +98,8 @@ impl Player {
         })
     }
 
-    /// No way out, and the variables that the recorded guest had.
+    /// Returns settings that allow no network access, and that define the secret variables of the
+    /// recorded run.
     pub fn network(&self) -> v1::NetworkSpec {
         let secrets = self.recording.secret_variables.iter().map(|variable| v1::Secret {
             variable: variable.clone(),
@@ -122,7 +123,7 @@ impl Player {
         }
     }
 
-    /// None where the recorded request got no response either.
+    /// Returns the recorded response, or `None` if the recorded request got no response.
     pub(crate) fn answer(
         &mut self,
         head: &v1::HttpRequestHead,
@@ -130,7 +131,8 @@ impl Player {
     ) -> Result<Option<Answer>, JobError> {
         let mut normalized = NormalizedRequest::new(head, body, &self.routes, &mut self.concealer);
         let response = self.response_to(&normalized).or_else(|error| {
-            // A marker matches only one word, and a password in the request may have several.
+            // A marker matches only one word, but a password may have several words. So the match
+            // is tried again with the request's secrets redacted.
             let redactor = &self.concealer.redactor;
             normalized.each_text(&mut |text| *text = redactor.restore(&redactor.redact(text)));
             self.response_to(&normalized).map_err(|_| error)
@@ -150,7 +152,8 @@ impl Player {
         }
     }
 
-    /// Leaving the recording explains whatever else went wrong, so it is the error that is kept.
+    /// Checks that the job followed its recording. A departure from the recording replaces any
+    /// other error, because the departure explains that error.
     pub(crate) fn finish(&self, evidence: &mut JobEvidence, fault: Option<JobError>) {
         evidence.is_replayed = true;
         let unknown = self.check_hosts(&mut evidence.unreached.refused).err();
@@ -168,7 +171,8 @@ impl Player {
         evidence.unreached.connected.retain(|host| !asked.contains(&host.as_str()));
     }
 
-    /// Takes those out of `refused` that the recorded job never tried.
+    /// Fails if `refused` has hosts that the recorded job never tried, and removes those hosts from
+    /// `refused`.
     fn check_hosts(&self, refused: &mut BTreeSet<String>) -> Result<(), JobError> {
         let new = Vec::from_iter(refused.extract_if(.., |h| !self.recording.unreached.contains(h)));
         if new.is_empty() {
@@ -197,7 +201,8 @@ impl Player {
         format!("{name}: {}", shorten(&self.concealer.conceal(&value.to_string()), 300))
     }
 
-    /// Subagents and side requests run beside the main conversation, so any turn may come next.
+    /// Plays the first unplayed turn that matches. Any turn may come next, because subagents and
+    /// side requests run concurrently with the main conversation.
     fn turn(&mut self, url: &str, live: &Parts) -> Result<Option<Response>, JobError> {
         let mut closest: Option<(usize, usize, Difference)> = None;
         for (index, turn) in self.recording.conversation.iter().enumerate() {
@@ -226,7 +231,8 @@ impl Player {
         })
     }
 
-    /// The same request's answers come in their order, and the last one of a read repeats.
+    /// Plays a request that is not a model turn. Equal requests get their responses in the recorded
+    /// order, and the last response to a GET or HEAD is repeated.
     fn fetch(&mut self, live: &Request) -> Result<Option<Response>, JobError> {
         let recorded = || self.recording.requests.iter().map(|fetch| &fetch.request).enumerate();
         let is_same = |was: &Request| was == live;
@@ -284,7 +290,8 @@ impl Player {
     }
 }
 
-/// How many parts are alike, and the difference that follows them.
+/// Returns the number of leading parts that match, and the first difference. Returns `None` if all
+/// parts match.
 fn compare(recorded: &Parts, live: &Parts, renames: &mut Renames) -> Option<(usize, Difference)> {
     (0..recorded.len().max(live.len())).find_map(|index| {
         let difference = match (recorded.get(index), live.get(index)) {

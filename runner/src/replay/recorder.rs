@@ -1,4 +1,4 @@
-//! Gathers a job's exchanges as they pass, and writes its recording.
+//! Collects a job's HTTP exchanges, and writes the job's recording.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -21,13 +21,14 @@ use crate::evidence::{Cause, JobError, JobEvidence, Unreached};
 use crate::plan::Job;
 use crate::redact::is_credential;
 
-/// A longer response, unless it is the model's, gets a file of its own.
+/// A longer response is stored in a separate file, unless the response is from the model.
 const MAX_INLINE_BYTES: usize = 8 << 10;
-/// A provider's other headers tell of the account, or change with each response.
+/// The headers that are kept of a model's response. The other headers identify the account or
+/// change with each response.
 const MODEL_HEADERS: [&str; 2] = ["content-type", "x-should-retry"];
 const DROPPED_HEADERS: &str = "age alt-svc anthropic-organization-id cf-ray connection date keep-alive \
     openai-organization openai-project request-id server-timing transfer-encoding x-request-id";
-/// How many earlier requests are tried as the one that a request continues.
+/// How many earlier requests are searched for a common prefix with a new request.
 const LOOK_BACK: usize = 32;
 
 pub struct Recorder {
@@ -40,13 +41,13 @@ pub struct Recorder {
     concealer: Concealer,
     /// The values of the keys and secrets that the gateway holds for this job.
     keys: Vec<String>,
-    /// In the order of their requests.
+    /// The exchanges by id, which is the order of their requests.
     exchanges: BTreeMap<u64, Exchange>,
 }
 
 struct Exchange {
     url: String,
-    /// Absent until the request is whole.
+    /// `None` until the whole request has arrived.
     normalized: Option<NormalizedRequest>,
     reply: Option<Reply>,
 }
@@ -84,7 +85,8 @@ impl Recorder {
         Self { paths, inputs, after_setup, recording, mocked, routes, concealer, keys, exchanges }
     }
 
-    /// A mock answers in a replay too, so what it is asked is left out.
+    /// Starts an exchange. Requests to mocked hosts are not recorded, because mocks also answer in
+    /// a replay.
     pub(crate) fn begin(&mut self, id: u64, head: &v1::HttpRequestHead) {
         let url = self.routes.with_aliases(&head.url);
         if !self.mocked.contains(&host_of(&url)) {
@@ -135,7 +137,8 @@ impl Recorder {
         reply.into_iter().for_each(|reply| reply.is_whole = is_whole);
     }
 
-    /// A job error says nothing of the agent, and must not replace an earlier recording.
+    /// Saves the recording, unless the job has an error. An error says nothing about the agent, so
+    /// that run must not replace an earlier recording.
     pub(crate) fn finish(&mut self, evidence: &mut JobEvidence, fault: Option<JobError>) {
         evidence.error = evidence.error.take().or(fault);
         if let Some(error) = &mut evidence.error {
@@ -143,7 +146,8 @@ impl Recorder {
         }
         let asked: BTreeSet<_> = self.exchanges.values().map(|each| host_of(&each.url)).collect();
         let Unreached { refused, failed, connected } = &mut evidence.unreached;
-        // Setup's connections were read only for the recording, and must not change a verdict.
+        // Connections made during setup were intercepted only for the recording, and must not
+        // change a verdict.
         connected.retain(|host| !asked.contains(host));
         let is_served = |host: &String| {
             host == "localhost" || self.routes.has_alias(host) || self.mocked.contains(host)
@@ -163,7 +167,8 @@ impl Recorder {
 
     fn save(&mut self) -> io::Result<()> {
         let mut recording = std::mem::take(&mut self.recording);
-        // What a late response gives away may stand in an early request, so learn everything first.
+        // All secrets are learnt before anything is redacted, because a secret that a late response
+        // reveals may also occur in an early request.
         let exchanges = std::mem::take(&mut self.exchanges);
         for Exchange { url, reply, .. } in exchanges.values() {
             let Some(Reply { head, body, .. }) = reply else { continue };
@@ -191,7 +196,8 @@ impl Recorder {
                 reply.map(|reply| self.stored(reply, &normalized, &store)).transpose()?;
             match normalized {
                 NormalizedRequest::Model { url, parts } => {
-                    // The harness tried again, and a replay need not wait for that.
+                    // A failed request that the harness retried is dropped, so that a replay does
+                    // not wait for the retry.
                     turns.retain(|(_, earlier, _, failed)| !(*failed && *earlier == parts));
                     turns.push((url, parts, response, failed));
                 }
@@ -200,7 +206,7 @@ impl Recorder {
                 }
             }
         }
-        // Downloads run side by side, in no fixed order.
+        // Downloads run concurrently, so they are sorted to keep the recording stable.
         recording.requests.sort_by_cached_key(|fetch| without_variable_text(&fetch.request.url));
         for (index, (url, parts, response, _)) in turns.iter().enumerate() {
             let earlier = (index.saturating_sub(LOOK_BACK)..index)
@@ -248,7 +254,8 @@ impl Recorder {
                 ))
             })
             .collect();
-        // A harness may hang up on the model once it has the last event.
+        // A model's response never counts as interrupted, because a harness may disconnect once it
+        // has the last event.
         Ok(Response {
             status: head.status as u16,
             headers,
@@ -257,15 +264,16 @@ impl Recorder {
         })
     }
 
-    /// Events with their pieces joined, unless a secret would still be spread over several of them,
-    /// as when parallel tool calls take turns. The redactor finds those only in the stream's text.
+    /// Stores a model's response as events with their pieces joined. The raw text is stored instead
+    /// if a secret would still span several events, as when parallel tool calls are interleaved.
+    /// The redactor finds such a secret only in the raw text.
     fn answer_of_model(&self, text: String) -> Body {
         let is_joined = |list: &Vec<_>| !self.concealer.redactor.is_in_pieces(&events::write(list));
         events::read(&text).filter(is_joined).map_or(Body::Text(text), Body::Events)
     }
 }
 
-/// How many parts two requests begin with alike.
+/// The number of equal parts at the start of two requests.
 fn shared(a: &Parts, b: &Parts) -> usize {
     a.iter().zip(b).take_while(|(a, b)| a == b).count()
 }

@@ -1,4 +1,4 @@
-//! A request, reduced to what decides its answer.
+//! Reduces a request to the parts that determine its response.
 
 use std::sync::{Arc, LazyLock};
 
@@ -16,7 +16,7 @@ use crate::json::{Visit, each_string, each_text};
 /// The members that hold the conversation, in the APIs of Anthropic, OpenAI and Google.
 const HISTORIES: [&str; 3] = ["messages", "input", "contents"];
 const SYSTEM_PROMPTS: [&str; 3] = ["system", "instructions", "systemInstruction"];
-/// They identify a session, a device or a request, and the model does not see them.
+/// Members that identify a session, a device or a request. The model does not see these members.
 const IGNORED_MEMBERS: [&str; 7] = [
     "metadata",
     "diagnostics",
@@ -29,7 +29,8 @@ const IGNORED_MEMBERS: [&str; 7] = [
 const SIGNIFICANT_HEADERS: [&str; 2] = ["accept", "range"];
 const MAX_TEXT_BYTES: usize = 64 << 10;
 
-/// Lines that Claude Code adds when time has passed, and its signature of each request.
+/// Matches the reminders that Claude Code adds when time has passed, and its signature of each
+/// request.
 static TRANSIENT_LINES: LazyLock<Regex> = LazyLock::new(|| {
     let line = "(?:One of your commands was slow|The user hasn't heard from you in a while|\
         x-anthropic-billing-header).*";
@@ -39,8 +40,8 @@ static TRANSIENT_LINES: LazyLock<Regex> = LazyLock::new(|| {
     .expect("the pattern is valid")
 });
 
-/// A model request's settings, and then its messages, each under a name such as `messages[2]`.
-/// A conversation's requests share what they have in common.
+/// A model request's settings and then its messages, each with a name such as `messages[2]`. The
+/// requests of a conversation share their common parts in memory.
 pub type Parts = Vec<Arc<(String, Value)>>;
 
 pub enum NormalizedRequest {
@@ -49,7 +50,7 @@ pub enum NormalizedRequest {
 }
 
 impl NormalizedRequest {
-    /// Also has `concealer` learn the credentials that the request shows.
+    /// Normalizes a request, and makes `concealer` learn the credentials in the request.
     pub fn new(
         head: &v1::HttpRequestHead,
         body: &Spool,
@@ -93,7 +94,8 @@ pub fn encoding(headers: &[v1::HttpHeader]) -> String {
 }
 
 pub fn parts(mut members: Map<String, Value>, concealer: &Concealer) -> Parts {
-    // The harness's own prompt would be most of a recording, and is not the user's to publish.
+    // System prompts are abridged. The harness's prompt would be most of a recording, and the user
+    // has no right to publish it.
     let abridge =
         |value: &mut Value| each_string(value, &mut |text| *text = abridged(text, concealer));
     members.retain(|name, _| !IGNORED_MEMBERS.contains(&name.as_str()));
@@ -130,8 +132,8 @@ fn tool(definition: &Value) -> String {
     format!("{name} {}", digest_of(&without_variable_text(&definition.to_string())))
 }
 
-/// Removes [`TRANSIENT_LINES`] lines and cache marks, which move along with the conversation, and orders the
-/// results of tools that ran side by side.
+/// Removes [`TRANSIENT_LINES`] and `cache_control` markers, whose positions vary between runs. Also
+/// sorts the results of tools that ran concurrently.
 fn normalize(value: &mut Value) {
     match value {
         Value::String(text) if TRANSIENT_LINES.is_match(text) => {
@@ -151,7 +153,8 @@ fn normalize(value: &mut Value) {
         Value::Object(members) => {
             members.shift_remove("cache_control");
             members.values_mut().for_each(normalize);
-            // Text becomes a block for as long as it has a mark.
+            // A harness wraps plain text in a block while the text has a `cache_control` marker, so
+            // the block is unwrapped.
             if let Some(content) = members.get_mut("content")
                 && *content == json!([{"type": "text", "text": content[0]["text"]}])
             {

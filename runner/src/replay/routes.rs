@@ -1,7 +1,8 @@
-//! How the harness reached its model, so that a replay can offer it the same way with no key.
+//! Records how the harness reached its model, so that a replay can provide the same route without a
+//! key.
 //!
-//! A base URL of the user's own may be private, and its port may change. A recording has a stand-in
-//! on the guest's loopback in its place, which a replay then gives to the harness.
+//! A user's custom base URL may be private, and its port may change. So a recording replaces that
+//! URL with an alias on the guest's loopback, and a replay gives the alias to the harness.
 
 use dynocap_harness::{Access, HarnessId, Route, SUBSCRIPTION_PREFIX};
 use serde::{Deserialize, Serialize};
@@ -10,9 +11,10 @@ use url::Url;
 use super::matching::replace_word;
 use crate::address::{host_of, origin};
 
-/// Below the ports that Linux hands out, and no common server's.
+/// This port is below Linux's range of ephemeral ports, and no common server uses it.
 const FIRST_ALIAS_PORT: usize = 21_801;
-/// A harness may add this to a base URL that lacks it, so the stand-in keeps it.
+/// A harness may append this suffix to a base URL that lacks it, so an alias keeps the real URL's
+/// suffix.
 const VERSION: &str = "/v1";
 pub const NO_KEY: &str = "a-replay-has-no-key";
 
@@ -30,9 +32,9 @@ pub struct RecordedRoute {
 #[derive(Default)]
 pub struct Routes {
     pub recorded: Vec<RecordedRoute>,
-    /// Each real prefix, with its stand-in.
+    /// Pairs of a real URL prefix and its alias.
     aliases: Vec<(String, String)>,
-    /// What the URLs of models start with.
+    /// The URL prefixes of the models.
     models: Vec<String>,
 }
 
@@ -57,21 +59,22 @@ impl Routes {
         this
     }
 
-    /// For a replay, whose harness is given the recorded URLs themselves.
+    /// Returns the routes for a replay. They have no aliases, because the harness is given the
+    /// recorded URLs.
     pub fn of_replay(access: &[Access]) -> Self {
         let mut this = Self::new(access);
         this.aliases.clear();
         this
     }
 
-    /// `text` with stand-ins for base URLs.
+    /// Replaces the real base URLs in `text` with their aliases.
     pub fn with_aliases(&self, text: &str) -> String {
         let mut longest_first = Vec::from_iter(&self.aliases);
         longest_first.sort_by_key(|(real, _)| std::cmp::Reverse(real.len()));
         longest_first.iter().fold(text.to_owned(), |text, (real, to)| replace_word(&text, real, to))
     }
 
-    /// Whether a stand-in takes this host's place.
+    /// Whether a base URL on this host has an alias.
     pub fn has_alias(&self, host: &str) -> bool {
         self.aliases.iter().any(|(real, _)| host_of(real) == host)
     }
@@ -84,7 +87,7 @@ impl Routes {
         let (origin, path) = (origin(url), url.path().trim_end_matches('/'));
         let (path, version) = path.strip_suffix(VERSION).map_or((path, ""), |path| (path, VERSION));
         let real = format!("{origin}{path}");
-        // A harness may treat its provider's own host unlike any other.
+        // The provider's own host gets no alias, because a harness may treat that host specially.
         let base = if url.host_str().is_some_and(|host| route.provider.hosts.contains(&host)) {
             real
         } else if let Some((_, known)) = self.aliases.iter().find(|(known, _)| *known == real) {
@@ -99,7 +102,7 @@ impl Routes {
 }
 
 impl RecordedRoute {
-    /// None if the harness has no such route.
+    /// Returns the route with a dummy key, or `None` if the harness has no such route.
     pub fn access(&self, harness: HarnessId) -> Option<Access> {
         let provider = harness.harness().providers.iter().find(|p| p.name == self.provider)?;
         let variable = provider.credentials.iter().find(|&&name| name == self.variable)?;

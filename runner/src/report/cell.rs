@@ -1,4 +1,4 @@
-//! One scenario's results with one harness, counted and put into words.
+//! Counts and describes a cell: the results of one scenario with one harness.
 
 use serde::Serialize;
 
@@ -8,20 +8,20 @@ use crate::plan::{JobGroup, Plan, PlannedScenario};
 
 pub struct Cell {
     pub passed: usize,
-    /// Job errors. They are among the jobs that did not pass.
+    /// The number of jobs that ended with an error. These jobs count as not passed.
     pub errors: usize,
-    /// A job did not fit its recording, which no threshold excuses.
+    /// Whether a job did not match its recording. Such a cell never meets a threshold.
     pub is_stale: bool,
-    /// The jobs that have a result.
+    /// The number of jobs that have a result.
     pub total: usize,
-    /// The iterations that have none.
+    /// The number of iterations that have no result.
     pub skipped: usize,
     pub threshold: Option<f64>,
     pub usage: Option<UsageTotal>,
 }
 
 impl Cell {
-    /// `results` are the whole run's, at least as far as this lane's last.
+    /// `results` are the results of the whole run, and must include this group's last job.
     pub fn new(
         plan: &Plan,
         scenario: &PlannedScenario,
@@ -40,8 +40,8 @@ impl Cell {
         }
     }
 
-    /// Whether there is a threshold, and it is met. A job that ended in an error or was skipped
-    /// counts as one that failed, and errors alone do not meet even a threshold of 0.
+    /// Whether the threshold is met, or `None` without a threshold. Jobs that ended in an error or
+    /// were skipped count as failed. A cell with only errors does not meet even a threshold of 0.
     pub fn meets_threshold(&self) -> Option<bool> {
         let observed = rate(self.passed, self.total + self.skipped);
         let counts = self.errors < self.total && !self.is_stale;
@@ -53,8 +53,8 @@ impl Cell {
         self.meets_threshold().unwrap_or(self.passed == self.total + self.skipped)
     }
 
-    /// Such as "pass rate 80% (95% CI 49%–94.3%) · threshold 75% met". None for a lone job
-    /// without a threshold, whose row says all.
+    /// Returns text such as "pass rate 80% (95% CI 49%–94.3%) · threshold 75% met", or `None` for a
+    /// single job without a threshold.
     pub fn describe_rate(&self) -> Option<String> {
         let (low, high) = wilson(self.passed, self.total);
         let [observed, low, high] = [rate(self.passed, self.total), low, high].map(percent);
@@ -70,7 +70,8 @@ impl Cell {
         joined(parts.into_iter().flatten())
     }
 
-    /// pass@k and pass^k for two tries and for five. None where all jobs ended alike.
+    /// Describes pass@k and pass^k for k = 2 and k = 5. Returns `None` if all jobs passed or all
+    /// failed.
     pub fn describe_tries(&self) -> Option<String> {
         let Self { passed, total, .. } = *self;
         let tries = [2, 5].into_iter().filter(|&k| k <= total && 0 < passed && passed < total);
@@ -115,7 +116,8 @@ impl UsageTotal {
         (usage_total.jobs_with_tokens > 0).then_some(usage_total)
     }
 
-    /// Such as "tokens 70 in, 20 out · $0.0123". A sum that lacks some of the `jobs` says so.
+    /// Returns text such as "tokens 70 in, 20 out · $0.0123". The text notes when a sum covers
+    /// fewer than `jobs` jobs.
     pub fn describe(&self, jobs: usize) -> String {
         let part =
             |known| if known < jobs { format!(" ({known} of {jobs} jobs)") } else { String::new() };

@@ -1,4 +1,4 @@
-//! What is shown under one job's row.
+//! Writes the details under one job's row.
 
 use dynocap_harness::{ToolEvent, ToolKind};
 

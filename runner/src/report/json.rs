@@ -1,4 +1,4 @@
-//! The report for programs: one JSON object a line, each written as soon as it is known.
+//! The JSON report: one object on each line, written as soon as its content is known.
 
 use std::io::{self, Write};
 
@@ -136,7 +136,7 @@ impl Reporter for Json {
     }
 }
 
-/// An estimate for each number of tries that a reader is likely to want, by that number.
+/// Maps each commonly used number of tries to the estimate for that number.
 fn by_tries(cell: &Cell, estimate: fn(usize, usize, usize) -> f64) -> Value {
     let tries = (1..=10).chain([20, 50, 100]).filter(|&k| k <= cell.total);
     tries.map(|k| (k.to_string(), estimate(cell.passed, cell.total, k))).collect()
@@ -163,7 +163,8 @@ fn without_nulls(mut object: Value) -> Value {
     object
 }
 
-/// JSON lets some control characters stand as they are, and a terminal would act on them.
+/// Prints one line of JSON. The control characters that JSON allows unescaped are escaped too,
+/// because a terminal would interpret them.
 pub fn print(value: &Value) -> io::Result<()> {
     let mut line = String::new();
     for c in value.to_string().chars() {

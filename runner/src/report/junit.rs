@@ -16,7 +16,7 @@ use crate::text::printable;
 
 pub struct Junit {
     path: PathBuf,
-    /// The files that did not load, and from the start on every planned job.
+    /// A suite for each file that did not load. `start` adds the suites of the planned jobs.
     suites: Vec<Suite>,
 }
 
@@ -35,7 +35,7 @@ struct Case {
 }
 
 struct Fault {
-    /// `failure`, `error` or `skipped`.
+    /// The element's name: `failure`, `error` or `skipped`.
     element: &'static str,
     message: String,
     details: Vec<String>,
@@ -57,7 +57,7 @@ impl Junit {
         Self { path: path.into(), suites: broken.collect() }
     }
 
-    /// The report of a run that has no plan yet, and may never get one.
+    /// The report of a run that has no plan yet, and that may fail before planning.
     pub fn unstarted(path: &Path) -> Self {
         let fault = Fault::new("error", "the run did not start; its log says why");
         let case = Case { name: "starts".into(), fault, ..Case::default() };
@@ -95,7 +95,8 @@ impl Reporter for Junit {
                 .flat_map(|job_group| job_group.jobs.clone());
             let cases = jobs.map(|index| {
                 let (job, (scenario, _)) = (&plan.jobs[index], plan.job_group_of(index));
-                // CI systems merge cases of one name.
+                // CI systems merge cases with the same name, so a repeated name gets the scenario's
+                // id.
                 let is_shared = scenarios.iter().filter(|s| s.name == scenario.name).count() > 1;
                 let id = if is_shared { format!(" ({})", scenario.id) } else { String::new() };
                 Case {
@@ -112,7 +113,7 @@ impl Reporter for Junit {
     }
 
     fn finish(&mut self, plan: &Plan, summary: &Summary) -> io::Result<()> {
-        // To a CI system, skipped cases with no failure beside them are a pass.
+        // A CI system treats a report with skipped cases and no failures as a pass.
         let unrun = if summary.failed() > 0 { "skipped" } else { "error" };
         let mut cases = HashMap::new();
         for case in self.suites.iter_mut().flat_map(|suite| &mut suite.cases) {

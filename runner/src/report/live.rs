@@ -1,4 +1,5 @@
-//! The default report on a terminal, with a block for each running job kept below it.
+//! The default report on a terminal. Below the report, it shows the live progress of each running
+//! job.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -41,7 +42,7 @@ impl Live {
             0 => String::new(),
             drawn => format!("\r\x1b[{drawn}A\x1b[J"),
         };
-        // A line that wrapped could not be counted, and so not erased.
+        // Lines are truncated, because a wrapped line would make the count of lines to erase wrong.
         let columns = usize::from(Term::stdout().size().1).saturating_sub(1);
         frame.extend(lines.iter().map(|line| format!("{}\n", truncate_str(line, columns, "…"))));
         let mut out = io::stdout().lock();
@@ -103,7 +104,7 @@ impl Reporter for Live {
         self.running
             .iter()
             .for_each(|(&index, running)| self.block(&mut page, plan, index, running));
-        // Lines that scrolled off the top could not be erased.
+        // The block must fit the screen, because lines that scroll off the top cannot be erased.
         page.lines.truncate(usize::from(Term::stdout().size().0).saturating_sub(2));
         let failed =
             if self.failed > 0 { format!(" · {} failed", self.failed) } else { String::new() };

@@ -1,4 +1,5 @@
-//! Shows a run. Every reporter reads the same results.
+//! Prints, writes, compares and uploads the results of a run. Every reporter reads the same
+//! results.
 
 mod cell;
 pub mod compare;
@@ -37,10 +38,10 @@ pub use text::{Detail, Text};
 use crate::plan::{Job, Plan};
 use crate::text::count;
 
-/// The plan and the results that a reporter is given are already without secrets.
+/// Receives a run's progress and results. The plan and the results are already redacted.
 ///
-/// When some jobs will get no result, as with `--fail-fast`, `job` and `finish` are given a plan
-/// without them. So their results always line up with their plan's jobs.
+/// When some jobs get no result, as with `--fail-fast`, `job` and `finish` receive a plan without
+/// those jobs. So the results always have the same indices as the plan's jobs.
 pub trait Reporter {
     fn start(&mut self, _plan: &Plan) -> io::Result<()> {
         Ok(())
@@ -53,12 +54,13 @@ pub trait Reporter {
         Ok(())
     }
 
-    /// Called as each job ends, and the only time that its record has the transcript and the files.
+    /// Called as each job ends. This is the only call in which the evidence still has the
+    /// transcript and the files.
     fn evidence(&mut self, _job: &Job, _result: &JobResult) -> io::Result<()> {
         Ok(())
     }
 
-    /// Called for each job in the plan's order, with its result last.
+    /// Called for each job in the plan's order. The job's result is the last of `results`.
     fn job(&mut self, _plan: &Plan, _results: &[JobResult]) -> io::Result<()> {
         Ok(())
     }
@@ -78,7 +80,7 @@ pub enum Progress {
 
 pub struct Summary<'a> {
     pub results: &'a [JobResult],
-    /// Planned jobs that have no result.
+    /// The number of planned jobs that have no result.
     pub skipped: usize,
     pub config_errors: usize,
     pub elapsed: Duration,
@@ -100,7 +102,7 @@ impl Summary<'_> {
         self.results.iter().any(JobResult::is_replayed)
     }
 
-    /// The verdicts that need a new run.
+    /// The number of verdicts that need a new run.
     fn unsettled(&self) -> usize {
         let verdicts = self.results.iter().flat_map(|result| &result.judgement.verdicts);
         verdicts.filter(|verdict| verdict.needs_new_run).count()
@@ -119,7 +121,8 @@ impl Summary<'_> {
         self.results.iter().map(|result| result.judgement.warnings.len()).sum()
     }
 
-    /// The counts, led by the jobs'. Those that are zero are left out. A replay says so last.
+    /// Returns the phrases of the summary line: the job counts, the other counts that are not zero,
+    /// and last "replayed" for a replay.
     fn parts(&self, plan: &Plan) -> Vec<String> {
         let judgements = || self.results.iter().map(|result| &result.judgement);
         let verdicts = || judgements().flat_map(|judgement| &judgement.verdicts);
@@ -148,14 +151,14 @@ impl Summary<'_> {
         parts
     }
 
-    /// What a run of several iterations has used in all.
+    /// Describes the run's total usage, if the run has several iterations.
     fn usage_total(&self, plan: &Plan) -> Option<String> {
         let usage_total = UsageTotal::of(self.results).filter(|_| plan.iterations > 1);
         usage_total.map(|usage_total| usage_total.describe(self.results.len()))
     }
 }
 
-/// Such as "[codex] iter 2".
+/// Returns a label such as "[codex] iter 2".
 fn job_label(plan: &Plan, job: &Job) -> String {
     match plan.iterations {
         1 => format!("[{}]", job.harness),
@@ -175,7 +178,8 @@ fn assertions(n: usize) -> String {
     if n == 0 { "no assertions".into() } else { count(n, "assertion") }
 }
 
-/// Such as "1 dyno · 2 scenarios · harness: codex", within `room` characters if it can be.
+/// Returns text such as "1 dyno · 2 scenarios · harness: codex". If a list of harnesses would
+/// exceed `room` characters, only their count is shown.
 fn describe_plan(plan: &Plan, room: usize) -> String {
     let dynos = plan.dynos().count();
     let size = format!("{} · {}", count(dynos, "dyno"), count(plan.scenarios.len(), "scenario"));

@@ -1,4 +1,4 @@
-//! Reads a file of one JSON value a line, without holding all of it.
+//! Reads a file with one JSON value on each line, without loading the whole file.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
@@ -10,7 +10,7 @@ const MAX_LINE_BYTES: u64 = 1 << 30;
 
 pub struct Lines<'a> {
     path: &'a Path,
-    /// What the file should be, such as "a report".
+    /// A description of the expected file for error messages, such as "a report".
     kind: &'static str,
     reader: BufReader<File>,
     number: usize,
@@ -22,7 +22,8 @@ impl<'a> Lines<'a> {
         Ok(Self { path, kind, reader: BufReader::new(file), number: 0 })
     }
 
-    /// Skips blank lines, and a last one that was cut off as it was written.
+    /// Reads the next value. Blank lines are skipped, and so is a last line that was only partly
+    /// written.
     pub fn read<T: DeserializeOwned>(&mut self) -> Result<Option<T>, String> {
         loop {
             let mut line = Vec::new();

@@ -1,4 +1,5 @@
-//! Lines for a terminal. All text passes through here, so that none of it can act on the terminal.
+//! Builds lines for a terminal. All report text passes through this module, which escapes control
+//! characters.
 
 use std::io::{self, Write};
 
@@ -30,14 +31,14 @@ impl Page {
         self.lines.push(" ".repeat(indent) + paint(spans).trim_end());
     }
 
-    /// A line with a duration at the right margin.
+    /// Adds a line with a duration at the right margin.
     pub fn timed(&mut self, indent: usize, spans: &[Span], milliseconds: u64) {
         let time = super::duration(milliseconds);
         let gap = WIDTH.saturating_sub(indent + measure_text_width(&paint(spans)) + time.len());
         self.line(indent, &[spans, &[(PLAIN, &" ".repeat(gap.max(2))), (DIM, &time)]].concat());
     }
 
-    /// Text of any number of lines, after a label.
+    /// Adds multi-line text after a label.
     pub fn block(&mut self, indent: usize, label: &str, text: &str) {
         let mut lines = text.lines();
         self.line(indent, &[(DIM, label), (PLAIN, lines.next().unwrap_or_default())]);

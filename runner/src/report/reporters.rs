@@ -1,4 +1,4 @@
-//! Several reporters as one.
+//! Combines several reporters.
 
 use std::io;
 
@@ -6,7 +6,8 @@ use super::{Progress, Reporter, Summary};
 use crate::judge::JobResult;
 use crate::plan::{Job, Plan};
 
-/// Each is called in turn, even after one has failed: a closed stdout must not cost a file.
+/// Calls every reporter, even after a reporter fails, so that a closed stdout does not prevent
+/// writing a file.
 pub struct Reporters(pub Vec<Box<dyn Reporter>>);
 
 impl Reporters {

@@ -1,10 +1,11 @@
-//! Signs of life for a CI log, which has no live view while a first run prepares its runtime.
+//! Progress messages for a CI log, which would otherwise be silent while a first run prepares its
+//! runtime.
 
 use std::collections::HashSet;
 
 use super::{Progress, Reporter};
 
-/// Writes each step to stderr once, however many jobs take it.
+/// Writes each step to stderr once, even if several jobs report the step.
 #[derive(Default)]
 pub struct Steps(HashSet<String>);
 

@@ -12,7 +12,7 @@ use crate::text::{count, note};
 
 const SCHEMA: &str = "dynobox.validate.v1";
 
-/// The block on stderr for something that stops a file, or the whole command.
+/// Prints to stderr an error that stops a file or the whole command.
 pub fn error(command: &str, config: Option<&str>, message: &str) {
     let config = config.map(|path| format!("config: {path}\n")).unwrap_or_default();
     note(&format!("dynobox {command}\n\n{config}error: {message}"));
@@ -75,7 +75,7 @@ pub fn json(files: &[Loaded]) -> io::Result<()> {
     summary(files.len(), files.iter().filter(|file| file.dyno.is_err()).count())
 }
 
-/// The JSON for a path that could not be searched.
+/// Prints the JSON report for a path that could not be searched.
 pub fn json_failure(path: &Path, message: &str) -> io::Result<()> {
     invalid(path, message).and_then(|()| summary(1, 1))
 }

@@ -1,4 +1,4 @@
-//! Who runs a whole job: this process at a [`Site`], or workers behind a queue.
+//! An executor runs whole jobs, either in this process at a [`Site`] or on workers behind a queue.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -15,8 +15,8 @@ use crate::run::site::{Files, JobEnvironment, Site, SiteError};
 pub type Executed<'a> = (JobEvidence, Option<Box<dyn FinishedJob + 'a>>);
 
 pub trait Executor {
-    /// The first phase is reported when the job leaves the queue, if there is one. Dropping the
-    /// future ends the job.
+    /// Runs a job. An executor with a queue reports the first phase when the job leaves the queue.
+    /// Dropping the future ends the job.
     fn execute<'a>(
         &'a self,
         job: &'a Job,
@@ -24,9 +24,10 @@ pub trait Executor {
     ) -> LocalBoxFuture<'a, Executed<'a>>;
 }
 
-/// A finished job's workplace, which waits for the verdict.
+/// A finished job's environment, which stays open until the verdict decides whether to keep the
+/// files.
 pub trait FinishedJob {
-    /// Ends it, and hands over its files first if they are to be kept.
+    /// Closes the environment. With `keep`, also returns the job's files.
     fn close<'a>(
         self: Box<Self>,
         keep: bool,
@@ -63,7 +64,7 @@ impl FinishedJob for LocalJob {
     }
 }
 
-/// A job's place among those that wait for a worker.
+/// A job's slot in the backlog of jobs that wait for a worker.
 #[derive(Default)]
 pub(crate) struct BacklogSlot(Mutex<Option<OwnedSemaphorePermit>>);
 
@@ -73,8 +74,8 @@ impl BacklogSlot {
     }
 }
 
-/// Starts each job, as a lane of its own, once fewer than `backlog` of its harness's are waiting.
-/// So the workers set the pace, and a long run does not hold up the one that comes after it.
+/// Starts each job as a separate group, once fewer than `backlog` jobs of the same harness are
+/// waiting. The queue thus stays short, and a long run does not delay a run that starts later.
 pub(crate) async fn enqueue_jobs<F: Future<Output = ()>>(
     plan: &Plan,
     backlog: usize,

@@ -1,4 +1,5 @@
-//! Stops starting jobs once a run cannot succeed. Those that are running are paid for, and finish.
+//! Stops starting jobs once a run cannot succeed. Running jobs may finish, because their cost is
+//! already incurred.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -16,7 +17,7 @@ pub struct FailFast<'a> {
 #[derive(Default)]
 struct State {
     started: Vec<usize>,
-    /// For each lane, by its first job.
+    /// The number of failed jobs in each group, keyed by the index of the group's first job.
     failures: HashMap<usize, usize>,
     has_stopped: bool,
 }
@@ -26,7 +27,7 @@ impl<'a> FailFast<'a> {
         Self { plan, is_on, state: Mutex::default() }
     }
 
-    /// Whether the job at `index` may start. If so, it must yield a result.
+    /// Whether the job at `index` may start. A job that may start must produce a result.
     pub fn try_start(&self, index: usize) -> bool {
         let state = &mut *self.state.lock().unwrap();
         state.started.extend((!state.has_stopped).then_some(index));
@@ -43,7 +44,8 @@ impl<'a> FailFast<'a> {
             self.is_on && (result.is_stale() || best < scenario.threshold.unwrap_or(1.0));
     }
 
-    /// Once it has stopped, and only once: the jobs that the run is left with, in order.
+    /// Returns the sorted indices of the started jobs on the first call after the run has stopped.
+    /// All other calls return `None`.
     pub fn take_started(&self) -> Option<Vec<usize>> {
         let state = &mut *self.state.lock().unwrap();
         (state.has_stopped && !state.started.is_empty()).then(|| {

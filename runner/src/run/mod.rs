@@ -1,4 +1,7 @@
-//! Runs a plan's jobs, and hands their results to a reporter in the plan's order.
+//! Runs a plan's jobs, and passes their results to a reporter in the plan's order.
+//!
+//! [`job`] runs one job, in an environment that a [`site`] provides. [`regrade`] judges the
+//! evidence of an earlier run again.
 
 pub mod executor;
 mod fail_fast;
@@ -27,9 +30,10 @@ use job::{Context, Versions};
 const TICK: Duration = Duration::from_millis(100);
 
 pub struct RunOptions {
-    /// How many scenarios run side by side. A scenario's harnesses always do.
+    /// How many scenarios run concurrently. The harnesses of one scenario always run concurrently.
     pub scenarios_at_once: usize,
-    /// If set, all jobs run side by side instead, while this many of a harness's wait for a worker.
+    /// If set, `scenarios_at_once` is ignored, and jobs are queued until this many jobs of each
+    /// harness wait for a worker.
     pub backlog: Option<usize>,
     /// Keep every job's files, with its logs.
     pub debug: bool,
@@ -83,10 +87,11 @@ pub async fn run(
     let (mut jobs, mut ticks) = (pin!(jobs), tokio::time::interval(TICK));
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
     let (mut results, mut early) = (Vec::new(), BTreeMap::new());
-    // Reporters are given only this plan and redacted results, so none of them can show a secret.
+    // Reporters receive only the redacted plan and redacted results, so no reporter can show a
+    // secret.
     let plan = &plan.redacted();
     reporter.start(plan)?;
-    // The plan that is reported, and where its jobs are in the one that is run.
+    // `shown` is the plan that is reported. `order` holds the indices of its jobs in the full plan.
     let (mut shown, mut order) = (plan.clone(), Vec::from_iter(0..plan.jobs.len()));
     while results.len() < order.len() {
         tokio::select! {

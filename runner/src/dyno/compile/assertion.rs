@@ -40,7 +40,8 @@ pub fn assertions(
     id_prefix: &str,
     endpoints: &Endpoints,
 ) -> Result<Vec<Assertion>, Problem> {
-    // Authored ids are taken first, so that a position never displaces one.
+    // Explicit ids are reserved first, so that an id generated from a position never collides with
+    // an explicit id.
     let mut taken = HashSet::new();
     let authored = list.list(|field| field.optional("id", |id| identifier(id, &mut taken)))?;
     let mut ids = (authored.into_iter().enumerate())
@@ -54,7 +55,7 @@ pub fn assertions(
     })
 }
 
-/// An authored id, which must not be among those `taken`.
+/// Validates an explicit id and adds the id to `taken`. An id that is already taken is an error.
 pub fn identifier(field: &Field, taken: &mut HashSet<String>) -> Result<String, Problem> {
     match field.text()? {
         id if !id.chars().all(is_id_char) => {
@@ -139,7 +140,7 @@ fn tool(field: &Field) -> Result<ToolMatcher, Problem> {
 fn command(field: &Field) -> Result<CommandMatcher, Problem> {
     let name = field.required("executable")?;
     let executable = name.text()?;
-    // No command could ever match, which would make `notCalled` pass whatever the agent did.
+    // No command could match such a name, so `notCalled` would pass whatever the agent did.
     if executable.contains(['/', ' ']) {
         return Err(name.expected("a program's bare name, with any arguments under `command`"));
     }

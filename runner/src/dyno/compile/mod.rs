@@ -29,7 +29,8 @@ const SHARED_KEYS: &[&str] = &[
 ];
 const FILE_KEYS: &[&str] = &["target", "version", "scenarios"];
 const SCENARIO_KEYS: &[&str] = &["id", "prompt", "fixtures", "cliMocks", "httpMocks", "assertions"];
-/// Running without one of these would test something other than what the author wrote.
+/// These keys are errors, because ignoring them would test something other than what the author
+/// wrote.
 const UNSUPPORTED_KEYS: &[&str] = &["mcpMocks", "user"];
 const METHODS: &[&str] = &["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"];
 
@@ -37,7 +38,7 @@ const METHODS: &[&str] = &["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPT
 pub struct Origin<'a> {
     pub file: &'a Path,
     pub cwd: &'a Path,
-    /// What this file's ids start with.
+    /// The prefix of every id in this file.
     pub prefix: &'a str,
     /// Whether to add the fixtures and the skill beside the file, as `defineDyno` does in a script.
     pub add_defaults: bool,
@@ -237,7 +238,8 @@ fn slug(name: &str) -> String {
     Some(slug.trim_matches('-')).filter(|slug| !slug.is_empty()).unwrap_or("unnamed").to_owned()
 }
 
-/// Takes `wanted`, or else `wanted-2`, `wanted-3` and so on.
+/// Returns the first of `wanted`, `wanted-2`, `wanted-3` and so on that is free, and adds that id
+/// to `taken`.
 pub fn unused(wanted: String, taken: &mut HashSet<String>) -> String {
     let (mut id, mut count) = (wanted.clone(), 1);
     while !taken.insert(id.clone()) {

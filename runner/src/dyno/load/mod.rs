@@ -1,4 +1,4 @@
-//! Loads dyno files. One that fails never stops the others.
+//! Loads dyno files. A file that fails to load does not affect the other files.
 
 pub(super) mod script;
 pub(super) mod yaml;
@@ -21,7 +21,8 @@ const MAX_FILE_BYTES: u64 = 8 << 20;
 
 pub struct Loaded {
     pub path: PathBuf,
-    /// The path as it is shown: relative to the working directory when it lies below it.
+    /// The path to display. It is relative to the working directory if the file is below that
+    /// directory.
     pub shown: String,
     pub dyno: Result<Dyno, Problem>,
 }
@@ -31,7 +32,7 @@ pub async fn load(files: Vec<PathBuf>, cwd: &Path) -> Vec<Loaded> {
     let loading = files.into_iter().map(|path| {
         let prefix = prefix(&path, cwd, &mut prefixes);
         async move {
-            // A script that fails may quote a key from its environment.
+            // A script's error message may quote a key from the environment.
             let dyno = load_one(&path, cwd, &prefix, sdk).await.map_err(|problem| Problem {
                 message: Redactor::of_process(&[]).redact_shortened(&problem.message),
                 ..problem
@@ -76,8 +77,8 @@ pub fn read_source(path: &Path) -> Result<String, String> {
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
-/// The dyno's Git root, else the working directory, else its own directory. Links are resolved,
-/// as they are in a script's `import.meta.url`.
+/// Returns the dyno's Git root, or else the working directory if that contains the dyno, or else
+/// the dyno's directory. Links are resolved, as they are in a script's `import.meta.url`.
 pub fn project_root(file: &Path, cwd: &Path) -> PathBuf {
     let file = file.canonicalize().unwrap_or_else(|_| file.to_owned());
     let git_root = file.ancestors().find(|directory| directory.join(".git").exists());

@@ -1,8 +1,9 @@
-//! The Node process that imports a JavaScript or TypeScript dyno, and stays to run its handlers.
+//! The Node process that imports a JavaScript or TypeScript dyno, and then runs the dyno's
+//! handlers.
 //!
-//! Each file has its own, so a handler that crashes or spins cannot take other files' jobs with
-//! it. The two sides exchange lines of JSON over a socket that is Node's stdin, which leaves the
-//! dyno free to print. `js/host.mjs` is the other side.
+//! Each dyno file has its own process, so a handler that crashes or hangs cannot affect the jobs of
+//! other files. The process runs `js/host.mjs`. It exchanges lines of JSON with the runner over a
+//! socket on stdin, so the dyno is free to print to stdout.
 
 use std::collections::HashMap;
 use std::io;
@@ -39,7 +40,7 @@ const FILES: [(&str, &str); 9] = [
     ("ir.mjs", include_str!("../../../js/ir.mjs")),
 ];
 
-/// The bundled JavaScript, on disk for as long as a script may need it.
+/// A temporary directory with the bundled JavaScript. The directory lives as long as any script.
 pub struct Sdk(tempfile::TempDir);
 
 impl Sdk {
@@ -55,7 +56,7 @@ impl Sdk {
     }
 }
 
-/// The directories to which a handler's use of `node:fs` is held, when a guest wrote its input.
+/// The directories that a handler may access through `node:fs` when its input comes from a guest.
 #[derive(Debug, Serialize)]
 pub struct Confinement {
     pub write: Vec<PathBuf>,
@@ -70,7 +71,7 @@ pub struct Script {
 }
 
 impl Script {
-    /// The file's default export, and its process if that has handlers to run.
+    /// Returns the file's default export. Also returns the script if the file has handlers to run.
     pub(super) async fn load(
         sdk: Arc<Sdk>,
         file: &Path,
@@ -100,7 +101,8 @@ impl Script {
         self.healthy().await?.ask(request, HANDLER_LIMIT).await.map_err(|problem| problem.message)
     }
 
-    /// The process, or a new one if an earlier job's handler ended it or left it spinning.
+    /// Returns the Node process. The process is restarted first if an earlier handler ended it or
+    /// made it hang.
     async fn healthy(&self) -> Result<Arc<Process>, String> {
         let mut process = self.process.lock().await;
         let is_suspect = process.outbox.is_closed()
@@ -126,7 +128,8 @@ struct Process {
 #[derive(Deserialize)]
 struct Incoming {
     id: u64,
-    /// Node asks for this TypeScript file. Any other message answers a request of ours.
+    /// A TypeScript file that Node asks the runner to transpile. A message without this field is
+    /// the response to a request from the runner.
     transpile: Option<PathBuf>,
     error: Option<String>,
     #[serde(rename = "place")]
@@ -226,7 +229,8 @@ fn transpiled(id: u64, path: &Path) -> Json {
     }
 }
 
-/// Reads what `js/encode.mjs` wrote. What JSON cannot say is under keys that start with NUL.
+/// Decodes the output of `js/encode.mjs`. Values that JSON cannot represent are stored under keys
+/// that start with NUL.
 pub fn decode(json: Json) -> Node {
     let mut location = None;
     let value = match json {

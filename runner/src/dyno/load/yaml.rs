@@ -1,4 +1,4 @@
-//! Reads one YAML 1.2 document with the core schema, and keeps every value's place.
+//! Reads one YAML 1.2 document with the core schema, and keeps every value's location.
 
 use std::collections::{HashMap, HashSet};
 
@@ -7,7 +7,8 @@ use saphyr_parser::{Event, Marker, Parser, ScalarStyle, StrInput, Tag};
 use crate::dyno::document::{Location, Node, Problem, Value};
 
 const MAX_DEPTH: usize = 64;
-/// What anchors and aliases may copy in one file. A value counts its text and `VALUE_BYTES`.
+/// The most that anchors and aliases may copy in one file. Each value counts as the length of its
+/// text plus `VALUE_BYTES`.
 const MAX_COPIED_BYTES: usize = 64 << 20;
 const VALUE_BYTES: usize = 64;
 
@@ -144,6 +145,7 @@ fn scalar(text: String, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, 
 fn number(text: &str) -> Option<serde_json::Number> {
     let radix = |prefix, radix| i64::from_str_radix(text.strip_prefix(prefix)?, radix).ok();
     let integer = text.parse().ok().or_else(|| radix("0x", 16)).or_else(|| radix("0o", 8));
-    // `from_f64` turns down "inf" and "nan", which Rust reads as numbers and YAML as words.
+    // Rust parses "inf" and "nan" as numbers, but in YAML they are strings. `from_f64` rejects
+    // both.
     integer.map(Into::into).or_else(|| serde_json::Number::from_f64(text.parse().ok()?))
 }

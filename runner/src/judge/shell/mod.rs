@@ -1,7 +1,8 @@
-//! Finds the commands in a line of shell.
+//! Finds the commands in a shell command line.
 //!
-//! This reads text and runs nothing, so it cannot know what `$CMD` or a script file holds. It says
-//! where it lost sight, and the judge then refuses to vouch that a command did not run.
+//! The parser runs nothing, so it cannot know what `$CMD` or a script file holds. The result says
+//! when some commands may be hidden, and the judge then does not conclude that a command did not
+//! run.
 
 mod word;
 mod wrapper;
@@ -14,31 +15,33 @@ use wrapper::Inner;
 
 const MAX_BYTES: usize = 1 << 20;
 const MAX_COMMANDS: usize = 10_000;
-/// Of substitutions and of commands that run commands, such as `sudo` and `bash -c`.
+/// The deepest nesting of substitutions and of wrapper commands, such as `sudo` and `bash -c`.
 const MAX_NESTING: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Command {
-    /// Without its directory.
+    /// The program's name, without its directory.
     pub executable: String,
-    /// It was named without a directory, so PATH, and thus a mock, decided what ran.
+    /// Whether the program was named without a directory. PATH then decides what runs, so a mock
+    /// applies.
     pub is_bare: bool,
     pub argv: Vec<String>,
-    /// `xargs` adds arguments to those.
+    /// Whether `xargs` appends more arguments to `argv`.
     pub takes_more: bool,
-    /// As written, with assignments, quotes and redirections.
+    /// The command as it was written, with assignments, quotes and redirections.
     pub original: String,
-    /// Where it ends in the line. Commands inside a string all end where their wrapper does.
+    /// The offset in the line where the command ends. A command inside a string has the end of its
+    /// wrapper.
     pub end: usize,
 }
 
 #[derive(Debug, Default)]
 pub struct Parsed {
-    /// In the order in which they would start.
+    /// The commands, in the order in which they would start.
     pub commands: Vec<Command>,
-    /// Some of the text may run as commands that are not listed.
+    /// Whether the line may run commands that are not in `commands`.
     pub has_hidden: bool,
-    /// The line is past a limit, and was read only in part.
+    /// Whether the line exceeds a limit, and so was parsed only in part.
     pub is_partial: bool,
 }
 
@@ -48,7 +51,8 @@ pub fn parse(line: &str) -> Parsed {
     parsed
 }
 
-/// The script of a line that is nothing but `bash -lc SCRIPT`, as Codex reports every command.
+/// Returns `SCRIPT` if the whole line is `bash -lc SCRIPT`. Codex reports every command in that
+/// form.
 pub fn unwrap(line: &str) -> Option<String> {
     let words = shlex::split(line).filter(|words| words.len() == 3)?;
     match wrapper::inner(word::base_name(&words[0]), &words[1..]).pop()? {
@@ -58,12 +62,13 @@ pub fn unwrap(line: &str) -> Option<String> {
 }
 
 enum Step<'a> {
-    /// With the redirections that the grammar hung further up, and the nesting.
+    /// A node, the redirections that the grammar attached to the node's ancestors, and the nesting
+    /// depth.
     Visit(Node<'a>, Vec<Node<'a>>, usize),
     Record(Node<'a>, Vec<Node<'a>>, usize),
 }
 
-/// What the commands that one piece of text runs have in common.
+/// The source text, end offset and input that a command shares with the commands that it wraps.
 struct Origin<'a> {
     original: &'a str,
     end: usize,
@@ -79,7 +84,8 @@ impl Parsed {
         let Some(tree) = tree else { return self.is_partial = true };
         self.has_hidden |= tree.root_node().has_error();
 
-        // A stack of our own, because a long `a && b && …` is a deep tree.
+        // This uses an explicit stack instead of recursion, because a long `a && b && …` is a deep
+        // tree.
         let mut steps = vec![Step::Visit(tree.root_node(), Vec::new(), nesting)];
         while let Some(step) = steps.pop().filter(|_| !self.is_partial) {
             match step {
@@ -126,7 +132,8 @@ impl Parsed {
                     let first = self.commands.len();
                     self.command(words, origin, nesting + 1);
                     self.commands[first..].iter_mut().for_each(|command| command.takes_more = true);
-                    // The arguments of a command that runs commands may be one.
+                    // If `xargs` runs a wrapper, the arguments from the input may be a whole
+                    // command.
                     self.has_hidden |= words.first().is_some_and(|name| {
                         !wrapper::inner(word::base_name(name), &words[1..]).is_empty()
                     });
@@ -148,7 +155,8 @@ fn children(node: Node<'_>) -> Vec<Node<'_>> {
 fn visit<'a>(node: Node<'a>, mut redirects: Vec<Node<'a>>, nesting: usize) -> Vec<Step<'a>> {
     let inside = nesting + usize::from(node.kind().ends_with("_substitution"));
     let children = children(node);
-    // The grammar hangs `a && b >file` on the whole list, and the shell on `b`.
+    // In `a && b >file`, the grammar attaches the redirection to the whole list, but the shell
+    // applies it to `b`.
     let redirected_child = match node.kind() {
         "redirected_statement" => {
             let own = children.iter().filter(|child| child.kind().ends_with("_redirect"));
@@ -173,7 +181,7 @@ fn visit<'a>(node: Node<'a>, mut redirects: Vec<Node<'a>>, nesting: usize) -> Ve
     steps
 }
 
-/// A command's words, its extent, and the text that it is given as input.
+/// Returns a command's words, its byte range, and its here-document or here-string.
 fn read_command(
     node: Node,
     outer: &[Node],
@@ -189,7 +197,8 @@ fn read_command(
         match part.kind() {
             "variable_assignment" if node.kind() == "command" => {}
             "subshell" | "comment" => {}
-            // Words after a redirection's target are arguments, which the grammar takes for targets.
+            // Words after a redirection's target are arguments, although the grammar parses them as
+            // further targets.
             "file_redirect" => {
                 let closes = part.children(&mut part.walk()).any(|c| c.kind().ends_with("&-"));
                 parts.extend(field("destination").into_iter().skip(usize::from(!closes)));

@@ -1,4 +1,4 @@
-//! A shell word as the command receives it, except that expansions stay as text.
+//! Unquotes shell words into the values that a command receives. Expansions are left as text.
 
 use tree_sitter::Node;
 
@@ -8,7 +8,8 @@ pub fn base_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-/// The words that `parts` make. The grammar splits a word at a line continuation; the shell does not.
+/// Joins `parts` into words. The grammar splits a word at a line continuation, but the shell does
+/// not.
 pub fn values(parts: &[Node], text: &str) -> Vec<String> {
     let mut words: Vec<String> = Vec::new();
     let mut end = 0;
@@ -52,7 +53,8 @@ pub fn value(node: Node, text: &str) -> String {
     }
 }
 
-/// The shell runs backquotes in a here-document whose delimiter is bare, and the grammar skips them.
+/// Whether `node` is a here-document with an unquoted delimiter and with backquotes. The shell runs
+/// those backquotes, but the grammar does not parse them.
 pub fn hides_backquotes(node: Node, text: &str) -> bool {
     let has = |kind, marks: &[char]| {
         children(node)
@@ -77,7 +79,7 @@ fn unescape(text: &str, is_escapable: impl Fn(char) -> bool) -> String {
     result
 }
 
-/// The inside of `$'…'`.
+/// Decodes the text inside `$'…'`.
 fn ansi_c(text: &str) -> String {
     let (mut result, mut rest) = (String::new(), text);
     while let Some((before, escape)) = rest.split_once('\\') {

@@ -1,6 +1,7 @@
 //! Commands whose job is to run another command.
 
-/// Each with its options that take a value, and how many operands come before the command.
+/// Each wrapper's name, its options that take a value, and the number of operands before the
+/// wrapped command.
 const PREFIXES: &[(&str, &str, usize)] = &[
     ("builtin", "", 0),
     ("command", "", 0),
@@ -21,11 +22,11 @@ pub enum Inner<'a> {
     /// A command that gets further arguments from the input.
     WithInputArguments(&'a [String]),
     Script(String),
-    /// A script that takes its shell's place in the list.
+    /// The script of `sh -c`. The script's commands are listed instead of the shell.
     Replaced(String),
     /// The script comes on standard input.
     Stdin,
-    /// Something runs that the words do not show in full.
+    /// The wrapper runs a command that its arguments do not fully show.
     Hidden,
 }
 
@@ -74,7 +75,8 @@ fn after_options<'a>(mut argv: &'a [String], valued: &str, mut operands: usize) 
     argv
 }
 
-/// In a cluster such as `-Eu`, the next word is a value if the first letter that takes one is last.
+/// Whether the word after `option` is the option's value. In a cluster such as `-Eu`, that is so
+/// only if the first letter that takes a value is the cluster's last letter.
 fn takes_value(option: &str, valued: &str) -> bool {
     let is_valued = |name: &str| valued.split(' ').any(|known| known == name);
     if option.starts_with("--") {

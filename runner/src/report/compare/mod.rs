@@ -1,4 +1,4 @@
-//! Holds two JSON reports against each other, a scenario and harness at a time.
+//! Compares two JSON reports, for each pair of a scenario and a harness.
 
 mod output;
 
@@ -39,7 +39,7 @@ impl CellCounts {
 #[serde(rename_all = "camelCase")]
 pub struct ComparedCell {
     pub change: Change,
-    /// One-sided, in the direction of the change.
+    /// The one-sided p-value, in the direction of the change.
     pub p_value: f64,
     pub adjusted_p_value: f64,
     pub before: CellCounts,
@@ -73,7 +73,7 @@ pub struct Comparison {
     pub only_before: Vec<CellCounts>,
     pub only_after: Vec<CellCounts>,
     pub warnings: Vec<String>,
-    /// Why it says nothing that no cell regressed.
+    /// Why the comparison is inconclusive although no cell regressed.
     pub inconclusive_reason: Option<&'static str>,
 }
 
@@ -82,7 +82,8 @@ impl Comparison {
         let mut warnings = Vec::new();
         let (mut old, _) = read(before, &mut warnings)?;
         let (mut new, is_whole) = read(after, &mut warnings)?;
-        // What is left after the first round lets two models, or two harnesses, be compared.
+        // Cells are paired by scenario and exact harness settings first. The looser keys then pair
+        // the remaining cells, so that two models or two harnesses can be compared.
         let mut pairs = pair(&mut old, &mut new, |t| (t.scenario_id.clone(), t.harness.clone()));
         pairs.extend(pair(&mut old, &mut new, |t| (t.scenario_id.clone(), t.harness.id)));
         pairs.extend(pair(&mut old, &mut new, |t| t.scenario_id.clone()));
@@ -138,7 +139,7 @@ impl Comparison {
     }
 }
 
-/// Takes out the tallies whose key is theirs alone on each side.
+/// Removes and returns each old and new pair whose key occurs exactly once in each report.
 fn pair<K: Hash + Eq>(
     old: &mut Vec<CellCounts>,
     new: &mut Vec<CellCounts>,
@@ -175,13 +176,13 @@ struct Totals {
     config_errors: usize,
 }
 
-/// Counts the job records, which an interrupted run has too. Joined reports add up.
-/// Also says whether the report has every job that its run was meant to have.
+/// Counts the report's job lines, which even an interrupted run has. Concatenated reports are added
+/// up. Also returns whether the report has every job that its run planned.
 fn read(path: &Path, warnings: &mut Vec<String>) -> Result<(Vec<CellCounts>, bool), String> {
     let mut lines = Lines::open(path, "the output of `dynobox run --reporter json`")?;
     let (mut tallies, mut places) = (Vec::new(), HashMap::new());
     let (mut skipped, mut config_errors) = (0_usize, 0_usize);
-    // The jobs that no summary counts are of a run that was interrupted.
+    // Jobs that no summary line counts come from an interrupted run.
     let mut uncounted = 0_usize;
     while let Some(value) = lines.read::<serde_json::Value>()? {
         if value["schema"] != SCHEMA {

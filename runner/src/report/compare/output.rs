@@ -90,7 +90,7 @@ fn name(page: &mut Page, tally: &CellCounts, harness: &str) {
     );
 }
 
-/// Such as "3/10 (30%, 2 job errors)".
+/// Returns text such as "3/10 (30%, 2 job errors)".
 fn describe(&CellCounts { passed, errors, total, .. }: &CellCounts) -> String {
     let errors =
         if errors > 0 { format!(", {}", count(errors, "job error")) } else { String::new() };

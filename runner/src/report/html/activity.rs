@@ -1,4 +1,4 @@
-//! What the agent did in one job: its calls in order, and its patch.
+//! Renders what the agent did in one job: its tool calls in order, and its patch.
 
 use dynocap_harness::{Conversation, ToolEvent, ToolStatus};
 use maud::{Markup, html};
@@ -11,9 +11,10 @@ use crate::text::{count, shorten};
 
 const MAX_TEXT_CHARS: usize = 8000;
 const MAX_LISTED: usize = 1000;
-/// A longer patch of one file starts out folded.
+/// A file's diff with more lines is collapsed at first.
 const OPEN_LINES: usize = 60;
-/// The members of a tool's input that say what it worked on, the most telling first.
+/// The keys of a tool's input that name what the tool worked on, with the most informative key
+/// first.
 const SUBJECT_KEYS: &[&str] =
     &["file_path", "filePath", "pattern", "path", "url", "query", "skill", "name", "description"];
 
@@ -38,7 +39,7 @@ pub fn timeline(evidence: &JobEvidence, conversation: &Conversation) -> Markup {
     }
 }
 
-/// Text of any length, cut to what a person would read.
+/// Truncates text to a readable length, and escapes invisible characters.
 pub fn clipped(text: &str) -> String {
     let text = text.trim_end().replace("\r\n", "\n");
     match text.char_indices().nth(MAX_TEXT_CHARS) {

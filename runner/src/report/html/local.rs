@@ -25,7 +25,8 @@ impl Html {
         Self { path: path.into(), load_errors: errors.collect() }
     }
 
-    /// A page without jobs, so that an earlier run's cannot stand for this one.
+    /// Writes a page without jobs, so that an earlier run's page cannot be mistaken for this run's
+    /// page.
     pub fn save_empty(&self, headline: &str) -> io::Result<()> {
         self.save(&self.view(headline.into()))
     }

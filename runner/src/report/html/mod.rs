@@ -1,4 +1,5 @@
-//! A run as a web page, for `--html` and for the dashboard. It has no script and loads nothing.
+//! Renders a run as a web page, for `--html` and for the dashboard. The page has no scripts and
+//! loads no other resources.
 
 mod activity;
 mod local;
@@ -13,15 +14,15 @@ use super::Cell;
 use crate::judge::Status;
 use crate::text::is_unprintable;
 
-/// A second line of defence, behind the escaping of all text.
+/// The Content Security Policy. It is a second defence, in addition to the escaping of all text.
 pub const CONTENT_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'self'";
 
-/// What the page shows, whether that comes from results or from an upload.
+/// The content of the page, built either from local results or from an upload.
 pub struct RunView {
     pub passed: bool,
     pub headline: String,
     pub facts: Vec<(&'static str, String)>,
-    /// Such as files that did not load.
+    /// Problems of the whole run, such as files that did not load.
     pub problems: Vec<String>,
     pub dynos: Vec<DynoView>,
 }
@@ -51,7 +52,7 @@ pub struct JobView {
     pub diagnostics: Vec<String>,
     pub warnings: Vec<String>,
     pub assertions: Vec<AssertionView>,
-    /// An upload has neither of these.
+    /// `timeline` and `patch` are `None` for an uploaded run.
     pub timeline: Option<Markup>,
     pub patch: Option<Markup>,
 }
@@ -66,7 +67,7 @@ pub struct AssertionView {
     pub matches: Vec<String>,
 }
 
-/// A whole page. `style` adds to the report's own.
+/// Renders a whole page. `style` is added to the report's style sheet.
 pub fn document(title: &str, style: &'static str, navigation: Markup, main: Markup) -> String {
     let page = html! {
         (DOCTYPE)
@@ -88,7 +89,7 @@ pub fn document(title: &str, style: &'static str, navigation: Markup, main: Mark
     page.into_string()
 }
 
-/// Spells out the characters that a browser would hide, or reorder the text by.
+/// Escapes the characters that a browser would hide or that would reorder the text.
 pub fn visible(text: &str) -> String {
     let mut result = String::with_capacity(text.len());
     for c in text.chars() {

@@ -42,7 +42,7 @@ fn facts(facts: &[(&str, String)]) -> Markup {
 
 fn matrix(d: usize, dyno: &DynoView) -> Markup {
     let (mut harnesses, mut columns) = (Vec::new(), HashMap::new());
-    // By table and scenario, the number of the cell in each column.
+    // Maps a table and a scenario to the index of the cell in each column.
     let mut tables = BTreeMap::<usize, BTreeMap<usize, [Option<usize>; MAX_COLUMNS]>>::new();
     for (s, scenario) in dyno.scenarios.iter().enumerate() {
         for (c, cell) in scenario.cells.iter().enumerate() {
@@ -128,7 +128,7 @@ fn scenario(id: &str, dyno: &str, scenario: &ScenarioView) -> Markup {
     }
 }
 
-/// The jobs that failed come first, and the first of them is open.
+/// Renders a cell's jobs. Failed jobs come first, and the first failed job is expanded.
 fn jobs(id: &str, CellView { harness, counts, jobs }: &CellView) -> Markup {
     let usage = counts
         .usage
@@ -150,7 +150,8 @@ fn jobs(id: &str, CellView { harness, counts, jobs }: &CellView) -> Markup {
                     }
                     span.dim { (duration(job.duration_ms)) }
                 }
-                // A browser opens the details to follow a link into them.
+                // The id is inside `details`, because a browser expands that element to follow a
+                // link into it.
                 div id={ (id) "-" (j) } { (body(job)) }
             }
         }

@@ -1,4 +1,4 @@
-//! An assertion and its verdict, as an upload holds them.
+//! Converts assertions and their verdicts to the upload schema.
 
 use std::num::NonZeroU32;
 
@@ -120,7 +120,7 @@ fn regex(pattern: &Pattern) -> Option<Regex> {
     Some(Regex { source: Text::some(&source)?, flags: Text::cut(&flags) })
 }
 
-/// None for an empty list.
+/// Collects up to `MAX` items. Returns `None` if there are no items.
 fn some<T, const MAX: usize>(items: impl Iterator<Item = T>) -> Option<List<T, MAX>> {
     Some(List::cut(items)).filter(|list| !list.is_empty())
 }

@@ -4,13 +4,14 @@ use std::ops::Deref;
 
 use serde::{Deserialize, Serialize};
 
-/// From `MIN` to `MAX` characters.
+/// A string of `MIN` to `MAX` characters.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Text<const MAX: usize, const MIN: usize = 1>(String);
 
 impl<const MAX: usize, const MIN: usize> Text<MAX, MIN> {
-    /// Counts in UTF-16, so that the text also fits a receiver written in JavaScript.
+    /// Truncates `text` to `MAX` UTF-16 code units, so that the text also fits a receiver written
+    /// in JavaScript.
     pub fn cut(text: &str) -> Self {
         let mut units = 0;
         let fits = |c: &char| {
@@ -20,7 +21,7 @@ impl<const MAX: usize, const MIN: usize> Text<MAX, MIN> {
         Self(text.chars().take_while(fits).collect())
     }
 
-    /// None for a text that is too short to be sent.
+    /// Like [`Self::cut`], but returns `None` if `text` is shorter than `MIN`.
     pub fn some(text: &str) -> Option<Self> {
         (text.len() >= MIN).then(|| Self::cut(text))
     }
@@ -45,7 +46,7 @@ impl<const MAX: usize, const MIN: usize> Deref for Text<MAX, MIN> {
     }
 }
 
-/// At most `MAX` items, once it has been read.
+/// A list that fails to deserialize if it has more than `MAX` items.
 #[derive(Serialize, Deserialize)]
 #[serde(try_from = "Vec<T>")]
 pub struct List<T, const MAX: usize>(pub Vec<T>);

@@ -1,6 +1,6 @@
-//! The two requests that dynobox makes of a dashboard.
+//! The two requests that dynobox sends to a dashboard: checking a token and saving a run.
 //!
-//! Messages show only the origin of a URL, since the path of a hook is often a secret.
+//! Messages show only the origin of a URL, because the path of a webhook is often a secret.
 
 use std::error::Error;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use crate::address::{is_loopback, origin, web_url};
 use crate::text::{printable, shorten};
 use crate::token::variable;
 
-/// Where `dynobox dashboard` listens, and the other commands look for it.
+/// The default address of `dynobox dashboard`, which the other commands also use.
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7420";
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(200)];
@@ -56,7 +56,7 @@ pub enum AuthError {
 }
 
 impl Credential {
-    /// The email address of the token's owner, if it has one.
+    /// Checks the token, and returns its owner's email address if the dashboard knows the address.
     pub async fn identity(&self) -> Result<Option<String>, AuthError> {
         if !self.token().bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(AuthError::Invalid);
@@ -78,12 +78,12 @@ impl Credential {
 /// Where `--save-run` sends a run.
 pub enum Destination {
     Dashboard(Credential),
-    /// As DYNOBOX_UPLOAD_URL has it. It never gets the token.
+    /// The URL in `DYNOBOX_UPLOAD_URL`. The token is never sent to this URL.
     Custom(String),
 }
 
 impl Destination {
-    /// Checks the token now, so that no run is wasted on a bad one.
+    /// Checks the token before the run starts, so that a bad token does not waste a run.
     pub async fn prepare() -> Result<Self, AuthError> {
         if let Some(url) = variable("DYNOBOX_UPLOAD_URL") {
             return Ok(Self::Custom(url));
@@ -100,7 +100,7 @@ impl Destination {
         }
     }
 
-    /// The address of the run's page, if the receiver names one.
+    /// Uploads the run. Returns the URL of the run's page, if the receiver gives a URL.
     pub async fn save(&self, run: &Run) -> Result<Option<String>, String> {
         let json = serde_json::to_vec(run).map_err(|error| error.to_string())?;
         let unfit = |invalid: Invalid| format!("it does not fit the upload schema: {invalid}");
@@ -126,7 +126,8 @@ impl Destination {
     }
 }
 
-/// A POST if there is a body. A reply that is not JSON counts as null.
+/// Sends a POST if there is a body, and a GET otherwise. A response that is not JSON is returned as
+/// null.
 async fn send(
     url: Url,
     token: Option<&str>,
@@ -136,7 +137,8 @@ async fn send(
     // A redirect could lead the token or the run somewhere else.
     let mut client =
         reqwest::Client::builder().timeout(TIME_LIMIT).redirect(reqwest::redirect::Policy::none());
-    // A proxy only tunnels an https request, but it can read the token in a plain one.
+    // A proxy is bypassed for a plain HTTP request with a token, because the proxy could read the
+    // token. An HTTPS request is only tunnelled.
     if is_loopback(&url) || (token.is_some() && url.scheme() == "http") {
         client = client.no_proxy();
     }
@@ -166,7 +168,7 @@ fn cause(error: reqwest::Error) -> String {
     causes.last().map(ToString::to_string).unwrap_or_default()
 }
 
-/// A reply's string, made fit for a terminal.
+/// Returns a string from a response, shortened and escaped for a terminal.
 fn text(value: &Value) -> Option<String> {
     Some(printable(&shorten(value.as_str()?, 2000))).filter(|text| !text.is_empty())
 }

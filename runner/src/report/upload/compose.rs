@@ -14,11 +14,12 @@ use crate::judge::JobResult;
 use crate::plan::{Plan, PlannedScenario};
 use crate::report::{Reporter, Summary};
 
-/// A reporter that only hands the upload over, because sending it must not fail the run.
+/// A reporter that builds the upload and passes it to a channel. The caller sends the upload, so
+/// that a network error does not fail the run.
 pub struct Upload {
     input_path: String,
     git: Option<Git>,
-    /// By the file's number.
+    /// The files that loaded, by their index in the run.
     files: HashMap<usize, File>,
     composed: mpsc::Sender<Run>,
 }
@@ -55,7 +56,8 @@ impl Upload {
             target: Text::cut(&file.target),
             status: outcome(totals.failed == 0),
             totals,
-            // Never cut: an upload that lacks some jobs would give wrong rates.
+            // The list is never truncated, because an upload without some jobs would give wrong
+            // rates.
             jobs: List(indices.map(|index| job(plan, index, &all[index])).collect()),
         }
     }

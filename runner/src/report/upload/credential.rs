@@ -1,8 +1,9 @@
-//! Pairs a token with the one address that may be sent it.
+//! Pairs a token with the only address to which the token may be sent.
 //!
-//! A request with a token can only be made from a [`Credential`], and a credential's address is
-//! that of the saved login, or the one that the token names. `DYNOBOX_API_URL` must agree with that
-//! address. It chooses the address only for a token that has none and is given along with it.
+//! A request with a token can be made only from a [`Credential`]. A credential's address comes from
+//! the saved login or from the token itself, and `DYNOBOX_API_URL` must agree with that address.
+//! `DYNOBOX_API_URL` chooses the address only for a token that names no address and is supplied
+//! together with the variable.
 
 use url::Url;
 
@@ -20,7 +21,7 @@ pub struct Credential {
 }
 
 impl Credential {
-    /// The token in the environment, or else the saved one.
+    /// Uses the token in the environment, or else the saved token.
     pub fn find() -> Result<Self, AuthError> {
         let (named, saved) = (named_url(API_VARIABLE)?, token::saved());
         let is_saved = |token: &String| {
@@ -43,9 +44,10 @@ impl Credential {
         }
     }
 
-    /// A token that was pasted at the prompt which named [`token_page`].
+    /// Uses a token that the user pasted after being directed to [`token_page`].
     pub fn pasted(token: &str) -> Result<Self, AuthError> {
-        // A token from the page of another server than the usual one is not the usual one's.
+        // If the token page is on another server than the usual dashboard, the token must not go to
+        // the usual dashboard.
         let page = named_url(PAGE_VARIABLE)?;
         let usual = Some(usual_api())
             .filter(|api| page.as_ref().is_none_or(|page| is_same_server(api, page)));
@@ -75,7 +77,7 @@ impl Credential {
         &self.token
     }
 
-    /// The URL of one of the dashboard's calls.
+    /// The URL of an endpoint of the dashboard's API.
     pub(super) fn url(&self, call: &str) -> Url {
         below(&self.api, call)
     }
@@ -87,7 +89,7 @@ pub fn token_page() -> Result<Url, AuthError> {
     Ok(below(&named.unwrap_or_else(usual_api), "cli-auth"))
 }
 
-/// The dashboard of the last login, or else the one that `dynobox dashboard` serves by default.
+/// The dashboard of the last login, or else the default address of `dynobox dashboard`.
 fn usual_api() -> Url {
     let default = || web_url(&format!("http://{DEFAULT_ADDRESS}")).expect("the default is a URL");
     token::saved().and_then(|login| login.url).unwrap_or_else(default)
@@ -97,7 +99,8 @@ fn named_url(name: &'static str) -> Result<Option<Url>, AuthError> {
     variable(name).map(|text| web_url(&text).ok_or(AuthError::BadUrl(name))).transpose()
 }
 
-/// `localhost` counts as `127.0.0.1`. The token still goes to the spelling that it was issued for.
+/// Whether two URLs name the same server, with all loopback hosts treated as equal. The token is
+/// still sent to the exact host that it was issued for.
 fn is_same_server(a: &Url, b: &Url) -> bool {
     let service = |url: &Url| (url.scheme().to_owned(), url.port_or_known_default());
     a.origin() == b.origin() || (is_loopback(a) && is_loopback(b) && service(a) == service(b))

@@ -9,7 +9,7 @@ use super::schema::{Git, Text};
 
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 
-/// None outside a worktree, and without Git.
+/// Returns `None` outside a worktree, or if Git is not installed.
 pub async fn describe() -> Option<Git> {
     git("rev-parse --is-inside-work-tree").await.filter(|answer| answer == "true")?;
     Some(Git {

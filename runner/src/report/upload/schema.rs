@@ -1,4 +1,5 @@
-//! Upload schema v4. Its limits are in its types, so the sender cuts and the receiver checks alike.
+//! Upload schema v4. The size limits are part of the types, so the sender truncates to the same
+//! limits that the receiver checks.
 
 use std::num::NonZeroU32;
 
@@ -10,10 +11,11 @@ use crate::judge::Status;
 use crate::text::shorten;
 
 pub const VERSION: u32 = 4;
-/// The most that the dashboard takes.
+/// The largest upload that the dashboard accepts.
 pub const MAX_BYTES: usize = 32 << 20;
 
-/// A JSON object with no other keys. Those of the first list must be there, even if they are null.
+/// Defines a JSON object that rejects unknown keys. The keys before `optional` are required, even
+/// if their value is null.
 macro_rules! object {
     ($(#[$attribute:meta])* $name:ident { $($key:ident: $kind:ty,)* }
      $(optional { $($extra:ident: $inner:ty,)* })?) => {
@@ -187,13 +189,13 @@ pub enum Outcome {
 #[derive(Debug, thiserror::Error)]
 #[error("{field}: {problem}")]
 pub struct Invalid {
-    /// Such as `dynos[0].jobs[3].status`, or `body` for the whole.
+    /// The field's path, such as `dynos[0].jobs[3].status`, or `body` for the whole upload.
     pub field: String,
     pub problem: String,
 }
 
 impl Invalid {
-    /// Both may quote the upload, and so be of any length.
+    /// Both arguments are shortened, because they may quote any amount of the upload.
     pub fn new(field: &str, problem: &str) -> Self {
         Self { field: shorten(field, 200), problem: shorten(problem, 400) }
     }
@@ -211,7 +213,8 @@ impl Run {
             let path = error.path().to_string();
             let field = if matches!(&*path, "." | "?") { "body" } else { &path };
             let (cause, text) = (error.inner(), error.inner().to_string());
-            // A field's path says more than a column in one long line does.
+            // The line and column are dropped, because the field's path is more useful for JSON on
+            // one long line.
             let place = format!(" at line {} column {}", cause.line(), cause.column());
             Invalid::new(
                 field,
@@ -231,7 +234,7 @@ impl Run {
 }
 
 impl Job {
-    /// The rules that the types do not hold.
+    /// Checks the rules that the types cannot express.
     fn check(&self) -> Result<(), (String, &'static str)> {
         if self.passed != (self.status == Status::Passed) {
             return Err(("passed".into(), "contradicts `status`"));

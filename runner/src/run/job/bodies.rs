@@ -7,7 +7,7 @@ const MAX_JOB_BYTES: usize = 64 << 20;
 
 #[derive(Default)]
 pub struct Bodies {
-    /// Absent once it has outgrown a limit.
+    /// The bodies that are still arriving. A body becomes `None` when it exceeds a limit.
     partial: HashMap<u64, Option<Vec<u8>>>,
     whole: HashMap<u64, String>,
     total_bytes: usize,
@@ -33,7 +33,7 @@ impl Bodies {
         }
     }
 
-    /// None unless all of it came.
+    /// Removes and returns a body. Returns `None` unless the whole body arrived.
     pub fn take(&mut self, id: u64) -> Option<String> {
         self.whole.remove(&id)
     }

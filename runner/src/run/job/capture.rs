@@ -1,4 +1,5 @@
-//! A command's output, kept up to a limit where it outlasts a command that is cut short.
+//! Captures a command's output up to a limit. The output stays available if the command is
+//! cancelled.
 
 use std::ops::ControlFlow;
 use std::sync::Mutex;
@@ -6,7 +7,7 @@ use std::sync::Mutex;
 use crate::run::site::{Command, Exit, JobEnvironment, Output, SiteError};
 
 pub struct Capture {
-    /// For each stream.
+    /// The most bytes to keep of each stream.
     limit: usize,
     state: Mutex<State>,
 }
@@ -37,7 +38,7 @@ impl Capture {
         environment.run(command, &mut sink).await
     }
 
-    /// Runs a command however much it writes.
+    /// Runs a command to its end, and discards the output beyond the limit.
     pub async fn run_to_end(
         &self,
         environment: &dyn JobEnvironment,
@@ -50,7 +51,7 @@ impl Capture {
         Ok(environment.run(command, &mut sink).await?.expect("the sink never breaks off"))
     }
 
-    /// Whether all of `data` fitted.
+    /// Appends `data`, and returns whether all of the data fitted.
     fn add(&self, output: Output, data: &[u8]) -> bool {
         let state = &mut *self.state.lock().unwrap();
         let kept = if output == Output::Stdout { &mut state.stdout } else { &mut state.stderr };
@@ -77,7 +78,7 @@ impl Capture {
     }
 }
 
-/// The stdout of one of our own scripts, which must succeed.
+/// Runs an internal script and returns its stdout. Any exit code but 0 is an error.
 pub async fn run_internal(
     environment: &dyn JobEnvironment,
     command: Command,

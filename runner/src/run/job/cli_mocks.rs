@@ -1,9 +1,11 @@
-//! Mocked programs: small shell scripts, first on PATH, that ask the runner what to answer.
+//! CLI mocks: small shell scripts (shims) that come first on PATH and ask the runner for their
+//! response.
 //!
-//! They talk through named pipes, because inside Codex's own sandbox a program may neither write a
-//! file nor open a socket. Nor can it make a pipe, so the runner offers one call at a time: it makes
-//! two pipes and puts their number in a third. Whoever reads the number writes its call to the
-//! first pipe, and runs the answer that comes from the second.
+//! The shims use named pipes, because a program inside Codex's sandbox may not write a file, open a
+//! socket or create a pipe. The runner therefore offers one call at a time. It creates a request
+//! pipe and a response pipe, and writes their number to the `offers` pipe. The shim that reads the
+//! number writes its call to the request pipe, and runs the shell commands that arrive on the
+//! response pipe.
 
 use std::collections::{BTreeMap, HashMap};
 use std::pin::pin;
@@ -22,7 +24,7 @@ use crate::evidence::{MockCall, Phase};
 use crate::run::site::{Command, SiteError};
 use crate::text::shell_quote;
 
-/// Follows the lines that set `dynobox_pipes` and `dynobox_name`.
+/// The body of a shim. It follows the lines that set `dynobox_pipes` and `dynobox_name`.
 const SHIM: &str = r#"
 dynobox_tool() { (PATH=/usr/bin:/bin; "$@"); }
 dynobox_call=
@@ -36,11 +38,12 @@ exit 1
 "#;
 const PREPARE: &str = r#"mkdir "$1"; mkfifo "$1/offers"
 printf '%s\0' "$given_path" "$BASH_ENV" "$ENV" "${ZDOTDIR:-$HOME}" "${npm_config_script_shell:-/bin/sh}""#;
-/// Holding `offers` open keeps the number there until someone takes it.
+/// Offers one call and prints the request. The script holds `offers` open, so that the number stays
+/// in the pipe until a shim reads it.
 const OFFER: &str =
     r#"cd "$1"; mkfifo "$2.in" "$2.out"; exec 3<>offers; printf %s "$2" >&3; exec cat "$2.in""#;
 const ANSWER: &str = r#"exec cat >"$1/$2.out""#;
-/// Wakes the callers that wait, and leaves later ones nothing to call.
+/// Wakes the shims that are waiting, and removes `offers` so that later calls fail.
 const CLOSE: &str = r#"exec 3<>"$1/offers"; rm "$1/offers""#;
 
 pub struct CliMocks<'a> {
@@ -52,7 +55,7 @@ pub struct CliMocks<'a> {
 struct State {
     calls: Vec<MockCall>,
     counts: HashMap<String, usize>,
-    /// By call. One counts as a fault until it is answered.
+    /// The errors by call index. A call has an error here until it is answered.
     faults: BTreeMap<usize, String>,
 }
 
@@ -65,13 +68,15 @@ impl<'a> CliMocks<'a> {
         self.state.into_inner().unwrap().calls
     }
 
-    /// Each phase has its own, so that a process left from the harness cannot call during verification.
+    /// Each phase has its own directory, so that a process left over from the harness cannot call a
+    /// mock during verification.
     fn directory(&self, phase: Phase) -> String {
         let name = if phase == Phase::Harness { "harness" } else { "verify" };
         format!("{}/{name}", self.handlers.environment.layout().scratch_dir)
     }
 
-    /// Writes the mocks for a phase, and returns the variables that put them first in any shell.
+    /// Writes the mocks for a phase, and returns the variables that put the mocks first on PATH in
+    /// any shell.
     pub async fn install(&self, phase: Phase) -> Result<BTreeMap<String, String>, SiteError> {
         let Handlers { job, environment, .. } = *self.handlers;
         if job.spec.cli_mocks.is_empty() {
@@ -106,7 +111,8 @@ impl<'a> CliMocks<'a> {
             let text = format!("{}ZDOTDIR={quoted}\n", after(&format!("{zsh_dir}/{name}")));
             files.file(name, 0o644, text.as_bytes())?;
         }
-        // npm puts node_modules/.bin in front before it starts a script's shell.
+        // npm prepends node_modules/.bin to PATH before it starts a script's shell, so this wrapper
+        // prepends the mocks again.
         let wrapper = format!("#!/bin/sh\n{first}exec {} \"$@\"\n", shell_quote(script_shell));
         files.file("script-shell", 0o755, wrapper.as_bytes())?;
         environment.unpack(files.finish()?, &directory).await?;
@@ -125,7 +131,7 @@ impl<'a> CliMocks<'a> {
             .collect())
     }
 
-    /// Answers calls for as long as `work` takes. Returns its outcome, and the mocks' faults.
+    /// Answers calls until `work` ends. Returns the outcome of `work`, and the mocks' errors.
     pub async fn serve<T>(
         &self,
         phase: Phase,
@@ -155,7 +161,8 @@ impl<'a> CliMocks<'a> {
                         offered.set(offer(count));
                         answering.push(async move {
                             let stdin = script(&self.answer(&call, phase).await).into();
-                            // The caller may have been killed meanwhile, which is no fault of the mock.
+                            // An error is ignored, because the caller may have been killed in the
+                            // meantime.
                             run_internal(environment, Command { stdin, ..Command::internal_script(ANSWER, &[directory, &number]) }).await.ok();
                         });
                     }
@@ -206,7 +213,7 @@ impl<'a> CliMocks<'a> {
         state.faults.remove(&index);
         let response = outcome.unwrap_or_else(|why| {
             state.faults.insert(index, fault(&why));
-            // The reason may name the host's files.
+            // The guest is not told the reason, because the reason may name the host's files.
             let stderr = format!("dynobox: the mock for `{name}` could not answer\n");
             CliResponse { exit_code: 1, stdout: String::new(), stderr }
         });

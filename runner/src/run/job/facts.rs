@@ -1,4 +1,4 @@
-//! Looks at the files that assertions name.
+//! Inspects the files that assertions name.
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
@@ -12,8 +12,9 @@ use crate::text::normalise;
 
 pub const MAX_TEXT_BYTES: usize = 64 << 20;
 
-/// Prints `l` or `-` for whether `$1` is a link, a letter for what it leads to, and then, if `$2`
-/// asks, the content. A path behind a directory that cannot be searched is not called missing.
+/// Prints `l` if `$1` is a link and `-` otherwise, and then a letter for the target's type. For a
+/// file, it then prints the content if `$2` is set, and otherwise the size. A path behind an
+/// unsearchable directory is an error, and is not reported as missing.
 const INSPECT_SCRIPT: &str = r#"
 if [ -L "$1" ]; then printf l; else printf %s -; fi
 if [ -d "$1" ]; then printf d
@@ -26,7 +27,7 @@ else
     printf m
 fi"#;
 
-/// How much is wanted of a file.
+/// How much of a file the assertions need.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Depth {
     Kind,

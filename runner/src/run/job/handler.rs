@@ -1,6 +1,7 @@
 //! Calls a dyno's JavaScript handler, which runs on the host and expects the job's files there.
 //!
-//! For a sandbox it gets a fresh copy of the work directory, and what it changes is sent back.
+//! For a job in a sandbox, the handler gets a fresh copy of the work directory, and its changes are
+//! copied back.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -20,9 +21,11 @@ use crate::plan::Job;
 use crate::run::site::{Command, Files, JobEnvironment, SiteError};
 use crate::text::normalise;
 
-/// What runs a dyno's handlers: its script, or a line to the host that has that.
+/// Runs a dyno's handlers, either in the dyno's script or through a connection to the host that has
+/// the script.
 pub trait Callback: Sync {
-    /// With `copy`, the handler is held to that copy of the work directory, which `input` names.
+    /// Calls a handler. With `copy`, the handler is confined to that copy of the work directory,
+    /// and the paths in `input` refer to the copy.
     fn call<'a>(
         &'a self,
         handler: HandlerId,
@@ -31,13 +34,13 @@ pub trait Callback: Sync {
     ) -> BoxFuture<'a, Result<Answer, String>>;
 }
 
-/// A handler's result, and what it did to its copy.
+/// A handler's result, and the handler's changes to its copy of the work directory.
 #[derive(Default)]
 pub struct Answer {
     pub result: Value,
-    /// The names that it removed, with NUL between them.
+    /// The paths that the handler removed, separated by NUL.
     pub gone: Vec<u8>,
-    /// An archive of what it added or changed, or nothing.
+    /// A tar archive of the files that the handler added or changed. Empty if there are none.
     pub changed: Vec<u8>,
 }
 
@@ -69,7 +72,7 @@ pub struct Handlers<'a> {
     pub script: Option<&'a dyn Callback>,
 }
 
-/// The work directory's two names.
+/// The work directory's path in the job and its path on the host.
 pub struct Paths<'a> {
     in_job: &'a str,
     pub on_host: &'a str,
@@ -80,8 +83,9 @@ impl Paths<'_> {
         text.replace(self.in_job, self.on_host)
     }
 
-    /// A caller's directory. One outside a sandbox's work directory has no counterpart on the host,
-    /// so it becomes a path that does not exist and cannot be written.
+    /// Maps a caller's working directory to the host. A directory outside a sandbox's work
+    /// directory has no counterpart, so it becomes a path that does not exist and cannot be
+    /// created.
     pub fn directory(&self, cwd: &str) -> String {
         let below = Path::new(cwd).strip_prefix(self.in_job).ok().and_then(normalise);
         match below {
@@ -127,7 +131,8 @@ impl Handlers<'_> {
     }
 }
 
-/// The `gone` and `changed` of an [`Answer`].
+/// Compares `copy` with the snapshot `before`, and returns the `gone` and `changed` fields of an
+/// [`Answer`].
 async fn changes(copy: &Path, before: Snapshot) -> io::Result<(Vec<u8>, Vec<u8>)> {
     let after = snapshot(copy).await?;
     let is_gone = |(name, was): &(&PathBuf, &State)| {

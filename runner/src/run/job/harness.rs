@@ -1,4 +1,4 @@
-//! The harness's part of a job.
+//! Runs the harness for a job.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -14,10 +14,10 @@ use crate::plan::Job;
 use crate::run::site::{Command, Exit, JobEnvironment, SiteError};
 
 pub const MAX_TRANSCRIPT_BYTES: usize = 64 << 20;
-/// Generous, because an emulated guest starts a large program slowly.
+/// The time limit of a probe is long, because an emulated guest starts a large program slowly.
 const PROBE_LIMIT: Duration = Duration::from_secs(120);
 
-/// Each harness's version, asked for once in a run.
+/// Caches each harness's version, so that a run asks for the version once.
 #[derive(Default)]
 pub struct Versions(Mutex<HashMap<HarnessId, Option<String>>>);
 
@@ -101,7 +101,8 @@ pub(super) async fn run(
     failure(job, run, &end, layout.missing_tool_advice).map_or(Ok(()), Err)
 }
 
-/// What there is of a run that did not come to its end.
+/// The partial transcript of a harness that timed out or was stopped. `None` if the harness printed
+/// nothing.
 pub fn unfinished(job: &Job, transcript: &Capture, duration_ms: u64) -> Option<HarnessRun> {
     let (stdout, stderr) = (transcript.stdout(), transcript.stderr());
     let conversation = job.harness.id.harness().parse(&stdout, "");
@@ -115,7 +116,8 @@ pub fn unfinished(job: &Job, transcript: &Capture, duration_ms: u64) -> Option<H
     Some(run).filter(|run| !run.transcript.is_empty() || !run.stderr.is_empty())
 }
 
-/// What the harness prints for these arguments, or nothing.
+/// Runs the harness with `arguments` and returns its stdout. The result is empty if the harness
+/// fails or times out.
 async fn probe(
     environment: &dyn JobEnvironment,
     base: &Command,
@@ -154,7 +156,7 @@ async fn supervise(
     }
 }
 
-/// Why this run's evidence cannot be judged. An exit code of 0 does not prove that it can.
+/// Returns the reason why this run cannot be judged, or `None` if the turn succeeded.
 fn failure(job: &Job, run: &HarnessRun, end: &End, missing_tool_advice: &str) -> Option<JobError> {
     let (id, conversation) = (job.harness.id, &run.conversation);
     let reported = conversation.failure.as_deref().unwrap_or_default();

@@ -1,4 +1,4 @@
-//! Records the harness's HTTP requests, and answers those to mocked hosts.
+//! Records the harness's HTTP requests, and answers the requests to mocked hosts.
 
 use std::collections::BTreeMap;
 use std::pin::pin;
@@ -15,7 +15,7 @@ use crate::evidence::{HttpCapture, HttpEvent};
 use crate::plan::Job;
 use crate::run::site::{HttpReport, HttpRequest, HttpWatch, JobEnvironment, SiteError};
 
-/// Starts to watch, if the job has a mock or an assertion that needs it.
+/// Starts watching requests, if the job has an HTTP mock or an HTTP assertion.
 pub async fn start(
     job: &Job,
     environment: &dyn JobEnvironment,
@@ -32,7 +32,8 @@ pub async fn start(
         .map(Some)
 }
 
-/// Serves for as long as `work` takes. Returns its outcome, what was seen, and the mocks' faults.
+/// Handles requests until `work` ends. Returns the outcome of `work`, the requests that were seen,
+/// and the mocks' errors.
 pub async fn serve<T>(
     watch: Option<HttpWatch>,
     handlers: &Handlers<'_>,
@@ -72,7 +73,8 @@ struct Traffic {
 }
 
 impl Traffic {
-    /// Gives a report back if it asks for an answer.
+    /// Records a report. If the report needs a mock's response, returns the request and the channel
+    /// for the response.
     fn note(&mut self, report: HttpReport) -> Result<Option<(HttpRequest, Reply)>, SiteError> {
         match report {
             HttpReport::Seen(id, event) => drop(self.events.insert(id, event)),
@@ -90,7 +92,7 @@ impl Traffic {
     }
 }
 
-/// Returns the mock's fault, if it has one. Without a reply the caller gets status 500.
+/// Sends the mock's response. If the mock fails, returns its error, and the client gets status 500.
 async fn answer(request: HttpRequest, reply: Reply, handlers: &Handlers<'_>) -> Option<String> {
     let why = respond(&request, handlers).await.map(|response| reply.send(response)).err()?;
     Some(format!("The mock for {} {} failed: {why}", request.method, request.url))

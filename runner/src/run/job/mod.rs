@@ -1,4 +1,4 @@
-//! Runs one job in a workplace, and gathers its evidence.
+//! Runs one job in its environment, and gathers the job's evidence.
 
 mod bodies;
 mod capture;
@@ -29,11 +29,11 @@ use cli_mocks::CliMocks;
 use handler::Handlers;
 use patch::Baseline;
 
-/// The most of each stream that is kept of a setup or verify command.
+/// The most bytes to keep of each output stream of a setup or verify command.
 const MAX_OUTPUT_BYTES: usize = 16 << 20;
 const NOT_FOUND: i32 = 127;
 
-/// What a job refers to and does not hold.
+/// The resources of the run that a job needs: archives, handlers and progress callbacks.
 pub struct Context<'a> {
     pub archives: &'a Archives,
     pub script: Option<&'a dyn Callback>,
@@ -42,7 +42,8 @@ pub struct Context<'a> {
     pub notify: Notify<'a>,
 }
 
-/// The record, and the workplace for the caller to take files from and close, if one opened.
+/// Runs a job and returns its evidence. If the job's environment opened, the environment is
+/// returned too, and the caller must close it.
 pub async fn execute(
     job: &Job,
     site: &dyn Site,
@@ -100,13 +101,13 @@ struct Execution<'a> {
     handlers: &'a Handlers<'a>,
     mocks: &'a CliMocks<'a>,
     evidence: JobEvidence,
-    /// When the phase began.
+    /// The start of the current phase.
     started: Instant,
     baseline: Option<Baseline>,
 }
 
 impl Execution<'_> {
-    /// Stops as soon as a replay leaves its recording, or a recording cannot be made.
+    /// Runs the job, and stops as soon as a replay departs from its recording or recording fails.
     async fn run_with_replay(&mut self, transcript: &Capture) -> Result<(), JobError> {
         let Some(replay_session) = self.environment.replay_session() else {
             return self.run(transcript).await;
@@ -151,7 +152,8 @@ impl Execution<'_> {
         Ok(())
     }
 
-    /// Notes what the agent changed: before a verify command can add to it, or else at the end.
+    /// Collects the agent's changes once. This is called before the verify commands, which could
+    /// add changes, and again at the end of a job.
     async fn keep_patch(&mut self) {
         if let (Some(baseline), None) = (&self.baseline, &self.evidence.patch) {
             self.evidence.patch = Some(baseline.patch(self.environment).await);
@@ -226,7 +228,7 @@ impl Execution<'_> {
         Ok(())
     }
 
-    /// Runs one of the dyno's commands, and says whether all of its output was kept.
+    /// Runs a setup or verify command. Also returns whether all of the command's output was kept.
     async fn shell(
         &self,
         script: &str,

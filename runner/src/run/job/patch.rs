@@ -1,7 +1,8 @@
-//! The patch that the agent made: what changed in the work directory since setup.
+//! Collects the agent's patch: the changes to the work directory since setup.
 //!
-//! Git makes it where the job runs, so only the changes travel. It is for people to read: no
-//! verdict rests on it, and no failure to make it fails a job.
+//! Git computes the patch in the job's environment, so only the changes are transferred. The patch
+//! is only for people to read. No verdict depends on it, and a failure to compute it does not fail
+//! the job.
 
 use std::ops::ControlFlow;
 use std::time::Duration;
@@ -12,12 +13,12 @@ use crate::text::shorten;
 
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 const MAX_FILES: usize = 500;
-/// So that one generated file cannot crowd out the rest.
+/// The limit for one file's diff, so that a generated file cannot use up the whole patch's limit.
 const MAX_FILE_BYTES: usize = 64 << 10;
 const MAX_PATCH_BYTES: usize = 512 << 10;
 const MAX_STDERR_BYTES: usize = 4 << 10;
 
-/// The id of the tree that setup left, or why there is none.
+/// The id of the Git tree after setup, or the error from computing the tree.
 pub struct Baseline(Result<String, String>);
 
 impl Baseline {
@@ -46,7 +47,7 @@ impl Baseline {
     }
 }
 
-/// Runs the script, and returns its stderr.
+/// Runs `patch.sh`, passes its stdout to `read`, and returns its stderr.
 async fn track(
     environment: &dyn JobEnvironment,
     tree: &str,
@@ -73,7 +74,8 @@ async fn track(
     }
 }
 
-/// Splits a patch into files as it arrives. Lines that there is no room for are still counted.
+/// Splits a patch into files as the patch arrives. Lines beyond the size limits are dropped but
+/// still counted.
 #[derive(Default)]
 struct Reader {
     files: Vec<ChangedFile>,
@@ -100,7 +102,8 @@ impl Reader {
             if self.files.len() == MAX_FILES {
                 return ControlFlow::Break(());
             }
-            // It names one path twice. A rename names two, and says so on a later line.
+            // The header names the same path twice, except for a rename. A later `rename to` line
+            // then corrects the path.
             let names = names.trim_end_matches('\n');
             let path = names[..names.floor_char_boundary(names.len() / 2)].replacen("a/", "", 1);
             self.files.push(ChangedFile { path, ..ChangedFile::default() });

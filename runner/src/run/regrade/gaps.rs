@@ -1,4 +1,4 @@
-//! Which of a job's assertions ask for something that its kept run did not look at.
+//! Finds the assertions that need evidence that the stored run did not gather.
 
 use super::inputs::Digester;
 use super::writer::Scope;
@@ -8,14 +8,16 @@ use crate::evidence::{FileFact, JobEvidence};
 use crate::judge::Gap;
 use crate::run::job::MAX_TEXT_BYTES;
 
-/// Also gives each verify result that still counts the text that its command has now.
+/// Returns the gaps. Also sets the command of each reusable verify result to the dyno's current
+/// text.
 pub fn find<'a>(
     spec: &'a ScenarioSpec,
     scope: &Scope,
     evidence: &mut JobEvidence,
     digester: &Digester,
 ) -> Vec<Gap<'a>> {
-    // A command may rest on what those before it did, so only an unchanged start of the list counts.
+    // A verify command may depend on the commands before it, so only an unchanged prefix of the
+    // list is reusable.
     let mut alike = 0;
     for ((now, then), result) in spec.verify_commands().zip(&scope.verify).zip(&mut evidence.verify)
     {

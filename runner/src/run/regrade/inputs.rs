@@ -1,4 +1,4 @@
-//! What an agent met in a job, as digests, so that a change shows and no value is stored.
+//! Digests of a job's inputs. They reveal a change without storing any value.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::dyno::{CliMock, HttpMock};
 use crate::plan::{ArchiveId, Job, Plan, SetupStep};
 
-/// By the part's name in a message.
+/// Maps each input's name, as messages show it, to the input's digest.
 #[derive(Serialize, Deserialize)]
 pub struct Inputs(BTreeMap<String, String>);
 
@@ -22,12 +22,13 @@ impl Inputs {
     }
 }
 
-/// Digests jobs, and each archive only once.
+/// Computes the digests of jobs, and caches the digest of each archive.
 pub struct Digester<'a> {
     plan: &'a Plan,
-    /// Digests each skill as release 0.2.0 staged it.
+    /// Whether to digest each skill as release 0.2.0 staged it.
     is_former: bool,
-    /// Left out of commands, so that the project may have moved.
+    /// The working directory. It is removed from commands, so that moving the project changes no
+    /// digest.
     cwd: String,
     contents: Vec<(ArchiveId, String)>,
 }
@@ -37,7 +38,7 @@ impl<'a> Digester<'a> {
         Self { plan, is_former: false, cwd: format!("{}/", cwd.display()), contents: Vec::new() }
     }
 
-    /// For the evidence of release 0.2.0, which staged more of a skill.
+    /// Returns a digester for evidence from release 0.2.0, which staged more of a skill's files.
     pub fn former(plan: &'a Plan, cwd: &Path) -> Self {
         Self { is_former: true, ..Self::new(plan, cwd) }
     }
@@ -51,7 +52,7 @@ impl<'a> Digester<'a> {
                 SetupStep::Unreadable { reason, .. } => files.push(reason.clone()),
             }
         }
-        // A handler's number only counts the functions before it in its file.
+        // A handler's id is left out, because the id is only the handler's position in its file.
         let cli = spec.cli_mocks.iter().map(|(name, mock)| match mock {
             CliMock::Handler(_) => json!(name),
             mock => json!([name, mock]),
@@ -73,12 +74,14 @@ impl<'a> Digester<'a> {
         digests.into_iter().collect::<io::Result<_>>().map(Inputs)
     }
 
-    /// The digest of a verify command, whose text may hold a secret.
+    /// Returns the digest of a verify command. The command's text is not stored, because it may
+    /// hold a secret.
     pub fn command(&self, command: &str) -> String {
         sha256(self.portable(command).as_bytes()).unwrap_or_default()
     }
 
-    /// Whether `kept` stands for `command`. Release 0.2.0 kept the text, and not its digest.
+    /// Whether the stored value `kept` represents `command`. Release 0.2.0 stored the text instead
+    /// of its digest.
     pub fn is_command(&self, kept: &str, command: &str) -> bool {
         kept == self.command(command) || kept == self.portable(command)
     }
@@ -87,7 +90,8 @@ impl<'a> Digester<'a> {
         command.replace(&self.cwd, "\0")
     }
 
-    /// An archive's own id covers times and owners, which change with every checkout.
+    /// Digests an archive's contents. The archive's id is not used, because it covers times and
+    /// owners, which change with every checkout.
     fn content(&mut self, id: &ArchiveId) -> io::Result<String> {
         if let Some((_, digest)) = self.contents.iter().find(|(known, _)| known == id) {
             return Ok(digest.clone());

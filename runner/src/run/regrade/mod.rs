@@ -1,6 +1,7 @@
-//! Judges a kept run's evidence against the assertions that its dynos have now.
+//! Judges a stored run's evidence against the current assertions of its dynos.
 //!
-//! Evidence counts only for a job that would meet what it met then, and only for what was looked at.
+//! Evidence is reused only if the job's inputs are unchanged, and only for checks whose evidence
+//! the run gathered.
 
 mod gaps;
 mod inputs;
@@ -23,18 +24,18 @@ use crate::text::shorten;
 use inputs::Digester;
 use writer::{EvidenceHeader, SCHEMA, StoredJob};
 
-/// An evidence file, read as far as its first job.
+/// An open evidence file whose header has been read.
 pub struct EvidenceFile<'a> {
     header: EvidenceHeader,
     lines: Lines<'a>,
 }
 
 pub struct Regraded {
-    /// By the job's index in the plan.
+    /// The new results, by the job's index in the plan.
     results: BTreeMap<usize, JobResult>,
-    /// Why a job that was kept has no result.
+    /// Why a stored job's evidence cannot be reused, by the job's index in the plan.
     outdated: HashMap<usize, String>,
-    /// Kept jobs that the dynos no longer have.
+    /// The number of stored jobs that the dynos no longer define.
     pub unused: usize,
     started: Instant,
 }
@@ -100,7 +101,7 @@ impl<'a> EvidenceFile<'a> {
 }
 
 impl Regraded {
-    /// What needs a new run, a line each: whole scenarios, and single assertions.
+    /// Returns a line for each scenario or assertion that needs a new run.
     pub fn rerun_reasons(&self, plan: &Plan) -> Vec<String> {
         let (plan, mut lines) = (plan.redacted(), Vec::new());
         for (index, job) in plan.jobs.iter().enumerate() {
@@ -128,7 +129,7 @@ impl Regraded {
         lines
     }
 
-    /// Returns whether the run is accepted.
+    /// Passes the results to `reporter`, and returns whether the run is accepted.
     pub fn report(
         self,
         plan: &Plan,

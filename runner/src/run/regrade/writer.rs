@@ -1,4 +1,5 @@
-//! The evidence file: a line for the run, and then one for each job as it ends.
+//! Writes the evidence file: a header line for the run, and then a line for each job as the job
+//! ends.
 
 use std::collections::HashMap;
 use std::fs::{File, OpenOptions};
@@ -19,7 +20,7 @@ use crate::report::{Reporter, cannot_write, make_parent};
 
 pub const SCHEMA: &str = "dynobox.evidence.v1";
 
-/// What it takes to plan the same jobs again.
+/// The settings needed to plan the same jobs again.
 #[derive(Serialize, Deserialize)]
 pub struct EvidenceHeader {
     pub schema: String,
@@ -48,7 +49,7 @@ impl EvidenceHeader {
     }
 }
 
-/// Generic, so that a record is written without a copy.
+/// One job's line in the file. The type is generic, so that evidence can be written by reference.
 #[derive(Serialize, Deserialize)]
 pub struct StoredJob<R = JobEvidence> {
     pub id: String,
@@ -58,17 +59,17 @@ pub struct StoredJob<R = JobEvidence> {
     pub evidence: R,
 }
 
-/// What a job was given, and what was looked at.
+/// A job's inputs, and which evidence the run gathered.
 #[derive(Serialize, Deserialize)]
 pub struct Scope {
     pub inputs: Inputs,
     pub watched_origins: Vec<String>,
     pub has_bodies: bool,
-    /// As [`Digester::command`] gives them.
+    /// The digests of the verify commands, from [`Digester::command`].
     pub verify: Vec<String>,
 }
 
-/// The reporter that writes the file.
+/// The reporter that writes the evidence file.
 pub struct EvidenceWriter {
     path: PathBuf,
     header: EvidenceHeader,
@@ -77,7 +78,7 @@ pub struct EvidenceWriter {
 }
 
 impl EvidenceWriter {
-    /// Takes the plan that is run, since the digests must cover what a reporter's plan hides.
+    /// `plan` must be the unredacted plan, because the digests must also cover the secrets.
     pub fn new(
         path: &Path,
         files: &[Loaded],
@@ -121,7 +122,7 @@ impl EvidenceWriter {
 
 impl Reporter for EvidenceWriter {
     fn start(&mut self, _: &Plan) -> io::Result<()> {
-        // A transcript holds whatever the agent read.
+        // Only the owner may read the file, because a transcript holds whatever the agent read.
         let mut private = OpenOptions::new();
         private.write(true).create(true).truncate(true).mode(0o600);
         let file = make_parent(&self.path).and_then(|()| private.open(&self.path));

@@ -1,5 +1,7 @@
-//! Where a job runs. A site gives each job a workplace, which runs commands and moves files; what
-//! a job consists of is the same everywhere, and lives in [`crate::run::job`].
+//! A site is where jobs run: in sandboxes or on the host.
+//!
+//! A site gives each job a [`JobEnvironment`], which runs commands and moves files. The steps of a
+//! job are the same at every site, and are in [`crate::run::job`].
 
 mod host;
 mod sandbox;
@@ -24,35 +26,38 @@ pub use sandbox::{ReplaySession, SandboxOptions, Sandboxes};
 use watch::MAX_MOCKED_BODY;
 pub(crate) use watch::{HttpReport, HttpRequest, HttpWatch};
 
-/// The site failed. The message says what to do about it, where that is known.
+/// A failure of the site. The message includes advice where any is known.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct SiteError(pub String);
 
 pub type Pending<'a, T> = BoxFuture<'a, Result<T, SiteError>>;
 pub type Opening<'a> = BoxFuture<'a, Result<Box<dyn JobEnvironment>, JobError>>;
-/// Takes a command's output as it comes, and may break to have the command killed.
+/// Receives a command's output as it arrives. Returning `Break` kills the command.
 pub type Sink<'a> = &'a mut (dyn FnMut(Output, &[u8]) -> ControlFlow<()> + Send);
 
 pub trait Site: Send + Sync {
     fn open<'a>(&'a self, job: &'a Job, notify: Notify<'a>) -> Opening<'a>;
 }
 
-/// One job's own directory and processes. Dropping it ends the processes and deletes the files.
+/// One job's directory and processes. Dropping the environment ends the processes and deletes the
+/// files.
 pub trait JobEnvironment: Send + Sync {
     fn layout(&self) -> &Layout;
 
-    /// Runs a command in the work directory, and ends when it does, whatever its children hold
-    /// open. Dropping the future kills it and them. Absent if the sink broke off.
+    /// Runs a command in the work directory. The future completes when the command exits, even if
+    /// its children keep the output open. Dropping the future kills the command and its children.
+    /// Returns `None` if the sink returned `Break`.
     fn run<'a>(&'a self, command: Command, sink: Sink<'a>) -> Pending<'a, Option<Exit>>;
 
     /// Unpacks an archive into a directory that exists.
     fn unpack<'a>(&'a self, tar: Tar, into: &'a str) -> Pending<'a, ()>;
 
-    /// The work directory's files on the host, as they are now.
+    /// Makes the work directory's current files available on the host.
     fn files(&self) -> Pending<'_, Files>;
 
-    /// Reports requests to the `watched` hosts, and asks for answers to those to `mocked` ones.
+    /// Reports requests to the `watched` hosts, and asks for responses to requests to the `mocked`
+    /// hosts.
     fn watch_http(
         &self,
         watched: Vec<url::Url>,
@@ -62,37 +67,40 @@ pub trait JobEnvironment: Send + Sync {
 
     fn unreached(&self) -> Pending<'_, Unreached>;
 
-    /// Present while its traffic is recorded or replayed.
+    /// Returns the session that records or replays the job's traffic, if the run records or
+    /// replays.
     fn replay_session(&self) -> Option<&ReplaySession> {
         None
     }
 
-    /// As dropping it, but waits until that is done. A work directory on the host stays if `keep`.
+    /// Like dropping the environment, but waits for the cleanup. With `keep`, a work directory on
+    /// the host is not deleted.
     fn close(self: Box<Self>, keep: bool) -> BoxFuture<'static, ()>;
 }
 
 #[derive(Default)]
 pub struct Layout {
     pub work_dir: String,
-    /// For dynobox's own files, which must stay out of the work directory.
+    /// The directory for dynobox's own files, which must stay out of the work directory.
     pub scratch_dir: String,
     pub harness_program: String,
-    /// They follow the harness's own.
+    /// Arguments to append to the harness's command line.
     pub harness_arguments: Vec<String>,
     pub harness_env: BTreeMap<String, String>,
-    /// What to do about a program that is not there.
+    /// The advice to show when a program is not found.
     pub missing_tool_advice: &'static str,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Command {
     pub argv: Vec<String>,
-    /// On top of the site's own environment.
+    /// Variables to add to the site's own environment.
     pub env: BTreeMap<String, String>,
-    /// Then closed.
+    /// The command's input. Stdin is closed after these bytes.
     pub stdin: Vec<u8>,
     pub sees_project: bool,
-    /// It is one of dynobox's own many small scripts, which leave nothing running.
+    /// Whether this is an internal script of dynobox. Internal scripts leave no background
+    /// processes.
     pub is_internal: bool,
 }
 
@@ -101,8 +109,8 @@ impl Command {
         Self { argv: ["/bin/sh", "-c", script].map(str::to_owned).into(), ..Self::default() }
     }
 
-    /// A script of our own, with `parameters` as `$1` and so on. It uses the system's tools, and
-    /// none that the agent has installed.
+    /// Returns a command for an internal script, with `parameters` as `$1` and so on. The script's
+    /// PATH has only the system's tools, and no tools that the agent installed.
     pub fn internal_script(script: &str, parameters: &[&str]) -> Self {
         let mut command =
             Self::shell(&format!("set -e; given_path=$PATH; PATH=/usr/bin:/bin; {script}"));
@@ -119,16 +127,16 @@ pub enum Output {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Exit {
-    /// As a shell reports it.
+    /// The exit code, as a shell would report it.
     pub code: i32,
-    /// Such as that memory ran out.
+    /// More about the exit, for example that memory ran out.
     pub note: String,
 }
 
 pub enum Files {
     /// The work directory itself.
     Shared(PathBuf),
-    /// A copy, in which nothing leads outside.
+    /// A copy of the work directory. No link in the copy leads outside the copy.
     Copied(tempfile::TempDir),
 }
 
@@ -147,8 +155,8 @@ pub fn job_directory() -> io::Result<tempfile::TempDir> {
     tempfile::Builder::new().prefix("dynobox-job-").tempdir_in(env::temp_dir().canonicalize()?)
 }
 
-/// Unpacks a work directory that a guest archived into the empty `root`. No link in the result leads
-/// out of `root`, and no repository in it can make Git run a program.
+/// Unpacks a work directory that a guest archived into the empty `root`. No link in the result
+/// leads out of `root`, and no repository in it can make Git run a program.
 pub fn unpack_untrusted(tar: impl Read, root: &Path) -> io::Result<()> {
     Ok(unpack(tar, root, Options::WORK_DIRECTORY).map(drop)?)
 }

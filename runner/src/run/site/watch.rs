@@ -1,4 +1,5 @@
-//! How a workplace tells of a job's HTTP requests, and asks for the answers to mocked ones.
+//! The messages by which a job's environment reports HTTP requests and asks for the responses of
+//! mocks.
 
 use std::collections::BTreeMap;
 
@@ -9,10 +10,10 @@ use crate::dyno::HttpResponse;
 use crate::evidence::HttpEvent;
 
 pub struct HttpWatch {
-    /// What the harness needs for its requests to be seen.
+    /// The variables that the harness needs for its requests to be seen.
     pub env: BTreeMap<String, String>,
     pub by_proxy: bool,
-    /// Ends once `stop` is dropped and everything before that has been reported.
+    /// This channel closes after `stop` is dropped and all earlier requests are reported.
     pub reports: mpsc::UnboundedReceiver<HttpReport>,
     pub stop: oneshot::Sender<()>,
 }
@@ -20,16 +21,17 @@ pub struct HttpWatch {
 pub enum HttpReport {
     /// Sent with a request, and again with the same id when its status is known.
     Seen(u64, HttpEvent),
-    /// A part of that request's body, if bodies were asked for and it is not compressed.
+    /// A chunk of a request's body. Chunks are sent only if bodies were asked for and the body is
+    /// not compressed.
     Body(u64, bytes::Bytes),
-    /// All of its parts have been sent.
+    /// The request's body is complete.
     BodyEnd(u64),
     NeedsResponse(HttpRequest, oneshot::Sender<HttpResponse>),
-    /// Requests may have been missed.
+    /// The watch failed, so requests may have been missed.
     Broken(SiteError),
 }
 
-/// The most of a request's body that a mock is given. A larger request gets status 413.
+/// The largest request body that a mock accepts. A larger request gets status 413.
 pub const MAX_MOCKED_BODY: usize = 16 << 20;
 
 #[derive(Debug)]

@@ -1,4 +1,5 @@
-//! Jobs in temporary directories on this machine, with the user's environment and no isolation.
+//! Runs jobs in temporary directories on this machine, with the user's environment and no
+//! isolation.
 
 mod process;
 mod proxy;
@@ -30,7 +31,7 @@ pub struct Host {
 }
 
 impl Host {
-    /// Finds every harness that the jobs need, or says which are missing.
+    /// Finds every harness that the jobs need. The error lists all the missing harnesses.
     pub fn new<'a>(
         jobs: impl Iterator<Item = &'a Job>,
         named: &HashMap<HarnessId, PathBuf>,
@@ -68,7 +69,8 @@ impl Site for Host {
 }
 
 struct Directory {
-    /// Of the commands that have ended, whose background processes last as long as the job.
+    /// The process groups of finished commands. Their background processes keep running until the
+    /// job ends.
     groups: Mutex<Vec<Group>>,
     layout: Layout,
     work: TempDir,

@@ -1,4 +1,4 @@
-//! Runs a command on the host so that nothing that it starts outlives its job.
+//! Runs a command on the host, so that none of the command's processes outlives the job.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -11,8 +11,8 @@ use tokio::process::Child;
 
 use crate::run::site::{Command, Exit, Output, Sink};
 
-/// A process group, led by a shell that kills it when its input closes: when this is dropped, and
-/// also when dynobox itself is killed.
+/// A process group whose leader is a shell that kills the group when the shell's stdin closes. That
+/// happens when this value is dropped, and also when dynobox is killed.
 pub struct Group(Child);
 
 impl Group {
@@ -23,7 +23,7 @@ impl Group {
     }
 
     pub async fn end(mut self) {
-        // Waiting closes its input.
+        // `wait` closes the leader's stdin, which kills the group.
         self.0.wait().await.ok();
     }
 
@@ -55,7 +55,7 @@ impl Group {
         };
         let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
         let ((mut stdin, mut stdout), mut stderr) = pipes.expect("all three are piped");
-        // A command need not read its input.
+        // A write error is ignored, because a command need not read its input.
         tokio::spawn(async move { stdin.write_all(&command.stdin).await.ok() });
 
         let (mut out, mut err) = (vec![0; 64 << 10], vec![0; 64 << 10]);
@@ -71,7 +71,8 @@ impl Group {
                 return Ok(None);
             }
         };
-        // What the command wrote is in the pipes by now. What comes later is its children's.
+        // All of the command's own output is now in the pipes. Later output comes from its
+        // children.
         for (output, pipe) in [(Output::Stdout, stdout.as_fd()), (Output::Stderr, stderr.as_fd())] {
             let mut rest = vec![0; rustix::io::ioctl_fionread(pipe)? as usize];
             let length = if rest.is_empty() { 0 } else { rustix::io::read(pipe, &mut rest)? };
@@ -79,7 +80,7 @@ impl Group {
                 return Ok(None);
             }
         }
-        // Those children must not die of a closed pipe.
+        // The pipes are drained, so that those children are not killed by SIGPIPE.
         tokio::spawn(async move { tokio::io::copy(&mut stdout, &mut tokio::io::sink()).await });
         tokio::spawn(async move { tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await });
         let code = status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0));

@@ -1,6 +1,8 @@
-//! The HTTP proxy through which a harness on the host is watched and its mocks are answered.
+//! The HTTP proxy that watches the requests of a harness on the host, and answers requests to
+//! mocked hosts.
 //!
-//! TLS is opened only for the hosts of interest, with an authority that lasts for one job.
+//! TLS is intercepted only for watched and mocked hosts, with a certificate authority that is
+//! created for one job.
 
 use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
@@ -76,7 +78,8 @@ async fn listen(
 
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let address = format!("http://{}", listener.local_addr()?);
-    // The user's own exceptions would hide requests, so they apply only on the way out of here.
+    // The user's `NO_PROXY` would hide requests from this proxy, so it applies only to the proxy's
+    // outgoing connections.
     let direct = if watched.iter().any(is_loopback) { "" } else { "localhost,127.0.0.1,::1" };
     let env = [
         ("HTTP_PROXY HTTPS_PROXY http_proxy https_proxy", address.as_str()),
@@ -120,7 +123,8 @@ async fn listen(
 }
 
 impl Proxy {
-    /// A connection that fails is the client's to notice.
+    /// Runs a connection until the proxy stops. Errors are ignored, because the client sees its
+    /// connection fail.
     fn spawn(&self, work: impl Future<Output = Result<(), BoxError>> + Send + 'static) {
         tokio::spawn(self.stopped.clone().run_until_cancelled_owned(work));
     }
@@ -198,7 +202,8 @@ impl Proxy {
             tokio::io::copy_bidirectional(&mut client, &mut connect(&target).await?).await?;
             return Ok(());
         };
-        // Node tunnels plain HTTP too, so the first byte decides: 22 starts a TLS handshake.
+        // Node also tunnels plain HTTP, so the first byte decides the protocol. A TLS handshake
+        // starts with 22.
         let mut client = tokio::io::BufReader::new(client);
         if tokio::io::AsyncBufReadExt::fill_buf(&mut client).await?.first() != Some(&22) {
             return self.serve(TokioIo::new(client), Some(format!("http://{target}"))).await;
@@ -211,7 +216,7 @@ impl Proxy {
 trait Duplex: tokio::io::AsyncRead + tokio::io::AsyncWrite + Unpin + Send {}
 impl<T: tokio::io::AsyncRead + tokio::io::AsyncWrite + Unpin + Send> Duplex for T {}
 
-/// Connects to `host:port`, through the user's own proxy if there is one.
+/// Connects to `host:port`, through the user's own proxy if a proxy is configured.
 async fn connect(target: &Uri) -> Result<Box<dyn Duplex>, BoxError> {
     let Some(proxy) = Matcher::from_env().intercept(&format!("https://{target}").parse()?) else {
         return Ok(Box::new(TcpStream::connect(target.to_string()).await?));
@@ -241,7 +246,7 @@ fn tls_acceptor_for(
     authority: &CertifiedIssuer<KeyPair>,
 ) -> Result<TlsAcceptor, BoxError> {
     let mut params = CertificateParams::new([host.trim_matches(['[', ']']).to_owned()])?;
-    // Python refuses a certificate without it.
+    // Python rejects a certificate without this extension.
     params.use_authority_key_identifier_extension = true;
     let key = KeyPair::generate()?;
     let chain = vec![params.signed_by(&key, authority)?.into()];
@@ -252,7 +257,8 @@ fn tls_acceptor_for(
     Ok(Arc::new(config).into())
 }
 
-/// The bundle takes the place of the system's, so it must hold the system's roots too.
+/// Returns the system's root certificates. The job's bundle replaces the system's bundle, so it
+/// must include these roots.
 fn trusted_roots() -> String {
     let extra =
         std::env::var_os("NODE_EXTRA_CA_CERTS").and_then(|path| std::fs::read_to_string(path).ok());

@@ -1,4 +1,4 @@
-//! A request's body that reports itself as it is read.
+//! A request body that reports each chunk as the chunk is read.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -12,7 +12,7 @@ use crate::run::site::HttpReport;
 pub struct ReportingBody {
     body: Incoming,
     id: u64,
-    /// Absent once there is no more to report.
+    /// `None` if the body is not reported, or once the body has ended.
     reports: Option<UnboundedSender<HttpReport>>,
 }
 
@@ -23,7 +23,8 @@ impl ReportingBody {
         tap
     }
 
-    /// A reader that knows the length never asks for what follows the last frame.
+    /// Reports the end of the body. `is_end_stream` is checked too, because a reader that knows the
+    /// length does not poll after the last frame.
     fn end_if(&mut self, has_ended: bool) {
         if let Some(reports) = self.reports.take_if(|_| has_ended || self.body.is_end_stream()) {
             reports.send(HttpReport::BodyEnd(self.id)).ok();

@@ -1,4 +1,5 @@
-//! Sandboxes for a job that was planned on another host, and is not trusted with this one.
+//! Sandboxes for a fleet's job. The job was planned on another host, and is not trusted with access
+//! to this host.
 
 use dynocap_client::layer::{LayerCache, Notify};
 use dynocap_client::{Client, Home, v1};
@@ -13,7 +14,8 @@ use crate::plan::{ArchiveId, Archives, Job};
 use crate::run::site::{JobEnvironment, Layout, SiteError};
 
 impl SandboxOptions {
-    /// Whether this host has the harness, a credential for it, and settings that jobs may read.
+    /// Checks that this host has the harness and a credential, and that the harness's settings are
+    /// safe for jobs to read.
     pub fn check_harness(&self, id: HarnessId) -> Result<(), SiteError> {
         find_harness(id, self.harness_paths.get(&id).map(|path| &**path))?;
         let access = Access::from_environment(&id.into(), "").map_err(SiteError)?;
@@ -21,7 +23,7 @@ impl SandboxOptions {
         Ok(path.map_or(Ok(()), |path| settings::check(id, path, &access))?)
     }
 
-    /// Starts and removes a sandbox like a job's, to see that this host can.
+    /// Starts and removes a typical job's sandbox, to check that this host can run jobs.
     pub async fn check_sandbox_starts(
         &self,
         home: &Home,
@@ -44,8 +46,9 @@ impl SandboxOptions {
 }
 
 impl Sandboxes {
-    /// The job's project is the archive `project`: its path only says where the guest sees that.
-    /// The job loses the endpoints that would open this host's own network to it.
+    /// Prepares the sandboxes for one fleet job. The project's files come from the archive
+    /// `project`, and `job.project` is only their path in the guest. Endpoints that would open this
+    /// host's private network are removed from the job.
     pub async fn for_fleet_job(
         job: &mut Job,
         project: Option<&ArchiveId>,
@@ -74,10 +77,12 @@ impl Sandboxes {
     }
 }
 
-/// The gateway keeps a name from private addresses, but trusts an allowed address, and a pin.
+/// Whether `url` is safe to allow. The gateway stops a host name from resolving to a private
+/// address, but it trusts an allowed IP address and a name that is pinned to an address.
 fn is_public_name<'a>(url: &Url, mut pins: impl Iterator<Item = &'a String>) -> bool {
     let Some(Host::Domain(name)) = url.host() else { return false };
-    // Only in these schemes is an address told from a name, and a name put in lower case.
+    // Only for these schemes does the URL parser recognise IP addresses and put names in lower
+    // case.
     matches!(url.scheme(), "http" | "https")
         && !name.contains('*')
         && !pins.any(|pin| pin == name.trim_end_matches('.'))

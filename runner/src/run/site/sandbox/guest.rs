@@ -159,7 +159,7 @@ impl JobEnvironment for Guest {
         Box::pin(async move {
             let request =
                 v1::RemoveSandboxRequest { sandbox: self.id.clone(), force: true, purge: true };
-            // If this fails, the end of the lease removes it.
+            // If this call fails, the daemon removes the sandbox when the lease ends.
             self.client.sandboxes().remove_sandbox(request).await.ok();
             drop(self);
         })

@@ -25,7 +25,7 @@ pub async fn watch(client: &Client, start: v1::InterceptStart) -> Result<HttpWat
     let reports_bodies = start.bodies;
     let (inputs, queued) = mpsc::unbounded_channel();
     inputs.send(Input::Start(start)).ok();
-    // The daemon ends the call once the requests have ended and it has sent all that it saw.
+    // Once the request stream ends, the daemon sends its remaining events and ends the call.
     let requests = UnboundedReceiverStream::new(queued).take_until(stopping);
     let requests = requests.map(|input| v1::InterceptHttpRequest { input: Some(input) });
     let mut events = client.network().intercept_http(requests).await?.into_inner();
@@ -54,12 +54,12 @@ pub async fn watch(client: &Client, start: v1::InterceptStart) -> Result<HttpWat
 }
 
 struct Exchanges {
-    /// Those that have no status yet.
+    /// The requests that have no response status yet.
     seen: HashMap<u64, HttpEvent>,
-    /// Those to a mock whose body is still coming.
+    /// The requests to mocks whose bodies are still arriving.
     mock_requests: HashMap<u64, HttpRequest>,
     reports_bodies: bool,
-    /// Those whose body is being reported.
+    /// The ids of the requests whose bodies are being reported.
     reported_bodies: HashSet<u64>,
     reports: mpsc::UnboundedSender<HttpReport>,
     inputs: mpsc::UnboundedSender<Input>,

@@ -1,4 +1,4 @@
-//! Each job in a sandbox of its own, through the daemon's public API.
+//! Runs each job in its own sandbox, through the daemon's public API.
 
 mod fleet_job;
 mod guest;
@@ -32,7 +32,8 @@ const DEFAULT_MEMORY_MIB: u32 = 2048;
 /// How long a sandbox may outlive its job's timeout, so that the job's files can still be fetched.
 const GRACE_SECONDS: u32 = 400;
 
-/// Not `/workspace`: a project is mounted at its own path, which in a container is often that.
+/// The work directory is not `/workspace`, because a project is mounted at its host path, and in a
+/// container that path is often `/workspace`.
 const WORK: &str = "dynobox-job";
 const SCRATCH: &str = ".dynobox-mocks";
 const SELF_MOUNT: &str = "/opt/dynobox/bin";
@@ -42,18 +43,19 @@ const OR_LOGIN: &str = ", or pass --isolation host to use its login on this mach
 
 #[derive(Clone, Default)]
 pub struct SandboxOptions {
-    /// Where the daemon is, if not on this machine.
+    /// The remote host of the daemon, or `None` for this machine.
     pub host: Option<Host>,
     pub backend: v1::Backend,
-    /// The user's mode, hosts, proxy and roots. Each job adds its own hosts and secrets.
+    /// The user's network mode, hosts, proxy and root certificates. Each job adds its own hosts and
+    /// secrets.
     pub network: v1::NetworkSpec,
-    /// They decide which of a project's files are ignored.
+    /// The Git settings that decide which of a project's files are ignored.
     pub git_settings: v1::GitSettings,
     pub share_project: bool,
     pub harness_paths: HashMap<HarnessId, PathBuf>,
-    /// A settings file, or a directory of what belongs beside that file.
+    /// Each harness's settings file, or a directory of files that belong beside the settings file.
     pub harness_configs: HashMap<HarnessId, PathBuf>,
-    /// A `dynobox` that runs in the guest.
+    /// A `dynobox` executable to make available in the guest.
     pub dynobox: Option<PathBuf>,
     pub recordings: Option<Arc<Recordings>>,
 }
@@ -62,7 +64,7 @@ pub struct Sandboxes {
     client: Client,
     options: SandboxOptions,
     access: HashMap<HarnessConfig, Vec<Access>>,
-    /// Each with its layer's digest, and its executable in that.
+    /// For each harness, the digest of its layer and the path of its executable in that layer.
     harnesses: HashMap<HarnessId, (String, PathBuf)>,
     projects: HashMap<PathBuf, String>,
     dynobox: Option<String>,
@@ -92,7 +94,8 @@ impl Sandboxes {
             access.insert(config.clone(), found.unwrap_or_default());
         }
         for (&id, path) in &options.harness_configs {
-            // Not only the keys that jobs are given: a replay is given none, and its tools still run.
+            // The settings are checked against all of the environment's keys. A replay gets no
+            // keys, but its tools still run and could read the settings.
             let keys = Access::from_environment(&id.into(), "").unwrap_or_default();
             missing.extend(settings::check(id, path, &keys).err().map(|error| error.0));
         }
@@ -198,9 +201,10 @@ impl Sandboxes {
         );
         for &port in &ports {
             let forward = self.client.forward_in_reverse(guest.id(), port, port).await?;
-            // A connection that cannot be made fails in the harness, which reports it.
+            // Forwarding errors are ignored here, because the harness reports a failed connection.
             guest.hold(AbortOnDropHandle::new(tokio::spawn(async move {
-                // A replay is answered at the gateway, and nothing may get through to this machine.
+                // The gateway answers a replay's requests, so no connection may be forwarded to
+                // this machine.
                 if is_replay {
                     std::future::pending::<()>().await;
                 }

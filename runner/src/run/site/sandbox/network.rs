@@ -7,7 +7,8 @@ use dynocap_harness::network::for_models;
 use crate::address::{host_pattern, is_loopback};
 use crate::dyno::ScenarioSpec;
 
-/// The user's settings, with the model's hosts and the scenario's endpoints allowed.
+/// Returns the `user`'s network settings, with the model's hosts and the scenario's endpoints
+/// allowed.
 pub fn spec(user: &v1::NetworkSpec, scenario: &ScenarioSpec, access: &[Access]) -> v1::NetworkSpec {
     let mut spec = for_models(user, access);
     if spec.mode() == v1::NetworkMode::Filtered {

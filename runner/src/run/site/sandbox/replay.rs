@@ -1,4 +1,5 @@
-//! Connects a recorder or a player to a sandbox's gateway, from before setup until after verification.
+//! Connects a recorder or a player to a sandbox's gateway, from before setup until after
+//! verification.
 
 use std::collections::HashMap;
 use std::io;
@@ -25,7 +26,7 @@ use crate::run::site::SiteError;
 
 pub struct ReplaySession {
     state: Arc<Mutex<State>>,
-    /// The first reason why the job cannot go on. It closes when the gateway has told all.
+    /// The first error that stops the job. The channel closes after the gateway's last event.
     fault: watch::Receiver<Option<JobError>>,
     stop: CancellationToken,
     _listening: AbortOnDropHandle<()>,
@@ -38,12 +39,13 @@ struct State {
 }
 
 impl ReplaySession {
-    /// For each command. A package manager's check for its own update races with its work, so one run
-    /// might make the request, or print the notice, and the next not.
+    /// Variables for every command, which turn off the update checks of package managers. Such a
+    /// check races with the real work, so its request and notice would appear in some runs only.
     pub const ENV: [&str; 2] =
         ["npm_config_update_notifier=false", "PIP_DISABLE_PIP_VERSION_CHECK=1"];
 
-    /// `forwarded` are the patterns of the ports on the guest's loopback that lead to a model.
+    /// Starts intercepting the sandbox's traffic. `forwarded` holds the `localhost:PORT` patterns
+    /// of the guest's ports that lead to a model.
     pub async fn start(
         client: &Client,
         sandbox: &str,
@@ -72,7 +74,8 @@ impl ReplaySession {
         let listening = tokio::spawn(async move {
             let outcome = listen(&mut events, &shared, &inputs, &stopped).await;
             report.send_replace(outcome.err());
-            // The call stays open, or the harness would get errors and report those.
+            // The call is kept open. Otherwise the harness would get connection errors and report
+            // those instead of the real cause.
             stopped.cancelled().await;
         });
         Ok(Self { state, fault, stop, _listening: AbortOnDropHandle::new(listening) })
@@ -89,7 +92,7 @@ impl ReplaySession {
         }
     }
 
-    /// Ends when there is no point in going on with the job.
+    /// Waits for an error that stops the job. The future never completes if there is no such error.
     pub async fn fault(&self) -> JobError {
         let fault = self.fault.clone().wait_for(Option::is_some).await.ok().and_then(|f| f.clone());
         match fault {
@@ -98,7 +101,8 @@ impl ReplaySession {
         }
     }
 
-    /// Saves the recording, or holds the job to it. What is wrong becomes the record's error.
+    /// Saves the recording, or checks that the job followed its recording. A problem becomes the
+    /// evidence's error.
     pub async fn finish(&self, evidence: &mut JobEvidence) {
         self.stop.cancel();
         let mut fault = self.fault.clone();
@@ -138,7 +142,8 @@ async fn listen(
 }
 
 impl State {
-    /// Returns what to send, if the event completes a request that the player must answer.
+    /// Handles one event. If the event completes a request to the player, returns the player's
+    /// answer.
     fn note(&mut self, id: u64, event: Event) -> Result<Option<Option<Answer>>, JobError> {
         match (event, &mut self.recorder_or_player) {
             (Event::Request(head), recorder_or_player) => {
@@ -179,7 +184,7 @@ impl State {
     }
 }
 
-/// Without an answer, it breaks the connection.
+/// Sends the player's answer to the gateway. If `answer` is `None`, the connection is reset.
 async fn send(exchange: u64, answer: Option<Answer>, inputs: mpsc::Sender<Input>) {
     let send = |part| inputs.send(Input::Answer(v1::HttpAnswer { exchange, part: Some(part) }));
     let sent = async {
