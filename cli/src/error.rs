@@ -3,7 +3,6 @@
 use std::fmt::Display;
 use std::io;
 
-use dynobox_runner::run::site::SiteError;
 use dynocap_proto::{ErrorCode, Failure};
 
 pub type Result<T = ()> = std::result::Result<T, Error>;
@@ -53,15 +52,6 @@ impl Error {
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         Self::Failed(failure)
-    }
-}
-
-impl From<Error> for SiteError {
-    fn from(error: Error) -> Self {
-        match error {
-            Error::Failed(failure) => failure.into(),
-            Error::Exit(code) => Self(format!("An option failed with code {code}.")),
-        }
     }
 }
 

@@ -19,6 +19,7 @@ use std::{env, fmt};
 use clap::Parser;
 use dynobox_runner::dyno::{SDK_TYPES, check_config, write_starter};
 use dynobox_runner::report::validate;
+use dynobox_runner::run::site::SiteError;
 use dynocap_harness::HarnessId;
 
 use crate::interrupt::{HANGUP, INTERRUPT, Signals, TERMINATE};
@@ -165,6 +166,16 @@ async fn dispatch(command: Option<Command>) -> Outcome {
     };
     io::stdout().write_all(text.as_bytes())?;
     Ok(true)
+}
+
+/// Converts the errors of the options that `dynobox` shares with `dynocap`.
+impl From<crate::error::Error> for SiteError {
+    fn from(error: crate::error::Error) -> Self {
+        match error {
+            crate::error::Error::Failed(failure) => failure.into(),
+            crate::error::Error::Exit(code) => Self(format!("An option failed with code {code}.")),
+        }
+    }
 }
 
 #[cfg(test)]
