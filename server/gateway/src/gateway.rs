@@ -1,20 +1,17 @@
-//! One sandbox's gateway, and the state that its connections share.
+//! One sandbox's gateway.
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
-use crate::authority::Authority;
-use crate::dns::SyntheticAddresses;
 use crate::host::{Destination, Host};
-use crate::link::{Link, router};
-use crate::log::Recorder;
-use crate::upstream::{Dial, Duplex, Network};
-use crate::web::intercept::Interceptors;
+use crate::link::Link;
+use crate::shared::Shared;
+use crate::upstream::{Dial, Duplex};
 use crate::{
-    Answers, Events, InterceptFilter, Log, Mode, Policy, Roots, Secret, Settings, connection, lock,
+    Answers, Events, InterceptFilter, Log, Mode, Roots, Secret, Settings, connection, router,
 };
 
 const BUNDLE_PATH: &str = "/etc/dynocap/ca-bundle.pem";
@@ -46,46 +43,11 @@ pub struct Gateway {
     stop: CancellationToken,
 }
 
-pub struct Shared {
-    rules: Mutex<Rules>,
-    pub secrets: Vec<Secret>,
-    pub authority: Authority,
-    pub network: Network,
-    pub synthetic_addresses: SyntheticAddresses,
-    pub interceptors: Interceptors,
-    pub log: Recorder,
-}
-
-struct Rules {
-    policy: Arc<Policy>,
-    revoked: CancellationToken,
-}
-
-impl Shared {
-    pub fn policy(&self) -> Arc<Policy> {
-        lock(&self.rules).policy.clone()
-    }
-
-    /// Returns a token that is cancelled when the mode next becomes stricter. Get the token before
-    /// checking the policy, or a change between the two calls would be missed.
-    pub fn revoked(&self) -> CancellationToken {
-        lock(&self.rules).revoked.clone()
-    }
-}
-
 impl Gateway {
     /// Creates a gateway that continues `log`, which an earlier gateway of the sandbox recorded.
     pub fn new(settings: Settings, log: Log) -> io::Result<Self> {
-        let Settings { policy, secrets, proxy, roots, reach } = settings;
-        let shared = Shared {
-            rules: Mutex::new(Rules { policy: policy.into(), revoked: CancellationToken::new() }),
-            secrets,
-            authority: Authority::new()?,
-            network: Network::new(&proxy, roots.clone(), reach),
-            synthetic_addresses: SyntheticAddresses::default(),
-            interceptors: Interceptors::default(),
-            log: Recorder::resume(log),
-        };
+        let roots = settings.roots.clone();
+        let shared = Shared::new(settings, log)?;
         Ok(Self { shared: Arc::new(shared), roots, stop: CancellationToken::new() })
     }
 
@@ -117,11 +79,7 @@ impl Gateway {
     /// Changes the network mode. A change to a stricter mode closes all connections, because they
     /// were never checked against that mode.
     pub fn set_mode(&self, mode: Mode) {
-        let mut rules = lock(&self.shared.rules);
-        if mode < rules.policy.mode {
-            std::mem::take(&mut rules.revoked).cancel();
-        }
-        Arc::make_mut(&mut rules.policy).mode = mode;
+        self.shared.set_mode(mode);
     }
 
     #[cfg(test)]

@@ -4,6 +4,7 @@
 //!
 //! - `link` terminates the guest's TCP connections in smoltcp, and yields byte streams and
 //!   datagrams.
+//! - `router` passes each frame to its connection, or starts a task for a new connection.
 //! - `dns` gives every name a synthetic address, so the gateway knows which name a connection is
 //!   for.
 //! - `upstream` resolves that name on the host for each connection, and checks it against the
@@ -16,31 +17,39 @@
 mod authority;
 mod connection;
 mod dns;
+mod error;
 mod gateway;
 mod greeting;
 mod host;
+mod intercept;
 mod link;
 mod log;
 mod policy;
 mod reach;
 mod roots;
+mod route;
+mod router;
+mod scrub;
 mod secret;
 mod settings;
+mod shared;
+mod synthetic;
 mod udp;
 mod upstream;
 mod web;
 
+pub use error::SettingsError;
 pub use gateway::{Gateway, GuestFile};
 pub use host::{HostPattern, Name};
+pub use intercept::{Answer, Answers, Event, Events, InterceptFilter};
 pub use link::{GATEWAY_ADDRESS, GUEST_ADDRESS, PREFIX_LENGTH};
 pub use log::{Connection, Log, Outcome, Protocol};
 pub use policy::{Mode, Policy, Refusal};
 pub use reach::Reach;
 pub use roots::Roots;
 pub use secret::Secret;
-pub use settings::{Proxy, Settings, SettingsError};
+pub use settings::{Proxy, Settings};
 pub use upstream::{Dial, Duplex};
-pub use web::intercept::{Answer, Answers, Event, Events, InterceptFilter};
 
 /// Locks a mutex and ignores poisoning. No panic in this crate can leave the locked state
 /// inconsistent in a way that affects another task.

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::header::{AUTHORIZATION, HOST};
 use http::{HeaderMap, HeaderValue};
 
-use crate::web::scrub::{Replacement, replace};
+use crate::scrub::{Replacement, replace};
 use crate::{HostPattern, SettingsError};
 
 /// A shorter value would occur in responses by chance, and redacting it would corrupt them.

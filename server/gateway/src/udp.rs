@@ -9,12 +9,12 @@ use tokio::net::UdpSocket;
 use tokio::sync::mpsc;
 
 use crate::Mode;
-use crate::gateway::Shared;
 use crate::host::Destination;
 use crate::link::Link;
 use crate::link::packet::{Endpoints, Frame, UDP_OVERHEAD};
 use crate::log::OpenConnection;
 use crate::policy::Refusal;
+use crate::shared::Shared;
 use crate::upstream::ConnectError;
 
 const MAX_QUEUED_DATAGRAMS: usize = 32;

@@ -8,14 +8,15 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional_with_sizes};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::io::{InspectReader, InspectWriter};
 
-use crate::gateway::Shared;
 use crate::greeting::{Greeting, Version};
 use crate::host::{Destination, Host};
 use crate::link::tcp::GuestStream;
 use crate::log::OpenConnection;
 use crate::policy::Refusal;
+use crate::route::Route;
+use crate::shared::Shared;
 use crate::upstream::{ConnectError, Dial, Duplex};
-use crate::{Mode, Protocol, web};
+use crate::{Protocol, web};
 
 const UPLOAD_BUFFER_BYTES: usize = 64 * 1024;
 const DOWNLOAD_BUFFER_BYTES: usize = 128 * 1024;
@@ -23,15 +24,6 @@ const DOWNLOAD_BUFFER_BYTES: usize = 128 * 1024;
 const GREETING_TIMEOUT: Duration =
     if cfg!(test) { Duration::from_millis(100) } else { Duration::from_secs(10) };
 const TLS_ACCESS_DENIED: &[u8] = &[0x15, 3, 3, 0, 2, 2, 49];
-
-/// What the gateway knows about a connection before reading any of its bytes.
-pub struct Route {
-    pub shared: Arc<Shared>,
-    pub destination: Destination,
-    pub log_entry: OpenConnection,
-    /// Set only for a reverse forward, which connects to a client instead of the host's network.
-    forward: Option<Dial>,
-}
 
 /// Serves one TCP connection from the guest. The gateway connects to the server before answering
 /// the guest's SYN, so that the guest's own `connect` fails if the server is unreachable.
@@ -66,32 +58,6 @@ pub async fn serve_forwarded(
 }
 
 impl Route {
-    /// Opens a new connection to the server, checking it against the current policy.
-    pub async fn connect(&self) -> Result<Box<dyn Duplex>, ConnectError> {
-        match &self.forward {
-            Some(dial) => Ok(dial().await?),
-            None => self.shared.network.connect(&self.shared.policy(), &self.destination).await,
-        }
-    }
-
-    /// Whether `name`, taken from TLS or a `Host` header, is the host that the guest connected to.
-    pub fn is_destination_host(&self, name: &str) -> bool {
-        Host::parse(name).as_ref() == Some(&self.destination.host)
-    }
-
-    /// Whether the names in TLS and HTTP must match the destination. They must wherever the guest
-    /// could get around the policy or obtain a secret by connecting to one host and naming another.
-    pub fn checks_names(&self) -> bool {
-        let is_filtered = self.shared.policy().mode == Mode::Filtered;
-        (is_filtered && matches!(self.destination.host, Host::Name(_))) || self.is_intercepted()
-    }
-
-    fn is_intercepted(&self) -> bool {
-        let mut hosts = self.shared.secrets.iter().flat_map(|secret| secret.hosts());
-        hosts.any(|pattern| pattern.matches(&self.destination))
-            || self.shared.interceptors.any_wants(&self.destination)
-    }
-
     /// Connects to the server. Returns `None` if an interceptor answers in place of the server.
     async fn connect_unless_answered(&self) -> Result<Option<Box<dyn Duplex>>, ConnectError> {
         if self.shared.interceptors.answer(&self.destination) {

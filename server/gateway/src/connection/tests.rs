@@ -5,7 +5,7 @@ use tokio::io::{DuplexStream, duplex};
 use super::*;
 use crate::greeting::tests::hello;
 use crate::host::destination;
-use crate::{Gateway, Log, Outcome, Secret, Settings};
+use crate::{Gateway, Log, Mode, Outcome, Secret, Settings};
 
 struct Fixture {
     gateway: Gateway,

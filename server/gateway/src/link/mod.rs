@@ -1,7 +1,6 @@
 //! The Ethernet link to the guest, and its addresses.
 
 pub mod packet;
-pub mod router;
 pub mod tcp;
 
 use std::io;
@@ -52,8 +51,12 @@ impl Link {
         self.mtu
     }
 
+    pub fn set_guest_address(&self, address: EthernetAddress) {
+        *lock(&self.guest) = address;
+    }
+
     /// Reads one frame, or returns `None` once the machine is gone.
-    async fn receive<'a>(&self, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+    pub async fn receive<'a>(&self, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
         let read = |fd: &OwnedFd| Ok(rustix::io::read(fd, &mut *buffer)?);
         let length = self.fd.async_io(Interest::READABLE, read).await.ok().filter(|&n| n > 0)?;
         Some(&buffer[..length])

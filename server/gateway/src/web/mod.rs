@@ -1,7 +1,5 @@
 //! Serves a guest's HTTP connection request by request, and streams every body.
 
-pub mod intercept;
-pub mod scrub;
 mod server;
 mod session;
 mod tap;
@@ -18,8 +16,8 @@ use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 
-use crate::connection::Route;
 use crate::greeting::Version;
+use crate::route::Route;
 use crate::upstream::Duplex;
 use server::Server;
 use session::Session;

@@ -11,8 +11,8 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::sync::Mutex;
 
 use super::{Body, HTTP2_SEND_BUFFER_BYTES, HTTP2_STREAM_WINDOW_BYTES, HTTP2_WINDOW_BYTES, Scheme};
-use crate::connection::Route;
 use crate::greeting::Version;
+use crate::route::Route;
 use crate::upstream::{ConnectError, Duplex};
 
 /// The connection to the real server, which is reopened if the server has closed it.

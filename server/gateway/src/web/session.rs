@@ -20,14 +20,14 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc;
 use tokio_util::io::ReaderStream;
 
-use super::intercept::{Answer, Event};
-use super::scrub::{Replacement, Scrubber};
 use super::server::{SendError, Server};
 use super::tap::Tap;
 use super::{Body, Scheme, body_of};
-use crate::connection::Route;
 use crate::host::Host;
+use crate::intercept::{Answer, Event};
 use crate::policy::Refusal;
+use crate::route::Route;
+use crate::scrub::{Replacement, Scrubber};
 use crate::upstream::ConnectError;
 use crate::{Secret, lock, secret};
 

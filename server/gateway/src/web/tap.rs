@@ -6,8 +6,8 @@ use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
 
-use super::intercept::{Event, Subscribers};
 use super::{Body, body_of};
+use crate::intercept::{Event, Subscribers};
 
 /// Reports one direction of an exchange. A tap sends exactly one end event, even if it is dropped
 /// in the middle of the body.

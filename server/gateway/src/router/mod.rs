@@ -6,11 +6,11 @@ use std::sync::{Arc, Weak};
 use smoltcp::wire::{ETHERNET_HEADER_LEN, TcpControl, TcpRepr};
 use tokio::task::JoinSet;
 
-use super::packet::{self, Endpoints, Frame, Inbound};
-use super::{GATEWAY_ADDRESS, Link, tcp};
-use crate::gateway::Shared;
+use crate::link::packet::{self, Endpoints, Frame, Inbound};
+use crate::link::{GATEWAY_ADDRESS, Link, tcp};
 use crate::policy::Refusal;
-use crate::{Protocol, connection, dns, lock, udp};
+use crate::shared::Shared;
+use crate::{Protocol, connection, dns, udp};
 
 pub const MAX_CONNECTIONS: usize = 1024;
 const MAX_UDP_FLOWS: usize = 256;
@@ -46,7 +46,7 @@ impl Router {
     /// Handles one frame. Returns a reply if one must be sent immediately.
     fn route(&mut self, frame: &[u8]) -> Option<Frame> {
         let (sender, inbound) = packet::parse(frame)?;
-        *lock(&self.link.guest) = sender;
+        self.link.set_guest_address(sender);
         match inbound {
             Inbound::ArpRequest => Some(Frame::arp_reply(sender)),
             Inbound::Ping { packet } => Frame::unreachable(packet),

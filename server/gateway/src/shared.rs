@@ -1,0 +1,62 @@
+//! The state that all connections of one sandbox share.
+
+use std::io;
+use std::sync::{Arc, Mutex};
+
+use tokio_util::sync::CancellationToken;
+
+use crate::authority::Authority;
+use crate::intercept::Interceptors;
+use crate::log::Recorder;
+use crate::synthetic::SyntheticAddresses;
+use crate::upstream::Network;
+use crate::{Log, Mode, Policy, Secret, Settings, lock};
+
+pub struct Shared {
+    rules: Mutex<Rules>,
+    pub secrets: Vec<Secret>,
+    pub authority: Authority,
+    pub network: Network,
+    pub synthetic_addresses: SyntheticAddresses,
+    pub interceptors: Interceptors,
+    pub log: Recorder,
+}
+
+struct Rules {
+    policy: Arc<Policy>,
+    revoked: CancellationToken,
+}
+
+impl Shared {
+    pub fn new(settings: Settings, log: Log) -> io::Result<Self> {
+        let Settings { policy, secrets, proxy, roots, reach } = settings;
+        Ok(Self {
+            rules: Mutex::new(Rules { policy: policy.into(), revoked: CancellationToken::new() }),
+            secrets,
+            authority: Authority::new()?,
+            network: Network::new(&proxy, roots, reach),
+            synthetic_addresses: SyntheticAddresses::default(),
+            interceptors: Interceptors::default(),
+            log: Recorder::resume(log),
+        })
+    }
+
+    pub fn policy(&self) -> Arc<Policy> {
+        lock(&self.rules).policy.clone()
+    }
+
+    /// Returns a token that is cancelled when the mode next becomes stricter. Get the token before
+    /// checking the policy, or a change between the two calls would be missed.
+    pub fn revoked(&self) -> CancellationToken {
+        lock(&self.rules).revoked.clone()
+    }
+
+    /// Changes the mode, and cancels the `revoked` token if the new mode is stricter.
+    pub fn set_mode(&self, mode: Mode) {
+        let mut rules = lock(&self.rules);
+        if mode < rules.policy.mode {
+            std::mem::take(&mut rules.revoked).cancel();
+        }
+        Arc::make_mut(&mut rules.policy).mode = mode;
+    }
+}
