@@ -7,10 +7,10 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use crate::BackendKind;
-use crate::vm::disk::WORK_DISK;
 
 const LOCK: &str = "machine.lock";
 pub(crate) const CONSOLE_LOG: &str = "console.log";
+pub(crate) const WORK_DISK: &str = "work.img";
 /// The directory that the `namespace` backend has in place of a disk image.
 pub(crate) const WORK_TREE: &str = "work";
 

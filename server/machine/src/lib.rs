@@ -8,6 +8,8 @@ mod backend;
 mod console;
 mod directory;
 mod error;
+mod factory;
+mod kind;
 mod machine;
 #[cfg(target_os = "linux")]
 mod namespace;
@@ -19,10 +21,12 @@ mod store;
 mod vm;
 mod vz;
 
-pub use backend::{Backend, BackendKind, Diagnosis, backend, diagnose};
+pub use backend::{Backend, Diagnosis};
 pub use directory::{remove_directory, work_disk};
 pub use dynocap_vz::{run_if_asked, signing};
 pub use error::MachineError;
+pub use factory::{backend, diagnose};
+pub use kind::BackendKind;
 pub use machine::Machine;
 pub use spec::{Kernel, MAX_MOUNTS, MachineSpec, Mount, SPARE_DELAY, SPARE_LIFE, Size};
 pub use store::prune;

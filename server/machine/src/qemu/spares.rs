@@ -15,8 +15,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::monitor::Monitor;
 use super::{Emulator, template};
+use crate::directory::WORK_DISK;
 use crate::error::{Doing, blocking};
-use crate::vm::disk::WORK_DISK;
 use crate::vm::{LAYER_DISKS, OpenFile};
 use crate::{Machine, MachineError, MachineSpec, SPARE_DELAY, SPARE_LIFE, agent};
 

@@ -17,10 +17,10 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use super::accelerator::HOST;
 use super::monitor::Monitor;
 use super::{Emulator, Port};
+use crate::directory::WORK_DISK;
 use crate::error::Doing;
 use crate::process::stream_pair;
 use crate::store::{self, Entry};
-use crate::vm::disk::WORK_DISK;
 use crate::vm::{self, BootFiles, Hardware};
 use crate::{Machine, MachineError, MachineSpec, agent};
 

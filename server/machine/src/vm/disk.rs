@@ -9,7 +9,6 @@ use std::path::Path;
 use rustix::fs::{SeekFrom, seek};
 use rustix::io::Errno;
 
-pub const WORK_DISK: &str = "work.img";
 const BLOCK: usize = 4096;
 
 pub fn create(path: &Path, bytes: u64) -> io::Result<File> {

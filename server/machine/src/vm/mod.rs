@@ -12,8 +12,7 @@ use std::path::{Path, PathBuf};
 use dynocap_layer::Layer;
 use dynocap_proto::guest::FormatRequest;
 
-use self::disk::WORK_DISK;
-use crate::directory::{CONSOLE_LOG, lock_directory};
+use crate::directory::{CONSOLE_LOG, WORK_DISK, lock_directory};
 use crate::error::{Doing, blocking};
 use crate::store::{self, Store};
 use crate::{Kernel, MAX_MOUNTS, Machine, MachineError, MachineSpec, Size, agent};

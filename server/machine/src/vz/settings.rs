@@ -48,9 +48,8 @@ mod tests {
 
     use super::*;
     use crate::Size;
-    use crate::directory::lock_directory;
-    use crate::vm::OpenFile;
-    use crate::vm::disk::{self, WORK_DISK};
+    use crate::directory::{WORK_DISK, lock_directory};
+    use crate::vm::{OpenFile, disk};
 
     const SIZE: Size = Size { cpus: 3, memory_mib: 768, disk_gib: 1 };
 

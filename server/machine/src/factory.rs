@@ -1,0 +1,41 @@
+//! Creates or diagnoses the backend of a given kind.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::{Backend, BackendKind, Diagnosis, MachineError};
+
+/// Creates a backend, which is cheap. Fails if this host cannot run the backend.
+pub fn backend(kind: BackendKind, cache: &Path) -> Result<Arc<dyn Backend>, MachineError> {
+    match kind {
+        #[cfg(target_os = "linux")]
+        BackendKind::Qemu => Ok(Arc::new(crate::qemu::Qemu::new(cache)?)),
+        #[cfg(target_os = "linux")]
+        BackendKind::Namespace => Ok(Arc::new(crate::namespace::Namespace::new(cache)?)),
+        #[cfg(target_os = "macos")]
+        BackendKind::Vz => Ok(Arc::new(crate::vz::Vz::new(cache)?)),
+        _ => Err(not_on_this_host(kind)),
+    }
+}
+
+/// Reports whether and how a backend can run. The call changes nothing, but blocks briefly.
+pub fn diagnose(kind: BackendKind, cache: &Path) -> Result<Diagnosis, MachineError> {
+    match kind {
+        #[cfg(target_os = "linux")]
+        BackendKind::Qemu => Ok(crate::qemu::Qemu::new(cache)?.diagnose()),
+        #[cfg(target_os = "linux")]
+        BackendKind::Namespace => crate::namespace::Namespace::new(cache)?.diagnose(),
+        #[cfg(target_os = "macos")]
+        BackendKind::Vz => Ok(crate::vz::Vz::new(cache)?.diagnose()),
+        _ => Err(not_on_this_host(kind)),
+    }
+}
+
+fn not_on_this_host(backend: BackendKind) -> MachineError {
+    let needs = if backend == BackendKind::Vz { "macOS" } else { "Linux" };
+    MachineError::Unavailable {
+        backend,
+        reason: format!("it needs {needs}"),
+        remedy: format!("Use `--backend {}`.", BackendKind::host_default()),
+    }
+}
