@@ -77,7 +77,9 @@ impl Args {
             }
             Command::Ls => list(context).await,
             Command::Rm { name } => {
-                let parsed = name.parse::<dynocap_runtime::RuntimeName>();
+                let parsed = name
+                    .parse::<dynocap_runtime::RuntimeName>()
+                    .map_err(dynocap_runtime::RuntimeError::from);
                 parsed.map_err(|error| Error::usage(&error, error.recovery()))?;
                 let request = RemoveRuntimeRequest { name: name.clone() };
                 context.client().await?.runtimes().remove_runtime(request).await?;

@@ -16,8 +16,8 @@ pub(crate) struct Definition {
 }
 
 /// The base runtime, which every runtime built from packages includes.
-pub(crate) const SHELL: Definition = Definition {
-    name: "shell:1",
+const SHELL: Definition = Definition {
+    name: RuntimeName::SHELL,
     packages: &[
         "bash",
         "ca-certificates",
@@ -87,6 +87,11 @@ pub(crate) fn has(name: &RuntimeName) -> bool {
     built_in(name).is_some_and(|definition| definition.name == name.as_str())
 }
 
+/// Whether users may define `name`. The definition of a built-in runtime or a variant is fixed.
+pub(crate) fn is_definable(name: &RuntimeName) -> bool {
+    name.base() == name.as_str() && built_in(name).is_none()
+}
+
 pub(crate) fn supported() -> String {
     BUILT_IN.iter().map(|definition| definition.name).collect::<Vec<_>>().join(", ")
 }
@@ -104,7 +109,7 @@ pub(crate) fn collect(
 /// Chooses a project's runtime from the files at the project's root.
 pub fn detect(has_root_file: impl Fn(&str) -> bool) -> RuntimeName {
     let found = BUILT_IN.iter().find(|row| row.markers.iter().any(|file| has_root_file(file)));
-    RuntimeName::of(found.unwrap_or(&SHELL))
+    RuntimeName::built_in(found.unwrap_or(&SHELL).name)
 }
 
 #[cfg(test)]

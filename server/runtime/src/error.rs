@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 
 use dynocap_layer::{Digest, LayerError};
 
-use crate::{Arch, RuntimeName, catalog, kernel};
+use crate::{Arch, MalformedName, RuntimeName, catalog};
 
 #[derive(Debug, thiserror::Error)]
 pub enum RuntimeError {
-    #[error("{0:?} is not a runtime's name, which is NAME:VERSION in lower case.")]
-    MalformedName(String),
+    #[error(transparent)]
+    MalformedName(#[from] MalformedName),
     #[error("Runtime {0} is not supported. Supported runtimes: {all}.", all = catalog::supported())]
     Unsupported(RuntimeName),
     #[error("Runtime {0} is not prepared.")]
@@ -39,7 +39,7 @@ pub enum RuntimeError {
     #[error("Could not use the image {image}: {reason}.")]
     Image { image: String, reason: String },
     #[error("There is no guest kernel for {arch} yet, and apt could not get one: {reason}.")]
-    NoKernel { arch: Arch, reason: String },
+    NoKernel { arch: Arch, reason: String, instructions: String },
     #[error("{} is not a usable kernel package: {source}.", path.display())]
     KernelPackage { path: PathBuf, source: io::Error },
     #[error("The guest kernel in {} is damaged.", .0.display())]
@@ -116,7 +116,7 @@ impl RuntimeError {
                  Linux system with /bin/sh."
                     .into()
             }
-            Self::NoKernel { arch, .. } => kernel::instructions(*arch),
+            Self::NoKernel { instructions, .. } => instructions.clone(),
             Self::KernelPackage { .. } => format!(
                 "Set DYNOCAP_KERNEL_PACKAGE to a Debian package linux-image-6.12.*-cloud-* for the \
                  guest's architecture. {RESTART}"

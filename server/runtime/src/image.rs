@@ -17,6 +17,7 @@ use crate::compression::decompress;
 use crate::disk::blocking;
 use crate::download::ExpectedFile;
 use crate::error::causes;
+use crate::spec::image_reference;
 use crate::system::{self, Accounts};
 use crate::tree::{self, Tree, TreeError, USER};
 use crate::{Arch, Input, RuntimeError, http};
@@ -36,10 +37,6 @@ struct RunConfig {
     env: Option<Vec<String>>,
 }
 
-pub(crate) fn reference(text: &str) -> Result<Reference, RuntimeError> {
-    text.parse().map_err(|error| RuntimeError::MalformedImage(causes(&error)))
-}
-
 pub(crate) async fn build(
     build: &Build<'_>,
     image: &str,
@@ -47,7 +44,7 @@ pub(crate) async fn build(
 ) -> Result<Built, RuntimeError> {
     let name = image.to_owned();
     let unusable = move |reason: String| RuntimeError::Image { image: name.clone(), reason };
-    let reference = reference(image)?;
+    let reference = image_reference(image)?;
     build.progress_log.step(format_args!("Reading the manifest of {image}"), 0);
     let client = client(&reference, build.arch).map_err(|error| unusable(causes(&error)))?;
     let pulled = client.pull_manifest_and_config(&reference, &RegistryAuth::Anonymous).await;

@@ -114,7 +114,11 @@ impl Runtimes {
         image: &str,
     ) -> Result<RuntimeSpec, RuntimeError> {
         let spec = RuntimeSpec::parse(name, packages, image)?;
-        if spec.name.is_definable() { Ok(spec) } else { self.for_sandbox(name, packages, image) }
+        if catalog::is_definable(&spec.name) {
+            Ok(spec)
+        } else {
+            self.for_sandbox(name, packages, image)
+        }
     }
 
     /// Like [`RuntimeSpec::parse`], but packages or an image give a variant with its own name, so

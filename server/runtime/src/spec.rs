@@ -1,97 +1,13 @@
 //! A request for a runtime: a name, and optionally the packages or image that define the name.
 
-use std::fmt;
-use std::str::FromStr;
-
 use dynocap_layer::Digest;
+use oci_client::Reference;
+use rattler_conda_types::{MatchSpec, ParseStrictness};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
-use crate::catalog::{self, Definition};
-use crate::{RuntimeError, conda, image};
-
-/// A name of the form `NAME:VERSION`. It is in lower case, because it names a directory and some
-/// file systems ignore case. A variant is a runtime with added packages or an image, and a
-/// variant's name ends in `+` and a short hash.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String")]
-pub struct RuntimeName(String);
-
-impl RuntimeName {
-    /// The runtime name shown for a raw sandbox that requested none. This name parses as `shell:1`.
-    pub const MINIMAL: &str = "minimal";
-
-    pub(crate) fn of(definition: &Definition) -> Self {
-        Self(definition.name.to_owned())
-    }
-
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-
-    /// The name without its variant suffix.
-    pub(crate) fn base(&self) -> &str {
-        self.0.split_once('+').map_or(&self.0, |(base, _)| base)
-    }
-
-    /// Whether users may define this name. The definition of a built-in runtime or a variant is
-    /// fixed.
-    pub(crate) fn is_definable(&self) -> bool {
-        self.base() == self.0 && catalog::built_in(self).is_none()
-    }
-
-    pub(crate) fn variant(&self, hash: &str) -> Self {
-        Self(format!("{}+{hash}", self.base()))
-    }
-
-    /// The parts before and after the colon.
-    pub fn parts(&self) -> (&str, &str) {
-        self.0.split_once(':').expect("checked when parsed")
-    }
-}
-
-impl Default for RuntimeName {
-    fn default() -> Self {
-        Self::of(&catalog::SHELL)
-    }
-}
-
-impl FromStr for RuntimeName {
-    type Err = RuntimeError;
-
-    fn from_str(text: &str) -> Result<Self, RuntimeError> {
-        if text == Self::MINIMAL {
-            return Ok(Self::default());
-        }
-        let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-        let valid = |part: &str| {
-            part.len() <= 63
-                && part.starts_with(plain)
-                && part.chars().all(|c| plain(c) || "._-".contains(c))
-        };
-        let (base, variant) = text.split_once('+').unwrap_or((text, "0"));
-        match base.split_once(':') {
-            Some((name, version)) if [name, version, variant].into_iter().all(valid) => {
-                Ok(Self(text.to_owned()))
-            }
-            _ => Err(RuntimeError::MalformedName(text.to_owned())),
-        }
-    }
-}
-
-impl TryFrom<String> for RuntimeName {
-    type Error = RuntimeError;
-
-    fn try_from(text: String) -> Result<Self, RuntimeError> {
-        text.parse()
-    }
-}
-
-impl fmt::Display for RuntimeName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
+use crate::error::causes;
+use crate::{RuntimeError, RuntimeName};
 
 /// A spec with packages or an image defines its name from then on. A spec with neither refers to
 /// the name's current definition.
@@ -111,10 +27,10 @@ impl RuntimeSpec {
         packages.sort();
         packages.dedup();
         for package in &packages {
-            conda::match_spec(package)?;
+            match_spec(package)?;
         }
         if !image.is_empty() {
-            image::reference(image)?;
+            image_reference(image)?;
             if !packages.is_empty() {
                 return Err(RuntimeError::ImageWithPackages);
             }
@@ -142,6 +58,20 @@ impl From<RuntimeName> for RuntimeSpec {
     fn from(name: RuntimeName) -> Self {
         Self { name, ..Self::default() }
     }
+}
+
+pub(crate) fn match_spec(text: &str) -> Result<MatchSpec, RuntimeError> {
+    let malformed = |reason| RuntimeError::MalformedPackage { spec: text.to_owned(), reason };
+    let spec = MatchSpec::from_str(text, ParseStrictness::Lenient);
+    let spec = spec.map_err(|error| malformed(error.to_string()))?;
+    if spec.channel.is_some() || spec.url.is_some() {
+        return Err(malformed("it names a channel or a URL".into()));
+    }
+    Ok(spec)
+}
+
+pub(crate) fn image_reference(text: &str) -> Result<Reference, RuntimeError> {
+    text.parse().map_err(|error| RuntimeError::MalformedImage(causes(&error)))
 }
 
 #[cfg(test)]

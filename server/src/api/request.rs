@@ -11,6 +11,7 @@ use bytes::Bytes;
 use dynocap_layer::{Digest, Layer};
 use dynocap_machine::{BackendKind, Size};
 use dynocap_proto::{guest, v1};
+use dynocap_runtime::RuntimeError;
 use dynocap_workspace::Project;
 use dynocap_workspace::export::Keep;
 use dynocap_workspace::import::{self, GitSettings, History, ImportOptions, Remote};
@@ -133,7 +134,10 @@ pub fn creation(
     recordable("creator", &request.creator)?;
     Ok(Creation {
         name: name(request.name)?,
-        runtime: given(runtime.name).map(|name| name.parse()).transpose()?,
+        runtime: given(runtime.name)
+            .map(|name| name.parse())
+            .transpose()
+            .map_err(RuntimeError::from)?,
         packages: runtime.packages,
         image: runtime.image,
         backend: backend(request.backend)?,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use dynocap_proto::v1::prepare_runtime_response::Event;
 use dynocap_proto::v1::runtime_service_server::RuntimeService;
 use dynocap_proto::v1::*;
+use dynocap_runtime::RuntimeError;
 use tonic::{Request, Response};
 
 use super::reply::{self, Messages, Reply};
@@ -78,7 +79,11 @@ impl RuntimeService for Service {
         &self,
         call: Request<RemoveRuntimeRequest>,
     ) -> Reply<RemoveRuntimeResponse> {
-        let name = call.get_ref().name.parse().map_err(Error::Runtime)?;
+        let name = call
+            .get_ref()
+            .name
+            .parse()
+            .map_err(|error| Error::Runtime(RuntimeError::MalformedName(error)))?;
         let launcher = self.launcher.clone();
         blocking(move || Ok(launcher.runtimes.remove(&name)?)).await?;
         self.launcher.drop_spares();

@@ -85,7 +85,8 @@ impl Args {
         let runtimes = Runtimes::new(home.cache(), Arch::host());
         let usage = |error: RuntimeError| Error::usage(&error, error.recovery());
         let of_project = runtime_of(self.project.as_deref())?;
-        let runtime = self.runtime.as_deref().map(str::parse).transpose().map_err(usage)?;
+        let runtime = self.runtime.as_deref().map(str::parse).transpose();
+        let runtime = runtime.map_err(RuntimeError::MalformedName).map_err(usage)?;
         let runtime: Option<RuntimeName> = runtime.or(of_project);
         if let Some(name) = runtime.as_ref().filter(|_| host.is_none()) {
             runtimes.find(&name.clone().into()).map_err(usage)?;

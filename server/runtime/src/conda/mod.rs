@@ -10,8 +10,6 @@ use futures::{StreamExt, TryStreamExt};
 use rattler::install::PythonInfo;
 use rattler_conda_types::RepoDataRecord;
 
-pub(crate) use solve::match_spec;
-
 use self::channel::Source;
 use self::package::{Package, Prefix};
 use crate::candidate::{Build, Built};

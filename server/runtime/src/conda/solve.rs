@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use rattler_conda_types::{
-    GenericVirtualPackage, MatchSpec, PackageName, PackageRecord, ParseStrictness, RepoDataRecord,
-    Subdir,
+    GenericVirtualPackage, MatchSpec, PackageName, PackageRecord, RepoDataRecord, Subdir,
 };
 use rattler_repodata_gateway::Gateway;
 use rattler_solve::{SolveError, SolverImpl, SolverTask, resolvo};
@@ -13,6 +12,7 @@ use super::channel::Source;
 use crate::candidate::Build;
 use crate::disk::blocking;
 use crate::http::unreachable;
+use crate::spec::match_spec;
 use crate::{Arch, RuntimeError, catalog};
 
 const GLIBC: &str = "2.34";
@@ -26,16 +26,6 @@ const FORMATTER: [&str; 5] = ["e2fsprogs", "e2fsprogs-libs", "util-linux", "libb
 pub(super) struct Solution {
     pub system: Vec<RepoDataRecord>,
     pub formatter: Vec<RepoDataRecord>,
-}
-
-pub(crate) fn match_spec(text: &str) -> Result<MatchSpec, RuntimeError> {
-    let malformed = |reason| RuntimeError::MalformedPackage { spec: text.to_owned(), reason };
-    let spec = MatchSpec::from_str(text, ParseStrictness::Lenient);
-    let spec = spec.map_err(|error| malformed(error.to_string()))?;
-    if spec.channel.is_some() || spec.url.is_some() {
-        return Err(malformed("it names a channel or a URL".into()));
-    }
-    Ok(spec)
 }
 
 pub(super) async fn solve(build: &Build<'_>, source: &Source) -> Result<Solution, RuntimeError> {

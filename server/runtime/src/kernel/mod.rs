@@ -81,17 +81,6 @@ fn pinned(arch: Arch) -> ExpectedFile {
     ExpectedFile { name, digest: sha256.parse().expect("a constant"), size }
 }
 
-pub(crate) fn instructions(arch: Arch) -> String {
-    let ExpectedFile { name, digest, .. } = pinned(arch);
-    format!(
-        "Run `DYNOCAP_DEBIAN_ARCHIVE=URL dynocap doctor --fix` with the base URL of Debian's \
-         security archive, or of a snapshot of it, that holds {name} ({digest}). Or download that \
-         file, or any later linux-image-6.12.*-cloud-{}, and run `DYNOCAP_KERNEL_PACKAGE=FILE \
-         dynocap doctor --fix`. Once is enough.",
-        arch.debian()
-    )
-}
-
 pub(crate) struct Kernels<'a> {
     cache: &'a Path,
     arch: Arch,
@@ -121,7 +110,7 @@ impl<'a> Kernels<'a> {
         let has_source =
             kernel_package.is_some() || debian_archive.is_some() || apt::is_installed();
         let reason = "it is not installed".into();
-        (!has_source).then_some(RuntimeError::NoKernel { arch: self.arch, reason })
+        (!has_source).then(|| no_kernel(self.arch, reason))
     }
 
     fn lock_path(&self) -> PathBuf {
@@ -188,7 +177,7 @@ impl<'a> Kernels<'a> {
         } else {
             progress_log.step("Downloading the guest kernel with apt", 0);
             let package = apt::download(self.arch, scratch.path(), progress_log).await;
-            package.map_err(|reason| RuntimeError::NoKernel { arch: self.arch, reason })?
+            package.map_err(|reason| no_kernel(self.arch, reason))?
         };
 
         progress_log.step("Unpacking the guest kernel", 0);
@@ -238,4 +227,19 @@ fn unpack(
         Ok(manifest)
     };
     store().map_err(failed("write", into))
+}
+
+fn no_kernel(arch: Arch, reason: String) -> RuntimeError {
+    RuntimeError::NoKernel { arch, reason, instructions: instructions(arch) }
+}
+
+fn instructions(arch: Arch) -> String {
+    let ExpectedFile { name, digest, .. } = pinned(arch);
+    format!(
+        "Run `DYNOCAP_DEBIAN_ARCHIVE=URL dynocap doctor --fix` with the base URL of Debian's \
+         security archive, or of a snapshot of it, that holds {name} ({digest}). Or download that \
+         file, or any later linux-image-6.12.*-cloud-{}, and run `DYNOCAP_KERNEL_PACKAGE=FILE \
+         dynocap doctor --fix`. Once is enough.",
+        arch.debian()
+    )
 }
