@@ -16,13 +16,14 @@ use tokio::net::UnixListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+use crate::access::Caller;
+use crate::api::remote::Listener;
 use crate::api::{self, Api};
-use crate::caller::Caller;
 use crate::clock::Clock;
 use crate::error::{Context, Result, blocking};
 use crate::home::Home;
 use crate::launcher::Launcher;
-use crate::remote::{Listener, Terms};
+use crate::record::Terms;
 use crate::sandbox::Sandboxes;
 
 /// How long calls in flight get to send their last words once the machines are down.

@@ -15,8 +15,7 @@ use tonic::Status;
 
 use crate::disk_quota::Exceeded;
 use crate::guest::GuestError;
-use crate::remote::Permission;
-use crate::sandbox::Phase;
+use crate::record::{Permission, Phase};
 use crate::store;
 
 const LOGGED_CHARS: usize = 2048;

@@ -9,8 +9,7 @@ use std::path::{Path, PathBuf};
 use dynocap_workspace::export::Budget;
 
 use crate::error::{Context, Error, Result, blocking};
-use crate::remote::ClientName;
-use crate::sandbox::SandboxId;
+use crate::record::{ClientName, SandboxId};
 
 const SPARES: &str = "spares";
 const TASKS: &str = "tasks";

@@ -15,7 +15,7 @@ use crate::error::{Context, Error, Result};
 use crate::guest::{self, Script};
 use crate::home::Home;
 use crate::network;
-use crate::spare_import::SpareImport;
+use crate::source::SpareImport;
 
 /// A task's default size, so that checking a runtime also makes the template for its first task.
 pub const DEFAULT_SIZE: Size = Size { cpus: 2, memory_mib: 1024, disk_gib: 16 };

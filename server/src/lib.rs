@@ -1,8 +1,8 @@
 //! The daemon. `api` turns gRPC calls into operations on `sandbox`es, which keep their records in
 //! the `store`, start their machines through the `launcher`, and publish `result`s.
 
+mod access;
 mod api;
-mod caller;
 mod capacity;
 mod clock;
 mod daemon;
@@ -13,16 +13,14 @@ pub mod heap;
 mod home;
 mod journal;
 mod launcher;
-mod layers;
 mod network;
-mod remote;
+mod record;
 mod result;
 mod sandbox;
 mod source;
-mod spare_import;
 mod store;
-mod uploads;
 
+pub use access::{Authority, Issued};
 pub use daemon::{Config, run};
-pub use remote::{Authority, ClientName, Issued, Permission, Quota, Terms};
+pub use record::{ClientName, Permission, Quota, Terms};
 pub use store::{RebuiltStore, StoreHealth, check_store, rebuild_store};

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response};
 
 use super::reply::Reply;
-use crate::caller::{Account, Caller};
+use crate::access::{Account, Caller};
 use crate::error::{Error, Result, blocking};
 use crate::launcher::Launcher;
 use crate::sandbox::Sandboxes;

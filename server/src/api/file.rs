@@ -12,9 +12,8 @@ use super::reply::{self, Messages, Reply};
 use super::request;
 use crate::error::{Error, blocking};
 use crate::home::Home;
-use crate::layers::Layers;
 use crate::sandbox::Sandboxes;
-use crate::uploads::{Archive, Uploads};
+use crate::source::{Archive, Layers, Uploads};
 
 pub struct Service {
     pub home: Arc<Home>,

@@ -13,7 +13,7 @@ use tonic::Request;
 
 use super::reply::{self, Messages, Reply};
 use super::{request, view};
-use crate::caller::Caller;
+use crate::access::Caller;
 use crate::error::{Error, Result, blocking};
 use crate::sandbox::{Sandbox, Sandboxes, Urgency};
 

@@ -5,6 +5,7 @@ mod exec;
 mod file;
 mod finish;
 mod network;
+pub mod remote;
 mod reply;
 mod request;
 mod runtime;
@@ -27,13 +28,12 @@ use tonic::service::Routes;
 use tonic::transport::Server;
 use tower_http::trace::TraceLayer;
 
-use crate::caller::Caller;
+use crate::access::Caller;
 use crate::error::{Error, Result};
 use crate::home::Home;
 use crate::launcher::Launcher;
-use crate::layers::Layers;
 use crate::sandbox::Sandboxes;
-use crate::uploads::Uploads;
+use crate::source::{Layers, Uploads};
 
 /// What one call may have in flight. It bounds the daemon's memory for each stream.
 pub const STREAM_WINDOW: u32 = 1 << 20;

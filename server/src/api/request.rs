@@ -17,15 +17,13 @@ use dynocap_workspace::export::Keep;
 use dynocap_workspace::import::{self, GitSettings, History, ImportOptions, Remote};
 
 use super::network;
-use crate::caller::Caller;
+use crate::access::Caller;
 use crate::error::{Error, Result};
 use crate::home::Home;
 use crate::launcher::DEFAULT_SIZE;
-use crate::layers::Layers;
-use crate::remote::Permission;
-use crate::sandbox::{Command, Creation, MountPoint, Name};
-use crate::source::{Location, Source};
-use crate::uploads::{Archive, Uploads};
+use crate::record::{MountPoint, Name, Permission};
+use crate::sandbox::{Command, Creation};
+use crate::source::{Archive, Layers, Location, Source, Uploads};
 
 const DEFAULT_TTL_SECONDS: u32 = 1800;
 const MAX_LAYERS: usize = 3;

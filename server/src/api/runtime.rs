@@ -10,14 +10,13 @@ use tonic::{Request, Response};
 
 use super::reply::{self, Messages, Reply};
 use super::{request, view};
-use crate::caller::Caller;
+use crate::access::Caller;
 use crate::error::{Context, Error, blocking};
 use crate::home::Home;
 use crate::launcher::Launcher;
-use crate::layers::Layers;
-use crate::remote::Permission;
+use crate::record::Permission;
 use crate::sandbox::Sandboxes;
-use crate::uploads::Uploads;
+use crate::source::{Layers, Uploads};
 
 pub struct Service {
     pub caller: Caller,

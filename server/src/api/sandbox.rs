@@ -14,10 +14,8 @@ use crate::disk_quota::Priority;
 use crate::error::Error;
 use crate::home::Home;
 use crate::launcher;
-use crate::layers::Layers;
 use crate::sandbox::{Observer, Sandboxes};
-use crate::source::Files;
-use crate::uploads::Uploads;
+use crate::source::{Files, Layers, Uploads};
 
 /// Even at the longest paths, a page or a batch stays under the message limit.
 const PAGE: usize = 250;

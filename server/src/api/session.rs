@@ -12,9 +12,9 @@ use tonic::{Request, Streaming};
 
 use super::reply::{self, Messages, Reply, Sender};
 use super::request;
-use crate::caller::Caller;
+use crate::access::Caller;
 use crate::error::{Error, Result};
-use crate::remote::Permission;
+use crate::record::Permission;
 use crate::sandbox::session::{self, Loopback, Plan, Session, Viewer};
 use crate::sandbox::{Sandbox, Sandboxes};
 

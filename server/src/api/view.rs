@@ -9,9 +9,10 @@ use dynocap_proto::v1;
 use dynocap_runtime::{Arch, Runtime};
 use dynocap_workspace::apply::applied_at;
 
-use crate::caller::Caller;
+use crate::access::Caller;
+use crate::record::{CommandRecord, Phase};
 use crate::result::Summary;
-use crate::sandbox::{CommandRecord, Phase, Sandbox};
+use crate::sandbox::Sandbox;
 
 pub fn path(path: PathBuf) -> Bytes {
     path.into_os_string().into_vec().into()

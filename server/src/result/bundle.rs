@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::guest_tree::with_tree;
 use crate::error::{Context, Error, Result, blocking};
 use crate::guest::{self, Agent, GuestError, Script};
-use crate::sandbox::Record;
+use crate::record::Record;
 
 const MAX_BYTES: u64 = 16 << 30;
 const BUFFER_BYTES: usize = 256 << 10;

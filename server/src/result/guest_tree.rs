@@ -15,7 +15,7 @@ use tonic::Status;
 
 use crate::error::{Error, Result};
 use crate::guest::{self, Agent, GuestError, Script};
-use crate::sandbox::Record;
+use crate::record::Record;
 
 /// Ends an export that a guest keeps alive by answering very slowly.
 const DEADLINE: Duration = Duration::from_secs(3600);

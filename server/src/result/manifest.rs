@@ -6,7 +6,7 @@ use bstr::ByteSlice;
 use dynocap_workspace::export::Export;
 use serde::{Deserialize, Serialize};
 
-use crate::sandbox::{CommandRecord, Name, Record};
+use crate::record::{CommandRecord, Name, Record};
 
 const FORMAT_VERSION: u32 = 1;
 const MAX_NAMES: usize = 100;

@@ -18,7 +18,7 @@ use crate::disk_quota::{Priority, Reservation, Sizes};
 use crate::error::{Context, Result};
 use crate::home::{self, SandboxDirectory, Scratch};
 use crate::journal::{self, Piece, Stream};
-use crate::sandbox::{CommandRecord, Record};
+use crate::record::{CommandRecord, Record};
 
 const MANIFEST: &str = "manifest.json";
 const BUNDLE: &str = "commits.bundle";

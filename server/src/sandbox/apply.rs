@@ -9,8 +9,9 @@ use dynocap_layer::Layer;
 use dynocap_workspace::apply::{Applied, apply, listing, mark_applied, unmark_applied};
 use tokio_util::sync::CancellationToken;
 
-use super::{Phase, Sandbox};
+use super::Sandbox;
 use crate::error::{Context, Error, Result, blocking};
+use crate::record::Phase;
 
 impl Sandbox {
     /// Also returns the directory, which by default is the one that was imported. The apply is

@@ -11,9 +11,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use dynocap_runtime::{Report, Runtime, RuntimeError, RuntimeName, RuntimeSpec};
 
-use super::{Creation, Phase, Sandboxes};
+use super::{Creation, Sandboxes};
 use crate::disk_quota::WATCH_INTERVAL;
 use crate::error::{Context, Result, blocking};
+use crate::record::Phase;
 
 impl Sandboxes {
     /// Finds or builds a new sandbox's runtime. A build that outgrows the quota is abandoned.

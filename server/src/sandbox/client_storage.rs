@@ -7,11 +7,11 @@ use std::sync::{Arc, Mutex};
 
 use dynocap_machine::Size;
 
-use super::{Phase, Sandbox, Sandboxes};
+use super::{Sandbox, Sandboxes};
 use crate::disk_quota::{DiskQuota, Reservation, Sizes};
 use crate::error::{Result, blocking};
 use crate::home::Home;
-use crate::remote::ClientName;
+use crate::record::{ClientName, Phase};
 
 /// The most that a machine's console log and its connection log take together.
 const MACHINE_LOG_BYTES: u64 = 5 << 20;

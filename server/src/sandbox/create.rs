@@ -13,12 +13,13 @@ use tokio_util::sync::CancellationToken;
 use super::client_storage::can_link;
 use super::owner::Boot;
 use super::registry::Key;
-use super::{MountPoint, Name, Owner, Record, Sandbox, Sandboxes, Setup, Task};
+use super::{Owner, Sandbox, Sandboxes};
 use crate::disk_quota::{Priority, Reservation, Sizes};
 use crate::error::{Context, Error, Result, blocking};
 use crate::home::{self, SandboxDirectory};
 use crate::launcher::step;
 use crate::network;
+use crate::record::{MountPoint, Name, Record, Setup, Task};
 use crate::source::{Chosen, Files, Source};
 use crate::store::{Survives, stored_size};
 

@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-use super::{Phase, Record, Sandbox};
+use super::Sandbox;
 use crate::disk_quota::Sizes;
+use crate::record::{Phase, Record};
 
 /// How long a listing waits for a new figure before it gives the last one.
 const MAX_WAIT: Duration = Duration::from_millis(200);

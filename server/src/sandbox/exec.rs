@@ -15,11 +15,12 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 
 use super::commands::{Admission, Ending};
-use super::{CommandRecord, Live, Sandbox};
+use super::{Live, Sandbox};
 use crate::disk_quota::Priority;
 use crate::error::{Error, Result, blocking};
 use crate::guest::{self, Agent, GuestError};
 use crate::journal;
+use crate::record::CommandRecord;
 use crate::store::stored_size;
 
 /// How long a killed command's last output and exit status may take.

@@ -10,11 +10,12 @@ use dynocap_workspace::export::{Budget, ChangedPath, Export, Keep, read_changed}
 use tokio_util::sync::CancellationToken;
 
 use super::owner::Boot;
-use super::{Observer, Owner, Phase, Sandbox};
+use super::{Observer, Owner, Sandbox};
 use crate::error::{Context, Error, Result, blocking};
 use crate::guest::GuestError;
 use crate::home::Scratch;
 use crate::launcher::step;
+use crate::record::Phase;
 use crate::result::{self, Published, Summary};
 use crate::store::Survives;
 

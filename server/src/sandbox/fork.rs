@@ -7,9 +7,10 @@ use dynocap_layer::Layer;
 use dynocap_proto::guest::FreezeRequest;
 
 use super::owner::Boot;
-use super::{Name, Observer, Owner, Phase, Record, Sandbox, Sandboxes, create};
+use super::{Observer, Owner, Sandbox, Sandboxes, create};
 use crate::error::{Result, blocking};
 use crate::home::SandboxDirectory;
+use crate::record::{Name, Phase, Record};
 
 impl Sandboxes {
     pub async fn fork(

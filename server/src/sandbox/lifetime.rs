@@ -12,9 +12,10 @@ use std::time::Duration;
 use dynocap_proto::guest::SyncRequest;
 use tokio::task::JoinHandle;
 
-use super::{Owner, Phase, Sandbox, Sandboxes};
+use super::{Owner, Sandbox, Sandboxes};
 use crate::error::Result;
 use crate::guest;
+use crate::record::Phase;
 use crate::store::Survives;
 
 /// Timers stand still while the host sleeps, so deadlines are compared with the clock this often.

@@ -11,8 +11,9 @@ use dynocap_proto::guest::{MountKind, SyncRequest};
 use dynocap_runtime::Report;
 use tokio::sync::{MutexGuard, OwnedMutexGuard};
 
-use super::{GuestClock, Live, Phase, Record, Sandbox};
+use super::{GuestClock, Live, Sandbox};
 use crate::error::{Error, Result};
+use crate::record::{Phase, Record};
 use crate::store::Survives;
 use crate::{launcher, network};
 

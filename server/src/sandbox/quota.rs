@@ -10,12 +10,12 @@ use std::time::Duration;
 use dynocap_machine::{BackendKind, Size};
 
 use super::client_storage::machine_bytes;
-use super::{Observer, Phase, Sandbox, SandboxId, Sandboxes};
-use crate::caller::Account;
+use super::{Observer, Sandbox, Sandboxes};
+use crate::access::Account;
 use crate::disk_quota::{Priority, Reservation};
 use crate::error::{Error, Result};
 use crate::launcher::step;
-use crate::remote::Quota;
+use crate::record::{Phase, Quota, SandboxId};
 
 const RECHECK: Duration = Duration::from_millis(500);
 

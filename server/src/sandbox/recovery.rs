@@ -7,12 +7,13 @@ use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
+use super::Sandboxes;
 use super::client_storage::DiskQuotas;
-use super::{Phase, Record, Sandboxes};
 use crate::clock::Clock;
 use crate::error::{Context, Result, blocking};
 use crate::home::Home;
 use crate::launcher::Launcher;
+use crate::record::{Phase, Record};
 use crate::store::{Store, Survives};
 
 impl Sandboxes {

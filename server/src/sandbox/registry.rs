@@ -11,12 +11,13 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::client_storage::DiskQuotas;
-use super::{Commands, Name, Phase, Record, Sandbox, SandboxId, State};
-use crate::caller::Caller;
+use super::{Commands, Sandbox, State};
+use crate::access::Caller;
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::home::Home;
 use crate::launcher::Launcher;
+use crate::record::{Name, Phase, Record, SandboxId};
 use crate::store::Store;
 
 pub struct Sandboxes {

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Owner, Phase, Record, Sandbox, Sandboxes};
+use super::{Owner, Sandbox, Sandboxes};
 use crate::error::{Error, Result};
+use crate::record::{Phase, Record};
 use crate::store::Survives;
 
 impl Sandboxes {

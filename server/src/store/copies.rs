@@ -12,7 +12,7 @@ use super::encode;
 use super::versions::{Commands, Stored};
 use crate::error::{Context, Result};
 use crate::home::{self, SandboxDirectory};
-use crate::sandbox::{CommandRecord, Record, SandboxId};
+use crate::record::{CommandRecord, Record, SandboxId};
 
 /// Has an entry for each directory. Whatever is missing or unreadable is left out of the entry.
 pub fn read_all(directories: Vec<(SandboxId, SandboxDirectory)>) -> BTreeMap<SandboxId, Stored> {

@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use super::encode;
 use super::versions::Stored;
 use crate::error::{Error, Result};
-use crate::sandbox::{CommandRecord, Record, SandboxId};
+use crate::record::{CommandRecord, Record, SandboxId};
 
 /// Applied in order. SQLite's `user_version` counts those that a file has had. Append only.
 const MIGRATIONS: &[&str] = &[include_str!("001_sandboxes.sql")];

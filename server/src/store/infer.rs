@@ -19,7 +19,7 @@ use crate::clock::Clock;
 use crate::home::{Home, SandboxDirectory};
 use crate::journal::{self, Piece, Stream};
 use crate::launcher::DEFAULT_SIZE;
-use crate::sandbox::{CommandRecord, Phase, Record, Setup, Task};
+use crate::record::{CommandRecord, Phase, Record, Setup, Task};
 
 const TTL_SECONDS: u32 = 1800;
 const PATH: &str = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";

@@ -22,7 +22,7 @@ pub use self::repair::{RebuiltStore, StoreHealth, check_store, rebuild_store};
 use self::versions::Versions;
 use crate::error::{Result, blocking};
 use crate::home::SandboxDirectory;
-use crate::sandbox::{CommandRecord, Record, SandboxId};
+use crate::record::{CommandRecord, Record, SandboxId};
 
 #[derive(Clone)]
 pub struct Store {

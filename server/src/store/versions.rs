@@ -13,7 +13,7 @@ use super::database::{self, Rows};
 use super::{copies, encode};
 use crate::error::Result;
 use crate::home::SandboxDirectory;
-use crate::sandbox::{CommandRecord, Record, SandboxId};
+use crate::record::{CommandRecord, Record, SandboxId};
 
 /// By index.
 pub type Commands = BTreeMap<u32, CommandRecord>;

@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use dynocap_gateway::{HostPattern, Mode, Proxy, Reach, Roots, Secret};
 use dynocap_proto::v1::{self, NetworkMode};
 
-use crate::caller::Caller;
+use crate::access::Caller;
 use crate::error::{Error, Result};
 use crate::network::{Change, Private};
-use crate::remote::Permission;
+use crate::record::Permission;
 
 /// For each list of hosts, pins or secrets.
 const MAX_ENTRIES: usize = 1024;

@@ -21,9 +21,10 @@ use crate::clock::{Clock, SECOND_NANOS};
 use crate::error::Result;
 use crate::home::{Home, SandboxDirectory};
 use crate::launcher::{self, Launcher};
+use crate::record::{Phase, Record, SandboxId};
 use crate::sandbox::exec::Exit;
 use crate::sandbox::owner::Boot;
-use crate::sandbox::{Command, Observer, Phase, Record, Sandbox, SandboxId, Sandboxes, Urgency};
+use crate::sandbox::{Command, Observer, Sandbox, Sandboxes, Urgency};
 
 pub const TTL: i64 = 100;
 pub const DAY: i64 = 86_400;

@@ -2,7 +2,8 @@
 
 use super::daemon::*;
 use crate::network;
-use crate::sandbox::{Phase, Record, Urgency};
+use crate::record::{Phase, Record};
+use crate::sandbox::Urgency;
 use crate::store::Survives;
 
 #[tokio::test]

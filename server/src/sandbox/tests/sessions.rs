@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::daemon::*;
+use crate::record::Phase;
 use crate::sandbox::session::{End, Event, Plan, Viewer};
-use crate::sandbox::{Phase, Sandbox, Urgency};
+use crate::sandbox::{Sandbox, Urgency};
 
 const MAX_TTL: i64 = 10 * TTL;
 

@@ -7,8 +7,9 @@ use tokio::task::JoinHandle;
 use super::daemon::*;
 use crate::error::{Error, Result};
 use crate::network;
+use crate::record::Phase;
 use crate::sandbox::exec::Exit;
-use crate::sandbox::{Phase, Sandbox, Urgency};
+use crate::sandbox::{Sandbox, Urgency};
 
 /// Requires that nothing has begun to kill the command: it gets the note of the test's own kill.
 async fn assert_alive(sandbox: &Arc<Sandbox>, command: JoinHandle<Result<Exit>>) {

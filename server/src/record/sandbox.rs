@@ -7,9 +7,8 @@ use dynocap_runtime::Manifest;
 use dynocap_workspace::Project;
 use serde::{Deserialize, Serialize};
 
-use super::{Name, Phase, SandboxId};
+use super::{ClientName, Name, Phase, SandboxId};
 use crate::network;
-use crate::remote::ClientName;
 
 const DAY: i64 = 86_400;
 const RETENTION: i64 = 7 * DAY;

@@ -23,13 +23,13 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tonic::Status;
 
-use super::gate::{Gate, MAX_CALLS};
-use super::lobby::Lobby;
-use super::{Authority, ClientName, Terms};
+use super::client_services::{Gate, MAX_CALLS};
+use super::pending_handshakes::Lobby;
+use crate::access::{Authority, Caller};
 use crate::api::{Api, CONNECTION_WINDOW, STREAM_WINDOW};
-use crate::caller::Caller;
 use crate::error::{Error, Result};
 use crate::home::Home;
+use crate::record::{ClientName, Terms};
 
 /// How long a connection may stay without being admitted: for its handshake, or to hear why not.
 const ADMISSION: Duration = Duration::from_secs(10);

@@ -8,7 +8,7 @@ use dynocap_machine::BackendKind;
 
 use crate::error::{Error, Result};
 use crate::home::Home;
-use crate::remote::{ClientName, Permission, Terms};
+use crate::record::{ClientName, Permission, Terms};
 use crate::sandbox::Pledges;
 
 /// The default is the daemon's own user, who may do everything.

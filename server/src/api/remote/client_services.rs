@@ -12,9 +12,9 @@ use tonic::body::Body;
 use tonic::service::Routes;
 use tower::ServiceExt;
 
-use super::Permission;
-use crate::caller::Caller;
+use crate::access::Caller;
 use crate::error::{Error, Result};
+use crate::record::Permission;
 
 const MAX_CONNECTIONS: u32 = 128;
 pub const MAX_CALLS: u32 = 256;

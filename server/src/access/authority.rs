@@ -150,7 +150,7 @@ impl Authority {
     }
 
     /// Whose certificate this is, unless it was revoked.
-    pub(super) async fn holder(&self, certificate: &[u8]) -> Result<Option<ClientName>> {
+    pub(crate) async fn holder(&self, certificate: &[u8]) -> Result<Option<ClientName>> {
         let path = self.entry(certificate);
         match tokio::fs::read(&path).await {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -159,7 +159,7 @@ impl Authority {
     }
 
     /// TLS that completes only with a client whose certificate this authority signed.
-    pub(super) fn tls(&self) -> Result<ServerConfig> {
+    pub(crate) fn tls(&self) -> Result<ServerConfig> {
         let (path, pem) = (self.host(), self.read(&self.host())?);
         let configure = || -> Result<_, Box<dyn std::error::Error>> {
             let key = PrivateKeyDer::from_pem_slice(pem.as_bytes())?;

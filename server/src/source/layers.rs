@@ -8,11 +8,11 @@ use std::path::PathBuf;
 
 use dynocap_layer::{Digest, GUEST_UID, Layer, LayerWriter};
 
-use crate::caller::Caller;
+use super::Archive;
+use crate::access::Caller;
 use crate::clock::Clock;
 use crate::error::{Context, Error, Result};
 use crate::home::Home;
-use crate::uploads::Archive;
 
 const BUDGET: u64 = 4 << 30;
 /// A draft that is this many seconds old was left by a daemon that died.

@@ -1,5 +1,9 @@
 //! Where a project comes from, brought to a directory that can be imported.
 
+mod layers;
+mod spare_import;
+mod uploads;
+
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,10 +16,12 @@ use dynocap_workspace::apply::recover_before_import;
 use dynocap_workspace::import::{self, ImportOptions, Imported, Remote, Selection};
 use tokio_util::sync::CancellationToken;
 
+pub use self::layers::Layers;
+pub use self::spare_import::SpareImport;
+pub use self::uploads::{Archive, Uploads};
 use crate::disk_quota::Reservation;
 use crate::error::Result;
 use crate::home::{Home, Scratch};
-use crate::uploads::Archive;
 
 pub enum Location {
     Directory(PathBuf),
