@@ -8,7 +8,6 @@
 
 use std::cell::Cell;
 use std::collections::HashSet;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
@@ -19,6 +18,7 @@ use cap_std::fs::{Dir, Metadata, MetadataExt};
 use dynocap_workspace::export::Budget;
 
 use crate::error::{Result, blocking};
+use crate::record::DiskQuotaExceeded;
 
 /// A `namespace` sandbox writes without a reservation, so a measurement is not trusted for ever.
 const MEASUREMENT_LIFE: Duration = Duration::from_secs(30);
@@ -37,44 +37,6 @@ pub enum Priority {
     Command,
     /// A patch or a result. It may fill the quota.
     Export,
-}
-
-#[derive(Clone, Copy, Debug, thiserror::Error)]
-#[error(
-    "This client's disk quota of {} GiB has no room for that: {} MiB are in use{}.",
-    limit >> 30,
-    used >> 20,
-    match kept_back >> 20 {
-        0 => String::new(),
-        mib => format!(", and {mib} MiB are kept back for results"),
-    }
-)]
-pub struct Exceeded {
-    limit: u64,
-    used: u64,
-    kept_back: u64,
-}
-
-impl Exceeded {
-    pub fn recovery(&self) -> String {
-        let other_way = match self.kept_back {
-            0 => "The task's work is kept, and `dynocap cp` copies files out without the quota.",
-            _ => {
-                "A stopped task counts at its full --disk size until `dynocap finish` exports its \
-                 changes. A sandbox with a smaller --disk takes less."
-            }
-        };
-        format!(
-            "Free some space with `dynocap rm --purge` or `dynocap prune`, or have the host's \
-             --client-disk raised. {other_way}"
-        )
-    }
-}
-
-impl From<Exceeded> for io::Error {
-    fn from(exceeded: Exceeded) -> Self {
-        Self::other(exceeded)
-    }
 }
 
 /// The default has no limit, and measures nothing.
@@ -147,7 +109,7 @@ impl DiskQuota {
     }
 
     /// Measures afresh, and fails if bulk data has no room left. This blocks.
-    pub fn verify(&self) -> Result<(), Exceeded> {
+    pub fn verify(&self) -> Result<(), DiskQuotaExceeded> {
         self.0.as_ref().map_or(Ok(()), |ledger| {
             ledger.measure();
             ledger.try_reserve(0, Priority::Bulk)
@@ -162,7 +124,7 @@ impl Counts {
 }
 
 impl Ledger {
-    fn reserve(&self, bytes: u64, priority: Priority) -> Result<(), Exceeded> {
+    fn reserve(&self, bytes: u64, priority: Priority) -> Result<(), DiskQuotaExceeded> {
         let measured_at = self.counts.lock().unwrap().measured_at;
         let is_recent = measured_at.is_some_and(|time| time.elapsed() < MEASUREMENT_LIFE);
         if is_recent && self.try_reserve(bytes, priority).is_ok() {
@@ -172,7 +134,7 @@ impl Ledger {
         self.try_reserve(bytes, priority)
     }
 
-    fn try_reserve(&self, bytes: u64, priority: Priority) -> Result<(), Exceeded> {
+    fn try_reserve(&self, bytes: u64, priority: Priority) -> Result<(), DiskQuotaExceeded> {
         let last_part = (self.limit / 16).min(1 << 30);
         let kept_back = match priority {
             Priority::Bulk => last_part,
@@ -181,7 +143,7 @@ impl Ledger {
         };
         let mut counts = self.counts.lock().unwrap();
         if counts.used().saturating_add(bytes) > self.limit - kept_back {
-            return Err(Exceeded { limit: self.limit, used: counts.used(), kept_back });
+            return Err(DiskQuotaExceeded { limit: self.limit, used: counts.used(), kept_back });
         }
         counts.reserved += bytes;
         Ok(())
@@ -208,7 +170,7 @@ impl Reservation {
         self.0.as_ref().map_or(0, |held| held.bytes.load(Ordering::Relaxed))
     }
 
-    pub fn grow(&self, more: u64, priority: Priority) -> Result<(), Exceeded> {
+    pub fn grow(&self, more: u64, priority: Priority) -> Result<(), DiskQuotaExceeded> {
         let Some(held) = &self.0 else { return Ok(()) };
         let charged = more.saturating_sub(held.prepaid.saturating_sub(self.bytes()));
         if charged > 0 {
@@ -219,7 +181,7 @@ impl Reservation {
     }
 
     /// Makes room for this many bytes of bulk data in all.
-    pub fn grow_to(&self, bytes: u64) -> Result<(), Exceeded> {
+    pub fn grow_to(&self, bytes: u64) -> Result<(), DiskQuotaExceeded> {
         self.grow(bytes.saturating_sub(self.bytes()), Priority::Bulk)
     }
 

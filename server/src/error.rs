@@ -13,10 +13,8 @@ use dynocap_workspace::export::ExportError;
 use dynocap_workspace::import::ImportError;
 use tonic::Status;
 
-use crate::disk_quota::Exceeded;
 use crate::guest::GuestError;
-use crate::record::{Permission, Phase};
-use crate::store;
+use crate::record::{DiskQuotaExceeded, InvalidName, Permission, Phase, Record, Task};
 
 const LOGGED_CHARS: usize = 2048;
 const REBUILD_STORE: &str = "Run `dynocap doctor --fix` to rebuild the database from the tasks' \
@@ -51,7 +49,7 @@ pub enum Error {
     #[error("{problem}")]
     Quota { problem: String, remedy: String },
     #[error("{0}")]
-    DiskQuota(#[from] Exceeded),
+    DiskQuota(#[from] DiskQuotaExceeded),
     #[error("This host does not let remote clients {}.", .0.action())]
     NotAllowed(Permission),
     #[error("This host serves no such call to remote clients.")]
@@ -113,7 +111,7 @@ impl Error {
     }
 
     /// Finds a quota's refusal that a writer passed on as an I/O error.
-    pub fn refused_write(&self) -> Option<Exceeded> {
+    pub fn refused_write(&self) -> Option<DiskQuotaExceeded> {
         let mut payloads = self.causes().filter_map(|it| it.downcast_ref::<io::Error>()?.get_ref());
         payloads.find_map(|payload| payload.downcast_ref().copied())
     }
@@ -204,7 +202,7 @@ impl Error {
                 (IncompatibleDaemon, "Upgrade dynocap, or choose another --home.".into())
             }
             Self::DamagedStore { .. } => (OperationFailed, REBUILD_STORE.into()),
-            Self::Store(error) if store::is_damage(error) => {
+            Self::Store(error) if is_database_damage(error) => {
                 (OperationFailed, REBUILD_STORE.into())
             }
             Self::Import(error) if error.is_usage() => (InvalidUsage, error.recovery()),
@@ -242,6 +240,39 @@ fn way_out(sandbox: &str, phase: Phase) -> String {
         Phase::Stopped => format!("Run `dynocap start {sandbox}` to resume it."),
         Phase::Completed => format!("`dynocap inspect {sandbox}` shows where its result is."),
         Phase::Failed => "Its work was discarded. Start again with `dynocap clone`.".into(),
+    }
+}
+
+/// Whether the file's content is at fault, rather than a full disk, a lock or a permission.
+pub fn is_database_damage(error: &rusqlite::Error) -> bool {
+    use rusqlite::Error::*;
+    use rusqlite::{ErrorCode, ffi};
+    match error {
+        SqliteFailure(error, _) | SqlInputError { error, .. } => {
+            // Our statements are fixed, so the generic code means a missing table or column.
+            matches!(error.code, ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
+                || matches!(error.extended_code.get(), ffi::SQLITE_ERROR | ffi::SQLITE_IOERR_READ)
+        }
+        FromSqlConversionFailure(..) | InvalidColumnType(..) => true,
+        IntegralValueOutOfRange(..) | Utf8Error(..) | QueryReturnedNoRows => true,
+        _ => false,
+    }
+}
+
+impl Record {
+    pub fn wrong_phase(&self, action: &'static str) -> Error {
+        Error::WrongPhase { sandbox: self.label().to_owned(), phase: self.phase, action }
+    }
+
+    pub fn task(&self, action: &'static str) -> Result<&Task> {
+        let raw = || Error::NotATask { sandbox: self.label().to_owned(), action };
+        self.setup.task.as_ref().ok_or_else(raw)
+    }
+}
+
+impl From<InvalidName> for Error {
+    fn from(InvalidName { problem, remedy }: InvalidName) -> Self {
+        Self::usage(problem, remedy)
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use dynocap_layer::Layer;
-use dynocap_machine::{Backend, BackendKind, Kernel, Machine, MachineSpec, Size};
+use dynocap_machine::{Backend, BackendKind, Kernel, Machine, MachineSpec};
 use dynocap_runtime::{Arch, Assembled, Candidate, Progress, Report};
 use dynocap_runtime::{Runtime, RuntimeSpec, Runtimes};
 
@@ -15,10 +15,9 @@ use crate::error::{Context, Error, Result};
 use crate::guest::{self, Script};
 use crate::home::Home;
 use crate::network;
+use crate::record::DEFAULT_SIZE;
 use crate::source::SpareImport;
 
-/// A task's default size, so that checking a runtime also makes the template for its first task.
-pub const DEFAULT_SIZE: Size = Size { cpus: 2, memory_mib: 1024, disk_gib: 16 };
 const CHECK_DEADLINE: Duration = Duration::from_secs(600);
 
 pub struct Launcher {

@@ -1,5 +1,15 @@
-//! The daemon. `api` turns gRPC calls into operations on `sandbox`es, which keep their records in
-//! the `store`, start their machines through the `launcher`, and publish `result`s.
+//! The daemon. Each module imports only the modules that are listed before it:
+//!
+//! - `record`: ids, names, phases, permissions and stored records, without I/O.
+//! - `guest`, `error`, `clock`, `heap`, `home`, `disk_quota`, `journal` and `store`: calls to the
+//!   guest, errors, time, memory and the disk.
+//! - `access`: callers, credentials and the quota of machines.
+//! - `source`: uploads, cached layers, URLs and the spare import.
+//! - `network`, `capacity`, `launcher` and `result`: a machine's network, its start, and a task's
+//!   result.
+//! - `sandbox`: the lifecycle, with a file for each operation.
+//! - `api`: the gRPC services and the TLS listener.
+//! - `daemon`: start and stop.
 
 mod access;
 mod api;

@@ -10,7 +10,6 @@ use std::io::{self, Write};
 use std::net::IpAddr;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -30,36 +29,12 @@ use sha2::{Digest as _, Sha256};
 use crate::clock::Clock;
 use crate::error::{Context, Error, Result};
 use crate::home;
+use crate::record::ClientName;
 
 const DAY: Duration = Duration::from_secs(86_400);
 const VALID_DAYS: u32 = 3650;
 const FORMAT_VERSION: u32 = 1;
 const CERTIFICATE: &str = "-----BEGIN CERTIFICATE-----";
-
-/// Lower case only, as it names a directory on disks that fold case.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct ClientName(String);
-
-impl FromStr for ClientName {
-    type Err = &'static str;
-
-    fn from_str(name: &str) -> Result<Self, Self::Err> {
-        let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-        let well_formed = name.len() <= 63
-            && name.starts_with(plain)
-            && name.chars().all(|c| plain(c) || "._-".contains(c));
-        well_formed.then(|| Self(name.to_owned())).ok_or(
-            "use up to 63 lower-case letters, digits, dots, dashes and underscores, and begin \
-             with a letter or digit",
-        )
-    }
-}
-
-impl fmt::Display for ClientName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
 
 /// A credential that is in force.
 #[derive(Serialize, Deserialize)]
@@ -114,7 +89,8 @@ impl Authority {
             return Err(Error::usage(problem, "Name a new file with --out.").into());
         }
         let usage = ExtendedKeyUsagePurpose::ClientAuth;
-        let (pem, certificate) = self.certify(CertificateParams::default(), &client.0, usage)?;
+        let (pem, certificate) =
+            self.certify(CertificateParams::default(), &client.to_string(), usage)?;
         let issued = Issued {
             format_version: FORMAT_VERSION,
             client: client.clone(),

@@ -1,15 +1,15 @@
 //! Who is calling: the daemon's own user over the socket, or a remote client.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use dynocap_gateway::Reach;
 use dynocap_machine::BackendKind;
 
+use super::reservations::Reservations;
 use crate::error::{Error, Result};
 use crate::home::Home;
 use crate::record::{ClientName, Permission, Terms};
-use crate::sandbox::Pledges;
 
 /// The default is the daemon's own user, who may do everything.
 #[derive(Clone, Default)]
@@ -19,13 +19,13 @@ pub struct Caller(Option<Arc<Account>>);
 pub struct Account {
     pub name: ClientName,
     pub terms: Arc<Terms>,
-    pub pledges: Mutex<Pledges>,
+    pub reservations: Reservations,
     home: Arc<Home>,
 }
 
 impl Caller {
     pub fn remote(name: ClientName, terms: Arc<Terms>, home: Arc<Home>) -> Self {
-        Self(Some(Arc::new(Account { name, terms, pledges: Mutex::default(), home })))
+        Self(Some(Arc::new(Account { name, terms, reservations: Reservations::default(), home })))
     }
 
     pub fn account(&self) -> Option<&Arc<Account>> {

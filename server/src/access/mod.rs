@@ -2,6 +2,8 @@
 
 mod authority;
 mod caller;
+mod reservations;
 
-pub use self::authority::{Authority, ClientName, Issued};
+pub use self::authority::{Authority, Issued};
 pub use self::caller::{Account, Caller};
+pub use self::reservations::{MachineReservation, Usage};

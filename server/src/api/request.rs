@@ -20,8 +20,7 @@ use super::network;
 use crate::access::Caller;
 use crate::error::{Error, Result};
 use crate::home::Home;
-use crate::launcher::DEFAULT_SIZE;
-use crate::record::{MountPoint, Name, Permission};
+use crate::record::{DEFAULT_SIZE, MountPoint, Name, Permission};
 use crate::sandbox::{Command, Creation};
 use crate::source::{Archive, Layers, Location, Source, Uploads};
 
@@ -81,7 +80,7 @@ pub fn signal(number: u32) -> Result<u32> {
 }
 
 pub fn name(name: String) -> Result<Option<Name>> {
-    given(name).map(|name| name.parse()).transpose()
+    Ok(given(name).map(|name| name.parse::<Name>()).transpose()?)
 }
 
 pub fn digest(text: &str) -> Result<Digest> {

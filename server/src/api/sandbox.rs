@@ -16,6 +16,7 @@ use crate::home::Home;
 use crate::launcher;
 use crate::sandbox::{Observer, Sandboxes};
 use crate::source::{Files, Layers, Uploads};
+use crate::store::stored_size;
 
 /// Even at the longest paths, a page or a batch stays under the message limit.
 const PAGE: usize = 250;
@@ -149,8 +150,8 @@ impl SandboxService for Service {
         let sandboxes = self.sandboxes.clone();
         reply::unary(async move {
             let _admission = sandboxes.admit_start(&sandbox)?;
-            let _hosts =
-                sandbox.disk_quota.reserve(network.stored_size(), Priority::Command).await?;
+            let bytes = network.stored_parts().map_or(0, |parts| stored_size(&parts));
+            let _hosts = sandbox.disk_quota.reserve(bytes, Priority::Command).await?;
             sandbox.start(ttl, network).await?;
             Ok(StartSandboxResponse { sandbox: Some(view::sandbox(&sandbox, &sandboxes.caller)) })
         })

@@ -2,23 +2,14 @@
 
 use dynocap_proto::v1;
 
+use super::Quota;
+
 #[derive(Clone, Debug)]
 pub struct Terms {
     pub permissions: Vec<Permission>,
     pub quota: Quota,
     /// The daemon's own, for [`Permission::HostProxy`].
     pub proxy: v1::Proxy,
-}
-
-/// For each client.
-#[derive(Clone, Copy, Debug)]
-pub struct Quota {
-    /// Sandboxes with a machine.
-    pub sandboxes: u32,
-    pub cpus: u32,
-    pub memory_mib: u32,
-    /// The sizes of work disks, and every other byte that is stored for the client.
-    pub disk_gib: u32,
 }
 
 macro_rules! permissions {

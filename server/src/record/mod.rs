@@ -2,11 +2,14 @@
 
 mod client_policy;
 mod name;
+mod network;
 mod phase;
+mod quota;
 mod sandbox;
 
-pub use self::client_policy::{Permission, Quota, Terms};
-pub use self::name::{Name, SandboxId};
+pub use self::client_policy::{Permission, Terms};
+pub use self::name::{ClientName, InvalidName, Name, SandboxId};
+pub use self::network::{NetworkChange, NetworkSettings, Private};
 pub use self::phase::Phase;
-pub use self::sandbox::{CommandRecord, MountPoint, Record, Setup, Task};
-pub use crate::access::ClientName;
+pub use self::quota::{DiskQuotaExceeded, Quota};
+pub use self::sandbox::{CommandRecord, DEFAULT_SIZE, MountPoint, Record, Setup, Task};

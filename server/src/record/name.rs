@@ -5,8 +5,6 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::Error;
-
 /// Names a sandbox's record and directory.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SandboxId(String);
@@ -54,25 +52,57 @@ impl fmt::Display for Name {
     }
 }
 
-impl FromStr for Name {
-    type Err = Error;
+/// Why a sandbox's name was rejected.
+#[derive(Debug)]
+pub struct InvalidName {
+    pub problem: String,
+    pub remedy: &'static str,
+}
 
-    fn from_str(name: &str) -> Result<Self, Error> {
+impl FromStr for Name {
+    type Err = InvalidName;
+
+    fn from_str(name: &str) -> Result<Self, InvalidName> {
         let well_formed = name.len() <= 63
             && name.starts_with(|c: char| c.is_ascii_alphanumeric())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
         if !well_formed {
-            return Err(Error::usage(
-                format!("{name:?} is not a valid name."),
-                "Use up to 63 letters, digits, dots, dashes and underscores, and begin with a \
-                 letter or digit.",
-            ));
+            return Err(InvalidName {
+                problem: format!("{name:?} is not a valid name."),
+                remedy: "Use up to 63 letters, digits, dots, dashes and underscores, and begin \
+                         with a letter or digit.",
+            });
         }
         if let Some(prefix) = ["task-", "runtime-"].iter().find(|p| name.starts_with(**p)) {
             let problem = format!("{name:?} is not a valid name: {prefix} is reserved for ids.");
-            return Err(Error::usage(problem, "Choose a name that begins another way."));
+            return Err(InvalidName { problem, remedy: "Choose a name that begins another way." });
         }
         Ok(Self(name.to_owned()))
+    }
+}
+
+/// Lower case only, as it names a directory on disks that fold case.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ClientName(String);
+
+impl FromStr for ClientName {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+        let well_formed = name.len() <= 63
+            && name.starts_with(plain)
+            && name.chars().all(|c| plain(c) || "._-".contains(c));
+        well_formed.then(|| Self(name.to_owned())).ok_or(
+            "use up to 63 lower-case letters, digits, dots, dashes and underscores, and begin \
+             with a letter or digit",
+        )
+    }
+}
+
+impl fmt::Display for ClientName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
     }
 }
 

@@ -7,9 +7,10 @@ use dynocap_runtime::Manifest;
 use dynocap_workspace::Project;
 use serde::{Deserialize, Serialize};
 
-use super::{ClientName, Name, Phase, SandboxId};
-use crate::network;
+use super::{ClientName, Name, NetworkSettings, Phase, SandboxId};
 
+/// A task's default size, so that checking a runtime also makes the template for its first task.
+pub const DEFAULT_SIZE: Size = Size { cpus: 2, memory_mib: 1024, disk_gib: 16 };
 const DAY: i64 = 86_400;
 const RETENTION: i64 = 7 * DAY;
 
@@ -54,7 +55,7 @@ pub struct Setup {
     pub mounts: Vec<MountPoint>,
     pub backend: BackendKind,
     pub size: Size,
-    pub network: network::Settings,
+    pub network: NetworkSettings,
     pub ttl_seconds: u32,
 }
 

@@ -18,8 +18,7 @@ use crate::disk_quota::{Priority, Reservation, Sizes};
 use crate::error::{Context, Error, Result, blocking};
 use crate::home::{self, SandboxDirectory};
 use crate::launcher::step;
-use crate::network;
-use crate::record::{MountPoint, Name, Record, Setup, Task};
+use crate::record::{MountPoint, Name, NetworkSettings, Record, Setup, Task};
 use crate::source::{Chosen, Files, Source};
 use crate::store::{Survives, stored_size};
 
@@ -37,7 +36,7 @@ pub struct Creation {
     pub mounts: Vec<(MountPoint, Layer)>,
     pub backend: BackendKind,
     pub size: Size,
-    pub network: network::Settings,
+    pub network: NetworkSettings,
     pub ttl_seconds: u32,
     pub cold: bool,
     pub wait_for_room: bool,

@@ -41,7 +41,6 @@ pub use self::exec::{Command, Input, Output};
 pub use self::finish::Urgency;
 use self::guest_clock::GuestClock;
 use self::owner::Owner;
-pub use self::quota::Pledges;
 pub use self::registry::Sandboxes;
 use crate::clock::Clock;
 use crate::disk_quota::DiskQuota;
@@ -50,7 +49,7 @@ use crate::guest::{self, Agent, GuestError};
 use crate::home::{Home, SandboxDirectory};
 use crate::launcher::Launcher;
 use crate::network::forward::Announced;
-use crate::record::{CommandRecord, Phase, Record, SandboxId, Task};
+use crate::record::{CommandRecord, Phase, Record, SandboxId};
 use crate::store::Store;
 
 pub struct Sandbox {
@@ -171,16 +170,5 @@ impl State {
             }
             _ => Err(self.record.wrong_phase(action)),
         }
-    }
-}
-
-impl Record {
-    pub fn wrong_phase(&self, action: &'static str) -> Error {
-        Error::WrongPhase { sandbox: self.label().to_owned(), phase: self.phase, action }
-    }
-
-    pub fn task(&self, action: &'static str) -> Result<&Task> {
-        let raw = || Error::NotATask { sandbox: self.label().to_owned(), action };
-        self.setup.task.as_ref().ok_or_else(raw)
     }
 }

@@ -13,7 +13,7 @@ use tokio::sync::{MutexGuard, OwnedMutexGuard};
 
 use super::{GuestClock, Live, Sandbox};
 use crate::error::{Error, Result};
-use crate::record::{Phase, Record};
+use crate::record::{NetworkChange, Phase, Record};
 use crate::store::Survives;
 use crate::{launcher, network};
 
@@ -53,7 +53,7 @@ impl Sandbox {
     pub async fn start(
         self: &Arc<Self>,
         ttl_seconds: Option<u32>,
-        network: network::Change,
+        network: NetworkChange,
     ) -> Result<()> {
         let stopped = || match self.record() {
             record if record.phase == Phase::Stopped => Ok(record),
@@ -167,7 +167,13 @@ impl Owner {
         };
         let backend = record.setup.backend;
         let (mtu, log) = (self.launcher.backend(backend)?.mtu(), self.connections().await?);
-        let gateway = record.setup.network.gateway(&record.setup.manifest, log, mtu, &mut spec)?;
+        let gateway = network::create_gateway(
+            &record.setup.network,
+            &record.setup.manifest,
+            log,
+            mtu,
+            &mut spec,
+        )?;
         // A backend that finds nothing there starts from a new disk.
         let is_new = fs::read_dir(&spec.directory).is_ok_and(|mut files| files.next().is_none());
         let clock = GuestClock::new(&self.clock);

@@ -10,12 +10,12 @@ use rusqlite::config::DbConfig::{
     SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, SQLITE_DBCONFIG_WRITABLE_SCHEMA,
 };
 use rusqlite::types::Type;
-use rusqlite::{Connection, ErrorCode, OpenFlags, Row, ffi, params};
+use rusqlite::{Connection, OpenFlags, Row, ffi, params};
 use serde::de::DeserializeOwned;
 
 use super::encode;
 use super::versions::Stored;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, is_database_damage};
 use crate::record::{CommandRecord, Record, SandboxId};
 
 /// Applied in order. SQLite's `user_version` counts those that a file has had. Append only.
@@ -189,7 +189,7 @@ impl Rows {
     /// Notes an error that means damage, and turns it into `None`.
     fn unless_damaged<T>(&mut self, outcome: rusqlite::Result<T>) -> Result<Option<T>> {
         match outcome {
-            Err(error) if is_damage(&error) => {
+            Err(error) if is_database_damage(&error) => {
                 let fault = match error {
                     rusqlite::Error::FromSqlConversionFailure(.., cause) => {
                         format!("a row cannot be read ({cause})")
@@ -220,21 +220,6 @@ impl Rows {
             keys.extend(self.unless_damaged(key)?);
         }
         Ok(keys)
-    }
-}
-
-/// Whether the file's content is at fault, rather than a full disk, a lock or a permission.
-pub fn is_damage(error: &rusqlite::Error) -> bool {
-    use rusqlite::Error::*;
-    match error {
-        SqliteFailure(error, _) | SqlInputError { error, .. } => {
-            // Our statements are fixed, so the generic code means a missing table or column.
-            matches!(error.code, ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
-                || matches!(error.extended_code.get(), ffi::SQLITE_ERROR | ffi::SQLITE_IOERR_READ)
-        }
-        FromSqlConversionFailure(..) | InvalidColumnType(..) => true,
-        IntegralValueOutOfRange(..) | Utf8Error(..) | QueryReturnedNoRows => true,
-        _ => false,
     }
 }
 

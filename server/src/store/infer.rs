@@ -18,8 +18,7 @@ use super::versions::{Commands, Versions};
 use crate::clock::Clock;
 use crate::home::{Home, SandboxDirectory};
 use crate::journal::{self, Piece, Stream};
-use crate::launcher::DEFAULT_SIZE;
-use crate::record::{CommandRecord, Phase, Record, Setup, Task};
+use crate::record::{CommandRecord, DEFAULT_SIZE, Phase, Record, Setup, Task};
 
 const TTL_SECONDS: u32 = 1800;
 const PATH: &str = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";

@@ -17,7 +17,6 @@ use std::sync::{Arc, Mutex};
 
 use rusqlite::Connection;
 
-pub use self::database::is_damage;
 pub use self::repair::{RebuiltStore, StoreHealth, check_store, rebuild_store};
 use self::versions::Versions;
 use crate::error::{Result, blocking};

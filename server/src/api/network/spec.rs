@@ -7,13 +7,12 @@ use dynocap_proto::v1::{self, NetworkMode};
 
 use crate::access::Caller;
 use crate::error::{Error, Result};
-use crate::network::{Change, Private};
-use crate::record::Permission;
+use crate::record::{NetworkChange, Permission, Private};
 
 /// For each list of hosts, pins or secrets.
 const MAX_ENTRIES: usize = 1024;
 
-pub fn change(spec: v1::NetworkSpec, caller: &Caller) -> Result<Change> {
+pub fn change(spec: v1::NetworkSpec, caller: &Caller) -> Result<NetworkChange> {
     let allow = patterns(&spec.allow)?;
     allow.iter().try_for_each(HostPattern::check_reachable)?;
     let pins = bounded(Vec::from_iter(spec.resolve))?.into_iter().map(|(name, address)| {
@@ -39,7 +38,7 @@ pub fn change(spec: v1::NetworkSpec, caller: &Caller) -> Result<Change> {
     };
     // When the operator starts a client's sandbox, it keeps the reach that it had.
     let reach = caller.account().map(|_| caller.reach());
-    Ok(Change {
+    Ok(NetworkChange {
         mode: mode(spec.mode)?,
         allow,
         resolve: pins.collect::<Result<_>>()?,

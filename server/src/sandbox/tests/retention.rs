@@ -1,8 +1,7 @@
 //! What time deletes and what it leaves, also across a restart of the daemon.
 
 use super::daemon::*;
-use crate::network;
-use crate::record::{Phase, Record};
+use crate::record::{NetworkChange, Phase, Record};
 use crate::sandbox::Urgency;
 use crate::store::Survives;
 
@@ -51,7 +50,7 @@ async fn an_unfinished_task_stays_however_it_stopped() {
         assert_eq!(task.record().phase, Phase::Stopped, "{name}");
         assert_eq!(task.record().retention_end(task.clock.unix_seconds()), None, "{name}");
         assert!(diff(&task).await.contains("\n+work\n"), "{name}");
-        task.start(None, network::Change::default()).await.unwrap();
+        task.start(None, NetworkChange::default()).await.unwrap();
         write(&task, "more", "").await;
     }
     daemon.check_clock().await;

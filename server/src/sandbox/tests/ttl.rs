@@ -6,8 +6,7 @@ use tokio::task::JoinHandle;
 
 use super::daemon::*;
 use crate::error::{Error, Result};
-use crate::network;
-use crate::record::Phase;
+use crate::record::{NetworkChange, Phase};
 use crate::sandbox::exec::Exit;
 use crate::sandbox::{Sandbox, Urgency};
 
@@ -87,7 +86,7 @@ async fn at_its_ttl_a_task_is_stopped_with_its_disk_and_a_raw_sandbox_is_removed
 
     let patch = diff(&task).await;
     assert!(patch.contains("\n+late\n") && patch.contains("\n+unsynced\n"), "{patch}");
-    task.start(None, network::Change::default()).await.unwrap();
+    task.start(None, NetworkChange::default()).await.unwrap();
     assert_eq!(task.record().expires_at, START + 2 * TTL);
     write(&task, "more", "resumed\n").await;
     daemon.pass(TTL).await;
@@ -149,7 +148,7 @@ async fn a_task_can_be_started_as_soon_as_its_command_reports_the_ttl() {
     daemon.move_clock(TTL);
     let expiry = daemon.check_clock();
     assert_killed(command, "TTL").await;
-    soon(task.start(None, network::Change::default())).await.unwrap();
+    soon(task.start(None, NetworkChange::default())).await.unwrap();
     expiry.await;
     write(&task, "resumed", "").await;
 }

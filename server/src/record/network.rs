@@ -1,0 +1,137 @@
+//! A sandbox's network settings, and the changes that a request makes to them.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use dynocap_gateway::{HostPattern, Mode, Name, Policy, Proxy, Reach, Roots, Secret};
+use dynocap_runtime::Manifest;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NetworkSettings {
+    pub mode: Mode,
+    allow: Vec<HostPattern>,
+    resolve: BTreeMap<Name, IpAddr>,
+    pub reach: Reach,
+    #[serde(skip)]
+    pub private: Private,
+}
+
+/// What belongs to the user who started the machine. It is never stored, and ends with the machine.
+#[derive(Clone, Default)]
+pub struct Private {
+    pub secrets: Vec<Secret>,
+    pub proxy: Proxy,
+    pub roots: Roots,
+}
+
+/// What a request says about the network. What it leaves out stays as it was.
+#[derive(Default)]
+pub struct NetworkChange {
+    pub mode: Option<Mode>,
+    pub allow: Vec<HostPattern>,
+    pub resolve: BTreeMap<Name, IpAddr>,
+    pub reach: Option<Reach>,
+    pub private: Private,
+}
+
+impl NetworkChange {
+    /// The parts of this change that go into the stored record, or `None` if there are none.
+    pub fn stored_parts(&self) -> Option<impl Serialize> {
+        let implied: Vec<_> = self.private.secrets.iter().flat_map(Secret::hosts).collect();
+        let is_empty = self.allow.is_empty() && self.resolve.is_empty() && implied.is_empty();
+        (!is_empty).then_some((&self.allow, &self.resolve, implied))
+    }
+}
+
+impl NetworkSettings {
+    pub fn apply(&mut self, NetworkChange { mode, allow, resolve, reach, private }: NetworkChange) {
+        let hosts = private.secrets.iter().flat_map(Secret::hosts);
+        let implied: Vec<_> = hosts.filter(|host| !host.is_loopback()).cloned().collect();
+        let least =
+            if allow.is_empty() && implied.is_empty() { Mode::None } else { Mode::Filtered };
+        self.mode = mode.unwrap_or(self.mode.max(least));
+        if !allow.is_empty() {
+            self.allow = allow;
+        }
+        for host in implied {
+            if !self.allow.contains(&host) {
+                self.allow.push(host);
+            }
+        }
+        if !resolve.is_empty() {
+            self.resolve = resolve;
+        }
+        self.reach = reach.unwrap_or(self.reach);
+        self.private = private;
+    }
+
+    pub fn policy(&self, runtime: &Manifest) -> Policy {
+        Policy {
+            mode: self.mode,
+            allow: self.allow.clone(),
+            resolve: self.resolve.clone(),
+            // One at an IPv6 address is no pattern, and the guest could not reach it either.
+            registries: runtime.registries.iter().flat_map(|host| host.parse()).collect(),
+        }
+    }
+}
+
+impl From<NetworkChange> for NetworkSettings {
+    fn from(change: NetworkChange) -> Self {
+        let mut settings = Self::default();
+        settings.apply(change);
+        settings
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn change(mode: Option<Mode>, allow: &[&str], secret_host: Option<&str>) -> NetworkChange {
+        let secret = |host: &str| Secret::new("KEY", "canary".into(), vec![host.parse()?], None);
+        let secrets = secret_host.map(|host| secret(host).unwrap()).into_iter().collect();
+        let allow = allow.iter().map(|host| host.parse().unwrap()).collect();
+        NetworkChange {
+            mode,
+            allow,
+            private: Private { secrets, ..Private::default() },
+            ..NetworkChange::default()
+        }
+    }
+
+    #[test]
+    fn a_host_implies_the_filtered_mode_unless_one_is_set() {
+        let mode = |change| NetworkSettings::from(change).mode;
+        assert_eq!(mode(change(None, &[], None)), Mode::None);
+        assert_eq!(mode(change(None, &["a.test"], None)), Mode::Filtered);
+        assert_eq!(mode(change(None, &[], Some("a.test"))), Mode::Filtered);
+        assert_eq!(mode(change(None, &[], Some("localhost:80"))), Mode::None);
+        assert_eq!(mode(change(Some(Mode::None), &["a.test"], None)), Mode::None);
+    }
+
+    #[test]
+    fn new_pins_replace_the_old_ones() {
+        let pin = |name: &str| NetworkChange {
+            resolve: [(name.parse().unwrap(), [127, 0, 0, 1].into())].into(),
+            ..NetworkChange::default()
+        };
+        let mut settings = NetworkSettings::from(pin("old.test"));
+        settings.apply(pin("new.test"));
+        settings.apply(NetworkChange::default());
+        assert_eq!(settings.resolve, pin("new.test").resolve);
+    }
+
+    #[test]
+    fn a_restart_keeps_the_mode_and_hosts_but_no_secret() {
+        let first = NetworkSettings::from(change(Some(Mode::Nat), &["a.test"], Some("b.test")));
+        let stored = serde_json::to_string(&first).unwrap();
+        assert!(!stored.contains("canary"));
+
+        let mut again: NetworkSettings = serde_json::from_str(&stored).unwrap();
+        again.apply(change(None, &[], Some("b.test")));
+        assert_eq!((again.mode, &again.allow), (Mode::Nat, &first.allow));
+    }
+}
