@@ -20,10 +20,10 @@ pub struct Capacity {
 }
 
 /// Room for one machine, held until it has started.
-pub struct Room<'a>(&'a Capacity);
+pub struct MemoryReservation<'a>(&'a Capacity);
 
 impl Capacity {
-    pub async fn admit(&self, memory_mib: u32, wait: bool) -> Result<Room<'_>> {
+    pub async fn admit(&self, memory_mib: u32, wait: bool) -> Result<MemoryReservation<'_>> {
         loop {
             let host = Memory::of_host().map_err(|error| Error::Internal(error.to_string()))?;
             if u64::from(memory_mib) > host.total_mib {
@@ -37,18 +37,18 @@ impl Capacity {
         }
     }
 
-    fn admit_within(&self, available_mib: u64) -> Result<Room<'_>> {
+    fn admit_within(&self, available_mib: u64) -> Result<MemoryReservation<'_>> {
         let mut starting = self.starting.lock().unwrap();
         let needed_mib = HEADROOM_MIB + STARTING_MIB * (*starting + 1);
         if available_mib < needed_mib {
             return Err(Error::NoCapacity { available_mib, needed_mib });
         }
         *starting += 1;
-        Ok(Room(self))
+        Ok(MemoryReservation(self))
     }
 }
 
-impl Drop for Room<'_> {
+impl Drop for MemoryReservation<'_> {
     fn drop(&mut self) {
         *self.0.starting.lock().unwrap() -= 1;
     }

@@ -23,11 +23,11 @@ use crate::clock::Clock;
 use crate::error::{Context, Result, blocking};
 use crate::home::Home;
 use crate::launcher::Launcher;
-use crate::record::Terms;
+use crate::record::ClientPolicy;
 use crate::sandbox::Sandboxes;
 
 /// How long calls in flight get to send their last words once the machines are down.
-const FAREWELL: Duration = Duration::from_millis(500);
+const SHUTDOWN_GRACE: Duration = Duration::from_millis(500);
 
 pub struct Config {
     pub home: PathBuf,
@@ -36,7 +36,7 @@ pub struct Config {
     /// Tells this build from others of the same version.
     pub build_id: String,
     /// Where to serve remote clients, and on what terms.
-    pub listen: Option<(String, Terms)>,
+    pub listen: Option<(String, ClientPolicy)>,
     /// Called once calls are accepted, with the address for remote ones.
     pub on_ready: Box<dyn FnOnce(Option<SocketAddr>) + Send>,
 }
@@ -52,10 +52,10 @@ async fn serve(config: Config) -> Result<()> {
     let listen = |kind| signal(kind).at("listen for signals in", &config.home);
     let mut terminate = listen(SignalKind::terminate())?;
     let mut interrupt = listen(SignalKind::interrupt())?;
-    let client_disk_gib = config.listen.as_ref().map(|(_, terms)| terms.quota.disk_gib);
+    let client_disk_gib = config.listen.as_ref().map(|(_, policy)| policy.quota.disk_gib);
     let mut remote = None;
-    if let Some((address, terms)) = config.listen {
-        remote = Some(Listener::bind(&address, terms, home.clone()).await?);
+    if let Some((address, policy)) = config.listen {
+        remote = Some(Listener::bind(&address, policy, home.clone()).await?);
     }
 
     let root = config.home.clone();
@@ -78,7 +78,7 @@ async fn serve(config: Config) -> Result<()> {
         client_disk_gib,
     )
     .await?;
-    tokio::spawn(sandboxes.clone().keep_time());
+    tokio::spawn(sandboxes.clone().run_timer());
 
     let listener = bind(&config.socket).at("listen on", &config.socket)?;
     home.reserve_space();
@@ -104,7 +104,7 @@ async fn serve(config: Config) -> Result<()> {
     stop.cancel();
     let unlinked = fs::remove_file(&config.socket).at("delete", &config.socket);
     sandboxes.stop_all().await;
-    let _ = tokio::time::timeout(FAREWELL, server).await;
+    let _ = tokio::time::timeout(SHUTDOWN_GRACE, server).await;
     unlinked
 }
 

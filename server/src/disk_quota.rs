@@ -1,6 +1,6 @@
 //! Keeps the bytes that are stored for one remote client within its quota.
 //!
-//! Whatever writes for a client first takes a [`Reservation`], and holds it until the bytes are
+//! Whatever writes for a client first takes a [`DiskReservation`], and holds it until the bytes are
 //! deleted or lie where a measurement finds them. Measuring walks the client's files, which is too
 //! slow to do for each write. So the last measurement is kept, and each reservation that has ended
 //! since is assumed to have left its bytes behind. That sum never falls short of the truth, and a
@@ -21,7 +21,7 @@ use crate::error::{Result, blocking};
 use crate::record::DiskQuotaExceeded;
 
 /// A `namespace` sandbox writes without a reservation, so a measurement is not trusted for ever.
-const MEASUREMENT_LIFE: Duration = Duration::from_secs(30);
+const MEASUREMENT_MAX_AGE: Duration = Duration::from_secs(30);
 /// The shortest pause between two looks at directories that another program is writing.
 pub const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 /// About what an inode and a directory entry take.
@@ -41,9 +41,9 @@ pub enum Priority {
 
 /// The default has no limit, and measures nothing.
 #[derive(Clone, Default)]
-pub struct DiskQuota(Option<Arc<Ledger>>);
+pub struct DiskQuota(Option<Arc<QuotaState>>);
 
-struct Ledger {
+struct QuotaState {
     limit: u64,
     /// The lock keeps measurements in order.
     measure: Mutex<Box<dyn Fn() -> u64 + Send>>,
@@ -61,10 +61,10 @@ struct Counts {
 
 /// Room within a quota. Clones share it, and it ends when the last clone is dropped.
 #[derive(Clone, Default)]
-pub struct Reservation(Option<Arc<Held>>);
+pub struct DiskReservation(Option<Arc<ReservedBytes>>);
 
-struct Held {
-    ledger: Arc<Ledger>,
+struct ReservedBytes {
+    state: Arc<QuotaState>,
     bytes: AtomicU64,
     /// This many of the bytes are part of the measurement already.
     prepaid: u64,
@@ -74,7 +74,7 @@ impl DiskQuota {
     /// `measure` returns all the bytes that are stored for the client. It may block.
     pub fn new(limit: u64, measure: impl Fn() -> u64 + Send + 'static) -> Self {
         let measure = Mutex::new(Box::new(measure) as Box<dyn Fn() -> u64 + Send>);
-        Self(Some(Arc::new(Ledger { limit, measure, counts: Mutex::default() })))
+        Self(Some(Arc::new(QuotaState { limit, measure, counts: Mutex::default() })))
     }
 
     pub fn is_limited(&self) -> bool {
@@ -82,17 +82,17 @@ impl DiskQuota {
     }
 
     /// An empty reservation, to be grown.
-    pub fn reservation(&self) -> Reservation {
+    pub fn reservation(&self) -> DiskReservation {
         self.prepaid_reservation(0)
     }
 
     /// A reservation whose first bytes go into space that is counted already but lies unused.
-    pub fn prepaid_reservation(&self, prepaid: u64) -> Reservation {
-        let hold = |ledger| Arc::new(Held { ledger, bytes: AtomicU64::new(0), prepaid });
-        Reservation(self.0.clone().map(hold))
+    pub fn prepaid_reservation(&self, prepaid: u64) -> DiskReservation {
+        let hold = |state| Arc::new(ReservedBytes { state, bytes: AtomicU64::new(0), prepaid });
+        DiskReservation(self.0.clone().map(hold))
     }
 
-    pub async fn reserve(&self, bytes: u64, priority: Priority) -> Result<Reservation> {
+    pub async fn reserve(&self, bytes: u64, priority: Priority) -> Result<DiskReservation> {
         let reservation = self.reservation();
         if !self.is_limited() {
             return Ok(reservation);
@@ -102,17 +102,17 @@ impl DiskQuota {
 
     /// Measures afresh, and blocks meanwhile.
     pub fn used(&self) -> u64 {
-        self.0.as_ref().map_or(0, |ledger| {
-            ledger.measure();
-            ledger.counts.lock().unwrap().used()
+        self.0.as_ref().map_or(0, |state| {
+            state.measure();
+            state.counts.lock().unwrap().used()
         })
     }
 
     /// Measures afresh, and fails if bulk data has no room left. This blocks.
     pub fn verify(&self) -> Result<(), DiskQuotaExceeded> {
-        self.0.as_ref().map_or(Ok(()), |ledger| {
-            ledger.measure();
-            ledger.try_reserve(0, Priority::Bulk)
+        self.0.as_ref().map_or(Ok(()), |state| {
+            state.measure();
+            state.try_reserve(0, Priority::Bulk)
         })
     }
 }
@@ -123,10 +123,10 @@ impl Counts {
     }
 }
 
-impl Ledger {
+impl QuotaState {
     fn reserve(&self, bytes: u64, priority: Priority) -> Result<(), DiskQuotaExceeded> {
         let measured_at = self.counts.lock().unwrap().measured_at;
-        let is_recent = measured_at.is_some_and(|time| time.elapsed() < MEASUREMENT_LIFE);
+        let is_recent = measured_at.is_some_and(|time| time.elapsed() < MEASUREMENT_MAX_AGE);
         if is_recent && self.try_reserve(bytes, priority).is_ok() {
             return Ok(());
         }
@@ -161,22 +161,22 @@ impl Ledger {
 }
 
 /// Growing may measure, and so may block. One thread at a time grows a reservation.
-impl Reservation {
+impl DiskReservation {
     pub fn is_limited(&self) -> bool {
         self.0.is_some()
     }
 
     pub fn bytes(&self) -> u64 {
-        self.0.as_ref().map_or(0, |held| held.bytes.load(Ordering::Relaxed))
+        self.0.as_ref().map_or(0, |reserved| reserved.bytes.load(Ordering::Relaxed))
     }
 
     pub fn grow(&self, more: u64, priority: Priority) -> Result<(), DiskQuotaExceeded> {
-        let Some(held) = &self.0 else { return Ok(()) };
-        let charged = more.saturating_sub(held.prepaid.saturating_sub(self.bytes()));
+        let Some(reserved) = &self.0 else { return Ok(()) };
+        let charged = more.saturating_sub(reserved.prepaid.saturating_sub(self.bytes()));
         if charged > 0 {
-            held.ledger.reserve(charged, priority)?;
+            reserved.state.reserve(charged, priority)?;
         }
-        held.bytes.fetch_add(more, Ordering::Relaxed);
+        reserved.bytes.fetch_add(more, Ordering::Relaxed);
         Ok(())
     }
 
@@ -201,28 +201,28 @@ impl Reservation {
         if !self.is_limited() {
             return work(&|| false);
         }
-        let keep_up = || {
-            let mut sizes = Sizes::default();
+        let grow_to_fit = || {
+            let mut sizes = SizeCounter::default();
             self.grow_to(directories.iter().map(|directory| sizes.of(directory)).sum())
         };
-        let (refusal, next_look) = (Cell::new(None), Cell::new(Instant::now()));
+        let (refusal, next_check) = (Cell::new(None), Cell::new(Instant::now()));
         let outcome = work(&|| {
             let now = Instant::now();
-            if refusal.get().is_none() && now >= next_look.get() {
-                refusal.set(keep_up().err());
-                next_look.set(Instant::now() + WATCH_INTERVAL.max(now.elapsed()));
+            if refusal.get().is_none() && now >= next_check.get() {
+                refusal.set(grow_to_fit().err());
+                next_check.set(Instant::now() + WATCH_INTERVAL.max(now.elapsed()));
             }
             refusal.get().is_some()
         });
-        refusal.get().map_or_else(keep_up, Err)?;
+        refusal.get().map_or_else(grow_to_fit, Err)?;
         outcome
     }
 }
 
-impl Drop for Held {
+impl Drop for ReservedBytes {
     fn drop(&mut self) {
         let bytes = *self.bytes.get_mut();
-        let mut counts = self.ledger.counts.lock().unwrap();
+        let mut counts = self.state.counts.lock().unwrap();
         counts.reserved -= bytes.saturating_sub(self.prepaid);
         counts.released += bytes;
     }
@@ -230,11 +230,11 @@ impl Drop for Held {
 
 /// Adds up the space that files take on disk. A file with several names counts once.
 #[derive(Default)]
-pub struct Sizes {
+pub struct SizeCounter {
     seen: HashSet<(u64, u64)>,
 }
 
-impl Sizes {
+impl SizeCounter {
     pub fn of(&mut self, path: &Path) -> u64 {
         self.except(path, &[])
     }

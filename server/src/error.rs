@@ -14,7 +14,7 @@ use dynocap_workspace::import::ImportError;
 use tonic::Status;
 
 use crate::guest::GuestError;
-use crate::record::{DiskQuotaExceeded, InvalidName, Permission, Phase, Record, Task};
+use crate::record::{DiskQuotaExceeded, InvalidName, Permission, Phase, SandboxRecord, TaskSource};
 
 const LOGGED_CHARS: usize = 2048;
 const REBUILD_STORE: &str = "Run `dynocap doctor --fix` to rebuild the database from the tasks' \
@@ -143,7 +143,9 @@ impl Error {
                 AlreadyExists,
                 format!("Choose another name, or release this one with `dynocap rm {name}`."),
             ),
-            Self::WrongPhase { sandbox, phase, .. } => (InvalidPhase, way_out(sandbox, *phase)),
+            Self::WrongPhase { sandbox, phase, .. } => {
+                (InvalidPhase, recovery_for_phase(sandbox, *phase))
+            }
             Self::NotATask { sandbox, .. } => (
                 InvalidPhase,
                 format!(
@@ -233,7 +235,7 @@ impl Error {
     }
 }
 
-fn way_out(sandbox: &str, phase: Phase) -> String {
+fn recovery_for_phase(sandbox: &str, phase: Phase) -> String {
     match phase {
         Phase::Booting | Phase::Stopping => "Wait a moment, then check `dynocap ls`.".into(),
         Phase::Running => format!("Use it with `dynocap exec`, or run `dynocap finish {sandbox}`."),
@@ -259,12 +261,12 @@ pub fn is_database_damage(error: &rusqlite::Error) -> bool {
     }
 }
 
-impl Record {
+impl SandboxRecord {
     pub fn wrong_phase(&self, action: &'static str) -> Error {
         Error::WrongPhase { sandbox: self.label().to_owned(), phase: self.phase, action }
     }
 
-    pub fn task(&self, action: &'static str) -> Result<&Task> {
+    pub fn task(&self, action: &'static str) -> Result<&TaskSource> {
         let raw = || Error::NotATask { sandbox: self.label().to_owned(), action };
         self.setup.task.as_ref().ok_or_else(raw)
     }

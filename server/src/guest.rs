@@ -14,7 +14,7 @@ use tonic::{Code, Status};
 pub type Agent = AgentServiceClient<Channel>;
 
 /// How long an agent may stay silent when it owes an answer.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const RESPONSE_TIMEOUT: Duration = Duration::from_secs(60);
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 /// How much of a guest's own words an error repeats.
 const QUOTED_BYTES: usize = 2048;
@@ -24,15 +24,15 @@ const SCRIPT_ID: u64 = 1 << 32;
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum GuestError {
     #[error("did not answer in time")]
-    Silent,
+    Unresponsive,
     #[error("was still at work after {0} seconds")]
-    Overdue(u64),
+    TimedOut(u64),
     #[error("stopped answering")]
     Lost,
     #[error("stopped: {0}")]
     Ended(String),
     #[error("sent more than the limit of {0} bytes")]
-    TooMuch(u64),
+    TooMuchOutput(u64),
     #[error("reported: {message}")]
     Reported { code: Code, message: String },
 }
@@ -55,15 +55,19 @@ pub fn quote(text: &[u8]) -> String {
 }
 
 /// Waits for one answer from an agent.
-pub async fn answer<T>(call: impl Future<Output = Result<T, Status>>) -> Result<T, GuestError> {
-    Ok(tokio::time::timeout(PATIENCE, call).await.map_err(|_| GuestError::Silent)??)
+pub async fn with_timeout<T>(
+    call: impl Future<Output = Result<T, Status>>,
+) -> Result<T, GuestError> {
+    Ok(tokio::time::timeout(RESPONSE_TIMEOUT, call)
+        .await
+        .map_err(|_| GuestError::Unresponsive)??)
 }
 
 /// Tells a hung guest from a script that is merely quiet.
 async fn until_unresponsive(mut agent: Agent) -> GuestError {
     loop {
         tokio::time::sleep(PING_INTERVAL).await;
-        if let Err(error) = answer(agent.ping(PingRequest {})).await {
+        if let Err(error) = with_timeout(agent.ping(PingRequest {})).await {
             return error;
         }
     }
@@ -71,8 +75,8 @@ async fn until_unresponsive(mut agent: Agent) -> GuestError {
 
 /// Holds the guest's files still until the returned value is dropped.
 pub async fn freeze(mut agent: Agent, request: FreezeRequest) -> Result<impl Send, GuestError> {
-    let mut call = answer(agent.freeze(request)).await?.into_inner();
-    answer(call.message()).await?.ok_or(GuestError::Lost)?;
+    let mut call = with_timeout(agent.freeze(request)).await?.into_inner();
+    with_timeout(call.message()).await?.ok_or(GuestError::Lost)?;
     Ok(call)
 }
 
@@ -102,7 +106,7 @@ impl Script {
         tokio::select! {
             ended = self.relay(agent.clone(), stdout) => ended,
             error = until_unresponsive(agent) => Ok(Err(error)),
-            () = tokio::time::sleep(deadline) => Ok(Err(GuestError::Overdue(deadline.as_secs()))),
+            () = tokio::time::sleep(deadline) => Ok(Err(GuestError::TimedOut(deadline.as_secs()))),
         }
     }
 
@@ -123,7 +127,7 @@ impl Script {
             .chain(stdin.map(exec_request::Input::Stdin))
             .map(|input| ExecRequest { input: Some(input) })
             .collect();
-        let mut events = match answer(agent.exec(tokio_stream::iter(input))).await {
+        let mut events = match with_timeout(agent.exec(tokio_stream::iter(input))).await {
             Ok(response) => response.into_inner(),
             Err(error) => return Ok(Err(error)),
         };
@@ -138,7 +142,7 @@ impl Script {
                 Some(exec_response::Event::Stdout(data)) => {
                     written += data.len() as u64;
                     if written > self.max_stdout_bytes {
-                        return Ok(Err(GuestError::TooMuch(self.max_stdout_bytes)));
+                        return Ok(Err(GuestError::TooMuchOutput(self.max_stdout_bytes)));
                     }
                     stdout.write_all(&data).await?;
                 }
@@ -173,7 +177,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn quoted_text_cannot_drive_a_terminal() {
+    fn quoted_text_has_no_control_characters() {
         assert_eq!(quote(b"a\x1b[2J\rb\nc\n"), "a\u{fffd}[2J\u{fffd}b\nc");
         assert_eq!(quote(&[b'x'; 10_000]).len(), QUOTED_BYTES);
     }

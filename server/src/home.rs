@@ -131,7 +131,7 @@ impl Home {
     }
 
     /// True the first time that this home is asked about `topic`.
-    pub fn first_mention(&self, topic: &str) -> bool {
+    pub fn is_first_notice(&self, topic: &str) -> bool {
         File::create_new(self.root.join(format!("{topic}.noted"))).is_ok()
     }
 }
@@ -157,7 +157,7 @@ impl Scratch {
     }
 
     /// Keeps an export's budget, and so its room in a quota, until the directory has been deleted.
-    pub fn paid_by(mut self, budget: Budget) -> Self {
+    pub fn with_budget(mut self, budget: Budget) -> Self {
         self.budget = Some(budget);
         self
     }

@@ -41,7 +41,7 @@ pub struct Writer {
     total: u64,
     dropped: bool,
     broken: bool,
-    met_quota: bool,
+    hit_quota: bool,
 }
 
 impl Writer {
@@ -56,21 +56,21 @@ impl Writer {
             total: 0,
             dropped: false,
             broken: false,
-            met_quota: false,
+            hit_quota: false,
         }
     }
 
     /// A journal that cannot be written, or that has filled its quota, ends there. The command's
     /// live output matters more.
     pub fn append(&mut self, stream: Stream, data: &[u8]) {
-        if self.broken || self.met_quota || data.is_empty() {
+        if self.broken || self.hit_quota || data.is_empty() {
             return;
         }
         let has_segment = self.current.as_ref().is_some_and(|(_, size)| *size < self.segment_bytes);
         let overhead = HEADER_BYTES as u64 + if has_segment { 0 } else { SEGMENT_OVERHEAD };
-        let room = self.quota.reservation();
-        if room.grow(data.len() as u64 + overhead, Priority::Bulk).is_err() {
-            self.met_quota = true;
+        let reservation = self.quota.reservation();
+        if reservation.grow(data.len() as u64 + overhead, Priority::Bulk).is_err() {
+            self.hit_quota = true;
         } else if let Err(error) = self.try_append(stream, data) {
             tracing::warn!(%error, directory = %self.directory.display(), "a log ends early");
             self.broken = true;
@@ -78,11 +78,11 @@ impl Writer {
     }
 
     pub fn is_truncated(&self) -> bool {
-        self.dropped || self.broken || self.met_quota
+        self.dropped || self.broken || self.hit_quota
     }
 
-    pub fn met_quota(&self) -> bool {
-        self.met_quota
+    pub fn hit_quota(&self) -> bool {
+        self.hit_quota
     }
 
     fn try_append(&mut self, stream: Stream, data: &[u8]) -> io::Result<()> {

@@ -88,7 +88,7 @@ impl Launcher {
             let (image, modules, digest) = (kernel.image, kernel.modules, kernel.digest);
             spec.kernel = Some(Kernel { image, modules, digest });
         }
-        let _room = match self.capacity.admit(spec.size.memory_mib, false).await {
+        let _reservation = match self.capacity.admit(spec.size.memory_mib, false).await {
             Err(Error::NoCapacity { .. }) if wait_for_room => {
                 step(report, "Waiting for free memory on the host");
                 self.capacity.admit(spec.size.memory_mib, true).await?

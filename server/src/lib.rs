@@ -30,7 +30,7 @@ mod sandbox;
 mod source;
 mod store;
 
-pub use access::{Authority, Issued};
+pub use access::{Authority, IssuedCredential};
 pub use daemon::{Config, run};
-pub use record::{ClientName, Permission, Quota, Terms};
+pub use record::{ClientName, ClientPolicy, Permission, Quota};
 pub use store::{RebuiltStore, StoreHealth, check_store, rebuild_store};

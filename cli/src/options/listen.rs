@@ -2,7 +2,7 @@
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::value_parser;
-use dynocap_server::{Permission, Quota, Terms};
+use dynocap_server::{ClientPolicy, Permission, Quota};
 
 use crate::error::Result;
 
@@ -41,7 +41,7 @@ fn permission() -> impl TypedValueParser<Value = Permission> {
 }
 
 impl ListenOptions {
-    pub fn terms(self) -> Result<Option<(String, Terms)>> {
+    pub fn terms(self) -> Result<Option<(String, ClientPolicy)>> {
         let Some(address) = self.listen else { return Ok(None) };
         let quota = Quota {
             sandboxes: self.client_sandboxes,
@@ -50,6 +50,6 @@ impl ListenOptions {
             disk_gib: self.client_disk,
         };
         let proxy = dynocap_client::network_of_user(&[])?.proxy.unwrap_or_default();
-        Ok(Some((address, Terms { permissions: self.allow_remote, quota, proxy })))
+        Ok(Some((address, ClientPolicy { permissions: self.allow_remote, quota, proxy })))
     }
 }

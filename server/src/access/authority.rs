@@ -39,7 +39,7 @@ const CERTIFICATE: &str = "-----BEGIN CERTIFICATE-----";
 /// A credential that is in force.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Issued {
+pub struct IssuedCredential {
     format_version: u32,
     pub client: ClientName,
     pub issued_at_unix: i64,
@@ -91,7 +91,7 @@ impl Authority {
         let usage = ExtendedKeyUsagePurpose::ClientAuth;
         let (pem, certificate) =
             self.certify(CertificateParams::default(), &client.to_string(), usage)?;
-        let issued = Issued {
+        let issued = IssuedCredential {
             format_version: FORMAT_VERSION,
             client: client.clone(),
             issued_at_unix: Clock::Host.unix_seconds(),
@@ -119,14 +119,14 @@ impl Authority {
     }
 
     /// By client, oldest first.
-    pub fn issued(&self) -> Result<Vec<Issued>, Failure> {
+    pub fn issued(&self) -> Result<Vec<IssuedCredential>, Failure> {
         let mut all: Vec<_> = self.entries()?.into_iter().map(|(_, issued)| issued).collect();
         all.sort_by_key(|issued| (issued.client.clone(), issued.issued_at_unix));
         Ok(all)
     }
 
     /// Whose certificate this is, unless it was revoked.
-    pub(crate) async fn holder(&self, certificate: &[u8]) -> Result<Option<ClientName>> {
+    pub(crate) async fn client_of(&self, certificate: &[u8]) -> Result<Option<ClientName>> {
         let path = self.entry(certificate);
         match tokio::fs::read(&path).await {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -177,7 +177,7 @@ impl Authority {
         Ok((key.serialize_pem() + &certificate.pem() + ca, certificate.into()))
     }
 
-    fn entries(&self) -> Result<Vec<(PathBuf, Issued)>> {
+    fn entries(&self) -> Result<Vec<(PathBuf, IssuedCredential)>> {
         self.read(&self.ca())?;
         let (directory, mut entries) = (self.clients(), Vec::new());
         for entry in fs::read_dir(&directory).at("list", &directory)? {
@@ -233,8 +233,9 @@ fn describe(params: &mut CertificateParams, name: &str, days: u32) {
     params.not_after = (SystemTime::now() + DAY * days).into();
 }
 
-fn parse(json: &[u8], path: &Path) -> Result<Issued> {
-    let issued: Issued = serde_json::from_slice(json).map_err(|cause| damaged(path, cause))?;
+fn parse(json: &[u8], path: &Path) -> Result<IssuedCredential> {
+    let issued: IssuedCredential =
+        serde_json::from_slice(json).map_err(|cause| damaged(path, cause))?;
     let (found, known) = (issued.format_version, FORMAT_VERSION);
     if found > known {
         return Err(Error::NewerStore { path: path.to_owned(), found, known });

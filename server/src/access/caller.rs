@@ -9,7 +9,7 @@ use dynocap_machine::BackendKind;
 use super::reservations::Reservations;
 use crate::error::{Error, Result};
 use crate::home::Home;
-use crate::record::{ClientName, Permission, Terms};
+use crate::record::{ClientName, ClientPolicy, Permission};
 
 /// The default is the daemon's own user, who may do everything.
 #[derive(Clone, Default)]
@@ -18,14 +18,14 @@ pub struct Caller(Option<Arc<Account>>);
 /// A remote client, shared by all of its connections.
 pub struct Account {
     pub name: ClientName,
-    pub terms: Arc<Terms>,
+    pub policy: Arc<ClientPolicy>,
     pub reservations: Reservations,
     home: Arc<Home>,
 }
 
 impl Caller {
-    pub fn remote(name: ClientName, terms: Arc<Terms>, home: Arc<Home>) -> Self {
-        Self(Some(Arc::new(Account { name, terms, reservations: Reservations::default(), home })))
+    pub fn remote(name: ClientName, policy: Arc<ClientPolicy>, home: Arc<Home>) -> Self {
+        Self(Some(Arc::new(Account { name, policy, reservations: Reservations::default(), home })))
     }
 
     pub fn account(&self) -> Option<&Arc<Account>> {
@@ -37,7 +37,7 @@ impl Caller {
     }
 
     pub fn may(&self, permission: Permission) -> bool {
-        self.account().is_none_or(|account| account.terms.permissions.contains(&permission))
+        self.account().is_none_or(|account| account.policy.permissions.contains(&permission))
     }
 
     pub fn require(&self, permission: Permission) -> Result<()> {
@@ -66,7 +66,7 @@ impl Caller {
     }
 
     /// Text without the daemon's own paths, for a caller who is not on this host.
-    pub fn conceal(&self, text: &str) -> String {
+    pub fn redact_paths(&self, text: &str) -> String {
         let Some(Account { home, .. }) = self.0.as_deref() else { return text.to_owned() };
         text.replace(&*home.cache().to_string_lossy(), "HOST_CACHE")
             .replace(&*home.root().to_string_lossy(), "HOST_HOME")

@@ -4,6 +4,6 @@ mod authority;
 mod caller;
 mod reservations;
 
-pub use self::authority::{Authority, Issued};
+pub use self::authority::{Authority, IssuedCredential};
 pub use self::caller::{Account, Caller};
 pub use self::reservations::{MachineReservation, Usage};

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use dynocap_machine::Size;
 
-use crate::disk_quota::Reservation;
+use crate::disk_quota::DiskReservation;
 use crate::error::{Error, Result};
 use crate::record::{Quota, SandboxId};
 
@@ -22,7 +22,7 @@ pub struct Reservations(Arc<Mutex<Machines>>);
 #[derive(Default)]
 pub struct MachineReservation {
     entry: Option<(Reservations, SandboxId)>,
-    _disk: Reservation,
+    _disk: DiskReservation,
 }
 
 impl Reservations {
@@ -46,7 +46,7 @@ impl Reservations {
         reserved.push((id.clone(), size));
         Ok(MachineReservation {
             entry: Some((self.clone(), id.clone())),
-            _disk: Reservation::default(),
+            _disk: DiskReservation::default(),
         })
     }
 
@@ -65,7 +65,7 @@ fn count(reserved: &[(SandboxId, Size)], active: Machines, except: Option<&Sandb
 
 impl MachineReservation {
     /// Keeps the reservation for the machine's disk for as long as this reservation lasts.
-    pub fn hold_disk(&mut self, disk: Reservation) {
+    pub fn hold_disk(&mut self, disk: DiskReservation) {
         self._disk = disk;
     }
 }

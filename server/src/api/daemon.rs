@@ -23,19 +23,19 @@ pub struct Service {
 
 impl Service {
     async fn access(&self, account: &Account) -> Result<RemoteAccess> {
-        let (terms, used) = (&account.terms, self.sandboxes.usage(account));
+        let (policy, used) = (&account.policy, self.sandboxes.usage(account));
         let disk_quota = self.sandboxes.disk_quota();
         let disk_bytes = blocking(move || Ok(disk_quota.used())).await?;
         let problem = self.launcher.backend(BackendKind::host_default()).err();
-        let problem = problem.map(|error| self.sandboxes.caller.conceal(&error.to_string()));
+        let problem = problem.map(|error| self.sandboxes.caller.redact_paths(&error.to_string()));
         Ok(RemoteAccess {
             client: account.name.to_string(),
-            permissions: terms.permissions.iter().map(|each| each.as_str().into()).collect(),
+            permissions: policy.permissions.iter().map(|each| each.as_str().into()).collect(),
             quota: Some(Resources {
-                sandboxes: terms.quota.sandboxes.into(),
-                cpus: terms.quota.cpus.into(),
-                memory_mib: terms.quota.memory_mib.into(),
-                disk_bytes: u64::from(terms.quota.disk_gib) << 30,
+                sandboxes: policy.quota.sandboxes.into(),
+                cpus: policy.quota.cpus.into(),
+                memory_mib: policy.quota.memory_mib.into(),
+                disk_bytes: u64::from(policy.quota.disk_gib) << 30,
             }),
             used: Some(Resources {
                 sandboxes: used.sandboxes,
@@ -67,7 +67,7 @@ impl DaemonService for Service {
 
     async fn stop_daemon(&self, call: Request<StopDaemonRequest>) -> Reply<StopDaemonResponse> {
         // Stopping ends everyone's machines.
-        let active = self.sandboxes.seen_by(Caller::default()).active();
+        let active = self.sandboxes.for_caller(Caller::default()).active();
         if call.get_ref().only_if_idle && active > 0 {
             return Err(Error::NotIdle(active).into());
         }

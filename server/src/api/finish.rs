@@ -15,7 +15,7 @@ use super::reply::{self, Messages, Reply};
 use super::{request, view};
 use crate::access::Caller;
 use crate::error::{Error, Result, blocking};
-use crate::sandbox::{Sandbox, Sandboxes, Urgency};
+use crate::sandbox::{FinishMode, Sandbox, Sandboxes};
 
 pub struct Service {
     pub sandboxes: Arc<Sandboxes>,
@@ -32,11 +32,11 @@ impl FinishService for Service {
     async fn diff(&self, call: Request<DiffRequest>) -> Reply<Self::DiffStream> {
         use diff_response::Event;
         let sandbox = self.sandboxes.get(&call.get_ref().sandbox)?;
-        let admission = self.sandboxes.admit_export(&sandbox)?;
+        let reservation = self.sandboxes.admit_export(&sandbox)?;
         reply::stream(|client| async move {
-            let _admission = admission;
+            let _reservation = reservation;
             let (patch, summary, _scratch) = client
-                .gone
+                .disconnected
                 .run_until_cancelled(sandbox.diff())
                 .await
                 .ok_or(Error::ClientGone)??;
@@ -52,10 +52,10 @@ impl FinishService for Service {
         call: Request<ListChangesRequest>,
     ) -> Reply<Self::ListChangesStream> {
         let sandbox = self.sandboxes.get(&call.get_ref().sandbox)?;
-        let admission = self.sandboxes.admit_export(&sandbox)?;
+        let reservation = self.sandboxes.admit_export(&sandbox)?;
         reply::stream(|client| async move {
-            let _admission = admission;
-            let listed = client.gone.run_until_cancelled(sandbox.changed_paths()).await;
+            let _reservation = reservation;
+            let listed = client.disconnected.run_until_cancelled(sandbox.changed_paths()).await;
             for changed in listed.ok_or(Error::ClientGone)?? {
                 let message = ListChangesResponse {
                     path: Vec::from(changed.path).into(),
@@ -72,14 +72,14 @@ impl FinishService for Service {
         use finish_response::Event;
         let call = call.into_inner();
         let sandbox = self.sandboxes.get(&call.sandbox)?;
-        let urgency = if call.force { Urgency::Forced } else { Urgency::Patient };
+        let mode = if call.force { FinishMode::Force } else { FinishMode::Wait };
         let keep = request::keep(&call.keep)?;
         let caller = self.sandboxes.caller.clone();
-        let admission = self.sandboxes.admit_export(&sandbox)?;
+        let reservation = self.sandboxes.admit_export(&sandbox)?;
         reply::stream(|client| async move {
-            let _admission = admission;
+            let _reservation = reservation;
             let observer = client.observer(|p| FinishResponse { event: Some(Event::Progress(p)) });
-            sandbox.finish(urgency, &keep, &observer).await?;
+            sandbox.finish(mode, &keep, &observer).await?;
             let (sensitive, result) = blocking(move || describe(&sandbox, &caller)).await?;
             let sensitive = sensitive.into_iter().map(Event::SensitivePath);
             for event in sensitive.chain([Event::Result(result)]) {
@@ -112,9 +112,9 @@ impl FinishService for Service {
         }
         const ACTION: &str = "download the result of";
         let sandbox = self.sandboxes.get(&call.get_ref().sandbox)?;
-        let admission = self.sandboxes.admit_export(&sandbox)?;
+        let reservation = self.sandboxes.admit_export(&sandbox)?;
         let (published, scratch) = sandbox.result_to_apply(ACTION).await?;
-        drop(admission);
+        drop(reservation);
         let facts = serde_json::to_vec(&sandbox.record().task(ACTION)?.project);
         reply::stream(|client| async move {
             let _scratch = scratch;
@@ -136,13 +136,13 @@ impl FinishService for Service {
         let call = call.into_inner();
         let sandbox = self.sandboxes.get(&call.sandbox)?;
         let directory = (!call.directory.is_empty()).then(|| request::host_path(&call.directory));
-        let admission = self.sandboxes.admit_export(&sandbox)?;
-        let gone = CancellationToken::new();
-        let _on_drop = gone.clone().drop_guard();
+        let reservation = self.sandboxes.admit_export(&sandbox)?;
+        let disconnected = CancellationToken::new();
+        let _on_drop = disconnected.clone().drop_guard();
         reply::unary(async move {
-            let _admission = admission;
+            let _reservation = reservation;
             let (directory, applied) =
-                sandbox.apply(directory.transpose()?, call.allow_sensitive, gone).await?;
+                sandbox.apply(directory.transpose()?, call.allow_sensitive, disconnected).await?;
             Ok(ApplyResponse {
                 directory: view::path(directory),
                 changed_paths: applied.changed,

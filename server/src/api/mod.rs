@@ -56,7 +56,7 @@ impl Api {
     pub fn routes(&self, caller: Caller) -> Result<Routes> {
         let Self { home, sandboxes, launcher, build_id, stop } = self.clone();
         let (uploads, layers) = (Uploads::default(), Layers::of(&caller, &home));
-        let sandboxes = Arc::new(sandboxes.seen_by(caller.clone()));
+        let sandboxes = Arc::new(sandboxes.for_caller(caller.clone()));
         let reflection = || {
             tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(v1::DESCRIPTORS)

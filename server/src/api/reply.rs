@@ -27,7 +27,7 @@ pub type Messages<T> = BoxStream<'static, Result<T, Status>>;
 pub struct Sender<T> {
     queue: mpsc::Sender<Result<T, Status>>,
     /// Cancelled when the client goes away.
-    pub gone: CancellationToken,
+    pub disconnected: CancellationToken,
 }
 
 pub async fn unary<T: Send + 'static>(
@@ -40,15 +40,16 @@ pub fn stream<T: Send + 'static, F: Future<Output = Result<()>> + Send + 'static
     work: impl FnOnce(Sender<T>) -> F,
 ) -> Reply<Messages<T>> {
     let (queue, messages) = mpsc::channel(QUEUED_MESSAGES);
-    let gone = CancellationToken::new();
-    let work = tokio::spawn(work(Sender { queue: queue.clone(), gone: gone.clone() }));
+    let disconnected = CancellationToken::new();
+    let work =
+        tokio::spawn(work(Sender { queue: queue.clone(), disconnected: disconnected.clone() }));
     tokio::spawn(async move {
         match work.await.map_err(Error::from).flatten() {
             Ok(()) | Err(Error::ClientGone) => {}
             Err(error) => drop(queue.send(Err(error.into())).await),
         }
     });
-    let on_drop = gone.drop_guard();
+    let on_drop = disconnected.drop_guard();
     let messages = ReceiverStream::new(messages).inspect(move |_| {
         let _held = &on_drop;
     });
@@ -61,7 +62,7 @@ impl<T: Send + 'static> Sender<T> {
     }
 
     pub async fn closed(&self) {
-        self.gone.cancelled().await;
+        self.disconnected.cancelled().await;
     }
 
     /// Progress never waits for the client: a report that finds the queue full is skipped.
@@ -73,7 +74,7 @@ impl<T: Send + 'static> Sender<T> {
                 let _ = queue.try_send(Ok(message(v1::Progress { step, done_bytes, total_bytes })));
             }
         };
-        Observer { report: Arc::new(report), gone: self.gone.clone() }
+        Observer { report: Arc::new(report), disconnected: self.disconnected.clone() }
     }
 
     pub async fn send_file(&self, file: std::fs::File, message: fn(Bytes) -> T) -> Result<()> {

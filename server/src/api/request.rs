@@ -21,7 +21,7 @@ use crate::access::Caller;
 use crate::error::{Error, Result};
 use crate::home::Home;
 use crate::record::{DEFAULT_SIZE, MountPoint, Name, Permission};
-use crate::sandbox::{Command, Creation};
+use crate::sandbox::{Command, CreateOptions};
 use crate::source::{Archive, Layers, Location, Source, Uploads};
 
 const DEFAULT_TTL_SECONDS: u32 = 1800;
@@ -110,13 +110,13 @@ pub fn host_path(bytes: &[u8]) -> Result<PathBuf> {
     Ok(path.to_owned())
 }
 
-pub fn creation(
+pub fn create_options(
     request: v1::CreateSandboxRequest,
     caller: &Caller,
     home: &Home,
     uploads: &Uploads,
     layers: &Layers,
-) -> Result<Creation> {
+) -> Result<CreateOptions> {
     let size = request.size.unwrap_or_default();
     let default_cpus = if request.source.is_some() { DEFAULT_SIZE.cpus } else { 1 };
     let runtime = request.runtime.unwrap_or_default();
@@ -129,7 +129,7 @@ pub fn creation(
     }
     recordable("idempotency key", &request.idempotency_key)?;
     recordable("creator", &request.creator)?;
-    Ok(Creation {
+    Ok(CreateOptions {
         name: name(request.name)?,
         runtime: given(runtime.name)
             .map(|name| name.parse())

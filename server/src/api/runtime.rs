@@ -56,7 +56,7 @@ impl RuntimeService for Service {
         reply::stream(|client| async move {
             let observer = client.observer(|progress| event(Event::Progress(progress)));
             let runtime = launcher.runtime(&spec, backend, false, &observer.report);
-            let runtime = observer.while_wanted(runtime).await?;
+            let runtime = observer.unless_disconnected(runtime).await?;
             for warning in &runtime.manifest.warnings {
                 client.send(event(Event::Warning(warning.clone()))).await?;
             }

@@ -45,23 +45,23 @@ impl SandboxService for Service {
         let call = call.into_inner();
         let (sandboxes, uploads) = (self.sandboxes.clone(), self.uploads.clone());
         // Before parsing: the first request has used up the upload that a retry names.
-        if let Some(made) = sandboxes.made_with(&call.idempotency_key) {
+        if let Some(made) = sandboxes.find_by_idempotency_key(&call.idempotency_key) {
             let made = event(Event::Sandbox(view::sandbox(&made, &sandboxes.caller)));
             return reply::stream(|client| async move { client.send(made).await });
         }
         let location = call.source.as_ref().and_then(|source| source.location.clone());
         let is_imported = call.source.as_ref().is_some_and(|source| source.imported.is_some());
-        let creation =
-            request::creation(call, &sandboxes.caller, &self.home, &uploads, &self.layers);
+        let options =
+            request::create_options(call, &sandboxes.caller, &self.home, &uploads, &self.layers);
         // Its client imports again for another try, so a refused one would only fill the quota.
         if let Some(source::Location::UploadId(id)) = location.as_ref().filter(|_| is_imported) {
             uploads.forget(id);
         }
-        let creation = creation?;
+        let options = options?;
         reply::stream(|client| async move {
             let observer = client.observer(|progress| event(Event::Progress(progress)));
-            let will_retry = creation.idempotency_key.is_some();
-            let (sandbox, warnings) = sandboxes.create(creation, &observer).await?;
+            let will_retry = options.idempotency_key.is_some();
+            let (sandbox, warnings) = sandboxes.create(options, &observer).await?;
             if let Some(source::Location::UploadId(id)) = location {
                 uploads.forget(&id);
             }
@@ -83,14 +83,15 @@ impl SandboxService for Service {
         let source = request::source(source, &self.sandboxes.caller, &self.home, &self.uploads)?;
         let sandboxes = self.sandboxes.clone();
         reply::stream(|client| async move {
-            let room = sandboxes.disk_quota().reservation();
-            let chosen = sandboxes.choose(source, room, client.gone.clone()).await?;
-            let Files::Selected(selection) = &chosen.files else {
+            let reservation = sandboxes.disk_quota().reservation();
+            let prepared =
+                sandboxes.prepare_source(source, reservation, client.disconnected.clone()).await?;
+            let Files::Selected(selection) = &prepared.files else {
                 let problem = "An imported project comes in whole, so it has no preview.";
                 return Err(Error::usage(problem, "Leave out `imported`."));
             };
             let first = PreviewImportResponse {
-                runtime: chosen.runtime.to_string(),
+                runtime: prepared.runtime.to_string(),
                 warnings: selection.warnings().to_vec(),
                 paths: Vec::new(),
             };
@@ -149,7 +150,7 @@ impl SandboxService for Service {
         let sandbox = self.sandboxes.get(&call.sandbox)?;
         let sandboxes = self.sandboxes.clone();
         reply::unary(async move {
-            let _admission = sandboxes.admit_start(&sandbox)?;
+            let _reservation = sandboxes.admit_start(&sandbox)?;
             let bytes = network.stored_parts().map_or(0, |parts| stored_size(&parts));
             let _hosts = sandbox.disk_quota.reserve(bytes, Priority::Command).await?;
             sandbox.start(ttl, network).await?;
@@ -163,8 +164,9 @@ impl SandboxService for Service {
         let (name, ttl) = (request::name(call.name)?, request::ttl(call.ttl_seconds)?);
         let original = self.sandboxes.get(&call.sandbox)?;
         let sandboxes = self.sandboxes.clone();
-        let observer = Observer { report: launcher::silent(), gone: CancellationToken::new() };
-        let _on_drop = observer.gone.clone().drop_guard();
+        let observer =
+            Observer { report: launcher::silent(), disconnected: CancellationToken::new() };
+        let _on_drop = observer.disconnected.clone().drop_guard();
         reply::unary(async move {
             let fork = sandboxes.fork(&original, name, ttl, &observer).await?;
             Ok(ForkSandboxResponse { sandbox: Some(view::sandbox(&fork, &sandboxes.caller)) })

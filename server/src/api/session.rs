@@ -15,7 +15,7 @@ use super::request;
 use crate::access::Caller;
 use crate::error::{Error, Result};
 use crate::record::Permission;
-use crate::sandbox::session::{self, Loopback, Plan, Session, Viewer};
+use crate::sandbox::session::{self, Loopback, Session, SessionSpec, Viewer};
 use crate::sandbox::{Sandbox, Sandboxes};
 
 const MAX_LABEL_BYTES: usize = 256;
@@ -75,14 +75,14 @@ async fn start(sandboxes: &Sandboxes, start: SessionStart) -> Result<(Arc<Sandbo
         let remedy = format!("Give at most {MAX_PORTS}, each from 1 to 65535.");
         Error::usage("These ports cannot be forwarded.", remedy)
     })?;
-    let plan = Plan {
+    let spec = SessionSpec {
         command: request::command(command)?,
         stdin: start.stdin,
         label: start.label,
         max_ttl_seconds: request::ttl(start.max_ttl_seconds)?.unwrap_or(MAX_TTL_SECONDS),
         ports,
     };
-    let viewer = sandbox.start_session(plan).await?;
+    let viewer = sandbox.start_session(spec).await?;
     Ok((sandbox, viewer))
 }
 
@@ -90,7 +90,7 @@ async fn resume(sandboxes: &Sandboxes, resume: SessionResume) -> Result<(Arc<San
     let sandbox = sandboxes.get(&resume.sandbox)?;
     let name = sandbox.record().label().to_owned();
     let Some(session) = sandbox.session() else {
-        sandbox.running("attach to")?;
+        sandbox.require_running("attach to")?;
         let remedy = format!("Open a shell in it with `dynocap shell {name}`.");
         return Err(Error::missing(format!("{name} has no session."), remedy));
     };
@@ -164,7 +164,7 @@ fn message(event: session::Event, session: &Session, caller: &Caller) -> Event {
         session::Event::Ended(end) => Event::Exit(ExecExit {
             code: end.code,
             timed_out: end.timed_out,
-            note: caller.conceal(&end.note),
+            note: caller.redact_paths(&end.note),
         }),
     }
 }

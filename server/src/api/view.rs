@@ -63,7 +63,7 @@ pub fn sandbox(sandbox: &Sandbox, caller: &Caller) -> v1::Sandbox {
         source_path: source_path.map(|path| path.to_vec().into()),
         source_url: task.and_then(|task| task.source_url.clone()),
         source_revision: task.and_then(|task| task.project.revision.clone()),
-        stop_reason: record.stop_reason.as_deref().map(|reason| caller.conceal(reason)),
+        stop_reason: record.stop_reason.as_deref().map(|reason| caller.redact_paths(reason)),
         caveats: record.caveats.clone(),
         size_bytes: None,
         applied_at_unix: matches!(record.phase, Phase::Stopped | Phase::Completed)

@@ -19,11 +19,11 @@ use crate::guest::{self, GuestError};
 
 /// Per listening port. Further connections wait in the guest.
 const MAX_CONNECTIONS: usize = 256;
-const CLIENT_PATIENCE: Duration = Duration::from_secs(30);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(30);
 const LINGER: Duration = Duration::from_secs(30);
 
 pub async fn connect(machine: &Machine, port: u16) -> Result<Tunnel, GuestError> {
-    guest::answer(open(machine, Input::Connect(port.into()))).await
+    guest::with_timeout(open(machine, Input::Connect(port.into()))).await
 }
 
 async fn open(machine: &Machine, first: Input) -> Result<Tunnel, Status> {
@@ -64,7 +64,7 @@ impl Listener {
             let mut call = machine.tunnels().listen(request).await?.into_inner();
             Ok((call.message().await?, call))
         };
-        let (Some(opened), _call) = guest::answer(listen).await? else {
+        let (Some(opened), _call) = guest::with_timeout(listen).await? else {
             return Err(GuestError::Lost);
         };
         // The port decides which secrets apply, so the guest may pick it only when asked to.
@@ -91,9 +91,9 @@ impl Listener {
 
 /// Connections from one guest that were announced to a client, which has yet to take them.
 #[derive(Clone, Default)]
-pub struct Announced(Arc<Mutex<HashMap<u64, oneshot::Sender<Tunnel>>>>);
+pub struct PendingTunnels(Arc<Mutex<HashMap<u64, oneshot::Sender<Tunnel>>>>);
 
-impl Announced {
+impl PendingTunnels {
     /// Dials by sending an id to `announcements`, and waiting for someone to `take` it.
     pub fn dial(&self, announcements: mpsc::Sender<u64>) -> Dial {
         let this = self.clone();
@@ -115,7 +115,7 @@ impl Announced {
             announcements.send(id).await.ok()?;
             taken.await.ok()
         };
-        match tokio::time::timeout(CLIENT_PATIENCE, announce).await {
+        match tokio::time::timeout(CLIENT_TIMEOUT, announce).await {
             Ok(Some(tunnel)) => Ok(Box::new(tunnel)),
             _ => Err(io::Error::other("the forwarding client did not take the connection")),
         }

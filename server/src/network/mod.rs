@@ -11,7 +11,7 @@ use dynocap_proto::guest;
 use dynocap_runtime::Manifest;
 
 use crate::error::{Error, Result};
-use crate::record::{NetworkSettings, Private};
+use crate::record::{NetworkSettings, UserSettings};
 
 /// Makes a gateway, and adds to `machine` what the guest needs to use it.
 pub fn create_gateway(
@@ -21,7 +21,7 @@ pub fn create_gateway(
     mtu: u32,
     machine: &mut MachineSpec,
 ) -> Result<Gateway> {
-    let Private { secrets, proxy, roots } = settings.private.clone();
+    let UserSettings { secrets, proxy, roots } = settings.user.clone();
     let (policy, reach) = (settings.policy(runtime), settings.reach);
     let settings = dynocap_gateway::Settings { policy, secrets, proxy, roots, reach };
     let gateway = Gateway::new(settings, log).map_err(failed)?;

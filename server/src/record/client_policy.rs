@@ -5,7 +5,7 @@ use dynocap_proto::v1;
 use super::Quota;
 
 #[derive(Clone, Debug)]
-pub struct Terms {
+pub struct ClientPolicy {
     pub permissions: Vec<Permission>,
     pub quota: Quota,
     /// The daemon's own, for [`Permission::HostProxy`].

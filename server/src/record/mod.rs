@@ -7,9 +7,11 @@ mod phase;
 mod quota;
 mod sandbox;
 
-pub use self::client_policy::{Permission, Terms};
+pub use self::client_policy::{ClientPolicy, Permission};
 pub use self::name::{ClientName, InvalidName, Name, SandboxId};
-pub use self::network::{NetworkChange, NetworkSettings, Private};
+pub use self::network::{NetworkChange, NetworkSettings, UserSettings};
 pub use self::phase::Phase;
 pub use self::quota::{DiskQuotaExceeded, Quota};
-pub use self::sandbox::{CommandRecord, DEFAULT_SIZE, MountPoint, Record, Setup, Task};
+pub use self::sandbox::{
+    CommandRecord, DEFAULT_SIZE, MountPoint, SandboxRecord, Setup, TaskSource,
+};

@@ -15,12 +15,12 @@ pub struct NetworkSettings {
     resolve: BTreeMap<Name, IpAddr>,
     pub reach: Reach,
     #[serde(skip)]
-    pub private: Private,
+    pub user: UserSettings,
 }
 
 /// What belongs to the user who started the machine. It is never stored, and ends with the machine.
 #[derive(Clone, Default)]
-pub struct Private {
+pub struct UserSettings {
     pub secrets: Vec<Secret>,
     pub proxy: Proxy,
     pub roots: Roots,
@@ -33,21 +33,21 @@ pub struct NetworkChange {
     pub allow: Vec<HostPattern>,
     pub resolve: BTreeMap<Name, IpAddr>,
     pub reach: Option<Reach>,
-    pub private: Private,
+    pub user: UserSettings,
 }
 
 impl NetworkChange {
     /// The parts of this change that go into the stored record, or `None` if there are none.
     pub fn stored_parts(&self) -> Option<impl Serialize> {
-        let implied: Vec<_> = self.private.secrets.iter().flat_map(Secret::hosts).collect();
+        let implied: Vec<_> = self.user.secrets.iter().flat_map(Secret::hosts).collect();
         let is_empty = self.allow.is_empty() && self.resolve.is_empty() && implied.is_empty();
         (!is_empty).then_some((&self.allow, &self.resolve, implied))
     }
 }
 
 impl NetworkSettings {
-    pub fn apply(&mut self, NetworkChange { mode, allow, resolve, reach, private }: NetworkChange) {
-        let hosts = private.secrets.iter().flat_map(Secret::hosts);
+    pub fn apply(&mut self, NetworkChange { mode, allow, resolve, reach, user }: NetworkChange) {
+        let hosts = user.secrets.iter().flat_map(Secret::hosts);
         let implied: Vec<_> = hosts.filter(|host| !host.is_loopback()).cloned().collect();
         let least =
             if allow.is_empty() && implied.is_empty() { Mode::None } else { Mode::Filtered };
@@ -64,7 +64,7 @@ impl NetworkSettings {
             self.resolve = resolve;
         }
         self.reach = reach.unwrap_or(self.reach);
-        self.private = private;
+        self.user = user;
     }
 
     pub fn policy(&self, runtime: &Manifest) -> Policy {
@@ -97,7 +97,7 @@ mod tests {
         NetworkChange {
             mode,
             allow,
-            private: Private { secrets, ..Private::default() },
+            user: UserSettings { secrets, ..UserSettings::default() },
             ..NetworkChange::default()
         }
     }

@@ -15,7 +15,7 @@ const DAY: i64 = 86_400;
 const RETENTION: i64 = 7 * DAY;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Record {
+pub struct SandboxRecord {
     pub id: SandboxId,
     /// Rises with each change, so that the store can tell the later of two versions.
     #[serde(default)]
@@ -47,7 +47,7 @@ pub struct Record {
 /// What a sandbox is made of. A fork shares all of it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Setup {
-    pub task: Option<Task>,
+    pub task: Option<TaskSource>,
     /// The runtime's name as listed.
     pub runtime: String,
     pub runtime_digest: String,
@@ -60,7 +60,7 @@ pub struct Setup {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Task {
+pub struct TaskSource {
     pub project: Project,
     pub source_path: Option<BString>,
     /// Where an upload lay on its client. It says nothing about this host.
@@ -75,7 +75,7 @@ pub struct MountPoint {
     pub hidden: bool,
 }
 
-impl Record {
+impl SandboxRecord {
     pub fn new(id: SandboxId, name: Option<Name>, setup: Setup, now: i64) -> Self {
         Self {
             id,
@@ -121,7 +121,7 @@ impl Record {
         if self.client.as_ref() == viewer { name.to_owned() } else { self.qualify(name) }
     }
 
-    pub fn answers_to(&self, reference: &str, viewer: Option<&ClientName>) -> bool {
+    pub fn matches_reference(&self, reference: &str, viewer: Option<&ClientName>) -> bool {
         self.name_for(self.label(), viewer) == reference || self.id.as_str() == reference
     }
 

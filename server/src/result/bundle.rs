@@ -14,14 +14,19 @@ use tokio_util::sync::CancellationToken;
 use super::guest_tree::with_tree;
 use crate::error::{Context, Error, Result, blocking};
 use crate::guest::{self, Agent, GuestError, Script};
-use crate::record::Record;
+use crate::record::SandboxRecord;
 
 const MAX_BYTES: u64 = 16 << 30;
 const BUFFER_BYTES: usize = 256 << 10;
 const DEADLINE: Duration = Duration::from_secs(1800);
 
 /// Writes `commits.bundle` in `directory`, if there are any commits, with their LFS objects.
-pub async fn bundle(record: &Record, agent: Agent, directory: &Path, budget: Budget) -> Result<()> {
+pub async fn bundle(
+    record: &SandboxRecord,
+    agent: Agent,
+    directory: &Path,
+    budget: Budget,
+) -> Result<()> {
     let Project { tips, prefix, .. } = &record.task("finish")?.project;
     let mut env = guest::environment(&record.setup.manifest.env, false);
     // The import makes up a subdirectory's one commit, so the host's repository does not have it.
@@ -48,7 +53,7 @@ pub async fn bundle(record: &Record, agent: Agent, directory: &Path, budget: Bud
     let bundled = match ended {
         Ok(end) if end.code == 0 => Ok(()),
         Ok(end) => Err(Error::Bundle { sandbox, cause: end.stderr }),
-        Err(source @ (GuestError::Lost | GuestError::Silent)) => {
+        Err(source @ (GuestError::Lost | GuestError::Unresponsive)) => {
             Err(Error::Guest { sandbox, source })
         }
         Err(error) => Err(Error::Bundle { sandbox, cause: format!("the machine {error}") }),
@@ -62,7 +67,7 @@ pub async fn bundle(record: &Record, agent: Agent, directory: &Path, budget: Bud
 
 /// Writes the Git LFS objects that were made in the guest in `directory`.
 async fn lfs_objects(
-    record: &Record,
+    record: &SandboxRecord,
     agent: Agent,
     directory: &Path,
     budget: Budget,

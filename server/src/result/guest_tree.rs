@@ -15,7 +15,7 @@ use tonic::Status;
 
 use crate::error::{Error, Result};
 use crate::guest::{self, Agent, GuestError, Script};
-use crate::record::Record;
+use crate::record::SandboxRecord;
 
 /// Ends an export that a guest keeps alive by answering very slowly.
 const DEADLINE: Duration = Duration::from_secs(3600);
@@ -23,7 +23,7 @@ const MAX_TRACKED_BYTES: u64 = 16 << 20;
 
 /// Builds and verifies the patch in `into`. Blocks, until `abort` at the latest.
 pub fn export(
-    record: &Record,
+    record: &SandboxRecord,
     baseline: &Path,
     agent: Agent,
     keep: &Keep,
@@ -40,7 +40,7 @@ pub fn export(
 
 /// Lets `read` question the guest. Blocks, until `abort` at the latest.
 pub fn with_tree<T>(
-    record: &Record,
+    record: &SandboxRecord,
     agent: Agent,
     abort: CancellationToken,
     read: impl FnOnce(&mut dyn EditedTree) -> Result<T, ExportError>,
@@ -56,7 +56,7 @@ pub fn with_tree<T>(
 
 struct GuestTree<'a> {
     agent: Agent,
-    record: &'a Record,
+    record: &'a SandboxRecord,
     deadline: Instant,
     abort: CancellationToken,
     failure: Option<GuestError>,
@@ -64,7 +64,7 @@ struct GuestTree<'a> {
 
 impl GuestTree<'_> {
     fn wait<T>(&mut self, call: impl Future<Output = Result<T, Status>>) -> Result<T, ExportError> {
-        self.block_on(guest::answer(call))
+        self.block_on(guest::with_timeout(call))
     }
 
     fn block_on<T>(
@@ -75,7 +75,7 @@ impl GuestTree<'_> {
             let answer = Handle::current().block_on(self.abort.run_until_cancelled(work));
             answer.unwrap_or(Err(GuestError::Lost))
         } else {
-            Err(GuestError::Silent)
+            Err(GuestError::Unresponsive)
         };
         answer.map_err(|error| ExportError::Guest(self.failure.insert(error).to_string()))
     }

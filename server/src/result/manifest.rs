@@ -6,7 +6,7 @@ use bstr::ByteSlice;
 use dynocap_workspace::export::Export;
 use serde::{Deserialize, Serialize};
 
-use crate::record::{CommandRecord, Name, Record};
+use crate::record::{CommandRecord, Name, SandboxRecord};
 
 const FORMAT_VERSION: u32 = 1;
 const MAX_NAMES: usize = 100;
@@ -79,7 +79,7 @@ struct Command<'a> {
 
 impl<'a> Manifest<'a> {
     pub fn new(
-        record: &'a Record,
+        record: &'a SandboxRecord,
         commands: &'a [CommandRecord],
         outcome: &'a Outcome,
         finished_at_unix: i64,

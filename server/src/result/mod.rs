@@ -14,11 +14,11 @@ pub use self::bundle::bundle;
 pub use self::guest_tree::export;
 use self::manifest::Manifest;
 pub use self::manifest::{Outcome, Summary};
-use crate::disk_quota::{Priority, Reservation, Sizes};
+use crate::disk_quota::{DiskReservation, Priority, SizeCounter};
 use crate::error::{Context, Result};
 use crate::home::{self, SandboxDirectory, Scratch};
 use crate::journal::{self, Piece, Stream};
-use crate::record::{CommandRecord, Record};
+use crate::record::{CommandRecord, SandboxRecord};
 
 const MANIFEST: &str = "manifest.json";
 const BUNDLE: &str = "commits.bundle";
@@ -28,19 +28,19 @@ const NEW_LFS_OBJECTS: &str = "The sandbox made Git LFS objects. Before you chec
 const LOG_OVERHEAD: u64 = 512;
 
 /// A verified export, and the directory that it lies in.
-pub struct Draft {
+pub struct DraftResult {
     pub export: Export,
     pub scratch: Scratch,
     pub finished_at: i64,
     pub warnings: Vec<String>,
     /// Covers what has been written so far.
-    pub room: Reservation,
+    pub reservation: DiskReservation,
 }
 
-impl Draft {
+impl DraftResult {
     pub fn publish(
         mut self,
-        record: &Record,
+        record: &SandboxRecord,
         commands: &[CommandRecord],
         directory: &SandboxDirectory,
     ) -> Result<()> {
@@ -57,12 +57,12 @@ impl Draft {
         // The manifests get their room first, because the result can do without the logs.
         let manifests =
             (Manifest::new(record, commands, &outcome, self.finished_at), &record.setup.manifest);
-        let counter = BufWriter::new(self.room.budget().meter(std::io::sink()));
+        let counter = BufWriter::new(self.reservation.budget().meter(std::io::sink()));
         write_pretty(counter, &manifests).at("write", &draft.join(MANIFEST))?;
         let mut left_out = 0;
         for command in commands {
-            let bytes = Sizes::default().of(&directory.journal(command.index)) + LOG_OVERHEAD;
-            match self.room.grow(bytes, Priority::Bulk) {
+            let bytes = SizeCounter::default().of(&directory.journal(command.index)) + LOG_OVERHEAD;
+            match self.reservation.grow(bytes, Priority::Bulk) {
                 Ok(()) => write_logs(command, directory, draft).at("write logs to", draft)?,
                 Err(_) => left_out += 1,
             }
@@ -137,9 +137,9 @@ fn sync_tree(directory: &Path) -> Result<()> {
 }
 
 /// A result directory.
-pub struct Published(pub PathBuf);
+pub struct PublishedResult(pub PathBuf);
 
-impl Published {
+impl PublishedResult {
     pub fn patch(&self) -> PathBuf {
         self.0.join("changes.patch")
     }

@@ -15,12 +15,12 @@ use crate::record::Phase;
 
 impl Sandbox {
     /// Also returns the directory, which by default is the one that was imported. The apply is
-    /// undone if `gone` is cancelled before it commits.
+    /// undone if `disconnected` is cancelled before it commits.
     pub async fn apply(
         self: &Arc<Self>,
         directory: Option<PathBuf>,
         allow_sensitive: bool,
-        gone: CancellationToken,
+        disconnected: CancellationToken,
     ) -> Result<(PathBuf, Applied)> {
         let (record, (published, scratch)) = (self.record(), self.result_to_apply("apply").await?);
         let source = record.task("apply")?.source_path.as_ref();
@@ -32,7 +32,7 @@ impl Sandbox {
             )
         })?;
         // Keeps the result from being purged meanwhile.
-        let owner = self.own().await?;
+        let locked = self.lock_lifecycle().await?;
         blocking(move || {
             let sensitive = if allow_sensitive { Vec::new() } else { published.sensitive()? };
             if !sensitive.is_empty() {
@@ -43,15 +43,15 @@ impl Sandbox {
                 };
                 return Err(Error::Unconfirmed { listing, review });
             }
-            let baseline = Layer::open(&owner.directory.baseline())?;
-            let (home, cancelled) = (owner.home.root(), || gone.is_cancelled());
+            let baseline = Layer::open(&locked.directory.baseline())?;
+            let (home, cancelled) = (locked.home.root(), || disconnected.is_cancelled());
             let applied = apply(&published.0, &baseline, &directory, home, &cancelled)?;
             // A stopped task may have run again between the export and the apply.
             if scratch.is_some()
-                && owner.record().expires_at == record.expires_at
-                && let Err(error) = mark_applied(&owner.directory.result())
+                && locked.record().expires_at == record.expires_at
+                && let Err(error) = mark_applied(&locked.directory.result())
             {
-                tracing::warn!(sandbox = %owner.id, %error, "could not record the apply");
+                tracing::warn!(sandbox = %locked.id, %error, "could not record the apply");
             }
             Ok((directory, applied))
         })

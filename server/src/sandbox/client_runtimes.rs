@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use dynocap_runtime::{Report, Runtime, RuntimeError, RuntimeName, RuntimeSpec};
 
-use super::{Creation, Sandboxes};
+use super::{CreateOptions, Sandboxes};
 use crate::disk_quota::WATCH_INTERVAL;
 use crate::error::{Context, Result, blocking};
 use crate::record::Phase;
@@ -21,11 +21,11 @@ impl Sandboxes {
     pub(super) async fn runtime_for(
         &self,
         spec: &RuntimeSpec,
-        creation: &Creation,
+        options: &CreateOptions,
         report: &Report,
     ) -> Result<Runtime> {
-        let Creation { backend, wait_for_room, .. } = *creation;
-        let is_plain = creation.packages.is_empty() && creation.image.is_empty();
+        let CreateOptions { backend, wait_for_room, .. } = *options;
+        let is_plain = options.packages.is_empty() && options.image.is_empty();
         let client = match self.caller.name() {
             Some(client) if !is_plain && self.launcher.runtimes.find(spec)?.is_none() => client,
             _ => return self.launcher.runtime(spec, backend, wait_for_room, report).await,

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use dynocap_machine::Size;
 
 use super::{Sandbox, Sandboxes};
-use crate::disk_quota::{DiskQuota, Reservation, Sizes};
+use crate::disk_quota::{DiskQuota, DiskReservation, SizeCounter};
 use crate::error::{Result, blocking};
 use crate::home::Home;
 use crate::record::{ClientName, Phase};
@@ -60,7 +60,7 @@ impl Sandboxes {
 }
 
 fn stored_bytes(home: &Home, client: &ClientName, sandboxes: &[Arc<Sandbox>]) -> u64 {
-    let mut sizes = Sizes::default();
+    let mut sizes = SizeCounter::default();
     let mut bytes = sizes.of(&home.client_layers().join(client.to_string()));
     for link in std::fs::read_dir(home.client_runtimes(client)).into_iter().flatten().flatten() {
         bytes += link.path().read_link().map_or(0, |runtime| sizes.of(&runtime));
@@ -69,7 +69,7 @@ fn stored_bytes(home: &Home, client: &ClientName, sandboxes: &[Arc<Sandbox>]) ->
 }
 
 impl Sandbox {
-    fn stored_bytes(&self, sizes: &mut Sizes) -> u64 {
+    fn stored_bytes(&self, sizes: &mut SizeCounter) -> u64 {
         let (record, directory) = (self.record(), &self.directory);
         if !record.has_run {
             // Its creation still holds reservations for all of it.
@@ -91,12 +91,12 @@ impl Sandbox {
 
     /// Room for a task's result. Finishing deletes the work disk, so the result may take the part
     /// of that disk's size that was never written.
-    pub(super) async fn result_reservation(&self) -> Result<Reservation> {
+    pub(super) async fn result_reservation(&self) -> Result<DiskReservation> {
         if !self.disk_quota.is_limited() {
-            return Ok(Reservation::default());
+            return Ok(DiskReservation::default());
         }
         let (machine, size) = (self.directory.machine(), self.record().setup.size);
-        let written = blocking(move || Ok(Sizes::default().of(&machine))).await?;
+        let written = blocking(move || Ok(SizeCounter::default().of(&machine))).await?;
         let unused = (u64::from(size.disk_gib) << 30).saturating_sub(written);
         Ok(self.disk_quota.prepaid_reservation(unused))
     }

@@ -7,16 +7,16 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use tokio::sync::watch;
 
-type Running = watch::Sender<BTreeMap<u32, Arc<Signals>>>;
+type CommandTable = watch::Sender<BTreeMap<u32, Arc<CommandState>>>;
 
 pub struct Commands {
     next_index: AtomicU32,
-    running: Running,
+    running: CommandTable,
 }
 
 /// Why the daemon ends a command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
+pub enum Termination {
     /// Kill it, and tell its client this.
     Killed(&'static str),
     /// Its machine is gone.
@@ -24,29 +24,29 @@ pub enum Ending {
 }
 
 #[derive(Default)]
-struct Signals {
-    ending: watch::Sender<Option<Ending>>,
+struct CommandState {
+    termination: watch::Sender<Option<Termination>>,
     /// Changes when its journal grows, and closes when it ends.
     output: watch::Sender<()>,
 }
 
 /// One command's place among the running ones, given up when dropped.
-pub struct Admission {
+pub struct RunningCommand {
     pub index: u32,
-    signals: Arc<Signals>,
-    running: Running,
+    state: Arc<CommandState>,
+    running: CommandTable,
 }
 
 impl Commands {
     pub fn starting_at(index: u32) -> Self {
-        Self { next_index: AtomicU32::new(index), running: Running::default() }
+        Self { next_index: AtomicU32::new(index), running: CommandTable::default() }
     }
 
-    pub(super) fn admit(&self) -> Admission {
+    pub(super) fn admit(&self) -> RunningCommand {
         let index = self.next_index.fetch_add(1, Ordering::Relaxed);
-        let signals = Arc::<Signals>::default();
-        self.running.send_modify(|running| drop(running.insert(index, signals.clone())));
-        Admission { index, signals, running: self.running.clone() }
+        let state = Arc::<CommandState>::default();
+        self.running.send_modify(|running| drop(running.insert(index, state.clone())));
+        RunningCommand { index, state, running: self.running.clone() }
     }
 
     /// How many commands were ever admitted.
@@ -54,17 +54,17 @@ impl Commands {
         self.next_index.load(Ordering::Relaxed)
     }
 
-    pub fn running(&self) -> usize {
+    pub fn running_count(&self) -> usize {
         self.running.borrow().len()
     }
 
     /// Follows a command's journal, if it is still running.
     pub fn follow(&self, index: u32) -> Option<watch::Receiver<()>> {
-        self.running.borrow().get(&index).map(|signals| signals.output.subscribe())
+        self.running.borrow().get(&index).map(|state| state.output.subscribe())
     }
 
     pub(super) fn kill(&self, note: &'static str) {
-        self.end(Ending::Killed(note));
+        self.end(Termination::Killed(note));
     }
 
     /// Kills the running commands and every later one, until the future is dropped.
@@ -78,16 +78,16 @@ impl Commands {
     }
 
     pub(super) fn abandon(&self) {
-        self.end(Ending::Abandoned);
+        self.end(Termination::Abandoned);
     }
 
-    fn end(&self, ending: Ending) {
-        for signals in self.running.borrow().values() {
-            signals.ending.send_if_modified(|current| {
+    fn end(&self, termination: Termination) {
+        for state in self.running.borrow().values() {
+            state.termination.send_if_modified(|current| {
                 // A later kill must not hide the first one's note, or that the machine is gone.
-                let replaces = current.is_none() || ending == Ending::Abandoned;
+                let replaces = current.is_none() || termination == Termination::Abandoned;
                 if replaces {
-                    *current = Some(ending);
+                    *current = Some(termination);
                 }
                 replaces
             });
@@ -99,26 +99,27 @@ impl Commands {
     }
 }
 
-impl Admission {
-    pub fn ending(&self) -> Option<Ending> {
-        *self.signals.ending.borrow()
+impl RunningCommand {
+    pub fn termination(&self) -> Option<Termination> {
+        *self.state.termination.borrow()
     }
 
     pub async fn ended(&self) {
-        let _ = self.signals.ending.subscribe().wait_for(Option::is_some).await;
+        let _ = self.state.termination.subscribe().wait_for(Option::is_some).await;
     }
 
     pub async fn abandoned(&self) {
-        let mut ending = self.signals.ending.subscribe();
-        let _ = ending.wait_for(|ending| *ending == Some(Ending::Abandoned)).await;
+        let mut termination = self.state.termination.subscribe();
+        let _ =
+            termination.wait_for(|termination| *termination == Some(Termination::Abandoned)).await;
     }
 
     pub fn wrote_output(&self) {
-        self.signals.output.send_replace(());
+        self.state.output.send_replace(());
     }
 }
 
-impl Drop for Admission {
+impl Drop for RunningCommand {
     fn drop(&mut self) {
         self.running.send_modify(|running| drop(running.remove(&self.index)));
     }

@@ -18,9 +18,9 @@ impl Sandbox {
         // Under one lock, so that a finish that has closed admission knows of this copy.
         let mut agent = {
             let state = self.state.lock().unwrap();
-            let live = state.running("copy into")?;
-            live.copied_into.store(true, Ordering::SeqCst);
-            live.agent_for_writing()
+            let running = state.require_running("copy into")?;
+            running.copied_into.store(true, Ordering::SeqCst);
+            running.agent_for_writing()
         };
         let (parts, queue) = mpsc::channel(2);
         let _ = parts.try_send(Part::Path(self.absolute(path)));
@@ -29,7 +29,8 @@ impl Sandbox {
         let send = async {
             let mut tar = std::pin::pin!(tar);
             while let Some(chunk) = tar.try_next().await? {
-                let sent = guest::answer(async { Ok(parts.send(Part::Tar(chunk)).await) }).await;
+                let sent =
+                    guest::with_timeout(async { Ok(parts.send(Part::Tar(chunk)).await) }).await;
                 if sent.map_err(|error| self.copy_error(error))?.is_err() {
                     break;
                 }
@@ -42,21 +43,21 @@ impl Sandbox {
             sent = send => {
                 sent?;
                 drop(parts);
-                guest::answer(call).await
+                guest::with_timeout(call).await
             }
         };
         answered.map_err(|error| self.copy_error(error))?;
         // A finish that began meanwhile may have listed the files before the copy was whole.
-        self.running("copy into").map(drop)
+        self.require_running("copy into").map(drop)
     }
 
     pub async fn copy_out(&self, path: Bytes) -> Result<impl Stream<Item = Result<Bytes>>> {
-        let mut agent = self.running("copy from")?.machine.agent();
+        let mut agent = self.require_running("copy from")?.machine.agent();
         let call =
-            guest::answer(agent.copy_out(CopyOutRequest { path: self.absolute(path) })).await;
+            guest::with_timeout(agent.copy_out(CopyOutRequest { path: self.absolute(path) })).await;
         let chunks = call.map_err(|error| self.copy_error(error))?.into_inner();
         let chunks = futures::stream::try_unfold(chunks, |mut chunks| async move {
-            Ok(guest::answer(chunks.message()).await?.map(|chunk| (chunk.tar, chunks)))
+            Ok(guest::with_timeout(chunks.message()).await?.map(|chunk| (chunk.tar, chunks)))
         });
         Ok(chunks.map_err(|error| self.copy_error(error)))
     }

@@ -11,21 +11,21 @@ use dynocap_workspace::import::{Imported, Stamps};
 use tokio_util::sync::CancellationToken;
 
 use super::client_storage::can_link;
-use super::owner::Boot;
+use super::locked::BootOptions;
 use super::registry::Key;
-use super::{Owner, Sandbox, Sandboxes};
-use crate::disk_quota::{Priority, Reservation, Sizes};
+use super::{LockedSandbox, Sandbox, Sandboxes};
+use crate::disk_quota::{DiskReservation, Priority, SizeCounter};
 use crate::error::{Context, Error, Result, blocking};
 use crate::home::{self, SandboxDirectory};
 use crate::launcher::step;
-use crate::record::{MountPoint, Name, NetworkSettings, Record, Setup, Task};
-use crate::source::{Chosen, Files, Source};
-use crate::store::{Survives, stored_size};
+use crate::record::{MountPoint, Name, NetworkSettings, SandboxRecord, Setup, TaskSource};
+use crate::source::{Files, PreparedSource, Source};
+use crate::store::{Durability, stored_size};
 
 const EMULATION: &str = "This host has no working KVM, so sandboxes are emulated: still real \
     VMs, but their code runs 20 or more times slower. `dynocap doctor` lists the faster choices.";
 
-pub struct Creation {
+pub struct CreateOptions {
     pub name: Option<Name>,
     pub source: Option<Source>,
     /// Absent: the project's files decide.
@@ -46,7 +46,7 @@ pub struct Creation {
 
 /// What an import has to tell, beside its task.
 #[derive(Default)]
-struct Findings {
+struct ImportOutput {
     warnings: Vec<String>,
     stamps: Stamps,
 }
@@ -55,12 +55,12 @@ struct Findings {
 pub struct Observer {
     pub report: Report,
     /// Cancelled when the client goes away.
-    pub gone: CancellationToken,
+    pub disconnected: CancellationToken,
 }
 
 impl Observer {
-    pub async fn while_wanted<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        self.gone.run_until_cancelled(work).await.unwrap_or(Err(Error::ClientGone))
+    pub async fn unless_disconnected<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.disconnected.run_until_cancelled(work).await.unwrap_or(Err(Error::ClientGone))
     }
 }
 
@@ -68,107 +68,114 @@ impl Sandboxes {
     /// Returns the running sandbox, and warnings for the user.
     pub async fn create(
         &self,
-        mut creation: Creation,
+        mut options: CreateOptions,
         observer: &Observer,
     ) -> Result<(Arc<Sandbox>, Vec<String>)> {
         let mut _key = None;
-        if let Some(key) = &creation.idempotency_key {
+        if let Some(key) = &options.idempotency_key {
             _key = Some(self.claim(Key::Idempotency(key.clone())).await);
-            if let Some(made) = self.made_with(key) {
+            if let Some(made) = self.find_by_idempotency_key(key) {
                 return Ok((made, Vec::new()));
             }
         }
-        let _name = self.claim_name(creation.name.as_ref()).await?;
-        let id = self.unused_id(creation.source.is_some());
-        let waiter = creation.wait_for_room.then_some(observer);
-        let _admission = self.admit(&id, (creation.backend, creation.size), waiter).await?;
-        self.launcher.backend(creation.backend)?;
+        let _name = self.claim_name(options.name.as_ref()).await?;
+        let id = self.unused_id(options.source.is_some());
+        let waiter = options.wait_for_room.then_some(observer);
+        let _reservation = self.admit(&id, (options.backend, options.size), waiter).await?;
+        self.launcher.backend(options.backend)?;
 
         let scratch = self.home.scratch()?;
         let draft = SandboxDirectory::draft(&scratch)?;
-        let room = self.disk_quota().reservation();
-        let (setup, Findings { mut warnings, stamps }) =
-            self.gather(&mut creation, &draft, &room, observer).await?;
+        let reservation = self.disk_quota().reservation();
+        let (setup, ImportOutput { mut warnings, stamps }) =
+            self.fill_draft(&mut options, &draft, &reservation, observer).await?;
         let report = observer.report.clone();
         let formatter = self.launcher.formatter(
             setup.manifest.image.is_some(),
             setup.backend,
-            creation.wait_for_room,
+            options.wait_for_room,
             &report,
         );
-        let formatter = observer.while_wanted(formatter).await?;
+        let formatter = observer.unless_disconnected(formatter).await?;
 
         step(&report, "Starting the sandbox");
-        let mut record = Record::new(id, creation.name, setup, self.clock.unix_seconds());
-        record.idempotency_key = creation.idempotency_key;
-        record.creator = creation.creator;
-        let boot =
-            Boot { cold: creation.cold, wait_for_room: creation.wait_for_room, formatter, report };
+        let mut record = SandboxRecord::new(id, options.name, setup, self.clock.unix_seconds());
+        record.idempotency_key = options.idempotency_key;
+        record.creator = options.creator;
+        let boot = BootOptions {
+            cold: options.cold,
+            wait_for_room: options.wait_for_room,
+            formatter,
+            report,
+        };
         let sandbox = self.launch(record, &draft, boot, observer).await?;
         if let Some((path, place)) = sandbox.record().source_path().zip(self.home.spares()) {
             let baseline = sandbox.directory.baseline();
-            self.launcher.spare_import.order(path.clone(), &baseline, stamps, place);
+            self.launcher.spare_import.schedule(path.clone(), &baseline, stamps, place);
         }
-        if sandbox.record().accelerator == "tcg" && self.home.first_mention("emulation") {
+        if sandbox.record().accelerator == "tcg" && self.home.is_first_notice("emulation") {
             warnings.push(EMULATION.into());
         }
         Ok((sandbox, warnings))
     }
 
     /// Fetches or unpacks a source, within the caller's quota.
-    pub async fn choose(
+    pub async fn prepare_source(
         &self,
         source: Source,
-        room: Reservation,
-        gone: CancellationToken,
-    ) -> Result<Chosen> {
+        reservation: DiskReservation,
+        disconnected: CancellationToken,
+    ) -> Result<PreparedSource> {
         let home = self.home.clone();
-        blocking(move || source.choose(&home, room, &gone)).await
+        blocking(move || source.prepare(&home, reservation, &disconnected)).await
     }
 
-    /// Fills `draft` with the project and the layers, and grows `room` to cover them.
-    async fn gather(
+    /// Fills `draft` with the project and the layers, and grows `reservation` to cover them.
+    async fn fill_draft(
         &self,
-        creation: &mut Creation,
+        options: &mut CreateOptions,
         draft: &SandboxDirectory,
-        room: &Reservation,
+        reservation: &DiskReservation,
         observer: &Observer,
-    ) -> Result<(Setup, Findings)> {
-        let mut chosen = None;
-        if let Some(source) = creation.source.take() {
+    ) -> Result<(Setup, ImportOutput)> {
+        let mut prepared = None;
+        if let Some(source) = options.source.take() {
             step(&observer.report, "Importing the project");
-            let choose = self.choose(source, room.clone(), observer.gone.clone());
-            chosen = Some(observer.while_wanted(choose).await?);
+            let prepare_source =
+                self.prepare_source(source, reservation.clone(), observer.disconnected.clone());
+            prepared = Some(observer.unless_disconnected(prepare_source).await?);
         }
-        let is_plain = creation.packages.is_empty() && creation.image.is_empty();
-        let is_minimal = is_plain && chosen.is_none() && creation.runtime.is_none();
-        let detected = chosen.as_ref().filter(|_| creation.image.is_empty()).map(|c| &c.runtime);
-        let name = creation.runtime.as_ref().or(detected).map(ToString::to_string);
+        let is_plain = options.packages.is_empty() && options.image.is_empty();
+        let is_minimal = is_plain && prepared.is_none() && options.runtime.is_none();
+        let detected = prepared.as_ref().filter(|_| options.image.is_empty()).map(|c| &c.runtime);
+        let name = options.runtime.as_ref().or(detected).map(ToString::to_string);
         let spec = self.launcher.runtimes.for_sandbox(
             &name.unwrap_or_default(),
-            &creation.packages,
-            &creation.image,
+            &options.packages,
+            &options.image,
         )?;
 
         // A runtime that fails ends the import, which is then awaited: it writes into `draft`.
-        let abort = observer.gone.child_token();
+        let abort = observer.disconnected.child_token();
         let import = async {
-            let Some(chosen) = chosen else { return Ok(None) };
-            self.import(chosen, draft, abort.clone()).await.map(Some)
+            let Some(prepared) = prepared else { return Ok(None) };
+            self.import(prepared, draft, abort.clone()).await.map(Some)
         };
         let runtime = async {
-            let runtime = self.runtime_for(&spec, creation, &observer.report);
-            observer.while_wanted(runtime).await.inspect_err(|_| abort.cancel())
+            let runtime = self.runtime_for(&spec, options, &observer.report);
+            observer.unless_disconnected(runtime).await.inspect_err(|_| abort.cancel())
         };
         let (imported, runtime) = tokio::join!(import, runtime);
         let runtime = runtime?;
-        let (task, findings) = imported?.unzip();
+        let (task, output) = imported?.unzip();
 
-        let (mounts, layers): (_, Vec<_>) = creation.mounts.drain(..).unzip();
-        let (draft, runtime_layer, room) = (draft.clone(), runtime.layer.clone(), room.clone());
+        let (mounts, layers): (_, Vec<_>) = options.mounts.drain(..).unzip();
+        let (draft, runtime_layer, reservation) =
+            (draft.clone(), runtime.layer.clone(), reservation.clone());
         blocking(move || {
             if !can_link(runtime_layer.path(), draft.path()) {
-                room.grow(Sizes::default().of(runtime_layer.path()), Priority::Bulk)?;
+                reservation
+                    .grow(SizeCounter::default().of(runtime_layer.path()), Priority::Bulk)?;
             }
             pin(&draft, &runtime_layer, &layers)
         })
@@ -183,53 +190,55 @@ impl Sandboxes {
             runtime_digest: runtime.layer.digest().to_string(),
             manifest: runtime.manifest,
             mounts,
-            backend: creation.backend,
-            size: creation.size,
-            network: creation.network.clone(),
-            ttl_seconds: creation.ttl_seconds,
+            backend: options.backend,
+            size: options.size,
+            network: options.network.clone(),
+            ttl_seconds: options.ttl_seconds,
         };
-        Ok((setup, findings.unwrap_or_default()))
+        Ok((setup, output.unwrap_or_default()))
     }
 
     async fn import(
         &self,
-        chosen: Chosen,
+        prepared: PreparedSource,
         draft: &SandboxDirectory,
         abort: CancellationToken,
-    ) -> Result<(Task, Findings)> {
-        let Chosen { files, path, client_path, url, scratch, room, .. } = chosen;
+    ) -> Result<(TaskSource, ImportOutput)> {
+        let PreparedSource { files, path, client_path, url, scratch, reservation, .. } = prepared;
         let baseline = draft.baseline();
         let earlier = path.as_ref().and_then(|path| self.launcher.spare_import.take(path));
         let imported = blocking(move || match files {
-            Files::Selected(selection) => room.watch(&[scratch.path(), &baseline], |is_full| {
-                let cancelled = || abort.is_cancelled() || is_full();
-                Ok(selection.reusing(earlier).write(&baseline, scratch.path(), &cancelled)?)
-            }),
+            Files::Selected(selection) => {
+                reservation.watch(&[scratch.path(), &baseline], |is_full| {
+                    let cancelled = || abort.is_cancelled() || is_full();
+                    Ok(selection.reusing(earlier).write(&baseline, scratch.path(), &cancelled)?)
+                })
+            }
             Files::Imported(imported) => Ok(imported.layer.pin(&baseline).map(|_| *imported)?),
         });
         let Imported { project, warnings, stamps, .. } = imported.await?;
-        let task = Task { project, source_path: path, client_path, source_url: url };
-        Ok((task, Findings { warnings, stamps }))
+        let task = TaskSource { project, source_path: path, client_path, source_url: url };
+        Ok((task, ImportOutput { warnings, stamps }))
     }
 
     /// Records a complete draft and boots it. A failure leaves nothing.
     pub(super) async fn launch(
         &self,
-        mut record: Record,
+        mut record: SandboxRecord,
         draft: &SandboxDirectory,
-        boot: Boot,
+        boot: BootOptions,
         observer: &Observer,
     ) -> Result<Arc<Sandbox>> {
         record.client = self.caller.name().cloned();
-        let _room = self.disk_quota().reserve(stored_size(&record), Priority::Bulk).await?;
-        self.store.save(&record, Survives::Crash).await?;
+        let _reservation = self.disk_quota().reserve(stored_size(&record), Priority::Bulk).await?;
+        self.store.save(&record, Durability::Crash).await?;
         let sandbox = self.assemble(record, 0);
-        let owner = sandbox.own().await?;
+        let locked = sandbox.lock_lifecycle().await?;
         self.add(sandbox.clone());
-        match first_run(&owner, draft, boot, observer).await {
+        match first_run(&locked, draft, boot, observer).await {
             Ok(()) => Ok(sandbox),
             Err(error) => {
-                if let Err(error) = self.erase(owner).await {
+                if let Err(error) = self.erase(locked).await {
                     tracing::error!(sandbox = %sandbox.id, %error, "could not clean up");
                 }
                 Err(error)
@@ -239,23 +248,23 @@ impl Sandboxes {
 }
 
 async fn first_run(
-    owner: &Owner,
+    locked: &LockedSandbox,
     draft: &SandboxDirectory,
-    boot: Boot,
+    boot: BootOptions,
     observer: &Observer,
 ) -> Result<()> {
-    let directory = owner.directory.clone();
+    let directory = locked.directory.clone();
     fs::rename(draft.path(), directory.path()).at("create", directory.path())?;
     // An edit is only as durable as the baseline under it. The flush hides behind the boot.
     let flush = blocking(move || flush(&directory));
-    let (live, flushed) = tokio::join!(observer.while_wanted(owner.boot(boot)), flush);
-    let live = live?;
+    let (running, flushed) = tokio::join!(observer.unless_disconnected(locked.boot(boot)), flush);
+    let running = running?;
     flushed?;
     // The boot renames the work disk, or a spare's whole directory, into place.
-    let holders = [owner.directory.machine(), owner.directory.path().to_owned()];
-    blocking(move || holders.iter().try_for_each(|path| home::sync(path))).await?;
-    let ttl_seconds = owner.record().setup.ttl_seconds;
-    owner.run(live, ttl_seconds).await
+    let directories = [locked.directory.machine(), locked.directory.path().to_owned()];
+    blocking(move || directories.iter().try_for_each(|path| home::sync(path))).await?;
+    let ttl_seconds = locked.record().setup.ttl_seconds;
+    locked.run(running, ttl_seconds).await
 }
 
 pub(super) fn pin(draft: &SandboxDirectory, runtime: &Layer, mounted: &[Layer]) -> Result<()> {

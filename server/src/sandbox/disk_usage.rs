@@ -9,8 +9,8 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use super::Sandbox;
-use crate::disk_quota::Sizes;
-use crate::record::{Phase, Record};
+use crate::disk_quota::SizeCounter;
+use crate::record::{Phase, SandboxRecord};
 
 /// How long a listing waits for a new figure before it gives the last one.
 const MAX_WAIT: Duration = Duration::from_millis(200);
@@ -21,7 +21,7 @@ pub type Cache = watch::Sender<Measurement>;
 pub struct Measurement {
     bytes: Option<u64>,
     /// The record at the time. Each change of phase replaces a sandbox's record.
-    record: Weak<Record>,
+    record: Weak<SandboxRecord>,
     is_under_way: bool,
 }
 
@@ -40,7 +40,7 @@ impl Sandbox {
                 // The layers are links to the cache's files. A finished task's disk is being deleted.
                 let mut left_out = vec![directory.layers()];
                 left_out.extend((record.phase == Phase::Completed).then(|| directory.machine()));
-                let bytes = Some(Sizes::default().except(directory.path(), &left_out));
+                let bytes = Some(SizeCounter::default().except(directory.path(), &left_out));
                 let record = Arc::downgrade(&record);
                 cache.send_replace(Measurement { bytes, record, is_under_way: false });
             });

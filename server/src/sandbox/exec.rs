@@ -14,8 +14,8 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 
-use super::commands::{Admission, Ending};
-use super::{Live, Sandbox};
+use super::commands::{RunningCommand, Termination};
+use super::{RunningMachine, Sandbox};
 use crate::disk_quota::Priority;
 use crate::error::{Error, Result, blocking};
 use crate::guest::{self, Agent, GuestError};
@@ -26,7 +26,7 @@ use crate::store::stored_size;
 /// How long a killed command's last output and exit status may take.
 const KILL_GRACE: Duration = Duration::from_secs(15);
 /// How long after its connection a dying machine may take to give its reason.
-const EXIT_NOTICE: Duration = Duration::from_secs(2);
+const EXIT_REASON_TIMEOUT: Duration = Duration::from_secs(2);
 const TIMED_OUT: i32 = 124;
 const KILLED: i32 = 128 + 9;
 
@@ -57,13 +57,13 @@ pub struct Exit {
     pub note: &'static str,
 }
 
-struct Run {
+struct Execution {
     agent: Agent,
-    admission: Admission,
+    running_command: RunningCommand,
     output: mpsc::Sender<Output>,
     journal: Arc<Mutex<journal::Writer>>,
     /// Cancelled when the deadline passes.
-    overdue: CancellationToken,
+    deadline_passed: CancellationToken,
 }
 
 impl Sandbox {
@@ -76,16 +76,16 @@ impl Sandbox {
     ) -> Result<Exit> {
         let words = command.argv.iter().chain([&command.cwd]).map(|word| &word[..]);
         let record_bytes = stored_size(&Vec::from_iter(words));
-        let room = self.disk_quota.reserve(record_bytes, Priority::Command).await?;
+        let reservation = self.disk_quota.reserve(record_bytes, Priority::Command).await?;
         // Under one lock, so that a finish that has closed admission sees every admitted command.
-        let (live, admission) = {
+        let (running, running_command) = {
             let state = self.state.lock().unwrap();
-            (state.running("run a command in")?, self.commands.admit())
+            (state.require_running("run a command in")?, self.commands.admit())
         };
         let timeout = command.timeout;
-        let start = self.describe(&live, command, admission.index);
+        let start = self.start_request(&running, command, running_command.index);
         let mut record = CommandRecord {
-            index: admission.index,
+            index: running_command.index,
             argv: start.argv.iter().map(|argument| argument[..].into()).collect(),
             cwd: start.cwd[..].into(),
             terminal: start.terminal.is_some(),
@@ -93,22 +93,22 @@ impl Sandbox {
             ..CommandRecord::default()
         };
         self.store.save_command(&self.id, &record).await?;
-        drop(room);
+        drop(reservation);
 
-        let journal = self.directory.journal(admission.index);
+        let journal = self.directory.journal(running_command.index);
         let journal = journal::Writer::new(journal, self.disk_quota.clone());
-        let run = Run {
-            agent: live.agent_for_writing(),
-            admission,
+        let execution = Execution {
+            agent: running.agent_for_writing(),
+            running_command,
             output,
             journal: Arc::new(Mutex::new(journal)),
-            overdue: CancellationToken::new(),
+            deadline_passed: CancellationToken::new(),
         };
-        let exit = run.supervise(start, timeout, input, &mut record).await;
+        let exit = execution.supervise(start, timeout, input, &mut record).await;
 
         record.ended_at = Some(self.clock.unix_seconds());
         record.exit_code = exit.as_ref().ok().map(|exit| exit.code);
-        record.logs_truncated = run.journal.lock().unwrap().is_truncated();
+        record.logs_truncated = execution.journal.lock().unwrap().is_truncated();
         // The command has run, so its client must hear how it ended, whatever the store says.
         if let Err(error) = self.store.save_command(&self.id, &record).await {
             tracing::error!(sandbox = %self.id, %error, "could not store a command's end");
@@ -116,9 +116,11 @@ impl Sandbox {
         let error = match exit {
             Ok(exit) => return Ok(exit),
             Err(_) if self.interrupt.is_cancelled() => return Err(Error::Interrupted),
-            Err(GuestError::Lost) => tokio::time::timeout(EXIT_NOTICE, live.machine.exited())
-                .await
-                .map_or(GuestError::Lost, GuestError::Ended),
+            Err(GuestError::Lost) => {
+                tokio::time::timeout(EXIT_REASON_TIMEOUT, running.machine.exited())
+                    .await
+                    .map_or(GuestError::Lost, GuestError::Ended)
+            }
             Err(error) => error,
         };
         Err(self.guest_error(error))
@@ -126,8 +128,10 @@ impl Sandbox {
 
     pub async fn signal(&self, index: u32, signal: u32) -> Result<()> {
         // A finish that is waiting for this very command must not keep a Ctrl-C from it.
-        let live = self.live().ok_or_else(|| self.record().wrong_phase("signal a command in"))?;
-        let sent = control(live.machine.agent(), index, Action::Signal(signal)).await;
+        let running = self
+            .running_machine()
+            .ok_or_else(|| self.record().wrong_phase("signal a command in"))?;
+        let sent = control(running.machine.agent(), index, Action::Signal(signal)).await;
         sent.map_err(|error| self.guest_error(error))
     }
 
@@ -141,9 +145,14 @@ impl Sandbox {
         }
     }
 
-    fn describe(&self, live: &Live, command: Command, index: u32) -> wire::ExecStart {
+    fn start_request(
+        &self,
+        running: &RunningMachine,
+        command: Command,
+        index: u32,
+    ) -> wire::ExecStart {
         let mut env = guest::environment(&self.record().setup.manifest.env, command.root);
-        env.extend(live.gateway.guest_env().into_iter().map(Into::into));
+        env.extend(running.gateway.guest_env().into_iter().map(Into::into));
         env.extend(command.terminal.map(|_| "TERM=xterm-256color".into()));
         env.extend(command.env);
         wire::ExecStart {
@@ -158,7 +167,7 @@ impl Sandbox {
     }
 }
 
-impl Run {
+impl Execution {
     async fn supervise(
         &self,
         start: wire::ExecStart,
@@ -183,18 +192,18 @@ impl Run {
         let exit = tokio::select! {
             biased;
             exit = self.relay(queue, started, record) => exit?,
-            () = self.admission.abandoned() => return Err(GuestError::Lost),
-            () = after_start => return Err(GuestError::Silent),
+            () = self.running_command.abandoned() => return Err(GuestError::Lost),
+            () = after_start => return Err(GuestError::Unresponsive),
         };
         // A command may have ended in time, with its last output still waiting for the client.
-        let timed_out = self.overdue.is_cancelled() && exit.code == KILLED;
-        let note = match self.admission.ending() {
-            Some(Ending::Killed(note)) => note,
+        let timed_out = self.deadline_passed.is_cancelled() && exit.code == KILLED;
+        let note = match self.running_command.termination() {
+            Some(Termination::Killed(note)) => note,
             _ if exit.out_of_memory => "The sandbox ran out of memory. --memory gives it more.",
             _ if exit.disk_full => {
                 "The sandbox's disk is full. Delete files in it, or give it more with --disk."
             }
-            _ if self.journal.lock().unwrap().met_quota() => {
+            _ if self.journal.lock().unwrap().hit_quota() => {
                 "This client's disk quota is full, so the command's log ends early."
             }
             _ => "",
@@ -208,8 +217,8 @@ impl Run {
         started: oneshot::Sender<()>,
         record: &mut CommandRecord,
     ) -> Result<wire::ExecExit, GuestError> {
-        let mut events = guest::answer(self.agent.clone().exec(requests)).await?.into_inner();
-        let mut event = guest::answer(events.message()).await?;
+        let mut events = guest::with_timeout(self.agent.clone().exec(requests)).await?.into_inner();
+        let mut event = guest::with_timeout(events.message()).await?;
         let _ = started.send(());
         self.deliver(Output::Started(record.index)).await;
         loop {
@@ -225,13 +234,13 @@ impl Run {
                 Some(exec_response::Event::Exit(exit)) => return Ok(exit),
                 Some(exec_response::Event::Started(_)) | None => {}
             }
-            let silent_though_killed = async {
-                self.overdue.cancelled().await;
-                tokio::time::sleep(guest::PATIENCE).await;
+            let kill_is_ignored = async {
+                self.deadline_passed.cancelled().await;
+                tokio::time::sleep(guest::RESPONSE_TIMEOUT).await;
             };
             event = tokio::select! {
                 event = events.message() => event?,
-                () = silent_though_killed => return Err(GuestError::Silent),
+                () = kill_is_ignored => return Err(GuestError::Unresponsive),
             };
         }
     }
@@ -243,7 +252,7 @@ impl Run {
             Ok(())
         });
         let _ = tokio::join!(written, self.deliver(Output::Data(stream, data)));
-        self.admission.wrote_output();
+        self.running_command.wrote_output();
     }
 
     /// Waits for the client to have room, unless the daemon is ending the command: a client that
@@ -252,7 +261,7 @@ impl Run {
         tokio::select! {
             biased;
             _ = self.output.send(output) => {}
-            () = self.admission.ended() => {}
+            () = self.running_command.ended() => {}
         }
     }
 
@@ -266,7 +275,7 @@ impl Run {
         while let Some(input) = input.next().await {
             let chunk = match input {
                 Input::Control(action) => {
-                    let _ = control(self.agent.clone(), self.admission.index, action).await;
+                    let _ = control(self.agent.clone(), self.running_command.index, action).await;
                     continue;
                 }
                 Input::Stdin(data) if data.is_empty() => continue,
@@ -291,26 +300,27 @@ impl Run {
             }
         };
         tokio::select! {
-            () = deadline => self.overdue.cancel(),
-            () = self.unwanted() => {}
+            () = deadline => self.deadline_passed.cancel(),
+            () = self.cancelled() => {}
         }
-        let kill = control(self.agent.clone(), self.admission.index, Action::Kill(wire::Kill {}));
+        let kill =
+            control(self.agent.clone(), self.running_command.index, Action::Kill(wire::Kill {}));
         if matches!(tokio::time::timeout(KILL_GRACE, kill).await, Ok(Ok(()))) {
             // A slow client still gets all that the command wrote before its deadline.
-            self.unwanted().await;
+            self.cancelled().await;
             tokio::time::sleep(KILL_GRACE).await;
         }
     }
 
-    async fn unwanted(&self) {
+    async fn cancelled(&self) {
         tokio::select! {
             () = self.output.closed() => {}
-            () = self.admission.ended() => {}
+            () = self.running_command.ended() => {}
         }
     }
 }
 
 async fn control(mut agent: Agent, index: u32, action: Action) -> Result<(), GuestError> {
     let request = wire::ControlRequest { id: index.into(), action: Some(action) };
-    guest::answer(agent.control(request)).await.map(drop)
+    guest::with_timeout(agent.control(request)).await.map(drop)
 }

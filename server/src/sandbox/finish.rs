@@ -9,37 +9,37 @@ use dynocap_proto::guest::FreezeRequest;
 use dynocap_workspace::export::{Budget, ChangedPath, Export, Keep, read_changed};
 use tokio_util::sync::CancellationToken;
 
-use super::owner::Boot;
-use super::{Observer, Owner, Sandbox};
+use super::locked::BootOptions;
+use super::{LockedSandbox, Observer, Sandbox};
 use crate::error::{Context, Error, Result, blocking};
 use crate::guest::GuestError;
 use crate::home::Scratch;
 use crate::launcher::step;
 use crate::record::Phase;
-use crate::result::{self, Published, Summary};
-use crate::store::Survives;
+use crate::result::{self, PublishedResult, Summary};
+use crate::store::Durability;
 
 const FINISHED_BY_FORCE: &str = "The task was finished by force.";
 
 /// What a finish may override.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Urgency {
+pub enum FinishMode {
     /// Nothing: it waits for commands.
-    Patient,
+    Wait,
     /// Commands are killed, a hung machine is restarted from its disk, and commits that cannot be
     /// bundled are given up.
-    Forced,
+    Force,
 }
 
-impl Urgency {
+impl FinishMode {
     fn note(self) -> Option<&'static str> {
-        (self == Self::Forced).then_some(FINISHED_BY_FORCE)
+        (self == Self::Force).then_some(FINISHED_BY_FORCE)
     }
 }
 
 enum Changes {
     Exported(Box<Export>, Scratch),
-    Published(Published),
+    Published(PublishedResult),
 }
 
 impl Sandbox {
@@ -69,19 +69,19 @@ impl Sandbox {
     /// Unlike a finish, this may be dropped at any point.
     async fn changes(self: &Arc<Self>) -> Result<Changes> {
         self.record().task("diff")?;
-        if let Some(live) = self.live() {
-            match self.changes_in(&live.machine).await {
+        if let Some(running) = self.running_machine() {
+            match self.changes_in(&running.machine).await {
                 // A finish took the machine away meanwhile.
-                Err(_) if self.live().is_none() => {}
+                Err(_) if self.running_machine().is_none() => {}
                 changes => return changes,
             }
         }
-        let owner = self.own().await?;
-        let record = owner.record();
-        match (record.phase, owner.live()) {
-            (Phase::Running, Some(live)) => self.changes_in(&live.machine).await,
+        let locked = self.lock_lifecycle().await?;
+        let record = locked.record();
+        match (record.phase, locked.running_machine()) {
+            (Phase::Running, Some(running)) => self.changes_in(&running.machine).await,
             (Phase::Stopped, _) => {
-                let machine = owner.boot(Boot::default()).await?.machine;
+                let machine = locked.boot(BootOptions::default()).await?.machine;
                 let changes = self.changes_in(&machine).await;
                 machine.kill().await;
                 changes
@@ -91,11 +91,11 @@ impl Sandbox {
         }
     }
 
-    pub fn published(&self, action: &'static str) -> Result<Published> {
+    pub fn published(&self, action: &'static str) -> Result<PublishedResult> {
         let record = self.record();
         record.task(action)?;
         match record.phase {
-            Phase::Completed => Ok(Published(self.directory.result())),
+            Phase::Completed => Ok(PublishedResult(self.directory.result())),
             _ => Err(record.wrong_phase(action)),
         }
     }
@@ -105,7 +105,7 @@ impl Sandbox {
     pub async fn result_to_apply(
         self: &Arc<Self>,
         action: &'static str,
-    ) -> Result<(Published, Option<Scratch>)> {
+    ) -> Result<(PublishedResult, Option<Scratch>)> {
         self.record().task(action)?;
         if !self.is_stopped_or_expired() {
             return Ok((self.published(action)?, None));
@@ -115,12 +115,12 @@ impl Sandbox {
             Changes::Published(published) => return Ok((published, None)),
         };
         // An apply leaves files beside the result, so the result gets a parent of its own.
-        let parent = self.home.scratch()?.paid_by(export.budget().clone());
+        let parent = self.home.scratch()?.with_budget(export.budget().clone());
         blocking(move || {
             export.write_result()?;
             let result = parent.path().join("result");
             fs::rename(exported.path(), &result).at("create", &result)?;
-            Ok((Published(result), Some(parent)))
+            Ok((PublishedResult(result), Some(parent)))
         })
         .await
     }
@@ -128,19 +128,19 @@ impl Sandbox {
     /// Publishes the result and discards the machine. If that fails, the work is where it was.
     pub async fn finish(
         self: &Arc<Self>,
-        urgency: Urgency,
+        mode: FinishMode,
         keep: &Keep,
         observer: &Observer,
     ) -> Result<()> {
         self.record().task("finish")?;
         // The owner may be a patient finish, which waits for commands that are admitted even now.
-        let owner = tokio::select! {
-            owner = observer.while_wanted(self.own()) => owner?,
-            never = self.commands.keep_killing(FINISHED_BY_FORCE), if urgency == Urgency::Forced => {
+        let locked = tokio::select! {
+            locked = observer.unless_disconnected(self.lock_lifecycle()) => locked?,
+            never = self.commands.keep_killing(FINISHED_BY_FORCE), if mode == FinishMode::Force => {
                 match never {}
             }
         };
-        owner.finish(urgency, keep, observer).await.map(|()| owner.clear_away())
+        locked.finish(mode, keep, observer).await.map(|()| locked.discard_machine_in_background())
     }
 
     async fn changes_in(&self, machine: &Machine) -> Result<Changes> {
@@ -156,7 +156,7 @@ impl Sandbox {
         budget: Budget,
     ) -> Result<(Export, Scratch)> {
         let (record, baseline) = (self.record(), self.directory.baseline());
-        let (agent, scratch) = (machine.agent(), self.home.scratch()?.paid_by(budget.clone()));
+        let (agent, scratch) = (machine.agent(), self.home.scratch()?.with_budget(budget.clone()));
         let abort = CancellationToken::new();
         let _on_drop = abort.clone().drop_guard();
         let export = blocking(move || {
@@ -168,8 +168,8 @@ impl Sandbox {
     }
 }
 
-impl Owner {
-    async fn finish(&self, urgency: Urgency, keep: &Keep, observer: &Observer) -> Result<()> {
+impl LockedSandbox {
+    async fn finish(&self, mode: FinishMode, keep: &Keep, observer: &Observer) -> Result<()> {
         let record = self.record();
         match record.phase {
             Phase::Completed => return self.check_kept(keep.clone()).await,
@@ -179,25 +179,25 @@ impl Owner {
         if !keep.is_empty() {
             self.unmark_applied()?;
         }
-        self.update(Survives::Crash, |record| record.phase = Phase::Stopping).await?;
-        if let Err(error) = self.drain_and_publish(urgency, keep, observer).await {
-            match self.live() {
-                Some(_) => self.fall_back(Phase::Running, None).await,
+        self.update(Durability::Crash, |record| record.phase = Phase::Stopping).await?;
+        if let Err(error) = self.drain_and_publish(mode, keep, observer).await {
+            match self.running_machine() {
+                Some(_) => self.force_phase(Phase::Running, None).await,
                 None => {
                     let reason = record.stop_reason.clone().unwrap_or_else(|| error.to_string());
-                    self.fall_back(Phase::Stopped, Some(reason)).await;
+                    self.force_phase(Phase::Stopped, Some(reason)).await;
                 }
             }
             return Err(error);
         }
         self.kill().await;
-        self.fall_back(Phase::Completed, None).await;
+        self.force_phase(Phase::Completed, None).await;
         Ok(())
     }
 
     /// A repeated finish must not succeed if it asks to keep paths that the first one discarded.
     async fn check_kept(&self, keep: Keep) -> Result<()> {
-        let result = Published(self.directory.result());
+        let result = PublishedResult(self.directory.result());
         blocking(move || {
             let in_patch = read_changed(&result.0)?.into_iter().map(|change| change.path);
             let left_out = result.outcome()?.summary.left_out_names.into_iter().map(Into::into);
@@ -208,7 +208,7 @@ impl Owner {
 
     /// Deletes a finished task's disk in the background. A removal and the daemon's stop need the
     /// owner, and so wait for it.
-    fn clear_away(self) {
+    fn discard_machine_in_background(self) {
         tokio::spawn(async move {
             if let Err(error) = self.discard_machine().await {
                 tracing::error!(sandbox = %self.id, %error, "could not delete the task's disk");
@@ -218,11 +218,11 @@ impl Owner {
 
     async fn drain_and_publish(
         &self,
-        urgency: Urgency,
+        mode: FinishMode,
         keep: &Keep,
         observer: &Observer,
     ) -> Result<()> {
-        match (urgency.note(), self.commands.running()) {
+        match (mode.note(), self.commands.running_count()) {
             (_, 0) => {}
             (Some(note), _) => self.commands.kill(note),
             (None, count) => step(
@@ -238,43 +238,46 @@ impl Owner {
             self.commands.idle().await;
             Ok(())
         });
-        observer.while_wanted(idle).await?;
+        observer.unless_disconnected(idle).await?;
 
         // From here on it runs to its end, whether or not the client stays.
         step(&observer.report, "Exporting the changes");
-        if let Some(live) = self.live() {
-            match self.publish(&live.machine, urgency, keep).await {
+        if let Some(running) = self.running_machine() {
+            match self.publish(&running.machine, mode, keep).await {
                 Err(Error::Guest { source: GuestError::Lost, .. }) => self.kill().await,
-                Err(Error::Guest { .. }) if urgency != Urgency::Patient => self.halt().await,
+                Err(Error::Guest { .. }) if mode != FinishMode::Wait => self.halt().await,
                 published => return published,
             }
         }
-        let machine = self.boot(Boot::default()).await?.machine;
-        let published = self.publish(&machine, urgency, keep).await;
+        let machine = self.boot(BootOptions::default()).await?.machine;
+        let published = self.publish(&machine, mode, keep).await;
         machine.kill().await;
         published
     }
 
-    async fn publish(&self, machine: &Machine, urgency: Urgency, keep: &Keep) -> Result<()> {
+    async fn publish(&self, machine: &Machine, mode: FinishMode, keep: &Keep) -> Result<()> {
         // Background processes live on, and a file that they move must not fall between two reads.
-        let unless_alone = !self.live().is_some_and(|live| live.copied_into.load(Ordering::SeqCst));
+        let unless_alone = !self
+            .running_machine()
+            .is_some_and(|running| running.copied_into.load(Ordering::SeqCst));
         let frozen = self.freeze(machine, FreezeRequest { unless_alone }).await?;
-        let room = self.result_reservation().await?;
-        let (export, scratch) = self.export(machine, keep.clone(), room.budget()).await?;
+        let reservation = self.result_reservation().await?;
+        let (export, scratch) = self.export(machine, keep.clone(), reservation.budget()).await?;
         drop(frozen);
         let record = self.record();
         let mut warnings = export.warnings()?;
         if export.git_touched {
-            let bundle = result::bundle(&record, machine.agent(), scratch.path(), room.budget());
+            let bundle =
+                result::bundle(&record, machine.agent(), scratch.path(), reservation.budget());
             match self.unless_interrupted(bundle).await {
-                Err(error @ Error::Bundle { .. }) if urgency == Urgency::Forced => {
+                Err(error @ Error::Bundle { .. }) if mode == FinishMode::Force => {
                     warnings.push(error.to_string());
                 }
                 bundled => bundled?,
             }
         }
         let finished_at = self.clock.unix_seconds();
-        let draft = result::Draft { export, scratch, finished_at, warnings, room };
+        let draft = result::DraftResult { export, scratch, finished_at, warnings, reservation };
         let (commands, directory) = (self.command_records().await?, self.directory.clone());
         blocking(move || draft.publish(&record, &commands, &directory)).await
     }

@@ -6,11 +6,11 @@ use std::sync::atomic::Ordering;
 use dynocap_layer::Layer;
 use dynocap_proto::guest::FreezeRequest;
 
-use super::owner::Boot;
-use super::{Observer, Owner, Sandbox, Sandboxes, create};
+use super::locked::BootOptions;
+use super::{LockedSandbox, Observer, Sandbox, Sandboxes, create};
 use crate::error::{Result, blocking};
 use crate::home::SandboxDirectory;
-use crate::record::{Name, Phase, Record};
+use crate::record::{Name, Phase, SandboxRecord};
 
 impl Sandboxes {
     pub async fn fork(
@@ -25,36 +25,36 @@ impl Sandboxes {
         let _name = self.claim_name(name.as_ref()).await?;
         let record = original.record();
         let id = self.unused_id(record.is_task());
-        let _admission = self.admit(&id, (record.setup.backend, record.setup.size), None).await?;
+        let _reservation = self.admit(&id, (record.setup.backend, record.setup.size), None).await?;
         let scratch = self.home.scratch()?;
         let draft = SandboxDirectory::draft(&scratch)?;
         let mut setup = {
-            let owner = observer.while_wanted(original.own()).await?;
-            copy(&owner, &draft).await?;
-            owner.record().setup.clone()
+            let locked = observer.unless_disconnected(original.lock_lifecycle()).await?;
+            copy(&locked, &draft).await?;
+            locked.record().setup.clone()
         };
         setup.ttl_seconds = ttl_seconds.unwrap_or(setup.ttl_seconds);
         // The operator may have withdrawn a permission since the original was started.
         setup.network.reach = setup.network.reach.min(self.caller.reach());
-        let record = Record::new(id, name, setup, self.clock.unix_seconds());
-        self.launch(record, &draft, Boot::default(), observer).await
+        let record = SandboxRecord::new(id, name, setup, self.clock.unix_seconds());
+        self.launch(record, &draft, BootOptions::default(), observer).await
     }
 }
 
-fn can_fork(record: &Record) -> Result<()> {
+fn can_fork(record: &SandboxRecord) -> Result<()> {
     match record.phase {
         Phase::Running | Phase::Stopped => Ok(()),
         _ => Err(record.wrong_phase("fork")),
     }
 }
 
-async fn copy(owner: &Owner, draft: &SandboxDirectory) -> Result<()> {
-    let record = owner.record();
+async fn copy(locked: &LockedSandbox, draft: &SandboxDirectory) -> Result<()> {
+    let record = locked.record();
     can_fork(&record)?;
-    let backend = owner.launcher.backend(record.setup.backend)?;
+    let backend = locked.launcher.backend(record.setup.backend)?;
     // An image needs another runtime to format a disk, which the sandbox does not pin.
     let can_format = record.setup.manifest.image.is_none();
-    let (from, to) = (owner.directory.clone(), draft.clone());
+    let (from, to) = (locked.directory.clone(), draft.clone());
     blocking(move || {
         if record.is_task() {
             Layer::open(&from.baseline())?.pin(&to.baseline())?;
@@ -65,11 +65,11 @@ async fn copy(owner: &Owner, draft: &SandboxDirectory) -> Result<()> {
     })
     .await?;
 
-    let _frozen = match owner.live() {
+    let _frozen = match locked.running_machine() {
         // A new disk is as good, and quicker: its template has it mounted, and may have a spare.
-        Some(live) if can_format && live.untouched.load(Ordering::SeqCst) => return Ok(()),
-        Some(live) => Some(owner.freeze(&live.machine, FreezeRequest::default()).await?),
+        Some(running) if can_format && running.untouched.load(Ordering::SeqCst) => return Ok(()),
+        Some(running) => Some(locked.freeze(&running.machine, FreezeRequest::default()).await?),
         None => None,
     };
-    Ok(backend.copy_disk(&owner.directory.machine(), &draft.machine()).await?)
+    Ok(backend.copy_disk(&locked.directory.machine(), &draft.machine()).await?)
 }

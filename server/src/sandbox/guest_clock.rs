@@ -28,16 +28,16 @@ impl GuestClock {
 impl Sandbox {
     /// Starts a task that sets the guest's clock, if that differs from the host's.
     pub(super) fn correct_guest_clock(&self) -> Option<JoinHandle<()>> {
-        let (live, host) = (self.live()?, self.clock.clone());
-        let mut known = live.clock.0.clone().try_lock_owned().ok()?;
+        let (running, host) = (self.running_machine()?, self.clock.clone());
+        let mut known = running.clock.0.clone().try_lock_owned().ok()?;
         if known.is_some_and(|known| known.abs_diff(host.offset_nanos()) <= TOLERANCE_NANOS) {
             return None;
         }
-        let mut agent = live.machine.agent();
+        let mut agent = running.machine.agent();
         Some(tokio::spawn(async move {
             let (offset, sent) = (host.offset_nanos(), Instant::now());
             let request = SetClockRequest { unix_nanos: host.unix_nanos() };
-            let answer = guest::answer(agent.set_clock(request)).await;
+            let answer = guest::with_timeout(agent.set_clock(request)).await;
             // A guest that got the request late has set a time that was already past.
             let was_prompt = sent.elapsed().as_nanos() <= u128::from(TOLERANCE_NANOS);
             *known = (answer.is_ok() && was_prompt).then_some(offset);

@@ -2,7 +2,7 @@
 //!
 //! A TTL ends in two steps. The first marks the machine as expired, which refuses new commands and
 //! kills the running ones. The second stops the machine. Only the second step needs the sandbox's
-//! [`Owner`], which may be a finish that is waiting for those very commands. The first step and
+//! [`LockedSandbox`], which may be a finish that is waiting for those very commands. The first step and
 //! `extend` exclude each other, so an `extend` either keeps the commands alive or fails.
 
 use std::sync::Arc;
@@ -12,11 +12,11 @@ use std::time::Duration;
 use dynocap_proto::guest::SyncRequest;
 use tokio::task::JoinHandle;
 
-use super::{Owner, Sandbox, Sandboxes};
+use super::{LockedSandbox, Sandbox, Sandboxes};
 use crate::error::Result;
 use crate::guest;
 use crate::record::Phase;
-use crate::store::Survives;
+use crate::store::Durability;
 
 /// Timers stand still while the host sleeps, so deadlines are compared with the clock this often.
 const TICK: Duration = Duration::from_secs(1);
@@ -28,7 +28,7 @@ const TASK_EXPIRED: &str = "The sandbox's TTL ended. The task keeps its files: `
 const RAW_SANDBOX_EXPIRED: &str = "The sandbox's TTL ended.";
 
 impl Sandboxes {
-    pub async fn keep_time(self: Arc<Self>) {
+    pub async fn run_timer(self: Arc<Self>) {
         while !self.stop.is_cancelled() {
             self.check_clock();
             tokio::time::sleep(TICK).await;
@@ -66,9 +66,9 @@ impl Sandboxes {
         if !sandbox.expire_commands().await && !sandbox.is_past_retention() {
             return Ok(());
         }
-        let Ok(owner) = sandbox.own().await else { return Ok(()) };
-        owner.stop_if_expired().await;
-        if owner.is_past_retention() { self.erase(owner).await } else { Ok(()) }
+        let Ok(locked) = sandbox.lock_lifecycle().await else { return Ok(()) };
+        locked.stop_if_expired().await;
+        if locked.is_past_retention() { self.erase(locked).await } else { Ok(()) }
     }
 }
 
@@ -82,7 +82,7 @@ impl Sandbox {
     async fn extend_until(&self, time: i64) -> Result<()> {
         let lock = self.record_lock.lock().await;
         self.state.lock().unwrap().unexpired("extend")?;
-        self.save(&lock, Survives::PowerCut, |record| {
+        self.save(&lock, Durability::PowerCut, |record| {
             record.expires_at = record.expires_at.max(time)
         })
         .await
@@ -117,20 +117,22 @@ impl Sandbox {
         }
         // Commands are admitted under this lock, so the kill misses none of them.
         let state = self.state.lock().unwrap();
-        state.live.iter().for_each(|live| live.expired.store(true, Ordering::SeqCst));
+        state.running.iter().for_each(|running| running.expired.store(true, Ordering::SeqCst));
         self.commands.kill(if state.record.is_task() { TASK_EXPIRED } else { RAW_SANDBOX_EXPIRED });
         true
     }
 }
 
-impl Owner {
+impl LockedSandbox {
     /// Stops a machine whose TTL has ended, and keeps its disk.
     pub(super) async fn stop_if_expired(&self) {
-        let Some(live) = self.live().filter(|live| live.has_expired()) else { return };
+        let Some(running) = self.running_machine().filter(|running| running.has_expired()) else {
+            return;
+        };
         let drained = async {
             self.commands.idle().await;
             // Nobody is waiting, so what background processes wrote gets longer than in `stop`.
-            let _ = guest::answer(live.machine.agent().sync(SyncRequest {})).await;
+            let _ = guest::with_timeout(running.machine.agent().sync(SyncRequest {})).await;
         };
         self.interrupt.run_until_cancelled(drained).await;
         self.stop("Its TTL ended.".into()).await;

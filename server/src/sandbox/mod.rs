@@ -1,6 +1,6 @@
 //! A sandbox and its lifecycle.
 //!
-//! Anyone may read a [`Sandbox`] or run a command in it. Changing its phase takes its [`Owner`],
+//! Anyone may read a [`Sandbox`] or run a command in it. Changing its phase takes its [`LockedSandbox`],
 //! of which there is one at a time, and the new phase is stored before anyone can see it. Each
 //! operation has a file here. They are not cancel-safe, so the API runs them as tasks of their own;
 //! a forced removal or the daemon's stop reaches them through the sandbox's `interrupt` token.
@@ -17,8 +17,8 @@ mod finish;
 mod fork;
 mod guest_clock;
 mod lifetime;
+mod locked;
 mod network;
-mod owner;
 mod quota;
 mod recovery;
 mod registry;
@@ -36,11 +36,11 @@ use dynocap_proto::guest::FreezeRequest;
 use tokio_util::sync::CancellationToken;
 
 use self::commands::Commands;
-pub use self::create::{Creation, Observer};
+pub use self::create::{CreateOptions, Observer};
 pub use self::exec::{Command, Input, Output};
-pub use self::finish::Urgency;
+pub use self::finish::FinishMode;
 use self::guest_clock::GuestClock;
-use self::owner::Owner;
+use self::locked::LockedSandbox;
 pub use self::registry::Sandboxes;
 use crate::clock::Clock;
 use crate::disk_quota::DiskQuota;
@@ -48,8 +48,8 @@ use crate::error::{Error, Result};
 use crate::guest::{self, Agent, GuestError};
 use crate::home::{Home, SandboxDirectory};
 use crate::launcher::Launcher;
-use crate::network::forward::Announced;
-use crate::record::{CommandRecord, Phase, Record, SandboxId};
+use crate::network::forward::PendingTunnels;
+use crate::record::{CommandRecord, Phase, SandboxId, SandboxRecord};
 use crate::store::Store;
 
 pub struct Sandbox {
@@ -64,7 +64,7 @@ pub struct Sandbox {
     state: Mutex<State>,
     disk_usage: disk_usage::Cache,
     /// Holds whether the sandbox still exists.
-    ownership: Arc<tokio::sync::Mutex<bool>>,
+    lifecycle_lock: Arc<tokio::sync::Mutex<bool>>,
     /// Held while the record changes or the machine is taken away. Unlike the ownership, it is
     /// never held during a wait for the guest.
     record_lock: tokio::sync::Mutex<()>,
@@ -77,16 +77,16 @@ pub struct Sandbox {
 }
 
 struct State {
-    record: Arc<Record>,
+    record: Arc<SandboxRecord>,
     /// Present in `Running`, and in `Stopping` when that came from `Running`.
-    live: Option<Arc<Live>>,
+    running: Option<Arc<RunningMachine>>,
 }
 
 /// What exists only while the machine runs.
-pub struct Live {
+pub struct RunningMachine {
     pub machine: Machine,
     pub gateway: Gateway,
-    pub announced: Announced,
+    pub pending_tunnels: PendingTunnels,
     session: session::Slot,
     clock: GuestClock,
     /// The TTL has ended, so the machine admits no more work and is about to stop.
@@ -98,12 +98,12 @@ pub struct Live {
 }
 
 impl Sandbox {
-    pub fn record(&self) -> Arc<Record> {
+    pub fn record(&self) -> Arc<SandboxRecord> {
         self.state.lock().unwrap().record.clone()
     }
 
-    fn live(&self) -> Option<Arc<Live>> {
-        self.state.lock().unwrap().live.clone()
+    fn running_machine(&self) -> Option<Arc<RunningMachine>> {
+        self.state.lock().unwrap().running.clone()
     }
 
     /// Whether the sandbox is stopped, or is about to be because its TTL has ended.
@@ -116,8 +116,8 @@ impl Sandbox {
     }
 
     /// The machine, if the sandbox is open for work.
-    pub fn running(&self, action: &'static str) -> Result<Arc<Live>> {
-        self.state.lock().unwrap().running(action)
+    pub fn require_running(&self, action: &'static str) -> Result<Arc<RunningMachine>> {
+        self.state.lock().unwrap().require_running(action)
     }
 
     pub async fn command_records(&self) -> Result<Vec<CommandRecord>> {
@@ -139,7 +139,7 @@ impl Sandbox {
     }
 }
 
-impl Live {
+impl RunningMachine {
     fn has_expired(&self) -> bool {
         self.expired.load(Ordering::SeqCst)
     }
@@ -152,7 +152,7 @@ impl Live {
 }
 
 impl State {
-    fn running(&self, action: &'static str) -> Result<Arc<Live>> {
+    fn require_running(&self, action: &'static str) -> Result<Arc<RunningMachine>> {
         match self.record.phase {
             Phase::Running => self.unexpired(action).cloned(),
             _ => Err(self.record.wrong_phase(action)),
@@ -160,9 +160,11 @@ impl State {
     }
 
     /// The machine, if its TTL is still counting. That includes a finish's wait for commands.
-    fn unexpired(&self, action: &'static str) -> Result<&Arc<Live>> {
-        match (&self.live, self.record.phase) {
-            (Some(live), Phase::Running | Phase::Stopping) if !live.has_expired() => Ok(live),
+    fn unexpired(&self, action: &'static str) -> Result<&Arc<RunningMachine>> {
+        match (&self.running, self.record.phase) {
+            (Some(running), Phase::Running | Phase::Stopping) if !running.has_expired() => {
+                Ok(running)
+            }
             // The machine is on its way down, and the new phase has not been stored yet.
             (_, Phase::Running) => {
                 let phase = if self.record.is_task() { Phase::Stopped } else { Phase::Stopping };

@@ -8,13 +8,13 @@ use super::Sandbox;
 use crate::error::{Error, Result, blocking};
 use crate::guest::GuestError;
 use crate::network;
-use crate::store::Survives;
+use crate::store::Durability;
 
 impl Sandbox {
     pub async fn connections(&self) -> Result<Log> {
         let path = self.directory.connections();
-        match self.live() {
-            Some(live) => Ok(live.gateway.log()),
+        match self.running_machine() {
+            Some(running) => Ok(running.gateway.log()),
             None => blocking(move || Ok(network::read_log(&path))).await,
         }
     }
@@ -30,11 +30,11 @@ impl Sandbox {
 
     pub async fn set_mode(self: &Arc<Self>, mode: Mode) -> Result<()> {
         const ACTION: &str = "change the network of";
-        self.running(ACTION)?;
-        let owner = self.own().await?;
-        let live = owner.running(ACTION)?;
-        owner.update(Survives::PowerCut, |record| record.setup.network.mode = mode).await?;
-        live.gateway.set_mode(mode);
+        self.require_running(ACTION)?;
+        let locked = self.lock_lifecycle().await?;
+        let running = locked.require_running(ACTION)?;
+        locked.update(Durability::PowerCut, |record| record.setup.network.mode = mode).await?;
+        running.gateway.set_mode(mode);
         Ok(())
     }
 }

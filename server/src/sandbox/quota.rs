@@ -25,21 +25,23 @@ impl Sandboxes {
     ) -> Result<MachineReservation> {
         let Some(account) = self.caller.account() else { return Ok(MachineReservation::default()) };
         self.caller.require_backend(backend)?;
-        Usage::default().with(size).check(account.terms.quota)?;
-        let waiter = waiter.filter(|_| size.disk_gib < account.terms.quota.disk_gib);
+        Usage::default().with(size).check(account.policy.quota)?;
+        let waiter = waiter.filter(|_| size.disk_gib < account.policy.quota.disk_gib);
         loop {
             let mut had_others = true;
             let admitted = async {
-                let mut admission = self.reserve_machine(account, id, size, false)?;
+                let mut reservation = self.reserve_machine(account, id, size, false)?;
                 had_others = self.usage(account).sandboxes > 1;
                 let disk_quota = self.disk_quota();
-                admission.hold_disk(disk_quota.reserve(machine_bytes(size), Priority::Bulk).await?);
-                Ok(admission)
+                reservation
+                    .hold_disk(disk_quota.reserve(machine_bytes(size), Priority::Bulk).await?);
+                Ok(reservation)
             };
             match (admitted.await, waiter) {
                 (Err(_), Some(waiter)) if had_others || self.usage(account).sandboxes > 0 => {
                     step(&waiter.report, "Waiting for room within this client's quota");
-                    let pause = waiter.gone.run_until_cancelled(tokio::time::sleep(RECHECK));
+                    let pause =
+                        waiter.disconnected.run_until_cancelled(tokio::time::sleep(RECHECK));
                     pause.await.ok_or(Error::ClientGone)?;
                 }
                 (admitted, _) => return admitted,
@@ -74,7 +76,7 @@ impl Sandboxes {
         size: Size,
         fits_alone: bool,
     ) -> Result<MachineReservation> {
-        let quota = account.terms.quota;
+        let quota = account.policy.quota;
         account.reservations.reserve(id, size, quota, fits_alone, || self.active_machines())
     }
 

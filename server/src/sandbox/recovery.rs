@@ -13,8 +13,8 @@ use crate::clock::Clock;
 use crate::error::{Context, Result, blocking};
 use crate::home::Home;
 use crate::launcher::Launcher;
-use crate::record::{Phase, Record};
-use crate::store::{Store, Survives};
+use crate::record::{Phase, SandboxRecord};
+use crate::store::{Durability, Store};
 
 impl Sandboxes {
     pub async fn recover(
@@ -42,7 +42,7 @@ impl Sandboxes {
     }
 
     /// Returns whether the sandbox still exists.
-    async fn reconcile(&self, record: &mut Record) -> Result<bool> {
+    async fn reconcile(&self, record: &mut SandboxRecord) -> Result<bool> {
         let before = record.phase;
         if before.is_active() {
             record.phase = Phase::Stopped;
@@ -75,7 +75,7 @@ impl Sandboxes {
         if record.phase != before {
             tracing::info!(sandbox = %record.id, "recovered: {before} -> {}", record.phase);
             record.revision += 1;
-            self.store.save(record, Survives::Crash).await?;
+            self.store.save(record, Durability::Crash).await?;
         }
         Ok(true)
     }

@@ -17,7 +17,7 @@ use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::home::Home;
 use crate::launcher::Launcher;
-use crate::record::{Name, Phase, Record, SandboxId};
+use crate::record::{Name, Phase, SandboxId, SandboxRecord};
 use crate::store::Store;
 
 pub struct Sandboxes {
@@ -68,7 +68,7 @@ impl Sandboxes {
     }
 
     /// Make one for each caller: two would not know of each other's claims.
-    pub fn seen_by(&self, caller: Caller) -> Self {
+    pub fn for_caller(&self, caller: Caller) -> Self {
         let (home, store, launcher) =
             (self.home.clone(), self.store.clone(), self.launcher.clone());
         let (all, next_serial) = (self.all.clone(), self.next_serial.clone());
@@ -82,7 +82,7 @@ impl Sandboxes {
     }
 
     pub fn get(&self, reference: &str) -> Result<Arc<Sandbox>> {
-        self.find(|record| record.answers_to(reference, self.caller.name()))
+        self.find(|record| record.matches_reference(reference, self.caller.name()))
             .ok_or_else(|| self.not_found(reference))
     }
 
@@ -97,7 +97,7 @@ impl Sandboxes {
     }
 
     /// The sandbox that an earlier request with this idempotency key made.
-    pub fn made_with(&self, key: &str) -> Option<Arc<Sandbox>> {
+    pub fn find_by_idempotency_key(&self, key: &str) -> Option<Arc<Sandbox>> {
         self.find(|record| {
             record.has_run
                 && record.client.as_ref() == self.caller.name()
@@ -110,12 +110,12 @@ impl Sandboxes {
         self.list().iter().filter(|sandbox| sandbox.record().phase.is_active()).count()
     }
 
-    fn find(&self, wanted: impl Fn(&Record) -> bool) -> Option<Arc<Sandbox>> {
+    fn find(&self, wanted: impl Fn(&SandboxRecord) -> bool) -> Option<Arc<Sandbox>> {
         self.visible(wanted).into_iter().next()
     }
 
-    fn visible(&self, wanted: impl Fn(&Record) -> bool) -> Vec<Arc<Sandbox>> {
-        let shows = |record: &Record| {
+    fn visible(&self, wanted: impl Fn(&SandboxRecord) -> bool) -> Vec<Arc<Sandbox>> {
+        let shows = |record: &SandboxRecord| {
             self.caller.name().is_none_or(|own| record.client.as_ref() == Some(own))
                 && wanted(record)
         };
@@ -152,7 +152,7 @@ impl Sandboxes {
     }
 
     /// Makes a sandbox that nobody else can see until it is added.
-    pub(super) fn assemble(&self, record: Record, command_count: u32) -> Arc<Sandbox> {
+    pub(super) fn assemble(&self, record: SandboxRecord, command_count: u32) -> Arc<Sandbox> {
         Arc::new(Sandbox {
             id: record.id.clone(),
             serial: self.next_serial.fetch_add(1, Ordering::Relaxed),
@@ -160,9 +160,9 @@ impl Sandboxes {
             commands: Commands::starting_at(command_count),
             clock: self.clock.clone(),
             disk_quota: self.disk_quota_of(record.client.as_ref()),
-            state: Mutex::new(State { record: Arc::new(record), live: None }),
+            state: Mutex::new(State { record: Arc::new(record), running: None }),
             disk_usage: Default::default(),
-            ownership: Arc::new(tokio::sync::Mutex::new(true)),
+            lifecycle_lock: Arc::new(tokio::sync::Mutex::new(true)),
             record_lock: tokio::sync::Mutex::default(),
             interrupt: self.stop.child_token(),
             expiring: AtomicBool::new(false),
@@ -184,10 +184,10 @@ impl Sandboxes {
     pub async fn stop_all(&self) {
         self.launcher.drop_spares();
         let stops = self.list().into_iter().map(|sandbox| async move {
-            if let Ok(owner) = sandbox.own().await
-                && owner.record().phase == Phase::Running
+            if let Ok(locked) = sandbox.lock_lifecycle().await
+                && locked.record().phase == Phase::Running
             {
-                owner.stop("The daemon was stopped.".into()).await;
+                locked.stop("The daemon was stopped.".into()).await;
             }
         });
         futures::future::join_all(stops).await;

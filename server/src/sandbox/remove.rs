@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Owner, Sandbox, Sandboxes};
+use super::{LockedSandbox, Sandbox, Sandboxes};
 use crate::error::{Error, Result};
-use crate::record::{Phase, Record};
-use crate::store::Survives;
+use crate::record::{Phase, SandboxRecord};
+use crate::store::Durability;
 
 impl Sandboxes {
     pub async fn remove(&self, sandbox: &Arc<Sandbox>, force: bool, purge: bool) -> Result<()> {
@@ -13,26 +13,26 @@ impl Sandboxes {
             sandbox.interrupt.cancel();
         } else {
             // Checked before waiting too: the owner may be a finish that waits for hours.
-            spare_work(&sandbox.record(), purge)?;
+            refuse_to_discard_work(&sandbox.record(), purge)?;
         }
         // The end of its TTL may remove the sandbox during this wait, which is as good.
-        let Ok(owner) = sandbox.own().await else { return Ok(()) };
-        let record = owner.record();
+        let Ok(locked) = sandbox.lock_lifecycle().await else { return Ok(()) };
+        let record = locked.record();
         if !force {
-            spare_work(&record, purge)?;
+            refuse_to_discard_work(&record, purge)?;
         }
         if purge || !record.is_task() {
-            return self.erase(owner).await;
+            return self.erase(locked).await;
         }
         if force && matches!(record.phase, Phase::Running | Phase::Stopped) {
-            owner.kill().await;
+            locked.kill().await;
             // Files first: on a full disk, they are what makes room for the store.
-            let discarded = owner.discard_machine().await;
-            owner.fall_back(Phase::Failed, Some("It was removed by force.".into())).await;
+            let discarded = locked.discard_machine().await;
+            locked.force_phase(Phase::Failed, Some("It was removed by force.".into())).await;
             discarded?;
-            let _ = tokio::fs::remove_file(owner.directory.baseline()).await;
+            let _ = tokio::fs::remove_file(locked.directory.baseline()).await;
         }
-        owner.update(Survives::Crash, |record| record.name = None).await
+        locked.update(Durability::Crash, |record| record.name = None).await
     }
 
     /// Removes all trace of the sandbox once `ended`, or at the next start if the daemon dies first.
@@ -41,31 +41,35 @@ impl Sandboxes {
         sandbox: &Arc<Sandbox>,
         ended: impl Future<Output = ()>,
     ) -> Result<()> {
-        sandbox.own().await?.update(Survives::Crash, |record| record.leased = true).await?;
+        sandbox
+            .lock_lifecycle()
+            .await?
+            .update(Durability::Crash, |record| record.leased = true)
+            .await?;
         ended.await;
         self.remove(sandbox, true, true).await
     }
 
     /// Files first, since recovery drops a record without a directory but never deletes a
     /// directory without a record.
-    pub(super) async fn erase(&self, mut owner: Owner) -> Result<()> {
-        owner.kill().await;
-        if let Some(path) = owner.record().source_path() {
+    pub(super) async fn erase(&self, mut locked: LockedSandbox) -> Result<()> {
+        locked.kill().await;
+        if let Some(path) = locked.record().source_path() {
             drop(self.launcher.spare_import.take(path));
         }
-        self.home.discard(owner.directory.path().to_owned()).await?;
+        self.home.discard(locked.directory.path().to_owned()).await?;
         // The sandbox is gone, even if a full disk leaves no room to note that.
-        if let Err(error) = self.store.delete(&owner.id).await {
-            tracing::warn!(sandbox = %owner.id, %error, "could not delete the record");
+        if let Err(error) = self.store.delete(&locked.id).await {
+            tracing::warn!(sandbox = %locked.id, %error, "could not delete the record");
         }
-        *owner.exists = false;
-        self.forget(&owner);
+        *locked.exists = false;
+        self.forget(&locked);
         Ok(())
     }
 }
 
 /// Refuses a removal that would discard work. A stopped task may still give up its name.
-fn spare_work(record: &Record, purge: bool) -> Result<()> {
+fn refuse_to_discard_work(record: &SandboxRecord, purge: bool) -> Result<()> {
     let (phase, is_task) = (record.phase, record.is_task());
     if phase.is_active() || (phase == Phase::Stopped && is_task && purge) {
         return Err(Error::NeedsForce { sandbox: record.label().to_owned(), phase, is_task });

@@ -44,7 +44,7 @@ impl Layers {
             return Ok(());
         }
         self.trim(BUDGET)?;
-        let _room = archive.reserve_copy()?;
+        let _reservation = archive.reserve_copy()?;
         fs::create_dir_all(&self.0).at("create", &self.0)?;
         let draft = tempfile::tempdir_in(&self.0).at("create a directory in", &self.0)?;
         let path = draft.path().join("layer");

@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::layers::Layers;
 pub use self::spare_import::SpareImport;
 pub use self::uploads::{Archive, Uploads};
-use crate::disk_quota::Reservation;
+use crate::disk_quota::DiskReservation;
 use crate::error::Result;
 use crate::home::{Home, Scratch};
 
@@ -48,7 +48,7 @@ pub enum Files {
 }
 
 /// The files chosen from a source.
-pub struct Chosen {
+pub struct PreparedSource {
     pub files: Files,
     /// The runtime that they call for.
     pub runtime: RuntimeName,
@@ -58,20 +58,20 @@ pub struct Chosen {
     /// Holds an upload's or a remote's files until they are imported.
     pub scratch: Scratch,
     /// Covers `scratch`, and grows to cover the import.
-    pub room: Reservation,
+    pub reservation: DiskReservation,
 }
 
 impl Source {
     /// Blocks while it fetches, unpacks and lists.
-    pub fn choose(
+    pub fn prepare(
         self,
         home: &Home,
-        room: Reservation,
+        reservation: DiskReservation,
         abort: &CancellationToken,
-    ) -> Result<Chosen> {
+    ) -> Result<PreparedSource> {
         // Any number of calls may name one upload, and each unpacks it.
         if let Location::Upload(archive) | Location::Imported { archive, .. } = &self.location {
-            room.grow_to(archive.charged_bytes())?;
+            reservation.grow_to(archive.charged_bytes())?;
         }
         let scratch = home.scratch()?;
         let directory = scratch.path().join("source");
@@ -92,7 +92,7 @@ impl Source {
                 Files::Selected(select(&directory)?)
             }
             Location::Git(remote) => {
-                room.watch(&[scratch.path()], |is_full| {
+                reservation.watch(&[scratch.path()], |is_full| {
                     Ok(import::fetch(&remote, &directory, &|| abort.is_cancelled() || is_full())?)
                 })?;
                 Files::Selected(select(&directory)?)
@@ -109,7 +109,15 @@ impl Source {
             Some(_) => RuntimeSpec::default().name,
             None => dynocap_runtime::detect(|name| files.has(name)),
         };
-        Ok(Chosen { files, runtime, path, client_path, url: self.url, scratch, room })
+        Ok(PreparedSource {
+            files,
+            runtime,
+            path,
+            client_path,
+            url: self.url,
+            scratch,
+            reservation,
+        })
     }
 }
 

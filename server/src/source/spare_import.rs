@@ -14,15 +14,15 @@ use tokio_util::task::AbortOnDropHandle;
 
 const MAX_BYTES: u64 = 1 << 30;
 /// The copy takes at most this part of the disk's free space.
-const SHARE_OF_ROOM: u64 = 10;
+const FREE_SPACE_DIVISOR: u64 = 10;
 
 #[derive(Default)]
-pub struct SpareImport(Mutex<Option<Order>>);
+pub struct SpareImport(Mutex<Option<PendingCopy>>);
 
-struct Order {
+struct PendingCopy {
     source: BString,
     copy: Arc<Mutex<Option<SpareLayer>>>,
-    _keeper: AbortOnDropHandle<()>,
+    _task: AbortOnDropHandle<()>,
 }
 
 impl SpareImport {
@@ -32,21 +32,22 @@ impl SpareImport {
 
     /// Ends the order for this directory, and returns its copy if that is ready.
     pub fn take(&self, source: &BString) -> Option<SpareLayer> {
-        let order = self.0.lock().unwrap().take_if(|order| order.source == *source)?;
-        order.copy.lock().unwrap().take()
+        let pending = self.0.lock().unwrap().take_if(|pending| pending.source == *source)?;
+        pending.copy.lock().unwrap().take()
     }
 
-    /// Has `layer` copied into `place` shortly, if that is worth it.
-    pub fn order(&self, source: BString, layer: &Path, stamps: Stamps, place: PathBuf) {
+    /// Has `layer` copied into `directory` shortly, if that is worth it.
+    pub fn schedule(&self, source: BString, layer: &Path, stamps: Stamps, directory: PathBuf) {
         if !stamps.fill_half_of(layer) {
             return;
         }
-        let Ok(Some(held)) = hold(layer, &place) else { return };
+        let Ok(Some(link)) = link_if_small(layer, &directory) else { return };
         let copy = Arc::new(Mutex::new(None));
         let ready = copy.clone();
-        let keeper = tokio::spawn(async move {
+        let task = tokio::spawn(async move {
             tokio::time::sleep(SPARE_DELAY).await;
-            let made = tokio::task::spawn_blocking(move || make(&held, stamps, &place)).await;
+            let made =
+                tokio::task::spawn_blocking(move || copy_layer(&link, stamps, &directory)).await;
             match made.map_err(io::Error::from).flatten() {
                 Ok(made) => *ready.lock().unwrap() = Some(made),
                 Err(error) => return tracing::warn!(%error, "no spare import was made"),
@@ -55,24 +56,24 @@ impl SpareImport {
             tokio::time::sleep(SPARE_LIFE).await;
             ready.lock().unwrap().take();
         });
-        let order = Order { source, copy, _keeper: AbortOnDropHandle::new(keeper) };
-        *self.0.lock().unwrap() = Some(order);
+        let pending = PendingCopy { source, copy, _task: AbortOnDropHandle::new(task) };
+        *self.0.lock().unwrap() = Some(pending);
     }
 }
 
 /// Links a layer that is small enough, since its task may move or delete it before it is copied.
-fn hold(layer: &Path, place: &Path) -> io::Result<Option<TempDir>> {
-    let room = rustix::fs::statvfs(place)?;
-    if layer.metadata()?.len() > MAX_BYTES.min(room.f_bavail * room.f_frsize / SHARE_OF_ROOM) {
+fn link_if_small(layer: &Path, directory: &Path) -> io::Result<Option<TempDir>> {
+    let disk = rustix::fs::statvfs(directory)?;
+    if layer.metadata()?.len() > MAX_BYTES.min(disk.f_bavail * disk.f_frsize / FREE_SPACE_DIVISOR) {
         return Ok(None);
     }
-    let held = TempDir::new_in(place)?;
-    fs::hard_link(layer, held.path().join("layer")).map(|()| Some(held))
+    let link = TempDir::new_in(directory)?;
+    fs::hard_link(layer, link.path().join("layer")).map(|()| Some(link))
 }
 
-fn make(held: &TempDir, stamps: Stamps, place: &Path) -> io::Result<SpareLayer> {
-    let layer = NamedTempFile::new_in(place)?.into_temp_path();
-    fs::copy(held.path().join("layer"), &layer)?;
+fn copy_layer(link: &TempDir, stamps: Stamps, directory: &Path) -> io::Result<SpareLayer> {
+    let layer = NamedTempFile::new_in(directory)?.into_temp_path();
+    fs::copy(link.path().join("layer"), &layer)?;
     // Done now, the flush of the next task has only the changes left.
     File::open(&layer)?.sync_all()?;
     Ok(SpareLayer { layer, stamps })

@@ -13,7 +13,7 @@ use dynocap_workspace::import::{ImportError, MAX_ENTRIES};
 use futures::{Stream, TryStreamExt};
 use sha2::{Digest as _, Sha256};
 
-use crate::disk_quota::{DiskQuota, Reservation};
+use crate::disk_quota::{DiskQuota, DiskReservation};
 use crate::error::{Context, Error, Result, blocking};
 use crate::home::{Home, Scratch};
 
@@ -27,7 +27,7 @@ pub struct Archive {
     scratch: Scratch,
     pub digest: Digest,
     quota: DiskQuota,
-    reservation: Reservation,
+    reservation: DiskReservation,
 }
 
 impl Archive {
@@ -92,7 +92,7 @@ impl Archive {
     }
 
     /// Room for one unpacked copy. This blocks.
-    pub fn reserve_copy(&self) -> Result<Reservation> {
+    pub fn reserve_copy(&self) -> Result<DiskReservation> {
         let copy = self.quota.reservation();
         Ok(copy.grow_to(self.charged_bytes()).map(|()| copy)?)
     }

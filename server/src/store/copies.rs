@@ -12,13 +12,14 @@ use super::encode;
 use super::versions::{Commands, Stored};
 use crate::error::{Context, Result};
 use crate::home::{self, SandboxDirectory};
-use crate::record::{CommandRecord, Record, SandboxId};
+use crate::record::{CommandRecord, SandboxId, SandboxRecord};
 
 /// Has an entry for each directory. Whatever is missing or unreadable is left out of the entry.
 pub fn read_all(directories: Vec<(SandboxId, SandboxDirectory)>) -> BTreeMap<SandboxId, Stored> {
     let read = |(id, directory): (SandboxId, SandboxDirectory)| {
         let json = fs::read(directory.record()).unwrap_or_default();
-        let record = serde_json::from_slice::<Record>(&json).ok().filter(|record| record.id == id);
+        let record =
+            serde_json::from_slice::<SandboxRecord>(&json).ok().filter(|record| record.id == id);
         (id, Stored { record, commands: read_commands(&directory) })
     };
     directories.into_iter().map(read).collect()
@@ -39,7 +40,7 @@ fn read_commands(directory: &SandboxDirectory) -> Commands {
     commands
 }
 
-pub fn write_record(directory: &SandboxDirectory, record: &Record) -> Result<()> {
+pub fn write_record(directory: &SandboxDirectory, record: &SandboxRecord) -> Result<()> {
     replace(&directory.record(), &encode(record))
 }
 

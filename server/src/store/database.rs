@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use super::encode;
 use super::versions::Stored;
 use crate::error::{Error, Result, is_database_damage};
-use crate::record::{CommandRecord, Record, SandboxId};
+use crate::record::{CommandRecord, SandboxId, SandboxRecord};
 
 /// Applied in order. SQLite's `user_version` counts those that a file has had. Append only.
 const MIGRATIONS: &[&str] = &[include_str!("001_sandboxes.sql")];
@@ -39,7 +39,7 @@ pub fn path(home: &Path) -> PathBuf {
 }
 
 /// The file that SQLite keeps beside a database under this suffix, such as `-wal`.
-pub fn companion(path: &Path, suffix: &str) -> PathBuf {
+pub fn sidecar(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
     name.into()
@@ -50,7 +50,7 @@ pub fn companion(path: &Path, suffix: &str) -> PathBuf {
 pub fn open(home: &Path, has_sandboxes: bool) -> Result<(Connection, Rows)> {
     let path = path(home);
     let damaged = |problem| Error::DamagedStore { path: path.clone(), problem };
-    if let Some(problem) = absence(&path).filter(|_| has_sandboxes) {
+    if let Some(problem) = missing_or_empty(&path).filter(|_| has_sandboxes) {
         return Err(damaged(problem));
     }
     let connect = |locking_mode: &str| {
@@ -81,7 +81,7 @@ pub fn open(home: &Path, has_sandboxes: bool) -> Result<(Connection, Rows)> {
 /// Reads the database without changing it, also while a daemon has it open.
 pub fn inspect(home: &Path, has_sandboxes: bool) -> Result<Rows> {
     let path = path(home);
-    if let Some(problem) = absence(&path) {
+    if let Some(problem) = missing_or_empty(&path) {
         return Ok(Rows { damage: has_sandboxes.then_some(problem), ..Rows::default() });
     }
     let mut connection = connect_read_only(&path)?;
@@ -92,7 +92,7 @@ pub fn inspect(home: &Path, has_sandboxes: bool) -> Result<Rows> {
 /// Reads as many rows as a damaged database still gives up.
 pub fn salvage(home: &Path) -> Result<Rows> {
     let path = path(home);
-    if absence(&path).is_some() {
+    if missing_or_empty(&path).is_some() {
         return Ok(Rows::default());
     }
     let connection = connect_read_only(&path)?;
@@ -102,7 +102,7 @@ pub fn salvage(home: &Path) -> Result<Rows> {
 }
 
 /// SQLite would take either case for a new database, and delete its write-ahead log.
-fn absence(path: &Path) -> Option<String> {
+fn missing_or_empty(path: &Path) -> Option<String> {
     match path.metadata() {
         Ok(file) if file.len() == 0 => Some("is empty".into()),
         Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Some("is missing".into()),
@@ -112,7 +112,7 @@ fn absence(path: &Path) -> Option<String> {
 
 fn connect_read_only(path: &Path) -> rusqlite::Result<Connection> {
     // Even a reader creates a write-ahead log if there is none, unless the file is `immutable`.
-    let options = if companion(path, "-wal").exists() { "" } else { "?immutable=1" };
+    let options = if sidecar(path, "-wal").exists() { "" } else { "?immutable=1" };
     let escape = |&byte: &u8| if byte == b'/' { "/".into() } else { format!("%{byte:02X}") };
     let escaped: String = path.as_os_str().as_bytes().iter().map(escape).collect();
     let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
@@ -163,7 +163,7 @@ fn read(db: &Connection, path: &Path, has_sandboxes: bool) -> Result<Rows> {
     // Each record is fetched by a statement of its own, because an error ends a statement.
     let sql = "SELECT rowid, id, name FROM sandboxes ORDER BY rowid";
     for (rowid, id, name) in rows.keys::<Option<String>>(db, sql)? {
-        let record = rows.unless_damaged(record_at::<Record>(db, "sandboxes", rowid))?;
+        let record = rows.unless_damaged(record_at::<SandboxRecord>(db, "sandboxes", rowid))?;
         if record.as_ref().is_some_and(|record| record.id != id) {
             rows.damage.get_or_insert_with(|| format!("is damaged: {id} has another's record"));
         } else {
@@ -223,7 +223,7 @@ impl Rows {
     }
 }
 
-pub fn save(db: &Connection, record: &Record) -> rusqlite::Result<()> {
+pub fn save(db: &Connection, record: &SandboxRecord) -> rusqlite::Result<()> {
     let name = record.name.as_ref().map(|name| record.qualify(name.as_str()));
     let (id, transaction) = (record.id.as_str(), db.unchecked_transaction()?);
     // A sandbox that was removed while the disk was full may have left its row, with this name.

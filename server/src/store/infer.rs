@@ -18,7 +18,7 @@ use super::versions::{Commands, Versions};
 use crate::clock::Clock;
 use crate::home::{Home, SandboxDirectory};
 use crate::journal::{self, Piece, Stream};
-use crate::record::{CommandRecord, DEFAULT_SIZE, Phase, Record, Setup, Task};
+use crate::record::{CommandRecord, DEFAULT_SIZE, Phase, SandboxRecord, Setup, TaskSource};
 
 const TTL_SECONDS: u32 = 1800;
 const PATH: &str = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -52,7 +52,7 @@ struct FinishedCommand {
 
 /// The record is `Stopped`. The daemon's recovery then finds the true phase on disk, as it does
 /// after a crash.
-pub fn record(home: &Home, sandbox: &Versions) -> Record {
+pub fn record(home: &Home, sandbox: &Versions) -> SandboxRecord {
     let Versions { id, directory, qualified_name, .. } = sandbox;
     let finished = finished(directory);
     let manifest = runtime(home, directory);
@@ -60,7 +60,7 @@ pub fn record(home: &Home, sandbox: &Versions) -> Record {
     // A result does not say whether its path is this host's or a remote client's.
     let path = finished.source_path.map(BString::from);
     let (source_path, client_path) = if home.has_clients() { (None, path) } else { (path, None) };
-    let task = id.is_task().then(|| Task {
+    let task = id.is_task().then(|| TaskSource {
         project: project(directory, finished.source_revision),
         source_path,
         client_path,
@@ -79,7 +79,8 @@ pub fn record(home: &Home, sandbox: &Versions) -> Record {
     };
     let name = qualified_name.clone().or(finished.name).unwrap_or_default();
     let (client, name) = name.split_once('/').unwrap_or(("", &name));
-    let mut record = Record::new(id.clone(), name.parse().ok(), setup, Clock::Host.unix_seconds());
+    let mut record =
+        SandboxRecord::new(id.clone(), name.parse().ok(), setup, Clock::Host.unix_seconds());
     record.client = client.parse().ok();
     record.has_run = true;
     record.phase = Phase::Stopped;

@@ -21,7 +21,7 @@ pub use self::repair::{RebuiltStore, StoreHealth, check_store, rebuild_store};
 use self::versions::Versions;
 use crate::error::{Result, blocking};
 use crate::home::SandboxDirectory;
-use crate::record::{CommandRecord, Record, SandboxId};
+use crate::record::{CommandRecord, SandboxId, SandboxRecord};
 
 #[derive(Clone)]
 pub struct Store {
@@ -31,7 +31,7 @@ pub struct Store {
 
 /// What a write survives once it returns.
 #[derive(Clone, Copy)]
-pub enum Survives {
+pub enum Durability {
     /// The daemon's death. This costs no disk flush.
     Crash,
     PowerCut,
@@ -40,7 +40,7 @@ pub enum Survives {
 impl Store {
     /// Opens the store of a locked home. Also returns every sandbox, oldest first, with the count
     /// of its commands. This blocks.
-    pub fn open(home: &Path) -> Result<(Self, Vec<(Record, u32)>)> {
+    pub fn open(home: &Path) -> Result<(Self, Vec<(SandboxRecord, u32)>)> {
         let directories = SandboxDirectory::all(home)?;
         let (connection, rows) = database::open(home, !directories.is_empty())?;
         let versions = Versions::pair(home, rows, copies::read_all(directories));
@@ -58,9 +58,9 @@ impl Store {
         Ok((Self { connection: Arc::new(Mutex::new(connection)), home: home.into() }, sandboxes))
     }
 
-    pub async fn save(&self, record: &Record, survives: Survives) -> Result<()> {
+    pub async fn save(&self, record: &SandboxRecord, durability: Durability) -> Result<()> {
         let (record, directory) = (record.clone(), SandboxDirectory::of(&self.home, &record.id));
-        self.write(survives, move |db| {
+        self.write(durability, move |db| {
             database::save(db, &record)?;
             // A new sandbox is recorded before its directory is put in place.
             if directory.path().exists() {
@@ -75,7 +75,7 @@ impl Store {
 
     pub async fn delete(&self, id: &SandboxId) -> Result<()> {
         let id = id.clone();
-        self.write(Survives::Crash, move |db| database::delete(db, &id)).await
+        self.write(Durability::Crash, move |db| database::delete(db, &id)).await
     }
 
     pub async fn commands(&self, id: &SandboxId) -> Result<Vec<CommandRecord>> {
@@ -86,7 +86,7 @@ impl Store {
     pub async fn save_command(&self, id: &SandboxId, command: &CommandRecord) -> Result<()> {
         let directory = SandboxDirectory::of(&self.home, id);
         let (id, command) = (id.clone(), command.clone());
-        self.write(Survives::Crash, move |db| {
+        self.write(Durability::Crash, move |db| {
             database::save_command(db, &id, &command)?;
             warn_of_failed_copy(copies::append_command(&directory, command));
             Ok(())
@@ -104,12 +104,12 @@ impl Store {
 
     async fn write(
         &self,
-        survives: Survives,
+        durability: Durability,
         change: impl FnOnce(&Connection) -> rusqlite::Result<()> + Send + 'static,
     ) -> Result<()> {
-        let level = match survives {
-            Survives::Crash => "NORMAL",
-            Survives::PowerCut => "FULL",
+        let level = match durability {
+            Durability::Crash => "NORMAL",
+            Durability::PowerCut => "FULL",
         };
         self.with_connection(move |db| {
             db.pragma_update(None, "synchronous", level)?;

@@ -88,7 +88,7 @@ fn rebuild(home: &Home) -> Result<RebuiltStore> {
     let path = database::path(root);
     let draft = path.with_added_extension("new");
     for suffix in FILES {
-        let _ = fs::remove_file(database::companion(&draft, suffix));
+        let _ = fs::remove_file(database::sidecar(&draft, suffix));
     }
     let mut connection = Connection::open(&draft)?;
     database::migrate(&mut connection)?;
@@ -114,7 +114,7 @@ fn rebuild(home: &Home) -> Result<RebuiltStore> {
 
 /// Moves a database's files into a new directory, if it has any.
 fn set_aside(root: &Path, path: &Path) -> Result<Option<PathBuf>> {
-    let mut files = FILES.map(|suffix| database::companion(path, suffix)).to_vec();
+    let mut files = FILES.map(|suffix| database::sidecar(path, suffix)).to_vec();
     files.retain(|file| file.exists());
     if files.is_empty() {
         return Ok(None);

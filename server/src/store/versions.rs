@@ -13,7 +13,7 @@ use super::database::{self, Rows};
 use super::{copies, encode};
 use crate::error::Result;
 use crate::home::SandboxDirectory;
-use crate::record::{CommandRecord, Record, SandboxId};
+use crate::record::{CommandRecord, SandboxId, SandboxRecord};
 
 /// By index.
 pub type Commands = BTreeMap<u32, CommandRecord>;
@@ -21,7 +21,7 @@ pub type Commands = BTreeMap<u32, CommandRecord>;
 /// What one of the two places holds about a sandbox.
 #[derive(Default)]
 pub struct Stored {
-    pub record: Option<Record>,
+    pub record: Option<SandboxRecord>,
     pub commands: Commands,
 }
 
@@ -51,16 +51,16 @@ impl Versions {
         rows.names.into_iter().map(pair).collect()
     }
 
-    pub fn copied_record(&self) -> Option<&Record> {
+    pub fn copied_record(&self) -> Option<&SandboxRecord> {
         self.copy.as_ref()?.record.as_ref()
     }
 
     pub fn database_is_behind(&self) -> bool {
-        let revision = |record: Option<&Record>| record.map(|record| record.revision);
+        let revision = |record: Option<&SandboxRecord>| record.map(|record| record.revision);
         revision(self.copied_record()) > revision(self.database.record.as_ref())
     }
 
-    pub fn latest_record(&self) -> Option<&Record> {
+    pub fn latest_record(&self) -> Option<&SandboxRecord> {
         if self.database_is_behind() { self.copied_record() } else { self.database.record.as_ref() }
     }
 
@@ -74,7 +74,7 @@ impl Versions {
 
     /// Leaves out the sandboxes that have no record. The others come oldest first, and if two have
     /// the same name, only the newer keeps it.
-    pub fn with_latest_records(all: Vec<Self>) -> Vec<(Self, Record)> {
+    pub fn with_latest_records(all: Vec<Self>) -> Vec<(Self, SandboxRecord)> {
         let latest = |versions: Self| versions.latest_record().cloned().map(|it| (versions, it));
         let mut all: Vec<_> = all.into_iter().filter_map(latest).collect();
         all.sort_by_key(|(_, record)| record.created_at);
@@ -102,7 +102,7 @@ impl Versions {
     pub fn update_database(
         &self,
         db: &Connection,
-        record: &Record,
+        record: &SandboxRecord,
         commands: &Commands,
     ) -> Result<()> {
         if self.database.record.as_ref().is_none_or(|row| row.revision != record.revision) {
@@ -116,7 +116,7 @@ impl Versions {
     }
 
     /// This is also how the sandboxes of a build that kept no copies gain theirs.
-    pub fn update_copies(&self, record: &Record, commands: &Commands) -> Result<()> {
+    pub fn update_copies(&self, record: &SandboxRecord, commands: &Commands) -> Result<()> {
         let Some(copy) = &self.copy else { return Ok(()) };
         if copy.record.as_ref().map(encode) != Some(encode(record)) {
             copies::write_record(&self.directory, record)?;

@@ -71,7 +71,8 @@ impl NetworkService for Service {
             };
             let sandbox = sandboxes.get(&start.sandbox)?;
             let interest = messages::interest(start)?;
-            let (events, answers) = sandbox.running("intercept")?.gateway.intercept(interest);
+            let (events, answers) =
+                sandbox.require_running("intercept")?.gateway.intercept(interest);
             let started = intercept_http_response::Event::Started(InterceptStarted {});
             client.send(InterceptHttpResponse { exchange: 0, event: Some(started) }).await?;
 
@@ -93,15 +94,19 @@ impl NetworkService for Service {
         let call = call.into_inner();
         let port = u16::try_from(call.port).map_err(|_| bad_port(call.port))?;
         let sandbox = self.sandboxes.get(&call.sandbox)?;
-        let live = sandbox.running("forward a port into")?;
+        let running = sandbox.require_running("forward a port into")?;
         reply::stream(async move |client| {
             let send = |event| client.send(ListenInGuestResponse { event: Some(event) });
-            let listener = Listener::open(&live.machine, port).await;
+            let listener = Listener::open(&running.machine, port).await;
             let listener = listener.map_err(|e| sandbox.port_error(e, "Choose another port."))?;
             send(Event::Port(listener.port.into())).await?;
 
             let (announce, mut announcements) = mpsc::channel(1);
-            let serve = listener.serve(&live.machine, &live.gateway, live.announced.dial(announce));
+            let serve = listener.serve(
+                &running.machine,
+                &running.gateway,
+                running.pending_tunnels.dial(announce),
+            );
             let pass_on = async {
                 while let Some(id) = announcements.recv().await {
                     send(Event::Connection(id)).await?;
@@ -131,7 +136,7 @@ impl NetworkService for Service {
             return Err(no_start().into());
         };
         let sandbox = self.sandboxes.get(&sandbox)?;
-        let live = sandbox.running("forward a port of")?;
+        let running = sandbox.require_running("forward a port of")?;
         let (outgoing, chunks) = Outgoing::new();
         let client = outgoing.join(requests.map(|request| match request?.input {
             Some(Input::Data(data)) => Ok(data),
@@ -140,13 +145,15 @@ impl NetworkService for Service {
         match target {
             tunnel_start::Target::GuestPort(number) => {
                 let port = u16::try_from(number).ok().filter(|&port| port > 0);
-                let guest = forward::connect(&live.machine, port.ok_or_else(|| bad_port(number))?);
+                let guest =
+                    forward::connect(&running.machine, port.ok_or_else(|| bad_port(number))?);
                 let remedy = "Start the server in the sandbox, on its loopback.";
                 let guest = guest.await.map_err(|error| sandbox.port_error(error, remedy))?;
                 tokio::spawn(client.carry(guest));
             }
             tunnel_start::Target::Connection(id) => {
-                let taken = live.announced.take(id).and_then(|waiting| waiting.send(client).ok());
+                let taken =
+                    running.pending_tunnels.take(id).and_then(|waiting| waiting.send(client).ok());
                 taken.ok_or_else(|| {
                     Error::missing("The connection is gone.", "Take each one once, and promptly.")
                 })?;

@@ -7,7 +7,7 @@ use dynocap_proto::v1::{self, NetworkMode};
 
 use crate::access::Caller;
 use crate::error::{Error, Result};
-use crate::record::{NetworkChange, Permission, Private};
+use crate::record::{NetworkChange, Permission, UserSettings};
 
 /// For each list of hosts, pins or secrets.
 const MAX_ENTRIES: usize = 1024;
@@ -28,10 +28,10 @@ pub fn change(spec: v1::NetworkSpec, caller: &Caller) -> Result<NetworkChange> {
     });
     let proxy = match caller.account() {
         None => spec.proxy,
-        Some(client) => caller.may(Permission::HostProxy).then(|| client.terms.proxy.clone()),
+        Some(client) => caller.may(Permission::HostProxy).then(|| client.policy.proxy.clone()),
     };
     let v1::Proxy { http_proxy, https_proxy, no_proxy } = proxy.unwrap_or_default();
-    let private = Private {
+    let user = UserSettings {
         secrets: secrets(spec.secrets)?,
         proxy: Proxy { http: http_proxy, https: https_proxy, no: no_proxy },
         roots: Roots::with_extra(&spec.ca_roots)?,
@@ -43,7 +43,7 @@ pub fn change(spec: v1::NetworkSpec, caller: &Caller) -> Result<NetworkChange> {
         allow,
         resolve: pins.collect::<Result<_>>()?,
         reach,
-        private,
+        user,
     })
 }
 

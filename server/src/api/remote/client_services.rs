@@ -19,14 +19,14 @@ use crate::record::Permission;
 const MAX_CONNECTIONS: u32 = 128;
 pub const MAX_CALLS: u32 = 256;
 
-pub struct Gate {
+pub struct ClientServices {
     caller: Caller,
     routes: Routes,
     connections: Arc<Semaphore>,
     calls: Arc<Semaphore>,
 }
 
-impl Gate {
+impl ClientServices {
     pub fn new(caller: Caller, routes: Routes) -> Self {
         let limit = |count: u32| Arc::new(Semaphore::new(count as usize));
         Self { caller, routes, connections: limit(MAX_CONNECTIONS), calls: limit(MAX_CALLS) }
@@ -44,9 +44,9 @@ impl Gate {
             Rule::Needs(permission) => self.caller.require(permission)?,
             Rule::Closed => return Err(Error::LocalOnly),
         }
-        let place = take(&self.calls, MAX_CALLS, "calls")?;
+        let permit = take(&self.calls, MAX_CALLS, "calls")?;
         let Ok(mut response) = self.routes.clone().oneshot(request).await;
-        conceal(&self.caller, response.headers_mut());
+        redact_paths(&self.caller, response.headers_mut());
         if response.headers().contains_key(Status::GRPC_STATUS) {
             // A wrapped body would hide that it is empty, and the status must end the stream.
             return Ok(response);
@@ -54,8 +54,11 @@ impl Gate {
         let caller = self.caller.clone();
         Ok(response.map(|body| {
             Body::new(body.map_frame(move |mut frame| {
-                let _held = &place;
-                frame.trailers_mut().into_iter().for_each(|trailers| conceal(&caller, trailers));
+                let _held = &permit;
+                frame
+                    .trailers_mut()
+                    .into_iter()
+                    .for_each(|trailers| redact_paths(&caller, trailers));
                 frame
             }))
         }))
@@ -85,15 +88,15 @@ fn rule(path: &str) -> Rule {
     }
 }
 
-fn take(places: &Arc<Semaphore>, limit: u32, what: &str) -> Result<OwnedSemaphorePermit> {
-    places.clone().try_acquire_owned().map_err(|_| Error::Quota {
+fn take(permits: &Arc<Semaphore>, limit: u32, what: &str) -> Result<OwnedSemaphorePermit> {
+    permits.clone().try_acquire_owned().map_err(|_| Error::Quota {
         problem: format!("This client has {limit} {what} open, which is the limit."),
         remedy: "Wait for one to end.".into(),
     })
 }
 
 /// Takes the host's paths out of an error.
-fn conceal(caller: &Caller, headers: &mut HeaderMap) {
+fn redact_paths(caller: &Caller, headers: &mut HeaderMap) {
     let Some(status) = Status::from_header_map(headers).filter(|s| !s.details().is_empty()) else {
         return;
     };
@@ -101,7 +104,7 @@ fn conceal(caller: &Caller, headers: &mut HeaderMap) {
     if matches!(code, ErrorCode::DiskFull | ErrorCode::BackendUnavailable) {
         recovery = format!("On the host: {recovery}");
     }
-    let failure = Failure::new(code, caller.conceal(&message), caller.conceal(&recovery));
+    let failure = Failure::new(code, caller.redact_paths(&message), caller.redact_paths(&recovery));
     // Any text can be encoded for a header.
     let _ = Status::from(failure).add_header(headers);
 }
@@ -111,7 +114,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_is_not_named_is_closed() {
+    fn unlisted_services_are_closed() {
         for path in ["/dynocap.v1.DaemonService/New", "/dynocap.v1.NewService/Get", "/", "x"] {
             assert!(matches!(rule(path), Rule::Closed), "{path}");
         }

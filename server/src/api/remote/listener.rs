@@ -23,19 +23,19 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tonic::Status;
 
-use super::client_services::{Gate, MAX_CALLS};
-use super::pending_handshakes::Lobby;
+use super::client_services::{ClientServices, MAX_CALLS};
+use super::pending_handshakes::PendingHandshakes;
 use crate::access::{Authority, Caller};
 use crate::api::{Api, CONNECTION_WINDOW, STREAM_WINDOW};
 use crate::error::{Error, Result};
 use crate::home::Home;
-use crate::record::{ClientName, Terms};
+use crate::record::{ClientName, ClientPolicy};
 
 /// How long a connection may stay without being admitted: for its handshake, or to hear why not.
-const ADMISSION: Duration = Duration::from_secs(10);
+const ADMISSION_TIMEOUT: Duration = Duration::from_secs(10);
 /// A link that is cut says nothing, so a client is pinged after this much silence.
-const SILENCE: Duration = Duration::from_secs(10);
-const ANSWER: Duration = Duration::from_secs(20);
+const PING_INTERVAL: Duration = Duration::from_secs(10);
+const PING_TIMEOUT: Duration = Duration::from_secs(20);
 /// How soon a revoked client's open calls end.
 const RECHECK: Duration = Duration::from_secs(1);
 
@@ -43,13 +43,13 @@ pub struct Listener {
     tcp: TcpListener,
     tls: TlsAcceptor,
     authority: Authority,
-    terms: Arc<Terms>,
+    policy: Arc<ClientPolicy>,
     home: Arc<Home>,
-    gates: Mutex<HashMap<ClientName, Arc<Gate>>>,
+    clients: Mutex<HashMap<ClientName, Arc<ClientServices>>>,
 }
 
 impl Listener {
-    pub async fn bind(address: &str, terms: Terms, home: Arc<Home>) -> Result<Self> {
+    pub async fn bind(address: &str, policy: ClientPolicy, home: Arc<Home>) -> Result<Self> {
         let authority = Authority::of_home(home.root());
         let tls = Arc::new(authority.tls()?).into();
         let tcp = TcpListener::bind(address).await.map_err(|error| {
@@ -58,7 +58,7 @@ impl Listener {
                 "Give --listen an address of this host and a free port, such as 0.0.0.0:7443.",
             )
         })?;
-        Ok(Self { tcp, tls, authority, terms: Arc::new(terms), home, gates: Mutex::default() })
+        Ok(Self { tcp, tls, authority, policy: Arc::new(policy), home, clients: Mutex::default() })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -66,13 +66,16 @@ impl Listener {
     }
 
     pub async fn serve(self, api: Api, stop: CancellationToken) {
-        let (this, mut lobby, connections) = (Arc::new(self), Lobby::default(), TaskTracker::new());
+        let (this, mut pending, connections) =
+            (Arc::new(self), PendingHandshakes::default(), TaskTracker::new());
         while let Some(accepted) = stop.run_until_cancelled(this.tcp.accept()).await {
             match accepted {
                 Ok((tcp, peer)) => {
-                    let place = lobby.enter(peer.ip());
+                    let slot = pending.enter(peer.ip());
                     let (this, api, stop) = (this.clone(), api.clone(), stop.clone());
-                    connections.spawn(async move { this.greet(tcp, peer, place, api, stop).await });
+                    connections.spawn(async move {
+                        this.serve_connection(tcp, peer, slot, api, stop).await
+                    });
                 }
                 Err(error) => {
                     // Out of descriptors, most likely, which trying again at once does not mend.
@@ -85,20 +88,20 @@ impl Listener {
         connections.wait().await;
     }
 
-    async fn greet(
+    async fn serve_connection(
         &self,
         tcp: TcpStream,
         peer: SocketAddr,
-        place: CancellationToken,
+        slot: CancellationToken,
         api: Api,
         stop: CancellationToken,
     ) {
-        let _leave = place.clone().drop_guard();
+        let _leave = slot.clone().drop_guard();
         let admit = async {
             let tls = self.handshake(tcp, peer).await?;
             let certificate = tls.get_ref().1.peer_certificates()?.first()?.clone();
-            match self.gate(&certificate, &api).await.and_then(|g| Ok((g.connect()?, g))) {
-                Ok((held, gate)) => Some((tls, certificate, gate, held)),
+            match self.services_of(&certificate, &api).await.and_then(|g| Ok((g.connect()?, g))) {
+                Ok((held, services)) => Some((tls, certificate, services, held)),
                 Err(error) => {
                     tracing::info!(%peer, %error, "refused");
                     refuse(tls, error.into()).await;
@@ -106,13 +109,13 @@ impl Listener {
                 }
             }
         };
-        let Some(Ok(Some((tls, certificate, gate, _held)))) =
-            place.run_until_cancelled(timeout(ADMISSION, admit)).await
+        let Some(Ok(Some((tls, certificate, services, _held)))) =
+            slot.run_until_cancelled(timeout(ADMISSION_TIMEOUT, admit)).await
         else {
             return;
         };
-        place.cancel();
-        self.converse(tls, certificate, gate, stop).await;
+        slot.cancel();
+        self.serve_calls(tls, certificate, services, stop).await;
     }
 
     async fn handshake(&self, tcp: TcpStream, peer: SocketAddr) -> Option<TlsStream<TcpStream>> {
@@ -128,36 +131,39 @@ impl Listener {
         }
     }
 
-    async fn gate(&self, certificate: &[u8], api: &Api) -> Result<Arc<Gate>> {
-        let name = self.authority.holder(certificate).await?.ok_or(Error::Revoked)?;
-        let mut gates = self.gates.lock().unwrap();
-        if !gates.contains_key(&name) {
-            let caller = Caller::remote(name.clone(), self.terms.clone(), self.home.clone());
-            gates.insert(name.clone(), Arc::new(Gate::new(caller.clone(), api.routes(caller)?)));
+    async fn services_of(&self, certificate: &[u8], api: &Api) -> Result<Arc<ClientServices>> {
+        let name = self.authority.client_of(certificate).await?.ok_or(Error::Revoked)?;
+        let mut clients = self.clients.lock().unwrap();
+        if !clients.contains_key(&name) {
+            let caller = Caller::remote(name.clone(), self.policy.clone(), self.home.clone());
+            clients.insert(
+                name.clone(),
+                Arc::new(ClientServices::new(caller.clone(), api.routes(caller)?)),
+            );
         }
-        Ok(gates[&name].clone())
+        Ok(clients[&name].clone())
     }
 
-    async fn converse(
+    async fn serve_calls(
         &self,
         tls: TlsStream<TcpStream>,
         certificate: CertificateDer<'static>,
-        gate: Arc<Gate>,
+        services: Arc<ClientServices>,
         stop: CancellationToken,
     ) {
         let service = service_fn(|request: Request<Incoming>| {
-            let (authority, certificate, gate) =
-                (self.authority.clone(), certificate.clone(), gate.clone());
+            let (authority, certificate, services) =
+                (self.authority.clone(), certificate.clone(), services.clone());
             async move {
                 let call = async {
-                    authority.holder(&certificate).await?.ok_or(Error::Revoked)?;
-                    gate.call(request).await
+                    authority.client_of(&certificate).await?.ok_or(Error::Revoked)?;
+                    services.call(request).await
                 };
                 Ok::<_, Infallible>(call.await.unwrap_or_else(|e| Status::from(e).into_http()))
             }
         });
         let revoked = async {
-            while !matches!(self.authority.holder(&certificate).await, Ok(None)) {
+            while !matches!(self.authority.client_of(&certificate).await, Ok(None)) {
                 sleep(RECHECK).await;
             }
         };
@@ -190,7 +196,7 @@ fn http() -> http2::Builder<TokioExecutor> {
         .initial_connection_window_size(CONNECTION_WINDOW)
         // Above the gate's limit, since a client would queue in silence for this one.
         .max_concurrent_streams(2 * MAX_CALLS)
-        .keep_alive_interval(SILENCE)
-        .keep_alive_timeout(ANSWER);
+        .keep_alive_interval(PING_INTERVAL)
+        .keep_alive_timeout(PING_TIMEOUT);
     builder
 }

@@ -12,23 +12,23 @@ const MAX_WAITING: usize = 1024;
 const MAX_FROM_ONE_ADDRESS: usize = 256;
 
 #[derive(Default)]
-pub struct Lobby(VecDeque<(IpAddr, CancellationToken)>);
+pub struct PendingHandshakes(VecDeque<(IpAddr, CancellationToken)>);
 
-impl Lobby {
+impl PendingHandshakes {
     /// The token is cancelled when the connection must leave. Cancelling it gives up the place.
     pub fn enter(&mut self, from: IpAddr) -> CancellationToken {
-        self.0.retain(|(_, place)| !place.is_cancelled());
+        self.0.retain(|(_, slot)| !slot.is_cancelled());
         let mut same = self.0.iter().filter(|(address, _)| *address == from);
         let oldest = match same.clone().count() {
             MAX_FROM_ONE_ADDRESS.. => same.next(),
             _ => self.0.front().filter(|_| self.0.len() >= MAX_WAITING),
         };
-        if let Some((_, place)) = oldest {
-            place.cancel();
+        if let Some((_, slot)) = oldest {
+            slot.cancel();
         }
-        let place = CancellationToken::new();
-        self.0.push_back((from, place.clone()));
-        place
+        let slot = CancellationToken::new();
+        self.0.push_back((from, slot.clone()));
+        slot
     }
 }
 
@@ -37,11 +37,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_crowd_from_one_address_displaces_only_its_own() {
-        let mut lobby = Lobby::default();
-        let other = lobby.enter([192, 0, 2, 1].into());
-        let crowd: Vec<_> = (0..2000).map(|_| lobby.enter([192, 0, 2, 2].into())).collect();
-        assert!(!other.is_cancelled() && crowd[0].is_cancelled() && !crowd[1999].is_cancelled());
-        assert_eq!(crowd.iter().filter(|p| !p.is_cancelled()).count(), MAX_FROM_ONE_ADDRESS);
+    fn one_address_evicts_only_its_own_connections() {
+        let mut pending = PendingHandshakes::default();
+        let other = pending.enter([192, 0, 2, 1].into());
+        let many: Vec<_> = (0..2000).map(|_| pending.enter([192, 0, 2, 2].into())).collect();
+        assert!(!other.is_cancelled() && many[0].is_cancelled() && !many[1999].is_cancelled());
+        assert_eq!(many.iter().filter(|p| !p.is_cancelled()).count(), MAX_FROM_ONE_ADDRESS);
     }
 }

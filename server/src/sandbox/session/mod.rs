@@ -21,17 +21,17 @@ use tokio_stream::wrappers::ReceiverStream;
 use self::screen::Screen;
 pub use self::viewer::Viewer;
 use super::exec::Exit;
-use super::{Command, Input, Live, Output, Sandbox};
+use super::{Command, Input, Output, RunningMachine, Sandbox};
 use crate::error::{Error, Result, blocking};
 use crate::guest::GuestError;
 use crate::network::forward::Listener;
 
 /// A viewer may be this many pieces of output behind, of at most this size.
 const QUEUED_EVENTS: usize = 256;
-const PIECE_BYTES: usize = 16 << 10;
+const CHUNK_BYTES: usize = 16 << 10;
 const KILLED: i32 = 128 + 9;
 
-pub struct Plan {
+pub struct SessionSpec {
     pub command: Command,
     pub stdin: Bytes,
     pub label: String,
@@ -71,7 +71,7 @@ pub struct Session {
     pub limit: i64,
     input: mpsc::Sender<Input>,
     /// Counts the viewers so far.
-    turns: watch::Sender<u64>,
+    viewer_generation: watch::Sender<u64>,
     has_ended: AtomicBool,
     state: Arc<tokio::sync::Mutex<State>>,
 }
@@ -86,27 +86,27 @@ struct State {
 
 impl Sandbox {
     /// The viewer gets the output from its first byte, where a program asks about its terminal.
-    pub async fn start_session(self: &Arc<Self>, plan: Plan) -> Result<Viewer> {
-        let live = self.running("start a session in")?;
+    pub async fn start_session(self: &Arc<Self>, spec: SessionSpec) -> Result<Viewer> {
+        let running = self.require_running("start a session in")?;
         let mut listeners = Vec::new();
-        for &(port, loopback) in &plan.ports {
-            let listener = Listener::open(&live.machine, port).await;
+        for &(port, loopback) in &spec.ports {
+            let listener = Listener::open(&running.machine, port).await;
             let listener = listener.map_err(|e| self.port_error(e, "Choose another port."));
             listeners.push((listener?, loopback));
         }
         let (input, typed) = mpsc::channel(2);
-        let state = State { screen: plan.command.terminal.map(Screen::new), ..State::default() };
+        let state = State { screen: spec.command.terminal.map(Screen::new), ..State::default() };
         let session = Arc::new(Session {
-            label: plan.label,
+            label: spec.label,
             has_terminal: state.screen.is_some(),
-            limit: self.clock.unix_seconds() + i64::from(plan.max_ttl_seconds),
+            limit: self.clock.unix_seconds() + i64::from(spec.max_ttl_seconds),
             input,
-            turns: watch::Sender::default(),
+            viewer_generation: watch::Sender::default(),
             has_ended: AtomicBool::new(false),
             state: Arc::new(state.into()),
         });
         {
-            let mut slot = live.session.lock().unwrap();
+            let mut slot = running.session.lock().unwrap();
             if slot.as_ref().is_some_and(|other| !other.has_ended.load(Ordering::Relaxed)) {
                 let name = self.record().label().to_owned();
                 let remedy = format!("Return to it with `dynocap attach {name}`.");
@@ -116,20 +116,25 @@ impl Sandbox {
         }
         let viewer = Viewer::first(session.clone()).await;
 
-        let given = (!session.has_terminal).then(|| [Input::Stdin(plan.stdin), Input::CloseStdin]);
+        let given = (!session.has_terminal).then(|| [Input::Stdin(spec.stdin), Input::CloseStdin]);
         let input = stream::iter(given.into_iter().flatten()).chain(ReceiverStream::new(typed));
         let sandbox = self.clone();
         tokio::spawn(async move {
             let (output, printed) = mpsc::channel(1);
             let run = async {
-                tokio::join!(sandbox.exec(plan.command, input, output), session.show(printed)).0
+                tokio::join!(
+                    sandbox.exec(spec.command, input, output),
+                    session.relay_output(printed)
+                )
+                .0
             };
             let forward = async {
-                join_all(listeners.into_iter().map(|(l, to)| session.forward(&live, l, to))).await;
+                join_all(listeners.into_iter().map(|(l, to)| session.forward(&running, l, to)))
+                    .await;
                 std::future::pending().await
             };
             let exit = tokio::select! { exit = run => exit, never = forward => never };
-            sandbox.await_stop(&live, &exit).await;
+            sandbox.await_stop(&running, &exit).await;
             let end = match exit {
                 Ok(exit) => {
                     End { code: exit.code, timed_out: exit.timed_out, note: exit.note.into() }
@@ -139,13 +144,13 @@ impl Sandbox {
             session.has_ended.store(true, Ordering::Relaxed);
             let mut state = session.state.lock().await;
             state.end = Some(end.clone());
-            state.tell(Event::Ended(end));
+            state.send_to_viewer(Event::Ended(end));
         });
         Ok(viewer)
     }
 
     pub fn session(&self) -> Option<Arc<Session>> {
-        self.live()?.session.lock().unwrap().clone()
+        self.running_machine()?.session.lock().unwrap().clone()
     }
 
     /// The time to which the TTL should now be extended. A session keeps its sandbox alive for as
@@ -160,12 +165,12 @@ impl Sandbox {
 
     /// If the machine is stopping under a session, waits until the phase says so. The session's
     /// client reads the phase to learn whether the command was cut short.
-    async fn await_stop(self: &Arc<Self>, live: &Live, exit: &Result<Exit>) {
+    async fn await_stop(self: &Arc<Self>, running: &RunningMachine, exit: &Result<Exit>) {
         let has_died = matches!(exit, Err(Error::Guest { source: GuestError::Ended(_), .. }));
-        if (has_died || live.has_expired())
-            && let Ok(owner) = self.own().await
+        if (has_died || running.has_expired())
+            && let Ok(locked) = self.lock_lifecycle().await
         {
-            owner.stop_if_expired().await;
+            locked.stop_if_expired().await;
         }
     }
 }
@@ -178,18 +183,18 @@ fn renewal(now: i64, expires_at: i64, ttl_seconds: u32, limit: i64) -> Option<i6
 }
 
 impl Session {
-    async fn show(&self, mut printed: mpsc::Receiver<Output>) {
+    async fn relay_output(&self, mut printed: mpsc::Receiver<Output>) {
         while let Some(output) = printed.recv().await {
             let mut state = self.state.clone().lock_owned().await;
             match output {
                 Output::Started(index) => {
                     state.index = Some(index);
-                    state.tell(Event::Started(index));
+                    state.send_to_viewer(Event::Started(index));
                 }
                 Output::Data(..) if !self.has_terminal => {}
                 Output::Data(_, data) => {
-                    for piece in data.chunks(PIECE_BYTES) {
-                        state.tell(Event::Output(Bytes::copy_from_slice(piece)));
+                    for piece in data.chunks(CHUNK_BYTES) {
+                        state.send_to_viewer(Event::Output(Bytes::copy_from_slice(piece)));
                     }
                     let drawn = blocking(move || {
                         state.screen.iter_mut().for_each(|screen| screen.draw(&data));
@@ -201,11 +206,11 @@ impl Session {
         }
     }
 
-    async fn forward(&self, live: &Live, listener: Listener, to: Loopback) {
+    async fn forward(&self, running: &RunningMachine, listener: Listener, to: Loopback) {
         let port = listener.port;
         let (announce, mut announced) = mpsc::channel(1);
         let dial: Dial = match to {
-            Loopback::Client => live.announced.dial(announce),
+            Loopback::Client => running.pending_tunnels.dial(announce),
             Loopback::Host => Arc::new(move || {
                 Box::pin(async move {
                     Ok(Box::new(connect_to_loopback(port).await?) as Box<dyn Duplex>)
@@ -214,15 +219,15 @@ impl Session {
         };
         let pass_on = async {
             while let Some(id) = announced.recv().await {
-                self.state.lock().await.tell(Event::Connection { id, port });
+                self.state.lock().await.send_to_viewer(Event::Connection { id, port });
             }
         };
-        tokio::join!(listener.serve(&live.machine, &live.gateway, dial), pass_on);
+        tokio::join!(listener.serve(&running.machine, &running.gateway, dial), pass_on);
     }
 }
 
 impl State {
-    fn tell(&mut self, event: Event) {
+    fn send_to_viewer(&mut self, event: Event) {
         self.viewer.take_if(|viewer| viewer.try_send(event).is_err());
     }
 }

@@ -8,30 +8,30 @@ use dynocap_proto::guest::TerminalSize;
 use dynocap_proto::guest::control_request::Action;
 use tokio::sync::{mpsc, watch};
 
-use super::{Event, PIECE_BYTES, QUEUED_EVENTS, Session, State};
+use super::{CHUNK_BYTES, Event, QUEUED_EVENTS, Session, State};
 use crate::sandbox::Input;
 
 /// Dropping it detaches.
 pub struct Viewer {
     pub session: Arc<Session>,
     /// Changes when another viewer takes its place.
-    turn: watch::Receiver<u64>,
+    generation: watch::Receiver<u64>,
     backlog: VecDeque<Event>,
     events: mpsc::Receiver<Event>,
-    knows_start: bool,
+    has_sent_start: bool,
 }
 
 impl Viewer {
     pub(super) async fn first(session: Arc<Session>) -> Self {
         let mut state = session.state.lock().await;
-        Self::seat(&session, &mut state)
+        Self::register(&session, &mut state)
     }
 
-    fn seat(session: &Arc<Session>, state: &mut State) -> Self {
-        session.turns.send_modify(|turn| *turn += 1);
-        let (session, turn) = (session.clone(), session.turns.subscribe());
+    fn register(session: &Arc<Session>, state: &mut State) -> Self {
+        session.viewer_generation.send_modify(|generation| *generation += 1);
+        let (session, generation) = (session.clone(), session.viewer_generation.subscribe());
         let events = state.listen();
-        Self { session, turn, backlog: VecDeque::new(), events, knows_start: false }
+        Self { session, generation, backlog: VecDeque::new(), events, has_sent_start: false }
     }
 
     /// The last is `Replaced` or `Ended`. Cancelling loses nothing.
@@ -45,12 +45,12 @@ impl Viewer {
                 None => self.events.recv().await,
             };
             match event {
-                Some(Event::Started(_)) if std::mem::replace(&mut self.knows_start, true) => {}
+                Some(Event::Started(_)) if std::mem::replace(&mut self.has_sent_start, true) => {}
                 Some(event) => return event,
                 None => {
                     let mut state = self.session.state.lock().await;
                     if !self.is_replaced() {
-                        (self.backlog, self.events) = (state.so_far(), state.listen());
+                        (self.backlog, self.events) = (state.catch_up_events(), state.listen());
                     }
                 }
             }
@@ -58,7 +58,7 @@ impl Viewer {
     }
 
     fn is_replaced(&self) -> bool {
-        self.turn.has_changed().unwrap_or(true)
+        self.generation.has_changed().unwrap_or(true)
     }
 }
 
@@ -71,7 +71,7 @@ impl Session {
             // If this finds no room, the command is not reading its terminal.
             let _ = self.input.try_send(Input::Control(Action::Resize(size)));
         }
-        Viewer { backlog: state.so_far(), ..Viewer::seat(self, &mut state) }
+        Viewer { backlog: state.catch_up_events(), ..Viewer::register(self, &mut state) }
     }
 
     pub async fn type_keys(&self, keys: Bytes) {
@@ -94,9 +94,9 @@ impl State {
     }
 
     /// What brings a viewer up to date.
-    fn so_far(&self) -> VecDeque<Event> {
+    fn catch_up_events(&self) -> VecDeque<Event> {
         let paint = self.screen.as_ref().map(|screen| screen.repaint()).unwrap_or_default();
-        let pieces = paint.as_bytes().chunks(PIECE_BYTES).map(Bytes::copy_from_slice);
+        let pieces = paint.as_bytes().chunks(CHUNK_BYTES).map(Bytes::copy_from_slice);
         let started = self.index.map(Event::Started).into_iter();
         started.chain(pieces.map(Event::Output)).chain(self.end.clone().map(Event::Ended)).collect()
     }

@@ -23,13 +23,13 @@ pub struct FakeBackend {
     /// The latest machine of each machine directory.
     machines: Mutex<HashMap<PathBuf, (Arc<FakeAgent>, CancellationToken)>>,
     /// Reached when a machine has got its time, and before its start returns.
-    pub starts: Gate,
-    pub disk_copies: Gate,
+    pub starts: PausePoint,
+    pub disk_copies: PausePoint,
 }
 
 /// A point at which a test can make the backend wait.
 #[derive(Default)]
-pub struct Gate {
+pub struct PausePoint {
     is_closed: watch::Sender<bool>,
     is_reached: watch::Sender<bool>,
 }
@@ -83,7 +83,7 @@ impl Backend for FakeBackend {
     }
 }
 
-impl Gate {
+impl PausePoint {
     pub fn close(&self) {
         self.is_reached.send_replace(false);
         self.is_closed.send_replace(true);

@@ -21,10 +21,10 @@ use crate::clock::{Clock, SECOND_NANOS};
 use crate::error::Result;
 use crate::home::{Home, SandboxDirectory};
 use crate::launcher::{self, Launcher};
-use crate::record::{Phase, Record, SandboxId};
+use crate::record::{Phase, SandboxId, SandboxRecord};
 use crate::sandbox::exec::Exit;
-use crate::sandbox::owner::Boot;
-use crate::sandbox::{Command, Observer, Sandbox, Sandboxes, Urgency};
+use crate::sandbox::locked::BootOptions;
+use crate::sandbox::{Command, FinishMode, Observer, Sandbox, Sandboxes};
 
 pub const TTL: i64 = 100;
 pub const DAY: i64 = 86_400;
@@ -53,7 +53,7 @@ impl TestDaemon {
 
     pub async fn stop(&self) {
         self.sandboxes.stop.cancel();
-        soon(self.sandboxes.stop_all()).await;
+        within_deadline(self.sandboxes.stop_all()).await;
     }
 
     /// Starts the daemon again after `stop`, with only what is in the home.
@@ -68,7 +68,7 @@ impl TestDaemon {
     }
 
     /// Moves the clock, and waits until the daemon has done all that the new time calls for.
-    pub async fn pass(&self, seconds: i64) {
+    pub async fn advance_time(&self, seconds: i64) {
         self.move_clock(seconds);
         self.check_clock().await;
     }
@@ -76,7 +76,7 @@ impl TestDaemon {
     /// Makes the daemon look at the clock now. The future waits for what that starts.
     pub fn check_clock(&self) -> impl Future<Output = ()> + use<> {
         let tasks = self.sandboxes.check_clock();
-        async { drop(soon(try_join_all(tasks)).await.unwrap()) }
+        async { drop(within_deadline(try_join_all(tasks)).await.unwrap()) }
     }
 
     /// The sandbox's phase, or `None` if it is gone.
@@ -116,8 +116,8 @@ impl TestDaemon {
         });
         let (setup, now) = (serde_json::from_value(setup), self.sandboxes.clock.unix_seconds());
         let record =
-            Record::new(SandboxId::random(is_task), name.parse().ok(), setup.unwrap(), now);
-        self.sandboxes.launch(record, &draft, Boot::default(), &observer()).await.unwrap()
+            SandboxRecord::new(SandboxId::random(is_task), name.parse().ok(), setup.unwrap(), now);
+        self.sandboxes.launch(record, &draft, BootOptions::default(), &observer()).await.unwrap()
     }
 
     /// Starts a fork of the sandbox, and returns while the fork holds the sandbox's owner.
@@ -127,7 +127,7 @@ impl TestDaemon {
         let (sandboxes, original) = (self.sandboxes.clone(), original.clone());
         let fork =
             tokio::spawn(async move { sandboxes.fork(&original, None, None, &observer()).await });
-        soon(self.backend.disk_copies.reached()).await;
+        within_deadline(self.backend.disk_copies.reached()).await;
         fork
     }
 }
@@ -139,16 +139,16 @@ async fn recover(home: Arc<Home>, backend: &Arc<FakeBackend>, clock: Clock) -> A
 }
 
 fn observer() -> Observer {
-    Observer { report: launcher::silent(), gone: CancellationToken::new() }
+    Observer { report: launcher::silent(), disconnected: CancellationToken::new() }
 }
 
 /// Fails the test if `work` hangs.
-pub async fn soon<T>(work: impl Future<Output = T>) -> T {
+pub async fn within_deadline<T>(work: impl Future<Output = T>) -> T {
     tokio::time::timeout(DEADLINE, work).await.expect("this should have ended by now")
 }
 
 pub async fn wait_until(condition: impl Fn() -> bool) {
-    soon(async {
+    within_deadline(async {
         while !condition() {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
@@ -173,7 +173,7 @@ pub async fn spawn(sandbox: &Arc<Sandbox>, argv: &[&'static str]) -> JoinHandle<
     let (sandbox, command) = (sandbox.clone(), command(argv));
     let (output, mut events) = mpsc::channel(1);
     let exit = tokio::spawn(async move { sandbox.exec(command, stream::empty(), output).await });
-    soon(events.recv()).await;
+    within_deadline(events.recv()).await;
     // A client that closes its end kills the command.
     tokio::spawn(async move { while events.recv().await.is_some() {} });
     exit
@@ -181,24 +181,24 @@ pub async fn spawn(sandbox: &Arc<Sandbox>, argv: &[&'static str]) -> JoinHandle<
 
 pub async fn write(sandbox: &Arc<Sandbox>, name: &'static str, text: &'static str) {
     let exit = spawn(sandbox, &["write", name, text]).await;
-    assert_eq!(soon(exit).await.unwrap().unwrap().code, 0);
+    assert_eq!(within_deadline(exit).await.unwrap().unwrap().code, 0);
 }
 
 /// Requires that the daemon killed the command, and told its client `reason`.
 pub async fn assert_killed(command: JoinHandle<Result<Exit>>, reason: &str) {
-    let exit = soon(command).await.unwrap().unwrap();
+    let exit = within_deadline(command).await.unwrap().unwrap();
     assert!(exit.code == 137 && exit.note.contains(reason), "{} {}", exit.code, exit.note);
 }
 
-pub fn finish(sandbox: &Arc<Sandbox>, urgency: Urgency) -> JoinHandle<Result<()>> {
+pub fn finish(sandbox: &Arc<Sandbox>, mode: FinishMode) -> JoinHandle<Result<()>> {
     let sandbox = sandbox.clone();
-    tokio::spawn(
-        async move { soon(sandbox.finish(urgency, &Default::default(), &observer())).await },
-    )
+    tokio::spawn(async move {
+        within_deadline(sandbox.finish(mode, &Default::default(), &observer())).await
+    })
 }
 
 pub async fn diff(sandbox: &Arc<Sandbox>) -> String {
     let mut patch = String::new();
-    soon(sandbox.diff()).await.unwrap().0.read_to_string(&mut patch).unwrap();
+    within_deadline(sandbox.diff()).await.unwrap().0.read_to_string(&mut patch).unwrap();
     patch
 }

@@ -9,23 +9,23 @@ fn guest_time(daemon: &TestDaemon, sandbox: &Sandbox) -> i64 {
 }
 
 #[tokio::test]
-async fn it_follows_forwards_and_backwards() {
+async fn the_guest_clock_follows_forwards_and_backwards() {
     let daemon = TestDaemon::start().await;
     let task = daemon.task("t").await;
     assert!(daemon.sandboxes.check_clock().is_empty(), "a right clock is left alone");
-    daemon.pass(TTL / 2).await;
+    daemon.advance_time(TTL / 2).await;
     assert_eq!(guest_time(&daemon, &task), START + TTL / 2);
-    daemon.pass(-DAY).await;
+    daemon.advance_time(-DAY).await;
     assert_eq!(guest_time(&daemon, &task), START + TTL / 2 - DAY);
 }
 
 #[tokio::test]
-async fn it_follows_a_change_during_the_machines_start() {
+async fn the_guest_clock_follows_a_change_during_the_machines_start() {
     let daemon = TestDaemon::start().await;
     daemon.backend.starts.close();
     let set_back = async {
-        soon(daemon.backend.starts.reached()).await;
-        daemon.pass(-DAY).await;
+        within_deadline(daemon.backend.starts.reached()).await;
+        daemon.advance_time(-DAY).await;
         daemon.backend.starts.open();
     };
     let (task, ()) = tokio::join!(daemon.task("t"), set_back);
@@ -34,11 +34,11 @@ async fn it_follows_a_change_during_the_machines_start() {
 }
 
 #[tokio::test]
-async fn it_is_set_again_after_a_call_that_failed() {
+async fn the_guest_clock_is_set_again_after_a_call_that_failed() {
     let daemon = TestDaemon::start().await;
     let task = daemon.task("t").await;
     *daemon.backend.agent_of(&task).clock_failures.lock().unwrap() = 1;
-    daemon.pass(-DAY).await;
+    daemon.advance_time(-DAY).await;
     assert_eq!(guest_time(&daemon, &task), START);
     daemon.check_clock().await;
     assert_eq!(guest_time(&daemon, &task), START - DAY);

@@ -4,28 +4,28 @@ use std::sync::Arc;
 
 use super::daemon::*;
 use crate::record::Phase;
-use crate::sandbox::session::{End, Event, Plan, Viewer};
-use crate::sandbox::{Sandbox, Urgency};
+use crate::sandbox::session::{End, Event, SessionSpec, Viewer};
+use crate::sandbox::{FinishMode, Sandbox};
 
 const MAX_TTL: i64 = 10 * TTL;
 
 /// Returns once the session's command, which prints nothing, is running.
 async fn start_session(sandbox: &Arc<Sandbox>) -> Viewer {
-    let plan = Plan {
+    let spec = SessionSpec {
         command: command(&["sleep"]),
         stdin: Default::default(),
         label: String::new(),
         max_ttl_seconds: MAX_TTL as u32,
         ports: Vec::new(),
     };
-    let mut viewer = sandbox.start_session(plan).await.unwrap();
-    assert!(matches!(soon(viewer.next()).await, Event::Started(_)));
+    let mut viewer = sandbox.start_session(spec).await.unwrap();
+    assert!(matches!(within_deadline(viewer.next()).await, Event::Started(_)));
     viewer
 }
 
 async fn end_of(mut viewer: Viewer) -> End {
     loop {
-        if let Event::Ended(end) = soon(viewer.next()).await {
+        if let Event::Ended(end) = within_deadline(viewer.next()).await {
             return end;
         }
     }
@@ -39,8 +39,8 @@ async fn a_session_runs_until_its_limit_whether_or_not_someone_is_attached() {
     drop(start_session(&detached).await);
     // The second step is a host that slept through the TTL.
     for seconds in [TTL / 2, 5 * TTL, TTL - 1, 3 * TTL, TTL / 2] {
-        daemon.pass(seconds).await;
-        assert_eq!([attached.commands.running(), detached.commands.running()], [1, 1]);
+        daemon.advance_time(seconds).await;
+        assert_eq!([attached.commands.running_count(), detached.commands.running_count()], [1, 1]);
     }
 
     daemon.move_clock(1);
@@ -57,13 +57,13 @@ async fn the_ttl_runs_out_once_the_sessions_command_has_ended() {
     let daemon = TestDaemon::start().await;
     let task = daemon.task("t").await;
     let viewer = start_session(&task).await;
-    daemon.pass(2 * TTL).await;
+    daemon.advance_time(2 * TTL).await;
     task.signal(0, 9).await.unwrap();
     end_of(viewer).await;
 
-    daemon.pass(TTL - 1).await;
+    daemon.advance_time(TTL - 1).await;
     assert_eq!(daemon.phase("t"), Some(Phase::Running));
-    daemon.pass(1).await;
+    daemon.advance_time(1).await;
     assert_eq!(daemon.phase("t"), Some(Phase::Stopped));
 }
 
@@ -72,9 +72,9 @@ async fn a_session_is_not_cut_short_by_a_finish_that_waits_for_it() {
     let daemon = TestDaemon::start().await;
     let task = daemon.task("t").await;
     let viewer = start_session(&task).await;
-    let finished = finish(&task, Urgency::Patient);
+    let finished = finish(&task, FinishMode::Wait);
     wait_until(|| daemon.phase("t") == Some(Phase::Stopping)).await;
-    daemon.pass(2 * TTL).await;
+    daemon.advance_time(2 * TTL).await;
 
     task.signal(0, 9).await.unwrap();
     assert_eq!(end_of(viewer).await.note, "");

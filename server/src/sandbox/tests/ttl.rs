@@ -8,7 +8,7 @@ use super::daemon::*;
 use crate::error::{Error, Result};
 use crate::record::{NetworkChange, Phase};
 use crate::sandbox::exec::Exit;
-use crate::sandbox::{Sandbox, Urgency};
+use crate::sandbox::{FinishMode, Sandbox};
 
 /// Requires that nothing has begun to kill the command: it gets the note of the test's own kill.
 async fn assert_alive(sandbox: &Arc<Sandbox>, command: JoinHandle<Result<Exit>>) {
@@ -49,15 +49,15 @@ async fn an_extend_does_not_wait_behind_a_slow_fork() {
     let command = spawn(&task, &["sleep"]).await;
     let fork = daemon.slow_fork(&task).await;
 
-    daemon.pass(TTL - 1).await;
-    soon(task.extend(3600)).await.unwrap();
-    daemon.pass(3599).await;
+    daemon.advance_time(TTL - 1).await;
+    within_deadline(task.extend(3600)).await.unwrap();
+    daemon.advance_time(3599).await;
     daemon.backend.disk_copies.open();
-    soon(fork).await.unwrap().unwrap();
+    within_deadline(fork).await.unwrap().unwrap();
     assert_alive(&task, command).await;
     write(&task, "later", "still running\n").await;
 
-    daemon.pass(1).await;
+    daemon.advance_time(1).await;
     assert_eq!(daemon.phase("t"), Some(Phase::Stopped));
 }
 
@@ -72,9 +72,9 @@ async fn at_its_ttl_a_task_is_stopped_with_its_disk_and_a_raw_sandbox_is_removed
     let unsynced = ("background".into(), "unsynced\n".into());
     daemon.backend.agent_of(&task).files.lock().unwrap().extend([unsynced]);
 
-    daemon.pass(TTL - 1).await;
+    daemon.advance_time(TTL - 1).await;
     assert_eq!([daemon.phase("t"), daemon.phase("raw")], [Some(Phase::Running); 2]);
-    daemon.pass(1).await;
+    daemon.advance_time(1).await;
     assert_killed(endless, "`dynocap start` resumes it").await;
     assert_killed(raw_endless, "TTL").await;
     assert_eq!(daemon.phase("t"), Some(Phase::Stopped));
@@ -89,8 +89,8 @@ async fn at_its_ttl_a_task_is_stopped_with_its_disk_and_a_raw_sandbox_is_removed
     task.start(None, NetworkChange::default()).await.unwrap();
     assert_eq!(task.record().expires_at, START + 2 * TTL);
     write(&task, "more", "resumed\n").await;
-    daemon.pass(TTL).await;
-    finish(&task, Urgency::Patient).await.unwrap().unwrap();
+    daemon.advance_time(TTL).await;
+    finish(&task, FinishMode::Wait).await.unwrap().unwrap();
     assert!(diff(&task).await.contains("\n+resumed\n"));
     assert!(task.published("read").unwrap().outcome().unwrap().prior_command_failure);
 }
@@ -107,11 +107,11 @@ async fn commands_that_arrive_after_the_ttl_are_refused_and_hold_nothing_up() {
         let expiry = daemon.check_clock();
         assert_killed(early, "TTL").await;
 
-        let late = soon(spawn(&sandbox, &["sleep"]).await).await.unwrap();
+        let late = within_deadline(spawn(&sandbox, &["sleep"]).await).await.unwrap();
         assert!(matches!(late, Err(Error::WrongPhase { .. })));
         assert!(matches!(sandbox.extend(3600).await, Err(Error::WrongPhase { .. })));
         daemon.backend.disk_copies.open();
-        soon(fork).await.unwrap().unwrap();
+        within_deadline(fork).await.unwrap().unwrap();
         expiry.await;
         assert_eq!(daemon.phase("t"), is_task.then_some(Phase::Stopped));
     }
@@ -128,15 +128,16 @@ async fn a_forced_removal_and_the_daemons_stop_do_not_wait_for_a_guest_that_hang
     }
     daemon.move_clock(TTL);
     let expiry = daemon.check_clock();
-    wait_until(|| [&removed, &kept].iter().all(|each| each.ownership.try_lock().is_err())).await;
+    wait_until(|| [&removed, &kept].iter().all(|each| each.lifecycle_lock.try_lock().is_err()))
+        .await;
 
-    soon(daemon.sandboxes.remove(&removed, true, false)).await.unwrap();
+    within_deadline(daemon.sandboxes.remove(&removed, true, false)).await.unwrap();
     daemon.stop().await;
     expiry.await;
     assert_eq!([daemon.phase("removed"), daemon.phase("kept")], [None, Some(Phase::Stopped)]);
     // A command that had been waited for would have ended with a guest's error instead.
     for command in commands {
-        assert!(matches!(soon(command).await.unwrap(), Err(Error::Interrupted)));
+        assert!(matches!(within_deadline(command).await.unwrap(), Err(Error::Interrupted)));
     }
 }
 
@@ -148,7 +149,7 @@ async fn a_task_can_be_started_as_soon_as_its_command_reports_the_ttl() {
     daemon.move_clock(TTL);
     let expiry = daemon.check_clock();
     assert_killed(command, "TTL").await;
-    soon(task.start(None, NetworkChange::default())).await.unwrap();
+    within_deadline(task.start(None, NetworkChange::default())).await.unwrap();
     expiry.await;
     write(&task, "resumed", "").await;
 }
@@ -158,13 +159,13 @@ async fn a_waiting_finish_can_be_extended_and_completes_when_the_ttl_ends() {
     let daemon = TestDaemon::start().await;
     let task = daemon.task("t").await;
     let command = spawn(&task, &["sleep"]).await;
-    let finished = finish(&task, Urgency::Patient);
+    let finished = finish(&task, FinishMode::Wait);
     wait_until(|| daemon.phase("t") == Some(Phase::Stopping)).await;
 
-    soon(task.extend(3600)).await.unwrap();
-    daemon.pass(3599).await;
+    within_deadline(task.extend(3600)).await.unwrap();
+    daemon.advance_time(3599).await;
     assert_eq!(daemon.phase("t"), Some(Phase::Stopping));
-    daemon.pass(1).await;
+    daemon.advance_time(1).await;
     assert_killed(command, "TTL").await;
     finished.await.unwrap().unwrap();
     assert_eq!(daemon.phase("t"), Some(Phase::Completed));
@@ -176,13 +177,13 @@ async fn a_forced_finish_kills_the_commands_that_arrive_while_it_waits() {
     let task = daemon.task("t").await;
     let early = spawn(&task, &["sleep"]).await;
     let fork = daemon.slow_fork(&task).await;
-    let (patient, forced) = (finish(&task, Urgency::Patient), finish(&task, Urgency::Forced));
+    let (waiting, forced) = (finish(&task, FinishMode::Wait), finish(&task, FinishMode::Force));
     assert_killed(early, "by force").await;
 
     let late = spawn(&task, &["sleep"]).await;
     daemon.backend.disk_copies.open();
     assert_killed(late, "by force").await;
-    soon(fork).await.unwrap().unwrap();
-    patient.await.unwrap().unwrap();
+    within_deadline(fork).await.unwrap().unwrap();
+    waiting.await.unwrap().unwrap();
     forced.await.unwrap().unwrap();
 }

@@ -11,22 +11,22 @@ use dynocap_proto::guest::{MountKind, SyncRequest};
 use dynocap_runtime::Report;
 use tokio::sync::{MutexGuard, OwnedMutexGuard};
 
-use super::{GuestClock, Live, Sandbox};
+use super::{GuestClock, RunningMachine, Sandbox};
 use crate::error::{Error, Result};
-use crate::record::{NetworkChange, Phase, Record};
-use crate::store::Survives;
+use crate::record::{NetworkChange, Phase, SandboxRecord};
+use crate::store::Durability;
 use crate::{launcher, network};
 
 /// How long a machine that is being stopped gets to write out what unfinished commands left.
 const LAST_SYNC: Duration = Duration::from_secs(5);
 
-pub struct Owner {
+pub struct LockedSandbox {
     sandbox: Arc<Sandbox>,
     pub(super) exists: OwnedMutexGuard<bool>,
 }
 
 /// How to start a machine, where that can differ from one start to the next.
-pub struct Boot {
+pub struct BootOptions {
     pub cold: bool,
     pub wait_for_room: bool,
     /// Needed only for a first start, and only if the runtime cannot format a disk.
@@ -34,19 +34,19 @@ pub struct Boot {
     pub report: Report,
 }
 
-impl Default for Boot {
+impl Default for BootOptions {
     fn default() -> Self {
         Self { cold: false, wait_for_room: false, formatter: None, report: launcher::silent() }
     }
 }
 
 impl Sandbox {
-    pub(super) async fn own(self: &Arc<Self>) -> Result<Owner> {
-        let exists = self.ownership.clone().lock_owned().await;
+    pub(super) async fn lock_lifecycle(self: &Arc<Self>) -> Result<LockedSandbox> {
+        let exists = self.lifecycle_lock.clone().lock_owned().await;
         if !*exists {
             return Err(Error::NoSandbox(self.record().label().to_owned()));
         }
-        Ok(Owner { sandbox: self.clone(), exists })
+        Ok(LockedSandbox { sandbox: self.clone(), exists })
     }
 
     /// Resumes a stopped sandbox from its disk.
@@ -63,24 +63,24 @@ impl Sandbox {
         if !self.is_stopped_or_expired() {
             stopped()?;
         }
-        let owner = self.own().await?;
-        owner.stop_if_expired().await;
+        let locked = self.lock_lifecycle().await?;
+        locked.stop_if_expired().await;
         let record = stopped()?;
         self.unmark_applied()?;
-        owner
-            .update(Survives::Crash, |record| {
+        locked
+            .update(Durability::Crash, |record| {
                 record.phase = Phase::Booting;
                 record.setup.network.apply(network);
             })
             .await?;
         let ttl_seconds = ttl_seconds.unwrap_or(record.setup.ttl_seconds);
         let started = async {
-            let live = owner.boot(Boot::default()).await?;
-            owner.run(live, ttl_seconds).await
+            let running = locked.boot(BootOptions::default()).await?;
+            locked.run(running, ttl_seconds).await
         };
         let started = started.await;
         if started.is_err() {
-            owner.fall_back(Phase::Stopped, record.stop_reason.clone()).await;
+            locked.force_phase(Phase::Stopped, record.stop_reason.clone()).await;
         }
         started
     }
@@ -89,17 +89,17 @@ impl Sandbox {
     pub(super) async fn save(
         &self,
         _record_lock: &MutexGuard<'_, ()>,
-        survives: Survives,
-        change: impl FnOnce(&mut Record),
+        durability: Durability,
+        change: impl FnOnce(&mut SandboxRecord),
     ) -> Result<()> {
         let record = self.changed(change);
-        self.store.save(&record, survives).await?;
+        self.store.save(&record, durability).await?;
         self.state.lock().unwrap().record = Arc::new(record);
         Ok(())
     }
 
-    fn changed(&self, change: impl FnOnce(&mut Record)) -> Record {
-        let mut record = Record::clone(&self.record());
+    fn changed(&self, change: impl FnOnce(&mut SandboxRecord)) -> SandboxRecord {
+        let mut record = SandboxRecord::clone(&self.record());
         let before = record.phase;
         change(&mut record);
         record.revision += 1;
@@ -111,33 +111,37 @@ impl Sandbox {
             record.retain_result(self.clock.unix_seconds());
         }
         if matches!(record.phase, Phase::Stopped | Phase::Completed | Phase::Failed) {
-            record.setup.network.private = Default::default();
+            record.setup.network.user = Default::default();
         }
         record
     }
 }
 
-impl Owner {
-    pub async fn update(&self, survives: Survives, change: impl FnOnce(&mut Record)) -> Result<()> {
-        self.save(&self.record_lock.lock().await, survives, change).await
+impl LockedSandbox {
+    pub async fn update(
+        &self,
+        durability: Durability,
+        change: impl FnOnce(&mut SandboxRecord),
+    ) -> Result<()> {
+        self.save(&self.record_lock.lock().await, durability, change).await
     }
 
     /// Enters a phase that has already come true, even if the store is out of room. Recovery
     /// finds the same facts on disk.
-    pub async fn fall_back(&self, phase: Phase, stop_reason: Option<String>) {
+    pub async fn force_phase(&self, phase: Phase, stop_reason: Option<String>) {
         let _lock = self.record_lock.lock().await;
         let record = self.changed(|record| {
             record.phase = phase;
             record.stop_reason = stop_reason;
         });
-        if let Err(error) = self.store.save(&record, Survives::Crash).await {
+        if let Err(error) = self.store.save(&record, Durability::Crash).await {
             tracing::error!(sandbox = %self.id, %phase, %error, "could not store the phase");
         }
         self.state.lock().unwrap().record = Arc::new(record);
     }
 
     /// Starts a machine on the sandbox's layers and disk. The phase is the caller's business.
-    pub async fn boot(&self, boot: Boot) -> Result<Live> {
+    pub async fn boot(&self, boot: BootOptions) -> Result<RunningMachine> {
         let record = self.record();
         let runtime = Layer::open(&self.directory.runtime_layer())?;
         let mut mounts = Vec::new();
@@ -182,16 +186,25 @@ impl Owner {
         if let Some(link) = machine.take_link() {
             gateway.attach(link, mtu).map_err(network::failed)?;
         }
-        let (announced, session, expired, copied_into) = Default::default();
+        let (pending_tunnels, session, expired, copied_into) = Default::default();
         let untouched = is_new.into();
-        Ok(Live { machine, gateway, announced, session, clock, expired, untouched, copied_into })
+        Ok(RunningMachine {
+            machine,
+            gateway,
+            pending_tunnels,
+            session,
+            clock,
+            expired,
+            untouched,
+            copied_into,
+        })
     }
 
     /// Opens a booted machine for work.
-    pub async fn run(&self, live: Live, ttl_seconds: u32) -> Result<()> {
-        let live = Arc::new(live);
-        self.state.lock().unwrap().live = Some(live.clone());
-        let stored = self.update(Survives::PowerCut, |record| {
+    pub async fn run(&self, running: RunningMachine, ttl_seconds: u32) -> Result<()> {
+        let running = Arc::new(running);
+        self.state.lock().unwrap().running = Some(running.clone());
+        let stored = self.update(Durability::PowerCut, |record| {
             record.phase = Phase::Running;
             let now = self.clock.unix_seconds();
             // Time spent waiting for room or building a template does not eat a short TTL.
@@ -199,28 +212,28 @@ impl Owner {
                 record.begin(now);
             }
             record.stop_reason = None;
-            record.accelerator = live.machine.accelerator().to_owned();
-            record.caveats = live.machine.caveats().to_vec();
+            record.accelerator = running.machine.accelerator().to_owned();
+            record.caveats = running.machine.caveats().to_vec();
             record.expires_at = now + i64::from(ttl_seconds);
         });
         if let Err(error) = stored.await {
             self.kill().await;
             return Err(error);
         }
-        tokio::spawn(notice_exit(self.sandbox.clone(), live));
+        tokio::spawn(watch_for_exit(self.sandbox.clone(), running));
         Ok(())
     }
 
     /// Ends the machine, if there is one, and waits until its commands are accounted for.
     pub async fn kill(&self) {
-        let live = {
+        let running = {
             // An `extend` that is under way must not store the record after a removal deletes it.
             let _lock = self.record_lock.lock().await;
-            self.state.lock().unwrap().live.take()
+            self.state.lock().unwrap().running.take()
         };
-        if let Some(live) = live {
-            live.machine.kill().await;
-            network::keep_log(&self.directory.connections(), live.gateway.log()).await;
+        if let Some(running) = running {
+            running.machine.kill().await;
+            network::keep_log(&self.directory.connections(), running.gateway.log()).await;
         }
         self.commands.abandon();
         self.commands.idle().await;
@@ -228,8 +241,8 @@ impl Owner {
 
     /// Ends the machine, and keeps its disk.
     pub async fn halt(&self) {
-        if let Some(live) = self.live() {
-            let mut agent = live.machine.agent();
+        if let Some(running) = self.running_machine() {
+            let mut agent = running.machine.agent();
             let _ = tokio::time::timeout(LAST_SYNC, agent.sync(SyncRequest {})).await;
         }
         self.kill().await;
@@ -237,7 +250,7 @@ impl Owner {
 
     pub async fn stop(&self, reason: String) {
         self.halt().await;
-        self.fall_back(Phase::Stopped, Some(reason)).await;
+        self.force_phase(Phase::Stopped, Some(reason)).await;
     }
 
     /// Frees the disk and the layers of a task whose machine will not start again.
@@ -247,7 +260,7 @@ impl Owner {
     }
 }
 
-impl Deref for Owner {
+impl Deref for LockedSandbox {
     type Target = Sandbox;
 
     fn deref(&self) -> &Sandbox {
@@ -256,13 +269,13 @@ impl Deref for Owner {
 }
 
 /// Marks the sandbox stopped when its machine dies unasked.
-async fn notice_exit(sandbox: Arc<Sandbox>, live: Arc<Live>) {
-    let reason = live.machine.exited().await;
-    if let Ok(owner) = sandbox.own().await
-        && owner.live().is_some_and(|current| Arc::ptr_eq(&current, &live))
+async fn watch_for_exit(sandbox: Arc<Sandbox>, running: Arc<RunningMachine>) {
+    let reason = running.machine.exited().await;
+    if let Ok(locked) = sandbox.lock_lifecycle().await
+        && locked.running_machine().is_some_and(|current| Arc::ptr_eq(&current, &running))
     {
         tracing::warn!(sandbox = %sandbox.id, reason, "the machine died");
-        owner.kill().await;
-        owner.fall_back(Phase::Stopped, Some(reason)).await;
+        locked.kill().await;
+        locked.force_phase(Phase::Stopped, Some(reason)).await;
     }
 }
