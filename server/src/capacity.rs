@@ -1,16 +1,16 @@
 //! Admits a machine when the host has memory for it.
 //!
-//! A sandbox takes memory as it uses it, so the test is what the host has free now, not the sum of
-//! nominal sizes.
+//! A sandbox allocates memory only as it uses the memory. So the check looks at the host's free
+//! memory, and not at the sum of the sandboxes' configured sizes.
 
 use std::sync::Mutex;
 use std::time::Duration;
 
 use crate::error::{Error, Result};
 
-/// What must stay free for the host and for running sandboxes to grow into.
+/// The memory that must stay free for the host, and for the growth of running sandboxes.
 const HEADROOM_MIB: u64 = 512;
-/// What a machine is taken to need while it starts, before the host's figures show it.
+/// The memory assumed for a starting machine, whose usage does not show in the host's figures yet.
 const STARTING_MIB: u64 = 256;
 const RECHECK: Duration = Duration::from_millis(500);
 
@@ -19,7 +19,7 @@ pub struct Capacity {
     starting: Mutex<u64>,
 }
 
-/// Room for one machine, held until it has started.
+/// The memory reserved for one machine. Hold the reservation until the machine has started.
 pub struct MemoryReservation<'a>(&'a Capacity);
 
 impl Capacity {
@@ -63,7 +63,8 @@ impl Memory {
     fn of_host() -> Result<Self, sysinfo::Error> {
         let mut system = sysinfo::System::new()?;
         system.refresh_memory_specifics(sysinfo::MemoryRefreshKind::nothing().with_ram());
-        // A container's page cache counts against its limit but can be reclaimed, hence `rss`.
+        // Use `rss`, because a container's page cache counts against its limit but can be
+        // reclaimed.
         let in_container = system.cgroup_limits().map(|c| c.total_memory.saturating_sub(c.rss));
         Ok(Self {
             total_mib: system.total_memory() >> 20,

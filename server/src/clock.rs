@@ -1,4 +1,4 @@
-//! The wall clock, which deadlines follow across sleep and restarts.
+//! The wall clock. Deadlines use this clock so that they hold across host sleep and restarts.
 
 #[cfg(test)]
 use std::sync::Arc;
@@ -12,7 +12,7 @@ pub const SECOND_NANOS: i64 = 1_000_000_000;
 #[derive(Clone)]
 pub enum Clock {
     Host,
-    /// Nanoseconds since the Unix epoch, which stand still until a test changes them.
+    /// A time in nanoseconds since the Unix epoch, which changes only when a test sets it.
     #[cfg(test)]
     Fake(Arc<AtomicI64>),
 }

@@ -1,4 +1,4 @@
-//! The daemon's life: take the home, recover, serve, and stop every machine on the way out.
+//! Runs the daemon: locks the home, recovers, serves, and stops every machine before exiting.
 
 use std::fs::{self, Permissions};
 use std::io;
@@ -26,22 +26,24 @@ use crate::launcher::Launcher;
 use crate::record::ClientPolicy;
 use crate::sandbox::Sandboxes;
 
-/// How long calls in flight get to send their last words once the machines are down.
+/// How long open calls get to send their last messages after the machines have stopped.
 const SHUTDOWN_GRACE: Duration = Duration::from_millis(500);
 
 pub struct Config {
     pub home: PathBuf,
     pub socket: PathBuf,
     pub cache: PathBuf,
-    /// Tells this build from others of the same version.
+    /// Distinguishes this build from other builds of the same version.
     pub build_id: String,
-    /// Where to serve remote clients, and on what terms.
+    /// The address on which to serve remote clients, and the policy for those clients.
     pub listen: Option<(String, ClientPolicy)>,
-    /// Called once calls are accepted, with the address for remote ones.
+    /// Called when the daemon accepts calls. The argument is the address for remote clients, if
+    /// any.
     pub on_ready: Box<dyn FnOnce(Option<SocketAddr>) + Send>,
 }
 
-/// Serves until SIGTERM, SIGINT or a StopDaemon call. The socket appears once it is ready.
+/// Serves until SIGTERM, SIGINT or a `StopDaemon` call. The socket is created when the daemon is
+/// ready.
 pub async fn run(config: Config) -> Result<(), Failure> {
     Ok(serve(config).await?)
 }
@@ -109,7 +111,7 @@ async fn serve(config: Config) -> Result<()> {
 }
 
 fn bind(socket: &Path) -> io::Result<UnixListener> {
-    // The home's lock is held, so a socket found here is a dead daemon's.
+    // This daemon holds the home's lock, so an existing socket was left by a daemon that died.
     match fs::remove_file(socket) {
         Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
         _ => {}
@@ -119,7 +121,8 @@ fn bind(socket: &Path) -> io::Result<UnixListener> {
     Ok(listener)
 }
 
-/// Each sandbox and each of its connections holds descriptors, and a Mac starts with 256.
+/// Raises the limit on open files. Every sandbox and connection holds descriptors, and the default
+/// limit on macOS is 256.
 fn raise_descriptor_limit() {
     let limit = getrlimit(Resource::Nofile);
     // macOS reports no maximum, but refuses a limit above OPEN_MAX.

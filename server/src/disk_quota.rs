@@ -1,10 +1,10 @@
 //! Keeps the bytes that are stored for one remote client within its quota.
 //!
-//! Whatever writes for a client first takes a [`DiskReservation`], and holds it until the bytes are
-//! deleted or lie where a measurement finds them. Measuring walks the client's files, which is too
-//! slow to do for each write. So the last measurement is kept, and each reservation that has ended
-//! since is assumed to have left its bytes behind. That sum never falls short of the truth, and a
-//! reservation is refused only after a fresh measurement.
+//! Code that writes for a client first takes a [`DiskReservation`], and holds the reservation until
+//! the bytes are deleted or are in a place that a measurement covers. A measurement walks the
+//! client's files, which is too slow to do for each write. So the last measurement is kept, and
+//! each reservation that has ended since then is assumed to have left its bytes on disk. That total
+//! is never below the real usage, and a reservation is refused only after a fresh measurement.
 
 use std::cell::Cell;
 use std::collections::HashSet;
@@ -20,32 +20,33 @@ use dynocap_workspace::export::Budget;
 use crate::error::{Result, blocking};
 use crate::record::DiskQuotaExceeded;
 
-/// A `namespace` sandbox writes without a reservation, so a measurement is not trusted for ever.
+/// A measurement expires, because a `namespace` sandbox writes without a reservation.
 const MEASUREMENT_MAX_AGE: Duration = Duration::from_secs(30);
-/// The shortest pause between two looks at directories that another program is writing.
+/// The shortest pause between two measurements of directories that another program is writing.
 pub const WATCH_INTERVAL: Duration = Duration::from_millis(100);
-/// About what an inode and a directory entry take.
+/// The approximate size of an inode and a directory entry.
 const ENTRY_BYTES: u64 = 256;
 
-/// How much of the quota a write may fill. The last part is kept back, so that a client whose
-/// quota is full can still run commands for a while, and can then still get its work out.
+/// How much of the quota a write may fill. The last part of the quota is kept back, so that a
+/// client whose quota is full can still run commands for a while, and can then still export its
+/// work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Priority {
-    /// Disks, uploads, projects, runtimes and logs. These leave all of the last part.
+    /// Disks, uploads, projects, runtimes and logs, which may use none of the last part.
     Bulk,
-    /// The record of a command. It leaves half of the last part.
+    /// The record of a command, which may use half of the last part.
     Command,
-    /// A patch or a result. It may fill the quota.
+    /// A patch or a result, which may use the whole quota.
     Export,
 }
 
-/// The default has no limit, and measures nothing.
+/// One client's disk quota. The default value has no limit, and measures nothing.
 #[derive(Clone, Default)]
 pub struct DiskQuota(Option<Arc<QuotaState>>);
 
 struct QuotaState {
     limit: u64,
-    /// The lock keeps measurements in order.
+    /// Measures the stored bytes. The lock keeps two measurements from overlapping.
     measure: Mutex<Box<dyn Fn() -> u64 + Send>>,
     counts: Mutex<Counts>,
 }
@@ -59,19 +60,19 @@ struct Counts {
     released: u64,
 }
 
-/// Room within a quota. Clones share it, and it ends when the last clone is dropped.
+/// Space reserved in a quota. Clones share the reservation, which ends with the last clone.
 #[derive(Clone, Default)]
 pub struct DiskReservation(Option<Arc<ReservedBytes>>);
 
 struct ReservedBytes {
     state: Arc<QuotaState>,
     bytes: AtomicU64,
-    /// This many of the bytes are part of the measurement already.
+    /// How many of the reserved bytes the measurement already includes.
     prepaid: u64,
 }
 
 impl DiskQuota {
-    /// `measure` returns all the bytes that are stored for the client. It may block.
+    /// `measure` returns the total bytes stored for the client, and may block.
     pub fn new(limit: u64, measure: impl Fn() -> u64 + Send + 'static) -> Self {
         let measure = Mutex::new(Box::new(measure) as Box<dyn Fn() -> u64 + Send>);
         Self(Some(Arc::new(QuotaState { limit, measure, counts: Mutex::default() })))
@@ -81,12 +82,13 @@ impl DiskQuota {
         self.0.is_some()
     }
 
-    /// An empty reservation, to be grown.
+    /// Creates an empty reservation, which the caller grows as it writes.
     pub fn reservation(&self) -> DiskReservation {
         self.prepaid_reservation(0)
     }
 
-    /// A reservation whose first bytes go into space that is counted already but lies unused.
+    /// Creates a reservation whose first `prepaid` bytes use space that is already counted but
+    /// unused.
     pub fn prepaid_reservation(&self, prepaid: u64) -> DiskReservation {
         let hold = |state| Arc::new(ReservedBytes { state, bytes: AtomicU64::new(0), prepaid });
         DiskReservation(self.0.clone().map(hold))
@@ -100,7 +102,7 @@ impl DiskQuota {
         blocking(move || Ok(reservation.grow(bytes, priority).map(|()| reservation)?)).await
     }
 
-    /// Measures afresh, and blocks meanwhile.
+    /// Takes a new measurement, and returns the bytes in use. This function blocks.
     pub fn used(&self) -> u64 {
         self.0.as_ref().map_or(0, |state| {
             state.measure();
@@ -108,7 +110,7 @@ impl DiskQuota {
         })
     }
 
-    /// Measures afresh, and fails if bulk data has no room left. This blocks.
+    /// Takes a new measurement, and fails if no room is left for bulk data. This function blocks.
     pub fn verify(&self) -> Result<(), DiskQuotaExceeded> {
         self.0.as_ref().map_or(Ok(()), |state| {
             state.measure();
@@ -151,7 +153,8 @@ impl QuotaState {
 
     fn measure(&self) {
         let measure = self.measure.lock().unwrap();
-        // The walk may miss the bytes of a reservation that ends while it runs.
+        // The measurement may miss the bytes of a reservation that ends during the walk, so only
+        // earlier releases are cleared.
         let released_before = self.counts.lock().unwrap().released;
         let measured = measure();
         let mut counts = self.counts.lock().unwrap();
@@ -160,7 +163,8 @@ impl QuotaState {
     }
 }
 
-/// Growing may measure, and so may block. One thread at a time grows a reservation.
+/// Growing a reservation may take a measurement, and so may block. Only one thread at a time may
+/// grow a given reservation.
 impl DiskReservation {
     pub fn is_limited(&self) -> bool {
         self.0.is_some()
@@ -180,19 +184,20 @@ impl DiskReservation {
         Ok(())
     }
 
-    /// Makes room for this many bytes of bulk data in all.
+    /// Grows the reservation to a total of `bytes` of bulk data.
     pub fn grow_to(&self, bytes: u64) -> Result<(), DiskQuotaExceeded> {
         self.grow(bytes.saturating_sub(self.bytes()), Priority::Bulk)
     }
 
-    /// Charges an export's writes to this reservation, which the budget keeps alive.
+    /// Returns a budget that charges an export's writes to this reservation, and keeps the
+    /// reservation alive.
     pub fn budget(&self) -> Budget {
         let reservation = self.clone();
         Budget::new(move |bytes| Ok(reservation.grow(bytes, Priority::Export)?))
     }
 
-    /// Runs work that cannot say in advance how much it writes, and grows to the size of its
-    /// directories as it goes. The work must stop when the function that it is given returns true.
+    /// Runs `work`, whose output size is not known in advance, and grows the reservation to match
+    /// the size of `directories` meanwhile. `work` must stop when its callback returns true.
     pub fn watch<T>(
         &self,
         directories: &[&Path],
@@ -228,7 +233,7 @@ impl Drop for ReservedBytes {
     }
 }
 
-/// Adds up the space that files take on disk. A file with several names counts once.
+/// Adds up the space that files take on disk. A file with several hard links counts once.
 #[derive(Default)]
 pub struct SizeCounter {
     seen: HashSet<(u64, u64)>,
@@ -239,8 +244,8 @@ impl SizeCounter {
         self.except(path, &[])
     }
 
-    /// A guest may be changing the tree, so the walk cannot leave `root`, and skips what it cannot
-    /// read.
+    /// Measures `root` without the `skipped` paths. A guest may be changing the tree, so the walk
+    /// is confined to `root` and ignores unreadable entries.
     pub fn except(&mut self, root: &Path, skipped: &[PathBuf]) -> u64 {
         let Ok(top) = root.symlink_metadata() else { return 0 };
         let mut bytes = self.add(&Metadata::from_just_metadata(top));
@@ -273,7 +278,8 @@ mod tests {
     use super::*;
     use crate::error::Error;
 
-    /// A quota of 1600 bytes, of which 100 are kept back, and the bytes that it finds stored.
+    /// Returns a quota of 1600 bytes, of which 100 are kept back, and the counter that the quota's
+    /// measurement reads.
     fn quota() -> (DiskQuota, Arc<AtomicU64>) {
         let stored = Arc::new(AtomicU64::new(0));
         let found = stored.clone();

@@ -1,4 +1,4 @@
-//! Everything that can fail in the daemon, and the one place where it becomes a code and a hint.
+//! The daemon's errors, and the one place where each error gets a code and a hint.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -110,7 +110,7 @@ impl Error {
         std::iter::successors(Some(first), |error| error.source())
     }
 
-    /// Finds a quota's refusal that a writer passed on as an I/O error.
+    /// Finds a disk quota error that a writer wrapped in an I/O error.
     pub fn refused_write(&self) -> Option<DiskQuotaExceeded> {
         let mut payloads = self.causes().filter_map(|it| it.downcast_ref::<io::Error>()?.get_ref());
         payloads.find_map(|payload| payload.downcast_ref().copied())
@@ -245,13 +245,15 @@ fn recovery_for_phase(sandbox: &str, phase: Phase) -> String {
     }
 }
 
-/// Whether the file's content is at fault, rather than a full disk, a lock or a permission.
+/// Whether an SQLite error means that the database file is damaged, as opposed to a full disk, a
+/// lock or a missing permission.
 pub fn is_database_damage(error: &rusqlite::Error) -> bool {
     use rusqlite::Error::*;
     use rusqlite::{ErrorCode, ffi};
     match error {
         SqliteFailure(error, _) | SqlInputError { error, .. } => {
-            // Our statements are fixed, so the generic code means a missing table or column.
+            // The daemon's statements are constant, so the generic code means a missing table or
+            // column.
             matches!(error.code, ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
                 || matches!(error.extended_code.get(), ffi::SQLITE_ERROR | ffi::SQLITE_IOERR_READ)
         }
@@ -289,7 +291,8 @@ impl From<Error> for Failure {
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
         let failure = Failure::from(error);
-        // A message may quote megabytes of a request, which a client could fill the log with.
+        // Truncate the message, because it may quote megabytes of a request, and a client could use
+        // that to fill the log.
         let message: String = failure.message.chars().take(LOGGED_CHARS).collect();
         tracing::info!(code = failure.code.as_str(), message = ?message, "call failed");
         failure.into()
@@ -302,7 +305,7 @@ impl From<tokio::task::JoinError> for Error {
     }
 }
 
-/// Says what was being done to which file.
+/// Adds the action and the path to an I/O error.
 pub trait Context<T> {
     fn at(self, action: &'static str, path: &Path) -> Result<T>;
 }

@@ -1,4 +1,5 @@
-//! Calls to a guest agent, which may stall or lie: each has a deadline, and its text is tamed.
+//! Calls to a guest agent, which is untrusted. Each call has a deadline, and the guest's text is
+//! sanitised.
 
 use std::time::Duration;
 
@@ -13,12 +14,12 @@ use tonic::{Code, Status};
 
 pub type Agent = AgentServiceClient<Channel>;
 
-/// How long an agent may stay silent when it owes an answer.
+/// How long an agent may take to send an expected response.
 pub const RESPONSE_TIMEOUT: Duration = Duration::from_secs(60);
 const PING_INTERVAL: Duration = Duration::from_secs(5);
-/// How much of a guest's own words an error repeats.
+/// The most bytes of a guest's text that an error quotes.
 const QUOTED_BYTES: usize = 2048;
-/// Ids below this are the indexes of users' commands.
+/// The first id for the daemon's own scripts. Lower ids are the indexes of users' commands.
 const SCRIPT_ID: u64 = 1 << 32;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -39,7 +40,8 @@ pub enum GuestError {
 
 impl From<Status> for GuestError {
     fn from(status: Status) -> Self {
-        // A status that came over the wire has no local cause.
+        // A status that the agent sent has no source error, so a source means that the connection
+        // failed.
         if std::error::Error::source(&status).is_some() {
             tracing::debug!(?status, "lost a guest");
             return Self::Lost;
@@ -48,13 +50,13 @@ impl From<Status> for GuestError {
     }
 }
 
-/// A guest's text, cut short and without control characters.
+/// Truncates a guest's text and replaces its control characters.
 pub fn quote(text: &[u8]) -> String {
     let text = String::from_utf8_lossy(&text[..text.len().min(QUOTED_BYTES)]);
     text.trim().replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
 }
 
-/// Waits for one answer from an agent.
+/// Waits for one response from an agent, for at most [`RESPONSE_TIMEOUT`].
 pub async fn with_timeout<T>(
     call: impl Future<Output = Result<T, Status>>,
 ) -> Result<T, GuestError> {
@@ -63,7 +65,7 @@ pub async fn with_timeout<T>(
         .map_err(|_| GuestError::Unresponsive)??)
 }
 
-/// Tells a hung guest from a script that is merely quiet.
+/// Pings the agent until a ping fails. The pings distinguish a hung guest from a quiet script.
 async fn until_unresponsive(mut agent: Agent) -> GuestError {
     loop {
         tokio::time::sleep(PING_INTERVAL).await;
@@ -73,14 +75,15 @@ async fn until_unresponsive(mut agent: Agent) -> GuestError {
     }
 }
 
-/// Holds the guest's files still until the returned value is dropped.
+/// Keeps the guest's files from changing until the returned value is dropped.
 pub async fn freeze(mut agent: Agent, request: FreezeRequest) -> Result<impl Send, GuestError> {
     let mut call = with_timeout(agent.freeze(request)).await?.into_inner();
     with_timeout(call.message()).await?.ok_or(GuestError::Lost)?;
     Ok(call)
 }
 
-/// A shell script of the daemon's own, run as the unprivileged user and kept out of the logs.
+/// One of the daemon's own shell scripts. The script runs as the unprivileged user and is not
+/// logged.
 pub struct Script {
     pub text: String,
     pub cwd: &'static str,
@@ -96,7 +99,7 @@ pub struct ScriptEnd {
 }
 
 impl Script {
-    /// The outer error is the host's failure to write `stdout`.
+    /// Runs the script. The outer error means that the host could not write to `stdout`.
     pub async fn run(
         self,
         agent: Agent,
@@ -159,9 +162,9 @@ impl Script {
     }
 }
 
-/// A command's environment before the caller's own variables.
+/// The base environment of a command, to which the caller's own variables are added.
 pub fn environment(runtime: &[String], root: bool) -> Vec<Bytes> {
-    // Without this, Git refuses to work for root in a repository that belongs to `dev`.
+    // Without this setting, Git refuses to run as root in a repository that belongs to `dev`.
     const TRUST_PROJECT: &str = "GIT_CONFIG_PARAMETERS='safe.directory=/workspace'";
     let account: &[&str] = if root {
         &["HOME=/root", "USER=root", "LOGNAME=root", TRUST_PROJECT]

@@ -1,11 +1,12 @@
-//! Keeps the daemon's memory at what it uses. glibc would hold on to the peak of every thread.
-//! Other C libraries return free memory by themselves.
+//! Returns freed memory to the system. By default, glibc keeps each thread's peak allocation. Other
+//! C libraries return freed memory by themselves.
 #![allow(unsafe_code)]
 
-/// Call this before a second thread starts. [`release`] cannot shrink a thread's own arena.
+/// Makes all threads share one arena, because [`release`] cannot shrink a per-thread arena. Call
+/// this function before a second thread starts.
 pub fn use_one_arena() {
     #[cfg(target_env = "gnu")]
-    // SAFETY: this takes no pointer, and no other thread is allocating.
+    // SAFETY: `mallopt` takes no pointer, and no other thread is allocating.
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, 1);
     }
@@ -14,7 +15,7 @@ pub fn use_one_arena() {
 /// Returns free pages to the system.
 pub(crate) fn release() {
     #[cfg(target_env = "gnu")]
-    // SAFETY: this takes no pointer, and locks the heap itself.
+    // SAFETY: `malloc_trim` takes no pointer, and takes the heap's lock itself.
     unsafe {
         libc::malloc_trim(0);
     }

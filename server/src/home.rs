@@ -1,4 +1,4 @@
-//! Where the daemon keeps things, and how it deletes them.
+//! The layout of the daemon's home directory, and the deletion of files in the home.
 
 use std::env;
 use std::fs::{self, DirBuilder, File, TryLockError};
@@ -13,13 +13,15 @@ use crate::record::{ClientName, SandboxId};
 
 const SPARES: &str = "spares";
 const TASKS: &str = "tasks";
-/// Files that are deleted as the daemon starts, so that it can start on a full disk.
+/// A directory of placeholder files. The daemon deletes the files as it starts, so that starting
+/// works on a full disk.
 const RESERVE: &str = "reserve";
-/// Some disks run out of inodes first, and a start needs one each for its socket and SQLite's files.
+/// The reserve has several files, because a disk can also run out of inodes. A start needs an inode
+/// for the socket and for each of SQLite's files.
 const RESERVE_FILES: usize = 8;
 const RESERVE_FILE_BYTES: usize = 64 << 10;
 
-/// A home that this process has to itself for as long as the value lives.
+/// A home directory that this process has locked. The lock lasts as long as the value.
 pub struct Home {
     root: PathBuf,
     cache: PathBuf,
@@ -27,7 +29,7 @@ pub struct Home {
 }
 
 impl Home {
-    /// Takes the home's lock, and clears what an earlier daemon left half done.
+    /// Locks the home, and deletes the temporary files of an earlier daemon.
     pub fn lock(root: &Path, cache: &Path) -> Result<Self> {
         let create = |path: &Path| {
             DirBuilder::new().recursive(true).mode(0o700).create(path).at("create", path)
@@ -43,7 +45,8 @@ impl Home {
         let home = Self { root: root.to_owned(), cache: cache.to_owned(), _lock: lock };
         remove(&root.join(RESERVE));
         for transient in [home.tmp(), root.join(SPARES)] {
-            // An empty directory is left in place, since a full disk might not give it back.
+            // Keep an empty directory, because creating the directory again could fail on a full
+            // disk.
             if !fs::read_dir(&transient).is_ok_and(|mut entries| entries.next().is_none()) {
                 remove(&transient);
                 create(&transient)?;
@@ -53,10 +56,10 @@ impl Home {
         Ok(home)
     }
 
-    /// Sets aside the space that the next start needs, or as much of it as the disk has.
+    /// Reserves the disk space that the next start needs, or as much space as is free.
     pub fn reserve_space(&self) {
         let directory = self.root.join(RESERVE);
-        // Random bytes take their full size on a disk that compresses.
+        // Random bytes take their full size even on a file system that compresses.
         let mut content = vec![0; RESERVE_FILE_BYTES];
         rand::fill(&mut content[..]);
         let write = |index: usize| fs::write(directory.join(index.to_string()), &content);
@@ -71,12 +74,12 @@ impl Home {
         &self.root
     }
 
-    /// What can be made again. Other daemons may share it.
+    /// The directory for files that can be rebuilt. Other daemons may share the directory.
     pub fn cache(&self) -> &Path {
         &self.cache
     }
 
-    /// Where machines wait for a sandbox, unless `DYNOCAP_SPARES` is `0`.
+    /// The directory for spare machines, or `None` if `DYNOCAP_SPARES` is `0`.
     pub fn spares(&self) -> Option<PathBuf> {
         let wanted = env::var_os("DYNOCAP_SPARES").is_none_or(|value| value != "0");
         wanted.then(|| self.root.join(SPARES))
@@ -87,12 +90,12 @@ impl Home {
         self.root.join("remote").exists()
     }
 
-    /// Holds a directory for each remote client.
+    /// The directory with one subdirectory of layers for each remote client.
     pub fn client_layers(&self) -> PathBuf {
         self.root.join("remote/layers")
     }
 
-    /// Holds a link to each runtime in the cache that was built for this client.
+    /// The directory with a link to each cached runtime that was built for this client.
     pub fn client_runtimes(&self, client: &ClientName) -> PathBuf {
         self.root.join("remote/runtimes").join(client.to_string())
     }
@@ -109,19 +112,21 @@ impl Home {
         SandboxDirectory::of(&self.root, id)
     }
 
-    /// An empty directory from which a rename reaches any other place in the home.
+    /// Creates an empty temporary directory on the home's file system, so that its files can be
+    /// renamed to any place in the home.
     pub fn scratch(&self) -> Result<Scratch> {
         let path = self.unused_tmp();
         fs::create_dir(&path).at("create", &path)?;
         Ok(Scratch { path, budget: None })
     }
 
-    /// Deletes a directory so that a crash leaves all of it or none of it in place.
+    /// Deletes a directory atomically: after a crash, the directory is either complete or gone.
     pub async fn discard(&self, path: PathBuf) -> Result<()> {
         let trash = self.unused_tmp();
         blocking(move || match fs::rename(&path, &trash) {
             Err(error) if error.kind() == NotFound => Ok(()),
-            // On a full disk even a rename can fail, and deleting is how the user makes room.
+            // On a full disk even a rename can fail. Delete in place, so that the user can still
+            // free space.
             Err(error) if matches!(error.kind(), StorageFull | QuotaExceeded) => {
                 dynocap_machine::remove_directory(&path).at("delete", &path)
             }
@@ -130,7 +135,7 @@ impl Home {
         .await
     }
 
-    /// True the first time that this home is asked about `topic`.
+    /// Returns true only on the first call for `topic` in this home.
     pub fn is_first_notice(&self, topic: &str) -> bool {
         File::create_new(self.root.join(format!("{topic}.noted"))).is_ok()
     }
@@ -145,7 +150,7 @@ fn remove(path: &Path) {
     }
 }
 
-/// A temporary directory. It is deleted when dropped, unless it was renamed away.
+/// A temporary directory, which is deleted on drop unless it has been renamed.
 pub struct Scratch {
     path: PathBuf,
     budget: Option<Budget>,
@@ -156,7 +161,8 @@ impl Scratch {
         &self.path
     }
 
-    /// Keeps an export's budget, and so its room in a quota, until the directory has been deleted.
+    /// Keeps an export's budget, and so the export's quota reservation, until the directory is
+    /// deleted.
     pub fn with_budget(mut self, budget: Budget) -> Self {
         self.budget = Some(budget);
         self
@@ -169,13 +175,14 @@ impl Drop for Scratch {
         tokio::task::spawn_blocking(move || {
             remove(&path);
             drop(budget);
-            // The work that needs scratch space is also what fills the heap: imports and exports.
+            // Imports and exports use both scratch space and most of the heap, so trim the heap
+            // now.
             crate::heap::release();
         });
     }
 }
 
-/// One sandbox's files. Which of them exist decides its phase after a crash.
+/// The directory of one sandbox. After a crash, the files that exist determine the sandbox's phase.
 #[derive(Clone)]
 pub struct SandboxDirectory(PathBuf);
 
@@ -184,7 +191,7 @@ impl SandboxDirectory {
         Self(home.join(TASKS).join(id.as_str()))
     }
 
-    /// Every sandbox directory in a home, whether or not the store knows it.
+    /// Lists every sandbox directory in a home, including those that the store has no record of.
     pub fn all(home: &Path) -> Result<Vec<(SandboxId, Self)>> {
         let tasks = home.join(TASKS);
         let entries = match fs::read_dir(&tasks) {
@@ -223,12 +230,13 @@ impl SandboxDirectory {
         self.0.join("commands.jsonl")
     }
 
-    /// The backend's own: the work disk and the console log.
+    /// The backend's directory, which holds the work disk and the console log.
     pub fn machine(&self) -> PathBuf {
         self.0.join("machine")
     }
 
-    /// Links to the layers that the machine boots from, so that the cache may drop its own.
+    /// The directory of hard links to the machine's layers. The links let the cache delete its
+    /// copies.
     pub fn layers(&self) -> PathBuf {
         self.0.join("layers")
     }
@@ -241,7 +249,8 @@ impl SandboxDirectory {
         self.layers().join(index.to_string())
     }
 
-    /// The imported project. It outlives the machine, because `apply` merges against it.
+    /// The imported project. The baseline outlives the machine, because `apply` needs it for
+    /// merging.
     pub fn baseline(&self) -> PathBuf {
         self.0.join("baseline")
     }
@@ -254,7 +263,7 @@ impl SandboxDirectory {
         self.logs().join(index.to_string())
     }
 
-    /// The connection log, as of the last time that the machine ended.
+    /// The connection log, which is written each time the machine ends.
     pub fn connections(&self) -> PathBuf {
         self.0.join("connections.json")
     }

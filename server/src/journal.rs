@@ -1,8 +1,9 @@
-//! One command's output on disk, in order, bounded by keeping its head and its tail.
+//! Stores one command's output on disk, in order. A long journal keeps only its start and its end.
 //!
-//! A journal is a directory of segments, each named for the count of output bytes before it. The
-//! first segment and the last two are kept. A segment is a run of frames: the stream (1 or 2), a
-//! little-endian `u32` length, and the bytes. A frame that a crash cut short is not read.
+//! A journal is a directory of segments. A segment's name is the number of output bytes before the
+//! segment. The first segment and the last two are kept. A segment is a sequence of frames, each
+//! with the stream (1 or 2), a little-endian `u32` length, and the bytes. The reader ignores a
+//! frame that a crash truncated.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -15,7 +16,8 @@ use crate::disk_quota::{DiskQuota, Priority};
 
 const SEGMENT_BYTES: u64 = 16 << 20;
 const HEADER_BYTES: usize = 5;
-/// What a new segment may take beyond its content: a last block, and the directories above it.
+/// The disk space that a new segment may need beyond its content: a partly filled block, and the
+/// parent directories.
 const SEGMENT_OVERHEAD: u64 = 16 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +47,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// Nothing is created until there is output.
+    /// Creates a writer. No file is created until the command prints something.
     pub fn new(directory: PathBuf, quota: DiskQuota) -> Self {
         Self {
             directory,
@@ -60,8 +62,8 @@ impl Writer {
         }
     }
 
-    /// A journal that cannot be written, or that has filled its quota, ends there. The command's
-    /// live output matters more.
+    /// Appends output. A write error or a full quota ends the journal but not the command, because
+    /// the command's live output matters more.
     pub fn append(&mut self, stream: Stream, data: &[u8]) {
         if self.broken || self.hit_quota || data.is_empty() {
             return;
@@ -109,10 +111,10 @@ impl Writer {
     }
 }
 
-/// Reads a journal, also while it is written.
+/// Reads a journal, which may still be growing.
 pub struct Reader {
     directory: PathBuf,
-    /// The segment being read: its name, the file, and the place in it.
+    /// The name, file and read offset of the current segment.
     current: Option<(u64, File, u64)>,
     /// Output bytes read or omitted so far.
     total: u64,
@@ -130,7 +132,7 @@ impl Reader {
                 return Ok(Some(piece));
             }
             let Some(next) = self.next_segment()? else { return Ok(None) };
-            // The writer may have added to this segment just before it began the next.
+            // The writer may have appended to this segment just before starting the next segment.
             if let Some(piece) = self.frame()? {
                 return Ok(Some(piece));
             }

@@ -28,12 +28,12 @@ pub struct Launcher {
     capacity: Capacity,
 }
 
-/// Reports a step that has no size.
+/// Reports a progress step that has no byte count.
 pub fn step(report: &Report, step: impl Into<String>) {
     report(Progress { step: step.into(), done_bytes: 0, total_bytes: 0 });
 }
 
-/// For a caller that has nobody to tell.
+/// Returns a progress callback that discards every report.
 pub fn silent() -> Report {
     Arc::new(|_| {})
 }
@@ -68,13 +68,14 @@ impl Launcher {
         self.backends.lock().unwrap().insert(kind, backend);
     }
 
-    /// Spares keep their runtime and template open, and so on the disk.
+    /// Drops the spare machines and the spare import. A spare keeps its runtime and template open,
+    /// so their disk space cannot be freed until the spare ends.
     pub fn drop_spares(&self) {
         self.spare_import.clear();
         self.backends.lock().unwrap().values().for_each(|backend| backend.drop_spares());
     }
 
-    /// Starts a machine once there is room, with the kernel that its backend needs.
+    /// Starts a machine if the host has enough memory, with the kernel that the backend needs.
     pub async fn start(
         &self,
         kind: BackendKind,
@@ -98,7 +99,8 @@ impl Launcher {
         Ok(backend.start(spec).await?)
     }
 
-    /// Finds a runtime, or assembles it and publishes it once it has booted and passed its check.
+    /// Finds a runtime, or assembles one. A new runtime is published after it boots and passes its
+    /// check.
     pub async fn runtime(
         &self,
         spec: &RuntimeSpec,
@@ -109,7 +111,8 @@ impl Launcher {
         if let Some(runtime) = self.runtimes.find(spec)? {
             return Ok(runtime);
         }
-        // What the check will need fails here, before the long download.
+        // The check needs the backend and the kernel, so fail now rather than after the long
+        // download.
         self.backend(backend)?;
         if backend.needs_kernel() {
             self.runtimes.kernel(report).await?;
@@ -126,7 +129,8 @@ impl Launcher {
         Ok(candidate.publish(&output).await?)
     }
 
-    /// The layer that formats a work disk for a runtime that cannot: an OCI image has no `mke2fs`.
+    /// Returns the layer that formats the work disk if the runtime is an OCI image, which has no
+    /// `mke2fs`.
     pub async fn formatter(
         &self,
         for_image: bool,
@@ -161,7 +165,8 @@ impl Launcher {
             cold: false,
             spares: None,
             hostname: dynocap_runtime::HOSTNAME.into(),
-            // It leads nowhere, but a template serves only machines with the same interface.
+            // The interface is not connected. It is needed because a template can be restored only
+            // for machines with the same interface.
             interface: Some(network::interface(self.backend(backend)?.mtu())),
             files: Vec::new(),
         };

@@ -1,8 +1,8 @@
-//! The host's certificates, and the list of credentials that are in force.
+//! The host's certificates, and the list of valid client credentials.
 //!
-//! A signature alone admits nobody: a certificate counts only while its file is in `clients/`. So
-//! revoking is deleting, needs no daemon, and a lost list locks clients out rather than letting
-//! them in.
+//! A valid signature is not enough: a certificate is accepted only while its file is in `clients/`.
+//! So revoking a credential only deletes a file and needs no daemon, and losing the list locks
+//! clients out instead of letting them in.
 
 use std::fmt;
 use std::fs::{self, DirBuilder};
@@ -36,7 +36,7 @@ const VALID_DAYS: u32 = 3650;
 const FORMAT_VERSION: u32 = 1;
 const CERTIFICATE: &str = "-----BEGIN CERTIFICATE-----";
 
-/// A credential that is in force.
+/// A client credential that has been issued and not revoked.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct IssuedCredential {
@@ -45,7 +45,7 @@ pub struct IssuedCredential {
     pub issued_at_unix: i64,
 }
 
-/// The `remote` directory of a home.
+/// The certificate authority in the `remote` directory of a home.
 #[derive(Clone)]
 pub struct Authority(PathBuf);
 
@@ -58,8 +58,8 @@ impl Authority {
         &self.0
     }
 
-    /// Certifies the host under these names. An authority that exists is kept, and with it every
-    /// credential. Returns whether it is new.
+    /// Issues the host's certificate for these names. An existing authority is kept, so every
+    /// client credential stays valid. Returns whether a new authority was created.
     pub fn init(&self, names: &[String]) -> Result<bool, Failure> {
         let is_name = |name: &&String| {
             name.parse::<IpAddr>().is_ok() || DnsName::try_from(name.as_str()).is_ok()
@@ -103,7 +103,7 @@ impl Authority {
         Ok(create_file(&self.entry(&certificate), &json)?)
     }
 
-    /// Ends all of a client's credentials, and returns how many there were.
+    /// Revokes all of a client's credentials, and returns their number.
     pub fn revoke(&self, client: &ClientName) -> Result<usize, Failure> {
         let mut entries = self.entries()?;
         entries.retain(|(_, issued)| issued.client == *client);
@@ -118,14 +118,14 @@ impl Authority {
         Ok(entries.len())
     }
 
-    /// By client, oldest first.
+    /// Lists the valid credentials, sorted by client and then by age, oldest first.
     pub fn issued(&self) -> Result<Vec<IssuedCredential>, Failure> {
         let mut all: Vec<_> = self.entries()?.into_iter().map(|(_, issued)| issued).collect();
         all.sort_by_key(|issued| (issued.client.clone(), issued.issued_at_unix));
         Ok(all)
     }
 
-    /// Whose certificate this is, unless it was revoked.
+    /// Returns the client that owns this certificate, or `None` if the certificate was revoked.
     pub(crate) async fn client_of(&self, certificate: &[u8]) -> Result<Option<ClientName>> {
         let path = self.entry(certificate);
         match tokio::fs::read(&path).await {
@@ -134,7 +134,7 @@ impl Authority {
         }
     }
 
-    /// TLS that completes only with a client whose certificate this authority signed.
+    /// Builds a TLS configuration that requires a client certificate signed by this authority.
     pub(crate) fn tls(&self) -> Result<ServerConfig> {
         let (path, pem) = (self.host(), self.read(&self.host())?);
         let configure = || -> Result<_, Box<dyn std::error::Error>> {
@@ -156,7 +156,8 @@ impl Authority {
         Ok(config)
     }
 
-    /// A new key, its certificate and the authority's, as PEM. Also that certificate alone.
+    /// Creates a key and a certificate. Returns the key, the certificate and the authority's
+    /// certificate as PEM, and also the new certificate as DER.
     fn certify(
         &self,
         mut params: CertificateParams,
@@ -219,7 +220,8 @@ impl Authority {
 
 fn new_authority() -> Result<String, rcgen::Error> {
     let (key, mut params) = (KeyPair::generate()?, CertificateParams::default());
-    // With a name of its own, another host's authority is an unknown one rather than a forgery.
+    // Give each authority a unique name, so that a certificate from another host is reported as
+    // having an unknown issuer and not as having a bad signature.
     describe(&mut params, &format!("dynocap CA {:016x}", rand::random::<u64>()), 3 * VALID_DAYS);
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
@@ -228,7 +230,7 @@ fn new_authority() -> Result<String, rcgen::Error> {
 
 fn describe(params: &mut CertificateParams, name: &str, days: u32) {
     params.distinguished_name.push(DnType::CommonName, name);
-    // A day early, for clocks that differ.
+    // The validity starts a day early, to allow for clock skew.
     params.not_before = (SystemTime::now() - DAY).into();
     params.not_after = (SystemTime::now() + DAY * days).into();
 }
@@ -243,14 +245,14 @@ fn parse(json: &[u8], path: &Path) -> Result<IssuedCredential> {
     Ok(issued)
 }
 
-/// A whole file that only this user can read, beside `path`.
+/// Writes `text` to a temporary file beside `path`, which only this user can read.
 fn draft(path: &Path, text: &str) -> Result<tempfile::NamedTempFile> {
     let write = || {
         let mut file = tempfile::NamedTempFile::new_in(path.with_file_name("."))?;
         file.write_all(text.as_bytes())?;
         file.as_file().sync_all().map(|()| file)
     };
-    // The error would name the temporary file.
+    // Keep only the error's kind, because the full error would name the temporary file.
     write().map_err(|error: io::Error| io::Error::from(error.kind())).at("write", path)
 }
 

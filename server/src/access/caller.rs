@@ -11,11 +11,11 @@ use crate::error::{Error, Result};
 use crate::home::Home;
 use crate::record::{ClientName, ClientPolicy, Permission};
 
-/// The default is the daemon's own user, who may do everything.
+/// The caller of a request. The default value is the daemon's own user, who has every permission.
 #[derive(Clone, Default)]
 pub struct Caller(Option<Arc<Account>>);
 
-/// A remote client, shared by all of its connections.
+/// The state of a remote client, which all of the client's connections share.
 pub struct Account {
     pub name: ClientName,
     pub policy: Arc<ClientPolicy>,
@@ -51,7 +51,7 @@ impl Caller {
         }
     }
 
-    /// How near to the host its sandboxes may come.
+    /// The most sensitive class of addresses that the caller's sandboxes may connect to.
     pub fn reach(&self) -> Reach {
         match () {
             () if self.may(Permission::HostNetwork) => Reach::Host,
@@ -60,12 +60,13 @@ impl Caller {
         }
     }
 
-    /// A path on the host, for a caller to whom it means something.
+    /// Returns `path` for a local caller, and `None` for a remote client, who cannot use host
+    /// paths.
     pub fn path(&self, path: PathBuf) -> Option<PathBuf> {
         self.0.is_none().then_some(path)
     }
 
-    /// Text without the daemon's own paths, for a caller who is not on this host.
+    /// Replaces the daemon's home and cache paths in `text`, if the caller is a remote client.
     pub fn redact_paths(&self, text: &str) -> String {
         let Some(Account { home, .. }) = self.0.as_deref() else { return text.to_owned() };
         text.replace(&*home.cache().to_string_lossy(), "HOST_CACHE")
@@ -74,7 +75,8 @@ impl Caller {
 }
 
 impl Account {
-    /// Apart from the cache's, where a digest would be enough to mount what another has sent.
+    /// The directory of this client's layers. The layers are kept out of the shared cache, where
+    /// knowing a digest would be enough to mount another client's files.
     pub fn layers(&self) -> PathBuf {
         self.home.client_layers().join(self.name.to_string())
     }

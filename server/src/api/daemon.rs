@@ -1,4 +1,4 @@
-//! DaemonService.
+//! Implements `DaemonService`, which describes and stops the daemon.
 
 use std::sync::Arc;
 
@@ -66,7 +66,7 @@ impl DaemonService for Service {
     }
 
     async fn stop_daemon(&self, call: Request<StopDaemonRequest>) -> Reply<StopDaemonResponse> {
-        // Stopping ends everyone's machines.
+        // Stopping the daemon stops every client's machines, so count all of them.
         let active = self.sandboxes.for_caller(Caller::default()).active();
         if call.get_ref().only_if_idle && active > 0 {
             return Err(Error::NotIdle(active).into());

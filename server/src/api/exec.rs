@@ -1,4 +1,4 @@
-//! ExecService.
+//! Implements `ExecService`, which runs commands and reads their logs.
 
 use std::sync::Arc;
 
@@ -28,7 +28,8 @@ impl ExecService for Service {
     async fn exec(&self, call: Request<Streaming<ExecRequest>>) -> Reply<Self::ExecStream> {
         let mut requests = call.into_inner();
         let sandboxes = self.sandboxes.clone();
-        // The headers go out at once, for clients that wait for them before they send.
+        // Send the response headers immediately, because some clients wait for the headers before
+        // they send their first message.
         reply::stream(|client| async move {
             let first = requests.message().await.map_err(request::broken)?;
             let Some(exec_request::Input::Start(start)) = first.and_then(|first| first.input)
@@ -96,8 +97,8 @@ impl ExecService for Service {
     }
 }
 
-/// A stream that breaks is not an end of input: the command must not take cut input for whole.
-/// `broke` hears why.
+/// Converts the client's messages to the command's input. A broken stream does not close stdin,
+/// because the command would treat truncated input as complete. The error is sent to `broke`.
 fn input(
     requests: Streaming<ExecRequest>,
     broke: oneshot::Sender<Error>,
@@ -124,7 +125,8 @@ fn input(
     })
 }
 
-/// Drops `events`, which kills the command, as soon as the client is gone.
+/// Sends the command's output to the client. When the client disconnects, this function drops
+/// `events`, which kills the command.
 async fn forward(mut events: mpsc::Receiver<Output>, client: &Sender<ExecResponse>) -> Result<()> {
     loop {
         let output = tokio::select! {
@@ -151,7 +153,7 @@ fn logged(piece: Piece) -> ReadLogResponse {
     ReadLogResponse { event: Some(event) }
 }
 
-/// The index of a command that was admitted. The default is the most recent.
+/// Checks that the sandbox has a command with this index. `None` selects the most recent command.
 fn existing(sandbox: &Sandbox, index: Option<u32>) -> Result<u32> {
     let (count, record) = (sandbox.commands.admitted(), sandbox.record());
     let name = record.label();

@@ -1,4 +1,4 @@
-//! FileService.
+//! Implements `FileService`, which receives uploads and layers, and copies files.
 
 use std::sync::Arc;
 

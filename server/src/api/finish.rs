@@ -1,4 +1,4 @@
-//! FinishService.
+//! Implements `FinishService`, which exports, publishes and applies a task's changes.
 
 use std::io::Write;
 use std::path::PathBuf;

@@ -1,4 +1,5 @@
-//! The gRPC services. Protobuf types end here: `request` parses them and `view` builds them.
+//! The gRPC services. Protobuf types stay in this module: `request` parses them and `view` builds
+//! them.
 
 mod daemon;
 mod exec;
@@ -35,12 +36,13 @@ use crate::launcher::Launcher;
 use crate::sandbox::Sandboxes;
 use crate::source::{Layers, Uploads};
 
-/// What one call may have in flight. It bounds the daemon's memory for each stream.
+/// The HTTP/2 window of one call, which limits the daemon's memory for each stream.
 pub const STREAM_WINDOW: u32 = 1 << 20;
-/// Far above the stream's, so that commands that do not read their input block only themselves.
+/// The HTTP/2 window of a connection. It is far larger than a stream's window, so that a command
+/// which does not read its input blocks only its own call.
 pub const CONNECTION_WINDOW: u32 = 1 << 30;
 
-/// What all callers' services are made from.
+/// The shared state from which each caller's services are built.
 #[derive(Clone)]
 pub struct Api {
     pub home: Arc<Home>,
@@ -51,8 +53,8 @@ pub struct Api {
 }
 
 impl Api {
-    /// The services of one caller. They are given only that caller's sandboxes, uploads and layers, so
-    /// no handler has to ask whose something is.
+    /// Builds the services of one caller. The services see only that caller's sandboxes, uploads
+    /// and layers, so no handler has to check ownership.
     pub fn routes(&self, caller: Caller) -> Result<Routes> {
         let Self { home, sandboxes, launcher, build_id, stop } = self.clone();
         let (uploads, layers) = (Uploads::default(), Layers::of(&caller, &home));

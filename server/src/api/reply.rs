@@ -1,4 +1,4 @@
-//! Runs a call's work as a task of its own, so that a client that goes away cannot stop it halfway.
+//! Runs each call in its own task, so that a client's disconnect cannot cancel the work halfway.
 
 use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
@@ -26,7 +26,7 @@ pub type Messages<T> = BoxStream<'static, Result<T, Status>>;
 /// The sending end of a response stream.
 pub struct Sender<T> {
     queue: mpsc::Sender<Result<T, Status>>,
-    /// Cancelled when the client goes away.
+    /// Cancelled when the client disconnects.
     pub disconnected: CancellationToken,
 }
 
@@ -65,7 +65,8 @@ impl<T: Send + 'static> Sender<T> {
         self.disconnected.cancelled().await;
     }
 
-    /// Progress never waits for the client: a report that finds the queue full is skipped.
+    /// Creates an observer that sends progress to the client. A report is skipped if the queue is
+    /// full, so a slow client never delays the work.
     pub fn observer(&self, message: fn(v1::Progress) -> T) -> Observer {
         let queue = self.queue.downgrade();
         let report = move |progress: dynocap_runtime::Progress| {
@@ -81,7 +82,7 @@ impl<T: Send + 'static> Sender<T> {
         self.send_all(tokio::fs::File::from(file), message).await
     }
 
-    /// Sends what `write` writes, as it writes it.
+    /// Streams the output of `write` to the client while `write` runs.
     pub async fn send_written(
         &self,
         write: impl FnOnce(&mut dyn Write) -> io::Result<()> + Send + 'static,
@@ -89,7 +90,8 @@ impl<T: Send + 'static> Sender<T> {
     ) -> Result<()> {
         let ((reader, writer), (ended, end)) = (tokio::io::duplex(CHUNK_BYTES), oneshot::channel());
         let mut to = BufWriter::with_capacity(CHUNK_BYTES, SyncIoBridge::new(writer));
-        // Not from the blocking pool, which clients that do not read could otherwise use up.
+        // Use a dedicated thread, because clients that stop reading could exhaust the blocking
+        // pool.
         std::thread::spawn(move || ended.send(write(&mut to).and_then(|()| to.flush())));
         self.send_all(reader, message).await?;
         end.await.map_err(io::Error::other).flatten().at("read", "the result".as_ref())

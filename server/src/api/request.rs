@@ -28,7 +28,7 @@ const DEFAULT_TTL_SECONDS: u32 = 1800;
 const MAX_LAYERS: usize = 3;
 const MAX_RECORDED_BYTES: usize = 4096;
 
-/// Zero asks for the default.
+/// Checks that `value` is in `range`. Zero selects the default, and gives `None`.
 fn within(what: &str, value: u32, range: RangeInclusive<u32>) -> Result<Option<u32>> {
     if value != 0 && !range.contains(&value) {
         let remedy = format!("Give a value from {} to {}.", range.start(), range.end());
@@ -37,14 +37,14 @@ fn within(what: &str, value: u32, range: RangeInclusive<u32>) -> Result<Option<u
     Ok(Some(value).filter(|&value| value != 0))
 }
 
-/// A value from a newer client must not turn into the default.
+/// Parses an enum. An unknown value from a newer client is an error, and never the default.
 pub fn known<E: TryFrom<i32>>(what: &str, value: i32) -> Result<E> {
     E::try_from(value).map_err(|_| {
         Error::usage(format!("This daemon knows no {what} {value}."), "Upgrade the daemon.")
     })
 }
 
-/// Why a request stream ended early.
+/// Converts the status of a request stream that ended early to an error.
 pub fn broken(status: tonic::Status) -> Error {
     match status.code() {
         tonic::Code::OutOfRange => Error::usage(status.message(), "Keep each message under 4 MiB."),
@@ -56,7 +56,8 @@ fn given(text: String) -> Option<String> {
     Some(text).filter(|text| !text.is_empty())
 }
 
-/// For text that is only kept. One long entry would make a page of everyone's sandboxes too large.
+/// Limits the length of text that is stored in a record. One long value could otherwise push a page
+/// of the sandbox list over the message limit.
 fn recordable(what: &str, text: impl AsRef<[u8]>) -> Result<()> {
     if text.as_ref().len() > MAX_RECORDED_BYTES {
         let remedy = format!("Keep it within {MAX_RECORDED_BYTES} bytes.");
@@ -253,7 +254,7 @@ pub fn command(start: v1::ExecStart) -> Result<Command> {
         let problem = "An argument, a variable or the directory holds a NUL byte.";
         return Err(Error::usage(problem, "Pass binary data on stdin."));
     }
-    // Not quoted, since it may be a secret.
+    // The error does not quote the variable, because the value may be a secret.
     if start.env.iter().any(|entry| entry.iter().position(|&b| b == b'=').is_none_or(|at| at == 0))
     {
         return Err(Error::usage("A variable has no name or no `=`.", "Write it as KEY=VALUE."));

@@ -1,4 +1,4 @@
-//! RuntimeService.
+//! Implements `RuntimeService`, which prepares, lists, removes and prunes runtimes.
 
 use std::sync::Arc;
 
@@ -67,7 +67,8 @@ impl RuntimeService for Service {
     async fn list_runtimes(&self, _: Request<ListRuntimesRequest>) -> Reply<ListRuntimesResponse> {
         let launcher = self.launcher.clone();
         let mut runtimes = blocking(move || Ok(launcher.runtimes.list())).await?;
-        // A variant tells what someone's sandbox asked for.
+        // Hide variants from other clients, because a variant reveals what someone's sandbox
+        // requested.
         let manages = self.caller.may(Permission::Runtimes);
         runtimes.retain(|runtime| manages || !runtime.manifest.name.as_str().contains('+'));
         let runtimes = runtimes.into_iter().map(|it| view::runtime(it, &self.caller)).collect();

@@ -1,4 +1,4 @@
-//! SandboxService.
+//! Implements `SandboxService`, which creates, lists, starts, forks and removes sandboxes.
 
 use std::sync::Arc;
 
@@ -18,7 +18,8 @@ use crate::sandbox::{Observer, Sandboxes};
 use crate::source::{Files, Layers, Uploads};
 use crate::store::stored_size;
 
-/// Even at the longest paths, a page or a batch stays under the message limit.
+/// The number of items in a page or a batch. Even with the longest paths, this many items stay
+/// under the message limit.
 const PAGE: usize = 250;
 
 pub struct Service {
@@ -44,7 +45,8 @@ impl SandboxService for Service {
     ) -> Reply<Self::CreateSandboxStream> {
         let call = call.into_inner();
         let (sandboxes, uploads) = (self.sandboxes.clone(), self.uploads.clone());
-        // Before parsing: the first request has used up the upload that a retry names.
+        // Check before parsing, because the first request has consumed the upload that a retry
+        // names.
         if let Some(made) = sandboxes.find_by_idempotency_key(&call.idempotency_key) {
             let made = event(Event::Sandbox(view::sandbox(&made, &sandboxes.caller)));
             return reply::stream(|client| async move { client.send(made).await });
@@ -53,7 +55,8 @@ impl SandboxService for Service {
         let is_imported = call.source.as_ref().is_some_and(|source| source.imported.is_some());
         let options =
             request::create_options(call, &sandboxes.caller, &self.home, &uploads, &self.layers);
-        // Its client imports again for another try, so a refused one would only fill the quota.
+        // The client uploads an imported project again on a retry, so keeping the upload of a
+        // refused request would only fill the quota.
         if let Some(source::Location::UploadId(id)) = location.as_ref().filter(|_| is_imported) {
             uploads.forget(id);
         }

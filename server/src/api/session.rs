@@ -1,4 +1,4 @@
-//! SessionService.
+//! Implements `SessionService`, which attaches a client to a command that outlives the client.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,7 +21,7 @@ use crate::sandbox::{Sandbox, Sandboxes};
 const MAX_LABEL_BYTES: usize = 256;
 const MAX_PORTS: usize = 16;
 const MAX_TTL_SECONDS: u32 = 86_400;
-/// How many seconds before its last moment a sandbox's end is announced.
+/// The client is warned when the sandbox has this many seconds left.
 const WARNINGS: [i64; 3] = [600, 300, 60];
 
 pub struct Service {

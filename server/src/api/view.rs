@@ -1,4 +1,4 @@
-//! How the daemon's records look on the wire.
+//! Converts the daemon's records to API messages.
 
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
@@ -37,7 +37,7 @@ pub fn sandbox(sandbox: &Sandbox, caller: &Caller) -> v1::Sandbox {
     let name_for = |name: &str| record.name_for(name, caller.name());
     let source_path = task.and_then(|task| task.source_path.as_ref().or(task.client_path.as_ref()));
     v1::Sandbox {
-        // A raw sandbox is known by its name, which it keeps for as long as it exists.
+        // A raw sandbox's name serves as its id, because a raw sandbox never loses its name.
         id: if record.is_task() { record.id.to_string() } else { name_for(record.label()) },
         name: record.name.as_ref().map(|name| name_for(name.as_str())),
         kind: task.map_or(v1::Kind::Raw, |_| v1::Kind::Task).into(),

@@ -17,7 +17,7 @@ use tonic::{Status, Streaming};
 
 use crate::guest::{self, GuestError};
 
-/// Per listening port. Further connections wait in the guest.
+/// The connection limit for each listening port. Further connections wait in the guest.
 const MAX_CONNECTIONS: usize = 256;
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(30);
 const LINGER: Duration = Duration::from_secs(30);
@@ -37,8 +37,9 @@ async fn open(machine: &Machine, first: Input) -> Result<Tunnel, Status> {
     Ok(outgoing.join(responses.map_ok(|response| response.data)))
 }
 
-/// A tunnel's call, which lasts until the guest next speaks or closes. To cancel it at once would
-/// reset a connection that was closed in good order, and lose the bytes that are still on their way.
+/// A tunnel's call, which stays open after a drop until the guest sends more data or closes.
+/// Cancelling the call immediately would reset a cleanly closed connection and lose the bytes still
+/// in transit.
 struct Lingering(Option<Streaming<TunnelResponse>>);
 
 impl Drop for Lingering {
@@ -51,7 +52,7 @@ impl Drop for Lingering {
     }
 }
 
-/// A port of the guest's loopback, open until this is dropped.
+/// A listening port on the guest's loopback. Dropping this value closes the port.
 pub struct Listener {
     pub port: u16,
     _call: Streaming<ListenResponse>,
@@ -67,11 +68,13 @@ impl Listener {
         let (Some(opened), _call) = guest::with_timeout(listen).await? else {
             return Err(GuestError::Lost);
         };
-        // The port decides which secrets apply, so the guest may pick it only when asked to.
+        // The port determines which secrets apply, so trust the guest's port only if port 0 was
+        // requested.
         Ok(Self { port: if port == 0 { opened.port as u16 } else { port }, _call })
     }
 
-    /// Relays each connection through the gateway, and ends them all when dropped.
+    /// Relays each connection through the gateway. Dropping the future closes all of the
+    /// connections.
     pub async fn serve(self, machine: &Machine, gateway: &Gateway, dial: Dial) -> GuestError {
         let mut relays = JoinSet::new();
         loop {
@@ -89,12 +92,14 @@ impl Listener {
     }
 }
 
-/// Connections from one guest that were announced to a client, which has yet to take them.
+/// Connections from one guest that have been announced to a client and wait for the client's
+/// tunnel.
 #[derive(Clone, Default)]
 pub struct PendingTunnels(Arc<Mutex<HashMap<u64, oneshot::Sender<Tunnel>>>>);
 
 impl PendingTunnels {
-    /// Dials by sending an id to `announcements`, and waiting for someone to `take` it.
+    /// Returns a dialer that sends an id to `announcements`, then waits for a client to `take` that
+    /// id.
     pub fn dial(&self, announcements: mpsc::Sender<u64>) -> Dial {
         let this = self.clone();
         Arc::new(move || Box::pin(this.clone().await_client(announcements.clone())))

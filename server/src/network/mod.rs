@@ -13,7 +13,7 @@ use dynocap_runtime::Manifest;
 use crate::error::{Error, Result};
 use crate::record::{NetworkSettings, UserSettings};
 
-/// Makes a gateway, and adds to `machine` what the guest needs to use it.
+/// Creates a gateway, and adds the guest's interface and CA files to `machine`.
 pub fn create_gateway(
     settings: &NetworkSettings,
     runtime: &Manifest,
@@ -25,7 +25,8 @@ pub fn create_gateway(
     let (policy, reach) = (settings.policy(runtime), settings.reach);
     let settings = dynocap_gateway::Settings { policy, secrets, proxy, roots, reach };
     let gateway = Gateway::new(settings, log).map_err(failed)?;
-    // Even offline, since the mode can change while the machine runs.
+    // Even an offline machine gets an interface, because the mode can change while the machine
+    // runs.
     machine.interface = Some(interface(mtu));
     machine.files.extend(gateway.guest_files().into_iter().map(|file| guest::File {
         path: file.path.into(),
@@ -48,7 +49,8 @@ pub fn failed(error: std::io::Error) -> Error {
     Error::Internal(format!("the network gateway failed: {error}"))
 }
 
-/// What a sandbox's earlier machines logged. No start should fail over a lost log.
+/// Reads the connection log of a sandbox's earlier machines. An unreadable log counts as empty, so
+/// that a lost log never prevents a start.
 pub fn read_log(path: &Path) -> Log {
     fs::read(path).ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()
 }

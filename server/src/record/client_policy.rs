@@ -1,4 +1,4 @@
-//! What the operator allows remote clients, and how much.
+//! The permissions and the quota that the operator gives to remote clients.
 
 use dynocap_proto::v1;
 
@@ -8,13 +8,13 @@ use super::Quota;
 pub struct ClientPolicy {
     pub permissions: Vec<Permission>,
     pub quota: Quota,
-    /// The daemon's own, for [`Permission::HostProxy`].
+    /// The daemon's own proxy settings, which clients with [`Permission::HostProxy`] use.
     pub proxy: v1::Proxy,
 }
 
 macro_rules! permissions {
     ($($variant:ident = $name:literal, $action:literal;)*) => {
-        /// Something that reaches beyond a client's own sandboxes.
+        /// A permission to do something outside a client's own sandboxes.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Permission {
             $($variant,)*
@@ -29,7 +29,7 @@ macro_rules! permissions {
                 }
             }
 
-            /// Completes "lets clients …".
+            /// A phrase that completes the sentence "This host lets clients …".
             pub fn action(self) -> &'static str {
                 match self {
                     $(Self::$variant => $action,)*

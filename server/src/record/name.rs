@@ -1,11 +1,11 @@
-//! What a sandbox is called: the id that it is given, and the name that a user chooses.
+//! Sandbox ids, which the daemon generates, and the names of sandboxes and clients.
 
 use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-/// Names a sandbox's record and directory.
+/// The id of a sandbox, which names the sandbox's record and directory.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SandboxId(String);
 
@@ -15,7 +15,7 @@ impl SandboxId {
         Self(format!("{kind}-{:08x}", rand::random::<u32>()))
     }
 
-    /// `None` unless `text` has the form that `random` gives.
+    /// Returns `None` unless `text` has the format that `random` generates.
     pub fn parse(text: &str) -> Option<Self> {
         let digits = text.strip_prefix("task-").or_else(|| text.strip_prefix("sandbox-"))?;
         let is_id = digits.len() == 8 && digits.bytes().all(|byte| byte.is_ascii_hexdigit());
@@ -81,7 +81,8 @@ impl FromStr for Name {
     }
 }
 
-/// Lower case only, as it names a directory on disks that fold case.
+/// A remote client's name. The name is in lower case, because it names a directory and some file
+/// systems ignore case.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ClientName(String);
 

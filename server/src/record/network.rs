@@ -18,7 +18,8 @@ pub struct NetworkSettings {
     pub user: UserSettings,
 }
 
-/// What belongs to the user who started the machine. It is never stored, and ends with the machine.
+/// The secrets, proxies and root certificates of the user who started the machine. These settings
+/// are never stored, and are dropped when the machine ends.
 #[derive(Clone, Default)]
 pub struct UserSettings {
     pub secrets: Vec<Secret>,
@@ -26,7 +27,7 @@ pub struct UserSettings {
     pub roots: Roots,
 }
 
-/// What a request says about the network. What it leaves out stays as it was.
+/// The network settings in a request. A setting that the request omits keeps its value.
 #[derive(Default)]
 pub struct NetworkChange {
     pub mode: Option<Mode>,
@@ -72,7 +73,8 @@ impl NetworkSettings {
             mode: self.mode,
             allow: self.allow.clone(),
             resolve: self.resolve.clone(),
-            // One at an IPv6 address is no pattern, and the guest could not reach it either.
+            // A registry at an IPv6 address is skipped. Such an address is not a valid pattern, and
+            // the guest could not reach it anyway.
             registries: runtime.registries.iter().flat_map(|host| host.parse()).collect(),
         }
     }

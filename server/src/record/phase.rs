@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 pub enum Phase {
     Booting,
     Running,
-    /// Being finished. It admits no new command.
+    /// The task is being finished, and accepts no new command.
     Stopping,
-    /// No machine, but its disk is kept.
+    /// The sandbox has no machine, but its disk is kept.
     Stopped,
     /// A result was published.
     Completed,
@@ -31,7 +31,7 @@ impl Phase {
         )
     }
 
-    /// Whether a machine runs, or is on its way up or down.
+    /// Whether the sandbox's machine is starting, running or stopping.
     pub fn is_active(self) -> bool {
         matches!(self, Self::Booting | Self::Running | Self::Stopping)
     }

@@ -2,14 +2,14 @@
 
 use std::io;
 
-/// For each client.
+/// The limits that apply to each client separately.
 #[derive(Clone, Copy, Debug)]
 pub struct Quota {
-    /// Sandboxes with a machine.
+    /// The number of sandboxes that have a machine.
     pub sandboxes: u32,
     pub cpus: u32,
     pub memory_mib: u32,
-    /// The sizes of work disks, and every other byte that is stored for the client.
+    /// The limit on the sizes of work disks plus every other byte that is stored for the client.
     pub disk_gib: u32,
 }
 

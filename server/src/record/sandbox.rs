@@ -1,4 +1,4 @@
-//! What is stored about a sandbox and its commands. A field added here needs a serde default, or a
+//! The stored records of a sandbox and its commands. A new field needs a serde default or a
 //! migration, so that older homes still open.
 
 use bstr::BString;
@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{ClientName, Name, NetworkSettings, Phase, SandboxId};
 
-/// A task's default size, so that checking a runtime also makes the template for its first task.
+/// The default size of a task. A runtime's check also uses this size, so that the check creates the
+/// template for the runtime's first task.
 pub const DEFAULT_SIZE: Size = Size { cpus: 2, memory_mib: 1024, disk_gib: 16 };
 const DAY: i64 = 86_400;
 const RETENTION: i64 = 7 * DAY;
@@ -17,20 +18,21 @@ const RETENTION: i64 = 7 * DAY;
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SandboxRecord {
     pub id: SandboxId,
-    /// Rises with each change, so that the store can tell the later of two versions.
+    /// Increases with each change, so that the store can tell which of two versions is newer.
     #[serde(default)]
     pub revision: u64,
     pub name: Option<Name>,
-    /// The remote client that it belongs to.
+    /// The remote client that owns the sandbox.
     #[serde(default)]
     pub client: Option<ClientName>,
     pub phase: Phase,
-    /// It reached `Running` once. Until then it holds no work, and a crash discards it.
+    /// Whether the sandbox has ever reached `Running`. Until then the sandbox holds no work, and
+    /// recovery discards it.
     pub has_run: bool,
-    /// It lasts only as long as one client's call.
+    /// Whether the sandbox is removed when a client's `LeaseSandbox` call ends.
     pub leased: bool,
     pub idempotency_key: Option<String>,
-    /// The program that asked for the sandbox, if it named itself.
+    /// The program that created the sandbox, if the program gave its name.
     #[serde(default)]
     pub creator: Option<String>,
     pub setup: Setup,
@@ -40,15 +42,15 @@ pub struct SandboxRecord {
     pub created_at: i64,
     /// When the TTL ends or ended.
     pub expires_at: i64,
-    /// Applies only once a task is `Completed` or `Failed`.
+    /// When the task is deleted. The time applies only in the phases `Completed` and `Failed`.
     pub retained_until: i64,
 }
 
-/// What a sandbox is made of. A fork shares all of it.
+/// A sandbox's configuration, which a fork inherits.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Setup {
     pub task: Option<TaskSource>,
-    /// The runtime's name as listed.
+    /// The runtime's name, as shown to users.
     pub runtime: String,
     pub runtime_digest: String,
     pub manifest: Manifest,
@@ -63,7 +65,8 @@ pub struct Setup {
 pub struct TaskSource {
     pub project: Project,
     pub source_path: Option<BString>,
-    /// Where an upload lay on its client. It says nothing about this host.
+    /// The path of an uploaded project on the client's machine. The path has no meaning on this
+    /// host.
     #[serde(default)]
     pub client_path: Option<BString>,
     pub source_url: Option<String>,
@@ -106,17 +109,18 @@ impl SandboxRecord {
         self.setup.task.is_some()
     }
 
-    /// What a user would type to reach it.
+    /// The sandbox's name, or its id if the sandbox has no name.
     pub fn label(&self) -> &str {
         self.name.as_ref().map_or(self.id.as_str(), Name::as_str)
     }
 
-    /// Each client has names of its own. To the host they are `CLIENT/NAME`.
+    /// Prefixes `name` with the owning client, as `CLIENT/NAME`. Each client has its own set of
+    /// names.
     pub fn qualify(&self, name: &str) -> String {
         self.client.as_ref().map_or_else(|| name.to_owned(), |client| format!("{client}/{name}"))
     }
 
-    /// A name of this sandbox, as `viewer` writes it.
+    /// Returns `name` as `viewer` sees it, which is qualified unless `viewer` owns the sandbox.
     pub fn name_for(&self, name: &str, viewer: Option<&ClientName>) -> String {
         if self.client.as_ref() == viewer { name.to_owned() } else { self.qualify(name) }
     }
@@ -129,7 +133,7 @@ impl SandboxRecord {
         if self.is_task() { "/workspace" } else { "/" }
     }
 
-    /// Counts the sandbox as created at this time.
+    /// Sets the creation time, and the end of retention that follows from that time.
     pub fn begin(&mut self, time: i64) {
         self.created_at = time;
         self.retained_until = time + RETENTION;
@@ -140,8 +144,8 @@ impl SandboxRecord {
         self.retained_until = self.retention_if_published(now);
     }
 
-    /// When a task's result and logs are deleted. For a task that is running, this assumes that it
-    /// is finished now. A stopped task has no such time, and neither has a raw sandbox.
+    /// When a task's result and logs are deleted. For a running task, the time assumes a finish
+    /// now. Returns `None` for a stopped task and for a raw sandbox.
     pub fn retention_end(&self, now: i64) -> Option<i64> {
         match self.phase {
             _ if !self.is_task() => None,
@@ -153,8 +157,8 @@ impl SandboxRecord {
         }
     }
 
-    /// Retention counts from the task's creation. If that leaves less than a day to fetch the
-    /// result, it counts from the finish instead.
+    /// Retention counts from the task's creation. If that would leave less than a day to fetch the
+    /// result, retention counts from the finish instead.
     fn retention_if_published(&self, now: i64) -> i64 {
         if self.retained_until >= now + DAY { self.retained_until } else { now + RETENTION }
     }
@@ -168,7 +172,7 @@ pub struct CommandRecord {
     pub terminal: bool,
     pub started_at: i64,
     pub ended_at: Option<i64>,
-    /// Absent while it runs, and when its machine stopped under it.
+    /// `None` while the command runs, and if the machine stopped before the command ended.
     pub exit_code: Option<i32>,
     pub stdout_bytes: u64,
     pub stderr_bytes: u64,

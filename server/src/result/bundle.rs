@@ -1,5 +1,5 @@
-//! Brings the commits made in a guest home. The guest's own Git packs them, so unlike the patch
-//! they are not verified, and the host never opens the file.
+//! Exports the commits made in a guest as a Git bundle. The guest's own Git writes the bundle, so
+//! unlike the patch, the bundle is not verified, and the host never opens it.
 
 use std::io::BufReader;
 use std::path::Path;
@@ -20,7 +20,8 @@ const MAX_BYTES: u64 = 16 << 30;
 const BUFFER_BYTES: usize = 256 << 10;
 const DEADLINE: Duration = Duration::from_secs(1800);
 
-/// Writes `commits.bundle` in `directory`, if there are any commits, with their LFS objects.
+/// If the guest has new commits, writes `commits.bundle` and the commits' LFS objects to
+/// `directory`.
 pub async fn bundle(
     record: &SandboxRecord,
     agent: Agent,
@@ -29,7 +30,8 @@ pub async fn bundle(
 ) -> Result<()> {
     let Project { tips, prefix, .. } = &record.task("finish")?.project;
     let mut env = guest::environment(&record.setup.manifest.env, false);
-    // The import makes up a subdirectory's one commit, so the host's repository does not have it.
+    // The import of a subdirectory creates a commit that the host's repository lacks, so the bundle
+    // must include that commit.
     env.extend((!prefix.is_empty()).then(|| "WITH_IMPORT=1".into()));
     let script = Script {
         text: include_str!("bundle.sh").into(),
@@ -65,7 +67,7 @@ pub async fn bundle(
     lfs_objects(record, agent, directory, budget).await
 }
 
-/// Writes the Git LFS objects that were made in the guest in `directory`.
+/// Copies the Git LFS objects that were created in the guest to `directory`.
 async fn lfs_objects(
     record: &SandboxRecord,
     agent: Agent,

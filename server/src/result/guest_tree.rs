@@ -1,4 +1,4 @@
-//! A guest's /workspace as the exporter reads it: blocking calls, each with a deadline.
+//! Lets the exporter read a guest's /workspace through blocking calls, each with a deadline.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -17,11 +17,11 @@ use crate::error::{Error, Result};
 use crate::guest::{self, Agent, GuestError, Script};
 use crate::record::SandboxRecord;
 
-/// Ends an export that a guest keeps alive by answering very slowly.
+/// The time limit of a whole export, so that a guest cannot prolong it by answering very slowly.
 const DEADLINE: Duration = Duration::from_secs(3600);
 const MAX_TRACKED_BYTES: u64 = 16 << 20;
 
-/// Builds and verifies the patch in `into`. Blocks, until `abort` at the latest.
+/// Builds and verifies the patch in `into`. Blocks until the export ends or `abort` is cancelled.
 pub fn export(
     record: &SandboxRecord,
     baseline: &Path,
@@ -38,7 +38,7 @@ pub fn export(
     })
 }
 
-/// Lets `read` question the guest. Blocks, until `abort` at the latest.
+/// Calls `read` with the guest's tree. Blocks until `read` returns or `abort` is cancelled.
 pub fn with_tree<T>(
     record: &SandboxRecord,
     agent: Agent,
@@ -82,7 +82,7 @@ impl GuestTree<'_> {
 }
 
 impl EditedTree for GuestTree<'_> {
-    /// A guest without a working Git tracks nothing.
+    /// If Git does not work in the guest, the list is empty.
     fn tracked_though_ignored(&mut self) -> Result<Vec<BString>, ExportError> {
         let script = Script {
             text: "exec git ls-files -z --cached --ignored --exclude-standard".into(),

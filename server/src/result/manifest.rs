@@ -1,4 +1,4 @@
-//! The form of a result's `manifest.json`.
+//! The format of a result's `manifest.json`.
 
 use std::borrow::Cow;
 
@@ -34,7 +34,7 @@ impl Summary {
     }
 }
 
-/// The part that is read back, to answer a repeated finish.
+/// The part of the manifest that is read back to answer a repeated finish.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Outcome {

@@ -1,4 +1,4 @@
-//! A task's result: built in a scratch directory, and published whole by one rename.
+//! A task's result, which is built in a scratch directory and published by a single rename.
 
 mod bundle;
 mod guest_tree;
@@ -24,16 +24,16 @@ const MANIFEST: &str = "manifest.json";
 const BUNDLE: &str = "commits.bundle";
 const NEW_LFS_OBJECTS: &str = "The sandbox made Git LFS objects. Before you check out its commits, \
                                copy the result's lfs/ directory into your repository's .git/.";
-/// What the entries of a command's two log files take, even if both are empty.
+/// The disk space that a command's two log files take even if both are empty.
 const LOG_OVERHEAD: u64 = 512;
 
-/// A verified export, and the directory that it lies in.
+/// A verified export in its scratch directory, which has not been published yet.
 pub struct DraftResult {
     pub export: Export,
     pub scratch: Scratch,
     pub finished_at: i64,
     pub warnings: Vec<String>,
-    /// Covers what has been written so far.
+    /// The reservation for the files that have been written so far.
     pub reservation: DiskReservation,
 }
 
@@ -54,7 +54,7 @@ impl DraftResult {
             prior_command_failure: commands.iter().any(|command| command.exit_code != Some(0)),
             warnings: self.warnings,
         };
-        // The manifests get their room first, because the result can do without the logs.
+        // Reserve space for the manifests first, because a result is usable without the logs.
         let manifests =
             (Manifest::new(record, commands, &outcome, self.finished_at), &record.setup.manifest);
         let counter = BufWriter::new(self.reservation.budget().meter(std::io::sink()));
@@ -78,10 +78,11 @@ impl DraftResult {
             &Manifest::new(record, commands, &outcome, self.finished_at),
         )?;
         write_json(&draft.join("runtime.json"), &record.setup.manifest)?;
-        // The disk that this came from is deleted next, so the result must be on ours first.
+        // The work disk is deleted next, so the result must be durable first.
         sync_tree(draft)?;
         fs::rename(draft, directory.result()).at("publish", &directory.result())?;
-        // Recovery takes a result for the end of the task, so a failed finish must not leave one.
+        // Recovery treats a task with a result as completed, so a failed finish must not leave a
+        // result.
         home::sync(directory.path()).inspect_err(|_| drop(fs::rename(directory.result(), draft)))
     }
 }
@@ -122,7 +123,7 @@ fn write_logs(
     files.iter_mut().try_for_each(Write::flush)
 }
 
-/// Follows no link: the guest made some of them.
+/// Syncs a tree without following symbolic links, because the guest created some of the links.
 fn sync_tree(directory: &Path) -> Result<()> {
     for entry in fs::read_dir(directory).at("list", directory)? {
         let entry = entry.at("list", directory)?;
@@ -136,7 +137,7 @@ fn sync_tree(directory: &Path) -> Result<()> {
     home::sync(directory)
 }
 
-/// A result directory.
+/// The directory of a published result.
 pub struct PublishedResult(pub PathBuf);
 
 impl PublishedResult {
@@ -159,7 +160,7 @@ impl PublishedResult {
 
     pub fn write_tar(&self, to: impl Write) -> std::io::Result<()> {
         let mut tar = tar::Builder::new(to);
-        // Leaves out the host's user and group.
+        // This mode omits the host's user and group.
         tar.mode(tar::HeaderMode::Deterministic);
         tar.follow_symlinks(false);
         tar.sparse(false);
@@ -167,7 +168,7 @@ impl PublishedResult {
         tar.finish()
     }
 
-    /// Opens a file in the result, and nothing outside it, wherever its links point.
+    /// Opens a file in the result. Neither `path` nor a symbolic link can lead outside the result.
     pub fn open(&self, path: &Path) -> std::io::Result<File> {
         let directory = cap_std::fs::Dir::open_ambient_dir(&self.0, cap_std::ambient_authority())?;
         Ok(directory.open(path)?.into_std())

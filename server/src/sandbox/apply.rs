@@ -14,8 +14,9 @@ use crate::error::{Context, Error, Result, blocking};
 use crate::record::Phase;
 
 impl Sandbox {
-    /// Also returns the directory, which by default is the one that was imported. The apply is
-    /// undone if `disconnected` is cancelled before it commits.
+    /// Applies the task's changes, and also returns the target directory. The default target is the
+    /// directory that was imported. The apply is undone if `disconnected` is cancelled before the
+    /// apply commits.
     pub async fn apply(
         self: &Arc<Self>,
         directory: Option<PathBuf>,
@@ -31,7 +32,7 @@ impl Sandbox {
                 format!("Name one: `dynocap apply {} DIR`.", record.label()),
             )
         })?;
-        // Keeps the result from being purged meanwhile.
+        // The lock keeps the result from being purged during the apply.
         let locked = self.lock_lifecycle().await?;
         blocking(move || {
             let sensitive = if allow_sensitive { Vec::new() } else { published.sensitive()? };
@@ -68,7 +69,8 @@ impl Sandbox {
         blocking(move || mark_applied(&result).at("record the apply of", &result)).await
     }
 
-    /// Forgets that a stopped task was applied, before the task gets changes that were not.
+    /// Clears the mark that a stopped task was applied. Call this before the task can gain new
+    /// changes.
     pub(super) fn unmark_applied(&self) -> Result<()> {
         let result = self.directory.result();
         unmark_applied(&result).at("forget the apply of", &result)

@@ -1,8 +1,8 @@
 //! Charges a remote client for the runtimes that are built because its sandboxes ask for packages
 //! or an image.
 //!
-//! Such a runtime lies in the shared cache. A symbolic link to it, in a directory of the client's,
-//! makes it count towards that client's quota until the client prunes it.
+//! Such a runtime is stored in the shared cache. A symbolic link in the client's own directory
+//! makes the runtime count towards that client's quota, until the client prunes the runtime.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -38,7 +38,7 @@ impl Sandboxes {
             linked => linked.at("create", &link)?,
         }
 
-        // A build announces the size of its downloads before it fetches them.
+        // A build reports the total size of its downloads before it starts downloading.
         let download_bytes = Arc::new(AtomicU64::new(0));
         let (announced, forward) = (download_bytes.clone(), report.clone());
         let report: Report = Arc::new(move |progress| {
@@ -66,8 +66,8 @@ impl Sandboxes {
         }
     }
 
-    /// Deletes the runtimes that were built for the caller and that none of its sandboxes can still
-    /// boot from. Returns the bytes freed. This blocks.
+    /// Deletes the runtimes that were built for the caller, except those that one of the caller's
+    /// sandboxes can still boot from. Returns the bytes freed. This function blocks.
     pub fn prune_runtimes(&self) -> Result<u64> {
         let Some(client) = self.caller.name() else { return Ok(0) };
         let mut records: Vec<_> = self.list().iter().map(|sandbox| sandbox.record()).collect();

@@ -1,4 +1,4 @@
-//! Measures all that the host stores for a remote client.
+//! Measures everything that the host stores for a remote client.
 
 use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
@@ -13,7 +13,7 @@ use crate::error::{Result, blocking};
 use crate::home::Home;
 use crate::record::{ClientName, Phase};
 
-/// The most that a machine's console log and its connection log take together.
+/// The largest combined size of a machine's console log and connection log.
 const MACHINE_LOG_BYTES: u64 = 5 << 20;
 
 /// The disk quota of each remote client.
@@ -30,13 +30,13 @@ impl DiskQuotas {
     }
 }
 
-/// What a machine can come to store, which is counted from its start.
+/// The most bytes that a machine can store. The quota counts this amount from the machine's start.
 pub(super) fn machine_bytes(size: Size) -> u64 {
     (u64::from(size.disk_gib) << 30) + MACHINE_LOG_BYTES
 }
 
 impl Sandboxes {
-    /// The caller's quota.
+    /// The caller's disk quota.
     pub fn disk_quota(&self) -> DiskQuota {
         self.disk_quota_of(self.caller.name())
     }
@@ -45,7 +45,8 @@ impl Sandboxes {
         let Some((client, gib)) = client.zip(self.disk_quotas.limit_gib) else {
             return DiskQuota::default();
         };
-        // Sandboxes hold their quota, so a strong reference back to them would never be freed.
+        // Use a weak reference. Each sandbox holds its quota, so a strong reference would form a
+        // cycle.
         let (all, home, name) = (Arc::downgrade(&self.all), self.home.clone(), client.clone());
         let measure = move || {
             let Some(all) = all.upgrade() else { return 0 };
@@ -72,25 +73,26 @@ impl Sandbox {
     fn stored_bytes(&self, sizes: &mut SizeCounter) -> u64 {
         let (record, directory) = (self.record(), &self.directory);
         if !record.has_run {
-            // Its creation still holds reservations for all of it.
+            // The sandbox is still being created, and reservations cover all of its files.
             return 0;
         }
         let has_disk = record.phase.is_active() || record.phase == Phase::Stopped;
         let promised = if has_disk { machine_bytes(record.setup.size) } else { 0 };
         let machine = sizes.of(&directory.machine()).max(promised);
-        // A link to a runtime that the host has prepared for everyone takes no space.
+        // A hard link to a runtime that all clients share takes no extra space.
         let runtime = directory.runtime_layer();
         let is_shared = !record.setup.manifest.name.as_str().contains('+')
             && can_link(self.home.cache(), &runtime);
         let skipped = [directory.machine()].into_iter().chain(is_shared.then_some(runtime));
         let files = sizes.except(directory.path(), &Vec::from_iter(skipped));
-        // The rows in the database are about as large as their copies.
+        // The database rows are about as large as their copies in the directory, so count the
+        // copies again.
         let rows = sizes.of(&directory.record()) + sizes.of(&directory.commands());
         machine + files + rows
     }
 
-    /// Room for a task's result. Finishing deletes the work disk, so the result may take the part
-    /// of that disk's size that was never written.
+    /// Returns the reservation for a task's result. Finishing deletes the work disk, so the result
+    /// may use the part of the disk's size that was never written.
     pub(super) async fn result_reservation(&self) -> Result<DiskReservation> {
         if !self.disk_quota.is_limited() {
             return Ok(DiskReservation::default());
@@ -102,7 +104,7 @@ impl Sandbox {
     }
 }
 
-/// Whether two paths are on one file system. A layer is copied where it cannot be linked.
+/// Whether two paths are on the same file system. A layer that cannot be hard-linked is copied.
 pub(super) fn can_link(from: &Path, to: &Path) -> bool {
     let device = |path: &Path| path.metadata().map(|file| file.dev()).ok();
     device(from) == device(to)

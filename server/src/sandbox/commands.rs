@@ -17,20 +17,20 @@ pub struct Commands {
 /// Why the daemon ends a command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Termination {
-    /// Kill it, and tell its client this.
+    /// The command is killed, and its client receives this note.
     Killed(&'static str),
-    /// Its machine is gone.
+    /// The command's machine is gone.
     Abandoned,
 }
 
 #[derive(Default)]
 struct CommandState {
     termination: watch::Sender<Option<Termination>>,
-    /// Changes when its journal grows, and closes when it ends.
+    /// Signals each time the command's journal grows. The channel closes when the command ends.
     output: watch::Sender<()>,
 }
 
-/// One command's place among the running ones, given up when dropped.
+/// A handle to a running command. Dropping the handle removes the command from the running set.
 pub struct RunningCommand {
     pub index: u32,
     state: Arc<CommandState>,
@@ -49,7 +49,7 @@ impl Commands {
         RunningCommand { index, state, running: self.running.clone() }
     }
 
-    /// How many commands were ever admitted.
+    /// The number of commands that have ever been started in the sandbox.
     pub fn admitted(&self) -> u32 {
         self.next_index.load(Ordering::Relaxed)
     }
@@ -58,7 +58,7 @@ impl Commands {
         self.running.borrow().len()
     }
 
-    /// Follows a command's journal, if it is still running.
+    /// Returns a receiver that signals new output, or `None` if the command is not running.
     pub fn follow(&self, index: u32) -> Option<watch::Receiver<()>> {
         self.running.borrow().get(&index).map(|state| state.output.subscribe())
     }
@@ -67,12 +67,13 @@ impl Commands {
         self.end(Termination::Killed(note));
     }
 
-    /// Kills the running commands and every later one, until the future is dropped.
+    /// Kills the running commands, and every command that starts later, until the future is
+    /// dropped.
     pub(super) async fn keep_killing(&self, note: &'static str) -> Infallible {
         let mut changes = self.running.subscribe();
         loop {
             self.kill(note);
-            // This cannot fail, since `self` holds the sender.
+            // `changed` cannot fail, because `self` holds the sender.
             let _ = changes.changed().await;
         }
     }
@@ -84,7 +85,8 @@ impl Commands {
     fn end(&self, termination: Termination) {
         for state in self.running.borrow().values() {
             state.termination.send_if_modified(|current| {
-                // A later kill must not hide the first one's note, or that the machine is gone.
+                // A later kill must not replace the first kill's note, or the fact that the machine
+                // is gone.
                 let replaces = current.is_none() || termination == Termination::Abandoned;
                 if replaces {
                     *current = Some(termination);

@@ -15,7 +15,8 @@ use crate::guest::{self, GuestError};
 
 impl Sandbox {
     pub async fn copy_in(&self, path: Bytes, tar: impl Stream<Item = Result<Bytes>>) -> Result<()> {
-        // Under one lock, so that a finish that has closed admission knows of this copy.
+        // Check the phase and set the flag under one lock, so that a finish which has stopped new
+        // work always sees this copy.
         let mut agent = {
             let state = self.state.lock().unwrap();
             let running = state.require_running("copy into")?;
@@ -37,7 +38,7 @@ impl Sandbox {
             }
             Ok::<_, Error>(())
         };
-        // The agent answers early when it refuses the copy.
+        // The agent responds before the end of the archive if it refuses the copy.
         let answered = tokio::select! {
             early = &mut call => early.map_err(GuestError::from),
             sent = send => {
@@ -47,7 +48,8 @@ impl Sandbox {
             }
         };
         answered.map_err(|error| self.copy_error(error))?;
-        // A finish that began meanwhile may have listed the files before the copy was whole.
+        // Check the phase again. A finish that began during the copy may have listed the files
+        // before the copy was complete.
         self.require_running("copy into").map(drop)
     }
 
@@ -62,7 +64,7 @@ impl Sandbox {
         Ok(chunks.map_err(|error| self.copy_error(error)))
     }
 
-    /// Tells a user's mistake from a failing machine.
+    /// Converts a guest error, distinguishing a user's mistake from a failing machine.
     fn copy_error(&self, error: GuestError) -> Error {
         let remedy = format!("Check the path with `dynocap exec {} -- ls`.", self.record().label());
         match error {

@@ -1,5 +1,5 @@
-//! Makes a sandbox. Everything slow happens in a scratch directory, which a failure, a lost client
-//! or a crash simply leaves to be deleted. Only a complete directory gets a record.
+//! Creates a sandbox. All slow work happens in a scratch directory, which is deleted after a
+//! failure, a disconnect or a crash. Only a complete directory gets a record.
 
 use std::fs;
 use std::sync::Arc;
@@ -28,10 +28,10 @@ const EMULATION: &str = "This host has no working KVM, so sandboxes are emulated
 pub struct CreateOptions {
     pub name: Option<Name>,
     pub source: Option<Source>,
-    /// Absent: the project's files decide.
+    /// With `None`, the project's files select the runtime.
     pub runtime: Option<RuntimeName>,
     pub packages: Vec<String>,
-    /// Empty for none.
+    /// The OCI image, or an empty string for no image.
     pub image: String,
     pub mounts: Vec<(MountPoint, Layer)>,
     pub backend: BackendKind,
@@ -44,17 +44,17 @@ pub struct CreateOptions {
     pub creator: Option<String>,
 }
 
-/// What an import has to tell, beside its task.
+/// The outputs of an import, other than its `TaskSource`.
 #[derive(Default)]
 struct ImportOutput {
     warnings: Vec<String>,
     stamps: Stamps,
 }
 
-/// The client's side of a long operation.
+/// Connects a long operation to its client, for progress reports and cancellation.
 pub struct Observer {
     pub report: Report,
-    /// Cancelled when the client goes away.
+    /// Cancelled when the client disconnects.
     pub disconnected: CancellationToken,
 }
 
@@ -155,7 +155,8 @@ impl Sandboxes {
             &options.image,
         )?;
 
-        // A runtime that fails ends the import, which is then awaited: it writes into `draft`.
+        // A failed runtime aborts the import. The import is still awaited, because it writes to
+        // `draft`.
         let abort = observer.disconnected.child_token();
         let import = async {
             let Some(prepared) = prepared else { return Ok(None) };
@@ -221,7 +222,8 @@ impl Sandboxes {
         Ok((task, ImportOutput { warnings, stamps }))
     }
 
-    /// Records a complete draft and boots it. A failure leaves nothing.
+    /// Stores the record of a complete draft, and boots the sandbox. A failure leaves nothing
+    /// behind.
     pub(super) async fn launch(
         &self,
         mut record: SandboxRecord,
@@ -255,12 +257,14 @@ async fn first_run(
 ) -> Result<()> {
     let directory = locked.directory.clone();
     fs::rename(draft.path(), directory.path()).at("create", directory.path())?;
-    // An edit is only as durable as the baseline under it. The flush hides behind the boot.
+    // The guest's edits are useless without the baseline, so the baseline must be durable too. The
+    // flush runs during the boot, which hides its cost.
     let flush = blocking(move || flush(&directory));
     let (running, flushed) = tokio::join!(observer.unless_disconnected(locked.boot(boot)), flush);
     let running = running?;
     flushed?;
-    // The boot renames the work disk, or a spare's whole directory, into place.
+    // The boot renamed the work disk, or a spare's whole directory, into place, so sync the
+    // parents.
     let directories = [locked.directory.machine(), locked.directory.path().to_owned()];
     blocking(move || directories.iter().try_for_each(|path| home::sync(path))).await?;
     let ttl_seconds = locked.record().setup.ttl_seconds;

@@ -1,7 +1,7 @@
-//! Measures what a task takes on the host's disk, without making a listing wait for it.
+//! Measures a task's size on the host's disk, without delaying a listing.
 //!
-//! A VM's task is a few files. A `namespace` task, or a result, can be a tree of any size. So a
-//! measurement runs in the background, and its figure is kept until the task can have changed.
+//! A task in a VM has only a few files, but a `namespace` task or a result can be a tree of any
+//! size. So a measurement runs in the background, and is cached until the task may have changed.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -12,7 +12,7 @@ use super::Sandbox;
 use crate::disk_quota::SizeCounter;
 use crate::record::{Phase, SandboxRecord};
 
-/// How long a listing waits for a new figure before it gives the last one.
+/// How long a listing waits for a new measurement before it uses the previous measurement.
 const MAX_WAIT: Duration = Duration::from_millis(200);
 
 pub type Cache = watch::Sender<Measurement>;
@@ -20,7 +20,7 @@ pub type Cache = watch::Sender<Measurement>;
 #[derive(Default)]
 pub struct Measurement {
     bytes: Option<u64>,
-    /// The record at the time. Each change of phase replaces a sandbox's record.
+    /// The record at the time of the measurement. Each change of phase replaces a sandbox's record.
     record: Weak<SandboxRecord>,
     is_under_way: bool,
 }
@@ -37,7 +37,8 @@ impl Sandbox {
         if must_measure {
             let (cache, directory) = (self.disk_usage.clone(), self.directory.clone());
             tokio::task::spawn_blocking(move || {
-                // The layers are links to the cache's files. A finished task's disk is being deleted.
+                // Skip the layers, which are links to the cache's files, and a finished task's
+                // disk, which is being deleted.
                 let mut left_out = vec![directory.layers()];
                 left_out.extend((record.phase == Phase::Completed).then(|| directory.machine()));
                 let bytes = Some(SizeCounter::default().except(directory.path(), &left_out));

@@ -1,8 +1,8 @@
-//! Runs one command: relays its input and output, journals it, and enforces its deadline.
+//! Runs one command: relays its input and output, writes its journal, and enforces its deadline.
 //!
-//! Three futures run side by side. `feed` passes input on. `relay` passes output on, and ends with
-//! the command. `watchdog` kills the command when it must end, and gives up on a guest that does
-//! not confirm it. Every channel on the way is short, so a slow end slows the other.
+//! Three futures run concurrently. `feed` forwards input. `relay` forwards output, and ends with
+//! the command. `watchdog` kills the command when necessary, and gives up on a guest that does not
+//! confirm the kill. Every channel has a small buffer, so a slow reader slows the writer.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -23,9 +23,9 @@ use crate::journal;
 use crate::record::CommandRecord;
 use crate::store::stored_size;
 
-/// How long a killed command's last output and exit status may take.
+/// How long to wait for a killed command's last output and exit status.
 const KILL_GRACE: Duration = Duration::from_secs(15);
-/// How long after its connection a dying machine may take to give its reason.
+/// How long to wait for a machine's exit reason after the connection to the machine breaks.
 const EXIT_REASON_TIMEOUT: Duration = Duration::from_secs(2);
 const TIMED_OUT: i32 = 124;
 const KILLED: i32 = 128 + 9;
@@ -67,7 +67,7 @@ struct Execution {
 }
 
 impl Sandbox {
-    /// Closing `output`'s receiver kills the command.
+    /// Runs a command to its end. Closing the receiver of `output` kills the command.
     pub async fn exec(
         &self,
         command: Command,
@@ -77,7 +77,8 @@ impl Sandbox {
         let words = command.argv.iter().chain([&command.cwd]).map(|word| &word[..]);
         let record_bytes = stored_size(&Vec::from_iter(words));
         let reservation = self.disk_quota.reserve(record_bytes, Priority::Command).await?;
-        // Under one lock, so that a finish that has closed admission sees every admitted command.
+        // Check the phase and register the command under one lock, so that a finish which has
+        // stopped new work sees every command.
         let (running, running_command) = {
             let state = self.state.lock().unwrap();
             (state.require_running("run a command in")?, self.commands.admit())
@@ -109,7 +110,7 @@ impl Sandbox {
         record.ended_at = Some(self.clock.unix_seconds());
         record.exit_code = exit.as_ref().ok().map(|exit| exit.code);
         record.logs_truncated = execution.journal.lock().unwrap().is_truncated();
-        // The command has run, so its client must hear how it ended, whatever the store says.
+        // The command has run, so the client must get the exit status even if the store fails.
         if let Err(error) = self.store.save_command(&self.id, &record).await {
             tracing::error!(sandbox = %self.id, %error, "could not store a command's end");
         }
@@ -127,7 +128,8 @@ impl Sandbox {
     }
 
     pub async fn signal(&self, index: u32, signal: u32) -> Result<()> {
-        // A finish that is waiting for this very command must not keep a Ctrl-C from it.
+        // Accept a signal in any phase that has a machine, so that Ctrl-C reaches a command that a
+        // finish is waiting for.
         let running = self
             .running_machine()
             .ok_or_else(|| self.record().wrong_phase("signal a command in"))?;
@@ -135,7 +137,7 @@ impl Sandbox {
         sent.map_err(|error| self.guest_error(error))
     }
 
-    /// A path in the guest, where a relative one starts from the default working directory.
+    /// Makes a guest path absolute, relative to the default working directory.
     pub(super) fn absolute(&self, path: Bytes) -> Bytes {
         let base = self.record().default_cwd();
         match path.first() {
@@ -195,7 +197,8 @@ impl Execution {
             () = self.running_command.abandoned() => return Err(GuestError::Lost),
             () = after_start => return Err(GuestError::Unresponsive),
         };
-        // A command may have ended in time, with its last output still waiting for the client.
+        // Check the exit code too. A command may have ended before its deadline, while its last
+        // output was still waiting for the client.
         let timed_out = self.deadline_passed.is_cancelled() && exit.code == KILLED;
         let note = match self.running_command.termination() {
             Some(Termination::Killed(note)) => note,
@@ -255,8 +258,9 @@ impl Execution {
         self.running_command.wrote_output();
     }
 
-    /// Waits for the client to have room, unless the daemon is ending the command: a client that
-    /// has stopped reading must not hold up a forced finish.
+    /// Sends output to the client, and waits if the client's queue is full. The wait ends if the
+    /// daemon terminates the command, so that a client which has stopped reading cannot block a
+    /// forced finish.
     async fn deliver(&self, output: Output) {
         tokio::select! {
             biased;
@@ -280,7 +284,7 @@ impl Execution {
                 }
                 Input::Stdin(data) if data.is_empty() => continue,
                 Input::Stdin(data) => data,
-                // To the agent, an empty chunk is the end of input.
+                // The agent treats an empty chunk as the end of input.
                 Input::CloseStdin => Bytes::new(),
             };
             if open {
@@ -291,7 +295,8 @@ impl Execution {
         std::future::pending().await
     }
 
-    /// Returns only if the guest fails to end the command.
+    /// Kills the command at its deadline or on cancellation. Returns only if the guest fails to end
+    /// the command.
     async fn watchdog(&self, timeout: Option<Duration>) {
         let deadline = async {
             match timeout {
@@ -306,7 +311,8 @@ impl Execution {
         let kill =
             control(self.agent.clone(), self.running_command.index, Action::Kill(wire::Kill {}));
         if matches!(tokio::time::timeout(KILL_GRACE, kill).await, Ok(Ok(()))) {
-            // A slow client still gets all that the command wrote before its deadline.
+            // Start the grace period only on cancellation, so that a slow client still gets all
+            // output from before the deadline.
             self.cancelled().await;
             tokio::time::sleep(KILL_GRACE).await;
         }

@@ -1,4 +1,4 @@
-//! Takes a task's changes out of its machine: for a look, or for good.
+//! Exports a task's changes from its machine, either as a preview or as the final result.
 
 use std::fs::{self, File};
 use std::sync::Arc;
@@ -21,13 +21,13 @@ use crate::store::Durability;
 
 const FINISHED_BY_FORCE: &str = "The task was finished by force.";
 
-/// What a finish may override.
+/// How a finish treats running commands and failures.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum FinishMode {
-    /// Nothing: it waits for commands.
+    /// The finish waits for running commands.
     Wait,
-    /// Commands are killed, a hung machine is restarted from its disk, and commits that cannot be
-    /// bundled are given up.
+    /// The finish kills running commands, restarts a hung machine from its disk, and skips commits
+    /// that cannot be bundled.
     Force,
 }
 
@@ -43,8 +43,8 @@ enum Changes {
 }
 
 impl Sandbox {
-    /// The patch so far, or the published one. Keep the scratch directory for as long as the file
-    /// is open, so that a new patch counts towards the quota until then.
+    /// Returns the current patch, or the published patch of a finished task. Keep the scratch
+    /// directory while the file is open, so that a new patch counts towards the quota until then.
     pub async fn diff(self: &Arc<Self>) -> Result<(File, Summary, Option<Scratch>)> {
         let (path, summary, scratch) = match self.changes().await? {
             Changes::Exported(export, scratch) => {
@@ -66,12 +66,13 @@ impl Sandbox {
         .await
     }
 
-    /// Unlike a finish, this may be dropped at any point.
+    /// Exports or finds the task's changes. Unlike a finish, this future may be dropped at any
+    /// point.
     async fn changes(self: &Arc<Self>) -> Result<Changes> {
         self.record().task("diff")?;
         if let Some(running) = self.running_machine() {
             match self.changes_in(&running.machine).await {
-                // A finish took the machine away meanwhile.
+                // A finish stopped the machine during the export.
                 Err(_) if self.running_machine().is_none() => {}
                 changes => return changes,
             }
@@ -100,8 +101,8 @@ impl Sandbox {
         }
     }
 
-    /// The result to apply. A stopped task's is exported into the returned scratch directory, so
-    /// that the task keeps its disk.
+    /// Returns the result to apply. A stopped task's changes are exported to the returned scratch
+    /// directory, so that the task keeps its disk.
     pub async fn result_to_apply(
         self: &Arc<Self>,
         action: &'static str,
@@ -114,7 +115,7 @@ impl Sandbox {
             Changes::Exported(export, scratch) => (*export, scratch),
             Changes::Published(published) => return Ok((published, None)),
         };
-        // An apply leaves files beside the result, so the result gets a parent of its own.
+        // An apply writes files beside the result, so the result gets its own parent directory.
         let parent = self.home.scratch()?.with_budget(export.budget().clone());
         blocking(move || {
             export.write_result()?;
@@ -125,7 +126,7 @@ impl Sandbox {
         .await
     }
 
-    /// Publishes the result and discards the machine. If that fails, the work is where it was.
+    /// Publishes the result and discards the machine. If the finish fails, the task keeps its work.
     pub async fn finish(
         self: &Arc<Self>,
         mode: FinishMode,
@@ -133,7 +134,9 @@ impl Sandbox {
         observer: &Observer,
     ) -> Result<()> {
         self.record().task("finish")?;
-        // The owner may be a patient finish, which waits for commands that are admitted even now.
+        // A waiting finish may hold the lifecycle lock, and new commands can still start before
+        // that finish changes the phase. So a forced finish keeps killing commands until it gets
+        // the lock.
         let locked = tokio::select! {
             locked = observer.unless_disconnected(self.lock_lifecycle()) => locked?,
             never = self.commands.keep_killing(FINISHED_BY_FORCE), if mode == FinishMode::Force => {
@@ -195,7 +198,7 @@ impl LockedSandbox {
         Ok(())
     }
 
-    /// A repeated finish must not succeed if it asks to keep paths that the first one discarded.
+    /// Fails if a repeated finish asks to keep paths that the first finish discarded.
     async fn check_kept(&self, keep: Keep) -> Result<()> {
         let result = PublishedResult(self.directory.result());
         blocking(move || {
@@ -207,7 +210,7 @@ impl LockedSandbox {
     }
 
     /// Deletes a finished task's disk in the background. A removal and the daemon's stop need the
-    /// owner, and so wait for it.
+    /// lifecycle lock, so they wait for the deletion.
     fn discard_machine_in_background(self) {
         tokio::spawn(async move {
             if let Err(error) = self.discard_machine().await {
@@ -240,7 +243,7 @@ impl LockedSandbox {
         });
         observer.unless_disconnected(idle).await?;
 
-        // From here on it runs to its end, whether or not the client stays.
+        // From here on, the finish continues even if the client disconnects.
         step(&observer.report, "Exporting the changes");
         if let Some(running) = self.running_machine() {
             match self.publish(&running.machine, mode, keep).await {
@@ -256,7 +259,8 @@ impl LockedSandbox {
     }
 
     async fn publish(&self, machine: &Machine, mode: FinishMode, keep: &Keep) -> Result<()> {
-        // Background processes live on, and a file that they move must not fall between two reads.
+        // Background processes are still running. Freeze the guest, so that the export cannot miss
+        // a file that moves between two reads.
         let unless_alone = !self
             .running_machine()
             .is_some_and(|running| running.copied_into.load(Ordering::SeqCst));

@@ -1,4 +1,5 @@
-//! Makes a sandbox from another's disk. The layers are linked, so only what was written is copied.
+//! Creates a sandbox from another sandbox's disk. The layers are hard-linked, so only the written
+//! data is copied.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -20,7 +21,7 @@ impl Sandboxes {
         ttl_seconds: Option<u32>,
         observer: &Observer,
     ) -> Result<Arc<Sandbox>> {
-        // Checked before waiting too: the owner may be a finish that waits for hours.
+        // Also check before waiting for the lock, because a finish can hold the lock for hours.
         can_fork(&original.record())?;
         let _name = self.claim_name(name.as_ref()).await?;
         let record = original.record();
@@ -52,7 +53,8 @@ async fn copy(locked: &LockedSandbox, draft: &SandboxDirectory) -> Result<()> {
     let record = locked.record();
     can_fork(&record)?;
     let backend = locked.launcher.backend(record.setup.backend)?;
-    // An image needs another runtime to format a disk, which the sandbox does not pin.
+    // An OCI image needs another runtime to format a disk, and the sandbox has no link to that
+    // runtime.
     let can_format = record.setup.manifest.image.is_none();
     let (from, to) = (locked.directory.clone(), draft.clone());
     blocking(move || {
@@ -66,7 +68,8 @@ async fn copy(locked: &LockedSandbox, draft: &SandboxDirectory) -> Result<()> {
     .await?;
 
     let _frozen = match locked.running_machine() {
-        // A new disk is as good, and quicker: its template has it mounted, and may have a spare.
+        // An unused disk need not be copied. A new disk is quicker, because the template already
+        // has the disk mounted and a spare machine may be ready.
         Some(running) if can_format && running.untouched.load(Ordering::SeqCst) => return Ok(()),
         Some(running) => Some(locked.freeze(&running.machine, FreezeRequest::default()).await?),
         None => None,

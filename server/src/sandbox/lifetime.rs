@@ -1,9 +1,10 @@
-//! Extends and ends TTLs, and deletes what has passed its retention, by the wall clock.
+//! Extends and ends TTLs, and deletes sandboxes whose retention has ended. Both use the wall clock.
 //!
-//! A TTL ends in two steps. The first marks the machine as expired, which refuses new commands and
-//! kills the running ones. The second stops the machine. Only the second step needs the sandbox's
-//! [`LockedSandbox`], which may be a finish that is waiting for those very commands. The first step and
-//! `extend` exclude each other, so an `extend` either keeps the commands alive or fails.
+//! A TTL ends in two steps. The first step marks the machine as expired, which refuses new commands
+//! and kills the running commands. The second step stops the machine. Only the second step needs a
+//! [`LockedSandbox`], because a finish may hold that lock while it waits for the same commands. The
+//! first step and `extend` exclude each other, so an `extend` either keeps the commands alive or
+//! fails.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -18,7 +19,8 @@ use crate::guest;
 use crate::record::Phase;
 use crate::store::Durability;
 
-/// Timers stand still while the host sleeps, so deadlines are compared with the clock this often.
+/// How often deadlines are compared with the wall clock. Timers cannot be used, because they pause
+/// while the host sleeps.
 const TICK: Duration = Duration::from_secs(1);
 /// How long to wait after a renewal or a deletion has failed.
 const RETRY: Duration = Duration::from_secs(60);
@@ -35,7 +37,8 @@ impl Sandboxes {
         }
     }
 
-    /// Starts whatever the present time calls for, and returns those tasks.
+    /// Spawns a task for each clock correction, renewal or expiry that is due, and returns the
+    /// tasks.
     pub(super) fn check_clock(self: &Arc<Self>) -> Vec<JoinHandle<()>> {
         let mut tasks = Vec::new();
         for sandbox in self.list() {
@@ -49,7 +52,7 @@ impl Sandboxes {
         tasks
     }
 
-    /// Renewal comes first, so that a host that slept does not end a session that is still running.
+    /// Renewal takes priority over expiry, so that a host's sleep does not end a running session.
     async fn renew_or_expire(self: Arc<Self>, sandbox: Arc<Sandbox>) {
         let outcome = match sandbox.renewal() {
             Some(time) => sandbox.extend_until(time).await,
@@ -73,12 +76,13 @@ impl Sandboxes {
 }
 
 impl Sandbox {
-    /// Makes the machine and its commands live at least this long from now.
+    /// Extends the TTL so that the machine and its commands live at least this long from now.
     pub async fn extend(&self, ttl_seconds: u32) -> Result<()> {
         self.extend_until(self.clock.unix_seconds() + i64::from(ttl_seconds)).await
     }
 
-    /// This does not wait for the owner, since the TTL could end during that wait.
+    /// Extends the TTL without the lifecycle lock, because the TTL could end during a wait for that
+    /// lock.
     async fn extend_until(&self, time: i64) -> Result<()> {
         let lock = self.record_lock.lock().await;
         self.state.lock().unwrap().unexpired("extend")?;
@@ -93,8 +97,8 @@ impl Sandbox {
         state.unexpired("expire").is_ok() && self.clock.unix_seconds() >= state.record.expires_at
     }
 
-    /// Whether the time has come to delete the sandbox. It never comes for a task that has a disk
-    /// and no result, because the disk may hold the only copy of someone's work.
+    /// Whether the sandbox is due for deletion. A task that has a disk and no result is never due,
+    /// because the disk may hold the only copy of someone's work.
     fn is_past_retention(&self) -> bool {
         let (record, now) = (self.record(), self.clock.unix_seconds());
         match record.phase {
@@ -109,13 +113,13 @@ impl Sandbox {
         }
     }
 
-    /// If the TTL has ended, refuses new commands, kills the running ones, and returns true.
+    /// If the TTL has ended, refuses new commands, kills the running commands, and returns true.
     async fn expire_commands(&self) -> bool {
         let _lock = self.record_lock.lock().await;
         if !self.is_past_ttl() {
             return false;
         }
-        // Commands are admitted under this lock, so the kill misses none of them.
+        // Commands are registered under this lock, so the kill misses no command.
         let state = self.state.lock().unwrap();
         state.running.iter().for_each(|running| running.expired.store(true, Ordering::SeqCst));
         self.commands.kill(if state.record.is_task() { TASK_EXPIRED } else { RAW_SANDBOX_EXPIRED });
@@ -131,7 +135,8 @@ impl LockedSandbox {
         };
         let drained = async {
             self.commands.idle().await;
-            // Nobody is waiting, so what background processes wrote gets longer than in `stop`.
+            // No client is waiting, so this sync of background writes gets more time than the sync
+            // in `stop`.
             let _ = guest::with_timeout(running.machine.agent().sync(SyncRequest {})).await;
         };
         self.interrupt.run_until_cancelled(drained).await;

@@ -1,4 +1,5 @@
-//! The right to change a sandbox's record, and to start and stop its machine.
+//! The lifecycle lock, which is required to change a sandbox's phase and to start or stop its
+//! machine.
 
 use std::fs;
 use std::ops::Deref;
@@ -17,7 +18,7 @@ use crate::record::{NetworkChange, Phase, SandboxRecord};
 use crate::store::Durability;
 use crate::{launcher, network};
 
-/// How long a machine that is being stopped gets to write out what unfinished commands left.
+/// How long a stopping machine gets to flush the writes of unfinished commands.
 const LAST_SYNC: Duration = Duration::from_secs(5);
 
 pub struct LockedSandbox {
@@ -25,11 +26,12 @@ pub struct LockedSandbox {
     pub(super) exists: OwnedMutexGuard<bool>,
 }
 
-/// How to start a machine, where that can differ from one start to the next.
+/// The options that can differ from one start of a machine to the next.
 pub struct BootOptions {
     pub cold: bool,
     pub wait_for_room: bool,
-    /// Needed only for a first start, and only if the runtime cannot format a disk.
+    /// The layer with `mke2fs`. Only a first start needs one, and only if the runtime has no
+    /// `mke2fs`.
     pub formatter: Option<Layer>,
     pub report: Report,
 }
@@ -59,7 +61,7 @@ impl Sandbox {
             record if record.phase == Phase::Stopped => Ok(record),
             record => Err(record.wrong_phase("start")),
         };
-        // Checked before waiting too: the owner may be a finish that waits for hours.
+        // Also check before waiting for the lock, because a finish can hold the lock for hours.
         if !self.is_stopped_or_expired() {
             stopped()?;
         }
@@ -85,7 +87,8 @@ impl Sandbox {
         started
     }
 
-    /// Stores a change, and only then lets others see it. Only the owner may change the phase.
+    /// Stores a change to the record, then makes the change visible. Only a [`LockedSandbox`] may
+    /// change the phase.
     pub(super) async fn save(
         &self,
         _record_lock: &MutexGuard<'_, ()>,
@@ -126,8 +129,8 @@ impl LockedSandbox {
         self.save(&self.record_lock.lock().await, durability, change).await
     }
 
-    /// Enters a phase that has already come true, even if the store is out of room. Recovery
-    /// finds the same facts on disk.
+    /// Sets a phase that is already true of the machine and its files, even if the store cannot be
+    /// written. Recovery derives the same phase from the files.
     pub async fn force_phase(&self, phase: Phase, stop_reason: Option<String>) {
         let _lock = self.record_lock.lock().await;
         let record = self.changed(|record| {
@@ -140,7 +143,7 @@ impl LockedSandbox {
         self.state.lock().unwrap().record = Arc::new(record);
     }
 
-    /// Starts a machine on the sandbox's layers and disk. The phase is the caller's business.
+    /// Starts a machine on the sandbox's layers and disk. The caller must update the phase.
     pub async fn boot(&self, boot: BootOptions) -> Result<RunningMachine> {
         let record = self.record();
         let runtime = Layer::open(&self.directory.runtime_layer())?;
@@ -178,7 +181,7 @@ impl LockedSandbox {
             mtu,
             &mut spec,
         )?;
-        // A backend that finds nothing there starts from a new disk.
+        // The backend creates a new disk if the machine's directory is empty.
         let is_new = fs::read_dir(&spec.directory).is_ok_and(|mut files| files.next().is_none());
         let clock = GuestClock::new(&self.clock);
         let start = self.launcher.start(backend, spec, boot.wait_for_room, &boot.report);
@@ -200,14 +203,15 @@ impl LockedSandbox {
         })
     }
 
-    /// Opens a booted machine for work.
+    /// Sets the phase to `Running`, so that a booted machine accepts work.
     pub async fn run(&self, running: RunningMachine, ttl_seconds: u32) -> Result<()> {
         let running = Arc::new(running);
         self.state.lock().unwrap().running = Some(running.clone());
         let stored = self.update(Durability::PowerCut, |record| {
             record.phase = Phase::Running;
             let now = self.clock.unix_seconds();
-            // Time spent waiting for room or building a template does not eat a short TTL.
+            // Start counting now, so that waiting for capacity or building a template does not use
+            // up a short TTL.
             if !std::mem::replace(&mut record.has_run, true) {
                 record.begin(now);
             }
@@ -224,10 +228,12 @@ impl LockedSandbox {
         Ok(())
     }
 
-    /// Ends the machine, if there is one, and waits until its commands are accounted for.
+    /// Kills the machine, if there is one, and waits until the end of each command has been
+    /// recorded.
     pub async fn kill(&self) {
         let running = {
-            // An `extend` that is under way must not store the record after a removal deletes it.
+            // Wait for any `extend` in progress, which must not store the record after a removal
+            // deletes it.
             let _lock = self.record_lock.lock().await;
             self.state.lock().unwrap().running.take()
         };
@@ -239,7 +245,7 @@ impl LockedSandbox {
         self.commands.idle().await;
     }
 
-    /// Ends the machine, and keeps its disk.
+    /// Syncs and kills the machine, and keeps its disk.
     pub async fn halt(&self) {
         if let Some(running) = self.running_machine() {
             let mut agent = running.machine.agent();
@@ -268,7 +274,7 @@ impl Deref for LockedSandbox {
     }
 }
 
-/// Marks the sandbox stopped when its machine dies unasked.
+/// Marks the sandbox as stopped if its machine exits unexpectedly.
 async fn watch_for_exit(sandbox: Arc<Sandbox>, running: Arc<RunningMachine>) {
     let reason = running.machine.exited().await;
     if let Ok(locked) = sandbox.lock_lifecycle().await

@@ -1,9 +1,10 @@
 //! A sandbox and its lifecycle.
 //!
-//! Anyone may read a [`Sandbox`] or run a command in it. Changing its phase takes its [`LockedSandbox`],
-//! of which there is one at a time, and the new phase is stored before anyone can see it. Each
-//! operation has a file here. They are not cancel-safe, so the API runs them as tasks of their own;
-//! a forced removal or the daemon's stop reaches them through the sandbox's `interrupt` token.
+//! Any code may read a [`Sandbox`] or run a command in it. Changing the phase requires a
+//! [`LockedSandbox`], of which only one exists at a time, and the new phase is stored before it
+//! becomes visible. Each operation has a file in this module. The operations are not cancel-safe,
+//! so the API runs each in its own task. A forced removal or the daemon's stop interrupts an
+//! operation through the sandbox's `interrupt` token.
 
 mod apply;
 mod client_runtimes;
@@ -54,7 +55,7 @@ use crate::store::Store;
 
 pub struct Sandbox {
     pub id: SandboxId,
-    /// Rises with each sandbox that this daemon learns of.
+    /// A number that increases with each sandbox that this daemon creates or recovers.
     pub serial: u64,
     pub directory: SandboxDirectory,
     pub commands: Commands,
@@ -63,13 +64,13 @@ pub struct Sandbox {
     pub disk_quota: DiskQuota,
     state: Mutex<State>,
     disk_usage: disk_usage::Cache,
-    /// Holds whether the sandbox still exists.
+    /// The lock behind [`LockedSandbox`]. The value says whether the sandbox still exists.
     lifecycle_lock: Arc<tokio::sync::Mutex<bool>>,
-    /// Held while the record changes or the machine is taken away. Unlike the ownership, it is
-    /// never held during a wait for the guest.
+    /// Held while the record changes or the machine is removed. Unlike the lifecycle lock, this
+    /// lock is never held during a wait for the guest.
     record_lock: tokio::sync::Mutex<()>,
     interrupt: CancellationToken,
-    /// A task is renewing its TTL, ending its TTL or deleting it.
+    /// Whether a background task is renewing the TTL, ending the TTL or deleting the sandbox.
     expiring: AtomicBool,
     home: Arc<Home>,
     store: Store,
@@ -78,22 +79,22 @@ pub struct Sandbox {
 
 struct State {
     record: Arc<SandboxRecord>,
-    /// Present in `Running`, and in `Stopping` when that came from `Running`.
+    /// Set in the phase `Running`, and in `Stopping` if the phase before was `Running`.
     running: Option<Arc<RunningMachine>>,
 }
 
-/// What exists only while the machine runs.
+/// The state that exists only while the machine runs.
 pub struct RunningMachine {
     pub machine: Machine,
     pub gateway: Gateway,
     pub pending_tunnels: PendingTunnels,
     session: session::Slot,
     clock: GuestClock,
-    /// The TTL has ended, so the machine admits no more work and is about to stop.
+    /// Whether the TTL has ended. An expired machine accepts no more work and is about to stop.
     expired: AtomicBool,
-    /// Its disk is as a new sandbox's: no command or copy has reached it.
+    /// Whether the disk is still new, because no command or copy has reached the machine.
     untouched: AtomicBool,
-    /// The agent itself may be writing, for a copy that has not ended.
+    /// Whether a copy into the guest has ever begun, in which case the agent itself may be writing.
     copied_into: AtomicBool,
 }
 
@@ -115,7 +116,7 @@ impl Sandbox {
         }
     }
 
-    /// The machine, if the sandbox is open for work.
+    /// Returns the machine, or an error if the sandbox does not accept work.
     pub fn require_running(&self, action: &'static str) -> Result<Arc<RunningMachine>> {
         self.state.lock().unwrap().require_running(action)
     }
@@ -128,7 +129,7 @@ impl Sandbox {
         Error::Guest { sandbox: self.record().label().to_owned(), source }
     }
 
-    /// Holds the machine's files still until the returned value is dropped.
+    /// Keeps the machine's files from changing until the returned value is dropped.
     async fn freeze(&self, machine: &Machine, how: FreezeRequest) -> Result<impl Send + use<>> {
         let frozen = guest::freeze(machine.agent(), how);
         self.unless_interrupted(async { frozen.await.map_err(|e| self.guest_error(e)) }).await
@@ -144,7 +145,7 @@ impl RunningMachine {
         self.expired.load(Ordering::SeqCst)
     }
 
-    /// The agent, for a call that may write to the disk.
+    /// Returns the agent for a call that may write to the disk, and marks the disk as used.
     fn agent_for_writing(&self) -> Agent {
         self.untouched.store(false, Ordering::SeqCst);
         self.machine.agent()
@@ -159,13 +160,13 @@ impl State {
         }
     }
 
-    /// The machine, if its TTL is still counting. That includes a finish's wait for commands.
+    /// Returns the machine if its TTL has not ended, even while a finish waits for commands.
     fn unexpired(&self, action: &'static str) -> Result<&Arc<RunningMachine>> {
         match (&self.running, self.record.phase) {
             (Some(running), Phase::Running | Phase::Stopping) if !running.has_expired() => {
                 Ok(running)
             }
-            // The machine is on its way down, and the new phase has not been stored yet.
+            // The machine is stopping, and the new phase has not been stored yet.
             (_, Phase::Running) => {
                 let phase = if self.record.is_task() { Phase::Stopped } else { Phase::Stopping };
                 Err(Error::WrongPhase { sandbox: self.record.label().to_owned(), phase, action })

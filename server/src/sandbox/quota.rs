@@ -1,4 +1,4 @@
-//! Admits a remote client's machines within its quota. `DiskQuota` accounts for the bytes on disk.
+//! Checks a remote client's machines against its quota. `DiskQuota` accounts for the bytes on disk.
 
 use std::time::Duration;
 
@@ -15,8 +15,8 @@ use crate::record::{Phase, SandboxId};
 const RECHECK: Duration = Duration::from_millis(500);
 
 impl Sandboxes {
-    /// Admits a new sandbox's machine and its disk. With `waiter`, this waits for the client's
-    /// other machines to end.
+    /// Reserves quota for a new sandbox's machine and disk. With a `waiter`, a full quota makes the
+    /// call wait for the client's other machines to end.
     pub async fn admit(
         &self,
         id: &SandboxId,
@@ -49,13 +49,13 @@ impl Sandboxes {
         }
     }
 
-    /// Admits the machine of a stopped sandbox, whose disk is counted already.
+    /// Reserves quota for the machine of a stopped sandbox, whose disk is already counted.
     pub fn admit_start(&self, sandbox: &Sandbox) -> Result<MachineReservation> {
         self.admit_again(sandbox, false)
     }
 
-    /// Reading a stopped task's changes boots it. A lone machine always fits for that, so that no
-    /// quota can lock work in.
+    /// Reserves quota for the machine that an export of a stopped task boots. A client's only
+    /// machine is always accepted for an export, so that a quota can never trap a user's work.
     pub fn admit_export(&self, sandbox: &Sandbox) -> Result<MachineReservation> {
         let record = sandbox.record();
         let will_boot = record.is_task() && record.phase == Phase::Stopped;

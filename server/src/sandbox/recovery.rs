@@ -1,7 +1,7 @@
-//! Brings the store back in line with the disk when a daemon starts.
+//! Reconciles the store with the files on disk when a daemon starts.
 //!
-//! No machine outlives its daemon, and every step that matters is one rename. So what lies in a
-//! sandbox's directory says how far it got, whatever phase was last stored.
+//! No machine outlives its daemon, and every important step is a single rename. So the files in a
+//! sandbox's directory show the sandbox's real state, whatever phase was last stored.
 
 use std::sync::Arc;
 
@@ -29,7 +29,7 @@ impl Sandboxes {
         let disk_quotas = Arc::new(DiskQuotas::new(client_disk_gib));
         let sandboxes = Self::new(home, store, launcher, clock, stop, disk_quotas);
         for (mut record, command_count) in stored {
-            // One sandbox's trouble, or a full disk, must not keep the daemon from starting.
+            // Neither an error in one sandbox nor a full disk may keep the daemon from starting.
             let kept = sandboxes.reconcile(&mut record).await.unwrap_or_else(|error| {
                 tracing::error!(sandbox = %record.id, %error, "could not recover fully");
                 record.has_run && sandboxes.home.sandbox(&record.id).path().exists()
@@ -41,7 +41,7 @@ impl Sandboxes {
         Ok(Arc::new(sandboxes))
     }
 
-    /// Returns whether the sandbox still exists.
+    /// Updates a record to match the sandbox's files. Returns whether the sandbox still exists.
     async fn reconcile(&self, record: &mut SandboxRecord) -> Result<bool> {
         let before = record.phase;
         if before.is_active() {
@@ -50,7 +50,8 @@ impl Sandboxes {
         }
         let directory = self.home.sandbox(&record.id);
         let exists = |path: &std::path::Path| path.try_exists().at("look for", path);
-        // A record that is out of date must not get a used sandbox discarded as a failed creation.
+        // The record may be stale. Look for signs of use, so that a used sandbox is never discarded
+        // as a failed creation.
         for sign_of_use in [directory.commands(), directory.logs(), directory.result()] {
             record.has_run = record.has_run || exists(&sign_of_use)?;
         }

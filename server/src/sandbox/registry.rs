@@ -1,7 +1,7 @@
-//! A home's sandboxes as one caller sees them, by name and id.
+//! Looks up the sandboxes that one caller can see, by name or id.
 //!
-//! The daemon's own user sees all. A remote client sees those that it made, and to it the others do
-//! not exist. Every look-up goes through `visible`.
+//! The daemon's own user sees every sandbox. A remote client sees only the sandboxes that it
+//! created. Every look-up goes through `visible`.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -22,7 +22,7 @@ use crate::store::Store;
 
 pub struct Sandboxes {
     pub caller: Caller,
-    /// Everyone's, by serial, which is oldest first.
+    /// The sandboxes of all callers, keyed by serial number, so the oldest comes first.
     pub(super) all: Arc<Mutex<BTreeMap<u64, Arc<Sandbox>>>>,
     next_serial: Arc<AtomicU64>,
     /// The names and idempotency keys of the caller's creations in progress.
@@ -41,7 +41,7 @@ pub(super) enum Key {
     Idempotency(String),
 }
 
-/// Keeps other creations with the same key waiting until it is dropped.
+/// A lock on a key. Other creations with the same key wait until the claim is dropped.
 pub(super) struct Claim<'a>(&'a Sandboxes, Key);
 
 impl Sandboxes {
@@ -67,7 +67,8 @@ impl Sandboxes {
         }
     }
 
-    /// Make one for each caller: two would not know of each other's claims.
+    /// Returns the view of `caller`. Create only one view for each caller, because two views would
+    /// not share their claims.
     pub fn for_caller(&self, caller: Caller) -> Self {
         let (home, store, launcher) =
             (self.home.clone(), self.store.clone(), self.launcher.clone());
@@ -96,7 +97,7 @@ impl Sandboxes {
         Error::NoSandbox(reference.to_owned())
     }
 
-    /// The sandbox that an earlier request with this idempotency key made.
+    /// Finds the sandbox that an earlier request with this idempotency key created.
     pub fn find_by_idempotency_key(&self, key: &str) -> Option<Arc<Sandbox>> {
         self.find(|record| {
             record.has_run
@@ -105,7 +106,7 @@ impl Sandboxes {
         })
     }
 
-    /// How many have a machine.
+    /// The number of visible sandboxes that have a machine.
     pub fn active(&self) -> usize {
         self.list().iter().filter(|sandbox| sandbox.record().phase.is_active()).count()
     }
@@ -130,8 +131,8 @@ impl Sandboxes {
         Claim(self, key)
     }
 
-    /// Waiting for a creation under the same name, rather than refusing, lets a user who has just
-    /// pressed Ctrl-C try again at once.
+    /// Claims a name. If another creation holds the name, the call waits instead of failing, so
+    /// that a user who has just pressed Ctrl-C can retry immediately.
     pub(super) async fn claim_name(&self, name: Option<&Name>) -> Result<Option<Claim<'_>>> {
         let Some(name) = name else { return Ok(None) };
         let claim = self.claim(Key::Name(name.to_string())).await;
@@ -151,7 +152,7 @@ impl Sandboxes {
         }
     }
 
-    /// Makes a sandbox that nobody else can see until it is added.
+    /// Builds a `Sandbox`, which stays invisible to look-ups until it is passed to `add`.
     pub(super) fn assemble(&self, record: SandboxRecord, command_count: u32) -> Arc<Sandbox> {
         Arc::new(Sandbox {
             id: record.id.clone(),
@@ -180,7 +181,7 @@ impl Sandboxes {
         self.all.lock().unwrap().remove(&sandbox.serial);
     }
 
-    /// Stops every machine and keeps every disk. Call it after cancelling `stop`.
+    /// Stops every machine and keeps every disk. Call this function after cancelling `stop`.
     pub async fn stop_all(&self) {
         self.launcher.drop_spares();
         let stops = self.list().into_iter().map(|sandbox| async move {

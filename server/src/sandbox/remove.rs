@@ -1,4 +1,4 @@
-//! Releases a sandbox's name, its machine, or all trace of it.
+//! Removes a sandbox's name, its machine, or the whole sandbox.
 
 use std::sync::Arc;
 
@@ -12,10 +12,10 @@ impl Sandboxes {
         if force {
             sandbox.interrupt.cancel();
         } else {
-            // Checked before waiting too: the owner may be a finish that waits for hours.
+            // Also check before waiting for the lock, because a finish can hold the lock for hours.
             refuse_to_discard_work(&sandbox.record(), purge)?;
         }
-        // The end of its TTL may remove the sandbox during this wait, which is as good.
+        // Expiry may remove the sandbox during this wait, which counts as success.
         let Ok(locked) = sandbox.lock_lifecycle().await else { return Ok(()) };
         let record = locked.record();
         if !force {
@@ -26,7 +26,7 @@ impl Sandboxes {
         }
         if force && matches!(record.phase, Phase::Running | Phase::Stopped) {
             locked.kill().await;
-            // Files first: on a full disk, they are what makes room for the store.
+            // Delete the files first, because on a full disk the store needs the freed space.
             let discarded = locked.discard_machine().await;
             locked.force_phase(Phase::Failed, Some("It was removed by force.".into())).await;
             discarded?;
@@ -35,7 +35,8 @@ impl Sandboxes {
         locked.update(Durability::Crash, |record| record.name = None).await
     }
 
-    /// Removes all trace of the sandbox once `ended`, or at the next start if the daemon dies first.
+    /// Purges the sandbox when `ended` resolves. If the daemon dies first, the next start purges
+    /// the sandbox.
     pub async fn lease(
         &self,
         sandbox: &Arc<Sandbox>,
@@ -50,15 +51,15 @@ impl Sandboxes {
         self.remove(sandbox, true, true).await
     }
 
-    /// Files first, since recovery drops a record without a directory but never deletes a
-    /// directory without a record.
+    /// Deletes a sandbox's files and then its record. The order matters, because recovery drops a
+    /// record without a directory, but never deletes a directory without a record.
     pub(super) async fn erase(&self, mut locked: LockedSandbox) -> Result<()> {
         locked.kill().await;
         if let Some(path) = locked.record().source_path() {
             drop(self.launcher.spare_import.take(path));
         }
         self.home.discard(locked.directory.path().to_owned()).await?;
-        // The sandbox is gone, even if a full disk leaves no room to note that.
+        // The sandbox is gone even if a full disk prevents the deletion of its record.
         if let Err(error) = self.store.delete(&locked.id).await {
             tracing::warn!(sandbox = %locked.id, %error, "could not delete the record");
         }
@@ -68,7 +69,7 @@ impl Sandboxes {
     }
 }
 
-/// Refuses a removal that would discard work. A stopped task may still give up its name.
+/// Refuses a removal that would discard work. Removing only the name of a stopped task is allowed.
 fn refuse_to_discard_work(record: &SandboxRecord, purge: bool) -> Result<()> {
     let (phase, is_task) = (record.phase, record.is_task());
     if phase.is_active() || (phase == Phase::Stopped && is_task && purge) {

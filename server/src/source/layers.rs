@@ -15,7 +15,7 @@ use crate::error::{Context, Error, Result};
 use crate::home::Home;
 
 const BUDGET: u64 = 4 << 30;
-/// A draft that is this many seconds old was left by a daemon that died.
+/// A draft older than this many seconds was left by a daemon that died.
 const ABANDONED: i64 = 3600;
 
 #[derive(Clone)]
@@ -26,7 +26,7 @@ impl Layers {
         Self(caller.account().map_or_else(|| home.cache().join("layers"), |client| client.layers()))
     }
 
-    /// Those of every remote client.
+    /// Returns the layer directory of every remote client.
     pub fn of_clients(home: &Home) -> impl Iterator<Item = Self> {
         fs::read_dir(home.client_layers()).into_iter().flatten().flatten().map(|e| Self(e.path()))
     }
@@ -60,7 +60,8 @@ impl Layers {
         self.trim(0)
     }
 
-    /// Deletes unlinked layers, longest unused first, until the rest fit in `budget` bytes.
+    /// Deletes layers that no sandbox links to, least recently used first, until the remaining
+    /// unused layers fit in `budget` bytes.
     fn trim(&self, budget: u64) -> Result<u64> {
         let entries = match fs::read_dir(&self.0) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(0),
@@ -71,7 +72,7 @@ impl Layers {
             let path = entry.at("list", &self.0)?.path();
             let Ok(metadata) = path.metadata() else { continue };
             if metadata.is_file() && metadata.nlink() == 1 {
-                // Linking and unlinking both set the change time.
+                // The change time is the last use, because both linking and unlinking update it.
                 unused.push((Reverse(metadata.ctime()), metadata.len(), path));
             } else if metadata.is_dir() && Clock::Host.unix_seconds() - metadata.mtime() > ABANDONED
             {
@@ -82,7 +83,7 @@ impl Layers {
         let (mut total, mut freed) = (0, 0);
         for (_, size, path) in unused {
             total += size;
-            // Another daemon may have been first.
+            // Another daemon may have deleted the file already.
             if total > budget && fs::remove_file(&path).is_ok() {
                 freed += size;
             }

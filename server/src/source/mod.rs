@@ -1,4 +1,4 @@
-//! Where a project comes from, brought to a directory that can be imported.
+//! The sources of a project. Each source is fetched or unpacked, so that it can be imported.
 
 mod layers;
 mod spare_import;
@@ -26,7 +26,7 @@ use crate::home::{Home, Scratch};
 pub enum Location {
     Directory(PathBuf),
     Upload(Arc<Archive>),
-    /// An upload that its client has imported already, from `directory`.
+    /// An upload that the client has already imported from `directory`.
     Imported {
         archive: Arc<Archive>,
         project: Project,
@@ -38,7 +38,7 @@ pub enum Location {
 pub struct Source {
     pub location: Location,
     pub options: ImportOptions,
-    /// Where it was fetched from, by the daemon or the client, without userinfo.
+    /// The URL from which the daemon or the client fetched the project, without userinfo.
     pub url: Option<String>,
 }
 
@@ -47,29 +47,29 @@ pub enum Files {
     Imported(Box<Imported>),
 }
 
-/// The files chosen from a source.
+/// A source whose files have been fetched and selected.
 pub struct PreparedSource {
     pub files: Files,
-    /// The runtime that they call for.
+    /// The runtime that the files select.
     pub runtime: RuntimeName,
     pub path: Option<BString>,
     pub client_path: Option<BString>,
     pub url: Option<String>,
-    /// Holds an upload's or a remote's files until they are imported.
+    /// Holds the files of an upload or a Git remote until they are imported.
     pub scratch: Scratch,
-    /// Covers `scratch`, and grows to cover the import.
+    /// The reservation for `scratch`, which later grows to cover the import.
     pub reservation: DiskReservation,
 }
 
 impl Source {
-    /// Blocks while it fetches, unpacks and lists.
+    /// Fetches or unpacks the source, and selects its files. This function blocks.
     pub fn prepare(
         self,
         home: &Home,
         reservation: DiskReservation,
         abort: &CancellationToken,
     ) -> Result<PreparedSource> {
-        // Any number of calls may name one upload, and each unpacks it.
+        // Several calls may use the same upload, and each call unpacks its own copy.
         if let Location::Upload(archive) | Location::Imported { archive, .. } = &self.location {
             reservation.grow_to(archive.charged_bytes())?;
         }

@@ -1,5 +1,6 @@
-//! Keeps a copy of the directory that was imported last, so that importing it again costs only
-//! what has changed. A layer in use cannot be changed, and few file systems copy one for free.
+//! Keeps a copy of the most recently imported layer, so that the next import of the same directory
+//! writes only the changes. A copy is needed because a layer in use cannot be changed, and few file
+//! systems can clone a file cheaply.
 
 use std::fs::{self, File};
 use std::io;
@@ -13,7 +14,7 @@ use tempfile::{NamedTempFile, TempDir};
 use tokio_util::task::AbortOnDropHandle;
 
 const MAX_BYTES: u64 = 1 << 30;
-/// The copy takes at most this part of the disk's free space.
+/// The copy may take at most the disk's free space divided by this number.
 const FREE_SPACE_DIVISOR: u64 = 10;
 
 #[derive(Default)]
@@ -30,13 +31,13 @@ impl SpareImport {
         self.0.lock().unwrap().take();
     }
 
-    /// Ends the order for this directory, and returns its copy if that is ready.
+    /// Cancels the pending copy of this directory, and returns the copy if it is ready.
     pub fn take(&self, source: &BString) -> Option<SpareLayer> {
         let pending = self.0.lock().unwrap().take_if(|pending| pending.source == *source)?;
         pending.copy.lock().unwrap().take()
     }
 
-    /// Has `layer` copied into `directory` shortly, if that is worth it.
+    /// Schedules a copy of `layer` into `directory`, if reusing the copy would save enough work.
     pub fn schedule(&self, source: BString, layer: &Path, stamps: Stamps, directory: PathBuf) {
         if !stamps.fill_half_of(layer) {
             return;
@@ -61,7 +62,7 @@ impl SpareImport {
     }
 }
 
-/// Links a layer that is small enough, since its task may move or delete it before it is copied.
+/// Hard-links a layer if it is small enough. The task may move or delete the layer before the copy.
 fn link_if_small(layer: &Path, directory: &Path) -> io::Result<Option<TempDir>> {
     let disk = rustix::fs::statvfs(directory)?;
     if layer.metadata()?.len() > MAX_BYTES.min(disk.f_bavail * disk.f_frsize / FREE_SPACE_DIVISOR) {
@@ -74,7 +75,7 @@ fn link_if_small(layer: &Path, directory: &Path) -> io::Result<Option<TempDir>> 
 fn copy_layer(link: &TempDir, stamps: Stamps, directory: &Path) -> io::Result<SpareLayer> {
     let layer = NamedTempFile::new_in(directory)?.into_temp_path();
     fs::copy(link.path().join("layer"), &layer)?;
-    // Done now, the flush of the next task has only the changes left.
+    // Sync now, so that the next task's flush has to write only the changes.
     File::open(&layer)?.sync_all()?;
     Ok(SpareLayer { layer, stamps })
 }

@@ -1,4 +1,4 @@
-//! Tar archives that clients have sent, waiting to be imported.
+//! Tar archives that clients have uploaded, and that wait to be imported.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -18,7 +18,7 @@ use crate::error::{Context, Error, Result, blocking};
 use crate::home::{Home, Scratch};
 
 const MAX_BYTES: u64 = 64 << 30;
-/// The least that an archive, and each entry in it, counts against a quota.
+/// The minimum size that an archive, and each of its entries, counts for in a quota.
 const BLOCK: u64 = 4096;
 const KEPT_FOR: Duration = Duration::from_secs(3600);
 
@@ -63,7 +63,8 @@ impl Archive {
         blocking(move || archive.charge_for_content().map(|()| archive)).await
     }
 
-    /// A small archive can stand for much: sparse files, or a great many entries.
+    /// Grows the reservation to the archive's unpacked size. A small archive can expand greatly,
+    /// through sparse files or a large number of entries.
     fn charge_for_content(&self) -> Result<()> {
         if !self.reservation.is_limited() {
             return Ok(());
@@ -73,7 +74,8 @@ impl Archive {
         for entry in tar.entries_with_seek().map_err(ImportError::Archive)? {
             let entry = entry.map_err(ImportError::Archive)?;
             let path = entry.path().map_err(ImportError::Archive)?.into_owned();
-            // One entry can imply two thousand directories.
+            // Count parent directories too, because one entry's path can imply two thousand of
+            // them.
             let shared = path.iter().zip(&previous).take_while(|(new, old)| new == old).count();
             let made = (path.iter().count() - shared).max(1) as u64;
             bytes =
@@ -86,12 +88,13 @@ impl Archive {
         Ok(self.reservation.grow_to(bytes)?)
     }
 
-    /// What the archive counts for in its client's quota. An unpacked copy takes as much again.
+    /// The bytes that the archive counts for in its client's quota. An unpacked copy counts for the
+    /// same amount again.
     pub fn charged_bytes(&self) -> u64 {
         self.reservation.bytes()
     }
 
-    /// Room for one unpacked copy. This blocks.
+    /// Reserves space for one unpacked copy. This function blocks.
     pub fn reserve_copy(&self) -> Result<DiskReservation> {
         let copy = self.quota.reservation();
         Ok(copy.grow_to(self.charged_bytes()).map(|()| copy)?)
@@ -111,7 +114,7 @@ impl Archive {
 pub struct Uploads(Arc<Mutex<HashMap<String, Arc<Archive>>>>);
 
 impl Uploads {
-    /// Returns the upload's id.
+    /// Keeps an archive for `KEPT_FOR`, and returns the upload's id.
     pub fn keep(&self, archive: Archive) -> String {
         let id = format!("upload-{:032x}", rand::random::<u128>());
         self.0.lock().unwrap().insert(id.clone(), Arc::new(archive));
@@ -129,7 +132,7 @@ impl Uploads {
         })
     }
 
-    /// Forgets every upload, and returns the bytes that they were charged for.
+    /// Drops every upload, and returns the bytes that the uploads counted for in the quota.
     pub fn clear(&self) -> u64 {
         self.0.lock().unwrap().drain().map(|(_, archive)| archive.charged_bytes()).sum()
     }

@@ -1,7 +1,8 @@
-//! The copy of a sandbox's records that lies in its own directory.
+//! The copy of a sandbox's records that is kept in the sandbox's own directory.
 //!
-//! `record.json` is replaced by a rename. `commands.jsonl` gains a line when a command starts and
-//! another when it ends. Both hold only what the database holds, and so no secret.
+//! `record.json` is replaced by a rename. `commands.jsonl` gains one line when a command starts and
+//! another when the command ends. Both files hold only what the database holds, so neither holds a
+//! secret.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -14,7 +15,7 @@ use crate::error::{Context, Result};
 use crate::home::{self, SandboxDirectory};
 use crate::record::{CommandRecord, SandboxId, SandboxRecord};
 
-/// Has an entry for each directory. Whatever is missing or unreadable is left out of the entry.
+/// Returns an entry for each directory. Missing or unreadable records are left out of the entry.
 pub fn read_all(directories: Vec<(SandboxId, SandboxDirectory)>) -> BTreeMap<SandboxId, Stored> {
     let read = |(id, directory): (SandboxId, SandboxDirectory)| {
         let json = fs::read(directory.record()).unwrap_or_default();
@@ -49,7 +50,8 @@ pub fn write_commands(directory: &SandboxDirectory, commands: &Commands) -> Resu
     replace(&directory.commands(), &lines)
 }
 
-/// The line for a command's end leaves out the arguments and the directory, which can be long.
+/// Appends a command's record. The line for a command's end omits the arguments and the working
+/// directory, which can be long.
 pub fn append_command(directory: &SandboxDirectory, mut command: CommandRecord) -> Result<()> {
     if command.ended_at.is_some() {
         (command.argv, command.cwd) = Default::default();

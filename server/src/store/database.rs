@@ -1,4 +1,4 @@
-//! `state.db`: its schema and statements, and how to tell that it is damaged.
+//! The schema and statements of `state.db`, and the detection of damage to that file.
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind::{NotADirectory, NotFound};
@@ -18,19 +18,20 @@ use super::versions::Stored;
 use crate::error::{Error, Result, is_database_damage};
 use crate::record::{CommandRecord, SandboxId, SandboxRecord};
 
-/// Applied in order. SQLite's `user_version` counts those that a file has had. Append only.
+/// The migrations, in order. SQLite's `user_version` counts how many have been applied. Only append
+/// to this list.
 const MIGRATIONS: &[&str] = &[include_str!("001_sandboxes.sql")];
-/// The file is compacted once it is mostly unused pages, and they take this much.
+/// The file is compacted when most of its pages are unused and those pages exceed this size.
 const COMPACT_BYTES: i64 = 16 << 20;
 
-/// All that could be read from a database.
+/// Everything that could be read from a database.
 #[derive(Default)]
 pub struct Rows {
     pub sandboxes: BTreeMap<SandboxId, Stored>,
-    /// The ids of the sandboxes, oldest first, each with its `name` column. These two columns come
-    /// first in a row, so they often survive where the record does not.
+    /// The id and the `name` column of each sandbox, oldest first. These two columns come first in
+    /// a row, so they often survive damage that destroys the record.
     pub names: Vec<(SandboxId, Option<String>)>,
-    /// The first fault that was met. It completes the sentence "state.db …".
+    /// The first damage found, as a phrase that completes the sentence "state.db …".
     pub damage: Option<String>,
 }
 
@@ -38,15 +39,15 @@ pub fn path(home: &Path) -> PathBuf {
     home.join("state.db")
 }
 
-/// The file that SQLite keeps beside a database under this suffix, such as `-wal`.
+/// The path of the file that SQLite keeps beside a database with this suffix, such as `-wal`.
 pub fn sidecar(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
     name.into()
 }
 
-/// Opens the database for the daemon, and creates it if the home has no sandboxes. A damaged or
-/// newer database is refused and left as it is.
+/// Opens the database for the daemon. A missing database is created only if the home has no
+/// sandboxes. A damaged or newer database is refused and left unchanged.
 pub fn open(home: &Path, has_sandboxes: bool) -> Result<(Connection, Rows)> {
     let path = path(home);
     let damaged = |problem| Error::DamagedStore { path: path.clone(), problem };
@@ -78,7 +79,7 @@ pub fn open(home: &Path, has_sandboxes: bool) -> Result<(Connection, Rows)> {
     Ok((connection, rows))
 }
 
-/// Reads the database without changing it, also while a daemon has it open.
+/// Reads the database without changing it. This works even while a daemon has the database open.
 pub fn inspect(home: &Path, has_sandboxes: bool) -> Result<Rows> {
     let path = path(home);
     if let Some(problem) = missing_or_empty(&path) {
@@ -89,7 +90,7 @@ pub fn inspect(home: &Path, has_sandboxes: bool) -> Result<Rows> {
     read(&snapshot, &path, has_sandboxes)
 }
 
-/// Reads as many rows as a damaged database still gives up.
+/// Reads as many rows as possible from a damaged database.
 pub fn salvage(home: &Path) -> Result<Rows> {
     let path = path(home);
     if missing_or_empty(&path).is_some() {
@@ -101,7 +102,8 @@ pub fn salvage(home: &Path) -> Result<Rows> {
     read(&connection, &path, true)
 }
 
-/// SQLite would take either case for a new database, and delete its write-ahead log.
+/// Describes a missing or empty file. SQLite would treat either as a new database, and would delete
+/// the write-ahead log.
 fn missing_or_empty(path: &Path) -> Option<String> {
     match path.metadata() {
         Ok(file) if file.len() == 0 => Some("is empty".into()),
@@ -139,7 +141,7 @@ fn version(connection: &Connection) -> rusqlite::Result<u32> {
     connection.pragma_query_value(None, "user_version", |row| row.get(0))
 }
 
-/// Reads every row, and goes on past damage. Any other error ends the reading.
+/// Reads every row, and continues past damage. Any other error is returned.
 fn read(db: &Connection, path: &Path, has_sandboxes: bool) -> Result<Rows> {
     let mut rows = Rows::default();
     let Some(found) = rows.unless_damaged(version(db))? else { return Ok(rows) };
@@ -186,7 +188,7 @@ fn record_at<T: DeserializeOwned>(db: &Connection, table: &str, rowid: i64) -> r
 }
 
 impl Rows {
-    /// Notes an error that means damage, and turns it into `None`.
+    /// Records an error that indicates damage, and returns `None` in place of that error.
     fn unless_damaged<T>(&mut self, outcome: rusqlite::Result<T>) -> Result<Option<T>> {
         match outcome {
             Err(error) if is_database_damage(&error) => {
@@ -234,7 +236,7 @@ pub fn save(db: &Connection, record: &SandboxRecord) -> rusqlite::Result<()> {
     transaction.commit()
 }
 
-/// Also gives the space back to the disk, once there is much of it.
+/// Deletes a sandbox's rows, and compacts the file if much of it is unused.
 pub fn delete(db: &Connection, id: &SandboxId) -> rusqlite::Result<()> {
     db.execute("DELETE FROM sandboxes WHERE id = ?1", [id.as_str()])?;
     let number = |pragma| db.pragma_query_value(None, pragma, |row| row.get::<_, i64>(0));

@@ -1,4 +1,4 @@
-//! Works out a sandbox's records from its files, when both the database and the copies are lost.
+//! Infers a sandbox's records from its files, when both the database and the copies are lost.
 //!
 //! A finished task's result describes nearly everything. An unfinished task has only its disk, its
 //! layers and its logs, so it gets default settings, no network and no mounted layers.
@@ -50,14 +50,14 @@ struct FinishedCommand {
     logs_truncated: bool,
 }
 
-/// The record is `Stopped`. The daemon's recovery then finds the true phase on disk, as it does
-/// after a crash.
+/// Infers a record, with the phase `Stopped`. The daemon's recovery then derives the real phase
+/// from the files, as it does after a crash.
 pub fn record(home: &Home, sandbox: &Versions) -> SandboxRecord {
     let Versions { id, directory, qualified_name, .. } = sandbox;
     let finished = finished(directory);
     let manifest = runtime(home, directory);
     let (backend, disk_gib) = dynocap_machine::work_disk(&directory.machine());
-    // A result does not say whether its path is this host's or a remote client's.
+    // A result does not say whether its source path is on this host or on a remote client.
     let path = finished.source_path.map(BString::from);
     let (source_path, client_path) = if home.has_clients() { (None, path) } else { (path, None) };
     let task = id.is_task().then(|| TaskSource {
@@ -89,7 +89,7 @@ pub fn record(home: &Home, sandbox: &Versions) -> SandboxRecord {
     record
 }
 
-/// Adds the commands that `known` lacks, so that their logs can be read and are not overwritten.
+/// Adds the commands that `known` lacks, so that their logs stay readable and are not overwritten.
 pub fn add_commands(directory: &SandboxDirectory, known: &mut Commands) {
     for command in finished(directory).commands {
         known.entry(command.index).or_insert_with(|| CommandRecord {
@@ -128,7 +128,8 @@ fn finished(directory: &SandboxDirectory) -> Finished {
     read_json(&directory.result().join("manifest.json")).unwrap_or_default()
 }
 
-/// The runtime's manifest from the result or the cache, or else the least that lets it boot.
+/// Returns the runtime's manifest from the result or the cache, or else a minimal manifest that is
+/// enough to boot.
 fn runtime(home: &Home, directory: &SandboxDirectory) -> Manifest {
     let pinned = Layer::open(&directory.runtime_layer());
     let digest = pinned.map_or(Digest([0; 32]), |layer| layer.digest());
@@ -153,8 +154,9 @@ fn runtime(home: &Home, directory: &SandboxDirectory) -> Manifest {
     })
 }
 
-/// What the baseline does not tell is given the value that loses nothing. With no `tips`, a bundle
-/// holds all of the history. With `converts_content`, the apply command works in any directory.
+/// Infers a project from the baseline. Each unknown field gets the value that loses no work: with
+/// no `tips`, a bundle holds the whole history, and with `converts_content`, the apply command
+/// works in any directory.
 fn project(directory: &SandboxDirectory, revision: Option<String>) -> Project {
     let imported = |path: &str| {
         let baseline = Layer::open(&directory.baseline()).ok()?;

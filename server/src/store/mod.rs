@@ -1,10 +1,11 @@
 //! The records of sandboxes and their commands.
 //!
-//! Records live in one SQLite file (`database`). Each sandbox's directory also holds a copy of its
-//! own records (`copies`), so that losing the database loses nothing. A write goes to the database
-//! first and to the copy second. When the daemon starts, it compares the two (`versions`) and
-//! updates whichever is behind. It refuses a damaged database, which `dynocap doctor --fix`
-//! replaces (`repair`), working out from a directory's files any record that has no copy (`infer`).
+//! Records are stored in one SQLite file (`database`). Each sandbox's directory also holds a copy
+//! of the sandbox's own records (`copies`), so that losing the database loses nothing. A write goes
+//! to the database first and to the copy second. At startup, the daemon compares the two
+//! (`versions`) and updates whichever is older. The daemon refuses a damaged database. `dynocap
+//! doctor --fix` replaces such a database (`repair`), and infers any record that has no copy from
+//! the sandbox's files (`infer`).
 
 mod copies;
 mod database;
@@ -29,17 +30,17 @@ pub struct Store {
     home: Arc<Path>,
 }
 
-/// What a write survives once it returns.
+/// The kind of failure that a completed write survives.
 #[derive(Clone, Copy)]
 pub enum Durability {
-    /// The daemon's death. This costs no disk flush.
+    /// The write survives a crash of the daemon. No disk flush is needed.
     Crash,
     PowerCut,
 }
 
 impl Store {
-    /// Opens the store of a locked home. Also returns every sandbox, oldest first, with the count
-    /// of its commands. This blocks.
+    /// Opens the store of a locked home. Also returns every sandbox's record and command count,
+    /// oldest first. This function blocks.
     pub fn open(home: &Path) -> Result<(Self, Vec<(SandboxRecord, u32)>)> {
         let directories = SandboxDirectory::all(home)?;
         let (connection, rows) = database::open(home, !directories.is_empty())?;
@@ -65,7 +66,7 @@ impl Store {
             // A new sandbox is recorded before its directory is put in place.
             if directory.path().exists() {
                 warn_of_failed_copy(copies::write_record(&directory, &record));
-                // The database holds the change already, so the caller need not wait for this.
+                // The database already holds the change, so the caller need not wait for the flush.
                 tokio::task::spawn_blocking(move || copies::flush(&directory));
             }
             Ok(())
@@ -119,7 +120,7 @@ impl Store {
     }
 }
 
-/// An upper bound on what storing this record takes, in the database and in its copy together.
+/// An upper bound on the space that this record takes in the database and the copy together.
 pub fn stored_size(record: &impl serde::Serialize) -> u64 {
     /// Covers the row's keys, and the fields that are filled in later.
     const OVERHEAD: u64 = 512;
@@ -130,7 +131,8 @@ fn encode(record: &impl serde::Serialize) -> String {
     serde_json::to_string(record).expect("a record is plain data")
 }
 
-/// The change is in the database, and the daemon's next start writes the copy again.
+/// Logs a failure to write a copy. The failure is harmless, because the database holds the change
+/// and the daemon's next start rewrites the copy.
 fn warn_of_failed_copy(written: Result<()>) {
     if let Err(error) = written {
         tracing::warn!(%error, "could not update the copy of a record");

@@ -12,32 +12,33 @@ use super::{copies, database, infer};
 use crate::error::{Context, Error, Result};
 use crate::home::{self, Home, SandboxDirectory};
 
-/// The suffixes of a database's files. A write-ahead log is moved before its database, so that it
-/// never lies beside another one.
+/// The suffixes of a database's files, in the order of moving. The write-ahead log is moved before
+/// its database, so that the log never lies beside a different database.
 const FILES: [&str; 4] = ["-wal", "-shm", "-journal", ""];
 
 pub enum StoreHealth {
-    /// It agrees with the directories, of which there are this many.
+    /// The database agrees with the sandbox directories. The value is the number of directories.
     Sound(usize),
-    /// A daemon that started on a full disk holds an exclusive lock on it.
+    /// A daemon that started on a full disk holds an exclusive lock on the database.
     Locked,
-    /// It is older than the copies of these sandboxes' records. The daemon mends this as it starts.
+    /// The database is older than the copies of these sandboxes' records. The daemon updates the
+    /// database as it starts.
     Behind(Vec<String>),
     /// These sandboxes have a directory, but no record anywhere.
     Incomplete(Vec<String>),
-    /// The daemon refuses to start, for the reason that this sentence gives.
+    /// The daemon refuses to start. The value is a sentence that gives the reason.
     Damaged(String),
 }
 
 pub struct RebuiltStore {
     pub sandboxes: usize,
-    /// The ids of the sandboxes whose records had to be worked out from their files.
+    /// The ids of the sandboxes whose records had to be inferred from their files.
     pub inferred: Vec<String>,
     /// The directory that now holds the old database, if there was one.
     pub old_files: Option<PathBuf>,
 }
 
-/// Changes nothing, and works whether or not a daemon is running.
+/// Checks the database without changing it. The check works whether or not a daemon is running.
 pub fn check_store(home: &Path) -> Result<StoreHealth, Failure> {
     // A running daemon writes a copy after its row, so the copies have to be read first.
     let copies = copies::read_all(SandboxDirectory::all(home)?);
@@ -65,10 +66,11 @@ pub fn check_store(home: &Path) -> Result<StoreHealth, Failure> {
     })
 }
 
-/// Replaces the database by one that has a record for every directory. No daemon may be running.
+/// Replaces the database with a new one that has a record for every sandbox directory. No daemon
+/// may be running.
 ///
-/// The old database is only moved once the copies hold all that it gave up, so a rebuild that is
-/// interrupted can be run again.
+/// The old database is moved only after the copies hold everything that could be read from it, so
+/// an interrupted rebuild can be run again.
 pub fn rebuild_store(home: &Path, cache: &Path) -> Result<RebuiltStore, Failure> {
     Ok(rebuild(&Home::lock(home, cache)?)?)
 }
@@ -102,7 +104,7 @@ fn rebuild(home: &Home) -> Result<RebuiltStore> {
         sandbox.database = Stored::default();
         sandbox.update_database(&connection, &record, &commands)?;
     }
-    // Closing would do this too, but would not report a failure.
+    // Closing would also run a checkpoint, but would not report a failure.
     connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?;
     drop(connection);
 
@@ -112,7 +114,7 @@ fn rebuild(home: &Home) -> Result<RebuiltStore> {
     Ok(RebuiltStore { sandboxes, inferred, old_files })
 }
 
-/// Moves a database's files into a new directory, if it has any.
+/// Moves a database's files, if any exist, into a new directory.
 fn set_aside(root: &Path, path: &Path) -> Result<Option<PathBuf>> {
     let mut files = FILES.map(|suffix| database::sidecar(path, suffix)).to_vec();
     files.retain(|file| file.exists());

@@ -1,8 +1,9 @@
 //! Compares a sandbox's records in the database with the copies in its directory.
 //!
-//! A copy is behind if the daemon died, or the disk filled, between the two writes. The database is
-//! behind if a power cut took its last writes, or if it or its write-ahead log was replaced by an
-//! older one. Each change to a record raises its revision, which tells the two cases apart.
+//! A copy is out of date if the daemon died, or the disk filled, between the two writes. The
+//! database is out of date if a power cut lost its last writes, or if the database or its
+//! write-ahead log was replaced with an older version. Each change to a record increases the
+//! record's revision, which distinguishes the two cases.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
@@ -15,10 +16,10 @@ use crate::error::Result;
 use crate::home::SandboxDirectory;
 use crate::record::{CommandRecord, SandboxId, SandboxRecord};
 
-/// By index.
+/// A sandbox's command records, keyed by index.
 pub type Commands = BTreeMap<u32, CommandRecord>;
 
-/// What one of the two places holds about a sandbox.
+/// The records of one sandbox, from either the database or the copy.
 #[derive(Default)]
 pub struct Stored {
     pub record: Option<SandboxRecord>,
@@ -36,7 +37,8 @@ pub struct Versions {
 }
 
 impl Versions {
-    /// One for each sandbox that has a row or a directory, in the order of the rows.
+    /// Returns the versions of each sandbox that has a row or a directory, in the order of the
+    /// rows.
     pub fn pair(home: &Path, mut rows: Rows, mut copies: BTreeMap<SandboxId, Stored>) -> Vec<Self> {
         let listed: HashSet<_> = rows.names.iter().map(|(id, _)| id.clone()).collect();
         let unlisted = copies.keys().filter(|id| !listed.contains(id));
@@ -64,7 +66,7 @@ impl Versions {
         if self.database_is_behind() { self.copied_record() } else { self.database.record.as_ref() }
     }
 
-    /// Drops each row whose copy is as recent, since a damaged row may still look well formed.
+    /// Drops each row whose copy is at least as recent, because a damaged row may still look valid.
     pub fn prefer_copies(&mut self) {
         let Some(copy) = &self.copy else { return };
         let revision = copy.record.as_ref().map(|record| record.revision);
@@ -72,8 +74,8 @@ impl Versions {
         self.database.commands.retain(|_, row| lacks(&copy.commands, row));
     }
 
-    /// Leaves out the sandboxes that have no record. The others come oldest first, and if two have
-    /// the same name, only the newer keeps it.
+    /// Pairs each sandbox with its latest record, oldest first, and omits sandboxes without a
+    /// record. If two sandboxes have the same name, only the newer sandbox keeps the name.
     pub fn with_latest_records(all: Vec<Self>) -> Vec<(Self, SandboxRecord)> {
         let latest = |versions: Self| versions.latest_record().cloned().map(|it| (versions, it));
         let mut all: Vec<_> = all.into_iter().filter_map(latest).collect();
@@ -115,7 +117,8 @@ impl Versions {
         Ok(transaction.commit()?)
     }
 
-    /// This is also how the sandboxes of a build that kept no copies gain theirs.
+    /// Rewrites the copies that are out of date. This also creates the copies for sandboxes from a
+    /// build that wrote no copies.
     pub fn update_copies(&self, record: &SandboxRecord, commands: &Commands) -> Result<()> {
         let Some(copy) = &self.copy else { return Ok(()) };
         if copy.record.as_ref().map(encode) != Some(encode(record)) {
@@ -130,7 +133,7 @@ impl Versions {
     }
 }
 
-/// Whether `commands` is missing this command, or its end.
+/// Whether `commands` lacks this command, or lacks the command's end.
 fn lacks(commands: &Commands, command: &CommandRecord) -> bool {
     let known = commands.get(&command.index);
     known.is_none_or(|known| known.ended_at.is_none() && command.ended_at.is_some())

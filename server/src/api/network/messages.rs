@@ -1,4 +1,4 @@
-//! Connections and HTTP exchanges as the API states them.
+//! Converts connections and HTTP exchanges to and from their API messages.
 
 use bytes::Bytes;
 use dynocap_gateway::{Answer, Connection, Event, InterceptFilter, Outcome, Protocol};

@@ -1,4 +1,4 @@
-//! NetworkService.
+//! Implements `NetworkService`: the network mode, the connection log, interception and forwarding.
 
 mod messages;
 pub mod spec;
@@ -79,7 +79,7 @@ impl NetworkService for Service {
             let mut report = std::pin::pin!(report(events, &client));
             tokio::select! {
                 answered = take_answers(requests, answers) => answered.and(report.await),
-                // The events end early only when the gateway does.
+                // The event stream ends early only if the gateway has stopped.
                 reported = &mut report => reported.and(Err(sandbox.guest_error(GuestError::Lost))),
                 () = client.closed() => Ok(()),
             }
@@ -125,7 +125,8 @@ impl NetworkService for Service {
         })
     }
 
-    /// Sends its headers only once it is connected, so that a failure to connect fails the call.
+    /// Sends the response headers only after connecting, so that a failure to connect fails the
+    /// call.
     async fn tunnel(&self, call: Request<Streaming<TunnelRequest>>) -> Reply<Self::TunnelStream> {
         use tunnel_request::Input;
         let mut requests = call.into_inner();

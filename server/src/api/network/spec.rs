@@ -9,7 +9,7 @@ use crate::access::Caller;
 use crate::error::{Error, Result};
 use crate::record::{NetworkChange, Permission, UserSettings};
 
-/// For each list of hosts, pins or secrets.
+/// The length limit for each list of hosts, pinned addresses or secrets.
 const MAX_ENTRIES: usize = 1024;
 
 pub fn change(spec: v1::NetworkSpec, caller: &Caller) -> Result<NetworkChange> {
@@ -19,7 +19,7 @@ pub fn change(spec: v1::NetworkSpec, caller: &Caller) -> Result<NetworkChange> {
         let bad =
             |_| Error::usage(format!("{address:?} is not an IP address."), "Pin a name to one.");
         let address = address.parse().map_err(bad)?;
-        // The gateway would refuse it too, but only once a command had tried.
+        // The gateway would also refuse this address, but only when a command tried to connect.
         match Reach::needed_for(address) {
             needed if needed <= caller.reach() => Ok((name.parse()?, address)),
             Reach::Host => Err(Error::NotAllowed(Permission::HostNetwork)),
@@ -36,7 +36,7 @@ pub fn change(spec: v1::NetworkSpec, caller: &Caller) -> Result<NetworkChange> {
         proxy: Proxy { http: http_proxy, https: https_proxy, no: no_proxy },
         roots: Roots::with_extra(&spec.ca_roots)?,
     };
-    // When the operator starts a client's sandbox, it keeps the reach that it had.
+    // When the operator starts a client's sandbox, the sandbox keeps its stored reach.
     let reach = caller.account().map(|_| caller.reach());
     Ok(NetworkChange {
         mode: mode(spec.mode)?,

@@ -1,4 +1,5 @@
-//! What stands between one remote client and its services.
+//! Wraps one remote client's services: checks permissions, limits the client's connections and
+//! calls, and removes host paths from errors.
 
 use std::sync::Arc;
 
@@ -48,7 +49,8 @@ impl ClientServices {
         let Ok(mut response) = self.routes.clone().oneshot(request).await;
         redact_paths(&self.caller, response.headers_mut());
         if response.headers().contains_key(Status::GRPC_STATUS) {
-            // A wrapped body would hide that it is empty, and the status must end the stream.
+            // Leave this body unwrapped. A wrapper would hide that the body is empty, and the
+            // headers with the status must end the stream.
             return Ok(response);
         }
         let caller = self.caller.clone();
@@ -71,8 +73,9 @@ enum Rule {
     Closed,
 }
 
-/// A service that acts only on its caller's own things is open as a whole, so a method added to it
-/// is too. Anything else is closed until it is named here.
+/// Returns the access rule for a method. A service that acts only on its caller's own resources is
+/// open as a whole, including methods added later. Any other method is closed until it is listed
+/// here.
 fn rule(path: &str) -> Rule {
     let (service, method) = path.trim_start_matches('/').split_once('/').unwrap_or_default();
     match (service.strip_prefix("dynocap.v1.").unwrap_or(service), method) {
@@ -95,7 +98,7 @@ fn take(permits: &Arc<Semaphore>, limit: u32, what: &str) -> Result<OwnedSemapho
     })
 }
 
-/// Takes the host's paths out of an error.
+/// Removes the host's paths from the error in `headers`, if there is an error.
 fn redact_paths(caller: &Caller, headers: &mut HeaderMap) {
     let Some(status) = Status::from_header_map(headers).filter(|s| !s.details().is_empty()) else {
         return;
@@ -105,7 +108,7 @@ fn redact_paths(caller: &Caller, headers: &mut HeaderMap) {
         recovery = format!("On the host: {recovery}");
     }
     let failure = Failure::new(code, caller.redact_paths(&message), caller.redact_paths(&recovery));
-    // Any text can be encoded for a header.
+    // `add_header` cannot fail here, because any text can be encoded for a header.
     let _ = Status::from(failure).add_header(headers);
 }
 

@@ -1,4 +1,4 @@
-//! Accepts TCP connections, and serves those that prove a credential.
+//! Accepts TCP connections, and serves the clients that present a valid credential.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -31,12 +31,12 @@ use crate::error::{Error, Result};
 use crate::home::Home;
 use crate::record::{ClientName, ClientPolicy};
 
-/// How long a connection may stay without being admitted: for its handshake, or to hear why not.
+/// How long a connection may take to finish its handshake, or to receive the reason for a refusal.
 const ADMISSION_TIMEOUT: Duration = Duration::from_secs(10);
-/// A link that is cut says nothing, so a client is pinged after this much silence.
+/// A client is pinged after being idle this long, because a broken link gives no signal.
 const PING_INTERVAL: Duration = Duration::from_secs(10);
 const PING_TIMEOUT: Duration = Duration::from_secs(20);
-/// How soon a revoked client's open calls end.
+/// How often an open connection's credential is checked, so that a revoked client's calls end.
 const RECHECK: Duration = Duration::from_secs(1);
 
 pub struct Listener {
@@ -78,7 +78,8 @@ impl Listener {
                     });
                 }
                 Err(error) => {
-                    // Out of descriptors, most likely, which trying again at once does not mend.
+                    // The daemon is probably out of descriptors, so an immediate retry would fail
+                    // too.
                     tracing::warn!(%error, "could not accept a connection");
                     sleep(Duration::from_millis(100)).await;
                 }
@@ -124,7 +125,8 @@ impl Listener {
             Ok(tls) => Some(tls),
             Err((error, mut tcp)) => {
                 tracing::info!(%peer, %error, "refused");
-                // Closing with input unread resets the connection, and the alert may then be lost.
+                // Drain the input first. Closing with unread input resets the connection, and the
+                // TLS alert could be lost.
                 tcp.shutdown().await.ok()?;
                 tokio::io::copy(&mut tcp, &mut tokio::io::sink()).await.ok().and(None)
             }
@@ -179,7 +181,7 @@ impl Listener {
     }
 }
 
-/// Answers every call with the reason, which a TLS alert could not carry.
+/// Answers every call with `failure`, because a TLS alert cannot carry a message.
 async fn refuse(tls: TlsStream<TcpStream>, failure: Failure) {
     let service = service_fn(|_: Request<Incoming>| {
         let response = Status::from(failure.clone()).into_http::<tonic::body::Body>();
@@ -194,7 +196,8 @@ fn http() -> http2::Builder<TokioExecutor> {
         .timer(TokioTimer::new())
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
-        // Above the gate's limit, since a client would queue in silence for this one.
+        // This limit is above `MAX_CALLS`, because a client that reaches the HTTP/2 limit queues
+        // its calls silently instead of getting an error.
         .max_concurrent_streams(2 * MAX_CALLS)
         .keep_alive_interval(PING_INTERVAL)
         .keep_alive_timeout(PING_TIMEOUT);

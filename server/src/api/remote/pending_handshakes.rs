@@ -1,7 +1,7 @@
-//! Bounds the connections that have yet to be admitted.
+//! Limits the connections that have not authenticated yet.
 //!
-//! When it is full the oldest one leaves. An honest handshake is quick, so idle connections cannot
-//! keep it out.
+//! At the limit, the oldest connection is closed. A real handshake is quick, so idle connections
+//! cannot block a real client.
 
 use std::collections::VecDeque;
 use std::net::IpAddr;
@@ -15,7 +15,8 @@ const MAX_FROM_ONE_ADDRESS: usize = 256;
 pub struct PendingHandshakes(VecDeque<(IpAddr, CancellationToken)>);
 
 impl PendingHandshakes {
-    /// The token is cancelled when the connection must leave. Cancelling it gives up the place.
+    /// Registers a connection. The returned token is cancelled if the connection is evicted. The
+    /// caller cancels the token to release the slot.
     pub fn enter(&mut self, from: IpAddr) -> CancellationToken {
         self.0.retain(|(_, slot)| !slot.is_cancelled());
         let mut same = self.0.iter().filter(|(address, _)| *address == from);

@@ -1,8 +1,9 @@
-//! A command that outlives its client.
+//! A session, which is a command that keeps running after its client disconnects.
 //!
-//! A task of the daemon runs the command, and passes its output to a [`Screen`] and to the one
-//! [`Viewer`]. The command never waits for the viewer, whose link may be dead: when the viewer's
-//! queue is full it is cut off, and it then starts again from the screen.
+//! A background task runs the command, and passes the output to a [`Screen`] and to the single
+//! [`Viewer`]. The command never waits for the viewer, whose connection may be dead. When the
+//! viewer's queue is full, the queue is closed, and the viewer catches up from a repaint of the
+//! screen.
 
 mod screen;
 mod viewer;
@@ -26,7 +27,7 @@ use crate::error::{Error, Result, blocking};
 use crate::guest::GuestError;
 use crate::network::forward::Listener;
 
-/// A viewer may be this many pieces of output behind, of at most this size.
+/// How many events a viewer may fall behind. Each output event has at most `CHUNK_BYTES` bytes.
 const QUEUED_EVENTS: usize = 256;
 const CHUNK_BYTES: usize = 16 << 10;
 const KILLED: i32 = 128 + 9;
@@ -39,7 +40,7 @@ pub struct SessionSpec {
     pub ports: Vec<(u16, Loopback)>,
 }
 
-/// Whose loopback a port of the guest's leads to.
+/// The machine whose loopback a forwarded guest port connects to.
 #[derive(Clone, Copy)]
 pub enum Loopback {
     Host,
@@ -70,7 +71,7 @@ pub struct Session {
     /// The TTL is not extended past this time.
     pub limit: i64,
     input: mpsc::Sender<Input>,
-    /// Counts the viewers so far.
+    /// Increases each time a viewer attaches.
     viewer_generation: watch::Sender<u64>,
     has_ended: AtomicBool,
     state: Arc<tokio::sync::Mutex<State>>,
@@ -85,7 +86,8 @@ struct State {
 }
 
 impl Sandbox {
-    /// The viewer gets the output from its first byte, where a program asks about its terminal.
+    /// Starts a session. The returned viewer gets the output from the first byte, because programs
+    /// query their terminal as they start.
     pub async fn start_session(self: &Arc<Self>, spec: SessionSpec) -> Result<Viewer> {
         let running = self.require_running("start a session in")?;
         let mut listeners = Vec::new();
@@ -153,8 +155,9 @@ impl Sandbox {
         self.running_machine()?.session.lock().unwrap().clone()
     }
 
-    /// The time to which the TTL should now be extended. A session keeps its sandbox alive for as
-    /// long as its command runs, attached or not: a command that prints nothing may be at work.
+    /// The time to which the TTL should now be extended, if any. A session keeps its sandbox alive
+    /// while the command runs, with or without a viewer, because a silent command may still be
+    /// working.
     pub(super) fn renewal(&self) -> Option<i64> {
         let state = self.state.lock().unwrap();
         let session = state.unexpired("renew").ok()?.session.lock().unwrap().clone();
@@ -163,8 +166,8 @@ impl Sandbox {
         renewal(self.clock.unix_seconds(), expires_at, ttl_seconds, limit)
     }
 
-    /// If the machine is stopping under a session, waits until the phase says so. The session's
-    /// client reads the phase to learn whether the command was cut short.
+    /// If the machine is stopping during a session, waits until the phase has changed. The
+    /// session's client reads the phase to learn whether the command was interrupted.
     async fn await_stop(self: &Arc<Self>, running: &RunningMachine, exit: &Result<Exit>) {
         let has_died = matches!(exit, Err(Error::Guest { source: GuestError::Ended(_), .. }));
         if (has_died || running.has_expired())
@@ -175,7 +178,8 @@ impl Sandbox {
     }
 }
 
-/// Each renewal is a write to disk, so one waits until it gains a tenth of the TTL.
+/// Returns the new expiry time, if a renewal is due. Each renewal writes to disk, so a renewal is
+/// put off until it would gain a tenth of the TTL.
 fn renewal(now: i64, expires_at: i64, ttl_seconds: u32, limit: i64) -> Option<i64> {
     let wanted = limit.min(now + i64::from(ttl_seconds));
     let least_gain = if wanted == limit { 1 } else { i64::from(ttl_seconds / 10) };

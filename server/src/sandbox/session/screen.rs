@@ -1,4 +1,4 @@
-//! What a session's terminal shows, kept so that it can be painted on another.
+//! The contents of a session's terminal, kept so that they can be repainted on another terminal.
 
 use std::collections::BTreeSet;
 use std::num::NonZeroU16;
@@ -10,11 +10,12 @@ use vt100::capture::{BasicFormattedCaptureRange, BasicFormattedCaptureState};
 const HISTORY_ROWS: usize = 500;
 const MAX_ROWS: u32 = 500;
 const MAX_COLUMNS: u32 = 1000;
-/// The parser holds the whole body of a string such as a title, which a guest need never end.
+/// The length at which an escape string, such as a title, is cancelled. The parser buffers the
+/// whole string, and a guest might never end it.
 const MAX_STRING_BYTES: usize = 1 << 20;
 const ESCAPE: u8 = 0x1b;
 const CANCEL: u8 = 0x18;
-/// Private modes that `vt100` passes over: focus reports, the wheel as arrow keys, grapheme
+/// Private modes that `vt100` does not track: focus reports, the wheel as arrow keys, grapheme
 /// clusters, and reports of the colour scheme.
 const PRIVATE_MODES: [u16; 4] = [1004, 1007, 2027, 2031];
 
@@ -58,7 +59,8 @@ impl Screen {
         self.change(|parser| parser.set_size(rows, columns));
     }
 
-    /// The guest chooses the bytes, so a fault in the parser costs the picture and nothing more.
+    /// Runs `change` on the parser. The input is untrusted, so a panic in the parser only clears
+    /// the screen.
     fn change(&mut self, change: impl FnOnce(&mut vt100::Parser<Modes>)) {
         let (rows, columns) = self.parser.screen().size();
         if catch_unwind(AssertUnwindSafe(|| change(&mut self.parser))).is_err() {
@@ -66,14 +68,14 @@ impl Screen {
         }
     }
 
-    /// The output that gives a terminal of this size the same history, picture and modes.
+    /// Returns the output that gives a terminal of the same size this history, screen and modes.
     pub fn repaint(&self) -> String {
         let (screen, modes) = (self.parser.screen(), self.parser.callbacks());
         let mut paint = String::new();
         if screen.alternate_screen() {
             paint += "\x1b[?1049h";
         } else {
-            // Printed as lines, so that the history scrolls into the terminal's own.
+            // Print the history as lines, so that it scrolls into the terminal's own scrollback.
             let (mut lines, mut state) = (String::new(), BasicFormattedCaptureState::new());
             let all = BasicFormattedCaptureRange::Full(&mut state);
             screen

@@ -11,10 +11,10 @@ use tokio::sync::{mpsc, watch};
 use super::{CHUNK_BYTES, Event, QUEUED_EVENTS, Session, State};
 use crate::sandbox::Input;
 
-/// Dropping it detaches.
+/// A client's attachment to a session. Dropping the viewer detaches the client.
 pub struct Viewer {
     pub session: Arc<Session>,
-    /// Changes when another viewer takes its place.
+    /// Changes when another viewer replaces this viewer.
     generation: watch::Receiver<u64>,
     backlog: VecDeque<Event>,
     events: mpsc::Receiver<Event>,
@@ -34,7 +34,7 @@ impl Viewer {
         Self { session, generation, backlog: VecDeque::new(), events, has_sent_start: false }
     }
 
-    /// The last is `Replaced` or `Ended`. Cancelling loses nothing.
+    /// Returns the next event. The last event is `Replaced` or `Ended`. This method is cancel-safe.
     pub async fn next(&mut self) -> Event {
         loop {
             if self.is_replaced() {
@@ -63,12 +63,12 @@ impl Viewer {
 }
 
 impl Session {
-    /// Takes the place of any other viewer.
+    /// Attaches a new viewer, which replaces the current viewer.
     pub async fn attach(self: &Arc<Self>, size: Option<TerminalSize>) -> Viewer {
         let mut state = self.state.lock().await;
         if let Some((screen, size)) = state.screen.as_mut().zip(size) {
             screen.resize(size);
-            // If this finds no room, the command is not reading its terminal.
+            // A full queue means that the command is not reading its terminal, so skip the resize.
             let _ = self.input.try_send(Input::Control(Action::Resize(size)));
         }
         Viewer { backlog: state.catch_up_events(), ..Viewer::register(self, &mut state) }
@@ -86,14 +86,14 @@ impl Session {
 }
 
 impl State {
-    /// Closes the queue of the viewer before.
+    /// Creates a new event queue, and closes the previous viewer's queue.
     fn listen(&mut self) -> mpsc::Receiver<Event> {
         let (viewer, events) = mpsc::channel(QUEUED_EVENTS);
         self.viewer = Some(viewer);
         events
     }
 
-    /// What brings a viewer up to date.
+    /// Returns the events that bring a viewer up to date.
     fn catch_up_events(&self) -> VecDeque<Event> {
         let paint = self.screen.as_ref().map(|screen| screen.repaint()).unwrap_or_default();
         let pieces = paint.as_bytes().chunks(CHUNK_BYTES).map(Bytes::copy_from_slice);

@@ -1,7 +1,7 @@
 //! A guest agent whose /workspace is a flat map in memory.
 //!
-//! It knows two commands. `write NAME TEXT` writes a file and exits, and `sleep` runs until it is
-//! killed. The daemon's own scripts succeed and print nothing.
+//! The agent supports two commands. `write NAME TEXT` writes a file and exits, and `sleep` runs
+//! until it is killed. The daemon's own scripts succeed and print nothing.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
@@ -26,13 +26,13 @@ type Replies<T> = BoxStream<'static, Result<T, Status>>;
 #[derive(Default)]
 pub struct FakeAgent {
     disk: PathBuf,
-    /// A file that a test inserts here is like one that a background process has not synced.
+    /// The guest's files. A file that a test inserts here acts as an unsynced background write.
     pub files: Mutex<BTreeMap<String, String>>,
-    /// The guest's time, which stands still between calls that set it.
+    /// The guest's time, which changes only when a call sets it.
     pub unix_nanos: Mutex<i64>,
     /// How many more calls to set the clock will fail.
     pub clock_failures: Mutex<u32>,
-    /// While this is true, a killed command does not end, as in a guest that hangs.
+    /// While this flag is true, a killed command does not end, as in a hung guest.
     pub ignores_kills: watch::Sender<bool>,
     kills: Mutex<HashMap<u64, CancellationToken>>,
 }

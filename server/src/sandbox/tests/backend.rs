@@ -1,4 +1,4 @@
-//! A backend whose machines are [`FakeAgent`]s, and whose slow steps a test can hold up.
+//! A backend whose machines are [`FakeAgent`]s, and whose slow steps a test can pause.
 
 use std::collections::HashMap;
 use std::fs;
@@ -22,7 +22,7 @@ pub struct FakeBackend {
     clock: Clock,
     /// The latest machine of each machine directory.
     machines: Mutex<HashMap<PathBuf, (Arc<FakeAgent>, CancellationToken)>>,
-    /// Reached when a machine has got its time, and before its start returns.
+    /// Reached after a machine has read the clock, and before the start returns.
     pub starts: PausePoint,
     pub disk_copies: PausePoint,
 }

@@ -30,7 +30,7 @@ pub const TTL: i64 = 100;
 pub const DAY: i64 = 86_400;
 /// The time at which each test begins.
 pub const START: i64 = 1_800_000_000;
-/// How long something that takes milliseconds may take on a loaded machine.
+/// The time limit for a step that takes milliseconds, with a margin for a loaded machine.
 const DEADLINE: Duration = Duration::from_secs(60);
 
 pub struct TestDaemon {
@@ -62,18 +62,19 @@ impl TestDaemon {
         self.sandboxes = recover(home, &self.backend, clock).await;
     }
 
-    /// Moves the clock. The daemon does not look at it yet.
+    /// Moves the clock without making the daemon check it.
     pub fn move_clock(&self, seconds: i64) {
         self.unix_nanos.fetch_add(seconds * SECOND_NANOS, Ordering::SeqCst);
     }
 
-    /// Moves the clock, and waits until the daemon has done all that the new time calls for.
+    /// Moves the clock, and waits until the daemon has done everything that is due at the new time.
     pub async fn advance_time(&self, seconds: i64) {
         self.move_clock(seconds);
         self.check_clock().await;
     }
 
-    /// Makes the daemon look at the clock now. The future waits for what that starts.
+    /// Makes the daemon check the clock now. The returned future waits for the tasks that the check
+    /// spawns.
     pub fn check_clock(&self) -> impl Future<Output = ()> + use<> {
         let tasks = self.sandboxes.check_clock();
         async { drop(within_deadline(try_join_all(tasks)).await.unwrap()) }
@@ -120,8 +121,8 @@ impl TestDaemon {
         self.sandboxes.launch(record, &draft, BootOptions::default(), &observer()).await.unwrap()
     }
 
-    /// Starts a fork of the sandbox, and returns while the fork holds the sandbox's owner.
-    /// Opening `backend.disk_copies` lets it go on.
+    /// Starts a fork of the sandbox, and returns while the fork holds the lifecycle lock. Opening
+    /// `backend.disk_copies` lets the fork continue.
     pub async fn slow_fork(&self, original: &Arc<Sandbox>) -> JoinHandle<Result<Arc<Sandbox>>> {
         self.backend.disk_copies.close();
         let (sandboxes, original) = (self.sandboxes.clone(), original.clone());
@@ -174,7 +175,7 @@ pub async fn spawn(sandbox: &Arc<Sandbox>, argv: &[&'static str]) -> JoinHandle<
     let (output, mut events) = mpsc::channel(1);
     let exit = tokio::spawn(async move { sandbox.exec(command, stream::empty(), output).await });
     within_deadline(events.recv()).await;
-    // A client that closes its end kills the command.
+    // Keep reading, because closing the receiver would kill the command.
     tokio::spawn(async move { while events.recv().await.is_some() {} });
     exit
 }
@@ -184,7 +185,7 @@ pub async fn write(sandbox: &Arc<Sandbox>, name: &'static str, text: &'static st
     assert_eq!(within_deadline(exit).await.unwrap().unwrap().code, 0);
 }
 
-/// Requires that the daemon killed the command, and told its client `reason`.
+/// Asserts that the daemon killed the command, with a note that contains `reason`.
 pub async fn assert_killed(command: JoinHandle<Result<Exit>>, reason: &str) {
     let exit = within_deadline(command).await.unwrap().unwrap();
     assert!(exit.code == 137 && exit.note.contains(reason), "{} {}", exit.code, exit.note);

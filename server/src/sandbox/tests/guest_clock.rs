@@ -1,4 +1,4 @@
-//! A guest's clock follows the host's.
+//! Tests that a guest's clock follows the host's clock.
 
 use super::daemon::*;
 use crate::clock::SECOND_NANOS;

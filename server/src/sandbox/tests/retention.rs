@@ -1,4 +1,4 @@
-//! What time deletes and what it leaves, also across a restart of the daemon.
+//! Tests of what retention deletes and keeps, including across a restart of the daemon.
 
 use super::daemon::*;
 use crate::record::{NetworkChange, Phase, SandboxRecord};

@@ -1,4 +1,4 @@
-//! How a session keeps its sandbox alive.
+//! Tests of how a session keeps its sandbox alive.
 
 use std::sync::Arc;
 
@@ -37,7 +37,7 @@ async fn a_session_runs_until_its_limit_whether_or_not_someone_is_attached() {
     let (attached, detached) = (daemon.task("attached").await, daemon.task("detached").await);
     let viewer = start_session(&attached).await;
     drop(start_session(&detached).await);
-    // The second step is a host that slept through the TTL.
+    // The second step simulates a host that slept through the TTL.
     for seconds in [TTL / 2, 5 * TTL, TTL - 1, 3 * TTL, TTL / 2] {
         daemon.advance_time(seconds).await;
         assert_eq!([attached.commands.running_count(), detached.commands.running_count()], [1, 1]);

@@ -1,4 +1,4 @@
-//! The end of a TTL, and what races with it.
+//! Tests of the end of a TTL, and of the operations that race with it.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use crate::record::{NetworkChange, Phase};
 use crate::sandbox::exec::Exit;
 use crate::sandbox::{FinishMode, Sandbox};
 
-/// Requires that nothing has begun to kill the command: it gets the note of the test's own kill.
+/// Asserts that nothing has killed the command yet, by killing it and checking the note.
 async fn assert_alive(sandbox: &Arc<Sandbox>, command: JoinHandle<Result<Exit>>) {
     sandbox.commands.kill("the test");
     assert_killed(command, "the test").await;
@@ -101,7 +101,7 @@ async fn commands_that_arrive_after_the_ttl_are_refused_and_hold_nothing_up() {
         let daemon = TestDaemon::start().await;
         let sandbox = if is_task { daemon.task("t").await } else { daemon.raw_sandbox("t").await };
         let early = spawn(&sandbox, &["sleep"]).await;
-        // The fork holds the expiry between its two steps.
+        // The fork holds the lifecycle lock, which pauses the expiry between its two steps.
         let fork = daemon.slow_fork(&sandbox).await;
         daemon.move_clock(TTL);
         let expiry = daemon.check_clock();
@@ -135,7 +135,7 @@ async fn a_forced_removal_and_the_daemons_stop_do_not_wait_for_a_guest_that_hang
     daemon.stop().await;
     expiry.await;
     assert_eq!([daemon.phase("removed"), daemon.phase("kept")], [None, Some(Phase::Stopped)]);
-    // A command that had been waited for would have ended with a guest's error instead.
+    // If the daemon had waited for the commands, they would have ended with a guest error instead.
     for command in commands {
         assert!(matches!(within_deadline(command).await.unwrap(), Err(Error::Interrupted)));
     }
