@@ -207,12 +207,12 @@ impl Sandboxes {
     ) -> Result<(TaskSource, ImportOutput)> {
         let PreparedSource { files, path, client_path, url, scratch, reservation, .. } = prepared;
         let baseline = draft.baseline();
-        let earlier = path.as_ref().and_then(|path| self.launcher.spare_import.take(path));
+        let spare = path.as_ref().and_then(|path| self.launcher.spare_import.take(path));
         let imported = blocking(move || match files {
             Files::Selected(selection) => {
                 reservation.watch(&[scratch.path(), &baseline], |is_full| {
                     let cancelled = || abort.is_cancelled() || is_full();
-                    Ok(selection.reusing(earlier).write(&baseline, scratch.path(), &cancelled)?)
+                    Ok(selection.reusing(spare).write(&baseline, scratch.path(), &cancelled)?)
                 })
             }
             Files::Imported(imported) => Ok(imported.layer.pin(&baseline).map(|_| *imported)?),
