@@ -10,12 +10,12 @@ use rustix::termios::{
 };
 use tokio::io::AsyncReadExt;
 
-use super::{Outcome, Stop};
+use super::{CommandError, Outcome};
 
 const MAX_TOKEN_BYTES: usize = 8192;
 
 /// These commands give an error as one line, without the block that names a file.
-pub fn conclude(outcome: Result<String, Stop>) -> Outcome {
+pub fn print_outcome(outcome: Result<String, CommandError>) -> Outcome {
     match &outcome {
         Ok(text) => writeln!(io::stdout(), "{text}")?,
         Err(stop) => note(&format!("error: {}", stop.message)),
@@ -23,7 +23,7 @@ pub fn conclude(outcome: Result<String, Stop>) -> Outcome {
     Ok(outcome.is_ok())
 }
 
-pub async fn login() -> Result<String, Stop> {
+pub async fn login() -> Result<String, CommandError> {
     let page = token_page()?;
     let typed = ask(&format!("Create a token at {page}\nPaste it here: ")).await?;
     let typed = typed.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
@@ -36,14 +36,14 @@ pub async fn login() -> Result<String, Stop> {
     Ok(format!("Saved token to {}{}", token::FILE, overridden()))
 }
 
-pub async fn whoami() -> Result<String, Stop> {
+pub async fn whoami() -> Result<String, CommandError> {
     Ok(match Credential::find()?.identity().await? {
         Some(email) => format!("Authenticated as {email}"),
         None => "Authenticated, with a token that has no email".into(),
     })
 }
 
-pub fn logout() -> Result<String, Stop> {
+pub fn logout() -> Result<String, CommandError> {
     let file = token::FILE;
     let removed = match token::remove().map_err(|e| format!("Cannot remove {file}: {e}."))? {
         true => format!("Removed {file}"),
@@ -59,7 +59,7 @@ fn overridden() -> String {
 
 /// Reads one line. A terminal shows a star for each character.
 async fn ask(prompt: &str) -> io::Result<String> {
-    let hidden = io::stdin().is_terminal().then(Unechoed::start).transpose()?;
+    let hidden = io::stdin().is_terminal().then(EchoGuard::start).transpose()?;
     let show = |text: &str| io::stdout().write_all(text.as_bytes()).and(io::stdout().flush());
     let echo = |text: &str| if hidden.is_some() { show(text) } else { Ok(()) };
     show(prompt)?;
@@ -79,9 +79,9 @@ async fn ask(prompt: &str) -> io::Result<String> {
 }
 
 /// The terminal's settings, to be put back. Ctrl-C works meanwhile.
-struct Unechoed(Termios);
+struct EchoGuard(Termios);
 
-impl Unechoed {
+impl EchoGuard {
     fn start() -> io::Result<Self> {
         let original = tcgetattr(io::stdin())?;
         let mut quiet = original.clone();
@@ -92,7 +92,7 @@ impl Unechoed {
     }
 }
 
-impl Drop for Unechoed {
+impl Drop for EchoGuard {
     fn drop(&mut self) {
         // A terminal that refuses these has hung up.
         let _ = tcsetattr(io::stdin(), OptionalActions::Now, &self.0);

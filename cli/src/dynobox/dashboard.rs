@@ -11,7 +11,7 @@ use dynobox_runner::token;
 use tokio::net::TcpListener;
 use url::Url;
 
-use super::{Outcome, Stop};
+use super::{CommandError, Outcome};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -61,8 +61,8 @@ impl Args {
                 vec![invitation(&store, &url, email).await?]
             }
             Command::People => (store.people().await?.iter())
-                .map(|(email, has_come)| {
-                    format!("{email}{}", if *has_come { "" } else { " (invited)" })
+                .map(|(email, has_signed_in)| {
+                    format!("{email}{}", if *has_signed_in { "" } else { " (invited)" })
                 })
                 .collect(),
             Command::Remove { email } if store.remove(email.clone()).await? => {
@@ -94,7 +94,7 @@ impl Args {
         let store = self.open()?;
         store.set_url(url.to_string()).await?;
         let people = store.people().await?;
-        let advice = if people.iter().any(|(_, has_come)| *has_come) {
+        let advice = if people.iter().any(|(_, has_signed_in)| *has_signed_in) {
             "For a sign-in link: dynobox dashboard invite EMAIL".into()
         } else {
             let invited = people.into_iter().next().map(|(email, _)| email);
@@ -113,14 +113,14 @@ impl Args {
         self.database.clone().map_or_else(|| Ok(token::directory()?.join("dashboard.db")), Ok)
     }
 
-    fn open(&self) -> Result<Store, Stop> {
+    fn open(&self) -> Result<Store, CommandError> {
         let path = self.database()?;
         Ok(Store::open(&path)
             .map_err(|error| format!("Cannot open {}: {error}.", path.display()))?)
     }
 }
 
-async fn invitation(store: &Store, url: &str, email: Email) -> Result<String, Stop> {
+async fn invitation(store: &Store, url: &str, email: Email) -> Result<String, CommandError> {
     let link = sign_in_link(url, &store.invite(email.clone()).await?);
     Ok(format!("This link signs {email} in, once, within 24 hours:\n{link}"))
 }

@@ -7,7 +7,7 @@ use dynobox_runner::dyno::{Discovered, discover, load};
 use dynobox_runner::report::{Detail, validate};
 use dynobox_runner::text::{note, printable, relative};
 
-use super::{Format, Outcome, Stop};
+use super::{CommandError, Format, Outcome};
 
 #[derive(clap::Args)]
 pub struct Search {
@@ -34,24 +34,24 @@ impl Search {
         }
     }
 
-    pub(super) fn find(&self) -> Result<Discovered, Stop> {
+    pub(super) fn find(&self) -> Result<Discovered, CommandError> {
         discover(&self.path, self.config.as_deref(), &env::current_dir()?)
             .map_err(|error| self.stop(error))
     }
 
-    pub(super) fn stop(&self, message: impl ToString) -> Stop {
-        Stop { path: Some(self.path.display().to_string()), message: message.to_string() }
+    pub(super) fn stop(&self, message: impl ToString) -> CommandError {
+        CommandError { path: Some(self.path.display().to_string()), message: message.to_string() }
     }
 
-    pub(super) fn listing(&self) -> Result<String, Stop> {
-        let (cwd, found) = (env::current_dir()?, self.find_aloud()?);
+    pub(super) fn listing(&self) -> Result<String, CommandError> {
+        let (cwd, found) = (env::current_dir()?, self.find_and_show_config()?);
         for directory in &found.unreadable {
             note(&format!("warning: {} cannot be read", relative(directory, &cwd)));
         }
         Ok(found.files.iter().map(|file| printable(&relative(file, &cwd)) + "\n").collect())
     }
 
-    fn find_aloud(&self) -> Result<Discovered, Stop> {
+    fn find_and_show_config(&self) -> Result<Discovered, CommandError> {
         let found = self.find()?;
         if let Some(config) = found.config.as_ref().filter(|_| self.detail() > Detail::Normal) {
             note(&format!("config: {}", config.display()));
@@ -73,7 +73,9 @@ impl Validate {
     pub(super) async fn run(self) -> Outcome {
         let cwd = env::current_dir()?;
         let files = match (
-            self.search.find_aloud().map(|found| [found.files, found.unreadable].concat()),
+            self.search
+                .find_and_show_config()
+                .map(|found| [found.files, found.unreadable].concat()),
             self.reporter,
         ) {
             (Err(stop), Format::Json) => {

@@ -11,7 +11,7 @@ use dynocap_client::Home;
 use dynocap_client::archive::Member;
 use dynocap_workspace::import::{GitSettings, History, ImportOptions, Selection};
 
-use super::Stop;
+use super::CommandError;
 
 /// How many of a harness's jobs a run keeps on the queue: enough that no worker waits for the next.
 const BACKLOG: usize = 8;
@@ -83,7 +83,7 @@ impl FleetArgs {
         &self,
         plan: &Plan,
         share_project: bool,
-    ) -> Result<Option<Fleet>, Stop> {
+    ) -> Result<Option<Fleet>, CommandError> {
         let Some(access) = self.queue.access() else { return Ok(None) };
         let (queue, home) = (Queue::connect(&access, |_| ()).await?, Home::locate(None)?);
         let options = FleetOptions {

@@ -3,10 +3,10 @@
 mod account;
 mod dashboard;
 mod files;
+mod finished_runs;
 mod fleet;
 mod recording;
 mod reporting;
-mod revisit;
 mod run;
 mod saving;
 mod worker;
@@ -64,9 +64,9 @@ enum Command {
     /// Check dyno files without running anything
     Validate(files::Validate),
     /// Show what got better or worse between two JSON reports
-    Compare(revisit::Compare),
+    Compare(finished_runs::Compare),
     /// Judge a kept run against the dynos' present assertions, without an agent
-    Regrade(revisit::Regrade),
+    Regrade(finished_runs::Regrade),
     /// Print the TypeScript declarations of @dynobox/sdk
     Types,
     /// For `@dynobox/sdk/compiler`
@@ -89,20 +89,20 @@ enum Format {
 }
 
 /// What stops a command.
-struct Stop {
+struct CommandError {
     /// The path that was being read.
     path: Option<String>,
     message: String,
 }
 
-impl<E: fmt::Display> From<E> for Stop {
+impl<E: fmt::Display> From<E> for CommandError {
     fn from(error: E) -> Self {
         Self { path: None, message: error.to_string() }
     }
 }
 
 /// Whether all is well. If not, the command has said why.
-type Outcome = Result<bool, Stop>;
+type Outcome = Result<bool, CommandError>;
 
 pub fn main() -> ExitCode {
     // For `compare`, 1 must mean a regression and nothing else.
@@ -124,14 +124,14 @@ pub fn main() -> ExitCode {
             // Dropping the command ends its jobs. A child that got the same Ctrl-C is no failure.
             biased;
             signal = signals.next() => 128 + signal,
-            outcome = dispatch(command) => outcome.map_err(report).map_or(stopped, |is_well| u8::from(!is_well)),
+            outcome = dispatch(command) => outcome.map_err(report).map_or(stopped, |succeeded| u8::from(!succeeded)),
         }
     });
     runtime.shutdown_background();
     code.into()
 }
 
-fn report(Stop { path, message }: Stop) {
+fn report(CommandError { path, message }: CommandError) {
     validate::error(
         &env::args_os().nth(1).unwrap_or_default().to_string_lossy(),
         path.as_deref(),
@@ -160,9 +160,9 @@ async fn dispatch(command: Option<Command>) -> Outcome {
         Some(Command::Compare(args)) => return args.run(),
         Some(Command::Regrade(args)) => return args.run().await,
         Some(Command::Dashboard(args)) => return args.run().await,
-        Some(Command::Login) => return account::conclude(account::login().await),
-        Some(Command::Whoami) => return account::conclude(account::whoami().await),
-        Some(Command::Logout) => return account::conclude(account::logout()),
+        Some(Command::Login) => return account::print_outcome(account::login().await),
+        Some(Command::Whoami) => return account::print_outcome(account::whoami().await),
+        Some(Command::Logout) => return account::print_outcome(account::logout()),
     };
     io::stdout().write_all(text.as_bytes())?;
     Ok(true)

@@ -23,7 +23,7 @@ use super::fleet::{ALWAYS_SANDBOXED, FOR_WORKERS, FleetArgs, NETWORK_FLAGS};
 use super::recording::Recording;
 use super::reporting::{Reporting, outcome, output_file};
 use super::saving::Saving;
-use super::{Outcome, Stop};
+use super::{CommandError, Outcome};
 use crate::options::machine::BackendOption;
 use crate::options::network::NetworkOptions;
 use crate::options::source::git_settings;
@@ -222,7 +222,7 @@ impl Args {
         }
     }
 
-    async fn site(&self, plan: &Plan) -> Result<Box<dyn Site>, Stop> {
+    async fn site(&self, plan: &Plan) -> Result<Box<dyn Site>, CommandError> {
         let jobs = plan.jobs.iter().map(|job| &**job);
         let harness_paths = per_harness("--harness-path", &self.harness_path, plan)?;
         if self.isolation == Isolation::Host {

@@ -83,7 +83,7 @@ impl Args {
     pub async fn run(self, context: &Context) -> Result {
         let plan = self.options.plan(&self.source, self.name, context)?;
         let client = context.client().await?;
-        match interruptible(plan.carry_out(context, &client)).await? {
+        match interruptible(plan.execute(context, &client)).await? {
             Some(task) => context.print(started_json(&task, None), || started(&task)),
             None => Ok(()),
         }
@@ -108,7 +108,7 @@ impl Options {
 
 impl Plan {
     /// A dry run prints its list, and makes no task.
-    pub async fn carry_out(self, context: &Context, client: &Client) -> Result<Option<Sandbox>> {
+    pub async fn execute(self, context: &Context, client: &Client) -> Result<Option<Sandbox>> {
         let Self { request, origin, dry_run, import } = self;
         let mut progress = context.progress();
         let is_slow = matches!(origin, Origin::Url(_)) || client.host().is_some();

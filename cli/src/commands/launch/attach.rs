@@ -5,8 +5,8 @@ use dynocap_proto::v1::attach_session_request::Input;
 use dynocap_proto::v1::{Kind, SessionResume};
 use dynocap_proto::{ErrorCode, Failure};
 
-use super::link::Link;
-use super::{review, still_there};
+use super::attachment::Attachment;
+use super::{review, with_attach_hint};
 use crate::commands::exec::terminal;
 use crate::context::Context;
 use crate::error::{Error, Result};
@@ -32,19 +32,22 @@ impl Args {
     pub async fn run(self, context: &Context) -> Result {
         let client = context.client().await?;
         let task = client.get_sandbox(&self.name).await?;
-        let is_attended = terminal::is_interactive() && !context.json;
-        let terminal = is_attended.then(terminal::size);
+        let is_interactive = terminal::is_interactive() && !context.json;
+        let terminal = is_interactive.then(terminal::size);
         let resume = Input::Resume(SessionResume { sandbox: task.id.clone(), terminal });
-        match Link::open(&client, &task, resume).await {
-            Ok(mut link) => {
-                link.ports =
-                    link.harness().map(LocalHarness::loopback_ports_of).unwrap_or_default();
-                link.follow(context, self.terminal).await.map_err(|error| still_there(error, &task))
+        match Attachment::open(&client, &task, resume).await {
+            Ok(mut attachment) => {
+                attachment.ports =
+                    attachment.harness().map(LocalHarness::loopback_ports_of).unwrap_or_default();
+                attachment
+                    .follow(context, self.terminal)
+                    .await
+                    .map_err(|error| with_attach_hint(error, &task))
             }
             Err(Error::Failed(Failure {
                 code: ErrorCode::NotFound | ErrorCode::InvalidPhase,
                 ..
-            })) if is_attended && task.kind() == Kind::Task => {
+            })) if is_interactive && task.kind() == Kind::Task => {
                 let why = task.stop_reason.as_ref().map(safe::text).unwrap_or_default();
                 let (name, phase) = (label(&task), phase(&task));
                 note(format!("{name} is {phase}, with no agent in it. {why}").trim_end());

@@ -12,7 +12,7 @@ use dynocap_proto::v1::{
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::link::Link;
+use super::attachment::Attachment;
 use super::refused::Refused;
 use crate::commands::finish::Finished;
 use crate::commands::ls;
@@ -39,9 +39,9 @@ enum End {
     Signalled(u8),
 }
 
-pub async fn run(context: &Context, mut link: Link<'_>) -> Result {
-    let (client, task, index) = (link.client, link.task, link.session.index);
-    let harness = link.harness().ok_or_else(|| {
+pub async fn run(context: &Context, mut attachment: Attachment<'_>) -> Result {
+    let (client, task, index) = (attachment.client, attachment.task, attachment.session.index);
+    let harness = attachment.harness().ok_or_else(|| {
         let name = label(task);
         let advice = format!("Follow it with `dynocap logs {name} --follow`.");
         Error::usage(format!("The session in {name} is not one of `dynocap launch`."), advice)
@@ -51,10 +51,10 @@ pub async fn run(context: &Context, mut link: Link<'_>) -> Result {
     let log = ReadLogRequest { sandbox: task.id.clone(), index: Some(index), follow: true };
     let exit = async {
         loop {
-            match link.next().await? {
+            match attachment.next().await? {
                 attach_session_response::Event::Exit(exit) => return Ok(exit),
                 attach_session_response::Event::ExpiresAtUnix(end) => {
-                    warn(&link.expiry_warning(end))
+                    warn(&attachment.expiry_warning(end))
                 }
                 _ => {}
             }

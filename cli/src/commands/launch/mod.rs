@@ -5,10 +5,10 @@
 //! With a prompt, [`headless`] waits for it and finishes the task.
 
 pub mod attach;
-mod attended;
+mod attachment;
 mod headless;
+mod interactive;
 mod keyboard;
-mod link;
 mod node;
 mod refused;
 mod review;
@@ -29,7 +29,7 @@ use dynocap_proto::v1::attach_session_request::Input;
 use dynocap_proto::v1::{self, NetworkMode, SessionStart};
 use strum::VariantArray;
 
-use self::link::Link;
+use self::attachment::Attachment;
 use self::node::add_node;
 use super::clone;
 use super::exec::{terminal, variables};
@@ -127,7 +127,7 @@ where
 }
 
 /// What the harness is started with, apart from what its table says.
-struct Wishes {
+struct SessionOptions {
     harness: HarnessId,
     prompt: Option<String>,
     arguments: Vec<OsString>,
@@ -141,10 +141,11 @@ impl Args {
         let mut plan = self.clone.plan(&self.source, self.name, context)?;
         if plan.dry_run {
             let client = context.client().await?;
-            return interruptible(plan.carry_out(context, &client)).await.map(drop);
+            return interruptible(plan.execute(context, &client)).await.map(drop);
         }
         check_mode(prompt.as_deref(), context)?;
-        let wishes = Wishes { harness, prompt, arguments, env: variables(self.env)?, max_ttl };
+        let session_options =
+            SessionOptions { harness, prompt, arguments, env: variables(self.env)?, max_ttl };
         let (model, permission_mode) = (self.model, self.permission_mode);
         let [path, settings] = [self.harness_path, self.harness_config]
             .map(|path| path.map(|path| without_id(harness, path)));
@@ -159,7 +160,7 @@ impl Args {
         }
         plan.request.network = Some(network);
         plan.request.ttl_seconds = plan.request.ttl_seconds.min(max_ttl);
-        plan.request.wait_for_room = wishes.prompt.is_some();
+        plan.request.wait_for_room = session_options.prompt.is_some();
 
         let (client, home) = (context.client().await?, context.home()?);
         let notify = |step: &str| context.progress().announce(step.to_owned());
@@ -170,34 +171,41 @@ impl Args {
             if installed.needs_node {
                 add_node(plan.request.runtime.get_or_insert_default(), &plan.origin);
             }
-            Ok((installed, plan.carry_out(context, &client).await?.ok_or_else(Error::incomplete)?))
+            Ok((installed, plan.execute(context, &client).await?.ok_or_else(Error::incomplete)?))
         })
         .await?;
 
-        let start =
-            match interruptible(wishes.prepare(&client, &task, &local_harness, &installed)).await {
-                Ok(start) => start,
-                Err(error) => {
-                    // Nothing has run in it, and its name should be free for another try.
-                    let _ = review::discard(&client, &task).await;
-                    return Err(error);
-                }
-            };
+        let start = match interruptible(session_options.prepare(
+            &client,
+            &task,
+            &local_harness,
+            &installed,
+        ))
+        .await
+        {
+            Ok(start) => start,
+            Err(error) => {
+                // Nothing has run in it, and its name should be free for another try.
+                let _ = review::discard(&client, &task).await;
+                return Err(error);
+            }
+        };
         if !context.json {
             let advice = format!("`dynocap attach {}` returns to it.", label(&task));
             let heading = done(format!("Starting {harness} in {}.", title(&task)));
             note(format!("{heading} {}", style(advice).for_stderr().dim()));
         }
         let work = async {
-            let mut link = interruptible(Link::open(&client, &task, Input::Start(start))).await?;
-            link.ports = local_harness.loopback_ports();
-            link.follow(context, self.terminal).await
+            let mut attachment =
+                interruptible(Attachment::open(&client, &task, Input::Start(start))).await?;
+            attachment.ports = local_harness.loopback_ports();
+            attachment.follow(context, self.terminal).await
         };
-        work.await.map_err(|error| still_there(error, &task))
+        work.await.map_err(|error| with_attach_hint(error, &task))
     }
 }
 
-impl Wishes {
+impl SessionOptions {
     async fn prepare(
         self,
         client: &Client,
@@ -263,7 +271,7 @@ fn explained(code: ErrorCode, HarnessError(text): HarnessError) -> Error {
 }
 
 /// Adds the way to the agent's work to an error that does not name one.
-fn still_there(error: Error, task: &v1::Sandbox) -> Error {
+fn with_attach_hint(error: Error, task: &v1::Sandbox) -> Error {
     let Error::Failed(mut failure) = error else { return error };
     let way = format!("The work is kept: `dynocap attach {}` returns to it.", label(task));
     match failure.code {

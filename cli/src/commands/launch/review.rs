@@ -38,8 +38,8 @@ pub async fn run(context: &Context, client: &Client, task: &Sandbox) -> Result {
     print(describe(total, plain, sensitive))?;
 
     // What came from a URL has no directory to go back to.
-    let has_home = task.source_url.is_none();
-    let question = match (total, has_home) {
+    let has_source_directory = task.source_url.is_none();
+    let question = match (total, has_source_directory) {
         (0, _) => "[k]eep the sandbox, or [d]iscard it? ",
         (_, true) => "[v]iew the diff, [a]pply it, [k]eep the sandbox, or [d]iscard it? ",
         (_, false) => {
@@ -58,7 +58,7 @@ pub async fn run(context: &Context, client: &Client, task: &Sandbox) -> Result {
                 Ok(()) | Err(Error::Exit(_)) => {}
                 Err(error) => return Err(error),
             },
-            "a" | "apply" if has_home => {
+            "a" | "apply" if has_source_directory => {
                 let finish = Finished::run(context, client, finish());
                 if let Some(bundle) = interruptible(finish).await?.bundle() {
                     note(format!(

@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 
-use super::{attended, headless};
+use super::{headless, interactive};
 use crate::commands::exec::pumps::QUEUE;
 use crate::commands::exec::terminal::TerminalOptions;
 use crate::context::Context;
@@ -22,7 +22,7 @@ use crate::output::sandbox::label;
 use crate::output::time;
 
 /// Dropping it detaches.
-pub struct Link<'a> {
+pub struct Attachment<'a> {
     pub client: &'a Client,
     pub task: &'a v1::Sandbox,
     pub session: SessionAttached,
@@ -32,16 +32,16 @@ pub struct Link<'a> {
     events: Streaming<AttachSessionResponse>,
 }
 
-impl<'a> Link<'a> {
+impl<'a> Attachment<'a> {
     pub async fn open(client: &'a Client, task: &'a v1::Sandbox, first: Input) -> Result<Self> {
         let (inputs, later) = mpsc::channel(QUEUE);
         let requests = stream::iter([first]).chain(ReceiverStream::new(later));
         let requests = requests.map(|input| AttachSessionRequest { input: Some(input) });
         let events = client.sessions().attach_session(requests).await?.into_inner();
         let (session, ports) = Default::default();
-        let mut link = Self { client, task, session, inputs, ports, events };
-        match link.next().await? {
-            Event::Attached(session) => Ok(Self { session, ..link }),
+        let mut attachment = Self { client, task, session, inputs, ports, events };
+        match attachment.next().await? {
+            Event::Attached(session) => Ok(Self { session, ..attachment }),
             Event::Exit(exit) => {
                 let problem = format!("The harness did not start. {}", exit.note);
                 Err(Error::new(ErrorCode::OperationFailed, problem, "Run `dynocap doctor`."))
@@ -52,7 +52,7 @@ impl<'a> Link<'a> {
 
     pub async fn follow(self, context: &Context, terminal: TerminalOptions) -> Result {
         match self.session.terminal {
-            true => attended::run(context, self, terminal).await,
+            true => interactive::run(context, self, terminal).await,
             false => headless::run(context, self).await,
         }
     }

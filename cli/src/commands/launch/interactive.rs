@@ -7,8 +7,8 @@ use dynocap_proto::v1::attach_session_response::Event;
 use tokio::signal::unix::SignalKind;
 use tokio::sync::mpsc;
 
+use super::attachment::Attachment;
 use super::keyboard::Keyboard;
-use super::link::Link;
 use super::review;
 use crate::commands::exec::pumps::pump_output;
 use crate::commands::exec::terminal::{self, RawMode, Screen, TerminalOptions};
@@ -24,16 +24,21 @@ use crate::output::{note, print, safe, warn};
 const TO_BOTTOM: &[u8] = b"\x1b[r\x1b[999H\r\n";
 /// Keeps the cursor where it is. Undoes what would hide or garble the list of changes: a scrolling
 /// region, another character set, lines that do not wrap, and text that is in the way.
-const CLEAN_SLATE: &[u8] = b"\x1b7\x1b[r\x1b8\x1b(B\x0f\x1b[?7h\x1b[J";
+const RESET_DISPLAY: &[u8] = b"\x1b7\x1b[r\x1b8\x1b(B\x0f\x1b[?7h\x1b[J";
 const NOT_FOUND: i32 = 127;
 
-pub async fn run(context: &Context, link: Link<'_>, options: TerminalOptions) -> Result {
-    let (client, task, harness) = (link.client, link.task, safe::line(&link.session.label));
+pub async fn run(
+    context: &Context,
+    attachment: Attachment<'_>,
+    options: TerminalOptions,
+) -> Result {
+    let (client, task, harness) =
+        (attachment.client, attachment.task, safe::line(&attachment.session.label));
     let name = label(task);
     let mut signals = Signals::catch(&[INTERRUPT, TERMINATE, HANGUP, QUIT])?;
     let (raw_mode, screen) = (RawMode::enter()?, Screen);
     let outcome = tokio::select! {
-        outcome = converse(link, options) => outcome,
+        outcome = forward_streams(attachment, options) => outcome,
         // In raw mode Ctrl-C is a key, so a signal is meant for this program.
         signal = signals.next() => Err(Error::signalled(signal)),
     };
@@ -41,7 +46,7 @@ pub async fn run(context: &Context, link: Link<'_>, options: TerminalOptions) ->
     if !matches!(&outcome, Ok(Some(exit)) if exit.code <= 128) {
         let _ = Stream::Stdout.write(TO_BOTTOM);
     }
-    let _ = Stream::Stdout.write(CLEAN_SLATE);
+    let _ = Stream::Stdout.write(RESET_DISPLAY);
     drop(raw_mode);
 
     let Some(exit) = outcome? else {
@@ -65,20 +70,23 @@ pub async fn run(context: &Context, link: Link<'_>, options: TerminalOptions) ->
 }
 
 /// Returns once all output is written: with the harness's exit, or without if the user has left.
-async fn converse(mut link: Link<'_>, options: TerminalOptions) -> Result<Option<ExecExit>> {
-    let mut keyboard = Keyboard::start(link.inputs.clone())?;
-    let resizes = forward_resizes(link.inputs.clone());
+async fn forward_streams(
+    mut attachment: Attachment<'_>,
+    options: TerminalOptions,
+) -> Result<Option<ExecExit>> {
+    let mut keyboard = Keyboard::start(attachment.inputs.clone())?;
+    let resizes = forward_resizes(attachment.inputs.clone());
     let screen = ScreenOptions { deletes_images_at_end: true, ..options.screen() };
     let (output, written) = pump_output(Controls::Screen(screen));
     let receive = async move {
         loop {
             let event = tokio::select! {
-                event = link.next() => event?,
+                event = attachment.next() => event?,
                 () = keyboard.left() => return Ok(None),
             };
             let bytes = match event {
                 Event::Output(bytes) => bytes,
-                Event::ExpiresAtUnix(end) => banner(&link.expiry_warning(end)),
+                Event::ExpiresAtUnix(end) => banner(&attachment.expiry_warning(end)),
                 Event::Exit(exit) => return Ok(Some(exit)),
                 _ => continue,
             };
