@@ -3,10 +3,10 @@
 use bstr::{BString, ByteSlice};
 
 pub const MAX_NAME: usize = 255;
-/// The longest path or link target that Linux takes.
+/// The longest path or link target that Linux accepts.
 pub const MAX_PATH: usize = 4095;
 
-/// Whether `name` is one component that stays inside its directory.
+/// Whether `name` is a single path component other than `.` and `..`.
 pub fn is_valid(name: &[u8]) -> bool {
     !matches!(name, b"" | b"." | b"..")
         && name.len() <= MAX_NAME
@@ -23,10 +23,11 @@ pub fn is_git(name: &[u8]) -> bool {
     spellings(name).any(|name| name == ".git" || name == "git~1")
 }
 
-/// Whether some file system reads `name` as `.gitmodules`, which Git refuses to make a link.
+/// Whether some file system reads `name` as `.gitmodules`. Git refuses a link with that name.
 pub fn is_gitmodules(name: &[u8]) -> bool {
     spellings(name).any(|name| match name.split_once('~') {
-        // NTFS short names: from the name itself, and from its hash once those are taken.
+        // NTFS makes short names from the name itself, and from a hash once the first four are
+        // taken.
         Some(("gitmod", number)) => matches!(number, "1" | "2" | "3" | "4"),
         Some((stem, number)) => {
             name.len() == 8
@@ -37,7 +38,8 @@ pub fn is_gitmodules(name: &[u8]) -> bool {
     })
 }
 
-/// NTFS splits at backslashes, and drops a stream name and trailing dots and spaces.
+/// The names that NTFS could read in `name`. NTFS splits at backslashes, and drops a stream name
+/// and trailing dots and spaces.
 fn spellings(name: &[u8]) -> impl Iterator<Item = String> {
     name.split_str("\\").map(|part| {
         let stem = part.find_byte(b':').map_or(part, |colon| &part[..colon]);
@@ -45,7 +47,7 @@ fn spellings(name: &[u8]) -> impl Iterator<Item = String> {
     })
 }
 
-/// Lower case, without the code points that HFS+ ignores.
+/// Converts a name to lower case, and drops the code points that HFS+ ignores.
 pub fn fold(name: &[u8]) -> String {
     if name.is_ascii() {
         return name.to_str_lossy().to_ascii_lowercase();
@@ -60,7 +62,7 @@ pub fn join(directory: &[u8], name: &[u8]) -> BString {
     if directory.is_empty() { name.into() } else { [directory, b"/", name].concat().into() }
 }
 
-/// A path's directory and its last component.
+/// Splits a path into its directory and its last component.
 pub fn split(path: &[u8]) -> (&[u8], &[u8]) {
     path.rsplit_once_str("/").unwrap_or((b"", path))
 }
@@ -70,7 +72,7 @@ pub fn ancestors(path: &[u8]) -> impl Iterator<Item = &[u8]> {
     path.rfind_iter("/").map(|slash| &path[..slash])
 }
 
-/// As much of a guest's text as belongs in an error message.
+/// Shortens a guest's text to a length that suits an error message.
 pub fn excerpt(text: &[u8]) -> BString {
     text[..text.len().min(300)].into()
 }

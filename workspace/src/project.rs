@@ -1,4 +1,5 @@
-//! What is remembered of a source beside its files.
+//! What is stored about an imported project in addition to its files, and the limits on a project's
+//! size.
 
 use bstr::BString;
 use serde::{Deserialize, Serialize};
@@ -8,21 +9,22 @@ pub const MAX_ENTRIES: u64 = 2_000_000;
 /// The most content that one project may have, not counting its history.
 pub const MAX_BYTES: u64 = 64 << 30;
 
-/// Facts about an imported project that its layer does not hold. Stored with the task.
+/// Facts about an imported project that its layer does not hold. They are stored with the task.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Project {
     /// The abbreviated id of the commit that was checked out.
     pub revision: Option<String>,
     /// Where the project lies in its repository, such as `crates/app/`. Empty at the root.
     pub prefix: BString,
-    /// Ignore patterns from outside the project's own `.gitignore` files, weakest first, as they
-    /// would read in a `.gitignore` at its root.
+    /// Ignore patterns from outside the project's own `.gitignore` files, lowest precedence first,
+    /// written as for a `.gitignore` at the project's root.
     pub outer_ignore: BString,
-    /// The objects that the imported refs and HEAD point at. Commits beyond them are the guest's.
+    /// The objects that the imported refs and HEAD point at. Any later commit was made in the
+    /// guest.
     pub tips: Vec<String>,
-    /// The repository names its objects by SHA-256, as a binary patch for it then must.
+    /// Whether the repository uses SHA-256 object ids. If so, a binary patch must use them too.
     pub sha256_objects: bool,
-    /// Git rewrites files as it checks them out here: by `core.autocrlf=true`, `core.eol=crlf`, or
+    /// Whether Git rewrites files on checkout, because of `core.autocrlf=true`, `core.eol=crlf`, or
     /// an `eol=crlf`, `filter`, `ident` or `working-tree-encoding` attribute.
     pub converts_content: bool,
     /// Files of the source that were not imported, such as secrets. A patch never replaces them.

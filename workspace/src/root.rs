@@ -1,4 +1,5 @@
-//! Reaches paths below a directory without following any link, even one that appears meanwhile.
+//! Accesses paths below a directory without following any link, even a link that is created during
+//! the access.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -10,7 +11,7 @@ use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 const DIRECTORY: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
-/// Opening a FIFO that took a file's place must not wait for a writer.
+/// NONBLOCK keeps the open from waiting for a writer if a FIFO has replaced the file.
 const FILE: OFlags = OFlags::RDONLY.union(OFlags::NONBLOCK).union(OFlags::CLOEXEC);
 /// Git's own limit for an ignore or attributes file.
 const MAX_TEXT: u64 = 100 << 20;
@@ -18,7 +19,8 @@ const MAX_INDEX: u64 = 2 << 30;
 
 pub struct Root {
     fd: OwnedFd,
-    /// The directory used last. Sorted paths mostly share it.
+    /// The most recently used directory, which is cached because sorted paths mostly share a
+    /// directory.
     recent: Option<(Vec<u8>, OwnedFd)>,
 }
 
@@ -61,13 +63,13 @@ impl Root {
     }
 }
 
-/// Opens one of Git's own files, through links as Git would.
+/// Opens one of Git's own files. Links are followed, as they are by Git.
 pub fn open_regular(path: &Path) -> io::Result<File> {
     let file = File::from(fs::open(path, FILE, Mode::empty())?);
     if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
 }
 
-/// The content and modification time of an index, of the working tree or of a pack.
+/// Reads the index of a working tree or of a pack, and returns its content and modification time.
 pub fn read_index_file(path: &Path) -> io::Result<(Vec<u8>, Time)> {
     let (file, mut bytes) = (open_regular(path)?, Vec::new());
     let stat = Stat::of(&file)?;
@@ -79,7 +81,7 @@ pub fn read_index_file(path: &Path) -> io::Result<(Vec<u8>, Time)> {
     Ok((bytes, stat.mtime))
 }
 
-/// The content of an optional file of settings. To Git, one that it cannot read is empty.
+/// Reads an optional settings file. A file that cannot be read counts as empty, as it does for Git.
 pub fn read_text(path: &Path) -> Vec<u8> {
     open_regular(path).map(text_of).unwrap_or_default()
 }
@@ -89,7 +91,8 @@ fn text_of(file: File) -> Vec<u8> {
     file.take(MAX_TEXT).read_to_end(&mut text).map(|_| text).unwrap_or_default()
 }
 
-/// The path is not there, or a file or link now stands where one of its directories stood.
+/// Whether the error means that the path is missing, or that a file or link has replaced one of its
+/// parents.
 pub fn is_gone(error: &io::Error) -> bool {
     matches!(Errno::from_io_error(error), Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP))
 }
@@ -102,7 +105,8 @@ pub fn join(dir: &[u8], name: &[u8]) -> Vec<u8> {
     if dir.is_empty() { name.to_vec() } else { [dir, b"/", name].concat() }
 }
 
-/// Every path lies below the root, whose own path is empty.
+/// Whether `path` is `dir` or lies below `dir`. An empty `dir` is the root, which contains every
+/// path.
 pub fn is_at_or_below(path: &[u8], dir: &[u8]) -> bool {
     dir.is_empty() || matches!(path.strip_prefix(dir), Some([] | [b'/', ..]))
 }
@@ -110,7 +114,7 @@ pub fn is_at_or_below(path: &[u8], dir: &[u8]) -> bool {
 /// Seconds and nanoseconds since the Unix epoch.
 pub type Time = (i64, u32);
 
-/// A file's metadata. Its content can change without any change here.
+/// A file's metadata. The file's content can change without any change to these fields.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stat {
     pub file_type: FileType,

@@ -60,7 +60,7 @@ const SECRET_ENDINGS: &[&str] = &[
 ];
 /// Parts of a path that suggest a key, so that the file's content is checked whatever its extension.
 const KEY_NAME_PARTS: &[&str] = &["/id_", "/.ssh/", ".pem", ".key"];
-/// Words that mark a file as one to copy and fill in.
+/// Words in a file's name that mark the file as a template.
 const TEMPLATE_WORDS: &[&str] =
     &["defaults", "dist", "example", "examples", "sample", "schema", "template", "tmpl", "tpl"];
 /// Extensions of programs and documents, which are not secrets even if named like `.env.ts`.

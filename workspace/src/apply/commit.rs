@@ -1,9 +1,10 @@
-//! Carries out a plan under a journal, and undoes it if any step fails.
+//! Executes a plan under a journal, and undoes the plan if any step fails.
 //!
 //! 1. The journal is written and flushed.
-//! 2. The new files are written, hashed and flushed in the staging directory. A full disk shows here.
-//! 3. The journal enters `Replacing`, and each new file changes places with the old one.
-//! 4. The directories are flushed, and the old files are checked for edits that came meanwhile.
+//! 2. The new files are written, hashed and flushed in the staging directory. A full disk fails
+//!    here.
+//! 3. The journal enters `Replacing`, and each new file is exchanged with the old file.
+//! 4. The directories are flushed, and the old files are checked for edits made during the apply.
 //! 5. The journal enters `Committed`, and only then are the old files deleted.
 
 use std::collections::BTreeSet;
@@ -23,7 +24,7 @@ use crate::export::Mode;
 use crate::export::spool::{self, Spool};
 use crate::names;
 
-/// `result` is relative to `home`, whose lock the caller holds.
+/// Executes `plan`. `result` is relative to `home`, and the caller must hold the home's apply lock.
 pub fn commit(
     plan: &Plan,
     target: &Target,
@@ -44,7 +45,8 @@ pub fn commit(
         transaction.stage(spool)?;
         transaction.replace(&mut journal).map_err(|cause| transaction.undo(&mut journal, cause))
     });
-    // The outcome stands if cleaning up fails. The journal then stays, for the next command.
+    // A failed cleanup does not change the outcome. The journal stays, so the next command cleans
+    // up.
     let _ = match (&outcome, journal.state) {
         (Ok(()), _) => complete(&journal, &header, &steps, target, home),
         (Err(_), State::Staging) => discard(&journal, target),
@@ -61,7 +63,8 @@ pub fn complete(
     target: &Target,
     home: &Path,
 ) -> io::Result<()> {
-    // As Git does. The first directory that is not empty ends the climb.
+    // Remove the directories that became empty, as Git does. Stop at the first directory that is
+    // not empty.
     for entry in steps.entries.iter().filter(|entry| entry.new.is_none()) {
         let _ = names::ancestors(&entry.path).try_for_each(|above| target.remove_directory(above));
     }
@@ -77,8 +80,8 @@ pub fn discard(journal: &Journal, target: &Target) -> io::Result<()> {
     journal.delete()
 }
 
-/// The first entry whose file in the staging directory has an edit that deleting it would lose.
-/// A program that had the file open can write to it there.
+/// Finds the first entry whose file in the staging directory has an edit that would be lost. A
+/// program that had the file open can still write to the file after the move.
 pub fn find_edited<'a>(steps: &'a Steps, staging: &Staging<'_>) -> io::Result<Option<&'a Entry>> {
     for (index, entry) in steps.entries.iter().enumerate() {
         for slot in slots(index) {
@@ -106,7 +109,8 @@ fn steps(plan: &Plan, target: &Target, home: &Path) -> Result<Steps, ApplyError>
     };
     let entries: Vec<_> = removals.chain(plan.writes.keys()).map(entry).collect();
 
-    // A home can lie inside the project. A result that wrote there could plant a journal.
+    // The home can lie inside the project. A result must not write in the home, where it could
+    // plant a journal.
     let home = fs::stat(home).map_err(|error| ApplyError::Journal(error.into()))?;
     let above = entries.iter().flat_map(|entry| names::ancestors(&entry.path));
     let mut directories = Vec::new();
@@ -191,8 +195,8 @@ impl Transaction<'_> {
         journal.enter(State::Committed).map_err(ApplyError::Journal)
     }
 
-    /// False if the path no longer holds what the plan saw. The old file is looked at after its
-    /// move, when nobody can reach it by its name any more.
+    /// Replaces one path. Returns false if the path changed since planning. The old file is checked
+    /// after its move, when no program can open the file by name any more.
     fn replace_entry(&self, index: usize, entry: &Entry) -> io::Result<bool> {
         let (staging, path, [new, spare]) = (&self.staging, &entry.path, slots(index));
         let Some(planned) = self.plan.removals.get(path) else {
@@ -215,7 +219,7 @@ impl Transaction<'_> {
         let reopened = match journal.state {
             State::Staging => return cause,
             State::Replacing => Ok(()),
-            // The journal was renamed, and could not be flushed.
+            // The journal was renamed to `Committed`, but flushing the rename failed.
             State::Committed => journal.enter(State::Replacing),
         };
         match reopened.and_then(|()| undo(journal, self.steps, &self.staging)) {

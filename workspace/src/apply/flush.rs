@@ -1,9 +1,8 @@
-//! Makes many files and directories survive a power cut, at about the cost of a few.
+//! Flushes many files and directories to disk, in about the time of a few flushes.
 //!
-//! A Linux file system serves all the `fsync` calls that are waiting with one commit, so the calls
-//! are made from many threads. `syncfs` would also wait for what every other program has written.
-//! On macOS, `fsync` only hands the data to the drive, and one `F_FULLFSYNC` afterwards empties the
-//! drive's cache.
+//! A Linux file system serves all waiting `fsync` calls with one commit, so the calls are made from
+//! many threads. `syncfs` would also wait for every other program's writes. On macOS, `fsync` only
+//! hands the data to the drive, and one `F_FULLFSYNC` afterwards empties the drive's cache.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::{io, thread};
@@ -13,7 +12,8 @@ use rustix::io::Errno;
 
 const THREADS: usize = 32;
 
-/// Flushes what `open` gives for each item, and then `last`, which is on the same disk.
+/// Flushes the file that `open` returns for each item, and then `last`, which must be on the same
+/// disk.
 pub fn all<T: Sync>(
     items: &[T],
     open: impl Fn(&T) -> io::Result<Option<OwnedFd>> + Sync,
@@ -29,9 +29,9 @@ pub fn all<T: Sync>(
     one(last)
 }
 
-/// Flushes a file's content or a directory's entries, through the drive's cache too.
+/// Flushes a file's content or a directory's entries, including the drive's cache.
 pub fn one(file: impl AsFd) -> io::Result<()> {
-    // Network file systems refuse this call, and `fsync` is all that they offer.
+    // Network file systems refuse this call, and offer only `fsync`.
     #[cfg(target_os = "macos")]
     if fs::fcntl_fullfsync(&file).is_ok() {
         return Ok(());

@@ -1,8 +1,8 @@
-//! The record of one apply, from which another process can complete or undo it.
+//! The record of one apply, from which another process can complete or undo the apply.
 //!
-//! A journal is the file `applying/ID.STATE` in dynocap's home, where no result may write. It holds
-//! two lines of JSON, a [`Header`] and the [`Steps`], and is written once. Its state changes by a
-//! rename, which is atomic and needs no room on the disk.
+//! A journal is the file `applying/ID.STATE` in dynocap's home, where no result may write. The file
+//! holds two lines of JSON, a [`Header`] and the [`Steps`], and is written once. The state changes
+//! by a rename, which is atomic and needs no free space.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -25,9 +25,10 @@ const DIRECTORY: &str = "applying";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
-    /// The staging directory holds nothing of the user's. An apply also ends here once undone.
+    /// The staging directory holds none of the user's files. An undone apply also ends in this
+    /// state.
     Staging,
-    /// Files are being replaced, and the staging directory holds the old ones.
+    /// Files are being replaced, and the staging directory holds the old files.
     Replacing,
     /// Every file is replaced and flushed. Only cleaning up remains.
     Committed,
@@ -48,7 +49,8 @@ impl State {
 pub struct Header {
     format_version: u32,
     directory: BString,
-    /// Tells the directory from another one at its path, such as an empty mount point.
+    /// Distinguishes the directory from another directory at the same path, such as an empty mount
+    /// point.
     pub inode: u64,
     /// The result that is being applied, relative to the home.
     pub result: BString,
@@ -80,7 +82,8 @@ pub struct Entry {
     pub path: BString,
     pub old: Option<Fingerprint>,
     pub new: Option<Fingerprint>,
-    /// Where the staging directory's file of merge bases has a second copy of the new content.
+    /// The offset of a second copy of the new content, in the staging directory's file of merge
+    /// bases.
     pub base_offset: Option<u64>,
 }
 
@@ -89,7 +92,8 @@ impl Entry {
         matches!(found, Found::File(present) if Some(present.fingerprint) == self.old)
     }
 
-    /// The execute bit counts only where nothing else changes, because some disks do not store it.
+    /// Whether `found` is the new file. The execute bit is compared only if it is the only change,
+    /// because some disks do not store that bit.
     pub fn is_new(&self, found: &Found) -> bool {
         let (Found::File(present), Some(new)) = (found, self.new) else { return false };
         let content =
@@ -100,7 +104,7 @@ impl Entry {
 }
 
 pub struct Journal {
-    /// Random, so that nobody can make this apply's staging directory in advance.
+    /// A random id, so that nobody can create this apply's staging directory in advance.
     pub id: String,
     pub state: State,
     folder: PathBuf,
@@ -168,7 +172,8 @@ impl Journal {
         Ok(steps)
     }
 
-    /// Fails with `InvalidData` or `UnexpectedEof` if the line was not written whole.
+    /// Parses one line of the journal. Fails with `InvalidData` or `UnexpectedEof` if the line is
+    /// incomplete.
     fn line<T: DeserializeOwned>(&self, index: usize) -> io::Result<T> {
         let mut lines = BufReader::new(File::open(self.path())?).split(b'\n');
         Ok(serde_json::from_slice(&lines.nth(index).transpose()?.unwrap_or_default())?)
@@ -187,7 +192,8 @@ impl Journal {
     }
 }
 
-/// A journal's paths obey the same rule as a patch's: they stay inside, and out of `.git`.
+/// Checks that a journal's path is inside the project and outside `.git`, as a patch's paths must
+/// be.
 fn check_path(path: &BString) -> io::Result<()> {
     let refusal = || io::Error::other(format!("its journal names {:?}", names::excerpt(path)));
     names::is_exportable(path).then_some(()).ok_or_else(refusal)

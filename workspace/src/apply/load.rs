@@ -1,6 +1,7 @@
-//! Recovers a result's changes from its patch, and checks them against its recorded hashes.
+//! Recovers a result's changes from its patch, and checks them against the recorded hashes.
 //!
-//! `files/` is for people: a disk that folds case cannot hold all of it.
+//! The result's `files/` is not used, because a case-insensitive disk may not hold all of those
+//! files.
 
 use std::fs::File;
 use std::io::{self, BufReader};
@@ -23,7 +24,7 @@ pub fn changes(result: &Path, baseline: &Layer, spool: &mut Spool) -> io::Result
         let after = mode.map(|mode| keep(spool, mode)).transpose()?;
         let Some(path) = new_path.or(old_path.clone()) else { continue };
         match changes.last_mut() {
-            // A change of type is a deletion and then an addition.
+            // A patch records a change of file type as a deletion followed by an addition.
             Some(last) if last.path == path => last.after = after,
             _ => {
                 let from = old_path.filter(|old| *old != path);

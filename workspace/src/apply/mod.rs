@@ -1,10 +1,10 @@
 //! Applies a published result to a directory, all or nothing.
 //!
-//! [`load`] replays the patch on the baseline, which gives both sides of every change. [`plan`]
-//! compares them with the directory as it is now, and merges. Only if nothing conflicts does
-//! [`commit`] write: it keeps a [`journal`], and moves files through a [`staging`] directory. If a
-//! step fails, [`undo`] takes the others back. If the process dies, [`recovery`] in the next one
-//! completes the apply or undoes it. All access goes through [`target`], which follows no link.
+//! [`load`] applies the patch to the baseline, which gives both sides of every change. [`plan`]
+//! compares the changes with the directory as it is now, and merges. If nothing conflicts,
+//! [`commit`] writes a [`journal`] and moves files through a [`staging`] directory. If a step
+//! fails, [`undo`] reverts the earlier steps. If the process dies, [`recovery`] in the next process
+//! completes or undoes the apply. All access goes through [`target`], which follows no link.
 
 mod commit;
 mod flush;
@@ -35,15 +35,15 @@ type Cancelled<'a> = &'a dyn Fn() -> bool;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Applied {
-    /// Changes that the directory did not have yet.
+    /// The number of changes that the directory did not have yet.
     pub changed: u64,
     /// Files whose changes were merged with edits made since the import.
     pub merged: Vec<BString>,
 }
 
-/// Brings the changes of the result in `result`, made from `baseline`, into `directory`.
+/// Applies the changes in the directory `result`, which were made from `baseline`, to `directory`.
 ///
-/// The result lies within `home`, which also keeps the journal. If `cancelled` turns true before
+/// The result lies within `home`, which also holds the journal. If `cancelled` returns true before
 /// the commit, the apply is undone.
 pub fn apply(
     result: &Path,
@@ -64,7 +64,8 @@ pub fn apply(
     Ok(plan.outcome)
 }
 
-/// Marks a moment between two changes to the disk. The tests crash, or save a file, at each one.
+/// Marks a point between two changes to the disk. The tests simulate a crash or a user's save at
+/// each such point.
 fn crash_point() {
     #[cfg(test)]
     tests::reach_crash_point();
@@ -182,7 +183,8 @@ impl fmt::Display for ConflictReason {
     }
 }
 
-/// One path a line, each with a remark. Short enough for a gRPC status, which travels in a header.
+/// Formats one path and its remark on each line. The text is kept short enough for a gRPC status,
+/// which is sent in a header.
 pub fn listing<'a>(
     paths: impl ExactSizeIterator<Item = (&'a BString, impl fmt::Display)>,
 ) -> String {

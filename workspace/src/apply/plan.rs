@@ -1,6 +1,7 @@
-//! Decides what each change means for the directory as it is now. Writes nothing there.
+//! Plans how to apply each change to the directory as it is now. Planning writes nothing to the
+//! directory.
 //!
-//! A change that the directory already has is no conflict, so an apply can be repeated.
+//! A change that the directory already has is not a conflict, so an apply can be repeated.
 
 use std::collections::{BTreeMap, HashSet};
 use std::io::{self, Read, Write};
@@ -16,7 +17,7 @@ use crate::export::{Change, Mode, Version};
 
 #[derive(Default)]
 pub struct Plan {
-    /// Files that go away or are replaced, as they were when the plan was made.
+    /// The files to delete or replace, with their metadata at the time of planning.
     pub removals: BTreeMap<BString, ExistingFile>,
     pub writes: BTreeMap<BString, NewFile>,
     pub outcome: Applied,
@@ -24,7 +25,7 @@ pub struct Plan {
 
 pub struct NewFile {
     pub version: Version,
-    /// The file that it succeeds, whose permissions it takes.
+    /// The file that the new file replaces. The new file takes its permissions.
     pub predecessor: Option<ExistingFile>,
 }
 
@@ -41,12 +42,13 @@ impl From<io::Error> for Problem {
 }
 
 struct Planner<'a> {
-    /// Sorted by path.
+    /// The changes, sorted by path.
     changes: &'a [Change],
     target: &'a Target,
     spool: &'a mut Spool,
     plan: Plan,
-    /// Files for paths that the baseline lacks. Whether there is room depends on all the removals.
+    /// Files for paths that the baseline lacks. They are placed last, because a removal may free
+    /// their path.
     additions: Vec<(&'a Change, NewFile)>,
 }
 
@@ -83,7 +85,7 @@ impl Plan {
     }
 }
 
-/// Merges the base, our text and their text, in that order. `None` if the edits overlap.
+/// Merges three texts, given as base, ours and theirs. Returns `None` if the edits overlap.
 pub fn merge_text(texts: [&[u8]; 3]) -> io::Result<Option<Vec<u8>>> {
     let [base, ours, theirs] = texts.map(|text| {
         let mut input = MergeFileInput::new();
@@ -104,7 +106,7 @@ impl<'a> Planner<'a> {
         let mut path = change.old_path();
         let mut present = self.present(path)?;
         if present.is_none() && change.from.is_some() {
-            // It may have been moved here already.
+            // The directory may already have this rename.
             path = &change.path;
             present = self.present(path)?;
         }
@@ -136,12 +138,13 @@ impl<'a> Planner<'a> {
         Ok(())
     }
 
-    /// The file or link at `path`, if there is one.
+    /// Returns the file or link at `path`, or `None` if there is neither.
     fn present(&self, path: &BString) -> Result<Option<ExistingFile>, Problem> {
         match self.target.find(path)? {
             Found::File(present) => Ok(Some(present)),
             Found::Special => Err(Problem::Conflict(Reason::Occupied)),
-            // The file may well live on behind a link that the user made.
+            // The file may still exist behind a link that the user made, so it does not count as
+            // deleted.
             Found::Below { obstacle, is_link: true } if !self.is_changed(&obstacle) => {
                 Err(Problem::Conflict(Reason::BelowNonDirectory))
             }
@@ -153,7 +156,8 @@ impl<'a> Planner<'a> {
         self.changes.binary_search_by(|change| change.path.cmp(path)).is_ok()
     }
 
-    /// Three-way: the execute bit and the content each come from the side that changed them.
+    /// Does a three-way merge. The execute bit and the content each come from the side that changed
+    /// them.
     fn merge(
         &mut self,
         path: &BString,

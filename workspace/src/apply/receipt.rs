@@ -1,6 +1,6 @@
 //! Records that a result has been applied, as an empty file beside the result's directory.
 //!
-//! Whichever process completes an apply can write the file, and it needs no database. Its
+//! Any process that completes an apply can write the file, without a database. The file's
 //! modification time is the time of the latest apply.
 
 use std::fs::File;
@@ -27,7 +27,8 @@ pub fn applied_at(result: &Path) -> Option<i64> {
     Some(path(result).symlink_metadata().ok()?.mtime())
 }
 
-/// Forgets an apply, because the result is going to hold more than was applied.
+/// Deletes the record of an apply. Call this when the result is about to gain changes that were not
+/// applied.
 pub fn unmark_applied(result: &Path) -> io::Result<()> {
     applied_at(result).map_or(Ok(()), |_| std::fs::remove_file(path(result)))
 }
@@ -38,7 +39,8 @@ pub fn mark_applied(result: &Path) -> io::Result<()> {
     write_within(parent, name.as_encoded_bytes())
 }
 
-/// Follows no link below `directory`. A result that was purged meanwhile needs no receipt.
+/// Writes the receipt without following any link below `directory`. A result that has just been
+/// purged needs no receipt.
 pub(super) fn write_within(directory: &Path, result: &[u8]) -> io::Result<()> {
     let write = || {
         let (parent, name) = Target::open(directory)?.parent(result)?;

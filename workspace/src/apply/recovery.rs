@@ -1,7 +1,7 @@
 //! Completes or undoes the applies whose process died.
 //!
-//! A process holds the home's `apply.lock` while it applies or recovers. So a journal that is found
-//! under that lock belongs to no living process.
+//! A process holds the home's `apply.lock` while it applies or recovers. So any journal that is
+//! found while holding that lock belongs to a dead process.
 //!
 //! Only a journal in the home starts a recovery, never a file in a project. The recovery writes
 //! only in a directory that holds the staging directory with that journal's random name.
@@ -19,13 +19,13 @@ use super::undo::{Leftover, undo};
 use super::{ApplyError, Cancelled, list_leftovers};
 
 const POLL: Duration = Duration::from_millis(10);
-/// A process that is suspended in the middle of an apply delays other commands by this much.
+/// The longest that other commands wait for a process that is suspended in the middle of an apply.
 const MAX_WAIT: Duration = Duration::from_secs(30);
 
-/// What became of an interrupted apply. `Display` tells the user.
+/// The outcome of recovering an interrupted apply. `Display` gives the message for the user.
 #[derive(Debug)]
 pub struct Recovered {
-    /// The directory that was being changed, or the journal if that cannot be read.
+    /// The directory that was being changed, or the journal's path if the journal cannot be read.
     pub path: PathBuf,
     pub outcome: Outcome,
 }
@@ -34,7 +34,7 @@ pub struct Recovered {
 pub enum Outcome {
     Completed,
     Undone(Vec<Leftover>),
-    /// Someone deleted the staging directory, and the old files with it.
+    /// Someone deleted the staging directory, which held the old files.
     Abandoned,
     /// The journal stays, and the next command tries again.
     Failed(io::Error),
@@ -61,20 +61,21 @@ impl fmt::Display for Recovered {
     }
 }
 
-/// Recovers the home's interrupted applies. This waits for a running apply only while it is
-/// replacing files, so that the caller ends with every directory all old or all new.
+/// Recovers the home's interrupted applies. A running apply is waited for only while it replaces
+/// files, so that every directory is all old or all new on return.
 pub fn recover(home: &Path) -> Vec<Recovered> {
     let start = Instant::now();
     let is_replacing = |journal: &Journal| journal.state != State::Staging;
     recover_after(home, None, &|journal| is_replacing(journal) && start.elapsed() < MAX_WAIT)
 }
 
-/// The same, but waits for a running apply to end. It is for the process that asked for that apply.
+/// Like [`recover`], but waits for a running apply to end. The process that requested the apply
+/// calls this.
 pub fn wait_and_recover(home: &Path) -> Vec<Recovered> {
     recover_after(home, None, &|_| true)
 }
 
-/// Makes sure that `directory` holds no half-applied result, before it is imported.
+/// Makes sure that `directory` holds no half-applied result before the directory is imported.
 pub fn recover_before_import(
     home: &Path,
     directory: &Path,
@@ -85,7 +86,7 @@ pub fn recover_before_import(
     let overlaps = |other: &Path| other.starts_with(&directory) || directory.starts_with(other);
     let is_in_the_way = |journal: &Journal| match journal.header() {
         Ok(header) => overlaps(header.directory()),
-        // The journal has just changed its name, or is being written.
+        // The journal has just been renamed, or is still being written.
         Err(_) => true,
     };
     let must_wait = |journal: &Journal| is_in_the_way(journal) && !cancelled();
@@ -99,7 +100,7 @@ pub fn recover_before_import(
     }
 }
 
-/// Takes the home's lock for an apply to `directory`, and recovers what earlier ones left.
+/// Takes the home's lock for an apply to `directory`, and recovers earlier interrupted applies.
 pub(super) fn lock_for_apply(
     home: &Path,
     directory: &Path,
@@ -111,7 +112,7 @@ pub(super) fn lock_for_apply(
     Ok(lock)
 }
 
-/// Turns a failed recovery into an error if it concerns the caller's directory.
+/// Returns an error if a recovery failed in a directory for which `concerns` is true.
 fn fail_within(
     all: Vec<Recovered>,
     concerns: impl Fn(&Path) -> bool,
@@ -125,7 +126,8 @@ fn fail_within(
     all.into_iter().map(check).collect()
 }
 
-/// `None` if another process holds the lock and `keeps_waiting` says no.
+/// Takes the home's apply lock. Returns `None` if another process holds the lock and
+/// `keeps_waiting` returns false.
 fn lock(home: &Path, keeps_waiting: &dyn Fn() -> bool) -> io::Result<Option<File>> {
     let file = File::options().create(true).append(true).open(home.join("apply.lock"))?;
     loop {
@@ -160,7 +162,8 @@ fn recover_all(home: &Path, moved_to: Option<&Path>) -> Vec<Recovered> {
         let header = match journal.header() {
             Ok(header) => header,
             Err(error) => {
-                // A journal is written whole before its staging directory is made.
+                // An incomplete journal can be deleted, because the staging directory is made only
+                // after the journal is complete.
                 let is_cut = matches!(error.kind(), InvalidData | UnexpectedEof);
                 if is_cut && journal.state == State::Staging && journal.delete().is_ok() {
                     return None;
@@ -168,7 +171,7 @@ fn recover_all(home: &Path, moved_to: Option<&Path>) -> Vec<Recovered> {
                 return Some(Recovered { path: journal.path(), outcome: Outcome::Failed(error) });
             }
         };
-        // Without its directory the journal waits, since the disk may only be unmounted.
+        // If the directory is missing, the journal is kept, since the disk may only be unmounted.
         let target = locate(&journal, &header, moved_to)?;
         let outcome = recover_one(&mut journal, &header, &target, home);
         Some(Recovered { path: target.path, outcome: outcome.unwrap_or_else(Outcome::Failed) })
@@ -198,7 +201,7 @@ fn recover_one(
         if journal.state == State::Replacing {
             return journal.delete().map(|()| Outcome::Abandoned);
         }
-        // The directory is cleaned up already, and only the home is not.
+        // The directory has already been cleaned up, so only the home remains.
         steps.entries.clear();
     }
     if journal.state == State::Replacing {
@@ -213,7 +216,8 @@ fn recover_one(
     complete(journal, header, &steps, target, home).map(|()| Outcome::Completed)
 }
 
-/// True if the apply died after its last rename, or if the user has finished its work with Git.
+/// Whether every path has its new content. That is so if the apply died after its last rename, or
+/// if the user completed the changes with Git.
 fn is_all_new(steps: &Steps, target: &Target) -> io::Result<bool> {
     for entry in &steps.entries {
         let found = target.find(&entry.path)?;

@@ -1,7 +1,9 @@
-//! The directory in the target that holds the new files before an apply, and the old ones after.
+//! The directory in the target that holds the new files before an apply, and the old files
+//! afterwards.
 //!
-//! Files move between it and the target only by renames that overwrite nothing in the target. So
-//! whatever the user saves, and whenever a process dies, the file is in one of the two places.
+//! Files move between this directory and the target only by renames that overwrite nothing in the
+//! target. So whatever the user saves, and whenever a process dies, each file is in one of the two
+//! places.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -17,10 +19,12 @@ use crate::export::{Mode, spool};
 use crate::names;
 
 pub const PREFIX: &str = ".dynocap-apply-";
-/// The new contents once more, one after another. An undo merges against them.
+/// The file that holds a second copy of the new contents, one after another. An undo uses the
+/// copies as merge bases.
 pub const BASES: &str = "merge-bases";
 
-/// The two names that one entry's files can have here. The new file starts under the first.
+/// The two names that one entry's files can have in the staging directory. The new file starts
+/// under the first name.
 pub fn slots(index: usize) -> [String; 2] {
     [format!("{index}.a"), format!("{index}.b")]
 }
@@ -37,7 +41,8 @@ impl<'a> Staging<'a> {
         crash_point();
         fs::mkdirat(&target.root, format!("{PREFIX}{id}"), fs::Mode::RWXU)?;
         let staging = Self::open(target, id)?;
-        // Keeps `git add` and `git clean` away from what a crash leaves here.
+        // The `.gitignore` keeps `git add` and `git clean` away from the files that a crash leaves
+        // here.
         staging.create_file(".gitignore", Mode::Regular)?.write_all(b"*\n")?;
         flush::one(&target.root)?;
         Ok(staging)
@@ -59,7 +64,7 @@ impl<'a> Staging<'a> {
         Ok(target::stat(&target.root, format!("{PREFIX}{id}").as_bytes())?.is_some())
     }
 
-    /// Deletes the directory with all that it holds, if it exists.
+    /// Deletes the staging directory and its contents, if the directory exists.
     pub fn remove(target: &Target, id: &str) -> io::Result<()> {
         crash_point();
         let root = cap_std::fs::Dir::from_std_file(target.root.try_clone()?.into());
@@ -69,7 +74,7 @@ impl<'a> Staging<'a> {
         }
     }
 
-    /// Not every file system can exchange two names, so the call is tried on files of no value.
+    /// Tests on two empty files whether the file system can exchange two names.
     fn try_exchange(&self) -> io::Result<()> {
         let [a, b] = ["probe.a", "probe.b"];
         self.create_file(a, Mode::Regular)?;
@@ -101,12 +106,13 @@ impl<'a> Staging<'a> {
             let kept = old.stat.st_mode & 0o777;
             let mode = match mode {
                 mode if mode == old.fingerprint.mode => kept,
-                // Executable for those who may read it.
+                // Grant execute permission to everyone who may read the file.
                 Mode::Executable => kept | 0o100 | (kept & 0o044) >> 2,
                 _ => kept & 0o666,
             };
             fs::fchmod(&out, fs::Mode::from_raw_mode(mode))?;
-            // Root must not take over the files that it edits. Others may not give files away.
+            // Keep the owner, so that root does not take over the files that it edits. For other
+            // users the call may fail, which is harmless.
             let _ = std::os::unix::fs::fchown(&out, Some(old.stat.st_uid), Some(old.stat.st_gid));
         }
         Ok(out)
@@ -163,10 +169,11 @@ impl<'a> Staging<'a> {
         }
     }
 
-    /// Moves what is in `slot` to `path`, and returns the slot that now holds what was there.
+    /// Moves the file in `slot` to `path`, and returns the slot that now holds the path's previous
+    /// file.
     ///
-    /// An exchange leaves no moment in which the path is missing. Without it, the old file goes to
-    /// `spare` first.
+    /// With an atomic exchange, the path is never missing. If the file system cannot exchange, the
+    /// previous file first moves to `spare`.
     pub fn swap<'s>(&self, [slot, spare]: [&'s str; 2], path: &[u8]) -> io::Result<&'s str> {
         if !self.can_exchange {
             self.take(path, spare)?;

@@ -1,4 +1,4 @@
-//! The user's directory, reached one component at a time so that no link is ever followed.
+//! Accesses the user's directory one path component at a time, so that no link is ever followed.
 
 use std::fs::File;
 use std::io;
@@ -18,10 +18,10 @@ pub struct Target {
     pub root: OwnedFd,
 }
 
-/// What a path holds.
+/// What exists at a path.
 pub enum Found {
     Nothing,
-    /// One of its directories is something else.
+    /// One of the path's parents is a file or a link instead of a directory.
     Below {
         obstacle: BString,
         is_link: bool,
@@ -32,20 +32,21 @@ pub enum Found {
     Special,
 }
 
-/// A file or a link, as it was when it was looked at.
+/// A file or a link, with its hash and metadata at the time it was inspected.
 #[derive(Clone, Copy)]
 pub struct ExistingFile {
     pub fingerprint: Fingerprint,
     pub stat: Stat,
 }
 
-/// Whether nothing wrote to or replaced a file between two looks.
+/// Whether two `stat` results show that a file was neither written to nor replaced in between.
 pub fn is_untouched(earlier: &Stat, now: &Stat) -> bool {
     let stamp = |s: &Stat| (s.st_dev, s.st_ino, s.st_mode, s.st_size, s.st_mtime, s.st_mtime_nsec);
     stamp(earlier) == stamp(now)
 }
 
-/// Tells a file from the same one under another spelling, on a disk that folds case.
+/// A file's device and inode, which identify the file under any spelling of its name on a
+/// case-insensitive disk.
 pub fn identity(stat: &Stat) -> (i128, i128) {
     (stat.st_dev.into(), stat.st_ino.into())
 }
@@ -67,7 +68,7 @@ pub fn open_directory(parent: impl AsFd, name: &[u8]) -> io::Result<OwnedFd> {
 }
 
 pub fn open_file(parent: impl AsFd, name: &[u8]) -> io::Result<File> {
-    // Without NONBLOCK, a FIFO put there meanwhile would hang the call.
+    // Without NONBLOCK, the call would hang if the file had just been replaced by a FIFO.
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
     Ok(fs::openat(parent, name, flags, fs::Mode::empty())?.into())
 }
@@ -91,7 +92,8 @@ pub fn inspect(parent: impl AsFd, name: &[u8]) -> io::Result<Found> {
 }
 
 impl Target {
-    /// The directory itself may be reached through links: the user named it.
+    /// Opens the target directory. Links in `path` itself are followed, because the user named that
+    /// path.
     pub fn open(path: &Path) -> io::Result<Self> {
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let path = path.canonicalize()?;
@@ -102,14 +104,14 @@ impl Target {
         Ok(fs::fstat(&self.root)?.st_ino)
     }
 
-    /// The directory that holds `path`, and the name in it.
+    /// Opens the parent directory of `path`, and returns it with the last component of `path`.
     pub fn parent<'a>(&self, path: &'a [u8]) -> io::Result<(OwnedFd, &'a [u8])> {
         let (above, name) = names::split(path);
         let mut components = above.split_str("/").filter(|component| !component.is_empty());
         Ok((components.try_fold(self.root.try_clone()?, open_directory)?, name))
     }
 
-    /// The same, after making the directories that are missing.
+    /// Like [`Self::parent`], but first creates any missing directories.
     pub fn make_parent<'a>(&self, path: &'a [u8]) -> io::Result<(OwnedFd, &'a [u8])> {
         let mut parent = self.root.try_clone()?;
         for slash in path.find_iter("/") {
@@ -122,7 +124,7 @@ impl Target {
         Ok((parent, names::split(path).1))
     }
 
-    /// `None` if `path` is missing or is something else.
+    /// Opens the directory at `path`. Returns `None` if the path is missing or is not a directory.
     pub fn directory(&self, path: &[u8]) -> io::Result<Option<OwnedFd>> {
         match self.parent(path).and_then(|(parent, name)| open_directory(parent, name)) {
             Err(error) => match Errno::from_io_error(&error) {
@@ -133,7 +135,7 @@ impl Target {
         }
     }
 
-    /// Fails unless the directory is empty.
+    /// Removes the directory at `path`, which must be empty.
     pub fn remove_directory(&self, path: &[u8]) -> io::Result<()> {
         let (parent, name) = self.parent(path)?;
         Ok(fs::unlinkat(parent, name, AtFlags::REMOVEDIR)?)
@@ -160,7 +162,8 @@ impl Target {
         open_file(parent, name)
     }
 
-    /// Whether everything below the directory `path`, but for directories, is `allowed`.
+    /// Whether `allowed` accepts every entry below the directory `path`. Directories themselves are
+    /// not checked.
     pub fn holds_only(&self, path: &[u8], allowed: &dyn Fn(&BString) -> bool) -> io::Result<bool> {
         let mut pending = vec![BString::from(path)];
         while let Some(path) = pending.pop() {

@@ -1,4 +1,5 @@
-//! Crashes an apply, and saves files during one, at every point between two changes to the disk.
+//! Tests that crash an apply, or save files during an apply, at every point between two changes to
+//! the disk.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -16,7 +17,7 @@ use super::*;
 use crate::export::{Change, Mode, Version};
 
 thread_local! {
-    /// False makes the disk behave as one that cannot exchange two names.
+    /// When false, the tests simulate a disk that cannot exchange two names.
     pub static MAY_EXCHANGE: Cell<bool> = const { Cell::new(true) };
     static AT_CRASH_POINT: RefCell<Option<Box<dyn FnMut()>>> = const { RefCell::new(None) };
 }
@@ -25,14 +26,15 @@ pub fn reach_crash_point() {
     AT_CRASH_POINT.with_borrow_mut(|hook| hook.as_mut().map(|hook| hook()));
 }
 
-/// Ends the work under test. No code in `apply` cleans up when it is dropped, so this is a kill.
+/// Ends the work under test. No code in `apply` cleans up on drop, so the effect is the same as a
+/// kill.
 struct Crash;
 
 fn crash() {
     panic::resume_unwind(Box::new(Crash));
 }
 
-/// Runs `work` with `hook` at each crash point. `None` if the hook crashed it.
+/// Runs `work`, and calls `hook` at each crash point. Returns `None` if the hook crashed the work.
 fn with_hook<T>(hook: impl FnMut() + 'static, work: impl FnOnce() -> T) -> Option<T> {
     AT_CRASH_POINT.set(Some(Box::new(hook)));
     let outcome = panic::catch_unwind(AssertUnwindSafe(work));
@@ -43,7 +45,8 @@ fn with_hook<T>(hook: impl FnMut() + 'static, work: impl FnOnce() -> T) -> Optio
     }
 }
 
-/// Runs `work` with `event` at one crash point. False if the work has fewer points.
+/// Runs `work`, and calls `event` at one crash point. Returns false if the work ends before that
+/// point.
 fn at_point(point: usize, event: impl FnOnce() + 'static, work: impl FnOnce()) -> bool {
     let (passed, mut event) = (Rc::new(Cell::new(0)), Some(event));
     let counter = passed.clone();
@@ -121,7 +124,7 @@ fn read_tree(root: &Path) -> Tree {
     tree
 }
 
-/// Appends a line to each of the `EDITED` files that is there, and returns those.
+/// Appends a line to each of the `EDITED` files that exists, and returns those files.
 fn append_lines(root: &Path) -> Vec<&'static str> {
     let append = |path: &&str| {
         let file = File::options().append(true).open(root.join(path));
@@ -187,7 +190,7 @@ impl Fixture {
         fixture
     }
 
-    /// The project after a recovery, which must leave no journal.
+    /// Recovers, checks that no journal is left, and returns the project's contents.
     fn recovered_tree(&self) -> Tree {
         let recovered = recover(&self.home);
         assert!(Journal::list(&self.home).is_empty(), "{recovered:?}");

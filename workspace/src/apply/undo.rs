@@ -1,8 +1,8 @@
-//! Takes back an apply that is not committed, and keeps whatever the user has saved since it began.
+//! Reverts an uncommitted apply, and keeps whatever the user has saved since the apply began.
 //!
-//! The undo is not told how far the apply came. It decides from what each path and its slots in the
-//! staging directory hold, so it can itself be killed and run again. It deletes only files whose
-//! content the apply wrote, or whose content is also in the target.
+//! The undo does not know how far the apply got. It decides from the contents of each path and of
+//! that path's slots in the staging directory, so an undo can be killed and run again. It deletes
+//! only files whose content the apply wrote, or whose content is also in the target.
 
 use std::fmt;
 use std::io::{self, Read};
@@ -19,14 +19,15 @@ use crate::export::patch::is_text;
 use crate::export::{Fingerprint, Mode};
 use crate::names;
 
-/// The largest file that an undo merges. An apply writes the files up to this size twice.
+/// The largest file that an undo merges. An apply writes each file up to this size twice.
 pub const MAX_MERGE_BYTES: u64 = 1 << 20;
 
-/// A path that stays as the user saved it, because the apply's change could not be taken out.
+/// A path that stays as the user saved it, because the apply's change could not be removed from the
+/// file.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Leftover {
     pub path: BString,
-    /// Where the file from before the apply is now, if there was one.
+    /// The current path of the file from before the apply, if such a file existed.
     pub earlier: Option<BString>,
 }
 
@@ -38,7 +39,7 @@ impl fmt::Display for Leftover {
     }
 }
 
-/// Leaves the journal in `Staging`.
+/// Undoes an apply, and leaves the journal in the `Staging` state.
 pub fn undo(
     journal: &mut Journal,
     steps: &Steps,
@@ -58,7 +59,8 @@ pub fn undo(
         io::Result::Ok(())
     };
     undo_entries(true)?;
-    // A removed file may need the name of a new directory. One that the user has filled stays.
+    // New directories are removed first, because a removed file may need one of their names. A
+    // directory that the user has filled stays.
     for path in steps.directories.iter().rev() {
         crash_point();
         let _ = staging.target.remove_directory(path);
@@ -78,7 +80,7 @@ struct Undo<'a> {
     entry: &'a Entry,
     slots: [String; 2],
     staging: &'a Staging<'a>,
-    /// The directory in the target for files that cannot go back to their path.
+    /// The directory in the target for files that cannot be restored to their path.
     recovered: &'a str,
 }
 
@@ -93,7 +95,8 @@ impl Undo<'_> {
                 _ => {}
             }
         }
-        // The user can save between a look and a move. That file is then the next displaced one.
+        // The user can save a file between a check and a move. The loop then restores that file
+        // too.
         let mut leftover = None;
         while let Some((slots, displaced)) = self.displaced()? {
             match self.restore(slots, displaced) {
@@ -109,7 +112,8 @@ impl Undo<'_> {
         Ok(leftover)
     }
 
-    /// Finds something of the user's in the staging directory. Its slot comes first in the pair.
+    /// Finds a file or directory of the user's in the entry's slots. The slot that holds it comes
+    /// first in the returned pair.
     fn displaced(&self) -> io::Result<Option<([&str; 2], Found)>> {
         let [a, b] = self.slots.each_ref().map(String::as_str);
         for slots in [[a, b], [b, a]] {
@@ -120,7 +124,8 @@ impl Undo<'_> {
         Ok(None)
     }
 
-    /// False if the path holds something of the user's that `displaced` cannot be merged with.
+    /// Moves `displaced` back to its path. Returns false if the path holds a user's file that
+    /// cannot be merged with `displaced`.
     fn restore(&self, slots: [&str; 2], displaced: Found) -> io::Result<bool> {
         let (entry, staging, path) = (self.entry, self.staging, &self.entry.path);
         let current = staging.target.find(path)?;
@@ -130,7 +135,8 @@ impl Undo<'_> {
                 staging.delete(slots[0])?
             }
             (Found::Directory, Found::Directory) if staging.holds_no_file(slots[0])? => {
-                // The user has made the directory again, so this one goes with the staging directory.
+                // The user has recreated the directory, so the displaced copy is deleted with the
+                // staging directory.
                 fs::renameat(staging, slots[0], staging, format!("{}.unused", slots[0]))?;
             }
             // Both slots are in use, so no swap is safe.
@@ -140,7 +146,7 @@ impl Undo<'_> {
                 if let Some(merged) = self.merge(saved, slots[0], earlier)? {
                     self.install_merged(&merged, slots, saved, earlier)?;
                 } else if entry.is_old(&current) {
-                    // The displaced file has the edit, and so it is the one to have the path.
+                    // The displaced file has the user's edit, so it takes the path.
                     staging.swap(slots, path)?;
                 } else {
                     return Ok(false);
@@ -151,14 +157,15 @@ impl Undo<'_> {
         Ok(true)
     }
 
-    /// What is in `slot`, unless the apply wrote it.
+    /// Returns the contents of `slot`, unless the slot is empty or holds the apply's own file.
     fn users_file(&self, slot: &str) -> io::Result<Option<Found>> {
         let found = self.staging.inspect(slot)?;
         Ok(Some(found)
             .filter(|found| !matches!(found, Found::Nothing) && !self.entry.is_new(found)))
     }
 
-    /// The earlier file with the edits that `saved` made to the new one.
+    /// Takes the user's edits to the new file, which gave `saved`, and applies them to the
+    /// `earlier` file.
     fn merge(
         &self,
         saved: &ExistingFile,
@@ -187,12 +194,12 @@ impl Undo<'_> {
         if merged.is_some() || is_original(earlier) {
             return Ok(merged);
         }
-        // The slot has the appended lines if the two files have changed places already.
+        // If the two files have already been exchanged, the appended lines are in the slot.
         Ok(merge_appended(&base, &theirs, &ours, is_original(saved)))
     }
 
-    /// The merged text replaces the earlier file in its slot first, so that a crash at any point
-    /// leaves the user's text in the slots and at the path.
+    /// Installs the merged text. The text first replaces the earlier file in its slot, so that a
+    /// crash at any point loses none of the user's edits.
     fn install_merged(
         &self,
         merged: &[u8],
@@ -211,7 +218,8 @@ impl Undo<'_> {
         }
     }
 
-    /// Moves what is in `slot` to a directory where the user sees it, and returns its path.
+    /// Moves the contents of `slot` to a directory that the user will see, and returns the new
+    /// path.
     fn set_aside(&self, slot: &str) -> io::Result<BString> {
         let root = &self.staging.target.root;
         let mut directory = self.recovered.to_owned();
@@ -219,7 +227,8 @@ impl Undo<'_> {
             let kept = names::join(directory.as_bytes(), &self.entry.path);
             let is_free = matches!(self.staging.target.find(&kept)?, Found::Nothing);
             if is_free {
-                // The staging directory was private too, and the file's own parents may have been.
+                // The directory is private, because the file's original parents may have been
+                // private.
                 if target::stat(root, directory.as_bytes())?.is_none() {
                     fs::mkdirat(root, &directory, fs::Mode::RWXU)?;
                 }
@@ -241,7 +250,8 @@ fn read(file: impl Read) -> io::Result<Vec<u8>> {
 fn merge_appended(base: &[u8], ours: &[u8], theirs: &[u8], is_original: bool) -> Option<Vec<u8>> {
     let appended = ours.strip_prefix(base)?;
     let is_whole_lines = |text: &[u8]| text.is_empty() || text.ends_with(b"\n");
-    // If the apply only cut lines off the end, what looks appended may be those lines, edited.
+    // If the apply only removed lines from the end, the lines that look appended may be edited
+    // copies of the removed lines.
     if !is_whole_lines(base) || !is_whole_lines(theirs) || theirs.starts_with(base) {
         return None;
     }

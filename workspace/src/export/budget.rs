@@ -3,12 +3,13 @@
 use std::io::{self, Write};
 use std::sync::Arc;
 
-/// The default approves everything.
+/// A callback that approves each write. The default budget approves everything.
 #[derive(Clone)]
 pub struct Budget(Arc<dyn Fn(u64) -> io::Result<()> + Send + Sync>);
 
 impl Budget {
-    /// `spend` is called before each write, with its size. An error from it ends the export.
+    /// `spend` is called with the size of each write, before the write. If `spend` fails, the
+    /// export ends.
     pub fn new(spend: impl Fn(u64) -> io::Result<()> + Send + Sync + 'static) -> Self {
         Self(Arc::new(spend))
     }
@@ -17,7 +18,7 @@ impl Budget {
         (self.0)(bytes)
     }
 
-    /// Wraps a writer so that all it writes is spent first.
+    /// Wraps a writer so that the budget approves each write first.
     pub fn meter<W: Write>(&self, writer: W) -> impl Write + use<W> {
         Metered { budget: self.clone(), writer }
     }

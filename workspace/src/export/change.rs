@@ -24,17 +24,17 @@ impl Change {
         }
     }
 
-    /// The path that `before` had.
+    /// The file's path in the baseline.
     pub fn old_path(&self) -> &BString {
         self.from.as_ref().unwrap_or(&self.path)
     }
 }
 
-/// A change as a line of a list.
+/// A summary of a change, for lists of changed paths.
 pub struct ChangedPath {
     pub path: BString,
     pub kind: &'static str,
-    /// Why it can run code on the host or in CI, if it can.
+    /// If the change can run code on the host or in CI, the reason why.
     pub sensitive: Option<String>,
 }
 
@@ -64,7 +64,8 @@ impl Mode {
     }
 }
 
-/// All that decides whether two files are the same. A link's content is its target.
+/// The mode, size and hash, which decide whether two files are the same. A link's content is its
+/// target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fingerprint {
     pub mode: Mode,
@@ -83,7 +84,7 @@ impl Fingerprint {
 pub struct Version {
     pub fingerprint: Fingerprint,
     pub(crate) location: Location,
-    /// Whether content that the guest sent starts as a compiled program does.
+    /// Whether the content that the guest sent starts with the signature of a compiled program.
     pub(crate) is_compiled: bool,
 }
 
@@ -95,7 +96,8 @@ pub(crate) enum Location {
 }
 
 impl Version {
-    /// None for a directory, which Git does not record.
+    /// Converts an entry of the baseline. Returns `None` for a directory, which Git does not
+    /// record.
     pub(crate) fn imported(entry: Entry) -> Option<Self> {
         match entry.kind {
             EntryKind::Dir => None,

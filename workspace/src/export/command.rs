@@ -5,12 +5,13 @@ use std::path::Path;
 
 use crate::Project;
 
-/// With no work tree Git reads no attributes, and takes paths from the current directory.
+/// Without a work tree, Git reads no attributes and resolves paths from the current directory.
 const NO_REPOSITORY: &str = "export GIT_DIR=/dev/null";
-/// Without a repository Git assumes SHA-1, so SHA-256 needs an empty one.
+/// Without a repository, Git assumes SHA-1. So a SHA-256 patch needs an empty repository.
 const EMPTY_REPOSITORY: &str = r#"GIT_DIR=$(mktemp -d) && export GIT_DIR && trap 'rm -r "$GIT_DIR"' EXIT && git init -q --bare --object-format=sha256"#;
 
-/// A command that checks and applies `patch` when it is run in the source directory.
+/// Returns a command that checks and applies `patch`. The user runs the command in the source
+/// directory.
 pub fn apply_command(patch: &Path, project: &Project, is_empty: bool) -> String {
     let patch = shell_word(patch.as_os_str().as_bytes());
     let apply = |git: &str, options: &str| {
@@ -19,21 +20,22 @@ pub fn apply_command(patch: &Path, project: &Project, is_empty: bool) -> String 
     if is_empty {
         apply("git", "--allow-empty ")
     } else if project.converts_content {
-        // The patch is between the bytes on disk. Git would convert a file before applying it and
-        // after, which rewrites line endings, and fails outright on a file kept in LFS.
+        // The patch describes the bytes on disk. In a repository, Git would convert each file
+        // before and after patching, which rewrites line endings and fails on files in LFS.
         let setup = if project.sha256_objects { EMPTY_REPOSITORY } else { NO_REPOSITORY };
         let git = "git -c core.autocrlf=false -c core.attributesFile=/dev/null";
         format!("({setup} && {})", apply(git, ""))
     } else if project.prefix.is_empty() {
         apply("git", "")
     } else {
-        // Paths count from the repository's root, and Git silently skips those outside the
-        // current directory.
+        // Git resolves the patch's paths from the repository's root, and silently skips paths
+        // outside the current directory.
         apply("git", &format!("--directory={} ", shell_word(&project.prefix)))
     }
 }
 
-/// Quotes for any POSIX shell. What a terminal would not show faithfully is made by `printf`.
+/// Quotes `text` for any POSIX shell. Text that a terminal would not show exactly is written as a
+/// `printf` call.
 fn shell_word(text: &[u8]) -> String {
     match str::from_utf8(text) {
         Ok(text) if !text.contains(char::is_control) => {

@@ -22,7 +22,7 @@ pub enum ExportError {
     NothingToKeep(String),
 }
 
-/// A rule or a limit that the guest broke. Paths are shown escaped, as the guest chose them.
+/// A rule or a limit that the guest broke. Paths are shown escaped, because the guest chose them.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error("the sandbox listed {0:?}, which is not a file name")]

@@ -10,11 +10,11 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::Refusal;
 
-/// One directory's patterns, over those of the directories above it.
+/// One directory's ignore patterns, which take precedence over the patterns of its parents.
 pub struct Rules {
     directory: BString,
     text: Vec<u8>,
-    /// Compiled on first use: a change that adds no path needs no rules.
+    /// The patterns are compiled on first use, because a change that adds no path needs no rules.
     matcher: OnceCell<Option<Gitignore>>,
     outer: Option<Rc<Rules>>,
 }
@@ -24,7 +24,8 @@ impl Rules {
         Rc::new(Self { directory: directory.into(), text, matcher: OnceCell::new(), outer })
     }
 
-    /// `path` lies below this directory, and no directory above it is ignored.
+    /// Whether Git would ignore `path`. The path must lie below this directory, and none of its
+    /// parents may be ignored.
     pub fn ignore(&self, path: &[u8], is_directory: bool) -> Result<bool, Refusal> {
         for rules in std::iter::successors(Some(self), |rules| rules.outer.as_deref()) {
             let Some(matcher) = rules.matcher.get_or_init(|| compile(&rules.text)) else {
@@ -45,13 +46,13 @@ fn compile(text: &[u8]) -> Option<Gitignore> {
     let mut builder = GitignoreBuilder::new(".");
     builder.allow_unclosed_class(false);
     for line in text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).lines() {
-        // To Git, a malformed pattern matches nothing.
+        // Git treats a malformed pattern as matching nothing.
         let _ = builder.add_line(None, &escape_braces(&line.to_str_lossy()));
     }
     builder.build().ok()
 }
 
-/// The matcher reads `{a,b}` as a choice and Git does not, so it would leave out too much.
+/// Escapes braces. The matcher reads `{a,b}` as alternatives, but Git reads braces literally.
 fn escape_braces(pattern: &str) -> String {
     let mut escaped = String::with_capacity(pattern.len());
     let mut after_backslash = false;

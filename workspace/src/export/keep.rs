@@ -30,7 +30,7 @@ impl Keep {
         self.0.is_empty()
     }
 
-    /// Whether a pattern matches `path`, or a directory above it.
+    /// Whether a pattern matches `path` or one of its parent directories.
     pub(super) fn selects(&self, path: &[u8], is_directory: bool) -> bool {
         self.0.iter().any(|pattern| pattern.selects(path, is_directory))
     }
@@ -44,7 +44,7 @@ impl Keep {
     }
 
     /// Fails if a pattern selects none of a patch's `files`. Such a pattern is probably mistyped,
-    /// and going on would discard the files that it was meant to keep.
+    /// and continuing would discard the files that the user wanted to keep.
     pub fn check<'a>(
         &self,
         files: impl Iterator<Item = &'a BString> + Clone,

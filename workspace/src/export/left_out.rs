@@ -1,4 +1,4 @@
-//! Takes out of a patch the changes that would destroy content of which the guest knew nothing.
+//! Removes from a patch the changes that would destroy content that the guest never saw.
 
 use std::collections::{BTreeSet, HashSet};
 use std::io::{self, BufRead, BufReader, Read};
@@ -16,22 +16,25 @@ use crate::{Project, names};
 const DIRECTORY: &str = "left-out";
 /// How many paths a warning names.
 const NAMED: usize = 10;
-/// How the stored forms of Git LFS and git-crypt begin. They are recognised even after an edit.
+/// The first bytes of a Git LFS pointer and of git-crypt ciphertext, which identify those stored
+/// forms even after an edit.
 const STORED_FORM_HEADERS: [&[u8]; 2] = [lfs::VERSION_LINE.as_bytes(), b"\0GITCRYPT\0"];
-/// A remote client makes its own baseline, so the size of a file in it is not trusted.
+/// The most that is read of the list of filtered paths. A remote client makes its own baseline, so
+/// the list's size is not trusted.
 const MAX_PATH_LIST_BYTES: u64 = 128 << 20;
 
-/// The changes that stay out of the patch. Each adds or modifies a file or link.
+/// The changes that stay out of the patch. Each change adds or modifies a file or link.
 #[derive(Default)]
 pub struct LeftOut {
-    /// They would take the place of a file that the import left out.
+    /// Changes that would replace a file that the import left out.
     pub not_imported: Vec<Change>,
-    /// They would replace a file by the form in which a Git filter stores it.
+    /// Changes that would replace a file with the form in which a Git filter stores that file.
     pub stored_forms: Vec<Change>,
 }
 
 impl LeftOut {
-    /// Removes them from `changes`, which has no renames.
+    /// Removes the dangerous changes from `changes` and returns them. `changes` must have no
+    /// renames.
     pub fn take_from(
         changes: &mut Vec<Change>,
         baseline: &Layer,
@@ -47,7 +50,7 @@ impl LeftOut {
         Ok(Self { not_imported, stored_forms })
     }
 
-    /// One line for each group.
+    /// Returns one warning for each group of changes.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         self.groups().map(|(reason, changes)| {
             let named =
@@ -62,9 +65,10 @@ impl LeftOut {
         })
     }
 
-    /// Keeps the guest's versions in the directory of a result.
+    /// Writes the guest's versions of the files to `left-out/` in the result's directory.
     pub fn write_files(&self, spool: &Spool, directory: &Path) -> io::Result<()> {
-        // In one call, so that it sees a repository whose files are in different groups.
+        // All groups are written in one call, so that `write_files` detects a repository whose
+        // files are in different groups.
         let changes: Vec<_> = self.groups().flat_map(|(_, changes)| changes).cloned().collect();
         if !changes.is_empty() {
             result::write_files(&changes, spool, &directory.join(DIRECTORY))?;
@@ -72,7 +76,7 @@ impl LeftOut {
         Ok(())
     }
 
-    /// Each group that has any changes, after the reason for it.
+    /// Returns the reason and the changes of each group that is not empty.
     pub fn groups(&self) -> impl Iterator<Item = (&'static str, &[Change])> {
         let groups = [
             ("would replace files that were not imported", &self.not_imported[..]),
@@ -94,7 +98,8 @@ impl<'a> Occupied<'a> {
         Self { files: files.iter().map(|file| file.as_slice()).collect(), directories }
     }
 
-    /// Whether a new file at `path` needs one of the files, or a directory that holds one, to go.
+    /// Whether a new file at `path` would replace one of the host's files, or a directory that
+    /// holds such a file.
     fn collides_with(&self, path: &[u8]) -> bool {
         self.directories.contains(path)
             || parents(path).chain([path]).any(|path| self.files.contains(path))
@@ -135,7 +140,8 @@ fn stored_forms(
             blobs.push((path, hasher.finish()));
         }
     }
-    // Any other filter's stored form is known only by being a blob of the imported history.
+    // The stored form of any other filter has no header. It is recognised by being a blob in the
+    // imported history.
     let known = in_history(baseline, format, blobs.iter().map(|(_, id)| *id).collect())?;
     stored
         .extend(blobs.iter().filter(|(_, id)| known.contains(id)).map(|(path, _)| (*path).clone()));
@@ -154,7 +160,7 @@ fn filtered_paths(baseline: &Layer) -> Result<HashSet<BString>, ExportError> {
     Ok(paths.map(|path| path.map(BString::from)).collect::<io::Result<_>>()?)
 }
 
-/// Those of `ids` that the baseline's packs hold.
+/// Returns the members of `ids` that are in the baseline's packs.
 fn in_history(
     baseline: &Layer,
     format: Format,

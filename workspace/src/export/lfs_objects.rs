@@ -1,4 +1,5 @@
-//! Brings home the Git LFS objects that were made in a guest. Its commits hold only their pointers.
+//! Downloads the Git LFS objects that were made in a guest. The guest's commits hold only pointers
+//! to those objects.
 
 use std::fs;
 use std::io::Write;
@@ -16,11 +17,12 @@ use crate::names;
 
 /// The directory of a result that holds the objects, laid out like `.git/lfs`.
 pub const LFS_DIRECTORY: &str = "lfs";
-/// An object's last block, and a block for each of the two directories above it.
+/// The disk space that an object may take beyond its size: its last block, and a block for each of
+/// its two parent directories.
 const OBJECT_OVERHEAD: u64 = 3 * 4096;
 
-/// Writes the guest's new objects below `result`. Each is named by the hash of what arrived, so the
-/// guest chooses no name on the host, and cannot pass one object off as another.
+/// Writes the guest's new objects below `result`. Each object is named by the hash of the received
+/// bytes, so the guest chooses no name on the host and cannot forge an object.
 pub fn collect_lfs_objects(
     tree: &mut dyn EditedTree,
     budget: &Budget,

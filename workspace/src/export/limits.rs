@@ -4,22 +4,23 @@ use bstr::BString;
 
 use super::Refusal;
 
-/// Bounds on the host's time, memory and disk. Only paths that the guest names count, and nothing
-/// inside an ignored directory is named unless a pattern of `--keep` reaches into it.
+/// Limits on the host's time, memory and disk. Only the paths that the guest lists are counted. An
+/// ignored directory is not listed unless a `--keep` pattern could match inside it.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub entries: u64,
-    /// Each level costs a round trip.
+    /// The deepest level of directories. Each level costs a round trip to the guest.
     pub depth: u64,
-    /// Paths and link targets together, which are held in memory.
+    /// The total size of all paths and link targets, which are held in memory.
     pub name_bytes: u64,
-    /// Changed `.gitignore` files together, which are held in memory.
+    /// The total size of the changed `.gitignore` files, which are held in memory.
     pub ignore_bytes: u64,
-    /// Their lines, each of which is compiled.
+    /// The total number of lines in the changed `.gitignore` files. Each line is compiled.
     pub ignore_lines: u64,
     pub file_bytes: u64,
     pub total_bytes: u64,
-    /// How much more than was listed may arrive, from files that a command is still writing.
+    /// How many bytes may arrive beyond the listed sizes, from files that a command is still
+    /// writing.
     pub growth_bytes: u64,
 }
 

@@ -1,9 +1,10 @@
-//! Turns what an untrusted guest says about its workspace into a verified patch.
+//! Turns an untrusted guest's description of its workspace into a verified patch.
 //!
-//! [`walk`] asks the guest what may have changed and compares it with the baseline, keeping new
-//! content in a [`spool`]. [`renames`] pairs deletions with additions, and [`patch`] writes them.
-//! [`verify`] then reads that file back, applies it to the baseline and compares the outcome with
-//! what the guest sent. No name from the guest reaches the host's file system before [`result`].
+//! [`walk`] asks the guest what may have changed, compares the answers with the baseline, and keeps
+//! new content in a [`spool`]. [`renames`] pairs deletions with additions, and [`patch`] writes the
+//! patch. [`verify`] then reads the patch back, applies it to the baseline and compares the outcome
+//! with what the guest sent. No name from the guest reaches the host's file system before
+//! [`result`].
 
 mod budget;
 pub(crate) mod change;
@@ -49,14 +50,15 @@ use crate::Project;
 
 pub(crate) const PATCH_FILE: &str = "changes.patch";
 
-/// The changes in a workspace, whose patch is written and verified.
+/// The changes in a workspace, after their patch has been written and verified.
 pub struct Export {
-    /// Sorted by path.
+    /// The changes, sorted by path.
     pub changes: Vec<Change>,
-    /// New paths left out because Git would ignore them, sorted. A directory that is left out whole
-    /// is listed once, and ends in `/`.
+    /// The new paths that were left out because Git would ignore them, sorted. A directory that is
+    /// left out whole is listed once, and ends in `/`.
     pub ignored: Vec<BString>,
-    /// The guest named the root's `.git`, so it may hold new commits.
+    /// Whether the guest listed the root's `.git` as changed, in which case there may be new
+    /// commits.
     pub git_touched: bool,
     left_out: LeftOut,
     directory: PathBuf,
@@ -130,7 +132,7 @@ impl Export {
         self.left_out.groups().flat_map(|(_, changes)| changes).map(|change| &change.path)
     }
 
-    /// What the user should know about the patch.
+    /// Returns the warnings about the patch to show to the user.
     pub fn warnings(&self) -> Result<Vec<String>, ExportError> {
         const GIT_APPLY_LIMIT: u64 = 1023 << 20;
         let is_too_large = self.patch_path().metadata()?.len() >= GIT_APPLY_LIMIT;

@@ -1,4 +1,5 @@
-//! Takes the guest's answers, and holds each to its question and to the limits.
+//! Receives the guest's replies, and checks that each reply matches its request and stays within
+//! the limits.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,7 +9,7 @@ use super::limits::{LimitedCounter, Limits, at_most, batches};
 use super::{Chunk, EditedTree, ExportError, Listed, ListedKind, Refusal};
 use crate::names::{self, MAX_PATH};
 
-/// All that the guest said about one directory.
+/// Everything that the guest listed for one directory.
 #[derive(Default)]
 pub struct Directory {
     pub complete: bool,
@@ -38,7 +39,7 @@ impl<'a> Receiver<'a> {
         }
     }
 
-    /// Whether the guest's Git tracks this ignored path, or a file below it.
+    /// Whether the guest's Git tracks this ignored path, or any file below the path.
     pub fn tracks(&mut self, path: &BString) -> Result<bool, ExportError> {
         let tracked = match &mut self.tracked {
             Some(tracked) => tracked,
@@ -49,7 +50,7 @@ impl<'a> Receiver<'a> {
         Ok(tracked.contains(path) || first_below.is_some_and(|file| file.starts_with(&below)))
     }
 
-    /// One [`Directory`] for each path.
+    /// Lists the directories, and returns one [`Directory`] for each path.
     pub fn list(&mut self, paths: &[BString]) -> Result<Vec<Directory>, ExportError> {
         let mut all = Vec::with_capacity(paths.len());
         for batch in batches(paths) {
@@ -62,7 +63,8 @@ impl<'a> Receiver<'a> {
                 } else if index + 1 != answers.len() {
                     return Err(Refusal::Unasked.into());
                 } else if listing.entries.is_empty() {
-                    // Otherwise a stream of empty listings would never meet a limit.
+                    // An empty listing counts as an entry. Otherwise an endless stream of them
+                    // would never reach a limit.
                     self.entries.charge(1, path)?;
                 }
                 answers[index].complete |= listing.complete;
@@ -85,14 +87,15 @@ impl<'a> Receiver<'a> {
         Ok(all)
     }
 
-    /// Reads files of the listed `sizes`. `each` gets every file's chunks in order, up to its end.
+    /// Reads files whose listed sizes are `sizes`. `each` receives all chunks of every file, in
+    /// order.
     pub fn read(
         &mut self,
         paths: &[BString],
         sizes: &[u64],
         each: &mut dyn FnMut(Chunk<'_>) -> Result<(), ExportError>,
     ) -> Result<(), ExportError> {
-        /// Less than a real chunk holds, except a file's last.
+        /// Every real chunk except a file's last is larger than this size.
         const SMALL_CHUNK: u64 = 1024;
         for (path, &size) in paths.iter().zip(sizes) {
             at_most(size, self.limits.file_bytes, "bytes in one file", path)?;
@@ -108,7 +111,8 @@ impl<'a> Receiver<'a> {
                 let expected = sizes[file].saturating_sub(received);
                 received += length;
                 at_most(received, self.limits.file_bytes, "bytes in one file", path)?;
-                // A trickle pays for its padding, so that it too meets a limit soon.
+                // A tiny chunk is counted as `SMALL_CHUNK` bytes, so that an endless stream of tiny
+                // chunks soon reaches a limit.
                 let padding = if chunk.end { 0 } else { SMALL_CHUNK.saturating_sub(length) };
                 self.growth_bytes.charge(length.saturating_sub(expected) + padding, path)?;
                 if chunk.end {
@@ -125,7 +129,7 @@ impl<'a> Receiver<'a> {
     }
 }
 
-/// Returns the bytes that the entry's path and target take.
+/// Validates an entry, and returns the total size of its path and link target.
 fn check(listed: &Listed, path: &[u8]) -> Result<u64, Refusal> {
     if !names::is_valid(&listed.name) {
         return Err(Refusal::BadName(names::excerpt(&listed.name)));

@@ -1,6 +1,7 @@
-//! Pairs deleted files with the added ones that they became, in time linear in their number.
+//! Detects renames by pairing deleted files with added files, in time linear in the number of
+//! files.
 //!
-//! A wrong pair costs only readability: the patch still carries the whole difference.
+//! A wrong pair only makes the patch harder to read. The patch still holds the whole difference.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, VecDeque};
@@ -15,14 +16,16 @@ use crate::names;
 
 /// Larger files are paired only when they are identical.
 const MAX_COMPARED_BYTES: u64 = 1 << 20;
-/// A file is looked up by this many of its lines: those with the smallest hashes.
+/// Similar files are found through this many lines of each file: the lines with the smallest
+/// hashes.
 const SKETCH_LINES: usize = 16;
-/// A line in more files than this says little about any of them.
+/// A line that occurs in more files than this does not help to identify a file.
 const MAX_FILES_PER_LINE: usize = 16;
 
-/// Turns pairs in `changes` into renames, keeping the order.
+/// Turns matching deletions and additions in `changes` into renames, and keeps the order.
 pub fn pair(mut changes: Vec<Change>, spool: &Spool) -> io::Result<Vec<Change>> {
-    // The whole name first, so that equal files in a moved directory keep their names.
+    // Files with the same name are paired first, so that identical files in a moved directory keep
+    // their names.
     pair_identical(&mut changes, |path| names::split(path).1);
     pair_identical(&mut changes, |_| b"");
     pair_similar(&mut changes, spool)?;
@@ -30,8 +33,9 @@ pub fn pair(mut changes: Vec<Change>, spool: &Spool) -> io::Result<Vec<Change>> 
     Ok(changes)
 }
 
-/// Empty files are all alike, and `git apply` loses track of a renamed link when it checks that
-/// no path leads through one.
+/// Returns the file if it may be part of a rename. Empty files may not, because they are all alike.
+/// Links may not, because `git apply` loses track of a renamed link when it checks that no path
+/// leads through a link.
 fn candidate<'a>(side: &'a Option<Version>, other: &Option<Version>) -> Option<&'a Version> {
     side.as_ref().filter(|file| {
         other.is_none() && file.fingerprint.size > 0 && file.fingerprint.mode != Mode::Symlink
@@ -93,8 +97,8 @@ fn pair_similar(changes: &mut [Change], spool: &Spool) -> io::Result<()> {
         let new_size = new.size() as u64;
         let mut votes: BTreeMap<usize, usize> = BTreeMap::new();
         for &from in new.sketch().filter_map(|line| files_by_line.get(&line)).flatten() {
-            // A file twice as large cannot resemble it, and reading that for each small file would
-            // make the work quadratic.
+            // An old file more than twice as large as the new file cannot be similar. Reading it
+            // for each small file would make the work quadratic.
             if deleted(&changes[from]).is_some_and(|old| old.fingerprint.size <= 2 * new_size) {
                 *votes.entry(from).or_default() += 1;
             }
@@ -109,12 +113,13 @@ fn pair_similar(changes: &mut [Change], spool: &Spool) -> io::Result<()> {
     Ok(())
 }
 
-/// How many of a text file's bytes each distinct line accounts for, by the line's hash.
+/// Maps the hash of each distinct line in a text file to the total bytes of that line's
+/// occurrences.
 #[derive(Default)]
 struct Lines(BTreeMap<u64, usize>);
 
 impl Lines {
-    /// Empty for anything but a text file of moderate size.
+    /// Hashes a file's lines. The result is empty for a binary or very large file.
     fn of(file: Option<&Version>, spool: &Spool) -> io::Result<Self> {
         let mut lines = Self::default();
         let Some(file) = file.filter(|file| file.fingerprint.size <= MAX_COMPARED_BYTES) else {
@@ -138,7 +143,7 @@ impl Lines {
         self.0.keys().copied().take(SKETCH_LINES)
     }
 
-    /// Git's default threshold: half of the larger file is in both.
+    /// Whether the files share at least half of the larger file, which is Git's default threshold.
     fn resemble(&self, other: &Self) -> bool {
         let shared = self.0.iter().filter_map(|(line, bytes)| Some(other.0.get(line)?.min(bytes)));
         2 * shared.sum::<usize>() >= self.size().max(other.size())

@@ -20,7 +20,7 @@ const CHANGES_FILE: &str = "changes.json";
 const BLOCK: u64 = 4096;
 
 /// One element of `changes.json`. JSON cannot hold a name that is not UTF-8, so such a name is
-/// there twice: with replacement characters, and exactly, in hexadecimal.
+/// stored twice: with replacement characters, and exactly, in hexadecimal.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ChangeEntry {
@@ -67,7 +67,7 @@ impl ChangeEntry {
         }
     }
 
-    /// Whether the paths, hashes and mode are those of `change`.
+    /// Whether this entry has the same paths, hashes and mode as `change`.
     pub fn describes(&self, change: &Change) -> bool {
         *self == Self { sensitive: self.sensitive.clone(), ..Self::of(change) }
     }
@@ -128,11 +128,12 @@ pub fn read_replaced(result: &Path) -> Result<Vec<BString>, ExportError> {
     Ok(paths.collect::<Result<_, _>>().map_err(io::Error::other)?)
 }
 
-/// Writes the new files in `root`, and returns the paths that this file system cannot hold beside the others.
+/// Writes the new files in `root`, and returns the paths that could not be stored.
 ///
-/// A link is stored as a file that holds its target. With no link in the directory and every file
-/// created anew, no write can be led elsewhere, however the disk folds names. What would make a
-/// directory into a repository is also left out, because its settings could run code.
+/// A link is stored as a file that holds the link's target. The directory has no links and every
+/// file is newly created, so no write can be redirected, even on a case-insensitive disk. Files
+/// that would make a directory into a repository are left out, because a repository's settings can
+/// run code.
 pub fn write_files<'a>(
     changes: &'a [Change],
     spool: &Spool,
@@ -147,7 +148,7 @@ pub fn write_files<'a>(
             continue;
         }
         let parent = root.join(OsStr::from_bytes(names::split(&change.path).0));
-        // The file takes whole blocks, and each new directory takes one.
+        // The file takes whole blocks, and each new directory takes one block.
         let new_directories = parent.ancestors().take_while(|path| !path.exists()).count() as u64;
         spool.budget.spend((new.fingerprint.size / BLOCK + 1 + new_directories) * BLOCK)?;
         let created = fs::create_dir_all(parent);
@@ -180,7 +181,7 @@ mod tests {
 
     use super::*;
 
-    /// Repeated names stand in for names that a disk folds together.
+    /// The repeated names simulate names that collide on a case-insensitive disk.
     #[test]
     fn colliding_names_overwrite_nothing_and_follow_nothing() {
         let scratch = tempfile::tempdir().unwrap();

@@ -1,4 +1,4 @@
-//! Writes `review.txt`: the result for a person, safe to print on a terminal.
+//! Writes `review.txt`, a readable form of the result that is safe to print on a terminal.
 
 use std::fmt;
 use std::fs::File;
@@ -50,7 +50,8 @@ fn write_summary(change: &Change, out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "  {kind:8}  {from}{path} ({})", sides.join(" -> "))
 }
 
-/// The patch without its binary data. No line of content or data can look like a header.
+/// Copies the patch without its binary data. No line of content or data can be mistaken for a
+/// header.
 fn write_hunks(mut patch: impl BufRead, out: &mut impl Write) -> io::Result<()> {
     let (mut line, mut in_binary) = (Vec::new(), false);
     while patch.read_until(b'\n', &mut line)? > 0 {
@@ -71,7 +72,7 @@ fn write_hunks(mut patch: impl BufRead, out: &mut impl Write) -> io::Result<()> 
     Ok(())
 }
 
-/// Shows control characters, invisible ones and stray bytes as escapes.
+/// Displays bytes with control characters, invisible characters and invalid UTF-8 escaped.
 struct Escaped<'a>(&'a [u8]);
 
 impl fmt::Display for Escaped<'_> {
@@ -91,7 +92,7 @@ impl fmt::Display for Escaped<'_> {
 fn is_hidden(c: char) -> bool {
     match c {
         '\t' | ' '..='~' => false,
-        // Hangul fillers count as letters, and show as nothing.
+        // Hangul fillers count as letters, but are invisible.
         '\u{115f}' | '\u{1160}' | '\u{3164}' | '\u{ffa0}' => true,
         _ => !c.is_alphabetic() && c.escape_debug().len() > 1,
     }

@@ -12,9 +12,9 @@ pub struct SensitivePath {
     pub reason: String,
 }
 
-/// A reason and its patterns, in lower case. A pattern matches at any depth, and `*` matches any
-/// part of one component. A pattern is a file's name, or directories that end in `/` and cover all
-/// that is below them, or both: `a/*.b` is any such name anywhere below a directory `a`.
+/// Each rule is a reason and its patterns, in lower case. A pattern matches at any depth, and `*`
+/// matches any part of one component. A pattern is a file name, a directory that ends in `/` and
+/// covers everything below, or both: `a/*.b` matches `*.b` anywhere below a directory `a`.
 const RULES: &[(&str, &str)] = &[
     (
         "CI runs this definition",
@@ -137,14 +137,14 @@ const RULES: &[(&str, &str)] = &[
 ];
 
 const COMPILED: &str = "Review cannot show what compiled code does";
-/// How much of a file [`is_compiled`] needs.
+/// How many bytes from the start of a file [`is_compiled`] needs.
 pub(super) const HEAD_BYTES: usize = 64;
 
-/// Whether a file that starts like this is a program or a library, whatever its name.
+/// Whether `head`, the start of a file, shows that the file is a program or a library.
 pub(super) fn is_compiled(head: &[u8]) -> bool {
     const SIGNATURES: [&[u8]; 10] = [
         b"\x7fELF",
-        // Mach-O of 32 and 64 bits. The third starts a universal binary, and also a Java class.
+        // Mach-O of 32 and 64 bits. The third signature starts a universal binary or a Java class.
         b"\xce\xfa\xed\xfe",
         b"\xcf\xfa\xed\xfe",
         b"\xca\xfe\xba\xbe",
@@ -220,7 +220,7 @@ impl Pattern {
     }
 }
 
-/// The pieces of text before, between and after the stars.
+/// A pattern, stored as the pieces of text before, between and after its stars.
 struct Wildcard(Vec<&'static str>);
 
 impl Wildcard {

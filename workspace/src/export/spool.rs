@@ -1,4 +1,5 @@
-//! Holds new content in one nameless file, so that it needs neither memory nor a guest's names.
+//! Holds new content in one unnamed temporary file, so that the content takes no memory and no name
+//! from the guest is used on disk.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -15,16 +16,17 @@ use super::sensitive::{HEAD_BYTES, is_compiled};
 /// The size of the buffers that content streams through.
 pub const BUFFER: usize = 64 << 10;
 
-/// Takes one file at a time through [`Write`], and reads any [`Version`], imported ones too.
+/// Stores files, which are written one at a time through [`Write`]. It can read back any
+/// [`Version`], including imported versions.
 pub struct Spool {
     baseline: Layer,
     file: File,
-    /// Where the file being written begins.
+    /// The offset at which the file being written begins.
     start: u64,
     fingerprinter: Fingerprinter,
     /// The first bytes of the file being written.
     head: Vec<u8>,
-    /// Pays for the spool, and for all that is written from it.
+    /// Approves the writes to the spool, and to all files that are written from the spool.
     pub(super) budget: Budget,
     /// The size of the spool's own file.
     length: u64,
@@ -50,7 +52,7 @@ impl Spool {
         self.fingerprinter.fingerprint(mode)
     }
 
-    /// Ends the file being written.
+    /// Ends the file being written, and returns its version.
     pub fn keep(&mut self, mode: Mode) -> Version {
         let fingerprint = self.pending(mode);
         let location = Location::Spool { offset: self.start };
@@ -60,7 +62,7 @@ impl Spool {
         Version { fingerprint, location, is_compiled }
     }
 
-    /// Forgets the file being written. The next one takes its space.
+    /// Discards the file being written. The next file reuses its space.
     pub fn discard(&mut self) {
         self.fingerprinter = Fingerprinter::default();
         self.head.clear();
@@ -76,7 +78,7 @@ impl Spool {
         }
     }
 
-    /// The whole content. The caller has checked its size.
+    /// Reads a version's whole content into memory. The caller must check the size first.
     pub fn load(&self, version: &Version) -> io::Result<Vec<u8>> {
         let mut content = Vec::with_capacity(version.fingerprint.size as usize);
         self.open(version).read_to_end(&mut content)?;
@@ -113,7 +115,7 @@ impl Read for ReadAt<'_> {
     }
 }
 
-/// Counts and hashes what is written to it.
+/// A writer that counts and hashes the bytes written to it.
 #[derive(Default)]
 pub struct Fingerprinter {
     size: u64,
@@ -138,7 +140,7 @@ impl Write for Fingerprinter {
     }
 }
 
-/// [`io::copy`] in larger steps, which matters where each step is a system call.
+/// Like [`io::copy`] with a larger buffer, which saves system calls.
 pub fn copy(from: impl Read, to: &mut (impl Write + ?Sized)) -> io::Result<u64> {
     io::copy(&mut io::BufReader::with_capacity(BUFFER, from), to)
 }

@@ -1,14 +1,14 @@
-//! The guest's workspace, as the host may question it.
+//! The interface through which the host reads a guest's workspace.
 
 use bstr::BString;
 
 use super::ExportError;
 
-/// A workspace with edits. Nothing that it says is trusted.
+/// A workspace with edits. None of its replies is trusted.
 ///
-/// Both calls must stop and return the error when `each` fails.
+/// `list` and `read` must stop and return the error when `each` fails.
 pub trait EditedTree {
-    /// Names what may have changed in each directory: at least one listing for each, in order.
+    /// Lists the entries that may have changed. Each directory gets at least one listing, in order.
     fn list(
         &mut self,
         directories: &[BString],
@@ -22,8 +22,9 @@ pub trait EditedTree {
         each: &mut dyn FnMut(Chunk<'_>) -> Result<(), ExportError>,
     ) -> Result<(), ExportError>;
 
-    /// The files that its Git tracks although a rule ignores them. Asked at most once, and only if
-    /// the answer can matter. These names only select among listed entries.
+    /// Lists the files that the guest's Git tracks although a rule ignores them. The export calls
+    /// this at most once, and only if the answer matters. The names are used only to select among
+    /// listed entries.
     fn tracked_though_ignored(&mut self) -> Result<Vec<BString>, ExportError> {
         Ok(Vec::new())
     }
@@ -34,7 +35,8 @@ pub trait EditedTree {
 pub struct Listing {
     /// The directory's index in the request.
     pub directory: usize,
-    /// The directory holds only what is listed. Otherwise, names not listed are as imported.
+    /// If true, the directory holds only the listed entries. If false, entries that are not listed
+    /// are unchanged.
     pub complete: bool,
     pub entries: Vec<Listed>,
 }
@@ -67,6 +69,6 @@ pub struct Chunk<'a> {
     pub file: usize,
     pub data: &'a [u8],
     pub end: bool,
-    /// With `end`: the path is no longer a regular file.
+    /// Set together with `end` if the path is no longer a regular file.
     pub gone: bool,
 }

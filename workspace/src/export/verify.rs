@@ -1,4 +1,4 @@
-//! Proves that the patch, as written, turns the baseline into what the guest sent.
+//! Checks that the written patch turns the baseline into exactly what the guest sent.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufRead};
@@ -14,7 +14,8 @@ use crate::names;
 /// What each touched path holds after the patch.
 type Outcome = BTreeMap<BString, Option<Fingerprint>>;
 
-/// `received` is sorted by path, and has no renames.
+/// Verifies `patch` against the `received` changes, which must be sorted by path and have no
+/// renames.
 pub fn verify(
     patch: impl BufRead,
     baseline: &Layer,
@@ -62,7 +63,7 @@ fn read_patch(patch: impl BufRead, baseline: &Layer) -> io::Result<Outcome> {
     Ok(made)
 }
 
-/// The outcome must be a tree: nothing lies below a file or a link.
+/// Checks that the outcome is a valid tree, in which no path lies below a file or a link.
 fn check_shape(outcome: &Outcome, baseline: &Layer) -> Result<(), ExportError> {
     let mut directories = BTreeSet::new();
     for (path, _) in outcome.iter().filter(|(_, file)| file.is_some()) {

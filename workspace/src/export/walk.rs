@@ -1,7 +1,8 @@
-//! Compares the guest's tree with the baseline, visiting only what the guest says may differ.
+//! Compares the guest's tree with the baseline, visiting only the paths that the guest says may
+//! differ.
 //!
 //! The walk is breadth first, so it takes one round trip for each level. Every path is built here
-//! from checked names, and only a listed directory is entered, so none leads through a link.
+//! from checked names, and only listed directories are entered, so no path leads through a link.
 
 use std::collections::HashSet;
 use std::io::Write;
@@ -21,7 +22,7 @@ const IGNORE_FILE: &str = ".gitignore";
 
 #[derive(Default)]
 pub struct Found {
-    /// Sorted by path, and without renames.
+    /// The changes, sorted by path and without renames.
     pub changes: Vec<Change>,
     /// As in [`super::Export::ignored`].
     pub ignored: Vec<BString>,
@@ -31,7 +32,7 @@ pub struct Found {
 /// A directory to be listed.
 struct Visit {
     path: BString,
-    /// None inside an ignored directory, where every new path is ignored.
+    /// The ignore rules. `None` inside an ignored directory, where every new path is ignored.
     rules: Option<Rc<Rules>>,
 }
 
@@ -94,7 +95,8 @@ pub fn walk(
 }
 
 impl Walk<'_> {
-    /// Gives each directory its own `.gitignore`, as it is in the edited tree.
+    /// Adds each directory's own `.gitignore`, as it is in the edited tree, to that directory's
+    /// rules.
     fn add_rules(
         &mut self,
         visits: &mut [Visit],
@@ -113,7 +115,7 @@ impl Walk<'_> {
                     sizes.push(size);
                 }
                 None if !directory.complete => {
-                    // Git does not follow a link to its rules either.
+                    // A `.gitignore` that is a link is skipped, as it is by Git.
                     let imported = self.baseline.get(&path)?.and_then(Version::imported);
                     if let Some(file) =
                         imported.filter(|file| file.fingerprint.mode != Mode::Symlink)
@@ -152,7 +154,7 @@ impl Walk<'_> {
             if names::is_git(&name) {
                 continue;
             }
-            // One link of this name would make Git refuse the whole patch.
+            // A link named `.gitmodules` would make Git refuse the whole patch.
             let is_refused =
                 matches!(kind, ListedKind::Symlink { .. }) && names::is_gitmodules(&name);
             if !is_refused {
@@ -219,7 +221,7 @@ impl Walk<'_> {
         Ok(())
     }
 
-    /// Records that `entry` and everything below it is gone.
+    /// Records the deletion of `entry` and of everything below it.
     fn delete(&mut self, entry: Entry) -> Result<(), ExportError> {
         if !names::is_exportable(&entry.path) {
             return Ok(());
@@ -262,8 +264,9 @@ impl Walk<'_> {
 }
 
 impl Found {
-    /// Lists a `searched` directory in place of its entries if nothing in it was kept, and its other
-    /// entries in place of the directory if something was.
+    /// Shortens the list of ignored paths. A `searched` directory in which nothing was kept is
+    /// listed as a whole. If something was kept, the directory's remaining entries are listed
+    /// instead.
     fn fold_ignored(&mut self, searched: &HashSet<BString>) {
         let ancestors = self.changes.iter().flat_map(|change| {
             change.path.find_iter("/").map(|slash| change.path[..slash].as_bstr())

@@ -16,7 +16,7 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use super::GitError;
 
 pub type Cancelled<'a> = &'a dyn Fn() -> bool;
-/// How long a wait lasts before it looks for cancellation again.
+/// The time between checks for cancellation during a wait.
 pub const CANCEL_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct Git<'a> {
@@ -27,10 +27,10 @@ pub struct Git<'a> {
 }
 
 impl<'a> Git<'a> {
-    /// With the environment and configuration of whoever runs this process.
+    /// Runs Git with the current user's environment and configuration.
     pub fn as_user() -> Self {
         let mut command = Command::new("git");
-        // A hook that runs dynocap has these set for its own repository.
+        // If a Git hook started dynocap, these variables name the hook's repository.
         for name in ["DIR", "WORK_TREE", "INDEX_FILE", "COMMON_DIR", "OBJECT_DIRECTORY"] {
             command.env_remove(format!("GIT_{name}"));
         }
@@ -43,7 +43,7 @@ impl<'a> Git<'a> {
         }
     }
 
-    /// With no setting from this process's environment or account, and no way to a network.
+    /// Runs Git with no network access, and no settings from this process's environment or account.
     pub fn isolated() -> Self {
         let mut git = Self::as_user();
         git.may_prompt = false;
@@ -57,11 +57,12 @@ impl<'a> Git<'a> {
             .env("GIT_ALLOW_PROTOCOL", "")
     }
 
-    /// Isolated, in a repository. Naming its directory makes Git accept any owner, so in one that
-    /// is not ours use only commands that neither read the index nor run what settings name.
+    /// Like [`Self::isolated`], in the repository `git_dir`. Naming the directory turns off Git's
+    /// ownership check. So in an untrusted repository, use only commands that neither read the
+    /// index nor run a program from the settings.
     pub fn in_repository(git_dir: &Path) -> Self {
         let mut git = Self::isolated().env("GIT_DIR", git_dir);
-        // Git gives up on a repository whose settings mention `~`, unless it can expand that.
+        // Git needs HOME to expand `~` in the repository's settings, and fails without it.
         git.command.envs(env::home_dir().map(|home| ("HOME", home)));
         git
     }
@@ -89,27 +90,30 @@ impl<'a> Git<'a> {
         Self { cancelled, ..self }
     }
 
-    /// The output of a command that must succeed.
+    /// Runs a command that must succeed, and returns its stdout.
     pub fn run(self) -> Result<Vec<u8>, GitError> {
         self.execute(&[0])
     }
 
-    /// The one line of a `--quiet` query, which exits with 1 when it has no answer.
+    /// Runs a `--quiet` query, and returns its one line of output. Returns `None` if Git exits with
+    /// 1, which means no answer.
     pub fn query(self) -> Result<Option<Vec<u8>>, GitError> {
         Ok(self.execute(&[0, 1])?.strip_suffix(b"\n").map(<[u8]>::to_vec))
     }
 
     fn execute(mut self, accepted: &[i32]) -> Result<Vec<u8>, GitError> {
         let temp_dir = env::temp_dir();
-        // Files, since a lingering grandchild such as an SSH master would hold a pipe open.
+        // Stdin and stderr are files, because a lingering grandchild such as an SSH master would
+        // hold a pipe open.
         let files = file_with(self.input).and_then(|input| {
             let errors = tempfile::tempfile()?;
             Ok((input, errors.try_clone()?, errors))
         });
         let (input, stderr, errors) = files.map_err(GitError::io("write to", &temp_dir))?;
         self.command.stdin(input).stdout(Stdio::piped()).stderr(stderr);
-        // Git does not end its transport helper when it is ended, so it gets a process group to end.
-        // Only the terminal's own group can ask for a password, and there Ctrl-C reaches them all.
+        // Git does not kill its transport helper on exit, so Git gets a process group that can be
+        // killed as a whole. If Git may ask for a password, it must stay in the terminal's group,
+        // where Ctrl-C reaches the helper too.
         if !self.may_prompt {
             self.command.process_group(0);
         }
@@ -125,7 +129,7 @@ impl<'a> Git<'a> {
                 Ok(output) => break output.map_err(GitError::NoGit),
                 Err(RecvTimeoutError::Timeout) if !(self.cancelled)() => {}
                 Err(_) => {
-                    // On SIGTERM, Git removes what it had begun.
+                    // On SIGTERM, Git removes its unfinished files.
                     let kill = if self.may_prompt { kill_process } else { kill_process_group };
                     let _ = kill(Pid::from_child(&child), Signal::TERM);
                     break Err(GitError::Cancelled);
@@ -150,7 +154,8 @@ fn file_with(bytes: &[u8]) -> io::Result<File> {
     Ok(file)
 }
 
-/// The end of Git's complaints as one harmless line. A server may have written part of them.
+/// Returns the end of Git's stderr as one line without control characters, because a server may
+/// have written part of the text.
 fn error_summary(mut errors: File) -> Option<String> {
     let len = errors.metadata().ok()?.len();
     errors.seek(io::SeekFrom::Start(len.saturating_sub(2000))).ok()?;

@@ -1,4 +1,4 @@
-//! Git settings: the user's, a repository's, and the few that a guest gets.
+//! Git settings: the user's, a repository's, and the subset that is copied to a guest.
 
 use std::collections::BTreeMap;
 use std::env;
@@ -13,7 +13,8 @@ use super::object::Format;
 use super::url::remote_url_for_guest;
 use crate::root::read_text;
 
-/// Settings that change what `git status` shows or what a commit holds, and name no program.
+/// The settings that are copied to a guest. They affect `git status` or commits, and none names a
+/// program.
 const COPIED_KEYS: &[&str] = &[
     "core.autocrlf",
     "core.eol",
@@ -37,13 +38,13 @@ pub struct GitSettings {
     pub user_email: String,
     pub global_ignore: Vec<u8>,
     pub global_attributes: Vec<u8>,
-    /// By lower-case key. Only those that change what `git status` shows are used.
+    /// Other settings, by lower-case key. Only the keys that affect `git status` are used.
     pub config: BTreeMap<String, String>,
 }
 
 impl GitSettings {
-    /// The settings of whoever runs this process, as they apply in `dir`. For clients only: a daemon
-    /// may serve others. Empty if there is no Git.
+    /// Reads the current user's settings, as they apply in `dir`. Only clients may call this,
+    /// because a daemon may serve other users. The result is empty if Git is not installed.
     pub fn of_user(dir: &Path) -> Self {
         let dir = if dir.is_dir() { dir } else { Path::new("/") };
         let git = Git::as_user().current_dir(dir);
@@ -76,12 +77,13 @@ impl GitSettings {
     }
 }
 
-/// Keys and values, weakest first. Sections and names are in lower case, as Git lists them.
+/// Keys and values, lowest precedence first. Sections and names are in lower case, as Git lists
+/// them.
 #[derive(Clone, Default)]
 pub struct Config(Vec<(BString, BString)>);
 
 impl Config {
-    /// From the output of `git config --list --null`.
+    /// Parses the output of `git config --list --null`.
     pub fn parse(listed: &[u8]) -> Self {
         let settings = listed.split_str("\0").filter(|setting| !setting.is_empty());
         let pairs =
@@ -89,7 +91,7 @@ impl Config {
         Self(pairs.map(|(key, value)| (key.into(), value.into())).collect())
     }
 
-    /// The least that Git needs to take a directory for a repository.
+    /// The minimal settings with which Git accepts a directory as a repository.
     pub fn for_format(format: Format) -> Self {
         let mut config = Self::default();
         if format == Format::Sha256 {
@@ -130,7 +132,7 @@ impl Config {
         }
     }
 
-    /// Takes over the settings that every guest gets: the user's, then the repository's.
+    /// Copies the settings that every guest gets. The repository's values override the user's.
     pub fn copy_settings(&mut self, user: &GitSettings, repository: &Config) {
         for &key in COPIED_KEYS {
             let global = match key {
@@ -150,7 +152,8 @@ impl Config {
         self.0.extend(wanted.cloned());
     }
 
-    /// Takes over remotes without their credentials and, if asked, what each branch tracks.
+    /// Copies the remotes without their credentials. With `upstreams`, also copies what each branch
+    /// tracks.
     pub fn copy_remotes(&mut self, repository: &Config, upstreams: bool) {
         for (key, value) in &repository.0 {
             let value = match split_key(key) {
@@ -159,13 +162,14 @@ impl Config {
                     Some(value.clone())
                 }
                 (b"branch", Some(_), b"merge") if upstreams => Some(value.clone()),
-                // This is a remote's name or, after `git push -u URL`, a URL.
+                // The value is a remote's name or, after `git push -u URL`, a URL that may hold
+                // credentials.
                 (b"branch", Some(_), b"remote") if upstreams => {
                     Some(value.clone()).filter(|name| !name.contains(&b':'))
                 }
                 _ => None,
             };
-            // A remote can also be named by its URL.
+            // The key can hold a URL too, as the name of a remote.
             if let Some(value) = value.filter(|_| !key.contains(&b':')) {
                 self.0.push((key.clone(), value));
             }
@@ -178,7 +182,8 @@ impl Config {
             .any(|(key, _)| key.ends_with(b".promisor") || key == "extensions.partialclone")
     }
 
-    /// Makes a partial clone an ordinary one, which never fetches a missing object by itself.
+    /// Turns a partial clone into an ordinary clone, which never fetches a missing object by
+    /// itself.
     pub fn remove_promisors(&mut self) {
         self.0.retain(|(key, _)| !matches!(split_key(key).2, b"promisor" | b"partialclonefilter"));
     }

@@ -1,6 +1,7 @@
-//! Git's wildcards. Glob libraries differ from them: they take text only, and expand braces.
+//! Git's wildcard matching. Glob libraries are not used, because they accept only UTF-8 and expand
+//! braces.
 
-/// Cuts a pattern at its slashes, except one in a set such as `[^/]`.
+/// Splits a pattern at its slashes, except a slash inside a set such as `[^/]`.
 pub fn split(pattern: &[u8]) -> Vec<&[u8]> {
     let (mut parts, mut start, mut at) = (Vec::new(), 0, 0);
     while at < pattern.len() {
@@ -39,9 +40,9 @@ pub fn matches_name(pattern: &[u8], name: &[u8], fold_case: bool) -> bool {
     )
 }
 
-/// Matches `items` against a pattern in which a star stands for any run of them. `step` says how
-/// much of a pattern's start matches one item. Only the last star is ever retried, which is enough,
-/// and keeps a hostile pattern from taking exponential time.
+/// Matches `items` against a pattern in which a star stands for any run of items. `step` returns
+/// how many tokens at the start of a pattern match one item. Only the last star is ever retried,
+/// which is sufficient and keeps a hostile pattern from taking exponential time.
 pub fn matches_sequence<P, T>(
     pattern: &[P],
     items: &[T],
@@ -67,8 +68,8 @@ pub fn matches_sequence<P, T>(
     pattern[at..].iter().all(is_star)
 }
 
-/// Whether the set at the start of `pattern` takes either spelling of a byte, and the set's length.
-/// `None` if it is malformed, which matches nothing.
+/// Returns whether the set at the start of `pattern` matches either of the two `spellings`, and the
+/// set's length. Returns `None` for a malformed set, which matches nothing.
 fn bracket(pattern: &[u8], spellings: [u8; 2]) -> Option<(bool, usize)> {
     let negated = matches!(pattern.get(1)?, b'!' | b'^');
     let mut rest = &pattern[1 + usize::from(negated)..];

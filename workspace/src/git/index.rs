@@ -1,7 +1,7 @@
 //! Reads and writes Git's index, as `gitformat-index` describes it.
 //!
-//! Git cannot be asked to list one: reading a split or sparse index makes it touch the repository,
-//! and it reports the cached `stat` data only in a format meant for debugging.
+//! The `git` program is not used to list the index. Git writes to the repository when it reads a
+//! split or sparse index, and reports the cached `stat` data only in a format meant for debugging.
 
 use std::io;
 use std::path::Path;
@@ -21,7 +21,7 @@ const STAGE: u16 = 0x3000;
 
 #[derive(Default)]
 pub struct Index {
-    /// Sorted by path, then stage.
+    /// The entries, sorted by path and then by stage.
     pub entries: Vec<Entry>,
     /// The `TREE` extension, which saves `git status` from reading HEAD's trees.
     pub cached_trees: Vec<u8>,
@@ -39,7 +39,8 @@ pub struct Entry {
     pub cached_stat: CachedStat,
 }
 
-/// The file as it was when it last held the entry's blob. All zero if Git must read it to know.
+/// The file's metadata from when it last matched the entry's blob. All zero if Git must read the
+/// file to compare it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct CachedStat {
     ctime: [u32; 2],
@@ -57,7 +58,7 @@ impl From<&Stat> for CachedStat {
 }
 
 impl CachedStat {
-    /// Only what holds in a guest too, where `core.checkStat` is `minimal`.
+    /// Keeps only the fields that stay valid in a guest, where `core.checkStat` is `minimal`.
     pub fn in_guest(stat: &Stat) -> Self {
         Self { ctime: [0; 2], inode: 0, ..stat.into() }
     }
@@ -70,7 +71,7 @@ impl Entry {
 }
 
 impl Index {
-    /// A repository without an index tracks nothing.
+    /// Reads the index. A repository without an index file gives an empty index.
     pub fn read(git_dir: &Path, format: Format) -> Result<Self, GitError> {
         let path = git_dir.join("index");
         let bad = |reason| GitError::Index { path: path.clone(), reason };
@@ -104,8 +105,9 @@ impl Index {
         self.entries.binary_search_by(|entry| entry.path.as_slice().cmp(path)).ok()
     }
 
-    /// Git's own test, by times and size, that a file is unchanged. It misses a write through a
-    /// memory mapping, so it is used only for a file whose blob cannot be computed without a filter.
+    /// Git's own test, by times and size, that a file is unchanged. The test misses a write through
+    /// a memory mapping, so it is used only for a file whose blob cannot be computed without a
+    /// filter.
     pub fn is_unchanged_by_stat(&self, entry: &Entry, stat: &Stat) -> bool {
         entry.cached_stat == CachedStat::from(stat) && stat.mtime < self.written && stat.size > 0
     }
@@ -144,7 +146,7 @@ impl Index {
         out
     }
 
-    /// The tree that the entries make up, if the index has that cached.
+    /// The id of the root tree of all entries, if the index has cached that id.
     pub fn cached_root(&self, format: Format) -> Option<ObjectId> {
         let (counts, rest) = self.cached_trees.strip_prefix(b"\0")?.split_once_str("\n")?;
         let whole = counts.starts_with(format!("{} ", self.entries.len()).as_bytes());
@@ -158,7 +160,7 @@ fn has_safe_path(entry: &Entry) -> bool {
     names.all(|name| !matches!(name, b"" | b"." | b"..") && !name.eq_ignore_ascii_case(b".git"))
 }
 
-/// One index file, and its `link` extension.
+/// Parses one index file, and returns the index with its `link` extension.
 fn parse(bytes: &[u8], format: Format) -> Option<(Index, &[u8])> {
     let mut input =
         Cursor(bytes[..bytes.len().checked_sub(format.id_len())?].strip_prefix(b"DIRC")?);
@@ -180,7 +182,8 @@ fn parse(bytes: &[u8], format: Format) -> Option<(Index, &[u8])> {
         }
         path.extend_from_slice(input.take(input.0.find_byte(0)?)?);
         input.take(if version == 4 { 1 } else { 8 - (start - input.0.len()) % 8 })?;
-        // Without a limit, version 4's shared prefixes let a small file fill the memory.
+        // Version 4 shares prefixes between paths, so without this limit a small file could fill
+        // the memory.
         if path.len() > usize::from(NAME_LEN) {
             return None;
         }
@@ -194,7 +197,7 @@ fn parse(bytes: &[u8], format: Format) -> Option<(Index, &[u8])> {
         match signature {
             b"TREE" => index.cached_trees = content.to_vec(),
             b"link" => link = content,
-            // A capital marks an extension as optional.
+            // An extension whose name starts with a capital letter is optional.
             b"sdir" | [b'A'..=b'Z', ..] => {}
             _ => return None,
         }
@@ -202,8 +205,8 @@ fn parse(bytes: &[u8], format: Format) -> Option<(Index, &[u8])> {
     Some((index, link))
 }
 
-/// A split index lists which shared entries are deleted and replaced, then the replacements without
-/// their paths, then the additions.
+/// Merges a split index with its shared part. The split index has bitmaps of the deleted and the
+/// replaced shared entries, then the replacements without their paths, then the additions.
 fn merge_split(mut base: Vec<Entry>, own: Vec<Entry>, mut maps: Cursor<'_>) -> Option<Vec<Entry>> {
     let (deleted, replaced) = (maps.bitmap(base.len())?, maps.bitmap(base.len())?);
     let mut own = own.into_iter();
@@ -241,7 +244,8 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    /// The first `len` bits of an EWAH bitmap: runs of equal words, each followed by literal words.
+    /// Reads the first `len` bits of an EWAH bitmap, which holds runs of equal words, each followed
+    /// by literal words.
     fn bitmap(&mut self, len: usize) -> Option<Vec<bool>> {
         let (_bits, words) = (self.u32()?, self.u32()?);
         let words = self.take(words as usize * 8)?.as_chunks().0;

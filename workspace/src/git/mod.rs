@@ -11,6 +11,6 @@ pub mod url;
 
 pub use error::GitError;
 
-/// The state of a merge, cherry-pick or revert that waits for its commit.
+/// The files that hold the state of an unfinished merge, cherry-pick or revert.
 pub const OPERATION_FILES: [&str; 5] =
     ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "MERGE_MODE", "MERGE_MSG"];

@@ -1,4 +1,4 @@
-//! Names of Git objects.
+//! Git object ids, and the hash functions that compute them.
 
 use std::{fmt, io};
 
@@ -27,7 +27,7 @@ impl Format {
         }
     }
 
-    /// A hasher that gives a blob's id once it has had `size` bytes.
+    /// Returns a hasher that gives a blob's id after it is fed the blob's `size` bytes.
     pub fn blob_hasher(self, size: u64) -> Hasher {
         let mut hasher = self.hasher();
         hasher.update(format!("blob {size}\0").as_bytes());
@@ -35,12 +35,12 @@ impl Format {
     }
 }
 
-/// A way to name a file's content.
+/// A way to hash a file's content.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hashing {
-    /// As Git names a blob.
+    /// The hash that Git uses as a blob id.
     Blob(Format),
-    /// As Git LFS names an object.
+    /// The hash that Git LFS uses as an object id.
     Sha256,
 }
 
@@ -93,7 +93,7 @@ pub struct ObjectId {
 }
 
 impl ObjectId {
-    /// `raw` is as long as one of the formats' ids.
+    /// `raw` must have the length of a SHA-1 or SHA-256 id.
     pub fn from_bytes(raw: &[u8]) -> Self {
         let mut bytes = [0; 32];
         bytes[..raw.len()].copy_from_slice(raw);
@@ -118,7 +118,7 @@ impl fmt::Display for ObjectId {
     }
 }
 
-/// One id a line, as Git's plumbing reads them.
+/// Formats one id on each line, as Git's plumbing commands expect.
 pub fn id_lines<'a>(ids: impl IntoIterator<Item = &'a ObjectId>) -> Vec<u8> {
     ids.into_iter().map(|id| format!("{id}\n")).collect::<String>().into_bytes()
 }

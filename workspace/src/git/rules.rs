@@ -11,7 +11,7 @@ pub struct Rules(Vec<Rule>);
 
 #[derive(Clone, Debug)]
 struct Rule {
-    /// One per name in a path. A pattern without a slash gets a leading `**`.
+    /// The pattern, split at its slashes. A pattern without a slash gets a leading `**`.
     segments: Vec<Vec<u8>>,
     negated: bool,
     only_dirs: bool,
@@ -24,7 +24,7 @@ impl Rules {
         Self(lines(text).filter_map(|line| Rule::parse(trim_spaces(line), b"")).collect())
     }
 
-    /// Leaves out macros and quoted patterns.
+    /// Parses a `.gitattributes` file, skipping macro definitions and quoted patterns.
     pub fn of_attributes_file(text: &[u8]) -> Self {
         let lines = lines(text).map(<[u8]>::trim_ascii);
         let lines = lines.filter(|line| !line.starts_with(b"[attr]") && !line.starts_with(b"\""));
@@ -39,18 +39,19 @@ impl Rules {
         self.0.is_empty()
     }
 
-    /// Adds rules that take precedence over those already here.
+    /// Adds rules that take precedence over the existing rules.
     pub fn extend(&mut self, stronger: Rules) {
         self.0.extend(stronger.0);
     }
 
-    /// Whether the last rule that matches ignores the path. `None` if none matches.
+    /// Whether the last matching rule ignores the path. Returns `None` if no rule matches.
     pub fn ignores(&self, names: &[&[u8]], is_dir: bool, fold_case: bool) -> Option<bool> {
         let rule = self.0.iter().rev().find(|rule| rule.matches(names, is_dir, fold_case))?;
         Some(!rule.negated)
     }
 
-    /// The rules that say the same from within the subdirectory `name`.
+    /// Rewrites the rules so that they have the same effect on paths relative to the subdirectory
+    /// `name`.
     pub fn within(&self, name: &[u8], fold_case: bool) -> Self {
         let mut rules = Vec::new();
         for rule in &self.0 {
@@ -119,7 +120,7 @@ impl Rule {
             segments.push(if stars { ANY_DEPTH } else { name }.to_vec());
         }
         segments.dedup_by(|a, b| a == ANY_DEPTH && b == ANY_DEPTH);
-        // A final `**` matches what is inside a directory, and not the directory.
+        // A final `**` matches the contents of a directory, but not the directory itself.
         if segments.last().is_some_and(|last| last == ANY_DEPTH) {
             segments.push(b"*".to_vec());
         }
@@ -127,7 +128,7 @@ impl Rule {
     }
 
     fn matches(&self, names: &[&[u8]], is_dir: bool, fold_case: bool) -> bool {
-        // Most rules fail on the last name, so that is tried first.
+        // Most rules fail on the last component, so that component is compared first.
         let (Some((last, segments)), Some((name, parents))) =
             (self.segments.split_last(), names.split_last())
         else {
@@ -149,7 +150,7 @@ fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     text.lines().filter(|line| !line.starts_with(b"#"))
 }
 
-/// Drops trailing spaces, unless a backslash protects them.
+/// Drops trailing spaces, unless a backslash escapes them.
 fn trim_spaces(line: &[u8]) -> &[u8] {
     let end = line.rfind_not_byteset(b" ").map_or(0, |last| last + 1);
     let backslashes = line[..end].iter().rev().take_while(|&&byte| byte == b'\\').count();

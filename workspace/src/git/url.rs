@@ -1,26 +1,27 @@
-//! Tells URLs from paths, and takes credentials out of them.
+//! Parses Git URLs, distinguishes them from paths, and removes their credentials.
 
 use bstr::{BString, ByteSlice};
 
-/// Whether Git would take `source` for a URL: it has a colon before any slash. Such a directory
-/// name needs `./` in front.
+/// Whether Git would treat `source` as a URL, which is when a colon comes before any slash. A
+/// directory with such a name needs `./` in front.
 pub fn is_url(source: &str) -> bool {
     source.split('/').next().is_some_and(|start| start.contains(':'))
 }
 
-/// The URL as it may be shown or stored: without user name, password or query.
+/// Returns the URL without user name, password or query, so that it is safe to show or store.
 pub fn strip_userinfo(url: &str) -> String {
     Url::split(url).to_string_with(None)
 }
 
-/// A remote's URL without credentials, if it means anything away from this host.
+/// Returns a remote's URL without credentials. Returns `None` for a local path or a remote helper,
+/// which a guest cannot use.
 pub fn remote_url_for_guest(url: &[u8]) -> Option<BString> {
     let text = url.to_str().ok().filter(|text| is_url(text) && !names_helper(text))?;
     let url = Url::split(text);
     (url.scheme != Some("file")).then(|| url.to_string_with(url.ssh_user()).into())
 }
 
-/// Whether it has the form `transport::address`, which an IPv6 address must not be taken for.
+/// Whether the URL has the form `transport::address`. An IPv6 address does not count.
 fn names_helper(url: &str) -> bool {
     url.split_once("::").is_some_and(|(start, _)| !start.contains(['/', '[']))
 }
@@ -30,12 +31,12 @@ pub struct Url<'a> {
     scheme: Option<&'a str>,
     pub user: Option<&'a str>,
     pub password: Option<&'a str>,
-    /// From the host on.
+    /// The host, port and path.
     rest: &'a str,
 }
 
 impl<'a> Url<'a> {
-    /// Accepts what may be fetched.
+    /// Parses a URL that may be fetched. The error is the reason for refusing the URL.
     pub fn parse(text: &'a str) -> Result<Self, &'static str> {
         let url = Self::split(text);
         let is_helper = names_helper(text);
@@ -59,7 +60,7 @@ impl<'a> Url<'a> {
     fn split(text: &'a str) -> Self {
         let (scheme, rest) = text.split_once("://").map_or((None, text), |(s, r)| (Some(s), r));
         let authority = &rest[..rest.find('/').unwrap_or(rest.len())];
-        // A colon that starts no port betrays a password with a slash in it.
+        // A colon that is not followed by a port number means that the password contains a slash.
         let has_bad_port = scheme.is_some()
             && !authority.contains(['@', '['])
             && authority.split_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_err());
@@ -76,12 +77,13 @@ impl<'a> Url<'a> {
         matches!(self.scheme, None | Some("ssh" | "git+ssh" | "ssh+git"))
     }
 
-    /// An SSH login such as `git` is part of the address. An HTTPS user name is often a token.
+    /// The user name of an SSH URL, such as `git`, which is part of the address. An HTTPS user name
+    /// is not returned, because it is often a token.
     pub fn ssh_user(&self) -> Option<&'a str> {
         self.user.filter(|_| self.is_ssh())
     }
 
-    /// With its port.
+    /// The host, including its port.
     pub fn host(&self) -> &'a str {
         self.rest.split('/').next().unwrap_or_default()
     }

@@ -1,5 +1,5 @@
-//! Carries entries to a layer's writer on another thread. Reading many files takes about as long as
-//! hashing and writing them, so with two cores this nearly halves the time of a copy.
+//! Writes a layer on a background thread. Reading many files takes about as long as hashing and
+//! writing them, so with two cores the thread nearly halves the time of a copy.
 
 use std::io::{self, Read};
 use std::iter::Peekable;
@@ -12,7 +12,7 @@ use dynocap_layer::{Layer, LayerError, LayerWriter, Meta};
 use super::reuse::{Reuse, Stamps};
 
 const CHUNK_BYTES: u64 = 64 << 10;
-/// Waking the other thread costs more than a small file does, so steps travel in batches.
+/// Steps are sent in batches, because waking the other thread costs more than writing a small file.
 const BATCH_BYTES: usize = 256 << 10;
 const BATCH_STEPS: usize = 512;
 const QUEUED_BATCHES: usize = 8;
@@ -20,14 +20,14 @@ const QUEUED_BATCHES: usize = 8;
 enum Step {
     Dir(Vec<u8>, Meta),
     Symlink(Vec<u8>, Meta, Vec<u8>),
-    /// Its content is the chunks that follow.
+    /// A file whose content is in the `Chunk` steps that follow.
     File(Vec<u8>, Meta),
     Chunk(io::Cursor<Vec<u8>>),
     Keep(Vec<u8>),
     Remove(Vec<u8>),
 }
 
-/// Like a [`LayerWriter`], except that a failure to write shows in a later call.
+/// Like a [`LayerWriter`], except that a write error is returned by a later call.
 pub struct BackgroundWriter {
     pub reuse: Reuse,
     batch: Vec<Step>,
@@ -44,7 +44,7 @@ impl BackgroundWriter {
         Self { reuse, batch: Vec::new(), batch_bytes: 0, running: Some((sender, thread)) }
     }
 
-    /// Adds a file as the earlier layer had it.
+    /// Keeps the spare layer's copy of a file.
     pub fn keep(&mut self, path: &[u8]) -> Result<(), LayerError> {
         self.push(Step::Keep(path.to_vec()))
     }
@@ -62,7 +62,8 @@ impl BackgroundWriter {
         self.push(Step::Symlink(path.to_vec(), meta, target))
     }
 
-    /// Takes at most `size` bytes, so that a file that keeps growing still has an end.
+    /// Adds a file. At most `size` bytes are read, so that the copy ends even if the file keeps
+    /// growing.
     pub fn add_file(
         &mut self,
         path: &[u8],
@@ -111,7 +112,7 @@ impl BackgroundWriter {
         if self.running.as_ref().is_some_and(|(sender, _)| sender.send(batch).is_ok()) {
             return Ok(());
         }
-        // The thread hangs up only by failing.
+        // The thread closes the channel only when it has failed.
         self.stop().expect("nothing is called after a failure").map(drop)
     }
 
@@ -123,7 +124,7 @@ impl BackgroundWriter {
 }
 
 impl Drop for BackgroundWriter {
-    /// Waits for the writer, so that an unfinished file is gone when this returns.
+    /// Waits for the thread, so that an unfinished layer has been deleted when the drop returns.
     fn drop(&mut self) {
         self.stop();
     }

@@ -15,7 +15,7 @@ use crate::git::object::ObjectId;
 use crate::git::rules::Rules;
 use crate::root::{Root, read_text};
 
-/// The nearest directory from `dir` upwards that has a `.git`, on the same file system.
+/// Finds the nearest directory at or above `dir` that has a `.git`, on the same file system.
 pub fn find_top(dir: &Path) -> Option<&Path> {
     let device = |dir: &Path| dir.metadata().ok().map(|metadata| metadata.dev());
     let mut candidates = dir.ancestors().take_while(|above| device(above) == device(dir));
@@ -29,9 +29,9 @@ pub fn is_git_dir(dir: &Path) -> bool {
 /// A working tree and its repository.
 pub struct Checkout {
     top: PathBuf,
-    /// What is this working tree's own: HEAD and the index.
+    /// The directory of this working tree's own files: HEAD and the index.
     pub git_dir: PathBuf,
-    /// What linked working trees share: objects, refs and settings.
+    /// The directory that linked working trees share, with the objects, refs and settings.
     pub common_dir: PathBuf,
     pub config: Config,
 }
@@ -49,12 +49,12 @@ pub struct Refs {
 pub struct Ref {
     pub name: BString,
     pub id: ObjectId,
-    /// The ref that a symbolic one stands for.
+    /// The target, if this is a symbolic ref.
     pub target: Option<BString>,
 }
 
 impl Checkout {
-    /// `None` if the `.git` in `top` leads to no repository.
+    /// Opens the checkout at `top`. Returns `None` if its `.git` does not lead to a repository.
     pub fn at(top: &Path) -> Result<Option<Self>, ImportError> {
         let named = |base: &Path, line: &[u8]| {
             base.join(OsStr::from_bytes(line.trim_end_with(|c| c == '\n' || c == '\r')))
@@ -106,7 +106,7 @@ impl Checkout {
         Ok(git.args([OsStr::from_bytes(revision)]).query()?.and_then(|id| ObjectId::from_hex(&id)))
     }
 
-    /// The ignore rules that no `.gitignore` holds, weakest first.
+    /// The ignore rules from outside any `.gitignore`, lowest precedence first.
     pub fn ignore_rules(&self, global: &[u8]) -> Rules {
         let own = self.config.path("core.excludesfile", &self.top).map(|path| read_text(&path));
         let mut rules = Rules::of_ignore_file(own.as_deref().unwrap_or(global));
@@ -114,7 +114,8 @@ impl Checkout {
         rules
     }
 
-    /// A file of the repository that a guest may see. A link could pass off any host file as it.
+    /// Reads a file of the repository that a guest may see. Links are not followed, because a link
+    /// could expose any host file.
     pub fn shared_text(&self, path: &str) -> Vec<u8> {
         read_below(&self.common_dir, path)
     }

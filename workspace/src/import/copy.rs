@@ -1,4 +1,4 @@
-//! Copies the selected files into the layer, while somebody may be editing them.
+//! Copies the selected files into the layer. The user may be editing the files during the copy.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -29,30 +29,30 @@ pub struct Copier<'a> {
     pub dir: &'a Path,
     pub root: Root,
     pub writer: &'a mut BackgroundWriter,
-    /// The index, if the guest gets one.
+    /// The index, if the guest gets a repository.
     pub index: Option<(&'a Index, Format)>,
     pub filters: &'a Filters,
     pub warnings: &'a mut Warnings,
     pub cancelled: Cancelled<'a>,
 }
 
-/// What became of the file of one index entry.
+/// How the file of one index entry compared with that entry.
 #[derive(Clone, Copy)]
 pub enum Outcome {
-    /// It holds the entry's blob, or the LFS object that the blob points to.
+    /// The file holds the entry's blob, or the LFS object that the blob points to.
     Clean(CachedStat),
-    /// It holds what a filter makes of the entry's blob. `real` is the id of that content as a blob.
+    /// The file holds a filter's output for the entry's blob. `real` is the blob id of that output.
     Filtered {
         cached_stat: CachedStat,
         real: ObjectId,
     },
-    /// Changed, deleted, or in need of a conversion: the guest's Git will tell.
+    /// The file is changed, deleted or converted. The guest's Git will find out which.
     Unknown,
     Unreadable,
 }
 
 impl Copier<'_> {
-    /// Returns an outcome for each entry of the index.
+    /// Copies the items, and returns an outcome for each entry of the index.
     pub fn copy(&mut self, items: &[Item]) -> Result<Vec<Outcome>, ImportError> {
         let mut outcomes = vec![Outcome::Unknown; self.index.map_or(0, |(i, _)| i.entries.len())];
         for Item { path, stat } in items {
@@ -107,7 +107,7 @@ impl Copier<'_> {
         Ok(Outcome::Unknown)
     }
 
-    /// `None` if the file changed meanwhile.
+    /// Copies one file or link. Returns `None` if the file changed during the copy.
     fn attempt(
         &mut self,
         path: &[u8],
@@ -139,8 +139,8 @@ impl Copier<'_> {
         Ok(Some(outcome.unwrap_or(Outcome::Unknown)))
     }
 
-    /// How to hash the file of an index entry. Every tracked file is hashed: the times in the host's
-    /// index can miss a change, and the guest would be far slower to find out which files have one.
+    /// Chooses how to hash the file of an index entry. Every tracked file is hashed, because the
+    /// times in the host's index can miss a change, and hashing in the guest would be far slower.
     fn hashing(&self, position: usize, stat: &Stat) -> Option<Hashing> {
         match self.filters.of(position) {
             Some(Filter::Lfs(pointer)) if pointer.size == stat.size => Some(Hashing::Sha256),
@@ -165,8 +165,8 @@ impl Copier<'_> {
     }
 }
 
-/// Adds an open regular file to the layer as `path`, or keeps the earlier layer's copy if that is
-/// equal. Returns the hash of what the layer then holds, if `hashing` asks for one.
+/// Adds an open regular file to the layer as `path`, or keeps the spare layer's copy if the two are
+/// equal. If `hashing` is set, returns the hash of the content in the layer.
 pub fn copy_file(
     writer: &mut BackgroundWriter,
     path: &[u8],
@@ -192,7 +192,7 @@ pub fn copy_file(
     Ok(hashing.and(stamp.hash).map(|(_, hash)| hash))
 }
 
-/// A file that is hashed as it is read, and fails once the import is cancelled.
+/// A reader that hashes a file as it is read, and fails once the import is cancelled.
 struct HashingReader<'a> {
     file: &'a File,
     hasher: &'a mut Option<Hasher>,

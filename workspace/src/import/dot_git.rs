@@ -1,4 +1,4 @@
-//! Makes the guest's repository: a new `.git` that holds only what was chosen for it.
+//! Makes the guest's repository: a new `.git` that holds only the selected data.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -20,26 +20,29 @@ use crate::git::index::{CachedStat, GITLINK, Index, SKIP_WORKTREE, SPARSE_DIR};
 use crate::git::object::{Format, ObjectId, id_lines};
 
 pub const ATTRIBUTES: &str = "info/attributes";
-/// The attributes from outside the project: the user's global ones, and those of directories above.
+/// The file of attributes from outside the project: the user's global attributes, and those of
+/// parent directories.
 pub const OUTER_ATTRIBUTES: &str = "info/outer-attributes";
 
-/// What the guest's repository is made from.
+/// The data from which the guest's repository is made.
 pub struct Repository {
     pub checkout: Checkout,
     pub history: History,
-    /// Where the project lies in the checkout, with a final slash. Empty at its top.
+    /// The project's path in the checkout, with a final slash. Empty if the project is the whole
+    /// checkout.
     pub prefix: BString,
     pub refs: Refs,
-    /// The entries below `prefix`, without it.
+    /// The index entries below `prefix`, with the prefix removed.
     pub index: Index,
-    /// The paths of those entries whose files exist but stay out.
+    /// The paths of the index entries whose files exist but are not imported.
     pub withheld: BTreeSet<BString>,
     pub config: Config,
     /// Small files for `.git`, by path.
     pub files: Vec<(&'static str, Vec<u8>)>,
 }
 
-/// The guest's settings, but for those that depend on how much of the repository comes in.
+/// Builds the guest's Git settings, except the settings that depend on how much history is
+/// imported.
 pub fn guest_config(checkout: &Checkout, user: &GitSettings) -> Config {
     let mut config = Config::for_format(checkout.config.format());
     for (key, value) in [
@@ -47,7 +50,7 @@ pub fn guest_config(checkout: &Checkout, user: &GitSettings) -> Config {
         // Inode numbers and change times do not survive the import. Sizes and mtimes do.
         ("core.checkstat", "minimal"),
         ("core.trustctime", "false"),
-        // Repacking would copy the whole history to the work disk.
+        // Automatic repacking is off, because it would copy the whole history to the work disk.
         ("gc.auto", "0"),
         ("maintenance.auto", "false"),
         ("user.name", "dev"),
@@ -59,7 +62,7 @@ pub fn guest_config(checkout: &Checkout, user: &GitSettings) -> Config {
     config
 }
 
-/// The metadata of a file that is made for the guest's `.git` now.
+/// The metadata for a new file in the guest's `.git`, with the current time.
 pub fn new_file_meta() -> Meta {
     let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |now| now.as_secs() as i64);
     guest_meta(0o644, (now, 0))
@@ -70,7 +73,8 @@ impl Repository {
         self.checkout.config.format()
     }
 
-    /// Brings refs and index into their final shape, and returns the store that holds their objects.
+    /// Finalises the refs and the index, and returns the scratch repository that holds their
+    /// objects.
     pub fn prepare(
         &mut self,
         scratch: &Path,
@@ -89,14 +93,15 @@ impl Repository {
             self.files
                 .push(("info/sparse-checkout", self.checkout.own_text("info/sparse-checkout")));
         } else {
-            // The history of a subdirectory would bring the rest of the repository with it.
+            // A subdirectory gets one new commit, because its real history would include the rest
+            // of the repository.
             let commit = tree.zip(self.refs.head).map(|(tree, head)| store.commit(tree, head));
             self.refs.head = commit.transpose()?.flatten();
             let branch = self.refs.branch.get_or_insert_with(|| "refs/heads/main".into());
             let named = self.refs.head.map(|id| Ref { name: branch.clone(), id, target: None });
             self.refs.named = named.into_iter().collect();
         }
-        // Other cached trees name objects that only the source has.
+        // Cached trees that differ from HEAD's tree name objects that the guest will not get.
         if self.index.cached_root(self.format()) != tree {
             self.index.cached_trees.clear();
         }
@@ -107,7 +112,8 @@ impl Repository {
             self.index.cached_trees.clear();
         }
         if !self.withheld.is_empty() {
-            // As committed, so that nothing staged gets in, and a commit in the guest keeps them.
+            // Withheld files get their committed entries, so that no staged content is imported and
+            // a commit in the guest does not delete them.
             self.index.entries.retain(|entry| !self.withheld.contains(&entry.path));
             let mut committed = tree.map_or(Ok(Vec::new()), |tree| store.list_tree(tree, b""))?;
             committed.retain(|entry| self.withheld.contains(&entry.path));
@@ -139,7 +145,7 @@ impl Repository {
         self.refs.named.iter().map(|named| named.id).chain(self.refs.head).collect()
     }
 
-    /// Notes in the index what the copy learnt about each file.
+    /// Stores the outcome of each file's copy in the index.
     pub fn record(&mut self, outcomes: Vec<Outcome>) {
         for (entry, outcome) in self.index.entries.iter_mut().zip(outcomes) {
             entry.cached_stat = CachedStat::default();
@@ -161,8 +167,8 @@ impl Repository {
         warnings: &mut Warnings,
         cancelled: Cancelled<'_>,
     ) -> Result<(), ImportError> {
-        // Git distrusts what the index says of files from its own second on, which is what catches
-        // an edit in the guest that follows one on the host within that second.
+        // The index gets the current time. Git rereads files that are not older than the index, so
+        // it notices an edit in the guest within the same second as an edit on the host.
         let file = new_file_meta();
         let dir = Meta { mode: 0o755, ..file };
         for name in ["hooks", "info", "objects/info", "objects/pack", "refs/heads", "refs/tags"] {
@@ -216,8 +222,8 @@ impl Repository {
         Ok(())
     }
 
-    /// A merge can go on in the guest if its commits came in. A rebase cannot: its state holds
-    /// commands, and commits that no ref reaches.
+    /// Copies the state of an unfinished merge, if the merge's commits were imported. A rebase is
+    /// never copied, because its state holds commands and commits that no ref reaches.
     fn copy_merge_state(
         &mut self,
         objects: &Objects,
@@ -230,7 +236,8 @@ impl Repository {
             let (heads, texts) = OPERATION_FILES.split_at(3);
             let mut files = Vec::new();
             for &name in heads {
-                // An octopus merge lists several commits. A reftable holds the others as refs.
+                // An octopus merge lists several commits. With a reftable, the other heads are refs
+                // instead of files.
                 let mut ids: Vec<_> =
                     self.checkout.own_text(name).lines().filter_map(ObjectId::from_hex).collect();
                 if ids.is_empty() {

@@ -112,7 +112,7 @@ impl ImportError {
         .to_owned()
     }
 
-    /// The request itself is wrong, whatever the state of the source.
+    /// Whether the request itself is wrong, whatever the state of the source.
     pub fn is_usage(&self) -> bool {
         matches!(
             self,

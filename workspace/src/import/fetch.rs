@@ -11,7 +11,8 @@ use crate::git::GitError;
 use crate::git::command::{Cancelled, Git};
 use crate::git::url::{Url, strip_userinfo};
 
-/// Answers Git's request for credentials from the environment, which other users cannot list.
+/// A credential helper that reads the credentials from its environment, which other users cannot
+/// see.
 const CREDENTIAL_HELPER: &str = "!f() { test \"$1\" != get || printf 'username=%s\\npassword=%s\\n' \
                                  \"$DYNOCAP_GIT_USER\" \"$DYNOCAP_GIT_PASSWORD\"; }; f";
 
@@ -23,13 +24,13 @@ pub struct Remote {
     /// The password for an HTTPS URL.
     pub token: Option<String>,
     pub ssh_key: Option<PathBuf>,
-    /// Use this process's Git and SSH set-up, as a client does. A daemon must not lend out that of
-    /// its own account, and so fetches HTTPS only.
+    /// Whether to use this process's Git and SSH settings, as a client does. A daemon must not use
+    /// its own account's settings for clients, and so fetches only over HTTPS.
     pub use_user_config: bool,
 }
 
 impl Remote {
-    /// Refuses what [`fetch`] would refuse before it connects.
+    /// Runs the checks that [`fetch`] makes before connecting.
     pub fn check(&self) -> Result<(), ImportError> {
         Session::new(self, &|| false).map(drop)
     }
@@ -41,8 +42,8 @@ impl fmt::Debug for Remote {
     }
 }
 
-/// Makes `into`, which is missing or empty, a checkout. Submodules are not fetched: their URLs are
-/// the repository's choice, not the user's.
+/// Clones the remote into `into`, which must be missing or empty. Submodules are not fetched,
+/// because the repository chose their URLs and the user did not.
 pub fn fetch(remote: &Remote, into: &Path, cancelled: Cancelled<'_>) -> Result<(), ImportError> {
     let into = path::absolute(into).map_err(ImportError::io("find", into))?;
     let session = Session::new(remote, cancelled)?;
@@ -119,7 +120,8 @@ impl<'a> Session<'a> {
         } else if exists(reference)? {
             vec!["--detach", reference]
         } else {
-            // A clone leaves out refs such as those of pull requests, and the commits on them.
+            // A clone does not fetch every ref. For example, it leaves out pull requests and their
+            // commits.
             match git().args(["fetch", "--quiet", "origin", reference]).run() {
                 Err(GitError::Failed { message, .. })
                     if message.contains("find remote ref") || message.contains("not our ref") =>
@@ -145,7 +147,7 @@ impl<'a> Session<'a> {
             settings.extend([("http.lowSpeedLimit", "1"), ("http.lowSpeedTime", "120")]);
             // Without a HOME, curl finds the account's `.netrc` through the password file.
             git = git.env("HOME", "/dev/null");
-            // The host's trust store is no user's setting.
+            // The host's CA roots are passed on, because they do not belong to any one user.
             for (ours, gits) in
                 [("SSL_CERT_FILE", "GIT_SSL_CAINFO"), ("SSL_CERT_DIR", "GIT_SSL_CAPATH")]
             {
@@ -154,12 +156,14 @@ impl<'a> Session<'a> {
                 }
             }
         }
-        // Set for this one server, so that a redirect to another gets nothing.
+        // The credentials are set for this server only, so that a redirect to another server does
+        // not receive them.
         let key = |name| format!("credential.https://{}.{name}", self.url.host());
         let (helper, username) = (key("helper"), key("username"));
         settings.extend(self.user.as_deref().map(|user| (username.as_str(), user)));
         if self.password.is_some() {
-            // This drops the user's own helpers, which would answer first, or store the token.
+            // An empty value disables the user's own helpers, which would answer first or store the
+            // token.
             settings.push((&helper, ""));
         }
         if self.password.is_some() || self.user.is_some() {
@@ -181,7 +185,7 @@ impl<'a> Session<'a> {
     }
 }
 
-/// The user's SSH command, told to offer `key` and no key from an agent.
+/// Returns the user's SSH command, with options to offer `key` and no key from an agent.
 fn ssh_command(key: &Path) -> Result<String, ImportError> {
     let found = key.canonicalize().map_err(ImportError::io("read the SSH key", key))?;
     let quoted = found.to_str().and_then(|path| shlex::try_quote(path).ok());

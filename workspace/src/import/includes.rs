@@ -5,11 +5,11 @@ use bstr::ByteSlice;
 use super::ImportError;
 use crate::root::{Root, is_at_or_below};
 
-/// Paths from the project's root. They are not patterns: `.env` does not bring `prod/.env` in.
+/// Paths from the project's root. The paths are not patterns: `.env` does not include `prod/.env`.
 pub struct Includes(Vec<Vec<u8>>);
 
 impl Includes {
-    /// Refuses a path that names nothing in the project, so that a typing error does not go unseen.
+    /// Fails if a path does not exist in the project, so that the user notices a typing error.
     pub fn new(paths: &[String], root: &mut Root) -> Result<Self, ImportError> {
         let checked = paths.iter().map(|given| {
             let names = given.split('/').filter(|name| !matches!(*name, "" | "."));
@@ -26,12 +26,12 @@ impl Includes {
         checked.collect::<Result<_, _>>().map(Self)
     }
 
-    /// Whether `path` was named, or lies in a directory that was.
+    /// Whether `path` is an included path, or lies in an included directory.
     pub fn cover(&self, path: &[u8]) -> bool {
         self.0.iter().any(|included| is_at_or_below(path, included))
     }
 
-    /// Whether a named path lies in the directory `dir`.
+    /// Whether an included path lies in the directory `dir`.
     pub fn lie_in(&self, dir: &[u8]) -> bool {
         self.0.iter().any(|included| is_at_or_below(included, dir))
     }

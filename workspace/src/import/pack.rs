@@ -1,7 +1,7 @@
 //! Gathers exactly the objects that a guest gets.
 //!
-//! Git runs in a scratch repository that borrows the source's objects and nothing else, so none of
-//! the source's settings, grafts or promisor remotes take effect, and nothing is written there.
+//! Git runs in a scratch repository that borrows only the source's objects. So the source's
+//! settings, grafts and promisor remotes have no effect, and nothing is written to the source.
 
 use std::collections::HashSet;
 use std::fs;
@@ -27,7 +27,7 @@ pub struct ScratchRepository {
     format: Format,
 }
 
-/// A pack and its index. They are open, so a `git gc` in the source cannot take them away.
+/// A pack and its index. The pack is held open, so a `git gc` in the source cannot remove its data.
 pub struct Pack {
     pub name: String,
     pub data: fs::File,
@@ -54,7 +54,7 @@ impl ScratchRepository {
             for name in ["info", "refs", "objects/info", "objects/pack"] {
                 fs::create_dir_all(path(name))?;
             }
-            // Through a link, the source's path needs no quoting in the list.
+            // The alternates file names a symlink, so that the source's path needs no quoting.
             symlink(&source_objects, path("source"))?;
             fs::write(path("objects/info/alternates"), "../source\n")?;
             fs::write(path("HEAD"), "ref: refs/heads/main\n")?;
@@ -75,7 +75,7 @@ impl ScratchRepository {
         read_text(&self.dir.path().join("shallow")).lines().filter_map(ObjectId::from_hex).collect()
     }
 
-    /// The files in a tree and below it, as index entries under `prefix`.
+    /// Lists the files in a tree recursively, as index entries under `prefix`.
     pub fn list_tree(&self, tree: ObjectId, prefix: &[u8]) -> Result<Vec<Entry>, ImportError> {
         let listed = self.git().args(["ls-tree", "-r", "-z", &tree.to_string()]).run()?;
         let entries = listed.split_str("\0").filter_map(|line| {
@@ -87,7 +87,7 @@ impl ScratchRepository {
         Ok(entries.collect())
     }
 
-    /// A commit of `tree` without parents, dated like `like`.
+    /// Makes a parentless commit of `tree`, with the date of the commit `like`.
     pub fn commit(&self, tree: ObjectId, like: ObjectId) -> Result<Option<ObjectId>, ImportError> {
         let original = self.git().args(["cat-file", "commit", &like.to_string()]).run()?;
         let committer = original.lines().find(|line| line.starts_with(b"committer "));
@@ -100,7 +100,7 @@ impl ScratchRepository {
         Ok(ObjectId::from_hex(git.input(text.as_bytes()).run()?.trim_ascii()))
     }
 
-    /// Packs what `tips` reach, and the `staged` blobs.
+    /// Packs the objects that are reachable from `tips`, and the `staged` blobs.
     pub fn gather(
         &self,
         tips: &[ObjectId],
@@ -128,7 +128,8 @@ impl ScratchRepository {
             }
         }
 
-        // A pack of the source that holds nothing unwanted is taken as it is, for the cost of a copy.
+        // A source pack that holds only wanted objects is copied unchanged, which is cheaper than
+        // repacking.
         let (mut packs, mut packed) = (Vec::new(), HashSet::new());
         for pack in packs_in(&self.source_objects.join("pack")).take(MAX_REUSED) {
             if let Some(content) = pack.ids(self.format)
@@ -142,7 +143,8 @@ impl ScratchRepository {
         wanted.retain(|id| !packed.contains(id));
         if !wanted.is_empty() {
             let dir = self.dir.path().join("objects/pack");
-            // Existing deltas and compression are kept. Finding new ones would cost more than it saves.
+            // Existing deltas and compression are kept. Searching for new deltas would cost more
+            // time than it saves.
             let git = self.git().args(["pack-objects", "--quiet", "--delta-base-offset"]);
             let git = git.args(["--window=0", "--compression=0"]).args([dir.join("pack")]);
             git.input(&id_lines(&wanted)).until(cancelled).run()?;
@@ -162,7 +164,8 @@ impl ScratchRepository {
     }
 }
 
-/// Each pack holds a descriptor here, and slows every lookup in the guest.
+/// The most source packs that are copied. Each pack takes a file descriptor here, and slows every
+/// lookup in the guest.
 const MAX_REUSED: usize = 16;
 
 /// The readable packs in `dir`, largest first.
@@ -181,7 +184,8 @@ fn packs_in(dir: &Path) -> impl Iterator<Item = Pack> {
 }
 
 impl Pack {
-    /// What the pack holds, if it has a version 2 index that was made for it.
+    /// Lists the pack's objects. Returns `None` unless the index is version 2 and belongs to this
+    /// pack.
     fn ids(&self, format: Format) -> Option<Vec<ObjectId>> {
         let len = format.id_len();
         let (fanout, names) =

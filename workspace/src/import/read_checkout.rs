@@ -1,4 +1,4 @@
-//! Reads a checkout from the point of view of a project, which may be a subdirectory of it.
+//! Reads the Git state of a project, which may be a subdirectory of its checkout.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -12,8 +12,8 @@ use crate::git::object::Format;
 use crate::git::rules::{Rules, converts_content, macro_definitions};
 use crate::root::Stat;
 
-/// Reads the checkout at `top` as the project at `top/inner` sees it, with the ignore rules from
-/// outside the project. `None` if the checkout ignores the project altogether.
+/// Reads the checkout at `top` for the project at `top/inner`. Also returns the ignore rules from
+/// outside the project. Returns `None` if the checkout ignores the whole project.
 pub fn read_checkout(
     checkout: Checkout,
     top: &Path,
@@ -23,7 +23,8 @@ pub fn read_checkout(
 ) -> Result<Option<(Repository, Rules)>, ImportError> {
     let fold_case = checkout.folds_case();
     let mut ignore = checkout.ignore_rules(&options.git.global_ignore);
-    // Not `ignore`: the source's settings can name any host file as one of ignore rules.
+    // The guest gets `shown` instead of `ignore`, because the source's settings can name any host
+    // file as an ignore file.
     let mut shown = Rules::of_ignore_file(&options.git.global_ignore);
     shown.extend(Rules::of_ignore_file(&checkout.shared_text("info/exclude")));
     let mut attributes = checkout.shared_text(ATTRIBUTES);
@@ -50,7 +51,8 @@ pub fn read_checkout(
     let prefix = project.prefix.clone();
     project.sha256_objects = checkout.config.format() == Format::Sha256;
 
-    // A commit between reading the index and the refs would show up as staged changes.
+    // The read is retried if the index changes, because a commit between reading the index and
+    // reading the refs would appear as staged changes.
     let history = if prefix.is_empty() { options.history } else { History::Head };
     let stamp = || rustix::fs::stat(checkout.git_dir.join("index")).ok().map(Stat::from);
     let mut retries = 0..3;

@@ -1,4 +1,4 @@
-//! The two steps of an import: choosing, and writing.
+//! The two steps of an import: selecting the files, and writing the layer.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -26,7 +26,8 @@ use crate::git::index::Index;
 use crate::git::rules::Rules;
 use crate::root::Root;
 
-/// What an import would bring in. Making one reads only the start of files that may be secrets.
+/// The files that an import would copy. Selecting reads no content, except the start of files that
+/// may be secrets.
 pub struct Selection {
     dir: PathBuf,
     items: Vec<Item>,
@@ -83,7 +84,8 @@ impl Selection {
         Ok(Self { dir, items, repository, project, warnings, spare: None })
     }
 
-    /// Has `write` start from an earlier import, whose layer must be on the same file system.
+    /// Makes `write` start from a spare layer, which must be on the same file system as the new
+    /// layer.
     pub fn reusing(self, spare: Option<SpareLayer>) -> Self {
         Self { spare, ..self }
     }
@@ -100,7 +102,7 @@ impl Selection {
         &self.warnings
     }
 
-    /// Writes the file `layer`. Nothing stays in the directory `scratch`, and on failure no layer.
+    /// Writes the file `layer`. No files are left in `scratch`, and a failure leaves no layer.
     pub fn write(
         self,
         layer: &Path,

@@ -1,4 +1,5 @@
-//! Unpacks a project that a client sent, so that nothing in it can reach the rest of the host.
+//! Unpacks a project that a client uploaded, without letting the archive affect the rest of the
+//! host.
 
 use std::fs;
 use std::io::Read;
@@ -26,6 +27,6 @@ pub fn unpack_upload(tar: impl Read, into: &Path) -> Result<(), ImportError> {
             ImportError::Archive(error.into())
         }
     })?;
-    // Even an empty one keeps a repository above `into` from being taken for the project's.
+    // Even an empty `.git` stops the import from finding a repository above `into`.
     fs::create_dir_all(into.join(".git")).map_err(ImportError::io("write to", into))
 }

@@ -1,4 +1,5 @@
-//! Lists what comes in: whatever is tracked, and whatever else is neither ignored nor a secret.
+//! Lists the files to import: all tracked files, and the untracked files that are neither ignored
+//! nor secrets.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
@@ -19,10 +20,10 @@ use crate::git::rules::{Rules, converts_content};
 use crate::root::{Root, Stat, is_gone, join};
 use crate::secret_files::{HEAD_BYTES, looks_secret};
 
-/// Leaves room for `/workspace/` within Linux's limit for a path.
+/// The longest path in a project, which leaves room for `/workspace/` within Linux's limit.
 const MAX_PATH: usize = 4084;
-/// How many bytes of paths a task's record keeps of the files that were left out. A result that
-/// collides with a file beyond those is refused by `apply` as a conflict.
+/// How many bytes of left-out paths a task's record keeps. If a result collides with a left-out
+/// file that was not recorded, `apply` reports a conflict.
 const MAX_LEFT_OUT_BYTES: usize = 64 << 10;
 
 pub struct Item {
@@ -30,17 +31,18 @@ pub struct Item {
     pub stat: Stat,
 }
 
-/// The `.gitignore` files that apply in a directory, strongest first.
+/// The `.gitignore` files that apply in a directory, highest precedence first.
 struct Scope {
     rules: Rules,
-    /// How many names of a path lie above the rules' directory.
+    /// How many components deep the rules' directory is.
     depth: usize,
     outer: Option<Rc<Scope>>,
 }
 
 struct Pending {
     path: Vec<u8>,
-    /// `None` in an ignored directory, which is entered only for its tracked files.
+    /// The ignore rules. `None` in an ignored directory, which is entered only for its tracked
+    /// files.
     scope: Option<Rc<Scope>>,
 }
 
@@ -52,15 +54,16 @@ pub struct Walk<'a> {
     includes: Includes,
     fold_case: bool,
     private: HashSet<(u64, u64)>,
-    /// Every tracked path and its parents, those of nested repositories too.
+    /// Every tracked path and its parents, including the paths of nested repositories.
     tracked: HashMap<Vec<u8>, Tracked>,
     bytes: u64,
-    /// The untracked files that stay out because they look like secrets, ignored or not.
+    /// The untracked files that are left out because they look like secrets, whether or not they
+    /// are ignored.
     secrets: Vec<BString>,
-    /// The files that stay out because they are excluded, or of a kind that cannot come in.
+    /// The files that are left out because they are excluded or cannot be imported.
     skipped_files: Vec<BString>,
     pub items: Vec<Item>,
-    /// Paths that exist and stay out although Git would not ignore them.
+    /// Paths that exist and are left out although Git would not ignore them.
     pub withheld: HashSet<Vec<u8>>,
     pub converts_content: bool,
     pub warnings: Warnings,
@@ -68,7 +71,7 @@ pub struct Walk<'a> {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Tracked {
-    /// A file that the walk has yet to meet.
+    /// A tracked file that the walk has not reached yet.
     Expected,
     File,
     Parent,
@@ -79,7 +82,7 @@ impl<'a> Walk<'a> {
     pub fn new(dir: &'a Path, options: &'a ImportOptions) -> Result<Self, ImportError> {
         let mut exclude = Rules::default();
         for pattern in &options.exclude {
-            // Shells complete `./name`, which means `/name` here.
+            // Shells complete paths as `./name`, which is read as the pattern `/name`.
             let line = if pattern.starts_with("./") { &pattern[1..] } else { pattern };
             let rules = Rules::of_ignore_file(line.as_bytes());
             if rules.is_empty() {
@@ -108,7 +111,7 @@ impl<'a> Walk<'a> {
         })
     }
 
-    /// Fills `items`, starting with the root. Each directory comes before what is in it.
+    /// Fills `items`, starting with the root. Each directory comes before its contents.
     pub fn run(&mut self, index: &Index, outer: Rules, fold_case: bool) -> Result<(), ImportError> {
         self.fold_case = fold_case;
         let stat =
@@ -127,7 +130,8 @@ impl<'a> Walk<'a> {
             }
         }
         self.find_respelled();
-        // Only now does each tracked file have the index's spelling.
+        // Secrets are found last, because tracked files have the index's spelling only after
+        // `find_respelled`.
         let mut items = std::mem::take(&mut self.items);
         let secrets = items.extract_if(.., |item| self.is_secret(&item.path, &item.stat));
         let secrets: Vec<_> = secrets.map(|item| item.path).collect();
@@ -138,7 +142,7 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    /// The files that exist and stay out, and that a result must therefore not replace.
+    /// The files that exist but were left out, which a result must not replace.
     pub fn left_out(&self) -> Vec<BString> {
         let mut bytes = 0;
         let fits = |path: &&BString| {
@@ -184,7 +188,7 @@ impl<'a> Walk<'a> {
         Ok(names)
     }
 
-    /// Takes in one directory's entries, and returns the subdirectories to go into.
+    /// Processes one directory's entries, and returns the subdirectories to visit.
     fn visit(&mut self, dir: Pending, names: &[Vec<u8>]) -> Result<Vec<Pending>, ImportError> {
         let mut parents: Vec<_> = dir.path.split_str("/").filter(|name| !name.is_empty()).collect();
         let scope = self.enter(&dir.path, parents.len(), dir.scope, names);
@@ -236,7 +240,8 @@ impl<'a> Walk<'a> {
         Ok(subdirs)
     }
 
-    /// Reads what a directory says about its own content, and returns the rules that apply in it.
+    /// Reads a directory's `.git`, `.gitattributes` and `.gitignore`, and returns the ignore rules
+    /// that apply in the directory.
     fn enter(
         &mut self,
         dir: &[u8],
@@ -253,7 +258,7 @@ impl<'a> Walk<'a> {
             match checkout.and_then(|checkout| Some((checkout.index().ok()?, checkout))) {
                 Some((index, checkout)) => {
                     self.track(dir, &index);
-                    // The rules of the repository around it end here.
+                    // The outer repository's rules do not apply in a nested repository.
                     let rules = checkout.ignore_rules(&self.options.git.global_ignore);
                     scope = Some(Rc::new(Scope { rules, depth, outer: None }));
                 }
@@ -301,7 +306,7 @@ impl<'a> Walk<'a> {
         self.withheld.insert(path);
     }
 
-    /// Whether the file is untracked, looks like a secret, and was not asked for.
+    /// Whether the file is untracked, looks like a secret, and is not named by `--include`.
     fn is_secret(&mut self, path: &[u8], stat: &Stat) -> bool {
         let is_tracked = self.tracked.get(path).is_some_and(|tracked| *tracked != Tracked::Parent);
         let head = || {
@@ -341,7 +346,7 @@ impl<'a> Walk<'a> {
     }
 
     /// A Mac's disk may list a tracked file in another case or Unicode form than the index has. A
-    /// guest would take those for two files, so the index's spelling wins.
+    /// guest would see two different files, so the index's spelling is used.
     fn find_respelled(&mut self) {
         let unmet = self.tracked.iter().filter(|(_, tracked)| **tracked == Tracked::Expected);
         let mut unmet: Vec<_> = unmet.map(|(path, _)| path).collect();
@@ -352,7 +357,8 @@ impl<'a> Walk<'a> {
         if found.is_empty() {
             return;
         }
-        // Only what the walk took under some name: exclusions must hold for every spelling.
+        // Only files that the walk selected under some name are renamed, so that exclusions hold
+        // for every spelling.
         let taken: HashSet<_> = self.items.iter().map(|item| item.stat.identity).collect();
         found.retain(|(_, stat)| !stat.file_type.is_dir() && taken.contains(&stat.identity));
         let respelled: HashSet<_> = found.iter().map(|(_, stat)| stat.identity).collect();

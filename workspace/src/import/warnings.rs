@@ -1,4 +1,4 @@
-//! What the user should know about an import, one line for each kind of thing.
+//! Collects an import's warnings, with one line for each kind of warning.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use bstr::BString;
 
 const NAMED: usize = 20;
 
-/// Something that can be so of many paths.
+/// A kind of warning, which can apply to many paths.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum WarningKind {
     Secret,
@@ -38,7 +38,7 @@ impl WarningKind {
 
 #[derive(Default)]
 pub struct Warnings {
-    /// The first few paths, and the number of all.
+    /// For each kind, the first few paths and the total number of paths.
     paths: BTreeMap<WarningKind, (Vec<BString>, usize)>,
     sentences: Vec<String>,
 }
@@ -56,7 +56,7 @@ impl Warnings {
         self.sentences.push(sentence.into());
     }
 
-    /// Paths are quoted, with anything unprintable escaped.
+    /// Formats the warnings. Paths are quoted, with unprintable characters escaped.
     pub fn into_lines(self) -> Vec<String> {
         let lists = self.paths.into_iter().map(|(kind, (named, count))| {
             let quoted: Vec<_> = named.iter().map(|path| format!("{path:?}")).collect();

@@ -14,7 +14,7 @@ pub enum UnpackError {
     Archive(io::Error),
     #[error("cannot take {path:?} from the archive: {reason}")]
     Entry { path: BString, reason: &'static str },
-    /// The disk cannot hold this entry beside what is there already.
+    /// The entry collides with an existing file, or the disk cannot hold the entry's name.
     #[error("cannot take {path:?} from the archive: {reason}")]
     Clash { path: BString, reason: &'static str },
     #[error("the source is a link to {0:?}, so copy that instead")]
@@ -35,7 +35,7 @@ impl UnpackError {
     }
 }
 
-/// A failure of the archive's reader comes back unchanged, so that its caller can downcast it.
+/// An error from the archive's reader is returned unchanged, so that the caller can downcast it.
 impl From<UnpackError> for io::Error {
     fn from(error: UnpackError) -> Self {
         match error {

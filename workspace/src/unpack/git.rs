@@ -1,8 +1,8 @@
 //! Recognises repositories, and makes a sender's repository safe to run Git in.
 //!
 //! Git runs the programs that a repository's settings and hooks name, even for `git status`, which
-//! many shell prompts run by themselves. It finds a repository by the name `.git`, and a bare one
-//! by what its directory holds.
+//! many shell prompts run by themselves. Git finds a repository by the name `.git`, and a bare
+//! repository by the directory's contents.
 
 use std::fs;
 use std::io;
@@ -31,12 +31,12 @@ pub(super) fn is_other_repository_name(name: &[u8]) -> bool {
     matches!(names::fold(name).as_str(), ".hg" | ".jj" | ".sl")
 }
 
-/// Whether an entry of this name can make [`is_git_directory`] true of its parent.
+/// Whether an entry with this name can make [`is_git_directory`] true for its parent.
 pub(super) fn is_signature(name: &[u8]) -> bool {
     matches!(names::fold(name).as_str(), "head" | "objects" | "refs" | "commondir")
 }
 
-/// Whether Git could take the directory for a repository, whatever its name. A `commondir` file
+/// Whether Git could treat the directory as a repository, whatever its name. A `commondir` file
 /// lets the objects, refs and settings lie elsewhere.
 pub fn is_git_directory(directory: impl AsFd) -> bool {
     let stat = |name| statat(&directory, name, AtFlags::SYMLINK_NOFOLLOW);
@@ -45,13 +45,15 @@ pub fn is_git_directory(directory: impl AsFd) -> bool {
         && (has("commondir") || has("objects") && has("refs"))
 }
 
-/// Leaves only the parts of a repository that hold data and name no program or other place.
+/// Deletes everything in a repository that could name a program or another directory, and keeps the
+/// data.
 pub(super) fn sanitize(git_dir: &Path, policy: Repositories) -> io::Result<()> {
     match git_dir.symlink_metadata() {
         Ok(metadata) if metadata.is_dir() => prune(git_dir)?,
         // A `.git` file or link names a repository somewhere else.
         Ok(_) => return fs::remove_file(git_dir),
-        // It lay in a part of another repository that is deleted, or was spelled differently.
+        // The directory was inside a deleted part of another repository, or its name is spelled
+        // differently.
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
         Err(error) => return Err(error),
     }
@@ -63,7 +65,8 @@ pub(super) fn sanitize(git_dir: &Path, policy: Repositories) -> io::Result<()> {
         let list = ["config", "--list", "--null", "--no-includes", "--file=-"];
         match Git::isolated().args(list).input(&read_text(&path)).run() {
             Ok(listed) => theirs = Config::parse(&listed),
-            // A job's files are still wanted if it broke its settings, or if this host has no Git.
+            // A job's files are still wanted if the job broke its Git settings, or if this host has
+            // no Git.
             Err(_) if is_for_host => {}
             Err(error) => return Err(io::Error::other(error)),
         }
@@ -72,13 +75,14 @@ pub(super) fn sanitize(git_dir: &Path, policy: Repositories) -> io::Result<()> {
             // In a partial clone, even `git log` can connect to the remote that the sender chose.
             ours.remove_promisors();
         }
-        // A new file, since the old one may have another name through a hard link.
+        // The settings go to a new file, because the old file may be hard-linked under another
+        // name.
         fs::remove_file(&path)?;
         fs::write(&path, ours.to_text())?;
     }
 
-    // Git trusts the paths in an index, so `git restore` could write a hook or climb out. An import
-    // makes the same check when it reads the index.
+    // Git trusts the paths in an index, so `git restore` could write a hook or a file outside the
+    // tree. An import makes the same check when it reads the index.
     let index = git_dir.join("index");
     if is_for_host && index.is_file() && Index::read(git_dir, theirs.format()).is_err() {
         fs::remove_file(index)?;

@@ -1,4 +1,4 @@
-//! Unpacks a tar archive whose sender may mean harm: a guest, a remote host or a client.
+//! Unpacks a tar archive from an untrusted sender: a guest, a remote host or a client.
 //!
 //! Whatever the [`Options`], nothing is written outside the target or through a link, and no
 //! device, FIFO or set-id bit is made. This file checks each entry's name and size, `tree` writes
@@ -26,9 +26,10 @@ use crate::names::{self, MAX_PATH};
 /// How many things of each kind were not unpacked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct LeftOut {
-    /// `.git`, and its like of other version control systems.
+    /// `.git` directories, and their equivalents in other version control systems.
     pub repositories: u64,
-    /// The `HEAD` files without which Git does not take a directory for a bare repository.
+    /// `HEAD` files that were dropped so that Git does not treat their directories as bare
+    /// repositories.
     pub bare_heads: u64,
     /// Devices and FIFOs.
     pub special_files: u64,
@@ -36,8 +37,8 @@ pub struct LeftOut {
 
 /// Unpacks a plain tar archive as `target`, whose parent must exist.
 ///
-/// After a failure, the entries so far remain. Unless the options replace files, the caller must
-/// then delete the target, because the repositories in it still have their settings.
+/// After a failure, the entries written so far remain. Unless the options replace files, the caller
+/// must then delete the target, because the target's repositories have not been sanitized.
 pub fn unpack(archive: impl Read, target: &Path, options: Options) -> Result<LeftOut, UnpackError> {
     let mut reader = TarReader::new(archive);
     let mut entries = reader.entries().map_err(UnpackError::Archive)?;
@@ -66,7 +67,8 @@ pub fn unpack(archive: impl Read, target: &Path, options: Options) -> Result<Lef
         if count.max(tree.directories_made()) > options.max_entries {
             return Err(UnpackError::TooManyEntries(options.max_entries));
         }
-        // Headers can outweigh the content, and a sparse file can outweigh the archive.
+        // Both sizes are checked, because headers can be larger than the content, and a sparse file
+        // can be larger than the archive.
         if content_bytes.max(entry.raw_file_position()) > options.max_bytes {
             return Err(UnpackError::TooLarge(options.max_bytes));
         }
@@ -93,7 +95,7 @@ fn unpack_single_file(
             Err(UnpackError::TooLarge(options.max_bytes))
         }
         EntryType::Regular => Tree::write_single_file(entry, target, options),
-        // The next copy to the same destination would follow the link.
+        // A link is refused, because the next copy to the same destination would follow it.
         EntryType::Symlink => Err(UnpackError::TopIsLink(names::excerpt(
             &entry.link_name_bytes().unwrap_or_default(),
         ))),
@@ -153,7 +155,7 @@ fn components(path: &[u8]) -> impl Iterator<Item = &[u8]> {
     path.split_str("/").filter(|name| !matches!(*name, b"" | b"."))
 }
 
-/// The part of an entry's path that follows the top entry's.
+/// Returns an entry's path relative to the top entry.
 fn below(top: &[u8], path: &[u8]) -> Result<Vec<u8>, UnpackError> {
     let path = relative(path)?;
     if top.is_empty() {
@@ -163,8 +165,8 @@ fn below(top: &[u8], path: &[u8]) -> Result<Vec<u8>, UnpackError> {
     rest.map(<[u8]>::to_vec).ok_or_else(|| UnpackError::entry(&path, OUTSIDE))
 }
 
-/// Whether the link at `path` leads to a place in the target. Its `..` components must come first:
-/// after a name, which may be another link, they could climb from anywhere.
+/// Whether the link at `path` points inside the target. Any `..` components must come first,
+/// because a `..` after another link could lead anywhere.
 fn stays_inside(path: &[u8], link: &[u8]) -> bool {
     let climbs = components(link).take_while(|name| *name == b"..").count();
     !link.starts_with(b"/")

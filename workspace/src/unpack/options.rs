@@ -1,10 +1,11 @@
-//! What differs between the archives that are unpacked.
+//! The rules for each kind of archive that is unpacked.
 
 use crate::project::{MAX_BYTES, MAX_ENTRIES};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Options {
-    /// The first entry stands for the target, whatever its name, and the others lie below it.
+    /// Whether the first entry represents the target itself, whatever its name. The other entries
+    /// must then lie below the first.
     pub(super) has_top_entry: bool,
     pub(super) existing: Existing,
     pub(super) links: Links,
@@ -16,7 +17,7 @@ pub struct Options {
 }
 
 impl Options {
-    /// What `dynocap cp` takes out of a sandbox, to a place that may hold the user's own files.
+    /// For `dynocap cp` out of a sandbox, to a directory that may hold the user's own files.
     pub const COPY: Self = Self {
         has_top_entry: true,
         existing: Existing::Replace,
@@ -28,7 +29,7 @@ impl Options {
         max_bytes: u64::MAX,
     };
 
-    /// A job's work directory, which a handler or a person then uses on the host.
+    /// For a job's work directory, which a handler or a person then uses on the host.
     pub const WORK_DIRECTORY: Self = Self {
         has_top_entry: true,
         existing: Existing::Refuse,
@@ -40,8 +41,8 @@ impl Options {
         max_bytes: 1 << 30,
     };
 
-    /// A task's result from a remote host. Its `files/` and `left-out/` are only for people to
-    /// read, and a disk that folds case cannot hold all of them.
+    /// For a task's result from a remote host. Clashes in `files/` and `left-out/` are skipped,
+    /// because those files are only for reading and a case-insensitive disk cannot hold them all.
     pub const RESULT: Self = Self {
         has_top_entry: false,
         existing: Existing::SkipBelow(&["files/", "left-out/"]),
@@ -53,7 +54,7 @@ impl Options {
         max_bytes: u64::MAX,
     };
 
-    /// A project that a client made with any `tar`, and that the daemon then imports.
+    /// For a project that a client archived with any `tar`, and that the daemon then imports.
     pub const UPLOAD: Self = Self {
         has_top_entry: false,
         existing: Existing::Refuse,
@@ -66,21 +67,21 @@ impl Options {
     };
 }
 
-/// What happens to an entry whose name is taken.
+/// What happens to an entry whose path already exists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Existing {
     Refuse,
     /// The entry is skipped if it is in one of these directories, and otherwise refused.
     SkipBelow(&'static [&'static str]),
-    /// A file or a link is replaced whole or not at all.
+    /// The existing file or link is replaced atomically.
     Replace,
 }
 
-/// The links that an archive may hold. An entry of another type is refused.
+/// The kinds of link that an archive may hold. Any other kind of link is refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Links {
     None,
-    /// Symbolic links, of which those that lead out of the target are left out.
+    /// Symbolic links. A link that points outside the target is left out.
     SymbolicInside,
     Symbolic,
     /// Symbolic and hard links.
@@ -90,9 +91,10 @@ pub(super) enum Links {
 /// What happens to a repository, whose settings and hooks name programs that Git runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Repositories {
-    /// None is made, and none that exists is written to.
+    /// No repository is created, and no existing repository is written to.
     LeaveOut,
-    /// Each Git repository, bare or not, keeps only its data. Other systems' are left out.
+    /// Each Git repository, bare or not, keeps only its data. The repositories of other systems are
+    /// left out.
     SanitizeAll,
     /// Each `.git` keeps only its data. Bare repositories stay whole, because a project's tests may
     /// need them and an import runs Git only in a `.git`.

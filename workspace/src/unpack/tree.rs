@@ -22,27 +22,27 @@ use crate::names;
 const DIRECTORY: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 const NEW_FILE: OFlags =
     OFlags::WRONLY.union(OFlags::CREATE).union(OFlags::EXCL).union(OFlags::CLOEXEC);
-/// Disarming a repository runs Git once.
+/// The number of repositories is limited, because sanitizing each repository runs Git.
 const MAX_REPOSITORIES: usize = 10_000;
 
 pub struct Tree {
     options: Options,
     root_path: PathBuf,
     root: OwnedFd,
-    /// The directory that was entered last, which the next entry mostly shares.
+    /// The directory that was entered last. The next entry is usually in the same directory.
     current_path: Vec<u8>,
     current: OwnedFd,
     directories_made: u64,
-    /// The Git directories to disarm at the end.
+    /// The Git directories to sanitize at the end.
     repositories: BTreeSet<Vec<u8>>,
     buffer: Vec<u8>,
     pub left_out: LeftOut,
 }
 
 impl Tree {
-    /// Makes the directory `target`, unless it is there.
+    /// Opens the directory `target`, and creates it if it is missing.
     pub fn create(target: &Path, options: Options) -> Result<Self, UnpackError> {
-        // With a slash at its end, a link would be followed.
+        // A trailing slash is dropped, because it would make the system follow a link.
         let target = target.components().as_path();
         let is_guarded = options.repositories == Repositories::LeaveOut;
         if is_guarded && target.file_name().is_some_and(|name| names::is_git(name.as_bytes())) {
@@ -61,7 +61,7 @@ impl Tree {
         Ok(tree)
     }
 
-    /// For an archive whose top entry is a file.
+    /// Unpacks an archive whose top entry is a file.
     pub fn write_single_file(
         entry: &mut TarEntry<'_, impl Read>,
         target: &Path,
@@ -95,7 +95,8 @@ impl Tree {
         })
     }
 
-    /// This can exceed the number of entries, since one path can imply two thousand directories.
+    /// The number of directories created. It can exceed the number of entries, since one path can
+    /// imply two thousand directories.
     pub fn directories_made(&self) -> u64 {
         self.directories_made
     }
@@ -150,7 +151,7 @@ impl Tree {
         Ok(self.left_out)
     }
 
-    /// Makes `path` the current directory, and creates what is missing on the way.
+    /// Makes `path` the current directory, and creates any missing directories on the way.
     fn enter(&mut self, path: &[u8]) -> Result<(), UnpackError> {
         let rest = path.strip_prefix(self.current_path.as_slice());
         if !rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(b"/")) {
@@ -192,7 +193,8 @@ impl Tree {
         self.place(path, |tree, name| {
             let file = fs::openat(&tree.current, name, NEW_FILE, Mode::from_raw_mode(mode as _));
             let mut file = File::from(file.map_err(|errno| tree.error(path, errno))?);
-            // Not `io::copy`, whose error does not say whether the archive or the disk failed.
+            // `io::copy` is not used, because its error does not say whether the archive or the
+            // disk failed.
             let mut left = entry.size();
             while left > 0 {
                 let read = entry.read(&mut tree.buffer).map_err(UnpackError::Archive)?;
@@ -208,8 +210,8 @@ impl Tree {
         })
     }
 
-    /// Has `create` make an entry in the current directory, under the name that it is given. To
-    /// replace a file, that is a temporary name, so that a failure leaves the old file as it was.
+    /// Calls `create` with the name under which to make an entry in the current directory. When a
+    /// file is replaced, that name is temporary, so that a failure leaves the old file intact.
     fn place(
         &mut self,
         path: &[u8],
@@ -245,18 +247,21 @@ impl Tree {
             .map_err(|errno| self.error(path, errno))
     }
 
-    /// Deals with the repository, if any, that a new entry in the current directory has made.
+    /// Checks whether a new entry in the current directory has formed a repository, and applies the
+    /// options' policy if so.
     fn check_for_repository(&mut self, path: &[u8]) -> Result<(), UnpackError> {
         let (parent, name) = names::split(path);
         let policy = self.options.repositories;
         if names::is_git(name) {
-            // Only the file system knows whether it takes this spelling for `.git`.
+            // Only the file system knows whether this spelling means `.git`, so `.git` is sanitized
+            // in any case.
             self.repositories.insert(names::join(parent, b".git").into());
         } else if policy != Repositories::SanitizeDotGit
             && git::is_signature(name)
             && git::is_git_directory(&self.current)
         {
-            // Disarming the target itself would delete all the files that it came for.
+            // The target itself only loses its `HEAD`, because sanitizing the target would delete
+            // all the unpacked files.
             if policy == Repositories::LeaveOut || parent.is_empty() {
                 fs::unlinkat(&self.current, "HEAD", AtFlags::empty())
                     .map_err(|errno| self.error(path, errno))?;

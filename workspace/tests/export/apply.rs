@@ -1,4 +1,4 @@
-//! Applying a result to a directory that may have moved on.
+//! Tests of applying a result to a directory that may have been edited since the import.
 
 use std::cell::Cell;
 use std::fs;
@@ -34,7 +34,8 @@ fn random_edits_that_crash_end_all_old_or_all_new() {
         let case = Case::new(seed);
         let fixture = Fixture::new(case.before);
         let (result, checkout) = (fixture.result(&case.after), fixture.checkout());
-        // An apply asks whether it is cancelled before each file. One answer is a crash.
+        // An apply calls its cancellation callback before each file, so the callback simulates the
+        // crash.
         let changes_left = Cell::new(seed % 4);
         let crash = || {
             let mut tree = read_tree(&checkout);

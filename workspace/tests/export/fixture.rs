@@ -32,7 +32,8 @@ pub fn tree<const N: usize>(nodes: [(&str, Node); N]) -> Tree {
     nodes.into_iter().map(|(path, node)| (path.into(), node)).collect()
 }
 
-/// Prints each seed, for a failure to show. `DYNOCAP_TEST_SEEDS=100000` makes a long search.
+/// The seeds to test. Each seed is printed, so that a failure shows its seed.
+/// `DYNOCAP_TEST_SEEDS=100000` makes a long search.
 pub fn seeds() -> impl Iterator<Item = u64> {
     let count = std::env::var("DYNOCAP_TEST_SEEDS").map_or(200, |count| count.parse().unwrap());
     (0..count).inspect(|seed| println!("seed {seed}"))
@@ -97,7 +98,7 @@ impl Fixture {
         self.export_from(&mut Guest::new(&self.before, after)).unwrap()
     }
 
-    /// The directory of a whole result.
+    /// Exports `after` as a complete result, and returns the result's directory.
     pub fn result(&self, after: &Tree) -> PathBuf {
         let export = self.export(after);
         export.write_result().unwrap();
@@ -122,11 +123,11 @@ pub fn patch_text(export: &Export) -> String {
     fs::read(export.patch_path()).unwrap().to_str_lossy().into_owned()
 }
 
-/// Answers truthfully about `after`, and remembers what it was asked.
+/// A fake guest that answers truthfully about `after`, and records the requests.
 pub struct Guest<'a> {
     before: &'a Tree,
     after: &'a Tree,
-    /// Lists everything, where an overlay would name only what differs.
+    /// Whether to list every entry. Otherwise only changed entries are listed, as with an overlay.
     pub complete: bool,
     pub listed: Vec<Vec<BString>>,
     pub read: Vec<BString>,
@@ -138,7 +139,7 @@ impl<'a> Guest<'a> {
     }
 }
 
-/// Each name in `directory`, with what is at or below it.
+/// Maps each name in `directory` to the nodes at or below that name.
 fn children<'a>(tree: &'a Tree, directory: &[u8]) -> BTreeMap<&'a [u8], Vec<(&'a [u8], &'a Node)>> {
     let prefix = if directory.is_empty() { Vec::new() } else { [directory, b"/"].concat() };
     let mut children = BTreeMap::<_, Vec<_>>::new();

@@ -1,4 +1,4 @@
-//! A guest that breaks the protocol is refused, and one whose files are changing is not.
+//! A guest that breaks the protocol is refused. A guest whose files are changing is not.
 
 use std::fs;
 use std::iter::{once, repeat, repeat_with};
@@ -10,7 +10,7 @@ use dynocap_workspace::export::{
 
 use crate::fixture::*;
 
-/// Gives its answers whatever it is asked.
+/// A fake guest that gives preset replies to every request.
 struct LyingGuest {
     listings: Box<dyn FnMut() -> Box<dyn Iterator<Item = Listing>>>,
     chunks: Box<dyn Iterator<Item = Chunk<'static>>>,

@@ -1,4 +1,4 @@
-//! Exports and applies changes without a machine, with the real `git` as the judge.
+//! Exports and applies changes without a machine, and checks the results with the real `git`.
 
 mod apply;
 mod fixture;

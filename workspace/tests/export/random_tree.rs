@@ -34,7 +34,7 @@ pub fn write_tree(tree: &Tree, root: &Path) {
     }
 }
 
-/// Everything in `root` but `.git`.
+/// Reads everything in `root` except `.git`.
 pub fn read_tree(root: &Path) -> Tree {
     let mut tree = Tree::new();
     let mut directories = vec![root.to_owned()];
@@ -61,7 +61,7 @@ pub fn read_tree(root: &Path) -> Tree {
     tree
 }
 
-/// Few enough that paths often collide, which is what changes types.
+/// There are few names, so that paths often collide and change type.
 const NAMES: &[&[u8]] = &[
     b"a",
     b"b",
@@ -106,11 +106,11 @@ const LINES: &[&[u8]] = &[
 const TARGETS: &[&[u8]] =
     &[b"..", b"/", b"/etc/passwd", b"dangling", b"../up", b"odd \xff\ntarget"];
 
-/// A tree, and what random edits made of it.
+/// A tree before and after random edits.
 pub struct Case {
     pub before: Tree,
     pub after: Tree,
-    /// Makes the same edits in the current directory.
+    /// A shell script that makes the same edits in the current directory.
     pub script: String,
     random: StdRng,
 }
@@ -231,7 +231,7 @@ impl Case {
         self.after.retain(|other, _| !is_within(other, path));
     }
 
-    /// Leaves nothing at `path`, and only directories above it.
+    /// Removes whatever is at `path`, and makes every parent of `path` a directory.
     fn make_room(&mut self, path: &BString) {
         let above = self.after.keys().find(|other| is_within(path, other)).cloned();
         self.remove(above.as_ref().unwrap_or(path));
@@ -262,7 +262,7 @@ fn is_within(path: &[u8], directory: &[u8]) -> bool {
     path.strip_prefix(directory).is_some_and(|rest| matches!(rest, [] | [b'/', ..]))
 }
 
-/// Escapes that both `printf` and Bash's `$'…'` read.
+/// Escapes bytes in a form that both `printf` and Bash's `$'…'` understand.
 fn escaped(bytes: &[u8]) -> String {
     let escape = |&byte: &u8| match byte {
         b' ' | b'/' | b'.' | b'a'..=b'z' => char::from(byte).to_string(),

@@ -1,4 +1,4 @@
-//! Each kind of checkout.
+//! Tests that import each kind of checkout.
 
 use dynocap_workspace::import::{GitSettings, ImportOptions};
 

@@ -1,4 +1,4 @@
-//! Which files come in, and how.
+//! Tests of which files are imported, and how.
 
 use std::cell::Cell;
 use std::fs::{self, File};
@@ -97,7 +97,7 @@ fn ignore_rules_agree_with_git() {
             fs::write(dir.join(".gitignore"), &text).unwrap();
             texts.push(text);
         }
-        // From a subdirectory, the rules above it are rewritten.
+        // Importing a subdirectory tests the rewriting of its parents' rules.
         let dir = &dirs[[0, 1, 4][round % 3]];
         let listed = crate::source::sh(
             dir,
@@ -116,7 +116,8 @@ fn ignore_rules_agree_with_git() {
     }
 }
 
-/// Root reads anything. Capabilities belong to a thread, so this affects no other test.
+/// Drops root's ability to read any file. Capabilities belong to a thread, so no other test is
+/// affected.
 #[cfg(target_os = "linux")]
 fn obey_permissions() -> rustix::thread::CapabilitySets {
     use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
@@ -170,7 +171,7 @@ fn edits_during_the_import_are_taken_whole_or_left_out() {
 #[test]
 fn a_file_that_changes_while_it_is_read_is_read_again() {
     let source = Source::new(&["echo old > file"]);
-    // The import asks whether it is cancelled before each read, which is when these edits strike.
+    // The import calls its cancellation callback before each read, so the callback makes the edits.
     for (edits, warned) in [(1, false), (usize::MAX, true)] {
         let made = Cell::new(0);
         let edit = || {

@@ -4,7 +4,7 @@ use dynocap_workspace::import::{GitSettings, History, ImportOptions};
 
 use crate::source::{Source, with_history};
 
-/// Three versions of a picture: one in an ancestor, one on a side branch, and the current one.
+/// Three versions of a picture: in an ancestor, on a side branch, and in the current commit.
 pub const LFS: &str = "
     git init -q; git lfs install --local >&2; git lfs track '*.png' >&2; mkdir art; : > empty.png
     save() { printf '%s\\0' $1 > art/logo.png; git add -A; git commit -qm $1; }

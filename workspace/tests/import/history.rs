@@ -4,7 +4,7 @@ use dynocap_workspace::import::{History, ImportOptions};
 
 use crate::source::{REPOSITORY, Source, with_history};
 
-/// Leaves the text `in-<place>` in each place where a repository can keep something.
+/// Writes the text `in-<place>` to each place where a repository can store content.
 const PLACES: &str = r#"
     mark() { echo "in-$1" > marker; git add marker; git commit -qm marked; }
     aside() { git checkout -q --detach main; mark "$1"; git update-ref "$2" HEAD; git checkout -q main; }

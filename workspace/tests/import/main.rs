@@ -1,4 +1,4 @@
-//! Imports of real checkouts, judged by what the real `git` makes of the unpacked layer.
+//! Imports real checkouts, and checks the unpacked layer with the real `git`.
 
 mod checkouts;
 mod files;

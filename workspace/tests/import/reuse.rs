@@ -1,4 +1,4 @@
-//! An import that starts from an earlier one gives what a new one gives.
+//! An import that reuses an earlier layer gives the same result as a fresh import.
 
 use std::fs;
 use std::io::{Read, Write};
@@ -19,7 +19,7 @@ const FILES: &str = "
     git status --short
 ";
 
-/// Imports `source` from a copy of the layer of `before`, and says whether that copy was used.
+/// Imports `source` from a copy of the layer of `before`, and returns whether that copy was reused.
 fn again(source: &Source, before: Guest, options: &ImportOptions) -> (Guest, bool) {
     let layer = NamedTempFile::new().unwrap();
     fs::copy(before.imported.layer.path(), &layer).unwrap();
@@ -66,8 +66,8 @@ fn a_layer_that_is_mostly_outdated_is_not_used() {
     assert!(!again(&source, before, &ImportOptions::default()).1);
 }
 
-/// Maps each file and writes to its last page. At each line of input it writes there again, which
-/// changes none of the file's times, as the page is dirty already.
+/// A script that maps each file and writes to its last page. After each line of input the script
+/// writes there again, which changes none of the file's times, because the page is already dirty.
 const MAPPED_WRITER: &str = "
 import mmap, os, sys
 maps = [mmap.mmap(os.open(name, os.O_RDWR), 0) for name in sys.argv[1:]]

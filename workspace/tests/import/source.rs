@@ -1,4 +1,4 @@
-//! Scripted sources, and what a guest would get from them.
+//! Source directories that scripts build, and the workspace that a guest would get from each.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -74,7 +74,7 @@ impl Source {
         self.import_with(&ImportOptions::default())
     }
 
-    /// Checks that nothing in or around the source is so much as touched.
+    /// Imports the source, and checks that no file in or around the source was modified.
     pub fn import_with(&self, options: &ImportOptions) -> Guest {
         let before = stamps(self.root.path());
         let guest = Guest::of(Selection::of(&self.dir, options).unwrap());
@@ -117,7 +117,7 @@ impl Guest {
         paths
     }
 
-    /// Whether `text` is in any object, or anywhere in the layer as it is.
+    /// Whether `text` is in any Git object, or anywhere in the layer's raw bytes.
     pub fn holds(&self, text: &str) -> bool {
         let objects = self.sh("! test -d .git || git cat-file --batch-all-objects --batch");
         objects.contains_str(text)

@@ -5,7 +5,7 @@ use dynocap_workspace::import::{ImportError, ImportOptions, Selection, unpack_up
 use crate::filters::LFS;
 use crate::source::{EDITS, Guest, REPOSITORY, STATUS, Source};
 
-/// Unpacks in the source itself, as a daemon does whose home lies in a checkout.
+/// Unpacks the upload inside the source, as happens when a daemon's home lies in a checkout.
 fn upload(source: &Source, archive: &[u8]) -> Result<Guest, ImportError> {
     let into = tempfile::tempdir_in(&source.dir).unwrap();
     unpack_upload(archive, into.path())?;

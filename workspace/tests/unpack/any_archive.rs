@@ -1,4 +1,4 @@
-//! What must hold whatever an archive says. The `unpack` fuzz target runs this too.
+//! The properties that must hold for any archive. The `unpack` fuzz target runs these checks too.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -11,7 +11,7 @@ use crate::archive::archive;
 
 pub const ALL_OPTIONS: [Options; 4] =
     [Options::COPY, Options::WORK_DIRECTORY, Options::RESULT, Options::UPLOAD];
-/// Every file's content. Git must never find it as a repository's settings or hook.
+/// The content of every file. Git must never read this content as a repository's settings or hook.
 const PAYLOAD: &str = "[core]\nfsmonitor = payload\n";
 const NAMES: [&str; 16] = [
     "a",
@@ -34,7 +34,7 @@ const NAMES: [&str; 16] = [
 const KINDS: [EntryType; 8] =
     [Directory, Directory, Regular, Regular, Regular, Symlink, Symlink, Link];
 
-/// Unpacks the archive that `input` describes, and says whether it was accepted.
+/// Unpacks the archive that `input` describes, and returns whether the archive was accepted.
 pub fn check(input: &[u8]) -> bool {
     let Some(([choice, damage @ ..], steps)) = input.split_first_chunk::<5>() else { return false };
     let chosen = ALL_OPTIONS[usize::from(choice % 4)];
@@ -55,7 +55,7 @@ pub fn check(input: &[u8]) -> bool {
     assert_eq!(beside, [root, outside.clone(), outside.join("victim")]);
     assert_eq!(fs::read(outside.join("victim")).unwrap(), b"safe");
     assert_eq!(outside.join("victim").metadata().unwrap().nlink(), 1);
-    // Only a copy's files outlive a failure.
+    // After a failure, only the target of a copy is kept, so other targets are not checked.
     if is_accepted || chosen == Options::COPY {
         walk(&target).iter().for_each(|path| check_entry(path, &target, chosen));
     }
@@ -85,7 +85,8 @@ fn check_entry(path: &Path, target: &Path, options: Options) {
     }
 }
 
-/// Four bytes make one entry. Its parent is an earlier entry, so that paths meet.
+/// Makes one entry from every four bytes. Each entry's parent is an earlier entry, so that paths
+/// collide.
 fn entries(steps: &[u8], outside: &str) -> Vec<(EntryType, String, String)> {
     let mut entries = vec![(Directory, "top".to_owned(), String::new())];
     let name_of = |byte: u8| NAMES[usize::from(byte) % NAMES.len()];
@@ -122,7 +123,8 @@ fn entries(steps: &[u8], outside: &str) -> Vec<(EntryType, String, String)> {
     entries
 }
 
-/// Cuts the archive short or changes one byte, and repairs the checksum of the header it lies in.
+/// Truncates the archive or changes one byte. If the byte is in a header, the header's checksum is
+/// repaired.
 fn corrupt(tar: &mut Vec<u8>, [how, high, low, value]: [u8; 4]) {
     let at = usize::from(u16::from_be_bytes([high, low])) % tar.len();
     match how % 8 {
@@ -140,7 +142,7 @@ fn corrupt(tar: &mut Vec<u8>, [how, high, low, value]: [u8; 4]) {
     }
 }
 
-/// `path` and all that is below it, in order. No link is followed.
+/// Lists `path` and everything below it, sorted. No link is followed.
 pub fn walk(path: &Path) -> Vec<PathBuf> {
     let Ok(metadata) = path.symlink_metadata() else { return Vec::new() };
     let mut paths = vec![path.to_owned()];

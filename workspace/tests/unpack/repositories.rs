@@ -1,4 +1,4 @@
-//! Repositories that real Git made, and real Git run in what arrives.
+//! Unpacks repositories that real Git made, and runs real Git in the unpacked trees.
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -1,4 +1,5 @@
-//! The lines of a binary hunk: a length letter, then up to 52 bytes in base 85. A blank line ends it.
+//! Encodes and decodes a binary hunk. Each line is a length letter and up to 52 bytes in base 85. A
+//! blank line ends the hunk.
 
 use std::io::{self, BufRead, Read, Write};
 

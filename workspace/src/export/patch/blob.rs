@@ -19,13 +19,13 @@ impl ObjectFormat {
         }
     }
 
-    /// The id that stands for no file.
+    /// The all-zero id, which means that the file does not exist.
     pub fn null_id(self) -> String {
         "0".repeat(self.hex_digits())
     }
 }
 
-/// Computes the id of the content that is written to it.
+/// A writer that computes the blob id of the bytes written to it.
 pub enum BlobId {
     Sha1(Sha1),
     Sha256(Sha256),

@@ -1,7 +1,8 @@
 //! Git's binary deltas, for large files that were edited in place or appended to.
 //!
-//! A delta is both sizes, then instructions: copy a range of the old file, or insert up to 127
-//! bytes. Ours copy only blocks that did not move, so both directions stream.
+//! A delta holds the old and new sizes, then instructions that copy a range of the old file or
+//! insert up to 127 bytes. The deltas written here copy only blocks that did not move, so both
+//! writing and applying can stream.
 
 use std::io::{self, BufReader, Read, Write};
 
@@ -11,10 +12,10 @@ use crate::export::spool::BUFFER;
 const BLOCK: u64 = 4096;
 const MAX_INSERT: u64 = 127;
 const MAX_COPY: u64 = 8 << 20;
-/// A copy with all four offset bytes and all three size bytes.
+/// The opcode of a copy instruction that has all four offset bytes and all three size bytes.
 const COPY: u8 = 0xff;
 
-/// A stretch of the new file.
+/// A range of the new file that is either wholly unchanged or wholly new.
 struct Run {
     unchanged: bool,
     length: u64,
@@ -26,7 +27,8 @@ pub struct Delta {
 }
 
 impl Delta {
-    /// None when most of the file changed, or offsets would not fit.
+    /// Compares the two files. Returns `None` if most of the file changed, or if an offset would
+    /// not fit in 32 bits.
     pub fn plan(
         (old, old_size): (impl Read, u64),
         (new, new_size): (impl Read, u64),
@@ -56,7 +58,7 @@ impl Delta {
         Ok((2 * copied >= new_size).then_some(Self { header, runs }))
     }
 
-    /// The bytes that [`Self::write`] writes.
+    /// The number of bytes that [`Self::write`] writes.
     pub fn size(&self) -> u64 {
         let cost = |run: &Run| match run.unchanged {
             true => 8,
@@ -111,7 +113,7 @@ pub fn read_size(delta: &mut impl Read) -> io::Result<u64> {
     Err(invalid("a delta's size is too large"))
 }
 
-/// Follows the instructions after the sizes, until they have made `size` bytes.
+/// Executes the instructions that follow the sizes, until they have produced `size` bytes.
 pub fn apply(
     delta: &mut impl Read,
     old: impl Read,
@@ -127,7 +129,8 @@ pub fn apply(
             made += u64::from(instruction);
             continue;
         }
-        // Each of the low bits says that one byte of the offset, then of the size, is present.
+        // Each of the low seven bits says whether one byte is present: four of the offset, then
+        // three of the size.
         let mut fields = 0u64;
         for bit in (0..7).filter(|bit| instruction >> bit & 1 == 1) {
             fields |= u64::from(read_byte(delta)?) << (8 * bit);

@@ -1,4 +1,4 @@
-//! Git's patch format: a writer, and a reader that shares none of its decisions.
+//! Git's patch format: a writer, and an independent reader that checks the writer's output.
 
 mod base85;
 mod blob;
@@ -15,9 +15,10 @@ pub use self::blob::ObjectFormat;
 pub use self::read::PatchReader;
 pub use self::write::write;
 
-/// Text is compared in memory, so anything larger travels as binary.
+/// Text is compared in memory, so a larger file is written as a binary hunk.
 pub const MAX_TEXT_BYTES: u64 = 16 << 20;
-/// The comparison takes about a hundred bytes for each line.
+/// The most lines that are compared as text. The comparison takes about 100 bytes of memory for
+/// each line.
 const MAX_TEXT_LINES: usize = 400_000;
 pub const BINARY_MARKER: &str = "GIT binary patch";
 

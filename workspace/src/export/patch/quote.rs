@@ -12,7 +12,7 @@ const NAMED: [(u8, u8); 9] = [
     (b'\\', b'\\'),
 ];
 
-/// The result is printable ASCII.
+/// Quotes `prefix` and `path` as Git does. The result is printable ASCII.
 pub fn quote(prefix: &str, path: &[u8]) -> String {
     let mut text = prefix.to_owned();
     for &byte in path {

@@ -1,7 +1,7 @@
 //! Writes changes as a Git patch.
 //!
-//! libgit2 finds the hunks of text. Headers and binary content are written here, because it holds
-//! several copies of a binary file in memory, and needs a repository for modes and renames.
+//! libgit2 finds the hunks of text. Headers and binary content are written here, because libgit2
+//! holds several copies of a binary file in memory, and needs a repository for modes and renames.
 
 use std::io::{self, BufWriter, Read, Write};
 
@@ -31,7 +31,8 @@ pub fn write(
     for change in changes {
         let section = |old, new| Section { change, old, new, spool, format };
         match (change.before.as_ref(), change.after.as_ref()) {
-            // The format has no way to change a type but to delete and add.
+            // The patch format can express a change of file type only as a deletion and an
+            // addition.
             (Some(old), Some(new)) if is_link(old) != is_link(new) => {
                 section(Some(old), None).write(out)?;
                 section(None, Some(new)).write(out)?;
@@ -42,7 +43,7 @@ pub fn write(
     Ok(())
 }
 
-/// What follows one `diff --git` line.
+/// One file's part of a patch, starting at its `diff --git` line.
 struct Section<'a> {
     change: &'a Change,
     old: Option<&'a Version>,
@@ -101,7 +102,7 @@ impl<'a> Section<'a> {
         Ok(id.hex())
     }
 
-    /// None for binary content.
+    /// Loads one side of the change. Returns `None` if the content is binary.
     fn text(&self, side: Option<&Version>) -> io::Result<Option<Vec<u8>>> {
         match side {
             None => Ok(Some(Vec::new())),
@@ -148,8 +149,8 @@ fn binary_hunk(
 
 fn text_hunks(old: &[u8], new: &[u8]) -> Result<Vec<u8>, git2::Error> {
     let hunks = hunks_with_context(old, new, CONTEXT_LINES)?;
-    // Under `text=auto`, Git strips a file's carriage returns before it applies a patch, unless the
-    // patch shows one among the old lines.
+    // Under `text=auto`, Git strips a file's carriage returns before it applies a patch, unless an
+    // old line in the patch has a carriage return. So the whole file is shown as context.
     let shows_crlf = |line: &[u8]| matches!(line, [b' ' | b'-', .., b'\r', b'\n']);
     if old.contains_str("\r\n") && !hunks.lines_with_terminator().any(shows_crlf) {
         return hunks_with_context(old, new, old.len() as u32);

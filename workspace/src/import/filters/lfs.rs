@@ -1,4 +1,4 @@
-//! Git LFS's pointers and its storage of objects, as its `docs/spec.md` describes them.
+//! Git LFS pointers and object storage, as `docs/spec.md` in Git LFS describes them.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -26,7 +26,8 @@ pub struct Pointer {
 }
 
 impl Pointer {
-    /// `None` also for a pointer with extension lines, whose object is not the file's content.
+    /// Parses a pointer. A pointer with extension lines gives `None`, because its object is not the
+    /// file's content.
     fn parse(blob: &[u8]) -> Option<Self> {
         let fields = blob.to_str().ok()?.strip_prefix(VERSION_LINE)?.strip_prefix("oid sha256:")?;
         let (digits, size) = fields.strip_suffix('\n')?.split_once("\nsize ")?;
@@ -35,18 +36,18 @@ impl Pointer {
     }
 }
 
-/// The directory that holds a repository's `objects`, if it uses LFS.
+/// The directory that holds a repository's LFS `objects`. It may not exist.
 pub fn storage(checkout: &Checkout) -> PathBuf {
     let configured = checkout.config.path("lfs.storage", &checkout.common_dir);
     configured.unwrap_or_else(|| checkout.common_dir.join("lfs"))
 }
 
-/// Where an object lies in the storage, given its 64 hexadecimal digits.
+/// The path of an object in the storage directory, given the object's 64 hexadecimal digits.
 pub fn object_path(digits: &str) -> String {
     format!("objects/{}/{}/{digits}", &digits[..2], &digits[2..4])
 }
 
-/// Those of the Git objects `ids` that are pointers.
+/// Finds and parses the LFS pointers among the Git objects `ids`.
 pub fn pointers(
     store: &ScratchRepository,
     ids: impl Iterator<Item = ObjectId>,

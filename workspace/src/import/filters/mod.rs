@@ -21,8 +21,8 @@ use super::dot_git::{ATTRIBUTES, OUTER_ATTRIBUTES, Repository};
 use super::pack::ScratchRepository;
 use crate::git::command::Cancelled;
 
-/// In a layer: the paths, each ended by NUL, that have a filter other than LFS and did not hold
-/// their stored form when they were imported.
+/// The file in a layer that lists the paths that have a filter other than LFS and were not in their
+/// stored form at import. Each path ends with NUL.
 pub const FILTERED_PATHS: &str = ".git/filters/paths";
 
 #[derive(Clone, Copy)]
@@ -35,7 +35,7 @@ pub enum Filter {
 /// The filters of one repository.
 #[derive(Default)]
 pub struct Filters {
-    /// By the position of the file's entry in the index.
+    /// The filter of each file, by the position of the file's entry in the index.
     by_position: BTreeMap<usize, Filter>,
     names: BTreeSet<BString>,
     /// The host's directory for LFS objects, if the repository uses LFS.
@@ -80,7 +80,7 @@ impl Filters {
     }
 }
 
-/// Asks Git for the `filter` attribute of each index entry that has one. This runs no filter.
+/// Asks Git for the `filter` attribute of each index entry. No filter is run.
 fn filter_names(
     repository: &Repository,
     store: &ScratchRepository,

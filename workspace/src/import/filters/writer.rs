@@ -30,7 +30,7 @@ pub struct FilterWriter<'a> {
     /// The project's directory.
     pub root: Root,
     pub writer: &'a mut BackgroundWriter,
-    /// For the files that are added.
+    /// The metadata for the files that are added.
     pub meta: Meta,
     pub cancelled: Cancelled<'a>,
 }
@@ -70,7 +70,8 @@ impl FilterWriter<'_> {
         for (operation, script) in scripts {
             let path = format!("filters/{kind}-{operation}.sh");
             self.add_text(&format!(".git/{path}"), script.as_bytes())?;
-            // Git starts a shell for each file, so the script is read by that shell, not by another.
+            // Git starts a shell for each file. Sourcing the script in that shell saves starting a
+            // second shell.
             let command = format!(
                 "git_dir=.git; [ -d .git ] || git_dir=$(git rev-parse --git-common-dir); \
                  . \"$git_dir/{path}\""
@@ -109,7 +110,8 @@ impl FilterWriter<'_> {
         Ok(self.add_text(FILTERED_PATHS, &paths)?)
     }
 
-    /// Adds each LFS object that the imported history or index points to, if the host has it.
+    /// Adds each LFS object that the imported history or index points to, if the host has the
+    /// object.
     fn add_lfs_objects(
         &mut self,
         storage: &Path,
@@ -152,7 +154,7 @@ impl FilterWriter<'_> {
         Ok(())
     }
 
-    /// Adds `file` if its content has the hash `expected`, and returns whether it did.
+    /// Adds `file` if its content has the hash `expected`, and returns whether the file was added.
     fn add_checked(
         &mut self,
         path: &str,

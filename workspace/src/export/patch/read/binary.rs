@@ -40,7 +40,7 @@ pub fn apply(
     Ok(())
 }
 
-/// Returns the id of the content that the hunk makes. An id covers the size too.
+/// Applies one hunk, and returns the blob id of the resulting content. The id also covers the size.
 fn hunk(
     lines: &mut Lines<impl BufRead>,
     source: &Source<'_>,
@@ -68,7 +68,7 @@ fn hunk(
 
     let is_short = data.limit() > 0;
     let mut rest = data.into_inner();
-    // Reading on checks zlib's checksum, and then consumes the blank line.
+    // Reading past the end checks zlib's checksum, and then consumes the blank line.
     if is_short || rest.read(&mut [0])? > 0 || rest.into_inner().into_inner().read(&mut [0])? > 0 {
         return Err(invalid("a binary hunk has the wrong size"));
     }

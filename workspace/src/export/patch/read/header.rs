@@ -35,7 +35,7 @@ impl Header {
         let (old, new) = match (lines.take("rename from ")?, lines.take("rename to ")?) {
             (Some(from), Some(to)) => (path("", &from)?, path("", &to)?),
             (None, None) => {
-                // The names are equal, so the space between them is in the middle.
+                // The two names are equal, so the separating space is in the middle of the line.
                 let (old, new) = names.split_at(names.len() / 2);
                 let new = new.strip_prefix(b" ").ok_or_else(malformed)?;
                 let (old, new) = (path("a/", old)?, path("b/", new)?);
@@ -69,7 +69,7 @@ fn mode(field: Option<Vec<u8>>) -> io::Result<Option<Mode>> {
     }
 }
 
-/// A path that stays inside the project and outside `.git`.
+/// Parses a path, and requires it to be inside the project and outside `.git`.
 pub fn path(prefix: &str, text: &[u8]) -> io::Result<BString> {
     let unquoted = unquote(text).unwrap_or_default();
     match unquoted.strip_prefix(prefix.as_bytes()) {

@@ -1,4 +1,4 @@
-//! Reads a patch and applies it to the baseline, exactly: no offset, fuzz or conversion.
+//! Reads a patch and applies it to the baseline exactly, with no offset, fuzz or conversion.
 //!
 //! A patch that is malformed or does not fit fails with [`io::ErrorKind::InvalidData`].
 
@@ -18,9 +18,9 @@ use crate::export::{Mode, Version, spool};
 
 /// What one section of a patch does.
 pub struct Step {
-    /// The baseline's file, which the step takes away.
+    /// The baseline's file that the step deletes or replaces.
     pub old: Option<(BString, Version)>,
-    /// The file that the step makes.
+    /// The file that the step creates.
     pub new: Option<(BString, Mode)>,
 }
 
@@ -36,7 +36,7 @@ impl<'a, R: BufRead> PatchReader<'a, R> {
         Ok(Self { lines, baseline })
     }
 
-    /// Applies the next section, and writes the content that it makes to `out`.
+    /// Applies the next section, and writes the resulting content to `out`.
     pub fn step(&mut self, out: &mut impl Write) -> io::Result<Option<Step>> {
         if self.lines.current.is_empty() {
             return Ok(None);
@@ -48,7 +48,7 @@ impl<'a, R: BufRead> PatchReader<'a, R> {
             return Err(invalid(format!("{:?} had another mode", header.old_path)));
         }
         let source = Source { baseline: self.baseline, file: old.as_ref() };
-        // A deletion may leave nothing, and an empty slice takes nothing.
+        // A deletion must produce no content. Writing to an empty slice fails, which enforces that.
         let mut nothing: &mut [u8] = &mut [];
         let mut out: &mut dyn Write = if header.new_path.is_some() { out } else { &mut nothing };
         let applied = if self.lines.field(BINARY_MARKER).is_some() {
@@ -97,10 +97,10 @@ impl Source<'_> {
     }
 }
 
-/// A patch with one line of look-ahead.
+/// Reads a patch line by line, with one line of look-ahead.
 struct Lines<R> {
     input: R,
-    /// With its terminator. Empty at the end.
+    /// The current line, including its newline. Empty at the end of the patch.
     current: Vec<u8>,
 }
 
@@ -114,12 +114,12 @@ impl<R: BufRead> Lines<R> {
         }
     }
 
-    /// The rest of the current line, if it begins with `prefix`.
+    /// Returns the rest of the current line, if the line begins with `prefix`.
     fn field(&self, prefix: &str) -> Option<&[u8]> {
         self.current.strip_prefix(prefix.as_bytes())?.strip_suffix(b"\n")
     }
 
-    /// As [`Self::field`], and moves past a line that matches.
+    /// Like [`Self::field`], but also advances past a matching line.
     fn take(&mut self, prefix: &str) -> io::Result<Option<Vec<u8>>> {
         let field = self.field(prefix).map(<[u8]>::to_vec);
         if field.is_some() {

@@ -67,11 +67,12 @@ pub fn apply(
     out.flush()
 }
 
-/// The number of lines before a range such as `-12,3`, and in it.
+/// Parses a range such as `-12,3`. Returns the number of lines before the range, and the number in
+/// the range.
 fn range(text: Option<&[u8]>, sign: &str) -> io::Result<(u64, u64)> {
     let text = text.and_then(|text| text.strip_prefix(sign.as_bytes())).unwrap_or_default();
     let (start, count) = text.split_once_str(",").unwrap_or((text, b"1"));
     let (start, count): (u64, u64) = (number(start)?, number(count)?);
-    // An empty range names the line before it.
+    // An empty range gives the number of the preceding line.
     Ok((if count == 0 { start } else { start.saturating_sub(1) }, count))
 }
