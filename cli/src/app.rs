@@ -1,4 +1,4 @@
-//! The `dynocap` program: parses the command line, runs one command, and reports how it ended.
+//! The `dynocap` program: parses the command line, runs one command, and reports any error.
 
 use std::env;
 use std::ffi::OsString;
@@ -39,7 +39,7 @@ pub struct App {
 
 pub fn main() -> ExitCode {
     let arguments: Vec<OsString> = env::args_os().collect();
-    // Read by hand, because they also shape the report of a line that does not parse.
+    // These flags are read by hand, because they also affect how a parse error is reported.
     let has = |flag: &str| arguments.iter().take_while(|a| *a != "--").any(|a| a == flag);
     if has("--no-color") {
         console::set_colors_enabled(false);
@@ -58,7 +58,8 @@ pub fn main() -> ExitCode {
 }
 
 fn run(App { command, context }: App) -> Result {
-    // A command that needs the home reports what is wrong with it.
+    // An unusable home is ignored here, because any command that needs the home reports the
+    // problem.
     if let Ok(home) = context.home() {
         apply::recover(home.path()).iter().for_each(|recovered| warn(&recovered.to_string()));
     }

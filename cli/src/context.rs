@@ -1,4 +1,4 @@
-//! The flags that every command takes, and what follows from them.
+//! The flags that every command takes, and the home, client and output that those flags select.
 
 use std::path::PathBuf;
 
@@ -40,7 +40,7 @@ impl Context {
         Ok(Home::locate(self.home.as_deref())?)
     }
 
-    /// `None` for the daemon on this machine.
+    /// The remote host, or `None` for the daemon on this machine.
     pub fn host(&self) -> Result<Option<Host>> {
         Ok(Host::choose(self.host.as_deref(), &self.home()?)?)
     }
@@ -50,7 +50,8 @@ impl Context {
         self.host.as_deref().is_some_and(|name| name != "local")
     }
 
-    /// Starts the daemon if need be, so check the arguments first.
+    /// Connects to the daemon and starts it if necessary. Validate the arguments first, so that a
+    /// usage error starts no daemon.
     pub async fn client(&self) -> Result<Client> {
         Ok(Client::reach(&self.home()?, self.host()?.as_ref()).await?)
     }
@@ -60,7 +61,7 @@ impl Context {
         Progress::new(self.verbose, self.json)
     }
 
-    /// Prints a command's result in the form that was asked for.
+    /// Prints a command's result, as JSON with `--json` and as text otherwise.
     pub fn print(&self, json: serde_json::Value, as_text: impl FnOnce() -> String) -> Result {
         if let Some(relay) = Relay::current() {
             relay.set_result(json);
@@ -69,7 +70,7 @@ impl Context {
         print(if self.json { json.to_string() } else { as_text() })
     }
 
-    /// For commands whose output is not theirs to shape.
+    /// Fails if `--json` was given. Commands that print raw output call this method.
     pub fn refuse_json(&self, command: &str) -> Result {
         if self.json {
             let message = format!("`dynocap {command}` has no JSON output.");

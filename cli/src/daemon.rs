@@ -1,4 +1,4 @@
-//! The `dynocapd` program: prepares the process, and hands it to the server.
+//! The `dynocapd` program: prepares the process, and runs the server.
 
 use std::fs;
 use std::io::{self, IsTerminal};
@@ -52,18 +52,20 @@ fn run(args: Args) -> Result {
     tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_from_env("DYNOCAP_LOG").unwrap_or(EnvFilter::new(default)))
         .with_writer(io::stderr)
-        // It would report a failed write on stderr too, and so panic when the log's disk is full.
+        // The logger would report a failed write on stderr, and so panic when the log's disk is
+        // full.
         .log_internal_errors(false)
         .with_ansi(!args.no_color && io::stderr().is_terminal() && console::colors_enabled_stderr())
         .init();
 
     let on_ready = move |listening: Option<SocketAddr>| {
         if let Some(address) = listening {
-            // A reader that has gone is no reason to stop serving.
+            // The daemon keeps serving even if nothing reads its stdout.
             let _ = print(format!("Listening on {address}"));
         }
         if args.detach {
-            // Closes the pipe that the starting command waits on. It cannot fail: both are open.
+            // Closes the pipe that the starting command waits on. The call cannot fail, because
+            // both descriptors are open.
             let _ = rustix::stdio::dup2_stdout(io::stderr());
         }
     };
@@ -77,19 +79,19 @@ fn run(args: Args) -> Result {
     };
     let runtime = tokio::runtime::Runtime::new().map_err(|e| Error::io("Cannot start", e))?;
     let outcome = runtime.block_on(dynocap_server::run(config));
-    // The home is released by now, so nothing may go on working in it.
+    // The home's lock is released by now, so background tasks must not keep working in the home.
     runtime.shutdown_background();
     if let Err(failure) = &outcome
         && args.detach
     {
-        // The starting command reads this, since the log may be on a full disk.
+        // The starting command reads the error from stdout, since the log may be on a full disk.
         let _ = print(serde_json::json!([failure.message, failure.recovery]));
     }
     Ok(outcome?)
 }
 
-/// Lets go of the starter's terminal, and of every descriptor that leaked from its shell: a pipe
-/// or a lock that the daemon kept open would hang whoever waits for it.
+/// Leaves the starting command's terminal, and closes every descriptor inherited from its shell. A
+/// pipe or a lock that the daemon kept open would hang any process that waits for it.
 #[allow(unsafe_code)]
 fn detach() -> io::Result<()> {
     rustix::process::setsid()?;

@@ -1,4 +1,4 @@
-//! How a command fails: the one place that picks the exit code and words the report.
+//! The error type of every command.
 
 use std::fmt::Display;
 use std::io;
@@ -10,7 +10,8 @@ pub type Result<T = ()> = std::result::Result<T, Error>;
 #[derive(Debug)]
 pub enum Error {
     Failed(Failure),
-    /// Ends with this code and no report: a guest's status, or a failure already explained.
+    /// Exits with this code and prints nothing. The code is a guest's exit status, or follows a
+    /// failure that was already reported.
     Exit(u8),
 }
 
@@ -23,7 +24,7 @@ impl Error {
         Self::new(ErrorCode::InvalidUsage, message, recovery)
     }
 
-    /// A failure of this machine's own files or streams. `what` begins the sentence.
+    /// An I/O error on this machine. `what` is the start of the message.
     pub fn io(what: impl Display, cause: io::Error) -> Self {
         use io::ErrorKind::{NotFound, QuotaExceeded, StorageFull};
         let (code, recovery) = match cause.kind() {
@@ -43,7 +44,7 @@ impl Error {
         )
     }
 
-    /// Ends as a shell reports a program that this signal killed.
+    /// Exits with the code that a shell reports for a program that this signal killed.
     pub fn signalled(signal: u8) -> Self {
         Self::Exit(128 + signal)
     }

@@ -1,18 +1,18 @@
-//! Turns the signals that end a program into events, so that it can clean up first.
+//! Turns terminating signals into events, so that a program can clean up before it exits.
 
 use futures::future::select_all;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::error::{Error, Result};
 
-// These have the same numbers on macOS and on Linux, in the host and in the guest.
+// These signals have the same numbers on macOS and on Linux, in the host and in the guest.
 pub const HANGUP: u8 = 1;
 pub const INTERRUPT: u8 = 2;
 pub const QUIT: u8 = 3;
 pub const PIPE: u8 = 13;
 pub const TERMINATE: u8 = 15;
 
-/// Caught signals. They stay caught until the program ends.
+/// A set of caught signals. The signals stay caught until the program ends.
 pub struct Signals(Vec<(u8, Signal)>);
 
 impl Signals {
@@ -31,11 +31,13 @@ pub fn listen(kind: SignalKind) -> Result<Signal> {
     signal(kind).map_err(|cause| Error::io("Cannot catch signals", cause))
 }
 
-/// Drops `work` on Ctrl-C or SIGTERM, which removes its temporary files and its progress bar.
+/// Runs `work`, and drops it on Ctrl-C or SIGTERM. The drop removes the work's temporary files and
+/// progress bar.
 pub async fn interruptible<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let mut signals = Signals::catch(&[INTERRUPT, TERMINATE])?;
     tokio::select! {
-        // A child that got the same Ctrl-C fails too, which is not worth a report.
+        // Signals are checked first, so that a child killed by the same Ctrl-C is not reported as a
+        // failure.
         biased;
         signal = signals.next() => Err(Error::signalled(signal)),
         outcome = work => outcome,

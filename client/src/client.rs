@@ -20,9 +20,11 @@ use tonic::transport::{Channel, Endpoint};
 use crate::Home;
 use crate::remote::{Host, Remote};
 
-/// How much of one stream may be in flight, and so the most that a slow reader has buffered.
+/// How many bytes of one stream may be in flight. This also limits what is buffered for a slow
+/// reader.
 const STREAM_WINDOW: u32 = 4 << 20;
-/// Far above the streams' own, so that streams nobody reads cannot stall the others.
+/// The connection's window is far larger than a stream's, so unread streams cannot stall the
+/// others.
 const CONNECTION_WINDOW: u32 = 1 << 30;
 const MAX_FRAME: u32 = 1 << 20;
 
@@ -36,7 +38,7 @@ pub struct Client {
 }
 
 impl Client {
-    /// Connects to the home's daemon if it runs. This starts and creates nothing.
+    /// Connects to the home's daemon. Returns `None` if no daemon is running, and creates no files.
     pub async fn connect(home: &Home) -> Result<Option<Self>, Failure> {
         use io::ErrorKind::{ConnectionRefused, NotADirectory, NotFound};
         let socket = home.socket();
@@ -56,12 +58,12 @@ impl Client {
         Ok(Self { channel, remote: Some(remote.into()) })
     }
 
-    /// `None` for the daemon on this machine.
+    /// The remote host, or `None` if the client uses the daemon on this machine.
     pub fn host(&self) -> Option<&Host> {
         self.remote.as_ref().map(|remote| &remote.host)
     }
 
-    /// Where to put temporary files that are on their way to the daemon.
+    /// The directory for temporary files that will be sent to the daemon.
     pub fn scratch(&self, home: &Home) -> Result<PathBuf, Failure> {
         self.remote.as_ref().map_or_else(|| Ok(home.tmp()), |remote| remote.tmp())
     }
@@ -80,7 +82,7 @@ impl Client {
         Self { channel: endpoint().connect_with_connector_lazy(connector), remote: None }
     }
 
-    /// For services that have no method here, such as health.
+    /// The underlying channel, for services that have no method here, such as the health service.
     pub fn channel(&self) -> Channel {
         self.channel.clone()
     }
@@ -117,7 +119,7 @@ impl Client {
         RuntimeServiceClient::new(self.channel())
     }
 
-    /// By its name or id. Unlike [`Self::inspect`], this downloads no result.
+    /// Looks up a sandbox by name or id. Unlike [`Self::inspect`], this method downloads no result.
     pub async fn get_sandbox(&self, name: &str) -> Result<v1::Sandbox, Failure> {
         let request = v1::GetSandboxRequest { sandbox: name.into() };
         let found = self.sandboxes().get_sandbox(request).await?.into_inner();
@@ -127,7 +129,8 @@ impl Client {
     }
 }
 
-/// The connector decides where it leads, and brings its own TLS.
+/// The HTTP/2 settings. The URL is a placeholder, because the connector opens the socket and adds
+/// TLS.
 fn endpoint() -> Endpoint {
     Endpoint::from_static("http://localhost")
         .initial_stream_window_size(STREAM_WINDOW)
@@ -135,7 +138,8 @@ fn endpoint() -> Endpoint {
         .max_frame_size(MAX_FRAME)
 }
 
-/// Requests carry secrets, so the other end must be this user's, wherever the socket lies.
+/// Connects to the socket and checks that the listener runs as this user, because requests carry
+/// secrets.
 async fn dial(socket: &Path) -> io::Result<UnixStream> {
     let stream = UnixStream::connect(socket).await?;
     let user = rustix::process::geteuid();

@@ -1,8 +1,8 @@
-//! Starts a daemon in the background, once however many commands ask at the same time.
+//! Starts and stops the local daemon. Only one daemon starts, however many commands ask at once.
 //!
-//! Commands queue on `start.lock`. The first runs `dynocapd --detach`, which closes its stdout
-//! when its socket is bound, so the ordinary path waits on events and never polls. A daemon that
-//! cannot start writes its message and its hint there first, as a JSON array.
+//! Commands queue on `start.lock`. The first command runs `dynocapd --detach`, which closes its
+//! stdout when its socket is bound, so a normal start needs no polling. A daemon that cannot start
+//! first writes its error message and hint to stdout, as a JSON array.
 
 use std::env;
 use std::ffi::OsStr;
@@ -24,14 +24,14 @@ use crate::{Client, Home, Host};
 
 /// How long a daemon may take to start or to stop.
 const START_STOP_TIMEOUT: Duration = Duration::from_secs(60);
-/// Between looks at a daemon that is not this process's child.
+/// The time between checks on a daemon that is not a child of this process.
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 const MAX_LOG_BYTES: u64 = 8 << 20;
 const TAIL_BYTES: u64 = 4096;
 const TAIL_LINES: usize = 12;
 
-/// What the daemon and the programs that it runs read, in either case. They outlive the command,
-/// whose other variables may hold keys.
+/// The variables that the daemon and its programs read, in upper or lower case. Other variables are
+/// not passed on, because they may hold keys and the daemon outlives the command.
 const INHERITED: [&str; 20] = [
     "PATH",
     "HOME",
@@ -57,13 +57,14 @@ const INHERITED: [&str; 20] = [
 const INHERITED_PREFIXES: [&str; 3] = ["DYNOCAP_", "XDG_", "LC_"];
 
 impl Client {
-    /// Connects to `host`, or without one to the home's own daemon, which this starts if need be.
+    /// Connects to `host`. Without a host, connects to the home's daemon and starts it if
+    /// necessary.
     pub async fn reach(home: &Home, host: Option<&Host>) -> Result<Self, Failure> {
         let Some(host) = host else { return Self::connect_or_start(home).await };
         Self::connect_remote(home, host).await
     }
 
-    /// Connects to the home's daemon, and starts it if none answers.
+    /// Connects to the home's daemon, and starts the daemon first if it is not running.
     pub async fn connect_or_start(home: &Home) -> Result<Self, Failure> {
         match Self::connect(home).await? {
             Some(client) => Ok(client),
@@ -71,7 +72,8 @@ impl Client {
         }
     }
 
-    /// Stops the home's daemon and waits until it has let go of the home. False if none ran.
+    /// Stops the home's daemon and waits until it has released the home's lock. Returns false if no
+    /// daemon was running.
     pub async fn stop_daemon(home: &Home, only_if_idle: bool) -> Result<bool, Failure> {
         let stop = async {
             let mut ran = false;
@@ -79,7 +81,7 @@ impl Client {
                 if !ran && let Some(client) = Self::connect(home).await? {
                     let request = v1::StopDaemonRequest { only_if_idle };
                     match client.daemon().stop_daemon(request).await.map_err(Failure::from) {
-                        // The daemon may be gone before its answer is out.
+                        // The daemon may exit before it has sent its reply.
                         Ok(_) | Err(Failure { code: ErrorCode::DaemonUnavailable, .. }) => {}
                         Err(failure) => return Err(failure),
                     }
@@ -111,22 +113,22 @@ async fn start(home: &Home) -> Result<Client, Failure> {
 }
 
 async fn start_under_lock(home: &Home) -> Result<Client, Failure> {
-    // A full disk may have no room for the lock or the log. The daemon must start all the same,
-    // since `rm --purge` and `prune` need it, and the home's own lock still admits only one.
+    // A full disk may have no room for the lock or the log. The daemon must still start, because
+    // `rm --purge` and `prune` need it. The home's own lock still allows only one daemon.
     let _lock = unless_full(home, acquire_start_lock(home).await)?;
     loop {
         if let Some(client) = Client::connect(home).await? {
             return Ok(client);
         }
         if home.is_held() {
-            // An earlier daemon is stopping, or one that was run by hand is starting.
+            // An earlier daemon is stopping, or a daemon that was run by hand is starting.
             sleep(POLL_INTERVAL).await;
             continue;
         }
         let (log, log_start) = unless_full(home, open_log(&home.log()))?.unzip();
         let mut daemon = spawn(home, log.map_or_else(Stdio::null, Stdio::from))?;
         let mut ready = daemon.stdout.take().expect("stdout is piped");
-        // However the pipe ends, it is the socket that says whether the daemon is up.
+        // A read error is ignored, because connecting to the socket shows whether the daemon is up.
         let mut output = Vec::new();
         let _ = tokio::io::copy(&mut ready, &mut output).await;
         if let Some(client) = Client::connect(home).await? {
@@ -149,7 +151,7 @@ fn unless_full<T>(home: &Home, outcome: io::Result<T>) -> Result<Option<T>, Fail
     }
 }
 
-/// The daemon's own account of why it did not start, if it gave one.
+/// Parses the error that the daemon wrote to stdout, if it wrote any.
 fn refused(home: &Home, output: &[u8]) -> Option<Failure> {
     let [message, recovery]: [String; 2] = serde_json::from_slice(output).ok()?;
     Some(Failure::new(
@@ -163,7 +165,8 @@ fn refused(home: &Home, output: &[u8]) -> Option<Failure> {
 async fn acquire_start_lock(home: &Home) -> io::Result<File> {
     let lock = open_private(&home.path().join("start.lock"))?;
     let (locked, turn) = oneshot::channel();
-    // Not `spawn_blocking`: a runtime waits for those when it ends, and this wait can be given up.
+    // A runtime waits for `spawn_blocking` tasks at shutdown. This wait may be abandoned, so it
+    // uses a plain thread.
     std::thread::spawn(move || locked.send(lock.lock().map(|()| lock)));
     turn.await.map_err(io::Error::other)?
 }
@@ -190,7 +193,8 @@ fn is_inherited(name: &OsStr) -> bool {
     INHERITED.contains(&&*name) || INHERITED_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }
 
-/// The log, and the offset at which new lines will start. A large one is set aside first.
+/// Opens the log, and returns it with the offset at which new lines will start. A large log is
+/// rotated first.
 fn open_log(path: &Path) -> io::Result<(File, u64)> {
     if fs::metadata(path).is_ok_and(|log| log.len() > MAX_LOG_BYTES) {
         fs::rename(path, path.with_extension("log.1"))?;

@@ -1,4 +1,4 @@
-//! The directory that holds one daemon's state, and the paths that follow from it.
+//! The directory that holds one daemon's state, and the paths inside that directory.
 
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::os::unix::ffi::OsStrExt;
@@ -10,7 +10,7 @@ use dynocap_proto::{ErrorCode, Failure};
 use rustix::process::geteuid;
 use sha2::{Digest, Sha256};
 
-/// The longest socket path that both macOS and Linux take.
+/// The longest socket path that both macOS and Linux accept.
 const MAX_SOCKET_PATH: usize = 103;
 const PRIVATE: u32 = 0o700;
 const STICKY: u32 = 0o1000;
@@ -23,8 +23,8 @@ pub struct Home {
 }
 
 impl Home {
-    /// The home named by `flag`, else by `DYNOCAP_HOME`, else `~/.dynocap`. Its cache is
-    /// `DYNOCAP_CACHE`, else `cache` inside it. Nothing is created.
+    /// Finds the home: `flag`, else `DYNOCAP_HOME`, else `~/.dynocap`. The cache is
+    /// `DYNOCAP_CACHE`, else `cache` in the home. No directory is created.
     pub fn locate(flag: Option<&Path>) -> Result<Self, Failure> {
         let path = flag
             .map(Path::to_owned)
@@ -45,17 +45,18 @@ impl Home {
         Ok(Self { path, cache })
     }
 
-    /// An absolute path without links, so that every spelling of a home finds the same socket.
+    /// The home's absolute path with links resolved, so that every way to name a home gives the
+    /// same socket.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Downloads, runtimes and templates. Several homes may share one.
+    /// The directory of downloads, runtimes and templates. Several homes may share one cache.
     pub fn cache(&self) -> &Path {
         &self.cache
     }
 
-    /// The output of a daemon that a command started.
+    /// The log file of a daemon that was started in the background.
     pub fn log(&self) -> PathBuf {
         self.path.join("daemon.log")
     }
@@ -72,12 +73,13 @@ impl Home {
         if inside.as_os_str().len() <= MAX_SOCKET_PATH {
             return inside;
         }
-        // Not TMPDIR or XDG_RUNTIME_DIR: two commands with different environments must agree.
+        // TMPDIR and XDG_RUNTIME_DIR are not used, because commands with different environments
+        // must find the same socket.
         let digest = Sha256::digest(self.path.as_os_str().as_bytes());
         format!("/tmp/dynocap-{}/{}.sock", geteuid().as_raw(), hex::encode(&digest[..16])).into()
     }
 
-    /// Makes the home and the socket's directory, and sees to it that only this user can enter.
+    /// Creates the home and the socket's directory, with access for this user only.
     pub fn create(&self) -> Result<(), Failure> {
         self.check()?;
         let socket = self.socket();
@@ -87,9 +89,10 @@ impl Home {
             .try_for_each(|path| create_private(path).map_err(|error| unusable(path, error)))
     }
 
-    /// Fails if what exists of the home rules it out. This changes nothing.
+    /// Fails if the path exists and cannot be used as a home. The check changes nothing.
     pub fn check(&self) -> Result<(), Failure> {
-        // The daemon deletes what it does not know in these two, so they must be its own.
+        // The daemon deletes unknown files in these two directories, so it must have created them
+        // itself.
         let foreign = ["tmp", "tasks"].into_iter().find(|name| self.path.join(name).exists());
         if let Some(name) = foreign.filter(|_| !self.lock().exists()) {
             return Err(unusable(&self.path, format!("dynocap did not make the `{name}` in it")));
@@ -100,7 +103,8 @@ impl Home {
         }
     }
 
-    /// Whether a daemon holds this home. It may still be starting, or already be stopping.
+    /// Whether a daemon holds the home's lock. That daemon may still be starting, or already be
+    /// stopping.
     pub fn is_held(&self) -> bool {
         File::open(self.lock())
             .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))

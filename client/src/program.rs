@@ -1,4 +1,4 @@
-//! The daemon's executable, and which build it is.
+//! Finds the daemon's executable and identifies its build.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -10,14 +10,16 @@ const NAME: &str = "dynocapd";
 
 /// The `dynocapd` that was installed beside the running program.
 pub fn daemon_program() -> Result<PathBuf, Failure> {
-    // macOS reports the link that a program was started through.
+    // On macOS, `current_exe` may return the symlink that the program was started through.
     let this = env::current_exe().and_then(fs::canonicalize);
     Ok(this.map_err(|error| missing(Path::new(NAME), error))?.with_file_name(NAME))
 }
 
-/// Identifies the installed daemon. One that reports another id was started from another build.
+/// Identifies the build of the installed daemon. A running daemon with another id is from another
+/// build.
 ///
-/// It comes from the file's size and time, so it needs no build script and costs one `stat`.
+/// The id is made from the file's size and modification time, so it needs no build script and costs
+/// one `stat`.
 pub fn build_id() -> Result<String, Failure> {
     let program = daemon_program()?;
     let file = fs::metadata(&program).map_err(|error| missing(&program, error))?;

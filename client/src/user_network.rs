@@ -1,16 +1,17 @@
-//! The user's proxy and CA roots, which travel with each request that starts a machine.
+//! Reads the user's proxy settings and CA roots, which are sent with each request that starts a
+//! machine.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use dynocap_proto::{ErrorCode, Failure, v1};
 
-/// Where users behind an inspecting proxy have already named its certificate.
+/// The variables in which users behind an inspecting proxy usually name the proxy's certificate.
 const ROOT_VARIABLES: [&str; 4] =
     ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"];
 
-/// A network spec with the proxy and roots of this process's environment, the roots in
-/// `ca_files`, and nothing else.
+/// Builds a network spec that has only the proxy and CA roots from this process's environment, plus
+/// the roots in `ca_files`.
 pub fn network_of_user(ca_files: &[PathBuf]) -> Result<v1::NetworkSpec, Failure> {
     let variable = |names: &[&str]| {
         names
@@ -27,7 +28,8 @@ pub fn network_of_user(ca_files: &[PathBuf]) -> Result<v1::NetworkSpec, Failure>
         ROOT_VARIABLES.iter().filter_map(env::var_os).map(Into::into).collect();
     named.sort();
     named.dedup();
-    // A stale variable is no reason to refuse a sandbox that may never use the network.
+    // A variable that names an unreadable file is ignored, because the sandbox may never use the
+    // network.
     let mut roots: String = named.iter().filter_map(|path| certificates(path).ok()).collect();
     for path in ca_files {
         roots += &certificates(path)?;
@@ -35,7 +37,7 @@ pub fn network_of_user(ca_files: &[PathBuf]) -> Result<v1::NetworkSpec, Failure>
     Ok(v1::NetworkSpec { proxy: Some(proxy), ca_roots: roots.into(), ..Default::default() })
 }
 
-/// The certificates in a PEM file, without any private key that it also holds.
+/// Reads the certificates in a PEM file, and leaves out any private key in the file.
 fn certificates(path: &Path) -> Result<String, Failure> {
     const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
     const END: &str = "-----END CERTIFICATE-----";

@@ -1,4 +1,4 @@
-//! A cache of a test's own, for tests that damage, count or prune what is in one.
+//! A private cache, for tests that damage, count or prune cached files.
 
 use std::fs;
 use std::path::PathBuf;
@@ -6,13 +6,14 @@ use std::path::PathBuf;
 use crate::{TestEnv, shared_cache};
 
 impl TestEnv {
-    /// Gives later commands a cache that holds nothing but links to the shared one's downloads.
+    /// Gives later commands a cache that holds only hard links to the shared cache's downloads.
     pub fn own_cache(&mut self) -> PathBuf {
         let cache = self.root().join("cache");
         fs::create_dir_all(cache.join("downloads")).unwrap();
         for download in fs::read_dir(shared_cache().join("downloads")).into_iter().flatten() {
             let download = download.unwrap();
-            // This fails for what is no download, and for one that has just been deleted.
+            // Linking fails for an entry that is not a file, and for a download that has just been
+            // deleted.
             let _ =
                 fs::hard_link(download.path(), cache.join("downloads").join(download.file_name()));
         }

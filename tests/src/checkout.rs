@@ -1,4 +1,4 @@
-//! Reads a directory whole, to check that an apply left it all old or all new.
+//! Reads all files of a directory, to check that an apply left the directory all old or all new.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 /// Each file's content by path. An empty directory has no content.
 pub type Contents = BTreeMap<PathBuf, Option<String>>;
 
-/// Everything in `root` but `.git`.
+/// Reads everything in `root` except `.git`.
 pub fn contents(root: &Path) -> Contents {
     let (mut contents, mut pending) = (Contents::new(), vec![root.to_owned()]);
     while let Some(path) = pending.pop() {
@@ -26,7 +26,7 @@ pub fn contents(root: &Path) -> Contents {
     contents
 }
 
-/// Whether an apply is moving files into place now, going by its journal in `home`.
+/// Whether a journal in `home` shows that an apply is moving files into place now.
 pub fn is_replacing(home: &Path) -> bool {
     let mut journals = fs::read_dir(home.join("applying")).into_iter().flatten().flatten();
     journals.any(|entry| entry.path().extension().is_some_and(|state| state == "replacing"))

@@ -16,10 +16,10 @@ use serde_json::Value;
 use crate::process::{Signal, kill};
 use crate::wait_until;
 
-/// Long enough for a first command, which prepares a runtime.
+/// The deadline is long enough for a first command, which prepares a runtime.
 const COMMAND_DEADLINE: Duration = Duration::from_secs(900);
 
-/// A command that has not run yet. Its stdin is empty and its output is captured, unless set.
+/// A command that has not run yet. By default, its stdin is empty and its output is captured.
 #[must_use]
 pub struct Cmd {
     command: Command,
@@ -53,7 +53,7 @@ impl Cmd {
         self.with(|command| command.current_dir(directory))
     }
 
-    /// Pipes these bytes in.
+    /// Pipes these bytes to the command's stdin.
     pub fn input(mut self, bytes: impl Into<Vec<u8>>) -> Self {
         self.input = Some(bytes.into());
         self.stdin(Stdio::piped())
@@ -76,7 +76,7 @@ impl Cmd {
         self.spawn().wait()
     }
 
-    /// Runs it, and requires exit code 0.
+    /// Runs the command, and requires exit code 0.
     #[track_caller]
     pub fn ok(self) -> Outcome {
         let outcome = self.run();
@@ -84,7 +84,7 @@ impl Cmd {
         outcome
     }
 
-    /// Runs it, and requires exit code 0 and one line of JSON. Pass `--json` yourself.
+    /// Runs the command, and requires exit code 0 and one line of JSON. The caller passes `--json`.
     #[track_caller]
     pub fn json(self) -> Value {
         self.ok().json()
@@ -96,7 +96,7 @@ impl Cmd {
     }
 }
 
-/// A command that was started. Dropping it kills it.
+/// A command that was started. Dropping the value kills the process.
 pub struct Running {
     line: String,
     pid: u32,
@@ -142,12 +142,12 @@ impl Running {
         }
     }
 
-    /// Its stdout and then its stderr, so far.
+    /// The command's stdout so far, followed by its stderr so far.
     pub fn output(&self) -> String {
         self.stdout.text() + &self.stderr.text()
     }
 
-    /// Waits until `text` is on its stdout or stderr.
+    /// Waits until `text` is on the command's stdout or stderr.
     #[track_caller]
     pub fn expect(&mut self, text: &str) {
         let is_done = |capture: &Capture| capture.reader.as_ref().is_none_or(|r| r.is_finished());
@@ -216,12 +216,12 @@ impl Capture {
     }
 }
 
-/// How a command ended. `Display` gives all of it, for an assertion's message.
+/// How a command ended. `Display` prints the exit code and output, for an assertion's message.
 pub struct Outcome {
     line: String,
-    /// As a shell reports it: 128 plus the number of a signal.
+    /// The exit code. For a command that a signal killed, this is 128 plus the signal's number.
     pub code: i32,
-    /// From its start to its exit.
+    /// The time from the command's start to its exit.
     pub elapsed: Duration,
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
@@ -236,7 +236,7 @@ impl Outcome {
         String::from_utf8_lossy(&self.stderr).into_owned()
     }
 
-    /// Stdout, which must be one line of JSON.
+    /// Parses stdout, which must be one line of JSON.
     #[track_caller]
     pub fn json(&self) -> Value {
         assert_eq!(self.stdout().lines().count(), 1, "{self}");
@@ -250,7 +250,7 @@ impl Outcome {
         assert!(self.stderr().contains(text), "stderr lacks {text:?}: {self}");
     }
 
-    /// Requires a well-formed `--json` error with this code, and returns it.
+    /// Requires a well-formed `--json` error with this code, and returns the error.
     #[track_caller]
     pub fn assert_json_error(&self, code: &str) -> Value {
         assert!(self.stdout.is_empty(), "{self}");

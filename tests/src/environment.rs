@@ -1,4 +1,4 @@
-//! One test's world: its own directory, home and daemon, and an environment with nothing else.
+//! One test's environment: its own directory, home and daemon, and a minimal set of variables.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::process::CommandExt;
@@ -11,7 +11,7 @@ use dynocap_client::{Client, Home, v1};
 use crate::paths::{binary, scratch, shared_cache};
 use crate::{Cmd, process};
 
-/// What a download needs from the real environment. Nothing else is passed on.
+/// The variables that downloads need from the real environment. No other variable is passed on.
 const INHERITED: &[&str] = &[
     "PATH",
     "SSL_CERT_FILE",
@@ -33,23 +33,26 @@ const GIT_CONFIG: &str = "\
 [maintenance]\nauto = false
 ";
 
-/// Waits for its stdin to close, so it also cleans up after a test that was killed.
+/// The script that stops the daemon and deletes the directory. It waits for its stdin to close, so
+/// it also cleans up after a test that was killed.
 const CLEANUP_SCRIPT: &str = r#"read -r _; "$1" daemon --stop; chmod -R u+rwX "$2"; rm -rf "$2""#;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backend {
     /// The host's default: a real VM.
     Vm,
-    /// Much cheaper under emulation, for tests that are not about the machine.
+    /// Linux namespaces, which are much cheaper than an emulated VM. Use them for tests that are
+    /// not about the machine.
     Namespace,
 }
 
 impl Backend {
-    /// For tests of the command line itself, which any backend serves.
+    /// The fastest backend on this host, for tests that work with any backend.
     pub const CHEAPEST: Self = if cfg!(target_os = "linux") { Self::Namespace } else { Self::Vm };
 }
 
-/// The first command starts the daemon. Dropping this stops it and deletes everything.
+/// A test's environment. The first command starts the daemon. Dropping the value stops the daemon
+/// and deletes all files.
 pub struct TestEnv {
     root: PathBuf,
     home: Home,
@@ -67,7 +70,7 @@ impl TestEnv {
         Self::with_home(backend, "home")
     }
 
-    /// With the home at this path below the root.
+    /// Makes an environment whose home is at this path below the root.
     pub fn with_home(backend: Backend, home: impl AsRef<Path>) -> Self {
         let root = tempfile::Builder::new().prefix("dynocap-test-").tempdir_in(scratch()).unwrap();
         let root = root.keep().canonicalize().unwrap();
@@ -85,7 +88,7 @@ impl TestEnv {
         this.set("GIT_CONFIG_NOSYSTEM", "1");
         this.set("DYNOCAP_HOME", home.path());
         this.set("DYNOCAP_CACHE", shared_cache());
-        // Most tests start one sandbox, so a spare would only be work for nothing.
+        // Spares are off, because most tests start only one sandbox.
         this.set("DYNOCAP_SPARES", "0");
         if backend == Backend::Namespace {
             this.set("DYNOCAP_BACKEND", "namespace");
@@ -99,18 +102,18 @@ impl TestEnv {
         this
     }
 
-    /// With spares, as users have it.
+    /// Turns spares on, which is the default for users.
     pub fn with_spares(mut self) -> Self {
         self.variables.retain(|(name, _)| name != "DYNOCAP_SPARES");
         self
     }
 
-    /// Sets a variable for later commands, and so for a daemon that one of them starts.
+    /// Sets a variable for later commands, and so for a daemon that those commands start.
     pub fn set(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) {
         self.variables.push((name.into(), value.into()));
     }
 
-    /// The test's own directory, where commands start. `user` in it is their HOME.
+    /// The test's own directory, where commands start. Its subdirectory `user` is their HOME.
     pub fn root(&self) -> &Path {
         &self.root
     }
@@ -127,7 +130,7 @@ impl TestEnv {
         String::from_utf8_lossy(&fs::read(self.home.log()).unwrap_or_default()).into_owned()
     }
 
-    /// Any program, in this environment.
+    /// Builds a command that runs any program in this environment.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Cmd {
         let mut command = std::process::Command::new(program);
         command.env_clear().envs(self.variables.iter().cloned()).current_dir(&self.root);
@@ -142,12 +145,13 @@ impl TestEnv {
         self.command(binary("dynobox")).args(args)
     }
 
-    /// `dynocap exec` with no deadline of its own, which a loaded machine could miss.
+    /// Builds a `dynocap exec` command without a timeout, because a loaded machine could exceed the
+    /// default.
     pub fn exec(&self, sandbox: &str, argv: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Cmd {
         self.dynocap(["exec", sandbox, "--timeout", "0", "--"]).args(argv)
     }
 
-    /// Runs a script in a sandbox with `sh -e`, and returns its stdout. It must succeed.
+    /// Runs a script in a sandbox with `sh -e`, and returns its stdout. The script must succeed.
     #[track_caller]
     pub fn sh(&self, sandbox: &str, script: &str) -> String {
         self.exec(sandbox, ["sh", "-ec", script]).ok().stdout()
@@ -160,20 +164,20 @@ impl TestEnv {
         phase.expect("a phase").to_owned()
     }
 
-    /// A typed client. This starts the daemon if it is not running.
+    /// Returns a typed client, and starts the daemon if it is not running.
     pub async fn client(&self) -> Client {
         self.dynocap(["ps"]).ok();
         Client::connect(&self.home).await.unwrap().expect("the daemon is running")
     }
 
-    /// The daemon's process, if one answers. This starts none.
+    /// The daemon's process id, if a daemon answers. No daemon is started.
     pub fn daemon_pid(&self) -> Option<u32> {
         let ask = async {
             let client = Client::connect(&self.home).await.unwrap()?;
             Some(client.daemon().get_daemon(v1::GetDaemonRequest {}).await.ok()?.into_inner().pid)
         };
         let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
-        // On another thread, so that an async test may call this too.
+        // The call runs on another thread, so that an async test may use this method too.
         thread::scope(|scope| scope.spawn(|| runtime().unwrap().block_on(ask)).join().unwrap())
     }
 
@@ -182,7 +186,7 @@ impl TestEnv {
         self.spares_and_others().1
     }
 
-    /// The processes of the machines that wait for a sandbox.
+    /// The processes of the spare machines.
     pub fn spares(&self) -> Vec<u32> {
         self.spares_and_others().0
     }
@@ -192,7 +196,7 @@ impl TestEnv {
         children.into_iter().partition(|&child| self.is_spare(child))
     }
 
-    /// Runs `start`, and waits until the spare that this orders is ready.
+    /// Runs `start`, and waits until the spare that `start` triggers is ready.
     pub fn and_await_spare<T>(&self, start: impl FnOnce() -> T) -> T {
         let made = || self.daemon_log().matches("a spare is ready").count();
         let before = made();
@@ -217,7 +221,7 @@ impl Drop for TestEnv {
             eprintln!("daemon.log ends:\n{}", lines[lines.len().saturating_sub(40)..].join("\n"));
         }
         if let Some(mut cleanup) = self.cleanup.take() {
-            // Waiting closes its stdin.
+            // `wait` closes the script's stdin, which starts the cleanup.
             let _ = cleanup.wait();
         }
     }

@@ -7,7 +7,8 @@ use crate::agent::with_fake_harness;
 use crate::process::Signal;
 use crate::{Backend, Cmd, Running, TestEnv, binary};
 
-/// `$1` numbers the host, `$2` is an address for it to reach, and `$3` a directory to hide from it.
+/// The script that gives a worker its own network. `$1` is the worker's number, `$2` an address
+/// that the worker may reach, and `$3` a directory to hide.
 const OWN_HOST: &str = r#"
     ip() { PATH=$PATH:/usr/sbin:/sbin command ip "$@"; }
     ip link set lo up
@@ -26,7 +27,7 @@ const OWN_HOST: &str = r#"
 pub struct Nats {
     server: Option<Running>,
     env: TestEnv,
-    /// With the port.
+    /// The server's address, including the port.
     pub address: String,
 }
 
@@ -35,7 +36,7 @@ impl Nats {
         Self::at("127.0.0.1", "jetstream {}")
     }
 
-    /// On a free port of this address, with these lines of configuration.
+    /// Starts the server on a free port of `host`, with these lines of configuration.
     pub fn at(host: &str, configuration: &str) -> Self {
         let env = TestEnv::new();
         fs::write(env.root().join("nats.conf"), configuration).unwrap();
@@ -55,9 +56,9 @@ impl Nats {
         self.server.take().unwrap().signal(Signal::KILL);
     }
 
-    /// Starts it at the address that it had.
+    /// Starts the server again at its previous address.
     pub fn resume(&mut self) {
-        // Debian puts it where only root's PATH looks.
+        // Debian installs the server in a directory that is only on root's PATH.
         let program = ["/usr/sbin/nats-server"].into_iter().find(|path| Path::new(path).exists());
         let (host, port) = self.address.split_once(':').unwrap();
         let server = self.env.command(program.unwrap_or("nats-server"));
@@ -71,7 +72,7 @@ impl Nats {
         self.env.root().join("tmp/nats")
     }
 
-    /// Since it last started. With `trace: true` this holds every message.
+    /// The server's log since its last start. With `trace: true`, the log holds every message.
     pub fn log(&self) -> String {
         self.server.as_ref().unwrap().output()
     }
@@ -92,8 +93,9 @@ impl Worker {
         Self::ready(env.dynobox(["worker", "--fleet", url]).args(arguments), env)
     }
 
-    /// With one slot, in a network namespace that reaches only the server, and blind to the
-    /// client's files. Call it on an [`Island`](crate::network::Island).
+    /// Starts a worker with one slot, in a network namespace that reaches only the server, and
+    /// without access to the client's files. Call this inside an
+    /// [`IsolatedNetwork`](crate::network::IsolatedNetwork).
     pub fn on_own_host(number: usize, nats: &Nats, client: &TestEnv) -> Self {
         let env = with_fake_harness(Backend::Namespace);
         let host = env.command("unshare").args(["--net", "--mount", "sh", "-ec", OWN_HOST, "-"]);
@@ -108,7 +110,7 @@ impl Worker {
         Self { process, env }
     }
 
-    /// How many lines of its log start with this word.
+    /// How many lines of the worker's log start with this word.
     pub fn count(&self, word: &str) -> usize {
         self.process.output().lines().filter(|line| line.starts_with(word)).count()
     }

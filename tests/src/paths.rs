@@ -4,7 +4,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-/// A built program. `cargo test` does not build another package's programs, so `make test` does.
+/// The path of a built program. `cargo test` does not build another package's programs, so
+/// `make test` builds them.
 pub fn binary(name: &str) -> PathBuf {
     let this = env::current_exe().unwrap();
     let nearby = this.ancestors().skip(1).take(2).map(Path::to_owned);
@@ -13,7 +14,8 @@ pub fn binary(name: &str) -> PathBuf {
     found.unwrap_or_else(|| panic!("{name} is not built: run `cargo build -p dynocap` first"))
 }
 
-/// What `deploy/setup.sh test` installed at this path in its directory.
+/// The path of a tool that `deploy/setup.sh test` installed, given its path in the development
+/// cache.
 pub fn dev_tool(path: &str) -> PathBuf {
     let path = dev_cache().join(path);
     assert!(path.exists(), "{} is not installed: run `deploy/setup.sh test`", path.display());
@@ -32,7 +34,8 @@ fn dev_cache() -> PathBuf {
     user_cache.expect("set HOME or XDG_CACHE_HOME").join("dynocap-dev")
 }
 
-/// A task pins its runtime by hard link only if its home is on the cache's file system.
+/// The directory for tests' files. It is on the cache's file system, so that a task can pin its
+/// runtime by hard link.
 pub(crate) fn scratch() -> PathBuf {
     let cache = shared_cache();
     fs::create_dir_all(&cache).unwrap();

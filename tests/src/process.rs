@@ -1,4 +1,4 @@
-//! Looks at the processes that a test started.
+//! Inspects and signals the processes that a test started.
 
 use std::fs;
 use std::time::Duration;
@@ -7,7 +7,7 @@ pub use rustix::process::Signal;
 use rustix::process::{Pid, kill_process};
 use sysinfo::{ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 
-/// Signals a process, which may have ended already. After SIGKILL, this waits until it is dead.
+/// Signals a process, which may have ended already. After SIGKILL, waits until the process is dead.
 pub fn kill(pid: u32, signal: Signal) {
     let _ = kill_process(Pid::from_raw(pid as i32).expect("a process id"), signal);
     if signal == Signal::KILL {
@@ -15,7 +15,8 @@ pub fn kill(pid: u32, signal: Signal) {
     }
 }
 
-/// A zombie is not alive, unless its other threads are still ending and hold its descriptors.
+/// Whether the process exists. A zombie counts only while its other threads are still ending and
+/// hold its descriptors.
 pub fn is_alive(pid: u32) -> bool {
     let has_threads = fs::read_dir(format!("/proc/{pid}/task")).is_ok_and(|all| all.count() > 1);
     has_threads || living().iter().any(|(each, _)| *each == pid)
@@ -25,7 +26,7 @@ pub fn children(parent: u32) -> Vec<u32> {
     living().into_iter().filter(|(_, each)| *each == parent).map(|(pid, _)| pid).collect()
 }
 
-/// Each process with its parent.
+/// Lists the id and the parent's id of each live process.
 fn living() -> Vec<(u32, u32)> {
     let mut system = System::new().unwrap();
     let details = ProcessRefreshKind::nothing().without_tasks();
@@ -34,7 +35,7 @@ fn living() -> Vec<(u32, u32)> {
     living.map(|p| (p.pid().as_u32(), p.parent().map_or(0, |parent| parent.as_u32()))).collect()
 }
 
-/// The most that a process has held in memory at once, in bytes. Linux only.
+/// A process's peak memory use, in bytes. Linux only.
 pub fn peak_memory(pid: u32) -> u64 {
     kibibytes(&format!("/proc/{pid}/status"), "VmHWM:") << 10
 }
@@ -44,12 +45,12 @@ pub fn reset_peak_memory(pid: u32) {
     fs::write(format!("/proc/{pid}/clear_refs"), "5").unwrap();
 }
 
-/// What a process holds that no file backs and no other process shares, in bytes. Linux only.
+/// A process's anonymous resident memory, in bytes. Linux only.
 pub fn private_memory(pid: u32) -> u64 {
     kibibytes(&format!("/proc/{pid}/status"), "RssAnon:") << 10
 }
 
-/// How long a process's threads have run.
+/// The total CPU time of a process's threads.
 pub fn cpu_time(pid: u32) -> Duration {
     let (mut system, pid) = (System::new().unwrap(), sysinfo::Pid::from_u32(pid));
     let details = ProcessRefreshKind::nothing().with_cpu();

@@ -7,14 +7,14 @@ use std::path::{Path, PathBuf};
 
 use crate::{Cmd, TestEnv};
 
-/// Paths given to it are relative to its directory.
+/// A project directory. The methods take paths relative to that directory.
 pub struct Project<'a> {
     env: &'a TestEnv,
     path: PathBuf,
 }
 
 impl TestEnv {
-    /// A Git repository below the root, with these files in its one commit.
+    /// Makes a Git repository below the root, with these files in its one commit.
     pub fn project(&self, name: &str, files: &[(&str, &str)]) -> Project<'_> {
         let project = self.directory(name, files);
         project.git(["init", "-q"]);
@@ -22,7 +22,7 @@ impl TestEnv {
         project
     }
 
-    /// The same without Git.
+    /// Makes a plain directory below the root, with these files.
     pub fn directory(&self, name: &str, files: &[(&str, &str)]) -> Project<'_> {
         let project = Project::new(self, self.root().join(name));
         files.iter().for_each(|(path, content)| project.write(path, content));
@@ -65,24 +65,25 @@ impl<'a> Project<'a> {
         self.git(["commit", "-q", "--allow-empty", "-m", message]);
     }
 
-    /// Runs Git here, and returns its stdout. It must succeed.
+    /// Runs Git in the project, and returns its stdout. The command must succeed.
     #[track_caller]
     pub fn git(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> String {
         self.env.command("git").args(args).dir(&self.path).ok().stdout()
     }
 
-    /// Runs a script here, on the host, with `sh -e`, and returns its stdout. It must succeed.
+    /// Runs a script in the project on the host, with `sh -e`, and returns its stdout. The script
+    /// must succeed.
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {
         self.env.command("/bin/sh").args(["-ec", script]).dir(&self.path).ok().stdout()
     }
 
-    /// `dynocap`, started here.
+    /// Builds a `dynocap` command that runs in the project.
     pub fn dynocap(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Cmd {
         self.env.dynocap(args).dir(&self.path)
     }
 
-    /// `dynobox`, started here.
+    /// Builds a `dynobox` command that runs in the project.
     pub fn dynobox(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Cmd {
         self.env.dynobox(args).dir(&self.path)
     }

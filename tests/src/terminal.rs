@@ -15,21 +15,21 @@ use rustix::termios::{Winsize, tcgetattr, tcsetwinsize};
 use crate::process::Signal;
 use crate::{Cmd, DEADLINE, Running};
 
-/// A program whose stdin, stdout, stderr and controlling terminal are all this one.
+/// A pseudo-terminal that is a program's stdin, stdout, stderr and controlling terminal.
 pub struct Terminal {
     master: File,
-    /// Kept open, so that the settings can be read after the program has ended.
+    /// The slave stays open, so that the settings can be read after the program has ended.
     slave: File,
     first_settings: String,
     program: Option<Running>,
     received: Vec<u8>,
-    /// Where the last expected text ended.
+    /// The offset in `received` at which the last expected text ended.
     seen: usize,
     screen: vt100::Parser,
 }
 
 impl Cmd {
-    /// Starts it on a new pseudo-terminal of 24 rows and 80 columns.
+    /// Starts the command on a new pseudo-terminal of 24 rows and 80 columns.
     pub fn on_terminal(self) -> Terminal {
         Terminal::start(self.into_std())
     }
@@ -96,7 +96,7 @@ impl Terminal {
         self.seen += position + length;
     }
 
-    /// Waits for a person to see `text`, however it was drawn.
+    /// Waits until `text` is on the rendered screen, however the program drew it.
     #[track_caller]
     pub fn expect_on_screen(&mut self, text: &str) {
         let shows = |this: &Self| this.screen.screen().contents().contains(text);
@@ -104,7 +104,8 @@ impl Terminal {
         assert!(shows(self), "{text:?} is not on the screen:\n{}", self.screen.screen().contents());
     }
 
-    /// Takes the program's output while it waits for something else. `condition` gets the screen.
+    /// Keeps reading the program's output until `condition` holds. `condition` receives the
+    /// screen's text.
     #[track_caller]
     pub fn drain_until(&mut self, what: &str, condition: impl Fn(&str) -> bool) {
         let is_met = |this: &Self| condition(&this.screen.screen().contents());
@@ -128,17 +129,18 @@ impl Terminal {
         self.program.take().expect("the program is waited for once").wait().code
     }
 
-    /// All that was received so far, with its control sequences.
+    /// All output so far, including control sequences.
     pub fn output(&self) -> String {
         String::from_utf8_lossy(&self.received).into_owned()
     }
 
-    /// Whether the terminal is set as it was before the program started.
+    /// Whether the terminal has the same settings as before the program started.
     pub fn is_restored(&self) -> bool {
         settings(&self.slave) == self.first_settings
     }
 
-    /// Also returns when the program has ended and has nothing more to show.
+    /// Reads output until `is_enough` holds, or until the program has ended and all its output is
+    /// read.
     #[track_caller]
     fn receive_until(&mut self, is_enough: impl Fn(&Self) -> bool) {
         let start = Instant::now();
@@ -155,7 +157,7 @@ impl Terminal {
         }
     }
 
-    /// Waits a moment for output, and says whether there was any.
+    /// Waits briefly for output, and returns whether any arrived.
     fn receive(&mut self) -> bool {
         let pause = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
         let is_ready = poll(&mut [PollFd::new(&self.master, PollFlags::IN)], Some(&pause)) == Ok(1);

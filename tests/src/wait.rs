@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 /// How long a condition may take to come true on a loaded machine.
 pub const DEADLINE: Duration = Duration::from_secs(180);
 
-/// Tries until there is a value. `what` completes "gave up waiting for …".
+/// Calls `attempt` until it returns a value. `what` completes the message "gave up waiting for …".
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();

@@ -17,7 +17,7 @@ use crate::interrupt::interruptible;
 use crate::output::question::confirm;
 use crate::output::{count, done, lossy, note, safe, warn};
 
-/// How long an interrupted command waits to hear whether the result was applied.
+/// How long an interrupted command waits to learn whether the result was applied.
 const LAST_QUESTION: Duration = Duration::from_secs(5);
 
 /// Apply a finished or stopped task's changes to your directory, all or nothing
@@ -44,7 +44,7 @@ pub struct Args {
 }
 
 impl Args {
-    /// For the directory that the task was cloned from.
+    /// Arguments that apply a task to the directory that it was cloned from.
     pub fn to_source(name: &str) -> Self {
         Self { name: name.to_owned(), directory: None, yes: false }
     }
@@ -82,7 +82,8 @@ impl Args {
     }
 }
 
-/// If a signal comes or the daemon dies, this returns only once the directory is all old or all new.
+/// Applies the result. After a signal or the daemon's death, returns only once the directory is all
+/// old or all new.
 async fn apply(context: &Context, client: &Client, request: ApplyRequest) -> Result<ApplyResponse> {
     let (name, home) = (request.sandbox.clone(), context.home()?);
     let start = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64;
@@ -92,7 +93,7 @@ async fn apply(context: &Context, client: &Client, request: ApplyRequest) -> Res
         Err(Error::Failed(failure)) if failure.code == ErrorCode::DaemonUnavailable => {}
         _ => return outcome,
     }
-    // A second signal ends the wait, and leaves the rest to the daemon or the next command.
+    // A second signal ends the wait. The daemon or the next command then finishes the recovery.
     interruptible(async {
         let recovered = tokio::task::spawn_blocking(move || wait_and_recover(home.path())).await;
         recovered.iter().flatten().for_each(|recovered| warn(&recovered.to_string()));
@@ -104,7 +105,7 @@ async fn apply(context: &Context, client: &Client, request: ApplyRequest) -> Res
             note(match task.phase() {
                 _ if is_applied => "Interrupted after the whole result was applied.",
                 Phase::Completed => "Interrupted. The result was not applied.",
-                // A stopped task's apply is recorded only after it has ended.
+                // A stopped task's apply is recorded only after the apply has ended.
                 _ => "Interrupted. The directory has all of the changes or none.",
             });
         }

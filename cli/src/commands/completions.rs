@@ -20,7 +20,8 @@ pub struct Args {
 impl Args {
     pub fn run(self, context: &Context, mut program: clap::Command) -> Result {
         context.refuse_json("completions")?;
-        // The generator panics if a write fails, as one to a closed pipe does.
+        // The script is buffered, because the generator panics if a write fails, for example on a
+        // closed pipe.
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut program, "dynocap", &mut script);
         Stream::Stdout.write(&script)

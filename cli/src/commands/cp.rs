@@ -72,7 +72,7 @@ impl Args {
     }
 }
 
-/// Reads NAME:PATH. As for `scp`, a slash before the colon makes a path local.
+/// Parses NAME:PATH. As in `scp`, a slash before the colon makes the path local.
 fn in_sandbox(argument: &OsStr) -> Option<CopyTarget> {
     let mut parts = argument.as_bytes().splitn(2, |byte| *byte == b':');
     let (name, path) = (str::from_utf8(parts.next()?).ok()?, parts.next()?);
@@ -80,13 +80,14 @@ fn in_sandbox(argument: &OsStr) -> Option<CopyTarget> {
     (!name.is_empty() && !name.contains('/')).then(|| CopyTarget { sandbox: name.into(), path })
 }
 
-/// The name that a copy of `path` takes. `dir/.` has none, and fills the destination itself.
+/// The name for a copy of `path`. Returns `None` for `dir/.`, whose contents go straight into the
+/// destination.
 fn copy_name(path: &[u8]) -> Option<&OsStr> {
     let last = path.split(|byte| *byte == b'/').rfind(|part| !part.is_empty());
     last.filter(|name| !matches!(*name, b"." | b"..")).map(OsStr::from_bytes)
 }
 
-/// A local file or directory, and the name that its copy takes.
+/// A local file or directory, and the name for its copy.
 struct Source {
     path: PathBuf,
     name: Option<PathBuf>,
@@ -124,13 +125,14 @@ fn cannot_read(path: &Path, cause: io::Error) -> Error {
 
 async fn copy_in(client: &Client, source: Source, mut target: CopyTarget) -> Result {
     if source.name.is_none() {
-        // Otherwise a directory's only entry would take the place of a missing destination.
+        // Without `/.`, a directory's only entry would be renamed to a destination that does not
+        // exist.
         target.path = [&target.path[..], b"/."].concat().into();
     }
     let (reader, writer) = tokio::io::duplex(CHUNK);
     let writer = SyncIoBridge::new(writer);
     let packing = spawn_blocking(move || match source.pack(writer) {
-        // A broken pipe means that the call has ended, and the call says why.
+        // A broken pipe means that the call has ended, and the call's own error gives the cause.
         Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
             Err(cannot_read(&source.path, cause))
         }
@@ -146,7 +148,7 @@ async fn copy_in(client: &Client, source: Source, mut target: CopyTarget) -> Res
 }
 
 async fn copy_out(client: &Client, source: CopyTarget, destination: PathBuf) -> Result<LeftOut> {
-    // The guest has no say in the name.
+    // The local name comes from the user's arguments, never from the guest.
     let target = local_target(&destination, copy_name(&source.path));
 
     let request = CopyOutRequest { sandbox: source.sandbox, path: source.path };
@@ -164,14 +166,14 @@ async fn copy_out(client: &Client, source: CopyTarget, destination: PathBuf) -> 
     let unpacked = async { (&mut unpacking).await.expect("unpacking does not panic") };
     let outcome = interruptible(unpacked).await;
     if !unpacking.is_finished() {
-        // It takes this for an archive that is cut off, and deletes the file that it had begun.
+        // The extractor then sees a truncated archive, and deletes the unfinished file.
         reading.abort();
         let _ = unpacking.await;
     }
     outcome
 }
 
-/// Where a copy named `name` goes. Only links in the user's own `destination` are resolved.
+/// The local path for a copy named `name`. Only links in the user's own `destination` are resolved.
 fn local_target(destination: &Path, name: Option<&OsStr>) -> PathBuf {
     let resolved = destination.canonicalize().unwrap_or_else(|_| destination.to_owned());
     match name {

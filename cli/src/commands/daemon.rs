@@ -48,7 +48,8 @@ impl Args {
                 "Run `dynocapd --listen` there, or add `--host local`.",
             ));
         }
-        // Becoming `dynocapd` keeps the server out of this program, which then loads faster.
+        // Executing `dynocapd` keeps the server's code out of this program, which therefore loads
+        // faster.
         let program = daemon_program()?;
         let cause = Command::new(&program)
             .arg("--home")

@@ -74,7 +74,8 @@ pub fn describe_ignored(summary: &DiffSummary) -> Option<String> {
     Some(text)
 }
 
-/// Colours a patch as Git does. Every line sets its own colour, so none can lend the next one its.
+/// Colours a patch as Git does. Every line sets its own colour, so an escape sequence in one line
+/// cannot affect the next.
 #[derive(Default)]
 struct Colorizer {
     in_line: bool,

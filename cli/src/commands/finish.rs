@@ -13,7 +13,8 @@ use crate::interrupt::interruptible;
 use crate::output::table::{aligned, fields};
 use crate::output::{count, done, lossy, note, safe, sandbox, time, warn};
 
-/// More than this would push the rest off the screen. `review.txt` has them all.
+/// A longer list would push the other output off the screen. `review.txt` lists every sensitive
+/// path.
 const MAX_SENSITIVE_SHOWN: usize = 20;
 
 /// Export a task's verified patch and logs, and discard its machine
@@ -82,7 +83,7 @@ impl Finished {
         Ok(Self { task, result, sensitive })
     }
 
-    /// The guest's commits, which applying the patch does not bring.
+    /// The path of the bundle with the guest's commits, which the patch does not contain.
     pub fn bundle(&self) -> Option<&[u8]> {
         self.result.bundle_path.as_deref()
     }

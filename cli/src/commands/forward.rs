@@ -11,7 +11,7 @@ use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::output::{done, note, safe, sandbox, warn};
 
-/// How soon an idle forward notices that its sandbox has ended.
+/// The time between checks that the sandbox is still running.
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Reach a sandbox's port from this machine, or the reverse, in any network mode

@@ -13,7 +13,7 @@ use crate::output::streams::{GuestStream, Stream};
 use crate::output::table::table;
 use crate::output::{note, print, time};
 
-/// A script given as an argument must not swamp the table.
+/// Long commands are truncated, so that a script given as an argument does not fill the table.
 const MAX_COMMAND_WIDTH: usize = 200;
 
 /// Replay the output of a sandbox's commands

@@ -9,7 +9,7 @@ use clap_complete::Shell;
 use crate::context::Context;
 use crate::error::{Error, Result};
 
-/// Where each shell looks, below a `share` directory.
+/// The directory in which each shell looks for completions, relative to a `share` directory.
 const COMPLETIONS: [(Shell, &str); 3] = [
     (Shell::Bash, "bash-completion/completions"),
     (Shell::Fish, "fish/vendor_completions.d"),

@@ -1,4 +1,4 @@
-//! The table of `dynocap`'s commands. Each module has the arguments and a `run` for one.
+//! The table of `dynocap`'s commands. Each module has one command's arguments and its `run` method.
 
 mod apply;
 mod clone;

@@ -48,7 +48,8 @@ impl Args {
         let client = context.client().await?;
         let sandbox = if force { None } else { Some(client.get_sandbox(&name).await?) };
         client.remove(request).await?;
-        // Nothing deletes a stopped task by time, so the user must hear that it is still there.
+        // A stopped task is never deleted automatically, so the user must be told that its disk
+        // remains.
         let kept = sandbox.filter(|it| it.kind() == Kind::Task && it.phase() == Phase::Stopped);
         context.print(json!({"target": name, "removed": true, "purged": purge}), || {
             done(match kept.map(|task| safe::line(&task.id)) {

@@ -1,4 +1,4 @@
-//! `dynocap run`, and the creation call that `clone` shares with it.
+//! `dynocap run`, and the function that creates a sandbox for both `run` and `clone`.
 
 use dynocap_client::Client;
 use dynocap_proto::v1::create_sandbox_response::Event;
@@ -36,7 +36,8 @@ impl Args {
     }
 }
 
-/// Dropping this cancels the call, and the daemon then removes what it had made.
+/// Creates a sandbox. Dropping the future cancels the call, and the daemon then removes the
+/// unfinished sandbox.
 pub async fn create(
     client: &Client,
     mut request: CreateSandboxRequest,

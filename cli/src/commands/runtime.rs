@@ -135,7 +135,7 @@ fn additions(runtime: &Runtime) -> Option<String> {
     runtime.image.clone().or(packages).map(safe::line)
 }
 
-/// A remote host keeps its paths to itself.
+/// Returns `None` for an empty path. A remote host does not send its paths.
 fn known(path: &[u8]) -> Option<&[u8]> {
     Some(path).filter(|path| !path.is_empty())
 }

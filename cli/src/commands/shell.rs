@@ -32,7 +32,7 @@ impl Args {
                 format!("In a script, use `dynocap exec {} -- sh -c 'COMMAND'`.", self.name),
             ));
         }
-        // So that nobody takes it for the host's shell, or the host's for it.
+        // The prompt shows the sandbox's name, so users can tell this shell from the host's.
         let prompt = format!("PS1=({}) $PWD \\$ ", self.name);
         let mut start = ExecStart { argv: vec!["/bin/sh".into()], ..self.guest.start(self.name)? };
         start.env.insert(0, prompt.into());

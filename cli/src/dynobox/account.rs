@@ -14,7 +14,8 @@ use super::{CommandError, Outcome};
 
 const MAX_TOKEN_BYTES: usize = 8192;
 
-/// These commands give an error as one line, without the block that names a file.
+/// Prints a command's result. An error is one line, without the file heading that other commands
+/// print.
 pub fn print_outcome(outcome: Result<String, CommandError>) -> Outcome {
     match &outcome {
         Ok(text) => writeln!(io::stdout(), "{text}")?,
@@ -78,7 +79,8 @@ async fn ask(prompt: &str) -> io::Result<String> {
     Err(io::Error::other(format!("That is not a token: it has over {MAX_TOKEN_BYTES} bytes.")))
 }
 
-/// The terminal's settings, to be put back. Ctrl-C works meanwhile.
+/// Holds the terminal's original settings while echo is off, and restores them when dropped. Ctrl-C
+/// still works.
 struct EchoGuard(Termios);
 
 impl EchoGuard {
@@ -94,7 +96,7 @@ impl EchoGuard {
 
 impl Drop for EchoGuard {
     fn drop(&mut self) {
-        // A terminal that refuses these has hung up.
+        // The call fails only if the terminal has hung up.
         let _ = tcsetattr(io::stdin(), OptionalActions::Now, &self.0);
     }
 }

@@ -13,7 +13,8 @@ use dynocap_workspace::import::{GitSettings, History, ImportOptions, Selection};
 
 use super::CommandError;
 
-/// How many of a harness's jobs a run keeps on the queue: enough that no worker waits for the next.
+/// How many jobs for each harness a run keeps on the queue, so that no worker waits for its next
+/// job.
 const BACKLOG: usize = 8;
 
 pub const ALWAYS_SANDBOXED: &str = "A worker runs every job in a sandbox.";
@@ -40,7 +41,8 @@ pub struct QueueArgs {
 }
 
 impl QueueArgs {
-    /// An empty variable is one that is not set.
+    /// How to connect to the queue. Returns `None` if no fleet is named. An empty variable counts
+    /// as unset.
     pub fn access(&self) -> Option<Access> {
         Some(Access {
             urls: self.fleet.clone().filter(|urls| !urls.is_empty())?,
@@ -62,7 +64,8 @@ pub struct FleetArgs {
 }
 
 impl FleetArgs {
-    /// Each row says whether an option was given, its name, and why a fleet cannot honour it.
+    /// Fails if an option cannot be used with a fleet. Each row has whether the option was given,
+    /// its name, and the reason.
     pub fn refuse(&self, options: &[(bool, &str, &str)]) -> Result<(), String> {
         match options.iter().find(|(is_given, ..)| *is_given && self.is_on()) {
             Some((_, flag, why)) => Err(format!("A run with --fleet cannot take {flag}. {why}")),
@@ -74,7 +77,8 @@ impl FleetArgs {
         self.queue.access().is_some()
     }
 
-    /// `RunOptions::backlog`. A job that is queued will run, so `--fail-fast` wants few of them.
+    /// The value for `RunOptions::backlog`. Every queued job will run, so `--fail-fast` queues few
+    /// jobs.
     pub fn backlog(&self, fail_fast: bool) -> Option<usize> {
         self.is_on().then_some(if fail_fast { 1 } else { BACKLOG })
     }
@@ -95,7 +99,8 @@ impl FleetArgs {
     }
 }
 
-/// What `dynocap clone` would import. It is worked out here, as a fleet's client has no daemon.
+/// Lists the files that `dynocap clone` would import. The list is computed here, because a fleet's
+/// client has no daemon.
 fn project_files(root: &Path, home: &Home) -> Result<Vec<Member>, String> {
     let options = ImportOptions {
         history: History::None,

@@ -88,7 +88,7 @@ enum Format {
     Json,
 }
 
-/// What stops a command.
+/// An error that ends a command.
 struct CommandError {
     /// The path that was being read.
     path: Option<String>,
@@ -101,7 +101,7 @@ impl<E: fmt::Display> From<E> for CommandError {
     }
 }
 
-/// Whether all is well. If not, the command has said why.
+/// Whether the command succeeded. On `Ok(false)`, the command has already printed the reason.
 type Outcome = Result<bool, CommandError>;
 
 pub fn main() -> ExitCode {
@@ -110,7 +110,7 @@ pub fn main() -> ExitCode {
     let command = match App::try_parse() {
         Ok(app) => app.command,
         Err(error) => {
-            // A reader that has gone needs no help.
+            // A write error is ignored, because it means that nothing is reading the output.
             let _ = error.print();
             return ExitCode::from(if error.use_stderr() { stopped } else { 0 });
         }
@@ -121,7 +121,8 @@ pub fn main() -> ExitCode {
     let code = runtime.block_on(async {
         let Ok(mut signals) = Signals::catch(&[HANGUP, INTERRUPT, TERMINATE]) else { return 1 };
         tokio::select! {
-            // Dropping the command ends its jobs. A child that got the same Ctrl-C is no failure.
+            // Dropping the command ends its jobs. Signals are checked first, so that a child killed
+            // by the same Ctrl-C is not reported as a failure.
             biased;
             signal = signals.next() => 128 + signal,
             outcome = dispatch(command) => outcome.map_err(report).map_or(stopped, |succeeded| u8::from(!succeeded)),

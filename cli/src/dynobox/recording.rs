@@ -24,8 +24,8 @@ impl Recording {
         self.chosen().is_some()
     }
 
-    /// A replay ignores the network options, so that the command that recorded it serves too, even
-    /// where its secrets are not set.
+    /// Builds the network spec. A replay ignores the network options, so that the recording command
+    /// also works for the replay, even where its secrets are not set.
     pub fn network(&self, options: &NetworkOptions) -> Result<v1::NetworkSpec, Error> {
         let spec = if self.replay.is_some() { Default::default() } else { options.spec()? };
         if self.record.is_some() && spec.mode() == v1::NetworkMode::Nat {

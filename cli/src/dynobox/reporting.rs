@@ -31,14 +31,15 @@ pub struct Reporting {
 }
 
 impl Reporting {
-    /// Replaces an earlier run's file at once, so that it cannot stand for this run.
+    /// Overwrites an earlier run's report files at once, so that they cannot be mistaken for this
+    /// run's reports.
     pub(super) fn begin(&self) -> Outcome {
         let junit = self.junit.iter().try_for_each(|path| Junit::unstarted(path).save());
         let page = |path: &PathBuf| Html::new(path, &[]).save_empty("The run did not start");
         outcome(junit.and(self.html.iter().try_for_each(page)).map(|()| true))
     }
 
-    /// The reporter for stdout, and then those that write files.
+    /// Returns the reporter for stdout, followed by the reporters that write files.
     pub fn reporters(
         &self,
         detail: Detail,
@@ -89,7 +90,8 @@ pub(super) fn outcome(reported: io::Result<bool>) -> Outcome {
     }
 }
 
-/// `--junit a.dyno.yaml`, with the file's name forgotten, must not cost the dyno.
+/// Refuses a dyno's name as an output file. Otherwise `--junit a.dyno.yaml`, with the report's name
+/// forgotten, would overwrite the dyno.
 pub fn output_file(text: &str) -> Result<PathBuf, &'static str> {
     match is_dyno_name(text.as_ref()) {
         true => Err("that is a dyno's name; name the file to write"),

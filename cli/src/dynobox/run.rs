@@ -118,7 +118,8 @@ struct SandboxArgs {
 
 impl Args {
     pub(super) async fn run(self) -> Outcome {
-        // Before any report is written, which would make the worktree dirty.
+        // Git is asked before any report is written, because a report would make the worktree
+        // dirty.
         let git = if self.save_run { describe_git().await } else { None };
         self.reporting.begin()?;
         self.check()?;

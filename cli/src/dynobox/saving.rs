@@ -32,7 +32,7 @@ impl Saving {
         Box::new(upload)
     }
 
-    /// Sends the run if it got to its end. A failure is only a warning.
+    /// Uploads the run if it completed. A failed upload gives only a warning.
     pub async fn finish(self) {
         let Some(run) = self.composed.and_then(|composed| composed.try_recv().ok()) else { return };
         note(&match self.destination.save(&run).await {

@@ -63,7 +63,8 @@ impl Args {
         Ok(true)
     }
 
-    /// A harness that an option names must be ready. Another is left out if it is not.
+    /// Lists the harnesses that this worker offers. A harness that is not ready is an error if an
+    /// option names it, and is skipped otherwise.
     fn offered(&self, sandbox: &SandboxOptions) -> Result<Vec<HarnessId>, String> {
         let (mut offered, mut lacking) = (Vec::new(), String::new());
         for id in HarnessId::VARIANTS

@@ -1,4 +1,4 @@
-//! Whether the daemon serves remote clients, and on what terms.
+//! The options that make the daemon serve remote clients, and set their permissions and quotas.
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::value_parser;

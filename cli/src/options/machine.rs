@@ -39,7 +39,7 @@ pub struct MachineOptions {
 }
 
 impl MachineOptions {
-    /// A request for a raw sandbox. Add a source to make it a task.
+    /// Builds a request for a raw sandbox. Adding a source makes the sandbox a task.
     pub fn request(
         self,
         name: Option<String>,
@@ -69,7 +69,7 @@ pub struct BackendOption {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Backend {
-    // An empty variable is one that is not set.
+    // An empty variable counts as unset.
     #[value(name = "", hide = true)]
     Default,
     Qemu,
@@ -78,7 +78,7 @@ enum Backend {
 }
 
 impl BackendOption {
-    /// Whether it is other than what the variable gives.
+    /// Whether `--backend` chose another backend than `DYNOCAP_BACKEND` names.
     pub fn is_from_flag(&self) -> bool {
         let name = self.backend.and_then(|backend| clap::ValueEnum::to_possible_value(&backend));
         name.is_some_and(|name| std::env::var("DYNOCAP_BACKEND").as_deref() != Ok(name.get_name()))

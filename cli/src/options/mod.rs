@@ -9,12 +9,13 @@ pub mod source;
 use clap::builder::RangedI64ValueParser;
 use clap::value_parser;
 
-/// A lifetime in seconds.
+/// Parses a lifetime in seconds.
 pub fn ttl() -> RangedI64ValueParser<u32> {
     value_parser!(u32).range(30..=86_400)
 }
 
-/// A name for a new sandbox. The daemon checks it too, but a usage error must not start one.
+/// Validates the name of a new sandbox. The daemon checks the name too, but a usage error must not
+/// start a daemon.
 pub fn new_name(name: &str) -> Result<String, &'static str> {
     let is_well_formed = name.len() <= 63
         && name.starts_with(|first: char| first.is_ascii_alphanumeric())

@@ -40,7 +40,8 @@ pub enum Mode {
 }
 
 impl NetworkOptions {
-    /// What is not given stays empty, so that the daemon's default or the old setting holds.
+    /// Builds the network spec. Options that were not given stay empty, so that the daemon's
+    /// default or the earlier setting applies.
     pub fn spec(&self) -> Result<v1::NetworkSpec> {
         for host in &self.allow {
             host.parse::<HostPattern>()?.check_reachable()?;
@@ -57,7 +58,7 @@ impl NetworkOptions {
         })
     }
 
-    /// The values of those variables that `--secret` names and that are set.
+    /// The values of the variables that `--secret` names. Unset variables are skipped.
     pub fn secret_values(&self) -> Vec<String> {
         self.secret.iter().filter_map(|text| env::var(text.split_once('@')?.0).ok()).collect()
     }
@@ -74,7 +75,8 @@ impl NetworkOptions {
 
 fn secret(variable: &str, hosts: Vec<HostPattern>) -> Result<v1::Secret> {
     let Some(value) = env::var_os(variable).filter(|value| !value.is_empty()) else {
-        // `--secret $KEY@host` puts the value here, so only what looks like a name is repeated.
+        // `--secret $KEY@host` passes the secret itself as the name, so the error quotes only text
+        // that looks like a variable's name.
         let is_name = variable.bytes().all(|b| matches!(b, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
         let what = if is_name && !variable.is_empty() { variable } else { "that it names" };
         return Err(Error::usage(

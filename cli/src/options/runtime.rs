@@ -25,7 +25,7 @@ pub enum Purpose {
 }
 
 impl RuntimeOptions {
-    /// Absent if no option was given, so that the daemon chooses.
+    /// Builds the runtime spec. Returns `None` if no option was given, so that the daemon chooses.
     pub fn spec(self, context: &Context, purpose: Purpose) -> Result<Option<v1::RuntimeSpec>> {
         let spec = v1::RuntimeSpec {
             name: self.runtime.unwrap_or_default(),
@@ -35,8 +35,8 @@ impl RuntimeOptions {
         if spec == v1::RuntimeSpec::default() {
             return Ok(None);
         }
-        // A usage error must not start a daemon. One that runs is the better judge, because its
-        // cache may not be this command's.
+        // The spec is checked here so that a usage error starts no daemon. A running daemon does
+        // the check itself, because its cache may differ from this command's.
         let home = context.home()?;
         if !home.is_held() && context.host()?.is_none() {
             let runtimes = Runtimes::new(home.cache(), Arch::host());

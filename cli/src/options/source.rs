@@ -1,4 +1,4 @@
-//! Where a project comes from, and how much of it comes in.
+//! The options that say where a project comes from, and how much of it is imported.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -42,7 +42,7 @@ enum History {
     None,
 }
 
-/// A source that has been checked as far as is possible without reading it.
+/// A source that has passed every check that does not read its files.
 pub enum Origin {
     Directory(PathBuf),
     Url(Remote),
@@ -70,7 +70,7 @@ impl SourceOptions {
         }
     }
 
-    /// The request's source, for files that are in `directory` by now.
+    /// Builds the request's source. The files must already be in `directory`.
     pub fn source(self, directory: &Path, fetched_from: Option<&Remote>) -> v1::Source {
         let history = match self.history {
             None | Some(History::Branches) => v1::History::Branches,
@@ -114,7 +114,7 @@ impl SourceOptions {
             ));
         }
         let token = self.git_token_env.as_ref().map(|variable| {
-            // The name is not repeated, in case the token itself was given by mistake.
+            // The error does not quote the name, in case the token itself was given by mistake.
             env::var(variable).ok().filter(|token| !token.is_empty()).ok_or_else(|| {
                 Error::usage(
                     "The variable that --git-token-env names is not set.",
@@ -134,8 +134,8 @@ impl SourceOptions {
     }
 }
 
-/// The path from the root of the project in `directory`. A shell completes paths from the working
-/// directory, so a path that the project does not have is also tried from there.
+/// Converts `given` to a path from the root of the project in `directory`. A shell completes paths
+/// from the working directory, so a path that the project does not have is also tried from there.
 fn from_root(given: String, directory: &Path) -> String {
     let path = Path::new(&given);
     let is_plain = path.is_relative() && !path.iter().any(|name| name == "..");

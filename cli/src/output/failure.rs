@@ -25,7 +25,7 @@ pub fn report(error: Error, as_json: bool) -> ExitCode {
         _ => 1,
     };
     let (message, recovery) = (without_userinfo(&message), without_userinfo(&recovery));
-    // Libraries word their errors as clauses.
+    // Library errors are lower-case clauses, so they are turned into sentences.
     let message = if message.contains('\n') { message } else { sentence(&message) };
     if as_json {
         note(json!({"error": {
@@ -43,17 +43,17 @@ pub fn report(error: Error, as_json: bool) -> ExitCode {
     exit_code.into()
 }
 
-/// Prints the help or the version if that is what clap stopped for, and otherwise restates its
-/// complaint as a usage error.
+/// Prints the help or the version if the user asked for either. Otherwise converts clap's error to
+/// a usage error.
 pub fn from_parse_error(cause: &clap::Error, arguments: &[OsString], as_json: bool) -> Error {
     let is_bare = cause.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand;
     if !cause.use_stderr() || (is_bare && !as_json) {
-        // A reader that has gone needs no help.
+        // A write error is ignored, because it means that nothing is reading the output.
         let _ = cause.print();
         return Error::Exit(if is_bare { USAGE } else { 0 });
     }
     let mut text = cause.render().to_string();
-    // A misplaced KEY=VALUE is quoted back, and its value may be a secret.
+    // Clap quotes a misplaced KEY=VALUE in its error, and the value may be a secret.
     for argument in arguments.iter().map(|argument| argument.to_string_lossy()) {
         if let Some((key, _)) = argument.split_once('=') {
             text = text.replace(&format!("'{argument}'"), &format!("'{key}=…'"));
@@ -74,7 +74,8 @@ pub fn from_parse_error(cause: &clap::Error, arguments: &[OsString], as_json: bo
 
 fn sentence(clause: &str) -> String {
     let mut sentence = clause.to_owned();
-    // Any other first word may be the name of a sandbox or a program, which keeps its case.
+    // Only these words are capitalised. Any other first word may be the name of a sandbox or a
+    // program.
     let openers = "a an the this there no cannot could invalid unexpected unrecognized some to";
     if openers.split(' ').any(|opener| clause.split(' ').next() == Some(opener)) {
         sentence[..1].make_ascii_uppercase();

@@ -1,11 +1,11 @@
-//! What a host that means harm would send, for tests of what is printed.
+//! Replies from a malicious host, for tests of the output.
 
 use dynocap_proto::v1::{Backend, Sandbox};
 
-/// Sets the window's title.
+/// Text with an escape sequence that sets the window's title.
 pub const TEXT: &str = "a\x1b]0;title\x07";
 
-/// It has [`TEXT`] wherever a host can put text.
+/// A sandbox with [`TEXT`] in every field where a host can put text.
 pub fn sandbox() -> Sandbox {
     Sandbox {
         id: format!("{TEXT}-id"),

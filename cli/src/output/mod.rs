@@ -21,14 +21,14 @@ use crate::error::Result;
 use relay::Relay;
 use streams::{Stream, write_all};
 
-/// Prints a line of the result. Pass what others wrote through [`safe`] first.
+/// Prints a line of the result. Pass untrusted text through [`safe`] first.
 pub fn print(line: impl Display) -> Result {
     Stream::Stdout.write(format!("{line}\n").as_bytes())
 }
 
 /// Prints a line that is not part of the result.
 pub fn note(line: impl Display) {
-    // There is nowhere left to report a broken stderr.
+    // A write error is ignored, because there is nowhere to report a broken stderr.
     let _ = write_all(io::stderr(), format!("{line}\n").as_bytes());
 }
 
@@ -44,12 +44,12 @@ pub fn done(text: impl Display) -> String {
     format!("{} {text}", style("✓").green())
 }
 
-/// "1 file", "2 files".
+/// Formats a count with its noun, such as "1 file" or "2 files".
 pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// A path for JSON, which cannot hold bytes that are not UTF-8.
+/// Converts a path for JSON, which cannot hold bytes that are not UTF-8.
 pub fn lossy(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }

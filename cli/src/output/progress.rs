@@ -1,4 +1,4 @@
-//! Shows on stderr how far a long call has come: a bar on a terminal, else a line for each step.
+//! Shows the progress of a long call on stderr: a bar on a terminal, else a line for each step.
 //!
 //! A step that ends quickly is never shown, so a fast command is silent and starts no thread.
 
@@ -24,15 +24,15 @@ const BAR: &str = "{spinner:.cyan} {wide_msg} {bar:24.cyan/dim} {bytes:>10} / {t
 enum Form {
     Bar,
     Lines,
-    /// Every step at once, with its time.
+    /// Every step is printed immediately, with its time.
     Verbose,
-    /// A program reads stderr, and expects an error there to be JSON and nothing else.
+    /// Nothing is printed, because a program reads stderr and expects only a JSON error there.
     Silent,
     /// The task's [`Relay`] gets every step.
     Relayed,
 }
 
-/// Where work in this process reports its steps.
+/// The channel on which work in this process reports its steps.
 pub type Steps = mpsc::UnboundedSender<v1::Progress>;
 
 pub struct Progress {
@@ -58,7 +58,8 @@ impl Progress {
         Self { form, started: Instant::now(), current, due: None, bar: None, held_warnings }
     }
 
-    /// For a wait that may be endless, which even a program's log should explain.
+    /// Shows steps even with `--json`. Use this for a wait that may never end, so that a program's
+    /// log explains the wait.
     pub fn never_silent(mut self) -> Self {
         if self.form == Form::Silent {
             self.form = Form::Lines;
@@ -66,7 +67,7 @@ impl Progress {
         self
     }
 
-    /// Awaits `work`, and shows the current step if it takes long.
+    /// Awaits `work`, and shows the current step if the work takes long.
     pub async fn during<T>(&mut self, work: impl Future<Output = T>) -> T {
         let mut work = pin!(work);
         if let Some(due) = self.due {
@@ -79,7 +80,7 @@ impl Progress {
         work.await
     }
 
-    /// Awaits `work`, and shows the steps that it sends. It must drop the sender when it ends.
+    /// Awaits `work`, and shows the steps that it sends. `work` must drop the sender when it ends.
     pub async fn follow<F: Future>(&mut self, work: impl FnOnce(Steps) -> F) -> F::Output {
         let (sender, mut steps) = mpsc::unbounded_channel();
         let show = async {
@@ -94,7 +95,7 @@ impl Progress {
         self.update(v1::Progress { step: step.into(), ..Default::default() });
     }
 
-    /// A step that gets a plain line at once, and leaves the terminal to others.
+    /// Prints a step at once as a plain line, so that another program can use the terminal.
     pub fn announce(&mut self, step: String) {
         match self.form {
             Form::Bar | Form::Lines => note(format!("{}…", safe::line(step))),
@@ -124,7 +125,8 @@ impl Progress {
         }
     }
 
-    /// Ends a call that succeeded. After one that failed, dropping this clears the bar.
+    /// Ends the progress of a successful call, and prints the held warnings. After a failure,
+    /// dropping the value clears the bar.
     pub fn finish(self) {
         self.held_warnings.iter().for_each(|warning| warn(warning));
     }

@@ -1,4 +1,4 @@
-//! Asks the person at the terminal.
+//! Asks the user questions on the terminal.
 
 use std::io;
 
@@ -9,9 +9,9 @@ use super::streams::Stream;
 use crate::error::{Error, Result};
 use crate::interrupt::interruptible;
 
-/// The answer in lower case, or none at the end of input.
+/// Returns the answer in lower case, or `None` at the end of input.
 pub async fn ask(question: &str) -> Result<Option<String>> {
-    // What was typed before the question is no answer to it.
+    // Keys that were typed before the question are discarded, so that they cannot answer it.
     let _ = tcflush(io::stdin(), QueueSelector::IFlush);
     let answer = interruptible(async {
         Stream::Stderr.write(question.as_bytes())?;

@@ -1,6 +1,6 @@
-//! Takes a command's result, warnings and progress for a caller that is no terminal.
+//! Captures a command's result, warnings and progress for the MCP server, instead of printing them.
 //!
-//! It belongs to the task rather than the process, so that commands can run side by side.
+//! A relay is local to a Tokio task, so that commands can run concurrently.
 
 use std::mem;
 use std::sync::{Arc, Mutex};
@@ -22,12 +22,12 @@ struct Output {
 }
 
 impl Relay {
-    /// The one that this task runs under, if any.
+    /// The current Tokio task's relay, if any.
     pub fn current() -> Option<Self> {
         CURRENT.try_with(Self::clone).ok()
     }
 
-    /// Runs `work`, which then prints nothing.
+    /// Runs `work` with its output captured by this relay.
     pub async fn around<T>(&self, work: impl Future<Output = T>) -> T {
         CURRENT.scope(self.clone(), work).await
     }
@@ -48,7 +48,7 @@ impl Relay {
         self.0.lock().unwrap().result = result;
     }
 
-    /// The result and the warnings.
+    /// Removes and returns the result and the warnings.
     pub fn take(&self) -> (Value, Vec<String>) {
         let Output { result, warnings, .. } = mem::take(&mut *self.0.lock().unwrap());
         (result, warnings)

@@ -1,4 +1,4 @@
-//! A sandbox in the words of the command line.
+//! Formats a sandbox's fields for output.
 
 use console::style;
 use dynocap_proto::v1::{Backend, Kind, NetworkMode, Phase, Sandbox};
@@ -7,12 +7,13 @@ use serde_json::{Value, json};
 use super::table::fields;
 use super::{count, done, lossy, safe, time};
 
-/// What to call it in a command: its name, else its id. A remote host may have chosen either.
+/// The sandbox's name, else its id, for use in a suggested command. The text is escaped, because a
+/// remote host may have chosen it.
 pub fn label(sandbox: &Sandbox) -> String {
     safe::line(sandbox.name.as_ref().unwrap_or(&sandbox.id))
 }
 
-/// Its name, and its id where that differs.
+/// The sandbox's name, followed by its id if the two differ.
 pub fn title(sandbox: &Sandbox) -> String {
     let (label, id) = (label(sandbox), safe::line(&sandbox.id));
     let name = style(&label).bold();
@@ -49,7 +50,7 @@ pub fn has_machine(sandbox: &Sandbox) -> bool {
     matches!(sandbox.phase(), Phase::Booting | Phase::Running | Phase::Stopping)
 }
 
-/// When its machine ends, if it has one.
+/// When the sandbox's machine expires. `None` if the sandbox has no machine.
 pub fn deadline(sandbox: &Sandbox) -> Option<i64> {
     has_machine(sandbox).then_some(sandbox.expires_at_unix)
 }
@@ -84,7 +85,7 @@ pub fn result_directory(sandbox: &Sandbox) -> Option<String> {
     sandbox.result_directory.as_deref().map(lossy)
 }
 
-/// "/home/me/app at 4b92c41".
+/// The project's source, such as "/home/me/app at 4b92c41".
 pub fn source(sandbox: &Sandbox) -> Option<String> {
     let url = sandbox.source_url.as_ref().map(safe::line);
     let place = url.or_else(|| sandbox.source_path.as_ref().map(safe::line))?;
@@ -94,14 +95,14 @@ pub fn source(sandbox: &Sandbox) -> Option<String> {
     })
 }
 
-/// "2 CPUs, 1024 MiB of memory, 16 GiB of disk".
+/// The machine's size, such as "2 CPUs, 1024 MiB of memory, 16 GiB of disk".
 pub fn size(sandbox: &Sandbox) -> Option<String> {
     let size = sandbox.size?;
     let cpus = count(size.cpus.into(), "CPU");
     Some(format!("{cpus}, {} MiB of memory, {} GiB of disk", size.memory_mib, size.disk_gib))
 }
 
-/// The JSON of a sandbox that has just started. A task's and a raw sandbox's fields differ.
+/// The JSON for a sandbox that has just started. A task has different fields from a raw sandbox.
 pub fn started_json(sandbox: &Sandbox, ttl_seconds: Option<u32>) -> Value {
     if sandbox.kind() == Kind::Task {
         return json!({
@@ -127,7 +128,7 @@ pub fn started_json(sandbox: &Sandbox, ttl_seconds: Option<u32>) -> Value {
     })
 }
 
-/// The same for people, with the commands that come next.
+/// The text for a sandbox that has just started, with suggested next commands.
 pub fn started(sandbox: &Sandbox) -> String {
     let name = label(sandbox);
     let details = fields([

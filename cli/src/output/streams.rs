@@ -1,4 +1,4 @@
-//! Writes a guest's bytes to stdout and stderr: exactly to a pipe, and safely to a terminal.
+//! Writes a guest's bytes to stdout and stderr: unchanged to a pipe, and filtered to a terminal.
 
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
@@ -23,7 +23,8 @@ impl Stream {
         }
     }
 
-    /// A reader that has gone, as `head` does, ends the command quietly.
+    /// Writes the bytes. If the reader has closed the pipe, as `head` does, the command ends
+    /// quietly.
     pub fn write(self, bytes: &[u8]) -> Result {
         let written = match self {
             Self::Stdout => write_all(io::stdout(), bytes),
@@ -36,7 +37,7 @@ impl Stream {
     }
 }
 
-/// One stream of untrusted output. Dropping it leaves a terminal's colours as they were.
+/// One stream of untrusted output. Dropping the stream resets the terminal's colours.
 pub struct GuestStream {
     stream: Stream,
     filter: Option<Filter>,
@@ -63,7 +64,7 @@ impl Drop for GuestStream {
     }
 }
 
-/// Unbuffered, unlike `io::stdout`, which scans everything for newlines.
+/// Writes without buffering. `io::stdout` is avoided, because it scans all data for newlines.
 pub fn write_all(to: impl AsFd, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         let written = when_ready(&to, PollFlags::OUT, || rustix::io::write(&to, bytes))?;
@@ -72,7 +73,8 @@ pub fn write_all(to: impl AsFd, mut bytes: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
-/// Makes one call as if it blocked. Parents such as Node leave shared descriptors non-blocking.
+/// Retries `call` until the descriptor is ready, as a blocking call would. Parent processes such as
+/// Node leave shared descriptors non-blocking.
 pub fn when_ready(
     descriptor: impl AsFd,
     ready: PollFlags,

@@ -1,8 +1,8 @@
-//! Lays out columns for people.
+//! Formats tables with aligned columns.
 
 use console::{measure_text_width, style};
 
-/// Rows under a header. Cells may hold colour.
+/// Formats rows under a header. Cells may contain colour codes.
 pub fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
@@ -11,7 +11,7 @@ pub fn table<const N: usize>(
     aligned("", [header].into_iter().chain(rows).collect())
 }
 
-/// An indented list of labels and values, without those that have no value.
+/// Formats an indented list of labels and values, and skips the labels that have no value.
 pub fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, Option<String>)>) -> String {
     let row = |(label, value): (&str, Option<_>)| Some([style(label).dim().to_string(), value?]);
     aligned("  ", fields.into_iter().filter_map(row).collect())

@@ -1,4 +1,4 @@
-//! Times and durations for people.
+//! Formats times and durations.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -11,12 +11,12 @@ pub fn until(unix: i64) -> String {
     duration(unix.saturating_sub(now()))
 }
 
-/// "3m 5s ago".
+/// The time since `unix`, such as "3m 5s ago".
 pub fn ago(unix: i64) -> String {
     format!("{} ago", duration(now().saturating_sub(unix)))
 }
 
-/// The two largest units. Nothing is shorter than "0s".
+/// Formats a duration in its two largest units. A negative duration gives "0s".
 pub fn duration(seconds: i64) -> String {
     let seconds = seconds.max(0);
     for (size, unit, smaller_size, smaller_unit) in

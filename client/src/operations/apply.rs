@@ -31,7 +31,8 @@ impl Client {
             (self.fetch_stopped(&task.id, scratch.path()).await?, review)
         };
         let path = |bytes: &[u8]| PathBuf::from(OsStr::from_bytes(bytes));
-        // The task may have come from another machine, and where to write is not the host's choice.
+        // The task may have come from another machine, and the host must not choose where to write.
+        // So the source path is used only if this machine uploaded that directory.
         let source =
             task.source_path.as_deref().map(path).filter(|it| remote.source_marker(it).exists());
         let named = Some(&request.directory[..]).filter(|named| !named.is_empty()).map(path);
@@ -56,8 +57,9 @@ impl Client {
         })
     }
 
-    /// Gives `task` the time at which this machine applied it. The host is told too if it does not
-    /// know, which happens when a command is killed or loses its connection just after an apply.
+    /// Sets the time at which this machine applied `task`. The host is also told if it has no
+    /// record of the apply, which happens when a command is killed or disconnected just after an
+    /// apply.
     pub(crate) async fn note_applied(&self, task: &mut v1::Sandbox) {
         let copy = self.remote.as_ref().and_then(|remote| remote.copy_of(task));
         let Some(time) = copy.and_then(|copy| applied_at(&copy.join(RESULT))) else { return };
@@ -68,12 +70,13 @@ impl Client {
 
     async fn mark_applied(&self, task: &v1::Sandbox) {
         let request = v1::MarkAppliedRequest { sandbox: task.id.clone() };
-        // The apply stands if this fails, and `note_applied` tries again.
+        // A failure here does not undo the apply, and `note_applied` tries again later.
         let _ = self.finishes().mark_applied(request).await;
     }
 }
 
-/// With `review`, sensitive changes are refused, and the user is told to read that first.
+/// Applies a downloaded result. If `review` is set, sensitive changes are refused, and the error
+/// tells the user to read `review` first.
 fn apply_copy(
     copy: &Path,
     directory: &Path,
@@ -106,7 +109,8 @@ fn apply_copy(
     })
 }
 
-/// An apply that failed in this process, in the terms of one that failed in the daemon.
+/// Converts the error of a local apply to the `Failure` that the daemon would return for the same
+/// error.
 pub(super) fn apply_failure(error: &ApplyError) -> Failure {
     let code = match error {
         _ if error.is_conflict() => ErrorCode::Conflict,

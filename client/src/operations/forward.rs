@@ -16,7 +16,7 @@ use tonic::Streaming;
 use crate::Client;
 
 impl Client {
-    /// Publishes a guest's port on this machine's loopback. A `host_port` of 0 takes a free one.
+    /// Publishes a guest's port on this machine's loopback. A `host_port` of 0 chooses a free port.
     pub async fn forward(
         &self,
         sandbox: &str,
@@ -38,8 +38,8 @@ impl Client {
         Ok(Forward { client, sandbox, listener, address, guest_port })
     }
 
-    /// Makes a port of this machine's loopback reachable on a guest's. A `guest_port` of 0 takes a
-    /// free one. The guest listens once this returns.
+    /// Makes a port of this machine's loopback reachable on a guest's loopback. A `guest_port` of 0
+    /// chooses a free port. The guest is listening when this method returns.
     pub async fn forward_in_reverse(
         &self,
         sandbox: &str,
@@ -58,8 +58,8 @@ impl Client {
         }
     }
 
-    /// Carries an announced connection to a port of this machine's loopback. It is taken before it
-    /// is known whether it can be delivered, so that a failure resets it.
+    /// Forwards a connection that the guest announced to a port of this machine's loopback. The
+    /// connection is accepted first, so that the guest sees a reset if nothing listens on the port.
     pub async fn take_connection(self, sandbox: String, id: u64, port: u16) -> Result<(), Failure> {
         let tunnel = self.tunnel(sandbox, Target::Connection(id)).await?;
         let local = connect_to_loopback(port).await.map_err(|error| {
@@ -96,8 +96,8 @@ impl Forward {
         self.address
     }
 
-    /// Serves until it is dropped, or a connection finds the sandbox gone. `missed` hears of each
-    /// connection that nothing in the guest took.
+    /// Forwards connections until the future is dropped or the sandbox is gone. `on_failure` is
+    /// called for each connection that nothing in the guest accepted.
     pub async fn run(self, on_failure: impl Fn(Failure)) -> Failure {
         let mut connections = JoinSet::new();
         loop {
@@ -138,8 +138,8 @@ impl ReverseForward {
         self.guest_port
     }
 
-    /// Serves until it is dropped or the sandbox stops. `missed` hears of each connection that
-    /// nothing on this machine took.
+    /// Forwards connections until the future is dropped or the sandbox stops. `on_failure` is
+    /// called for each connection that nothing on this machine accepted.
     pub async fn run(mut self, on_failure: impl Fn(Failure)) -> Failure {
         let mut connections = JoinSet::new();
         loop {

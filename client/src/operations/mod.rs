@@ -11,7 +11,7 @@ mod results;
 pub use forward::{Forward, ReverseForward};
 pub use project::{Preview, import_failure};
 
-/// Hears how far a transfer has come.
+/// A callback that receives the progress of a transfer.
 pub type Report<'a> = &'a (dyn Fn(dynocap_proto::v1::Progress) + Sync);
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {

@@ -1,5 +1,5 @@
-//! Imports a project on this machine and uploads the outcome, so that what stays out of the
-//! sandbox never leaves the machine either.
+//! Imports a project on this machine and uploads the layer, so that files left out of the sandbox
+//! never leave the machine.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -28,17 +28,17 @@ use crate::remote::{Remote, file_error};
 const CHUNK_BYTES: usize = 256 << 10;
 const TICK: Duration = Duration::from_millis(100);
 
-/// What an import would bring in.
+/// The files that an import would copy, and its warnings.
 #[derive(Default)]
 pub struct Preview {
     pub paths: Vec<Bytes>,
     pub warnings: Vec<String>,
-    /// The daemon's choice. Empty if no daemon was asked.
+    /// The runtime that the daemon would choose. Empty if no daemon was asked.
     pub runtime: String,
 }
 
 impl Client {
-    /// Uploads nothing, even for a remote host.
+    /// Lists what an import would copy. Nothing is uploaded, even to a remote host.
     pub async fn preview(&self, source: v1::Source) -> Result<Preview, Failure> {
         let mut preview = Preview::default();
         if let Some((remote, directory)) = self.remote.as_ref().zip(directory_of(&source)) {
@@ -59,8 +59,8 @@ impl Client {
         Ok(preview)
     }
 
-    /// Replaces a directory of this machine with an upload, if the daemon cannot read it. Returns
-    /// the import's warnings.
+    /// For a remote host, uploads the local directory in `source` and makes `source` name the
+    /// upload. Returns the import's warnings.
     pub async fn send_project(
         &self,
         source: &mut v1::Source,
@@ -105,7 +105,7 @@ impl Client {
         let pack = blocking(move || {
             let entries = layer.get(b"").transpose().into_iter().chain(layer.descendants(b""));
             match layer.write_tar(entries, &mut to).and_then(|()| to.flush()) {
-                // The call has ended, and says why.
+                // The upload call has ended, and its own error gives the cause.
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
                 packed => packed.map_err(file_error("read", &path)),
             }
@@ -129,7 +129,8 @@ impl Client {
 }
 
 impl Remote {
-    /// A file that exists if this machine has sent `directory` to the host.
+    /// The path of a marker file, which exists if this machine has uploaded `directory` to the
+    /// host.
     pub(super) fn source_marker(&self, directory: &Path) -> PathBuf {
         let digest = Sha256::digest(directory.as_os_str().as_bytes());
         self.directory.join("sources").join(hex::encode(digest))
@@ -157,7 +158,7 @@ impl Remote {
                 global_attributes: git.global_attributes.into(),
                 config: git.config.into_iter().collect(),
             },
-            // The home holds the credentials of hosts.
+            // The home must never be uploaded, because it holds the credentials of saved hosts.
             private: vec![self.home.path().to_owned(), self.home.cache().to_owned()],
         };
         blocking(move || Selection::of(&directory, &options)).await.map_err(|e| import_failure(&e))
@@ -171,7 +172,8 @@ fn directory_of(source: &v1::Source) -> Option<PathBuf> {
     }
 }
 
-/// An import that failed in this process, in the terms of one that failed in the daemon.
+/// Converts the error of a local import to the `Failure` that the daemon would return for the same
+/// error.
 pub fn import_failure(error: &ImportError) -> Failure {
     let code = match () {
         () if error.is_usage() => ErrorCode::InvalidUsage,

@@ -1,7 +1,7 @@
-//! Keeps a copy of a remote task's result on this machine, for as long as the host keeps its own.
+//! Keeps a local copy of a remote task's result, for as long as the host keeps the original.
 //!
-//! A copy is put in place whole, by one rename, and the host's is untouched. So a download that is
-//! cut loses nothing, and the next command starts it again.
+//! A copy is put in place by one rename, and the host's result is not modified. So an interrupted
+//! download loses nothing, and the next command starts the download again.
 
 use std::fs::{self, File};
 use std::io::{self, BufReader};
@@ -59,7 +59,8 @@ impl Client {
         }
     }
 
-    /// The sandbox. If it has a result, that is on this machine afterwards.
+    /// Returns the sandbox. If the sandbox is a finished task on a remote host, its result is
+    /// downloaded too.
     pub async fn inspect(&self, name: &str) -> Result<v1::Sandbox, Failure> {
         let mut sandbox = self.get_sandbox(name).await?;
         if let Some(remote) = self.remote.as_ref().filter(|_| is_completed(&sandbox)) {
@@ -68,7 +69,8 @@ impl Client {
         Ok(sandbox)
     }
 
-    /// Makes the paths and the command of what `Finish` gave right for this machine.
+    /// Downloads a remote task's result, and rewrites the paths and the apply command in `result`
+    /// to name the local copy.
     pub async fn download_result(&self, result: &mut v1::TaskResult) -> Result<(), Failure> {
         let (Some(remote), Some(task)) = (&self.remote, &mut result.sandbox) else { return Ok(()) };
         let copy = self.fetch(remote, task).await?;
@@ -83,7 +85,7 @@ impl Client {
         Ok(())
     }
 
-    /// Removes a sandbox. A purge takes this machine's copy of its result too.
+    /// Removes a sandbox. A purge also deletes the local copy of the sandbox's result.
     pub async fn remove(&self, request: v1::RemoveSandboxRequest) -> Result<(), Failure> {
         let mut copy = None;
         if let Some(remote) = self.remote.as_ref().filter(|_| request.purge) {
@@ -96,7 +98,8 @@ impl Client {
         }
     }
 
-    /// Returns the directory of the copy, which it downloads unless it is there.
+    /// Returns the directory of the result's local copy, and downloads the copy first if it is
+    /// missing.
     pub(super) async fn fetch(
         &self,
         remote: &Remote,
@@ -163,14 +166,15 @@ impl Client {
 }
 
 impl Remote {
-    /// Gives a task the directory of its result, if there is a copy.
+    /// Sets the task's result directory to the local copy, or to `None` if there is no copy.
     fn point_at_copy(&self, task: &mut v1::Sandbox) {
         let result = self.copy_of(task).map(|copy| copy.join(RESULT));
         task.result_directory =
             result.filter(|path| is_completed(task) && path.exists()).map(bytes);
     }
 
-    /// The time is part of the name, since a host may give an id out again after a purge.
+    /// The directory of a task's local copy. Its name includes the creation time, because a host
+    /// may reuse an id after a purge.
     pub(super) fn copy_of(&self, task: &v1::Sandbox) -> Option<PathBuf> {
         let name = format!("{}-{:x}", task.id, task.created_at_unix);
         is_plain(&name).then(|| self.directory.join("tasks").join(name))
@@ -217,7 +221,7 @@ fn publish(scratch: &Path, facts: &CopyMetadata, copy: &Path) -> io::Result<()> 
     if copy.exists() && !copy.join(RESULT).exists() {
         fs::remove_dir_all(copy)?;
     }
-    // Another command may have been first.
+    // Another command may have published the same copy first.
     fs::rename(draft, copy).or_else(|error| copy.join(RESULT).exists().then_some(()).ok_or(error))
 }
 
@@ -227,7 +231,7 @@ fn delete_expired(tasks: &Path) {
         if read_metadata(&copy)
             .is_ok_and(|facts| facts.expires_at_unix.is_some_and(|end| end < now))
         {
-            // The next download tries again.
+            // If deleting fails, the next download tries again.
             let _ = fs::remove_dir_all(copy);
         }
     }

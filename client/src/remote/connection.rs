@@ -1,4 +1,4 @@
-//! The connection to a remote host, and why there is none.
+//! Opens the TLS connection to a remote host, and explains why connecting failed.
 
 use std::io;
 use std::sync::LazyLock;
@@ -18,14 +18,16 @@ use tonic::transport::{Channel, Endpoint};
 use super::Host;
 use super::credential::Credential;
 
-/// For the look-up, the connection and the handshake together.
+/// The time limit for the DNS look-up, the TCP connection and the TLS handshake together.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// A link that is cut says nothing, so the host is pinged after this much silence.
+/// A broken network gives no error, so the host is pinged after this long without traffic.
 const PING_INTERVAL: Duration = Duration::from_secs(5);
-/// A ping queues behind what is being uploaded, so this also sets the slowest usable link.
+/// How long a ping may take. A ping queues behind upload data, so this limit also sets the slowest
+/// usable network.
 const PING_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// Answers the host's pings while the command itself is blocked, as by a pager.
+/// A separate runtime, which answers the host's pings while the command is blocked, for example by
+/// a pager.
 static BACKGROUND: LazyLock<io::Result<Runtime>> =
     LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).enable_all().build());
 
@@ -62,7 +64,8 @@ async fn dial(host: &Host, tls: &TlsConnector) -> Result<BufReader<TlsStream<Tcp
         let tcp = TcpStream::connect(host.address()).await?;
         tcp.set_nodelay(true)?;
         let mut stream = BufReader::new(tls.connect(host.server.clone(), tcp).await?);
-        // In TLS 1.3 the host's verdict on the certificate comes only with its first words.
+        // In TLS 1.3, the client learns that its certificate was rejected only when it first reads
+        // from the host.
         match stream.fill_buf().await? {
             [] => Err(io::ErrorKind::UnexpectedEof.into()),
             _ => Ok(stream),

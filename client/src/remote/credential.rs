@@ -12,13 +12,14 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
 use sha2::{Digest, Sha256};
 
-/// A credential takes 2 KiB. This keeps a wrong path, such as a device, from being read for ever.
+/// A credential is about 2 KiB. The limit stops a wrong path, such as a device, from being read
+/// forever.
 const MAX_BYTES: u64 = 1 << 20;
 
 #[derive(Clone)]
 pub struct Credential {
     pub pem: String,
-    /// Trusts the host's authority, and no other.
+    /// TLS settings that trust only the host's certificate authority.
     pub tls: Arc<ClientConfig>,
     authority: CertificateDer<'static>,
 }
@@ -31,7 +32,8 @@ impl Credential {
             Self::parse(&text)
         };
         read().map_err(|cause| {
-            // A variable may hold the credential itself by mistake.
+            // The user may have passed the credential's content in place of its path. Never print
+            // that content.
             let path = path.to_string_lossy();
             let name = if path.contains("-----") { "that was named" } else { &*path };
             Failure::new(
@@ -45,7 +47,7 @@ impl Credential {
     fn parse(text: &str) -> Result<Self, Box<dyn Error>> {
         let lines = text.trim_start_matches('\u{feff}').lines();
         let pem: String = lines.flat_map(|line| [line.trim(), "\n"]).collect();
-        // The parser's own errors quote the file.
+        // The parser's errors are discarded, because they quote the file.
         let key = PrivateKeyDer::from_pem_slice(pem.as_bytes());
         let key = key.map_err(|_| "it holds no whole private key")?;
         let chain = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>();
@@ -63,7 +65,7 @@ impl Credential {
         Ok(Self { pem, tls: tls.into(), authority })
     }
 
-    /// Tells one host from another.
+    /// A short hash of the host's certificate authority, which identifies the host.
     pub fn authority_id(&self) -> String {
         hex::encode(&Sha256::digest(&self.authority)[..6])
     }

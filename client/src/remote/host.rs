@@ -1,4 +1,4 @@
-//! Which host a command is for, and the names that are saved for hosts.
+//! Chooses the host that a command talks to, and stores the saved hosts.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -15,7 +15,7 @@ use super::file_error;
 use crate::Home;
 
 const DEFAULT_PORT: u16 = 7443;
-/// Stands for the daemon on this machine, so that `--host` can override `DYNOCAP_HOST`.
+/// The name of the daemon on this machine, so that `--host local` can override `DYNOCAP_HOST`.
 const LOCAL: &str = "local";
 const FORMAT_VERSION: u32 = 1;
 const SETTINGS: &str = "host.json";
@@ -24,7 +24,7 @@ const CREDENTIAL: &str = "credential.pem";
 /// A daemon on another machine.
 #[derive(Clone, Debug)]
 pub struct Host {
-    /// As the user names it: a saved name, or an address.
+    /// The saved name or the address, as the user typed it.
     pub name: String,
     pub(super) server: ServerName<'static>,
     pub(super) port: u16,
@@ -39,7 +39,8 @@ struct Settings {
 }
 
 impl Host {
-    /// The host that `flag` names, else `DYNOCAP_HOST`. `None` is the daemon on this machine.
+    /// Returns the host that `flag` names, else the host in `DYNOCAP_HOST`. `None` means the daemon
+    /// on this machine.
     pub fn choose(flag: Option<&str>, home: &Home) -> Result<Option<Self>, Failure> {
         let variable = env::var_os("DYNOCAP_HOST").unwrap_or_default();
         let variable = variable.to_string_lossy();
@@ -82,7 +83,8 @@ impl Host {
         }
     }
 
-    /// Saves the address, and a copy of the credential, in place of what had this name.
+    /// Saves the address and a copy of the credential under `name`, replacing any host of that
+    /// name.
     pub fn save(&self, name: &str, home: &Home) -> Result<(), Failure> {
         let directory = directory(name, home).ok_or_else(|| {
             Failure::new(
@@ -103,7 +105,7 @@ impl Host {
         write().map_err(file_error("write to", &directory))
     }
 
-    /// Deletes a saved name and its credential. Results that came from the host stay.
+    /// Deletes a saved host and its credential. Results downloaded from the host are kept.
     pub fn forget(name: &str, home: &Home) -> Result<(), Failure> {
         let directory = directory(name, home).filter(|path| path.exists()).ok_or_else(|| {
             let message = format!("No host is saved as {name:?}.");
@@ -112,7 +114,7 @@ impl Host {
         fs::remove_dir_all(&directory).map_err(file_error("delete", &directory))
     }
 
-    /// In the order of their names.
+    /// Lists the saved hosts, sorted by name.
     pub fn saved(home: &Home) -> Result<Vec<Self>, Failure> {
         let entries = fs::read_dir(home.path().join("hosts")).into_iter().flatten().flatten();
         let mut names: Vec<_> =
@@ -146,7 +148,7 @@ impl Host {
     }
 }
 
-/// `None` for a name that cannot be saved.
+/// The directory of a saved host. Returns `None` if `name` is not a valid name for a host.
 fn directory(name: &str, home: &Home) -> Option<PathBuf> {
     (name != LOCAL && is_plain(name)).then(|| home.path().join("hosts").join(name))
 }

@@ -1,8 +1,6 @@
-//! Makes a daemon on another machine work like the local one.
+//! What a client needs to use a daemon on another machine.
 //!
-//! A `host` is an address and a `credential`, and the `link` is the connection to it. The two
-//! machines share no disk, so a `project` is imported here and uploaded, and `results` are brought
-//! home. Each of those calls does the right thing for a local daemon too.
+//! `host` holds the address, `credential` the keys, and `connection` opens the TLS connection.
 
 mod connection;
 mod credential;
@@ -21,15 +19,16 @@ pub use self::host::Host;
 pub(crate) use self::host::is_plain;
 use crate::Home;
 
-/// Scratch space that is this old was left by a command that was killed.
+/// A scratch directory of this age was left by a command that was killed, and can be deleted.
 const MAX_SCRATCH_AGE: Duration = Duration::from_secs(86_400);
 
-/// What a client of a remote host keeps beside its connection.
+/// The state that a client of a remote host keeps in addition to its connection.
 #[derive(Debug)]
 pub(crate) struct Remote {
     pub host: Host,
     pub home: Home,
-    /// For what belongs to this host, by whichever name or address it is reached.
+    /// The local directory for this host's files. It is the same for every name and address of the
+    /// host.
     pub directory: PathBuf,
 }
 
@@ -46,7 +45,8 @@ impl Remote {
         Ok((Self { host: host.clone(), home: home.clone(), directory }, channel))
     }
 
-    /// Not the home's own, which a local daemon empties when it starts.
+    /// Creates this host's temporary directory. The home's `tmp` is not used, because a local
+    /// daemon empties it at startup.
     pub fn tmp(&self) -> Result<PathBuf, Failure> {
         self.home.create()?;
         let tmp = self.directory.join("tmp");
@@ -54,7 +54,7 @@ impl Remote {
         for entry in fs::read_dir(&tmp).into_iter().flatten().flatten() {
             let modified = entry.metadata().and_then(|metadata| metadata.modified());
             if modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > MAX_SCRATCH_AGE)) {
-                // The next command tries again.
+                // If deleting fails, the next command tries again.
                 let _ = fs::remove_dir_all(entry.path());
             }
         }
@@ -67,7 +67,7 @@ impl Remote {
     }
 }
 
-/// A failure of this machine's own files.
+/// Returns a function that turns an I/O error on a local file into a `Failure`.
 pub(crate) fn file_error(
     action: &'static str,
     path: &Path,

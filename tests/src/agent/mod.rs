@@ -12,7 +12,7 @@ use crate::{Backend, Project, TestEnv, dev_tool};
 /// The credential that tests give to harnesses. It must never appear in a sandbox.
 pub const KEY: &str = "canary-7c1f0e-not-a-real-key";
 
-/// What a [`ScriptedModel`] has an agent do for the dynos under `examples/`.
+/// The commands that a [`ScriptedModel`] tells an agent to run for the dynos under `examples/`.
 pub const EXAMPLE_SCRIPT: &[&str] = &[
     "cat .claude/skills/release/SKILL.md",
     "echo 1.1.0 > VERSION; sed -i '2a ## 1.1.0' CHANGELOG.md",
@@ -22,7 +22,7 @@ pub const EXAMPLE_SCRIPT: &[&str] = &[
 const EXECUTABLES: [&str; 6] = ["claude", "codex", "opencode", "pi", "cursor-agent", "agy"];
 
 /// An environment in which `claude` is `fake-claude.sh` and the other harnesses refuse to run, so
-/// that a test can never start one that this machine's user has installed.
+/// that a test can never start a harness that this machine's user has installed.
 pub fn with_fake_harness(backend: Backend) -> TestEnv {
     let mut env = TestEnv::on(backend);
     let bin = harness_directory(&env);
@@ -35,12 +35,12 @@ pub fn with_fake_harness(backend: Backend) -> TestEnv {
     env
 }
 
-/// First on the PATH of [`with_fake_harness`].
+/// The directory that [`with_fake_harness`] puts first on the PATH.
 pub fn harness_directory(env: &TestEnv) -> Project<'_> {
     env.directory("harnesses", &[])
 }
 
-/// A real harness, as `deploy/setup.sh test` installed it.
+/// The path of a real harness that `deploy/setup.sh test` installed.
 pub fn pinned(executable: &str) -> PathBuf {
     dev_tool(&format!("harnesses/node_modules/.bin/{executable}"))
 }

@@ -1,7 +1,8 @@
-//! A model on loopback that has a harness run given shell commands, and then says "All done.".
+//! A fake model on loopback, which tells a harness to run given shell commands and then says "All
+//! done.".
 //!
-//! It speaks enough of Anthropic's Messages API and of OpenAI's Responses API, and keeps no state:
-//! the number of tool results in a request says which command is next.
+//! The model implements enough of Anthropic's Messages API and of OpenAI's Responses API. It keeps
+//! no state: the number of tool results in a request says which command is next.
 
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
@@ -35,7 +36,8 @@ impl ScriptedModel {
         Self::serve(commands, &[])
     }
 
-    /// Calls these tools instead, if the harness offers them. Only over the Messages API.
+    /// Starts a model that calls these tools instead of running commands, if the harness offers the
+    /// tools. Only the Messages API supports this.
     pub fn calling(calls: &[(&str, Value)]) -> Self {
         Self::serve(&[], calls)
     }
@@ -94,7 +96,8 @@ impl Script {
         Ok(response.body(events.iter().map(frame).collect()).unwrap())
     }
 
-    /// The shell tool's name, the step's number and its command. A side request offers no such tool.
+    /// Returns the shell tool's name, the call's id and the next command. Returns `None` for a side
+    /// request, which offers no shell tool.
     fn next<'a>(&self, request: &'a Value, results: usize) -> Option<(&'a str, String, &String)> {
         let mut names = items(&request["tools"]).filter_map(|tool| tool["name"].as_str());
         let shell = names.find(|name| ["Bash", "bash", "exec_command"].contains(name))?;

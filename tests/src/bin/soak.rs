@@ -1,4 +1,5 @@
-//! The fault test at length: `soak [KILLS [SEED]]`. DYNOCAP_BACKEND=namespace runs it there.
+//! A long run of the fault test: `soak [KILLS [SEED]]`. Set DYNOCAP_BACKEND=namespace to use that
+//! backend.
 
 use std::env;
 use std::time::Instant;

@@ -1,6 +1,6 @@
 //! Kills the daemon or a machine at a random moment of random operations, then audits the home.
 //!
-//! Beside those operations, each round applies one finished task's result to a checkout.
+//! Each round also applies one finished task's result to a checkout.
 
 mod apply;
 
@@ -20,7 +20,7 @@ use crate::checkout::is_replacing;
 use crate::process::{Signal, is_alive, kill};
 use crate::{Backend, Project, TestEnv, wait_for, wait_until};
 
-/// Operations start in this many sandboxes at once, and a fork or a clone may add as many.
+/// Operations start in this many sandboxes at once. Forks and clones may add the same number again.
 const BUSY: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,7 +33,7 @@ pub enum Operation {
     Remove,
 }
 
-/// What the kills hit, so that a run which interrupted nothing cannot pass for a good one.
+/// Counts what the kills hit, so that a test can reject a run that interrupted nothing.
 #[derive(Debug, Default)]
 pub struct Counts {
     pub daemon_kills: u32,
@@ -61,13 +61,14 @@ struct FaultRun<'a> {
     project: Project<'a>,
     checkout: Checkout<'a>,
     random: StdRng,
-    /// The tasks that must exist, each with the files whose writing was acknowledged.
+    /// The tasks that must exist, each with the files that a successful command wrote.
     expected: BTreeMap<String, BTreeSet<String>>,
     names: u32,
     counts: Counts,
 }
 
-/// Panics at the first broken promise. The seed fixes the choices, though not the timing.
+/// Runs the fault test, and panics at the first lost task or file. The seed fixes the random
+/// choices, but not the timing.
 pub fn run(backend: Backend, seed: u64, kills: u32) -> Counts {
     let env = TestEnv::on(backend).with_spares();
     let mut fault_run = FaultRun {
@@ -96,7 +97,8 @@ impl FaultRun<'_> {
         format!("n{}", self.names)
     }
 
-    /// Brings the count of tasks to `BUSY`, gives each a new edit, and returns how long that took.
+    /// Brings the number of tasks to `BUSY`, gives each task a new edit, and returns how long the
+    /// edits took.
     fn fill(&mut self) -> Duration {
         while self.expected.len() > BUSY {
             let (name, _) = self.expected.pop_last().unwrap();
@@ -127,14 +129,15 @@ impl FaultRun<'_> {
         let daemon = self.env.daemon_pid().expect("the daemon runs");
         let running: Vec<_> = steps.iter().map(|step| self.command(step).spawn()).collect();
         let mut apply = self.checkout.start_apply();
-        // Replacing the files takes so little time that a random moment would seldom hit it.
+        // Replacing the files is so quick that a random delay would seldom interrupt it.
         let aims_at_apply = self.random.random_ratio(1, 3);
         if aims_at_apply {
             self.checkout.wait_for_replacing(&mut apply);
             // Listing the processes below takes longer than the rest of the apply.
             kill(daemon, Signal::STOP);
         } else {
-            // Squared, because a removal is over long before a clone is.
+            // The random delay is squared to favour early kills, because a removal ends long before
+            // a clone does.
             sleep(pace.mul_f64(self.random.random::<f64>().powi(2)));
         }
         if self.random.random_ratio(1, 3) && apply.is_running() {
@@ -201,7 +204,7 @@ impl FaultRun<'_> {
         }
     }
 
-    /// Waits until each task is at rest, and exactly the running ones have a process.
+    /// Waits until no task is booting or stopping, and exactly the running tasks have a process.
     fn settled(&self) -> Vec<Value> {
         wait_for("no orphaned process, and no task between phases", || {
             let tasks = self.env.dynocap(["ls", "--json"]).json().as_array()?.clone();

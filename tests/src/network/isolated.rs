@@ -12,7 +12,7 @@ use hickory_proto::rr::{RData, Record, RecordType};
 
 use crate::{Cmd, TestEnv};
 
-/// Holds the network namespace that the test came from.
+/// The variable that holds the test's original network namespace.
 const MARKER: &str = "DYNOCAP_TEST_LEFT";
 
 /// `$1` is a directory for the files that replace the resolver's; the rest is the test's command.
@@ -29,18 +29,21 @@ const SET_UP: &str = r#"
     exec "$@"
 "#;
 
-/// The inside of the namespace. Its one interface is the loopback, with two more addresses.
+/// A handle for use inside the namespace. The only interface is the loopback, which has two extra
+/// addresses.
 pub struct IsolatedNetwork {
     look_ups: Arc<Mutex<Vec<String>>>,
 }
 
 impl IsolatedNetwork {
-    /// Reserved for documentation, and public as far as the gateway's policy goes.
+    /// An address that is reserved for documentation, and that the gateway's policy treats as
+    /// public.
     pub const PUBLIC: &str = "203.0.113.10";
     pub const PRIVATE: &str = "10.9.9.9";
 
-    /// Call this as the whole of a test. It prepares the runtimes while there is still a network,
-    /// and then runs the same test again in a new process inside the namespace.
+    /// Runs `test` in a new network namespace, and must be the whole body of the test. It prepares
+    /// the runtimes while there is still a network, and then runs the same test again in a new
+    /// process inside the namespace.
     pub fn run(runtimes: &[&str], test: impl FnOnce(Self)) {
         let namespace = fs::read_link("/proc/self/ns/net").expect("network namespaces need Linux");
         if let Some(left) = env::var_os(MARKER) {
@@ -67,7 +70,8 @@ impl IsolatedNetwork {
         assert!(inside.stdout().contains("1 passed"), "{inside}");
     }
 
-    /// Makes the namespace's resolver give this address for a name, in place of an earlier one.
+    /// Makes the namespace's resolver return this address for a name, replacing any earlier
+    /// address.
     pub fn point(&self, name: &str, address: &str) {
         let hosts = fs::read_to_string("/etc/hosts").unwrap();
         let others = hosts.lines().filter(|line| line.split(' ').nth(1) != Some(name));
@@ -75,7 +79,8 @@ impl IsolatedNetwork {
         fs::write("/etc/hosts", format!("{others}{address} {name}\n")).unwrap();
     }
 
-    /// The names that reached the name server, which knows no address, and one TXT record for all.
+    /// The names that the name server was asked for. The server knows no addresses, and gives the
+    /// same TXT record for every name.
     pub fn look_ups(&self) -> Vec<String> {
         self.look_ups.lock().unwrap().clone()
     }

@@ -1,4 +1,4 @@
-//! A small internet for tests: a network namespace, and the servers that live in it.
+//! A private network for tests: a network namespace, and the servers that run inside it.
 
 mod isolated;
 mod origin;

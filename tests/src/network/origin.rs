@@ -1,4 +1,4 @@
-//! A web server that stands for the sites, APIs and proxies that a sandbox talks to.
+//! A web server that simulates the sites, APIs and proxies that a sandbox talks to.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -26,7 +26,7 @@ pub struct Seen {
     pub headers: HeaderMap,
 }
 
-/// Speaks both HTTP and HTTPS on each of its ports. `routes` lists what it answers.
+/// A server that speaks both HTTP and HTTPS on each of its ports. `routes` lists its responses.
 pub struct Origin {
     runtime: Option<Runtime>,
     site: Arc<Site>,
@@ -35,7 +35,8 @@ pub struct Origin {
 }
 
 impl Origin {
-    /// Its certificate is for `names`, under a new CA that it writes into `directory`.
+    /// Makes a server with a certificate for `names`. The certificate's new CA is written into
+    /// `directory`.
     pub fn new(directory: &Path, names: &[&str]) -> Self {
         let mut params = CertificateParams::default();
         params.distinguished_name.push(DnType::CommonName, "origin CA");
@@ -65,7 +66,7 @@ impl Origin {
         &self.root
     }
 
-    /// Returns the port.
+    /// Listens on `address`, and returns the port.
     pub fn listen(&self, address: &str) -> u16 {
         let runtime = self.runtime.as_ref().unwrap();
         let _inside = runtime.enter();
@@ -89,7 +90,7 @@ impl Origin {
 }
 
 impl Drop for Origin {
-    /// A plain drop would panic in an async test.
+    /// Shuts the runtime down in the background, because a plain drop would panic in an async test.
     fn drop(&mut self) {
         self.runtime.take().unwrap().shutdown_background();
     }

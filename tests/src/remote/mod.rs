@@ -13,7 +13,7 @@ use crate::{Backend, Cmd, Running, TestEnv, binary, wait_for};
 
 /// A host on this machine's loopback.
 pub struct RemoteHost {
-    /// The operator's side.
+    /// The environment of the host's operator.
     pub env: TestEnv,
     pub address: String,
     pub daemon: Running,
@@ -21,7 +21,7 @@ pub struct RemoteHost {
 }
 
 impl RemoteHost {
-    /// `flags` are for `dynocapd`. It allows `backend`, which its clients then use.
+    /// Starts `dynocapd` with `flags`. The daemon allows `backend`, which its clients then use.
     pub fn start(backend: Backend, flags: &[&str]) -> Self {
         Self::in_env(TestEnv::on(backend), backend, flags)
     }
@@ -33,7 +33,7 @@ impl RemoteHost {
         Self { env, address, daemon, backend }
     }
 
-    /// Issues a credential, once for each name, and returns its path.
+    /// Returns the path of a client's credential, and issues the credential on first use.
     pub fn credential(&self, client: &str) -> PathBuf {
         let path = self.env.root().join(format!("{client}.pem"));
         if !path.exists() {
@@ -42,7 +42,8 @@ impl RemoteHost {
         path
     }
 
-    /// A user with a home and a cache of its own, whose commands all go to this host.
+    /// Makes a user's environment, with its own home and cache, in which all commands go to this
+    /// host.
     pub fn user(&self, client: &str) -> TestEnv {
         let mut env = TestEnv::on(self.backend);
         save_host(&mut env, &self.address, self.credential(client));
@@ -57,7 +58,7 @@ impl RemoteHost {
     }
 }
 
-/// Returns the daemon and its address.
+/// Starts the daemon, and returns the process and its address.
 fn listen(mut daemon: Cmd, backend: Backend) -> (Running, String) {
     if backend == Backend::Namespace {
         daemon = daemon.args(["--allow-remote", "namespace"]);

@@ -7,7 +7,7 @@ use std::thread;
 
 use crate::DEADLINE;
 
-/// Carries one connection. It closes nothing until it is dropped.
+/// A TCP proxy for one connection. The connection stays open until the proxy is dropped.
 pub struct Relay {
     pub address: String,
     stalls: Receiver<(u64, [TcpStream; 2])>,
@@ -16,7 +16,7 @@ pub struct Relay {
 }
 
 impl Relay {
-    /// Each direction stalls after `bytes`.
+    /// Starts a proxy to `address`. Each direction stalls after `bytes`.
     pub fn to(address: &str, bytes: u64) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let (own, (stalled, stalls)) = (listener.local_addr().unwrap(), mpsc::channel());

@@ -1,5 +1,5 @@
-//! A client and a host that share only a cable: each has its own network and mount namespaces, in
-//! which the other's directories are empty.
+//! A client and a host that share only a virtual network link. Each side has its own network and
+//! mount namespaces, in which the other side's directories are empty.
 
 use std::io::{self, PipeWriter};
 
@@ -23,17 +23,17 @@ const HOST: &str = r#"
     mount -t tmpfs none "$1"
 "#;
 
-/// The test's own process is on the client's side.
+/// The two sides. The test's own process is on the client's side.
 pub struct Split {
     pub client: TestEnv,
     daemon: Option<Running>,
-    /// Keeps the host's namespaces alive, for as long as its stdin is open.
+    /// A process that keeps the host's namespaces alive for as long as its stdin is open.
     anchor: (Running, PipeWriter),
     host: TestEnv,
 }
 
 impl Split {
-    /// The host is also certified as 127.0.0.1, for a [`super::Relay`].
+    /// Sets up both sides. The host's certificate also names 127.0.0.1, for a [`super::Relay`].
     pub fn new(_: &IsolatedNetwork, mut client: TestEnv, backend: Backend) -> Self {
         let (host, credential) = (TestEnv::on(backend), client.root().join("laptop.pem"));
         host.dynocap(["host", "init", "--name", "10.7.0.1", "--name", "127.0.0.1"]).ok();
@@ -53,25 +53,27 @@ impl Split {
         assert!(!this.host.home().exists());
         this.on_host().args(["test", "!", "-e"]).arg(this.client.home()).ok();
 
-        // As root it would hand `namespace` sandboxes to a user that the island does not have.
+        // As root, the daemon would run `namespace` sandboxes as a user that this user namespace
+        // does not have.
         let as_user = this.on_host().args(["unshare", "--map-user=1000", "--map-group=1000"]);
         let daemon = as_user.arg(binary("dynocapd")).args(["--listen", "10.7.0.1:7443"]);
         this.daemon = Some(listen(daemon, backend).0);
         this
     }
 
-    /// Takes a program and its arguments.
+    /// Builds a command that runs on the host's side. The caller adds the program and its
+    /// arguments.
     pub fn on_host(&self) -> Cmd {
         let anchor = self.anchor.0.pid().to_string();
         self.host.command("nsenter").args(["--target", &anchor, "--net", "--mount"])
     }
 
-    /// What the host's operator sees.
+    /// Builds a `dynocap` command that the host's operator runs.
     pub fn operator(&self, args: &[&str]) -> Cmd {
         self.on_host().arg(binary("dynocap")).args(args)
     }
 
-    /// Neither side is told when the cable is pulled.
+    /// Brings the link up or down. Neither side's connections are notified.
     pub fn set_plugged(&self, is_plugged: bool) {
         let script = r#"PATH=$PATH:/usr/sbin:/sbin; ip link set cable "$0""#;
         self.on_host().args(["sh", "-c", script, if is_plugged { "up" } else { "down" }]).ok();
@@ -83,7 +85,7 @@ impl Drop for Split {
         if let Some(daemon) = self.daemon.as_ref().filter(|_| std::thread::panicking()) {
             eprintln!("The daemon said:\n{}", daemon.output());
         }
-        // Otherwise the host's directory could not be deleted.
+        // The mount would prevent deleting the host's directory.
         self.client.command("umount").arg("--lazy").arg(self.host.root()).run();
     }
 }

@@ -49,7 +49,7 @@ impl<'a> Browser<'a> {
         self.ask("/url", json!({"url": url})).unwrap();
     }
 
-    /// Clicks the link, button or summary that has this text, once there is one.
+    /// Waits for a link, button or summary that has this text, and clicks it.
     #[track_caller]
     pub fn click(&self, text: &str) {
         let path = format!("//*[self::a or self::button or self::summary][contains(., '{text}')]");
@@ -58,7 +58,7 @@ impl<'a> Browser<'a> {
         self.ask(&format!("/element/{element}/click"), json!({})).unwrap();
     }
 
-    /// Waits until the page shows `text`, and returns all that it shows.
+    /// Waits until the page shows `text`, and returns the page's whole text.
     #[track_caller]
     pub fn expect(&self, text: &str) -> String {
         wait_for(text, || {

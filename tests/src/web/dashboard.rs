@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{Reply, between, curl};
 use crate::{Cmd, Running, TestEnv};
 
-/// Dropping it ends the server.
+/// A dashboard process. Dropping the value ends the server.
 pub struct Dashboard<'a> {
     env: &'a TestEnv,
     server: Running,
@@ -79,7 +79,8 @@ impl Session<'_> {
     }
 }
 
-/// The least that schema v4 allows, for jobs of one scenario that end so.
+/// A minimal schema v4 upload for one scenario, with a passing or failing job for each element of
+/// `passes`.
 pub fn sample_upload(created_at: &str, passes: &[bool]) -> Value {
     let job = |(iteration, &passed): (u32, &bool)| {
         json!({

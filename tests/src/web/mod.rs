@@ -1,4 +1,4 @@
-//! A dashboard on loopback, a stand-in for one, and two clients: curl and a browser.
+//! A dashboard on loopback, a fake upload server, and two clients: curl and a browser.
 
 mod browser;
 mod dashboard;
@@ -15,7 +15,7 @@ use crate::{Cmd, TestEnv};
 #[derive(Debug)]
 pub struct Reply {
     pub status: u16,
-    /// With its names in lower case, as hyper writes them.
+    /// The status line and headers. Header names are in lower case, as hyper writes them.
     pub head: String,
     pub body: String,
 }
@@ -40,7 +40,7 @@ pub fn curl(env: &TestEnv, url: &str) -> Cmd {
     env.command("curl").args(["-sSig", "--noproxy", "*", "-H", "expect:", url])
 }
 
-/// What stands between the first `start` and the next `end`.
+/// Returns the text between the first `start` and the next `end`.
 #[track_caller]
 pub fn between<'a>(text: &'a str, start: &str, end: &str) -> &'a str {
     let found = text.split_once(start).and_then(|(_, rest)| rest.split_once(end));

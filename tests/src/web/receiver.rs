@@ -1,4 +1,4 @@
-//! A server that gives set answers, and keeps what it was sent.
+//! A server that gives preset responses, and records the requests.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
@@ -6,7 +6,7 @@ use std::sync::mpsc;
 
 #[derive(Debug)]
 pub struct Received {
-    /// In lower case.
+    /// The request line and headers, in lower case.
     pub head: String,
     pub body: Vec<u8>,
 }
@@ -17,7 +17,8 @@ pub struct Receiver {
 }
 
 impl Receiver {
-    /// Gives these statuses and bodies in turn. After the last it hangs up without an answer.
+    /// Starts a server that sends these statuses and bodies in order. After the last response, the
+    /// server closes connections without answering.
     pub fn start(answers: &[(u16, &'static str)]) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());

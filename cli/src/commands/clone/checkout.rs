@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 
 use crate::error::{Error, Result};
 
-/// A temporary checkout of a URL. Dropping it ends Git, and then deletes the files.
+/// A temporary checkout of a URL. Dropping the checkout stops Git, and then deletes the files.
 pub struct Checkout {
     cancelled: Arc<AtomicBool>,
     git: Option<JoinHandle<()>>,

@@ -90,7 +90,7 @@ impl Args {
     }
 }
 
-/// A clone that has been checked as far as is possible without a daemon.
+/// A clone whose arguments have passed every check that needs no daemon.
 pub struct Plan {
     pub request: CreateSandboxRequest,
     pub origin: Origin,
@@ -107,7 +107,7 @@ impl Options {
 }
 
 impl Plan {
-    /// A dry run prints its list, and makes no task.
+    /// Creates the task. A dry run prints the list of files instead, and returns `None`.
     pub async fn execute(self, context: &Context, client: &Client) -> Result<Option<Sandbox>> {
         let Self { request, origin, dry_run, import } = self;
         let mut progress = context.progress();
@@ -134,7 +134,8 @@ impl Plan {
     }
 }
 
-/// The daemon would refuse the name too, but only after a fetch or an upload that can take minutes.
+/// Fails early if the name is taken. The daemon would refuse the name too, but only after a fetch
+/// or an upload that can take minutes.
 async fn refuse_taken(client: &Client, name: &str) -> Result {
     if client.get_sandbox(name).await.is_ok() {
         return Err(Error::new(

@@ -1,4 +1,4 @@
-//! The list of checks, and those of them that `--fix` can repair. None changes anything.
+//! Runs all checks, and defines the checks that `--fix` can repair. No check changes anything.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use crate::output::count;
 
 const DAEMON_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// If a daemon is running: whether it is the installed build, and what it says about itself.
+/// For a running daemon: whether it is the installed build, and its reply to `GetDaemon`.
 type DaemonAnswer = Result<Option<(bool, GetDaemonResponse)>, Failure>;
 
 pub async fn run(installation: &Installation) -> Vec<Check> {

@@ -1,4 +1,4 @@
-//! The checks of the host itself, which only its owner can repair.
+//! The checks of the host itself, which only the host's owner can repair.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -12,7 +12,8 @@ use rustix::fs::{Access, access, statvfs};
 use super::report::Finding;
 use super::{Installation, quoted};
 
-/// About what the kernel, one runtime, its downloads and its template take.
+/// The approximate disk space for the kernel and one runtime, with the runtime's downloads and
+/// template.
 const MIN_FREE_BYTES: u64 = 2 << 30;
 
 pub fn platform(installation: &Installation) -> Finding {
@@ -66,7 +67,8 @@ pub fn home(home: &Home) -> Finding {
     Finding::ok(format!("{path} is usable, with {} free", HumanBytes(free)))
 }
 
-/// Fails unless the directory can be written to, or can be made.
+/// Returns the free space on the directory's disk. Fails if the directory can be neither written to
+/// nor created.
 fn free_bytes(directory: &Path) -> rustix::io::Result<u64> {
     let existing = directory.ancestors().find(|path| path.exists()).unwrap_or(directory);
     access(existing.join("."), Access::WRITE_OK | Access::EXEC_OK)?;

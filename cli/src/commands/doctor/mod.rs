@@ -46,20 +46,20 @@ pub struct Args {
     backend: BackendOption,
 }
 
-/// What is being examined.
+/// The installation that doctor checks.
 struct Installation {
     home: Home,
     is_remote: bool,
     runtimes: Runtimes,
-    /// As asked for, and as that resolves on this host.
+    /// The backend that was requested, and the backend that the request selects on this host.
     backend: (v1::Backend, BackendKind),
     runtime: Option<RuntimeName>,
-    /// The command that repairs this very subject.
+    /// The `dynocap doctor --fix` command line that repairs this installation.
     fix_command: String,
 }
 
 impl Installation {
-    /// The recovery from a repair that the check `id` blocks.
+    /// The hint for a repair that is blocked by the failed check `id`.
     fn blocked_hint(&self, id: &str) -> String {
         format!("See to the `{id}` check, then run `{}`.", self.fix_command)
     }
@@ -134,7 +134,8 @@ fn quoted(path: &Path) -> String {
     shlex::try_quote(&path.to_string_lossy()).expect("a path holds no NUL").into_owned()
 }
 
-/// The current directory counts as a project if it has a language's files or lies in a checkout.
+/// Detects the project's runtime. The current directory counts as a project if it has a language's
+/// files or lies in a checkout.
 fn runtime_of(project: Option<&Path>) -> Result<Option<RuntimeName>> {
     let directory = project.unwrap_or(Path::new("."));
     let unreadable =

@@ -1,4 +1,4 @@
-//! `dynocap doctor` for a remote host, which can only be asked.
+//! `dynocap doctor` for a remote host, which can be checked only through the API.
 
 use dynocap_client::{Client, Failure, Host};
 use dynocap_proto::v1;
@@ -27,7 +27,7 @@ pub async fn run(installation: &Installation, host: &Host, fix: bool, context: &
     if report.is_ok() { Ok(()) } else { Err(Error::Exit(1)) }
 }
 
-/// Also returns the architecture of the host's guests, if it answers.
+/// Runs the checks. Also returns the architecture of the host's guests, if the host answers.
 async fn examine(installation: &Installation, host: &Host) -> (Vec<Check>, Option<String>) {
     let ask = async {
         let client = Client::reach(&installation.home, Some(host)).await?;

@@ -15,7 +15,8 @@ use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::output::progress::Steps;
 
-/// Makes each repair that is still called for when its turn comes.
+/// Makes the repairs in order. The checks run again after each repair, so that repairs that are no
+/// longer needed are skipped.
 pub async fn run(
     installation: &Installation,
     mut checks: Vec<Check>,
@@ -39,7 +40,7 @@ pub struct Repairer<'a> {
 
 /// Why a repair did not happen.
 enum RepairError {
-    /// By the failed check with this id.
+    /// The failed check with this id prevents the repair.
     Blocked(&'static str),
     Failed(Error),
 }
@@ -125,7 +126,7 @@ impl Repairer<'_> {
 
     async fn restart_daemon(&self, repair: &mut Repair) -> std::result::Result<(), RepairError> {
         repair.log = Some(self.installation.home.log());
-        // The daemon itself refuses if a sandbox has started since the check.
+        // The daemon refuses to stop if a sandbox has started since the check.
         Client::stop_daemon(&self.installation.home, true).await?;
         self.context.client().await?;
         Ok(())
@@ -148,7 +149,7 @@ impl Repairer<'_> {
             let deleted = deleted.join(" and ");
             repair.note =
                 Some(format!("Deleted the damaged copy of {deleted}, and unused templates."));
-            // A template may hold what was read from the damaged files.
+            // Templates are deleted too, because they may hold data from the damaged files.
             let pruned = dynocap_machine::prune(home.cache());
             pruned.map_err(|cause| Error::io("Cannot delete the templates", cause))?;
         }
@@ -162,7 +163,8 @@ impl Repairer<'_> {
         Ok(())
     }
 
-    /// In this process, so that a setting given to this command counts.
+    /// Fetches the kernel in this process instead of the daemon, so that this command's environment
+    /// applies.
     async fn fetch_kernel(&self) -> Result {
         let fetch = |steps: Steps| async move {
             let report: dynocap_runtime::Report = Arc::new(move |progress| {

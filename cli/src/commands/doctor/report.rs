@@ -1,4 +1,4 @@
-//! Doctor's findings, and their two forms: JSON, and lines for people.
+//! Doctor's findings, and their output as JSON and as text.
 
 use std::fmt::Display;
 use std::path::PathBuf;
@@ -28,7 +28,7 @@ pub enum Fix {
 }
 
 impl Fix {
-    /// In the order in which they depend on each other.
+    /// All repairs, ordered so that each comes after the repairs that it depends on.
     pub const ALL: &[Self] = &[
         Self::SignDaemon,
         Self::RebuildStore,
@@ -53,7 +53,7 @@ pub struct Finding {
     pub message: String,
     pub recovery: Option<String>,
     pub fix: Option<Fix>,
-    /// The id of a failed check that keeps `fix` from being made.
+    /// The id of a failed check that prevents `fix`.
     pub blocked_by: Option<&'static str>,
 }
 
@@ -81,7 +81,7 @@ impl Finding {
     }
 }
 
-/// Libraries word their findings as clauses.
+/// Turns a library's message, which is a lower-case clause, into a sentence.
 fn sentence(clause: impl Display) -> String {
     let mut text = clause.to_string();
     if ["the ", "cannot "].iter().any(|opener| text.starts_with(opener)) {
@@ -96,7 +96,8 @@ pub struct Check {
 }
 
 impl Check {
-    /// A runtime needs all else to work, so it is not offered while only the user can mend a check.
+    /// Builds the checks. Preparing a runtime needs everything else to work, so that repair is
+    /// blocked while any check has an error that `--fix` cannot repair.
     pub fn list(findings: Vec<(&'static str, Finding)>, installation: &Installation) -> Vec<Self> {
         let is_stuck = |finding: &Finding| finding.status == Status::Error && finding.fix.is_none();
         let obstacle = findings.iter().find(|(_, finding)| is_stuck(finding)).map(|(id, _)| *id);
@@ -124,17 +125,17 @@ pub struct Repair {
     pub fix: Fix,
     pub outcome: Outcome,
     pub summary: String,
-    /// Why it failed or was skipped, and what to do.
+    /// Why the repair failed or was skipped, and what to do next.
     pub recovery: Option<String>,
     pub log: Option<PathBuf>,
-    /// Its side effects.
+    /// A note on the repair's side effects.
     pub note: Option<String>,
     pub took: Duration,
 }
 
 pub struct Report {
     pub checks: Vec<Check>,
-    /// Present with `--fix`.
+    /// The repairs that were attempted. `None` without `--fix`.
     pub repairs: Option<Vec<Repair>>,
 }
 

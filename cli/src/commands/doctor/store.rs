@@ -8,7 +8,8 @@ use super::report::{Finding, Fix};
 use crate::error::Result;
 use crate::output::count;
 
-/// `running` counts the daemon's machines, which a repair never stops.
+/// Checks the database. `running` is the number of the daemon's machines, which a repair never
+/// stops.
 pub fn check(installation: &Installation, running: u32) -> Finding {
     let fix_command = &installation.fix_command;
     let recovery = match running {
@@ -39,9 +40,9 @@ pub fn check(installation: &Installation, running: u32) -> Finding {
     if running == 0 { finding.fixed_by(Fix::RebuildStore) } else { finding }
 }
 
-/// Returns a note on what was done.
+/// Rebuilds the database, and returns a note on what was done.
 pub async fn rebuild(home: &Home) -> Result<String> {
-    // The daemon itself refuses if a sandbox has started since the check.
+    // The daemon refuses to stop if a sandbox has started since the check.
     Client::stop_daemon(home, true).await?;
     let RebuiltStore { sandboxes, inferred, old_files } = rebuild_store(home.path(), home.cache())?;
     let mut note = format!("Restored {}.", records(sandboxes));

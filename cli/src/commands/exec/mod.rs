@@ -87,7 +87,7 @@ impl Args {
 }
 
 impl GuestOptions {
-    /// A request that still lacks its command.
+    /// Builds an exec request. The caller adds the command.
     pub fn start(self, sandbox: String) -> Result<v1::ExecStart> {
         let env = variables(self.env)?;
         let user = match self.user {
@@ -99,10 +99,10 @@ impl GuestOptions {
     }
 }
 
-/// The values of `--env`.
+/// Validates the values of `--env`.
 pub fn variables(env: Vec<OsString>) -> Result<Vec<Bytes>> {
     let env: Vec<_> = env.into_iter().map(to_bytes).collect();
-    // Not left to clap, whose error would repeat a value that may be a secret.
+    // The check is not left to clap, whose error would print a value that may be a secret.
     let is_malformed = |pair: &Bytes| pair.starts_with(b"=") || !pair.contains(&b'=');
     if let Some(index) = env.iter().position(is_malformed) {
         return Err(Error::usage(

@@ -1,6 +1,7 @@
 //! Threads that move a command's input and output, so that a stalled pipe never blocks signals.
 //!
-//! Their queues are short: a slow reader on either side slows the writer, and nothing piles up.
+//! The queues are short, so a slow reader on either side slows the writer and memory use stays
+//! small.
 
 use std::{io, thread};
 
@@ -20,7 +21,7 @@ use crate::output::warn;
 pub const QUEUE: usize = 4;
 const CHUNK: usize = 256 << 10;
 
-/// Sends stdin until it ends. The thread is never joined, since the command may end first.
+/// Sends stdin until the end of input. The thread is never joined, since the command may end first.
 pub fn pump_stdin(inputs: mpsc::Sender<Input>) {
     thread::spawn(move || {
         let stdin = io::stdin();
@@ -60,7 +61,7 @@ pub fn pump_output(
     });
     let written = async move {
         match end.await.expect("the output thread reports before it ends") {
-            // The command is cut short, as it would be by SIGPIPE, so this is no success.
+            // A closed pipe cuts the command short, so the exit code is that of SIGPIPE.
             Err(Error::Exit(_)) => Err(Error::signalled(PIPE)),
             outcome => outcome,
         }

@@ -1,4 +1,4 @@
-//! One command from start to end: its streams, the user's signals, and its exit code.
+//! Runs one command: forwards its streams and the user's signals, and returns its exit code.
 
 use std::cell::Cell;
 use std::io::{self, IsTerminal};
@@ -23,22 +23,24 @@ use crate::output::safe::{Controls, ScreenOptions};
 use crate::output::streams::Stream;
 use crate::output::{time, warn};
 
-/// How long a command has to act on SIGTERM. Whoever sent it will not send a second.
+/// How long a command has to exit after SIGTERM. A sender of SIGTERM usually does not send a second
+/// signal.
 const GRACE: Duration = Duration::from_secs(5);
 
 pub struct Session {
     pub start: ExecStart,
-    /// Present if the command runs on a pseudo-terminal.
+    /// The terminal options, if the command runs on a pseudo-terminal.
     pub screen: Option<ScreenOptions>,
     pub reads_stdin: bool,
 }
 
 impl Session {
-    /// However this ends, the call is dropped, and the daemon then kills what is left of it.
+    /// Runs the command. On any return the call is dropped, and the daemon then kills the command's
+    /// remaining processes.
     pub async fn run(self, client: &Client) -> Result {
         let (sandbox, timeout_ms) = (self.start.sandbox.clone(), self.start.timeout_ms);
         let is_raw = self.screen.is_some() && io::stdin().is_terminal();
-        // Otherwise SIGHUP is left alone, so that `nohup` works.
+        // SIGHUP is caught only in raw mode, so that `nohup` works.
         let caught: &[u8] =
             if is_raw { &[INTERRUPT, TERMINATE, HANGUP, QUIT] } else { &[INTERRUPT, TERMINATE] };
         let mut signals = Signals::catch(caught)?;
@@ -48,11 +50,13 @@ impl Session {
         let index = Cell::new(None);
         let watch_signals = async {
             let signal = signals.next().await;
-            // In raw mode Ctrl-C is a key, so a signal is meant for this program.
+            // In raw mode, Ctrl-C reaches the guest as a key, so any signal is meant for this
+            // program.
             if let Some(index) = index.get().filter(|_| !is_raw) {
                 let request = SignalExecRequest { sandbox, index, signal: signal.into() };
                 let mut execs = client.execs();
-                // It fails if the command has just ended, and then its exit is on the way.
+                // The call fails if the command has just ended. The command's exit then arrives
+                // anyway.
                 tokio::spawn(async move { execs.signal_exec(request).await });
                 tokio::select! {
                     second = signals.next() => return second,
@@ -94,7 +98,8 @@ impl Session {
             loop {
                 let chunk = match events.message().await?.ok_or_else(Error::incomplete)?.event {
                     Some(Event::Started(started)) => {
-                        // Only now, so that a command that is refused consumes no input.
+                        // Stdin is read only after the command has started, so that a refused
+                        // command consumes no input.
                         if index.replace(Some(started.index)).is_none() && self.reads_stdin {
                             pump_stdin(inputs.clone());
                         }
@@ -105,11 +110,12 @@ impl Session {
                     Some(Event::Exit(exit)) => return Ok(exit),
                     None => continue,
                 };
-                // If the writer has failed, `written` says why.
+                // If the writer has failed, `written` returns the error.
                 let _ = output.send(chunk).await;
             }
         };
-        // What arrived before a lost connection is still written, but a failed write ends all.
+        // Output that arrived before a lost connection is still written. A failed write ends both
+        // futures at once.
         let (exit, ()) = tokio::try_join!(async { Ok(receive.await) }, written)?;
         exit
     }

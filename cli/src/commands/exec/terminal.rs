@@ -1,4 +1,4 @@
-//! The user's terminal while a guest has it.
+//! Sets up and restores the user's terminal while a guest uses it.
 
 use std::io::{self, IsTerminal};
 
@@ -9,10 +9,10 @@ use crate::error::{Error, Result};
 use crate::output::safe::ScreenOptions;
 use crate::output::streams::Stream;
 
-/// Leaves the alternate screen without moving the cursor, shows the cursor, and turns off mouse
-/// and focus reports, bracketed paste, application keys and colours. Before that it ends a
-/// synchronised update, reports of the colour scheme and the size, the two protocols for modified
-/// keys, a link, and the cursor's colour.
+/// The escape sequences that reset the terminal. The first line turns off synchronised updates,
+/// colour scheme and size reports, both modified-key protocols, any open link and the cursor's
+/// colour. The second line leaves the alternate screen without moving the cursor, shows the cursor,
+/// and turns off mouse and focus reports, bracketed paste, application keys and colours.
 const RESET: &[u8] =
     b"\x1b[?2026l\x1b[?2031l\x1b[?2048l\x1b[<u\x1b[>4m\x1b]8;;\x1b\\\x1b]112\x1b\\\
       \x1b[?1047l\x1b[?25h\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1004l\x1b[?1006l\x1b[?2004l\x1b[?1l\x1b>\x1b[0m";
@@ -31,7 +31,8 @@ impl TerminalOptions {
     }
 }
 
-/// Passes every key on unread until it is dropped, which puts the terminal back.
+/// Keeps the terminal in raw mode, which passes every key through. Dropping the value restores the
+/// terminal.
 pub struct RawMode {
     original: Termios,
 }
@@ -51,16 +52,17 @@ impl RawMode {
 
 impl Drop for RawMode {
     fn drop(&mut self) {
-        // A terminal that refuses these has hung up.
+        // The call fails only if the terminal has hung up.
         let _ = tcsetattr(io::stdin(), OptionalActions::Now, &self.original);
     }
 }
 
-/// Undoes, when dropped, the modes that a program's output may have switched on.
+/// A guard that, when dropped, resets the terminal modes that a program may have switched on.
 pub struct Screen;
 
 impl Screen {
-    /// For a program that ended of its own accord, and so has undone its own settings.
+    /// Skips the reset. Use this for a program that exited normally, and so has restored the modes
+    /// itself.
     pub fn leave(self) {
         std::mem::forget(self);
     }
@@ -78,7 +80,7 @@ pub fn is_interactive() -> bool {
     io::stdin().is_terminal() && io::stdout().is_terminal()
 }
 
-/// The window's size, or the classic one where there is no window.
+/// The window's size, or 24 by 80 if there is no window.
 pub fn size() -> TerminalSize {
     let window = tcgetwinsize(io::stdout()).or_else(|_| tcgetwinsize(io::stdin())).ok();
     match window.filter(|window| window.ws_row > 0 && window.ws_col > 0) {

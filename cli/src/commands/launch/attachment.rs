@@ -1,4 +1,4 @@
-//! The call that joins this program to a session.
+//! The gRPC call that attaches this program to a session.
 
 use std::collections::BTreeSet;
 
@@ -21,7 +21,7 @@ use crate::error::{Error, Result};
 use crate::output::sandbox::label;
 use crate::output::time;
 
-/// Dropping it detaches.
+/// An attachment to a session. Dropping the value detaches.
 pub struct Attachment<'a> {
     pub client: &'a Client,
     pub task: &'a v1::Sandbox,
@@ -57,18 +57,19 @@ impl<'a> Attachment<'a> {
         }
     }
 
-    /// Absent in a session that another client started for some other program.
+    /// The session's harness. `None` if another client started the session for some other program.
     pub fn harness(&self) -> Option<HarnessId> {
         self.session.label.parse().ok()
     }
 
-    /// Serves connections meanwhile. Being replaced is an error, as nothing more will come.
+    /// Returns the next event, and forwards announced connections while waiting. Fails if another
+    /// terminal takes over the session.
     pub async fn next(&mut self) -> Result<Event> {
         loop {
             match self.events.message().await?.ok_or_else(Error::incomplete)?.event {
                 Some(Event::Connection(v1::SessionConnection { id, port })) => {
                     if let Some(&port) = self.ports.iter().find(|&&own| u32::from(own) == port) {
-                        // A connection that cannot be made fails in the harness, which reports it.
+                        // If forwarding fails, the harness sees a failed connection and reports it.
                         let sandbox = self.task.id.clone();
                         tokio::spawn(self.client.clone().take_connection(sandbox, id, port));
                     }

@@ -1,4 +1,5 @@
-//! A session with no terminal: waits for the harness, and finishes its task unless that has stopped.
+//! Runs a session without a terminal: waits for the harness, and then finishes the task unless the
+//! task has stopped.
 
 use std::cell::RefCell;
 
@@ -22,7 +23,7 @@ use crate::interrupt::{INTERRUPT, Signals, TERMINATE, interruptible};
 use crate::output::sandbox::{label, title};
 use crate::output::{count, lossy, safe, warn};
 
-/// How much of the end of each stream is held. The task's logs have more.
+/// How many bytes from the end of each stream are kept in memory. The task's logs have more.
 const TRANSCRIPT_BYTES: usize = 32 << 20;
 const STDERR_BYTES: usize = 2 << 10;
 
@@ -34,7 +35,7 @@ struct Output {
 
 enum End {
     Exited(ExecExit),
-    /// It said that its turn was over, and then neither spoke nor exited.
+    /// The harness reported the end of its turn, but then neither printed anything nor exited.
     Lingered,
     Signalled(u8),
 }
@@ -102,8 +103,8 @@ pub async fn run(context: &Context, mut attachment: Attachment<'_>) -> Result {
     }
 }
 
-/// Returns what to print about the task, as JSON and as text. A task that has stopped under the
-/// harness is left as it is, because finishing it would discard the agent's conversation.
+/// Returns what to print about the task, as JSON and as text. A task that stopped while the harness
+/// ran is left as it is, because finishing would discard the agent's conversation.
 async fn finish_unless_stopped(
     context: &Context,
     client: &Client,
@@ -125,7 +126,7 @@ async fn finish_unless_stopped(
     Ok((ls::to_json(&task), description))
 }
 
-/// Reads until the command ends.
+/// Reads the harness's output until the harness exits.
 async fn read_log(
     client: &Client,
     request: ReadLogRequest,

@@ -1,4 +1,4 @@
-//! A session on the user's terminal.
+//! Connects a session to the user's terminal.
 
 use bytes::Bytes;
 use dynocap_proto::v1::ExecExit;
@@ -20,10 +20,10 @@ use crate::output::sandbox::label;
 use crate::output::streams::Stream;
 use crate::output::{note, print, safe, warn};
 
-/// Ends a scrolling region, and goes below whatever the harness has drawn.
+/// Resets the scrolling region, and moves the cursor below whatever the harness has drawn.
 const TO_BOTTOM: &[u8] = b"\x1b[r\x1b[999H\r\n";
-/// Keeps the cursor where it is. Undoes what would hide or garble the list of changes: a scrolling
-/// region, another character set, lines that do not wrap, and text that is in the way.
+/// Resets whatever would hide or garble the list of changes: the scrolling region, the character
+/// set, line wrapping and the text below the cursor. The cursor does not move.
 const RESET_DISPLAY: &[u8] = b"\x1b7\x1b[r\x1b8\x1b(B\x0f\x1b[?7h\x1b[J";
 const NOT_FOUND: i32 = 127;
 
@@ -39,7 +39,7 @@ pub async fn run(
     let (raw_mode, screen) = (RawMode::enter()?, Screen);
     let outcome = tokio::select! {
         outcome = forward_streams(attachment, options) => outcome,
-        // In raw mode Ctrl-C is a key, so a signal is meant for this program.
+        // In raw mode, Ctrl-C reaches the guest as a key, so any signal is meant for this program.
         signal = signals.next() => Err(Error::signalled(signal)),
     };
     drop(screen);
@@ -69,7 +69,8 @@ pub async fn run(
     }
 }
 
-/// Returns once all output is written: with the harness's exit, or without if the user has left.
+/// Forwards keys and output. Once all output is written, returns the harness's exit, or `None` if
+/// the user detached.
 async fn forward_streams(
     mut attachment: Attachment<'_>,
     options: TerminalOptions,
@@ -90,7 +91,7 @@ async fn forward_streams(
                 Event::Exit(exit) => return Ok(Some(exit)),
                 _ => continue,
             };
-            // If the writer has failed, `written` says why.
+            // If the writer has failed, `written` returns the error.
             let _ = output.send((Stream::Stdout, bytes)).await;
         }
     };
@@ -103,14 +104,16 @@ async fn forward_streams(
 
 async fn forward_resizes(inputs: mpsc::Sender<Input>) -> Result {
     let mut resizes = listen(SignalKind::window_change())?;
-    // The first is for a window that changed while the session started.
+    // The size is sent once at the start, in case the window changed while the session was
+    // starting.
     while inputs.send(Input::Resize(terminal::size())).await.is_ok()
         && resizes.recv().await.is_some()
     {}
     Ok(())
 }
 
-/// Rings the bell and covers the top of the screen, until the harness draws there again.
+/// Rings the bell and writes `text` over the top of the screen, where it stays until the harness
+/// redraws.
 fn banner(text: &str) -> Bytes {
     format!("\x07\x1b7\x1b[H\x1b[0;7;33m{}\x1b[K\x1b8", safe::line(text)).into()
 }

@@ -1,4 +1,5 @@
-//! Passes keys to a session, and can stop, so that the questions afterwards get every answer.
+//! Forwards keys to a session. The reader can be stopped, so that it does not consume the answers
+//! to later questions.
 
 use std::io;
 use std::os::unix::net::UnixStream;
@@ -13,8 +14,9 @@ use tokio::sync::{mpsc, oneshot};
 use crate::error::{Error, Result};
 
 const CHUNK_BYTES: usize = 16 << 10;
-/// Ctrl-Z as terminals send it: plainly, in Kitty's protocol (also with Caps Lock and Num Lock), and
-/// with xterm's `modifyOtherKeys`. It detaches, since no shell is there to resume a stopped harness.
+/// The forms of Ctrl-Z: plain, in Kitty's protocol (also with Caps Lock and Num Lock), and with
+/// xterm's `modifyOtherKeys`. Ctrl-Z detaches, because the guest has no shell that could resume a
+/// suspended harness.
 const DETACH: [&[u8]; 6] = [
     b"\x1a",
     b"\x1b[122;5u",
@@ -24,7 +26,7 @@ const DETACH: [&[u8]; 6] = [
     b"\x1b[27;5;122~",
 ];
 
-/// Dropping it stops the reading.
+/// Reads keys on a thread. Dropping the value stops the thread.
 pub struct Keyboard {
     _stop: UnixStream,
     ended: oneshot::Receiver<()>,
@@ -37,7 +39,7 @@ impl Keyboard {
         let (end, ended) = oneshot::channel();
         thread::spawn(move || {
             while let Some(keys) = read(&stopped).filter(|keys| !DETACH.contains(&&keys[..])) {
-                // If the call has ended, its responses say why.
+                // If the call has ended, its response stream gives the error.
                 let _ = inputs.blocking_send(Input::Keys(keys.into()));
             }
             let _ = end.send(());

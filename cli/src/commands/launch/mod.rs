@@ -1,8 +1,9 @@
-//! `dynocap launch`: a coding agent in a sandbox, from the clone to the applied patch.
+//! `dynocap launch`: runs a coding agent in a sandbox, from the clone to the applied patch.
 //!
-//! The harness runs as a session of the daemon, so it outlives this program. [`link`] is the call
-//! to that session. A person's terminal is joined to it by [`attended`], which ends in [`review`].
-//! With a prompt, [`headless`] waits for it and finishes the task.
+//! The harness runs as a session of the daemon, so it outlives this program. [`attachment`] is the
+//! call that attaches to the session. [`interactive`] connects the session to the user's terminal,
+//! and then runs [`review`]. With a prompt, [`headless`] waits for the harness and finishes the
+//! task.
 
 pub mod attach;
 mod attachment;
@@ -126,7 +127,7 @@ where
     PossibleValuesParser::new(names).try_map(|name| name.parse())
 }
 
-/// What the harness is started with, apart from what its table says.
+/// The user's options for starting the harness.
 struct SessionOptions {
     harness: HarnessId,
     prompt: Option<String>,
@@ -185,7 +186,8 @@ impl Args {
         {
             Ok(start) => start,
             Err(error) => {
-                // Nothing has run in it, and its name should be free for another try.
+                // Nothing has run in the sandbox, so it is removed to free its name for another
+                // try.
                 let _ = review::discard(&client, &task).await;
                 return Err(error);
             }
@@ -240,7 +242,8 @@ impl SessionOptions {
             max_ttl_seconds: self.max_ttl,
             ..Default::default()
         };
-        // A daemon on this machine reaches a local model by itself, also with nobody attached.
+        // A local daemon forwards the model's ports itself, so the model stays reachable while no
+        // terminal is attached.
         let ports =
             if client.host().is_some() { &mut start.client_ports } else { &mut start.host_ports };
         ports.extend(local_harness.loopback_ports().into_iter().map(u32::from));
@@ -270,12 +273,12 @@ fn explained(code: ErrorCode, HarnessError(text): HarnessError) -> Error {
     Error::new(code, problem, advice)
 }
 
-/// Adds the way to the agent's work to an error that does not name one.
+/// Adds a hint about `dynocap attach` to an error whose hint names no command.
 fn with_attach_hint(error: Error, task: &v1::Sandbox) -> Error {
     let Error::Failed(mut failure) = error else { return error };
     let way = format!("The work is kept: `dynocap attach {}` returns to it.", label(task));
     match failure.code {
-        // Its own advice is to repeat the command, which would launch another agent.
+        // The original hint says to repeat the command, which would launch a second agent.
         ErrorCode::DaemonUnavailable => failure.recovery = way,
         ErrorCode::NotFound | ErrorCode::InvalidPhase => {}
         _ if failure.recovery.contains("`dynocap ") => {}

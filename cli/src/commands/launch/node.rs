@@ -1,11 +1,11 @@
-//! Finds Node a place in the runtime, for a harness that is a script.
+//! Adds Node to the runtime, for a harness that is a script.
 
 use dynocap_proto::v1::RuntimeSpec;
 use dynocap_runtime::RuntimeName;
 
 use crate::options::source::Origin;
 
-/// Gives Node to a built-in runtime that has none. What the user has made is left as it is.
+/// Adds Node to a built-in runtime that lacks it. A runtime that the user defined is not changed.
 pub fn add_node(runtime: &mut RuntimeSpec, origin: &Origin) {
     let has = |file: &str| matches!(origin, Origin::Directory(at) if at.join(file).is_file());
     let detected = dynocap_runtime::detect(has);

@@ -19,13 +19,14 @@ pub struct Refused(BTreeSet<Entry>);
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Entry {
     destination: String,
-    /// The value for `--allow`, where that would help.
+    /// The value for `--allow`, if that option would permit the connection.
     allow: Option<String>,
     reason: String,
 }
 
 impl Refused {
-    /// Never fails, as it must not stand between the user and the work.
+    /// Lists the refused connections. An error gives only a warning, so that the user can still
+    /// review the work.
     pub async fn list(client: &Client, task: &Sandbox) -> Self {
         let request = ListConnectionsRequest { sandbox: task.id.clone() };
         let listed = client.network().list_connections(request).await;
@@ -69,7 +70,7 @@ impl Entry {
         let lacks_rule = [Refusal::Host, Refusal::Port, Refusal::NotLookedUp, Refusal::Offline]
             .iter()
             .any(|refusal| refusal.to_string() == reason);
-        // The guest chose the name, and the user may paste it into a shell.
+        // The guest chose the host name, and the user may paste the hint into a shell.
         let is_plain =
             destination.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.:".contains(&b));
         let is_valid =

@@ -1,4 +1,4 @@
-//! Shows what the agent changed, and asks what becomes of it.
+//! Shows what the agent changed, and asks the user what to do with the changes.
 
 use console::style;
 use dynocap_client::Client;
@@ -15,7 +15,8 @@ use crate::output::sandbox::{label, title};
 use crate::output::table::aligned;
 use crate::output::{count, done, note, print, safe, time};
 
-/// Of each kind. More would push the rest off the screen, and the diff has them all.
+/// How many ordinary paths, and how many sensitive paths, are shown. More would push other output
+/// off the screen.
 const MAX_SHOWN: usize = 20;
 
 #[derive(Default)]
@@ -37,7 +38,7 @@ pub async fn run(context: &Context, client: &Client, task: &Sandbox) -> Result {
     let total = plain.total + sensitive.total;
     print(describe(total, plain, sensitive))?;
 
-    // What came from a URL has no directory to go back to.
+    // A task that was cloned from a URL has no directory to apply the patch to.
     let has_source_directory = task.source_url.is_none();
     let question = match (total, has_source_directory) {
         (0, _) => "[k]eep the sandbox, or [d]iscard it? ",
@@ -66,7 +67,8 @@ pub async fn run(context: &Context, client: &Client, task: &Sandbox) -> Result {
                         safe::line(bundle)
                     ));
                 }
-                // By id, since its name may have gone to another task while the question stood.
+                // The id is used, because another task may have taken the name while the user was
+                // deciding.
                 return apply::Args::to_source(&task.id).run(context).await.inspect_err(|error| {
                     if matches!(error, Error::Exit(_)) {
                         note(format!("The patch is kept for `dynocap apply {name}`."));
@@ -79,7 +81,8 @@ pub async fn run(context: &Context, client: &Client, task: &Sandbox) -> Result {
             }
             "k" | "keep" => return keep(client, task).await,
             "d" | "discard" => {
-                // An empty list proves little: it omits other branches, ignored files and later edits.
+                // Confirm even if the list is empty, because the list omits other branches, ignored
+                // files and later edits.
                 let question = match total {
                     0 => "Lose it, with any commits and ignored files in it?".into(),
                     _ => format!("Lose the changes to {}?", count(total, "path")),
@@ -94,7 +97,7 @@ pub async fn run(context: &Context, client: &Client, task: &Sandbox) -> Result {
     }
 }
 
-/// The paths that are not sensitive, and those that are.
+/// Returns the ordinary changed paths and the sensitive changed paths.
 async fn changes(client: &Client, task: &Sandbox) -> Result<(Paths, Paths)> {
     let request = ListChangesRequest { sandbox: task.id.clone() };
     let mut changes = client.finishes().list_changes(request).await?.into_inner();

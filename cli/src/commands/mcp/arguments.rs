@@ -1,6 +1,7 @@
-//! The tools' arguments. Their comments are the descriptions that the model reads.
+//! The tools' arguments. The doc comments in this file are the descriptions that the model reads.
 //!
-//! An unknown argument is refused: a model must not believe in a setting that had no effect.
+//! An unknown argument is refused, so that a model never assumes that an ignored setting took
+//! effect.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

@@ -1,4 +1,5 @@
-//! Runs one of `dynocap`'s own commands for a tool, so that both check and answer alike.
+//! Runs one of `dynocap`'s own commands for a tool, so that the tool and the command validate and
+//! reply in the same way.
 
 use std::ffi::OsString;
 use std::fmt::Display;
@@ -10,12 +11,13 @@ use super::server::Answer;
 use crate::error::{Error, Result};
 use crate::output::relay::Relay;
 
-/// A command's options. A value is joined to its option, so it cannot be taken for another.
+/// A command's arguments. Each value is joined to its option with `=`, so a value is never parsed
+/// as an option.
 #[derive(Default)]
 pub struct CommandLine(Vec<OsString>);
 
 impl CommandLine {
-    /// Gives the option once for each value, and so not at all for `None`.
+    /// Adds the option once for each value. `None` adds nothing.
     pub fn option(mut self, name: &str, values: impl IntoIterator<Item = impl Display>) -> Self {
         self.0.extend(values.into_iter().map(|value| format!("--{name}={value}").into()));
         self
@@ -26,7 +28,7 @@ impl CommandLine {
         self
     }
 
-    /// No option can follow.
+    /// Adds `--` and the operand. No option can be added afterwards.
     pub fn operand(mut self, operand: impl Into<OsString>) -> Self {
         self.0.extend(["--".into(), operand.into()]);
         self
@@ -41,7 +43,8 @@ impl CommandLine {
     }
 }
 
-/// What clap says, with the tool's argument in place of an option such as `--ttl <SECONDS>`.
+/// Returns clap's error message, with the tool's argument name in place of an option such as
+/// `--ttl <SECONDS>`.
 fn error_message(cause: &clap::Error) -> String {
     let text = cause.render().to_string();
     let error_message = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
@@ -56,7 +59,7 @@ fn error_message(cause: &clap::Error) -> String {
     error_message.replace(option, argument)
 }
 
-/// What the command would print with `--json`, with its warnings.
+/// Runs the command, and returns what it would print with `--json`, plus its warnings.
 pub async fn answer(command: impl Future<Output = Result>) -> Result<Answer> {
     let relay = Relay::current().expect("the server runs every tool under a relay");
     command.await?;

@@ -2,11 +2,11 @@
 
 use std::collections::VecDeque;
 
-/// Both streams of a command together stay well below the 25,000 tokens at which Claude Code stops
-/// showing a tool's result.
+/// How many bytes are kept at each end. A command's two streams then stay well below the 25,000
+/// tokens at which Claude Code stops showing a tool's result.
 const END_BYTES: usize = 8 << 10;
 
-/// Takes any amount of output in constant memory.
+/// Keeps the head and the tail of any amount of output, in constant memory.
 #[derive(Default)]
 pub struct Excerpt {
     head: Vec<u8>,
@@ -28,7 +28,8 @@ impl Excerpt {
         self.omitted > 0
     }
 
-    /// A cut falls between characters, and a line in its place says how much is missing.
+    /// Returns the text. The cut falls between characters, and a line at the cut says how many
+    /// bytes are missing.
     pub fn into_text(mut self) -> String {
         let tail = &*self.tail.make_contiguous();
         if self.omitted == 0 {
@@ -45,7 +46,7 @@ impl Excerpt {
     }
 }
 
-/// `bytes`, less the start of a character at their end.
+/// Returns `bytes` without an incomplete UTF-8 character at the end.
 pub fn without_cut_character(bytes: &[u8]) -> &[u8] {
     let end = bytes.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
     let is_cut = str::from_utf8(end).is_err_and(|error| error.error_len().is_none());

@@ -1,4 +1,4 @@
-//! Commands, files and changes in a sandbox, each as one answer of bounded size.
+//! Runs commands, accesses files and reads changes in a sandbox. Each reply has a bounded size.
 
 use std::io::{self, Read};
 
@@ -23,10 +23,11 @@ use crate::error::{Error, Result};
 const DEFAULT_TIMEOUT_SECONDS: u32 = 60;
 const INPUT_CHUNK: usize = 256 << 10;
 const PAGE_BYTES: u64 = 32 << 10;
-/// Unlike a copy, this keeps the file's mode and writes through a link, as an editor does.
+/// The script that writes a file. Unlike a copy, the script keeps the file's mode and writes
+/// through a link, as an editor does.
 const WRITE: &str = r#"mkdir -p -- "$(dirname -- "$1")" && cat > "$1""#;
 
-/// A sandbox that the policy admits.
+/// A sandbox that the policy lets the model use.
 pub struct Guest {
     pub client: Client,
     pub id: String,
@@ -89,7 +90,8 @@ impl Guest {
         Ok(json!({"path": write.path, "size": size}))
     }
 
-    /// By a copy rather than a command, so that a missing file is no failure in the task's record.
+    /// Reads one page of a file. This uses a copy instead of a command, so that a missing file is
+    /// not recorded as a failed command.
     pub async fn read(&self, path: String, offset: u64) -> Result<Value> {
         let request = CopyOutRequest { sandbox: self.id.clone(), path: path.clone().into() };
         let chunks = self.client.files().copy_out(request).await?.into_inner();
@@ -107,7 +109,8 @@ impl Guest {
         };
         let ends_at = |bytes: &[u8]| offset.saturating_add(bytes.len() as u64);
         let text = if ends_at(&page) < size { without_cut_character(&page) } else { &page };
-        // Text with replaced bytes would damage the file when the model writes it back.
+        // Invalid UTF-8 is sent as base64, because replacement characters would damage the file
+        // when the model writes it back.
         let (encoding, content, end) = match str::from_utf8(text) {
             Ok(content) if !content.contains('\0') => ("utf8", content.into(), ends_at(text)),
             _ => ("base64", BASE64_STANDARD.encode(&page), ends_at(&page)),
@@ -145,7 +148,7 @@ impl Guest {
         }
     }
 
-    /// Returns how it ended, its stdout and its stderr.
+    /// Runs a command, and returns its exit status, stdout and stderr.
     async fn run(&self, start: ExecStart, input: Bytes) -> Result<(ExecExit, Excerpt, Excerpt)> {
         let chunks = input.chunks(INPUT_CHUNK).map(|chunk| Input::Stdin(input.slice_ref(chunk)));
         let inputs = [Input::Start(start)].into_iter().chain(chunks);
@@ -163,9 +166,11 @@ impl Guest {
     }
 }
 
-/// The size of the archive's first entry and a page of it, if it is a file.
+/// Returns the size of the archive's first entry and one page of its content. Returns `None` if the
+/// entry is not a file.
 fn page_of_first_file(archive: impl Read, offset: u64) -> io::Result<Option<(u64, Vec<u8>)>> {
-    // The guest writes the archive, and the parser holds a long name in memory whatever its size.
+    // The header is limited, because the guest writes the archive and the parser holds a name of
+    // any length in memory.
     const HEADER_BYTES: u64 = 64 << 10;
     let mut archive = archive.take(HEADER_BYTES);
     let size = {

@@ -1,7 +1,7 @@
 //! `dynocap mcp`: offers sandboxes to a model.
 //!
-//! `tools` is what the model sees, and `policy` is what it may ask for. `server` does for every
-//! call what the protocol wants: progress, cancellation and the form of errors.
+//! `tools` defines the tools, and `policy` limits what the model may ask for. `server` handles
+//! progress, cancellation and the form of errors for every call.
 
 mod arguments;
 mod command;
@@ -45,8 +45,8 @@ impl Args {
         if io::stdin().is_terminal() {
             note("Waiting for an MCP client on stdin. `dynocap help mcp` shows how to add one.");
         } else {
-            // Git would ask for a password on the client's terminal, where nobody can answer. This
-            // fails only for the leader of a process group.
+            // Leave the terminal, or Git would ask for a password there and nobody could answer.
+            // The call fails only for the leader of a process group.
             let _ = rustix::process::setsid();
         }
         interruptible(async {

@@ -1,4 +1,5 @@
-//! What the model may ask for. The user sets it when starting the server, and no tool changes it.
+//! Limits what the model may ask for. The user sets the policy when starting the server, and no
+//! tool can change it.
 
 use std::env;
 use std::ffi::OsStr;
@@ -42,7 +43,7 @@ pub struct PolicyOptions {
     backend: BackendOption,
 }
 
-/// Strict, because a misspelt "false" must not open the network.
+/// Parses a boolean strictly, because a misspelt "false" must not open the network.
 fn switch(value: &str) -> std::result::Result<bool, &'static str> {
     match value {
         "1" | "true" => Ok(true),
@@ -54,7 +55,7 @@ fn switch(value: &str) -> std::result::Result<bool, &'static str> {
 #[derive(Default)]
 pub struct Policy {
     pub backend: Backend,
-    /// Like `home`, without links.
+    /// The directories that may be imported. Links in these paths and in `home` are resolved.
     roots: Vec<PathBuf>,
     home: Option<PathBuf>,
     git_hosts: Vec<String>,
@@ -71,7 +72,8 @@ impl Policy {
         let mut roots =
             named.map(|root| resolve(root, home.as_deref())).collect::<Result<Vec<_>>>()?;
         if roots.is_empty() {
-            // Desktop clients start their servers in `/` or the home, which nobody chose to share.
+            // Desktop clients start their servers in `/` or the user's home, which the user did not
+            // choose to share.
             let is_chosen = |here: &PathBuf| here.parent().is_some() && Some(here) != home.as_ref();
             roots.extend(env::current_dir().ok().filter(is_chosen));
         }
@@ -95,7 +97,8 @@ impl Policy {
         })
     }
 
-    /// Told to the model at the start, so that it need not find out by trying.
+    /// Describes the policy for the model's instructions, so that the model need not find the
+    /// limits by trial.
     pub fn describe(&self) -> String {
         let networks = match (self.allows_filtered, self.allows_nat) {
             (_, true) => "none, filtered, nat",
@@ -128,14 +131,15 @@ impl Policy {
         Err(refusal(problem.into(), "DYNOCAP_MCP_ALLOW_INCLUDE=1"))
     }
 
-    /// The directory that `path` leads to, if the model may import it.
+    /// Resolves `path` to a directory, and checks that the model may import that directory.
     pub fn project(&self, path: &Path) -> Result<PathBuf> {
         let path = expand(path, self.home.as_deref());
         let cause = match path.canonicalize() {
             Ok(directory) => return self.check_directory(&directory, &path).map(|()| directory),
             Err(cause) => cause,
         };
-        // Judged by where it would lie, so that the answer tells nothing of what exists outside.
+        // A missing path is checked against the roots first, so that the error does not reveal what
+        // exists outside them.
         let whole = Path::new(".").join(&path);
         let resolve =
             |part: &Path| Some(part.canonicalize().ok()?.join(whole.strip_prefix(part).ok()?));
@@ -150,7 +154,8 @@ impl Policy {
             let problem = format!("{named} is no project: it leads to the user's whole home.");
             return Err(Error::usage(problem, "Name the directory of one project."));
         }
-        // Keys and logins live in the home's hidden directories. Only a root inside one opens it.
+        // The home's hidden directories hold keys and logins. A hidden directory is allowed only by
+        // a root inside that directory.
         let hidden = home.and_then(|home| {
             let top = directory.strip_prefix(home).ok()?.iter().next()?;
             (top.as_bytes().starts_with(b".") || top == "Library").then(|| home.join(top))
@@ -166,17 +171,18 @@ impl Policy {
         Err(refusal(problem, "it in DYNOCAP_MCP_ROOTS"))
     }
 
-    /// `url`, if the model may clone it.
+    /// Checks that the model may clone `url`, and returns the URL.
     pub fn repository(&self, url: String) -> Result<String> {
         self.check_url(&url)?;
-        // `clone` would import the directory, and a project can bring one of such a name with it.
+        // If a directory has the URL's name, `clone` would import that directory. A project could
+        // contain such a directory.
         if Path::new(&url).exists() {
             return Err(Error::usage("The URL is also a local path.", "Give it as projectPath."));
         }
         Ok(url)
     }
 
-    /// The URL is never repeated, because it may hold a password.
+    /// Checks the URL's host. Errors never quote the URL, because it may hold a password.
     fn check_url(&self, url: &str) -> Result {
         let Some(host) = host_of(url) else {
             return Err(Error::usage(
@@ -191,8 +197,9 @@ impl Policy {
         Err(refusal(problem, format!("{host} in DYNOCAP_MCP_GIT_HOSTS")))
     }
 
-    /// The user's own sandboxes hold their secrets and their work, so the model may use them only if
-    /// the user allows it. It never gets a network, project or backend that it could not ask for.
+    /// Checks that the model may use a sandbox. The user's own sandboxes hold the user's secrets
+    /// and work, so they need explicit permission. The sandbox's network, project and backend must
+    /// also be allowed by the policy.
     pub fn check_sandbox(&self, it: &Sandbox) -> Result {
         let check = || {
             if it.creator() != CREATOR && !self.allows_others {
@@ -234,7 +241,8 @@ fn listed(items: Vec<String>) -> String {
     if items.is_empty() { "(none)".into() } else { items.join(", ") }
 }
 
-/// No shell reads a client's configuration or a model's arguments.
+/// Expands a leading `~`, because no shell processes a client's configuration or a model's
+/// arguments.
 fn expand(path: &Path, home: Option<&Path>) -> PathBuf {
     match (path.strip_prefix("~"), home) {
         (Ok(rest), Some(home)) => home.join(rest),
@@ -249,7 +257,8 @@ fn resolve(root: &Path, home: Option<&Path>) -> Result<PathBuf> {
     })
 }
 
-/// The host and port of a URL so plain that Git, curl and ssh cannot read another host into it.
+/// Returns the URL's host and port. Returns `None` unless the URL is so simple that Git, curl and
+/// ssh must all read the same host.
 fn host_of(url: &str) -> Option<&str> {
     let is_made_of = |text: &str, more: &str| {
         !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || more.contains(c))

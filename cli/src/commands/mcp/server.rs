@@ -1,4 +1,4 @@
-//! What every call has in common: progress, cancellation, and the form of its answer.
+//! Handles what all tool calls share: progress, cancellation, and the form of replies.
 
 use std::future::pending;
 use std::time::Duration;
@@ -19,7 +19,8 @@ use crate::context::Context;
 use crate::error::Error;
 use crate::output::relay::Relay;
 
-/// Clients give up on a call that stays silent, and a build or a first download can take minutes.
+/// The time between progress notifications. Clients give up on a silent call, and a build or a
+/// first download can take minutes.
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
 const INSTRUCTIONS: &str = "\
@@ -52,7 +53,8 @@ impl ServerHandler for Server {
         let cancelled = call.ct.clone().cancelled_owned();
         let progress = report(&relay, call.peer.clone(), call.meta.get_progress_token());
         let tools = Self::tool_router();
-        // Dropping a tool drops its call to the daemon, which ends the command or undoes the start.
+        // Dropping a tool's future drops its call to the daemon, which ends the command or removes
+        // the half-started sandbox.
         tokio::select! {
             answer = relay.around(tools.call(ToolCallContext::new(self, request, call))) => answer,
             () = cancelled => Err(ErrorData::internal_error("The call was cancelled.", None)),
@@ -61,7 +63,8 @@ impl ServerHandler for Server {
     }
 }
 
-/// Sends the current step again and again, if the client asked for progress. Never returns.
+/// Sends the current step periodically, if the client asked for progress. This function never
+/// returns.
 async fn report<T>(relay: &Relay, peer: Peer<RoleServer>, token: Option<ProgressToken>) -> T {
     if let Some(token) = token {
         for beat in 1_u32.. {
@@ -76,7 +79,7 @@ async fn report<T>(relay: &Relay, peer: Peer<RoleServer>, token: Option<Progress
     pending().await
 }
 
-/// A JSON object, which goes out both as text and as structured content.
+/// A JSON object, which is sent both as text and as structured content.
 pub struct Answer(pub Value);
 
 impl IntoCallToolResult for Answer {
@@ -85,7 +88,7 @@ impl IntoCallToolResult for Answer {
     }
 }
 
-/// A failure is a result rather than a protocol error, so that the model gets to read it.
+/// A failure is sent as a tool result instead of a protocol error, so that the model can read it.
 impl IntoCallToolResult for Error {
     fn into_call_tool_result(self) -> Result<CallToolResponse, ErrorData> {
         let Failure { code, message, recovery } = match self {

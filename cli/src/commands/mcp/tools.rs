@@ -1,4 +1,4 @@
-//! The tools. Their comments are the descriptions that the model reads.
+//! The tools. The doc comments on the tool methods are the descriptions that the model reads.
 
 use std::ffi::OsString;
 
@@ -16,7 +16,7 @@ use crate::commands::{clone, finish, ls, rm, run};
 use crate::error::{Error, Result};
 use crate::output::sandbox;
 
-/// A result can have thousands, and `review.txt` lists them all.
+/// A result can have thousands of sensitive paths. `review.txt` lists them all.
 const MAX_SENSITIVE_PATHS: usize = 100;
 
 #[tool_router(vis = "pub")]
@@ -145,7 +145,8 @@ impl Server {
 }
 
 impl Server {
-    /// The only way from a name to a sandbox, so that no tool can skip the policy.
+    /// Looks up a sandbox and checks the policy. Every tool gets its sandbox here, so no tool can
+    /// skip the check.
     async fn guest(&self, name: &str) -> Result<Guest> {
         let client = self.context.client().await?;
         let found = client.get_sandbox(name).await?;

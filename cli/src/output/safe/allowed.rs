@@ -1,8 +1,9 @@
 //! The allow-list of what a full-screen program may send to the user's terminal.
 //!
 //! A sequence is listed if it only draws, or chooses how keys and the mouse are reported. A query
-//! is listed if the answer has a fixed form: the terminal types the answer, and once the program
-//! has ended the host's shell reads it. The names are those of xterm's "Control Sequences".
+//! is listed only if its answer has a fixed form, because the terminal sends the answer as input,
+//! which the host's shell may read after the program ends. The names are those of xterm's "Control
+//! Sequences".
 
 /// The private modes that may be set, reset and queried.
 const PRIVATE_MODES: &[&[u16]] = &[
@@ -20,12 +21,12 @@ const PRIVATE_MODES: &[&[u16]] = &[
 const MAX_TITLE_BYTES: usize = 1024;
 const MAX_LINK_BYTES: usize = 4096;
 
-/// Bell, backspace, tab, the line ends, and the two shifts between character sets.
+/// Allows bell, backspace, tab, the line ends, and the two shifts between character sets.
 pub fn control(character: char) -> Option<char> {
     matches!(character, '\x07'..='\x0f').then_some(character)
 }
 
-/// The sequence ESC `body`, if it may pass.
+/// Returns the sequence ESC `body`, if the sequence is allowed.
 pub fn escape(body: &str) -> Option<String> {
     let is_allowed = matches!(
         body.as_bytes(),
@@ -39,7 +40,8 @@ pub fn escape(body: &str) -> Option<String> {
     is_allowed.then(|| format!("\x1b{body}"))
 }
 
-/// The sequence CSI `body` `last`, if it may pass. A list of modes loses those that may not.
+/// Returns the sequence CSI `body` `last`, if the sequence is allowed. Modes that are not allowed
+/// are removed from a list of modes.
 pub fn csi(body: &str, last: char) -> Option<String> {
     let (prefix, rest) = body.split_at(usize::from(body.starts_with(['<', '=', '>', '?'])));
     let parameters = rest.trim_end_matches(|character| matches!(character, ' '..='/'));
@@ -63,7 +65,7 @@ pub fn csi(body: &str, last: char) -> Option<String> {
             let modes = modes.collect::<Vec<_>>().join(";");
             return (!modes.is_empty()).then(|| format!("\x1b[?{modes}{last}"));
         }
-        // Kitty's keyboard protocol, and xterm's `modifyOtherKeys` and its like.
+        // Kitty's keyboard protocol, and xterm's `modifyOtherKeys` and related settings.
         ("<" | "=" | ">" | "?", "", 'u') | (">", "", 'm' | 'n') => true,
         ("?", "", 'm') => numbers == [4],
         // Queries of the terminal's kind and version, its status, the cursor and the colour scheme.
@@ -71,7 +73,7 @@ pub fn csi(body: &str, last: char) -> Option<String> {
         ("", "", 'n') => matches!(numbers[..], [5 | 6]),
         ("?", "", 'n') => matches!(numbers[..], [6 | 996]),
         ("?", "$", 'p') => numbers.iter().all(is_private_mode),
-        // Queries of the room for images.
+        // Queries of the limits on images.
         ("?", "", 'S') => matches!(numbers[..], [1 | 2, 1 | 4, ..]),
         // Queries of the size, and saving and restoring the title. The other window operations
         // move the window or report its title.
@@ -81,14 +83,14 @@ pub fn csi(body: &str, last: char) -> Option<String> {
     is_allowed.then(|| format!("\x1b[{body}{last}"))
 }
 
-/// Whether the string OSC `body`, which has no control character, may pass.
+/// Whether the string OSC `body` is allowed. `body` has no control characters.
 pub fn is_osc_allowed(body: &str, may_set_clipboard: bool) -> bool {
     let (command, text) = body.split_once(';').unwrap_or((body, ""));
     let fields = || text.split(';');
     match command {
         "0" | "1" | "2" => text.len() <= MAX_TITLE_BYTES,
         // The palette and the default colours may be read and reset. A change would outlast the
-        // program, and could make the text after it invisible.
+        // program, and could make later text invisible.
         "4" => {
             let pairs = fields().collect::<Vec<_>>();
             pairs.chunks(2).all(|pair| matches!(pair, [index, "?"] if number(index).is_some()))
@@ -97,12 +99,13 @@ pub fn is_osc_allowed(body: &str, may_set_clipboard: bool) -> bool {
         "104" | "110" | "111" | "112" => fields().all(|field| number(field).is_some()),
         // The cursor's colour.
         "12" => text == "?" || text.len() <= 32 && is_made_of(text, "#:/"),
-        // A link. With any other scheme, a click would open a host's file or start a program.
+        // A web link. With any other scheme, a click would open a file on the host or start a
+        // program.
         "8" => text.split_once(';').is_some_and(|(parameters, url)| {
             let is_web = url.starts_with("https://") || url.starts_with("http://");
             (url.is_empty() || is_web) && parameters.len() + url.len() <= MAX_LINK_BYTES
         }),
-        // A progress bar. ConEmu's other commands under this number include one that runs a program.
+        // A progress bar. ConEmu's other commands under this number can run a program.
         "9" => text.starts_with("4;") && fields().all(|field| number(field).is_some()),
         "52" => text.split_once(';').is_some_and(|(selections, content)| {
             may_set_clipboard && is_made_of(selections, "") && is_base64(content)
@@ -125,8 +128,8 @@ pub fn is_sixel_image(body: &str) -> bool {
     })
 }
 
-/// Whether APC `body` is a command of Kitty's graphics protocol that carries its own data. With any
-/// other medium than `t=d`, the terminal reads a host's file, and may delete it.
+/// Whether APC `body` is a Kitty graphics command that carries its own data. With any medium other
+/// than `t=d`, the terminal reads a file on the host, and may delete that file.
 pub fn is_kitty_image(body: &str) -> bool {
     let Some(command) = body.strip_prefix('G') else { return false };
     let (keys, data) = command.split_once(';').unwrap_or((command, ""));
@@ -139,7 +142,8 @@ pub fn is_kitty_image(body: &str) -> bool {
     keys.split(',').all(is_allowed) && is_base64(data)
 }
 
-/// Without `inline=1`, iTerm2 saves the data as a download.
+/// Whether `text` is an inline iTerm2 image. Without `inline=1`, iTerm2 saves the data as a
+/// download.
 fn is_iterm_image(text: &str) -> bool {
     let file = text.strip_prefix("File=").and_then(|file| file.split_once(':'));
     let Some((arguments, data)) = file else { return false };
@@ -156,7 +160,8 @@ fn is_iterm_image(text: &str) -> bool {
         && is_base64(data)
 }
 
-/// A numeric parameter, which is 0 if it is left out. A huge count can hang a terminal.
+/// Parses a numeric parameter, where an empty parameter means 0. Values above 65535 are refused,
+/// because a huge count can hang a terminal.
 fn number(text: &str) -> Option<u16> {
     let is_digits = text.bytes().all(|byte| byte.is_ascii_digit());
     if text.is_empty() { Some(0) } else { text.parse().ok().filter(|_| is_digits) }

@@ -1,11 +1,11 @@
 //! Makes untrusted bytes safe for a terminal.
 //!
-//! For a patch or a log, text and colour pass, and nothing else acts. That does not use a terminal
-//! parser, on purpose. A parser swallows the body of an OSC or DCS string, which would let a patch
-//! hide lines from its reader. Every byte that is not a short, whole CSI sequence is either text or
-//! is shown as an escape.
+//! For a patch or a log, only text and colour pass. That filter deliberately uses no terminal
+//! parser, because a parser swallows the body of an OSC or DCS string, which would let a patch hide
+//! lines from its reader. Every byte outside a short, complete CSI sequence is shown as text or as
+//! an escape.
 //!
-//! A full-screen program needs more, so `screen` parses its output and passes what is `allowed`.
+//! A full-screen program needs more, so `screen` parses its output and passes what `allowed` lists.
 
 mod allowed;
 mod screen;
@@ -17,30 +17,30 @@ pub use screen::ScreenOptions;
 use screen::Sequences;
 
 const ESC: char = '\x1b';
-/// Longer than any real colour sequence.
+/// The longest sequence that is buffered. Every real colour sequence is shorter.
 const MAX_SEQUENCE: usize = 128;
 
-/// What becomes of cursor movement, erasing and the like.
+/// How to treat control sequences such as cursor movement and erasing.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Controls {
-    /// Shown as escapes, for text that is being reviewed.
+    /// Show them as escapes. This is for text that is being reviewed.
     Show,
-    /// Left out, for a command's output. A line that is redrawn goes on a new line.
+    /// Drop them, and put a redrawn line on a new line. This is for a command's output.
     Drop,
-    /// Passed on, for a full-screen program, unless they would reach beyond the screen.
+    /// Pass on the sequences that affect only the screen. This is for a full-screen program.
     Screen(ScreenOptions),
 }
 
 /// Filters a stream, whose characters and sequences may be split between chunks.
 pub struct Filter {
     controls: Controls,
-    /// The start of a character.
+    /// The first bytes of an incomplete UTF-8 character.
     partial: Vec<u8>,
     /// The start of an escape sequence, or a carriage return that a newline may follow.
     pending: String,
     coloured: bool,
     in_line: bool,
-    /// Takes the place of the three fields above under [`Controls::Screen`].
+    /// The parser that is used instead of the three fields above under [`Controls::Screen`].
     sequences: Sequences,
     out: String,
 }
@@ -51,7 +51,7 @@ impl Filter {
         Self { controls, partial, pending, coloured: false, in_line: false, sequences, out }
     }
 
-    /// What can be printed so far.
+    /// Filters a chunk, and returns the text that can be printed now.
     pub fn push(&mut self, bytes: &[u8]) -> String {
         let bytes = [&mem::take(&mut self.partial), bytes].concat();
         let mut chunks = bytes.utf8_chunks().peekable();
@@ -67,7 +67,7 @@ impl Filter {
         mem::take(&mut self.out)
     }
 
-    /// What was held back, and a reset if colours were used.
+    /// Returns the text that was held back, and a reset sequence if colours were used.
     pub fn finish(mut self) -> String {
         let partial = mem::take(&mut self.partial);
         self.invalid(&partial);
@@ -81,7 +81,8 @@ impl Filter {
         self.out
     }
 
-    /// Bytes that are not UTF-8 never pass, since some are 8-bit forms of `ESC [` and its like.
+    /// Handles bytes that are not UTF-8. They never pass, because some are 8-bit forms of controls
+    /// such as `ESC [`.
     fn invalid(&mut self, bytes: &[u8]) {
         match self.controls {
             _ if bytes.is_empty() => {}
@@ -151,7 +152,7 @@ fn is_colour(parameters: &str) -> bool {
     let mut parameters = parameters.split(';').map(|number| number.trim_start_matches('0'));
     while let Some(parameter) = parameters.next() {
         match parameter {
-            // The numbers after these are a palette index, or red, green and blue.
+            // These parameters are followed by a palette index, or by red, green and blue.
             "38" | "48" | "58" => match parameters.next() {
                 Some("5") => _ = parameters.next(),
                 Some("2") => _ = parameters.nth(2),
@@ -164,12 +165,12 @@ fn is_colour(parameters: &str) -> bool {
     true
 }
 
-/// A message, which may span lines.
+/// Escapes a message, and keeps its newlines and tabs.
 pub fn text(bytes: impl AsRef<[u8]>) -> String {
     escaped(bytes.as_ref(), &['\n', '\t'])
 }
 
-/// A name or a path, which must stay on its line.
+/// Escapes a name or a path, including any newline.
 pub fn line(bytes: impl AsRef<[u8]>) -> String {
     escaped(bytes.as_ref(), &[])
 }
@@ -197,8 +198,8 @@ fn escape_bytes(bytes: &[u8], out: &mut String) {
     write!(out, "{}", bytes.escape_ascii()).expect("a String takes any text");
 }
 
-/// Unicode's default-ignorable characters and line separators, but for the two selectors that
-/// choose between an emoji's text and picture forms.
+/// Whether the character is default-ignorable in Unicode, or a line separator. The two selectors
+/// for an emoji's text and picture forms are exempt.
 fn is_invisible(character: char) -> bool {
     matches!(
         u32::from(character),
@@ -225,7 +226,7 @@ fn is_invisible(character: char) -> bool {
 mod tests {
     use super::*;
 
-    /// Also checks that no way of cutting the input changes the result.
+    /// Filters `input`, and checks that every chunk size gives the same result.
     pub fn filtered(controls: Controls, input: &[u8]) -> String {
         let mut results = (1..=input.len()).map(|size| {
             let mut filter = Filter::new(controls);

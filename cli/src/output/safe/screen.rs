@@ -1,7 +1,8 @@
 //! Splits a full-screen program's output into text and whole escape sequences.
 //!
 //! A sequence is held until it ends, and is then passed on whole or dropped whole. The terminal
-//! therefore never sees a part of one, and cannot split the stream differently than this does.
+//! therefore never sees a partial sequence, and cannot split the stream differently from this
+//! parser.
 
 use std::mem;
 
@@ -10,14 +11,15 @@ use super::{ESC, MAX_SEQUENCE, allowed};
 const BELL: char = '\x07';
 const CANCEL: char = '\x18';
 const SUBSTITUTE: char = '\x1a';
-/// Room for an inline image.
+/// The longest string sequence, which is large enough for an inline image.
 const MAX_STRING_BYTES: usize = 16 << 20;
 const DELETE_IMAGES: &str = "\x1b_Ga=d\x1b\\";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ScreenOptions {
     pub may_set_clipboard: bool,
-    /// Kitty's images lie over text and outlast it, so they could cover what is printed next.
+    /// Whether to delete Kitty images at the end. The images are drawn over text and stay, so they
+    /// could cover later output.
     pub deletes_images_at_end: bool,
 }
 
@@ -29,9 +31,9 @@ enum State {
     Escape,
     /// After `ESC [`.
     Control,
-    /// In an OSC, DCS or other string. The character is the one that followed ESC.
+    /// In an OSC, DCS or other string. The value is the character that followed ESC.
     String(char),
-    /// After an ESC in a string, which a backslash would end.
+    /// After an ESC inside a string. A backslash would now end the string.
     StringEscape(char),
 }
 
@@ -51,8 +53,8 @@ impl Sequences {
             (State::String(kind), ESC) => self.state = State::StringEscape(kind),
             (State::String(']'), BELL) => self.end_string(']', "\x07", options, out),
             (State::StringEscape(kind), '\\') => self.end_string(kind, "\x1b\\", options, out),
-            // The string is abandoned, and its ESC starts another sequence. So what a tmux or
-            // screen passthrough wraps is checked like any other sequence.
+            // The string is abandoned, and its ESC starts another sequence. So a sequence inside a
+            // tmux or screen passthrough is checked like any other.
             (State::StringEscape(_), _) => {
                 self.start(State::Escape);
                 self.character(character, options, out);
@@ -65,7 +67,7 @@ impl Sequences {
                 self.is_malformed |= character.is_control();
                 self.hold(character, MAX_STRING_BYTES);
             }
-            // Terminals act on these even in the middle of a sequence.
+            // Terminals act on control characters even in the middle of a sequence.
             _ if character.is_control() => out.extend(allowed::control(character)),
             (State::Text, _) => out.push(character),
             (State::Escape, '[') if self.body.is_empty() => self.start(State::Control),
@@ -86,7 +88,7 @@ impl Sequences {
         }
     }
 
-    /// A sequence that has not ended is dropped.
+    /// Ends the stream. An unfinished sequence is dropped.
     pub fn finish(self, options: ScreenOptions, out: &mut String) {
         if self.has_shown_images && options.deletes_images_at_end {
             out.push_str(DELETE_IMAGES);
@@ -105,7 +107,7 @@ impl Sequences {
         }
     }
 
-    /// Returns the sequence's body, unless it is malformed.
+    /// Ends the current sequence, and returns its body unless the sequence is malformed.
     fn end(&mut self) -> Option<String> {
         let body = (!self.is_malformed).then(|| mem::take(&mut self.body));
         self.start(State::Text);
@@ -125,7 +127,8 @@ impl Sequences {
             out.extend([ESC, kind]);
             out.extend([&body, ending]);
         } else if kind == ']' && allowed::is_notification(&body) {
-            // The user still hears that an agent is waiting, and the desktop gets no guest's text.
+            // A bell replaces the notification, so the user is alerted but no text from the guest
+            // reaches the desktop.
             out.push(BELL);
         }
     }
@@ -197,7 +200,7 @@ mod tests {
             ("\x1b\0]52;c;?\x07\x1b[2\x7f1t\x1b[2\n1t".into(), "\n"),
             ("\x1b]0;a\u{9c}\u{9d}52;c;?\x07".into(), ""),
             ("\u{9d}52;c;?\u{9c}\u{9b}21t\u{90}$qm".into(), "52;c;?21t$qm"),
-            // A terminal that watches for this starts a ZMODEM transfer.
+            // Some terminals start a ZMODEM transfer when they see these bytes.
             ("**\x18B00".into(), "**B00"),
             ("a\x1b]52;c;".into(), "a"),
         ] {
@@ -232,7 +235,8 @@ mod tests {
         assert_eq!(filter.push(b"\x1b\\after"), "after");
     }
 
-    /// If dropping one sequence could join its neighbours into another, a second pass would differ.
+    /// If dropping a sequence could join its neighbours into a new sequence, a second pass would
+    /// give different output.
     #[test]
     fn the_output_of_any_mixture_passes_unchanged() {
         let pieces =

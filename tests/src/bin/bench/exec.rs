@@ -36,7 +36,7 @@ pub fn warm(report: &mut Report) {
 
 pub fn stream(report: &mut Report) {
     let env = running_sandbox();
-    // Preparing a runtime may have swollen this daemon, so measure a new one.
+    // Preparing a runtime may have raised this daemon's memory use, so a new daemon is measured.
     env.dynocap(["daemon", "--stop"]).ok();
     env.dynocap(["run", "--name", "fresh"]).ok();
     let daemon = env.daemon_pid().expect("the daemon runs");

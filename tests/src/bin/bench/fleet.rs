@@ -12,7 +12,7 @@ scenarios:
   - {name: waits, prompt: sleep 2, assertions: [{type: command.called, executable: sleep}]}
 ";
 
-/// The hosts share this machine's cores, so their sandboxes are of the cheapest kind.
+/// The workers share this machine's cores, so they use the cheapest backend.
 pub fn scale(report: &mut Report) {
     let (nats, client) = (Nats::start(), TestEnv::on(Backend::CHEAPEST));
     let (url, project) = (nats.url(), client.directory("app", &[("a.dyno.yaml", DYNO)]));
@@ -20,7 +20,7 @@ pub fn scale(report: &mut Report) {
     let mut workers = Vec::new();
     let [one, three] = [1, 3].map(|count| {
         workers.resize_with(count, || Worker::start(&url, &["--slots", "1"]));
-        // A worker's first job makes its layers.
+        // Each worker runs a job before the timing, because a worker's first job builds its layers.
         while workers.iter().any(|worker| worker.count("Took") == 0) {
             run("3");
         }

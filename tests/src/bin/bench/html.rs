@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::report::{Report, Target};
 use crate::samples::Samples;
 
-/// Times `regrade`, which makes the report of a run without its jobs' own time.
+/// Times `regrade`, which writes a run's report without the time of running the jobs.
 pub fn report(report: &mut Report) {
     let env = with_fake_harness(Backend::Namespace);
     let scenario = |n| {

@@ -1,4 +1,4 @@
-//! What `clone` costs: beside a local `git clone`, and as a project grows.
+//! The time of `clone`, compared with a local `git clone` and as a project grows.
 
 use std::fs;
 use std::time::Duration;
@@ -13,7 +13,8 @@ use crate::samples::Samples;
 
 const RUNS: usize = 7;
 
-/// Text files of `size` bytes on average, 50 to a directory, with 20 packed commits of history.
+/// Makes a project of text files of `size` bytes on average, 50 to a directory, with 20 packed
+/// commits of history.
 fn project(env: &TestEnv, files: usize, size: usize) -> Project<'_> {
     let mut random = StdRng::seed_from_u64(1);
     let mut word =
@@ -43,12 +44,12 @@ fn clone(env: &TestEnv, project: &Project<'_>, command: &[&str]) -> (Duration, D
     settle(env);
     let cloned = project.dynocap(["clone", ".", "t"]).ok().elapsed;
     let ran = env.exec("t", command).ok().elapsed;
-    // A purge would take the spare import with it.
+    // The task is not purged, because a purge would also delete the spare import.
     env.dynocap(["rm", "t", "--force"]).ok();
     (cloned, ran)
 }
 
-/// Keeps one run's unwritten data and background work out of the next one's time.
+/// Waits for one run's unwritten data and background work, so that they do not slow the next run.
 fn settle(env: &TestEnv) {
     env.command("sync").arg("-f").arg(env.root()).ok();
     std::thread::sleep(Duration::from_secs(1));
@@ -112,7 +113,8 @@ pub fn growth(report: &mut Report) {
     let [(small, small_memory), (large, large_memory)] = [5_000, 50_000].map(|files| {
         let project = project(&env, files, 1024);
         clone(&env, &project, &["true"]);
-        // Preparing a runtime or an earlier project may have swollen this daemon.
+        // A new daemon is measured, because preparing a runtime or an earlier project may have
+        // raised the old daemon's memory use.
         env.dynocap(["daemon", "--stop"]).ok();
         env.dynocap(["ps"]).ok();
         let daemon = env.daemon_pid().expect("the daemon runs");

@@ -8,11 +8,12 @@ use dynocap_tests::{Backend, Cmd};
 use crate::report::{Report, Target};
 use crate::samples::Samples;
 
-/// Switches on bracketed paste, which each harness does as it takes the terminal.
+/// The sequence that switches on bracketed paste, which each harness prints when it takes over the
+/// terminal.
 const FIRST_OUTPUT: &str = "\x1b[?2004h";
 
-/// Not in an emulated VM, where the harness's start would hide everything else. Claude Code is one
-/// file, and Pi is thousands, each of which is checked for a change.
+/// Times `launch` on the cheapest backend, because in an emulated VM the harness's start would
+/// dominate. Claude Code is one file. Pi has thousands of files, and each is checked for changes.
 pub fn first_output(report: &mut Report) {
     for (id, executable) in [("claude-code", "claude"), ("pi", "pi")] {
         let (env, model) = (with_fake_harness(Backend::CHEAPEST), ScriptedModel::start(&[]));
@@ -29,7 +30,8 @@ pub fn first_output(report: &mut Report) {
             env.dynocap(["rm", "t", "--force", "--purge"]).ok();
             elapsed
         };
-        // A fork of this has the harness and its settings, and has never run it interactively.
+        // A fork of the `seed` sandbox has the harness and its settings, but has never run the
+        // harness interactively.
         let mut seed = launch("seed").args(["--", "--version"]).on_terminal();
         seed.expect("[d]iscard it?");
         drop(seed);

@@ -9,7 +9,7 @@ use dynocap_tests::{Backend, TestEnv};
 use crate::report::{Report, Target};
 use crate::samples::Samples;
 
-/// From the start of `run` to the end of a first `exec -- true`.
+/// The time from the start of `run` to the end of a first `exec -- true`.
 fn first_command(env: &TestEnv, options: &[&str]) -> Duration {
     let run = env.dynocap(["run", "--name", "t"]).args(options).ok().elapsed;
     let exec = env.dynocap(["exec", "t", "--", "true"]).ok().elapsed;
@@ -29,9 +29,11 @@ pub fn start(report: &mut Report) {
     report.compare(("without spares", &restored), (baseline, &booted), Target::Faster(6.0));
 }
 
-/// The one machine's private memory in bytes, and its use of a core in percent, at rest.
+/// Measures the only machine while it is idle. Returns its private memory in bytes, and its use of
+/// a core in percent.
 fn at_rest(env: &TestEnv) -> (u64, f64) {
-    // Long enough for the guest's timers and deferred work to have touched what they will.
+    // The wait is long enough for the guest's timers and deferred work to have touched their
+    // memory.
     const WHILE: Duration = Duration::from_secs(10);
     let machine = env.daemon_children()[0];
     sleep(WHILE);
@@ -68,7 +70,7 @@ pub fn namespace(report: &mut Report) {
     let (run, bare) = Samples::side_by_side(30, run, bare);
     report.compare(("`run`", &run), ("a bare `bwrap … true`", &bare), Target::Within(8.0));
 
-    // The runtime's own awk, loader and libraries on both sides, so that only the sandbox differs.
+    // Both sides use the runtime's own awk, loader and libraries, so that only the sandbox differs.
     env.dynocap(["run", "--name", "t"]).ok();
     let gather = "mkdir /tmp/awk; cd /tmp/awk; cp -L /usr/bin/gawk .
         cp -L $(LD_TRACE_LOADED_OBJECTS=1 gawk | grep -o '/[^ ]*') .; mv ld-linux* loader";

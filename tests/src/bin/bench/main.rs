@@ -25,7 +25,7 @@ use report::Report;
 type Benchmark = (&'static str, fn(&mut Report));
 
 const BENCHMARKS: &[Benchmark] = &[
-    // One line each, in the order in which they run.
+    // The benchmarks run in this order.
     ("runtime-prepare", runtime::prepare),
     ("start", machine::start),
     ("idle", machine::idle),

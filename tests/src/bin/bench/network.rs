@@ -1,4 +1,5 @@
-//! What the gateway costs, under `namespace` so that the guest is not the limit.
+//! What the gateway costs. The `namespace` backend is used, so that the guest is not the
+//! bottleneck.
 
 use std::time::Duration;
 
@@ -11,9 +12,9 @@ use crate::samples::Samples;
 
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
-/// The most that slirp4netns takes, and the fastest for it.
+/// The largest MTU that slirp4netns accepts, which is also its fastest.
 const SLIRP_MTU: &str = "--mtu=65520";
-/// Where slirp4netns shows the host's loopback.
+/// The address at which slirp4netns exposes the host's loopback.
 const SLIRP_HOST: &str = "10.0.2.2";
 
 struct Bench {
@@ -23,12 +24,13 @@ struct Bench {
 }
 
 impl Bench {
-    /// `plain.test` is relayed unread over TLS, and `keyed.test` is intercepted.
+    /// Starts a sandbox for which TLS to `plain.test` is relayed unchanged, and TLS to `keyed.test`
+    /// is intercepted.
     fn new() -> Self {
         let env = TestEnv::on(Backend::Namespace);
         let origin = Origin::new(env.root(), &["plain.test", "keyed.test"]);
         let port = origin.listen("127.0.0.1:0");
-        // Preparing a runtime swells a daemon, so a new one is measured.
+        // Preparing a runtime raises a daemon's memory use, so a new daemon is measured.
         env.dynocap(["runtime", "prepare", "--runtime", "shell:1"]).ok();
         env.dynocap(["daemon", "--stop"]).ok();
         env.dynocap(["run", "--name", "t", "--allow", "plain.test", "--secret", "KEY@keyed.test"])
@@ -45,7 +47,7 @@ impl Bench {
     }
 }
 
-/// curl's own clock, so that starting it counts on neither side.
+/// Times a download with curl's own clock, so that curl's startup is not counted.
 fn timed(curl: Cmd, url: &str, bytes: u64) -> Duration {
     let options = ["-sSf", "--http1.1", "--noproxy", "*", "-o", "/dev/null", "-w"];
     let output = curl.args(options).args(["%{size_download} %{time_total}", url]).ok().stdout();
@@ -95,7 +97,7 @@ pub fn load(report: &mut Report) {
     report.figure("the daemon's peak memory for 3 x 64 MiB", format!("{} MiB", small / MIB));
     report.memory("  its growth for 3 x 2 GiB", large.saturating_sub(small), 8);
 
-    // The server answers none of them until all are open.
+    // The server answers no request until all 200 connections are open.
     let url = format!("https://plain.test:{}/crowd/200?[1-200]", bench.port);
     let curl =
         ["curl", "-sZ", "--http1.1", "--parallel-immediate", "--parallel-max", "200", "-m", "60"];

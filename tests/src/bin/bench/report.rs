@@ -6,7 +6,7 @@ use std::thread::available_parallelism;
 
 use crate::samples::Samples;
 
-/// What was timed, and its times.
+/// A label and its timings.
 pub type Timed<'a> = (&'a str, &'a Samples);
 
 /// A bound on a ratio of medians.
@@ -14,7 +14,7 @@ pub type Timed<'a> = (&'a str, &'a Samples);
 pub enum Target {
     /// The baseline takes at least this many times as long.
     Faster(f64),
-    /// It takes at most this many times as long as the baseline.
+    /// The measured operation takes at most this many times as long as the baseline.
     Within(f64),
     /// The ratio is only reported.
     None,
@@ -34,12 +34,12 @@ impl Report {
         Self::default()
     }
 
-    /// A figure that has no target.
+    /// Prints a figure that has no target.
     pub fn figure(&mut self, label: &str, value: impl Display) {
         println!("  {label:<48} {value}");
     }
 
-    /// A figure that has one.
+    /// Prints a figure with its target, and counts whether the target is met.
     pub fn judge(&mut self, label: &str, value: impl Display, target: impl Display, is_met: bool) {
         *if is_met { &mut self.met } else { &mut self.missed } += 1;
         let verdict = if is_met { "ok" } else { "MISSED" };

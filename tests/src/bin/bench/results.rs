@@ -1,4 +1,4 @@
-//! What bringing changes home costs, in large projects and for a large file.
+//! What `diff`, `finish` and `apply` cost, in large projects and for a large file.
 
 use dynocap_tests::process::peak_memory;
 use dynocap_tests::{Project, TestEnv};
@@ -65,7 +65,8 @@ pub fn large_file(report: &mut Report) {
     let env = TestEnv::new();
     let project = env.directory("app", &[]);
     project.sh("head -c 524288000 /dev/urandom > data.bin");
-    // Preparing a runtime or a template would swell the daemon, so measure a new one.
+    // Preparing a runtime or a template raises the daemon's memory use, so a new daemon is
+    // measured.
     env.dynocap(["run"]).ok();
     let edits = [
         ("edited in place", "printf edit | dd of=data.bin bs=1 seek=9999999 conv=notrunc"),

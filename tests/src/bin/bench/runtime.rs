@@ -19,7 +19,8 @@ pub fn prepare(report: &mut Report) {
 
     let ours = || {
         env.dynocap(["runtime", "rm", RUNTIME]).ok();
-        // An equal image would be restored from its template, where a new one has to boot.
+        // The templates are deleted, because an identical image would be restored from its template
+        // instead of booting.
         for entry in fs::read_dir(cache.join("templates")).unwrap().flatten() {
             if entry.file_name().to_string_lossy().starts_with("template-") {
                 let _ = fs::remove_dir_all(entry.path());

@@ -1,19 +1,20 @@
-//! Repeated timings of one thing.
+//! Repeated timings of one operation.
 
 use std::fmt;
 use std::time::Duration;
 
-/// Sorted. Take each from `Outcome::elapsed`, so that it runs from the program's start to its exit.
+/// Sorted timings. Take each timing from `Outcome::elapsed`, which covers the program's start to
+/// its exit.
 pub struct Samples(Vec<Duration>);
 
 impl Samples {
-    /// Times `runs` runs, after one that warms the caches.
+    /// Times `runs` runs, after an untimed run that warms the caches.
     pub fn of(runs: usize, mut run: impl FnMut() -> Duration) -> Self {
         run();
         (0..runs).map(|_| run()).collect()
     }
 
-    /// Times two things in turn, so that a change in the machine's load falls on both.
+    /// Times two operations alternately, so that a change in the machine's load affects both.
     pub fn side_by_side(
         runs: usize,
         mut first: impl FnMut() -> Duration,
@@ -28,7 +29,7 @@ impl Samples {
         (self.0[(self.0.len() - 1) / 2] + self.0[self.0.len() / 2]) / 2
     }
 
-    /// How many times longer these took than `other`.
+    /// The ratio of this median to the median of `other`.
     pub fn over(&self, other: &Self) -> f64 {
         self.median().div_duration_f64(other.median())
     }

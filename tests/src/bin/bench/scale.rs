@@ -1,4 +1,4 @@
-//! Many sandboxes: at once, one after another, and by fork.
+//! Benchmarks with many sandboxes: started at once, started in sequence, and forked.
 
 use std::fs;
 use std::thread;
@@ -63,7 +63,8 @@ pub fn burst(report: &mut Report) {
     let (ten, one) = Samples::side_by_side(5, || start(10), || start(1));
     report.compare(("10 `run`s at once", &ten), ("one", &one), Target::Within(7.0));
 
-    // The floor: an emulated start keeps one core busy, and the host has only so many.
+    // Busy loops give the lower bound, because an emulated start keeps one core busy and the host
+    // has few cores.
     let spin = |count: usize| {
         let began = Instant::now();
         let busy = || env.command("awk").arg("BEGIN { while (i++ < 1e7); }").spawn();
@@ -82,7 +83,7 @@ pub fn cycles(report: &mut Report) {
         project.dynocap(["clone", ".", "t"]).ok();
         remove(&env, "t");
     };
-    // Preparing a runtime may swell this daemon, so measure a new one.
+    // Preparing a runtime may raise this daemon's memory use, so a new daemon is measured.
     cycle(0);
     env.dynocap(["daemon", "--stop"]).ok();
     env.dynocap(["ls"]).ok();
