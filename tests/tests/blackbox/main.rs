@@ -22,6 +22,7 @@ mod lifetime;
 mod machine;
 mod main_job;
 mod mcp;
+mod module_imports;
 mod namespace;
 mod network;
 mod recovery;
