@@ -44,6 +44,7 @@ lint-js: setup-test
 .PHONY: lint-api api-baseline
 lint-api: setup-test
 	buf lint proto
+	buf lint guest-agent/protocol
 	buf breaking proto --against proto/released.binpb
 	deploy/lint-examples.sh
 

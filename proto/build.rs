@@ -8,20 +8,12 @@ use prost::Message;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=dynocap");
-    let public = generate("dynocap/v1")?;
-    fs::write(PathBuf::from(env::var("OUT_DIR")?).join("dynocap.v1.bin"), public)?;
-    generate("dynocap/guest/v1")?;
-    Ok(())
-}
-
-/// Generates one package, and returns its encoded descriptors.
-fn generate(directory: &str) -> Result<Vec<u8>, Box<dyn Error>> {
-    let mut files = fs::read_dir(directory)?
+    let mut files = fs::read_dir("dynocap/v1")?
         .map(|entry| Ok(entry?.path()))
         .collect::<std::io::Result<Vec<_>>>()?;
     files.sort();
     let descriptors = protox::compile(files, ["."])?;
-    let encoded = descriptors.encode_to_vec();
-    tonic_prost_build::configure().bytes(".").compile_fds(descriptors)?;
-    Ok(encoded)
+    let encoded = PathBuf::from(env::var("OUT_DIR")?).join("dynocap.v1.bin");
+    fs::write(encoded, descriptors.encode_to_vec())?;
+    Ok(tonic_prost_build::configure().bytes(".").compile_fds(descriptors)?)
 }

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use dynocap_proto::guest::copy_in_request::Part;
-use dynocap_proto::guest::{CopyInRequest, CopyOutResponse};
+use dynocap_guest_protocol::copy_in_request::Part;
+use dynocap_guest_protocol::{CopyInRequest, CopyOutResponse};
 use futures::StreamExt;
 use tar::{Archive, Builder, Header};
 use tokio::sync::oneshot;

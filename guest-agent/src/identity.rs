@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
-use dynocap_proto::guest::File;
+use dynocap_guest_protocol::File;
 use rustix::time::{ClockId, Timespec, clock_settime};
 
 use crate::error::ErrorContext;

@@ -7,7 +7,7 @@ use std::net::Ipv4Addr;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::{io, mem};
 
-use dynocap_proto::guest::{self, Interface};
+use dynocap_guest_protocol::{self as guest, Interface};
 use rustix::net::{AddressFamily, SocketType};
 
 use crate::error::ErrorContext;

@@ -6,7 +6,7 @@ use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::Path;
 use std::{fs, io};
 
-use dynocap_proto::guest::{Mount, MountKind};
+use dynocap_guest_protocol::{Mount, MountKind};
 use rustix::mount::{MountFlags, UnmountFlags, mount_bind, mount_move, unmount};
 
 use crate::disk::{self, mount_layer_disk};

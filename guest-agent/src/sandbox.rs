@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use dynocap_proto::guest::PrepareRequest;
+use dynocap_guest_protocol::PrepareRequest;
 
 use crate::disk::WorkDisk;
 use crate::exec::{Commands, ExecContext};

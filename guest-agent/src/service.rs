@@ -3,8 +3,8 @@
 use std::io;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use dynocap_proto::guest::agent_service_server::AgentService;
-use dynocap_proto::guest::*;
+use dynocap_guest_protocol::agent_service_server::AgentService;
+use dynocap_guest_protocol::*;
 use tokio::sync::mpsc;
 use tonic::{Request, Response, Status, Streaming};
 

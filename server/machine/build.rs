@@ -40,7 +40,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 
 fn build(out: &Path) -> Result<PathBuf, Box<dyn Error>> {
     let workspace = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("../..");
-    for input in ["guest-agent", "proto", "Cargo.toml", "Cargo.lock"] {
+    for input in ["guest-agent", "Cargo.toml", "Cargo.lock"] {
         println!("cargo::rerun-if-changed={}", workspace.join(input).display());
     }
     let arch = env::var("CARGO_CFG_TARGET_ARCH")?;

@@ -4,8 +4,8 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use dynocap_proto::guest::agent_service_client::AgentServiceClient;
-use dynocap_proto::guest::{
+use dynocap_guest_protocol::agent_service_client::AgentServiceClient;
+use dynocap_guest_protocol::{
     ExecRequest, ExecStart, FreezeRequest, PingRequest, exec_request, exec_response,
 };
 use tokio::io::{AsyncWrite, AsyncWriteExt};

@@ -3,7 +3,7 @@
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 
-use dynocap_proto::tunnel::{Outgoing, Tunnel, connect_to_loopback};
+use dynocap_guest_protocol::tunnel::{Outgoing, Tunnel, connect_to_loopback};
 use dynocap_proto::v1::listen_in_guest_response::Event;
 use dynocap_proto::v1::tunnel_request::Input;
 use dynocap_proto::v1::tunnel_start::Target;

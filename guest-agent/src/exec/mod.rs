@@ -12,10 +12,10 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use bytes::Bytes;
-use dynocap_proto::guest::control_request::Action;
-use dynocap_proto::guest::exec_request::Input as Request;
-use dynocap_proto::guest::exec_response::Event;
-use dynocap_proto::guest::{ControlRequest, ExecExit, ExecRequest, ExecResponse, ExecStarted};
+use dynocap_guest_protocol::control_request::Action;
+use dynocap_guest_protocol::exec_request::Input as Request;
+use dynocap_guest_protocol::exec_response::Event;
+use dynocap_guest_protocol::{ControlRequest, ExecExit, ExecRequest, ExecResponse, ExecStarted};
 use rustix::process::Pid;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;

@@ -2,7 +2,7 @@
 
 use std::{io, mem};
 
-use dynocap_proto::guest::{Entry, EntryKind, ListChangesResponse, Listing};
+use dynocap_guest_protocol::{Entry, EntryKind, ListChangesResponse, Listing};
 use rustix::fs::{FileType, Stat};
 
 use super::BATCH_BYTES;

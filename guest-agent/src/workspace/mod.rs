@@ -10,7 +10,7 @@ use std::mem;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use dynocap_proto::guest::{FileChunk, ListChangesResponse, ReadFilesResponse};
+use dynocap_guest_protocol::{FileChunk, ListChangesResponse, ReadFilesResponse};
 
 pub use self::duplicate::duplicate;
 use self::listing::Listings;

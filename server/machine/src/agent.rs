@@ -2,7 +2,7 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use dynocap_proto::guest::{self, ConfigureRequest, PrepareRequest};
+use dynocap_guest_protocol::{self as guest, ConfigureRequest, PrepareRequest};
 
 use crate::{MAX_MOUNTS, Machine, MachineError, MachineSpec};
 

@@ -6,9 +6,9 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::time::Duration;
 
-use dynocap_proto::guest::agent_service_client::AgentServiceClient;
-use dynocap_proto::guest::tunnel_service_client::TunnelServiceClient;
-use dynocap_proto::guest::{CONNECTION_WINDOW, MAX_FRAME, STREAM_WINDOW};
+use dynocap_guest_protocol::agent_service_client::AgentServiceClient;
+use dynocap_guest_protocol::tunnel_service_client::TunnelServiceClient;
+use dynocap_guest_protocol::{CONNECTION_WINDOW, MAX_FRAME, STREAM_WINDOW};
 use hyper_util::rt::TokioIo;
 use tokio::net::UnixStream;
 use tonic::Status;

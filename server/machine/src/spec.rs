@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use dynocap_layer::{Digest, Layer};
-use dynocap_proto::guest;
+use dynocap_guest_protocol as guest;
 use serde::{Deserialize, Serialize};
 
 /// How many layers a machine can mount besides its runtime.

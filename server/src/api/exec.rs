@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dynocap_proto::guest::control_request::Action;
+use dynocap_guest_protocol::control_request::Action;
 use dynocap_proto::v1::exec_service_server::ExecService;
 use dynocap_proto::v1::*;
 use futures::Stream;

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use dynocap_gateway::{Dial, Duplex, Gateway};
 use dynocap_machine::Machine;
-use dynocap_proto::guest::tunnel_request::Input;
-use dynocap_proto::guest::{ListenRequest, ListenResponse, TunnelRequest, TunnelResponse};
-use dynocap_proto::tunnel::{Outgoing, Tunnel};
+use dynocap_guest_protocol::tunnel_request::Input;
+use dynocap_guest_protocol::{ListenRequest, ListenResponse, TunnelRequest, TunnelResponse};
+use dynocap_guest_protocol::tunnel::{Outgoing, Tunnel};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use dynocap_gateway::{GATEWAY_ADDRESS, GUEST_ADDRESS, Gateway, Log, PREFIX_LENGTH};
 use dynocap_machine::MachineSpec;
-use dynocap_proto::guest;
+use dynocap_guest_protocol as guest;
 use dynocap_runtime::Manifest;
 
 use crate::error::{Error, Result};

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
-use dynocap_proto::guest::{CopyInRequest, CopyOutRequest, copy_in_request::Part};
+use dynocap_guest_protocol::{CopyInRequest, CopyOutRequest, copy_in_request::Part};
 use futures::{Stream, StreamExt, TryStreamExt};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
-use dynocap_proto::guest::{self as wire, control_request::Action, exec_request, exec_response};
+use dynocap_guest_protocol::{self as wire, control_request::Action, exec_request, exec_response};
 use futures::{Stream, StreamExt};
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use dynocap_machine::Machine;
-use dynocap_proto::guest::FreezeRequest;
+use dynocap_guest_protocol::FreezeRequest;
 use dynocap_workspace::export::{Budget, ChangedPath, Export, Keep, read_changed};
 use tokio_util::sync::CancellationToken;
 

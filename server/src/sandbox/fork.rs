@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use dynocap_layer::Layer;
-use dynocap_proto::guest::FreezeRequest;
+use dynocap_guest_protocol::FreezeRequest;
 
 use super::locked::BootOptions;
 use super::{LockedSandbox, Observer, Sandbox, Sandboxes, create};

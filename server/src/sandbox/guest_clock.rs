@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use dynocap_proto::guest::SetClockRequest;
+use dynocap_guest_protocol::SetClockRequest;
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use dynocap_proto::guest::SyncRequest;
+use dynocap_guest_protocol::SyncRequest;
 use tokio::task::JoinHandle;
 
 use super::{LockedSandbox, Sandbox, Sandboxes};

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use dynocap_layer::Layer;
 use dynocap_machine::{MachineSpec, Mount};
-use dynocap_proto::guest::{MountKind, SyncRequest};
+use dynocap_guest_protocol::{MountKind, SyncRequest};
 use dynocap_runtime::Report;
 use tokio::sync::{MutexGuard, OwnedMutexGuard};
 

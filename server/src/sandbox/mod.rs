@@ -33,7 +33,7 @@ use std::sync::{Arc, Mutex};
 
 use dynocap_gateway::Gateway;
 use dynocap_machine::Machine;
-use dynocap_proto::guest::FreezeRequest;
+use dynocap_guest_protocol::FreezeRequest;
 use tokio_util::sync::CancellationToken;
 
 use self::commands::Commands;

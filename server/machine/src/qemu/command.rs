@@ -4,7 +4,7 @@
 use std::fs::File;
 use std::os::fd::{OwnedFd, RawFd};
 
-use dynocap_proto::guest::SERIAL_PORTS;
+use dynocap_guest_protocol::SERIAL_PORTS;
 
 use super::accelerator::Accelerator;
 use super::board::{self, Board};

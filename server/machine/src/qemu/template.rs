@@ -10,8 +10,8 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use dynocap_proto::guest::exec_request::Input;
-use dynocap_proto::guest::{ExecRequest, ExecStart};
+use dynocap_guest_protocol::exec_request::Input;
+use dynocap_guest_protocol::{ExecRequest, ExecStart};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::accelerator::HOST;

@@ -10,7 +10,7 @@ use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 
 use dynocap_layer::Layer;
-use dynocap_proto::guest::FormatRequest;
+use dynocap_guest_protocol::FormatRequest;
 
 use crate::directory::{CONSOLE_LOG, WORK_DISK, lock_directory};
 use crate::error::{Doing, blocking};
@@ -222,7 +222,7 @@ pub async fn blank_disk(
 /// Waits until the guest is up.
 #[cfg(target_os = "linux")]
 pub async fn ping(machine: &Machine) -> Result<(), MachineError> {
-    let request = dynocap_proto::guest::PingRequest {};
+    let request = dynocap_guest_protocol::PingRequest {};
     machine.starting(machine.agent().ping(request)).await.map(drop)
 }
 

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::path::absolute;
 
-use dynocap_proto::guest::VSOCK_PORT;
+use dynocap_guest_protocol::VSOCK_PORT;
 use dynocap_vz::{Disk, Network, Settings};
 
 use crate::vm::{BootFiles, Hardware, KERNEL_ARGUMENTS, MTU};

@@ -6,7 +6,7 @@ pub mod spec;
 use std::sync::Arc;
 
 use dynocap_gateway::{Answers, Events};
-use dynocap_proto::tunnel::Outgoing;
+use dynocap_guest_protocol::tunnel::Outgoing;
 use dynocap_proto::v1::network_service_server::NetworkService;
 use dynocap_proto::v1::*;
 use futures::StreamExt;

@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use dynocap_gateway::{Dial, Duplex};
-use dynocap_proto::tunnel::connect_to_loopback;
+use dynocap_guest_protocol::tunnel::connect_to_loopback;
 use futures::future::join_all;
 use futures::{StreamExt, stream};
 use tokio::sync::{mpsc, watch};

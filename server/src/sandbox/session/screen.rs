@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::num::NonZeroU16;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use dynocap_proto::guest::TerminalSize;
+use dynocap_guest_protocol::TerminalSize;
 use vt100::capture::{BasicFormattedCaptureRange, BasicFormattedCaptureState};
 
 const HISTORY_ROWS: usize = 500;

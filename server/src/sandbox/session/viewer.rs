@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use dynocap_proto::guest::TerminalSize;
-use dynocap_proto::guest::control_request::Action;
+use dynocap_guest_protocol::TerminalSize;
+use dynocap_guest_protocol::control_request::Action;
 use tokio::sync::{mpsc, watch};
 
 use super::{CHUNK_BYTES, Event, QUEUED_EVENTS, Session, State};

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use bstr::ByteSlice;
-use dynocap_proto::guest::agent_service_server::AgentService;
-use dynocap_proto::guest::*;
+use dynocap_guest_protocol::agent_service_server::AgentService;
+use dynocap_guest_protocol::*;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, future};
 use tokio::sync::watch;

@@ -1,0 +1,20 @@
+//! The gRPC protocol between the daemon and the agent in a sandbox.
+//!
+//! The protocol has a crate of its own, so that a change to the public API does not rebuild the
+//! agent.
+
+pub mod tunnel;
+
+tonic::include_proto!("dynocap.guest.v1");
+
+/// The port on which the agent of every VM listens for vsock connections.
+pub const VSOCK_PORT: u32 = 1024;
+/// The names of the virtio-serial ports. Each port carries only one connection in a machine's
+/// life. The first port is used while a template is made, and the second by the sandbox.
+pub const SERIAL_PORTS: [&str; 2] = ["dynocap.setup", "dynocap.agent"];
+/// The HTTP/2 window of one stream: how many bytes may be sent before the receiver reads them.
+pub const STREAM_WINDOW: u32 = 1 << 20;
+/// The HTTP/2 window of a connection. It is far larger than `STREAM_WINDOW`, so that stalled
+/// streams never block other streams.
+pub const CONNECTION_WINDOW: u32 = 1 << 30;
+pub const MAX_FRAME: u32 = 1 << 18;
