@@ -3,15 +3,17 @@
 mod channel;
 mod layout;
 mod package;
+mod python;
+mod relocate;
 mod solve;
 
 use dynocap_layer::{Digest, Layer};
 use futures::{StreamExt, TryStreamExt};
-use rattler::install::PythonInfo;
 use rattler_conda_types::RepoDataRecord;
 
 use self::channel::Source;
 use self::package::{Package, Prefix};
+use self::python::Python;
 use crate::candidate::{Build, Built};
 use crate::disk::blocking;
 use crate::download::ExpectedFile;
@@ -26,10 +28,8 @@ pub(crate) async fn build(build: &Build<'_>, mut tree: Tree) -> Result<Built, Ru
     build.progress_log.step(format_args!("Choosing packages for {name}"), 0);
     let source = Source::new(build.sources.channel_alias.as_deref())?;
     let solution = solve::solve(build, &source).await?;
-    let python = solution.system.iter().map(|record| &record.package_record);
-    let python = python
-        .filter(|record| record.name.as_normalized() == "python")
-        .find_map(|record| PythonInfo::from_python_record(record, arch.conda()).ok());
+    let python =
+        solution.system.iter().find_map(|record| Python::from_record(&record.package_record));
 
     let system = solution.system.into_iter().map(|record| (record, Prefix::System));
     let formatter = solution.formatter.into_iter().map(|record| (record, Prefix::Formatter));
@@ -55,7 +55,7 @@ pub(crate) async fn build(build: &Build<'_>, mut tree: Tree) -> Result<Built, Ru
         for package in &packages {
             let name = &package.input.name;
             progress_log.log(format_args!("{name} {}", package.input.digest));
-            let extras = package.install(&mut tree, arch, python.as_ref());
+            let extras = package.install(&mut tree, python.as_ref());
             let extras = extras.map_err(|error| error.into_runtime_error(name))?;
             env.extend(extras.env);
             if extras.has_install_script {

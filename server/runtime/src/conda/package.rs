@@ -7,16 +7,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use dynocap_layer::Meta;
-use rattler::install::link::copy_and_replace_placeholders;
-use rattler::install::{PythonInfo, python_entry_point_template};
 use rattler_conda_types::package::{
     EntryPoint, LinkJson, NoArchLinks, PackageFile, PathsJson, PrefixPlaceholder,
 };
 use rattler_package_streaming::{read, seek};
 
 use super::layout;
+use super::python::Python;
+use super::relocate::relocate;
 use crate::tree::{self, ROOT, Tree, TreeError, USER};
-use crate::{Arch, CA_BUNDLE, Input};
+use crate::{CA_BUNDLE, Input};
 
 /// Where a package is installed.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,18 +61,17 @@ impl Package {
     pub fn install(
         &self,
         tree: &mut Tree,
-        arch: Arch,
-        python: Option<&PythonInfo>,
+        python: Option<&Python>,
     ) -> Result<Extras, TreeError> {
         let python = python.filter(|_| self.is_noarch_python);
         let file = || File::open(&self.path).map(|file| BufReader::with_capacity(1 << 16, file));
         if self.input.name.ends_with(".conda") {
             let info = read_info(seek::stream_conda_info(file()?).map_err(io::Error::other)?)?;
             let content = seek::stream_conda_content(file()?).map_err(io::Error::other)?;
-            self.write(content, &info, tree, arch, python)
+            self.write(content, &info, tree, python)
         } else {
             let info = read_info(read::stream_tar_bz2(file()?))?;
-            self.write(read::stream_tar_bz2(file()?), &info, tree, arch, python)
+            self.write(read::stream_tar_bz2(file()?), &info, tree, python)
         }
     }
 
@@ -81,8 +80,7 @@ impl Package {
         mut archive: tar::Archive<impl Read>,
         info: &Info,
         tree: &mut Tree,
-        arch: Arch,
-        python: Option<&PythonInfo>,
+        python: Option<&Python>,
     ) -> Result<Extras, TreeError> {
         let prefix = self.prefix.path();
         let locate = |name: &[u8]| destination(name, prefix, python);
@@ -108,16 +106,7 @@ impl Package {
                 let mut content = Vec::with_capacity(entry.size().min(1 << 30) as usize);
                 entry.read_to_end(&mut content)?;
                 if let Some(PrefixPlaceholder { placeholder, file_mode, .. }) = placeholder {
-                    let built = std::mem::take(&mut content);
-                    let (to, platform) = (&mut content, &arch.conda());
-                    copy_and_replace_placeholders(
-                        &built,
-                        to,
-                        placeholder,
-                        prefix,
-                        platform,
-                        *file_mode,
-                    )?;
+                    content = relocate(&content, placeholder, prefix, *file_mode)?;
                 }
                 if sets_env {
                     let env: BTreeMap<String, String> =
@@ -131,7 +120,7 @@ impl Package {
         }
         if let Some(python) = python {
             for entry_point in &info.entry_points {
-                let script = python_entry_point_template(prefix, false, entry_point, python);
+                let script = python.script(prefix, entry_point);
                 let path = format!("{prefix}/bin/{}", entry_point.command);
                 tree.file(path.as_bytes(), tree::meta(0o755, USER), script.as_bytes())?;
             }
@@ -140,10 +129,9 @@ impl Package {
     }
 }
 
-fn destination(name: &[u8], prefix: &str, python: Option<&PythonInfo>) -> Vec<u8> {
-    let name = std::path::Path::new(std::ffi::OsStr::from_bytes(name));
-    let name = python.map_or(name.into(), |python| python.get_python_noarch_target_path(name));
-    tree::join(prefix.as_bytes(), name.as_os_str().as_bytes())
+fn destination(name: &[u8], prefix: &str, python: Option<&Python>) -> Vec<u8> {
+    let name = python.map_or_else(|| name.to_vec(), |python| python.destination(name));
+    tree::join(prefix.as_bytes(), &name)
 }
 
 fn read_info(mut archive: tar::Archive<impl Read>) -> io::Result<Info> {
