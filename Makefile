@@ -13,7 +13,7 @@ demo: release
 	deploy/demo.sh "$(CARGO_TARGET_DIR)/release" "$(DEV_CACHE)/demo-harness/node_modules/.bin"
 
 # Records the example dynos again, against a scripted model.
-example-recordings: setup-test release
+example-recordings: setup-test release-tools
 	"$(CARGO_TARGET_DIR)/release/record-examples" examples
 
 # Makes tests/released/0.2.0.tar.xz again, with programs that it builds from that release's commit.
@@ -60,11 +60,11 @@ test-arm64: setup-test checkout
 	deploy/test-arm64.sh
 
 # `make bench ROWS="start diff"` measures only those rows.
-bench: setup-test release
+bench: setup-test release-tools
 	"$(CARGO_TARGET_DIR)/release/bench" $(ROWS)
 
 # `make soak KILLS=50 SEED=7` repeats a run. DYNOCAP_BACKEND=namespace runs it without VMs.
-soak: release
+soak: release-tools
 	"$(CARGO_TARGET_DIR)/release/soak" $(or $(KILLS),200) $(SEED)
 
 install: setup checkout
@@ -78,7 +78,13 @@ check-package: setup-test package
 	deploy/check-package.sh
 
 release: setup checkout
-	cargo build --locked --release --workspace --bins
+	cargo build --locked --release --package dynocap
+	deploy/sign.sh "$(CARGO_TARGET_DIR)/release/dynocapd"
+
+# The benchmarks, the soak and the recorder of examples, beside the programs that they drive.
+.PHONY: release-tools
+release-tools: setup checkout
+	cargo build --locked --release --package dynocap --package dynocap-tests
 	deploy/sign.sh "$(CARGO_TARGET_DIR)/release/dynocapd"
 
 setup:

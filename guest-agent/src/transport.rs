@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 
 use dynocap_guest_protocol::agent_service_server::AgentServiceServer;
 use dynocap_guest_protocol::tunnel_service_server::TunnelServiceServer;
-use dynocap_guest_protocol::{CONNECTION_WINDOW, MAX_FRAME, SERIAL_PORTS, STREAM_WINDOW, VSOCK_PORT};
+use dynocap_guest_protocol::{
+    CONNECTION_WINDOW, MAX_FRAME, SERIAL_PORTS, STREAM_WINDOW, VSOCK_PORT,
+};
 use futures::{Stream, StreamExt, stream};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::io::{AsyncRead, AsyncWrite};

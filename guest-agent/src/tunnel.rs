@@ -5,10 +5,10 @@ use std::io;
 use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex, Weak};
 
+use dynocap_guest_protocol::tunnel::{Outgoing, connect_to_loopback};
 use dynocap_guest_protocol::tunnel_request::Input;
 use dynocap_guest_protocol::tunnel_service_server::TunnelService;
 use dynocap_guest_protocol::{ListenRequest, ListenResponse, TunnelRequest, TunnelResponse};
-use dynocap_guest_protocol::tunnel::{Outgoing, connect_to_loopback};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};

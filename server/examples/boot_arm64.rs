@@ -7,11 +7,11 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use dynocap_layer::{GUEST_UID, LayerWriter, Meta};
-use dynocap_machine::{BackendKind, Kernel, Machine, MachineSpec, Mount, Size};
 use dynocap_guest_protocol::exec_request::Input;
 use dynocap_guest_protocol::exec_response::Event;
 use dynocap_guest_protocol::{ExecRequest, ExecStart, Interface, MountKind};
+use dynocap_layer::{GUEST_UID, LayerWriter, Meta};
+use dynocap_machine::{BackendKind, Kernel, Machine, MachineSpec, Mount, Size};
 use dynocap_runtime::{Arch, Progress, Report, Runtimes};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;

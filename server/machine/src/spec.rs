@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use dynocap_layer::{Digest, Layer};
 use dynocap_guest_protocol as guest;
+use dynocap_layer::{Digest, Layer};
 use serde::{Deserialize, Serialize};
 
 /// How many layers a machine can mount besides its runtime.

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use dynocap_guest_protocol as guest;
 use dynocap_layer::{Digest, Layer};
 use dynocap_machine::{BackendKind, Size};
-use dynocap_guest_protocol as guest;
 use dynocap_proto::v1;
 use dynocap_runtime::RuntimeError;
 use dynocap_workspace::Project;

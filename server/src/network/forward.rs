@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use dynocap_gateway::{Dial, Duplex, Gateway};
-use dynocap_machine::Machine;
+use dynocap_guest_protocol::tunnel::{Outgoing, Tunnel};
 use dynocap_guest_protocol::tunnel_request::Input;
 use dynocap_guest_protocol::{ListenRequest, ListenResponse, TunnelRequest, TunnelResponse};
-use dynocap_guest_protocol::tunnel::{Outgoing, Tunnel};
+use dynocap_machine::Machine;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;

@@ -6,8 +6,8 @@ use std::fs;
 use std::path::Path;
 
 use dynocap_gateway::{GATEWAY_ADDRESS, GUEST_ADDRESS, Gateway, Log, PREFIX_LENGTH};
-use dynocap_machine::MachineSpec;
 use dynocap_guest_protocol as guest;
+use dynocap_machine::MachineSpec;
 use dynocap_runtime::Manifest;
 
 use crate::error::{Error, Result};

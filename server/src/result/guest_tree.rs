@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use bstr::BString;
 use bytes::Bytes;
-use dynocap_layer::Layer;
 use dynocap_guest_protocol::{self as wire, EntryKind};
+use dynocap_layer::Layer;
 use dynocap_workspace::export::{Budget, Chunk, EditedTree, Export, ExportError};
 use dynocap_workspace::export::{Keep, Limits, Listed, ListedKind, Listing, export_with};
 use tokio::runtime::Handle;

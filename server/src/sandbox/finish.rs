@@ -4,8 +4,8 @@ use std::fs::{self, File};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use dynocap_machine::Machine;
 use dynocap_guest_protocol::FreezeRequest;
+use dynocap_machine::Machine;
 use dynocap_workspace::export::{Budget, ChangedPath, Export, Keep, read_changed};
 use tokio_util::sync::CancellationToken;
 

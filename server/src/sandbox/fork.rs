@@ -4,8 +4,8 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use dynocap_layer::Layer;
 use dynocap_guest_protocol::FreezeRequest;
+use dynocap_layer::Layer;
 
 use super::locked::BootOptions;
 use super::{LockedSandbox, Observer, Sandbox, Sandboxes, create};

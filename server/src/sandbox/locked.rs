@@ -6,9 +6,9 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
+use dynocap_guest_protocol::{MountKind, SyncRequest};
 use dynocap_layer::Layer;
 use dynocap_machine::{MachineSpec, Mount};
-use dynocap_guest_protocol::{MountKind, SyncRequest};
 use dynocap_runtime::Report;
 use tokio::sync::{MutexGuard, OwnedMutexGuard};
 

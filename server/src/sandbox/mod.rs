@@ -32,8 +32,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use dynocap_gateway::Gateway;
-use dynocap_machine::Machine;
 use dynocap_guest_protocol::FreezeRequest;
+use dynocap_machine::Machine;
 use tokio_util::sync::CancellationToken;
 
 use self::commands::Commands;

@@ -9,8 +9,8 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 
-use dynocap_layer::Layer;
 use dynocap_guest_protocol::FormatRequest;
+use dynocap_layer::Layer;
 
 use crate::directory::{CONSOLE_LOG, WORK_DISK, lock_directory};
 use crate::error::{Doing, blocking};

@@ -58,11 +58,7 @@ struct Info {
 }
 
 impl Package {
-    pub fn install(
-        &self,
-        tree: &mut Tree,
-        python: Option<&Python>,
-    ) -> Result<Extras, TreeError> {
+    pub fn install(&self, tree: &mut Tree, python: Option<&Python>) -> Result<Extras, TreeError> {
         let python = python.filter(|_| self.is_noarch_python);
         let file = || File::open(&self.path).map(|file| BufReader::with_capacity(1 << 16, file));
         if self.input.name.ends_with(".conda") {

@@ -5,7 +5,12 @@ use std::io;
 use memchr::{memchr, memmem};
 use rattler_conda_types::package::FileMode;
 
-pub(super) fn relocate(content: &[u8], from: &str, to: &str, mode: FileMode) -> io::Result<Vec<u8>> {
+pub(super) fn relocate(
+    content: &[u8],
+    from: &str,
+    to: &str,
+    mode: FileMode,
+) -> io::Result<Vec<u8>> {
     if from.len() < to.len() {
         return Err(io::Error::other(format!("its build prefix {from:?} is shorter than {to}")));
     }

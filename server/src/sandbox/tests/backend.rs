@@ -5,8 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use dynocap_machine::{Backend, Machine, MachineError, MachineSpec};
 use dynocap_guest_protocol::agent_service_server::AgentServiceServer;
+use dynocap_machine::{Backend, Machine, MachineError, MachineSpec};
 use futures::future::BoxFuture;
 use hyper::server::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
