@@ -51,7 +51,7 @@ mod tests {
 
     fn record(name: &str) -> PackageRecord {
         let version: rattler_conda_types::Version = "3.14.2".parse().unwrap();
-        PackageRecord::new(name.parse().unwrap(), version, "0".into())
+        PackageRecord::new(name.parse().unwrap(), version, "0".parse().unwrap())
     }
 
     #[test]
