@@ -26,22 +26,7 @@ impl Error {
 
     /// An I/O error on this machine. `what` is the start of the message.
     pub fn io(what: impl Display, cause: io::Error) -> Self {
-        use io::ErrorKind::{NotFound, QuotaExceeded, StorageFull};
-        let (code, recovery) = match cause.kind() {
-            NotFound => (ErrorCode::NotFound, "Check the path."),
-            StorageFull | QuotaExceeded => (ErrorCode::DiskFull, "Free some space and try again."),
-            _ => (ErrorCode::OperationFailed, "Remove the cause and try again."),
-        };
-        Self::new(code, format!("{what}: {cause}."), recovery)
-    }
-
-    /// The daemon ended a call without the message that the API promises.
-    pub fn incomplete() -> Self {
-        Self::new(
-            ErrorCode::IncompatibleDaemon,
-            "The daemon's answer is incomplete.",
-            "Run `dynocap doctor --fix`.",
-        )
+        dynocap_client::local_failure(what, cause).into()
     }
 
     /// Exits with the code that a shell reports for a program that this signal killed.

@@ -1,22 +1,16 @@
-//! Writes tar archives of host files and generated files, and copies archives into a sandbox.
+//! Writes tar archives of host files and generated files.
 
 use std::fs;
 use std::io;
 use std::io::{BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
-use bytes::Bytes;
-use dynocap_proto::{ErrorCode, Failure, v1};
-use futures::{StreamExt, stream};
+use dynocap_proto::{ErrorCode, Failure};
 use sha2::{Digest, Sha256};
 use tar::{Builder, EntryType, Header, HeaderMode};
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
 
 use crate::Client;
-
-/// The most bytes that one gRPC message of a stream carries.
-pub const CHUNK_BYTES: usize = 256 << 10;
+pub use crate::bridge::CHUNK_BYTES;
 
 pub type Tar = Box<dyn Read + Send>;
 
@@ -116,48 +110,8 @@ fn at(path: &Path, error: io::Error) -> io::Error {
 }
 
 /// Unpacks `tar` into the existing directory `into` in a sandbox.
-pub async fn copy_in(
-    client: &Client,
-    sandbox: &str,
-    mut tar: Tar,
-    into: &str,
-) -> Result<(), Failure> {
-    use v1::copy_in_request::Part;
-    let target = v1::CopyTarget { sandbox: sandbox.to_owned(), path: into.to_owned().into() };
-    let (parts, written) = chunks(move |to| io::copy(&mut tar, to).map(drop));
-    let parts = stream::iter([Part::Target(target)]).chain(parts.map(Part::Tar));
-    let requests = parts.map(|part| v1::CopyInRequest { part: Some(part) });
-    client.files().copy_in(requests).await?;
-    written.await.map_err(io_failure)
-}
-
-/// Runs `write` on a blocking thread. Returns a stream of the written chunks, and a future with the
-/// result of `write`.
-pub(crate) fn chunks(
-    write: impl FnOnce(&mut dyn Write) -> io::Result<()> + Send + 'static,
-) -> (ReceiverStream<Bytes>, impl Future<Output = io::Result<()>>) {
-    let (sender, receiver) = mpsc::channel(4);
-    let writer = tokio::task::spawn_blocking(move || {
-        let mut to = io::BufWriter::with_capacity(CHUNK_BYTES, Chunks(sender));
-        write(&mut to).and_then(|()| to.flush())
-    });
-    (ReceiverStream::new(receiver), async { writer.await? })
-}
-
-struct Chunks(mpsc::Sender<Bytes>);
-
-impl Write for Chunks {
-    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
-        let chunk = &data[..data.len().min(CHUNK_BYTES)];
-        self.0
-            .blocking_send(Bytes::copy_from_slice(chunk))
-            .map_err(|_| io::ErrorKind::BrokenPipe)?;
-        Ok(chunk.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+pub async fn copy_in(client: &Client, sandbox: &str, tar: Tar, into: &str) -> Result<(), Failure> {
+    client.copy_archive_in(sandbox, tar, into).await
 }
 
 /// The failure has no recovery hint, because only the caller knows what the files are for.

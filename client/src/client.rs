@@ -12,7 +12,7 @@ use dynocap_proto::v1::network_service_client::NetworkServiceClient;
 use dynocap_proto::v1::runtime_service_client::RuntimeServiceClient;
 use dynocap_proto::v1::sandbox_service_client::SandboxServiceClient;
 use dynocap_proto::v1::session_service_client::SessionServiceClient;
-use dynocap_proto::{ErrorCode, Failure, v1};
+use dynocap_proto::{ErrorCode, Failure};
 use hyper_util::rt::TokioIo;
 use tokio::net::UnixStream;
 use tonic::transport::{Channel, Endpoint};
@@ -30,7 +30,8 @@ const MAX_FRAME: u32 = 1 << 20;
 
 /// One HTTP/2 connection to a daemon. Clones share it.
 ///
-/// The services' methods fail with a `tonic::Status`, which `?` turns into a [`Failure`].
+/// Each operation has a typed method, such as [`Self::exec`]. The generated gRPC clients, such as
+/// [`Self::execs`], are for those methods and for tests of the API itself.
 #[derive(Clone, Debug)]
 pub struct Client {
     pub(crate) channel: Channel,
@@ -64,7 +65,7 @@ impl Client {
     }
 
     /// The directory for temporary files that will be sent to the daemon.
-    pub fn scratch(&self, home: &Home) -> Result<PathBuf, Failure> {
+    pub(crate) fn scratch(&self, home: &Home) -> Result<PathBuf, Failure> {
         self.remote.as_ref().map_or_else(|| Ok(home.tmp()), |remote| remote.tmp())
     }
 
@@ -117,15 +118,6 @@ impl Client {
 
     pub fn runtimes(&self) -> RuntimeServiceClient<Channel> {
         RuntimeServiceClient::new(self.channel())
-    }
-
-    /// Looks up a sandbox by name or id. Unlike [`Self::inspect`], this method downloads no result.
-    pub async fn get_sandbox(&self, name: &str) -> Result<v1::Sandbox, Failure> {
-        let request = v1::GetSandboxRequest { sandbox: name.into() };
-        let found = self.sandboxes().get_sandbox(request).await?.into_inner();
-        let mut sandbox = found.sandbox.unwrap_or_default();
-        self.note_applied(&mut sandbox).await;
-        Ok(sandbox)
     }
 }
 

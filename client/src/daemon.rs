@@ -72,6 +72,17 @@ impl Client {
         }
     }
 
+    /// Returns the daemon's version and architecture, and a remote client's permissions and quota.
+    pub async fn get_daemon(&self) -> Result<v1::GetDaemonResponse, Failure> {
+        Ok(self.daemon().get_daemon(v1::GetDaemonRequest {}).await?.into_inner())
+    }
+
+    /// Asks the daemon to stop, and does not wait until the daemon has stopped.
+    pub async fn request_stop(&self, only_if_idle: bool) -> Result<(), Failure> {
+        self.daemon().stop_daemon(v1::StopDaemonRequest { only_if_idle }).await?;
+        Ok(())
+    }
+
     /// Stops the home's daemon and waits until it has released the home's lock. Returns false if no
     /// daemon was running.
     pub async fn stop_daemon(home: &Home, only_if_idle: bool) -> Result<bool, Failure> {
@@ -79,10 +90,9 @@ impl Client {
             let mut ran = false;
             while home.is_held() {
                 if !ran && let Some(client) = Self::connect(home).await? {
-                    let request = v1::StopDaemonRequest { only_if_idle };
-                    match client.daemon().stop_daemon(request).await.map_err(Failure::from) {
+                    match client.request_stop(only_if_idle).await {
                         // The daemon may exit before it has sent its reply.
-                        Ok(_) | Err(Failure { code: ErrorCode::DaemonUnavailable, .. }) => {}
+                        Ok(()) | Err(Failure { code: ErrorCode::DaemonUnavailable, .. }) => {}
                         Err(failure) => return Err(failure),
                     }
                     ran = true;

@@ -11,7 +11,8 @@ use dynocap_proto::{Failure, v1};
 use futures::StreamExt;
 use sha2::{Digest, Sha256};
 
-use crate::archive::{self, Member, Tar, chunks, io_failure};
+use crate::archive::{self, Member, Tar, io_failure};
+use crate::bridge::write_chunks;
 use crate::{Client, Home};
 
 /// A callback that shows a short progress message.
@@ -74,15 +75,11 @@ impl<'a> LayerCache<'a> {
             return Ok(digest);
         }
         (self.notify)(&format!("Caching {what} for sandboxes"));
-        let (parts, written) = chunks(write);
-        let requests = parts.map(|tar| v1::CreateLayerRequest { tar });
+        let (parts, written) = write_chunks(write);
+        let requests = parts.map(|tar| v1::CreateLayerRequest { tar }).boxed();
         let created = self.client.files().create_layer(requests).await;
-        let digest = match (written.await, created) {
-            (Err(error), _) if error.kind() != io::ErrorKind::BrokenPipe => {
-                return Err(io_failure(format!("Cannot read {what}: {error}.")));
-            }
-            (_, created) => created?.into_inner().digest,
-        };
+        written.await.map_err(|error| io_failure(format!("Cannot read {what}: {error}.")))?;
+        let digest = created?.into_inner().digest;
         // A write error is ignored, because a damaged or missing entry only causes another upload.
         fs::create_dir_all(&self.index).and_then(|()| fs::write(entry, &digest)).ok();
         Ok(digest)

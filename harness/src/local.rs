@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use dynocap_client::archive::{GeneratedArchive, copy_in};
+use dynocap_client::archive::GeneratedArchive;
 use dynocap_client::layer::{LayerCache, Notify};
 use dynocap_client::{Client, Home, v1};
 
@@ -76,7 +76,7 @@ impl LocalHarness {
         notify: Notify<'_>,
     ) -> Result<HarnessLayer, HarnessError> {
         let id = self.config.id;
-        let daemon = client.daemon().get_daemon(v1::GetDaemonRequest {}).await?.into_inner();
+        let daemon = client.get_daemon().await?;
         let (members, entry) =
             install::files(id, &self.program, &daemon.guest_arch, home.cache(), "", notify).await?;
         let executable = members.iter().find(|member| member.name == entry);
@@ -123,9 +123,9 @@ impl LocalHarness {
         }
         let shortcut = format!(".local/bin/{}", harness.executable);
         home.file(&shortcut, 0o755, script(&interactive)?.as_bytes())?;
-        copy_in(client, sandbox, home.finish()?, HOME).await?;
+        client.copy_archive_in(sandbox, home.finish()?, HOME).await?;
         if let Some(path) = &self.settings {
-            copy_in(client, sandbox, settings::archive(self.config.id, path)?, HOME).await?;
+            client.copy_archive_in(sandbox, settings::archive(self.config.id, path)?, HOME).await?;
         }
         Ok(match prompt {
             Some(_) => harness.launch(&request).complete(&installed.program, &headless),

@@ -4,7 +4,6 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use dynocap_client::{Client, daemon_program};
-use dynocap_proto::v1::StopDaemonRequest;
 use serde_json::json;
 
 use crate::context::Context;
@@ -31,8 +30,7 @@ impl Args {
         let is_remote = context.host()?.is_some();
         if self.stop {
             let stopped = if is_remote {
-                let request = StopDaemonRequest { only_if_idle: false };
-                context.client().await?.daemon().stop_daemon(request).await.map(|_| true)?
+                context.client().await?.request_stop(false).await.map(|()| true)?
             } else {
                 Client::stop_daemon(&home, false).await?
             };

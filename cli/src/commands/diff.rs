@@ -1,11 +1,11 @@
 //! `dynocap diff`.
 
+use bytes::Bytes;
 use dynocap_client::Client;
-use dynocap_proto::v1::diff_response::Event;
-use dynocap_proto::v1::{DiffRequest, DiffSummary};
+use dynocap_proto::v1::DiffSummary;
 
 use crate::context::Context;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::output::safe::{self, Controls};
 use crate::output::streams::{GuestStream, Stream};
 use crate::output::{count, note};
@@ -26,25 +26,19 @@ pub struct Args {
 impl Args {
     pub async fn run(self, context: &Context) -> Result {
         context.refuse_json("diff")?;
-        show(&context.client().await?, self.name).await
+        show(&context.client().await?, &self.name).await
     }
 }
 
-pub async fn show(client: &Client, sandbox: String) -> Result {
-    let mut events = client.finishes().diff(DiffRequest { sandbox }).await?.into_inner();
+pub async fn show(client: &Client, task: &str) -> Result {
     let mut stdout = GuestStream::new(Stream::Stdout, Controls::Show);
     let is_coloured = Stream::Stdout.is_terminal() && console::colors_enabled();
     let mut colorizer = is_coloured.then(Colorizer::default);
-    let summary = loop {
-        match (events.message().await?.ok_or_else(Error::incomplete)?.event, &mut colorizer) {
-            (Some(Event::Patch(bytes)), Some(colorizer)) => {
-                stdout.write(&colorizer.colorize(&bytes))?
-            }
-            (Some(Event::Patch(bytes)), None) => stdout.write(&bytes)?,
-            (Some(Event::Summary(summary)), _) => break summary,
-            (None, _) => {}
-        }
+    let print = |piece: Bytes| match &mut colorizer {
+        Some(colorizer) => stdout.write(&colorizer.colorize(&piece)),
+        None => stdout.write(&piece),
     };
+    let summary = client.diff(task, print).await?;
     drop(stdout);
     if summary.changed_paths == 0 && Stream::Stdout.is_terminal() {
         note("No changes.");

@@ -1,10 +1,9 @@
 //! `dynocap extend`.
 
-use dynocap_proto::v1::ExtendSandboxRequest;
 use serde_json::json;
 
 use crate::context::Context;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::options;
 use crate::output::{done, sandbox, time};
 
@@ -21,9 +20,7 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, context: &Context) -> Result {
-        let request = ExtendSandboxRequest { sandbox: self.name, ttl_seconds: self.ttl };
-        let extended = context.client().await?.sandboxes().extend_sandbox(request).await?;
-        let it = extended.into_inner().sandbox.ok_or_else(Error::incomplete)?;
+        let it = context.client().await?.extend_sandbox(&self.name, self.ttl).await?;
         let end = it.expires_at_unix;
         context.print(json!({"id": it.id, "name": it.name, "sandboxExpiresAtUnix": end}), || {
             done(format!("{} expires in {}", sandbox::title(&it), time::until(end)))

@@ -1,14 +1,13 @@
 //! `dynocap finish`.
 
 use console::style;
-use dynocap_client::Client;
-use dynocap_proto::v1::finish_response::Event;
+use dynocap_client::{Client, Report};
 use dynocap_proto::v1::{FinishRequest, Sandbox, SensitivePath, TaskResult};
 use serde_json::{Value, json};
 
 use super::diff::describe_ignored;
 use crate::context::Context;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::interrupt::interruptible;
 use crate::output::table::{aligned, fields};
 use crate::output::{count, done, lossy, note, safe, sandbox, time, warn};
@@ -58,24 +57,9 @@ pub struct Finished {
 
 impl Finished {
     pub async fn run(context: &Context, client: &Client, request: FinishRequest) -> Result<Self> {
-        let mut events = client.finishes().finish(request).await?.into_inner();
-        let mut progress = context.progress().never_silent();
-        let mut sensitive = Vec::new();
-        let mut result = loop {
-            match progress.during(events.message()).await?.ok_or_else(Error::incomplete)?.event {
-                Some(Event::Progress(step)) => progress.update(step),
-                Some(Event::SensitivePath(path)) => sensitive.push(path),
-                Some(Event::Result(result)) => break result,
-                None => {}
-            }
-        };
-        if client.host().is_some() {
-            progress.step("Downloading the result");
-        }
-        progress.during(client.download_result(&mut result)).await?;
-        progress.finish();
-
-        let task = result.sandbox.take().ok_or_else(Error::incomplete)?;
+        let finish = async |report: Report<'_>| client.finish(request, report).await;
+        let dynocap_client::Finished { task, result, sensitive_paths: sensitive } =
+            context.progress().never_silent().call(finish).await?;
         result.warnings.iter().for_each(|warning| warn(warning));
         if let Some(ignored) = result.summary.as_ref().and_then(describe_ignored) {
             note(format!("Discarded {ignored}."));

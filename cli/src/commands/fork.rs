@@ -3,7 +3,7 @@
 use dynocap_proto::v1::ForkSandboxRequest;
 
 use crate::context::Context;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::options::{new_name, ttl};
 use crate::output::sandbox::{started, started_json};
 
@@ -31,10 +31,9 @@ impl Args {
         progress.step(format!("Copying {}", self.name));
         let ttl_seconds = self.ttl.unwrap_or_default();
         let request = ForkSandboxRequest { sandbox: self.name, name: self.new, ttl_seconds };
-        let mut sandboxes = context.client().await?.sandboxes();
-        let response = progress.during(sandboxes.fork_sandbox(request)).await?.into_inner();
+        let client = context.client().await?;
+        let sandbox = progress.during(client.fork_sandbox(request)).await?;
         progress.finish();
-        let sandbox = response.sandbox.ok_or_else(Error::incomplete)?;
         context.print(started_json(&sandbox, self.ttl), || started(&sandbox))
     }
 }

@@ -1,9 +1,8 @@
 //! `dynocap logs`.
 
 use console::style;
-use dynocap_client::Client;
-use dynocap_proto::v1::read_log_response::Event;
-use dynocap_proto::v1::{ExecRecord, ListExecsRequest, ReadLogRequest};
+use dynocap_client::LogEvent;
+use dynocap_proto::v1::{ExecRecord, ReadLogRequest};
 use indicatif::HumanBytes;
 
 use crate::context::Context;
@@ -42,36 +41,30 @@ impl Args {
         context.refuse_json("logs")?;
         let client = context.client().await?;
         if self.list {
-            return list(&client, self.name).await;
+            return list(&client.list_execs(&self.name).await?);
         }
         let request = ReadLogRequest { sandbox: self.name, index: self.exec, follow: self.follow };
-        let mut events = client.execs().read_log(request).await?.into_inner();
+        let mut log = client.read_log(request).await?;
         let mut stdout = GuestStream::new(Stream::Stdout, Controls::Drop);
         let mut stderr = GuestStream::new(Stream::Stderr, Controls::Drop);
-        while let Some(response) = events.message().await? {
-            match response.event {
-                Some(Event::Stdout(bytes)) => stdout.write(&bytes)?,
-                Some(Event::Stderr(bytes)) => stderr.write(&bytes)?,
-                Some(Event::OmittedBytes(bytes)) => {
+        while let Some(event) = log.next().await? {
+            match event {
+                LogEvent::Stdout(bytes) => stdout.write(&bytes)?,
+                LogEvent::Stderr(bytes) => stderr.write(&bytes)?,
+                LogEvent::OmittedBytes(bytes) => {
                     note(format!("\n[{} of output was not kept here]", HumanBytes(bytes)));
                 }
-                None => {}
             }
         }
         Ok(())
     }
 }
 
-async fn list(client: &Client, sandbox: String) -> Result {
-    let mut records = client.execs().list_execs(ListExecsRequest { sandbox }).await?.into_inner();
-    let mut rows = Vec::new();
-    while let Some(response) = records.message().await? {
-        rows.extend(response.exec.as_ref().map(row));
-    }
-    if rows.is_empty() {
+fn list(execs: &[ExecRecord]) -> Result {
+    if execs.is_empty() {
         return print("No command has run yet.");
     }
-    print(table(["ID", "EXIT", "STARTED", "TOOK", "OUTPUT", "COMMAND"], rows))
+    print(table(["ID", "EXIT", "STARTED", "TOOK", "OUTPUT", "COMMAND"], execs.iter().map(row)))
 }
 
 fn row(exec: &ExecRecord) -> [String; 6] {

@@ -1,10 +1,7 @@
 //! `dynocap network`.
 
 use console::style;
-use dynocap_proto::v1::{
-    Connection, ListConnectionsRequest, ListConnectionsResponse, NetworkMode, Outcome, Protocol,
-    SetNetworkModeRequest,
-};
+use dynocap_proto::v1::{Connection, ListConnectionsResponse, NetworkMode, Outcome, Protocol};
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
 
@@ -31,17 +28,15 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, context: &Context) -> Result {
-        let mut network = context.client().await?.network();
+        let client = context.client().await?;
         if let Some(mode) = self.set.map(NetworkMode::from) {
-            let request = SetNetworkModeRequest { sandbox: self.name.clone(), mode: mode.into() };
-            network.set_network_mode(request).await?;
+            client.set_network_mode(&self.name, mode).await?;
             let mode = network_mode(mode).unwrap_or_default();
             return context.print(json!({"network": mode}), || {
                 done(format!("The network of {} is now {mode}", safe::line(&self.name)))
             });
         }
-        let request = ListConnectionsRequest { sandbox: self.name };
-        let list = network.list_connections(request).await?.into_inner();
+        let list = client.list_connections(&self.name).await?;
         let json = json!({
             "network": network_mode(list.mode()),
             "allow": list.allow,

@@ -1,6 +1,5 @@
 //! `dynocap prune`.
 
-use dynocap_proto::v1::PruneRequest;
 use indicatif::HumanBytes;
 use serde_json::json;
 
@@ -19,8 +18,7 @@ pub struct Args {}
 
 impl Args {
     pub async fn run(self, context: &Context) -> Result {
-        let pruned = context.client().await?.runtimes().prune(PruneRequest {}).await?;
-        let freed = pruned.into_inner().freed_bytes;
+        let freed = context.client().await?.prune().await?;
         context.print(json!({"freedBytes": freed}), || done(format!("Freed {}", HumanBytes(freed))))
     }
 }

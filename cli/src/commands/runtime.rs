@@ -2,11 +2,8 @@
 
 use std::path::PathBuf;
 
-use dynocap_client::Client;
-use dynocap_proto::v1::prepare_runtime_response::Event;
-use dynocap_proto::v1::{
-    ListRuntimesRequest, PrepareRuntimeRequest, RemoveRuntimeRequest, Runtime,
-};
+use dynocap_client::{Client, Report};
+use dynocap_proto::v1::{PrepareRuntimeRequest, Runtime};
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
 
@@ -81,8 +78,7 @@ impl Args {
                     .parse::<dynocap_runtime::RuntimeName>()
                     .map_err(dynocap_runtime::RuntimeError::from);
                 parsed.map_err(|error| Error::usage(&error, error.recovery()))?;
-                let request = RemoveRuntimeRequest { name: name.clone() };
-                context.client().await?.runtimes().remove_runtime(request).await?;
+                context.client().await?.remove_runtime(&name).await?;
                 context.print(json!({"target": name, "removed": true}), || {
                     done(format!("Removed {}", safe::line(&name)))
                 })
@@ -94,25 +90,13 @@ impl Args {
 pub async fn prepare(
     client: &Client,
     request: PrepareRuntimeRequest,
-    mut progress: Progress,
+    progress: Progress,
 ) -> Result<Runtime> {
-    let mut events = client.runtimes().prepare_runtime(request).await?.into_inner();
-    loop {
-        match progress.during(events.message()).await?.ok_or_else(Error::incomplete)?.event {
-            Some(Event::Progress(step)) => progress.update(step),
-            Some(Event::Warning(warning)) => progress.warn(warning),
-            Some(Event::Runtime(runtime)) => {
-                progress.finish();
-                return Ok(runtime);
-            }
-            None => {}
-        }
-    }
+    progress.call(async |report: Report<'_>| client.prepare_runtime(request, report).await).await
 }
 
 async fn list(context: &Context) -> Result {
-    let listed = context.client().await?.runtimes().list_runtimes(ListRuntimesRequest {}).await?;
-    let runtimes = listed.into_inner().runtimes;
+    let runtimes = context.client().await?.list_runtimes().await?;
     context.print(runtimes.iter().map(to_json).collect(), || {
         if runtimes.is_empty() {
             return "No runtime is prepared. The first `dynocap clone` prepares one.".to_owned();

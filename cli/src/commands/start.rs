@@ -3,7 +3,7 @@
 use dynocap_proto::v1::StartSandboxRequest;
 
 use crate::context::Context;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::options::network::NetworkOptions;
 use crate::options::ttl;
 use crate::output::sandbox::{started, started_json};
@@ -36,10 +36,9 @@ impl Args {
             ttl_seconds: self.ttl.unwrap_or_default(),
             network: Some(self.network.spec()?),
         };
-        let mut sandboxes = context.client().await?.sandboxes();
-        let response = progress.during(sandboxes.start_sandbox(request)).await?.into_inner();
+        let client = context.client().await?;
+        let sandbox = progress.during(client.start_sandbox(request)).await?;
         progress.finish();
-        let sandbox = response.sandbox.ok_or_else(Error::incomplete)?;
         context.print(started_json(&sandbox, self.ttl), || started(&sandbox))
     }
 }

@@ -3,7 +3,6 @@
 use std::env::consts::ARCH;
 
 use dynocap_machine::BackendKind;
-use dynocap_proto::v1::GetDaemonRequest;
 use serde_json::json;
 
 use crate::context::Context;
@@ -25,9 +24,7 @@ impl Args {
         let available = match context.host()? {
             None => dynocap_machine::backend(kind, context.home()?.cache()).is_ok(),
             Some(_) => {
-                let found =
-                    context.client().await?.daemon().get_daemon(GetDaemonRequest {}).await?;
-                let found = found.into_inner();
+                let found = context.client().await?.get_daemon().await?;
                 (arch, support, daemon) =
                     (found.guest_arch, "available".into(), Some(found.version));
                 found.remote.is_some_and(|access| access.backend_problem.is_empty())

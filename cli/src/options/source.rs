@@ -1,14 +1,13 @@
 //! The options that say where a project comes from, and how much of it is imported.
 
 use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
-use bytes::Bytes;
+use dynocap_client::ProjectSource;
+pub use dynocap_client::{Origin, git_settings};
 use dynocap_proto::v1;
-use dynocap_proto::v1::source::Location;
-use dynocap_workspace::import::{self, GitSettings, ImportError, Remote, strip_userinfo};
+use dynocap_workspace::import::{self, ImportError, Remote};
 
 use crate::error::{Error, Result};
 
@@ -42,51 +41,26 @@ enum History {
     None,
 }
 
-/// A source that has passed every check that does not read its files.
-pub enum Origin {
-    Directory(PathBuf),
-    Url(Remote),
-}
-
-/// The user's own Git settings, as they apply in `directory`.
-pub fn git_settings(directory: &Path) -> v1::GitSettings {
-    let git = GitSettings::of_user(directory);
-    v1::GitSettings {
-        user_name: git.user_name,
-        user_email: git.user_email,
-        global_ignore: git.global_ignore.into(),
-        global_attributes: git.global_attributes.into(),
-        config: git.config.into_iter().collect(),
-    }
-}
-
 impl SourceOptions {
-    pub fn origin(&self, source: &OsStr) -> Result<Origin> {
+    /// Runs every check on `source` that does not read the project's files.
+    pub fn project(self, source: &OsStr) -> Result<ProjectSource> {
         let path = Path::new(source);
         let is_url = |text: &&str| import::is_url(text) || text.starts_with('-');
-        match source.to_str().filter(is_url).filter(|_| !path.is_dir()) {
-            Some(url) => self.remote(url).map(Origin::Url),
-            None => self.directory(path).map(Origin::Directory),
-        }
-    }
-
-    /// Builds the request's source. The files must already be in `directory`.
-    pub fn source(self, directory: &Path, fetched_from: Option<&Remote>) -> v1::Source {
+        let (origin, include) = match source.to_str().filter(is_url).filter(|_| !path.is_dir()) {
+            Some(url) => (Origin::Url(self.remote(url)?), self.include),
+            None => {
+                let directory = self.directory(path)?;
+                let include = self.include.into_iter().map(|path| from_root(path, &directory));
+                let include = include.collect();
+                (Origin::Directory(directory), include)
+            }
+        };
         let history = match self.history {
             None | Some(History::Branches) => v1::History::Branches,
             Some(History::Head) => v1::History::Head,
             Some(History::None) => v1::History::None,
         };
-        let path = Bytes::copy_from_slice(directory.as_os_str().as_bytes());
-        v1::Source {
-            location: Some(Location::LocalPath(path)),
-            history: history.into(),
-            exclude: self.exclude,
-            include: self.include.into_iter().map(|path| from_root(path, directory)).collect(),
-            fetched_from: fetched_from.map(|from| strip_userinfo(&from.url)).unwrap_or_default(),
-            git_settings: Some(git_settings(directory)),
-            imported: None,
-        }
+        Ok(ProjectSource { origin, history, exclude: self.exclude, include })
     }
 
     fn directory(&self, path: &Path) -> Result<PathBuf> {

@@ -5,7 +5,8 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use dynocap_proto::v1;
+use dynocap_client::{Report, Update};
+use dynocap_proto::{Failure, v1};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
@@ -13,6 +14,7 @@ use tokio::time::{Instant, sleep_until};
 use super::relay::Relay;
 use super::streams::Stream;
 use super::{note, safe, warn};
+use crate::error::Error;
 
 const QUIET_ON_TERMINAL: Duration = Duration::from_millis(150);
 const QUIET_IN_LINES: Duration = Duration::from_millis(500);
@@ -89,6 +91,28 @@ impl Progress {
             }
         };
         tokio::join!(work(sender), show).0
+    }
+
+    /// Makes a long call to the daemon, and shows the updates that the call reports.
+    pub async fn call<T>(
+        mut self,
+        call: impl AsyncFnOnce(Report<'_>) -> Result<T, Failure>,
+    ) -> Result<T, Error> {
+        let (sender, mut updates) = mpsc::unbounded_channel();
+        // The sender is dropped when the call ends, which ends the loop below.
+        let call = async move { call(&move |update| drop(sender.send(update))).await };
+        let show = async {
+            while let Some(update) = self.during(updates.recv()).await {
+                match update {
+                    Update::Progress(progress) => self.update(progress),
+                    Update::InteractiveStep(step) => self.announce(step),
+                    Update::Warning(warning) => self.warn(warning),
+                }
+            }
+        };
+        let value = tokio::join!(call, show).0?;
+        self.finish();
+        Ok(value)
     }
 
     pub fn step(&mut self, step: impl Into<String>) {

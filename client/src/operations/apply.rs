@@ -10,9 +10,9 @@ use dynocap_workspace::apply::{Applied, ApplyError, applied_at, apply, listing};
 use dynocap_workspace::export::read_sensitive;
 use tokio_util::sync::CancellationToken;
 
-use super::blocking;
 use super::results::{BASELINE, RESULT, bytes};
 use crate::Client;
+use crate::bridge::blocking;
 
 impl Client {
     /// Dropping the call before it ends undoes the apply.

@@ -60,7 +60,12 @@ impl Client {
 
     /// Forwards a connection that the guest announced to a port of this machine's loopback. The
     /// connection is accepted first, so that the guest sees a reset if nothing listens on the port.
-    pub async fn take_connection(self, sandbox: String, id: u64, port: u16) -> Result<(), Failure> {
+    pub(super) async fn take_connection(
+        self,
+        sandbox: String,
+        id: u64,
+        port: u16,
+    ) -> Result<(), Failure> {
         let tunnel = self.tunnel(sandbox, Target::Connection(id)).await?;
         let local = connect_to_loopback(port).await.map_err(|error| {
             Failure::new(

@@ -3,7 +3,6 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::io::{self, BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -17,15 +16,14 @@ use dynocap_workspace::import::{GitSettings, History, ImportError, ImportOptions
 use futures::StreamExt;
 use sha2::{Digest, Sha256};
 use tokio::sync::watch;
-use tokio_util::io::{ReaderStream, SyncIoBridge};
 use tokio_util::sync::CancellationToken;
 
 use super::apply::apply_failure;
-use super::{Report, blocking};
+use super::{Report, Update};
 use crate::Client;
+use crate::bridge::{blocking, write_chunks};
 use crate::remote::{Remote, file_error};
 
-const CHUNK_BYTES: usize = 256 << 10;
 const TICK: Duration = Duration::from_millis(100);
 
 /// The files that an import would copy, and its warnings.
@@ -60,16 +58,16 @@ impl Client {
     }
 
     /// For a remote host, uploads the local directory in `source` and makes `source` name the
-    /// upload. Returns the import's warnings.
-    pub async fn send_project(
+    /// upload.
+    pub(super) async fn send_project(
         &self,
         source: &mut v1::Source,
         report: Report<'_>,
-    ) -> Result<Vec<String>, Failure> {
+    ) -> Result<(), Failure> {
         let Some((remote, directory)) = self.remote.as_ref().zip(directory_of(source)) else {
-            return Ok(Vec::new());
+            return Ok(());
         };
-        report(v1::Progress { step: "Importing the project".into(), ..Default::default() });
+        report(Update::step("Importing the project"));
         let selection = remote.select(directory.clone(), source).await?;
         let (scratch, abort) = (remote.scratch()?, CancellationToken::new());
         let (within, _on_drop) = (scratch.path().to_owned(), abort.clone().drop_guard());
@@ -93,34 +91,31 @@ impl Client {
             }),
             ..Default::default()
         };
-        Ok(imported.warnings)
+        imported.warnings.into_iter().map(Update::Warning).for_each(report);
+        Ok(())
     }
 
     async fn upload(&self, layer: Layer, report: Report<'_>) -> Result<String, Failure> {
         let path = layer.path().to_owned();
         // The archive is about as large as the layer.
         let total_bytes = path.metadata().map_err(file_error("read", &path))?.len();
-        let (reader, writer) = tokio::io::duplex(CHUNK_BYTES);
-        let mut to = BufWriter::with_capacity(CHUNK_BYTES, SyncIoBridge::new(writer));
-        let pack = blocking(move || {
+        let (chunks, written) = write_chunks(move |to| {
             let entries = layer.get(b"").transpose().into_iter().chain(layer.descendants(b""));
-            match layer.write_tar(entries, &mut to).and_then(|()| to.flush()) {
-                // The upload call has ended, and its own error gives the cause.
-                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-                packed => packed.map_err(file_error("read", &path)),
-            }
+            layer.write_tar(entries, to)
         });
+        let pack = async { written.await.map_err(file_error("read", &path)) };
         let (count, sent) = watch::channel(0);
-        let chunks = ReaderStream::with_capacity(reader, CHUNK_BYTES).map(move |chunk| {
-            let tar = chunk.expect("memory can be read");
+        let requests = chunks.map(move |tar| {
             count.send_modify(|sent| *sent += tar.len() as u64);
             v1::UploadRequest { tar }
         });
-        let send = async { Ok(self.files().upload(chunks).await?.into_inner().upload_id) };
+        let requests = requests.boxed();
+        let send = async { Ok(self.files().upload(requests).await?.into_inner().upload_id) };
         let mut both = std::pin::pin!(futures::future::try_join(pack, send));
         loop {
             let done_bytes = total_bytes.min(*sent.borrow());
-            report(v1::Progress { step: "Uploading the project".into(), done_bytes, total_bytes });
+            let step = "Uploading the project".into();
+            report(Update::Progress(v1::Progress { step, done_bytes, total_bytes }));
             if let Ok(outcome) = tokio::time::timeout(TICK, &mut both).await {
                 return outcome.map(|((), upload_id)| upload_id);
             }

@@ -19,8 +19,8 @@ use dynocap_workspace::unpack::{Options, unpack};
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 
-use super::blocking;
 use crate::Client;
+use crate::bridge::blocking;
 use crate::remote::{Remote, file_error, is_plain};
 
 const FORMAT_VERSION: u32 = 1;
@@ -71,7 +71,7 @@ impl Client {
 
     /// Downloads a remote task's result, and rewrites the paths and the apply command in `result`
     /// to name the local copy.
-    pub async fn download_result(&self, result: &mut v1::TaskResult) -> Result<(), Failure> {
+    pub(super) async fn download_result(&self, result: &mut v1::TaskResult) -> Result<(), Failure> {
         let (Some(remote), Some(task)) = (&self.remote, &mut result.sandbox) else { return Ok(()) };
         let copy = self.fetch(remote, task).await?;
         let project =

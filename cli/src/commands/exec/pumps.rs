@@ -6,10 +6,10 @@
 use std::{io, thread};
 
 use bytes::Bytes;
-use dynocap_proto::v1::CloseStdin;
-use dynocap_proto::v1::exec_request::Input;
+use dynocap_client::ExecInput;
 use rustix::buffer::spare_capacity;
 use rustix::event::PollFlags;
+use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::error::{Error, Result};
@@ -18,11 +18,12 @@ use crate::output::safe::Controls;
 use crate::output::streams::{GuestStream, Stream, when_ready};
 use crate::output::warn;
 
-pub const QUEUE: usize = 4;
+const QUEUE: usize = 4;
 const CHUNK: usize = 256 << 10;
 
 /// Sends stdin until the end of input. The thread is never joined, since the command may end first.
-pub fn pump_stdin(inputs: mpsc::Sender<Input>) {
+pub fn pump_stdin(input: ExecInput) {
+    let runtime = Handle::current();
     thread::spawn(move || {
         let stdin = io::stdin();
         loop {
@@ -30,14 +31,14 @@ pub fn pump_stdin(inputs: mpsc::Sender<Input>) {
             let read = || rustix::io::read(&stdin, spare_capacity(&mut chunk));
             match when_ready(&stdin, PollFlags::IN, read) {
                 Ok(0) => break,
-                Ok(_) if inputs.blocking_send(Input::Stdin(chunk.into())).is_ok() => {}
+                Ok(_) if runtime.block_on(input.write(chunk.into())) => {}
                 Ok(_) => return,
                 // `nohup` leaves a stdin that is open for writing only.
                 Err(cause) if cause.raw_os_error() == Some(libc::EBADF) => break,
                 Err(cause) => break warn(&format!("Cannot read stdin: {cause}.")),
             }
         }
-        let _ = inputs.blocking_send(Input::CloseStdin(CloseStdin {}));
+        runtime.block_on(input.close_stdin());
     });
 }
 

@@ -4,18 +4,14 @@ use std::cell::Cell;
 use std::io::{self, IsTerminal};
 use std::time::Duration;
 
-use dynocap_client::Client;
+use bytes::Bytes;
+use dynocap_client::{Client, ExecEvent, ExecInput};
 use dynocap_proto::ErrorCode;
-use dynocap_proto::v1::exec_request::Input;
-use dynocap_proto::v1::exec_response::Event;
-use dynocap_proto::v1::{CloseStdin, ExecExit, ExecRequest, ExecStart, SignalExecRequest};
-use futures::{StreamExt, stream};
-use tokio::signal::unix::SignalKind;
-use tokio::sync::mpsc;
+use dynocap_proto::v1::{ExecExit, ExecStart};
+use tokio::signal::unix::{Signal, SignalKind};
 use tokio::time::sleep;
-use tokio_stream::wrappers::ReceiverStream;
 
-use super::pumps::{QUEUE, pump_output, pump_stdin};
+use super::pumps::{pump_output, pump_stdin};
 use super::terminal::{self, RawMode, Screen};
 use crate::error::{Error, Result};
 use crate::interrupt::{HANGUP, INTERRUPT, QUIT, Signals, TERMINATE, listen};
@@ -53,11 +49,12 @@ impl Session {
             // In raw mode, Ctrl-C reaches the guest as a key, so any signal is meant for this
             // program.
             if let Some(index) = index.get().filter(|_| !is_raw) {
-                let request = SignalExecRequest { sandbox, index, signal: signal.into() };
-                let mut execs = client.execs();
+                let client = client.clone();
                 // The call fails if the command has just ended. The command's exit then arrives
                 // anyway.
-                tokio::spawn(async move { execs.signal_exec(request).await });
+                tokio::spawn(
+                    async move { client.signal_exec(&sandbox, index, signal.into()).await },
+                );
                 tokio::select! {
                     second = signals.next() => return second,
                     () = sleep(GRACE), if signal == TERMINATE => {}
@@ -82,33 +79,34 @@ impl Session {
         client: &Client,
         index: &Cell<Option<u32>>,
     ) -> Result<ExecExit> {
-        let (inputs, later) = mpsc::channel(QUEUE);
-        if self.screen.is_some() {
-            forward_resizes(inputs.clone())?;
-            self.start.terminal = Some(terminal::size());
-        }
-        let no_input = (!self.reads_stdin).then_some(Input::CloseStdin(CloseStdin {}));
-        let requests = stream::iter([Input::Start(self.start)].into_iter().chain(no_input))
-            .chain(ReceiverStream::new(later))
-            .map(|input| ExecRequest { input: Some(input) });
+        let resizes = self.screen.map(|_| listen(SignalKind::window_change())).transpose()?;
+        self.start.terminal = self.screen.map(|_| terminal::size());
+        let (mut exec, mut input) = if self.reads_stdin {
+            let (exec, input) = client.exec_with_input(self.start).await?;
+            if let Some(resizes) = resizes {
+                tokio::spawn(forward_resizes(resizes, input.clone()));
+            }
+            (exec, Some(input))
+        } else {
+            (client.exec(self.start, Bytes::new()).await?, None)
+        };
 
         let (output, written) = pump_output(self.screen.map_or(Controls::Drop, Controls::Screen));
         let receive = async move {
-            let mut events = client.execs().exec(requests).await?.into_inner();
             loop {
-                let chunk = match events.message().await?.ok_or_else(Error::incomplete)?.event {
-                    Some(Event::Started(started)) => {
+                let chunk = match exec.next().await? {
+                    ExecEvent::Started(started) => {
+                        index.set(Some(started.index));
                         // Stdin is read only after the command has started, so that a refused
                         // command consumes no input.
-                        if index.replace(Some(started.index)).is_none() && self.reads_stdin {
-                            pump_stdin(inputs.clone());
+                        if let Some(input) = input.take() {
+                            pump_stdin(input);
                         }
                         continue;
                     }
-                    Some(Event::Stdout(bytes)) => (Stream::Stdout, bytes),
-                    Some(Event::Stderr(bytes)) => (Stream::Stderr, bytes),
-                    Some(Event::Exit(exit)) => return Ok(exit),
-                    None => continue,
+                    ExecEvent::Stdout(bytes) => (Stream::Stdout, bytes),
+                    ExecEvent::Stderr(bytes) => (Stream::Stderr, bytes),
+                    ExecEvent::Exit(exit) => return Ok(exit),
                 };
                 // If the writer has failed, `written` returns the error.
                 let _ = output.send(chunk).await;
@@ -121,14 +119,8 @@ impl Session {
     }
 }
 
-fn forward_resizes(inputs: mpsc::Sender<Input>) -> Result {
-    let mut resizes = listen(SignalKind::window_change())?;
-    tokio::spawn(async move {
-        while resizes.recv().await.is_some()
-            && inputs.send(Input::Resize(terminal::size())).await.is_ok()
-        {}
-    });
-    Ok(())
+async fn forward_resizes(mut resizes: Signal, input: ExecInput) {
+    while resizes.recv().await.is_some() && input.resize(terminal::size()).await {}
 }
 
 fn exit_result(exit: &ExecExit, timeout_ms: Option<u64>) -> Result {

@@ -1,7 +1,6 @@
 //! `dynocap attach`.
 
 use dynocap_harness::LocalHarness;
-use dynocap_proto::v1::attach_session_request::Input;
 use dynocap_proto::v1::{Kind, SessionResume};
 use dynocap_proto::{ErrorCode, Failure};
 
@@ -34,11 +33,13 @@ impl Args {
         let task = client.get_sandbox(&self.name).await?;
         let is_interactive = terminal::is_interactive() && !context.json;
         let terminal = is_interactive.then(terminal::size);
-        let resume = Input::Resume(SessionResume { sandbox: task.id.clone(), terminal });
-        match Attachment::open(&client, &task, resume).await {
+        let resume = SessionResume { sandbox: task.id.clone(), terminal };
+        let open =
+            async { Attachment::open(&client, &task, client.resume_session(resume).await?).await };
+        match open.await {
             Ok(mut attachment) => {
-                attachment.ports =
-                    attachment.harness().map(LocalHarness::loopback_ports_of).unwrap_or_default();
+                let ports = attachment.harness().map(LocalHarness::loopback_ports_of);
+                attachment.call.allow_ports(ports.unwrap_or_default());
                 attachment
                     .follow(context, self.terminal)
                     .await

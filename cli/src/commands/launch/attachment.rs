@@ -1,20 +1,11 @@
-//! The gRPC call that attaches this program to a session.
+//! The session of a launched harness, while this program is attached to it.
 
-use std::collections::BTreeSet;
-
-use dynocap_client::Client;
+use dynocap_client::{Client, Session, SessionEvent, incomplete_reply};
 use dynocap_harness::HarnessId;
 use dynocap_proto::ErrorCode;
-use dynocap_proto::v1::attach_session_request::Input;
-use dynocap_proto::v1::attach_session_response::Event;
-use dynocap_proto::v1::{self, AttachSessionRequest, AttachSessionResponse, SessionAttached};
-use futures::{StreamExt, stream};
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
-use tonic::Streaming;
+use dynocap_proto::v1::{self, SessionAttached};
 
 use super::{headless, interactive};
-use crate::commands::exec::pumps::QUEUE;
 use crate::commands::exec::terminal::TerminalOptions;
 use crate::context::Context;
 use crate::error::{Error, Result};
@@ -26,27 +17,20 @@ pub struct Attachment<'a> {
     pub client: &'a Client,
     pub task: &'a v1::Sandbox,
     pub session: SessionAttached,
-    pub inputs: mpsc::Sender<Input>,
-    /// The only ports of this machine that the session may reach, whatever the daemon asks for.
-    pub ports: BTreeSet<u16>,
-    events: Streaming<AttachSessionResponse>,
+    pub call: Session,
 }
 
 impl<'a> Attachment<'a> {
-    pub async fn open(client: &'a Client, task: &'a v1::Sandbox, first: Input) -> Result<Self> {
-        let (inputs, later) = mpsc::channel(QUEUE);
-        let requests = stream::iter([first]).chain(ReceiverStream::new(later));
-        let requests = requests.map(|input| AttachSessionRequest { input: Some(input) });
-        let events = client.sessions().attach_session(requests).await?.into_inner();
-        let (session, ports) = Default::default();
-        let mut attachment = Self { client, task, session, inputs, ports, events };
+    /// Waits until the daemon confirms that `call` is attached.
+    pub async fn open(client: &'a Client, task: &'a v1::Sandbox, call: Session) -> Result<Self> {
+        let mut attachment = Self { client, task, session: Default::default(), call };
         match attachment.next().await? {
-            Event::Attached(session) => Ok(Self { session, ..attachment }),
-            Event::Exit(exit) => {
+            SessionEvent::Attached(session) => Ok(Self { session, ..attachment }),
+            SessionEvent::Exit(exit) => {
                 let problem = format!("The harness did not start. {}", exit.note);
                 Err(Error::new(ErrorCode::OperationFailed, problem, "Run `dynocap doctor`."))
             }
-            _ => Err(Error::incomplete()),
+            _ => Err(incomplete_reply().into()),
         }
     }
 
@@ -62,27 +46,16 @@ impl<'a> Attachment<'a> {
         self.session.label.parse().ok()
     }
 
-    /// Returns the next event, and forwards announced connections while waiting. Fails if another
-    /// terminal takes over the session.
-    pub async fn next(&mut self) -> Result<Event> {
-        loop {
-            match self.events.message().await?.ok_or_else(Error::incomplete)?.event {
-                Some(Event::Connection(v1::SessionConnection { id, port })) => {
-                    if let Some(&port) = self.ports.iter().find(|&&own| u32::from(own) == port) {
-                        // If forwarding fails, the harness sees a failed connection and reports it.
-                        let sandbox = self.task.id.clone();
-                        tokio::spawn(self.client.clone().take_connection(sandbox, id, port));
-                    }
-                }
-                Some(Event::Replaced(_)) => {
-                    let name = label(self.task);
-                    let problem = format!("Another terminal has attached to {name}.");
-                    let advice = format!("`dynocap attach {name}` takes it back.");
-                    return Err(Error::new(ErrorCode::OperationFailed, problem, advice));
-                }
-                Some(event) => return Ok(event),
-                None => {}
+    /// Returns the next event. Fails if another terminal takes over the session.
+    pub async fn next(&mut self) -> Result<SessionEvent> {
+        match self.call.next().await? {
+            SessionEvent::Replaced(_) => {
+                let name = label(self.task);
+                let problem = format!("Another terminal has attached to {name}.");
+                let advice = format!("`dynocap attach {name}` takes it back.");
+                Err(Error::new(ErrorCode::OperationFailed, problem, advice))
             }
+            event => Ok(event),
         }
     }
 

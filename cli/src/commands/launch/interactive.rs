@@ -1,11 +1,9 @@
 //! Connects a session to the user's terminal.
 
 use bytes::Bytes;
+use dynocap_client::{SessionEvent, SessionInput};
 use dynocap_proto::v1::ExecExit;
-use dynocap_proto::v1::attach_session_request::Input;
-use dynocap_proto::v1::attach_session_response::Event;
 use tokio::signal::unix::SignalKind;
-use tokio::sync::mpsc;
 
 use super::attachment::Attachment;
 use super::keyboard::Keyboard;
@@ -75,8 +73,8 @@ async fn forward_streams(
     mut attachment: Attachment<'_>,
     options: TerminalOptions,
 ) -> Result<Option<ExecExit>> {
-    let mut keyboard = Keyboard::start(attachment.inputs.clone())?;
-    let resizes = forward_resizes(attachment.inputs.clone());
+    let mut keyboard = Keyboard::start(attachment.call.input())?;
+    let resizes = forward_resizes(attachment.call.input());
     let screen = ScreenOptions { deletes_images_at_end: true, ..options.screen() };
     let (output, written) = pump_output(Controls::Screen(screen));
     let receive = async move {
@@ -86,9 +84,9 @@ async fn forward_streams(
                 () = keyboard.left() => return Ok(None),
             };
             let bytes = match event {
-                Event::Output(bytes) => bytes,
-                Event::ExpiresAtUnix(end) => banner(&attachment.expiry_warning(end)),
-                Event::Exit(exit) => return Ok(Some(exit)),
+                SessionEvent::Output(bytes) => bytes,
+                SessionEvent::ExpiresAtUnix(end) => banner(&attachment.expiry_warning(end)),
+                SessionEvent::Exit(exit) => return Ok(Some(exit)),
                 _ => continue,
             };
             // If the writer has failed, `written` returns the error.
@@ -102,13 +100,11 @@ async fn forward_streams(
     }
 }
 
-async fn forward_resizes(inputs: mpsc::Sender<Input>) -> Result {
+async fn forward_resizes(input: SessionInput) -> Result {
     let mut resizes = listen(SignalKind::window_change())?;
     // The size is sent once at the start, in case the window changed while the session was
     // starting.
-    while inputs.send(Input::Resize(terminal::size())).await.is_ok()
-        && resizes.recv().await.is_some()
-    {}
+    while input.resize(terminal::size()).await && resizes.recv().await.is_some() {}
     Ok(())
 }
 

@@ -5,11 +5,12 @@ use std::io;
 use std::os::unix::net::UnixStream;
 use std::thread;
 
-use dynocap_proto::v1::attach_session_request::Input;
+use dynocap_client::SessionInput;
 use rustix::buffer::spare_capacity;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
-use tokio::sync::{mpsc, oneshot};
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
 
 use crate::error::{Error, Result};
 
@@ -33,14 +34,15 @@ pub struct Keyboard {
 }
 
 impl Keyboard {
-    pub fn start(inputs: mpsc::Sender<Input>) -> Result<Self> {
+    pub fn start(input: SessionInput) -> Result<Self> {
         let (_stop, stopped) =
             UnixStream::pair().map_err(|cause| Error::io("Cannot read the terminal", cause))?;
         let (end, ended) = oneshot::channel();
+        let runtime = Handle::current();
         thread::spawn(move || {
             while let Some(keys) = read(&stopped).filter(|keys| !DETACH.contains(&&keys[..])) {
                 // If the call has ended, its response stream gives the error.
-                let _ = inputs.blocking_send(Input::Keys(keys.into()));
+                runtime.block_on(input.send_keys(keys.into()));
             }
             let _ = end.send(());
         });

@@ -26,7 +26,6 @@ use dynocap_harness::{
     HarnessConfig, HarnessError, HarnessId, HarnessLayer, LocalHarness, PermissionMode,
 };
 use dynocap_proto::ErrorCode;
-use dynocap_proto::v1::attach_session_request::Input;
 use dynocap_proto::v1::{self, NetworkMode, SessionStart};
 use strum::VariantArray;
 
@@ -142,7 +141,7 @@ impl Args {
         let mut plan = self.clone.plan(&self.source, self.name, context)?;
         if plan.dry_run {
             let client = context.client().await?;
-            return interruptible(plan.execute(context, &client)).await.map(drop);
+            return interruptible(plan.preview(context, &client)).await;
         }
         check_mode(prompt.as_deref(), context)?;
         let session_options =
@@ -170,9 +169,9 @@ impl Args {
             let installed = installed.map_err(|e| explained(ErrorCode::OperationFailed, e))?;
             plan.request.layers.push(installed.layer.clone());
             if installed.needs_node {
-                add_node(plan.request.runtime.get_or_insert_default(), &plan.origin);
+                add_node(plan.request.runtime.get_or_insert_default(), &plan.project.origin);
             }
-            Ok((installed, plan.execute(context, &client).await?.ok_or_else(Error::incomplete)?))
+            Ok((installed, plan.create(context, &client).await?))
         })
         .await?;
 
@@ -188,7 +187,7 @@ impl Args {
             Err(error) => {
                 // Nothing has run in the sandbox, so it is removed to free its name for another
                 // try.
-                let _ = review::discard(&client, &task).await;
+                let _ = client.discard(&task.id).await;
                 return Err(error);
             }
         };
@@ -198,9 +197,11 @@ impl Args {
             note(format!("{heading} {}", style(advice).for_stderr().dim()));
         }
         let work = async {
-            let mut attachment =
-                interruptible(Attachment::open(&client, &task, Input::Start(start))).await?;
-            attachment.ports = local_harness.loopback_ports();
+            let open = async {
+                Attachment::open(&client, &task, client.start_session(start).await?).await
+            };
+            let mut attachment = interruptible(open).await?;
+            attachment.call.allow_ports(local_harness.loopback_ports());
             attachment.follow(context, self.terminal).await
         };
         work.await.map_err(|error| with_attach_hint(error, &task))

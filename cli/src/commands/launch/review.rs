@@ -2,7 +2,7 @@
 
 use console::style;
 use dynocap_client::Client;
-use dynocap_proto::v1::{FinishRequest, ListChangesRequest, Phase, RemoveSandboxRequest, Sandbox};
+use dynocap_proto::v1::{FinishRequest, ListChangesResponse, Phase, Sandbox};
 
 use super::refused::Refused;
 use crate::commands::finish::Finished;
@@ -55,7 +55,7 @@ pub async fn run(context: &Context, client: &Client, task: &Sandbox) -> Result {
             Err(error) => return keep(client, task).await.and(Err(error)),
         };
         match answer.as_str() {
-            "v" | "view" => match interruptible(diff::show(client, task.id.clone())).await {
+            "v" | "view" => match interruptible(diff::show(client, &task.id)).await {
                 Ok(()) | Err(Error::Exit(_)) => {}
                 Err(error) => return Err(error),
             },
@@ -88,7 +88,7 @@ pub async fn run(context: &Context, client: &Client, task: &Sandbox) -> Result {
                     _ => format!("Lose the changes to {}?", count(total, "path")),
                 };
                 if confirm(&question).await? {
-                    discard(client, task).await?;
+                    client.discard(&task.id).await?;
                     return print(done(format!("Discarded {}", title(task))));
                 }
             }
@@ -99,10 +99,8 @@ pub async fn run(context: &Context, client: &Client, task: &Sandbox) -> Result {
 
 /// Returns the ordinary changed paths and the sensitive changed paths.
 async fn changes(client: &Client, task: &Sandbox) -> Result<(Paths, Paths)> {
-    let request = ListChangesRequest { sandbox: task.id.clone() };
-    let mut changes = client.finishes().list_changes(request).await?.into_inner();
     let (mut plain, mut sensitive) = (Paths::default(), Paths::default());
-    while let Some(change) = changes.message().await? {
+    let add = |change: ListChangesResponse| {
         let reason = safe::line(&change.sensitive_reason);
         let (paths, reason) = match reason.is_empty() {
             true => (&mut plain, reason),
@@ -112,7 +110,8 @@ async fn changes(client: &Client, task: &Sandbox) -> Result<(Paths, Paths)> {
         if paths.shown.len() < MAX_SHOWN {
             paths.shown.push([safe::line(&change.kind), safe::line(&change.path), reason]);
         }
-    }
+    };
+    client.list_changes(&task.id, add).await?;
     Ok((plain, sensitive))
 }
 
@@ -139,9 +138,4 @@ async fn keep(client: &Client, task: &Sandbox) -> Result {
         text += &format!("\n  It runs for {left} more, and `dynocap shell {name}` enters it.");
     }
     print(format!("{text}\n  `dynocap attach {name}` asks again."))
-}
-
-pub async fn discard(client: &Client, task: &Sandbox) -> Result {
-    let request = RemoveSandboxRequest { sandbox: task.id.clone(), force: true, purge: true };
-    Ok(client.remove(request).await?)
 }

@@ -1,27 +1,18 @@
 //! Runs commands, accesses files and reads changes in a sandbox. Each reply has a bounded size.
 
-use std::io::{self, Read};
-
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
-use dynocap_client::Client;
+use dynocap_client::{Client, ExecEvent, FilePart};
 use dynocap_proto::ErrorCode;
-use dynocap_proto::v1::exec_request::Input;
-use dynocap_proto::v1::{
-    CopyOutRequest, DiffRequest, ExecExit, ExecRequest, ExecStart, diff_response, exec_response,
-};
-use futures::{TryStreamExt, stream};
+use dynocap_proto::v1::{ExecExit, ExecStart};
 use serde_json::{Value, json};
-use tokio::task::spawn_blocking;
-use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::arguments::{self, Command, Encoding};
 use super::excerpt::{Excerpt, without_cut_character};
 use crate::error::{Error, Result};
 
 const DEFAULT_TIMEOUT_SECONDS: u32 = 60;
-const INPUT_CHUNK: usize = 256 << 10;
 const PAGE_BYTES: u64 = 32 << 10;
 /// The script that writes a file. Unlike a copy, the script keeps the file's mode and writes
 /// through a link, as an editor does.
@@ -93,17 +84,8 @@ impl Guest {
     /// Reads one page of a file. This uses a copy instead of a command, so that a missing file is
     /// not recorded as a failed command.
     pub async fn read(&self, path: String, offset: u64) -> Result<Value> {
-        let request = CopyOutRequest { sandbox: self.id.clone(), path: path.clone().into() };
-        let chunks = self.client.files().copy_out(request).await?.into_inner();
-        let chunks = chunks.map_ok(|response| response.tar).map_err(io::Error::other);
-        let archive = SyncIoBridge::new(StreamReader::new(chunks));
-        let page = spawn_blocking(move || page_of_first_file(archive, offset));
-        let page = page.await.expect("reading does not panic").map_err(|cause| {
-            cause
-                .downcast::<tonic::Status>()
-                .map_or_else(|cause| Error::io(format!("Cannot read {path}"), cause), Error::from)
-        })?;
-        let Some((size, page)) = page else {
+        let part = self.client.read_file(&self.id, &path, offset, PAGE_BYTES).await?;
+        let Some(FilePart { file_size: size, content: page }) = part else {
             let problem = format!("{path} is a directory, or a link to nothing.");
             return Err(Error::usage(problem, "Run `ls -l` on it in the sandbox."));
         };
@@ -120,16 +102,12 @@ impl Guest {
     }
 
     pub async fn diff(&self) -> Result<Value> {
-        let request = DiffRequest { sandbox: self.id.clone() };
-        let mut events = self.client.finishes().diff(request).await?.into_inner();
         let mut patch = Excerpt::default();
-        let summary = loop {
-            match events.message().await?.ok_or_else(Error::incomplete)?.event {
-                Some(diff_response::Event::Patch(bytes)) => patch.push(&bytes),
-                Some(diff_response::Event::Summary(summary)) => break summary,
-                None => {}
-            }
+        let keep = |piece: Bytes| -> Result {
+            patch.push(&piece);
+            Ok(())
         };
+        let summary = self.client.diff(&self.id, keep).await?;
         Ok(json!({
             "changedPaths": summary.changed_paths,
             "ignoredPaths": summary.ignored_paths,
@@ -150,38 +128,15 @@ impl Guest {
 
     /// Runs a command, and returns its exit status, stdout and stderr.
     async fn run(&self, start: ExecStart, input: Bytes) -> Result<(ExecExit, Excerpt, Excerpt)> {
-        let chunks = input.chunks(INPUT_CHUNK).map(|chunk| Input::Stdin(input.slice_ref(chunk)));
-        let inputs = [Input::Start(start)].into_iter().chain(chunks);
-        let requests: Vec<_> = inputs.map(|input| ExecRequest { input: Some(input) }).collect();
-        let mut events = self.client.execs().exec(stream::iter(requests)).await?.into_inner();
+        let mut exec = self.client.exec(start, input).await?;
         let (mut stdout, mut stderr) = (Excerpt::default(), Excerpt::default());
         loop {
-            match events.message().await?.ok_or_else(Error::incomplete)?.event {
-                Some(exec_response::Event::Stdout(bytes)) => stdout.push(&bytes),
-                Some(exec_response::Event::Stderr(bytes)) => stderr.push(&bytes),
-                Some(exec_response::Event::Exit(exit)) => return Ok((exit, stdout, stderr)),
-                Some(exec_response::Event::Started(_)) | None => {}
+            match exec.next().await? {
+                ExecEvent::Started(_) => {}
+                ExecEvent::Stdout(bytes) => stdout.push(&bytes),
+                ExecEvent::Stderr(bytes) => stderr.push(&bytes),
+                ExecEvent::Exit(exit) => return Ok((exit, stdout, stderr)),
             }
         }
     }
-}
-
-/// Returns the size of the archive's first entry and one page of its content. Returns `None` if the
-/// entry is not a file.
-fn page_of_first_file(archive: impl Read, offset: u64) -> io::Result<Option<(u64, Vec<u8>)>> {
-    // The header is limited, because the guest writes the archive and the parser holds a name of
-    // any length in memory.
-    const HEADER_BYTES: u64 = 64 << 10;
-    let mut archive = archive.take(HEADER_BYTES);
-    let size = {
-        let mut parser = tar::Archive::new(&mut archive);
-        let entry = parser.entries()?.next().ok_or(io::ErrorKind::UnexpectedEof)??;
-        entry.header().entry_type().is_file().then(|| entry.size())
-    };
-    let Some(size) = size else { return Ok(None) };
-    let mut content = archive.into_inner();
-    io::copy(&mut content.by_ref().take(offset.min(size)), &mut io::sink())?;
-    let mut page = vec![0; size.saturating_sub(offset).min(PAGE_BYTES) as usize];
-    content.read_exact(&mut page)?;
-    Ok(Some((size, page)))
 }

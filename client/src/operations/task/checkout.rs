@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 
+use dynocap_proto::Failure;
 use dynocap_workspace::import::{self, Remote};
 use tempfile::TempDir;
 use tokio::sync::oneshot;
 
-use crate::error::{Error, Result};
+use crate::failure::local_failure;
+use crate::operations::import_failure;
 
 /// A temporary checkout of a URL. Dropping the checkout stops Git, and then deletes the files.
 pub struct Checkout {
@@ -19,17 +21,17 @@ pub struct Checkout {
 }
 
 impl Checkout {
-    pub async fn fetch(remote: &Remote, scratch: &Path) -> Result<Self> {
+    pub async fn fetch(remote: Remote, scratch: &Path) -> Result<Self, Failure> {
         let directory = TempDir::with_prefix_in("fetch-", scratch)
-            .map_err(|cause| Error::io("Cannot make a temporary directory", cause))?;
+            .map_err(|cause| local_failure("Cannot make a temporary directory", cause))?;
         let mut checkout = Self { cancelled: Arc::default(), git: None, directory };
-        let (remote, into) = (remote.clone(), checkout.path().to_owned());
+        let into = checkout.path().to_owned();
         let (cancelled, (ended, end)) = (checkout.cancelled.clone(), oneshot::channel());
         checkout.git = Some(thread::spawn(move || {
             let is_cancelled = || cancelled.load(Ordering::Relaxed);
             let _ = ended.send(import::fetch(&remote, &into, &is_cancelled));
         }));
-        end.await.expect("fetching does not panic")?;
+        end.await.expect("fetching does not panic").map_err(|error| import_failure(&error))?;
         Ok(checkout)
     }
 

@@ -1,0 +1,89 @@
+//! Creates sandboxes, and changes how long they live.
+
+use dynocap_proto::v1::create_sandbox_response::Event;
+use dynocap_proto::{Failure, v1};
+use tonic::Streaming;
+
+use super::{Report, Update, next_message};
+use crate::Client;
+use crate::failure::incomplete_reply;
+
+/// The daemon purges a leased sandbox when its lease is dropped, or when this process dies.
+pub struct Lease {
+    _call: Streaming<v1::LeaseSandboxResponse>,
+}
+
+impl Client {
+    /// Starts a sandbox. For a remote host, a source that is a local directory is uploaded first.
+    /// Dropping the future makes the daemon remove the unfinished sandbox.
+    pub async fn create_sandbox(
+        &self,
+        mut request: v1::CreateSandboxRequest,
+        report: Report<'_>,
+    ) -> Result<v1::Sandbox, Failure> {
+        if let Some(source) = &mut request.source {
+            self.send_project(source, report).await?;
+        }
+        let mut events = self.sandboxes().create_sandbox(request).await?.into_inner();
+        loop {
+            match next_message(&mut events).await?.event {
+                Some(Event::Progress(progress)) => report(Update::Progress(progress)),
+                Some(Event::Warning(warning)) => report(Update::Warning(warning)),
+                Some(Event::Sandbox(sandbox)) => return Ok(sandbox),
+                None => {}
+            }
+        }
+    }
+
+    /// Looks up a sandbox by name or id. Unlike [`Self::inspect`], this method downloads no result.
+    pub async fn get_sandbox(&self, name: &str) -> Result<v1::Sandbox, Failure> {
+        let request = v1::GetSandboxRequest { sandbox: name.into() };
+        let found = self.sandboxes().get_sandbox(request).await?.into_inner();
+        let mut sandbox = found.sandbox.unwrap_or_default();
+        self.note_applied(&mut sandbox).await;
+        Ok(sandbox)
+    }
+
+    /// Resumes a stopped sandbox from its disk.
+    pub async fn start_sandbox(
+        &self,
+        request: v1::StartSandboxRequest,
+    ) -> Result<v1::Sandbox, Failure> {
+        let started = self.sandboxes().start_sandbox(request).await?.into_inner();
+        started.sandbox.ok_or_else(incomplete_reply)
+    }
+
+    /// Returns a new sandbox with the same files, and none of the processes.
+    pub async fn fork_sandbox(
+        &self,
+        request: v1::ForkSandboxRequest,
+    ) -> Result<v1::Sandbox, Failure> {
+        let forked = self.sandboxes().fork_sandbox(request).await?.into_inner();
+        forked.sandbox.ok_or_else(incomplete_reply)
+    }
+
+    /// Lets a running sandbox live for at least `ttl_seconds` from now.
+    pub async fn extend_sandbox(
+        &self,
+        sandbox: &str,
+        ttl_seconds: u32,
+    ) -> Result<v1::Sandbox, Failure> {
+        let request = v1::ExtendSandboxRequest { sandbox: sandbox.into(), ttl_seconds };
+        let extended = self.sandboxes().extend_sandbox(request).await?.into_inner();
+        extended.sandbox.ok_or_else(incomplete_reply)
+    }
+
+    /// Returns once the daemon has confirmed the lease.
+    pub async fn lease_sandbox(&self, sandbox: &str) -> Result<Lease, Failure> {
+        let request = v1::LeaseSandboxRequest { sandbox: sandbox.into() };
+        let mut call = self.sandboxes().lease_sandbox(request).await?.into_inner();
+        next_message(&mut call).await?;
+        Ok(Lease { _call: call })
+    }
+
+    /// Removes a sandbox even if it runs, and deletes its work, logs and result.
+    pub async fn discard(&self, sandbox: &str) -> Result<(), Failure> {
+        let sandbox = sandbox.into();
+        self.remove(v1::RemoveSandboxRequest { sandbox, force: true, purge: true }).await
+    }
+}
