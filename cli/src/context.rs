@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use dynocap_client::{Client, Home, Host};
+use serde::Serialize;
 
 use crate::error::{Error, Result};
-use crate::output::print;
 use crate::output::progress::Progress;
-use crate::output::relay::Relay;
+use crate::output::{json, print};
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Global options")]
@@ -62,12 +62,8 @@ impl Context {
     }
 
     /// Prints a command's result, as JSON with `--json` and as text otherwise.
-    pub fn print(&self, json: serde_json::Value, as_text: impl FnOnce() -> String) -> Result {
-        if let Some(relay) = Relay::current() {
-            relay.set_result(json);
-            return Ok(());
-        }
-        print(if self.json { json.to_string() } else { as_text() })
+    pub fn print(&self, result: impl Serialize, as_text: impl FnOnce() -> String) -> Result {
+        print(if self.json { json::line(&result) } else { as_text() })
     }
 
     /// Fails if `--json` was given. Commands that print raw output call this method.

@@ -12,7 +12,7 @@ use tracing_subscriber::EnvFilter;
 
 use crate::error::{Error, Result};
 use crate::options::listen::ListenOptions;
-use crate::output::{failure, print};
+use crate::output::{failure, json, print};
 
 /// The dynocap daemon. Any `dynocap` command starts it when it is needed
 #[derive(Parser)]
@@ -85,7 +85,7 @@ fn run(args: Args) -> Result {
         && args.detach
     {
         // The starting command reads the error from stdout, since the log may be on a full disk.
-        let _ = print(serde_json::json!([failure.message, failure.recovery]));
+        let _ = print(json::line(&[&failure.message, &failure.recovery]));
     }
     Ok(outcome?)
 }

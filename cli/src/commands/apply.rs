@@ -9,13 +9,12 @@ use dynocap_client::Client;
 use dynocap_proto::ErrorCode;
 use dynocap_proto::v1::{ApplyRequest, ApplyResponse, Phase};
 use dynocap_workspace::apply::wait_and_recover;
-use serde_json::json;
 
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::interrupt::interruptible;
 use crate::output::question::confirm;
-use crate::output::{count, done, lossy, note, safe, warn};
+use crate::output::{count, done, json, note, safe, warn};
 
 /// How long an interrupted command waits to learn whether the result was applied.
 const LAST_QUESTION: Duration = Duration::from_secs(5);
@@ -72,13 +71,7 @@ impl Args {
             }
             applied => applied?,
         };
-        let merged: Vec<_> = applied.merged_paths.iter().map(|path| lossy(path)).collect();
-        let json = json!({
-            "changedPaths": applied.changed_paths,
-            "directory": lossy(&applied.directory),
-            "mergedPaths": merged,
-        });
-        context.print(json, || describe(&applied))
+        context.print(json::Applied::new(&applied), || describe(&applied))
     }
 }
 

@@ -4,7 +4,6 @@ use std::ffi::{OsStr, OsString};
 
 use dynocap_client::{Client, Origin, Preview, ProjectSource, Report};
 use dynocap_proto::v1::{CreateSandboxRequest, Sandbox};
-use serde_json::json;
 
 use crate::context::Context;
 use crate::error::Result;
@@ -12,8 +11,8 @@ use crate::interrupt::interruptible;
 use crate::options::machine::MachineOptions;
 use crate::options::new_name;
 use crate::options::source::SourceOptions;
-use crate::output::sandbox::{started, started_json};
-use crate::output::{count, lossy, note, print, safe, warn};
+use crate::output::sandbox::started;
+use crate::output::{count, json, lossy, note, print, safe, warn};
 
 /// Import a directory or a Git URL into a new sandbox
 #[derive(clap::Args)]
@@ -80,7 +79,7 @@ impl Args {
             return interruptible(plan.preview(context, &client)).await;
         }
         let task = interruptible(plan.create(context, &client)).await?;
-        context.print(started_json(&task, None), || started(&task))
+        context.print(json::Started::new(&task, None), || started(&task))
     }
 }
 
@@ -124,8 +123,8 @@ impl Plan {
         }
 
         if context.json {
-            let paths: Vec<_> = paths.iter().map(|path| lossy(path)).collect();
-            return print(json!({"runtime": runtime, "paths": paths}));
+            let paths = paths.iter().map(|path| lossy(path)).collect();
+            return print(json::line(&json::Preview { runtime, paths }));
         }
         if !paths.is_empty() {
             print(paths.iter().map(safe::line).collect::<Vec<_>>().join("\n"))?;

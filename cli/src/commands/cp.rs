@@ -5,12 +5,11 @@ use std::os::unix::ffi::OsStrExt;
 
 use dynocap_client::CopySource;
 use dynocap_workspace::unpack::LeftOut;
-use serde_json::json;
 
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::interrupt::interruptible;
-use crate::output::{count, print, warn};
+use crate::output::{count, json, print, warn};
 
 /// Copy a file or a directory into or out of a sandbox
 #[derive(clap::Args)]
@@ -56,8 +55,8 @@ impl Args {
         warn_of(left_out);
         if context.json {
             let [source, destination] =
-                [&self.source, &self.destination].map(|p| p.to_string_lossy());
-            print(json!({"source": source, "destination": destination}))?;
+                [&self.source, &self.destination].map(|p| p.to_string_lossy().into_owned());
+            print(json::line(&json::Copied { source, destination }))?;
         }
         Ok(())
     }

@@ -4,11 +4,10 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use dynocap_client::{Client, daemon_program};
-use serde_json::json;
 
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::output::done;
+use crate::output::{done, json};
 
 /// Run the daemon in the foreground, or stop it
 #[derive(clap::Args)]
@@ -34,7 +33,7 @@ impl Args {
             } else {
                 Client::stop_daemon(&home, false).await?
             };
-            return context.print(json!({"stopped": stopped}), || {
+            return context.print(json::DaemonStopped { stopped }, || {
                 if stopped { done("Stopped the daemon") } else { "No daemon is running.".into() }
             });
         }

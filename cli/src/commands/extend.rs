@@ -1,11 +1,9 @@
 //! `dynocap extend`.
 
-use serde_json::json;
-
 use crate::context::Context;
 use crate::error::Result;
 use crate::options;
-use crate::output::{done, sandbox, time};
+use crate::output::{done, json, sandbox, time};
 
 /// Give a running sandbox more time
 #[derive(clap::Args)]
@@ -21,9 +19,8 @@ pub struct Args {
 impl Args {
     pub async fn run(self, context: &Context) -> Result {
         let it = context.client().await?.extend_sandbox(&self.name, self.ttl).await?;
-        let end = it.expires_at_unix;
-        context.print(json!({"id": it.id, "name": it.name, "sandboxExpiresAtUnix": end}), || {
-            done(format!("{} expires in {}", sandbox::title(&it), time::until(end)))
+        context.print(json::Extended::new(&it), || {
+            done(format!("{} expires in {}", sandbox::title(&it), time::until(it.expires_at_unix)))
         })
     }
 }

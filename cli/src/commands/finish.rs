@@ -1,16 +1,15 @@
 //! `dynocap finish`.
 
 use console::style;
-use dynocap_client::{Client, Report};
-use dynocap_proto::v1::{FinishRequest, Sandbox, SensitivePath, TaskResult};
-use serde_json::{Value, json};
+use dynocap_client::{Client, Finished, Report};
+use dynocap_proto::v1::{FinishRequest, SensitivePath};
 
 use super::diff::describe_ignored;
 use crate::context::Context;
 use crate::error::Result;
 use crate::interrupt::interruptible;
 use crate::output::table::{aligned, fields};
-use crate::output::{count, done, lossy, note, safe, sandbox, time, warn};
+use crate::output::{count, done, json, note, safe, sandbox, time, warn};
 
 /// A longer list would push the other output off the screen. `review.txt` lists every sensitive
 /// path.
@@ -43,70 +42,28 @@ pub struct Args {
 impl Args {
     pub async fn run(self, context: &Context) -> Result {
         let request = FinishRequest { sandbox: self.name, force: self.force, keep: self.keep };
-        let finish = async { Finished::run(context, &context.client().await?, request).await };
-        let finished = interruptible(finish).await?;
-        context.print(finished.json(), || finished.describe())
+        let work = async { finish(context, &context.client().await?, request).await };
+        let finished = interruptible(work).await?;
+        context.print(json::Finished::new(&finished), || describe(&finished))
     }
 }
 
-pub struct Finished {
-    task: Sandbox,
-    result: TaskResult,
-    sensitive: Vec<SensitivePath>,
+/// Finishes a task, and prints its progress and its warnings.
+pub async fn finish(
+    context: &Context,
+    client: &Client,
+    request: FinishRequest,
+) -> Result<Finished> {
+    let call = async |report: Report<'_>| client.finish(request, report).await;
+    let finished = context.progress().never_silent().call(call).await?;
+    finished.result.warnings.iter().for_each(|warning| warn(warning));
+    if let Some(ignored) = finished.result.summary.as_ref().and_then(describe_ignored) {
+        note(format!("Discarded {ignored}."));
+    }
+    Ok(finished)
 }
 
-impl Finished {
-    pub async fn run(context: &Context, client: &Client, request: FinishRequest) -> Result<Self> {
-        let finish = async |report: Report<'_>| client.finish(request, report).await;
-        let dynocap_client::Finished { task, result, sensitive_paths: sensitive } =
-            context.progress().never_silent().call(finish).await?;
-        result.warnings.iter().for_each(|warning| warn(warning));
-        if let Some(ignored) = result.summary.as_ref().and_then(describe_ignored) {
-            note(format!("Discarded {ignored}."));
-        }
-        Ok(Self { task, result, sensitive })
-    }
-
-    /// The path of the bundle with the guest's commits, which the patch does not contain.
-    pub fn bundle(&self) -> Option<&[u8]> {
-        self.result.bundle_path.as_deref()
-    }
-
-    pub fn json(&self) -> Value {
-        to_json(&self.task, &self.result, &self.sensitive)
-    }
-
-    pub fn describe(&self) -> String {
-        describe(&self.task, &self.result, &self.sensitive)
-    }
-}
-
-fn to_json(task: &Sandbox, result: &TaskResult, sensitive: &[SensitivePath]) -> Value {
-    let summary = result.summary.clone().unwrap_or_default();
-    let sensitive = sensitive
-        .iter()
-        .map(|each| json!({"kind": each.kind, "path": lossy(&each.path), "reason": each.reason}));
-    json!({
-        "applyCommand": result.apply_command,
-        "baseline": "imported_checkout_including_uncommitted_changes",
-        "bundle": result.bundle_path.as_deref().map(lossy),
-        "changedPaths": summary.changed_paths,
-        "hostCheckout": "unchanged",
-        "id": task.id,
-        "ignoredNames": summary.ignored_names,
-        "ignoredPaths": summary.ignored_paths,
-        "name": task.name,
-        "patch": lossy(&result.patch_path),
-        "phase": sandbox::phase(task),
-        "priorCommandFailure": result.prior_command_failure,
-        "resultDirectory": sandbox::result_directory(task),
-        "resultExpiresAtUnix": task.result_expires_at_unix,
-        "sandbox": "stopped",
-        "sensitivePaths": sensitive.collect::<Vec<_>>(),
-    })
-}
-
-fn describe(task: &Sandbox, result: &TaskResult, sensitive: &[SensitivePath]) -> String {
+pub fn describe(Finished { task, result, sensitive_paths }: &Finished) -> String {
     let changed = result.summary.as_ref().map_or(0, |summary| summary.changed_paths);
     let changes = if changed == 0 { "no changes".into() } else { count(changed, "changed path") };
     let failure =
@@ -119,8 +76,8 @@ fn describe(task: &Sandbox, result: &TaskResult, sensitive: &[SensitivePath]) ->
     ]);
     let heading = done(format!("Finished {} with {changes}", sandbox::title(task)));
     let mut paragraphs = vec![format!("{heading}\n{details}")];
-    if !sensitive.is_empty() {
-        paragraphs.push(describe_sensitive(sensitive));
+    if !sensitive_paths.is_empty() {
+        paragraphs.push(describe_sensitive(sensitive_paths));
     }
     if changed > 0 {
         paragraphs.push(format!(
@@ -149,6 +106,8 @@ fn describe_sensitive(sensitive: &[SensitivePath]) -> String {
 
 #[cfg(test)]
 mod tests {
+    use dynocap_proto::v1::{DiffSummary, TaskResult};
+
     use super::*;
     use crate::output::hostile;
 
@@ -160,12 +119,11 @@ mod tests {
             patch_path: text.into(),
             apply_command: text.into(),
             prior_command_failure: true,
-            summary: Some(dynocap_proto::v1::DiffSummary {
-                changed_paths: 1,
-                ..Default::default()
-            }),
+            summary: Some(DiffSummary { changed_paths: 1, ..Default::default() }),
             ..Default::default()
         };
-        hostile::assert_is_text(&describe(&hostile::sandbox(), &result, &[sensitive]));
+        let finished =
+            Finished { task: hostile::sandbox(), result, sensitive_paths: vec![sensitive] };
+        hostile::assert_is_text(&describe(&finished));
     }
 }

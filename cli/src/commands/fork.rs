@@ -5,7 +5,8 @@ use dynocap_proto::v1::ForkSandboxRequest;
 use crate::context::Context;
 use crate::error::Result;
 use crate::options::{new_name, ttl};
-use crate::output::sandbox::{started, started_json};
+use crate::output::json;
+use crate::output::sandbox::started;
 
 /// Copy a sandbox, with its files and without its processes
 #[derive(clap::Args)]
@@ -34,6 +35,6 @@ impl Args {
         let client = context.client().await?;
         let sandbox = progress.during(client.fork_sandbox(request)).await?;
         progress.finish();
-        context.print(started_json(&sandbox, self.ttl), || started(&sandbox))
+        context.print(json::Started::new(&sandbox, self.ttl), || started(&sandbox))
     }
 }

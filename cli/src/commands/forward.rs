@@ -5,11 +5,10 @@ use std::time::Duration;
 use dynocap_client::Client;
 use dynocap_proto::v1::Phase;
 use dynocap_proto::{ErrorCode, Failure};
-use serde_json::json;
 
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::output::{done, note, safe, sandbox, warn};
+use crate::output::{done, json, note, safe, sandbox, warn};
 
 /// The time between checks that the sandbox is still running.
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
@@ -73,11 +72,11 @@ impl Args {
     }
 
     fn announce(&self, context: &Context, host: u16, guest: u16) -> Result {
-        let json = json!({"hostPort": host, "guestPort": guest, "reverse": self.reverse});
+        let result = json::Forwarding { host_port: host, guest_port: guest, reverse: self.reverse };
         let here = format!("127.0.0.1:{host}");
         let there = format!("port {guest} in {}", safe::line(&self.name));
         let (from, to) = if self.reverse { (there, here) } else { (here, there) };
-        context.print(json, || done(format!("Forwarding {from} to {to}")))?;
+        context.print(result, || done(format!("Forwarding {from} to {to}")))?;
         if !context.json {
             note("Press Ctrl-C to stop.");
         }

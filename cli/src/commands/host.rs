@@ -4,12 +4,11 @@ use std::path::PathBuf;
 
 use dynocap_client::{Home, Host};
 use dynocap_server::{Authority, ClientName};
-use serde_json::json;
 
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::output::table::table;
-use crate::output::{count, done, safe, time};
+use crate::output::{count, done, json, safe, time};
 
 /// Serve other machines, or use a daemon on one
 #[derive(clap::Args)]
@@ -78,7 +77,7 @@ impl Args {
                 home.create()?;
                 let is_new = authority.init(&names)?;
                 let directory = authority.directory().to_string_lossy();
-                context.print(json!({"names": names, "directory": directory}), || {
+                context.print(json::CertifiedHost { names: &names, directory: &directory }, || {
                     let next = match is_new {
                         true => {
                             "Next: dynocap host issue CLIENT, then dynocapd --listen 0.0.0.0:7443"
@@ -95,14 +94,14 @@ impl Args {
                 let out = out.unwrap_or_else(|| format!("{client}.pem").into());
                 authority.issue(&client, &out)?;
                 let out = out.to_string_lossy();
-                context.print(json!({"client": client, "credential": out}), || {
+                context.print(json::IssuedCredential { client: &client, credential: &out }, || {
                     let heading = done(format!("Wrote {}, for {client}", safe::line(&*out)));
                     format!("{heading}\nIt holds a private key. On the client, give it to `dynocap host add`.")
                 })
             }
             Command::Revoke { client } => {
                 let revoked = authority.revoke(&client)?;
-                context.print(json!({"client": client, "revoked": revoked}), || {
+                context.print(json::Revoked { client: &client, revoked }, || {
                     done(format!("Revoked {} of {client}", count(revoked as u64, "credential")))
                 })
             }
@@ -110,7 +109,7 @@ impl Args {
             Command::Add { name, address, credential } => {
                 let host = Host::at(&address, &credential)?;
                 host.save(&name, &home)?;
-                context.print(json!({"name": name, "address": host.address()}), || {
+                context.print(json::SavedHost { name: &name, address: host.address() }, || {
                     let heading = done(format!("Saved {} as {name}", host.address()));
                     format!("{heading}\nNext: dynocap --host {name} doctor")
                 })
@@ -118,9 +117,7 @@ impl Args {
             Command::Ls => saved(&home, context),
             Command::Rm { name } => {
                 Host::forget(&name, &home)?;
-                context.print(json!({"target": name, "removed": true}), || {
-                    done(format!("Removed {name}"))
-                })
+                context.print(json::Removed::new(&name), || done(format!("Removed {name}")))
             }
         }
     }
@@ -128,8 +125,10 @@ impl Args {
 
 fn clients(authority: &Authority, context: &Context) -> Result {
     let all = authority.issued()?;
-    let json = all.iter().map(|it| json!({"client": it.client, "issuedAtUnix": it.issued_at_unix}));
-    context.print(json.collect(), || {
+    let listed = all
+        .iter()
+        .map(|it| json::ListedClient { client: &it.client, issued_at_unix: it.issued_at_unix });
+    context.print(Vec::from_iter(listed), || {
         if all.is_empty() {
             return "No credential is in force. `dynocap host issue CLIENT` makes one.".into();
         }
@@ -140,8 +139,9 @@ fn clients(authority: &Authority, context: &Context) -> Result {
 
 fn saved(home: &Home, context: &Context) -> Result {
     let all = Host::saved(home)?;
-    let json = all.iter().map(|host| json!({"name": host.name, "address": host.address()}));
-    context.print(json.collect(), || {
+    let listed =
+        all.iter().map(|host| json::SavedHost { name: &host.name, address: host.address() });
+    context.print(Vec::from_iter(listed), || {
         if all.is_empty() {
             return "No host is saved. `dynocap host add` saves one.".into();
         }

@@ -1,12 +1,11 @@
 //! `dynocap inspect`.
 
-use dynocap_proto::v1::{Kind, Sandbox};
-use serde_json::{Value, json};
+use dynocap_proto::v1::Sandbox;
 
 use crate::context::Context;
 use crate::error::Result;
 use crate::output::table::fields;
-use crate::output::{lossy, safe, sandbox, time};
+use crate::output::{json, safe, sandbox, time};
 
 /// Show everything that is known about a sandbox
 #[derive(clap::Args)]
@@ -22,41 +21,8 @@ pub struct Args {
 impl Args {
     pub async fn run(self, context: &Context) -> Result {
         let found = context.client().await?.inspect(&self.name).await?;
-        context.print(to_json(&found), || describe(&found))
+        context.print(json::Inspected::new(&found), || describe(&found))
     }
-}
-
-fn patch_path(it: &Sandbox) -> Option<String> {
-    sandbox::result_directory(it).map(|directory| directory + "/changes.patch")
-}
-
-fn to_json(it: &Sandbox) -> Value {
-    json!({
-        "id": it.id,
-        "name": it.name,
-        "kind": sandbox::kind(it),
-        "taskPhase": (it.kind() == Kind::Task).then(|| sandbox::phase(it)),
-        "sandboxPhase": if sandbox::has_machine(it) { sandbox::phase(it) } else { "stopped" },
-        "runtime": it.runtime,
-        "runtimeDigest": it.runtime_digest,
-        "network": sandbox::network(it),
-        "createdAtUnix": it.created_at_unix,
-        "sandboxExpiresAtUnix": it.expires_at_unix,
-        "resultExpiresAtUnix": it.result_expires_at_unix,
-        "resultDirectory": sandbox::result_directory(it),
-        "patchPath": patch_path(it),
-        "appliedAtUnix": it.applied_at_unix,
-        "sourcePath": it.source_path.as_deref().map(lossy),
-        "sourceUrl": it.source_url,
-        "sourceRevision": it.source_revision,
-        "backend": sandbox::backend(it),
-        "accelerator": it.accelerator,
-        "cpus": it.size.map(|size| size.cpus),
-        "memoryMib": it.size.map(|size| size.memory_mib),
-        "diskGib": it.size.map(|size| size.disk_gib),
-        "stopReason": it.stop_reason,
-        "caveats": it.caveats,
-    })
 }
 
 fn describe(it: &Sandbox) -> String {
@@ -77,7 +43,7 @@ fn describe(it: &Sandbox) -> String {
         ("Expires", sandbox::deadline(it).map(|end| format!("in {}", time::until(end)))),
         ("Kept for", it.result_expires_at_unix.map(time::until)),
         ("Result", it.result_directory.as_ref().map(safe::line)),
-        ("Patch", patch_path(it).map(safe::line)),
+        ("Patch", sandbox::patch_path(it).map(safe::line)),
         ("Applied", it.applied_at_unix.map(time::ago)),
     ];
     let caveats = it.caveats.iter().map(|caveat| ("Caveat", Some(safe::line(caveat))));

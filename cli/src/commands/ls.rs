@@ -2,12 +2,11 @@
 
 use dynocap_proto::v1::{Kind, Phase, Sandbox};
 use indicatif::HumanBytes;
-use serde_json::{Value, json};
 
 use crate::context::Context;
 use crate::error::Result;
 use crate::output::table::table;
-use crate::output::{safe, sandbox, time};
+use crate::output::{json, safe, sandbox, time};
 
 /// List sandboxes and kept results
 #[derive(clap::Args)]
@@ -41,7 +40,7 @@ impl PsArgs {
 }
 
 fn print(context: &Context, sandboxes: &[Sandbox], if_none: &str) -> Result {
-    context.print(sandboxes.iter().map(to_json).collect(), || {
+    context.print(Vec::from_iter(sandboxes.iter().map(json::Listed::new)), || {
         if sandboxes.is_empty() {
             return if_none.to_owned();
         }
@@ -57,22 +56,6 @@ fn print(context: &Context, sandboxes: &[Sandbox], if_none: &str) -> Result {
             "APPLIED",
         ];
         table(header, sandboxes.iter().map(row))
-    })
-}
-
-pub fn to_json(each: &Sandbox) -> Value {
-    json!({
-        "id": each.id,
-        "name": each.name,
-        "kind": sandbox::kind(each),
-        "phase": sandbox::phase(each),
-        "runtime": each.runtime,
-        "network": sandbox::network(each),
-        "sandboxExpiresAtUnix": sandbox::deadline(each),
-        "resultExpiresAtUnix": each.result_expires_at_unix,
-        "resultDirectory": sandbox::result_directory(each),
-        "sizeBytes": each.size_bytes,
-        "appliedAtUnix": each.applied_at_unix,
     })
 }
 

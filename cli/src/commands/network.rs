@@ -1,16 +1,15 @@
 //! `dynocap network`.
 
 use console::style;
-use dynocap_proto::v1::{Connection, ListConnectionsResponse, NetworkMode, Outcome, Protocol};
+use dynocap_proto::v1::{Connection, ListConnectionsResponse, NetworkMode, Outcome};
 use indicatif::HumanBytes;
-use serde_json::{Value, json};
 
 use crate::context::Context;
 use crate::error::Result;
 use crate::options::network::Mode;
-use crate::output::sandbox::network_mode;
+use crate::output::sandbox::{network_mode, outcome, protocol};
 use crate::output::table::{fields, table};
-use crate::output::{count, done, safe, time};
+use crate::output::{count, done, json, safe, time};
 
 /// List a sandbox's connections, allowed and refused, or change its network mode
 #[derive(clap::Args)]
@@ -32,34 +31,13 @@ impl Args {
         if let Some(mode) = self.set.map(NetworkMode::from) {
             client.set_network_mode(&self.name, mode).await?;
             let mode = network_mode(mode).unwrap_or_default();
-            return context.print(json!({"network": mode}), || {
+            return context.print(json::NetworkSet { network: mode }, || {
                 done(format!("The network of {} is now {mode}", safe::line(&self.name)))
             });
         }
         let list = client.list_connections(&self.name).await?;
-        let json = json!({
-            "network": network_mode(list.mode()),
-            "allow": list.allow,
-            "connections": Vec::from_iter(list.connections.iter().map(as_json)),
-            "omitted": list.omitted,
-        });
-        context.print(json, || as_text(&list))
+        context.print(json::Connections::new(&list), || as_text(&list))
     }
-}
-
-fn as_json(connection: &Connection) -> Value {
-    json!({
-        "startedAtUnix": connection.started_at_unix,
-        "protocol": protocol(connection),
-        "host": connection.host,
-        "port": Some(connection.port).filter(|&port| port > 0),
-        "outcome": outcome(connection),
-        "reason": Some(&connection.reason).filter(|reason| !reason.is_empty()),
-        "sentBytes": connection.sent_bytes,
-        "receivedBytes": connection.received_bytes,
-        "open": connection.open,
-        "intercepted": connection.intercepted,
-    })
 }
 
 fn as_text(list: &ListConnectionsResponse) -> String {
@@ -99,22 +77,4 @@ fn row(connection: &Connection) -> [String; 7] {
         bytes(connection.received_bytes),
         safe::line(Vec::from_iter(notes.into_iter().flatten()).join("; ")),
     ]
-}
-
-fn protocol(connection: &Connection) -> &'static str {
-    match connection.protocol() {
-        Protocol::Tcp => "tcp",
-        Protocol::Udp => "udp",
-        Protocol::Dns => "dns",
-        Protocol::Unspecified => "unknown",
-    }
-}
-
-fn outcome(connection: &Connection) -> &'static str {
-    match connection.outcome() {
-        Outcome::Allowed => "allowed",
-        Outcome::Refused => "refused",
-        Outcome::Failed => "failed",
-        Outcome::Unspecified => "unknown",
-    }
 }

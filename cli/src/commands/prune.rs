@@ -1,11 +1,10 @@
 //! `dynocap prune`.
 
 use indicatif::HumanBytes;
-use serde_json::json;
 
 use crate::context::Context;
 use crate::error::Result;
-use crate::output::done;
+use crate::output::{done, json};
 
 /// Free the downloads, templates and layers that nothing uses
 #[derive(clap::Args)]
@@ -19,6 +18,8 @@ pub struct Args {}
 impl Args {
     pub async fn run(self, context: &Context) -> Result {
         let freed = context.client().await?.prune().await?;
-        context.print(json!({"freedBytes": freed}), || done(format!("Freed {}", HumanBytes(freed))))
+        context.print(json::Pruned { freed_bytes: freed }, || {
+            done(format!("Freed {}", HumanBytes(freed)))
+        })
     }
 }

@@ -1,11 +1,10 @@
 //! `dynocap rm` and `dynocap destroy`.
 
 use dynocap_proto::v1::{Kind, Phase, RemoveSandboxRequest};
-use serde_json::json;
 
 use crate::context::Context;
 use crate::error::Result;
-use crate::output::{done, safe};
+use crate::output::{done, json, safe};
 
 /// Remove a sandbox, and release its name
 #[derive(clap::Args)]
@@ -51,7 +50,7 @@ impl Args {
         // A stopped task is never deleted automatically, so the user must be told that its disk
         // remains.
         let kept = sandbox.filter(|it| it.kind() == Kind::Task && it.phase() == Phase::Stopped);
-        context.print(json!({"target": name, "removed": true, "purged": purge}), || {
+        context.print(json::Removed::sandbox(&name, purge), || {
             done(match kept.map(|task| safe::line(&task.id)) {
                 Some(id) => format!(
                     "The unfinished task is kept with its disk, under its id {id}.\n  \

@@ -7,7 +7,8 @@ use crate::error::Result;
 use crate::interrupt::interruptible;
 use crate::options::machine::MachineOptions;
 use crate::options::new_name;
-use crate::output::sandbox::{started, started_json};
+use crate::output::json;
+use crate::output::sandbox::started;
 
 /// Start a raw sandbox, which has no project
 #[derive(clap::Args)]
@@ -30,6 +31,6 @@ impl Args {
         let client = context.client().await?;
         let create = async |report: Report<'_>| client.create_sandbox(request, report).await;
         let sandbox = interruptible(context.progress().call(create)).await?;
-        context.print(started_json(&sandbox, Some(ttl)), || started(&sandbox))
+        context.print(json::Started::new(&sandbox, Some(ttl)), || started(&sandbox))
     }
 }

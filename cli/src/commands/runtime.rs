@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use dynocap_client::{Client, Report};
 use dynocap_proto::v1::{PrepareRuntimeRequest, Runtime};
 use indicatif::HumanBytes;
-use serde_json::{Value, json};
 
 use crate::context::Context;
 use crate::error::{Error, Result};
@@ -14,7 +13,7 @@ use crate::options::machine::BackendOption;
 use crate::options::runtime::{Purpose, RuntimeOptions};
 use crate::output::progress::Progress;
 use crate::output::table::{fields, table};
-use crate::output::{done, lossy, safe, time};
+use crate::output::{done, json, safe, time};
 
 /// Prepare, list and remove the images that sandboxes start from
 #[derive(clap::Args)]
@@ -70,7 +69,7 @@ impl Args {
                 };
                 let client = context.client().await?;
                 let ready = interruptible(prepare(&client, request, context.progress())).await?;
-                context.print(to_json(&ready), || describe(&ready))
+                context.print(json::Runtime::new(&ready), || describe(&ready))
             }
             Command::Ls => list(context).await,
             Command::Rm { name } => {
@@ -79,7 +78,7 @@ impl Args {
                     .map_err(dynocap_runtime::RuntimeError::from);
                 parsed.map_err(|error| Error::usage(&error, error.recovery()))?;
                 context.client().await?.remove_runtime(&name).await?;
-                context.print(json!({"target": name, "removed": true}), || {
+                context.print(json::Removed::new(&name), || {
                     done(format!("Removed {}", safe::line(&name)))
                 })
             }
@@ -97,7 +96,7 @@ pub async fn prepare(
 
 async fn list(context: &Context) -> Result {
     let runtimes = context.client().await?.list_runtimes().await?;
-    context.print(runtimes.iter().map(to_json).collect(), || {
+    context.print(Vec::from_iter(runtimes.iter().map(json::Runtime::new)), || {
         if runtimes.is_empty() {
             return "No runtime is prepared. The first `dynocap clone` prepares one.".to_owned();
         }
@@ -119,35 +118,14 @@ fn additions(runtime: &Runtime) -> Option<String> {
     runtime.image.clone().or(packages).map(safe::line)
 }
 
-/// Returns `None` for an empty path. A remote host does not send its paths.
-fn known(path: &[u8]) -> Option<&[u8]> {
-    Some(path).filter(|path| !path.is_empty())
-}
-
-fn to_json(runtime: &Runtime) -> Value {
-    let (name, version) = runtime.name.split_once(':').unwrap_or((&runtime.name, ""));
-    json!({
-        "runtimes": [{"name": name, "version": version}],
-        "arch": runtime.arch,
-        "artifactDigest": runtime.digest,
-        "directory": known(&runtime.directory).map(lossy),
-        // The daemon publishes no runtime that it has not booted and checked.
-        "verified": true,
-        "buildLogPath": known(&runtime.build_log_path).map(lossy),
-        "packages": runtime.packages,
-        "image": runtime.image,
-        "sizeBytes": runtime.size_bytes,
-        "preparedAtUnix": runtime.prepared_at_unix,
-    })
-}
-
 fn describe(runtime: &Runtime) -> String {
     let heading = done(safe::line(format!("{} is ready for {}", runtime.name, runtime.arch)));
     let details = fields([
         ("With", additions(runtime)),
         ("Size", Some(HumanBytes(runtime.size_bytes).to_string())),
         ("Digest", Some(safe::line(&runtime.digest))),
-        ("Build log", known(&runtime.build_log_path).map(safe::line)),
+        // A remote host sends its paths empty.
+        ("Build log", Some(safe::line(&runtime.build_log_path)).filter(|path| !path.is_empty())),
     ]);
     format!("{heading}\n{details}")
 }

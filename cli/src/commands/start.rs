@@ -6,7 +6,8 @@ use crate::context::Context;
 use crate::error::Result;
 use crate::options::network::NetworkOptions;
 use crate::options::ttl;
-use crate::output::sandbox::{started, started_json};
+use crate::output::json;
+use crate::output::sandbox::started;
 
 /// Resume a stopped sandbox from its disk
 #[derive(clap::Args)]
@@ -39,6 +40,6 @@ impl Args {
         let client = context.client().await?;
         let sandbox = progress.during(client.start_sandbox(request)).await?;
         progress.finish();
-        context.print(started_json(&sandbox, self.ttl), || started(&sandbox))
+        context.print(json::Started::new(&sandbox, self.ttl), || started(&sandbox))
     }
 }

@@ -3,12 +3,11 @@
 use std::env::consts::ARCH;
 
 use dynocap_machine::BackendKind;
-use serde_json::json;
 
 use crate::context::Context;
 use crate::error::Result;
-use crate::output::safe;
 use crate::output::table::fields;
+use crate::output::{json, safe};
 
 /// Print the version, and whether this host can run virtual machines
 #[derive(clap::Args)]
@@ -17,31 +16,29 @@ pub struct Args {}
 
 impl Args {
     pub async fn run(self, context: &Context) -> Result {
-        let version = env!("CARGO_PKG_VERSION");
         let kind = BackendKind::host_default();
-        let (mut arch, mut support, mut daemon) =
-            (ARCH.to_owned(), format!("available, with {kind}"), None);
-        let available = match context.host()? {
-            None => dynocap_machine::backend(kind, context.home()?.cache()).is_ok(),
+        let (guest_arch, virtualization_available, host_version) = match context.host()? {
+            None => {
+                let backend = dynocap_machine::backend(kind, context.home()?.cache());
+                (ARCH.to_owned(), backend.is_ok(), None)
+            }
             Some(_) => {
-                let found = context.client().await?.get_daemon().await?;
-                (arch, support, daemon) =
-                    (found.guest_arch, "available".into(), Some(found.version));
-                found.remote.is_some_and(|access| access.backend_problem.is_empty())
+                let daemon = context.client().await?.get_daemon().await?;
+                let has_backend = daemon.remote.is_some_and(|it| it.backend_problem.is_empty());
+                (daemon.guest_arch, has_backend, Some(daemon.version))
             }
         };
-        let mut json =
-            json!({"version": version, "guestArch": arch, "virtualizationAvailable": available});
-        if let Some(version) = &daemon {
-            json["hostVersion"] = json!(version);
-        }
-        context.print(json, || {
-            if !available {
-                support = "unavailable; `dynocap doctor` says why".to_owned();
-            }
+        let version = env!("CARGO_PKG_VERSION");
+        let result = json::Version { version, guest_arch, virtualization_available, host_version };
+        context.print(&result, || {
+            let support = match (virtualization_available, &result.host_version) {
+                (false, _) => "unavailable; `dynocap doctor` says why".to_owned(),
+                (true, None) => format!("available, with {kind}"),
+                (true, Some(_)) => "available".to_owned(),
+            };
             let details = [
-                ("Host's version", daemon.map(safe::line)),
-                ("Guests", Some(safe::line(arch))),
+                ("Host's version", result.host_version.as_ref().map(safe::line)),
+                ("Guests", Some(safe::line(&result.guest_arch))),
                 ("Virtualization", Some(support)),
             ];
             format!("dynocap {version}\n{}", fields(details))

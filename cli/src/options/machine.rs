@@ -1,5 +1,7 @@
 //! A new sandbox's machine: its size, lifetime, runtime, network and backend.
 
+use std::ops::RangeInclusive;
+
 use clap::value_parser;
 use dynocap_proto::v1;
 
@@ -8,6 +10,12 @@ use super::runtime::{Purpose, RuntimeOptions};
 use crate::context::Context;
 use crate::error::Result;
 
+pub const CPUS: RangeInclusive<i64> = 1..=64;
+pub const MEMORY_MIB: RangeInclusive<i64> = 256..=262_144;
+pub const DEFAULT_TTL_SECONDS: u32 = 1800;
+pub const DEFAULT_MEMORY_MIB: u32 = 1024;
+pub const DEFAULT_DISK_GIB: u32 = 16;
+
 #[derive(clap::Args)]
 pub struct MachineOptions {
     #[command(flatten)]
@@ -15,17 +23,18 @@ pub struct MachineOptions {
     #[command(flatten)]
     network: NetworkOptions,
     /// Lifetime, 30 to 86400. A task is then stopped, with its disk kept
-    #[arg(long, value_name = "SECONDS", default_value_t = 1800, value_parser = super::ttl())]
+    #[arg(long, value_name = "SECONDS", default_value_t = DEFAULT_TTL_SECONDS)]
+    #[arg(value_parser = super::ttl())]
     ttl: u32,
     /// Virtual CPUs [default: 2 for a task, 1 for a raw sandbox]
-    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u32).range(1..=64))]
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u32).range(CPUS))]
     cpus: Option<u32>,
     /// Memory in MiB
-    #[arg(long, value_name = "MB", default_value_t = 1024)]
-    #[arg(value_parser = value_parser!(u32).range(256..=262_144))]
+    #[arg(long, value_name = "MB", default_value_t = DEFAULT_MEMORY_MIB)]
+    #[arg(value_parser = value_parser!(u32).range(MEMORY_MIB))]
     memory: u32,
     /// Room for what commands write, in GiB
-    #[arg(long, value_name = "GB", default_value_t = 16)]
+    #[arg(long, value_name = "GB", default_value_t = DEFAULT_DISK_GIB)]
     #[arg(value_parser = value_parser!(u32).range(1..=1024))]
     disk: u32,
     #[command(flatten)]
@@ -33,9 +42,6 @@ pub struct MachineOptions {
     /// Boot the machine instead of restoring it from a template
     #[arg(long)]
     cold: bool,
-    /// Set by the MCP server
-    #[arg(long, hide = true)]
-    creator: Option<String>,
 }
 
 impl MachineOptions {
@@ -54,7 +60,6 @@ impl MachineOptions {
             ttl_seconds: self.ttl,
             backend: self.backend.chosen().into(),
             cold: self.cold,
-            creator: self.creator.unwrap_or_default(),
             ..Default::default()
         })
     }

@@ -6,12 +6,16 @@ pub mod network;
 pub mod runtime;
 pub mod source;
 
+use std::ops::RangeInclusive;
+
 use clap::builder::RangedI64ValueParser;
 use clap::value_parser;
 
+pub const TTL_SECONDS: RangeInclusive<i64> = 30..=86_400;
+
 /// Parses a lifetime in seconds.
 pub fn ttl() -> RangedI64ValueParser<u32> {
-    value_parser!(u32).range(30..=86_400)
+    value_parser!(u32).range(TTL_SECONDS)
 }
 
 /// Validates the name of a new sandbox. The daemon checks the name too, but a usage error must not

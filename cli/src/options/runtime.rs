@@ -25,6 +25,11 @@ pub enum Purpose {
 }
 
 impl RuntimeOptions {
+    /// The options that only `--runtime` would give.
+    pub fn named(runtime: Option<String>) -> Self {
+        Self { runtime, packages: Vec::new(), image: None }
+    }
+
     /// Builds the runtime spec. Returns `None` if no option was given, so that the daemon chooses.
     pub fn spec(self, context: &Context, purpose: Purpose) -> Result<Option<v1::RuntimeSpec>> {
         let spec = v1::RuntimeSpec {

@@ -42,6 +42,11 @@ enum History {
 }
 
 impl SourceOptions {
+    /// The options that only `--ref`, `--exclude` and `--include` would give.
+    pub fn new(reference: Option<String>, exclude: Vec<String>, include: Vec<String>) -> Self {
+        Self { history: None, exclude, include, reference, git_token_env: None, ssh_key: None }
+    }
+
     /// Runs every check on `source` that does not read the project's files.
     pub fn project(self, source: &OsStr) -> Result<ProjectSource> {
         let path = Path::new(source);

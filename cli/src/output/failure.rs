@@ -6,9 +6,8 @@ use std::process::ExitCode;
 use clap::error::ErrorKind;
 use console::style;
 use dynocap_proto::{ErrorCode, Failure};
-use serde_json::json;
 
-use super::{note, safe};
+use super::{json, note, safe};
 use crate::error::Error;
 
 const USAGE: u8 = 2;
@@ -28,12 +27,7 @@ pub fn report(error: Error, as_json: bool) -> ExitCode {
     // Library errors are lower-case clauses, so they are turned into sentences.
     let message = if message.contains('\n') { message } else { sentence(&message) };
     if as_json {
-        note(json!({"error": {
-            "code": code.as_str(),
-            "message": message,
-            "recovery": recovery,
-            "exitCode": exit_code,
-        }}));
+        note(json::line(&json::Failed::new(Failure { code, message, recovery }, Some(exit_code))));
     } else {
         note(format!("{} {}", style("error:").for_stderr().red().bold(), safe::text(message)));
         if !recovery.is_empty() {

@@ -3,9 +3,9 @@
 pub mod failure;
 #[cfg(test)]
 pub mod hostile;
+pub mod json;
 pub mod progress;
 pub mod question;
-pub mod relay;
 pub mod safe;
 pub mod sandbox;
 pub mod streams;
@@ -18,7 +18,6 @@ use std::io;
 use console::style;
 
 use crate::error::Result;
-use relay::Relay;
 use streams::{Stream, write_all};
 
 /// Prints a line of the result. Pass untrusted text through [`safe`] first.
@@ -33,9 +32,6 @@ pub fn note(line: impl Display) {
 }
 
 pub fn warn(text: &str) {
-    if let Some(relay) = Relay::current() {
-        return relay.warn(text);
-    }
     note(format!("{} {}", style("warning:").for_stderr().yellow().bold(), safe::text(text)));
 }
 

@@ -11,7 +11,6 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
-use super::relay::Relay;
 use super::streams::Stream;
 use super::{note, safe, warn};
 use crate::error::Error;
@@ -30,8 +29,6 @@ enum Form {
     Verbose,
     /// Nothing is printed, because a program reads stderr and expects only a JSON error there.
     Silent,
-    /// The task's [`Relay`] gets every step.
-    Relayed,
 }
 
 /// The channel on which work in this process reports its steps.
@@ -50,7 +47,6 @@ pub struct Progress {
 impl Progress {
     pub fn new(verbose: bool, json: bool) -> Self {
         let form = match () {
-            () if Relay::current().is_some() => Form::Relayed,
             () if verbose => Form::Verbose,
             () if Stream::Stderr.is_terminal() && !console::is_dumb() => Form::Bar,
             () if json => Form::Silent,
@@ -123,7 +119,7 @@ impl Progress {
     pub fn announce(&mut self, step: String) {
         match self.form {
             Form::Bar | Form::Lines => note(format!("{}…", safe::line(step))),
-            Form::Verbose | Form::Silent | Form::Relayed => self.step(step),
+            Form::Verbose | Form::Silent => self.step(step),
         }
     }
 
@@ -136,7 +132,7 @@ impl Progress {
             (Form::Bar, Some(bar)) => bar.set_position(self.current.done_bytes),
             (Form::Bar, None) => self.due = Some(self.started + QUIET_ON_TERMINAL),
             (Form::Lines, _) if is_new => self.due = Some(Instant::now() + QUIET_IN_LINES),
-            (Form::Verbose | Form::Relayed, _) if is_new => self.show(),
+            (Form::Verbose, _) if is_new => self.show(),
             _ => {}
         }
     }
@@ -178,7 +174,6 @@ impl Progress {
             Form::Verbose => {
                 note(format!("[{:7.3}s] {step}", self.started.elapsed().as_secs_f64()))
             }
-            Form::Relayed => Relay::current().iter().for_each(|relay| relay.set_step(&step)),
             Form::Silent => {}
         }
     }

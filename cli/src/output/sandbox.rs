@@ -1,8 +1,9 @@
 //! Formats a sandbox's fields for output.
 
 use console::style;
-use dynocap_proto::v1::{Backend, Kind, NetworkMode, Phase, Sandbox};
-use serde_json::{Value, json};
+use dynocap_proto::v1::{
+    Backend, Connection, Kind, NetworkMode, Outcome, Phase, Protocol, Sandbox,
+};
 
 use super::table::fields;
 use super::{count, done, lossy, safe, time};
@@ -68,12 +69,26 @@ pub fn network_mode(mode: NetworkMode) -> Option<&'static str> {
     }
 }
 
-pub fn backend(sandbox: &Sandbox) -> Option<&'static str> {
-    backend_name(sandbox.backend())
+pub fn protocol(connection: &Connection) -> &'static str {
+    match connection.protocol() {
+        Protocol::Tcp => "tcp",
+        Protocol::Udp => "udp",
+        Protocol::Dns => "dns",
+        Protocol::Unspecified => "unknown",
+    }
 }
 
-pub fn backend_name(backend: Backend) -> Option<&'static str> {
-    match backend {
+pub fn outcome(connection: &Connection) -> &'static str {
+    match connection.outcome() {
+        Outcome::Allowed => "allowed",
+        Outcome::Refused => "refused",
+        Outcome::Failed => "failed",
+        Outcome::Unspecified => "unknown",
+    }
+}
+
+pub fn backend(sandbox: &Sandbox) -> Option<&'static str> {
+    match sandbox.backend() {
         Backend::Unspecified => None,
         Backend::Qemu => Some("qemu"),
         Backend::Vz => Some("vz"),
@@ -83,6 +98,10 @@ pub fn backend_name(backend: Backend) -> Option<&'static str> {
 
 pub fn result_directory(sandbox: &Sandbox) -> Option<String> {
     sandbox.result_directory.as_deref().map(lossy)
+}
+
+pub fn patch_path(sandbox: &Sandbox) -> Option<String> {
+    result_directory(sandbox).map(|directory| directory + "/changes.patch")
 }
 
 /// The project's source, such as "/home/me/app at 4b92c41".
@@ -100,32 +119,6 @@ pub fn size(sandbox: &Sandbox) -> Option<String> {
     let size = sandbox.size?;
     let cpus = count(size.cpus.into(), "CPU");
     Some(format!("{cpus}, {} MiB of memory, {} GiB of disk", size.memory_mib, size.disk_gib))
-}
-
-/// The JSON for a sandbox that has just started. A task has different fields from a raw sandbox.
-pub fn started_json(sandbox: &Sandbox, ttl_seconds: Option<u32>) -> Value {
-    if sandbox.kind() == Kind::Task {
-        return json!({
-            "id": sandbox.id,
-            "name": sandbox.name,
-            "phase": phase(sandbox),
-            "runtime": sandbox.runtime,
-            "runtimeDigest": sandbox.runtime_digest,
-            "createdAtUnix": sandbox.created_at_unix,
-            "expiresAtUnix": sandbox.expires_at_unix,
-            "sourceUrl": sandbox.source_url,
-            "sourceRevision": sandbox.source_revision,
-        });
-    }
-    json!({
-        "id": sandbox.id,
-        "name": sandbox.name,
-        "kind": kind(sandbox),
-        "phase": phase(sandbox),
-        "network": network(sandbox),
-        "ttlSeconds": ttl_seconds,
-        "sandboxExpiresAtUnix": deadline(sandbox),
-    })
 }
 
 /// The text for a sandbox that has just started, with suggested next commands.

@@ -15,13 +15,12 @@ use tokio::time::timeout;
 
 use super::attachment::Attachment;
 use super::refused::Refused;
-use crate::commands::finish::Finished;
-use crate::commands::ls;
+use crate::commands::finish;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::interrupt::{INTERRUPT, Signals, TERMINATE, interruptible};
 use crate::output::sandbox::{label, title};
-use crate::output::{count, lossy, safe, warn};
+use crate::output::{count, json, lossy, safe, warn};
 
 /// How many bytes from the end of each stream are kept in memory. The task's logs have more.
 const TRANSCRIPT_BYTES: usize = 32 << 20;
@@ -114,8 +113,8 @@ async fn finish_unless_stopped(
     let task = client.get_sandbox(&task.id).await?;
     if task.phase() != Phase::Stopped {
         let request = FinishRequest { sandbox: task.id, force, keep: Vec::new() };
-        let finished = Finished::run(context, client, request).await?;
-        return Ok((finished.json(), finished.describe()));
+        let finished = finish::finish(context, client, request).await?;
+        return Ok((json!(json::Finished::new(&finished)), finish::describe(&finished)));
     }
     let name = label(&task);
     let description = format!(
@@ -123,7 +122,7 @@ async fn finish_unless_stopped(
          {name}` exports its changes.",
         title(&task)
     );
-    Ok((ls::to_json(&task), description))
+    Ok((json!(json::Listed::new(&task)), description))
 }
 
 /// Reads the harness's output until the harness exits.

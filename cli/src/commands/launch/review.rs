@@ -5,8 +5,7 @@ use dynocap_client::Client;
 use dynocap_proto::v1::{FinishRequest, ListChangesResponse, Phase, Sandbox};
 
 use super::refused::Refused;
-use crate::commands::finish::Finished;
-use crate::commands::{apply, diff};
+use crate::commands::{apply, diff, finish};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::interrupt::interruptible;
@@ -47,7 +46,10 @@ pub async fn run(context: &Context, client: &Client, task: &Sandbox) -> Result {
             "[v]iew the diff, [f]inish with a patch, [k]eep the sandbox, or [d]iscard it? "
         }
     };
-    let finish = || FinishRequest { sandbox: task.id.clone(), ..Default::default() };
+    let finish_task = || {
+        let request = FinishRequest { sandbox: task.id.clone(), ..Default::default() };
+        interruptible(finish::finish(context, client, request))
+    };
     loop {
         note("");
         let answer = match ask(question).await {
@@ -60,8 +62,7 @@ pub async fn run(context: &Context, client: &Client, task: &Sandbox) -> Result {
                 Err(error) => return Err(error),
             },
             "a" | "apply" if has_source_directory => {
-                let finish = Finished::run(context, client, finish());
-                if let Some(bundle) = interruptible(finish).await?.bundle() {
+                if let Some(bundle) = finish_task().await?.result.bundle_path {
                     note(format!(
                         "The agent's commits, not verified, are in {}.",
                         safe::line(bundle)
@@ -75,10 +76,7 @@ pub async fn run(context: &Context, client: &Client, task: &Sandbox) -> Result {
                     }
                 });
             }
-            "f" | "finish" => {
-                let finish = Finished::run(context, client, finish());
-                return print(interruptible(finish).await?.describe());
-            }
+            "f" | "finish" => return print(finish::describe(&finish_task().await?)),
             "k" | "keep" => return keep(client, task).await,
             "d" | "discard" => {
                 // Confirm even if the list is empty, because the list omits other branches, ignored

@@ -6,8 +6,8 @@ use bytes::Bytes;
 use dynocap_client::{Client, ExecEvent, FilePart};
 use dynocap_proto::ErrorCode;
 use dynocap_proto::v1::{ExecExit, ExecStart};
-use serde_json::{Value, json};
 
+use super::answer;
 use super::arguments::{self, Command, Encoding};
 use super::excerpt::{Excerpt, without_cut_character};
 use crate::error::{Error, Result};
@@ -25,7 +25,7 @@ pub struct Guest {
 }
 
 impl Guest {
-    pub async fn exec(&self, exec: arguments::Exec) -> Result<Value> {
+    pub async fn exec(&self, exec: arguments::Exec) -> Result<answer::Exec> {
         if let Some(key) = exec.env.keys().find(|key| key.is_empty() || key.contains('=')) {
             let problem = format!("{key:?} is not the name of a variable.");
             return Err(Error::usage(problem, r#"Write env as {"KEY": "VALUE"}."#));
@@ -45,17 +45,17 @@ impl Guest {
             note if !note.is_empty() => Some(note),
             _ => exit.timed_out.then(|| format!("Ended after {seconds} s. Raise timeoutSeconds.")),
         };
-        Ok(json!({
-            "exitCode": exit.code,
-            "timedOut": exit.timed_out,
-            "truncated": stdout.is_cut() || stderr.is_cut(),
-            "note": note,
-            "stdout": stdout.into_text(),
-            "stderr": stderr.into_text(),
-        }))
+        Ok(answer::Exec {
+            exit_code: exit.code,
+            timed_out: exit.timed_out,
+            truncated: stdout.is_cut() || stderr.is_cut(),
+            note,
+            stdout: stdout.into_text(),
+            stderr: stderr.into_text(),
+        })
     }
 
-    pub async fn write(&self, write: arguments::Write) -> Result<Value> {
+    pub async fn write(&self, write: arguments::Write) -> Result<answer::Write> {
         let content = match write.encoding {
             None | Some(Encoding::Utf8) => write.content.into_bytes(),
             Some(Encoding::Base64) => {
@@ -78,12 +78,12 @@ impl Guest {
                 "Name a file that the sandbox's user may write, such as one below /workspace.",
             ));
         }
-        Ok(json!({"path": write.path, "size": size}))
+        Ok(answer::Write { path: write.path, size })
     }
 
     /// Reads one page of a file. This uses a copy instead of a command, so that a missing file is
     /// not recorded as a failed command.
-    pub async fn read(&self, path: String, offset: u64) -> Result<Value> {
+    pub async fn read(&self, path: String, offset: u64) -> Result<answer::Read> {
         let part = self.client.read_file(&self.id, &path, offset, PAGE_BYTES).await?;
         let Some(FilePart { file_size: size, content: page }) = part else {
             let problem = format!("{path} is a directory, or a link to nothing.");
@@ -97,24 +97,24 @@ impl Guest {
             Ok(content) if !content.contains('\0') => ("utf8", content.into(), ends_at(text)),
             _ => ("base64", BASE64_STANDARD.encode(&page), ends_at(&page)),
         };
-        let next = (end < size).then_some(end);
-        Ok(json!({"size": size, "nextOffset": next, "encoding": encoding, "content": content}))
+        let next_offset = (end < size).then_some(end);
+        Ok(answer::Read { size, next_offset, encoding, content })
     }
 
-    pub async fn diff(&self) -> Result<Value> {
+    pub async fn diff(&self) -> Result<answer::Diff> {
         let mut patch = Excerpt::default();
         let keep = |piece: Bytes| -> Result {
             patch.push(&piece);
             Ok(())
         };
         let summary = self.client.diff(&self.id, keep).await?;
-        Ok(json!({
-            "changedPaths": summary.changed_paths,
-            "ignoredPaths": summary.ignored_paths,
-            "ignoredNames": summary.ignored_names,
-            "truncated": patch.is_cut(),
-            "patch": patch.into_text(),
-        }))
+        Ok(answer::Diff {
+            changed_paths: summary.changed_paths,
+            ignored_paths: summary.ignored_paths,
+            ignored_names: summary.ignored_names,
+            truncated: patch.is_cut(),
+            patch: patch.into_text(),
+        })
     }
 
     fn command(&self, argv: Vec<String>, timeout_seconds: u32) -> ExecStart {

@@ -1,15 +1,17 @@
 //! `dynocap mcp`: offers sandboxes to a model.
 //!
 //! `tools` defines the tools, and `policy` limits what the model may ask for. `server` handles
-//! progress, cancellation and the form of errors for every call.
+//! progress and cancellation for every call, and `answer` has the form of results and errors.
 
+mod answer;
 mod arguments;
-mod command;
 mod excerpt;
 mod guest;
 mod policy;
+mod request;
 mod server;
 mod tools;
+mod updates;
 
 use std::io::{self, IsTerminal};
 

@@ -1,23 +1,20 @@
-//! Handles what all tool calls share: progress, cancellation, and the form of replies.
+//! Handles what all tool calls share: progress and cancellation.
 
 use std::future::pending;
 use std::time::Duration;
 
-use dynocap_proto::{ErrorCode, Failure};
-use rmcp::handler::server::tool::{IntoCallToolResult, ToolCallContext};
+use rmcp::handler::server::tool::ToolCallContext;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, Implementation,
-    ProgressNotificationParam, ProgressToken, ServerCapabilities, ServerConfig,
+    CallToolRequestParams, CallToolResponse, Implementation, ProgressNotificationParam,
+    ProgressToken, ServerCapabilities, ServerConfig,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, Peer, RoleServer, ServerHandler, tool_handler};
-use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::policy::Policy;
+use super::updates::Updates;
 use crate::context::Context;
-use crate::error::Error;
-use crate::output::relay::Relay;
 
 /// The time between progress notifications. Clients give up on a silent call, and a build or a
 /// first download can take minutes.
@@ -47,16 +44,17 @@ impl ServerHandler for Server {
     async fn call_tool(
         &self,
         request: CallToolRequestParams,
-        call: RequestContext<RoleServer>,
+        mut call: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let relay = Relay::default();
+        let updates = Updates::default();
+        call.extensions.insert(updates.clone());
         let cancelled = call.ct.clone().cancelled_owned();
-        let progress = report(&relay, call.peer.clone(), call.meta.get_progress_token());
+        let progress = report(&updates, call.peer.clone(), call.meta.get_progress_token());
         let tools = Self::tool_router();
         // Dropping a tool's future drops its call to the daemon, which ends the command or removes
         // the half-started sandbox.
         tokio::select! {
-            answer = relay.around(tools.call(ToolCallContext::new(self, request, call))) => answer,
+            answer = tools.call(ToolCallContext::new(self, request, call)) => answer,
             () = cancelled => Err(ErrorData::internal_error("The call was cancelled.", None)),
             never = progress => never,
         }
@@ -65,37 +63,16 @@ impl ServerHandler for Server {
 
 /// Sends the current step periodically, if the client asked for progress. This function never
 /// returns.
-async fn report<T>(relay: &Relay, peer: Peer<RoleServer>, token: Option<ProgressToken>) -> T {
+async fn report<T>(updates: &Updates, peer: Peer<RoleServer>, token: Option<ProgressToken>) -> T {
     if let Some(token) = token {
         for beat in 1_u32.. {
             sleep(HEARTBEAT).await;
             let mut progress = ProgressNotificationParam::new(token.clone(), beat.into());
-            progress.message = relay.step();
+            progress.message = updates.step();
             if peer.notify_progress(progress).await.is_err() {
                 break;
             }
         }
     }
     pending().await
-}
-
-/// A JSON object, which is sent both as text and as structured content.
-pub struct Answer(pub Value);
-
-impl IntoCallToolResult for Answer {
-    fn into_call_tool_result(self) -> Result<CallToolResponse, ErrorData> {
-        Ok(CallToolResult::structured(self.0).into())
-    }
-}
-
-/// A failure is sent as a tool result instead of a protocol error, so that the model can read it.
-impl IntoCallToolResult for Error {
-    fn into_call_tool_result(self) -> Result<CallToolResponse, ErrorData> {
-        let Failure { code, message, recovery } = match self {
-            Self::Failed(failure) => failure,
-            Self::Exit(_) => Failure::new(ErrorCode::OperationFailed, "It was interrupted.", ""),
-        };
-        let error = json!({"code": code.as_str(), "message": message, "recovery": recovery});
-        Ok(CallToolResult::structured_error(json!({"error": error})).into())
-    }
 }

@@ -2,19 +2,20 @@
 
 use std::ffi::OsString;
 
-use dynocap_proto::v1::{Kind, NetworkMode, Sandbox};
+use dynocap_proto::v1::{FinishRequest, Kind, RemoveSandboxRequest, Sandbox};
+use rmcp::handler::server::common::Extension;
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::{tool, tool_router};
-use serde_json::{Value, json};
 
-use super::arguments::{self, Machine, Network};
-use super::command::{CommandLine, answer};
+use super::answer::{self, Answer, WithWarnings};
+use super::arguments::{self, Machine};
 use super::guest::Guest;
-use super::policy::CREATOR;
-use super::server::{Answer, Server};
-use crate::commands::{clone, finish, ls, rm, run};
+use super::request::new_sandbox;
+use super::server::Server;
+use super::updates::Updates;
 use crate::error::{Error, Result};
-use crate::output::sandbox;
+use crate::options::source::SourceOptions;
+use crate::output::json;
 
 /// A result can have thousands of sensitive paths. `review.txt` lists them all.
 const MAX_SENSITIVE_PATHS: usize = 100;
@@ -27,6 +28,7 @@ impl Server {
     async fn dynocap_task_start(
         &self,
         Parameters(start): Parameters<arguments::Start>,
+        Extension(updates): Extension<Updates>,
     ) -> Result<Answer> {
         let source: OsString = match (start.project_path, start.repository_url) {
             (Some(path), None) => self.policy.project(&path)?.into(),
@@ -40,9 +42,13 @@ impl Server {
             }
         };
         self.policy.check_include(&start.include)?;
-        let line = self.machine(start.machine)?.option("include", start.include);
-        let line = line.option("ref", start.reference).option("exclude", start.exclude);
-        answer(line.operand(source).parse::<clone::TaskArgs>()?.run(&self.context)).await
+        let request = new_sandbox(start.machine, &self.policy, &self.context)?;
+        let options = SourceOptions::new(start.reference, start.exclude, start.include);
+        let project = options.project(&source)?;
+        let (client, home) = (self.context.client().await?, self.context.home()?);
+        let task = client.create_task(request, project, &home, &|it| updates.add(it)).await?;
+        let result = json::Started::new(&task, None);
+        Ok(Answer::new(WithWarnings { result, warnings: updates.warnings() }))
     }
 
     /// Runs a command in a task, and returns its exit code and output. Long output keeps its head
@@ -52,13 +58,13 @@ impl Server {
         &self,
         Parameters(exec): Parameters<arguments::Exec>,
     ) -> Result<Answer> {
-        self.guest(&exec.name).await?.exec(exec).await.map(Answer)
+        self.guest(&exec.name).await?.exec(exec).await.map(Answer::new)
     }
 
     /// Returns a task's changes so far as a Git patch. A long patch keeps its head and tail.
     #[tool(annotations(read_only_hint = true))]
     async fn dynocap_diff(&self, Parameters(diff): Parameters<arguments::Diff>) -> Result<Answer> {
-        self.guest(&diff.name).await?.diff().await.map(Answer)
+        self.guest(&diff.name).await?.diff().await.map(Answer::new)
     }
 
     /// Saves a task's changes as a verified patch, and discards its sandbox. The project is not
@@ -67,19 +73,18 @@ impl Server {
     async fn dynocap_task_finish(
         &self,
         Parameters(finish): Parameters<arguments::Finish>,
+        Extension(updates): Extension<Updates>,
     ) -> Result<Answer> {
-        let id = self.guest(&finish.id).await?.id;
-        let options =
-            CommandLine::default().flag("force", finish.force).option("keep", finish.keep);
-        let command: finish::Args = options.operand(id).parse()?;
-        let Answer(mut result) = answer(command.run(&self.context)).await?;
-        if let Value::Array(paths) = &mut result["sensitivePaths"]
-            && paths.len() > MAX_SENSITIVE_PATHS
-        {
-            let left_out = paths.drain(MAX_SENSITIVE_PATHS..).len();
-            result["sensitivePathsLeftOut"] = left_out.into();
-        }
-        Ok(Answer(result))
+        let Guest { client, id } = self.guest(&finish.id).await?;
+        let request = FinishRequest { sandbox: id, force: finish.force, keep: finish.keep };
+        let mut finished = client.finish(request, &|it| updates.add(it)).await?;
+        let left_out = finished.sensitive_paths.len().saturating_sub(MAX_SENSITIVE_PATHS);
+        finished.sensitive_paths.truncate(MAX_SENSITIVE_PATHS);
+        let result = json::Finished::new(&finished);
+        Ok(Answer::new(answer::Finished {
+            result: WithWarnings { result, warnings: finished.result.warnings },
+            sensitive_paths_left_out: (left_out > 0).then_some(left_out),
+        }))
     }
 
     /// Reads a file in a sandbox, 32 KiB at a time. Content that is not text comes as base64.
@@ -88,7 +93,7 @@ impl Server {
         &self,
         Parameters(read): Parameters<arguments::Read>,
     ) -> Result<Answer> {
-        self.guest(&read.name).await?.read(read.path, read.offset).await.map(Answer)
+        self.guest(&read.name).await?.read(read.path, read.offset).await.map(Answer::new)
     }
 
     /// Writes a whole file in a sandbox, and makes its directory if need be.
@@ -97,7 +102,7 @@ impl Server {
         &self,
         Parameters(write): Parameters<arguments::Write>,
     ) -> Result<Answer> {
-        self.guest(&write.name).await?.write(write).await.map(Answer)
+        self.guest(&write.name).await?.write(write).await.map(Answer::new)
     }
 
     /// Lists the tasks, raw sandboxes and kept results that these tools may use.
@@ -124,8 +129,16 @@ impl Server {
     /// Starts a raw sandbox, which has no project and gives no patch. Its runtime is shell:1 unless
     /// another is named.
     #[tool(annotations(destructive_hint = false))]
-    async fn dynocap_run(&self, Parameters(machine): Parameters<Machine>) -> Result<Answer> {
-        answer(self.machine(machine)?.parse::<run::Args>()?.run(&self.context)).await
+    async fn dynocap_run(
+        &self,
+        Parameters(machine): Parameters<Machine>,
+        Extension(updates): Extension<Updates>,
+    ) -> Result<Answer> {
+        let request = new_sandbox(machine, &self.policy, &self.context)?;
+        let (client, ttl_seconds) = (self.context.client().await?, request.ttl_seconds);
+        let sandbox = client.create_sandbox(request, &|it| updates.add(it)).await?;
+        let result = json::Started::new(&sandbox, Some(ttl_seconds));
+        Ok(Answer::new(WithWarnings { result, warnings: updates.warnings() }))
     }
 
     /// The same as dynocap_task_exec, for a raw sandbox.
@@ -154,35 +167,17 @@ impl Server {
         Ok(Guest { client, id: found.id })
     }
 
-    fn machine(&self, machine: Machine) -> Result<CommandLine> {
-        let network = match machine.network {
-            None | Some(Network::None) => NetworkMode::None,
-            Some(Network::Filtered) => NetworkMode::Filtered,
-            Some(Network::Nat) => NetworkMode::Nat,
-        };
-        self.policy.check_network(network)?;
-        let listed = machine.runtimes.into_iter().map(|it| format!("{}:{}", it.name, it.version));
-        Ok(CommandLine::default()
-            .option("creator", [CREATOR])
-            .option("name", machine.name)
-            .option("runtime", machine.runtime.into_iter().chain(listed))
-            .option("network", sandbox::network_mode(network))
-            .option("ttl", machine.ttl_seconds)
-            .option("cpus", machine.cpus)
-            .option("memory", machine.memory_mib)
-            .option("backend", [sandbox::backend_name(self.policy.backend).unwrap_or_default()]))
-    }
-
     async fn list(&self, is_wanted: impl Fn(&Sandbox) -> bool) -> Result<Answer> {
         let all = self.context.client().await?.list_sandboxes().await?;
         let listed = all.iter().filter(|it| is_wanted(it) && self.policy.check_sandbox(it).is_ok());
-        Ok(Answer(json!({"sandboxes": listed.map(ls::to_json).collect::<Value>()})))
+        Ok(Answer::new(answer::Sandboxes { sandboxes: listed.map(json::Listed::new).collect() }))
     }
 
     async fn remove(&self, target: arguments::Target, purge: bool) -> Result<Answer> {
-        let id = self.guest(&target.name).await?.id;
-        let line =
-            CommandLine::default().flag("force", target.force).flag("purge", purge).operand(id);
-        answer(line.parse::<rm::Args>()?.run(&self.context)).await
+        let Guest { client, id } = self.guest(&target.name).await?;
+        client
+            .remove(RemoveSandboxRequest { sandbox: id.clone(), force: target.force, purge })
+            .await?;
+        Ok(Answer::new(json::Removed::sandbox(&id, purge)))
     }
 }
