@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{self, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use dynocap_client::Client;
 use dynocap_proto::ErrorCode;
@@ -14,7 +14,7 @@ use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::interrupt::interruptible;
 use crate::output::question::confirm;
-use crate::output::{count, done, json, note, safe, warn};
+use crate::output::{count, done, json, note, safe, time, warn};
 
 /// How long an interrupted command waits to learn whether the result was applied.
 const LAST_QUESTION: Duration = Duration::from_secs(5);
@@ -79,7 +79,7 @@ impl Args {
 /// old or all new.
 async fn apply(context: &Context, client: &Client, request: ApplyRequest) -> Result<ApplyResponse> {
     let (name, home) = (request.sandbox.clone(), context.home()?);
-    let start = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64;
+    let start = time::now();
     let outcome = interruptible(async { Ok(client.apply(request).await?) }).await;
     match &outcome {
         Err(Error::Exit(_)) => {}

@@ -1,9 +1,10 @@
 //! Formats times and durations.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use jiff::{RoundMode, Span, SpanRound, Timestamp, Unit};
 
-fn now() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs() as i64)
+/// The current time, in seconds since the Unix epoch.
+pub fn now() -> i64 {
+    Timestamp::now().as_second()
 }
 
 /// The time left before `unix`, such as "29m 58s".
@@ -18,17 +19,16 @@ pub fn ago(unix: i64) -> String {
 
 /// Formats a duration in its two largest units. A negative duration gives "0s".
 pub fn duration(seconds: i64) -> String {
-    let seconds = seconds.max(0);
-    for (size, unit, smaller_size, smaller_unit) in
-        [(86_400, 'd', 3600, 'h'), (3600, 'h', 60, 'm'), (60, 'm', 1, 's')]
-    {
-        match (seconds / size, seconds % size / smaller_size) {
-            (0, _) => {}
-            (whole, 0) => return format!("{whole}{unit}"),
-            (whole, rest) => return format!("{whole}{unit} {rest}{smaller_unit}"),
-        }
-    }
-    format!("{seconds}s")
+    // A remote host can send any time, and a span has a limit.
+    let seconds = seconds.clamp(0, u32::MAX.into());
+    let smallest = match seconds {
+        ..3600 => Unit::Second,
+        3600..86_400 => Unit::Minute,
+        86_400.. => Unit::Hour,
+    };
+    let units = SpanRound::new().largest(Unit::Day).smallest(smallest).days_are_24_hours();
+    let span = Span::new().seconds(seconds).round(units.mode(RoundMode::Trunc));
+    format!("{:#}", span.expect("the span is within its limit"))
 }
 
 #[cfg(test)]
@@ -37,7 +37,7 @@ mod tests {
 
     #[test]
     fn a_duration_has_at_most_two_units() {
-        let shown = [-5, 59, 60, 1798, 3659, 604_799].map(duration);
-        assert_eq!(shown, ["0s", "59s", "1m", "29m 58s", "1h", "6d 23h"]);
+        let shown = [-5, 59, 60, 1798, 3659, 604_799, i64::MAX].map(duration);
+        assert_eq!(shown, ["0s", "59s", "1m", "29m 58s", "1h", "6d 23h", "49710d 6h"]);
     }
 }
