@@ -7,6 +7,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 
 use crate::lock;
+use crate::policy::RefusalKind;
 use crate::upstream::ConnectError;
 
 const MAX_ENTRIES: usize = 4096;
@@ -34,6 +35,9 @@ pub struct Connection {
     pub host: String,
     pub port: u16,
     pub outcome: Outcome,
+    /// Set if the outcome is `Refused`, except in a log that version 0.2.0 stored.
+    #[serde(default)]
+    pub refusal: Option<RefusalKind>,
     pub sent_bytes: u64,
     pub received_bytes: u64,
     /// Whether the connection is still open. This field is not stored, because a log that is read
@@ -74,6 +78,7 @@ impl Recorder {
             host: host.to_string(),
             port,
             outcome: Outcome::Allowed,
+            refusal: None,
             sent_bytes: 0,
             received_bytes: 0,
             open: true,
@@ -115,9 +120,10 @@ impl OpenConnection {
         // The error may quote a server's certificate, so its text is not trusted.
         let printable = |c: char| if c == ' ' || c.is_ascii_graphic() { c } else { '?' };
         let reason = error.to_string().chars().take(MAX_REASON_CHARS).map(printable).collect();
-        lock(&self.0).outcome = match error {
-            ConnectError::Refused(_) => Outcome::Refused(reason),
-            _ => Outcome::Failed(reason),
+        let mut entry = lock(&self.0);
+        (entry.outcome, entry.refusal) = match error {
+            ConnectError::Refused(refusal) => (Outcome::Refused(reason), Some(refusal.kind())),
+            _ => (Outcome::Failed(reason), None),
         };
     }
 }

@@ -40,8 +40,10 @@ pub enum Refusal {
     Port,
     #[error("no look-up gave this address")]
     NotLookedUp,
+    #[error("{0} is a private address")]
+    PrivateAddress(IpAddr),
     #[error("{0} is a {1} address")]
-    Address(IpAddr, &'static str),
+    ForbiddenAddress(IpAddr, &'static str),
     #[error("the host's operator does not let remote clients reach {0}")]
     Reach(IpAddr),
     #[error("UDP needs the nat mode")]
@@ -60,6 +62,42 @@ pub enum Refusal {
     Protocol,
     #[error("the sandbox has {0} open already")]
     TooMany(usize),
+}
+
+/// A refusal without its details. The names of the variants are stored in a sandbox's log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RefusalKind {
+    Offline,
+    Host,
+    Port,
+    NotLookedUp,
+    PrivateAddress,
+    ForbiddenAddress,
+    Operator,
+    Udp,
+    NameMismatch,
+    Protocol,
+    TooMany,
+}
+
+impl Refusal {
+    pub(crate) fn kind(&self) -> RefusalKind {
+        match self {
+            Self::Offline => RefusalKind::Offline,
+            Self::Host => RefusalKind::Host,
+            Self::Port => RefusalKind::Port,
+            Self::NotLookedUp => RefusalKind::NotLookedUp,
+            Self::PrivateAddress(_) => RefusalKind::PrivateAddress,
+            Self::ForbiddenAddress(..) => RefusalKind::ForbiddenAddress,
+            Self::Reach(_) => RefusalKind::Operator,
+            Self::Udp => RefusalKind::Udp,
+            Self::TlsName(_) | Self::HostHeader => RefusalKind::NameMismatch,
+            Self::TlsProtocol | Self::Trace | Self::Unfinished | Self::Protocol => {
+                RefusalKind::Protocol
+            }
+            Self::TooMany(_) => RefusalKind::TooMany,
+        }
+    }
 }
 
 impl Policy {
@@ -105,8 +143,8 @@ impl Policy {
         match classify(address) {
             AddressClass::Public => Ok(()),
             AddressClass::Private if may_be_private => Ok(()),
-            AddressClass::Private => Err(Refusal::Address(address, "private")),
-            AddressClass::Forbidden(kind) => Err(Refusal::Address(address, kind)),
+            AddressClass::Private => Err(Refusal::PrivateAddress(address)),
+            AddressClass::Forbidden(kind) => Err(Refusal::ForbiddenAddress(address, kind)),
         }
     }
 

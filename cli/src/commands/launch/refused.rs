@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 
 use console::style;
 use dynocap_client::Client;
-use dynocap_gateway::{HostPattern, Refusal};
+use dynocap_gateway::HostPattern;
 use dynocap_proto::Failure;
-use dynocap_proto::v1::{Connection, ListConnectionsRequest, Outcome, Protocol, Sandbox};
+use dynocap_proto::v1::{
+    Connection, ListConnectionsRequest, Outcome, Protocol, RefusalKind, Sandbox,
+};
 use serde_json::{Value, json};
 
 use crate::output::table::aligned;
@@ -64,12 +66,13 @@ impl Refused {
 
 impl Entry {
     fn of(connection: Connection) -> Self {
+        let lacks_rule = matches!(
+            connection.refusal(),
+            RefusalKind::Host | RefusalKind::Port | RefusalKind::NotLookedUp | RefusalKind::Offline
+        );
         let is_udp = connection.protocol() == Protocol::Udp;
         let Connection { host, port, reason, .. } = connection;
         let destination = if port > 0 { format!("{host}:{port}") } else { host };
-        let lacks_rule = [Refusal::Host, Refusal::Port, Refusal::NotLookedUp, Refusal::Offline]
-            .iter()
-            .any(|refusal| refusal.to_string() == reason);
         // The guest chose the host name, and the user may paste the hint into a shell.
         let is_plain =
             destination.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.:".contains(&b));
@@ -86,15 +89,16 @@ mod tests {
 
     #[test]
     fn allow_is_offered_only_where_it_helps_and_is_safe_to_paste() {
-        let allow = |host: &str, port, refusal: Refusal| {
-            let reason = refusal.to_string();
-            Entry::of(Connection { host: host.into(), port, reason, ..Default::default() }).allow
+        let allow = |host: &str, port, kind: RefusalKind| {
+            let refusal = kind.into();
+            Entry::of(Connection { host: host.into(), port, refusal, ..Default::default() }).allow
         };
-        assert_eq!(allow("a.test", 0, Refusal::Host).unwrap(), "a.test");
-        assert_eq!(allow("a.test", 22, Refusal::Port).unwrap(), "a.test:22");
-        assert_eq!(allow("a.test", 443, Refusal::Trace), None);
+        assert_eq!(allow("a.test", 0, RefusalKind::Host).unwrap(), "a.test");
+        assert_eq!(allow("a.test", 22, RefusalKind::Port).unwrap(), "a.test:22");
+        assert_eq!(allow("a.test", 443, RefusalKind::Protocol), None);
+        assert_eq!(allow("a.test", 443, RefusalKind::PrivateAddress), None);
         for host in ["*.test", "a;b.test", "localhost"] {
-            assert_eq!(allow(host, 0, Refusal::Host), None);
+            assert_eq!(allow(host, 0, RefusalKind::Host), None);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Converts connections and HTTP exchanges to and from their API messages.
 
 use bytes::Bytes;
-use dynocap_gateway::{Answer, Connection, Event, InterceptFilter, Outcome, Protocol};
+use dynocap_gateway::{Answer, Connection, Event, InterceptFilter, Outcome, Protocol, RefusalKind};
 use dynocap_proto::v1::{self, http_answer, intercept_http_request, intercept_http_response};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
@@ -26,10 +26,27 @@ pub fn connection(connection: Connection) -> v1::Connection {
         port: connection.port.into(),
         outcome: outcome.into(),
         reason,
+        refusal: connection.refusal.map(refusal_kind).unwrap_or_default().into(),
         sent_bytes: connection.sent_bytes,
         received_bytes: connection.received_bytes,
         open: connection.open,
         intercepted: connection.intercepted,
+    }
+}
+
+fn refusal_kind(kind: RefusalKind) -> v1::RefusalKind {
+    match kind {
+        RefusalKind::Offline => v1::RefusalKind::Offline,
+        RefusalKind::Host => v1::RefusalKind::Host,
+        RefusalKind::Port => v1::RefusalKind::Port,
+        RefusalKind::NotLookedUp => v1::RefusalKind::NotLookedUp,
+        RefusalKind::PrivateAddress => v1::RefusalKind::PrivateAddress,
+        RefusalKind::ForbiddenAddress => v1::RefusalKind::ForbiddenAddress,
+        RefusalKind::Operator => v1::RefusalKind::Operator,
+        RefusalKind::Udp => v1::RefusalKind::Udp,
+        RefusalKind::NameMismatch => v1::RefusalKind::NameMismatch,
+        RefusalKind::Protocol => v1::RefusalKind::Protocol,
+        RefusalKind::TooMany => v1::RefusalKind::TooMany,
     }
 }
 

@@ -6,6 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use dynocap_tests::network::{IsolatedNetwork, Origin};
+use dynocap_tests::v1::{ListConnectionsRequest, RefusalKind};
 use dynocap_tests::{TestEnv, wait_until};
 use rustix::net::sockopt::set_socket_linger;
 
@@ -127,12 +128,34 @@ fn filtered(env: &TestEnv, isolated: &IsolatedNetwork, origin: &Origin) {
             "udp good.test:7 refused: UDP needs the nat mode",
         ],
     );
+    let kinds = refusal_kinds(env);
+    for (host, kind) in [
+        ("a.wild.test", RefusalKind::Unspecified),
+        ("other.test", RefusalKind::Host),
+        ("203.0.113.10", RefusalKind::NotLookedUp),
+        ("narrow.test", RefusalKind::Port),
+        ("turns.test", RefusalKind::PrivateAddress),
+        ("good.test", RefusalKind::NameMismatch),
+        ("good.test", RefusalKind::Udp),
+    ] {
+        assert!(kinds.contains(&(host.into(), kind)), "no {kind:?} for {host} in {kinds:?}");
+    }
     let table = env.dynocap(["network", "t"]).ok().stdout();
     let download = table.lines().find(|line| line.contains("a.wild.test:443"));
     assert!(
         download.is_some_and(|line| line.contains("allowed") && line.contains("MiB")),
         "{table}"
     );
+}
+
+/// The host and the refusal's kind of each connection, as the API gives them.
+fn refusal_kinds(env: &TestEnv) -> Vec<(String, RefusalKind)> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let request = ListConnectionsRequest { sandbox: "t".into() };
+    let list =
+        runtime.block_on(async { env.client().await.network().list_connections(request).await });
+    let connections = list.unwrap().into_inner().connections;
+    connections.iter().map(|each| (each.host.clone(), each.refusal())).collect()
 }
 
 fn nat(env: &TestEnv) {
