@@ -36,6 +36,7 @@ impl RuntimeOptions {
             name: self.runtime.unwrap_or_default(),
             packages: self.packages,
             image: self.image.unwrap_or_default(),
+            needs_node: false,
         };
         if spec == v1::RuntimeSpec::default() {
             return Ok(None);

@@ -55,8 +55,17 @@ const SHELL: Definition = Definition {
 const NODE: Definition = Definition { checks: &["command -v npm"], env: &[], ..SHELL };
 const GO: Definition = Definition { checks: &["command -v go"], env: &[], ..SHELL };
 
+/// The runtime and the package for a request that needs Node and names no version of it.
+pub(crate) const NODE_RUNTIME: &str = "node:24";
+pub(crate) const NODE_PACKAGE: &str = "nodejs=24";
+
 const BUILT_IN: &[Definition] = &[
-    Definition { name: "node:24", packages: &["nodejs=24"], markers: &["package.json"], ..NODE },
+    Definition {
+        name: NODE_RUNTIME,
+        packages: &[NODE_PACKAGE],
+        markers: &["package.json"],
+        ..NODE
+    },
     Definition { name: "node:22", packages: &["nodejs=22"], ..NODE },
     Definition {
         name: "python:3.14",

@@ -139,6 +139,7 @@ pub fn create_options(
             .map_err(RuntimeError::from)?,
         packages: runtime.packages,
         image: runtime.image,
+        needs_node: runtime.needs_node,
         backend: backend(request.backend)?,
         size: Size {
             cpus: within("the number of CPUs", size.cpus, 1..=64)?.unwrap_or(default_cpus),

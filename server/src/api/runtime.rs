@@ -40,9 +40,13 @@ impl RuntimeService for Service {
         call: Request<PrepareRuntimeRequest>,
     ) -> Reply<Self::PrepareRuntimeStream> {
         let call = call.into_inner();
-        let (backend, spec) = (request::backend(call.backend)?, call.runtime.unwrap_or_default());
-        let spec = self.launcher.runtimes.for_prepare(&spec.name, &spec.packages, &spec.image);
-        let spec = spec.map_err(Error::from)?;
+        let backend = request::backend(call.backend)?;
+        let (runtimes, asked) = (&self.launcher.runtimes, call.runtime.unwrap_or_default());
+        let spec = runtimes.for_prepare(&asked.name, &asked.packages, &asked.image);
+        let mut spec = spec.map_err(Error::from)?;
+        if asked.needs_node {
+            spec = runtimes.with_node(spec, !asked.name.is_empty()).map_err(Error::from)?;
+        }
         self.caller.require_backend(backend)?;
         for (applies, permission) in [
             (spec.image.is_some(), Permission::Images),

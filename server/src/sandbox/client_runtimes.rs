@@ -25,7 +25,7 @@ impl Sandboxes {
         report: &Report,
     ) -> Result<Runtime> {
         let CreateOptions { backend, wait_for_room, .. } = *options;
-        let is_plain = options.packages.is_empty() && options.image.is_empty();
+        let is_plain = spec.packages.is_empty() && spec.image.is_none();
         let client = match self.caller.name() {
             Some(client) if !is_plain && self.launcher.runtimes.find(spec)?.is_none() => client,
             _ => return self.launcher.runtime(spec, backend, wait_for_room, report).await,

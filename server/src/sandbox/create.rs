@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use dynocap_layer::Layer;
 use dynocap_machine::{BackendKind, Size};
-use dynocap_runtime::{Report, RuntimeName};
+use dynocap_runtime::{Report, RuntimeName, RuntimeSpec};
 use dynocap_workspace::import::{Imported, Stamps};
 use tokio_util::sync::CancellationToken;
 
@@ -33,6 +33,7 @@ pub struct CreateOptions {
     pub packages: Vec<String>,
     /// The OCI image, or an empty string for no image.
     pub image: String,
+    pub needs_node: bool,
     pub mounts: Vec<(MountPoint, Layer)>,
     pub backend: BackendKind,
     pub size: Size,
@@ -145,15 +146,16 @@ impl Sandboxes {
                 self.prepare_source(source, reservation.clone(), observer.disconnected.clone());
             prepared = Some(observer.unless_disconnected(prepare_source).await?);
         }
-        let is_plain = options.packages.is_empty() && options.image.is_empty();
-        let is_minimal = is_plain && prepared.is_none() && options.runtime.is_none();
         let detected = prepared.as_ref().filter(|_| options.image.is_empty()).map(|c| &c.runtime);
         let name = options.runtime.as_ref().or(detected).map(ToString::to_string);
-        let spec = self.launcher.runtimes.for_sandbox(
-            &name.unwrap_or_default(),
-            &options.packages,
-            &options.image,
-        )?;
+        let runtimes = &self.launcher.runtimes;
+        let mut spec =
+            runtimes.for_sandbox(&name.unwrap_or_default(), &options.packages, &options.image)?;
+        if options.needs_node {
+            spec = runtimes.with_node(spec, options.runtime.is_some())?;
+        }
+        let is_minimal =
+            prepared.is_none() && options.runtime.is_none() && spec == RuntimeSpec::default();
 
         // A failed runtime aborts the import. The import is still awaited, because it writes to
         // `draft`.

@@ -10,7 +10,6 @@ mod attachment;
 mod headless;
 mod interactive;
 mod keyboard;
-mod node;
 mod refused;
 mod review;
 
@@ -30,7 +29,6 @@ use dynocap_proto::v1::{self, NetworkMode, SessionStart};
 use strum::VariantArray;
 
 use self::attachment::Attachment;
-use self::node::add_node;
 use super::clone;
 use super::exec::{terminal, variables};
 use crate::context::Context;
@@ -168,9 +166,7 @@ impl Args {
             let installed = local_harness.install(&client, &home, &notify).await;
             let installed = installed.map_err(|e| explained(ErrorCode::OperationFailed, e))?;
             plan.request.layers.push(installed.layer.clone());
-            if installed.needs_node {
-                add_node(plan.request.runtime.get_or_insert_default(), &plan.project.origin);
-            }
+            plan.request.runtime.get_or_insert_default().needs_node = installed.needs_node;
             Ok((installed, plan.create(context, &client).await?))
         })
         .await?;
