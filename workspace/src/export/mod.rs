@@ -41,12 +41,12 @@ pub use self::keep::Keep;
 use self::left_out::LeftOut;
 pub use self::lfs_objects::{LFS_DIRECTORY, collect_lfs_objects};
 pub use self::limits::Limits;
-use self::patch::ObjectFormat;
 pub use self::result::{read_changed, read_replaced, read_sensitive};
 pub use self::sensitive::SensitivePath;
 use self::spool::Spool;
 pub use self::tree::{Chunk, EditedTree, Listed, ListedKind, Listing};
 use crate::Project;
+use crate::git::object::Format;
 
 pub(crate) const PATCH_FILE: &str = "changes.patch";
 
@@ -93,7 +93,7 @@ pub fn export_with(
     let changes = renames::pair(found.changes.clone(), &spool)?;
 
     let path = into.join(PATCH_FILE);
-    let format = if project.sha256_objects { ObjectFormat::Sha256 } else { ObjectFormat::Sha1 };
+    let format = if project.sha256_objects { Format::Sha256 } else { Format::Sha1 };
     let mut out =
         BufWriter::with_capacity(spool::BUFFER, spool.budget.meter(File::create_new(&path)?));
     patch::write(&changes, &spool, format, &mut out)?;

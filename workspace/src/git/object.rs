@@ -20,6 +20,11 @@ impl Format {
         }
     }
 
+    /// The all-zero id, which in a patch means that the file does not exist.
+    pub fn null_id(self) -> ObjectId {
+        ObjectId::from_bytes(&[0; 32][..self.id_len()])
+    }
+
     pub fn hasher(self) -> Hasher {
         match self {
             Self::Sha1 => Hasher::Sha1(Sha1::new()),

@@ -1,7 +1,6 @@
 //! Git's patch format: a writer, and an independent reader that checks the writer's output.
 
 mod base85;
-mod blob;
 mod delta;
 mod quote;
 mod read;
@@ -11,7 +10,6 @@ use std::io;
 
 use bstr::ByteSlice;
 
-pub use self::blob::ObjectFormat;
 pub use self::read::PatchReader;
 pub use self::write::write;
 

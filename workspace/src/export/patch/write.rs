@@ -9,12 +9,12 @@ use bstr::ByteSlice;
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
 
-use super::blob::{BlobId, ObjectFormat};
 use super::delta::Delta;
 use super::quote::quote;
 use super::{BINARY_MARKER, MAX_TEXT_BYTES, base85, is_text};
 use crate::export::spool::{self, Spool};
 use crate::export::{Change, Mode, Version};
+use crate::git::object::Format;
 
 const CONTEXT_LINES: u32 = 3;
 const SHORT_ID: usize = 7;
@@ -24,7 +24,7 @@ const MAX_REVERSIBLE_BYTES: u64 = 16 << 20;
 pub fn write(
     changes: &[Change],
     spool: &Spool,
-    format: ObjectFormat,
+    format: Format,
     out: &mut impl Write,
 ) -> io::Result<()> {
     let is_link = |file: &Version| file.fingerprint.mode == Mode::Symlink;
@@ -49,7 +49,7 @@ struct Section<'a> {
     old: Option<&'a Version>,
     new: Option<&'a Version>,
     spool: &'a Spool,
-    format: ObjectFormat,
+    format: Format,
 }
 
 impl<'a> Section<'a> {
@@ -96,10 +96,10 @@ impl<'a> Section<'a> {
     }
 
     fn id(&self, side: Option<&Version>) -> io::Result<String> {
-        let Some(file) = side else { return Ok(self.format.null_id()) };
-        let mut id = BlobId::new(self.format, file.fingerprint.size);
+        let Some(file) = side else { return Ok(self.format.null_id().to_string()) };
+        let mut id = self.format.blob_hasher(file.fingerprint.size);
         spool::copy(self.spool.open(file), &mut id)?;
-        Ok(id.hex())
+        Ok(id.finish().to_string())
     }
 
     /// Loads one side of the change. Returns `None` if the content is binary.

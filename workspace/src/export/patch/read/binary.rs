@@ -6,9 +6,9 @@ use flate2::read::ZlibDecoder;
 
 use super::header::Header;
 use super::{Lines, Source, number};
-use crate::export::patch::blob::{BlobId, ObjectFormat};
 use crate::export::patch::{base85, delta, invalid};
 use crate::export::spool;
+use crate::git::object::{Format, ObjectId};
 
 pub fn apply(
     lines: &mut Lines<impl BufRead>,
@@ -18,18 +18,18 @@ pub fn apply(
 ) -> io::Result<()> {
     let (old_id, new_id) =
         header.ids.as_ref().ok_or_else(|| invalid("an index line is missing"))?;
-    let is_sha1 = old_id.len() == ObjectFormat::Sha1.hex_digits();
-    let format = if is_sha1 { ObjectFormat::Sha1 } else { ObjectFormat::Sha256 };
-    let check = |computed: String, exists: bool, stated: &[u8]| {
+    let is_sha1 = old_id.len() == 2 * Format::Sha1.id_len();
+    let format = if is_sha1 { Format::Sha1 } else { Format::Sha256 };
+    let check = |computed: ObjectId, exists: bool, stated: &[u8]| {
         let expected = if exists { computed } else { format.null_id() };
-        if expected.as_bytes() != stated {
+        if expected.to_string().as_bytes() != stated {
             return Err(invalid(format!("a blob id of {:?} is wrong", header.new_path)));
         }
         Ok(())
     };
-    let mut imported = BlobId::new(format, source.size());
+    let mut imported = format.blob_hasher(source.size());
     spool::copy(source.open(), &mut imported)?;
-    check(imported.hex(), header.old_path.is_some(), old_id)?;
+    check(imported.finish(), header.old_path.is_some(), old_id)?;
 
     lines.advance()?;
     check(hunk(lines, source, format, out)?, header.new_path.is_some(), new_id)?;
@@ -44,9 +44,9 @@ pub fn apply(
 fn hunk(
     lines: &mut Lines<impl BufRead>,
     source: &Source<'_>,
-    format: ObjectFormat,
+    format: Format,
     out: &mut dyn Write,
-) -> io::Result<String> {
+) -> io::Result<ObjectId> {
     let is_delta = lines.field("delta ").is_some();
     let stated = lines.field(if is_delta { "delta " } else { "literal " });
     let stated: u64 = number(stated.unwrap_or_default())?;
@@ -56,7 +56,7 @@ fn hunk(
         return Err(invalid("a delta is for a file of another size"));
     }
     let size = if is_delta { delta::read_size(&mut data)? } else { stated };
-    let mut id = BlobId::new(format, size);
+    let mut id = format.blob_hasher(size);
     let mut both = BufWriter::with_capacity(spool::BUFFER, Tee(&mut id, out));
     if is_delta {
         delta::apply(&mut data, source.open(), size, &mut both)?;
@@ -73,7 +73,7 @@ fn hunk(
         return Err(invalid("a binary hunk has the wrong size"));
     }
     lines.advance()?;
-    Ok(id.hex())
+    Ok(id.finish())
 }
 
 struct Tee<A, B>(A, B);
