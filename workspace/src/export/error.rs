@@ -37,7 +37,7 @@ pub enum Refusal {
     CutOff(BString),
     #[error("the changes exceed the limit of {limit} {unit} at {path:?}")]
     Limit { limit: u64, unit: &'static str, path: BString },
-    #[error("the ignore rules of {0:?} are too complex to evaluate")]
+    #[error("matching the ignore rules against the new paths took too many steps, at {0:?}")]
     IgnoreRules(BString),
 }
 
@@ -50,7 +50,7 @@ impl ExportError {
                 "Delete that path in the sandbox or add it to .gitignore, and run the command again."
             }
             Self::Refused(Refusal::IgnoreRules(_)) => {
-                "Shorten that .gitignore in the sandbox, and run the command again."
+                "In the sandbox, shorten the .gitignore files above that path or delete new files, and run the command again."
             }
             Self::Refused(_) => {
                 "The sandbox's agent may have been tampered with. Look at its files with `dynocap exec` before you trust them."

@@ -15,8 +15,10 @@ pub struct Limits {
     pub name_bytes: u64,
     /// The total size of the changed `.gitignore` files, which are held in memory.
     pub ignore_bytes: u64,
-    /// The total number of lines in the changed `.gitignore` files. Each line is compiled.
+    /// The total number of lines in the changed `.gitignore` files.
     pub ignore_lines: u64,
+    /// The total number of comparisons in matching ignore rules against new paths.
+    pub ignore_steps: u64,
     pub file_bytes: u64,
     pub total_bytes: u64,
     /// How many bytes may arrive beyond the listed sizes, from files that a command is still
@@ -31,6 +33,7 @@ impl Limits {
         name_bytes: 128 << 20,
         ignore_bytes: 4 << 20,
         ignore_lines: 50_000,
+        ignore_steps: 4_000_000_000,
         file_bytes: 4 << 30,
         total_bytes: 16 << 30,
         growth_bytes: 1 << 30,

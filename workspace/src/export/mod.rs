@@ -10,7 +10,6 @@ mod budget;
 pub(crate) mod change;
 mod command;
 mod error;
-mod ignores;
 mod keep;
 mod left_out;
 mod lfs_objects;

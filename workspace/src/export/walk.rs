@@ -11,11 +11,12 @@ use std::rc::Rc;
 use bstr::{BStr, BString, ByteSlice};
 use dynocap_layer::{Entry, EntryKind, Layer};
 
-use super::ignores::Rules;
 use super::limits::{LimitedCounter, Limits, at_most};
 use super::receive::{Directory, Receiver};
 use super::spool::Spool;
-use super::{Change, EditedTree, ExportError, Keep, ListedKind, Mode, Version};
+use super::{Change, EditedTree, ExportError, Keep, ListedKind, Mode, Refusal, Version};
+use crate::git::Steps;
+use crate::git::rules::{Rules, Scope};
 use crate::{Project, names};
 
 const IGNORE_FILE: &str = ".gitignore";
@@ -33,7 +34,7 @@ pub struct Found {
 struct Visit {
     path: BString,
     /// The ignore rules. `None` inside an ignored directory, where every new path is ignored.
-    rules: Option<Rc<Rules>>,
+    rules: Option<Rc<Scope>>,
 }
 
 /// A regular file to be read.
@@ -52,6 +53,7 @@ struct Walk<'a> {
     searched: HashSet<BString>,
     ignore_bytes: LimitedCounter,
     ignore_lines: LimitedCounter,
+    ignore_steps: Steps,
     next: Vec<Visit>,
     wanted: Vec<FileToRead>,
     found: Found,
@@ -65,7 +67,11 @@ pub fn walk(
     limits: Limits,
     keep: &Keep,
 ) -> Result<Found, ExportError> {
-    let outer = Rules::new(b"", project.outer_ignore.to_vec(), None);
+    let outer = Rc::new(Scope {
+        rules: Rules::of_ignore_file(&project.outer_ignore),
+        depth: 0,
+        outer: None,
+    });
     let mut walk = Walk {
         baseline,
         guest: Receiver::new(tree, limits),
@@ -73,6 +79,7 @@ pub fn walk(
         searched: HashSet::new(),
         ignore_bytes: LimitedCounter::new(limits.ignore_bytes, "bytes of changed .gitignore files"),
         ignore_lines: LimitedCounter::new(limits.ignore_lines, "lines of changed .gitignore files"),
+        ignore_steps: Steps::at_most(limits.ignore_steps),
         next: vec![Visit { path: BString::default(), rules: Some(outer) }],
         wanted: Vec::new(),
         found: Found::default(),
@@ -83,7 +90,7 @@ pub fn walk(
         at_most(depth, limits.depth, "levels of directories", &first.path)?;
         let paths: Vec<_> = visits.iter().map(|visit| visit.path.clone()).collect();
         let listed = walk.guest.list(&paths)?;
-        walk.add_rules(&mut visits, &listed, spool)?;
+        walk.add_rules(&mut visits, depth as usize, &listed, spool)?;
         for (visit, directory) in visits.iter().zip(listed) {
             walk.compare_directory(visit, directory)?;
         }
@@ -96,10 +103,11 @@ pub fn walk(
 
 impl Walk<'_> {
     /// Adds each directory's own `.gitignore`, as it is in the edited tree, to that directory's
-    /// rules.
+    /// rules. The directories are `depth` components deep.
     fn add_rules(
         &mut self,
         visits: &mut [Visit],
+        depth: usize,
         listed: &[Directory],
         spool: &Spool,
     ) -> Result<(), ExportError> {
@@ -134,7 +142,8 @@ impl Walk<'_> {
             Ok(())
         })?;
         for (visit, text) in visits.iter_mut().zip(texts).filter(|(_, text)| !text.is_empty()) {
-            visit.rules = Some(Rules::new(&visit.path, text, visit.rules.take()));
+            let (rules, outer) = (Rules::of_ignore_file(&text), visit.rules.take());
+            visit.rules = Some(Rc::new(Scope { rules, depth, outer }));
         }
         Ok(())
     }
@@ -186,7 +195,7 @@ impl Walk<'_> {
         }
         let is_ignored = match &visit.rules {
             _ if imported.is_some() && !is_directory => false,
-            Some(rules) => rules.ignore(&path, is_directory)?,
+            Some(rules) => self.is_ignored(rules, &path, is_directory)?,
             None => true,
         };
         // Git never ignores what `git add --force` or `git mv` has put in its index.
@@ -219,6 +228,15 @@ impl Walk<'_> {
             _ => self.next.push(Visit { path, rules: visit.rules.clone().filter(|_| !is_ignored) }),
         }
         Ok(())
+    }
+
+    fn is_ignored(&self, rules: &Scope, path: &[u8], is_directory: bool) -> Result<bool, Refusal> {
+        let components = Vec::from_iter(path.split_str("/"));
+        let is_ignored = rules.ignores(&components, is_directory, false, &self.ignore_steps);
+        if self.ignore_steps.ran_out() {
+            return Err(Refusal::IgnoreRules(names::excerpt(path)));
+        }
+        Ok(is_ignored)
     }
 
     /// Records the deletion of `entry` and of everything below it.

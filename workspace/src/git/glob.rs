@@ -1,6 +1,8 @@
 //! Git's wildcard matching. Glob libraries are not used, because they accept only UTF-8 and expand
 //! braces.
 
+use super::Steps;
+
 /// Splits a pattern at its slashes, except a slash inside a set such as `[^/]`.
 pub fn split(pattern: &[u8]) -> Vec<&[u8]> {
     let (mut parts, mut start, mut at) = (Vec::new(), 0, 0);
@@ -21,16 +23,28 @@ pub fn split(pattern: &[u8]) -> Vec<&[u8]> {
 }
 
 /// Matches one name against `*`, `?`, `[…]` and `\`.
-pub fn matches_name(pattern: &[u8], name: &[u8], fold_case: bool) -> bool {
+pub fn matches_name(pattern: &[u8], name: &[u8], fold_case: bool, steps: &Steps) -> bool {
+    // Most names fail on a pattern's last byte, which is quicker to compare than a star is to try.
+    if let (Some(literal), Some(last)) = (pattern.last(), name.last())
+        && !matches!(literal, b'*' | b'?' | b']')
+        && !literal.eq_ignore_ascii_case(last)
+    {
+        return false;
+    }
     matches_sequence(
         pattern,
         name,
+        steps,
         |&token| token == b'*',
         |pattern, &byte| {
             let flipped = if fold_case && byte.is_ascii_alphabetic() { byte ^ 0x20 } else { byte };
             let (matched, len) = match *pattern {
                 [b'?', ..] => (true, 1),
-                [b'[', ..] => bracket(pattern, [byte, flipped])?,
+                [b'[', ..] => {
+                    let set = bracket(pattern, [byte, flipped]);
+                    steps.take(set.map_or(pattern.len(), |(_, len)| len));
+                    set?
+                }
                 [b'\\'] => return None,
                 [b'\\', literal, ..] => (literal == byte || literal == flipped, 2),
                 _ => (pattern[0] == byte || pattern[0] == flipped, 1),
@@ -40,22 +54,25 @@ pub fn matches_name(pattern: &[u8], name: &[u8], fold_case: bool) -> bool {
     )
 }
 
-/// Matches `items` against a pattern in which a star stands for any run of items. `step` returns
+/// Matches `items` against a pattern in which a star stands for any run of items. `advance` returns
 /// how many tokens at the start of a pattern match one item. Only the last star is ever retried,
 /// which is sufficient and keeps a hostile pattern from taking exponential time.
 pub fn matches_sequence<P, T>(
     pattern: &[P],
     items: &[T],
+    steps: &Steps,
     is_star: impl Fn(&P) -> bool,
-    step: impl Fn(&[P], &T) -> Option<usize>,
+    advance: impl Fn(&[P], &T) -> Option<usize>,
 ) -> bool {
     let (mut at, mut item, mut retry) = (0, 0, None);
     while item < items.len() {
-        if at < pattern.len() && is_star(&pattern[at]) {
+        if !steps.take(1) {
+            return false;
+        } else if at < pattern.len() && is_star(&pattern[at]) {
             at += 1;
             retry = Some((at, item));
         } else if at < pattern.len()
-            && let Some(len) = step(&pattern[at..], &items[item])
+            && let Some(len) = advance(&pattern[at..], &items[item])
         {
             (at, item) = (at + len, item + 1);
         } else if let Some((after_star, swallowed)) = retry {
@@ -65,7 +82,7 @@ pub fn matches_sequence<P, T>(
             return false;
         }
     }
-    pattern[at..].iter().all(is_star)
+    pattern[at..].iter().all(|token| steps.take(1) && is_star(token))
 }
 
 /// Returns whether the set at the start of `pattern` matches either of the two `spellings`, and the
@@ -74,18 +91,24 @@ fn bracket(pattern: &[u8], spellings: [u8; 2]) -> Option<(bool, usize)> {
     let negated = matches!(pattern.get(1)?, b'!' | b'^');
     let mut rest = &pattern[1 + usize::from(negated)..];
     let (mut found, mut first) = (false, true);
+    // The search for the end of a `[:class:]` never covers the same bytes twice, which would take
+    // quadratic time.
+    let mut unsearched = rest.len();
     loop {
         if let ([b']', after @ ..], false) = (rest, first) {
             return Some((found != negated, pattern.len() - after.len()));
         }
         first = false;
         if let [b'[', b':', class @ ..] = rest
-            && let Some(end) = class.iter().position(|&byte| byte == b']')
-            && let Some(name) = class[..end].strip_suffix(b":")
+            && class.len() < unsearched
         {
-            found |= in_class(name, spellings[0])? || in_class(name, spellings[1])?;
-            rest = &class[end + 1..];
-            continue;
+            let end = class.iter().position(|&byte| byte == b']')?;
+            unsearched = class.len() - end;
+            if let Some(name) = class[..end].strip_suffix(b":") {
+                found |= in_class(name, spellings[0])? || in_class(name, spellings[1])?;
+                rest = &class[end + 1..];
+                continue;
+            }
         }
         let low = literal(&mut rest)?;
         let high = match rest {

@@ -7,9 +7,11 @@ mod glob;
 pub mod index;
 pub mod object;
 pub mod rules;
+mod steps;
 pub mod url;
 
 pub use error::GitError;
+pub use steps::Steps;
 
 /// The files that hold the state of an unfinished merge, cherry-pick or revert.
 pub const OPERATION_FILES: [&str; 5] =

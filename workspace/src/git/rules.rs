@@ -1,11 +1,36 @@
-//! The patterns of one `.gitignore` or `.gitattributes` file.
+//! The patterns of `.gitignore` and `.gitattributes` files.
+
+use std::rc::Rc;
 
 use bstr::ByteSlice;
 
+use super::Steps;
 use super::glob::{matches_name, matches_sequence, split};
 
 const ANY_DEPTH: &[u8] = b"**";
 
+/// The `.gitignore` files that apply in a directory, highest precedence first.
+pub struct Scope {
+    pub rules: Rules,
+    /// How many components deep the rules' directory is.
+    pub depth: usize,
+    pub outer: Option<Rc<Scope>>,
+}
+
+impl Scope {
+    /// Whether Git would ignore the path with the components `names`. The path must lie below the
+    /// scope's directory, and none of its parents may be ignored.
+    pub fn ignores(&self, names: &[&[u8]], is_dir: bool, fold_case: bool, steps: &Steps) -> bool {
+        let mut scopes = std::iter::successors(Some(self), |scope| scope.outer.as_deref());
+        scopes
+            .find_map(|scope| {
+                scope.rules.last_match(&names[scope.depth..], is_dir, fold_case, steps)
+            })
+            .is_some_and(|rule| !rule.negated)
+    }
+}
+
+/// The patterns of one file.
 #[derive(Clone, Debug, Default)]
 pub struct Rules(Vec<Rule>);
 
@@ -46,8 +71,18 @@ impl Rules {
 
     /// Whether the last matching rule ignores the path. Returns `None` if no rule matches.
     pub fn ignores(&self, names: &[&[u8]], is_dir: bool, fold_case: bool) -> Option<bool> {
-        let rule = self.0.iter().rev().find(|rule| rule.matches(names, is_dir, fold_case))?;
-        Some(!rule.negated)
+        Some(!self.last_match(names, is_dir, fold_case, &Steps::unlimited())?.negated)
+    }
+
+    fn last_match(
+        &self,
+        names: &[&[u8]],
+        is_dir: bool,
+        fold_case: bool,
+        steps: &Steps,
+    ) -> Option<&Rule> {
+        let mut rules = self.0.iter().rev().take_while(|_| steps.take(1));
+        rules.find(|rule| rule.matches(names, is_dir, fold_case, steps))
     }
 
     /// Rewrites the rules so that they have the same effect on paths relative to the subdirectory
@@ -62,7 +97,7 @@ impl Rules {
                     segments = rest;
                     continue;
                 }
-                if !rest.is_empty() && matches_name(first, name, fold_case) {
+                if !rest.is_empty() && matches_name(first, name, fold_case, &Steps::unlimited()) {
                     rules.push(Rule { segments: rest.to_vec(), ..rule.clone() });
                 }
                 break;
@@ -127,7 +162,7 @@ impl Rule {
         Some(Self { segments, negated, only_dirs, attributes: attributes.to_vec() })
     }
 
-    fn matches(&self, names: &[&[u8]], is_dir: bool, fold_case: bool) -> bool {
+    fn matches(&self, names: &[&[u8]], is_dir: bool, fold_case: bool, steps: &Steps) -> bool {
         // Most rules fail on the last component, so that component is compared first.
         let (Some((last, segments)), Some((name, parents))) =
             (self.segments.split_last(), names.split_last())
@@ -135,12 +170,13 @@ impl Rule {
             return false;
         };
         (is_dir || !self.only_dirs)
-            && matches_name(last, name, fold_case)
+            && matches_name(last, name, fold_case, steps)
             && matches_sequence(
                 segments,
                 parents,
+                steps,
                 |segment| segment == ANY_DEPTH,
-                |segments, name| matches_name(&segments[0], name, fold_case).then_some(1),
+                |segments, name| matches_name(&segments[0], name, fold_case, steps).then_some(1),
             )
     }
 }

@@ -15,8 +15,9 @@ use super::checkout::Checkout;
 use super::includes::Includes;
 use super::warnings::{WarningKind, Warnings};
 use super::{ImportError, ImportOptions, MAX_BYTES, MAX_ENTRIES};
+use crate::git::Steps;
 use crate::git::index::{GITLINK, Index, SKIP_WORKTREE, SPARSE_DIR};
-use crate::git::rules::{Rules, converts_content};
+use crate::git::rules::{Rules, Scope, converts_content};
 use crate::root::{Root, Stat, is_gone, join};
 use crate::secret_files::{HEAD_BYTES, looks_secret};
 
@@ -29,14 +30,6 @@ const MAX_LEFT_OUT_BYTES: usize = 64 << 10;
 pub struct Item {
     pub path: BString,
     pub stat: Stat,
-}
-
-/// The `.gitignore` files that apply in a directory, highest precedence first.
-struct Scope {
-    rules: Rules,
-    /// How many components deep the rules' directory is.
-    depth: usize,
-    outer: Option<Rc<Scope>>,
 }
 
 struct Pending {
@@ -279,10 +272,8 @@ impl<'a> Walk<'a> {
     }
 
     fn ignores(&self, scope: &Option<Rc<Scope>>, names: &[&[u8]], is_dir: bool) -> bool {
-        let mut scopes = std::iter::successors(scope.as_deref(), |scope| scope.outer.as_deref());
-        let verdict = scopes
-            .find_map(|scope| scope.rules.ignores(&names[scope.depth..], is_dir, self.fold_case));
-        verdict.unwrap_or(scope.is_none())
+        let steps = Steps::unlimited();
+        scope.as_ref().is_none_or(|scope| scope.ignores(names, is_dir, self.fold_case, &steps))
     }
 
     fn reason_to_skip(&self, path: &[u8], name: &[u8], stat: &Stat) -> Option<WarningKind> {

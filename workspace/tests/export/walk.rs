@@ -1,7 +1,7 @@
 //! What the walk asks for, and what it leaves out.
 
 use bstr::BString;
-use dynocap_workspace::export::{ExportError, Keep, Limits, export_with};
+use dynocap_workspace::export::{ExportError, Keep, Limits, Refusal, export_with};
 
 use crate::fixture::*;
 use crate::random_tree::{Tree, write_tree};
@@ -112,10 +112,10 @@ fn keep_takes_the_ignored_paths_that_it_matches_and_the_rest_are_named() {
 #[test]
 fn new_files_are_those_that_git_would_add() {
     let rules = "\u{feff}/top\r\n*.{js,map}\n{x\ndoc/*.html\n**/gen/**\ndir/\n\\#hash\nspace\\ \n\
-        trim  \n[a-c].o\n[open\n!b.o\n# comment\na/**/z\n";
+        trim  \n[a-c].o\n[open\n!b.o\n# comment\na/**/z\nn[[:digit:]]\nm[[:x[:y]\nk[[:alpha:][:digit:]]\n";
     let names = "top|sub/top|a.js|a.{js,map}|{x|doc/a.html|doc/deep/a.html|sub/doc/a.html|x/gen/y|\
         dir/f|sub/dir|#hash|space |trim|a.o|b.o|sub/a.o|sub/c.o|[open|# comment|a/z|a/b/c/z|sub/local|\
-        sub/deep/local";
+        sub/deep/local|n1|nx|m:|mz|k1|k-";
     let mut after: Tree = names.split('|').map(|name| (name.into(), file(""))).collect();
     after.extend(tree([(".gitignore", file(rules)), ("sub/.gitignore", file("!a.o\n/local"))]));
     let fixture = Fixture::new(Tree::new());
@@ -124,6 +124,40 @@ fn new_files_are_those_that_git_would_add() {
     let theirs = sh(&checkout, "git init -q && git ls-files -oz --exclude-standard");
     let ours: Vec<BString> = fixture.export(&after).changes.into_iter().map(|c| c.path).collect();
     assert_eq!(ours, theirs.split_terminator('\0').collect::<Vec<_>>());
+}
+
+#[test]
+fn ignore_rules_match_bytes_that_are_not_utf8() {
+    let mut after = tree([(".gitignore", file(b"caf\xe9\n"))]);
+    after.extend([b"caf\xe8", b"caf\xe9"].map(|name| (BString::from(&name[..]), file(""))));
+    assert_eq!(Fixture::new(Tree::new()).export(&after).ignored, [BString::from(&b"caf\xe9"[..])]);
+}
+
+#[test]
+fn the_work_of_matching_ignore_rules_is_limited() {
+    let fixture = Fixture::new(Tree::new());
+    let export = |rules: &str| {
+        let mut after: Tree = (0..10).map(|n| (format!("{n:a>200}").into(), file(""))).collect();
+        after.insert(".gitignore".into(), file(rules));
+        export_with(
+            Limits { ignore_steps: 20_000, ..Limits::DEFAULT },
+            Default::default(),
+            &Keep::default(),
+            &fixture.baseline,
+            &fixture.project,
+            &mut Guest::new(&fixture.before, &after),
+            &fixture.directory(),
+        )
+    };
+    assert_eq!(export(&"*.log\n".repeat(1000)).unwrap().changes.len(), 11);
+    let many_rules = "*.log\n".repeat(2000);
+    let many_retries = format!("*{}b*", "a".repeat(100));
+    let many_stars = format!("?{}b*", "*".repeat(30_000));
+    let long_set = format!("[{}x]", "[:".repeat(1 << 20));
+    for rules in [many_rules, many_retries, many_stars, long_set] {
+        let error = export(&rules).unwrap_err();
+        assert!(matches!(error, ExportError::Refused(Refusal::IgnoreRules(_))), "{error}");
+    }
 }
 
 #[test]
