@@ -3,11 +3,14 @@
 //! The checks run in this process rather than in the daemon, which may be what is broken.
 
 mod checks;
+#[path = "../../../../server/src/doctor/host.rs"]
 mod host;
 mod remote;
 mod repair;
 mod report;
+#[path = "../../../../server/src/doctor/signing.rs"]
 mod signing;
+#[path = "../../../../server/src/doctor/store.rs"]
 mod store;
 
 use std::path::{Path, PathBuf};
