@@ -9,6 +9,7 @@
 //!   result.
 //! - `sandbox`: the lifecycle, with a file for each operation.
 //! - `api`: the gRPC services and the TLS listener.
+//! - `doctor`: the checks and repairs of the host, the cache and the database.
 //! - `daemon`: start and stop.
 
 mod access;
@@ -17,6 +18,7 @@ mod capacity;
 mod clock;
 mod daemon;
 mod disk_quota;
+pub mod doctor;
 mod error;
 mod guest;
 pub mod heap;
@@ -33,4 +35,3 @@ mod store;
 pub use access::{Authority, IssuedCredential};
 pub use daemon::{Config, run};
 pub use record::{ClientName, ClientPolicy, Permission, Quota};
-pub use store::{RebuiltStore, StoreHealth, check_store, rebuild_store};

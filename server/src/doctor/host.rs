@@ -4,13 +4,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 
-use dynocap_client::Home;
 use dynocap_machine::Diagnosis;
 use indicatif::HumanBytes;
 use rustix::fs::{Access, access, statvfs};
 
-use super::report::Finding;
-use super::{Installation, quoted};
+use super::{Finding, Installation, quoted};
 
 /// The approximate disk space for the kernel and one runtime, with the runtime's downloads and
 /// template.
@@ -31,19 +29,18 @@ pub fn platform(installation: &Installation) -> Finding {
 }
 
 pub fn backend(installation: &Installation) -> Finding {
-    match dynocap_machine::diagnose(installation.backend.1, installation.home.cache()) {
+    match dynocap_machine::diagnose(installation.backend, &installation.cache) {
         Ok(Diagnosis { detail, remedy: None, .. }) => Finding::ok(detail),
         Ok(Diagnosis { detail, remedy: Some(remedy), .. }) => Finding::warning(detail, remedy),
         Err(error) => Finding::error(&error, error.recovery()),
     }
 }
 
-pub fn home(home: &Home) -> Finding {
-    if let Err(failure) = home.check() {
-        return Finding::error(failure.message, failure.recovery);
-    }
-    let (mut free, mut fullest) = (u64::MAX, home.path());
-    for (path, setting) in [(home.path(), "DYNOCAP_HOME"), (home.cache(), "DYNOCAP_CACHE")] {
+/// Checks that the home and the cache can be written to and have room, and that the home is private.
+pub fn directories(installation: &Installation) -> Finding {
+    let Installation { home, cache, .. } = installation;
+    let (mut free, mut fullest) = (u64::MAX, home);
+    for (path, setting) in [(home, "DYNOCAP_HOME"), (cache, "DYNOCAP_CACHE")] {
         match free_bytes(path) {
             Ok(bytes) if bytes < free => (free, fullest) = (bytes, path),
             Ok(_) => {}
@@ -55,13 +52,13 @@ pub fn home(home: &Home) -> Finding {
             }
         }
     }
-    let path = home.path().display();
+    let path = home.display();
     if free < MIN_FREE_BYTES {
         let room = format!("{} has only {} free", fullest.display(), HumanBytes(free));
         return Finding::warning(room, "Free some space. `dynocap prune` may help.");
     }
-    if home.path().metadata().is_ok_and(|directory| directory.mode() & 0o077 != 0) {
-        let recovery = format!("Run `chmod 700 {}`.", quoted(home.path()));
+    if home.metadata().is_ok_and(|directory| directory.mode() & 0o077 != 0) {
+        let recovery = format!("Run `chmod 700 {}`.", quoted(home));
         return Finding::warning(format!("Other users can enter {path}"), recovery);
     }
     Finding::ok(format!("{path} is usable, with {} free", HumanBytes(free)))

@@ -1,19 +1,16 @@
 //! The check that macOS will let the daemon start virtual machines, and its repair.
 
-use dynocap_client::daemon_program;
+use std::path::Path;
+
 use dynocap_machine::signing;
+use dynocap_proto::{ErrorCode, Failure};
 
-use super::Installation;
-use super::report::{Finding, Fix};
-use crate::error::{Error, Result};
+use super::{Finding, Fix, Installation};
 
-pub fn check(installation: &Installation) -> Finding {
-    let program = match daemon_program() {
-        Ok(program) => program,
-        Err(failure) => return Finding::error(failure.message, failure.recovery),
-    };
+/// `program` is the daemon's executable.
+pub fn check(installation: &Installation, program: &Path) -> Finding {
     let path = program.display();
-    match signing::is_entitled(&program) {
+    match signing::is_entitled(program) {
         Ok(true) => Finding::ok(format!("{path} has the virtualization entitlement")),
         Ok(false) => Finding::error(
             format!("{path} lacks the virtualization entitlement"),
@@ -30,8 +27,9 @@ pub fn check(installation: &Installation) -> Finding {
     }
 }
 
-pub fn repair() -> Result {
-    let program = daemon_program()?;
-    let action = format!("Cannot sign {}", program.display());
-    signing::sign(&program).map_err(|cause| Error::io(action, cause))
+pub fn repair(program: &Path) -> Result<(), Failure> {
+    signing::sign(program).map_err(|cause| {
+        let problem = format!("Cannot sign {}: {cause}.", program.display());
+        Failure::new(ErrorCode::OperationFailed, problem, "Remove the cause and try again.")
+    })
 }

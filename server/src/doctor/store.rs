@@ -1,12 +1,9 @@
 //! The check and the repair of the daemon's database.
 
-use dynocap_client::{Client, Home};
-use dynocap_server::{RebuiltStore, StoreHealth, check_store, rebuild_store};
+use dynocap_proto::Failure;
 
-use super::Installation;
-use super::report::{Finding, Fix};
-use crate::error::Result;
-use crate::output::count;
+use super::{Finding, Fix, Installation};
+use crate::store::{RebuiltStore, StoreHealth, check_store, rebuild_store};
 
 /// Checks the database. `running` is the number of the daemon's machines, which a repair never
 /// stops.
@@ -18,8 +15,8 @@ pub fn check(installation: &Installation, running: u32) -> Finding {
             format!("Run `dynocap daemon --stop`, which keeps all work, and then `{fix_command}`.")
         }
     };
-    let finding = match check_store(installation.home.path()) {
-        Err(failure) => return Finding::error(failure.message, failure.recovery),
+    let finding = match check_store(&installation.home) {
+        Err(failure) => return failure.into(),
         Ok(StoreHealth::Sound(0)) => return Finding::ok("No task is stored"),
         Ok(StoreHealth::Sound(tasks)) => {
             return Finding::ok(format!("The database is sound, with {}", records(tasks)));
@@ -40,11 +37,10 @@ pub fn check(installation: &Installation, running: u32) -> Finding {
     if running == 0 { finding.fixed_by(Fix::RebuildStore) } else { finding }
 }
 
-/// Rebuilds the database, and returns a note on what was done.
-pub async fn rebuild(home: &Home) -> Result<String> {
-    // The daemon refuses to stop if a sandbox has started since the check.
-    Client::stop_daemon(home, true).await?;
-    let RebuiltStore { sandboxes, inferred, old_files } = rebuild_store(home.path(), home.cache())?;
+/// Rebuilds the database, and returns a note on what was done. The daemon must not be running.
+pub fn rebuild(installation: &Installation) -> Result<String, Failure> {
+    let RebuiltStore { sandboxes, inferred, old_files } =
+        rebuild_store(&installation.home, &installation.cache)?;
     let mut note = format!("Restored {}.", records(sandboxes));
     if let Some(directory) = old_files {
         note += &format!(" The old database is kept in {}.", directory.display());
@@ -60,5 +56,5 @@ pub async fn rebuild(home: &Home) -> Result<String> {
 }
 
 fn records(sandboxes: usize) -> String {
-    count(sandboxes as u64, "record")
+    format!("{sandboxes} record{}", if sandboxes == 1 { "" } else { "s" })
 }

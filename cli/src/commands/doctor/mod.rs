@@ -1,17 +1,12 @@
 //! `dynocap doctor`.
 //!
-//! The checks run in this process rather than in the daemon, which may be what is broken.
+//! The checks and repairs of the host are in `dynocap_server::doctor`. This module adds those that
+//! call the daemon, and prints the report.
 
 mod checks;
-#[path = "../../../../server/src/doctor/host.rs"]
-mod host;
 mod remote;
 mod repair;
 mod report;
-#[path = "../../../../server/src/doctor/signing.rs"]
-mod signing;
-#[path = "../../../../server/src/doctor/store.rs"]
-mod store;
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -20,6 +15,7 @@ use dynocap_client::{Home, Host};
 use dynocap_machine::BackendKind;
 use dynocap_proto::v1;
 use dynocap_runtime::{Arch, RuntimeError, RuntimeName, Runtimes};
+use dynocap_server::doctor::{Installation, quoted};
 
 use self::report::Report;
 use crate::context::Context;
@@ -49,41 +45,38 @@ pub struct Args {
     backend: BackendOption,
 }
 
-/// The installation that doctor checks.
-struct Installation {
+/// The installation that doctor checks, and how to reach its daemon.
+struct Target {
+    installation: Installation,
     home: Home,
     is_remote: bool,
-    runtimes: Runtimes,
-    /// The backend that was requested, and the backend that the request selects on this host.
-    backend: (v1::Backend, BackendKind),
-    runtime: Option<RuntimeName>,
-    /// The `dynocap doctor --fix` command line that repairs this installation.
-    fix_command: String,
+    /// The backend as it was requested, which may be unspecified.
+    backend: v1::Backend,
 }
 
-impl Installation {
+impl Target {
     /// The hint for a repair that is blocked by the failed check `id`.
     fn blocked_hint(&self, id: &str) -> String {
-        format!("See to the `{id}` check, then run `{}`.", self.fix_command)
+        format!("See to the `{id}` check, then run `{}`.", self.installation.fix_command)
     }
 }
 
 impl Args {
     pub async fn run(self, context: &Context) -> Result {
         let host = context.host()?;
-        let installation = self.installation(context, host.as_ref())?;
+        let target = self.target(context, host.as_ref())?;
         if let Some(host) = &host {
-            return remote::run(&installation, host, self.fix, context).await;
+            return remote::run(&target, host, self.fix, context).await;
         }
-        let mut report = Report { checks: checks::run(&installation).await, repairs: None };
+        let mut report = Report { checks: checks::run(&target).await, repairs: None };
         if self.fix {
-            report = interruptible(repair::run(&installation, report.checks, context)).await?;
+            report = interruptible(repair::run(&target, report.checks, context)).await?;
         }
-        context.print(report.to_json(&installation), || report.describe())?;
+        context.print(report.to_json(&target), || report.describe())?;
         if report.is_ok() { Ok(()) } else { Err(Error::Exit(1)) }
     }
 
-    fn installation(&self, context: &Context, host: Option<&Host>) -> Result<Installation> {
+    fn target(&self, context: &Context, host: Option<&Host>) -> Result<Target> {
         let home = context.home()?;
         let runtimes = Runtimes::new(home.cache(), Arch::host());
         let usage = |error: RuntimeError| Error::usage(&error, error.recovery());
@@ -105,14 +98,15 @@ impl Args {
         if let Some(host) = host {
             fix_command += &format!(" --host {}", quoted(host.name.as_ref()));
         }
-        Ok(Installation {
-            home,
-            is_remote: host.is_some(),
+        let installation = Installation {
+            home: home.path().into(),
+            cache: home.cache().into(),
             runtimes,
-            backend: (chosen, kind),
+            backend: kind,
             runtime,
             fix_command,
-        })
+        };
+        Ok(Target { installation, home, is_remote: host.is_some(), backend: chosen })
     }
 
     fn fix_command(&self, home: &Home, backend: BackendKind) -> String {
@@ -131,10 +125,6 @@ impl Args {
         }
         words.join(" ")
     }
-}
-
-fn quoted(path: &Path) -> String {
-    shlex::try_quote(&path.to_string_lossy()).expect("a path holds no NUL").into_owned()
 }
 
 /// Detects the project's runtime. The current directory counts as a project if it has a language's

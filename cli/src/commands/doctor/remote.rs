@@ -2,25 +2,26 @@
 
 use dynocap_client::{Client, Failure, Host};
 use dynocap_proto::v1;
+use dynocap_server::doctor::{Finding, Fix};
 use serde_json::{Value, json};
 
-use super::Installation;
+use super::Target;
 use super::repair::Repairer;
-use super::report::{Check, Finding, Fix, Report};
+use super::report::{Check, Report};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::interrupt::interruptible;
 
-pub async fn run(installation: &Installation, host: &Host, fix: bool, context: &Context) -> Result {
-    let (mut checks, mut arch) = examine(installation, host).await;
+pub async fn run(target: &Target, host: &Host, fix: bool, context: &Context) -> Result {
+    let (mut checks, mut arch) = examine(target, host).await;
     let mut repairs = Vec::new();
     if let Some(repair) = checks.iter().find_map(|check| check.finding.fix).filter(|_| fix) {
-        let repairer = Repairer { installation, checks: &checks, context };
+        let repairer = Repairer { target, checks: &checks, context };
         repairs.push(interruptible(repairer.make(repair)).await?);
-        (checks, arch) = examine(installation, host).await;
+        (checks, arch) = examine(target, host).await;
     }
     let report = Report { checks, repairs: fix.then_some(repairs) };
-    let mut json = report.to_json(installation);
+    let mut json = report.to_json(target);
     (json["host"], json["socket"], json["arch"]) =
         (json!(host.address()), Value::Null, json!(arch));
     context.print(json, || report.describe())?;
@@ -28,46 +29,41 @@ pub async fn run(installation: &Installation, host: &Host, fix: bool, context: &
 }
 
 /// Runs the checks. Also returns the architecture of the host's guests, if the host answers.
-async fn examine(installation: &Installation, host: &Host) -> (Vec<Check>, Option<String>) {
+async fn examine(target: &Target, host: &Host) -> (Vec<Check>, Option<String>) {
     let ask = async {
-        let client = Client::reach(&installation.home, Some(host)).await?;
+        let client = Client::reach(&target.home, Some(host)).await?;
         let daemon = client.daemon().get_daemon(v1::GetDaemonRequest {}).await?.into_inner();
         let listed = client.runtimes().list_runtimes(v1::ListRuntimesRequest {}).await?;
         Ok::<_, Failure>((daemon, listed.into_inner().runtimes))
     };
     let (daemon, runtimes) = match ask.await {
         Ok(answers) => answers,
-        Err(Failure { message, recovery, .. }) => {
-            return (
-                vec![Check { id: "daemon", finding: Finding::error(message, recovery) }],
-                None,
-            );
-        }
+        Err(failure) => return (Check::list(vec![("daemon", failure.into())], target), None),
     };
     let access = daemon.remote.unwrap_or_default();
     let (address, version, client) = (host.address(), daemon.version, &access.client);
     let answers = format!("The daemon at {address} ({version}) knows this client as {client}");
     let mut findings = vec![
         ("daemon", Finding::ok(answers)),
-        ("backend", backend(installation, &access)),
+        ("backend", backend(target, &access)),
         ("quota", quota(&access)),
     ];
-    findings.extend(installation.runtime.iter().map(|name| {
+    findings.extend(target.installation.runtime.iter().map(|name| {
         let finding = if runtimes.iter().any(|runtime| runtime.name == name.as_str()) {
             Finding::ok(format!("Runtime {name} is prepared on the host"))
         } else {
-            let recovery = format!("Run `{}` to prepare it.", installation.fix_command);
+            let recovery = format!("Run `{}` to prepare it.", target.installation.fix_command);
             Finding::error(format!("Runtime {name} is not prepared on the host yet"), recovery)
                 .fixed_by(Fix::PrepareRuntime)
         };
         ("runtime", finding)
     }));
-    (Check::list(findings, installation), Some(daemon.guest_arch))
+    (Check::list(findings, target), Some(daemon.guest_arch))
 }
 
-fn backend(installation: &Installation, access: &v1::RemoteAccess) -> Finding {
+fn backend(target: &Target, access: &v1::RemoteAccess) -> Finding {
     let allows_namespace = access.permissions.iter().any(|name| name == "namespace");
-    match (installation.backend.0, access.backend_problem.as_str()) {
+    match (target.backend, access.backend_problem.as_str()) {
         (v1::Backend::Namespace, _) if allows_namespace => {
             Finding::ok("The host allows the namespace backend, which is not a VM")
         }

@@ -4,12 +4,13 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use dynocap_client::{Client, ErrorCode, Failure};
+use dynocap_client::{Client, ErrorCode, Failure, daemon_program};
 use dynocap_proto::v1;
-use dynocap_runtime::{RuntimeError, RuntimeName};
+use dynocap_runtime::RuntimeName;
+use dynocap_server::doctor::{Fix, Status, images, signing, store};
 
-use super::report::{Check, Fix, Outcome, Repair, Report, Status};
-use super::{Installation, checks, signing, store};
+use super::report::{Check, Outcome, Repair, Report};
+use super::{Target, checks};
 use crate::commands::runtime;
 use crate::context::Context;
 use crate::error::{Error, Result};
@@ -17,23 +18,19 @@ use crate::output::progress::Steps;
 
 /// Makes the repairs in order. The checks run again after each repair, so that repairs that are no
 /// longer needed are skipped.
-pub async fn run(
-    installation: &Installation,
-    mut checks: Vec<Check>,
-    context: &Context,
-) -> Result<Report> {
+pub async fn run(target: &Target, mut checks: Vec<Check>, context: &Context) -> Result<Report> {
     let mut repairs = Vec::new();
     for &fix in Fix::ALL {
         if checks.iter().any(|check| check.finding.fix == Some(fix)) {
-            repairs.push(Repairer { installation, checks: &checks, context }.make(fix).await?);
-            checks = checks::run(installation).await;
+            repairs.push(Repairer { target, checks: &checks, context }.make(fix).await?);
+            checks = checks::run(target).await;
         }
     }
     Ok(Report { checks, repairs: Some(repairs) })
 }
 
 pub struct Repairer<'a> {
-    pub installation: &'a Installation,
+    pub target: &'a Target,
     pub checks: &'a [Check],
     pub context: &'a Context,
 }
@@ -51,13 +48,9 @@ impl<E: Into<Error>> From<E> for RepairError {
     }
 }
 
-fn failure(error: RuntimeError) -> Error {
-    Error::new(ErrorCode::OperationFailed, &error, error.recovery())
-}
-
 impl Repairer<'_> {
     pub async fn make(&self, fix: Fix) -> Result<Repair> {
-        let (started, arch) = (Instant::now(), self.installation.runtimes.arch());
+        let (started, arch) = (Instant::now(), self.target.installation.runtimes.arch());
         let mut repair = Repair {
             fix,
             outcome: Outcome::Fixed,
@@ -70,7 +63,9 @@ impl Repairer<'_> {
         let done = match fix {
             Fix::SignDaemon => {
                 repair.summary = "Signing the daemon".to_owned();
-                signing::repair().map_err(RepairError::Failed)
+                daemon_program()
+                    .and_then(|program| signing::repair(&program))
+                    .map_err(RepairError::from)
             }
             Fix::RebuildStore => {
                 repair.summary = "Rebuilding the database".to_owned();
@@ -85,13 +80,17 @@ impl Repairer<'_> {
                 self.build_images(&mut repair).await
             }
             Fix::PrepareRuntime => {
-                let name =
-                    self.installation.runtime.as_ref().expect("only a named runtime is repaired");
-                repair.summary = match self.installation.is_remote {
+                let name = self
+                    .target
+                    .installation
+                    .runtime
+                    .as_ref()
+                    .expect("only a named runtime is repaired");
+                repair.summary = match self.target.is_remote {
                     true => format!("Preparing {name} on the host"),
                     false => format!("Preparing {name} for {arch}"),
                 };
-                match self.checks.iter().find_map(|check| check.finding.blocked_by) {
+                match self.checks.iter().find_map(|check| check.blocked_by) {
                     Some(id) => Err(RepairError::Blocked(id)),
                     None => self.prepare(name, &mut repair).await,
                 }
@@ -99,9 +98,7 @@ impl Repairer<'_> {
         };
         (repair.outcome, repair.recovery) = match done {
             Ok(()) => (Outcome::Fixed, None),
-            Err(RepairError::Blocked(id)) => {
-                (Outcome::Skipped, Some(self.installation.blocked_hint(id)))
-            }
+            Err(RepairError::Blocked(id)) => (Outcome::Skipped, Some(self.target.blocked_hint(id))),
             Err(RepairError::Failed(Error::Failed(Failure { message, recovery, .. }))) => {
                 (Outcome::Failed, Some(format!("{message}\n{recovery}")))
             }
@@ -120,60 +117,45 @@ impl Repairer<'_> {
 
     async fn rebuild_store(&self, repair: &mut Repair) -> std::result::Result<(), RepairError> {
         self.require(&["home"])?;
-        repair.note = Some(store::rebuild(&self.installation.home).await?);
+        // The daemon refuses to stop if a sandbox has started since the check.
+        Client::stop_daemon(&self.target.home, true).await?;
+        repair.note = Some(store::rebuild(&self.target.installation)?);
         Ok(())
     }
 
     async fn restart_daemon(&self, repair: &mut Repair) -> std::result::Result<(), RepairError> {
-        repair.log = Some(self.installation.home.log());
+        repair.log = Some(self.target.home.log());
         // The daemon refuses to stop if a sandbox has started since the check.
-        Client::stop_daemon(&self.installation.home, true).await?;
+        Client::stop_daemon(&self.target.home, true).await?;
         self.context.client().await?;
         Ok(())
     }
 
     async fn build_images(&self, repair: &mut Repair) -> std::result::Result<(), RepairError> {
-        let Installation { home, runtimes, backend: (_, backend), .. } = self.installation;
+        let installation = &self.target.installation;
         self.require(&["home"])?;
-        home.create()?;
-        let (damaged, mut deleted) = (runtimes.damaged(), Vec::new());
-        if backend.needs_kernel() && runtimes.verify_kernel().is_err() {
-            runtimes.discard_kernel().map_err(failure)?;
-            deleted.push("the guest kernel".to_owned());
-        }
-        for name in &damaged {
-            runtimes.discard_layer(name).map_err(failure)?;
-            deleted.push(name.to_string());
-        }
-        if !deleted.is_empty() {
-            let deleted = deleted.join(" and ");
-            repair.note =
-                Some(format!("Deleted the damaged copy of {deleted}, and unused templates."));
-            // Templates are deleted too, because they may hold data from the damaged files.
-            let pruned = dynocap_machine::prune(home.cache());
-            pruned.map_err(|cause| Error::io("Cannot delete the templates", cause))?;
-        }
-        if backend.needs_kernel() {
-            repair.log = Some(runtimes.kernel_log());
+        self.target.home.create()?;
+        let deleted = images::delete_damaged(installation)?;
+        repair.note = deleted.note;
+        if installation.backend.needs_kernel() {
+            repair.log = Some(installation.runtimes.kernel_log());
             self.fetch_kernel().await?;
         }
-        for name in &damaged {
+        for name in &deleted.runtimes {
             self.prepare(name, repair).await?;
         }
         Ok(())
     }
 
-    /// Fetches the kernel in this process instead of the daemon, so that this command's environment
-    /// applies.
     async fn fetch_kernel(&self) -> Result {
         let fetch = |steps: Steps| async move {
             let report: dynocap_runtime::Report = Arc::new(move |progress| {
                 let dynocap_runtime::Progress { step, done_bytes, total_bytes } = progress;
                 drop(steps.send(v1::Progress { step, done_bytes, total_bytes }));
             });
-            self.installation.runtimes.kernel(&report).await
+            images::fetch_kernel(&self.target.installation, &report).await
         };
-        self.context.progress().follow(fetch).await.map(drop).map_err(failure)
+        Ok(self.context.progress().follow(fetch).await?)
     }
 
     async fn prepare(
@@ -183,10 +165,10 @@ impl Repairer<'_> {
     ) -> std::result::Result<(), RepairError> {
         self.require(&["home", "store", "backend", "signing", "daemon"])?;
         repair.log =
-            (!self.installation.is_remote).then(|| self.installation.runtimes.build_log(name));
+            (!self.target.is_remote).then(|| self.target.installation.runtimes.build_log(name));
         let request = v1::PrepareRuntimeRequest {
             runtime: Some(v1::RuntimeSpec { name: name.to_string(), ..Default::default() }),
-            backend: self.installation.backend.0.into(),
+            backend: self.target.backend.into(),
         };
         let client = self.context.client().await?;
         let ready = runtime::prepare(&client, request, self.context.progress()).await?;

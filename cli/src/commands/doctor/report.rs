@@ -1,114 +1,34 @@
-//! Doctor's findings, and their output as JSON and as text.
+//! Doctor's checks and repairs, and their output as JSON and as text.
 
-use std::fmt::Display;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use console::{StyledObject, style};
+use dynocap_server::doctor::{Finding, Fix, Status};
 use serde_json::{Value, json};
 
-use super::Installation;
+use super::Target;
 use crate::output::{count, safe};
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Status {
-    Ok,
-    Warning,
-    Error,
-}
-
-/// A repair that `--fix` can make.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Fix {
-    SignDaemon,
-    RebuildStore,
-    RestartDaemon,
-    BuildImages,
-    PrepareRuntime,
-}
-
-impl Fix {
-    /// All repairs, ordered so that each comes after the repairs that it depends on.
-    pub const ALL: &[Self] = &[
-        Self::SignDaemon,
-        Self::RebuildStore,
-        Self::RestartDaemon,
-        Self::BuildImages,
-        Self::PrepareRuntime,
-    ];
-
-    fn as_str(self) -> &'static str {
-        match self {
-            Self::SignDaemon => "sign-daemon",
-            Self::RebuildStore => "rebuild-store",
-            Self::RestartDaemon => "restart-daemon",
-            Self::BuildImages => "build-images",
-            Self::PrepareRuntime => "prepare-runtime",
-        }
-    }
-}
-
-pub struct Finding {
-    pub status: Status,
-    pub message: String,
-    pub recovery: Option<String>,
-    pub fix: Option<Fix>,
-    /// The id of a failed check that prevents `fix`.
-    pub blocked_by: Option<&'static str>,
-}
-
-impl Finding {
-    pub fn ok(message: impl Display) -> Self {
-        Self {
-            status: Status::Ok,
-            message: sentence(message),
-            recovery: None,
-            fix: None,
-            blocked_by: None,
-        }
-    }
-
-    pub fn warning(message: impl Display, recovery: impl Display) -> Self {
-        Self { status: Status::Warning, recovery: Some(recovery.to_string()), ..Self::ok(message) }
-    }
-
-    pub fn error(message: impl Display, recovery: impl Display) -> Self {
-        Self { status: Status::Error, ..Self::warning(message, recovery) }
-    }
-
-    pub fn fixed_by(self, fix: Fix) -> Self {
-        Self { fix: Some(fix), ..self }
-    }
-}
-
-/// Turns a library's message, which is a lower-case clause, into a sentence.
-fn sentence(clause: impl Display) -> String {
-    let mut text = clause.to_string();
-    if ["the ", "cannot "].iter().any(|opener| text.starts_with(opener)) {
-        text[..1].make_ascii_uppercase();
-    }
-    format!("{}.", text.trim_end_matches('.'))
-}
 
 pub struct Check {
     pub id: &'static str,
     pub finding: Finding,
+    /// The id of a failed check that prevents the finding's repair.
+    pub blocked_by: Option<&'static str>,
 }
 
 impl Check {
     /// Builds the checks. Preparing a runtime needs everything else to work, so that repair is
     /// blocked while any check has an error that `--fix` cannot repair.
-    pub fn list(findings: Vec<(&'static str, Finding)>, installation: &Installation) -> Vec<Self> {
+    pub fn list(findings: Vec<(&'static str, Finding)>, target: &Target) -> Vec<Self> {
         let is_stuck = |finding: &Finding| finding.status == Status::Error && finding.fix.is_none();
         let obstacle = findings.iter().find(|(_, finding)| is_stuck(finding)).map(|(id, _)| *id);
         let check = |(id, mut finding): (_, Finding)| {
-            if finding.fix == Some(Fix::PrepareRuntime)
-                && let Some(obstacle) = obstacle
-            {
-                finding.blocked_by = Some(obstacle);
-                finding.recovery = Some(installation.blocked_hint(obstacle));
+            let blocked_by = obstacle.filter(|_| finding.fix == Some(Fix::PrepareRuntime));
+            if let Some(obstacle) = blocked_by {
+                finding.recovery = Some(target.blocked_hint(obstacle));
             }
-            Self { id, finding }
+            Self { id, finding, blocked_by }
         };
         findings.into_iter().map(check).collect()
     }
@@ -148,8 +68,8 @@ impl Report {
         self.count(Status::Error) == 0
     }
 
-    pub fn to_json(&self, installation: &Installation) -> Value {
-        let checks = self.checks.iter().map(|Check { id, finding }| {
+    pub fn to_json(&self, target: &Target) -> Value {
+        let checks = self.checks.iter().map(|Check { id, finding, blocked_by }| {
             json!({
                 "id": id,
                 "status": match finding.status {
@@ -159,18 +79,18 @@ impl Report {
                 },
                 "message": finding.message,
                 "recovery": finding.recovery,
-                "fix": finding.fix.filter(|_| finding.blocked_by.is_none()).map(Fix::as_str),
+                "fix": finding.fix.filter(|_| blocked_by.is_none()).map(Fix::as_str),
             })
         });
-        let runtimes = installation.runtime.iter().map(|runtime| {
+        let runtimes = target.installation.runtime.iter().map(|runtime| {
             let (name, version) = runtime.parts();
             json!({"name": name, "version": version})
         });
         let mut report = json!({
             "ok": self.is_ok(),
-            "home": installation.home.path().to_string_lossy(),
-            "socket": installation.home.socket().to_string_lossy(),
-            "arch": installation.runtimes.arch().to_string(),
+            "home": target.home.path().to_string_lossy(),
+            "socket": target.home.socket().to_string_lossy(),
+            "arch": target.installation.runtimes.arch().to_string(),
             "runtimes": Value::from_iter(runtimes),
             "checks": Value::from_iter(checks),
         });
@@ -185,7 +105,7 @@ impl Report {
         if !text.is_empty() {
             text.push('\n');
         }
-        for Check { id, finding } in &self.checks {
+        for Check { id, finding, .. } in &self.checks {
             let mark = mark(finding.status);
             text += &format!("{mark} {id:9} {}\n", indented(&finding.message, 12));
             if let Some(recovery) = &finding.recovery {
