@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
@@ -71,9 +70,8 @@ impl Recorder {
     }
 
     pub fn open(&self, protocol: Protocol, host: &impl ToString, port: u16) -> OpenConnection {
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         let connection = Arc::new(Mutex::new(Connection {
-            started_at_unix: now.as_secs() as i64,
+            started_at_unix: jiff::Timestamp::now().as_second(),
             protocol,
             host: host.to_string(),
             port,

@@ -1,7 +1,5 @@
 //! The embedded guest agent, and the calls to the agent that start a machine.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
 use dynocap_guest_protocol::{self as guest, ConfigureRequest, PrepareRequest};
 
 use crate::{MAX_MOUNTS, Machine, MachineError, MachineSpec};
@@ -55,7 +53,7 @@ fn configuration(spec: &MachineSpec) -> ConfigureRequest {
     let mounts = spec.mounts.iter();
     ConfigureRequest {
         entropy: rand::random::<[u8; 32]>().to_vec().into(),
-        unix_nanos: SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |t| t.as_nanos() as i64),
+        unix_nanos: jiff::Timestamp::now().as_nanosecond() as i64,
         hostname: spec.hostname.clone(),
         mounts: mounts
             .map(|mount| guest::Mount { path: mount.path.clone().into(), kind: mount.kind.into() })

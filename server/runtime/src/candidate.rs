@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use dynocap_layer::{Digest, Layer};
 
@@ -51,8 +50,7 @@ impl Staging {
     /// Returns a new path on every call, because a cancelled writer may still be cleaning up its
     /// file when the next writer begins.
     pub fn new_layer_path(&self) -> PathBuf {
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        self.slot.staging().join(format!("{}.layer", now.as_nanos()))
+        self.slot.staging().join(format!("{}.layer", jiff::Timestamp::now().as_nanosecond()))
     }
 }
 
@@ -115,7 +113,6 @@ impl Candidate {
         warnings.extend(registry_warnings);
         warnings.iter().for_each(|warning| progress_log.log(warning));
 
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         let manifest = Manifest {
             name: spec.name,
             arch,
@@ -128,7 +125,7 @@ impl Candidate {
             inputs,
             warnings,
             recipe,
-            prepared_at_unix: now.as_secs() as i64,
+            prepared_at_unix: jiff::Timestamp::now().as_second(),
         };
         let runtime = blocking(move || staging.slot.publish(layer.path(), manifest)).await?;
         progress_log.log(format_args!("Published {}", runtime.manifest.digest));

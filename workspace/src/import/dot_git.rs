@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use bstr::{BString, ByteSlice};
 use dynocap_layer::Meta;
@@ -64,8 +63,7 @@ pub fn guest_config(checkout: &Checkout, user: &GitSettings) -> Config {
 
 /// The metadata for a new file in the guest's `.git`, with the current time.
 pub fn new_file_meta() -> Meta {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |now| now.as_secs() as i64);
-    guest_meta(0o644, (now, 0))
+    guest_meta(0o644, (jiff::Timestamp::now().as_second(), 0))
 }
 
 impl Repository {

@@ -10,7 +10,6 @@
 use std::collections::{BTreeMap, HashMap};
 use std::pin::pin;
 use std::sync::Mutex;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use dynocap_client::archive::GeneratedArchive;
 use futures::StreamExt;
@@ -181,8 +180,8 @@ impl<'a> CliMocks<'a> {
         let [name, cwd, count] = [(); 3].map(|()| fields.next().unwrap_or_default());
         let argv: Vec<_> =
             fields.by_ref().take(count.parse().unwrap_or(0)).map(str::to_owned).collect();
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        let (executable, timestamp) = (name.to_owned(), now.as_millis() as u64);
+        let (executable, timestamp) =
+            (name.to_owned(), jiff::Timestamp::now().as_millisecond() as u64);
         let (stdout, stderr) = Default::default();
         let call = MockCall {
             executable,
