@@ -1,4 +1,4 @@
-//! No top-level module of a crate imports itself by way of others.
+//! Crates and modules import each other only in the order that docs/architecture.md describes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -8,6 +8,51 @@ use regex::Regex;
 
 /// Each top-level module, with the modules that it imports.
 type Imports = BTreeMap<String, BTreeSet<String>>;
+
+/// Each crate, with the crates directly below it. A crate may import those, and all that they may.
+const CRATES: &[(&str, &[&str])] = &[
+    ("proto", &[]),
+    ("guest-agent/protocol", &[]),
+    ("guest-agent", &["guest-agent/protocol"]),
+    ("workspace/layer", &[]),
+    ("workspace", &["workspace/layer"]),
+    ("server/gateway", &[]),
+    ("server/runtime", &["workspace/layer"]),
+    ("server/vz", &[]),
+    ("server/machine", &["guest-agent/protocol", "server/vz", "workspace/layer"]),
+    ("server", &["proto", "server/gateway", "server/machine", "server/runtime", "workspace"]),
+    ("client", &["guest-agent/protocol", "proto", "workspace"]),
+    ("harness", &["client"]),
+    ("runner/typescript", &[]),
+    ("runner", &["harness", "runner/typescript"]),
+    ("runner/dashboard", &["runner"]),
+    ("runner/fleet", &["runner"]),
+    ("cli", &["runner/dashboard", "runner/fleet", "server"]),
+    ("tests", &["client"]),
+];
+
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+fn read(path: &str) -> String {
+    fs::read_to_string(root().join(path)).unwrap()
+}
+
+/// The folders of the workspace's crates.
+fn members() -> Vec<String> {
+    let manifest = read("Cargo.toml");
+    let list = manifest.split_once("members = [").unwrap().1.split_once(']').unwrap().0;
+    let members = Vec::from_iter(list.split('"').skip(1).step_by(2).map(String::from));
+    assert!(members.contains(&"server".into()), "{members:?}");
+    members
+}
+
+fn may_import(importer: &str, imported: &str) -> bool {
+    let row = CRATES.iter().find(|(name, _)| *name == importer);
+    let (_, below) = row.unwrap_or_else(|| panic!("add {importer} to CRATES"));
+    below.iter().any(|&next| next == imported || may_import(next, imported))
+}
 
 fn rust_files(directory: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
@@ -90,14 +135,62 @@ fn circles(mut imports: Imports) -> Imports {
 }
 
 #[test]
+fn a_crate_imports_only_the_crates_below_it() {
+    let manifest = read("Cargo.toml");
+    let by_path = Regex::new(r#"(?m)^([\w-]+) = \{ path = "(.+)" \}"#).unwrap();
+    let crates = Vec::from_iter(by_path.captures_iter(&manifest).map(|it| it.extract().1));
+    assert!(crates.contains(&["dynocap-server", "server"]), "{crates:?}");
+    for member in members() {
+        let own = read(&format!("{member}/Cargo.toml"));
+        let keys = Vec::from_iter(own.lines().filter_map(|line| line.split(['.', ' ']).next()));
+        for [_, folder] in crates.iter().filter(|[name, _]| keys.contains(name)) {
+            assert!(may_import(&member, folder), "{member} must not import {folder}");
+        }
+    }
+}
+
+/// A module that lib.rs does not list is a helper, and may import only other helpers.
+#[test]
+fn modules_import_in_the_order_that_lib_rs_lists() {
+    let quoted = Regex::new(r"`(\w+)`").unwrap();
+    for (member, last) in [("server", "daemon"), ("runner", "run")] {
+        let lib = read(&format!("{member}/src/lib.rs"));
+        let items = lib.lines().filter(|line| line.starts_with("//! - "));
+        let order: Vec<_> =
+            items.flat_map(|line| quoted.captures_iter(line)).map(|it| it[1].to_owned()).collect();
+        assert_eq!(order.last().unwrap(), last);
+        let rank = |module: &String| order.iter().position(|listed| listed == module);
+        for (module, imported) in imports(&root().join(member).join("src")) {
+            let later = Vec::from_iter(imported.iter().filter(|it| rank(it) > rank(&module)));
+            assert!(later.is_empty(), "{member}/src/lib.rs must list {module} after {later:?}");
+        }
+    }
+}
+
+#[test]
+fn only_the_dynobox_folder_of_the_cli_imports_the_runner() {
+    let (source, runner) = (root().join("cli/src"), Regex::new(r"\bdynobox_\w+::").unwrap());
+    let (inside, outside): (Vec<_>, Vec<_>) = (rust_files(&source).into_iter())
+        .filter(|file| runner.is_match(&code(file)))
+        .partition(|file| file.starts_with(source.join("dynobox")));
+    assert!(!inside.is_empty());
+    assert!(outside.is_empty(), "these files import the runner: {outside:?}");
+}
+
+/// Nothing else notices when such a file moves, because CI does not build the fuzz targets.
+#[test]
+fn the_files_that_the_fuzz_targets_include_exist() {
+    let attribute = Regex::new(r#"#\[path = "(.+)"\]"#).unwrap();
+    let targets = root().join("fuzz/fuzz_targets");
+    let code = String::from_iter(rust_files(&targets).iter().map(|file| code(file)));
+    let paths = Vec::from_iter(attribute.captures_iter(&code).map(|it| targets.join(&it[1])));
+    assert!(!paths.is_empty() && paths.iter().all(|path| path.is_file()), "{paths:#?}");
+}
+
+#[test]
 fn no_crate_has_a_circle_of_modules() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
-    let manifest = fs::read_to_string(root.join("Cargo.toml")).unwrap();
-    let members = manifest.split_once("members = [").unwrap().1.split_once(']').unwrap().0;
-    let members: Vec<_> = members.split('"').skip(1).step_by(2).collect();
-    assert!(members.contains(&"server"), "{members:?}");
-    for member in members {
-        let circles = circles(imports(&root.join(member).join("src")));
+    for member in members() {
+        let circles = circles(imports(&root().join(&member).join("src")));
         assert!(circles.is_empty(), "these modules of {member} import each other: {circles:#?}");
     }
 }
