@@ -13,13 +13,20 @@ concurrency:
   cancel-in-progress: true
 
 jobs:
+  # The three steps of .ci/run share little build output, so they run side by side.
   linux:
+    strategy:
+      fail-fast: false
+      matrix:
+        target: [lint, check-macos, test]
     runs-on: ubuntu-24.04
     timeout-minutes: 90
     # Debian's apt supplies the guest's kernel. The tests make namespaces and mounts.
     container:
       image: rust:1.95-bookworm
       options: --privileged --init
+    env:
+      CARGO_INCREMENTAL: 0
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-node@v4
@@ -32,13 +39,14 @@ jobs:
       - uses: actions/cache@v4
         with:
           path: ~/.cache/dynocap-dev
-          key: linux-${{ hashFiles('Cargo.lock', 'deploy/setup.sh') }}
-          restore-keys: linux-
+          key: linux-${{ matrix.target }}-${{ hashFiles('Cargo.lock', 'deploy/setup.sh') }}
+          restore-keys: linux-${{ matrix.target }}-
       - name: Require KVM
+        if: matrix.target == 'test'
         run: test -w /dev/kvm
       - run: rustup component add clippy rustfmt
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
-      - run: .ci/run
+      - run: make ${{ matrix.target }}
 
   macos:
     # Code from a fork must not run on a machine of ours.
