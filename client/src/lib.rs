@@ -40,7 +40,7 @@ pub use home::Home;
 pub use operations::{
     CopySource, Exec, ExecEvent, ExecInput, FilePart, Finished, Forward, Lease, Log, LogEvent,
     Origin, Preview, ProjectSource, Report, ReverseForward, Session, SessionEvent, SessionInput,
-    Update, git_settings, import_failure,
+    Update, apply_failure, git_settings, import_failure,
 };
 pub use program::{build_id, daemon_program};
 pub use remote::Host;

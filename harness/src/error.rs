@@ -2,7 +2,7 @@
 
 use std::io;
 
-use dynocap_client::Failure;
+use dynocap_client::{ErrorCode, Failure};
 
 /// A sentence that states the problem, usually followed by a sentence of advice.
 #[derive(Debug, thiserror::Error)]
@@ -24,5 +24,11 @@ impl From<Failure> for HarnessError {
 impl From<tonic::Status> for HarnessError {
     fn from(status: tonic::Status) -> Self {
         Failure::from(status).into()
+    }
+}
+
+impl From<HarnessError> for Failure {
+    fn from(error: HarnessError) -> Self {
+        Self::new(ErrorCode::OperationFailed, error, "")
     }
 }

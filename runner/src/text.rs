@@ -3,9 +3,17 @@
 use std::io::{self, Write};
 use std::path::{Component, Path, PathBuf};
 
+use dynocap_client::Failure;
 pub use dynocap_harness::shorten;
 
 const EXCERPT_CHARS: usize = 160;
+
+/// Formats an error's message followed by its hint, as dynobox shows an error. An error that
+/// converts to a [`Failure`] leaves the hint out of its own `Display`.
+pub fn with_hint(error: impl Into<Failure>) -> String {
+    let Failure { message, recovery, .. } = error.into();
+    format!("{message} {recovery}").trim_end().to_owned()
+}
 
 pub(crate) fn is_id_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || "._-".contains(c)

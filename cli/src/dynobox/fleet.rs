@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use clap::value_parser;
 use dynobox_fleet::{Access, Fleet, FleetOptions, Queue};
 use dynobox_runner::plan::Plan;
-use dynocap_client::Home;
 use dynocap_client::archive::Member;
+use dynocap_client::{Failure, Home, apply_failure, import_failure};
 use dynocap_workspace::import::{GitSettings, History, ImportOptions, Selection};
 
 use super::CommandError;
@@ -66,9 +66,11 @@ pub struct FleetArgs {
 impl FleetArgs {
     /// Fails if an option cannot be used with a fleet. Each row has whether the option was given,
     /// its name, and the reason.
-    pub fn refuse(&self, options: &[(bool, &str, &str)]) -> Result<(), String> {
+    pub fn refuse(&self, options: &[(bool, &str, &str)]) -> Result<(), CommandError> {
         match options.iter().find(|(is_given, ..)| *is_given && self.is_on()) {
-            Some((_, flag, why)) => Err(format!("A run with --fleet cannot take {flag}. {why}")),
+            Some((_, flag, why)) => {
+                Err(format!("A run with --fleet cannot take {flag}. {why}").into())
+            }
             None => Ok(()),
         }
     }
@@ -101,7 +103,7 @@ impl FleetArgs {
 
 /// Lists the files that `dynocap clone` would import. The list is computed here, because a fleet's
 /// client has no daemon.
-fn project_files(root: &Path, home: &Home) -> Result<Vec<Member>, String> {
+fn project_files(root: &Path, home: &Home) -> Result<Vec<Member>, Failure> {
     let options = ImportOptions {
         history: History::None,
         git: GitSettings::of_user(root),
@@ -109,9 +111,8 @@ fn project_files(root: &Path, home: &Home) -> Result<Vec<Member>, String> {
         ..ImportOptions::default()
     };
     dynocap_workspace::apply::recover_before_import(home.path(), root, &|| false)
-        .map_err(|error| format!("{error} {}", error.recovery()))?;
-    let selection =
-        Selection::of(root, &options).map_err(|error| format!("{error} {}", error.recovery()))?;
+        .map_err(|error| apply_failure(&error))?;
+    let selection = Selection::of(root, &options).map_err(|error| import_failure(&error))?;
     let names = selection.paths().map(|path| PathBuf::from(OsStr::from_bytes(path)));
     Ok(names.map(|name| Member { source: root.join(&name), name }).collect())
 }

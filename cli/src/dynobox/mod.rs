@@ -2,6 +2,7 @@
 
 mod account;
 mod dashboard;
+mod error;
 mod files;
 mod finished_runs;
 mod fleet;
@@ -11,18 +12,18 @@ mod run;
 mod saving;
 mod worker;
 
+use std::env;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::{env, fmt};
 
 use clap::Parser;
 use dynobox_runner::dyno::{SDK_TYPES, check_config, write_starter};
 use dynobox_runner::report::validate;
-use dynobox_runner::run::site::SiteError;
 use dynocap_harness::HarnessId;
 
 use crate::interrupt::{HANGUP, INTERRUPT, Signals, TERMINATE};
+use error::CommandError;
 
 const BANNER: &str = "
   ■ dynobox
@@ -86,19 +87,6 @@ enum Command {
 enum Format {
     Text,
     Json,
-}
-
-/// An error that ends a command.
-struct CommandError {
-    /// The path that was being read.
-    path: Option<String>,
-    message: String,
-}
-
-impl<E: fmt::Display> From<E> for CommandError {
-    fn from(error: E) -> Self {
-        Self { path: None, message: error.to_string() }
-    }
 }
 
 /// Whether the command succeeded. On `Ok(false)`, the command has already printed the reason.
@@ -167,16 +155,6 @@ async fn dispatch(command: Option<Command>) -> Outcome {
     };
     io::stdout().write_all(text.as_bytes())?;
     Ok(true)
-}
-
-/// Converts the errors of the options that `dynobox` shares with `dynocap`.
-impl From<crate::error::Error> for SiteError {
-    fn from(error: crate::error::Error) -> Self {
-        match error {
-            crate::error::Error::Failed(failure) => failure.into(),
-            crate::error::Error::Exit(code) => Self(format!("An option failed with code {code}.")),
-        }
-    }
 }
 
 #[cfg(test)]

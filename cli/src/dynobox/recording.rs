@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use dynobox_runner::plan::Plan;
-use dynobox_runner::replay::{Mode, Recordings};
+use dynobox_runner::replay::{Mode, Recordings, RecordingsError};
 use dynocap_proto::v1;
 
 use crate::error::Error;
@@ -37,7 +37,7 @@ impl Recording {
         Ok(spec)
     }
 
-    pub fn open(&self, plan: &Plan) -> Result<Option<Recordings>, String> {
+    pub fn open(&self, plan: &Plan) -> Result<Option<Recordings>, RecordingsError> {
         self.chosen().map(|(mode, directory)| Recordings::new(mode, directory, plan)).transpose()
     }
 

@@ -12,7 +12,7 @@ use dynobox_runner::report::upload::describe_git;
 use dynobox_runner::report::{Detail, validate};
 use dynobox_runner::run::executor::Executor;
 use dynobox_runner::run::regrade::EvidenceWriter;
-use dynobox_runner::run::site::{Host, SandboxOptions, Sandboxes, Site, SiteError};
+use dynobox_runner::run::site::{Host, SandboxOptions, Sandboxes, Site};
 use dynobox_runner::run::{RunOptions, run};
 use dynobox_runner::text::{note, relative};
 use dynocap_client::Home;
@@ -174,7 +174,7 @@ impl Args {
         outcome(reported)
     }
 
-    fn check(&self) -> Result<(), String> {
+    fn check(&self) -> Result<(), CommandError> {
         let models = &self.model;
         if (!models.is_empty() && models.len() != self.harness.len())
             || models.iter().any(|m| m.trim().is_empty())
@@ -230,7 +230,7 @@ impl Args {
             return Ok(Box::new(Host::new(jobs, &harness_paths)?));
         }
         let home = Home::locate(None)?;
-        let network = self.recording.network(&self.sandbox.network).map_err(SiteError::from)?;
+        let network = self.recording.network(&self.sandbox.network)?;
         let options = SandboxOptions {
             host: dynocap_client::Host::choose(self.sandbox.host.as_deref(), &home)?,
             backend: self.backend.chosen(),
@@ -256,7 +256,7 @@ fn per_harness(
     flag: &str,
     values: &[String],
     plan: &Plan,
-) -> Result<HashMap<HarnessId, PathBuf>, String> {
+) -> Result<HashMap<HarnessId, PathBuf>, CommandError> {
     let first = plan.jobs[0].harness.id;
     let read = |value: &String| match value
         .split_once('=')
@@ -264,7 +264,7 @@ fn per_harness(
     {
         Some((id, path)) => Ok((id, path.into())),
         None if plan.jobs.iter().all(|job| job.harness.id == first) => Ok((first, value.into())),
-        None => Err(format!("This run has several harnesses, so write {flag} ID=PATH.")),
+        None => Err(format!("This run has several harnesses, so write {flag} ID=PATH.").into()),
     };
     values.iter().map(read).collect()
 }

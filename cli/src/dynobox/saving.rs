@@ -9,6 +9,8 @@ use dynobox_runner::report::upload::schema::{Git, Run};
 use dynobox_runner::report::upload::{AuthError, Destination, Upload};
 use dynobox_runner::text::note;
 
+use super::CommandError;
+
 pub struct Saving {
     destination: Destination,
     git: Option<Git>,
@@ -16,7 +18,7 @@ pub struct Saving {
 }
 
 impl Saving {
-    pub async fn prepare(git: Option<Git>) -> Result<Self, String> {
+    pub async fn prepare(git: Option<Git>) -> Result<Self, CommandError> {
         let destination = Destination::prepare().await.map_err(|error| match error {
             AuthError::Api(..) | AuthError::Unreachable(..) => {
                 format!("{error} Nothing was run; try --save-run again later.")

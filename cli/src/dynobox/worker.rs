@@ -1,20 +1,21 @@
 //! `dynobox worker`.
 
 use std::env;
+use std::error::Error;
 use std::path::PathBuf;
 use std::thread::available_parallelism;
 
 use clap::value_parser;
 use dynobox_fleet::{Queue, Worker};
-use dynobox_runner::run::site::{SandboxOptions, SiteError};
-use dynobox_runner::text::note;
+use dynobox_runner::run::site::SandboxOptions;
+use dynobox_runner::text::{note, with_hint};
 use dynocap_client::Home;
 use dynocap_harness::HarnessId;
 use strum::VariantArray;
 
-use super::Outcome;
 use super::fleet::QueueArgs;
 use super::run::NETWORK_HELP;
+use super::{CommandError, Outcome};
 use crate::options::machine::BackendOption;
 use crate::options::network::NetworkOptions;
 
@@ -46,7 +47,7 @@ impl Args {
         let access = self.queue.access().ok_or("Name the queue with --fleet nats://HOST:PORT.")?;
         let sandbox = SandboxOptions {
             backend: self.backend.chosen(),
-            network: self.network.spec().map_err(SiteError::from)?,
+            network: self.network.spec()?,
             harness_paths: self.harness_path.iter().cloned().collect(),
             harness_configs: self.harness_config.iter().cloned().collect(),
             dynobox: env::current_exe().ok(),
@@ -65,7 +66,7 @@ impl Args {
 
     /// Lists the harnesses that this worker offers. A harness that is not ready is an error if an
     /// option names it, and is skipped otherwise.
-    fn offered(&self, sandbox: &SandboxOptions) -> Result<Vec<HarnessId>, String> {
+    fn offered(&self, sandbox: &SandboxOptions) -> Result<Vec<HarnessId>, CommandError> {
         let (mut offered, mut lacking) = (Vec::new(), String::new());
         for id in HarnessId::VARIANTS
             .iter()
@@ -80,18 +81,18 @@ impl Args {
                     .any(|(named, _)| *named == id);
             match sandbox.check_harness(id) {
                 Ok(()) => offered.push(id),
-                Err(error) if is_named => return Err(error.0),
-                Err(error) => lacking += &format!("\n  {error}"),
+                Err(error) if is_named => return Err(error.into()),
+                Err(error) => lacking += &format!("\n  {}", with_hint(error)),
             }
         }
         if offered.is_empty() {
-            return Err(format!("This host can run no harness.{lacking}"));
+            return Err(format!("This host can run no harness.{lacking}").into());
         }
         Ok(offered)
     }
 }
 
-fn for_harness(text: &str) -> Result<(HarnessId, PathBuf), String> {
+fn for_harness(text: &str) -> Result<(HarnessId, PathBuf), Box<dyn Error + Send + Sync>> {
     let (id, path) = text.split_once('=').ok_or("expected ID=PATH")?;
-    Ok((id.parse()?, path.into()))
+    Ok((id.parse::<HarnessId>()?, path.into()))
 }

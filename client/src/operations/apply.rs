@@ -111,7 +111,7 @@ fn apply_copy(
 
 /// Converts the error of a local apply to the `Failure` that the daemon would return for the same
 /// error.
-pub(super) fn apply_failure(error: &ApplyError) -> Failure {
+pub fn apply_failure(error: &ApplyError) -> Failure {
     let code = match error {
         _ if error.is_conflict() => ErrorCode::Conflict,
         ApplyError::NoDirectory { .. } => ErrorCode::NotFound,

@@ -23,6 +23,7 @@ use dynocap_proto::{Failure, v1};
 use tonic::Streaming;
 
 use crate::failure::incomplete_reply;
+pub use apply::apply_failure;
 pub use changes::Finished;
 pub use copy::{CopySource, FilePart};
 pub use exec::{Exec, ExecEvent, ExecInput, Log, LogEvent};

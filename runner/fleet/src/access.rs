@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use async_nats::{Client, ConnectError, ConnectErrorKind, ConnectOptions, Event, ServerAddr};
+use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event, ServerAddr};
 use dynobox_runner::tls;
 use percent_encoding::percent_decode_str;
 use rustls::pki_types::pem::PemObject;
@@ -12,7 +12,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
 use url::Url;
 
-use crate::Result;
+use crate::error::ConnectError;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 /// The client drops a connection after three unanswered pings.
@@ -35,7 +35,7 @@ pub struct Access {
 impl Access {
     /// Returns the client, which reconnects for as long as it lives, and the queue's address
     /// without any credentials, for use in messages.
-    pub(crate) async fn connect(&self, log: fn(&str)) -> Result<(Client, String)> {
+    pub(crate) async fn connect(&self, log: fn(&str)) -> Result<(Client, String), ConnectError> {
         tls::install_provider();
         let mut options = ConnectOptions::new()
             .name("dynobox")
@@ -70,16 +70,16 @@ impl Access {
         let shown = servers.join(",");
         let addresses: std::io::Result<Vec<ServerAddr>> =
             servers.iter().map(|s| s.parse()).collect();
-        let connecting = options.connect(addresses.map_err(|error| error.to_string())?);
+        let connecting = options.connect(addresses.map_err(ConnectError::MalformedAddress)?);
         let limit = CONNECT_LIMIT * (servers.len() as u32 + 1);
         let connected = tokio::time::timeout(limit, connecting).await;
         match connected.unwrap_or_else(|_| Err(ConnectErrorKind::TimedOut.into())) {
             Ok(client) => Ok((client, shown)),
-            Err(error) => Err(describe_connect_error(&shown, &error)),
+            Err(source) => Err(ConnectError::Connection { address: shown, source }),
         }
     }
 
-    fn tls(&self) -> Result<ClientConfig> {
+    fn tls(&self) -> Result<ClientConfig, ConnectError> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(match &self.ca {
             Some(path) => certificates(path)?,
@@ -87,78 +87,50 @@ impl Access {
         });
         let config = ClientConfig::builder_with_provider(tls::provider().into())
             .with_safe_default_protocol_versions();
-        let config = config.map_err(|error| error.to_string())?.with_root_certificates(roots);
+        let config = config.map_err(ConnectError::Tls)?.with_root_certificates(roots);
         let Some(certificate) = &self.certificate else { return Ok(config.with_no_client_auth()) };
         let path = self.key.as_ref().unwrap_or(certificate);
-        let key = PrivateKeyDer::from_pem_slice(read(path)?.as_bytes()).map_err(|_| {
-            format!("{} holds no PEM private key. Name one with --fleet-key.", path.display())
-        })?;
-        config.with_client_auth_cert(certificates(certificate)?, key).map_err(|error| {
-            format!(
-                "Cannot use {} with the key in {}: {error}.",
-                certificate.display(),
-                path.display()
-            )
+        let key = PrivateKeyDer::from_pem_slice(read(path)?.as_bytes())
+            .map_err(|_| ConnectError::NoPrivateKey(path.clone()))?;
+        config.with_client_auth_cert(certificates(certificate)?, key).map_err(|source| {
+            ConnectError::UnusableKey {
+                certificate: certificate.clone(),
+                key: path.clone(),
+                source,
+            }
         })
     }
 }
 
-/// Parses a server's URL. The error does not quote the text, which may hold a password.
-fn parse(text: &str) -> Result<Url> {
+fn parse(text: &str) -> Result<Url, ConnectError> {
     let is_server = |url: &Url| {
         matches!(url.scheme(), "nats" | "tls")
             && url.has_host()
             && matches!(url.path(), "" | "/")
             && url.query().or(url.fragment()).is_none()
     };
-    Url::parse(text.trim()).ok().filter(is_server).ok_or_else(|| {
-        "--fleet takes nats://HOST[:PORT] or tls://HOST[:PORT]. In a password before the host, \
-         write punctuation with percent signs, as %2F for a slash."
-            .into()
-    })
+    Url::parse(text.trim()).ok().filter(is_server).ok_or(ConnectError::MalformedUrl)
 }
 
-fn with_credentials(options: ConnectOptions, path: &Path) -> Result<ConnectOptions> {
+fn with_credentials(options: ConnectOptions, path: &Path) -> Result<ConnectOptions, ConnectError> {
     let text = read(path)?;
     match text.lines().find(|line| line.starts_with("SU")) {
         Some(seed) if !text.contains("JWT-") => Ok(options.nkey(seed.into())),
-        _ => options.credentials(&text).map_err(|error| {
-            format!(
-                "{} is neither a NATS .creds file nor a user's NKey seed: {error}.",
-                path.display()
-            )
-        }),
+        _ => options
+            .credentials(&text)
+            .map_err(|source| ConnectError::MalformedCredentials { path: path.into(), source }),
     }
 }
 
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, ConnectError> {
     let text = read(path)?;
-    let all: std::result::Result<Vec<_>, _> =
-        CertificateDer::pem_slice_iter(text.as_bytes()).collect();
-    all.ok()
-        .filter(|all| !all.is_empty())
-        .ok_or(format!("{} holds no PEM certificate.", path.display()))
+    let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(text.as_bytes()).collect();
+    all.ok().filter(|all| !all.is_empty()).ok_or_else(|| ConnectError::NoCertificate(path.into()))
 }
 
 /// Reads a text file, without a byte order mark or any whitespace around each line.
-fn read(path: &Path) -> Result<String> {
+fn read(path: &Path) -> Result<String, ConnectError> {
     let text = fs::read_to_string(path);
-    let text = text.map_err(|error| format!("Cannot read {}: {error}.", path.display()))?;
+    let text = text.map_err(|source| ConnectError::UnreadableFile { path: path.into(), source })?;
     Ok(text.trim_start_matches('\u{feff}').lines().flat_map(|line| [line.trim(), "\n"]).collect())
-}
-
-fn describe_connect_error(shown: &str, error: &ConnectError) -> String {
-    let cause = error.to_string();
-    let advice = match error.kind() {
-        ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
-            "Check the user and password or the token in the URL, or --fleet-credentials."
-        }
-        kind if kind == ConnectErrorKind::Tls || cause.to_lowercase().contains("certificate") => {
-            "Check --fleet-ca, and --fleet-cert if the server asks for a certificate."
-        }
-        _ => {
-            "Check the address, and that `nats-server -js` runs there, with TLS if you ask for it."
-        }
-    };
-    format!("Cannot connect to the queue at {shown}: {cause}. {advice}")
 }

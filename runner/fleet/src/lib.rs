@@ -11,6 +11,7 @@
 //! its process.
 
 mod access;
+mod error;
 mod payload;
 mod queue;
 mod run;
@@ -18,9 +19,7 @@ mod wire;
 mod worker;
 
 pub use access::Access;
+pub use error::{ConnectError, RunError, WorkerError};
 pub use queue::Queue;
 pub use run::{Fleet, FleetOptions};
 pub use worker::Worker;
-
-/// An error in this crate is a sentence for the user, shown in a job's evidence or on stderr.
-type Result<T> = std::result::Result<T, String>;

@@ -18,8 +18,9 @@ use tokio::fs::File;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncSeek, AsyncSeekExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 
+use crate::Queue;
+use crate::error::TransferError;
 use crate::wire::{JobKey, Payload};
-use crate::{Queue, Result};
 
 const MAX_INLINE_BYTES: u64 = 64 << 10;
 /// The limit for a payload that is read into memory.
@@ -43,15 +44,15 @@ impl Payloads {
         Self { queue: queue.clone(), prefix: format!("{key}/"), stored: Mutex::default() }
     }
 
-    pub async fn pack_bytes(&self, bytes: Vec<u8>) -> Result<Payload> {
+    pub async fn pack_bytes(&self, bytes: Vec<u8>) -> Result<Payload, TransferError> {
         self.pack(Cursor::new(bytes), MAX_MESSAGE_BYTES).await
     }
 
-    pub async fn pack_json(&self, value: &impl Serialize) -> Result<Payload> {
-        self.pack_bytes(serde_json::to_vec(value).map_err(failure)?).await
+    pub async fn pack_json(&self, value: &impl Serialize) -> Result<Payload, TransferError> {
+        self.pack_bytes(serde_json::to_vec(value).map_err(io::Error::other)?).await
     }
 
-    pub async fn pack_directory(&self, directory: &Path) -> Result<Payload> {
+    pub async fn pack_directory(&self, directory: &Path) -> Result<Payload, TransferError> {
         let top = Member { source: directory.into(), name: "work".into() };
         let write = move || {
             let mut members = archive::walk(&top.source, &top.name, &|_| true)?;
@@ -59,20 +60,20 @@ impl Payloads {
             let mut file = tempfile::tempfile()?;
             archive::write(&members, tar::HeaderMode::Complete, &mut file).map(|()| file)
         };
-        self.pack(File::from_std(blocking(write).await.map_err(failure)?), MAX_ARCHIVE_BYTES).await
+        self.pack(File::from_std(blocking(write).await?), MAX_ARCHIVE_BYTES).await
     }
 
     async fn pack(
         &self,
         mut from: impl AsyncRead + AsyncSeek + Unpin,
         limit: u64,
-    ) -> Result<Payload> {
-        let size = from.seek(io::SeekFrom::End(0)).await.map_err(failure)?;
-        check_size(size, limit).map_err(failure)?;
+    ) -> Result<Payload, TransferError> {
+        let size = from.seek(io::SeekFrom::End(0)).await?;
+        check_size(size, limit)?;
         if size <= MAX_INLINE_BYTES {
             let mut bytes = Vec::new();
-            from.rewind().await.map_err(failure)?;
-            from.read_to_end(&mut bytes).await.map_err(failure)?;
+            from.rewind().await?;
+            from.read_to_end(&mut bytes).await?;
             return Ok(Payload::Inline(STANDARD.encode(bytes)));
         }
         let name = format!("{}{}", self.prefix, self.queue.unique_id());
@@ -80,20 +81,22 @@ impl Payloads {
         upload(&self.queue, &name, from).await.map(|()| Payload::Stored(name))
     }
 
-    pub async fn open_bytes(&self, payload: &Payload) -> Result<Vec<u8>> {
+    pub async fn open_bytes(&self, payload: &Payload) -> Result<Vec<u8>, TransferError> {
         let mut bytes = Cursor::new(Vec::new());
         self.open(payload, &mut bytes, MAX_MESSAGE_BYTES).await.map(|()| bytes.into_inner())
     }
 
-    pub async fn open_json<T: DeserializeOwned>(&self, payload: &Payload) -> Result<T> {
-        let value = serde_json::from_slice(&self.open_bytes(payload).await?);
-        value.map_err(|error| format!("A message from the queue is malformed: {error}."))
+    pub async fn open_json<T: DeserializeOwned>(
+        &self,
+        payload: &Payload,
+    ) -> Result<T, TransferError> {
+        serde_json::from_slice(&self.open_bytes(payload).await?).map_err(TransferError::Malformed)
     }
 
     /// Unpacks a directory into a new temporary directory. The archive is treated as untrusted, so
     /// no entry can lead outside that directory.
-    pub async fn open_directory(&self, payload: &Payload) -> Result<TempDir> {
-        let mut file = File::from_std(tempfile::tempfile().map_err(failure)?);
+    pub async fn open_directory(&self, payload: &Payload) -> Result<TempDir, TransferError> {
+        let mut file = File::from_std(tempfile::tempfile()?);
         self.open(payload, &mut file, MAX_ARCHIVE_BYTES).await?;
         // Delete the object now: it is read only once, and a job may send its whole work directory
         // with every handler call.
@@ -106,7 +109,7 @@ impl Payloads {
             file.rewind()?;
             unpack_untrusted(io::BufReader::new(file), copy.path()).map(|()| copy)
         };
-        blocking(unpack).await.map_err(failure)
+        Ok(blocking(unpack).await?)
     }
 
     pub async fn open(
@@ -114,11 +117,11 @@ impl Payloads {
         payload: &Payload,
         to: &mut (impl AsyncWrite + AsyncSeek + Unpin),
         limit: u64,
-    ) -> Result<()> {
+    ) -> Result<(), TransferError> {
         self.stored.lock().unwrap().extend(self.own_object(payload).cloned());
         match payload {
             Payload::Inline(text) => {
-                to.write_all(&STANDARD.decode(text).map_err(failure)?).await.map_err(failure)?;
+                to.write_all(&STANDARD.decode(text).map_err(io::Error::other)?).await?;
             }
             Payload::Stored(name) => {
                 let mut tries = 0;
@@ -127,7 +130,7 @@ impl Payloads {
                 }
             }
         }
-        to.flush().await.map_err(failure)
+        Ok(to.flush().await?)
     }
 
     /// The name of the payload's object, if the object belongs to this job.
@@ -148,10 +151,10 @@ pub async fn upload(
     queue: &Queue,
     name: &str,
     mut from: impl AsyncRead + AsyncSeek + Unpin,
-) -> Result<()> {
+) -> Result<(), TransferError> {
     let mut tries = 0;
     loop {
-        from.rewind().await.map_err(failure)?;
+        from.rewind().await?;
         match queue.objects.put(name, &mut from).await {
             Ok(_) => return Ok(()),
             Err(error) => wait_to_retry(queue, io::Error::other(error), &mut tries).await?,
@@ -182,12 +185,16 @@ async fn download(
 }
 
 /// Waits until a failed transfer can be tried again. Fails if another try is pointless.
-async fn wait_to_retry(queue: &Queue, error: io::Error, tries: &mut u32) -> Result<()> {
+async fn wait_to_retry(
+    queue: &Queue,
+    error: io::Error,
+    tries: &mut u32,
+) -> Result<(), TransferError> {
     *tries += u32::from(queue.check_connected().is_ok());
     if *tries == TRIES
         || matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::FileTooLarge)
     {
-        return Err(failure(error));
+        return Err(error.into());
     }
     sleep(Duration::from_secs(1)).await;
     while queue.check_connected().is_err() {
@@ -202,8 +209,4 @@ pub fn check_size(size: u64, limit: u64) -> io::Result<()> {
         io::Error::new(io::ErrorKind::FileTooLarge, format!("it holds over {} GiB", limit >> 30))
     };
     (size <= limit).then_some(()).ok_or_else(excess)
-}
-
-pub fn failure(cause: impl std::fmt::Display) -> String {
-    format!("A transfer through the queue failed: {cause}.")
 }

@@ -12,10 +12,10 @@ use dynocap_harness::HarnessId;
 use futures::StreamExt;
 use tokio::time::timeout;
 
-use crate::wire::{self, JobKey, Ticket};
-use crate::{Access, Result};
+use crate::Access;
+use crate::error::{ConnectError, QueueError};
+use crate::wire::{self, JobKey, Ticket, VERSION};
 
-pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 const STREAM: &str = "DYNOBOX_JOBS";
 const BUCKET: &str = "dynobox";
 /// How long the server keeps a ticket. A live run replaces an expired ticket, so in effect only the
@@ -44,18 +44,15 @@ pub struct Queue {
 impl Queue {
     /// Connects, and creates the streams if they are missing. Calls `log` when the connection's
     /// state changes.
-    pub async fn connect(access: &Access, log: fn(&str)) -> Result<Self> {
+    pub async fn connect(access: &Access, log: fn(&str)) -> Result<Self, ConnectError> {
         let (client, address) = access.connect(log).await?;
         if client.max_payload() < MIN_PAYLOAD {
-            return Err(format!("The server at {address} needs a `max_payload` of 256KB or more."));
+            return Err(ConnectError::PayloadLimitTooLow { address });
         }
         let jetstream = jetstream::new(client.clone());
-        let (tickets, objects) = open_streams(&jetstream).await.map_err(|cause| {
-            format!(
-                "Cannot use JetStream at {address}: {cause}. Start nats-server with -js, and let \
-                 this user reach JetStream."
-            )
-        })?;
+        let (tickets, objects) = open_streams(&jetstream)
+            .await
+            .map_err(|source| ConnectError::NoJetStream { address: address.clone(), source })?;
         Ok(Self { client, objects, jetstream, tickets, address })
     }
 
@@ -67,10 +64,10 @@ impl Queue {
         }
     }
 
-    pub(crate) fn check_connected(&self) -> Result<()> {
+    pub(crate) fn check_connected(&self) -> Result<(), QueueError> {
         match self.client.connection_state() {
             State::Connected => Ok(()),
-            _ => Err(format!("The queue at {} cannot be reached.", self.address)),
+            _ => Err(QueueError::Unreachable { address: self.address.clone() }),
         }
     }
 
@@ -78,7 +75,7 @@ impl Queue {
         self.client.new_inbox().rsplit('.').next().unwrap_or_default().into()
     }
 
-    pub(crate) async fn subscribe(&self, subject: String) -> Result<Subscriber> {
+    pub(crate) async fn subscribe(&self, subject: String) -> Result<Subscriber, QueueError> {
         self.with_timeout(self.client.subscribe(subject)).await
     }
 
@@ -88,7 +85,7 @@ impl Queue {
     }
 
     /// Queues a ticket and wakes idle workers. Returns the ticket's sequence number in the stream.
-    pub(crate) async fn put(&self, harness: HarnessId, ticket: &Ticket) -> Result<u64> {
+    pub(crate) async fn put(&self, harness: HarnessId, ticket: &Ticket) -> Result<u64, QueueError> {
         let (subject, payload) =
             (ticket_subject(harness, &ticket.key), wire::encode(ticket).into());
         let stored = async { self.jetstream.publish(subject, payload).await?.await };
@@ -97,7 +94,11 @@ impl Queue {
         Ok(sequence)
     }
 
-    pub(crate) async fn has_ticket(&self, harness: HarnessId, key: &JobKey) -> Result<bool> {
+    pub(crate) async fn has_ticket(
+        &self,
+        harness: HarnessId,
+        key: &JobKey,
+    ) -> Result<bool, QueueError> {
         let found = async {
             match self.tickets.get_last_raw_message_by_subject(&ticket_subject(harness, key)).await
             {
@@ -113,20 +114,17 @@ impl Queue {
     }
 
     /// Fails unless a worker that offers `harness` answers.
-    pub(crate) async fn find_worker(&self, harness: HarnessId) -> Result<()> {
+    pub(crate) async fn find_worker(&self, harness: HarnessId) -> Result<(), QueueError> {
         self.check_connected()?;
         let request = self.client.request(workers_subject(harness), "".into());
-        self.with_timeout(request).await.map(drop).map_err(|_| {
-            format!(
-                "No worker at {} offers {harness}. Start `dynobox worker` {VERSION} on a host that \
-                 has the harness and its key.",
-                self.address
-            )
-        })
+        self.with_timeout(request)
+            .await
+            .map(drop)
+            .map_err(|_| QueueError::NoWorker { address: self.address.clone(), harness })
     }
 
     /// Creates or opens the consumer that all workers offering `harness` share.
-    pub(crate) async fn consumer(&self, harness: HarnessId) -> Result<PullConsumer> {
+    pub(crate) async fn consumer(&self, harness: HarnessId) -> Result<PullConsumer, QueueError> {
         let config = pull::Config {
             durable_name: Some(pool(harness).replace('.', "-")),
             filter_subject: ticket_subject(harness, "*"),
@@ -139,30 +137,31 @@ impl Queue {
 
     /// Takes a ticket if one is available now. Does not wait, because a waiting request could not
     /// be cancelled once a job for another harness has filled the worker's slot.
-    pub(crate) async fn take(&self, consumer: &PullConsumer) -> Result<Option<Message>> {
+    pub(crate) async fn take(
+        &self,
+        consumer: &PullConsumer,
+    ) -> Result<Option<Message>, QueueError> {
         let next =
             async { consumer.fetch().max_messages(1).messages().await?.next().await.transpose() };
         self.with_timeout::<_, async_nats::Error>(next).await
     }
 
-    async fn with_timeout<T, E: ToString>(
+    async fn with_timeout<T, E: Into<async_nats::Error>>(
         &self,
-        call: impl Future<Output = std::result::Result<T, E>>,
-    ) -> Result<T> {
-        let cause = match timeout(ANSWER_LIMIT, call).await {
-            Ok(Ok(value)) => return Ok(value),
-            Ok(Err(error)) => error.to_string(),
-            Err(_) => "it does not answer".into(),
-        };
-        Err(format!("The queue at {} failed: {cause}.", self.address))
+        call: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, QueueError> {
+        let address = || self.address.clone();
+        match timeout(ANSWER_LIMIT, call).await {
+            Ok(Ok(value)) => Ok(value),
+            Ok(Err(error)) => Err(QueueError::Failed { address: address(), source: error.into() }),
+            Err(_) => Err(QueueError::TimedOut { address: address() }),
+        }
     }
 }
 
 /// Opens or creates the ticket stream and the object store. If they exist, their settings are kept,
 /// so that an operator can add replicas or limits.
-async fn open_streams(
-    jetstream: &Context,
-) -> std::result::Result<(Stream, ObjectStore), async_nats::Error> {
+async fn open_streams(jetstream: &Context) -> Result<(Stream, ObjectStore), async_nats::Error> {
     let tickets = stream::Config {
         name: STREAM.into(),
         subjects: vec!["dynobox.jobs.>".into()],

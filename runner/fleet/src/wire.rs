@@ -8,7 +8,7 @@ use dynobox_runner::plan::{ArchiveId, Job};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Result;
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Identifies one job of one run. A key is validated when it is parsed, so it is always safe to use
 /// as a token in a NATS subject.
@@ -39,7 +39,7 @@ impl JobKey {
 impl TryFrom<String> for JobKey {
     type Error = &'static str;
 
-    fn try_from(text: String) -> std::result::Result<Self, Self::Error> {
+    fn try_from(text: String) -> Result<Self, Self::Error> {
         let is_word = text.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-');
         (is_word && (1..=64).contains(&text.len())).then_some(Self(text)).ok_or("a malformed key")
     }
@@ -60,6 +60,11 @@ pub enum Payload {
     /// The name of an object in the object store.
     Stored(String),
 }
+
+/// An error that one side reports to the other: its message, followed by its hint.
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("{0}")]
+pub struct RemoteError(pub String);
 
 /// The message on the queue that offers a job to workers.
 #[derive(Serialize, Deserialize)]
@@ -117,7 +122,7 @@ pub enum Reply {
     Continue,
     /// The job belongs to another worker, or to no worker.
     Stop,
-    Answer(Result<Payload>),
+    Answer(Result<Payload, RemoteError>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -137,7 +142,7 @@ pub enum Call {
         has_files: bool,
     },
     /// Submits the job's work directory.
-    Files(Result<Payload>),
+    Files(Result<Payload, RemoteError>),
 }
 
 /// A [`dynobox_runner::run::job::Answer`], with its byte fields as payloads.

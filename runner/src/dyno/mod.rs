@@ -34,7 +34,7 @@ pub use mock::HandlerId;
 pub(crate) use mock::{CliMock, CliResponse, Exhausted, HttpMock, HttpResponse};
 pub(crate) use pattern::{Pattern, TooSlow};
 pub(crate) use skill::{SkillFiles, Staging, Tests};
-pub use starter::{SDK_TYPES, write_starter};
+pub use starter::{SDK_TYPES, StarterError, write_starter};
 
 /// The longest timeout of a job. A sandbox lives for a day at most, and must outlive its job.
 pub const MAX_TIMEOUT_SECONDS: u32 = 86_000;

@@ -28,16 +28,26 @@ struct Compiled {
 #[error("the regular expression {0} took over {limit} seconds", limit = TIME_LIMIT.as_secs())]
 pub struct TooSlow(String);
 
+#[derive(Debug, thiserror::Error)]
+pub enum PatternError {
+    #[error("a regular expression may have at most {MAX_SOURCE_BYTES} bytes")]
+    TooLong,
+    #[error("`{0}` is not a regular expression flag")]
+    UnknownFlag(char),
+    #[error("/{0}/ is not a regular expression: {1}")]
+    Syntax(String, regress::Error),
+}
+
 impl Pattern {
-    pub fn new(source: &str, flags: &str) -> Result<Self, String> {
+    pub fn new(source: &str, flags: &str) -> Result<Self, PatternError> {
         if source.len() > MAX_SOURCE_BYTES {
-            return Err(format!("a regular expression may have at most {MAX_SOURCE_BYTES} bytes"));
+            return Err(PatternError::TooLong);
         }
         if let Some(flag) = flags.chars().find(|&flag| !"dgimsuvy".contains(flag)) {
-            return Err(format!("`{flag}` is not a regular expression flag"));
+            return Err(PatternError::UnknownFlag(flag));
         }
         let regex = regress::Regex::with_flags(source, flags)
-            .map_err(|error| format!("/{source}/ is not a regular expression: {error}"))?;
+            .map_err(|error| PatternError::Syntax(source.into(), error))?;
         let (source, flags) = (source.to_owned(), flags.to_owned());
         Ok(Self(Arc::new(Compiled { source, flags, regex, timed_out: false.into() })))
     }
@@ -76,9 +86,9 @@ impl PartialEq for Pattern {
 }
 
 impl TryFrom<(String, String)> for Pattern {
-    type Error = String;
+    type Error = PatternError;
 
-    fn try_from((source, flags): (String, String)) -> Result<Self, String> {
+    fn try_from((source, flags): (String, String)) -> Result<Self, PatternError> {
         Self::new(&source, &flags)
     }
 }

@@ -6,6 +6,7 @@ mod texts;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use dynocap_client::Failure;
 use dynocap_harness::{Conversation, ToolKind};
 use serde::{Deserialize, Serialize};
 
@@ -53,8 +54,8 @@ pub struct PinnedVerdict {
 
 impl JobEvidence {
     /// The evidence of a job that could not be run because the infrastructure failed.
-    pub fn not_run(why: String) -> Self {
-        Self { error: Some(JobError::new(Cause::Infrastructure, why)), ..Self::default() }
+    pub fn not_run(why: impl Into<Failure>) -> Self {
+        Self { error: Some(why.into().into()), ..Self::default() }
     }
 }
 
@@ -67,6 +68,12 @@ pub struct JobError {
 impl JobError {
     pub fn new(cause: Cause, diagnostic: impl fmt::Display) -> Self {
         Self { cause, diagnostics: vec![diagnostic.to_string()] }
+    }
+}
+
+impl From<Failure> for JobError {
+    fn from(failure: Failure) -> Self {
+        Self::new(Cause::Infrastructure, crate::text::with_hint(failure))
     }
 }
 

@@ -10,6 +10,7 @@ use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
 use super::compressed::{self, Reader};
+use super::error::Damage;
 use super::format::new_file;
 
 /// The size limit for reading a request or a model's response.
@@ -122,18 +123,18 @@ pub fn keep(mut file: NamedTempFile, bodies: &Path) -> io::Result<String> {
 }
 
 /// Checks that the body with this digest exists and is intact.
-pub fn verify(bodies: &Path, digest: &str) -> Result<(), String> {
+pub fn verify(bodies: &Path, digest: &str) -> Result<(), Damage> {
     if digest.len() != 64 || hex::decode(digest).is_err() {
-        return Err(format!("{} is not a SHA-256", crate::text::excerpt(digest)));
+        return Err(Damage::MalformedDigest(digest.into()));
     }
     let path = bodies.join(digest);
     if path.exists() && !path.is_file() {
-        return Err(format!("{} is not a file", path.display()));
+        return Err(Damage::BodyNotAFile(path));
     }
     match File::open(&path).and_then(archive::sha256) {
         Ok(found) if found == digest => Ok(()),
-        Ok(_) => Err(format!("{} does not have the hash that it is named for", path.display())),
-        Err(error) => Err(format!("{}: {error}", path.display())),
+        Ok(_) => Err(Damage::BodyChanged(path)),
+        Err(error) => Err(Damage::BodyUnreadable(path, error)),
     }
 }
 

@@ -9,6 +9,7 @@ mod compressed;
 mod conceal;
 mod download;
 mod encrypted;
+mod error;
 mod events;
 mod format;
 mod inputs;
@@ -29,6 +30,7 @@ use dynocap_client::{archive, v1};
 use dynocap_harness::Access;
 
 pub(crate) use bodies::{MAX_MESSAGE_BYTES, Spool};
+pub use error::RecordingsError;
 pub(crate) use inputs::LIST_INSTRUCTIONS;
 pub(crate) use player::{Answer, Content};
 
@@ -70,15 +72,14 @@ pub struct Recordings {
 }
 
 impl Recordings {
-    pub fn new(mode: Mode, directory: &Path, plan: &Plan) -> Result<Self, String> {
-        let shown = directory.display();
+    pub fn new(mode: Mode, directory: &Path, plan: &Plan) -> Result<Self, RecordingsError> {
         match mode {
             Mode::Record => fs::create_dir_all(directory)
                 .and_then(|()| tempfile::tempfile_in(directory).map(drop))
-                .map_err(|error| format!("Cannot record into {shown}: {error}."))?,
-            Mode::Replay => fs::read_dir(directory).map(drop).map_err(|error| {
-                format!("Cannot replay from {shown}: {error}. --record DIR makes recordings.")
-            })?,
+                .map_err(|error| RecordingsError::Unwritable(directory.into(), error))?,
+            Mode::Replay => fs::read_dir(directory)
+                .map(drop)
+                .map_err(|error| RecordingsError::Unreadable(directory.into(), error))?,
         }
         let (mut staged, mut formerly_staged) = (HashMap::new(), HashMap::new());
         for step in plan.jobs.iter().flat_map(|job| &job.setup) {
@@ -87,7 +88,7 @@ impl Recordings {
             {
                 let read = |id: &ArchiveId| {
                     let files = plan.archives.open(id).and_then(inputs::of_archive);
-                    files.map_err(|error| format!("Cannot read {label}: {error}."))
+                    files.map_err(|error| RecordingsError::UnreadableFixture(label.clone(), error))
                 };
                 let files = read(archive)?;
                 if mode == Mode::Replay {

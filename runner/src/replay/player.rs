@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::bodies::{self, Spool};
 use super::conceal::Concealer;
+use super::error::Damage;
 use super::format::{Body, Continues, Fetch, Recording, Request, Response};
 use super::inputs::{self, Inputs};
 use super::matching::{self, Difference, Renames, renamed};
@@ -309,25 +310,25 @@ fn compare(recorded: &Parts, live: &Parts, renames: &mut Renames) -> Option<(usi
     })
 }
 
-fn whole_requests(recording: &Recording) -> Result<Vec<Parts>, String> {
+fn whole_requests(recording: &Recording) -> Result<Vec<Parts>, Damage> {
     let mut turns: Vec<Parts> = Vec::new();
     for turn in &recording.conversation {
         let start = turn.continues.map_or(Some(&[][..]), |Continues { turn, parts }| {
             turns.get(turn.checked_sub(1)?)?.get(..parts)
         });
-        let start = start.ok_or(format!("turn {} continues what is not there", turns.len() + 1))?;
+        let start = start.ok_or(Damage::MissingStart(turns.len() + 1))?;
         let own = turn.request.clone().into_iter().map(Arc::new);
         turns.push(start.iter().cloned().chain(own).collect());
     }
     Ok(turns)
 }
 
-fn check_responses(recording: &Recording, paths: &RecordingPaths) -> Result<(), String> {
+fn check_responses(recording: &Recording, paths: &RecordingPaths) -> Result<(), Damage> {
     let fetched = recording.requests.iter().map(|Fetch { response, .. }| response);
     let all = recording.conversation.iter().map(|turn| &turn.response).chain(fetched);
     for response in all.flatten() {
         if !(200..600).contains(&response.status) {
-            return Err(format!("{} is not the status of an answer", response.status));
+            return Err(Damage::Status(response.status));
         }
         if let Some(digest) = response.body.file() {
             bodies::verify(&paths.bodies, digest)?;

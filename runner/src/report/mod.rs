@@ -30,6 +30,7 @@ pub use json::Json;
 pub(crate) use json::SCHEMA;
 pub use junit::Junit;
 pub use live::Live;
+pub use ndjson::ReadError;
 pub use quiet::Quiet;
 pub use reporters::Reporters;
 pub use steps::Steps;

@@ -1,12 +1,31 @@
 //! Reads a file with one JSON value on each line, without loading the whole file.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
-use std::path::Path;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
 
+use dynocap_client::{ErrorCode, Failure};
 use serde::de::DeserializeOwned;
 
 const MAX_LINE_BYTES: u64 = 1 << 30;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error("Cannot read {}: {}.", .0.display(), .1)]
+    Io(PathBuf, io::Error),
+    #[error("{}:{line}: {why}. Expected {kind}.", path.display())]
+    Malformed { path: PathBuf, line: usize, why: String, kind: &'static str },
+}
+
+impl From<ReadError> for Failure {
+    fn from(error: ReadError) -> Self {
+        let code = match error {
+            ReadError::Io(..) => ErrorCode::OperationFailed,
+            ReadError::Malformed { .. } => ErrorCode::InvalidUsage,
+        };
+        Self::new(code, error, "")
+    }
+}
 
 pub struct Lines<'a> {
     path: &'a Path,
@@ -17,19 +36,19 @@ pub struct Lines<'a> {
 }
 
 impl<'a> Lines<'a> {
-    pub fn open(path: &'a Path, kind: &'static str) -> Result<Self, String> {
-        let file = File::open(path).map_err(|e| format!("Cannot read {}: {e}.", path.display()))?;
+    pub fn open(path: &'a Path, kind: &'static str) -> Result<Self, ReadError> {
+        let file = File::open(path).map_err(|error| ReadError::Io(path.into(), error))?;
         Ok(Self { path, kind, reader: BufReader::new(file), number: 0 })
     }
 
     /// Reads the next value. Blank lines are skipped, and so is a last line that was only partly
     /// written.
-    pub fn read<T: DeserializeOwned>(&mut self) -> Result<Option<T>, String> {
+    pub fn read<T: DeserializeOwned>(&mut self) -> Result<Option<T>, ReadError> {
         loop {
             let mut line = Vec::new();
             self.number += 1;
             let read = self.reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line);
-            match read.map_err(|e| format!("Cannot read {}: {e}.", self.path.display()))? as u64 {
+            match read.map_err(|error| ReadError::Io(self.path.into(), error))? as u64 {
                 0 => return Ok(None),
                 MAX_LINE_BYTES => return Err(self.error_at_line("the line has over 1 GiB")),
                 _ => {}
@@ -48,7 +67,8 @@ impl<'a> Lines<'a> {
     }
 
     /// An error about the line that was read last.
-    pub fn error_at_line(&self, why: &str) -> String {
-        format!("{}:{}: {why}. Expected {}.", self.path.display(), self.number, self.kind)
+    pub fn error_at_line(&self, why: &str) -> ReadError {
+        let (path, line, kind) = (self.path.into(), self.number, self.kind);
+        ReadError::Malformed { path, line, why: why.into(), kind }
     }
 }

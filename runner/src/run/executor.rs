@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use dynocap_client::Failure;
 use futures::future::{LocalBoxFuture, join_all};
 use futures::{FutureExt, StreamExt, stream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -10,7 +11,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use crate::evidence::JobEvidence;
 use crate::plan::{Job, JobGroup, Plan};
 use crate::run::job::{Context, execute};
-use crate::run::site::{Files, JobEnvironment, Site, SiteError};
+use crate::run::site::{Files, JobEnvironment, Site};
 
 pub type Executed<'a> = (JobEvidence, Option<Box<dyn FinishedJob + 'a>>);
 
@@ -28,10 +29,7 @@ pub trait Executor {
 /// files.
 pub trait FinishedJob {
     /// Closes the environment. With `keep`, also returns the job's files.
-    fn close<'a>(
-        self: Box<Self>,
-        keep: bool,
-    ) -> LocalBoxFuture<'a, Option<Result<Files, SiteError>>>
+    fn close<'a>(self: Box<Self>, keep: bool) -> LocalBoxFuture<'a, Option<Result<Files, Failure>>>
     where
         Self: 'a;
 }
@@ -55,9 +53,9 @@ impl FinishedJob for LocalJob {
     fn close<'a>(
         self: Box<Self>,
         keep: bool,
-    ) -> LocalBoxFuture<'a, Option<Result<Files, SiteError>>> {
+    ) -> LocalBoxFuture<'a, Option<Result<Files, Failure>>> {
         Box::pin(async move {
-            let files = if keep { Some(self.0.files().await) } else { None };
+            let files = if keep { Some(self.0.files().await.map_err(Failure::from)) } else { None };
             self.0.close(keep).await;
             files
         })

@@ -23,6 +23,7 @@ use crate::evidence::{Phase, Warning, WarningKind};
 use crate::judge::JobResult;
 use crate::plan::{JobGroup, Plan, PlannedScenario};
 use crate::report::{Progress, Reporter, Summary};
+use crate::text::with_hint;
 use executor::{BacklogSlot, Executor, enqueue_jobs};
 use fail_fast::FailFast;
 use job::{Context, Versions};
@@ -165,7 +166,8 @@ impl Runner<'_> {
             let keep = self.debug || !result.passed();
             let files = environment.close(keep).await;
             let kept = files.map_or(Ok(()), |files| {
-                result.keep(files.map_err(io::Error::other)?.keep(), self.debug)
+                let files = files.map_err(|failure| io::Error::other(with_hint(failure)))?;
+                result.keep(files.keep(), self.debug)
             });
             let why = kept.err().map(|error| redactor.redact(&error.to_string()));
             let warning = why.map(|why| Warning::new(WarningKind::FilesNotKept, why));

@@ -101,9 +101,9 @@ impl Candidate {
         output
             .lines()
             .for_each(|line| progress_log.log(format_args!("check: {}", line.escape_debug())));
-        let results = check::read(&output).map_err(|reason| RuntimeError::Check {
+        let results = check::read(&output).map_err(|failed| RuntimeError::Check {
             name: spec.name.clone(),
-            reason,
+            reason: failed.to_string(),
             log: staging.slot.log_path(),
         })?;
         env.extend(results.env);

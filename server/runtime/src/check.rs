@@ -61,8 +61,13 @@ pub(crate) struct CheckResults {
     pub indexes: Vec<Index>,
 }
 
-/// Parses the script's output. The error lists the checks that failed.
-pub(crate) fn read(output: &str) -> Result<CheckResults, String> {
+/// A description of each check that failed.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.join("; "))]
+pub(crate) struct FailedChecks(Vec<String>);
+
+/// Parses the script's output.
+pub(crate) fn read(output: &str) -> Result<CheckResults, FailedChecks> {
     let (mut results, mut failures) = (CheckResults::default(), Vec::new());
     for line in output.lines() {
         match line.split_once(' ') {
@@ -79,7 +84,7 @@ pub(crate) fn read(output: &str) -> Result<CheckResults, String> {
     if output.lines().last() != Some("done") {
         failures.push("the check did not run to its end".into());
     }
-    if failures.is_empty() { Ok(results) } else { Err(failures.join("; ")) }
+    if failures.is_empty() { Ok(results) } else { Err(FailedChecks(failures)) }
 }
 
 #[cfg(test)]
@@ -88,8 +93,8 @@ mod tests {
 
     #[test]
     fn only_a_whole_run_without_failures_passes() {
-        assert!(read("").unwrap_err().contains("did not run to its end"));
-        assert_eq!(read("failed rg: \x1b[2Jno\ndone\n").unwrap_err(), "rg:  [2Jno");
+        assert!(read("").unwrap_err().to_string().contains("did not run to its end"));
+        assert_eq!(read("failed rg: \x1b[2Jno\ndone\n").unwrap_err().to_string(), "rg:  [2Jno");
         let results = read("env CC=gcc\nenv CONDA_BACKUP_CC=\nenv HOST=x\ndone\n").unwrap();
         assert_eq!(results.env, ["CC=gcc"]);
     }

@@ -9,7 +9,8 @@ use std::time::Duration;
 use async_nats::Subject;
 use dynobox_runner::evidence::JobEvidence;
 use dynobox_runner::run::executor::FinishedJob;
-use dynobox_runner::run::site::{Files, SiteError};
+use dynobox_runner::run::site::Files;
+use dynocap_client::Failure;
 use futures::StreamExt;
 use futures::future::LocalBoxFuture;
 use futures::stream::FuturesUnordered;
@@ -17,7 +18,7 @@ use tokio::time::{MissedTickBehavior, interval};
 
 use super::calls::{self, CallOutcome};
 use super::queued_job::{Claim, QueuedJob};
-use crate::Result;
+use crate::error::{RunError, TransferError};
 use crate::wire::{Payload, Reply, Request, Status, WorkerMessage};
 
 pub struct ClaimedJob<'a> {
@@ -26,7 +27,8 @@ pub struct ClaimedJob<'a> {
     /// Whether the worker has sent anything after its claim, which shows that it got the job.
     is_confirmed: bool,
     calls: HashMap<u64, CallState>,
-    calls_in_progress: FuturesUnordered<LocalBoxFuture<'a, (u64, Result<CallOutcome>)>>,
+    calls_in_progress:
+        FuturesUnordered<LocalBoxFuture<'a, (u64, Result<CallOutcome, TransferError>)>>,
     /// The number of the `Finish` call, which brought the evidence.
     finish_call: u64,
 }
@@ -43,7 +45,7 @@ pub enum AttemptError {
     Unconfirmed,
     /// The named worker stopped sending heartbeats.
     Silent(String),
-    Failed(String),
+    Failed(RunError),
 }
 
 impl<'a> ClaimedJob<'a> {
@@ -53,7 +55,7 @@ impl<'a> ClaimedJob<'a> {
     }
 
     /// Waits for the job's evidence. Also returns whether the worker can send the job's files.
-    pub async fn evidence(&mut self) -> std::result::Result<(JobEvidence, bool), AttemptError> {
+    pub async fn evidence(&mut self) -> Result<(JobEvidence, bool), AttemptError> {
         loop {
             if let (number, CallOutcome::Finish(evidence, has_files)) = self.serve().await? {
                 self.finish_call = number;
@@ -63,20 +65,20 @@ impl<'a> ClaimedJob<'a> {
     }
 
     /// Answers the `Finish` call, which asks the worker for the job's files, and waits for them.
-    async fn files(&mut self) -> std::result::Result<Files, SiteError> {
+    async fn files(&mut self) -> Result<Files, RunError> {
         self.answer(self.finish_call, Ok(Payload::Inline(String::new()))).await;
         loop {
             return match self.serve().await {
-                Ok((_, CallOutcome::Files(files))) => files.map(Files::Copied).map_err(SiteError),
+                Ok((_, CallOutcome::Files(files))) => Ok(Files::Copied(files?)),
                 Ok(_) => continue,
-                Err(AttemptError::Failed(error)) => Err(SiteError(error)),
-                Err(_) => Err(SiteError(format!("The worker {} fell silent.", self.claim.worker))),
+                Err(AttemptError::Failed(error)) => Err(error),
+                Err(_) => Err(RunError::WorkerSilent(self.claim.worker.clone())),
             };
         }
     }
 
     /// Answers the worker until it submits the evidence or the files.
-    async fn serve(&mut self) -> std::result::Result<(u64, CallOutcome), AttemptError> {
+    async fn serve(&mut self) -> Result<(u64, CallOutcome), AttemptError> {
         let queued_job = self.queued_job.clone();
         let (fleet, harness) = (queued_job.fleet, queued_job.job.harness.id);
         let connect_count = || fleet.queue.client.statistics().connects.load(Ordering::Relaxed);
@@ -96,17 +98,20 @@ impl<'a> ClaimedJob<'a> {
                     }
                 }
                 Some((number, outcome)) = self.calls_in_progress.next() => {
-                    match outcome.map_err(AttemptError::Failed)? {
+                    match outcome.map_err(|error| AttemptError::Failed(error.into()))? {
                         CallOutcome::Answer(answer) => self.answer(number, answer).await,
                         outcome => return Ok((number, outcome)),
                     }
                 }
                 _ = ticks.tick() => {
-                    let connected = fleet.queue.check_connected();
+                    let connected = fleet.queue.check_connected().map_err(Failure::from);
                     // Time without a connection to the server does not count as silence either.
                     let previous = std::mem::replace(&mut last_connect_count, connect_count());
                     let stayed_connected = previous == last_connect_count && connected.is_ok();
                     silent_ticks = if stayed_connected { silent_ticks + 1 } else { 0 };
+                    // The first tick after a message ends the harness's outage, because the
+                    // message shows that the server and a worker are there. Later ticks leave the
+                    // timer alone, so a dead worker cannot keep other jobs waiting.
                     if !stayed_connected || silent_ticks == 1 {
                         fleet.tolerate_outage(harness, connected).map_err(AttemptError::Failed)?;
                     }
@@ -144,8 +149,8 @@ impl<'a> ClaimedJob<'a> {
         }
     }
 
-    async fn answer(&mut self, number: u64, answer: Result<Payload>) {
-        let reply = Reply::Answer(answer);
+    async fn answer(&mut self, number: u64, answer: Result<Payload, RunError>) {
+        let reply = Reply::Answer(answer.map_err(Into::into));
         if let Some(CallState::Open(to)) =
             self.calls.insert(number, CallState::Answered(reply.clone()))
         {
@@ -158,10 +163,12 @@ impl FinishedJob for ClaimedJob<'_> {
     fn close<'a>(
         mut self: Box<Self>,
         keep: bool,
-    ) -> LocalBoxFuture<'a, Option<std::result::Result<Files, SiteError>>>
+    ) -> LocalBoxFuture<'a, Option<Result<Files, Failure>>>
     where
         Self: 'a,
     {
-        Box::pin(async move { if keep { Some(self.files().await) } else { None } })
+        Box::pin(async move {
+            if keep { Some(self.files().await.map_err(Failure::from)) } else { None }
+        })
     }
 }

@@ -14,13 +14,15 @@ use dynobox_runner::evidence::{JobEvidence, Warning, WarningKind};
 use dynobox_runner::plan::{ArchiveId, Job, Plan};
 use dynobox_runner::run::executor::{Executed, Executor};
 use dynobox_runner::run::job::Context;
+use dynocap_client::Failure;
 use dynocap_client::archive::Member;
 use dynocap_harness::HarnessId;
 use futures::future::{LocalBoxFuture, join_all};
 use tokio_util::task::TaskTracker;
 
+use crate::Queue;
+use crate::error::RunError;
 use crate::payload::{MAX_ARCHIVE_BYTES, check_size};
-use crate::{Queue, Result};
 use claimed_job::{AttemptError, ClaimedJob};
 use queued_job::QueuedJob;
 
@@ -39,7 +41,7 @@ pub struct FleetOptions<'a> {
     pub lease_seconds: u16,
     pub share_project: bool,
     /// Lists the files of the project in the given root directory.
-    pub project_files: &'a dyn Fn(&Path) -> Result<Vec<Member>>,
+    pub project_files: &'a dyn Fn(&Path) -> Result<Vec<Member>, Failure>,
 }
 
 /// Executes one run's jobs on workers. Dropping the `Fleet` withdraws the run from the queue.
@@ -60,12 +62,16 @@ pub struct Fleet {
 
 impl Fleet {
     /// Checks that each harness has a worker, and adds the projects to the plan's archives.
-    pub async fn new(queue: Queue, plan: &Plan, options: FleetOptions<'_>) -> Result<Self> {
+    pub async fn new(
+        queue: Queue,
+        plan: &Plan,
+        options: FleetOptions<'_>,
+    ) -> Result<Self, RunError> {
         let started = Instant::now();
         for harness in plan.jobs.iter().map(|job| job.harness.id).collect::<HashSet<_>>() {
             while let Err(error) = queue.find_worker(harness).await {
                 if started.elapsed() > WORKER_SEARCH {
-                    return Err(error);
+                    return Err(error.into());
                 }
                 tokio::time::sleep(WORKER_SEARCH / 8).await;
             }
@@ -73,14 +79,12 @@ impl Fleet {
         let mut projects = HashMap::new();
         for root in plan.jobs.iter().filter_map(|job| job.project.as_ref()).collect::<HashSet<_>>()
         {
-            let members = (options.project_files)(root)?;
+            let members = (options.project_files)(root).map_err(RunError::ListProject)?;
             let sizes = members.iter().filter_map(|member| member.source.symlink_metadata().ok());
             // Leave out times and owners, so that a fresh checkout has the same digest.
             let archive = check_size(sizes.map(|file| file.len()).sum(), MAX_ARCHIVE_BYTES)
                 .and_then(|()| plan.archives.add_as(&members, tar::HeaderMode::Deterministic))
-                .map_err(|error| {
-                    format!("Cannot send the project at {}: {error}.", root.display())
-                })?;
+                .map_err(|source| RunError::PackProject { root: root.clone(), source })?;
             projects.insert(root.clone(), archive);
         }
         Ok(Self {
@@ -98,16 +102,20 @@ impl Fleet {
 
     /// Ignores an error until errors for this harness have lasted `OUTAGE_LEASES` leases. All of
     /// the harness's jobs share one timer, so that each job does not wait the full time again.
-    fn tolerate_outage(&self, harness: HarnessId, outcome: Result<()>) -> Result<()> {
+    fn tolerate_outage(
+        &self,
+        harness: HarnessId,
+        outcome: Result<(), Failure>,
+    ) -> Result<(), RunError> {
         let outages = &mut *self.outages.borrow_mut();
         let limit = u32::from(self.lease_seconds) * OUTAGE_LEASES;
         match outcome {
             Ok(()) => drop(outages.remove(&harness)),
-            Err(error) => {
+            Err(cause) => {
                 if outages.entry(harness).or_insert_with(Instant::now).elapsed().as_secs()
                     >= limit.into()
                 {
-                    return Err(format!("Gave up after {limit} s. {error}"));
+                    return Err(RunError::LongOutage { seconds: limit, cause });
                 }
             }
         }
@@ -121,7 +129,7 @@ impl Fleet {
         job: &'a Job,
         context: &'a Context<'a>,
         lost: &mut Vec<String>,
-    ) -> Result<Executed<'a>> {
+    ) -> Result<Executed<'a>, RunError> {
         let queued_job = Rc::new(QueuedJob::new(self, job, context).await?);
         while lost.len() < ATTEMPTS {
             let mut claimed_job =
@@ -135,7 +143,7 @@ impl Fleet {
                 Err(AttemptError::Failed(error)) => return Err(error),
             }
         }
-        Err(format!("{ATTEMPTS} workers fell silent with this job, so it was not run again."))
+        Err(RunError::TooManyWorkersLost(ATTEMPTS))
     }
 
     fn object_name(&self, archive: &ArchiveId) -> String {

@@ -7,11 +7,13 @@ use async_nats::{Subject, Subscriber};
 use dynobox_runner::evidence::Phase;
 use dynobox_runner::plan::Job;
 use dynobox_runner::run::job::Context;
+use dynobox_runner::text::with_hint;
+use dynocap_client::Failure;
 use futures::StreamExt;
 use tokio::sync::Mutex;
 
 use super::Fleet;
-use crate::Result;
+use crate::error::RunError;
 use crate::payload::Payloads;
 use crate::wire::{self, JobKey, JobRequest, Reply, Request, Ticket, WorkerMessage};
 
@@ -35,12 +37,16 @@ pub struct Claim {
 }
 
 impl<'a> QueuedJob<'a> {
-    pub async fn new(fleet: &'a Fleet, job: &'a Job, context: &'a Context<'a>) -> Result<Self> {
+    pub async fn new(
+        fleet: &'a Fleet,
+        job: &'a Job,
+        context: &'a Context<'a>,
+    ) -> Result<Self, RunError> {
         let key = JobKey::new(&fleet.id, fleet.queued_count.replace(fleet.queued_count.get() + 1));
         // Wait for the connection first. A disconnected client buffers its commands, and each job
         // would block until that buffer had room.
         while let Err(error) = fleet.queue.check_connected() {
-            fleet.tolerate_outage(job.harness.id, Err(error))?;
+            fleet.tolerate_outage(job.harness.id, Err(error.into()))?;
             tokio::time::sleep(Duration::from_millis(250)).await;
         }
         let requests = Mutex::new(fleet.queue.subscribe(key.request_subject()).await?);
@@ -49,7 +55,7 @@ impl<'a> QueuedJob<'a> {
     }
 
     /// Keeps a ticket on the queue until a worker claims the job.
-    pub async fn wait_for_claim(&self) -> Result<Claim> {
+    pub async fn wait_for_claim(&self) -> Result<Claim, RunError> {
         (self.context.notify)("Waiting for a worker");
         let claimed = async {
             loop {
@@ -63,8 +69,9 @@ impl<'a> QueuedJob<'a> {
         };
         let queued = async {
             loop {
-                let outcome = self.ensure_ticket().await;
-                (self.context.notify)(outcome.as_ref().err().map_or("Waiting for a worker", |e| e));
+                let outcome = self.ensure_ticket().await.map_err(Failure::from);
+                let problem = outcome.clone().err().map(with_hint);
+                (self.context.notify)(problem.as_deref().unwrap_or("Waiting for a worker"));
                 if let Err(error) = self.fleet.tolerate_outage(self.job.harness.id, outcome) {
                     return error;
                 }
@@ -80,7 +87,7 @@ impl<'a> QueuedJob<'a> {
         Ok(claim)
     }
 
-    async fn ensure_ticket(&self) -> Result<()> {
+    async fn ensure_ticket(&self) -> Result<(), RunError> {
         let (Fleet { queue, .. }, harness) = (self.fleet, self.job.harness.id);
         queue.find_worker(harness).await?;
         let ensure = async {

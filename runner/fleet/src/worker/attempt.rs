@@ -14,8 +14,8 @@ use tokio::sync::SemaphorePermit;
 
 use super::WorkerState;
 use super::connection::RunConnection;
-use crate::Result;
-use crate::wire::{Call, JobRequest, Status, Ticket};
+use crate::error::WorkerError;
+use crate::wire::{Call, JobRequest, Payload, Status, Ticket};
 
 pub struct Attempt<'a> {
     state: &'a WorkerState,
@@ -68,13 +68,16 @@ impl<'a> Attempt<'a> {
         });
     }
 
-    async fn perform(&self, ticket: &Ticket) -> Result<JobEvidence> {
+    async fn perform(&self, ticket: &Ticket) -> Result<JobEvidence, WorkerError> {
         let (WorkerState { worker, cache, name, .. }, connection) = (self.state, &self.connection);
         let JobRequest { mut job, project, share_project } =
             connection.payloads.open_json(&ticket.job_request).await?;
         note(&format!("Took {}", self.title.get_or_init(|| shorten(&job.id, 200))));
         if !worker.harnesses.contains(&job.harness.id) {
-            return Err(format!("The worker {name} does not offer {}.", job.harness.id));
+            return Err(WorkerError::HarnessNotOffered {
+                worker: name.clone(),
+                harness: job.harness.id,
+            });
         }
         let notify =
             |text: &str| connection.status.send_modify(|status| status.note = shorten(text, 200));
@@ -96,7 +99,8 @@ impl<'a> Attempt<'a> {
             &worker.home,
             &notify,
         );
-        let site = site.await.map_err(|error| format!("On the worker {name}: {error}"))?;
+        let site =
+            site.await.map_err(|source| WorkerError::Prepare { worker: name.clone(), source })?;
         let (start_permit, versions) = (&self.start_permit, self.state.versions(ticket.key.run()));
         let on_phase = |phase| {
             start_permit.lock().unwrap().take();
@@ -119,19 +123,20 @@ impl<'a> Attempt<'a> {
         Ok(blocking(move || Redactor::of_process(&secrets).redact_unjudged(&job, evidence)).await)
     }
 
+    async fn pack_files(&self, environment: &dyn JobEnvironment) -> Result<Payload, WorkerError> {
+        match environment.files().await? {
+            Files::Copied(copy) => Ok(self.connection.payloads.pack_directory(copy.path()).await?),
+            Files::Shared(_) => Err(WorkerError::NotInSandbox),
+        }
+    }
+
     async fn submit_result(&self, evidence: JobEvidence) {
         let (connection, environment, timing) =
             (&self.connection, self.environment.get(), evidence.timing);
         let finish = Call::Finish { evidence: evidence.into(), has_files: environment.is_some() };
         match (connection.call(&finish).await, environment) {
             (Ok(_), Some(environment)) => {
-                let files = match environment.files().await {
-                    Ok(Files::Copied(copy)) => {
-                        connection.payloads.pack_directory(copy.path()).await
-                    }
-                    Ok(Files::Shared(_)) => Err("The job was not in a sandbox.".into()),
-                    Err(error) => Err(error.0),
-                };
+                let files = self.pack_files(&**environment).await.map_err(Into::into);
                 connection.call(&Call::Files(files)).await.ok();
             }
             (Ok(_), None) => {}

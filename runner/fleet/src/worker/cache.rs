@@ -12,7 +12,7 @@ use dynocap_client::archive::sha256;
 use dynocap_client::layer::Notify;
 
 use super::connection::RunConnection;
-use crate::Result;
+use crate::error::WorkerError;
 use crate::payload::MAX_ARCHIVE_BYTES;
 use crate::wire::{Call, Payload};
 
@@ -27,7 +27,7 @@ pub struct Cache {
 }
 
 impl Cache {
-    pub fn open(directory: PathBuf) -> Result<Self> {
+    pub fn open(directory: PathBuf) -> Result<Self, WorkerError> {
         let opened = fs::create_dir_all(&directory).and_then(|()| trim(&directory, MAX_BYTES));
         let cache = Self { archives: Archives::kept_in(directory.clone()), directory };
         opened.map_err(|error| cache.failure(error)).map(|()| cache)
@@ -39,7 +39,7 @@ impl Cache {
         id: &ArchiveId,
         connection: &RunConnection,
         notify: Notify<'_>,
-    ) -> Result<()> {
+    ) -> Result<(), WorkerError> {
         let path = self.archives.path(id);
         if File::open(&path).and_then(|file| file.set_modified(SystemTime::now())).is_ok() {
             return Ok(());
@@ -69,8 +69,8 @@ impl Cache {
         Ok(())
     }
 
-    fn failure(&self, error: io::Error) -> String {
-        format!("The worker cannot keep files in {}: {error}.", self.directory.display())
+    fn failure(&self, source: io::Error) -> WorkerError {
+        WorkerError::Cache { directory: self.directory.clone(), source }
     }
 }
 

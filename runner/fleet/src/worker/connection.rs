@@ -6,19 +6,20 @@ use std::time::{Duration, Instant};
 
 use async_nats::{RequestErrorKind, Subscriber};
 use dynobox_runner::dyno::HandlerId;
-use dynobox_runner::run::job::{Answer, Callback};
-use futures::StreamExt;
+use dynobox_runner::run::job::{Answer, Callback, HandlerError};
 use futures::future::BoxFuture;
+use futures::{StreamExt, TryFutureExt};
 use serde_json::Value;
 use tokio::sync::{Mutex, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::Queue;
+use crate::error::{TransferError, WorkerError};
 use crate::payload::Payloads;
 use crate::wire::{
     self, Call, HandlerResult, Payload, Reply, Request, Status, Ticket, WorkerMessage,
 };
-use crate::{Queue, Result};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a request waits before it is repeated.
@@ -84,15 +85,30 @@ impl RunConnection {
     }
 
     /// Sends a call, and repeats it until the run answers.
-    pub async fn call(&self, call: &Call) -> Result<Payload> {
+    pub async fn call(&self, call: &Call) -> Result<Payload, TransferError> {
         let (number, call) =
             (self.calls.fetch_add(1, Ordering::Relaxed), self.payloads.pack_json(call).await?);
         loop {
             match self.caller.send(WorkerMessage::Call(number, call.clone())).await {
-                Ok(Reply::Answer(answer)) => return answer,
+                Ok(Reply::Answer(answer)) => return Ok(answer?),
                 _ => sleep(REPLY_LIMIT / 8).await,
             }
         }
+    }
+
+    async fn call_handler(
+        &self,
+        handler: HandlerId,
+        input: Value,
+        copy: Option<&Path>,
+    ) -> Result<Answer, WorkerError> {
+        let (payloads, copy) = (&self.payloads, copy.ok_or(WorkerError::NotInSandbox)?);
+        let (root, files) = (copy.to_string_lossy().into(), payloads.pack_directory(copy).await?);
+        let answer = self.call(&Call::Handler { handler, input, root, files }).await?;
+        let HandlerResult { result, gone, changed } = payloads.open_json(&answer).await?;
+        let (gone, changed) =
+            (payloads.open_bytes(&gone).await?, payloads.open_bytes(&changed).await?);
+        Ok(Answer { result, gone, changed })
     }
 }
 
@@ -102,22 +118,13 @@ impl Callback for RunConnection {
         handler: HandlerId,
         input: Value,
         copy: Option<&'a Path>,
-    ) -> BoxFuture<'a, Result<Answer>> {
-        Box::pin(async move {
-            let (payloads, copy) = (&self.payloads, copy.ok_or("the job is not in a sandbox")?);
-            let (root, files) =
-                (copy.to_string_lossy().into(), payloads.pack_directory(copy).await?);
-            let answer = self.call(&Call::Handler { handler, input, root, files }).await?;
-            let HandlerResult { result, gone, changed } = payloads.open_json(&answer).await?;
-            let (gone, changed) =
-                (payloads.open_bytes(&gone).await?, payloads.open_bytes(&changed).await?);
-            Ok(Answer { result, gone, changed })
-        })
+    ) -> BoxFuture<'a, Result<Answer, HandlerError>> {
+        Box::pin(self.call_handler(handler, input, copy).map_err(HandlerError::transfer))
     }
 }
 
 impl Caller {
-    async fn send(&self, message: WorkerMessage) -> std::result::Result<Reply, NoReply> {
+    async fn send(&self, message: WorkerMessage) -> Result<Reply, NoReply> {
         self.queue.check_connected().map_err(|_| NoReply::Unanswered)?;
         let request = wire::encode(&Request { claim: self.claim.clone(), message });
         match timeout(REPLY_LIMIT, self.queue.client.request(self.subject.clone(), request.into()))

@@ -16,7 +16,7 @@ use async_nats::jetstream::Message;
 use async_nats::jetstream::consumer::PullConsumer;
 use dynobox_runner::run::job::Versions;
 use dynobox_runner::run::site::SandboxOptions;
-use dynobox_runner::text::{count, note};
+use dynobox_runner::text::{count, note, with_hint};
 use dynocap_client::Home;
 use dynocap_harness::HarnessId;
 use futures::{FutureExt, StreamExt, stream};
@@ -24,8 +24,9 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::error::WorkerError;
 use crate::wire::Ticket;
-use crate::{Queue, Result, queue};
+use crate::{Queue, queue};
 use attempt::Attempt;
 use cache::Cache;
 use connection::RunConnection;
@@ -64,7 +65,7 @@ struct WorkerState {
 impl Worker {
     /// Runs jobs until the future is dropped, which also ends the jobs. Returns only if the worker
     /// cannot start.
-    pub async fn run(self) -> Result<()> {
+    pub async fn run(self) -> Result<(), WorkerError> {
         note("Trying a sandbox. The first one on a host prepares its runtime");
         self.check_health().await?;
         let cache = Cache::open(self.home.path().join("fleet"))?;
@@ -97,7 +98,10 @@ impl Worker {
     }
 
     /// Answers runs that look for a worker, and notifies `ticket_queued` of each new ticket.
-    async fn listen(&self, ticket_queued: Arc<Notify>) -> Result<AbortOnDropHandle<()>> {
+    async fn listen(
+        &self,
+        ticket_queued: Arc<Notify>,
+    ) -> Result<AbortOnDropHandle<()>, WorkerError> {
         let (queue, mut calls) = (self.queue.clone(), Vec::new());
         for &harness in &self.harnesses {
             calls.push(queue.subscribe(queue::workers_subject(harness)).await?);
@@ -114,10 +118,9 @@ impl Worker {
     }
 
     /// Checks that this host has each harness and can start a sandbox.
-    async fn check_health(&self) -> Result<()> {
-        let offered = self.harnesses.iter().try_for_each(|&id| self.sandbox.check_harness(id));
-        offered.map_err(|error| error.0)?;
-        self.sandbox.check_sandbox_starts(&self.home, &|_| ()).await.map_err(|error| error.0)
+    async fn check_health(&self) -> Result<(), WorkerError> {
+        self.harnesses.iter().try_for_each(|&id| self.sandbox.check_harness(id))?;
+        Ok(self.sandbox.check_sandbox_starts(&self.home, &|_| ()).await?)
     }
 }
 
@@ -180,7 +183,7 @@ impl WorkerState {
                 Ok(None) => {}
                 Ok(message) => return message,
                 Err(error) => {
-                    note(&error);
+                    note(&with_hint(error));
                     queue.repair().await;
                     queue.consumer(*harness).await.ok();
                 }
@@ -200,7 +203,9 @@ impl WorkerState {
             health = listener.map(|listener| drop(self.listener.replace(Some(listener))));
         }
         self.needs_health_check.set(health.is_err());
-        health.map_err(|error| note(&format!("Taking no jobs for now: {error}"))).is_ok()
+        health
+            .map_err(|error| note(&format!("Taking no jobs for now: {}", with_hint(error))))
+            .is_ok()
     }
 
     fn versions(&self, run: &str) -> Rc<Versions> {

@@ -202,7 +202,7 @@ fn pattern(field: &Field) -> Result<Pattern, Problem> {
         }
         _ => (field.string()?, String::new()),
     };
-    Pattern::new(&source, &flags).map_err(|message| field.problem(message))
+    Pattern::new(&source, &flags).map_err(|error| field.problem(error))
 }
 
 fn artifact_path(field: &Field) -> Result<String, Problem> {

@@ -50,7 +50,7 @@ async fn load_one(
     prefix: &str,
     sdk: &OnceLock<Result<Arc<Sdk>, Problem>>,
 ) -> Result<Dyno, Problem> {
-    let text = read_source(file).map_err(|message| Problem::at(None, message))?;
+    let text = read_source(file)?;
     let origin = Origin { file, cwd, prefix, add_defaults: false };
     match file.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
         "yaml" | "yml" => compile(&yaml::parse(&text)?, &Origin { add_defaults: true, ..origin }),
@@ -64,16 +64,17 @@ async fn load_one(
 }
 
 /// A source file's text, without a byte-order mark.
-pub fn read_source(path: &Path) -> Result<String, String> {
+pub fn read_source(path: &Path) -> Result<String, Problem> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|error| format!("cannot be read: {error}"))?;
+        .map_err(|error| Problem::at(None, format!("cannot be read: {error}")))?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(format!("a dyno file may have {} MiB at most", MAX_FILE_BYTES >> 20));
+        let limit = MAX_FILE_BYTES >> 20;
+        return Err(Problem::at(None, format!("a dyno file may have {limit} MiB at most")));
     }
     let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-    let text = text.ok_or("is not UTF-8 text; save it as UTF-8")?;
+    let text = text.ok_or_else(|| Problem::at(None, "is not UTF-8 text; save it as UTF-8"))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 

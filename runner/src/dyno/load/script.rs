@@ -96,20 +96,19 @@ impl Script {
         handler: HandlerId,
         input: Json,
         confinement: Option<Confinement>,
-    ) -> Result<Json, String> {
+    ) -> Result<Json, Problem> {
         let request = json!({"handler": handler, "input": input, "confinement": confinement});
-        self.healthy().await?.ask(request, HANDLER_LIMIT).await.map_err(|problem| problem.message)
+        self.healthy().await?.ask(request, HANDLER_LIMIT).await
     }
 
     /// Returns the Node process. The process is restarted first if an earlier handler ended it or
     /// made it hang.
-    async fn healthy(&self) -> Result<Arc<Process>, String> {
+    async fn healthy(&self) -> Result<Arc<Process>, Problem> {
         let mut process = self.process.lock().await;
         let is_suspect = process.outbox.is_closed()
             || process.waiting.lock().unwrap().values().any(|caller| caller.is_closed());
         if is_suspect && process.ask(json!({}), PING_LIMIT).await.is_err() {
-            let restarted = Process::start(&self.sdk, &self.file).await;
-            *process = Arc::new(restarted.map_err(|problem| problem.message)?.0);
+            *process = Arc::new(Process::start(&self.sdk, &self.file).await?.0);
         }
         Ok(process.clone())
     }
@@ -225,7 +224,7 @@ fn transpiled(id: u64, path: &Path) -> Json {
     match read_source(path).map(|source| dynobox_typescript::transpile(path, &source)) {
         Ok(Ok(code)) => json!({"transpiled": id, "code": code}),
         Ok(Err(e)) => json!({"transpiled": id, "error": e.message, "place": [e.line, e.column]}),
-        Err(error) => json!({"transpiled": id, "error": error, "place": [1, 1]}),
+        Err(problem) => json!({"transpiled": id, "error": problem.message, "place": [1, 1]}),
     }
 }
 

@@ -1,5 +1,6 @@
 //! Compares two JSON reports, for each pair of a scenario and a harness.
 
+mod error;
 mod output;
 
 use std::collections::HashMap;
@@ -9,6 +10,7 @@ use std::path::Path;
 use dynocap_harness::HarnessConfig;
 use serde::{Deserialize, Serialize};
 
+pub use error::CompareError;
 pub use output::{json, text};
 
 use crate::judge::Status;
@@ -78,7 +80,7 @@ pub struct Comparison {
 }
 
 impl Comparison {
-    pub fn of(before: &Path, after: &Path) -> Result<Self, String> {
+    pub fn of(before: &Path, after: &Path) -> Result<Self, CompareError> {
         let mut warnings = Vec::new();
         let (mut old, _) = read(before, &mut warnings)?;
         let (mut new, is_whole) = read(after, &mut warnings)?;
@@ -88,11 +90,7 @@ impl Comparison {
         pairs.extend(pair(&mut old, &mut new, |t| (t.scenario_id.clone(), t.harness.id)));
         pairs.extend(pair(&mut old, &mut new, |t| t.scenario_id.clone()));
         if pairs.is_empty() {
-            return Err(
-                "The reports have no scenario and harness in common. A scenario's id holds \
-                its file's path, so make both runs from the same directory."
-                    .into(),
-            );
+            return Err(CompareError::NothingInCommon);
         }
 
         let has_fewer = !old.is_empty() || pairs.iter().any(|(old, new)| new.total < old.total);
@@ -178,7 +176,7 @@ struct Totals {
 
 /// Counts the report's job lines, which even an interrupted run has. Concatenated reports are added
 /// up. Also returns whether the report has every job that its run planned.
-fn read(path: &Path, warnings: &mut Vec<String>) -> Result<(Vec<CellCounts>, bool), String> {
+fn read(path: &Path, warnings: &mut Vec<String>) -> Result<(Vec<CellCounts>, bool), CompareError> {
     let mut lines = Lines::open(path, "the output of `dynobox run --reporter json`")?;
     let (mut tallies, mut places) = (Vec::new(), HashMap::new());
     let (mut skipped, mut config_errors) = (0_usize, 0_usize);
@@ -186,7 +184,9 @@ fn read(path: &Path, warnings: &mut Vec<String>) -> Result<(Vec<CellCounts>, boo
     let mut uncounted = 0_usize;
     while let Some(value) = lines.read::<serde_json::Value>()? {
         if value["schema"] != SCHEMA {
-            return Err(lines.error_at_line(&format!("the record's `schema` is not {SCHEMA}")));
+            return Err(lines
+                .error_at_line(&format!("the record's `schema` is not {SCHEMA}"))
+                .into());
         }
         let line =
             ReportLine::deserialize(value).map_err(|e| lines.error_at_line(&e.to_string()))?;
@@ -217,10 +217,10 @@ fn read(path: &Path, warnings: &mut Vec<String>) -> Result<(Vec<CellCounts>, boo
             }
         }
     }
-    let path = path.display();
     if tallies.is_empty() {
-        return Err(format!("{path} has no jobs. `dynobox run --reporter json` writes them."));
+        return Err(CompareError::NoJobs(path.into()));
     }
+    let path = path.display();
     let errors = tallies.iter().map(|tally| tally.errors).sum();
     let faults = [
         (uncounted, "is of a run that did not finish".into()),

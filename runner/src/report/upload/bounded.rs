@@ -4,6 +4,14 @@ use std::ops::Deref;
 
 use serde::{Deserialize, Serialize};
 
+#[derive(Debug, thiserror::Error)]
+pub enum LengthError {
+    #[error("expected {min} to {max} characters, found {found}")]
+    Text { min: usize, max: usize, found: usize },
+    #[error("expected at most {max} items, found {found}")]
+    List { max: usize, found: usize },
+}
+
 /// A string of `MIN` to `MAX` characters.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(try_from = "String")]
@@ -28,12 +36,12 @@ impl<const MAX: usize, const MIN: usize> Text<MAX, MIN> {
 }
 
 impl<const MAX: usize, const MIN: usize> TryFrom<String> for Text<MAX, MIN> {
-    type Error = String;
+    type Error = LengthError;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(text: String) -> Result<Self, LengthError> {
         match text.chars().count() {
             length if (MIN..=MAX).contains(&length) => Ok(Self(text)),
-            length => Err(format!("expected {MIN} to {MAX} characters, found {length}")),
+            found => Err(LengthError::Text { min: MIN, max: MAX, found }),
         }
     }
 }
@@ -58,12 +66,12 @@ impl<T, const MAX: usize> List<T, MAX> {
 }
 
 impl<T, const MAX: usize> TryFrom<Vec<T>> for List<T, MAX> {
-    type Error = String;
+    type Error = LengthError;
 
-    fn try_from(items: Vec<T>) -> Result<Self, String> {
+    fn try_from(items: Vec<T>) -> Result<Self, LengthError> {
         match items.len() {
             length if length <= MAX => Ok(Self(items)),
-            length => Err(format!("expected at most {MAX} items, found {length}")),
+            found => Err(LengthError::List { max: MAX, found }),
         }
     }
 }

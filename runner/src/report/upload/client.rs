@@ -55,6 +55,23 @@ pub enum AuthError {
     TokenWithoutAddress,
 }
 
+/// Why a run was not saved. Each message is a clause.
+#[derive(Debug, thiserror::Error)]
+pub enum SaveError {
+    #[error(transparent)]
+    Encode(#[from] serde_json::Error),
+    #[error("it does not fit the upload schema: {0}")]
+    Invalid(#[from] Invalid),
+    #[error(transparent)]
+    Address(AuthError),
+    #[error("{origin} cannot be reached: {}", cause(source))]
+    Unreachable { origin: String, source: reqwest::Error },
+    #[error("{origin} answered with status {status}")]
+    Refused { origin: String, status: StatusCode },
+    #[error("{origin} answered with status {status}: {reason}")]
+    RefusedWithReason { origin: String, status: StatusCode, reason: String },
+}
+
 impl Credential {
     /// Checks the token, and returns its owner's email address if the dashboard knows the address.
     pub async fn identity(&self) -> Result<Option<String>, AuthError> {
@@ -63,7 +80,8 @@ impl Credential {
         }
         let url = self.url("auth/identity");
         let (place, reply) = (origin(&url), send(url, Some(self.token()), None).await);
-        let (status, body) = reply.map_err(|why| AuthError::Unreachable(place.clone(), why))?;
+        let (status, body) =
+            reply.map_err(|why| AuthError::Unreachable(place.clone(), cause(&why)))?;
         match status {
             _ if status.is_success() => Ok(text(&body["identity"]["email"])),
             StatusCode::UNAUTHORIZED if body["error"]["code"] == "token_expired" => {
@@ -101,28 +119,30 @@ impl Destination {
     }
 
     /// Uploads the run. Returns the URL of the run's page, if the receiver gives a URL.
-    pub async fn save(&self, run: &Run) -> Result<Option<String>, String> {
-        let json = serde_json::to_vec(run).map_err(|error| error.to_string())?;
-        let unfit = |invalid: Invalid| format!("it does not fit the upload schema: {invalid}");
-        Run::parse(&json).map_err(unfit)?;
+    pub async fn save(&self, run: &Run) -> Result<Option<String>, SaveError> {
+        let json = serde_json::to_vec(run)?;
+        Run::parse(&json)?;
         let (url, token) = match self {
             Self::Dashboard(_) if json.len() > MAX_BYTES => {
-                return Err(unfit(Invalid::too_large()));
+                return Err(Invalid::too_large().into());
             }
             Self::Dashboard(credential) => (credential.url("runs"), Some(credential.token())),
             Self::Custom(url) => (
-                web_url(url).ok_or_else(|| AuthError::BadUrl("DYNOBOX_UPLOAD_URL").to_string())?,
+                web_url(url).ok_or(SaveError::Address(AuthError::BadUrl("DYNOBOX_UPLOAD_URL")))?,
                 None,
             ),
         };
         let place = origin(&url);
         let reply = send(url, token, Some(json)).await;
-        let (status, body) = reply.map_err(|why| format!("{place} cannot be reached: {why}"))?;
+        let (status, body) =
+            reply.map_err(|source| SaveError::Unreachable { origin: place.clone(), source })?;
         if status.is_success() {
             return Ok(text(&body["url"]));
         }
-        let reason = text(&body["error"]["message"]).map(|message| format!(": {message}"));
-        Err(format!("{place} answered with status {status}{}", reason.unwrap_or_default()))
+        Err(match text(&body["error"]["message"]) {
+            Some(reason) => SaveError::RefusedWithReason { origin: place, status, reason },
+            None => SaveError::Refused { origin: place, status },
+        })
     }
 }
 
@@ -132,7 +152,7 @@ async fn send(
     url: Url,
     token: Option<&str>,
     body: Option<Vec<u8>>,
-) -> Result<(StatusCode, Value), String> {
+) -> reqwest::Result<(StatusCode, Value)> {
     crate::tls::install_provider();
     // A redirect could lead the token or the run somewhere else.
     let mut client =
@@ -143,14 +163,15 @@ async fn send(
         client = client.no_proxy();
     }
     let method = if body.is_some() { Method::POST } else { Method::GET };
-    let mut request = client.build().map_err(cause)?.request(method, url);
+    let mut request = client.build().map_err(reqwest::Error::without_url)?.request(method, url);
     if let Some(token) = token {
         request = request.bearer_auth(token);
     }
     if let Some(body) = body {
         request = request.header(http::header::CONTENT_TYPE, "application/json").body(body);
     }
-    let (mut response, mut reply) = (request.send().await.map_err(cause)?, Vec::new());
+    let (mut response, mut reply) =
+        (request.send().await.map_err(reqwest::Error::without_url)?, Vec::new());
     while reply.len() <= MAX_REPLY_BYTES
         && let Ok(Some(chunk)) = response.chunk().await
     {
@@ -159,12 +180,11 @@ async fn send(
     Ok((response.status(), serde_json::from_slice(&reply).unwrap_or_default()))
 }
 
-fn cause(error: reqwest::Error) -> String {
+fn cause(error: &reqwest::Error) -> String {
     if error.is_timeout() {
         return format!("no answer in {} s", TIME_LIMIT.as_secs());
     }
-    let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
+    let causes = std::iter::successors(Some(error as &dyn Error), |&error| error.source());
     causes.last().map(ToString::to_string).unwrap_or_default()
 }
 

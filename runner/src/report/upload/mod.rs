@@ -8,7 +8,7 @@ mod credential;
 mod git;
 pub mod schema;
 
-pub use client::{AuthError, DEFAULT_ADDRESS, Destination};
+pub use client::{AuthError, DEFAULT_ADDRESS, Destination, SaveError};
 pub use compose::Upload;
 pub use credential::{Credential, token_page};
 pub use git::describe as describe_git;

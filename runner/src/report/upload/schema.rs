@@ -257,12 +257,14 @@ impl Version {
     pub const CURRENT: Self = Self(VERSION);
 }
 
-impl TryFrom<u32> for Version {
-    type Error = String;
+#[derive(Debug, thiserror::Error)]
+#[error("expected {VERSION}, found {0}")]
+pub struct UnknownVersion(u32);
 
-    fn try_from(found: u32) -> Result<Self, String> {
-        (found == VERSION)
-            .then_some(Self(found))
-            .ok_or(format!("expected {VERSION}, found {found}"))
+impl TryFrom<u32> for Version {
+    type Error = UnknownVersion;
+
+    fn try_from(found: u32) -> Result<Self, UnknownVersion> {
+        (found == VERSION).then_some(Self(found)).ok_or(UnknownVersion(found))
     }
 }

@@ -86,11 +86,9 @@ pub async fn run_internal(
     let capture = Capture::new(10 << 20);
     match capture.run(environment, command).await? {
         Some(Exit { code: 0, .. }) => Ok(capture.stdout()),
-        Some(exit) => Err(SiteError(format!(
-            "A helper command failed: {} {}",
-            capture.stderr().trim(),
-            exit.note
-        ))),
-        None => Err(SiteError("A helper command wrote too much.".into())),
+        Some(Exit { note, .. }) => {
+            Err(SiteError::ScriptFailed { stderr: capture.stderr().trim().into(), note })
+        }
+        None => Err(SiteError::ScriptWroteTooMuch),
     }
 }

@@ -17,8 +17,9 @@ use futures::stream::FuturesUnordered;
 use serde_json::json;
 
 use super::capture::run_internal;
+use super::error::MockError;
 use super::handler::Handlers;
-use crate::dyno::{CliMock, CliResponse, Exhausted};
+use crate::dyno::{CliMock, CliResponse, Exhausted, Problem};
 use crate::evidence::{MockCall, Phase};
 use crate::run::site::{Command, SiteError};
 use crate::text::shell_quote;
@@ -90,7 +91,7 @@ impl<'a> CliMocks<'a> {
         let [path, bash_env, posix_env, zsh_dir, script_shell, _] =
             given.split('\0').collect::<Vec<_>>()[..]
         else {
-            return Err(SiteError("The shell did not report its environment.".into()));
+            return Err(SiteError::NoShellEnvironment);
         };
 
         let (mut files, quoted) = (GeneratedArchive::default(), shell_quote(&directory));
@@ -211,7 +212,7 @@ impl<'a> CliMocks<'a> {
         let state = &mut *self.state.lock().unwrap();
         state.faults.remove(&index);
         let response = outcome.unwrap_or_else(|why| {
-            state.faults.insert(index, fault(&why));
+            state.faults.insert(index, fault(&why.to_string()));
             // The guest is not told the reason, because the reason may name the host's files.
             let stderr = format!("dynobox: the mock for `{name}` could not answer\n");
             CliResponse { exit_code: 1, stdout: String::new(), stderr }
@@ -226,15 +227,9 @@ impl<'a> CliMocks<'a> {
         call: &MockCall,
         earlier: usize,
         env: Vec<(&str, &str)>,
-    ) -> Result<CliResponse, String> {
-        match self
-            .handlers
-            .job
-            .spec
-            .cli_mocks
-            .get(&call.executable)
-            .ok_or("there is no such mock")?
-        {
+    ) -> Result<CliResponse, MockError> {
+        let mock = self.handlers.job.spec.cli_mocks.get(&call.executable);
+        match mock.ok_or(MockError::UnknownCommand)? {
             CliMock::Responses { responses, then } => {
                 let fallback = match then {
                     Exhausted::Error => None,
@@ -242,9 +237,7 @@ impl<'a> CliMocks<'a> {
                     Exhausted::Respond(response) => Some(response),
                 };
                 let response = responses.get(earlier).or(fallback).cloned();
-                response.ok_or_else(|| {
-                    format!("call {} came after its responses were exhausted", earlier + 1)
-                })
+                response.ok_or(MockError::Exhausted(earlier + 1))
             }
             CliMock::Handler(handler) => {
                 let result = self.handlers.call(*handler, |paths| {
@@ -254,7 +247,7 @@ impl<'a> CliMocks<'a> {
                     json!({"argv": argv, "cwd": paths.directory(&call.cwd), "env": env})
                 });
                 serde_json::from_value(result.await?)
-                    .map_err(|error| format!("its result is invalid: {error}"))
+                    .map_err(|error| MockError::InvalidResult(Problem::at(None, error)))
             }
         }
     }

@@ -14,6 +14,7 @@ use futures::future::BoxFuture;
 use serde_json::Value;
 
 use super::capture::run_internal;
+use super::error::HandlerError;
 use crate::blocking;
 use crate::dyno::{Confinement, HandlerId, Script};
 use crate::json::each_string;
@@ -31,7 +32,7 @@ pub trait Callback: Sync {
         handler: HandlerId,
         input: Value,
         copy: Option<&'a Path>,
-    ) -> BoxFuture<'a, Result<Answer, String>>;
+    ) -> BoxFuture<'a, Result<Answer, HandlerError>>;
 }
 
 /// A handler's result, and the handler's changes to its copy of the work directory.
@@ -50,17 +51,18 @@ impl Callback for Script {
         handler: HandlerId,
         input: Value,
         copy: Option<&'a Path>,
-    ) -> BoxFuture<'a, Result<Answer, String>> {
+    ) -> BoxFuture<'a, Result<Answer, HandlerError>> {
         Box::pin(async move {
             let Some(copy) = copy else {
-                let result = self.call(handler, input, None).await?;
+                let result = self.call(handler, input, None).await.map_err(HandlerError::Script)?;
                 return Ok(Answer { result, ..Answer::default() });
             };
-            let before = snapshot(copy).await.map_err(|error| error.to_string())?;
+            let before = snapshot(copy).await?;
             let confinement =
                 Confinement { write: vec![copy.into()], read: vec![self.project().into()] };
-            let result = self.call(handler, input, Some(confinement)).await?;
-            let (gone, changed) = changes(copy, before).await.map_err(|error| error.to_string())?;
+            let result =
+                self.call(handler, input, Some(confinement)).await.map_err(HandlerError::Script)?;
+            let (gone, changed) = changes(copy, before).await?;
             Ok(Answer { result, gone, changed })
         })
     }
@@ -102,10 +104,11 @@ impl Handlers<'_> {
         &self,
         handler: HandlerId,
         input: impl FnOnce(&Paths) -> Value,
-    ) -> Result<Value, String> {
-        let script = self.script.ok_or("the dyno's script is not loaded")?;
+    ) -> Result<Value, HandlerError> {
+        let script = self.script.ok_or(HandlerError::NoScript)?;
         let in_job = &self.environment.layout().work_dir;
-        let Files::Copied(copy) = self.environment.files().await.map_err(|error| error.0)? else {
+        let Files::Copied(copy) = self.environment.files().await.map_err(HandlerError::transfer)?
+        else {
             let input = input(&Paths { in_job, on_host: in_job });
             return Ok(script.call(handler, input, None).await?.result);
         };
@@ -113,7 +116,7 @@ impl Handlers<'_> {
         let input = input(&Paths { in_job, on_host: &on_host });
         let Answer { mut result, gone, changed } =
             script.call(handler, input, Some(copy.path())).await?;
-        self.send_back(gone, changed).await.map_err(|error| error.0)?;
+        self.send_back(gone, changed).await.map_err(HandlerError::transfer)?;
         rename(&mut result, &on_host, in_job);
         Ok(result)
     }

@@ -9,6 +9,7 @@ use serde_json::json;
 use tokio::sync::oneshot;
 
 use super::bodies::Bodies;
+use super::error::MockError;
 use super::handler::Handlers;
 use crate::dyno::{HttpMock, HttpResponse};
 use crate::evidence::{HttpCapture, HttpEvent};
@@ -98,10 +99,13 @@ async fn answer(request: HttpRequest, reply: Reply, handlers: &Handlers<'_>) -> 
     Some(format!("The mock for {} {} failed: {why}", request.method, request.url))
 }
 
-async fn respond(request: &HttpRequest, handlers: &Handlers<'_>) -> Result<HttpResponse, String> {
-    let url = url::Url::parse(&request.url).map_err(|error| error.to_string())?;
+async fn respond(
+    request: &HttpRequest,
+    handlers: &Handlers<'_>,
+) -> Result<HttpResponse, MockError> {
+    let url = url::Url::parse(&request.url)?;
     let mock = handlers.job.spec.http_mocks.get(url.host_str().unwrap_or_default());
-    let handler = match mock.ok_or("there is none for this host")? {
+    let handler = match mock.ok_or(MockError::UnknownHost)? {
         HttpMock::Response(response) => return Ok(response.clone()),
         HttpMock::Handler(handler) => *handler,
     };
@@ -115,6 +119,5 @@ async fn respond(request: &HttpRequest, handlers: &Handlers<'_>) -> Result<HttpR
             "workDir": paths.on_host,
         })
     });
-    HttpResponse::from_handler(result.await?)
-        .map_err(|problem| format!("its result is invalid: {problem}"))
+    HttpResponse::from_handler(result.await?).map_err(MockError::InvalidResult)
 }

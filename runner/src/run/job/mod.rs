@@ -3,6 +3,7 @@
 mod bodies;
 mod capture;
 mod cli_mocks;
+mod error;
 mod facts;
 mod handler;
 mod harness;
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 
 use dynocap_client::layer::Notify;
 
+pub use error::HandlerError;
 pub(crate) use facts::MAX_TEXT_BYTES;
 pub use handler::{Answer, Callback, rename};
 pub use harness::Versions;
@@ -23,7 +25,7 @@ use crate::evidence::{Cause, CommandResult, JobError, JobEvidence, Phase, Warnin
 use crate::plan::{Archives, Job, SetupStep};
 use crate::replay::LIST_INSTRUCTIONS;
 use crate::run::site::{Command, JobEnvironment, Site};
-use crate::text::shorten;
+use crate::text::{shorten, with_hint};
 use capture::Capture;
 use cli_mocks::CliMocks;
 use handler::Handlers;
@@ -192,7 +194,7 @@ impl Execution<'_> {
                 CommandResult {
                     command: label.clone(),
                     exit_code: failure.is_some().into(),
-                    stderr: failure.map(|error| error.0).unwrap_or_default(),
+                    stderr: failure.map(with_hint).unwrap_or_default(),
                     duration_ms: millis(started),
                     ..CommandResult::default()
                 }

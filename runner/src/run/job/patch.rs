@@ -7,9 +7,11 @@
 use std::ops::ControlFlow;
 use std::time::Duration;
 
+use dynocap_client::Failure;
+
 use crate::evidence::{ChangedFile, Patch};
 use crate::run::site::{Command, JobEnvironment, Output};
-use crate::text::shorten;
+use crate::text::{shorten, with_hint};
 
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 const MAX_FILES: usize = 500;
@@ -18,8 +20,21 @@ const MAX_FILE_BYTES: usize = 64 << 10;
 const MAX_PATCH_BYTES: usize = 512 << 10;
 const MAX_STDERR_BYTES: usize = 4 << 10;
 
+/// Why a patch is missing or incomplete.
+#[derive(Clone, Debug, thiserror::Error)]
+enum PatchError {
+    #[error("{}", shorten(&format!("Git failed: {stderr} {note}"), 500))]
+    Git { stderr: String, note: String },
+    #[error("Only the first {MAX_FILES} changed files are listed.")]
+    TooManyFiles,
+    #[error("Git took over {} s.", TIME_LIMIT.as_secs())]
+    TimedOut,
+    #[error("{}", with_hint(.0.clone()))]
+    Site(Failure),
+}
+
 /// The id of the Git tree after setup, or the error from computing the tree.
-pub struct Baseline(Result<String, String>);
+pub struct Baseline(Result<String, PatchError>);
 
 impl Baseline {
     pub async fn take(environment: &dyn JobEnvironment) -> Self {
@@ -42,7 +57,7 @@ impl Baseline {
             Ok(ignored) => {
                 Patch { files, ignored: ignored.lines().map(Into::into).collect(), problem: None }
             }
-            Err(why) => Patch { files, ignored: Vec::new(), problem: Some(why) },
+            Err(why) => Patch { files, ignored: Vec::new(), problem: Some(why.to_string()) },
         }
     }
 }
@@ -52,7 +67,7 @@ async fn track(
     environment: &dyn JobEnvironment,
     tree: &str,
     mut read: impl FnMut(&[u8]) -> ControlFlow<()> + Send,
-) -> Result<String, String> {
+) -> Result<String, PatchError> {
     let store = format!("{}/baseline", environment.layout().scratch_dir);
     let command = Command::internal_script(include_str!("patch.sh"), &[&store, tree]);
     let mut stderr = Vec::new();
@@ -67,10 +82,10 @@ async fn track(
     let stderr = String::from_utf8_lossy(&stderr);
     match ended {
         Ok(Ok(Some(exit))) if exit.code == 0 => Ok(stderr.into()),
-        Ok(Ok(Some(exit))) => Err(shorten(&format!("Git failed: {stderr} {}", exit.note), 500)),
-        Ok(Ok(None)) => Err(format!("Only the first {MAX_FILES} changed files are listed.")),
-        Ok(Err(error)) => Err(error.0),
-        Err(_) => Err(format!("Git took over {} s.", TIME_LIMIT.as_secs())),
+        Ok(Ok(Some(exit))) => Err(PatchError::Git { stderr: stderr.into(), note: exit.note }),
+        Ok(Ok(None)) => Err(PatchError::TooManyFiles),
+        Ok(Err(error)) => Err(PatchError::Site(error.into())),
+        Err(_) => Err(PatchError::TimedOut),
     }
 }
 

@@ -12,13 +12,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
+use dynocap_client::{ErrorCode, Failure};
 use serde::Deserialize;
 
 pub use writer::EvidenceWriter;
 
 use crate::judge::{JobResult, title};
 use crate::plan::{MAX_ITERATIONS, Plan, Selection};
-use crate::report::ndjson::Lines;
+use crate::report::ndjson::{Lines, ReadError};
 use crate::report::{Reporter, Summary};
 use crate::text::shorten;
 use inputs::Digester;
@@ -40,8 +41,25 @@ pub struct Regraded {
     started: Instant,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum RegradeError {
+    #[error(transparent)]
+    Evidence(#[from] ReadError),
+    #[error("Cannot read the fixtures: {0}.")]
+    Fixtures(#[from] io::Error),
+}
+
+impl From<RegradeError> for Failure {
+    fn from(error: RegradeError) -> Self {
+        match error {
+            RegradeError::Evidence(error) => error.into(),
+            RegradeError::Fixtures(_) => Self::new(ErrorCode::OperationFailed, error, ""),
+        }
+    }
+}
+
 impl<'a> EvidenceFile<'a> {
-    pub fn open(path: &'a Path) -> Result<Self, String> {
+    pub fn open(path: &'a Path) -> Result<Self, ReadError> {
         let mut lines = Lines::open(path, "a file that `dynobox run --evidence FILE` wrote")?;
         let first = lines.read::<serde_json::Value>()?.unwrap_or_default();
         if first["schema"] != SCHEMA {
@@ -66,7 +84,7 @@ impl<'a> EvidenceFile<'a> {
         self.header.selection()
     }
 
-    pub fn regrade(mut self, plan: &Plan, cwd: &Path) -> Result<Regraded, String> {
+    pub fn regrade(mut self, plan: &Plan, cwd: &Path) -> Result<Regraded, RegradeError> {
         let (results, outdated) = Default::default();
         let mut regraded = Regraded { results, outdated, unused: 0, started: Instant::now() };
         let (mut digester, mut former) = (Digester::new(plan, cwd), Digester::former(plan, cwd));
@@ -80,12 +98,9 @@ impl<'a> EvidenceFile<'a> {
                 continue;
             };
             let job = &plan.jobs[index];
-            let unreadable = |error| format!("Cannot read the fixtures: {error}.");
-            let inputs = digester.inputs(job).map_err(unreadable)?;
+            let inputs = digester.inputs(job)?;
             let changed = inputs.changed_since(&scope.inputs);
-            if changed.is_empty()
-                || former.inputs(job).map_err(unreadable)?.changed_since(&scope.inputs).is_empty()
-            {
+            if changed.is_empty() || former.inputs(job)?.changed_since(&scope.inputs).is_empty() {
                 let redactor = &plan.job_group_of(index).0.redactor;
                 redactor.restore_evidence(&mut evidence);
                 scope.watched_origins.iter_mut().for_each(|text| *text = redactor.restore(text));

@@ -3,6 +3,7 @@
 //! A site gives each job a [`JobEnvironment`], which runs commands and moves files. The steps of a
 //! job are the same at every site, and are in [`crate::run::job`].
 
+mod error;
 mod host;
 mod sandbox;
 mod watch;
@@ -15,21 +16,16 @@ use std::{env, io};
 
 use dynocap_client::archive::Tar;
 use dynocap_client::layer::Notify;
-use dynocap_harness::HarnessError;
 use dynocap_workspace::unpack::{Options, unpack};
 use futures::future::BoxFuture;
 
-use crate::evidence::{Cause, JobError, Unreached};
+use crate::evidence::{JobError, Unreached};
 use crate::plan::Job;
+pub use error::{PrepareError, SiteError};
 pub use host::Host;
 pub use sandbox::{ReplaySession, SandboxOptions, Sandboxes};
 use watch::MAX_MOCKED_BODY;
 pub(crate) use watch::{HttpReport, HttpRequest, HttpWatch};
-
-/// A failure of the site. The message includes advice where any is known.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct SiteError(pub String);
 
 pub type Pending<'a, T> = BoxFuture<'a, Result<T, SiteError>>;
 pub type Opening<'a> = BoxFuture<'a, Result<Box<dyn JobEnvironment>, JobError>>;
@@ -159,22 +155,4 @@ pub fn job_directory() -> io::Result<tempfile::TempDir> {
 /// leads out of `root`, and no repository in it can make Git run a program.
 pub fn unpack_untrusted(tar: impl Read, root: &Path) -> io::Result<()> {
     Ok(unpack(tar, root, Options::WORK_DIRECTORY).map(drop)?)
-}
-
-impl From<io::Error> for SiteError {
-    fn from(error: io::Error) -> Self {
-        Self(error.to_string())
-    }
-}
-
-impl From<HarnessError> for SiteError {
-    fn from(HarnessError(message): HarnessError) -> Self {
-        Self(message)
-    }
-}
-
-impl From<SiteError> for JobError {
-    fn from(error: SiteError) -> Self {
-        Self::new(Cause::Infrastructure, error)
-    }
 }

@@ -1,29 +1,45 @@
 //! Downloads the kernel package with the host's apt, which verifies it against the signed archive.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::{fs, io};
 
 use tokio::process::Command;
 
 use crate::Arch;
+use crate::error::causes;
 use crate::progress::ProgressLog;
 
 /// The long-term series that both Debian 12 and 13 carry.
 const SERIES: &str = "linux-image-6.12.";
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum AptError {
+    #[error(transparent)]
+    Scratch(#[from] io::Error),
+    #[error("could not run {program}: {source}")]
+    Start { program: &'static str, source: io::Error },
+    /// `reason` is apt's own message, without the credentials of any URL.
+    #[error("`{command}` failed: {reason}")]
+    Failed { command: String, reason: String },
+    #[error("its sources have no {SERIES}*{flavour}")]
+    NoPackage { flavour: String },
+    #[error("`apt-get download {package}` left no file")]
+    NoFile { package: String },
+}
 
 pub(super) fn is_installed() -> bool {
     let path = std::env::var_os("PATH").unwrap_or_default();
     std::env::split_paths(&path).any(|directory| directory.join("apt-get").exists())
 }
 
-/// Downloads the package into `scratch`. Returns the package's path, or the reason for the failure.
+/// Downloads the package into `scratch`. Returns the package's path.
 pub(super) async fn download(
     arch: Arch,
     scratch: &Path,
     progress_log: &ProgressLog,
-) -> Result<PathBuf, String> {
-    let scratch = std::path::absolute(scratch).map_err(|error| error.to_string())?;
+) -> Result<PathBuf, AptError> {
+    let scratch = std::path::absolute(scratch)?;
     let mut apt = Apt { arch, scratch: &scratch, options: Vec::new() };
     match apt.download().await {
         Ok(package) => return Ok(package),
@@ -31,7 +47,7 @@ pub(super) async fn download(
     }
     // The system's package lists may be missing, stale or for another architecture. Only root can
     // update them, so retry with private lists.
-    apt.use_private_lists().map_err(|error| error.to_string())?;
+    apt.use_private_lists()?;
     if let Err(reason) = apt.run("apt-get", &["update"]).await {
         // Continue anyway, because the source that failed may not be the kernel's source.
         progress_log.log(reason);
@@ -46,7 +62,7 @@ struct Apt<'a> {
 }
 
 impl Apt<'_> {
-    fn use_private_lists(&mut self) -> std::io::Result<()> {
+    fn use_private_lists(&mut self) -> io::Result<()> {
         let (arch, scratch) = (self.arch.debian(), self.scratch.display());
         fs::create_dir_all(self.scratch.join("lists/partial"))?;
         // Disable the system's update hooks, which would act on the system's own directories.
@@ -65,20 +81,19 @@ impl Apt<'_> {
         Ok(())
     }
 
-    async fn download(&self) -> Result<PathBuf, String> {
+    async fn download(&self) -> Result<PathBuf, AptError> {
         let names = self.run("apt-cache", &["pkgnames", SERIES]).await?;
         let flavour = format!("-cloud-{}", self.arch.debian());
-        let name = newest(&names, &flavour)
-            .ok_or_else(|| format!("its sources have no {SERIES}*{flavour}"))?;
+        let name = newest(&names, &flavour).ok_or(AptError::NoPackage { flavour })?;
         self.run("apt-get", &["download", name]).await?;
-        let entries = fs::read_dir(self.scratch).map_err(|error| error.to_string())?;
+        let entries = fs::read_dir(self.scratch)?;
         let mut paths = entries.flatten().map(|entry| entry.path());
         paths
             .find(|path| path.extension().is_some_and(|extension| extension == "deb"))
-            .ok_or_else(|| format!("`apt-get download {name}` left no file"))
+            .ok_or_else(|| AptError::NoFile { package: name.into() })
     }
 
-    async fn run(&self, program: &str, arguments: &[&str]) -> Result<String, String> {
+    async fn run(&self, program: &'static str, arguments: &[&str]) -> Result<String, AptError> {
         let output = Command::new(program)
             .args(&self.options)
             .args(arguments)
@@ -87,12 +102,14 @@ impl Apt<'_> {
             .kill_on_drop(true)
             .output()
             .await
-            .map_err(|error| format!("could not run {program}: {error}"))?;
+            .map_err(|source| AptError::Start { program, source })?;
         if !output.status.success() {
             let stderr = String::from_utf8_lossy(&output.stderr);
             let reason = stderr.lines().rfind(|line| line.starts_with("E:")).unwrap_or(&stderr);
-            let failure = format!("`{program} {}` failed: {}", arguments.join(" "), reason.trim());
-            return Err(crate::error::causes(&std::io::Error::other(failure)));
+            return Err(AptError::Failed {
+                command: format!("{program} {}", arguments.join(" ")),
+                reason: causes(&io::Error::other(reason.trim())),
+            });
         }
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }

@@ -177,7 +177,7 @@ impl<'a> Kernels<'a> {
         } else {
             progress_log.step("Downloading the guest kernel with apt", 0);
             let package = apt::download(self.arch, scratch.path(), progress_log).await;
-            package.map_err(|reason| no_kernel(self.arch, reason))?
+            package.map_err(|error| no_kernel(self.arch, error.to_string()))?
         };
 
         progress_log.step("Unpacking the guest kernel", 0);

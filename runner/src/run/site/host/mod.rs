@@ -19,8 +19,8 @@ use strum::VariantArray;
 use tempfile::TempDir;
 
 use super::{
-    Command, Exit, Files, HttpWatch, JobEnvironment, Layout, Opening, Pending, Sink, Site,
-    SiteError, job_directory,
+    Command, Exit, Files, HttpWatch, JobEnvironment, Layout, Opening, Pending, PrepareError, Sink,
+    Site, SiteError, job_directory,
 };
 use crate::evidence::Unreached;
 use crate::plan::Job;
@@ -35,16 +35,19 @@ impl Host {
     pub fn new<'a>(
         jobs: impl Iterator<Item = &'a Job>,
         named: &HashMap<HarnessId, PathBuf>,
-    ) -> Result<Self, SiteError> {
+    ) -> Result<Self, PrepareError> {
         let (mut programs, mut missing) = (HashMap::new(), Vec::new());
         let wanted: Vec<_> = jobs.map(|job| job.harness.id).collect();
         for id in HarnessId::VARIANTS.iter().copied().filter(|id| wanted.contains(id)) {
             match find_harness(id, named.get(&id).map(PathBuf::as_path)) {
                 Ok(program) => drop(programs.insert(id, program)),
-                Err(error) => missing.push(error.0),
+                Err(error) => missing.push(error.into()),
             }
         }
-        if missing.is_empty() { Ok(Self { programs }) } else { Err(SiteError(missing.join("\n"))) }
+        if !missing.is_empty() {
+            return Err(PrepareError::HarnessesNotReady(missing));
+        }
+        Ok(Self { programs })
     }
 }
 

@@ -56,9 +56,7 @@ pub async fn start(
     bodies: bool,
     scratch: &Path,
 ) -> Result<HttpWatch, SiteError> {
-    listen(watched, mocked, bodies, scratch)
-        .await
-        .map_err(|e| SiteError(format!("Cannot start the HTTP proxy: {e}.")))
+    listen(watched, mocked, bodies, scratch).await.map_err(SiteError::StartProxy)
 }
 
 async fn listen(

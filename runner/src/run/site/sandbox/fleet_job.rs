@@ -4,23 +4,23 @@
 use dynocap_client::layer::{LayerCache, Notify};
 use dynocap_client::{Client, Home, v1};
 use dynocap_harness::install::find_harness;
-use dynocap_harness::{Access, HarnessId, settings};
+use dynocap_harness::{Access, HarnessError, HarnessId, settings};
 use url::{Host, Url};
 
 use super::guest::Guest;
 use super::{DEFAULT_MEMORY_MIB, DEFAULT_RUNTIME, GRACE_SECONDS, SandboxOptions, Sandboxes};
 use crate::dyno::MAX_TIMEOUT_SECONDS;
 use crate::plan::{ArchiveId, Archives, Job};
-use crate::run::site::{JobEnvironment, Layout, SiteError};
+use crate::run::site::{JobEnvironment, Layout, PrepareError, SiteError};
 
 impl SandboxOptions {
     /// Checks that this host has the harness and a credential, and that the harness's settings are
     /// safe for jobs to read.
-    pub fn check_harness(&self, id: HarnessId) -> Result<(), SiteError> {
+    pub fn check_harness(&self, id: HarnessId) -> Result<(), HarnessError> {
         find_harness(id, self.harness_paths.get(&id).map(|path| &**path))?;
-        let access = Access::from_environment(&id.into(), "").map_err(SiteError)?;
+        let access = Access::from_environment(&id.into(), "").map_err(HarnessError)?;
         let path = self.harness_configs.get(&id);
-        Ok(path.map_or(Ok(()), |path| settings::check(id, path, &access))?)
+        path.map_or(Ok(()), |path| settings::check(id, path, &access))
     }
 
     /// Starts and removes a typical job's sandbox, to check that this host can run jobs.
@@ -56,7 +56,7 @@ impl Sandboxes {
         options: SandboxOptions,
         home: &Home,
         notify: Notify<'_>,
-    ) -> Result<Self, SiteError> {
+    ) -> Result<Self, PrepareError> {
         job.timeout_seconds = job.timeout_seconds.min(MAX_TIMEOUT_SECONDS);
         let pins = options.network.resolve.keys();
         job.spec.endpoints.retain(|endpoint| is_public_name(&endpoint.url, pins.clone()));
@@ -65,11 +65,11 @@ impl Sandboxes {
         let root = job.project.take();
         let mut this = Self::new([&*job].into_iter(), options, home, notify).await?;
         if let Some(root) = root {
-            let missing = || SiteError("The job needs a project, and came without one.".into());
             super::check_project(&root)?;
             let layers = LayerCache::new(&this.client, home, notify);
-            let id = project.ok_or_else(missing)?;
-            let digest = layers.archive(&id.to_string(), archives.open(id)?).await?;
+            let id = project.ok_or(PrepareError::MissingProject)?;
+            let tar = archives.open(id).map_err(PrepareError::UnreadableProject)?;
+            let digest = layers.archive(&id.to_string(), tar).await?;
             this.projects.insert(root.clone(), digest);
             job.project = Some(root);
         }

@@ -5,13 +5,13 @@ use std::io;
 use bytes::Bytes;
 use dynocap_client::archive::{CHUNK_BYTES, Tar, copy_in};
 use dynocap_client::layer::Notify;
-use dynocap_client::{Client, v1};
+use dynocap_client::{Client, Failure, v1};
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt, TryStreamExt, stream};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{ReplaySession, http, incomplete};
+use super::{ReplaySession, http};
 use crate::address::{host_pattern, is_loopback};
 use crate::evidence::Unreached;
 use crate::run::site::{
@@ -39,7 +39,7 @@ impl Guest {
         use v1::create_sandbox_response::Event;
         let mut events = client.sandboxes().create_sandbox(request).await?.into_inner();
         let id = loop {
-            match events.message().await?.ok_or_else(incomplete)?.event {
+            match events.message().await?.ok_or(SiteError::IncompleteAnswer)?.event {
                 Some(Event::Sandbox(sandbox)) => break sandbox.id,
                 Some(Event::Progress(progress)) => notify(&progress.step),
                 Some(Event::Warning(warning)) => notify(&warning),
@@ -48,7 +48,7 @@ impl Guest {
         };
         let request = v1::LeaseSandboxRequest { sandbox: id.clone() };
         let mut lease = client.sandboxes().lease_sandbox(request).await?.into_inner();
-        lease.message().await?.ok_or_else(incomplete)?;
+        lease.message().await?.ok_or(SiteError::IncompleteAnswer)?;
         Ok(Self { client, id, layout, forwards: Vec::new(), replay_session: None, _lease: lease })
     }
 
@@ -80,7 +80,7 @@ impl Guest {
         let requests: Vec<_> = inputs.map(|input| v1::ExecRequest { input: Some(input) }).collect();
         let mut events = self.client.execs().exec(stream::iter(requests)).await?.into_inner();
         loop {
-            let flow = match events.message().await?.ok_or_else(incomplete)?.event {
+            let flow = match events.message().await?.ok_or(SiteError::IncompleteAnswer)?.event {
                 Some(Event::Stdout(data)) => sink(Output::Stdout, &data),
                 Some(Event::Stderr(data)) => sink(Output::Stderr, &data),
                 Some(Event::Exit(exit)) => {
@@ -114,11 +114,11 @@ impl JobEnvironment for Guest {
             let request = v1::CopyOutRequest { sandbox: self.id.clone(), path };
             let parts = self.client.files().copy_out(request).await?.into_inner();
             let parts =
-                parts.map_ok(|part| part.tar).map_err(|s| io::Error::other(SiteError::from(s)));
+                parts.map_ok(|part| part.tar).map_err(|s| io::Error::other(Failure::from(s)));
             let (tar, copy) = (SyncIoBridge::new(StreamReader::new(parts)), job_directory()?);
             crate::blocking(|| match unpack_untrusted(tar, copy.path()) {
                 Ok(()) => Ok(Files::Copied(copy)),
-                Err(error) => Err(SiteError(format!("Cannot fetch the work directory: {error}"))),
+                Err(error) => Err(SiteError::FetchFiles(error)),
             })
             .await
         })

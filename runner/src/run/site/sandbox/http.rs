@@ -11,7 +11,6 @@ use v1::http_answer::Part;
 use v1::intercept_http_request::Input;
 use v1::intercept_http_response::Event;
 
-use super::incomplete;
 use crate::evidence::HttpEvent;
 use crate::run::site::{HttpReport, HttpRequest, HttpWatch, MAX_MOCKED_BODY, SiteError};
 
@@ -29,7 +28,7 @@ pub async fn watch(client: &Client, start: v1::InterceptStart) -> Result<HttpWat
     let requests = UnboundedReceiverStream::new(queued).take_until(stopping);
     let requests = requests.map(|input| v1::InterceptHttpRequest { input: Some(input) });
     let mut events = client.network().intercept_http(requests).await?.into_inner();
-    events.message().await?.ok_or_else(incomplete)?;
+    events.message().await?.ok_or(SiteError::IncompleteAnswer)?;
 
     let mut exchanges = Exchanges {
         seen: HashMap::new(),
@@ -47,7 +46,7 @@ pub async fn watch(client: &Client, start: v1::InterceptStart) -> Result<HttpWat
             }
         }
         if !exchanges.inputs.is_closed() {
-            exchanges.reports.send(HttpReport::Broken(incomplete())).ok();
+            exchanges.reports.send(HttpReport::Broken(SiteError::IncompleteAnswer)).ok();
         }
     });
     Ok(watch)

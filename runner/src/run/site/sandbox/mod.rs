@@ -16,13 +16,13 @@ use dynocap_client::{Client, Failure, Home, Host, v1};
 use dynocap_harness::install::{self, find_harness};
 use dynocap_harness::network::loopback_ports;
 use dynocap_harness::{
-    Access, HARNESS_MOUNT, HOME, HarnessConfig, HarnessId, HeadlessSetup, settings,
+    Access, HARNESS_MOUNT, HOME, HarnessConfig, HarnessError, HarnessId, HeadlessSetup, settings,
 };
 use tokio_util::task::AbortOnDropHandle;
 
 pub use replay::ReplaySession;
 
-use super::{JobEnvironment, Layout, Opening, Site, SiteError};
+use super::{JobEnvironment, Layout, Opening, PrepareError, Site, SiteError};
 use crate::plan::Job;
 use crate::replay::{Mode, RecorderOrPlayer, Recordings};
 use guest::Guest;
@@ -77,7 +77,7 @@ impl Sandboxes {
         options: SandboxOptions,
         home: &Home,
         notify: Notify<'_>,
-    ) -> Result<Self, SiteError> {
+    ) -> Result<Self, PrepareError> {
         let (mut programs, mut access, mut missing) = (HashMap::new(), HashMap::new(), Vec::new());
         let is_replay = options.recordings.as_ref().is_some_and(|all| all.mode == Mode::Replay);
         for config in jobs.clone().map(|job| &job.harness) {
@@ -86,10 +86,15 @@ impl Sandboxes {
             }
             let program =
                 find_harness(config.id, options.harness_paths.get(&config.id).map(|p| &**p));
-            let found = program.map_err(|error| error.0).and_then(|program| {
+            let found = program.and_then(|program| {
                 programs.insert(config.id, program);
-                if is_replay { Ok(Vec::new()) } else { Access::from_environment(config, OR_LOGIN) }
+                if is_replay {
+                    Ok(Vec::new())
+                } else {
+                    Access::from_environment(config, OR_LOGIN).map_err(HarnessError)
+                }
             });
+            let found = found.map_err(Failure::from);
             missing.extend(found.as_ref().err().filter(|error| !missing.contains(*error)).cloned());
             access.insert(config.clone(), found.unwrap_or_default());
         }
@@ -97,16 +102,16 @@ impl Sandboxes {
             // The settings are checked against all of the environment's keys. A replay gets no
             // keys, but its tools still run and could read the settings.
             let keys = Access::from_environment(&id.into(), "").unwrap_or_default();
-            missing.extend(settings::check(id, path, &keys).err().map(|error| error.0));
+            missing.extend(settings::check(id, path, &keys).err().map(Failure::from));
         }
         if !missing.is_empty() {
-            return Err(SiteError(missing.join("\n")));
+            return Err(PrepareError::HarnessesNotReady(missing));
         }
 
         let client = Client::reach(home, options.host.as_ref()).await?;
         let layers = LayerCache::new(&client, home, notify);
-        let arch =
-            client.daemon().get_daemon(v1::GetDaemonRequest {}).await?.into_inner().guest_arch;
+        let daemon = client.daemon().get_daemon(v1::GetDaemonRequest {}).await;
+        let arch = daemon.map_err(Failure::from)?.into_inner().guest_arch;
         let (mut harnesses, mut projects) = (HashMap::new(), HashMap::new());
         for (id, program) in programs {
             let (members, entry) =
@@ -237,28 +242,9 @@ impl Site for Sandboxes {
     }
 }
 
-fn check_project(root: &Path) -> Result<(), SiteError> {
+fn check_project(root: &Path) -> Result<(), PrepareError> {
     if Path::new(HOME).starts_with(root) {
-        let root = root.display();
-        return Err(SiteError(format!(
-            "A project at {root} would cover the sandbox's home. Move it to a directory of its own."
-        )));
+        return Err(PrepareError::ProjectCoversHome(root.into()));
     }
     Ok(())
-}
-
-impl From<Failure> for SiteError {
-    fn from(failure: Failure) -> Self {
-        Self(format!("{} {}", failure.message, failure.recovery).trim_end().to_owned())
-    }
-}
-
-impl From<tonic::Status> for SiteError {
-    fn from(status: tonic::Status) -> Self {
-        Failure::from(status).into()
-    }
-}
-
-fn incomplete() -> SiteError {
-    SiteError("The daemon ended a call before its answer was complete.".into())
 }

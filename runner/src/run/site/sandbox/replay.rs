@@ -137,7 +137,7 @@ async fn listen(
     }
     match stopped.is_cancelled() {
         true => Ok(()),
-        false => Err(SiteError("The daemon stopped reporting the job's requests.".into()).into()),
+        false => Err(SiteError::InterceptionEnded.into()),
     }
 }
 
