@@ -11,6 +11,7 @@ mod changes;
 mod copy;
 mod exec;
 mod forward;
+pub mod intercept;
 mod network;
 mod project;
 mod results;

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use dynocap_client::v1;
+use http::HeaderMap;
 use regex::Regex;
 use url::{Url, form_urlencoded};
 
@@ -46,33 +46,22 @@ static MULTIPART_FIELD: LazyLock<Regex> = LazyLock::new(|| {
 
 impl Redactor {
     /// Learns the credentials in a request or a response.
-    pub fn learn_message(&mut self, url: &str, headers: &[v1::HttpHeader], body: Option<&str>) {
+    pub fn learn_message(&mut self, url: &str, headers: &HeaderMap, body: Option<&str>) {
         self.learn_from(url, headers, body, MAX_NESTING);
     }
 
     /// Like [`Self::learn_message`], but ignores JSON inside strings. In a conversation, that JSON
     /// is the content of files that the agent reads and edits, and a replay must be able to repeat
     /// the edits.
-    pub fn learn_model_message(
-        &mut self,
-        url: &str,
-        headers: &[v1::HttpHeader],
-        body: Option<&str>,
-    ) {
+    pub fn learn_model_message(&mut self, url: &str, headers: &HeaderMap, body: Option<&str>) {
         self.learn_from(url, headers, body, 0);
     }
 
-    fn learn_from(
-        &mut self,
-        url: &str,
-        headers: &[v1::HttpHeader],
-        body: Option<&str>,
-        levels: usize,
-    ) {
+    fn learn_from(&mut self, url: &str, headers: &HeaderMap, body: Option<&str>, levels: usize) {
         self.learn_url(url);
-        for v1::HttpHeader { name, value } in headers {
-            let value = String::from_utf8_lossy(value);
-            match name.as_str() {
+        for (name, value) in headers {
+            let (name, value) = (name.as_str(), String::from_utf8_lossy(value.as_bytes()));
+            match name {
                 "location" => self.learn_url(&value),
                 "cookie" | "set-cookie" => {
                     let count = if name == "cookie" { usize::MAX } else { 1 };

@@ -176,7 +176,7 @@ fn credentials_are_learnt_at_any_depth_and_ordinary_data_is_not() {
         (package.to_string(), true),
     ] {
         let mut redactor = Redactor::default();
-        redactor.learn_message("", &[], Some(&body));
+        redactor.learn_message("", &http::HeaderMap::new(), Some(&body));
         let shown = redactor.redact(&body);
         assert!(!shown.contains("canary") && (shown == body) == is_kept, "{shown}");
     }
@@ -187,6 +187,6 @@ fn a_file_that_the_agent_reads_is_not_searched_for_fields() {
     let file = json!({"login": {"password": "Enter your password"}}).to_string();
     let request = json!({"messages": [{"content": file, "input": {"api_key": "canary-1"}}]});
     let mut redactor = Redactor::default();
-    redactor.learn_model_message("", &[], Some(&request.to_string()));
+    redactor.learn_model_message("", &http::HeaderMap::new(), Some(&request.to_string()));
     assert_eq!(Vec::from_iter(redactor.secrets()), ["canary-1"]);
 }

@@ -26,13 +26,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, fs};
 
-use dynocap_client::{archive, v1};
+use dynocap_client::archive;
 use dynocap_harness::Access;
 
 pub(crate) use bodies::{MAX_MESSAGE_BYTES, Spool};
 pub use error::RecordingsError;
 pub(crate) use inputs::LIST_INSTRUCTIONS;
 pub(crate) use player::{Answer, Content};
+pub(crate) use routes::NO_KEY;
 
 use crate::blocking;
 use crate::evidence::{Cause, JobError};
@@ -107,12 +108,12 @@ impl Recordings {
     }
 
     /// Returns the job's recorder, or in replay mode its player. Fails if the recording is missing
-    /// or stale.
+    /// or stale. `secrets` holds the variable and the value of each of the run's secrets.
     pub async fn recorder_or_player(
         &self,
         job: &Job,
         access: &[Access],
-        secrets: &[v1::Secret],
+        secrets: &[(String, String)],
     ) -> Result<RecorderOrPlayer, JobError> {
         let paths =
             RecordingPaths { file: self.file(&job.id), bodies: self.directory.join("bodies") };

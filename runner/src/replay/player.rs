@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io;
 use std::sync::Arc;
 
-use dynocap_client::v1;
+use dynocap_client::intercept::RequestHead;
 use dynocap_harness::Access;
 use serde_json::{Value, json};
 
@@ -16,7 +16,7 @@ use super::format::{Body, Continues, Fetch, Recording, Request, Response};
 use super::inputs::{self, Inputs};
 use super::matching::{self, Difference, Renames, renamed};
 use super::request::{NormalizedRequest, Parts};
-use super::routes::{NO_KEY, Routes};
+use super::routes::Routes;
 use super::{RecordingPaths, download, events};
 use crate::evidence::{JobError, JobEvidence};
 use crate::json::each_string;
@@ -39,7 +39,7 @@ pub struct Player {
 
 /// A response to send to the guest.
 pub struct Answer {
-    pub head: v1::HttpResponseHead,
+    pub head: http::Response<()>,
     pub content: Content,
     pub breaks_off: bool,
 }
@@ -99,17 +99,9 @@ impl Player {
         })
     }
 
-    /// Returns settings that allow no network access, and that define the secret variables of the
-    /// recorded run.
-    pub fn network(&self) -> v1::NetworkSpec {
-        let secrets = self.recording.secret_variables.iter().map(|variable| v1::Secret {
-            variable: variable.clone(),
-            value: NO_KEY.into(),
-            hosts: vec!["replay.invalid".into()],
-            ..Default::default()
-        });
-        let mode = v1::NetworkMode::None.into();
-        v1::NetworkSpec { mode, secrets: secrets.collect(), ..Default::default() }
+    /// The variables that held secrets in the recorded run.
+    pub(crate) fn secret_variables(&self) -> &[String] {
+        &self.recording.secret_variables
     }
 
     pub(crate) fn hosts(&self) -> Vec<String> {
@@ -127,7 +119,7 @@ impl Player {
     /// Returns the recorded response, or `None` if the recorded request got no response.
     pub(crate) fn answer(
         &mut self,
-        head: &v1::HttpRequestHead,
+        head: &RequestHead,
         body: &Spool,
     ) -> Result<Option<Answer>, JobError> {
         let mut normalized = NormalizedRequest::new(head, body, &self.routes, &mut self.concealer);
@@ -265,10 +257,10 @@ impl Player {
 
     fn answer_with(&self, response: Response) -> io::Result<Answer> {
         let headers = response.headers.iter().filter_map(|line| line.split_once(": "));
-        let headers = headers.map(|(name, value)| v1::HttpHeader {
-            name: name.into(),
-            value: renamed(value, &self.renames).into(),
+        let head = headers.fold(http::Response::builder(), |head, (name, value)| {
+            head.header(name, renamed(value, &self.renames))
         });
+        let head = head.status(response.status).body(()).map_err(io::Error::other)?;
         let content = match response.body {
             Body::Text(text) => Content::Text(renamed(&text, &self.renames)),
             Body::Events(mut list) => {
@@ -285,8 +277,6 @@ impl Player {
                 &self.concealer.redactor,
             )?),
         };
-        let head =
-            v1::HttpResponseHead { status: response.status.into(), headers: headers.collect() };
         Ok(Answer { head, content, breaks_off: response.broke_off })
     }
 }

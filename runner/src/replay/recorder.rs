@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use dynocap_client::v1;
+use dynocap_client::intercept::RequestHead;
 use dynocap_harness::Access;
 use url::Url;
 
@@ -13,7 +13,7 @@ use super::download::Store;
 use super::format::{Body, Continues, FORMAT, Fetch, Recording, Response, Turn};
 use super::inputs::{self, Inputs};
 use super::matching::without_variable_text;
-use super::request::{NormalizedRequest, Parts, encoding};
+use super::request::{NormalizedRequest, Parts, encoding, text_of};
 use super::routes::Routes;
 use super::{RecordingPaths, events};
 use crate::address::{host_of, host_pattern};
@@ -53,7 +53,7 @@ struct Exchange {
 }
 
 struct Reply {
-    head: v1::HttpResponseHead,
+    head: http::response::Parts,
     body: Spool,
     is_whole: bool,
 }
@@ -64,20 +64,20 @@ impl Recorder {
         inputs: Inputs,
         paths: RecordingPaths,
         access: &[Access],
-        secrets: &[v1::Secret],
+        secrets: &[(String, String)],
         mut concealer: Concealer,
     ) -> Self {
         let routes = Routes::new(access);
         for url in access.iter().flat_map(|access| &access.route.base_url) {
             concealer.redactor.learn_url(url.as_str());
         }
-        let values = secrets.iter().map(|secret| String::from_utf8_lossy(&secret.value).into());
+        let values = secrets.iter().map(|(_, value)| value.clone());
         let keys = access.iter().map(|access| access.secret.clone()).chain(values).collect();
         let recording = Recording {
             format: FORMAT.into(),
             job: job.id.clone(),
             routes: routes.recorded.clone(),
-            secret_variables: secrets.iter().map(|secret| secret.variable.clone()).collect(),
+            secret_variables: secrets.iter().map(|(variable, _)| variable.clone()).collect(),
             ..Recording::default()
         };
         let mocked = job.spec.http_mocks.keys().cloned().collect();
@@ -87,7 +87,7 @@ impl Recorder {
 
     /// Starts an exchange. Requests to mocked hosts are not recorded, because mocks also answer in
     /// a replay.
-    pub(crate) fn begin(&mut self, id: u64, head: &v1::HttpRequestHead) {
+    pub(crate) fn begin(&mut self, id: u64, head: &RequestHead) {
         let url = self.routes.with_aliases(&head.url);
         if !self.mocked.contains(&host_of(&url)) {
             self.exchanges.insert(id, Exchange { url, normalized: None, reply: None });
@@ -99,7 +99,7 @@ impl Recorder {
         self.after_setup = inputs::after_setup(listing, &self.inputs);
     }
 
-    pub(crate) fn request(&mut self, id: u64, head: &v1::HttpRequestHead, body: &Spool) {
+    pub(crate) fn request(&mut self, id: u64, head: &RequestHead, body: &Spool) {
         let mut normalized = NormalizedRequest::new(head, body, &self.routes, &mut self.concealer);
         if let NormalizedRequest::Model { parts, .. } = &mut normalized {
             let earlier =
@@ -115,15 +115,15 @@ impl Recorder {
         self.exchanges.entry(id).and_modify(|exchange| exchange.normalized = Some(normalized));
     }
 
-    pub(crate) fn response(&mut self, id: u64, head: v1::HttpResponseHead) -> io::Result<()> {
+    pub(crate) fn response(&mut self, id: u64, head: http::Response<()>) -> io::Result<()> {
         let Some(exchange) = self.exchanges.get_mut(&id) else { return Ok(()) };
-        if head.status < 200 {
+        if head.status().is_informational() {
             let host = host_of(&exchange.url);
             return Err(io::Error::other(format!("a WebSocket to {host} cannot be replayed")));
         }
         let is_model = self.routes.is_model(&exchange.url);
         let body = Spool::new(if is_model { MAX_MESSAGE_BYTES } else { MAX_READ_BYTES });
-        exchange.reply = Some(Reply { head, body, is_whole: false });
+        exchange.reply = Some(Reply { head: head.into_parts().0, body, is_whole: false });
         Ok(())
     }
 
@@ -190,7 +190,7 @@ impl Recorder {
             let Some(normalized) = normalized else { continue };
             recording.hosts.extend(Url::parse(&url).as_ref().map(host_pattern));
             let failed = reply.as_ref().is_none_or(|reply| {
-                !reply.is_whole || reply.head.status == 429 || reply.head.status >= 500
+                !reply.is_whole || reply.head.status == 429 || reply.head.status.as_u16() >= 500
             });
             let response =
                 reply.map(|reply| self.stored(reply, &normalized, &store)).transpose()?;
@@ -245,19 +245,13 @@ impl Recorder {
             _ if is_model => MODEL_HEADERS.contains(&name),
             _ => !is_credential(name) && !DROPPED_HEADERS.split(' ').any(|each| each == name),
         };
-        let headers = (head.headers.iter().filter(|header| is_kept(&header.name)))
-            .map(|h| {
-                self.routes.with_aliases(&format!(
-                    "{}: {}",
-                    h.name,
-                    String::from_utf8_lossy(&h.value)
-                ))
-            })
+        let headers = (head.headers.iter().filter(|(name, _)| is_kept(name.as_str())))
+            .map(|(name, value)| self.routes.with_aliases(&format!("{name}: {}", text_of(value))))
             .collect();
         // A model's response never counts as interrupted, because a harness may disconnect once it
         // has the last event.
         Ok(Response {
-            status: head.status as u16,
+            status: head.status.as_u16(),
             headers,
             body,
             broke_off: !is_whole && !is_model,

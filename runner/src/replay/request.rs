@@ -2,7 +2,8 @@
 
 use std::sync::{Arc, LazyLock};
 
-use dynocap_client::v1;
+use dynocap_client::intercept::RequestHead;
+use http::{HeaderMap, HeaderValue};
 use regex::Regex;
 use serde_json::{Map, Value, json};
 
@@ -52,7 +53,7 @@ pub enum NormalizedRequest {
 impl NormalizedRequest {
     /// Normalizes a request, and makes `concealer` learn the credentials in the request.
     pub fn new(
-        head: &v1::HttpRequestHead,
+        head: &RequestHead,
         body: &Spool,
         routes: &Routes,
         concealer: &mut Concealer,
@@ -69,12 +70,18 @@ impl NormalizedRequest {
         {
             return Self::Model { url, parts: parts(members, concealer) };
         }
-        let headers = head.headers.iter().filter(|h| SIGNIFICANT_HEADERS.contains(&&*h.name));
-        let headers = headers.map(|h| (h.name.clone(), String::from_utf8_lossy(&h.value).into()));
+        let headers =
+            head.headers.iter().filter(|(name, _)| SIGNIFICANT_HEADERS.contains(&name.as_str()));
+        let headers = headers.map(|(name, value)| (name.to_string(), text_of(value)));
         let body = text
             .filter(|text| text.len() <= MAX_TEXT_BYTES)
             .unwrap_or_else(|| digest(&body.digest()));
-        Self::Other(Request { method: head.method.clone(), url, headers: headers.collect(), body })
+        Self::Other(Request {
+            method: head.method.to_string(),
+            url,
+            headers: headers.collect(),
+            body,
+        })
     }
 
     /// Visits the texts of the request's body.
@@ -88,9 +95,12 @@ impl NormalizedRequest {
     }
 }
 
-pub fn encoding(headers: &[v1::HttpHeader]) -> String {
-    let header = headers.iter().find(|header| header.name == "content-encoding");
-    header.map(|header| String::from_utf8_lossy(&header.value).into()).unwrap_or_default()
+pub fn encoding(headers: &HeaderMap) -> String {
+    headers.get("content-encoding").map(text_of).unwrap_or_default()
+}
+
+pub fn text_of(value: &HeaderValue) -> String {
+    String::from_utf8_lossy(value.as_bytes()).into()
 }
 
 pub fn parts(mut members: Map<String, Value>, concealer: &Concealer) -> Parts {

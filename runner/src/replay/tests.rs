@@ -1,6 +1,6 @@
 use std::io::{Read, Write};
 
-use dynocap_client::v1;
+use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::{Value, json};
 
 use super::bodies::Spool;
@@ -174,13 +174,12 @@ fn reminders_that_depend_on_time_are_left_out() {
 
 #[test]
 fn credentials_are_learnt_from_messages() {
-    let header =
-        |name: &str, value: &'static str| v1::HttpHeader { name: name.into(), value: value.into() };
-    let headers = [
+    let header = |name, value| (HeaderName::from_static(name), HeaderValue::from_static(value));
+    let headers = HeaderMap::from_iter([
         header("authorization", "Bearer canary-1"),
         header("set-cookie", "id=canary-2-0123456789; Path=/kept"),
         header("location", "/a?X-Amz-Signature=canary-3%2F0123456789&name=kept-as-well"),
-    ];
+    ]);
     let shaped = format!("ghp_canary{}", "a".repeat(30));
     let body =
         json!({"access_token": "canary\"4", "key": "PROJECT-12", "note": shaped}).to_string();
@@ -194,7 +193,7 @@ fn credentials_are_learnt_from_messages() {
     let concealed = redactor.redact(&format!("{url} {headers:?} {body}"));
     assert!(!concealed.contains("canary"), "{concealed}");
     let description = format!("Try it with ghp_{}.", "b".repeat(36));
-    redactor.learn_message("", &[], Some(&description));
+    redactor.learn_message("", &HeaderMap::new(), Some(&description));
     assert_eq!(redactor.redact(&description), description);
     assert!(["/kept", "kept-as-well", "PROJECT-12"].iter().all(|text| concealed.contains(text)));
 }

@@ -47,8 +47,6 @@ pub enum SiteError {
     Daemon(#[from] Failure),
     #[error("The daemon ended a call before its answer was complete.")]
     IncompleteAnswer,
-    #[error("The daemon stopped reporting the job's requests.")]
-    InterceptionEnded,
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
@@ -58,6 +56,8 @@ pub enum SiteError {
     FetchFiles(io::Error),
     #[error("Cannot start the HTTP proxy: {0}.")]
     StartProxy(Box<dyn std::error::Error + Send + Sync>),
+    #[error("A mock's response cannot be sent: {0}.")]
+    InvalidResponse(http::Error),
     #[error("A helper command failed: {stderr} {note}")]
     ScriptFailed { stderr: String, note: String },
     #[error("A helper command wrote too much.")]

@@ -43,15 +43,12 @@ pub struct HttpRequest {
 }
 
 impl HttpRequest {
-    pub(super) fn new<'a>(
-        event: &HttpEvent,
-        fields: impl Iterator<Item = (&'a str, &'a [u8])>,
-    ) -> Self {
+    pub(super) fn new(event: &HttpEvent, fields: &http::HeaderMap) -> Self {
         let mut headers = BTreeMap::<_, String>::new();
         for (name, value) in fields {
-            let joined = headers.entry(name.to_owned()).or_default();
+            let joined = headers.entry(name.to_string()).or_default();
             *joined += if joined.is_empty() { "" } else { ", " };
-            *joined += &String::from_utf8_lossy(value);
+            *joined += &String::from_utf8_lossy(value.as_bytes());
         }
         Self { method: event.method.clone(), url: event.url.clone(), headers, body: Vec::new() }
     }

@@ -171,8 +171,7 @@ impl Proxy {
         let is_reported = self.reports_bodies && !head.headers.contains_key("content-encoding");
         let mut body = ReportingBody::new(body, id, is_reported.then(|| self.reports.clone()));
         let response = if self.mocked.iter().any(|host| url.host_str() == Some(host)) {
-            let fields = head.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
-            let mut mock_request = HttpRequest::new(&event, fields);
+            let mut mock_request = HttpRequest::new(&event, &head.headers);
             while let Some(frame) = body.frame().await {
                 if mock_request.body.len() <= MAX_MOCKED_BODY {
                     mock_request.body.extend(frame?.into_data().unwrap_or_default());

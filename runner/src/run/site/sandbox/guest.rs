@@ -4,6 +4,7 @@ use std::io;
 
 use bytes::Bytes;
 use dynocap_client::archive::{CHUNK_BYTES, Tar, copy_in};
+use dynocap_client::intercept::InterceptFilter;
 use dynocap_client::layer::Notify;
 use dynocap_client::{Client, Failure, v1};
 use futures::future::BoxFuture;
@@ -132,8 +133,8 @@ impl JobEnvironment for Guest {
     ) -> Pending<'_, HttpWatch> {
         let outside = watched.iter().filter(|url| !is_loopback(url));
         let watch = outside.map(host_pattern).collect();
-        let start = v1::InterceptStart { sandbox: self.id.clone(), watch, answer: mocked, bodies };
-        http::watch(&self.client, start).boxed()
+        http::watch(&self.client, &self.id, InterceptFilter { watch, answer: mocked, bodies })
+            .boxed()
     }
 
     fn unreached(&self) -> Pending<'_, Unreached> {

@@ -2,52 +2,45 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use dynocap_client::archive::CHUNK_BYTES;
-use dynocap_client::{Client, v1};
-use futures::StreamExt;
+use dynocap_client::Client;
+use dynocap_client::intercept::{ExchangeEvent, InterceptFilter, RequestHead, Responder};
+use futures::stream;
 use tokio::sync::{mpsc, oneshot};
-use tokio_stream::wrappers::UnboundedReceiverStream;
-use v1::http_answer::Part;
-use v1::intercept_http_request::Input;
-use v1::intercept_http_response::Event;
 
+use crate::dyno::HttpResponse;
 use crate::evidence::HttpEvent;
 use crate::run::site::{HttpReport, HttpRequest, HttpWatch, MAX_MOCKED_BODY, SiteError};
 
-pub async fn watch(client: &Client, start: v1::InterceptStart) -> Result<HttpWatch, SiteError> {
+pub async fn watch(
+    client: &Client,
+    sandbox: &str,
+    filter: InterceptFilter,
+) -> Result<HttpWatch, SiteError> {
     let (sender, reports) = mpsc::unbounded_channel();
     let (stop, stopping) = oneshot::channel();
     let watch = HttpWatch { env: BTreeMap::new(), by_proxy: false, reports, stop };
-    if start.watch.is_empty() && start.answer.is_empty() {
+    if filter.watch.is_empty() && filter.answer.is_empty() {
         return Ok(watch);
     }
-    let reports_bodies = start.bodies;
-    let (inputs, queued) = mpsc::unbounded_channel();
-    inputs.send(Input::Start(start)).ok();
-    // Once the request stream ends, the daemon sends its remaining events and ends the call.
-    let requests = UnboundedReceiverStream::new(queued).take_until(stopping);
-    let requests = requests.map(|input| v1::InterceptHttpRequest { input: Some(input) });
-    let mut events = client.network().intercept_http(requests).await?.into_inner();
-    events.message().await?.ok_or(SiteError::IncompleteAnswer)?;
-
+    let reports_bodies = filter.bodies;
+    let (mut interception, responder) = client.intercept(sandbox, filter, stopping).await?;
     let mut exchanges = Exchanges {
         seen: HashMap::new(),
         mock_requests: HashMap::new(),
         reports_bodies,
         reported_bodies: HashSet::new(),
         reports: sender,
-        inputs,
+        responder,
     };
     tokio::spawn(async move {
-        while let Some(message) = events.next().await {
-            match message {
-                Ok(message) => exchanges.note(message),
-                Err(status) => drop(exchanges.reports.send(HttpReport::Broken(status.into()))),
+        let error = loop {
+            match interception.next().await {
+                Ok(Some((exchange, event))) => exchanges.note(exchange, event),
+                Ok(None) => return,
+                Err(failure) => break failure.into(),
             }
-        }
-        if !exchanges.inputs.is_closed() {
-            exchanges.reports.send(HttpReport::Broken(SiteError::IncompleteAnswer)).ok();
-        }
+        };
+        exchanges.reports.send(HttpReport::Broken(error)).ok();
     });
     Ok(watch)
 }
@@ -61,27 +54,24 @@ struct Exchanges {
     /// The ids of the requests whose bodies are being reported.
     reported_bodies: HashSet<u64>,
     reports: mpsc::UnboundedSender<HttpReport>,
-    inputs: mpsc::UnboundedSender<Input>,
+    responder: Responder,
 }
 
 impl Exchanges {
-    fn note(&mut self, v1::InterceptHttpResponse { exchange, event }: v1::InterceptHttpResponse) {
+    fn note(&mut self, exchange: u64, event: ExchangeEvent) {
         match event {
-            Some(Event::Request(head)) => {
-                let event =
-                    HttpEvent { method: head.method, url: head.url, status: None, body: None };
-                if self.reports_bodies && head.headers.iter().all(|h| h.name != "content-encoding")
-                {
+            ExchangeEvent::Request { head: RequestHead { method, url, headers }, needs_answer } => {
+                let event = HttpEvent { method: method.to_string(), url, status: None, body: None };
+                if self.reports_bodies && !headers.contains_key("content-encoding") {
                     self.reported_bodies.insert(exchange);
                 }
-                if head.needs_answer {
-                    let fields = head.headers.iter().map(|field| (&*field.name, &*field.value));
-                    self.mock_requests.insert(exchange, HttpRequest::new(&event, fields));
+                if needs_answer {
+                    self.mock_requests.insert(exchange, HttpRequest::new(&event, &headers));
                 }
                 self.reports.send(HttpReport::Seen(exchange, event.clone())).ok();
                 self.seen.insert(exchange, event);
             }
-            Some(Event::RequestBody(data)) => {
+            ExchangeEvent::RequestBody(data) => {
                 if self.reported_bodies.contains(&exchange) {
                     self.reports.send(HttpReport::Body(exchange, data.clone())).ok();
                 }
@@ -92,24 +82,23 @@ impl Exchanges {
                     request.body.extend(data);
                 }
             }
-            Some(Event::RequestEnd(end)) => {
-                if self.reported_bodies.remove(&exchange) && end.error.is_empty() {
+            ExchangeEvent::RequestEnd { is_complete } => {
+                if self.reported_bodies.remove(&exchange) && is_complete {
                     self.reports.send(HttpReport::BodyEnd(exchange)).ok();
                 }
-                if let Some(request) =
-                    self.mock_requests.remove(&exchange).filter(|_| end.error.is_empty())
+                if let Some(request) = self.mock_requests.remove(&exchange).filter(|_| is_complete)
                 {
                     tokio::spawn(answer(
                         exchange,
                         request,
                         self.reports.clone(),
-                        self.inputs.clone(),
+                        self.responder.clone(),
                     ));
                 }
             }
-            Some(Event::Response(head)) => {
+            ExchangeEvent::Response(head) => {
                 if let Some(event) = self.seen.remove(&exchange) {
-                    let status = u16::try_from(head.status).ok();
+                    let status = Some(head.status().as_u16());
                     self.reports
                         .send(HttpReport::Seen(exchange, HttpEvent { status, ..event }))
                         .ok();
@@ -124,20 +113,15 @@ async fn answer(
     exchange: u64,
     request: HttpRequest,
     reports: mpsc::UnboundedSender<HttpReport>,
-    inputs: mpsc::UnboundedSender<Input>,
+    responder: Responder,
 ) {
-    let response = request.answer(&reports).await;
-    let headers = response
-        .headers
-        .into_iter()
-        .map(|(name, value)| v1::HttpHeader { name, value: value.into() });
-    let head = Part::Head(v1::HttpResponseHead {
-        status: response.status.into(),
-        headers: headers.collect(),
-    });
-    let body =
-        response.body.as_bytes().chunks(CHUNK_BYTES).map(|part| Part::Body(part.to_vec().into()));
-    for part in [head].into_iter().chain(body).chain([Part::End(v1::HttpEnd::default())]) {
-        inputs.send(Input::Answer(v1::HttpAnswer { exchange, part: Some(part) })).ok();
+    let HttpResponse { status, headers, body } = request.answer(&reports).await;
+    let head = http::Response::builder().status(status);
+    let head = headers.into_iter().fold(head, |head, (name, value)| head.header(name, value));
+    match head.body(stream::iter([Ok(body.into())])) {
+        Ok(response) => responder.respond(exchange, response).await,
+        // The headers were checked when the dyno was loaded, but a fleet's job comes from another
+        // host.
+        Err(error) => drop(reports.send(HttpReport::Broken(SiteError::InvalidResponse(error)))),
     }
 }

@@ -172,7 +172,9 @@ impl Sandboxes {
     ) -> Result<Guest, SiteError> {
         let id = job.harness.id;
         let (access, network) = match &recorder_or_player {
-            Some(RecorderOrPlayer::Player(player)) => (&player.access, &player.network()),
+            Some(RecorderOrPlayer::Player(player)) => {
+                (&player.access, &network::for_replay(player.secret_variables()))
+            }
             _ => (&self.access[&job.harness], &self.options.network),
         };
         let routes: Vec<_> = access.iter().map(|access| access.route.clone()).collect();
@@ -230,10 +232,11 @@ impl Sandboxes {
 impl Site for Sandboxes {
     fn open<'a>(&'a self, job: &'a Job, notify: Notify<'a>) -> Opening<'a> {
         Box::pin(async move {
-            let (access, secrets) = (&self.access[&job.harness], &self.options.network.secrets);
+            let (access, secrets) =
+                (&self.access[&job.harness], network::secrets(&self.options.network));
             let recorder_or_player = match &self.options.recordings {
                 Some(recordings) => {
-                    Some(recordings.recorder_or_player(job, access, secrets).await?)
+                    Some(recordings.recorder_or_player(job, access, &secrets).await?)
                 }
                 None => None,
             };

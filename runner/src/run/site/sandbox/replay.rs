@@ -7,17 +7,15 @@ use std::mem::take;
 use std::sync::{Arc, Mutex};
 
 use dynocap_client::archive::CHUNK_BYTES;
+use dynocap_client::intercept::{
+    ExchangeEvent, InterceptFilter, Interception, RequestHead, Responder,
+};
 use dynocap_client::{Client, v1};
-use futures::StreamExt;
-use tokio::io::AsyncRead;
-use tokio::sync::{mpsc, watch};
-use tokio_stream::wrappers::ReceiverStream;
+use futures::{StreamExt, stream};
+use tokio::sync::watch;
 use tokio_util::io::ReaderStream;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
-use v1::http_answer::Part;
-use v1::intercept_http_request::Input;
-use v1::intercept_http_response::Event;
 
 use crate::blocking;
 use crate::evidence::{JobError, JobEvidence};
@@ -35,7 +33,7 @@ pub struct ReplaySession {
 struct State {
     recorder_or_player: RecorderOrPlayer,
     /// The requests whose body is still coming.
-    arriving: HashMap<u64, (v1::HttpRequestHead, Spool)>,
+    arriving: HashMap<u64, (RequestHead, Spool)>,
 }
 
 impl ReplaySession {
@@ -52,27 +50,27 @@ impl ReplaySession {
         recorder_or_player: RecorderOrPlayer,
         forwarded: Vec<String>,
     ) -> Result<Self, SiteError> {
-        let mut start = v1::InterceptStart { sandbox: sandbox.into(), ..Default::default() };
-        match &recorder_or_player {
+        let filter = match &recorder_or_player {
             RecorderOrPlayer::Recorder(_) => {
                 let request = v1::ListConnectionsRequest { sandbox: sandbox.into() };
                 let allowed = client.network().list_connections(request).await?.into_inner().allow;
-                (start.watch, start.bodies) = ([allowed, forwarded].concat(), true);
+                let watch = [allowed, forwarded].concat();
+                InterceptFilter { watch, bodies: true, ..Default::default() }
             }
-            RecorderOrPlayer::Player(player) => start.answer = [player.hosts(), forwarded].concat(),
-        }
-        let ((inputs, queued), stop) = (mpsc::channel(4), CancellationToken::new());
-        inputs.send(Input::Start(start)).await.ok();
-        let requests = ReceiverStream::new(queued).take_until(stop.clone().cancelled_owned());
-        let requests = requests.map(|input| v1::InterceptHttpRequest { input: Some(input) });
-        let mut events = client.network().intercept_http(requests).await?.into_inner();
-        events.message().await?;
+            RecorderOrPlayer::Player(player) => {
+                let answer = [player.hosts(), forwarded].concat();
+                InterceptFilter { answer, ..Default::default() }
+            }
+        };
+        let stop = CancellationToken::new();
+        let (mut interception, responder) =
+            client.intercept(sandbox, filter, stop.clone().cancelled_owned()).await?;
 
         let state = Arc::new(Mutex::new(State { recorder_or_player, arriving: HashMap::new() }));
         let (report, fault) = watch::channel(None);
         let (shared, stopped) = (state.clone(), stop.clone());
         let listening = tokio::spawn(async move {
-            let outcome = listen(&mut events, &shared, &inputs, &stopped).await;
+            let outcome = listen(&mut interception, &shared, &responder).await;
             report.send_replace(outcome.err());
             // The call is kept open. Otherwise the harness would get connection errors and report
             // those instead of the real cause.
@@ -123,43 +121,35 @@ impl ReplaySession {
 }
 
 async fn listen(
-    events: &mut tonic::Streaming<v1::InterceptHttpResponse>,
+    interception: &mut Interception,
     state: &Arc<Mutex<State>>,
-    inputs: &mpsc::Sender<Input>,
-    stopped: &CancellationToken,
+    responder: &Responder,
 ) -> Result<(), JobError> {
-    while let Some(message) = events.message().await.map_err(SiteError::from)? {
-        let (state, exchange) = (state.clone(), message.exchange);
-        let Some(event) = message.event else { continue };
+    while let Some((exchange, event)) = interception.next().await? {
+        let state = state.clone();
         if let Some(answer) = blocking(move || state.lock().unwrap().note(exchange, event)).await? {
-            tokio::spawn(send(exchange, answer, inputs.clone()));
+            tokio::spawn(send(exchange, answer, responder.clone()));
         }
     }
-    match stopped.is_cancelled() {
-        true => Ok(()),
-        false => Err(SiteError::InterceptionEnded.into()),
-    }
+    Ok(())
 }
 
 impl State {
     /// Handles one event. If the event completes a request to the player, returns the player's
     /// answer.
-    fn note(&mut self, id: u64, event: Event) -> Result<Option<Option<Answer>>, JobError> {
+    fn note(&mut self, id: u64, event: ExchangeEvent) -> Result<Option<Option<Answer>>, JobError> {
         match (event, &mut self.recorder_or_player) {
-            (Event::Request(head), recorder_or_player) => {
+            (ExchangeEvent::Request { head, .. }, recorder_or_player) => {
                 if let RecorderOrPlayer::Recorder(recorder) = recorder_or_player {
                     recorder.begin(id, &head);
                 }
                 self.arriving.insert(id, (head, Spool::new(MAX_MESSAGE_BYTES)));
             }
-            (Event::RequestBody(data), _) => {
+            (ExchangeEvent::RequestBody(data), _) => {
                 self.arriving.entry(id).and_modify(|(_, body)| body.add(&data));
             }
-            (Event::RequestEnd(end), recorder_or_player) => {
-                match (
-                    self.arriving.remove(&id).filter(|_| end.error.is_empty()),
-                    recorder_or_player,
-                ) {
+            (ExchangeEvent::RequestEnd { is_complete }, recorder_or_player) => {
+                match (self.arriving.remove(&id).filter(|_| is_complete), recorder_or_player) {
                     (Some((head, body)), RecorderOrPlayer::Recorder(to)) => {
                         to.request(id, &head, &body)
                     }
@@ -169,14 +159,14 @@ impl State {
                     (None, _) => {}
                 }
             }
-            (Event::Response(head), RecorderOrPlayer::Recorder(to)) => {
+            (ExchangeEvent::Response(head), RecorderOrPlayer::Recorder(to)) => {
                 to.response(id, head).map_err(|error| to.unsaved(&error))?;
             }
-            (Event::ResponseBody(data), RecorderOrPlayer::Recorder(to)) => {
+            (ExchangeEvent::ResponseBody(data), RecorderOrPlayer::Recorder(to)) => {
                 to.data(id, &data).map_err(|error| to.unsaved(&error))?;
             }
-            (Event::ResponseEnd(end), RecorderOrPlayer::Recorder(to)) => {
-                to.end(id, end.error.is_empty())
+            (ExchangeEvent::ResponseEnd { is_complete }, RecorderOrPlayer::Recorder(to)) => {
+                to.end(id, is_complete)
             }
             _ => {}
         }
@@ -185,21 +175,16 @@ impl State {
 }
 
 /// Sends the player's answer to the gateway. If `answer` is `None`, the connection is reset.
-async fn send(exchange: u64, answer: Option<Answer>, inputs: mpsc::Sender<Input>) {
-    let send = |part| inputs.send(Input::Answer(v1::HttpAnswer { exchange, part: Some(part) }));
-    let sent = async {
-        let Answer { head, content, breaks_off } = answer.ok_or(io::ErrorKind::ConnectionReset)?;
-        let content: Box<dyn AsyncRead + Send + Unpin> = match content {
-            Content::Text(text) => Box::new(io::Cursor::new(text)),
-            Content::File(file) => Box::new(tokio::fs::File::from_std(file)),
-        };
-        send(Part::Head(head)).await.map_err(io::Error::other)?;
-        let mut chunks = ReaderStream::with_capacity(content, CHUNK_BYTES);
-        while let Some(chunk) = chunks.next().await {
-            send(Part::Body(chunk?)).await.map_err(io::Error::other)?;
-        }
-        if breaks_off { Err(io::Error::from(io::ErrorKind::ConnectionReset)) } else { Ok(()) }
+async fn send(exchange: u64, answer: Option<Answer>, responder: Responder) {
+    let Some(Answer { head, content, breaks_off }) = answer else {
+        return responder.reset(exchange).await;
     };
-    let error = sent.await.err().map(|error| error.to_string()).unwrap_or_default();
-    send(Part::End(v1::HttpEnd { error })).await.ok();
+    let body = match content {
+        Content::Text(text) => stream::iter([Ok(text.into())]).left_stream(),
+        Content::File(file) => {
+            ReaderStream::with_capacity(tokio::fs::File::from_std(file), CHUNK_BYTES).right_stream()
+        }
+    };
+    let reset = stream::iter(breaks_off.then(|| Err(io::ErrorKind::ConnectionReset.into())));
+    responder.respond(exchange, head.map(|()| body.chain(reset))).await;
 }
