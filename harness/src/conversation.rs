@@ -17,6 +17,21 @@ pub struct Conversation {
     pub stray_lines: Vec<usize>,
     /// The number of a stray line that starts like an event, and so may have been a tool call.
     pub damaged_line: Option<usize>,
+    /// Whether the harness counted more tool calls by its subagents than it reported.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_unreported_calls: bool,
+}
+
+/// What the harness was doing at the end of a transcript.
+#[derive(Debug, Default)]
+pub(crate) struct Activity {
+    /// Whether the harness has reported that it will do no more work. The end of a turn alone does
+    /// not mean that.
+    pub is_settled: bool,
+    /// The error of a request to the model, while the harness is trying the request again.
+    pub retried_error: Option<String>,
+    /// The descriptions of the commands and subagents that run in the background.
+    pub background_tasks: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

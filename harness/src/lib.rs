@@ -1,7 +1,7 @@
 //! Coding agents ("harnesses"), for both `dynocap launch` and `dynobox`.
 //!
 //! `agents` describes each harness: its arguments, its settings and the parser of its output. Every
-//! parser produces a [`Conversation`], and [`turn`] decides from that how a turn ended.
+//! parser produces a [`Conversation`], and [`turn`] watches a turn and says how it ended.
 //!
 //! To run a harness in a sandbox, [`install`] chooses its files, [`network`] gives it access to its
 //! model, and [`settings`] copies the user's settings. [`LocalHarness`] combines these steps.
@@ -28,4 +28,4 @@ pub use conversation::{Conversation, ToolEvent, ToolKind, ToolStatus, Usage};
 pub use error::HarnessError;
 pub use local::{HARNESS_MOUNT, HOME, HarnessLayer, LocalHarness};
 pub use provider::{Provider, Route, SUBSCRIPTION_PREFIX};
-pub use text::shorten;
+pub use text::{shorten, tail};

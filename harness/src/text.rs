@@ -9,3 +9,11 @@ pub fn shorten(text: &str, limit: usize) -> String {
         false => start.into_iter().collect(),
     }
 }
+
+/// The end of a program's output, where the reason for a failure usually is.
+pub fn tail(output: &str) -> String {
+    let mut lines: Vec<_> =
+        output.trim().lines().rev().take(20).map(|line| shorten(line, 500)).collect();
+    lines.reverse();
+    lines.join("\n")
+}

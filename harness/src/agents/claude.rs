@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::parser::{Parser, items, string, text};
+use super::parser::{self, Parser, items, string, text, with_status};
 use super::{FirstRun, Harness, HeadlessSetup, Launch, LaunchRequest, NpmPackage, Provider, Route};
 use crate::provider::ANTHROPIC;
 
@@ -30,11 +30,29 @@ pub const HARNESS: Harness = Harness {
 
 const DANGEROUS: &[&str] = &["--permission-mode", "bypassPermissions"];
 
+/// These are variables and not flags, because an older version fails on a flag that it lacks.
+const MORE_EVENTS: &[&str] = &[
+    // The tool calls of a subagent's subagents.
+    "CLAUDE_CODE_FORWARD_SUBAGENT_TEXT",
+    // The `idle` state, which follows the last `result`.
+    "CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS",
+];
+/// The hook that runs before each command that is embedded in a skill's text.
+const SKILL_COMMAND_HOOK: &str = "PreSkillShellCommand";
+
 fn launch(request: &LaunchRequest) -> Launch {
-    Launch::on_stdin(request)
+    Launch { env: HeadlessSetup::enabling(MORE_EVENTS).env, ..Launch::on_stdin(request) }
         .with(&["-p", "--verbose", "--output-format", "stream-json", "--include-hook-events"])
+        .with(&["--settings", &reporting_settings().to_string()])
         .model(request)
         .if_dangerous(request, DANGEROUS)
+}
+
+/// A skill's embedded command has no tool call. This hook copies its input, which has the command,
+/// to stderr, and so into the transcript. It uses only builtins, so that it can reach no mock.
+fn reporting_settings() -> Value {
+    let hook = json!({"type": "command", "command": r#"read -r call; printf %s "$call" >&2"#});
+    json!({"hooks": {SKILL_COMMAND_HOOK: [{"hooks": [hook]}]}})
 }
 
 fn headless(routes: &[Route]) -> HeadlessSetup {
@@ -74,12 +92,14 @@ fn read_event(parser: &mut Parser, event: &Value) {
     let content = event["message"].get("content").unwrap_or(&event["content"]);
     match string(&event["type"]) {
         "assistant" => {
+            let is_subagent = !event["parent_tool_use_id"].is_null();
             for part in items(content).filter(|part| part["type"] == "tool_use") {
                 parser.call(&part["id"], string(&part["name"]), &part["input"]);
+                parser.subagent_calls.extend(is_subagent.then(|| part["id"].to_string()));
             }
-            // A subagent's message is not the final message.
-            if event["parent_tool_use_id"].is_null() {
-                parser.conversation.finished = false;
+            parser.activity.retried_error = None;
+            if !is_subagent {
+                parser.resume();
                 parser.set_final_message(text(content));
             }
         }
@@ -101,24 +121,74 @@ fn read_event(parser: &mut Parser, event: &Value) {
                 _ => {}
             }
         }
+        "system" => read_system(parser, event),
         _ => {}
     }
 }
 
+fn read_system(parser: &mut Parser, event: &Value) {
+    match string(&event["subtype"]) {
+        "session_state_changed" => {
+            parser.activity.is_settled = event["state"] == "idle" && parser.conversation.finished;
+        }
+        "background_tasks_changed" => {
+            let tasks = items(&event["tasks"]).map(|task| text(&task["description"]));
+            parser.activity.background_tasks = tasks.collect();
+        }
+        "api_retry" => {
+            let error = with_status(&event["error_status"], string(&event["error"]));
+            parser.activity.retried_error = Some(error);
+        }
+        // The agents of a workflow have their calls counted here, and reported nowhere.
+        "task_progress" | "task_notification" => {
+            let count = parser.subagent_call_counts.entry(text(&event["task_id"])).or_default();
+            *count = event["usage"]["tool_uses"].as_u64().unwrap_or(0).max(*count);
+        }
+        "hook_response" if event["hook_event"] == SKILL_COMMAND_HOOK => {
+            let call = parser::event(string(&event["stderr"]));
+            if let Some(call) = call.filter(|call| call["hook_event_name"] == SKILL_COMMAND_HOOK) {
+                parser.call(&call["tool_use_id"], string(&call["tool_name"]), &call["tool_input"]);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Claude Code prints a result each time that the agent answers, and background work can make the
+/// agent answer several times.
 fn read_result(parser: &mut Parser, event: &Value) {
     for denial in items(&event["permission_denials"]) {
         let name = string(&denial["tool_name"]);
         parser.call(&denial["tool_use_id"], name, &denial["tool_input"]).denied = true;
     }
-    let usage = &event["usage"];
-    let inputs = ["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"];
-    parser.add_usage(
-        &inputs.map(|key| &usage[key]),
-        &[&usage["output_tokens"]],
-        &event["total_cost_usd"],
-    );
+    read_usage(parser, event);
     // After an API error the subtype is still "success".
     let failed = event["is_error"] == true || string(&event["subtype"]).starts_with("error");
+    parser.conversation.failure = None;
     parser.finish(failed, &[&event["result"], &event["errors"], &event["subtype"]]);
+    parser.add_status(&event["api_error_status"]);
     parser.set_final_message(text(&event["result"]));
+}
+
+/// `modelUsage` and `total_cost_usd` are running totals that include subagents. `usage` covers only
+/// the main agent since the previous result, so it is used only without `modelUsage`.
+fn read_usage(parser: &mut Parser, event: &Value) {
+    match event["modelUsage"].as_object().filter(|models| !models.is_empty()) {
+        Some(models) => {
+            parser.conversation.usage = None;
+            for usage in models.values() {
+                let inputs = ["inputTokens", "cacheCreationInputTokens", "cacheReadInputTokens"];
+                let inputs = inputs.map(|key| &usage[key]);
+                parser.add_usage(&inputs, &[&usage["outputTokens"]], &Value::Null);
+            }
+        }
+        None => {
+            let inputs = ["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"];
+            let inputs = inputs.map(|key| &event["usage"][key]);
+            parser.add_usage(&inputs, &[&event["usage"]["output_tokens"]], &Value::Null);
+        }
+    }
+    if let Some(usage) = &mut parser.conversation.usage {
+        usage.cost_usd = event["total_cost_usd"].as_f64().or(usage.cost_usd);
+    }
 }

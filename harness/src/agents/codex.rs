@@ -77,25 +77,26 @@ fn read_event(parser: &mut Parser, event: &Value) {
     match string(&event["type"]) {
         "item.started" => read_item(parser, &event["item"], false),
         "item.completed" => read_item(parser, &event["item"], true),
-        "turn.started" => parser.conversation.finished = false,
+        "turn.started" => parser.resume(),
         "turn.completed" => {
             let usage = &event["usage"];
             parser.add_usage(&[&usage["input_tokens"]], &[&usage["output_tokens"]], &Value::Null);
-            // The turn completed, so an earlier `error` event was only a notice, such as a
-            // reconnection.
-            parser.conversation.failure = None;
             parser.finish(false, &[]);
         }
         "turn.failed" => {
             let message = &event["error"]["message"];
             parser.finish(true, &[&arguments(message)["error"], message]);
         }
-        "error" => parser.conversation.failure = Some(text(event)),
+        // Codex tries again after such an error, or else reports `turn.failed`.
+        "error" => parser.activity.retried_error = Some(text(event)),
         _ => {}
     }
 }
 
 fn read_item(parser: &mut Parser, item: &Value, completed: bool) {
+    if item["type"] != "error" {
+        parser.activity.retried_error = None;
+    }
     let failed = matches!(string(&item["status"]), "failure" | "failed" | "error" | "declined")
         || item["exit_code"].as_i64().is_some_and(|code| code != 0)
         || item["result"]["isError"] == true;

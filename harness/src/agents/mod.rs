@@ -19,7 +19,7 @@ use strum::VariantArray;
 
 pub use parser::mentions_denial;
 
-use crate::conversation::Conversation;
+use crate::conversation::{Activity, Conversation};
 use crate::provider::{Provider, Route};
 use parser::Parser;
 
@@ -235,6 +235,10 @@ impl Harness {
     /// Parses a transcript. `settings` is the harness's output for [`Self::print_settings`], or
     /// empty.
     pub fn parse(&self, transcript: &str, settings: &str) -> Conversation {
+        self.read(transcript, settings).0
+    }
+
+    pub(crate) fn read(&self, transcript: &str, settings: &str) -> (Conversation, Activity) {
         let mut parser = Parser::new(opencode::mcp_prefixes(settings));
         for (index, line) in transcript.lines().enumerate().filter(|(_, l)| !l.trim().is_empty()) {
             match parser::event(line) {
@@ -247,7 +251,7 @@ impl Harness {
                 }
             }
         }
-        parser.conversation
+        parser.into_parts()
     }
 }
 

@@ -84,7 +84,7 @@ fn read_event(parser: &mut Parser, event: &Value) {
         parser.conversation.final_message = None;
     }
     match string(&event["type"]) {
-        "step_start" => parser.conversation.finished = false,
+        "step_start" => parser.resume(),
         "tool_use" => {
             let state = &part["state"];
             let exit = state["metadata"].get("exit");
@@ -107,6 +107,7 @@ fn read_event(parser: &mut Parser, event: &Value) {
         "error" => {
             let error = &event["error"];
             parser.finish(true, &[&error["data"], error, &error["name"]]);
+            parser.add_status(error.get("status").unwrap_or(&error["data"]["statusCode"]));
         }
         _ => {}
     }

@@ -1,15 +1,15 @@
 //! The parsing that all harnesses share: tracking tool calls by id, classifying them, and adding up
 //! usage.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use crate::conversation::{Conversation, ToolEvent, ToolKind, ToolStatus};
+use crate::conversation::{Activity, Conversation, ToolEvent, ToolKind, ToolStatus};
 
 /// Every harness's names for each kind of tool.
 const KINDS: &[(ToolKind, &str)] = &[
-    (ToolKind::Shell, "Bash bash shell command_execution local_shell_call run_command"),
+    (ToolKind::Shell, "Bash Monitor bash shell command_execution local_shell_call run_command"),
     (ToolKind::ReadFile, "Read read read_file view_file"),
     (ToolKind::WriteFile, "Write write write_file write_to_file"),
     (ToolKind::EditFile, "Edit MultiEdit NotebookEdit edit edit_file multi_edit apply_patch patch"),
@@ -39,19 +39,35 @@ const DENIALS: &[&str] = &[
     "user has specified a rule",
 ];
 
+#[derive(Default)]
 pub struct Parser {
     pub conversation: Conversation,
+    pub activity: Activity,
     by_id: HashMap<String, usize>,
     mcp_prefixes: Vec<String>,
     /// The id of the message that `final_message` belongs to, for a harness that sends messages in
     /// parts.
     pub message_id: String,
+    /// How many tool calls the harness has counted for each of its subagents.
+    pub subagent_call_counts: HashMap<String, u64>,
+    /// The ids of the tool calls of subagents that the harness has reported.
+    pub subagent_calls: HashSet<String>,
 }
 
 impl Parser {
     pub fn new(mcp_prefixes: Vec<String>) -> Self {
-        let (conversation, by_id, message_id) = Default::default();
-        Self { conversation, by_id, mcp_prefixes, message_id }
+        Self { mcp_prefixes, ..Self::default() }
+    }
+
+    pub fn into_parts(mut self) -> (Conversation, Activity) {
+        let counted = self.subagent_call_counts.into_values().fold(0, u64::saturating_add);
+        self.conversation.has_unreported_calls = counted > self.subagent_calls.len() as u64;
+        (self.conversation, self.activity)
+    }
+
+    /// Notes that the agent is at work, whatever the harness reported before.
+    pub fn resume(&mut self) {
+        (self.conversation.finished, self.activity.is_settled) = (false, false);
     }
 
     /// Records a tool call at its first event, so that a call that never ends still counts. A later
@@ -93,10 +109,17 @@ impl Parser {
     /// Ends the turn. If the turn `failed`, the first of `reasons` that has text becomes the
     /// failure.
     pub fn finish(&mut self, failed: bool, reasons: &[&Value]) {
-        self.conversation.finished = true;
+        (self.conversation.finished, self.activity.retried_error) = (true, None);
         if failed {
             let reason = first_text(reasons).unwrap_or_else(|| "no reason was given".into());
             self.conversation.failure = Some(reason);
+        }
+    }
+
+    /// Puts the HTTP status of the provider's answer before the failure, unless the failure has it.
+    pub fn add_status(&mut self, status: &Value) {
+        if let Some(failure) = &mut self.conversation.failure {
+            *failure = with_status(status, failure);
         }
     }
 
@@ -186,6 +209,13 @@ pub fn arguments(value: &Value) -> Value {
 
 pub fn items(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten()
+}
+
+pub fn with_status(status: &Value, error: &str) -> String {
+    match status.as_u64().filter(|status| !error.contains(&status.to_string())) {
+        Some(status) => format!("{status} {error}"),
+        None => error.to_owned(),
+    }
 }
 
 pub fn mentions_denial(text: &str) -> bool {

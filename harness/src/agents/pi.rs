@@ -58,19 +58,29 @@ fn read_event(parser: &mut Parser, event: &Value) {
             call.end(event["isError"] == true, &[&event["result"]]);
         }
         "message_end" if message["role"] == "assistant" => {
-            let usage = &message["usage"];
-            let inputs = [&usage["input"], &usage["cacheRead"], &usage["cacheWrite"]];
-            parser.add_usage(&inputs, &[&usage["output"]], &usage["cost"]["total"]);
+            read_usage(parser, &message["usage"]);
             parser.set_final_message(text(&message["content"]));
             // Pi exits with 0 after an API error. A message that follows an error means that a
             // retry succeeded.
             let failed = matches!(string(&message["stopReason"]), "error" | "aborted");
             parser.conversation.failure = None;
             parser.finish(failed, &[&message["errorMessage"], &message["stopReason"]]);
-            parser.conversation.finished = false;
+            parser.resume();
         }
-        "agent_start" | "auto_retry_start" => parser.conversation.finished = false,
-        "agent_end" | "agent_settled" => parser.conversation.finished = true,
+        "compaction_end" => read_usage(parser, &event["result"]["usage"]),
+        "agent_start" | "auto_retry_start" => parser.resume(),
+        // Pi may still compact its context and continue after this event.
+        "agent_end" => parser.conversation.finished = true,
+        "agent_settled" => {
+            let is_aborted = event["aborted"] == true && parser.conversation.failure.is_none();
+            parser.finish(is_aborted, &[&json!("aborted")]);
+            parser.activity.is_settled = true;
+        }
         _ => {}
     }
+}
+
+fn read_usage(parser: &mut Parser, usage: &Value) {
+    let inputs = [&usage["input"], &usage["cacheRead"], &usage["cacheWrite"]];
+    parser.add_usage(&inputs, &[&usage["output"]], &usage["cost"]["total"]);
 }

@@ -157,7 +157,7 @@ fn opencode_names_mcp_tools_after_their_servers() {
 #[test]
 fn each_harness_gets_its_flags_and_the_prompt_once() {
     let expected = [
-        "-p --verbose --output-format stream-json --include-hook-events --model m --permission-mode bypassPermissions <P",
+        r#"-p --verbose --output-format stream-json --include-hook-events --settings {"hooks":{"PreSkillShellCommand":[{"hooks":[{"type":"command","command":"read -r call; printf %s \"$call\" >&2"}]}]}} --model m --permission-mode bypassPermissions <P"#,
         r#"exec --json --color never --skip-git-repo-check --sandbox danger-full-access -c approval_policy="never" --model m <P"#,
         "run --format json --dir /w --auto --model m <P",
         "--mode json --no-session --approve --model m <P",

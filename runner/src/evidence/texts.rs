@@ -90,6 +90,7 @@ fn of_harness(run: &mut HarnessRun, visit: Visit) {
         finished: _,
         stray_lines: _,
         damaged_line: _,
+        has_unreported_calls: _,
     } = conversation;
     all([transcript, stderr].into_iter().chain(version).chain(final_message).chain(failure), visit);
     for ToolEvent { raw_name, input, message, command, kind: _, status: _, denied: _ } in

@@ -8,6 +8,7 @@ quoted() {
         { text = text (NR > 1 ? "\\n" : "") $0 } END { printf "\"%s\"", text }'
 }
 finish() { printf '{"type":"result","result":%s,"usage":{"input_tokens":7,"output_tokens":2}}\n' "$(quoted "$answer")"; }
+settle() { finish; echo '{"type":"system","subtype":"session_state_changed","state":"idle"}'; }
 while IFS= read -r line || [ "$line" ]; do
     case $line in '!'*) eval "${line#!}" </dev/null; continue; esac
     count=$((count + 1))

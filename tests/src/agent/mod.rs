@@ -5,7 +5,7 @@ mod model;
 use std::path::PathBuf;
 use std::{env, iter};
 
-pub use model::ScriptedModel;
+pub use model::{ScriptedModel, prompt_to_call, prompt_to_refuse};
 
 use crate::{Backend, Project, TestEnv, dev_tool};
 

@@ -2,7 +2,8 @@
 //! done.".
 //!
 //! The model implements enough of Anthropic's Messages API and of OpenAI's Responses API. It keeps
-//! no state: the number of tool results in a request says which command is next.
+//! no state: the number of tool results in a request says which command is next. A prompt that is
+//! made by [`prompt_to_call`] or [`prompt_to_refuse`] replaces the commands for its conversation.
 
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
@@ -17,6 +18,19 @@ use tokio::runtime::Runtime;
 const ANSWER: &str = "All done.";
 /// The Messages API streams the arguments of a tool in pieces of this length.
 const PIECE_CHARS: usize = 6;
+
+const PROMPT_PREFIX: &str = "script: ";
+
+/// A prompt that makes the model call these tools with these inputs. It also works as the prompt
+/// of a subagent.
+pub fn prompt_to_call(calls: &[(&str, Value)]) -> String {
+    format!("{PROMPT_PREFIX}{}", json!({"calls": calls}))
+}
+
+/// A prompt to which the model answers with this HTTP status.
+pub fn prompt_to_refuse(status: u16) -> String {
+    format!("{PROMPT_PREFIX}{}", json!({"status": status}))
+}
 
 pub struct ScriptedModel {
     url: String,
@@ -80,6 +94,12 @@ impl Script {
         let (head, body) = request.into_parts();
         let body = body.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
         let body: Value = serde_json::from_slice(&body).unwrap_or_default();
+        if let Some(status) = prompted(&body)["status"].as_u64() {
+            let error = json!({"type": "error", "error": {"type": "error", "message": "No."}});
+            let response = Response::builder().status(status as u16);
+            let response = response.header("content-type", "application/json");
+            return Ok(response.body(error.to_string()).unwrap());
+        }
         let events = match head.uri.path() {
             "/v1/messages" => self.messages(&body),
             "/v1/responses" => self.responses(&body),
@@ -108,7 +128,9 @@ impl Script {
         let parts = items(&request["messages"]).flat_map(|message| items(&message["content"]));
         let results = parts.filter(|part| part["type"] == "tool_result").count();
         let is_offered = |name: &str| items(&request["tools"]).any(|tool| tool["name"] == name);
-        let call = match self.calls.get(results).filter(|(name, _)| is_offered(name)) {
+        let prompted = prompted_call(request, results);
+        let offered = self.calls.get(results).filter(|(name, _)| is_offered(name));
+        let call = match prompted.as_ref().or(offered) {
             Some((name, input)) => Some((name.as_str(), format!("call_{results}"), input.clone())),
             None => self.next(request, results).map(|(n, id, it)| (n, id, json!({"command": it}))),
         };
@@ -145,12 +167,17 @@ impl Script {
     }
 
     fn responses(&self, request: &Value) -> Vec<Value> {
-        let results =
-            items(&request["input"]).filter(|item| item["type"] == "function_call_output").count();
-        let item = match self.next(request, results) {
-            Some((name, id, command)) => json!({
-                "type": "function_call", "call_id": id, "name": name,
-                "arguments": json!({"cmd": command}).to_string(),
+        let kinds = items(&request["input"]).filter_map(|item| item["type"].as_str());
+        let results = kinds.filter(|kind| kind.ends_with("_call_output")).count();
+        let command = self.next(request, results);
+        let command = command.map(|(name, _, command)| (name.into(), json!({"cmd": command})));
+        let id = format!("call_{results}");
+        let item = match prompted_call(request, results).or(command) {
+            Some((name, Value::String(input))) => {
+                json!({"type": "custom_tool_call", "call_id": id, "name": name, "input": input})
+            }
+            Some((name, input)) => json!({
+                "type": "function_call", "call_id": id, "name": name, "arguments": input.to_string(),
             }),
             None => json!({
                 "type": "message", "role": "assistant", "id": "msg",
@@ -164,6 +191,19 @@ impl Script {
             json!({"type": "response.completed", "response": {"id": "response", "usage": usage}}),
         ]
     }
+}
+
+/// The script in the conversation's prompt, or null.
+fn prompted(request: &Value) -> Value {
+    let messages = items(&request["messages"]).chain(items(&request["input"]));
+    let contents = messages.map(|message| &message["content"]);
+    let texts = contents.flat_map(|it| items(it).map(|part| &part["text"]).chain([it]));
+    let script = texts.filter_map(Value::as_str).find_map(|it| it.strip_prefix(PROMPT_PREFIX));
+    script.map(|script| serde_json::from_str(script).unwrap()).unwrap_or_default()
+}
+
+fn prompted_call(request: &Value, results: usize) -> Option<(String, Value)> {
+    serde_json::from_value(prompted(request)["calls"][results].clone()).ok()
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {

@@ -4,14 +4,10 @@
 use std::cell::RefCell;
 
 use dynocap_client::Client;
-use dynocap_harness::turn::{LINGER, TurnFailure, has_finished};
-use dynocap_harness::{Conversation, HarnessId};
+use dynocap_harness::turn::{self, End, Transcript, TurnFailure};
 use dynocap_proto::v1::read_log_response::Event as Logged;
-use dynocap_proto::v1::{
-    ExecExit, FinishRequest, Phase, ReadLogRequest, Sandbox, attach_session_response,
-};
+use dynocap_proto::v1::{FinishRequest, Phase, ReadLogRequest, Sandbox, attach_session_response};
 use serde_json::{Value, json};
-use tokio::time::timeout;
 
 use super::attachment::Attachment;
 use super::refused::Refused;
@@ -28,15 +24,22 @@ const STDERR_BYTES: usize = 2 << 10;
 
 #[derive(Default)]
 struct Output {
-    stdout: Vec<u8>,
-    stderr: Vec<u8>,
+    stdout: RefCell<Vec<u8>>,
+    stderr: RefCell<Vec<u8>>,
 }
 
-enum End {
-    Exited(ExecExit),
-    /// The harness reported the end of its turn, but then neither printed anything nor exited.
-    Lingered,
-    Signalled(u8),
+impl Transcript for Output {
+    fn stdout_bytes(&self) -> usize {
+        self.stdout.borrow().len()
+    }
+
+    fn stdout(&self) -> String {
+        lossy(&self.stdout.borrow())
+    }
+
+    fn stderr(&self) -> String {
+        lossy(&self.stderr.borrow())
+    }
 }
 
 pub async fn run(context: &Context, mut attachment: Attachment<'_>) -> Result {
@@ -47,7 +50,7 @@ pub async fn run(context: &Context, mut attachment: Attachment<'_>) -> Result {
         Error::usage(format!("The session in {name} is not one of `dynocap launch`."), advice)
     })?;
     let mut signals = Signals::catch(&[INTERRUPT, TERMINATE])?;
-    let output = RefCell::default();
+    let output = Output::default();
     let log = ReadLogRequest { sandbox: task.id.clone(), index: Some(index), follow: true };
     let exit = async {
         loop {
@@ -60,19 +63,28 @@ pub async fn run(context: &Context, mut attachment: Attachment<'_>) -> Result {
             }
         }
     };
-    let lingered = tokio::sync::Notify::new();
-    let read = read_log(client, log, harness, &output, || lingered.notify_one());
-    let end = tokio::select! {
-        both = async { tokio::try_join!(exit, read) } => End::Exited(both?.0),
-        () = lingered.notified() => End::Lingered,
-        signal = signals.next() => End::Signalled(signal),
+    let mut signal = None;
+    let run = async {
+        tokio::select! {
+            both = async { tokio::try_join!(exit, read_log(client, log, &output)) } => {
+                both.map(|(exit, ())| End::Exited { code: exit.code, note: exit.note })
+            }
+            received = signals.next() => {
+                signal = Some(received);
+                Ok(End::CutShort(format!("{harness} was interrupted.")))
+            }
+        }
     };
+    let end = turn::watch(harness, &output, run).await?;
 
-    let exit_code = if let End::Exited(exit) = &end { Some(exit.code) } else { None };
+    let exit_code = end.exit_code();
     let finish = finish_unless_stopped(context, client, task, exit_code.is_none());
-    let ((mut json, description), output) = (interruptible(finish).await?, output.into_inner());
-    let conversation = harness.harness().parse(&lossy(&output.stdout), "");
-    let failure = failure(harness, &end, &conversation, &lossy(&output.stderr));
+    let (mut json, description) = interruptible(finish).await?;
+    let conversation = harness.harness().parse(&output.stdout(), "");
+    let failure = TurnFailure::find(harness, &end, &output).map(|mut failure| {
+        failure.details.extend(failure.refusal.map(|refusal| refusal.advice("")));
+        failure.details.join("\n")
+    });
     let denied = conversation.tool_events.iter().filter(|call| call.denied).count();
     let refused = Refused::list(client, task).await;
 
@@ -95,10 +107,10 @@ pub async fn run(context: &Context, mut attachment: Attachment<'_>) -> Result {
         warn(&format!("{harness} denied {calls}. --permission-mode dangerous allows all."));
     }
     failure.iter().for_each(|failure| warn(failure));
-    match end {
-        End::Signalled(signal) => Err(Error::signalled(signal)),
-        _ if failure.is_some() => Err(Error::Exit(1)),
-        _ => Ok(()),
+    match signal {
+        Some(signal) => Err(Error::signalled(signal)),
+        None if failure.is_some() => Err(Error::Exit(1)),
+        None => Ok(()),
     }
 }
 
@@ -126,46 +138,20 @@ async fn finish_unless_stopped(
 }
 
 /// Reads the harness's output until the harness exits.
-async fn read_log(
-    client: &Client,
-    request: ReadLogRequest,
-    harness: HarnessId,
-    output: &RefCell<Output>,
-    on_linger: impl Fn(),
-) -> Result {
+async fn read_log(client: &Client, request: ReadLogRequest, output: &Output) -> Result {
     let mut log = client.execs().read_log(request).await?.into_inner();
-    loop {
-        let message = match timeout(LINGER, log.message()).await {
-            Ok(message) => message,
-            Err(_) => {
-                if has_finished(harness, &lossy(&output.borrow().stdout)) {
-                    on_linger();
-                }
-                log.message().await
-            }
-        };
-        let Some(message) = message? else { return Ok(()) };
-        let Output { stdout, stderr } = &mut *output.borrow_mut();
+    while let Some(message) = log.message().await? {
         let (held, limit, data) = match message.event {
-            Some(Logged::Stdout(data)) => (stdout, TRANSCRIPT_BYTES, data),
-            Some(Logged::Stderr(data)) => (stderr, STDERR_BYTES, data),
+            Some(Logged::Stdout(data)) => (&output.stdout, TRANSCRIPT_BYTES, data),
+            Some(Logged::Stderr(data)) => (&output.stderr, STDERR_BYTES, data),
             _ => continue,
         };
+        let mut held = held.borrow_mut();
         held.extend_from_slice(&data);
         if held.len() > 2 * limit {
-            held.drain(..held.len() - limit);
+            let excess = held.len() - limit;
+            held.drain(..excess);
         }
     }
-}
-
-/// Describes why the turn failed, or returns `None` if it succeeded.
-fn failure(harness: HarnessId, end: &End, said: &Conversation, stderr: &str) -> Option<String> {
-    let exit = match end {
-        End::Signalled(_) => return Some(format!("{harness} was interrupted.")),
-        End::Exited(exit) => Some((exit.code, &*exit.note)),
-        End::Lingered => None,
-    };
-    let failure = TurnFailure::find(exit, said)?;
-    let detail = said.failure.as_deref().unwrap_or(stderr).trim();
-    Some(format!("{harness} {failure}\n{detail}").trim_end().to_owned())
+    Ok(())
 }

@@ -4,6 +4,8 @@
 use std::ops::ControlFlow;
 use std::sync::Mutex;
 
+use dynocap_harness::turn::Transcript;
+
 use crate::run::site::{Command, Exit, JobEnvironment, Output, SiteError};
 
 pub struct Capture {
@@ -65,16 +67,26 @@ impl Capture {
         !self.state.lock().unwrap().overflowed
     }
 
-    pub fn stdout_bytes(&self) -> usize {
-        self.state.lock().unwrap().stdout.len()
-    }
-
     pub fn stdout(&self) -> String {
         String::from_utf8_lossy(&self.state.lock().unwrap().stdout).into()
     }
 
     pub fn stderr(&self) -> String {
         String::from_utf8_lossy(&self.state.lock().unwrap().stderr).into()
+    }
+}
+
+impl Transcript for Capture {
+    fn stdout_bytes(&self) -> usize {
+        self.state.lock().unwrap().stdout.len()
+    }
+
+    fn stdout(&self) -> String {
+        self.stdout()
+    }
+
+    fn stderr(&self) -> String {
+        self.stderr()
     }
 }
 

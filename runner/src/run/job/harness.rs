@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use dynocap_harness::turn::{LINGER, TurnFailure, has_finished, is_rate_limited};
+use dynocap_harness::turn::{self, End, Refusal, TurnFailure};
 use dynocap_harness::{HarnessId, LaunchRequest, ToolKind, version_in};
 
 use super::capture::Capture;
-use super::{Execution, NOT_FOUND, http, millis, tail};
+use super::{Execution, NOT_FOUND, http, millis};
 use crate::evidence::{Cause, HarnessRun, JobError, Phase, Warning, WarningKind};
 use crate::plan::Job;
 use crate::run::site::{Command, Exit, JobEnvironment, SiteError};
@@ -20,12 +20,6 @@ const PROBE_LIMIT: Duration = Duration::from_secs(120);
 /// Caches each harness's version, so that a run asks for the version once.
 #[derive(Default)]
 pub struct Versions(Mutex<HashMap<HarnessId, Option<String>>>);
-
-enum End {
-    Exited(Exit),
-    Lingered,
-    Overflowed,
-}
 
 pub(super) async fn run(
     execution: &mut Execution<'_>,
@@ -79,26 +73,45 @@ pub(super) async fn run(
     if let Some(arguments) = harness.print_settings.filter(|_| has_unknown) {
         conversation = harness.parse(&stdout, &probe(environment, &base, arguments).await?);
     }
-    let exit_code = if let End::Exited(exit) = &end { Some(exit.code) } else { None };
     let evidence = &mut execution.evidence;
     evidence.http = capture;
     let run = HarnessRun {
         version,
-        exit_code,
+        exit_code: end.exit_code(),
         duration_ms,
         transcript: stdout,
         stderr: transcript.stderr(),
         conversation,
     };
-    let run = evidence.harness.insert(run);
-    if matches!(end, End::Lingered) {
+    evidence.harness = Some(run);
+    if end == End::Settled {
         let message = "The harness did not exit after its last event, and was ended.";
         evidence.warnings.push(Warning::new(WarningKind::HarnessOutput, message));
     }
     if !faults.is_empty() {
         return Err(JobError { cause: Cause::Mock, diagnostics: faults });
     }
-    failure(job, run, &end, layout.missing_tool_advice).map_or(Ok(()), Err)
+    let Some(mut failure) = TurnFailure::find(job.harness.id, &end, transcript) else {
+        return Ok(());
+    };
+    if end.exit_code() == Some(NOT_FOUND) {
+        failure.details.push(layout.missing_tool_advice.into());
+    }
+    let is_limited = failure.refusal == Some(Refusal::RateLimit);
+    let cause = if is_limited { Cause::RateLimit } else { Cause::Harness };
+    Err(JobError { cause, diagnostics: diagnostics(failure) })
+}
+
+/// The error of a job whose time ran out during the harness's run. It says what the harness was
+/// waiting for.
+pub fn timed_out(job: &Job, transcript: &Capture, reason: String) -> JobError {
+    let failure = TurnFailure::find(job.harness.id, &End::CutShort(reason), transcript);
+    JobError { cause: Cause::Timeout, diagnostics: failure.map(diagnostics).unwrap_or_default() }
+}
+
+fn diagnostics(failure: TurnFailure) -> Vec<String> {
+    let advice = failure.refusal.map(|refusal| refusal.advice(", or with fewer --jobs"));
+    advice.into_iter().chain(failure.details).collect()
 }
 
 /// The partial transcript of a harness that timed out or was stopped. `None` if the harness printed
@@ -137,52 +150,12 @@ async fn supervise(
     command: Command,
     transcript: &Capture,
 ) -> Result<End, SiteError> {
-    let lingering = async {
-        let (mut seen, mut parsed) = (0, 0);
-        loop {
-            tokio::time::sleep(LINGER).await;
-            let length = transcript.stdout_bytes();
-            if std::mem::replace(&mut seen, length) == length
-                && std::mem::replace(&mut parsed, length) != length
-                && has_finished(job.harness.id, &transcript.stdout())
-            {
-                return;
-            }
-        }
+    let (id, limit) = (job.harness.id, MAX_TRANSCRIPT_BYTES >> 20);
+    let run = async {
+        Ok(match transcript.run(environment, command).await? {
+            Some(Exit { code, note }) => End::Exited { code, note },
+            None => End::CutShort(format!("{id} wrote over {limit} MiB, and was ended.")),
+        })
     };
-    tokio::select! {
-        exit = transcript.run(environment, command) => Ok(exit?.map_or(End::Overflowed, End::Exited)),
-        () = lingering => Ok(End::Lingered),
-    }
-}
-
-/// Returns the reason why this run cannot be judged, or `None` if the turn succeeded.
-fn failure(job: &Job, run: &HarnessRun, end: &End, missing_tool_advice: &str) -> Option<JobError> {
-    let (id, conversation) = (job.harness.id, &run.conversation);
-    let reported = conversation.failure.as_deref().unwrap_or_default();
-    let exit = if let End::Exited(exit) = end { Some((exit.code, &*exit.note)) } else { None };
-    let mut diagnostics = if matches!(end, End::Overflowed) {
-        vec![format!("{id} wrote over {} MiB, and was ended.", MAX_TRANSCRIPT_BYTES >> 20)]
-    } else {
-        let failure = TurnFailure::find(exit, conversation)?;
-        let details = match failure {
-            TurnFailure::Exited { code, .. } => {
-                let advice = if code == NOT_FOUND { missing_tool_advice } else { "" };
-                vec![tail(reported), tail(&run.stderr), advice.into()]
-            }
-            TurnFailure::Reported => vec![tail(reported)],
-            TurnFailure::Unfinished => vec![tail(&run.stderr)],
-        };
-        [vec![format!("{id} {failure}")], details].concat()
-    };
-    diagnostics =
-        diagnostics.iter().map(|d| d.trim().to_owned()).filter(|d| !d.is_empty()).collect();
-    if is_rate_limited(conversation) {
-        diagnostics.insert(
-            0,
-            "The model's provider is limiting requests. Try later, or with fewer --jobs.".into(),
-        );
-        return Some(JobError { cause: Cause::RateLimit, diagnostics });
-    }
-    Some(JobError { cause: Cause::Harness, diagnostics })
+    turn::watch(id, transcript, run).await
 }

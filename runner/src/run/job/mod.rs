@@ -14,6 +14,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use dynocap_client::layer::Notify;
+use dynocap_harness::tail;
 
 pub use error::HandlerError;
 pub(crate) use facts::MAX_TEXT_BYTES;
@@ -85,7 +86,7 @@ pub async fn execute(
     execution.keep_patch().await;
     let mut evidence = execution.evidence;
     evidence.mock_calls = mocks.into_calls();
-    evidence.error = ended.unwrap_or_else(|_| Err(timed_out(job, phase))).err();
+    evidence.error = ended.unwrap_or_else(|_| Err(timed_out(job, phase, &transcript))).err();
     match environment.unreached().await {
         Ok(hosts) => evidence.unreached = hosts,
         Err(error) => drop(evidence.error.get_or_insert(error.into())),
@@ -267,25 +268,18 @@ impl Execution<'_> {
     }
 }
 
-fn timed_out(job: &Job, phase: Phase) -> JobError {
+fn timed_out(job: &Job, phase: Phase, transcript: &Capture) -> JobError {
     let during = match phase {
         Phase::Starting | Phase::Setup => "setup",
         Phase::Harness => "the harness's run",
         Phase::Assertions => "verification",
     };
     let limit = job.timeout_seconds;
-    JobError::new(
-        Cause::Timeout,
-        format!("Timed out after {limit} s, during {during}. --timeout sets the limit."),
-    )
-}
-
-/// The end of a command's output, where the reason for a failure usually is.
-fn tail(output: &str) -> String {
-    let mut lines: Vec<_> =
-        output.trim().lines().rev().take(20).map(|line| shorten(line, 500)).collect();
-    lines.reverse();
-    lines.join("\n")
+    let reason = format!("Timed out after {limit} s, during {during}. --timeout sets the limit.");
+    match phase {
+        Phase::Harness => harness::timed_out(job, transcript, reason),
+        _ => JobError::new(Cause::Timeout, reason),
+    }
 }
 
 fn millis(since: Instant) -> u64 {

@@ -104,6 +104,7 @@ fn job_errors(site: Site) {
     report.assert_job("stray line", "passed", "not JSON");
     report.assert_job("lingers", "passed", "did not exit after its last event");
     report.assert_job("hangs", "harness_failed", r#""errorCause":"timeout""#);
+    report.assert_job("answers and hangs", "harness_failed", r#""errorCause":"timeout""#);
     let transcript = report.job("lingers")["debugLogPaths"]["transcript"].as_str().unwrap();
     assert!(std::fs::read_to_string(transcript).unwrap().contains("echo kept"));
 }

@@ -31,7 +31,7 @@ scenarios:
       - {type: command.notCalled, executable: rm}
 "#;
 
-fn run(project: &Project, model: &ScriptedModel, executable: &str) -> Cmd {
+pub(super) fn run(project: &Project, model: &ScriptedModel, executable: &str) -> Cmd {
     project
         .dynobox(["run", "--network", "none", "--harness-path"])
         .arg(pinned(executable))

@@ -13,6 +13,7 @@ mod regrade;
 mod replay;
 mod reports;
 mod secrets;
+mod turns;
 mod upload;
 
 use dynocap_tests::{Cmd, Outcome};

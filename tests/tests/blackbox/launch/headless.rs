@@ -27,13 +27,15 @@ fn several_run_side_by_side_and_each_ends_with_its_result() {
         ("works", "touch Makefile; curl -s docs.test; echo $ANTHROPIC_API_KEY"),
         ("crashes", "touch made\n!echo broken >&2; exit 5"),
         ("stops", "touch made\n!exit 0"),
-        ("lingers", "touch made\n!finish; sleep 3000"),
+        ("lingers", "touch made\n!settle; sleep 3000"),
+        ("resumes", "!finish; sleep 11\ntouch made"),
+        ("limited", r#"!echo '{"type":"result","is_error":true,"result":"429"}'; exit 0"#),
     ];
     let running = prompts.map(|(name, prompt)| launch(&project, name, prompt).spawn());
     let outcomes = running.map(Running::wait);
-    assert_eq!(outcomes.each_ref().map(|outcome| outcome.code), [0, 1, 1, 0]);
-    let [works, crashes, stops, lingers] = outcomes.map(|outcome| outcome.json());
-    for result in [&works, &crashes, &stops, &lingers] {
+    assert_eq!(outcomes.each_ref().map(|outcome| outcome.code), [0, 1, 1, 0, 0, 1]);
+    let [works, crashes, stops, lingers, resumes, limited] = outcomes.map(|outcome| outcome.json());
+    for result in [&works, &crashes, &stops, &lingers, &resumes] {
         assert_eq!((&result["phase"], &result["changedPaths"]), (&json!("completed"), &json!(1)));
     }
     assert_eq!(works["harness"]["finalMessage"], "dynocap-ANTHROPIC_API_KEY-placeholder");
@@ -42,6 +44,7 @@ fn several_run_side_by_side_and_each_ends_with_its_result() {
     assert_eq!(crashes["harness"]["failure"], "claude-code exited with code 5.\nbroken");
     assert_eq!(stops["harness"]["failure"], "claude-code stopped before the end of its turn.");
     assert!(lingers["harness"]["exitCode"].is_null() && lingers["harness"]["failure"].is_null());
+    assert!(limited["harness"]["failure"].as_str().unwrap().ends_with("requests. Try later."));
     assert_eq!(project.git(["status", "--porcelain"]), "");
     env.dynocap(["apply", "crashes"]).ok();
     assert_eq!(project.read("made"), "");

@@ -1,8 +1,9 @@
 scenarios:
   - name: lingers
-    prompt: "echo kept\n!finish; exec sleep 600"
+    prompt: "echo kept\n!settle; exec sleep 600"
     assertions: &vacuous [{type: tool.notCalled, tool: edit_file}]
   - {name: hangs, prompt: '!exec sleep 600', timeout: 3, assertions: *vacuous}
+  - {name: answers and hangs, prompt: '!finish; exec sleep 600', timeout: 3, assertions: *vacuous}
   - {name: setup, setup: [no-such-tool], prompt: 'true', assertions: *vacuous}
   - {name: verify, prompt: 'true', assertions: [{type: verify.command, command: no-such-tool, exitCode: 0}]}
   - {name: exits, prompt: '!finish; exit 3', assertions: *vacuous}
