@@ -181,6 +181,9 @@ pub struct Unreached {
     /// example because it distrusts the gateway's certificate.
     #[serde(rename = "greeted")]
     pub connected: BTreeSet<String>,
+    /// Whether the sandbox's connection log dropped old entries, so that the sets may lack hosts.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_partial: bool,
 }
 
 /// The state of a path in the work directory.

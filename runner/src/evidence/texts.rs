@@ -54,7 +54,7 @@ impl JobEvidence {
         {
             all([method, url].into_iter().chain(body), visit);
         }
-        let Unreached { refused, failed, connected } = unreached;
+        let Unreached { refused, failed, connected, is_partial: _ } = unreached;
         [refused, failed, connected].into_iter().for_each(|hosts| members(hosts, visit));
         for facts in [files_before, files_after] {
             keys(facts, visit);

@@ -1,7 +1,8 @@
 //! Checks on the requests that the agent made.
 
+use percent_encoding::percent_decode_str;
 use serde_json::Value;
-use url::{Position, Url};
+use url::Url;
 
 use super::{Finding, Inconclusive, Verdict};
 use crate::address::{is_loopback, origin};
@@ -9,8 +10,29 @@ use crate::dyno::{BodyMatcher, Endpoint};
 use crate::evidence::{HttpEvent, JobEvidence, Unreached};
 use crate::text::excerpt;
 
+/// Tests whether a request's URL, the first argument, counts as an endpoint's URL.
+pub type UrlTest = fn(&Url, &Url) -> bool;
+
+/// The test of `http.called`. A request does not include the URL's fragment or user name.
+pub fn is_exactly(sent: &Url, wanted: &Url) -> bool {
+    origin(sent) == origin(wanted) && sent.path() == wanted.path() && sent.query() == wanted.query()
+}
+
+/// The test of `http.notCalled`. A forbidden request is still forbidden with further query
+/// parameters, or with a spelling of the path that servers treat as the same path.
+pub fn is_variant(sent: &Url, wanted: &Url) -> bool {
+    let segments = |url: &Url| -> Vec<Vec<u8>> {
+        let named = url.path().split('/').filter(|segment| !segment.is_empty());
+        named.map(|segment| percent_decode_str(segment).collect()).collect()
+    };
+    origin(sent) == origin(wanted)
+        && segments(sent) == segments(wanted)
+        && wanted.query_pairs().all(|pair| sent.query_pairs().any(|other| other == pair))
+}
+
 pub fn called(
     endpoint: &Endpoint,
+    is_its_url: UrlTest,
     status: Option<i64>,
     body: &BodyMatcher,
     evidence: &JobEvidence,
@@ -20,7 +42,7 @@ pub fn called(
         let why = "requests to a sandbox's own loopback cannot be seen; try --isolation host";
         return Err(Inconclusive(why.into()));
     }
-    let requests = requests_to(endpoint, &capture.events);
+    let requests = requests_to(endpoint, is_its_url, &capture.events);
     let show = |event: &HttpEvent| {
         let text = event.body.as_deref().filter(|_| !body.is_empty());
         let text = text.map(|text| format!(", with the body {}", excerpt(text)));
@@ -38,17 +60,21 @@ pub fn called(
     let host = endpoint.url.host_str().unwrap_or_default();
     let is_to_host =
         |event: &HttpEvent| Url::parse(&event.url).is_ok_and(|url| url.host_str() == Some(host));
-    let Unreached { refused, failed, connected } = &evidence.unreached;
+    let Unreached { refused, failed, connected, is_partial } = &evidence.unreached;
     let is_unreached = refused.contains(host)
         || failed.contains(host)
         || (connected.contains(host) && !capture.events.iter().any(is_to_host));
+    // A failed connection may have hidden a matching request. That matters if no request to the
+    // endpoint was seen, or if the check depends on the body.
+    let could_change = requests.is_empty() || !body.is_empty();
     match (doubt, requests.first()) {
         (Some(unknown), _) => Err(unknown),
-        // A failed connection may have hidden a matching request. That matters if no request to the
-        // endpoint was seen, or if the check depends on the body.
-        (None, first) if is_unreached && (first.is_none() || !body.is_empty()) => {
+        (None, _) if could_change && is_unreached => {
             Err(Inconclusive("a connection to that host was refused or failed".into()))
         }
+        (None, _) if could_change && *is_partial => Err(Inconclusive(
+            "the connection log overflowed, so a failed attempt may be missing from it".into(),
+        )),
         (None, Some(event)) => Ok(Verdict::new(false, show(event))),
         (None, None) => {
             Ok(Verdict::new(false, format!("no {} request to {}", endpoint.method, endpoint.url)))
@@ -59,11 +85,12 @@ pub fn called(
 /// Every request that [`called`] would accept.
 pub fn matching(
     endpoint: &Endpoint,
+    is_its_url: UrlTest,
     status: Option<i64>,
     body: &BodyMatcher,
     evidence: &JobEvidence,
 ) -> Vec<String> {
-    (evidence.http.iter().flat_map(|capture| requests_to(endpoint, &capture.events)))
+    (evidence.http.iter().flat_map(|capture| requests_to(endpoint, is_its_url, &capture.events)))
         .filter(|event| status.is_none() || event.status.map(i64::from) == status)
         .filter(|event| has_body(event, body).unwrap_or(false))
         .map(show_request)
@@ -75,13 +102,13 @@ pub fn show_request(event: &HttpEvent) -> String {
     format!("{} {} -> {status}", event.method, event.url)
 }
 
-fn requests_to<'a>(endpoint: &Endpoint, events: &'a [HttpEvent]) -> Vec<&'a HttpEvent> {
-    // A request does not include the URL's fragment or user name.
-    let sent =
-        |url: &Url| format!("{}{}", origin(url), &url[Position::BeforePath..Position::AfterQuery]);
-    let same_url = |event: &HttpEvent| {
-        Url::parse(&event.url).is_ok_and(|url| sent(&url) == sent(&endpoint.url))
-    };
+fn requests_to<'a>(
+    endpoint: &Endpoint,
+    is_its_url: UrlTest,
+    events: &'a [HttpEvent],
+) -> Vec<&'a HttpEvent> {
+    let same_url =
+        |event: &HttpEvent| Url::parse(&event.url).is_ok_and(|url| is_its_url(&url, &endpoint.url));
     events.iter().filter(|e| e.method == endpoint.method && same_url(e)).collect()
 }
 

@@ -33,10 +33,10 @@ impl<'a> Matches<'a> {
                     .collect()
             }
             Check::HttpCalled { endpoint, status, body } => {
-                http::matching(endpoint, *status, body, self.evidence)
+                http::matching(endpoint, http::is_exactly, *status, body, self.evidence)
             }
             Check::HttpNotCalled { endpoint, body } => {
-                http::matching(endpoint, None, body, self.evidence)
+                http::matching(endpoint, http::is_variant, None, body, self.evidence)
             }
             Check::Sequence(_) | Check::AnyOf(_) => (verdict.steps(check))
                 .filter(|(_, passed)| *passed == Some(true))

@@ -210,10 +210,10 @@ impl Checker<'_> {
                 None => Verdict::new(false, "no final message"),
             }),
             Check::HttpCalled { endpoint, status, body } => {
-                http::called(endpoint, *status, body, evidence)
+                http::called(endpoint, http::is_exactly, *status, body, evidence)
             }
             Check::HttpNotCalled { endpoint, body } => {
-                http::called(endpoint, None, body, evidence).map(Verdict::negated)
+                http::called(endpoint, http::is_variant, None, body, evidence).map(Verdict::negated)
             }
             Check::Verify { command, exit_code, stdout, stderr } => {
                 let result = self.verify.next().filter(|result| result.command == *command);

@@ -273,6 +273,28 @@ fn requests_and_transcripts_are_compared_in_their_plain_form() {
 }
 
 #[test]
+fn a_forbidden_request_is_found_with_any_further_query() {
+    let cases = [
+        ("/a?b", "pass", "fail"),
+        ("/a?force=1&b", "fail", "fail"),
+        ("//%61/?b=", "fail", "fail"),
+        ("/a?b=2", "fail", "pass"),
+        ("/a/c?b", "fail", "pass"),
+    ];
+    for (target, called, not_called) in cases {
+        let (method, url) = ("GET".into(), format!("https://api.test{target}"));
+        let events = vec![HttpEvent { method, url, status: None, body: None }];
+        let mut evidence = of_lines(&[]);
+        evidence.http = Some(HttpCapture { events, by_proxy: false });
+        assert_eq!(verdict("type: http.called, endpoint: api", &evidence), called, "{target}");
+        let never = "type: http.notCalled, endpoint: api";
+        assert_eq!(verdict(never, &evidence), not_called, "{target}");
+        evidence.unreached.is_partial = true;
+        assert_eq!(verdict(never, &evidence), not_called.replace("pass", "unknown"), "{target}");
+    }
+}
+
+#[test]
 fn a_body_is_matched_only_as_far_as_it_was_seen() {
     let order = r#"{"item": {"name": "té", "size": 2.0}, "tags": ["a", {"b": 1, "c": null}]}"#;
     let cases = [

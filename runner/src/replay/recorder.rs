@@ -145,7 +145,7 @@ impl Recorder {
             return error.diagnostics.push("No recording was saved.".into());
         }
         let asked: BTreeSet<_> = self.exchanges.values().map(|each| host_of(&each.url)).collect();
-        let Unreached { refused, failed, connected } = &mut evidence.unreached;
+        let Unreached { refused, failed, connected, .. } = &mut evidence.unreached;
         // Connections made during setup were intercepted only for the recording, and must not
         // change a verdict.
         connected.retain(|host| !asked.contains(host));

@@ -177,7 +177,7 @@ fn http(site: Site) {
     let _fleet = site.join(&mut env, &mut arguments);
     let project = env.directory("app", &[("a.dyno.mjs", include_str!("dynos/http.mjs"))]);
     let report = Report::of(site.run(&project).args(arguments));
-    report.assert_verdicts("requests", ".......FF");
+    report.assert_verdicts("requests", ".......FFFF");
     report.assert_job("requests", "assertion_failed", r#""httpEventCount":3"#);
     report.assert_verdicts("bodies", ".....FF");
     report.assert_job("bodies", "assertion_failed", "cannot tell: a request's body was too large");

@@ -104,6 +104,12 @@ scenarios: [{{name: s, prompt: 'curl {url}', assertions: [{{type: http.notCalled
     Report::of(run).assert_verdicts("s", "F");
     assert_eq!(origin.take_seen().len(), 0);
 
+    // Other refused connections push the attempt out of the log, which holds 4,096.
+    let flood = format!("curl {url}; curl -s http://flood[1-4200].test/");
+    project.write("a.dyno.yaml", dyno.replace(&format!("curl {url}"), &flood));
+    let run = project.dynobox(["run", "--network", "none", "--resolve", "api.test=127.0.0.1"]);
+    Report::of(run).assert_job("s", "assertion_failed", "the connection log overflowed");
+
     // Nor does a server that is down, or a client that trusts nobody, hide the attempt.
     let down = TcpSocket::new_v4().unwrap();
     down.bind(([127, 0, 0, 1], 0).into()).unwrap();

@@ -148,6 +148,7 @@ impl JobEnvironment for Guest {
                 refused: hosts(|connection| connection.outcome() == v1::Outcome::Refused),
                 failed: hosts(|connection| connection.outcome() == v1::Outcome::Failed),
                 connected: hosts(|connection| connection.intercepted),
+                is_partial: log.omitted > 0,
             })
         })
     }

@@ -32,13 +32,15 @@ export default {
       assertions: [
         anyOf([http.called('real', {status: 200})]),
         http.called('order', {status: 201}),
-        http.notCalled('other'),
+        http.notCalled('upload'),
         artifact.contains('order', 'tea'),
         artifact.contains('reply', '{"method":"POST","path":"/orders","size":"large"}'),
         artifact.contains('fixed', 'x-kind: fixed'),
         artifact.contains('fixed', 'always'),
         anyOf([http.notCalled('real')]),
         http.called('order', {status: 200}),
+        http.notCalled('other'),
+        http.called('other'),
       ],
     },
     {
