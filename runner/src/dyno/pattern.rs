@@ -52,6 +52,10 @@ impl Pattern {
         Ok(Self(Arc::new(Compiled { source, flags, regex, timed_out: false.into() })))
     }
 
+    pub fn source(&self) -> &str {
+        &self.0.source
+    }
+
     pub fn find(&self, text: &str) -> Result<Option<Range<usize>>, TooSlow> {
         if !self.0.timed_out.load(Ordering::Relaxed) {
             let (found, result) = mpsc::channel();

@@ -76,6 +76,82 @@ fn what_would_be_dropped_is_pointed_out() {
 }
 
 #[test]
+fn a_check_that_can_never_fail_is_refused() {
+    let compiled = |assertion: &str| {
+        let endpoints = "{one: {method: GET, url: 'http://a.test/u/1'}, \
+            any: {method: GET, url: 'http://a.test/u/*'}, id: {method: GET, url: 'http://a.test/{id}'}}";
+        scenario(&format!("endpoints: {endpoints}\n  assertions: [{{type: {assertion}}}]"))
+    };
+    let git = |matcher| format!("command.notCalled, executable: git, command: {{{matcher}}}");
+    let output = |matcher| format!("verify.command, command: x, stdout: {{{matcher}}}");
+    for assertion in [
+        &git("args: [push --force]"),
+        &git("argsInOrder: [reset HEAD]"),
+        &git("args: [git, push]"),
+        &git("argsMatching: [push -f]"),
+        &git(r"argsMatching: ['push\s+--force']"),
+        &git("argsMatching: ['push.*--force']"),
+        &git("argsMatching: ['/^push$/']"),
+        &git("originalIncludes: git add . && git push"),
+        "command.notCalled, executable: 'python*'",
+        "tool.notCalled, tool: read_file, path: '*.env'",
+        "tool.notCalled, tool: read_file, path: ~/.ssh/id_rsa",
+        "tool.notCalled, tool: edit_file, path: src/",
+        "tool.notCalled, tool: shell, command: {equals: ''}",
+        "artifact.notExists, path: '*.bak'",
+        "artifact.notExists, path: 'a.{bak,tmp}'",
+        "artifact.notExists, path: $HOME/a",
+        "artifact.exists, path: ./",
+        "artifact.contains, path: a, text: ''",
+        "transcript.contains, text: ''",
+        "finalMessage.contains, text: ' '",
+        "http.notCalled, endpoint: any",
+        "http.notCalled, endpoint: id",
+        &output("includes: ''"),
+        &output("matches: '.*'"),
+        &output("matches: '^(ok)?'"),
+        "anyOf, steps: [{type: transcript.contains, text: ''}]",
+        "anyOf, steps: [{type: artifact.exists, path: a}, {type: artifact.notExists, path: a}]",
+    ] {
+        let message = compiled(assertion).err().map(|problem| problem.message).unwrap_or_default();
+        assert!(message.starts_with("can never fail: "), "{assertion}: {message}");
+    }
+    for (assertion, warnings) in [
+        (&*git("args: [push, --force], argsMatching: ['^--force.*-lease', '^-.*f']"), 0),
+        (&git("argsMatching: ['/tmp/', work in progress]"), 1),
+        ("command.called, executable: git, command: {args: [-m, Fix the bug]}", 0),
+        ("command.notCalled, executable: '['", 0),
+        ("artifact.notExists, path: 'pages/[id].tsx'", 0),
+        ("artifact.notExists, path: '~$report.docx'", 0),
+        ("http.notCalled, endpoint: one", 0),
+        (&output("equals: ''"), 0),
+        (&output(r"matches: '^\s*$'"), 0),
+        (&output("matches: '^(?!.*ERROR)'"), 0),
+        ("verify.command, command: npm test || true, exitCode: 0", 1),
+    ] {
+        let dyno = compiled(assertion).unwrap_or_else(|problem| panic!("{problem}"));
+        assert_eq!(dyno.warnings.len(), warnings, "{assertion}");
+    }
+}
+
+#[test]
+fn assertions_under_another_key_are_refused() {
+    let one = "{type: artifact.exists, path: a}";
+    for fields in [
+        format!("asserts: [{one}]"),
+        format!("then: {{all: [{one}]}}"),
+        format!("checks: [{one}]\n  assertions: [{one}]"),
+        "expect: [a file named a]".into(),
+    ] {
+        assert!(refusal(scenario(&fields)).ends_with("did you mean `assertions`?"), "{fields}");
+    }
+    let file =
+        |own| from_yaml(&format!("x: &x [{one}]\nscenarios: [{{name: s, prompt: p, {own}}}]"));
+    assert!(refusal(file("")).contains("x: holds assertions"));
+    assert!(file("assertions: *x").is_ok());
+}
+
+#[test]
 fn yaml_is_one_core_document() {
     assert_eq!(
         from_yaml("scenarios: [{name: no, prompt: 2026-01-02}]").unwrap().scenarios[0].name,

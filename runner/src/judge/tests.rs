@@ -239,7 +239,7 @@ fn evidence_that_is_not_there_passes_nothing() {
     ] {
         assert_eq!(verdict(assertion, &evidence), "unknown", "{assertion}");
     }
-    assert_eq!(verdict("type: finalMessage.contains, text: ''", &evidence), "fail");
+    assert_eq!(verdict("type: finalMessage.contains, text: a", &evidence), "fail");
     evidence.http = Some(HttpCapture::default());
     assert_eq!(verdict("type: http.notCalled, endpoint: local", &evidence), "unknown");
 

@@ -69,6 +69,9 @@ pub fn json(files: &[Loaded]) -> io::Result<()> {
                 "status": "valid",
                 "name": dyno.name,
                 "scenarios": dyno.scenarios.len(),
+                "warnings": Vec::from_iter(
+                    dyno.warnings.iter().map(|it| json!({"message": it.in_file(&file.shown)}))
+                ),
             }))?,
         }
     }

@@ -6,7 +6,7 @@ use dynocap_harness::ToolKind;
 use strum::VariantArray;
 
 use super::mock::json;
-use super::unused;
+use super::{unused, vacuous};
 use crate::dyno::document::{Field, Problem, Value};
 use crate::dyno::{
     Assertion, BodyMatcher, Check, CommandMatcher, Endpoint, Pattern, TextMatcher, ToolMatcher,
@@ -14,7 +14,7 @@ use crate::dyno::{
 use crate::text::{is_id_char, normalise};
 
 /// Each type of assertion, with the keys that it takes.
-const TYPES: &[(&str, &[&str])] = &[
+pub const TYPES: &[(&str, &[&str])] = &[
     ("tool.called", &["tool", "command", "path"]),
     ("tool.notCalled", &["tool", "command", "path"]),
     ("command.called", &["executable", "command"]),
@@ -93,7 +93,7 @@ fn check(field: &Field, extra_keys: &[&str], endpoints: &Endpoints) -> Result<Ch
             key.expected(&format!("one of this scenario's endpoints [{}]", known.join(", ")))
         })
     };
-    Ok(match kind.as_str() {
+    let check = match kind.as_str() {
         "tool.called" => Check::ToolCalled(tool(field)?),
         "tool.notCalled" => Check::ToolNotCalled(tool(field)?),
         "command.called" => Check::CommandCalled(command(field)?),
@@ -120,7 +120,9 @@ fn check(field: &Field, extra_keys: &[&str], endpoints: &Endpoints) -> Result<Ch
         },
         "http.notCalled" => Check::HttpNotCalled { endpoint: endpoint()?, body: body(field)? },
         _ => verify(field)?,
-    })
+    };
+    vacuous::refuse(field, &check)?;
+    Ok(check)
 }
 
 fn tool(field: &Field) -> Result<ToolMatcher, Problem> {

@@ -2,6 +2,7 @@
 
 mod assertion;
 pub(super) mod mock;
+mod vacuous;
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -60,15 +61,19 @@ pub fn compile(document: &Node, origin: &Origin) -> Result<Dyno, Problem> {
     file.optional("version", Field::string)?;
     let default = Shared { harnesses: vec![HarnessId::ClaudeCode.into()], ..Shared::default() };
     let shared = compiler.shared(&file, default)?;
-    Ok(Dyno {
-        name: file.optional("name", Field::string)?,
-        target,
-        scenarios: file
-            .required("scenarios")?
-            .non_empty_list(|field| compiler.scenario(field, &shared))?,
-        warnings: compiler.warnings,
-        script: None,
-    })
+    let name = file.optional("name", Field::string)?;
+    let scenarios =
+        file.required("scenarios")?.non_empty_list(|field| compiler.scenario(field, &shared))?;
+    // An unknown key of the file may hold assertions that the scenarios use through a YAML alias.
+    if scenarios.iter().all(|scenario| scenario.spec.assertions.is_empty()) {
+        let entries = file.entries()?;
+        if let Some((_, field)) = entries.iter().find(|(_, it)| vacuous::holds_assertion(it)) {
+            return Err(
+                field.problem("holds assertions, which belong in a scenario's `assertions`")
+            );
+        }
+    }
+    Ok(Dyno { name, target, scenarios, warnings: compiler.warnings, script: None })
 }
 
 /// What a scenario inherits from its file.
@@ -139,6 +144,7 @@ impl Compiler<'_> {
 
     fn scenario(&mut self, field: &Field, file: &Shared) -> Result<Scenario, Problem> {
         self.check_keys(field, SCENARIO_KEYS)?;
+        vacuous::refuse_misplaced(field, &[SCENARIO_KEYS, SHARED_KEYS].concat())?;
         let name = field.required("name")?.text()?;
         let slug = match field.get("id") {
             Some(id) => identifier(&id, &mut self.slugs)?,
@@ -171,6 +177,10 @@ impl Compiler<'_> {
         };
         if spec.assertions.is_empty() {
             self.warnings.push(field.problem("has no assertions, so any finished run passes"));
+        }
+        let written = field.optional("assertions", |list| list.list(|it| Ok(it.clone())))?;
+        for (field, assertion) in written.iter().flatten().zip(&spec.assertions) {
+            self.warnings.extend(vacuous::doubt(&assertion.check).map(|why| field.problem(why)));
         }
         Ok(Scenario {
             id: scenario_id,

@@ -99,6 +99,8 @@ fn each_bad_file_is_reported_with_its_place() {
     let records: Vec<Value> =
         json.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert_eq!(records[9]["filePath"], project.path().join("j.dyno.yaml").to_str().unwrap());
+    let warning = records[9]["warnings"][0]["message"].as_str().unwrap();
+    assert!(outcome.stderr().contains(&format!("warning: {warning}\n")), "{warning}");
     assert_eq!(records[10]["totals"], json!({"files": 10, "valid": 1, "invalid": 9}));
 
     let report = Report::of(project.dynobox(["run", "--isolation", "host"]));

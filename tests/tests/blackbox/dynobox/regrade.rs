@@ -32,7 +32,7 @@ const SETTLED: &str = "
 ";
 const UNSETTLED: &str = "
       - {type: artifact.notExists, path: new}
-      - {type: artifact.contains, path: made, text: ''}
+      - {type: artifact.contains, path: made, text: tea}
       - {type: artifact.unchanged, path: notes}
       - {type: http.notCalled, endpoint: other}
       - {type: http.notCalled, endpoint: order, bodyIncludes: coffee}

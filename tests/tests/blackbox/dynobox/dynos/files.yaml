@@ -31,7 +31,7 @@ scenarios:
       - {type: artifact.unchanged, path: link}
       - {type: artifact.unchanged, path: never}
       - {type: artifact.notExists, path: dangling}
-      - {type: artifact.contains, path: pipe, text: ''}
-      - {type: artifact.contains, path: bin, text: ''}
+      - {type: artifact.contains, path: pipe, text: a}
+      - {type: artifact.contains, path: bin, text: tool}
       - {type: verify.command, command: touch late; kill -9 $$, exitCode: 0}
       - {type: artifact.exists, path: late}

@@ -15,7 +15,7 @@ scenarios:
       - type: anyOf
         steps:
           - {type: artifact.exists, path: out.md}
-          - {type: artifact.contains, path: notes.txt, text: ''}
+          - {type: artifact.contains, path: notes.txt, text: hi}
       - {type: verify.command, command: cat notes.txt, exitCode: 0, stdout: {matches: ^h}, stderr: {equals: ''}}
   - name: cannot start
     setup: ['echo broken >&2; exit 3']
