@@ -16,6 +16,7 @@ mod local;
 pub mod network;
 mod provider;
 pub mod settings;
+pub mod skills;
 mod text;
 pub mod turn;
 

@@ -1,5 +1,5 @@
 // `@dynobox/sdk`: helpers that build plain objects. dynobox checks them later.
-import {existsSync} from 'node:fs';
+import {existsSync, readFileSync} from 'node:fs';
 import {basename, dirname, join} from 'node:path';
 import {fileURLToPath} from 'node:url';
 
@@ -29,6 +29,32 @@ function callingFile() {
   return file?.startsWith('file:') ? fileURLToPath(file) : file;
 }
 
+/** @type {(directory: string) => string[]} */
+const ancestors = (directory) => (dirname(directory) === directory ? [directory] : [directory, ...ancestors(dirname(directory))]);
+/** @type {(skill: string) => boolean} */
+const isListed = (skill) => basename(dirname(skill)) === 'skills';
+/** @type {(skill: string, root: string) => boolean} */
+const isInstalledIn = (skill, root) => dirname(skill).endsWith(`/${root}/skills`);
+
+/**
+ * The directory of the skill around `directory`. One that is not `skills/NAME` must be in the project.
+ * @param {string} directory
+ */
+function skillAround(directory) {
+  const above = ancestors(directory);
+  const repository = above.find((path) => existsSync(join(path, '.git')));
+  const project = repository ?? above.slice(0, -1).find((path) => path === process.cwd()) ?? directory;
+  const skills = above.filter((path) => existsSync(join(path, 'SKILL.md')));
+  const installed = skills.find((skill) => SKILL_ROOTS.some((root) => isInstalledIn(skill, root)));
+  return installed ?? skills.find((skill) => isListed(skill) || skill.length >= project.length);
+}
+
+/** @param {string} file */
+function nameInFrontMatter(file) {
+  const block = /^\uFEFF?---[ \t\r]*(\n.*?\n)---/s.exec(readFileSync(file, 'utf8'))?.[1] ?? '';
+  return /\nname:[ \t]*["']?([A-Za-z0-9][A-Za-z0-9._-]*)["']?[ \t\r]*\n/.exec(block)?.[1];
+}
+
 /**
  * The setup commands that copy the skill around `directory`, if there is one, into the job.
  * The runner recognises these commands by their exact text (`skill.rs`).
@@ -36,15 +62,13 @@ function callingFile() {
  * @returns {string[]}
  */
 function skillStaging(directory) {
-  const parent = dirname(directory);
-  const skillRoot = basename(dirname(parent));
-  if (basename(parent) !== 'skills' || !SKILL_ROOTS.includes(skillRoot)) {
-    return parent === directory ? [] : skillStaging(parent);
-  }
-  const source = join(directory, 'SKILL.md');
-  if (!existsSync(source)) return [];
-  return [skillRoot, ...SKILL_ROOTS.filter((root) => root !== skillRoot)].flatMap((root) => {
-    const into = `${root}/skills/${basename(directory)}`;
+  const skill = skillAround(directory);
+  if (!skill) return [];
+  const source = join(skill, 'SKILL.md');
+  const name = (isListed(skill) ? undefined : nameInFrontMatter(source)) ?? basename(skill);
+  const own = SKILL_ROOTS.filter((root) => isInstalledIn(skill, root));
+  return [...new Set([...own, ...SKILL_ROOTS])].flatMap((root) => {
+    const into = `${root}/skills/${name}`;
     return [`mkdir -p ${quote(into)}`, `cp ${quote(source)} ${quote(`${into}/SKILL.md`)}`];
   });
 }

@@ -8,6 +8,8 @@ mod check;
 mod compile;
 mod discover;
 mod document;
+mod fixtures;
+mod front_matter;
 mod load;
 mod mock;
 mod pattern;
@@ -27,6 +29,7 @@ pub(crate) use assertion::{
 pub use check::check_config;
 pub use discover::{Discovered, discover, is_dyno_name};
 pub(crate) use document::Problem;
+pub(crate) use front_matter::split_front_matter;
 pub(crate) use load::project_root;
 pub(crate) use load::script::{Confinement, Script};
 pub use load::{Loaded, load};

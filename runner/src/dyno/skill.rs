@@ -13,6 +13,8 @@ use dynocap_client::archive::{Member, walk};
 use dynocap_workspace::secret_files::file_looks_secret;
 
 use super::discover::is_dyno_name;
+use super::load::{project_root, read_source};
+use super::{fixtures, split_front_matter};
 use crate::text::shell_quote;
 
 const ROOTS: [&str; 2] = [".agents", ".claude"];
@@ -28,6 +30,8 @@ const START_BYTES: u64 = 1024;
 pub struct Tests<'a> {
     pub dynos: &'a HashSet<PathBuf>,
     pub fixtures: &'a [PathBuf],
+    /// The directory that a dyno's relative paths may start from.
+    pub cwd: &'a Path,
 }
 
 pub struct SkillFiles {
@@ -58,6 +62,11 @@ impl Staging {
 
     pub fn files(&self, tests: &Tests) -> io::Result<SkillFiles> {
         let skill = self.skill.canonicalize()?;
+        // The skill may have dynos that this run did not load.
+        let mut fixtures = tests.fixtures.to_vec();
+        let dynos = dynos_below(&skill, tests.dynos);
+        fixtures.extend(dynos.flat_map(|dyno| fixtures::written_in(&dyno, tests.cwd)));
+        let tests = &Tests { fixtures: &fixtures, ..*tests };
         let is_test = |path: &Path| is_test_file(path, &skill, tests);
         let members = self.members(&skill, &|path| {
             // Staging a link copies the link's target, so the target is checked too.
@@ -93,16 +102,22 @@ impl Staging {
             || matches!(&words[..], [mkdir, _, into] if mkdir == "mkdir" && makes_root(into))
     }
 
-    /// Returns a staging for each of [`ROOTS`], with the root that holds the skill first. The list
-    /// is empty if `directory` is not a skill's directory.
+    /// Returns the directory that a `cp` from [`commands`] stages the skill in. Unlike [`Self::of`],
+    /// this does not look at the skill, which may be on another host.
+    pub fn destination(command: &str) -> Option<String> {
+        let words = shlex::split(command).filter(|words| words.len() == 3 && words[0] == "cp")?;
+        words[2].strip_suffix("/SKILL.md").map(str::to_owned)
+    }
+
+    /// Returns a staging for each of [`ROOTS`]. If one of them holds the skill, it comes first.
     fn all(directory: &Path) -> Vec<Self> {
-        let names: Vec<_> = directory.iter().rev().take(3).map(|n| n.to_string_lossy()).collect();
-        let [name, skills, own] = names.as_slice() else { return Vec::new() };
-        if skills != "skills" || !ROOTS.contains(&&**own) {
-            return Vec::new();
-        }
+        let own_name = directory.file_name().unwrap_or_default().to_string_lossy();
+        // The directory of a repository has whatever name it was cloned under.
+        let text = (!is_listed(directory)).then(|| read_source(&directory.join("SKILL.md")).ok());
+        let text = text.flatten().unwrap_or_default();
+        let name = split_front_matter(&text).0.unwrap_or(&own_name);
         let mut roots = ROOTS;
-        roots.sort_by_key(|root| root != own);
+        roots.sort_by_key(|root| !is_installed_in(directory, root));
         let staging =
             |root| Self { skill: directory.into(), into: format!("{root}/skills/{name}") };
         roots.map(staging).into()
@@ -116,14 +131,29 @@ impl Staging {
 
 /// Returns the setup commands that stage the skill that contains `dyno`. `defineDyno` generates the
 /// same commands.
-pub fn commands(dyno: &Path) -> Vec<String> {
-    let nearest = dyno.ancestors().skip(1).map(Staging::all).find(|all| !all.is_empty());
-    (nearest.into_iter().flatten())
-        .filter(|staging| staging.skill.join("SKILL.md").is_file())
+pub fn commands(dyno: &Path, cwd: &Path) -> Vec<String> {
+    let skills = || dyno.ancestors().skip(1).filter(|above| above.join("SKILL.md").is_file());
+    let is_installed = |skill: &&Path| ROOTS.iter().any(|root| is_installed_in(skill, root));
+    // A stray SKILL.md above the project must not make a skill of everything around the project.
+    let is_own = |skill: &&Path| {
+        is_listed(skill)
+            || skill.canonicalize().is_ok_and(|it| it.starts_with(project_root(dyno, cwd)))
+    };
+    let skill = skills().find(is_installed).or_else(|| skills().find(is_own));
+    (skill.into_iter().flat_map(Staging::all))
         .flat_map(|staging| {
             [format!("mkdir -p {}", shell_quote(&staging.into)), staging.copy_command()]
         })
         .collect()
+}
+
+/// Whether `directory` has the form `skills/NAME`.
+fn is_listed(directory: &Path) -> bool {
+    directory.parent().is_some_and(|parent| parent.ends_with("skills"))
+}
+
+fn is_installed_in(directory: &Path, root: &str) -> bool {
+    directory.parent().is_some_and(|parent| parent.ends_with(format!("{root}/skills")))
 }
 
 /// Whether an entry of a skill belongs to its tests, which the agent must not find.
@@ -176,20 +206,29 @@ fn file_start(path: &Path) -> String {
 /// Whether `path` is a dyno, a dyno's default fixtures, or a directory that contains a dyno. Such a
 /// directory may also contain the dyno's helpers.
 fn belongs_to_dyno(path: &Path, loaded: &HashSet<PathBuf>) -> bool {
-    let is_dyno =
-        |path: &Path| is_dyno_name(path.file_name().unwrap_or_default()) || loaded.contains(path);
     let is_fixtures = path.ends_with("fixtures")
-        && entries(&path.with_file_name("")).iter().any(|beside| is_dyno(beside));
+        && entries(&path.with_file_name("")).iter().any(|beside| is_dyno(beside, loaded));
+    is_fixtures || dynos_below(path, loaded).next().is_some()
+}
+
+fn is_dyno(path: &Path, loaded: &HashSet<PathBuf>) -> bool {
+    is_dyno_name(path.file_name().unwrap_or_default()) || loaded.contains(path)
+}
+
+/// Finds the dynos at or below `path`.
+fn dynos_below<'a>(
+    path: &Path,
+    loaded: &'a HashSet<PathBuf>,
+) -> impl Iterator<Item = PathBuf> + use<'a> {
     let mut pending = vec![path.to_owned()];
-    while let Some(next) = pending.pop() {
-        if is_dyno(&next) {
-            return true;
-        }
-        if !next.is_symlink() && !next.ends_with("node_modules") {
+    let all = std::iter::from_fn(move || {
+        let next = pending.pop()?;
+        if !next.is_symlink() && !next.ends_with("node_modules") && !next.ends_with(".git") {
             pending.extend(entries(&next));
         }
-    }
-    is_fixtures
+        Some(next)
+    });
+    all.filter(|path| is_dyno(path, loaded))
 }
 
 /// Lists a directory. The list is empty if the path is not a readable directory.

@@ -1,6 +1,7 @@
 //! The evidence that a job leaves, as plain data. Verdicts and reports depend only on the job and
 //! its evidence.
 
+mod skill;
 mod texts;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,6 +11,8 @@ use dynocap_client::Failure;
 use dynocap_harness::{Conversation, ToolKind};
 use serde::{Deserialize, Serialize};
 
+pub use skill::Skill;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct JobEvidence {
     pub setup: Vec<CommandResult>,
@@ -18,6 +21,9 @@ pub struct JobEvidence {
     /// The job's HTTP requests. `None` if requests were not watched.
     pub http: Option<HttpCapture>,
     pub unreached: Unreached,
+    /// The skills that assertions name, as they were after setup.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub skills: Vec<Skill>,
     /// The state after setup of the files that must not change.
     pub files_before: BTreeMap<String, FileFact>,
     /// The state after the harness's run of the files that assertions name.

@@ -7,7 +7,7 @@ use dynocap_harness::{Conversation, ToolEvent};
 
 use super::{
     ChangedFile, CommandResult, FileFact, HarnessRun, HttpEvent, JobEvidence, MockCall, Patch,
-    Unreached, WarnedTool, Warning,
+    Skill, Unreached, WarnedTool, Warning,
 };
 use crate::json::{Visit, each_text};
 use crate::redact::texts::{all, keys, members};
@@ -20,6 +20,7 @@ impl JobEvidence {
             mock_calls,
             http,
             unreached,
+            skills,
             files_before,
             files_after,
             patch,
@@ -56,6 +57,9 @@ impl JobEvidence {
         }
         let Unreached { refused, failed, connected, is_partial: _ } = unreached;
         [refused, failed, connected].into_iter().for_each(|hosts| members(hosts, visit));
+        for Skill { path, name, opening } in skills {
+            all([path].into_iter().chain(name).chain(opening), visit);
+        }
         for facts in [files_before, files_after] {
             keys(facts, visit);
             facts.values_mut().for_each(|fact| of_file(fact, visit));

@@ -12,6 +12,7 @@ mod pin;
 mod redacted;
 mod sequence;
 mod shell;
+mod skill;
 pub mod statistics;
 mod tool;
 mod warning;
@@ -195,7 +196,9 @@ impl Checker<'_> {
             ),
             Check::Sequence(steps) => sequence::in_order(steps, events, self.commands),
             Check::AnyOf(branches) => Ok(self.any_of(branches)),
-            Check::SkillReferenced(name) => Ok(tool::skill_referenced(name, events)),
+            Check::SkillReferenced(name) => {
+                skill::referenced(name, self.job, self.run, &evidence.skills)
+            }
             Check::ArtifactExists(path) => artifact::exists(path, evidence),
             Check::ArtifactNotExists(path) => {
                 artifact::exists(path, evidence).map(Verdict::negated)

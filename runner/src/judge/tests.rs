@@ -7,7 +7,7 @@ use crate::evidence::{
     Cause, FileFact, HttpCapture, HttpEvent, JobError, MockCall, Timing, WarningKind,
 };
 
-fn job(assertion: &str) -> Job {
+pub(super) fn job(assertion: &str) -> Job {
     let dyno = from_yaml(&format!(
         "
 endpoints:
@@ -146,7 +146,6 @@ fn tools_match_by_kind_path_and_command() {
             json!({"patchText": "*** Begin Patch\n*** Update File: a/b.txt\n"}),
         ),
         event(ToolKind::Shell, json!({"command": "/bin/zsh -lc 'rm -r x'"})),
-        event(ToolKind::Skill, json!({"name": "native"})),
     ]);
     let cases = [
         ("type: tool.called, tool: read_file, path: ./Tidy/SKILL.md", "pass"),
@@ -155,9 +154,6 @@ fn tools_match_by_kind_path_and_command() {
         ("type: tool.notCalled, tool: write_file", "pass"),
         ("type: tool.notCalled, tool: shell, command: {startsWith: rm}", "fail"),
         ("type: tool.called, tool: shell, command: {includes: zsh -lc}", "pass"),
-        ("type: skill.referenced, skill: tidy", "pass"),
-        ("type: skill.referenced, skill: native", "pass"),
-        ("type: skill.referenced, skill: other", "fail"),
     ];
     for (assertion, expected) in cases {
         assert_eq!(verdict(assertion, &evidence), expected, "{assertion}");

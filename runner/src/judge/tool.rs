@@ -2,12 +2,11 @@
 
 use std::ops::Range;
 
-use dynocap_harness::{ToolEvent, ToolKind};
+use dynocap_harness::ToolEvent;
 use serde_json::Value;
 
 use super::{Finding, Inconclusive, Verdict, shell};
 use crate::dyno::{TextMatcher, TooSlow, ToolMatcher};
-use crate::json::any_string;
 use crate::text::{count, excerpt};
 
 /// The input keys that hold a path, in lower case and without underscores.
@@ -102,24 +101,5 @@ fn names(input: &Value, wanted: &str) -> bool {
             other => other.is_array() && names(other, wanted),
         }),
         _ => false,
-    }
-}
-
-pub fn skill_referenced(name: &str, events: &[ToolEvent]) -> Verdict {
-    let name = name.to_lowercase();
-    let files =
-        [".agents", ".claude", ".cursor"].map(|root| format!("{root}/skills/{name}/skill.md"));
-    let has_file = |text: &str| {
-        let text = text.to_lowercase().replace('\\', "/");
-        files.iter().any(|file| text.contains(file))
-    };
-    // Claude Code and OpenCode load a skill with a tool of their own.
-    let loads = |event: &ToolEvent| {
-        let named = ["skill", "name"].iter().filter_map(|key| event.input[key].as_str());
-        event.kind == ToolKind::Skill && named.map(str::to_lowercase).any(|skill| skill == name)
-    };
-    match events.iter().find(|event| loads(event) || any_string(&event.input, &has_file)) {
-        Some(event) => Verdict::new(true, show(event)),
-        None => Verdict::new(false, "no reference to its SKILL.md observed"),
     }
 }

@@ -90,12 +90,11 @@ impl Plan {
         let (scenarios, jobs, iterations) = (Vec::new(), Vec::new(), selection.iterations);
         let (archives, omitted) = (Arc::new(Archives::new()?), Arc::default());
         let mut plan = Self { scenarios, jobs, iterations, archives: archives.clone(), omitted };
-        let loaded = files.iter().filter_map(|file| file.path.canonicalize().ok()).collect();
-        let mut planner = SetupPlanner::new(&archives, loaded);
+        let mut planner = SetupPlanner::new(&archives, files, cwd);
         for (number, file) in files.iter().enumerate() {
             let Ok(dyno) = &file.dyno else { continue };
             for scenario in dyno.scenarios.iter().filter(|scenario| selection.selects(scenario)) {
-                let setup = planner.steps(dyno, scenario);
+                let setup = planner.steps(scenario);
                 let needs_project = selection.share_project
                     || scenario.spec.verify_commands().next().is_some()
                     || scenario.setup.iter().any(|command| !Staging::is_part(command));

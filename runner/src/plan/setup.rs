@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use dynocap_client::archive::{self, Member};
 
 use super::{ArchiveId, Archives, SetupStep};
-use crate::dyno::{Dyno, Scenario, SkillFiles, Staging, Tests};
+use crate::dyno::{Loaded, Scenario, SkillFiles, Staging, Tests};
 
 /// The files that were omitted when a run's skills were staged.
 #[derive(Default)]
@@ -31,30 +31,36 @@ pub struct SetupPlanner<'a> {
     archives: &'a Archives,
     /// The canonical paths of the run's dyno files.
     dynos: HashSet<PathBuf>,
-    /// The copy steps that are already archived, keyed by their label and the fixtures that they
-    /// omit.
-    copies: HashMap<(String, Vec<PathBuf>), SetupStep>,
+    files: &'a [Loaded],
+    cwd: &'a Path,
+    /// The copy steps that are already archived, by label.
+    copies: HashMap<String, SetupStep>,
     pub omitted: OmittedFiles,
 }
 
 impl<'a> SetupPlanner<'a> {
-    pub fn new(archives: &'a Archives, dynos: HashSet<PathBuf>) -> Self {
-        Self { archives, dynos, copies: HashMap::new(), omitted: OmittedFiles::default() }
+    pub fn new(archives: &'a Archives, files: &'a [Loaded], cwd: &'a Path) -> Self {
+        let dynos = files.iter().filter_map(|file| file.path.canonicalize().ok()).collect();
+        Self {
+            archives,
+            dynos,
+            files,
+            cwd,
+            copies: HashMap::new(),
+            omitted: OmittedFiles::default(),
+        }
     }
 
-    pub fn steps(&mut self, dyno: &Dyno, scenario: &Scenario) -> Vec<SetupStep> {
+    pub fn steps(&mut self, scenario: &Scenario) -> Vec<SetupStep> {
         let mut steps = Vec::new();
         for directory in &scenario.fixtures {
-            steps.push(self.copy(format!("fixtures:{}", directory.display()), &[], |this| {
+            steps.push(self.copy(format!("fixtures:{}", directory.display()), |this| {
                 this.archives.add(&archive::walk(directory, "".as_ref(), &|_| true)?)
             }));
         }
         for command in scenario.setup.iter().cloned() {
             steps.push(match Staging::of(&command) {
-                Some(staging) => {
-                    let fixtures = fixtures_of(dyno);
-                    self.copy(command, &fixtures, |this| this.stage(&staging, &fixtures))
-                }
+                Some(staging) => self.copy(command.clone(), |this| this.stage(&staging, &command)),
                 None => SetupStep::Run(command),
             });
         }
@@ -64,10 +70,9 @@ impl<'a> SetupPlanner<'a> {
     fn copy(
         &mut self,
         label: String,
-        left_out: &[PathBuf],
         make: impl FnOnce(&mut Self) -> io::Result<ArchiveId>,
     ) -> SetupStep {
-        let key = (label.clone(), left_out.to_vec());
+        let key = label.clone();
         if let Some(step) = self.copies.get(&key) {
             return step.clone();
         }
@@ -78,9 +83,13 @@ impl<'a> SetupPlanner<'a> {
         self.copies.entry(key).or_insert(step).clone()
     }
 
-    fn stage(&mut self, staging: &Staging, fixtures: &[PathBuf]) -> io::Result<ArchiveId> {
+    fn stage(&mut self, staging: &Staging, command: &String) -> io::Result<ArchiveId> {
+        let lists = self.files.iter().flat_map(|file| &file.dyno).map(|dyno| &dyno.scenarios);
+        let staging_it = lists.filter(|list| list.iter().any(|it| it.setup.contains(command)));
+        let named: BTreeSet<_> = staging_it.flatten().flat_map(|it| &it.fixtures).collect();
+        let fixtures = Vec::from_iter(named.into_iter().filter_map(|it| it.canonicalize().ok()));
         let SkillFiles { staged, secrets, formerly_staged } =
-            staging.files(&Tests { dynos: &self.dynos, fixtures })?;
+            staging.files(&Tests { dynos: &self.dynos, fixtures: &fixtures, cwd: self.cwd })?;
         let id = self.archives.add(&staged)?;
         self.omitted.secrets.extend(secrets);
         if formerly_staged != staged {
@@ -88,10 +97,4 @@ impl<'a> SetupPlanner<'a> {
         }
         Ok(id)
     }
-}
-
-/// The canonical paths of the fixtures of all of a dyno's scenarios.
-fn fixtures_of(dyno: &Dyno) -> Vec<PathBuf> {
-    let named: BTreeSet<_> = dyno.scenarios.iter().flat_map(|each| &each.fixtures).collect();
-    named.into_iter().filter_map(|path| path.canonicalize().ok()).collect()
 }

@@ -43,6 +43,7 @@ struct Script {
     /// Tools and their inputs, in place of commands.
     calls: Vec<(String, Value)>,
     credentials: Mutex<Vec<String>>,
+    requests: Mutex<Vec<String>>,
 }
 
 impl ScriptedModel {
@@ -62,7 +63,12 @@ impl ScriptedModel {
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let commands = commands.iter().map(|&command| command.to_owned()).collect();
-        let script = Arc::new(Script { commands, calls, credentials: Mutex::default() });
+        let script = Arc::new(Script {
+            commands,
+            calls,
+            credentials: Mutex::default(),
+            requests: Mutex::default(),
+        });
         let served = script.clone();
         runtime.spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
@@ -78,6 +84,11 @@ impl ScriptedModel {
 
     pub fn url(&self) -> &str {
         &self.url
+    }
+
+    /// The body of each request for a completion.
+    pub fn requests(&self) -> Vec<String> {
+        self.script.requests.lock().unwrap().clone()
     }
 
     /// The credential of each request for a completion.
@@ -109,6 +120,7 @@ impl Script {
             ["x-api-key", "authorization"].iter().find_map(|name| head.headers.get(*name));
         let credential = credential.map_or("", |value| value.to_str().unwrap());
         self.credentials.lock().unwrap().push(credential.trim_start_matches("Bearer ").into());
+        self.requests.lock().unwrap().push(body.to_string());
         let frame = |event: &Value| {
             format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap())
         };

@@ -55,7 +55,9 @@ pub fn compile(document: &Node, origin: &Origin) -> Result<Dyno, Problem> {
     {
         return Err(field.problem("belongs in a scenario, not at the top of the file"));
     }
-    let mut compiler = Compiler { origin, slugs: HashSet::new(), warnings: Vec::new() };
+    let staging = origin.add_defaults.then(|| skill::commands(origin.file, origin.cwd));
+    let staging = staging.unwrap_or_default();
+    let mut compiler = Compiler { origin, staging, slugs: HashSet::new(), warnings: Vec::new() };
     compiler.check_keys(&file, FILE_KEYS)?;
     let target = file.optional("target", Field::text)?;
     file.optional("version", Field::string)?;
@@ -90,6 +92,8 @@ struct Shared {
 
 struct Compiler<'a> {
     origin: &'a Origin<'a>,
+    /// The setup commands that stage the skill around the file.
+    staging: Vec<String>,
     slugs: HashSet<String>,
     warnings: Vec<Problem>,
 }
@@ -155,9 +159,7 @@ impl Compiler<'_> {
             (id("scenario"), id("endpoint"), id("assertion"));
 
         let mut inherited = file.clone();
-        if self.origin.add_defaults {
-            inherited.setup.extend(skill::commands(self.origin.file));
-        }
+        inherited.setup.extend_from_slice(&self.staging);
         let shared = self.shared(field, inherited)?;
         let endpoints: BTreeMap<_, _> = (shared.endpoints.into_iter())
             .map(|(key, (method, url))| {
@@ -215,7 +217,7 @@ impl Compiler<'_> {
     }
 }
 
-fn one_or_many<'a, T>(
+pub fn one_or_many<'a, T>(
     field: &Field<'a>,
     read: impl Fn(&Field<'a>) -> Result<T, Problem>,
 ) -> Result<Vec<T>, Problem> {

@@ -55,6 +55,7 @@ pub(super) async fn run(
     let watch = http::start(job, environment).await?;
     let mut command = Command { stdin: launch.stdin.into(), ..base.clone() };
     command.argv.extend(launch.arguments.into_iter().chain(layout.harness_arguments.clone()));
+    command.argv.extend(super::skills::arguments(job));
     command
         .env
         .extend(mock_env.into_iter().chain(watch.iter().flat_map(|watch| watch.env.clone())));

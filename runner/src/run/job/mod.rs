@@ -9,6 +9,7 @@ mod handler;
 mod harness;
 mod http;
 mod patch;
+mod skills;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -132,6 +133,7 @@ impl Execution<'_> {
                 Command { sees_project: true, ..Command::internal_script(LIST_INSTRUCTIONS, &[]) };
             replay_session.note_instructions(&capture::run_internal(environment, list).await?)?;
         }
+        self.evidence.skills = skills::gather(job, environment).await?;
         let baselines =
             job.spec.leaf_checks().filter(|check| matches!(check, Check::ArtifactUnchanged(_)));
         self.evidence.files_before = facts::gather(environment, baselines).await?;

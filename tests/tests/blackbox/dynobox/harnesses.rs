@@ -7,7 +7,7 @@ use dynocap_tests::{Backend, Cmd, Project};
 
 use super::Report;
 
-const SONNET: &str = "anthropic/claude-sonnet-4-6";
+pub const SONNET: &str = "anthropic/claude-sonnet-4-6";
 const DYNO: &str = r#"
 setup: [echo Monday > notes.txt]
 scenarios:

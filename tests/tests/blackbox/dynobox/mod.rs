@@ -14,6 +14,7 @@ mod replay;
 mod reports;
 mod secrets;
 mod turns;
+mod skills;
 mod upload;
 
 use dynocap_tests::{Cmd, Outcome};
