@@ -31,6 +31,7 @@ export function compile(config) {
     };
     const harnesses = authored.harnesses ?? config.harnesses ?? ['claude-code'];
     const packages = [config.with ?? [], authored.with ?? []].flat();
+    const trusted = [config.verifyTrusts ?? [], authored.verifyTrusts ?? []].flat();
     return omitUndefined({
       id: `scenario.${slug}`,
       name: authored.name,
@@ -53,6 +54,7 @@ export function compile(config) {
       runtime: authored.runtime ?? config.runtime,
       with: packages.length > 0 ? packages : undefined,
       memory: authored.memory ?? config.memory,
+      verifyTrusts: trusted.length > 0 ? trusted : undefined,
     });
   });
   return omitUndefined({version: IR_VERSION, scenarios, name: config.name, target: config.target});

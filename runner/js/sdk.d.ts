@@ -109,6 +109,8 @@ declare module '@dynobox/sdk' {
     with?: string | readonly string[];
     /** The sandbox's memory in MiB. */
     memory?: number;
+    /** Paths outside the work directory, such as `~/.gitconfig`, whose changes are not undone before verify commands. */
+    verifyTrusts?: string | readonly string[];
   }
   export interface ScenarioInput extends Settings {
     id?: string;

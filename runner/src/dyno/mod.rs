@@ -78,6 +78,10 @@ pub struct ScenarioSpec {
     pub http_mocks: BTreeMap<String, HttpMock>,
     pub endpoints: Vec<Endpoint>,
     pub assertions: Vec<Assertion>,
+    /// The paths outside the work directory whose changes verify commands get to see. Each starts
+    /// with `/` or `~/`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub verify_trusts: Vec<String>,
 }
 
 impl ScenarioSpec {

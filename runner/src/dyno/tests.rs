@@ -28,6 +28,7 @@ fn a_mistake_names_its_line_and_field() {
         ("user: {replies: [a]}", "user: is not supported"),
         ("threshold: 80", "threshold: expected a number from 0 to 1"),
         ("fixtures: gone", "fixtures: there is no directory `gone`"),
+        ("verifyTrusts: [.npmrc]", "verifyTrusts[0]: expected a path that starts with"),
         ("setup:", "setup: expected a list, found nothing"),
         ("env: {A: 1}", "env.A: expected a string in quotes, found a number"),
         ("cliMocks: {a/b: {}}", "cliMocks.a/b: a mock's key"),

@@ -34,7 +34,7 @@ pub struct JobEvidence {
     /// The results of the verify commands, in the order of
     /// [`crate::dyno::ScenarioSpec::verify_commands`].
     pub verify: Vec<CommandResult>,
-    /// The errors of mocks that could not answer a verify command.
+    /// Why the verification failed apart from its assertions, such as a mock that could not answer.
     pub verify_faults: Vec<String>,
     /// Why the evidence is incomplete. The assertions of a job with an error are not judged.
     pub error: Option<JobError>,
@@ -258,6 +258,7 @@ pub enum WarningKind {
     MissingTool,
     FilesNotKept,
     WorkerLost,
+    ChangesUndone,
 }
 
 impl WarningKind {

@@ -221,7 +221,7 @@ impl Checker<'_> {
             Check::Verify { command, exit_code, stdout, stderr } => {
                 let result = self.verify.next().filter(|result| result.command == *command);
                 verified(
-                    result.ok_or(Inconclusive("the command was not run".into()))?,
+                    result.ok_or(Inconclusive("the command has no result to trust".into()))?,
                     *exit_code,
                     stdout,
                     stderr,

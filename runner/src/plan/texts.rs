@@ -28,9 +28,16 @@ impl Job {
                 SetupStep::Unreadable { label, reason } => all([label, reason], visit),
             }
         }
-        let ScenarioSpec { prompt, env, cli_mocks, http_mocks, endpoints, assertions } =
-            &mut self.spec;
-        all([prompt].into_iter().chain(env.values_mut()), visit);
+        let ScenarioSpec {
+            prompt,
+            env,
+            cli_mocks,
+            http_mocks,
+            endpoints,
+            assertions,
+            verify_trusts,
+        } = &mut self.spec;
+        all([prompt].into_iter().chain(env.values_mut()).chain(verify_trusts), visit);
         keys(cli_mocks, visit);
         for mock in cli_mocks.values_mut() {
             let CliMock::Responses { responses, then } = mock else { continue };

@@ -27,6 +27,7 @@ const SHARED_KEYS: &[&str] = &[
     "runtime",
     "with",
     "memory",
+    "verifyTrusts",
 ];
 const FILE_KEYS: &[&str] = &["target", "version", "scenarios"];
 const SCENARIO_KEYS: &[&str] = &["id", "prompt", "fixtures", "cliMocks", "httpMocks", "assertions"];
@@ -88,6 +89,7 @@ struct Shared {
     timeout_seconds: Option<u32>,
     threshold: Option<f64>,
     machine: Machine,
+    verify_trusts: Vec<String>,
 }
 
 struct Compiler<'a> {
@@ -122,6 +124,8 @@ impl Compiler<'_> {
             }
             shared.env.insert(name.to_owned(), value);
         }
+        let trusted = object.optional("verifyTrusts", |f| one_or_many(f, guest_path))?;
+        shared.verify_trusts.extend(trusted.unwrap_or_default());
         let timeout = object.optional("timeout", |f| f.within(1..=MAX_TIMEOUT_SECONDS))?;
         shared.timeout_seconds = timeout.or(shared.timeout_seconds);
         shared.threshold = object.optional("threshold", threshold)?.or(shared.threshold);
@@ -170,6 +174,7 @@ impl Compiler<'_> {
         let spec = ScenarioSpec {
             prompt: field.required("prompt")?.text()?,
             env: shared.env,
+            verify_trusts: shared.verify_trusts,
             cli_mocks: field.optional("cliMocks", cli_mocks)?.unwrap_or_default(),
             http_mocks: field.optional("httpMocks", http_mocks)?.unwrap_or_default(),
             assertions: field
@@ -224,6 +229,15 @@ pub fn one_or_many<'a, T>(
     match field.value {
         Value::List(_) => field.list(read),
         _ => Ok(vec![read(field)?]),
+    }
+}
+
+fn guest_path(field: &Field) -> Result<String, Problem> {
+    let path = field.text()?;
+    let is_plain = !path.contains('*') && !path.split('/').any(|part| part == "." || part == "..");
+    match is_plain && (path.starts_with('/') || path.starts_with("~/")) {
+        true => Ok(path),
+        false => Err(field.expected("a path that starts with `/` or `~/`, without `*` or `..`")),
     }
 }
 

@@ -71,6 +71,10 @@ impl Capture {
         String::from_utf8_lossy(&self.state.lock().unwrap().stdout).into()
     }
 
+    pub fn into_stdout(self) -> Vec<u8> {
+        self.state.into_inner().unwrap().stdout
+    }
+
     pub fn stderr(&self) -> String {
         String::from_utf8_lossy(&self.state.lock().unwrap().stderr).into()
     }

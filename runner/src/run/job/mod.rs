@@ -10,12 +10,14 @@ mod harness;
 mod http;
 mod patch;
 mod skills;
+mod system;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use dynocap_client::layer::Notify;
 use dynocap_harness::tail;
+use futures::future::OptionFuture;
 
 pub use error::HandlerError;
 pub(crate) use facts::MAX_TEXT_BYTES;
@@ -32,6 +34,7 @@ use capture::Capture;
 use cli_mocks::CliMocks;
 use handler::Handlers;
 use patch::Baseline;
+use system::{Doubt, System};
 
 /// The most bytes to keep of each output stream of a setup or verify command.
 const MAX_OUTPUT_BYTES: usize = 16 << 20;
@@ -110,7 +113,7 @@ struct Execution<'a> {
     baseline: Option<Baseline>,
 }
 
-impl Execution<'_> {
+impl<'a> Execution<'a> {
     /// Runs the job, and stops as soon as a replay departs from its recording or recording fails.
     async fn run_with_replay(&mut self, transcript: &Capture) -> Result<(), JobError> {
         let Some(replay_session) = self.environment.replay_session() else {
@@ -137,6 +140,7 @@ impl Execution<'_> {
         let baselines =
             job.spec.leaf_checks().filter(|check| matches!(check, Check::ArtifactUnchanged(_)));
         self.evidence.files_before = facts::gather(environment, baselines).await?;
+        let mut system = self.note_system().await?;
         if job.wants_patch {
             self.baseline = Some(Baseline::take(environment).await);
         }
@@ -145,7 +149,16 @@ impl Execution<'_> {
         harness::run(self, transcript).await?;
 
         self.enter(Phase::Assertions);
+        let reset = OptionFuture::from(system.as_mut().map(System::reset)).await.transpose();
         self.evidence.files_after = facts::gather(environment, job.spec.leaf_checks()).await?;
+        let reset = match reset {
+            Ok(reset) => reset,
+            Err(doubt) => {
+                self.distrust_verify(&doubt);
+                return Ok(());
+            }
+        };
+        self.evidence.warnings.extend(reset.as_ref().and_then(|reset| reset.warning()));
         if job.spec.verify_commands().next().is_some() {
             self.keep_patch().await;
             let mocks = self.mocks;
@@ -154,7 +167,35 @@ impl Execution<'_> {
             self.evidence.verify_faults = faults;
             verified?;
         }
+        if let (Some(system), Some(reset)) = (system, reset)
+            && let Err(doubt) = system.confirm(&reset).await
+        {
+            self.distrust_verify(&doubt);
+        }
         Ok(())
+    }
+
+    /// Notes the state of the sandbox's system. A runtime that lacks the tools for that gets a
+    /// warning.
+    async fn note_system(&mut self) -> Result<Option<System<'a>>, JobError> {
+        match System::note(self.job, self.environment).await {
+            Ok(system) => Ok(system),
+            Err(Doubt::Site(error)) => Err(error.into()),
+            Err(doubt) => {
+                let message = format!(
+                    "The agent may have changed the programs that verify commands use. Undoing that \
+                     needs GNU find and tar in the runtime, and {doubt}."
+                );
+                self.evidence.warnings.push(Warning::new(WarningKind::IncompleteEvidence, message));
+                Ok(None)
+            }
+        }
+    }
+
+    /// Fails the job, and makes every verify assertion "cannot tell".
+    fn distrust_verify(&mut self, doubt: &Doubt) {
+        self.evidence.verify.clear();
+        self.evidence.verify_faults.push(doubt.diagnostic());
     }
 
     /// Collects the agent's changes once. This is called before the verify commands, which could

@@ -52,6 +52,8 @@ impl<'a> Digester<'a> {
                 SetupStep::Unreadable { reason, .. } => files.push(reason.clone()),
             }
         }
+        // These paths decide what state the verify commands start from, as setup does.
+        commands.extend(spec.verify_trusts.iter().map(|path| format!("\0{path}")));
         // A handler's id is left out, because the id is only the handler's position in its file.
         let cli = spec.cli_mocks.iter().map(|(name, mock)| match mock {
             CliMock::Handler(_) => json!(name),

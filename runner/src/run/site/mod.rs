@@ -63,6 +63,15 @@ pub trait JobEnvironment: Send + Sync {
 
     fn unreached(&self) -> Pending<'_, Unreached>;
 
+    fn is_sandbox(&self) -> bool {
+        false
+    }
+
+    /// Starts another sandbox that holds only this one's runtime. Returns `None` on the host.
+    fn blank_sandbox(&self) -> Pending<'_, Option<Box<dyn JobEnvironment>>> {
+        Box::pin(async { Ok(None) })
+    }
+
     /// Returns the session that records or replays the job's traffic, if the run records or
     /// replays.
     fn replay_session(&self) -> Option<&ReplaySession> {

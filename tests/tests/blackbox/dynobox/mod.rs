@@ -16,6 +16,7 @@ mod secrets;
 mod turns;
 mod skills;
 mod upload;
+mod verify;
 
 use dynocap_tests::{Cmd, Outcome};
 use serde_json::Value;

@@ -24,6 +24,8 @@ pub struct Guest {
     client: Client,
     id: String,
     layout: Layout,
+    /// The request that created the sandbox.
+    request: v1::CreateSandboxRequest,
     forwards: Vec<AbortOnDropHandle<()>>,
     pub replay_session: Option<ReplaySession>,
     /// The daemon removes the sandbox when this call ends, as it does if dynobox is killed.
@@ -38,7 +40,7 @@ impl Guest {
         notify: Notify<'_>,
     ) -> Result<Self, SiteError> {
         use v1::create_sandbox_response::Event;
-        let mut events = client.sandboxes().create_sandbox(request).await?.into_inner();
+        let mut events = client.sandboxes().create_sandbox(request.clone()).await?.into_inner();
         let id = loop {
             match events.message().await?.ok_or(SiteError::IncompleteAnswer)?.event {
                 Some(Event::Sandbox(sandbox)) => break sandbox.id,
@@ -47,10 +49,18 @@ impl Guest {
                 None => {}
             }
         };
-        let request = v1::LeaseSandboxRequest { sandbox: id.clone() };
-        let mut lease = client.sandboxes().lease_sandbox(request).await?.into_inner();
+        let lease = v1::LeaseSandboxRequest { sandbox: id.clone() };
+        let mut lease = client.sandboxes().lease_sandbox(lease).await?.into_inner();
         lease.message().await?.ok_or(SiteError::IncompleteAnswer)?;
-        Ok(Self { client, id, layout, forwards: Vec::new(), replay_session: None, _lease: lease })
+        Ok(Self {
+            client,
+            id,
+            layout,
+            request,
+            forwards: Vec::new(),
+            replay_session: None,
+            _lease: lease,
+        })
     }
 
     pub fn id(&self) -> &str {
@@ -150,6 +160,27 @@ impl JobEnvironment for Guest {
                 connected: hosts(|connection| connection.intercepted),
                 is_partial: log.omitted > 0,
             })
+        })
+    }
+
+    fn is_sandbox(&self) -> bool {
+        true
+    }
+
+    fn blank_sandbox(&self) -> Pending<'_, Option<Box<dyn JobEnvironment>>> {
+        Box::pin(async {
+            let network =
+                v1::NetworkSpec { mode: v1::NetworkMode::None.into(), ..Default::default() };
+            // Waiting for room could last for ever, because this job holds some of the room.
+            let request = v1::CreateSandboxRequest {
+                network: Some(network),
+                layers: Vec::new(),
+                wait_for_room: false,
+                ..self.request.clone()
+            };
+            let layout = Layout { work_dir: "/".into(), ..Layout::default() };
+            let guest = Self::create(self.client.clone(), request, layout, &|_| {}).await?;
+            Ok(Some(Box::new(guest) as _))
         })
     }
 
