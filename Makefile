@@ -52,6 +52,14 @@ lint-api: setup-test
 api-baseline: setup-test
 	buf build proto --path proto/dynocap/v1 --exclude-source-info --output proto/released.binpb
 
+# A small real model drives Pi through one job, which is recorded and then replayed.
+.PHONY: test-model
+test-model: setup-test checkout
+	deploy/setup.sh model
+	cargo build --locked --workspace --all-targets
+	deploy/sign.sh "$(CARGO_TARGET_DIR)/debug/dynocapd"
+	"$(CARGO_TARGET_DIR)/debug/test-model"
+
 check-macos: setup checkout
 	deploy/check-macos.sh
 

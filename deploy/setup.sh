@@ -58,20 +58,32 @@ conda_packages() {
     echo "$*" > "$directory/installed"
 }
 
+# The same for Python packages, in a virtual environment.
+pip_packages() {
+    directory=$dev_cache/$1
+    shift
+    [ "$(cat "$directory/installed" 2>/dev/null)" != "$*" ] || return 0
+    debian python3-venv
+    python3 -m venv --clear "$directory"
+    "$directory/bin/pip" install --quiet --disable-pip-version-check "$@"
+    echo "$*" > "$directory/installed"
+}
+
 # What the example clients list as their needs, and what checks them and the MCP server.
 for_clients() {
     # shellcheck disable=SC2046
     npm_packages clients @modelcontextprotocol/client@2.6.0 \
         $(sed -n 's/^ *"\(.*\)": "\([0-9][0-9.]*\)",*$/\1@\2/p' examples/typescript/package.json)
     # shellcheck disable=SC2046
-    set -- $(grep -v '^#' examples/python/requirements.txt) mypy==2.5.0 ruff==0.17.8 \
+    pip_packages python $(grep -v '^#' examples/python/requirements.txt) mypy==2.5.0 ruff==0.17.8 \
         types-grpcio==1.85.0.20261028 types-grpcio-status==1.0.0.20260408 \
         types-protobuf==7.37.0.20261218
-    [ "$(cat "$dev_cache/python/installed" 2>/dev/null)" != "$*" ] || return 0
-    debian python3-venv
-    python3 -m venv --clear "$dev_cache/python"
-    "$dev_cache/python/bin/pip" install --quiet --disable-pip-version-check "$@"
-    echo "$*" > "$dev_cache/python/installed"
+}
+
+for_model() {
+    conda_packages llama 'llama.cpp=9222=cpu*'
+    pip_packages model-tools gguf==0.19.0 huggingface_hub==2.8.0
+    [ -e "$directory/model.gguf" ] || "$directory/bin/python" tests/model/download.py "$directory/model.gguf"
 }
 
 for_running() {
@@ -109,6 +121,7 @@ for_testing() {
 
 case ${1-} in
     test) for_testing ;;
+    model) for_model ;;
     demo) npm_packages demo-harness "$claude_code" ;;
     arm64) debian qemu-system-arm ;;
     *) for_running ;;

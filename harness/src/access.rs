@@ -2,8 +2,8 @@
 
 use url::Url;
 
-use crate::agents::HarnessConfig;
-use crate::provider::Route;
+use crate::agents::{HarnessConfig, HarnessId};
+use crate::provider::{OPENAI, OPENAI_KEY_PREFIX, Route};
 
 /// A provider, and the user's credential for that provider. This type has no `Debug`, because it
 /// holds the secret.
@@ -20,6 +20,11 @@ impl Access {
         alternative: &str,
     ) -> Result<Vec<Self>, String> {
         Self::find(config, |name| std::env::var(name).ok(), alternative)
+    }
+
+    /// Whether the credential is an API key of OpenAI, by its form.
+    pub fn is_openai_key(&self) -> bool {
+        self.route.provider.name == OPENAI.name && self.secret.starts_with(OPENAI_KEY_PREFIX)
     }
 
     /// Finds the harness's credentials in `env`. If the model's name starts with a provider's name,
@@ -50,8 +55,16 @@ impl Access {
         }
         if found.is_empty() {
             let names: Vec<_> = wanted.iter().flat_map(|p| p.credentials).copied().collect();
+            let login = match config.id {
+                HarnessId::ClaudeCode => {
+                    " With a subscription, `claude setup-token` prints a token for \
+                     CLAUDE_CODE_OAUTH_TOKEN."
+                }
+                HarnessId::Codex => " A ChatGPT login does not work in a sandbox.",
+                _ => "",
+            };
             return Err(format!(
-                "{} has no credential that a sandbox can use. Set {}{alternative}.",
+                "{} has no credential that a sandbox can use. Set {}{alternative}.{login}",
                 config.id,
                 names.join(" or "),
             ));

@@ -28,5 +28,5 @@ pub use agents::{
 pub use conversation::{Conversation, ToolEvent, ToolKind, ToolStatus, Usage};
 pub use error::HarnessError;
 pub use local::{HARNESS_MOUNT, HOME, HarnessLayer, LocalHarness};
-pub use provider::{Provider, Route, SUBSCRIPTION_PREFIX};
+pub use provider::{OPENAI_KEY_PREFIX, Provider, Route, SUBSCRIPTION_PREFIX};
 pub use text::{shorten, tail};

@@ -7,7 +7,7 @@ use url::Url;
 
 use crate::access::Access;
 use crate::address::{host_pattern, is_loopback};
-use crate::provider::SUBSCRIPTION_PREFIX;
+use crate::provider::{OPENAI_KEY_PREFIX, SUBSCRIPTION_PREFIX};
 
 /// Returns the `user`'s network settings, with each credential added as a secret for its provider's
 /// hosts.
@@ -24,20 +24,54 @@ pub fn for_models(user: &v1::NetworkSpec, access: &[Access]) -> v1::NetworkSpec 
             None => route.provider.hosts.iter().map(|&host| host.into()).collect(),
         },
         placeholder: placeholder(access),
+        exchanged_for_tokens: route.provider.issues_tokens(),
     }));
+    // A company's gateway to its models often has a private address.
+    let urls = access.iter().filter_map(|access| access.route.base_url.as_ref());
+    spec.private_hosts.extend(urls.filter(|url| !is_loopback(url)).map(host_pattern));
     spec
 }
 
 /// The value that the guest sees instead of the credential.
 pub fn placeholder(access: &Access) -> String {
-    match access.secret.starts_with(SUBSCRIPTION_PREFIX) {
-        true => format!("{SUBSCRIPTION_PREFIX}-dynobox-placeholder"),
-        false => format!("dynocap-{}-placeholder", access.route.variable),
+    if access.secret.starts_with(SUBSCRIPTION_PREFIX) {
+        return format!("{SUBSCRIPTION_PREFIX}-dynobox-placeholder");
     }
+    let prefix = if access.is_openai_key() { OPENAI_KEY_PREFIX } else { "" };
+    format!("{prefix}dynocap-{}-placeholder", access.route.variable)
 }
 
 /// The ports of the host's loopback on which a model is served.
 pub fn loopback_ports(access: &[Access]) -> BTreeSet<u16> {
     let urls = access.iter().filter_map(|access| access.route.base_url.as_ref());
     urls.filter(|url| is_loopback(url)).filter_map(Url::port_or_known_default).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::agents::HarnessId;
+
+    fn secret(id: HarnessId, variable: &str, key: &str) -> v1::Secret {
+        let access = Access::find(&id.into(), |name| (name == variable).then(|| key.into()), "");
+        for_models(&Default::default(), &access.unwrap()).secrets.remove(0)
+    }
+
+    #[test]
+    fn a_placeholder_keeps_the_prefix_that_a_harness_looks_for() {
+        for (variable, key, expected) in [
+            ("OPENAI_API_KEY", "sk-proj-1", "sk-dynocap-OPENAI_API_KEY-placeholder"),
+            ("OPENAI_API_KEY", "eyJ.a.b", "dynocap-OPENAI_API_KEY-placeholder"),
+            ("ANTHROPIC_API_KEY", "sk-ant-api03-1", "dynocap-ANTHROPIC_API_KEY-placeholder"),
+            ("ANTHROPIC_API_KEY", "sk-ant-oat01-1", "sk-ant-oat-dynobox-placeholder"),
+        ] {
+            assert_eq!(secret(HarnessId::Pi, variable, key).placeholder, expected);
+        }
+    }
+
+    #[test]
+    fn only_the_key_of_cursor_is_exchanged_for_tokens() {
+        assert!(secret(HarnessId::Cursor, "CURSOR_API_KEY", "key").exchanged_for_tokens);
+        assert!(!secret(HarnessId::Codex, "OPENAI_API_KEY", "key").exchanged_for_tokens);
+    }
 }

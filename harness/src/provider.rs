@@ -4,6 +4,8 @@ use url::Url;
 
 /// Harnesses distinguish a subscription's token from an API key by this prefix.
 pub const SUBSCRIPTION_PREFIX: &str = "sk-ant-oat";
+/// Pi takes an OpenAI credential without this prefix for a ChatGPT login, and sends other requests.
+pub const OPENAI_KEY_PREFIX: &str = "sk-";
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Provider {
@@ -14,6 +16,13 @@ pub struct Provider {
     pub hosts: &'static [&'static str],
     /// The variable that may hold a custom base URL, which then replaces `hosts`.
     pub base_url: Option<&'static str>,
+}
+
+impl Provider {
+    /// Whether a harness trades the credential for tokens, which the gateway must hide too.
+    pub(crate) fn issues_tokens(&self) -> bool {
+        self.name == "cursor"
+    }
 }
 
 pub(crate) const ANTHROPIC: Provider = Provider {

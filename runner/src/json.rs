@@ -1,4 +1,4 @@
-//! Visits the strings inside a JSON value.
+//! Visits the strings and objects inside a JSON value.
 
 use serde_json::Value;
 
@@ -35,6 +35,18 @@ pub fn each_text(value: &mut Value, visit: Visit) {
             }
         }
         Value::Null | Value::Bool(_) => {}
+    }
+}
+
+/// Visits each object in `value`, outer objects first.
+pub fn each_object(value: &Value, visit: &mut dyn FnMut(&Value)) {
+    match value {
+        Value::Array(items) => items.iter().for_each(|item| each_object(item, visit)),
+        Value::Object(members) => {
+            visit(value);
+            members.values().for_each(|member| each_object(member, visit));
+        }
+        _ => {}
     }
 }
 

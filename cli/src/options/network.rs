@@ -88,7 +88,7 @@ fn secret(variable: &str, hosts: Vec<HostPattern>) -> Result<v1::Secret> {
         variable: variable.to_owned(),
         value: value.into_vec().into(),
         hosts: hosts.iter().map(ToString::to_string).collect(),
-        placeholder: String::new(),
+        ..Default::default()
     };
     Secret::new(variable, wire.value.clone(), hosts, None)?;
     Ok(wire)

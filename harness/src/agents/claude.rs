@@ -64,6 +64,13 @@ fn headless(routes: &[Route]) -> HeadlessSetup {
     ]);
     let base = routes.iter().find_map(Route::base);
     headless.env.extend(base.map(|url| ("ANTHROPIC_BASE_URL".into(), url.into())));
+    // WebFetch asks Anthropic's own host about each domain, and fails if it gets no answer. A base
+    // URL takes that host's place among the allowed hosts.
+    let mut hosts = routes.iter().filter_map(|route| route.base_url.as_ref()?.host_str());
+    if hosts.any(|host| !ANTHROPIC.hosts.contains(&host)) {
+        let settings = json!({"skipWebFetchPreflight": true});
+        headless.arguments.extend(["--settings".into(), settings.to_string()]);
+    }
     headless
 }
 

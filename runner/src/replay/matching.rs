@@ -32,7 +32,7 @@ static VARIABLE_TEXT: LazyLock<Regex> = LazyLock::new(|| {
     let patterns = [
         // Details that harnesses report about the machine and about each command.
         r"OS Version: (?u:.)*",
-        r#"(?i:chunk[ _]id|original[ _]token[ _]count|duration_ms|wall_time_seconds)[": \\]+[\w.]+"#,
+        r#"(?i:chunk[ _]id|original[ _]token[ _]count|duration_ms|wall_time_seconds)[":> \\]+[\w.]+"#,
         r"(?:with ID|agentId): (\w+)|\b(?:session ID|pid|PID)[:= ]+(\d+)",
         r"/tasks/(\w+)\.output",
         // A skill is staged twice, and OpenCode names whichever copy it happens to read last.

@@ -18,6 +18,8 @@ mod player;
 mod recorder;
 mod request;
 mod routes;
+mod search;
+mod subagents;
 #[cfg(test)]
 mod tests;
 

@@ -16,7 +16,9 @@ use super::format::{Body, Continues, Fetch, Recording, Request, Response};
 use super::inputs::{self, Inputs};
 use super::matching::{self, Difference, Renames, renamed};
 use super::request::{NormalizedRequest, Parts};
-use super::routes::Routes;
+use super::routes::{NO_KEY, Routes};
+use super::search::Searches;
+use super::subagents::{Delay, Schedule};
 use super::{RecordingPaths, download, events};
 use crate::evidence::{JobError, JobEvidence};
 use crate::json::each_string;
@@ -31,6 +33,7 @@ pub struct Player {
     inputs: Inputs,
     /// The full request of each turn, or `None` once the turn has been played.
     turns: Vec<Option<Parts>>,
+    schedule: Schedule,
     fetched: Vec<bool>,
     routes: Routes,
     concealer: Concealer,
@@ -42,6 +45,7 @@ pub struct Answer {
     pub head: http::Response<()>,
     pub content: Content,
     pub breaks_off: bool,
+    pub delay: Option<Delay>,
 }
 
 pub enum Content {
@@ -87,6 +91,7 @@ impl Player {
         let turns = whole_requests(&recording).map_err(|why| damaged(&why))?;
         check_responses(&recording, &paths).map_err(|why| damaged(&why))?;
         Ok(Self {
+            schedule: Schedule::new(&turns),
             turns: turns.into_iter().map(Some).collect(),
             fetched: vec![false; recording.requests.len()],
             routes: Routes::of_replay(&access),
@@ -123,7 +128,7 @@ impl Player {
         body: &Spool,
     ) -> Result<Option<Answer>, JobError> {
         let mut normalized = NormalizedRequest::new(head, body, &self.routes, &mut self.concealer);
-        let response = self.response_to(&normalized).or_else(|error| {
+        let (response, delay) = self.response_to(&normalized).or_else(|error| {
             // A marker matches only one word, but a password may have several words. So the match
             // is tried again with the request's secrets redacted.
             let redactor = &self.concealer.redactor;
@@ -131,17 +136,21 @@ impl Player {
             self.response_to(&normalized).map_err(|_| error)
         })?;
         let unusable = |why| format!("The recording cannot be used: {why}.");
-        let answer = response.map(|response| self.answer_with(response)).transpose();
+        let answer = response.map(|response| self.answer_with(response, delay)).transpose();
         answer.map_err(|error| self.paths.stale(unusable(error), Vec::new()))
     }
 
     fn response_to(
         &mut self,
         normalized: &NormalizedRequest,
-    ) -> Result<Option<Response>, JobError> {
+    ) -> Result<(Option<Response>, Option<Delay>), JobError> {
         match normalized {
-            NormalizedRequest::Model { url, parts } => self.turn(url, parts),
-            NormalizedRequest::Other(request) => self.fetch(request),
+            NormalizedRequest::Model { url, parts } => {
+                let turn = self.turn(url, parts)?;
+                let response = self.recording.conversation[turn].response.clone();
+                Ok((response, Some(self.schedule.request(turn))))
+            }
+            NormalizedRequest::Other(request) => Ok((self.fetch(request)?, None)),
         }
     }
 
@@ -194,18 +203,20 @@ impl Player {
         format!("{name}: {}", shorten(&self.concealer.conceal(&value.to_string()), 300))
     }
 
-    /// Plays the first unplayed turn that matches. Any turn may come next, because subagents and
-    /// side requests run concurrently with the main conversation.
-    fn turn(&mut self, url: &str, live: &Parts) -> Result<Option<Response>, JobError> {
+    /// Takes the first unplayed turn that matches, and returns its index. Any turn may come next,
+    /// because subagents and side requests run concurrently with the main conversation.
+    fn turn(&mut self, url: &str, live: &Parts) -> Result<usize, JobError> {
+        let searches = Searches::in_request(live);
         let mut closest: Option<(usize, usize, Difference)> = None;
         for (index, turn) in self.recording.conversation.iter().enumerate() {
             let Some(recorded) = &self.turns[index] else { continue };
             let mut renames = self.renames.clone();
             let other_url = matching::text("url", &turn.url, url, &mut renames);
-            match other_url.map(|url| (0, url)).or_else(|| compare(recorded, live, &mut renames)) {
+            let other_parts = || compare(recorded, live, &searches, &mut renames);
+            match other_url.map(|url| (0, url)).or_else(other_parts) {
                 None => {
                     (self.turns[index], self.renames) = (None, renames);
-                    return Ok(turn.response.clone());
+                    return Ok(index);
                 }
                 Some((alike, _)) if closest.as_ref().is_some_and(|best| best.0 >= alike) => {}
                 Some((alike, difference)) => closest = Some((alike, index + 1, difference)),
@@ -255,7 +266,7 @@ impl Player {
         Ok(self.recording.requests[index].response.clone())
     }
 
-    fn answer_with(&self, response: Response) -> io::Result<Answer> {
+    fn answer_with(&self, response: Response, delay: Option<Delay>) -> io::Result<Answer> {
         let headers = response.headers.iter().filter_map(|line| line.split_once(": "));
         let head = headers.fold(http::Response::builder(), |head, (name, value)| {
             head.header(name, renamed(value, &self.renames))
@@ -277,17 +288,30 @@ impl Player {
                 &self.concealer.redactor,
             )?),
         };
-        Ok(Answer { head, content, breaks_off: response.broke_off })
+        Ok(Answer { head, content, breaks_off: response.broke_off, delay })
     }
 }
 
 /// Returns the number of leading parts that match, and the first difference. Returns `None` if all
 /// parts match.
-fn compare(recorded: &Parts, live: &Parts, renames: &mut Renames) -> Option<(usize, Difference)> {
+pub(super) fn compare(
+    recorded: &Parts,
+    live: &Parts,
+    searches: &Searches,
+    renames: &mut Renames,
+) -> Option<(usize, Difference)> {
     (0..recorded.len().max(live.len())).find_map(|index| {
         let difference = match (recorded.get(index), live.get(index)) {
             (Some(was), Some(now)) if was.0 == now.0 => {
-                matching::difference(&was.0, &was.1, &now.1, renames)
+                // The recorded order is tried first, because sorting would move a wildcard. A
+                // failed try may have paired the names of unrelated lines, so it renames nothing.
+                let mut tried = renames.clone();
+                if matching::difference(&was.0, &was.1, &now.1, &mut tried).is_none() {
+                    *renames = tried;
+                    return None;
+                }
+                let [was_sorted, now_sorted] = [was, now].map(|part| searches.sorted(&part.1));
+                matching::difference(&was.0, &was_sorted, &now_sorted, renames)
             }
             sides => {
                 let [was, now] = [sides.0, sides.1].map(|part| {

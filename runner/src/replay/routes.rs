@@ -4,7 +4,7 @@
 //! A user's custom base URL may be private, and its port may change. So a recording replaces that
 //! URL with an alias on the guest's loopback, and a replay gives the alias to the harness.
 
-use dynocap_harness::{Access, HarnessId, Route, SUBSCRIPTION_PREFIX};
+use dynocap_harness::{Access, HarnessId, OPENAI_KEY_PREFIX, Route, SUBSCRIPTION_PREFIX};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
@@ -25,6 +25,8 @@ pub struct RecordedRoute {
     variable: String,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     subscription: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    openai_key: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     base_url: Option<Url>,
 }
@@ -41,7 +43,7 @@ pub struct Routes {
 impl Routes {
     pub fn new(access: &[Access]) -> Self {
         let mut this = Self::default();
-        for Access { route, secret } in access {
+        for access @ Access { route, secret } in access {
             let base = route.base_url.as_ref().map(|url| this.alias(url, route));
             match &base {
                 Some(base) => this.models.push(format!("{}/", origin(base))),
@@ -53,6 +55,7 @@ impl Routes {
                 provider: route.provider.name.into(),
                 variable: route.variable.into(),
                 subscription: secret.starts_with(SUBSCRIPTION_PREFIX),
+                openai_key: access.is_openai_key(),
                 base_url: base,
             });
         }
@@ -106,7 +109,11 @@ impl RecordedRoute {
     pub fn access(&self, harness: HarnessId) -> Option<Access> {
         let provider = harness.harness().providers.iter().find(|p| p.name == self.provider)?;
         let variable = provider.credentials.iter().find(|&&name| name == self.variable)?;
-        let prefix = if self.subscription { SUBSCRIPTION_PREFIX } else { "" };
+        let prefix = match (self.subscription, self.openai_key) {
+            (true, _) => SUBSCRIPTION_PREFIX,
+            (_, true) => OPENAI_KEY_PREFIX,
+            _ => "",
+        };
         let route = Route { provider, variable, base_url: self.base_url.clone() };
         Some(Access { route, secret: format!("{prefix}{NO_KEY}") })
     }

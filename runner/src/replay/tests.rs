@@ -8,7 +8,8 @@ use super::conceal::Concealer;
 use super::download::{self, Store};
 use super::format::Body;
 use super::matching::{Renames, renamed, text};
-use super::{events, inputs, request};
+use super::search::Searches;
+use super::{events, inputs, player, request};
 use crate::redact::Redactor;
 
 fn is_match(recorded: &str, live: &str) -> bool {
@@ -33,6 +34,7 @@ fn text_that_varies_between_runs_matches() {
             "Chunk ID: 341761\nWall time: 0.0000 seconds",
             "Chunk ID: a0b1c2\nWall time: 1.25 seconds",
         ),
+        ("<duration_ms>178</duration_ms>", "<duration_ms>20411</duration_ms>"),
         ("added 3 packages in 812ms", "added 3 packages in 2s"),
         ("[main 1a2b3c4] Release", "[main 9081726] Release"),
         ("/tmp/tmp.Ab3dE/out on localhost:41234", "/tmp/tmp.zzzzzz/out on localhost:50001"),
@@ -153,6 +155,47 @@ fn only_what_the_model_sees_makes_a_request() {
     let system = |end| parts("a", ["1", "2"], end)[0].1.to_string();
     assert!(system("Go.").contains(" ... sha256_") && system("Go.") != system("Stop."));
     assert!(is_match(&system("It is May 2026."), &system("It is June 2026.")));
+}
+
+#[test]
+fn only_the_output_of_a_search_may_come_in_another_order() {
+    let anthropic = |name: &str, input: &Value, output: &str| {
+        let result = json!({"type": "tool_result", "tool_use_id": "c", "content": output});
+        json!([{"content": [{"id": "c", "name": name, "input": input}]}, {"content": [result]}])
+    };
+    let responses = |name: &str, input: &Value, output: &str| {
+        let call = json!({"call_id": "c", "name": name, "arguments": input.to_string()});
+        json!([call, {"call_id": "c", "output": json!({"output": output}).to_string()}])
+    };
+    let chat = |name: &str, input: &Value, output: &str| {
+        let call = json!({"id": "c", "function": {"name": name, "arguments": input.to_string()}});
+        json!([{"tool_calls": [call]}, {"tool_call_id": "c", "content": output}])
+    };
+    for (name, input, is_search) in [
+        ("Bash", json!({"command": "grep -rn x ."}), true),
+        ("Bash", json!({"command": "cd src && find . -name '*.rs' | cat"}), true),
+        ("exec_command", json!({"cmd": "ls\nrg x"}), true),
+        ("Glob", json!({"pattern": "*"}), true),
+        ("Bash", json!({"command": "sort list | grep x"}), false),
+        ("Bash", json!({"command": "ls -t", "description": "To find the newest"}), false),
+        ("Read", json!({"file_path": "find me"}), false),
+    ] {
+        for api in [&anthropic as &dyn Fn(&str, &Value, &str) -> Value, &responses, &chat] {
+            let matches = |recorded, live| {
+                let [recorded, live] = [recorded, live].map(|output| {
+                    let members = [("messages".into(), api(name, &input, output))];
+                    request::parts(members.into_iter().collect(), &Concealer::default())
+                });
+                let searches = Searches::in_request(&live);
+                player::compare(&recorded, &live, &searches, &mut Renames::new()).is_none()
+            };
+            assert_eq!(matches("a:1s\nb:x\nc:x", "c:x\na:2s\nb:x"), is_search, "{input}");
+            assert!(matches("z\n__ANY__\na", "z\nm\nn\na"), "{input}");
+            for other in ["b:x\na:y", "b:x", "b:x\na:x\na:x"] {
+                assert!(!matches("a:x\nb:x", other), "{input} {other:?}");
+            }
+        }
+    }
 }
 
 #[test]

@@ -22,6 +22,7 @@ mod gateway;
 mod greeting;
 mod host;
 mod intercept;
+mod issued;
 mod link;
 mod log;
 mod policy;

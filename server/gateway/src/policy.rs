@@ -25,6 +25,9 @@ pub struct Policy {
     /// Names that the user pinned to an address. A pinned address is allowed even if it is private
     /// or a loopback address.
     pub resolve: BTreeMap<Name, IpAddr>,
+    /// Hosts that may resolve to a private address, if they are allowed.
+    #[serde(default)]
+    pub private_hosts: Vec<HostPattern>,
     /// The runtime's package registries, which may resolve to private addresses because they may be
     /// mirrors. A pattern without a port allows ports 80 and 443.
     pub registries: Vec<HostPattern>,
@@ -138,8 +141,11 @@ impl Policy {
         if self.pin(&destination.host) == Some(address) || self.is_registry(destination) {
             return Ok(());
         }
-        // The filtered mode allows a private address only if the user listed the address itself.
-        let may_be_private = self.mode == Mode::Nat || matches!(destination.host, Host::Address(_));
+        // The filtered mode allows a private address only if the user listed the address itself, or
+        // listed the host as private.
+        let may_be_private = self.mode == Mode::Nat
+            || matches!(destination.host, Host::Address(_))
+            || self.private_hosts.iter().any(|pattern| pattern.matches(destination));
         match classify(address) {
             AddressClass::Public => Ok(()),
             AddressClass::Private if may_be_private => Ok(()),
@@ -210,6 +216,7 @@ mod tests {
             mode,
             allow: patterns(&["api.test:443", "pinned.test", "10.1.2.3:5432", "169.254.169.254"]),
             resolve: [("pinned.test".parse().unwrap(), "127.0.0.1".parse().unwrap())].into(),
+            private_hosts: patterns(&["model.test:8000"]),
             registries: patterns(&["mirror.test"]),
         }
     }
@@ -257,11 +264,14 @@ mod tests {
     }
 
     #[test]
-    fn pins_and_registries_may_be_private() {
+    fn pins_private_hosts_and_registries_may_be_private() {
         let policy = policy(Mode::Filtered);
         let admits = |to, at: &str| policy.admit_address(&destination(to), at.parse().unwrap());
         assert!(admits("pinned.test:80", "127.0.0.1").is_ok());
         assert!(admits("pinned.test:80", "127.0.0.2").is_err());
+        assert!(admits("model.test:8000", "10.0.0.1").is_ok());
+        assert!(admits("model.test:22", "10.0.0.1").is_err());
+        assert!(admits("model.test:8000", "127.0.0.1").is_err());
         assert!(admits("mirror.test:443", "10.0.0.1").is_ok());
         assert!(admits("mirror.test:22", "10.0.0.1").is_err());
     }

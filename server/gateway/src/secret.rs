@@ -1,13 +1,16 @@
 //! Secrets, and their substitution into request headers.
 
+use std::sync::{Arc, Mutex};
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, HOST};
 use http::{HeaderMap, HeaderValue};
 
+use crate::issued::IssuedTokens;
 use crate::scrub::{Replacement, replace};
-use crate::{HostPattern, SettingsError};
+use crate::{HostPattern, SettingsError, lock};
 
 /// A shorter value would occur in responses by chance, and redacting it would corrupt them.
 const MIN_BYTES: usize = 4;
@@ -21,6 +24,9 @@ pub struct Secret {
     placeholder: String,
     value: Bytes,
     hosts: Vec<HostPattern>,
+    /// Set if the hosts exchange the secret for tokens. A fork shares the tokens, because its disk
+    /// holds their placeholders.
+    issued: Option<Arc<Mutex<IssuedTokens>>>,
 }
 
 impl Secret {
@@ -47,9 +53,26 @@ impl Secret {
         } else if hosts.is_empty() {
             "it names no host"
         } else {
-            return Ok(Self { variable: variable.to_owned(), placeholder, value, hosts });
+            let variable = variable.to_owned();
+            return Ok(Self { variable, placeholder, value, hosts, issued: None });
         };
         Err(SettingsError::Secret { variable: variable.to_owned(), why })
+    }
+
+    /// Makes the gateway also hide the tokens that the secret's hosts issue.
+    pub fn exchanged_for_tokens(self) -> Self {
+        Self { issued: Some(Arc::default()), ..self }
+    }
+
+    pub(crate) fn is_exchanged_for_tokens(&self) -> bool {
+        self.issued.is_some()
+    }
+
+    /// Returns `json` with placeholders for the tokens in it, or `None` if it has no tokens.
+    pub(crate) fn hide_issued_tokens(&self, json: &[u8]) -> Option<Vec<u8>> {
+        let mut value = serde_json::from_slice(json).ok()?;
+        let has_tokens = lock(self.issued.as_ref()?).hide(&self.variable, &mut value);
+        has_tokens.then(|| value.to_string().into())
     }
 
     pub fn hosts(&self) -> &[HostPattern] {
@@ -61,9 +84,12 @@ impl Secret {
         format!("{}={}", self.variable, self.placeholder)
     }
 
-    /// The replacement that turns the secret's value back into its placeholder.
-    pub(crate) fn redaction(&self) -> Replacement {
-        Replacement { from: self.value.clone(), to: self.placeholder.clone().into() }
+    /// The replacements that turn the secret's value and its tokens back into their placeholders.
+    pub(crate) fn redactions(&self) -> Vec<Replacement> {
+        let mut all =
+            vec![Replacement { from: self.value.clone(), to: self.placeholder.clone().into() }];
+        self.issued.iter().for_each(|issued| all.extend(lock(issued).redactions()));
+        all
     }
 }
 
@@ -71,7 +97,7 @@ impl Secret {
 /// that the response needs, which redact the base64 form of Basic credentials.
 pub fn substitute(secrets: &[&Secret], headers: &mut HeaderMap) -> Vec<Replacement> {
     let substitutions: Vec<_> =
-        secrets.iter().map(|secret| secret.redaction().reversed()).collect();
+        secrets.iter().flat_map(|secret| secret.redactions()).map(Replacement::reversed).collect();
     let mut encoded = Vec::new();
     for (name, value) in headers.iter_mut().filter(|(name, _)| *name != HOST) {
         let mut text = replace(&substitutions, value.as_bytes());

@@ -13,6 +13,7 @@ pub struct NetworkSettings {
     pub mode: Mode,
     allow: Vec<HostPattern>,
     resolve: BTreeMap<Name, IpAddr>,
+    private_hosts: Vec<HostPattern>,
     pub reach: Reach,
     #[serde(skip)]
     pub user: UserSettings,
@@ -33,6 +34,7 @@ pub struct NetworkChange {
     pub mode: Option<Mode>,
     pub allow: Vec<HostPattern>,
     pub resolve: BTreeMap<Name, IpAddr>,
+    pub private_hosts: Vec<HostPattern>,
     pub reach: Option<Reach>,
     pub user: UserSettings,
 }
@@ -41,13 +43,17 @@ impl NetworkChange {
     /// The parts of this change that go into the stored record, or `None` if there are none.
     pub fn stored_parts(&self) -> Option<impl Serialize> {
         let implied: Vec<_> = self.user.secrets.iter().flat_map(Secret::hosts).collect();
-        let is_empty = self.allow.is_empty() && self.resolve.is_empty() && implied.is_empty();
-        (!is_empty).then_some((&self.allow, &self.resolve, implied))
+        let lists = [&self.allow, &self.private_hosts];
+        let is_empty = lists.iter().all(|list| list.is_empty())
+            && self.resolve.is_empty()
+            && implied.is_empty();
+        (!is_empty).then_some((lists, &self.resolve, implied))
     }
 }
 
 impl NetworkSettings {
-    pub fn apply(&mut self, NetworkChange { mode, allow, resolve, reach, user }: NetworkChange) {
+    pub fn apply(&mut self, change: NetworkChange) {
+        let NetworkChange { mode, allow, resolve, private_hosts, reach, user } = change;
         let hosts = user.secrets.iter().flat_map(Secret::hosts);
         let implied: Vec<_> = hosts.filter(|host| !host.is_loopback()).cloned().collect();
         let least =
@@ -64,6 +70,9 @@ impl NetworkSettings {
         if !resolve.is_empty() {
             self.resolve = resolve;
         }
+        if !private_hosts.is_empty() {
+            self.private_hosts = private_hosts;
+        }
         self.reach = reach.unwrap_or(self.reach);
         self.user = user;
     }
@@ -73,6 +82,7 @@ impl NetworkSettings {
             mode: self.mode,
             allow: self.allow.clone(),
             resolve: self.resolve.clone(),
+            private_hosts: self.private_hosts.clone(),
             // A registry at an IPv6 address is skipped. Such an address is not a valid pattern, and
             // the guest could not reach it anyway.
             registries: runtime.registries.iter().flat_map(|host| host.parse()).collect(),

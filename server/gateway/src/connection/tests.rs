@@ -1,5 +1,6 @@
 //! Tests that act as both the guest and the server of one connection, in memory.
 
+use async_compression::tokio::bufread::GzipEncoder;
 use tokio::io::{DuplexStream, duplex};
 
 use super::*;
@@ -16,9 +17,12 @@ struct Fixture {
 impl Fixture {
     /// Sets up a filtered sandbox with a secret for api.test. The guest has already sent `first`.
     async fn new(to: &str, proxy: &str, first: &[u8]) -> Self {
+        Self::with_secret(secret("api.test:443"), to, proxy, first).await
+    }
+
+    async fn with_secret(secret: Secret, to: &str, proxy: &str, first: &[u8]) -> Self {
         let mut settings = Settings::default();
-        let hosts = vec!["api.test:443".parse().unwrap()];
-        settings.secrets.push(Secret::new("KEY", "canary".into(), hosts, None).unwrap());
+        settings.secrets.push(secret);
         (settings.policy.mode, settings.proxy.http) = (Mode::Filtered, proxy.into());
         let gateway = Gateway::new(settings, Log::default()).unwrap();
         let (shared, destination) = (gateway.shared(), destination(to));
@@ -32,17 +36,19 @@ impl Fixture {
 
     /// Answers the request with `text` in a header and in the body. Returns the request that the
     /// server received and the response that the guest received.
-    async fn exchange(mut self, text: &str) -> (String, String) {
+    async fn exchange(self, text: &str) -> (String, String) {
+        self.respond(&format!("x: {text}"), text.as_bytes()).await
+    }
+
+    async fn respond(mut self, header: &str, body: &[u8]) -> (String, String) {
         let mut request = String::new();
         while !request.ends_with("\r\n\r\n") {
             request.push(self.server.read_u8().await.unwrap().into());
         }
-        let length = text.len();
-        let reply =
-            format!("HTTP/1.1 200 OK\r\nx: {text}\r\ncontent-length: {length}\r\n\r\n{text}");
-        self.server.write_all(reply.as_bytes()).await.unwrap();
-        let mut response = String::new();
-        self.guest.read_to_string(&mut response).await.unwrap();
+        let head = format!("HTTP/1.1 200 OK\r\n{header}\r\ncontent-length: {}\r\n\r\n", body.len());
+        let (reply, mut response) = ([head.as_bytes(), body].concat(), String::new());
+        tokio::try_join!(self.server.write_all(&reply), self.guest.read_to_string(&mut response))
+            .unwrap();
         (request, response)
     }
 
@@ -51,6 +57,10 @@ impl Fixture {
         assert_eq!(self.server.read(&mut [0]).await.unwrap(), 0, "the server got something");
         assert_eq!(self.gateway.log().connections[0].outcome, Outcome::Refused(why.to_string()));
     }
+}
+
+fn secret(host: &str) -> Secret {
+    Secret::new("KEY", "canary".into(), vec![host.parse().unwrap()], None).unwrap()
 }
 
 fn request(method: &str, header: &str) -> Vec<u8> {
@@ -64,6 +74,55 @@ async fn a_secret_is_redacted_from_a_response_even_if_the_request_did_not_carry_
     let (request, response) = fixture.exchange("canary").await;
     assert!(!request.contains("canary") && !response.contains("canary"), "{request}{response}");
     assert_eq!(response.matches("dynocap-KEY-placeholder").count(), 2, "{response}");
+}
+
+#[tokio::test]
+async fn a_response_that_is_compressed_against_the_request_shows_no_secret() {
+    let mut gzip = Vec::new();
+    GzipEncoder::new(&b"a canary\n"[..]).read_to_end(&mut gzip).await.unwrap();
+    let respond = async |header, body: &[u8]| {
+        let fixture = Fixture::new("api.test:80", "", &request("GET", "x: y")).await;
+        fixture.respond(header, body).await.1
+    };
+    let decoded = respond("content-encoding: GZIP", &gzip.repeat(2)).await;
+    assert_eq!(decoded.matches("a dynocap-KEY-placeholder\n").count(), 2, "{decoded}");
+    assert!(!decoded.contains("content-encoding"), "{decoded}");
+    for header in [
+        "content-encoding: br",
+        "content-encoding: gzip, gzip",
+        "content-encoding: identity\r\ncontent-encoding: canary",
+        "transfer-encoding: gzip, chunked",
+    ] {
+        let refused = respond(header, &gzip).await;
+        assert!(refused.starts_with("HTTP/1.1 502") && refused.contains("compressed"), "{refused}");
+        assert!(!refused.contains("canary"), "{refused}");
+    }
+}
+
+#[tokio::test]
+async fn tokens_that_a_secret_is_exchanged_for_stay_in_the_gateway() {
+    const JSON: &str = "content-type: application/json; charset=utf-8";
+    const ISSUED: &str =
+        r#"{"accessToken": "eyJh.eyJl.signed", "more": [{"refresh_token": "opaque\/one"}]}"#;
+    let exchange = async |secret: &Secret, header: &str, body: &str| {
+        let first = request("GET", header);
+        let fixture = Fixture::with_secret(secret.clone(), "api.test:80", "", &first).await;
+        fixture.respond(JSON, body.as_bytes()).await
+    };
+    let (ordinary, exchanged) =
+        (secret("api.test:80"), secret("api.test:80").exchanged_for_tokens());
+    assert!(exchange(&ordinary, "x: y", ISSUED).await.1.contains("eyJh.eyJl.signed"));
+
+    let (access, refresh) =
+        ("eyJh.eyJl.dynocap-KEY-token-1-placeholder", "dynocap-KEY-token-2-placeholder");
+    let (_, login) = exchange(&exchanged, "x: y", ISSUED).await;
+    assert!(login.contains(access) && !login.contains("signed") && !login.contains("opaque"));
+
+    let long = format!("signed opaque/one\n{}", "~".repeat(1 << 20));
+    let (sent, echo) = exchange(&exchanged, &format!("x: {access} {refresh}"), &long).await;
+    assert!(sent.contains("x: eyJh.eyJl.signed opaque/one\r\n"), "{sent}");
+    assert!(echo.contains(refresh) && !echo.contains("signed") && !echo.contains("opaque"));
+    assert_eq!(echo.matches('~').count(), 1 << 20);
 }
 
 #[tokio::test]

@@ -1,5 +1,6 @@
 //! Serves a guest's HTTP connection request by request, and streams every body.
 
+mod response;
 mod server;
 mod session;
 mod tap;

@@ -32,7 +32,7 @@ enum State {
 }
 
 pub enum SendError {
-    /// Connecting failed, so the request was not sent.
+    /// Connecting failed, or the gateway withholds the response. The guest is told why.
     Connect(ConnectError),
     /// The exchange failed partway through.
     Broken(io::Error),

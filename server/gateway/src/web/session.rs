@@ -20,6 +20,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc;
 use tokio_util::io::ReaderStream;
 
+use super::response::{decompressed, has_type, without_issued_tokens};
 use super::server::{SendError, Server};
 use super::tap::Tap;
 use super::{Body, Scheme, body_of};
@@ -32,6 +33,8 @@ use crate::upstream::ConnectError;
 use crate::{Secret, lock, secret};
 
 const PROXY_PLACEHOLDER: &str = "dynocap-proxy-placeholder";
+/// The content types of gRPC and of Connect's streams, whose messages have a length prefix.
+const FRAMED_TYPES: [&str; 2] = ["application/grpc", "application/connect+"];
 
 pub struct Session {
     route: Arc<Route>,
@@ -144,19 +147,24 @@ impl Session {
         shared.secrets.iter().filter(applies).collect()
     }
 
+    /// Returns the secrets that this server may know.
+    fn known_secrets(&self) -> impl Iterator<Item = &Secret> {
+        let Route { shared, destination, .. } = &*self.route;
+        shared.secrets.iter().filter(|secret| {
+            secret.hosts().iter().any(|pattern| pattern.matches_host(&destination.host))
+        })
+    }
+
     /// Returns the replacements for every credential that this server may know and the guest must
     /// not see, whether or not the current request carries the credential.
     fn redactions(&self) -> Vec<Replacement> {
         let Route { shared, destination, .. } = &*self.route;
-        let is_known = |secret: &&Secret| {
-            secret.hosts().iter().any(|pattern| pattern.matches_host(&destination.host))
-        };
         let proxy = shared.network.http_proxy(&shared.policy(), destination);
         let credentials = proxy.and_then(|proxy| {
             let encoded = proxy.basic_auth()?.as_bytes().strip_prefix(b"Basic ")?;
             Some(Replacement { from: encoded.to_vec().into(), to: PROXY_PLACEHOLDER.into() })
         });
-        shared.secrets.iter().filter(is_known).map(Secret::redaction).chain(credentials).collect()
+        self.known_secrets().flat_map(Secret::redactions).chain(credentials).collect()
     }
 
     async fn forward(
@@ -180,6 +188,7 @@ impl Session {
             headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
             headers.remove(SEC_WEBSOCKET_EXTENSIONS);
             headers.remove("grpc-accept-encoding");
+            headers.remove("connect-accept-encoding");
         }
 
         let mut response = self.server.send(request, url).await?.map(boxed);
@@ -197,9 +206,14 @@ impl Session {
         if !is_scrubbed || response.body().is_end_stream() {
             return Ok(response);
         }
-        let kind = response.headers().get(CONTENT_TYPE);
-        let is_grpc = kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
-        let scrubber = if is_grpc { scrubber.framed() } else { scrubber };
+        let mut response = decompressed(response).map_err(|e| SendError::Connect(e.into()))?;
+        let exchanged = self.known_secrets().find(|secret| secret.is_exchanged_for_tokens());
+        if let Some(secret) = exchanged.filter(|_| has_type(&response, "application/json")) {
+            let body = without_issued_tokens(std::mem::take(response.body_mut()), secret).await;
+            *response.body_mut() = body.map_err(SendError::Broken)?;
+        }
+        let is_framed = FRAMED_TYPES.iter().any(|prefix| has_type(&response, prefix));
+        let scrubber = if is_framed { scrubber.framed() } else { scrubber };
         response.headers_mut().remove(CONTENT_LENGTH);
         Ok(response.map(|body| body_of(scrubber.frames(BodyStream::new(body)))))
     }

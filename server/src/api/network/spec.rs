@@ -42,6 +42,7 @@ pub fn change(spec: v1::NetworkSpec, caller: &Caller) -> Result<NetworkChange> {
         mode: mode(spec.mode)?,
         allow,
         resolve: pins.collect::<Result<_>>()?,
+        private_hosts: patterns(&spec.private_hosts)?,
         reach,
         user,
     })
@@ -49,14 +50,14 @@ pub fn change(spec: v1::NetworkSpec, caller: &Caller) -> Result<NetworkChange> {
 
 fn secrets(given: Vec<v1::Secret>) -> Result<Vec<Secret>> {
     let mut variables = HashSet::new();
-    let parse = |v1::Secret { variable, value, hosts, placeholder }| {
+    let parse = |v1::Secret { variable, value, hosts, placeholder, exchanged_for_tokens }| {
         let placeholder = Some(placeholder).filter(|text| !text.is_empty());
         let secret = Secret::new(&variable, value, patterns(&hosts)?, placeholder)?;
         if !variables.insert(variable.clone()) {
             let problem = format!("The secret {variable} is given twice.");
             return Err(Error::usage(problem, "Give it once, with all of its hosts."));
         }
-        Ok(secret)
+        Ok(if exchanged_for_tokens { secret.exchanged_for_tokens() } else { secret })
     };
     bounded(given)?.into_iter().map(parse).collect()
 }

@@ -9,6 +9,8 @@ mod harnesses;
 mod html;
 mod isolation;
 mod output;
+#[cfg(target_os = "linux")]
+mod private_model;
 mod regrade;
 mod replay;
 mod reports;

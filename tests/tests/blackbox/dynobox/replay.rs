@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use dynocap_tests::agent::{KEY, ScriptedModel, pinned, with_fake_harness};
+use dynocap_tests::agent::{KEY, ScriptedModel, pinned, prompt_to_call, with_fake_harness};
 use dynocap_tests::network::Origin;
 use dynocap_tests::{Backend, Cmd, Project};
+use serde_json::json;
 
 use super::Report;
 
@@ -84,6 +85,49 @@ fn claude_code() {
 #[test]
 fn codex() {
     replays_until_the_skill_changes("codex", "codex", "gpt-5.5");
+}
+
+/// One subagent ends sooner in the replay than in the recording, and the other ends later.
+#[test]
+fn claude_code_with_subagents_a_search_and_a_fetch() {
+    let env = with_fake_harness(Backend::Namespace);
+    let bash = |command: &str| ("Bash", json!({"command": command}));
+    let subagent = |command| {
+        ("Agent", json!({"description": "Waits", "prompt": prompt_to_call(&[bash(command)])}))
+    };
+    let prompt = prompt_to_call(&[
+        ("WebFetch", json!({"url": "https://docs.test/page", "prompt": "What is it?"})),
+        subagent("sleep $FIRST"),
+        subagent("sleep $SECOND"),
+        bash("sleep 2; grep -rn needle notes"),
+    ]);
+    let dyno = |first: &str, second: &str| {
+        let scenario = json!({
+            "name": "s",
+            "prompt": prompt,
+            "env": {"FIRST": first, "SECOND": second},
+            "setup": ["mkdir notes; for n in $(seq 40); do echo needle > notes/$n; done"],
+            "endpoints": {"page": {"method": "GET", "url": "https://docs.test/page"}},
+            "httpMocks": {"docs.test": {"response": {"status": 200, "body": "A page."}}},
+            "assertions": [
+                {"type": "http.called", "endpoint": "page"},
+                {"type": "transcript.contains", "text": "notes/40:1:needle"},
+            ],
+        });
+        json!({"scenarios": [scenario]}).to_string()
+    };
+    let project = env.directory("app", &[("a.dyno.yaml", &dyno("5", "0"))]);
+    let run = |command: Cmd| {
+        let choice = ["--model", "sonnet", "--permission-mode", "dangerous", "--harness-path"];
+        Report::of(command.args(choice).arg(pinned("claude"))).assert_passed();
+    };
+    let model = ScriptedModel::start(&[]);
+    let record = project.dynobox(["run", "--record", "tapes", "--network", "none"]);
+    run(record.env("ANTHROPIC_BASE_URL", model.url()));
+    assert_eq!(recorded(&project).matches("<duration_ms>").count(), 2);
+
+    project.write("a.dyno.yaml", dyno("0", "3"));
+    run(replay(&project));
 }
 
 #[test]

@@ -39,7 +39,8 @@ const SCRATCH: &str = ".dynobox-mocks";
 const SELF_MOUNT: &str = "/opt/dynobox/bin";
 
 const OR_ON_HOST: &str = ", or pass --isolation host";
-const OR_LOGIN: &str = ", or pass --isolation host to use its login on this machine";
+const OR_LOGIN: &str =
+    ", or pass --isolation host to use its login on this machine, with no protection at all";
 
 #[derive(Clone, Default)]
 pub struct SandboxOptions {

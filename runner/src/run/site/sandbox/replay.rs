@@ -176,9 +176,12 @@ impl State {
 
 /// Sends the player's answer to the gateway. If `answer` is `None`, the connection is reset.
 async fn send(exchange: u64, answer: Option<Answer>, responder: Responder) {
-    let Some(Answer { head, content, breaks_off }) = answer else {
+    let Some(Answer { head, content, breaks_off, delay }) = answer else {
         return responder.reset(exchange).await;
     };
+    if let Some(delay) = delay {
+        delay.wait().await;
+    }
     let body = match content {
         Content::Text(text) => stream::iter([Ok(text.into())]).left_stream(),
         Content::File(file) => {
