@@ -38,6 +38,7 @@ pub use dynocap_proto::{ErrorCode, Failure, v1};
 pub use failure::{incomplete_reply, local_failure};
 pub use home::Home;
 pub use operations::intercept;
+pub use operations::{AccessKind, AuditEvent, AuditEventKind, FileAccess};
 pub use operations::{
     CopySource, Exec, ExecEvent, ExecInput, FilePart, Finished, Forward, Lease, Log, LogEvent,
     Origin, Preview, ProjectSource, Report, ReverseForward, Session, SessionEvent, SessionInput,

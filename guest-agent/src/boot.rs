@@ -6,16 +6,15 @@
 //! cannot reach, and its absolute paths name files in the sandbox.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, IoSlice};
-use std::mem::MaybeUninit;
+use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
 use rustix::mount::MountFlags;
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use rustix::process::{PidfdFlags, Resource, Rlimit, getpid, getrlimit, pidfd_open, setrlimit};
 
+use crate::descriptor::send_descriptors;
 use crate::error::ErrorContext;
 use crate::mount::mount;
 use crate::network;
@@ -61,12 +60,7 @@ pub fn in_namespace() -> io::Result<()> {
     if Path::new("tun").exists() {
         descriptors.push(network::create_tap("tun").context("create the network interface")?);
     }
-    let descriptors: Vec<_> = descriptors.iter().map(AsFd::as_fd).collect();
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    control.push(SendAncillaryMessage::ScmRights(&descriptors));
-    sendmsg(io::stdout(), &[IoSlice::new(&[0])], &mut control, SendFlags::empty())?;
-    Ok(())
+    send_descriptors(io::stdout(), &Vec::from_iter(descriptors.iter().map(AsFd::as_fd)))
 }
 
 pub fn enter_staging_directory() -> io::Result<()> {

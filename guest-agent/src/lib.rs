@@ -1,8 +1,10 @@
-//! PID 1 of every sandbox: it mounts the file systems, runs commands and reports changes.
+//! PID 1 of every sandbox: it mounts the file systems, runs and observes commands, and reports
+//! changes.
 //!
 //! All async code runs on one thread, which `exec::reaper` relies on.
 #![cfg(target_os = "linux")]
 
+mod audit;
 mod boot;
 mod copy;
 mod descriptor;

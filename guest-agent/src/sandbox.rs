@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use dynocap_guest_protocol::PrepareRequest;
 
+use crate::audit::Audit;
 use crate::disk::WorkDisk;
 use crate::exec::{Commands, ExecContext};
 use crate::isolation::Isolation;
@@ -19,6 +20,8 @@ pub struct Sandbox {
     pub commands: Commands,
     /// Set by the Configure call.
     pub layers: OnceLock<Layers>,
+    /// Set by the Audit call.
+    pub audit: OnceLock<Arc<Audit>>,
     /// Held during a Freeze call, so that only one freeze runs at a time.
     pub freeze_lock: Mutex<()>,
 }
@@ -42,6 +45,7 @@ impl Sandbox {
             users: Arc::new(Users::new(isolation)?),
             commands,
             layers: OnceLock::new(),
+            audit: OnceLock::new(),
             freeze_lock: Mutex::new(()),
         })
     }
@@ -57,6 +61,7 @@ impl Sandbox {
             users: &self.users,
             disk: &self.disk,
             layers: &self.layers,
+            audit: self.audit.get(),
         }
     }
 }

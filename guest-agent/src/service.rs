@@ -8,6 +8,7 @@ use dynocap_guest_protocol::*;
 use tokio::sync::mpsc;
 use tonic::{Request, Response, Status, Streaming};
 
+use crate::audit::Audit;
 use crate::error::{ErrorContext, status};
 use crate::exec::{self, Commands, Reaper};
 use crate::isolation::Isolation;
@@ -60,6 +61,7 @@ impl AgentService for Agent {
     type ReadFilesStream = Replies<ReadFilesResponse>;
     type CopyOutStream = Replies<CopyOutResponse>;
     type FreezeStream = Replies<FreezeResponse>;
+    type AuditStream = Replies<AuditResponse>;
 
     async fn ping(&self, _: Request<PingRequest>) -> Reply<PingResponse> {
         Ok(Response::new(PingResponse {}))
@@ -166,5 +168,25 @@ impl AgentService for Agent {
     async fn sync(&self, _: Request<SyncRequest>) -> Reply<SyncResponse> {
         self.sandbox()?.disk.sync_async().await.map_err(status)?;
         Ok(Response::new(SyncResponse {}))
+    }
+
+    async fn audit(&self, request: Request<AuditRequest>) -> Reply<Self::AuditStream> {
+        let sandbox = self.sandbox()?;
+        let project = sandbox.workspace().ok().map(|workspace| &workspace.root);
+        let audit = Audit::new(request.get_ref().last_execution, project);
+        let audit = Arc::new(audit.context("begin the audit").map_err(status)?);
+        sandbox
+            .audit
+            .set(audit.clone())
+            .map_err(|_| Status::already_exists("the audit has begun"))?;
+        let (sender, receiver) = mpsc::channel(1);
+        tokio::spawn(async move { audit.queue.send_to(sender).await });
+        Ok(Response::new(receiver.into()))
+    }
+
+    async fn flush_audit(&self, request: Request<FlushAuditRequest>) -> Reply<FlushAuditResponse> {
+        let audit = self.sandbox()?.audit.get().cloned();
+        let audit = audit.ok_or_else(|| Status::failed_precondition("the audit has not begun"))?;
+        Ok(Response::new(FlushAuditResponse { events: audit.queue.flush(request.get_ref().close) }))
     }
 }

@@ -40,6 +40,8 @@ pub enum Error {
     WrongPhase { sandbox: String, phase: Phase, action: &'static str },
     #[error("Cannot {action} {sandbox}: it is a raw sandbox, with no project.")]
     NotATask { sandbox: String, action: &'static str },
+    #[error("{0} has no audit record, because it was started without --audit.")]
+    NotAudited(String),
     #[error("{sandbox} is {phase}, and removing it would discard its work.")]
     NeedsForce { sandbox: String, phase: Phase, is_task: bool },
     #[error("The daemon has {0} running sandboxes.")]
@@ -150,6 +152,13 @@ impl Error {
                 InvalidPhase,
                 format!(
                     "Copy files out with `dynocap cp {sandbox}:PATH .`, or use `dynocap clone`."
+                ),
+            ),
+            Self::NotAudited(sandbox) => (
+                InvalidPhase,
+                format!(
+                    "Add --audit to `dynocap clone` or `run` next time. `dynocap logs {sandbox} \
+                     --list` shows the commands that it was given."
                 ),
             ),
             Self::NeedsForce { sandbox, is_task: true, .. } => (

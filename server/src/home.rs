@@ -268,6 +268,16 @@ impl SandboxDirectory {
         self.0.join("connections.json")
     }
 
+    /// The audit record.
+    pub fn audit(&self) -> PathBuf {
+        self.0.join("audit")
+    }
+
+    /// An empty file that exists while the audit record may still get events.
+    pub fn audit_marker(&self) -> PathBuf {
+        self.0.join("audit.open")
+    }
+
     pub fn result(&self) -> PathBuf {
         self.0.join("result")
     }

@@ -3,6 +3,7 @@
 //! - `record`: ids, names, phases, permissions and stored records, without I/O.
 //! - `guest`, `error`, `clock`, `heap`, `home`, `disk_quota`, `journal` and `store`: calls to the
 //!   guest, errors, time, memory and the disk.
+//! - `audit`: the record of what a sandbox's commands ran and touched.
 //! - `access`: callers, credentials and the quota of machines.
 //! - `source`: uploads, cached layers, URLs and the spare import.
 //! - `network`, `capacity`, `launcher` and `result`: a machine's network, its start, and a task's
@@ -14,6 +15,7 @@
 
 mod access;
 mod api;
+mod audit;
 mod capacity;
 mod clock;
 mod daemon;

@@ -76,11 +76,7 @@ fn row(exec: &ExecRecord) -> [String; 6] {
     };
     let took = exec.ended_at_unix.map(|end| time::duration(end - exec.started_at_unix));
     let cut = if exec.logs_truncated { " (cut)" } else { "" };
-    let words = exec.argv.iter().map(|word| match shlex::bytes::try_quote(word) {
-        Ok(quoted) => safe::line(quoted),
-        Err(_) => safe::line(word),
-    });
-    let command = words.collect::<Vec<_>>().join(" ");
+    let command = safe::command_line(&exec.argv);
     [
         exec.index.to_string(),
         exit.to_string(),

@@ -1,6 +1,7 @@
 //! The table of `dynocap`'s commands. Each module has one command's arguments and its `run` method.
 
 mod apply;
+mod audit;
 mod clone;
 mod completions;
 mod cp;
@@ -48,6 +49,7 @@ pub enum Command {
     Ls(ls::Args),
     Inspect(inspect::Args),
     Logs(logs::Args),
+    Audit(audit::Args),
     Cp(cp::Args),
     Network(network::Args),
     Forward(forward::Args),
@@ -89,6 +91,7 @@ impl Command {
             Self::Ls(args) => args.run(context).await,
             Self::Inspect(args) => args.run(context).await,
             Self::Logs(args) => args.run(context).await,
+            Self::Audit(args) => args.run(context).await,
             Self::Cp(args) => args.run(context).await,
             Self::Network(args) => args.run(context).await,
             Self::Forward(args) => args.run(context).await,

@@ -42,6 +42,9 @@ pub struct MachineOptions {
     /// Boot the machine instead of restoring it from a template
     #[arg(long)]
     cold: bool,
+    /// Record the programs that run and the project files they touch, for `dynocap audit`
+    #[arg(long)]
+    audit: bool,
 }
 
 impl MachineOptions {
@@ -60,6 +63,7 @@ impl MachineOptions {
             ttl_seconds: self.ttl,
             backend: self.backend.chosen().into(),
             cold: self.cold,
+            audit: self.audit,
             ..Default::default()
         })
     }

@@ -10,6 +10,7 @@ mod apply;
 mod changes;
 mod copy;
 mod exec;
+mod audit;
 mod forward;
 pub mod intercept;
 mod network;
@@ -25,6 +26,7 @@ use tonic::Streaming;
 
 use crate::failure::incomplete_reply;
 pub use apply::apply_failure;
+pub use audit::{AccessKind, AuditEvent, AuditEventKind, FileAccess};
 pub use changes::Finished;
 pub use copy::{CopySource, FilePart};
 pub use exec::{Exec, ExecEvent, ExecInput, Log, LogEvent};

@@ -24,6 +24,7 @@ use tonic::{Status, Streaming};
 use self::process_tree::{ProcessTree, ProcessTrees};
 pub use self::reaper::{Reaper, is_only_process};
 use self::stdio::{Input, Output, Stdio, Terminal};
+use crate::audit::Audit;
 use crate::disk::WorkDisk;
 use crate::error::status;
 use crate::isolation::Isolation;
@@ -43,6 +44,7 @@ pub struct ExecContext<'a> {
     pub users: &'a Users,
     pub disk: &'a Arc<WorkDisk>,
     pub layers: &'a OnceLock<Layers>,
+    pub audit: Option<&'a Arc<Audit>>,
 }
 
 /// The sandbox's running commands, by the id that the daemon gave to each.

@@ -15,6 +15,7 @@ use super::process_tree::ProcessTree;
 use super::program::Program;
 use super::reaper::Child;
 use super::vfork::vfork;
+use crate::audit::Observer;
 use crate::error::describe;
 
 /// Why a command did not start, with the exit code and message that a shell would give.
@@ -44,10 +45,11 @@ pub fn spawn(
     };
     let directory = CString::new(cwd.as_os_str().as_bytes()).map_err(|e| cannot_enter(e.into()))?;
     let mut program = Program::new(&start.argv, &start.env).map_err(cannot_run)?;
+    let observer = start.audit.then(|| observe(context, start)).transpose().map_err(cannot_run)?;
 
     let mut directory_failed = false;
     let mut exec_program = || {
-        if let Err(error) = set_up(context, start, process_tree, &stdio) {
+        if let Err(error) = set_up(context, start, process_tree, observer.as_ref(), &stdio) {
             return error;
         }
         if let Err(error) = rustix::process::chdir(directory.as_c_str()) {
@@ -64,12 +66,18 @@ pub fn spawn(
     }
 }
 
+fn observe(context: &ExecContext<'_>, start: &ExecStart) -> io::Result<Observer> {
+    let audit = context.audit.ok_or_else(|| io::Error::other("the audit has not begun"))?;
+    Observer::start(audit.clone(), start.id as u32)
+}
+
 /// Sets up the child between `vfork` and `execve`, so it may make only system calls.
 #[allow(unsafe_code)]
 fn set_up(
     context: &ExecContext<'_>,
     start: &ExecStart,
     process_tree: &ProcessTree,
+    observer: Option<&Observer>,
     [stdin, stdout, stderr]: &[OwnedFd; 3],
 ) -> io::Result<()> {
     dup2_stdin(stdin)?;
@@ -92,5 +100,6 @@ fn set_up(
             rustix::mount::mount_bind(source.as_c_str(), target.as_c_str())?;
         }
     }
+    observer.map_or(Ok(()), Observer::attach)?;
     context.users.switch_process(start.root)
 }

@@ -23,7 +23,7 @@ use crate::reply::Sender;
 const BATCH_BYTES: usize = 128 << 10;
 
 pub struct Workspace {
-    root: Directory,
+    pub root: Directory,
     change_source: ChangeSource,
 }
 

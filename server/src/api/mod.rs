@@ -1,6 +1,7 @@
 //! The gRPC services. Protobuf types stay in this module: `request` parses them and `view` builds
 //! them.
 
+mod audit;
 mod daemon;
 mod exec;
 mod file;
@@ -17,10 +18,11 @@ mod view;
 use std::sync::Arc;
 
 use dynocap_proto::v1::{
-    self, daemon_service_server::DaemonServiceServer, exec_service_server::ExecServiceServer,
-    file_service_server::FileServiceServer, finish_service_server::FinishServiceServer,
-    network_service_server::NetworkServiceServer, runtime_service_server::RuntimeServiceServer,
-    sandbox_service_server::SandboxServiceServer, session_service_server::SessionServiceServer,
+    self, audit_service_server::AuditServiceServer, daemon_service_server::DaemonServiceServer,
+    exec_service_server::ExecServiceServer, file_service_server::FileServiceServer,
+    finish_service_server::FinishServiceServer, network_service_server::NetworkServiceServer,
+    runtime_service_server::RuntimeServiceServer, sandbox_service_server::SandboxServiceServer,
+    session_service_server::SessionServiceServer,
 };
 use tokio::net::UnixListener;
 use tokio_stream::wrappers::UnixListenerStream;
@@ -76,6 +78,7 @@ impl Api {
                 layers: layers.clone(),
             }))
             .add_service(ExecServiceServer::new(exec::Service { sandboxes: sandboxes.clone() }))
+            .add_service(AuditServiceServer::new(audit::Service { sandboxes: sandboxes.clone() }))
             .add_service(SessionServiceServer::new(session::Service {
                 sandboxes: sandboxes.clone(),
             }))

@@ -150,6 +150,7 @@ pub fn create_options(
         },
         network: network::spec::change(request.network.unwrap_or_default(), caller)?.into(),
         ttl_seconds: ttl(request.ttl_seconds)?.unwrap_or(DEFAULT_TTL_SECONDS),
+        audit: request.audit,
         cold: request.cold,
         wait_for_room: request.wait_for_room,
         idempotency_key: given(request.idempotency_key),

@@ -59,6 +59,9 @@ pub struct Setup {
     pub size: Size,
     pub network: NetworkSettings,
     pub ttl_seconds: u32,
+    /// Whether the programs that run, and the project files that they touch, are recorded.
+    #[serde(default)]
+    pub audit: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

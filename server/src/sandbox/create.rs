@@ -39,6 +39,7 @@ pub struct CreateOptions {
     pub size: Size,
     pub network: NetworkSettings,
     pub ttl_seconds: u32,
+    pub audit: bool,
     pub cold: bool,
     pub wait_for_room: bool,
     pub idempotency_key: Option<String>,
@@ -197,6 +198,7 @@ impl Sandboxes {
             size: options.size,
             network: options.network.clone(),
             ttl_seconds: options.ttl_seconds,
+            audit: options.audit,
         };
         Ok((setup, output.unwrap_or_default()))
     }

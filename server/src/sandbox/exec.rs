@@ -165,6 +165,7 @@ impl Sandbox {
             root: command.root,
             terminal: command.terminal,
             reveal_layers: command.reveal_layers,
+            audit: self.record().setup.audit,
         }
     }
 }

@@ -205,6 +205,13 @@ impl LockedSandbox {
 
     /// Sets the phase to `Running`, so that a booted machine accepts work.
     pub async fn run(&self, running: RunningMachine, ttl_seconds: u32) -> Result<()> {
+        if self.record().setup.audit {
+            let begin = self.audit.begin(running.machine.agent(), self.disk_quota.clone());
+            if let Err(error) = self.unless_interrupted(begin).await {
+                running.machine.kill().await;
+                return Err(error);
+            }
+        }
         let running = Arc::new(running);
         self.state.lock().unwrap().running = Some(running.clone());
         let stored = self.update(Durability::PowerCut, |record| {
@@ -238,6 +245,7 @@ impl LockedSandbox {
             self.state.lock().unwrap().running.take()
         };
         if let Some(running) = running {
+            self.audit.end().await;
             running.machine.kill().await;
             network::keep_log(&self.directory.connections(), running.gateway.log()).await;
         }

@@ -43,6 +43,7 @@ pub use self::finish::FinishMode;
 use self::guest_clock::GuestClock;
 use self::locked::LockedSandbox;
 pub use self::registry::Sandboxes;
+use crate::audit::{self, Audit};
 use crate::clock::Clock;
 use crate::disk_quota::DiskQuota;
 use crate::error::{Error, Result};
@@ -62,6 +63,7 @@ pub struct Sandbox {
     pub clock: Clock,
     /// The quota of the remote client that the sandbox belongs to.
     pub disk_quota: DiskQuota,
+    audit: Audit,
     state: Mutex<State>,
     disk_usage: disk_usage::Cache,
     /// The lock behind [`LockedSandbox`]. The value says whether the sandbox still exists.
@@ -123,6 +125,14 @@ impl Sandbox {
 
     pub async fn command_records(&self) -> Result<Vec<CommandRecord>> {
         self.store.commands(&self.id).await
+    }
+
+    pub async fn read_audit(&self) -> Result<audit::Reader> {
+        match self.record() {
+            record if !record.setup.audit => Err(Error::NotAudited(record.label().to_owned())),
+            record if !record.has_run => Err(record.wrong_phase("audit")),
+            _ => self.audit.read().await,
+        }
     }
 
     pub fn guest_error(&self, source: GuestError) -> Error {

@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::client_storage::DiskQuotas;
 use super::{Commands, Sandbox, State};
 use crate::access::Caller;
+use crate::audit::Audit;
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::home::Home;
@@ -158,6 +159,7 @@ impl Sandboxes {
             id: record.id.clone(),
             serial: self.next_serial.fetch_add(1, Ordering::Relaxed),
             directory: self.home.sandbox(&record.id),
+            audit: Audit::new(self.home.sandbox(&record.id)),
             commands: Commands::starting_at(command_count),
             clock: self.clock.clone(),
             disk_quota: self.disk_quota_of(record.client.as_ref()),

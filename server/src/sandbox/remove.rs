@@ -54,6 +54,7 @@ impl Sandboxes {
     /// Deletes a sandbox's files and then its record. The order matters, because recovery drops a
     /// record without a directory, but never deletes a directory without a record.
     pub(super) async fn erase(&self, mut locked: LockedSandbox) -> Result<()> {
+        locked.audit.abandon().await;
         locked.kill().await;
         if let Some(path) = locked.record().source_path() {
             drop(self.launcher.spare_import.take(path));

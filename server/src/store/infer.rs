@@ -76,6 +76,7 @@ pub fn record(home: &Home, sandbox: &Versions) -> SandboxRecord {
         size: Size { disk_gib: disk_gib.unwrap_or(DEFAULT_SIZE.disk_gib), ..DEFAULT_SIZE },
         network: Default::default(),
         ttl_seconds: TTL_SECONDS,
+        audit: directory.audit().exists(),
     };
     let name = qualified_name.clone().or(finished.name).unwrap_or_default();
     let (client, name) = name.split_once('/').unwrap_or(("", &name));

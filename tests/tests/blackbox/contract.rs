@@ -7,6 +7,8 @@ use std::path::Path;
 use dynocap_tests::process::{self, Signal};
 use dynocap_tests::{Backend, Project, TestEnv, wait_until};
 
+use crate::audit::Record;
+
 /// Runs the contract in each of these environments.
 macro_rules! backends {
     ($($(#[$only:meta])* $name:ident: $env:expr,)*) => {
@@ -61,7 +63,7 @@ const EDITS: &str = r"
 
 fn keeps_the_contract(env: &TestEnv) {
     let project = env.project("app", FILES);
-    project.dynocap(["clone", ".", "t"]).ok();
+    project.dynocap(["clone", ".", "t", "--audit"]).ok();
     starts_as_a_usable_system(env);
     runs_commands(env);
     keeps_streams_apart(env);
@@ -75,6 +77,7 @@ fn keeps_the_contract(env: &TestEnv) {
     resumes_after_a_kill(env, &patch);
     forks(env, &patch);
     finishes(env, &project, &patch);
+    keeps_an_audit_record(env);
     leaves_nothing_behind(env);
 }
 
@@ -185,6 +188,15 @@ fn finishes(env: &TestEnv, project: &Project, patch: &[u8]) {
     let expected = env.project("expected", FILES);
     expected.sh(EDITS);
     assert_eq!(describe(project.path()), describe(expected.path()));
+}
+
+fn keeps_an_audit_record(env: &TestEnv) {
+    let (finished, fork) = (Record::read(env, "t"), Record::read(env, "copy"));
+    assert!(finished.programs(0).contains(&"git".into()));
+    let [gap] = &finished.gaps()[..] else { panic!("{:?}", finished.gaps()) };
+    assert!(gap.contains("The daemon ended"), "{gap}");
+    assert_eq!(fork.accesses(0), ["sh written deep/er/still/kept"]);
+    assert_eq!(fork.gaps(), [""; 0]);
 }
 
 fn leaves_nothing_behind(env: &TestEnv) {

@@ -2,6 +2,7 @@
 
 mod api;
 mod apply;
+mod audit;
 mod bad_input;
 mod clients;
 mod commands;

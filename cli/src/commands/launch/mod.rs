@@ -59,6 +59,7 @@ const TERMINAL_VARIABLES: [&str; 7] = [
 #[command(mut_arg("ttl", |ttl| ttl.help(
     "How long it lives after the harness exits, 30 to 86400. It is then stopped, with its disk kept"
 )))]
+#[command(mut_arg("audit", |audit| audit.hide(true)))]
 #[command(after_help = "\
 The harness is the one on your PATH. It can use the key in your environment, but never read it.
 When it exits, you choose what becomes of its changes. Ctrl-Z, or closing the terminal, leaves it
@@ -101,6 +102,9 @@ pub struct Args {
     /// The longest that the harness may run, attached or not, 30 to 86400
     #[arg(long, value_name = "SECONDS", default_value_t = 86_400, value_parser = ttl())]
     max_ttl: u32,
+    /// Keep no record for `dynocap audit`
+    #[arg(long, conflicts_with = "audit")]
+    no_audit: bool,
     #[command(flatten)]
     terminal: terminal::TerminalOptions,
     /// Further arguments for the harness
@@ -158,6 +162,7 @@ impl Args {
         }
         plan.request.network = Some(network);
         plan.request.ttl_seconds = plan.request.ttl_seconds.min(max_ttl);
+        plan.request.audit = !self.no_audit;
         plan.request.wait_for_room = session_options.prompt.is_some();
 
         let (client, home) = (context.client().await?, context.home()?);

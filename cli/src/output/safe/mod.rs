@@ -175,6 +175,15 @@ pub fn line(bytes: impl AsRef<[u8]>) -> String {
     escaped(bytes.as_ref(), &[])
 }
 
+/// Quotes words as a shell would need them, and escapes them onto one line.
+pub fn command_line(words: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
+    let words = words.into_iter().map(|word| match shlex::bytes::try_quote(word.as_ref()) {
+        Ok(quoted) => line(quoted),
+        Err(_) => line(&word),
+    });
+    words.collect::<Vec<_>>().join(" ")
+}
+
 fn escaped(bytes: &[u8], allowed: &[char]) -> String {
     let mut out = String::new();
     for chunk in bytes.utf8_chunks() {

@@ -83,7 +83,7 @@ fn rule(path: &str) -> Rule {
         ("RuntimeService", "RemoveRuntime") => Rule::Needs(Permission::Runtimes),
         ("DaemonService", "StopDaemon") => Rule::Needs(Permission::Stop),
         ("SandboxService" | "ExecService" | "FileService" | "FinishService", _)
-        | ("NetworkService" | "SessionService" | "grpc.health.v1.Health", _)
+        | ("AuditService" | "NetworkService" | "SessionService" | "grpc.health.v1.Health", _)
         | ("RuntimeService", "PrepareRuntime" | "ListRuntimes" | "Prune")
         | ("DaemonService", "GetDaemon")
         | (_, "ServerReflectionInfo") => Rule::Open,

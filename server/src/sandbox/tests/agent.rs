@@ -67,6 +67,7 @@ impl AgentService for FakeAgent {
     type ReadFilesStream = Replies<ReadFilesResponse>;
     type CopyOutStream = Replies<CopyOutResponse>;
     type FreezeStream = Replies<FreezeResponse>;
+    type AuditStream = Replies<AuditResponse>;
 
     async fn ping(&self, _: Request<PingRequest>) -> Reply<PingResponse> {
         Ok(Response::new(PingResponse {}))
@@ -144,6 +145,14 @@ impl AgentService for FakeAgent {
     async fn sync(&self, _: Request<SyncRequest>) -> Reply<SyncResponse> {
         self.write_disk();
         Ok(Response::new(SyncResponse {}))
+    }
+
+    async fn audit(&self, _: Request<AuditRequest>) -> Reply<Self::AuditStream> {
+        unsupported()
+    }
+
+    async fn flush_audit(&self, _: Request<FlushAuditRequest>) -> Reply<FlushAuditResponse> {
+        unsupported()
     }
 
     async fn format(&self, _: Request<FormatRequest>) -> Reply<FormatResponse> {

@@ -1,6 +1,7 @@
 //! The benchmarks. `bench` runs them all, `bench exec` those whose names contain "exec", and
 //! `bench --list` names them. It exits with 1 if a target is missed.
 
+mod audit;
 mod dynobox;
 mod exec;
 mod fleet;
@@ -32,6 +33,8 @@ const BENCHMARKS: &[Benchmark] = &[
     ("namespace", machine::namespace),
     ("exec-warm", exec::warm),
     ("exec-stream", exec::stream),
+    ("audit-namespace", audit::in_namespace),
+    ("audit-vm", audit::in_vm),
     ("diff", results::diff),
     ("finish", results::finish),
     ("large-file", results::large_file),

@@ -9,7 +9,7 @@ use crate::samples::Samples;
 const EDIT: &str = "echo edited >> d0/e0/f0";
 
 /// A committed project, a hundred files to a directory.
-fn project_of(env: &TestEnv, files: usize) -> Project<'_> {
+pub fn project_of(env: &TestEnv, files: usize) -> Project<'_> {
     let project = env.project(&format!("project-{files}"), &[]);
     for n in 0..files {
         let path = format!("d{}/e{}/f{}", n / 2000, n / 100 % 20, n % 100);

@@ -46,6 +46,7 @@ fn several_run_side_by_side_and_each_ends_with_its_result() {
     assert!(lingers["harness"]["exitCode"].is_null() && lingers["harness"]["failure"].is_null());
     assert!(limited["harness"]["failure"].as_str().unwrap().ends_with("requests. Try later."));
     assert_eq!(project.git(["status", "--porcelain"]), "");
+    assert!(env.dynocap(["audit", "works"]).ok().stdout().contains("Makefile  by touch"));
     env.dynocap(["apply", "crashes"]).ok();
     assert_eq!(project.read("made"), "");
 }

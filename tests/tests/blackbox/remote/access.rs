@@ -15,7 +15,7 @@ use crate::import_url::servers;
 fn a_client_sees_only_its_own_sandboxes_and_results() {
     let host = RemoteHost::start(Backend::CHEAPEST, &[]);
     let (alice, bob) = (host.user("alice"), host.user("bob"));
-    let task = alice.project("app", &[]).dynocap(["clone", ".", "t", "--json"]).json();
+    let task = alice.project("app", &[]).dynocap(["clone", ".", "t", "--json", "--audit"]).json();
     host.env.dynocap(["run", "--name", "own"]).ok();
     assert_eq!(bob.dynocap(["ls", "--json"]).json(), json!([]));
     let is_hidden = |lines: &[&str]| {
@@ -29,7 +29,8 @@ fn a_client_sees_only_its_own_sandboxes_and_results() {
     is_hidden(&["inspect NAME", "exec NAME -- true", "diff NAME", "logs NAME", "network NAME"]);
     is_hidden(&["fork NAME u", "forward NAME 0:80", "extend NAME --ttl 30", "rm NAME --force"]);
     alice.dynocap(["finish", "t"]).ok();
-    is_hidden(&["finish NAME", "apply NAME .", "start NAME", "rm NAME --purge"]);
+    assert_eq!(alice.dynocap(["audit", "t", "--json"]).json()["complete"], true);
+    is_hidden(&["finish NAME", "apply NAME .", "start NAME", "audit NAME", "rm NAME --purge"]);
 
     bob.dynocap(["run", "--name", "t"]).ok();
     let all = host.env.dynocap(["ls", "--json"]).json();
