@@ -55,6 +55,7 @@ export function compile(config) {
       with: packages.length > 0 ? packages : undefined,
       memory: authored.memory ?? config.memory,
       verifyTrusts: trusted.length > 0 ? trusted : undefined,
+      root: authored.root ?? config.root,
     });
   });
   return omitUndefined({version: IR_VERSION, scenarios, name: config.name, target: config.target});

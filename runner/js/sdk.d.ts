@@ -43,6 +43,10 @@ declare module '@dynobox/sdk' {
   export type ToolNotCalledAssertion = {type: 'tool.notCalled'} & ToolFields;
   export type CommandCalledAssertion = {type: 'command.called'} & CommandFields;
   export type CommandNotCalledAssertion = {type: 'command.notCalled'} & CommandFields;
+  export type FileReadAssertion = {type: 'file.read'; path: string};
+  export type FileNotReadAssertion = {type: 'file.notRead'; path: string};
+  export type FileWrittenAssertion = {type: 'file.written'; path: string};
+  export type FileNotWrittenAssertion = {type: 'file.notWritten'; path: string};
   export type SkillReferencedAssertion = {type: 'skill.referenced'; skill: string};
   export type ArtifactExistsAssertion = {type: 'artifact.exists'; path: string};
   export type ArtifactNotExistsAssertion = {type: 'artifact.notExists'; path: string};
@@ -60,6 +64,10 @@ declare module '@dynobox/sdk' {
     | SequenceStep
     | ToolNotCalledAssertion
     | CommandNotCalledAssertion
+    | FileReadAssertion
+    | FileNotReadAssertion
+    | FileWrittenAssertion
+    | FileNotWrittenAssertion
     | SkillReferencedAssertion
     | ArtifactExistsAssertion
     | ArtifactNotExistsAssertion
@@ -111,6 +119,8 @@ declare module '@dynobox/sdk' {
     memory?: number;
     /** Paths outside the work directory, such as `~/.gitconfig`, whose changes are not undone before verify commands. */
     verifyTrusts?: string | readonly string[];
+    /** Whether setup, the harness and verify commands run as root in the sandbox. */
+    root?: boolean;
   }
   export interface ScenarioInput extends Settings {
     id?: string;
@@ -141,6 +151,13 @@ declare module '@dynobox/sdk' {
   export const command: {
     called(executable: string, matcher?: CommandMatcher): CommandCalledAssertion;
     notCalled(executable: string, matcher?: CommandMatcher): CommandNotCalledAssertion;
+  };
+  /** Each takes a glob that starts at the work directory. A directory stands for all that is below it. */
+  export const file: {
+    read(path: string): FileReadAssertion;
+    notRead(path: string): FileNotReadAssertion;
+    written(path: string): FileWrittenAssertion;
+    notWritten(path: string): FileNotWrittenAssertion;
   };
   export const sequence: {inOrder(steps: readonly SequenceStep[]): SequenceInOrderAssertion};
   export function anyOf(steps: readonly AnyOfBranch[]): AnyOfAssertion;

@@ -25,8 +25,8 @@ function callingFile() {
   Error.prepareStackTrace = (_, frames) => frames.map((frame) => frame.getFileName());
   const files = /** @type {(string | undefined)[]} */ (/** @type {unknown} */ (new Error().stack));
   Error.prepareStackTrace = prepare;
-  const file = files.find((name) => name && name !== import.meta.url && !name.startsWith('node:'));
-  return file?.startsWith('file:') ? fileURLToPath(file) : file;
+  const path = files.find((name) => name && name !== import.meta.url && !name.startsWith('node:'));
+  return path?.startsWith('file:') ? fileURLToPath(path) : path;
 }
 
 /** @type {(directory: string) => string[]} */
@@ -75,11 +75,11 @@ function skillStaging(directory) {
 
 /** @type {Sdk['defineDyno']} */
 export function defineDyno(config) {
-  const file = callingFile();
+  const path = callingFile();
   // Return a malformed config unchanged, so that dynobox later reports the faulty field.
-  if (!file || !Array.isArray(config?.scenarios)) return config;
-  const fixtures = join(dirname(file), 'fixtures');
-  const staging = skillStaging(dirname(file));
+  if (!path || !Array.isArray(config?.scenarios)) return config;
+  const fixtures = join(dirname(path), 'fixtures');
+  const staging = skillStaging(dirname(path));
   const scenarios = config.scenarios.map((written) => {
     if (typeof written !== 'object' || written === null) return written;
     const scenario = {...written};
@@ -113,6 +113,14 @@ export const tool = {
 export const command = {
   called: (executable, matcher) => withOrigin({type: 'command.called', executable, command: matcher}),
   notCalled: (executable, matcher) => withOrigin({type: 'command.notCalled', executable, command: matcher}),
+};
+
+/** @type {Sdk['file']} */
+export const file = {
+  read: (path) => withOrigin({type: 'file.read', path}),
+  notRead: (path) => withOrigin({type: 'file.notRead', path}),
+  written: (path) => withOrigin({type: 'file.written', path}),
+  notWritten: (path) => withOrigin({type: 'file.notWritten', path}),
 };
 
 /** @type {Sdk['sequence']} */

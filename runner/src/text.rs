@@ -33,6 +33,11 @@ pub(crate) fn dashed(text: &str, kept: impl Fn(char) -> bool) -> String {
     result
 }
 
+/// Whether `word` is in `list`, whose words are separated by spaces.
+pub(crate) fn has_word(list: &str, word: &str) -> bool {
+    list.split(' ').any(|known| known == word)
+}
+
 /// Quotes `text` as one shell word, always in single quotes.
 pub(crate) fn shell_quote(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))

@@ -216,6 +216,7 @@ impl Args {
                 runtime: runtime.clone(),
                 packages: packages.clone(),
                 memory_mib: *memory,
+                root: None,
             },
             share_project: *share_project,
             wants_patch: self.reporting.wants_patch() || self.evidence.is_some(),

@@ -20,6 +20,7 @@ pub enum Check {
     ToolNotCalled(ToolMatcher),
     CommandCalled(CommandMatcher),
     CommandNotCalled(CommandMatcher),
+    File(FileMatcher),
     /// Each step is a `ToolCalled` or a `CommandCalled`.
     Sequence(Vec<Check>),
     /// No branch is an `AnyOf` or a `Sequence`.
@@ -59,6 +60,12 @@ impl Check {
             Self::ToolNotCalled(_) => "tool.notCalled",
             Self::CommandCalled(_) => "command.called",
             Self::CommandNotCalled(_) => "command.notCalled",
+            Self::File(matcher) => match (matcher.file_use, matcher.is_negated) {
+                (FileUse::Read, false) => "file.read",
+                (FileUse::Read, true) => "file.notRead",
+                (FileUse::Written, false) => "file.written",
+                (FileUse::Written, true) => "file.notWritten",
+            },
             Self::Sequence(_) => "sequence.inOrder",
             Self::AnyOf(_) => "anyOf",
             Self::SkillReferenced(_) => "skill.referenced",
@@ -128,6 +135,22 @@ pub struct CommandMatcher {
     pub args_matching: Vec<Pattern>,
     pub original_includes: Option<String>,
     pub original_matches: Option<Pattern>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileMatcher {
+    /// The text of a [`super::PathGlob`].
+    pub path: String,
+    pub file_use: FileUse,
+    pub is_negated: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum FileUse {
+    Read,
+    Written,
 }
 
 /// What a request's body must hold.

@@ -131,6 +131,13 @@ impl<'a> Field<'a> {
         })
     }
 
+    pub fn boolean(&self) -> Result<bool, Problem> {
+        match self.value {
+            Value::Bool(value) => Ok(*value),
+            _ => Err(self.expected("true or false")),
+        }
+    }
+
     pub fn integer(&self) -> Result<i64, Problem> {
         let Value::Number(number) = self.value else { return Err(self.expected("an integer")) };
         let whole = || number.as_f64().filter(|n| n.fract() == 0.0).map(|n| n as i64);

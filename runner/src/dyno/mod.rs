@@ -10,6 +10,7 @@ mod discover;
 mod document;
 mod fixtures;
 mod front_matter;
+mod glob;
 mod load;
 mod mock;
 mod pattern;
@@ -24,12 +25,14 @@ use dynocap_harness::HarnessConfig;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use assertion::{
-    Assertion, BodyMatcher, Check, CommandMatcher, Endpoint, TextMatcher, ToolMatcher,
+    Assertion, BodyMatcher, Check, CommandMatcher, Endpoint, FileMatcher, FileUse, TextMatcher,
+    ToolMatcher,
 };
 pub use check::check_config;
 pub use discover::{Discovered, discover, is_dyno_name};
 pub(crate) use document::Problem;
 pub(crate) use front_matter::split_front_matter;
+pub(crate) use glob::PathGlob;
 pub(crate) use load::project_root;
 pub(crate) use load::script::{Confinement, Script};
 pub use load::{Loaded, load};
@@ -116,12 +119,15 @@ impl ScenarioSpec {
     }
 }
 
-/// The runtime, packages and memory of a job's sandbox.
+/// The runtime, packages, memory and user of a job's sandbox.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Machine {
     pub runtime: Option<String>,
     pub packages: Vec<String>,
     pub memory_mib: Option<u32>,
+    /// Whether the job's commands run as root. Without a value they do not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub root: Option<bool>,
 }
 
 impl Machine {
@@ -135,6 +141,7 @@ impl Machine {
             runtime: self.runtime.clone().or_else(|| base.runtime.clone()),
             packages,
             memory_mib: self.memory_mib.or(base.memory_mib),
+            root: self.root.or(base.root),
         }
     }
 }

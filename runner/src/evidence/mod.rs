@@ -2,6 +2,7 @@
 //! its evidence.
 
 mod skill;
+mod audit;
 mod texts;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,12 +13,16 @@ use dynocap_harness::{Conversation, ToolKind};
 use serde::{Deserialize, Serialize};
 
 pub use skill::Skill;
+pub use audit::{Access, Accessor, Audit, FileAccess, Process};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct JobEvidence {
     pub setup: Vec<CommandResult>,
     pub harness: Option<HarnessRun>,
     pub mock_calls: Vec<MockCall>,
+    /// `None` on the host, and if the harness never started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub audit: Option<Audit>,
     /// The job's HTTP requests. `None` if requests were not watched.
     pub http: Option<HttpCapture>,
     pub unreached: Unreached,

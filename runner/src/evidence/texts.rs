@@ -6,8 +6,8 @@
 use dynocap_harness::{Conversation, ToolEvent};
 
 use super::{
-    ChangedFile, CommandResult, FileFact, HarnessRun, HttpEvent, JobEvidence, MockCall, Patch,
-    Skill, Unreached, WarnedTool, Warning,
+    Audit, ChangedFile, CommandResult, FileAccess, FileFact, HarnessRun, HttpEvent, JobEvidence,
+    MockCall, Patch, Process, Skill, Unreached, WarnedTool, Warning,
 };
 use crate::json::{Visit, each_text};
 use crate::redact::texts::{all, keys, members};
@@ -18,6 +18,7 @@ impl JobEvidence {
             setup,
             harness,
             mock_calls,
+            audit,
             http,
             unreached,
             skills,
@@ -49,6 +50,15 @@ impl JobEvidence {
         } in mock_calls
         {
             all([executable, cwd, stdout, stderr].into_iter().chain(argv), visit);
+        }
+        if let Some(Audit { processes, files, gaps }) = audit {
+            for Process { program, argv, cwd, parent: _ } in processes {
+                all([program, cwd].into_iter().chain(argv), visit);
+            }
+            for FileAccess { path, access: _, by: _, is_new: _ } in files {
+                visit(path);
+            }
+            all(gaps, visit);
         }
         for HttpEvent { method, url, body, status: _ } in
             http.iter_mut().flat_map(|it| &mut it.events)

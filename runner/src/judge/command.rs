@@ -1,13 +1,16 @@
-//! Checks on the programs that the agent ran, from its shell calls and from calls to mocks.
+//! Checks on the programs that the agent ran, from its shell calls, from calls to mocks, and from the
+//! processes that the sandbox observed.
 
 use std::collections::BTreeSet;
 
-use dynocap_harness::{ToolEvent, ToolKind};
+use dynocap_harness::{HARNESS_MOUNT, ToolEvent, ToolKind};
 
-use super::shell::{Command, Parsed};
-use super::{Finding, Inconclusive, Verdict, shell};
+use super::chain::chain;
+use super::executed::{self, Reached, is_builtin};
+use super::shell::{Command, Parsed, Reach};
+use super::{Finding, Inconclusive, Verdict, require_no_gap, shell};
 use crate::dyno::{CommandMatcher, ScenarioSpec, TooSlow};
-use crate::evidence::{MockCall, Phase};
+use crate::evidence::{Audit, JobEvidence, MockCall, Phase};
 use crate::text::excerpt;
 
 /// Shell fragments that can change the lookup of a program, so that a bare name runs the real
@@ -15,12 +18,51 @@ use crate::text::excerpt;
 const PATH_CHANGES: &[&str] = &["PATH", "env -", "sudo", "command -p", "exec -c", "hash -p"];
 
 pub struct ObservedCommand {
+    /// The command as it was written, or else as it was executed.
     pub command: Command,
+    /// A written command as it was executed, after the shell's expansions.
+    pub executed: Option<Command>,
+    pub reached: Reached,
     /// The index of the command's tool event, and the command's index within that event. For a call
     /// to a mock, this is `None` unless exactly one command in the transcript matches the call.
     pub position: Option<(usize, usize)>,
-    /// The command's index among the calls to mocks.
-    pub call: Option<usize>,
+    /// The command's place among the observed processes or, without those, among the calls to mocks.
+    pub order: Option<usize>,
+    /// The index of the command's process in the audit record.
+    pub process: Option<usize>,
+}
+
+impl ObservedCommand {
+    pub fn new(command: Command) -> Self {
+        let (executed, position, order, process) = Default::default();
+        Self { command, executed, reached: Reached::Yes, position, order, process }
+    }
+}
+
+/// A call of a harness's shell tool.
+pub struct ShellCall<'a> {
+    /// The index of `event` among the tool events.
+    pub index: usize,
+    pub event: &'a ToolEvent,
+    /// The command line, without a `bash -lc` around it.
+    pub script: Option<String>,
+    pub parsed: Parsed,
+}
+
+impl ShellCall<'_> {
+    /// Returns the script if all of it was parsed.
+    pub fn readable_script(&self) -> Result<&str, Inconclusive> {
+        match &self.script {
+            None => {
+                Err(Inconclusive("the harness reported a shell call without its command".into()))
+            }
+            Some(line) if self.parsed.is_partial => Err(Inconclusive(format!(
+                "{} is too long or nested too deeply to read",
+                excerpt(line)
+            ))),
+            Some(line) => Ok(line),
+        }
+    }
 }
 
 pub struct Commands<'a> {
@@ -28,46 +70,61 @@ pub struct Commands<'a> {
     /// Commands in the transcript that name a mocked program but never reached the mock, each with
     /// the index of its tool event.
     pub unanswered: Vec<(Command, usize)>,
-    /// The index, the command line and the parse result of each shell event.
-    lines: Vec<(usize, Option<&'a str>, Parsed)>,
+    pub calls: Vec<ShellCall<'a>>,
+    pub audit: Option<&'a Audit>,
+    spec: &'a ScenarioSpec,
 }
 
 impl<'a> Commands<'a> {
-    pub fn new(spec: &ScenarioSpec, events: &'a [ToolEvent], calls: &[MockCall]) -> Self {
-        let read = |line: &str| shell::parse(shell::unwrap(line).as_deref().unwrap_or(line));
-        let lines: Vec<_> = (events.iter().enumerate())
-            .filter(|(_, event)| event.kind == ToolKind::Shell)
-            .map(|(index, event)| (index, event.command.as_deref()))
-            .map(|(index, line)| (index, line, line.map(read).unwrap_or_default()))
-            .collect();
-        let written = lines.iter().flat_map(|(event, _, parsed)| {
-            parsed.commands.iter().enumerate().map(|(number, command)| ObservedCommand {
-                command: command.clone(),
-                position: Some((*event, number)),
-                call: None,
+    pub fn new(spec: &'a ScenarioSpec, events: &'a [ToolEvent], evidence: &'a JobEvidence) -> Self {
+        let shell_call = |(index, event): (usize, &'a ToolEvent)| {
+            let line = event.command.as_deref();
+            let script = line.map(|line| shell::unwrap(line).unwrap_or_else(|| line.to_owned()));
+            let parsed = script.as_deref().map(shell::parse).unwrap_or_default();
+            ShellCall { index, event, script, parsed }
+        };
+        let calls = events.iter().enumerate().filter(|(_, event)| event.kind == ToolKind::Shell);
+        let (calls, audit) = (calls.map(shell_call).collect(), evidence.audit.as_ref());
+        let mut commands = Self { all: Vec::new(), unanswered: Vec::new(), calls, audit, spec };
+
+        let written = commands.calls.iter().flat_map(|call| {
+            call.parsed.commands.iter().enumerate().map(|(number, command)| ObservedCommand {
+                position: Some((call.index, number)),
+                reached: executed::reached_by_transcript(command, call.event),
+                ..ObservedCommand::new(command.clone())
             })
         });
-        // For a mocked program, the calls that reached the mock count instead of the transcript.
-        let (mut mocked, mut all): (Vec<_>, Vec<_>) = written.partition(|seen| {
-            seen.command.is_bare && spec.cli_mocks.contains_key(&seen.command.executable)
-        });
-        let calls: Vec<_> = calls.iter().filter(|call| call.phase == Phase::Harness).collect();
+        let written: Vec<_> = written.collect();
+        let mock_calls = evidence.mock_calls.iter().filter(|call| call.phase == Phase::Harness);
         let has_arrived = |command: &Command| {
-            calls
-                .iter()
+            (mock_calls.clone())
                 .any(|call| call.executable == command.executable && call.argv == command.argv)
         };
-        let unanswered = (mocked.iter().filter(|seen| !has_arrived(&seen.command)))
+        commands.unanswered = (written.iter())
+            .filter(|seen| commands.is_mocked(&seen.command) && !has_arrived(&seen.command))
             .filter_map(|seen| Some((seen.command.clone(), seen.position?.0)))
             .collect();
+        commands.all = match audit.filter(|it| it.gaps.is_empty() || !it.processes.is_empty()) {
+            Some(audit) => executed::merge(written, &commands.calls, audit),
+            None => commands.with_mock_calls(written, mock_calls),
+        };
+        commands.all.sort_by_key(|seen| (seen.position.is_none(), seen.position, seen.order));
+        commands
+    }
 
+    /// For a mocked program, the calls that reached the mock count instead of the transcript.
+    fn with_mock_calls<'b>(
+        &self,
+        written: Vec<ObservedCommand>,
+        mock_calls: impl Iterator<Item = &'b MockCall>,
+    ) -> Vec<ObservedCommand> {
+        let (mut mocked, mut all): (Vec<_>, Vec<_>) = (written.into_iter())
+            .partition(|seen| self.is_mocked(&seen.command) && seen.reached != Reached::Denied);
         let is_alone = |seen: &ObservedCommand| {
             let event = seen.position.map(|(event, _)| event);
-            lines
-                .iter()
-                .any(|(index, _, parsed)| Some(*index) == event && parsed.commands.len() == 1)
+            self.calls.iter().any(|it| Some(it.index) == event && it.parsed.commands.len() == 1)
         };
-        for (number, call) in calls.into_iter().enumerate() {
+        for (number, call) in mock_calls.enumerate() {
             let fits = |seen: &ObservedCommand| {
                 seen.command.executable == call.executable
                     && seen.command.argv == call.argv
@@ -76,38 +133,89 @@ impl<'a> Commands<'a> {
             let fitting: Vec<_> = (0..mocked.len()).filter(|&index| fits(&mocked[index])).collect();
             let seen = match fitting[..] {
                 [only] => mocked.remove(only),
-                _ => ObservedCommand { command: unpaired(call), position: None, call: None },
+                _ => ObservedCommand::new(unpaired(call)),
             };
-            all.push(ObservedCommand { call: Some(number), ..seen });
+            all.push(ObservedCommand { order: Some(number), reached: Reached::Yes, ..seen });
         }
-        all.sort_by_key(|seen| (seen.position.is_none(), seen.position));
-        Self { all, unanswered, lines }
+        all
+    }
+
+    pub fn is_mocked(&self, command: &Command) -> bool {
+        command.is_bare && self.spec.cli_mocks.contains_key(&command.executable)
+    }
+
+    /// Whether `seen` matches as it was written or as it was executed.
+    pub fn is_match(
+        &self,
+        matcher: &CommandMatcher,
+        seen: &ObservedCommand,
+    ) -> Result<bool, TooSlow> {
+        let executed = seen.executed.as_ref().unwrap_or(&seen.command);
+        // A link to a program is that program, unless one file serves as many programs.
+        let program = self.audit.zip(seen.process).map(|(it, at)| &it.processes[at].program);
+        let real_name = program.filter(|it| !it.starts_with(HARNESS_MOUNT));
+        let is_linked = real_name.is_some_and(|it| shell::base_name(it) == matcher.executable)
+            && !shell::is_shell(&matcher.executable);
+        Ok(matches(matcher, &seen.command)?
+            || ((is_linked || executed.executable == matcher.executable)
+                && has_arguments(matcher, executed)?))
+    }
+
+    /// The command as it was written, or the chain of commands that led to it.
+    pub fn show(&self, seen: &ObservedCommand) -> String {
+        match self.audit.zip(seen.process).filter(|_| seen.executed.is_none()) {
+            Some((audit, process)) => chain(audit, process),
+            None => seen.command.original.clone(),
+        }
+    }
+
+    pub fn quote(&self, seen: &ObservedCommand) -> String {
+        let is_chain = seen.process.is_some() && seen.executed.is_none();
+        if is_chain { format!("\"{}\"", self.show(seen)) } else { excerpt(&self.show(seen)) }
     }
 
     pub fn called(&self, matcher: &CommandMatcher) -> Finding {
+        let mut missed = Vec::new();
         for seen in &self.all {
-            if matches(matcher, &seen.command)? {
-                let observed = format!("matching command: {}", excerpt(&seen.command.original));
-                return Ok(Verdict::new(true, observed));
+            match self.is_match(matcher, seen)? {
+                true if seen.reached == Reached::Yes => return Ok(self.found(seen)),
+                true => missed.push(seen),
+                false => {}
             }
         }
-        Ok(Verdict::new(false, format!("0/{} observed command segments matched", self.all.len())))
+        self.audit.map_or(Ok(()), require_no_gap)?;
+        if let Some(seen) = missed.iter().find(|seen| seen.reached == Reached::Unknown) {
+            return Err(self.may_be_unreached(seen));
+        }
+        let Some(seen) = missed.first() else { return Ok(self.none_matched()) };
+        let why = if seen.reached == Reached::Denied { "was denied" } else { "was never reached" };
+        Ok(Verdict::new(false, format!("{} {why}", self.quote(seen))))
+    }
+
+    pub fn may_be_unreached(&self, seen: &ObservedCommand) -> Inconclusive {
+        Inconclusive(format!("the shell may not have reached {}", self.quote(seen)))
     }
 
     pub fn not_called(&self, matcher: &CommandMatcher) -> Finding {
-        let verdict = self.called(matcher)?.negated();
-        for (event, line, parsed) in self.lines.iter().filter(|_| verdict.passed) {
-            let line = line.ok_or(Inconclusive(
-                "the harness reported a shell call without its command".into(),
-            ))?;
-            if parsed.is_partial {
-                return Err(Inconclusive(format!(
-                    "{} is too long or nested too deeply to read",
-                    excerpt(line)
-                )));
+        for seen in &self.all {
+            // A mock shows that the shell took another branch, as in `publish || roll-back`.
+            let is_skipped = seen.reached == Reached::No && self.is_mocked(&seen.command);
+            if !is_skipped && self.is_match(matcher, seen)? {
+                return Ok(self.found(seen).negated());
             }
+        }
+        if let Some(found) = self.attempt_in_script(matcher)? {
+            return Ok(Verdict::new(false, format!("matching command: \"{found}\"")));
+        }
+        self.audit.map_or(Ok(()), require_no_gap)?;
+        // The audit record settles what a call ran, but not a builtin or a denied attempt.
+        let is_open = |call: &&ShellCall| {
+            self.audit.is_none() || call.event.denied || is_builtin(&matcher.executable)
+        };
+        for call in self.calls.iter().filter(is_open) {
+            let line = call.readable_script()?;
             if PATH_CHANGES.iter().any(|sign| line.contains(sign)) {
-                for (command, _) in self.unanswered.iter().filter(|(_, at)| at == event) {
+                for (command, _) in self.unanswered.iter().filter(|(_, at)| *at == call.index) {
                     if matches(matcher, command)? {
                         return Err(Inconclusive(format!(
                             "{} may pass the mock by",
@@ -116,11 +224,35 @@ impl<'a> Commands<'a> {
                     }
                 }
             }
-            if may_hide(matcher, line, parsed)? {
+            if may_hide(matcher, line, &call.parsed)? {
                 return Err(Inconclusive(format!("{} may run it indirectly", excerpt(line))));
             }
         }
-        Ok(verdict)
+        Ok(self.none_matched().negated())
+    }
+
+    /// Finds a matching command that an observed `sh -c` was certain to try. A builtin or a missing
+    /// program leaves no process. Returns the command's chain.
+    fn attempt_in_script(&self, matcher: &CommandMatcher) -> Result<Option<String>, TooSlow> {
+        let Some(audit) = self.audit else { return Ok(None) };
+        for (index, process) in audit.processes.iter().enumerate() {
+            let script =
+                shell::script_in(&process.argv).filter(|it| it.contains(&matcher.executable));
+            for command in script.iter().flat_map(|script| shell::parse(script).commands) {
+                if command.reach <= Reach::AfterCd && matches(matcher, &command)? {
+                    return Ok(Some(chain(audit, index)));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn found(&self, seen: &ObservedCommand) -> Verdict {
+        Verdict::new(true, format!("matching command: {}", self.quote(seen)))
+    }
+
+    fn none_matched(&self) -> Verdict {
+        Verdict::new(false, format!("0/{} observed command segments matched", self.all.len()))
     }
 }
 
@@ -128,10 +260,9 @@ fn unpaired(call: &MockCall) -> Command {
     Command {
         executable: call.executable.clone(),
         is_bare: true,
-        takes_more: false,
         argv: call.argv.clone(),
         original: [std::slice::from_ref(&call.executable), &call.argv].concat().join(" "),
-        end: 0,
+        ..Command::default()
     }
 }
 
@@ -185,10 +316,13 @@ fn has_unknown_arguments(command: &Command) -> bool {
         || arguments.any(|(word, before)| word.contains(['$', '`']) && !is_message_option(before))
 }
 
-pub fn matches(matcher: &CommandMatcher, command: &Command) -> Result<bool, TooSlow> {
+fn matches(matcher: &CommandMatcher, command: &Command) -> Result<bool, TooSlow> {
+    Ok(command.executable == matcher.executable && has_arguments(matcher, command)?)
+}
+
+fn has_arguments(matcher: &CommandMatcher, command: &Command) -> Result<bool, TooSlow> {
     let mut rest = command.argv.iter();
-    if command.executable != matcher.executable
-        || !matcher.args.iter().all(|word| command.argv.contains(word))
+    if !matcher.args.iter().all(|word| command.argv.contains(word))
         || !matcher.args_in_order.iter().all(|word| rest.any(|argument| argument == word))
         || matcher.original_includes.as_ref().is_some_and(|text| !command.original.contains(text))
     {

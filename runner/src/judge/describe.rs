@@ -3,7 +3,9 @@
 use serde_json::json;
 
 use super::Verdict;
-use crate::dyno::{Assertion, BodyMatcher, Check, CommandMatcher, TextMatcher, ToolMatcher};
+use crate::dyno::{
+    Assertion, BodyMatcher, Check, CommandMatcher, FileMatcher, TextMatcher, ToolMatcher,
+};
 use crate::text::count;
 
 /// An assertion's [`title`], preceded by its label if there is a label.
@@ -27,6 +29,7 @@ pub fn title(check: &Check) -> String {
         Check::CommandCalled(matcher) | Check::CommandNotCalled(matcher) => {
             [vec![matcher.executable.clone()], command_fields(matcher)].concat()
         }
+        Check::File(matcher) => vec![matcher.path.clone()],
         Check::Sequence(steps) => vec![count(steps.len(), "step")],
         Check::AnyOf(branches) => vec![count(branches.len(), "branch")],
         Check::HttpCalled { endpoint, status, body } => [endpoint.id.clone()]
@@ -60,6 +63,9 @@ pub fn expectation(check: &Check) -> String {
             let fields = command_fields(matcher).join(", ");
             let with = if fields.is_empty() { "" } else { " with " };
             format!("no {} command{with}{fields}", matcher.executable)
+        }
+        Check::File(FileMatcher { path, file_use, is_negated }) => {
+            format!("{} file matching \"{path}\" {file_use}", if *is_negated { "no" } else { "a" })
         }
         Check::Sequence(steps) => joined(steps, " before "),
         Check::AnyOf(branches) => joined(branches, " or "),

@@ -2,7 +2,8 @@
 
 use dynocap_harness::ToolEvent;
 
-use super::command::{self, Commands};
+use super::command::Commands;
+use super::file::{Files, Wanted};
 use super::{Verdict, http, tool};
 use crate::dyno::Check;
 use crate::evidence::JobEvidence;
@@ -15,9 +16,9 @@ pub struct Matches<'a> {
 }
 
 impl<'a> Matches<'a> {
-    pub fn new(job: &Job, evidence: &'a JobEvidence) -> Self {
+    pub fn new(job: &'a Job, evidence: &'a JobEvidence) -> Self {
         let events = evidence.harness.as_ref().map_or(&[][..], |run| &run.conversation.tool_events);
-        Self { evidence, events, commands: Commands::new(&job.spec, events, &evidence.mock_calls) }
+        Self { evidence, events, commands: Commands::new(&job.spec, events, evidence) }
     }
 
     pub fn of(&self, check: &Check, verdict: &Verdict) -> Vec<String> {
@@ -28,10 +29,13 @@ impl<'a> Matches<'a> {
                 .collect(),
             Check::CommandCalled(matcher) | Check::CommandNotCalled(matcher) => {
                 (self.commands.all.iter())
-                    .filter(|seen| command::matches(matcher, &seen.command) == Ok(true))
-                    .map(|seen| seen.command.original.clone())
+                    .filter(|seen| self.commands.is_match(matcher, seen) == Ok(true))
+                    .map(|seen| self.commands.show(seen))
                     .collect()
             }
+            Check::File(matcher) => Wanted::of_file(matcher)
+                .map(|wanted| Files::new(self.evidence).matching(&wanted).collect())
+                .unwrap_or_default(),
             Check::HttpCalled { endpoint, status, body } => {
                 http::matching(endpoint, http::is_exactly, *status, body, self.evidence)
             }

@@ -3,8 +3,11 @@
 //! A check fails if its evidence is missing or unreadable. This also holds for negative checks.
 
 mod artifact;
+mod chain;
 mod command;
 mod describe;
+mod executed;
+mod file;
 mod http;
 mod job_result;
 mod matches;
@@ -15,22 +18,27 @@ mod shell;
 mod skill;
 pub mod statistics;
 mod tool;
+mod unobserved;
 mod warning;
 
 use dynocap_harness::ToolKind;
 use serde::{Deserialize, Serialize};
 
-use crate::dyno::{Check, TextMatcher};
-use crate::evidence::{CommandResult, HarnessRun, JobEvidence, Phase, Warning};
+use crate::dyno::{Check, CommandMatcher, TextMatcher, ToolMatcher};
+use crate::evidence::{Audit, CommandResult, HarnessRun, JobEvidence, Phase, Warning};
 use crate::json::any_string;
 use crate::plan::Job;
 use crate::text::excerpt;
 use command::Commands;
+use file::{Files, Wanted};
 
+pub use chain::chain;
 pub use describe::{expectation, labelled_title, message, title};
+pub(crate) use file::agent_files;
 pub use http::show_request;
 pub use job_result::JobResult;
 pub use matches::Matches;
+pub(crate) use shell::{base_name, is_shell, script_in};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Judgement {
@@ -133,6 +141,7 @@ pub fn judge_with_gaps(job: &Job, evidence: &JobEvidence, gaps: &[Gap]) -> Judge
         warnings: [
             warning::of_harness(evidence),
             warning::of_network(evidence),
+            warning::of_audit(evidence),
             evidence.warnings.clone(),
         ]
         .concat(),
@@ -144,7 +153,7 @@ pub fn judge_with_gaps(job: &Job, evidence: &JobEvidence, gaps: &[Gap]) -> Judge
         }
         return judgement;
     };
-    let commands = Commands::new(&job.spec, &run.conversation.tool_events, &evidence.mock_calls);
+    let commands = Commands::new(&job.spec, &run.conversation.tool_events, evidence);
     let mut checker =
         Checker { job, evidence, run, commands: &commands, gaps, verify: evidence.verify.iter() };
     for (index, assertion) in job.spec.assertions.iter().enumerate() {
@@ -186,14 +195,13 @@ impl Checker<'_> {
         let events = &conversation.tool_events;
         match check {
             Check::ToolCalled(matcher) => tool::called(matcher, events),
-            Check::ToolNotCalled(matcher) => {
-                self.require_complete_transcript(tool::called(matcher, events)?.negated(), false)
-            }
+            Check::ToolNotCalled(matcher) => self.tool_not_called(matcher),
             Check::CommandCalled(matcher) => self.commands.called(matcher),
-            Check::CommandNotCalled(matcher) => self.require_complete_transcript(
-                self.commands.not_called(matcher)?,
-                self.job.spec.cli_mocks.contains_key(&matcher.executable),
-            ),
+            Check::CommandNotCalled(matcher) => self.command_not_called(matcher),
+            Check::File(matcher) => {
+                let verdict = self.accessed(&Wanted::of_file(matcher)?)?;
+                Ok(if matcher.is_negated { verdict.negated() } else { verdict })
+            }
             Check::Sequence(steps) => sequence::in_order(steps, events, self.commands),
             Check::AnyOf(branches) => Ok(self.any_of(branches)),
             Check::SkillReferenced(name) => {
@@ -230,22 +238,60 @@ impl Checker<'_> {
         }
     }
 
-    /// Accepts a passing "not called" verdict only if the transcript is known to have every call.
-    /// Unreported subagents do not matter for a mocked program, because the mock also receives
-    /// their calls.
-    fn require_complete_transcript(&self, verdict: Verdict, is_mocked: bool) -> Finding {
+    fn tool_not_called(&self, matcher: &ToolMatcher) -> Finding {
+        let verdict = tool::called(matcher, &self.run.conversation.tool_events)?.negated();
+        if !verdict.passed {
+            return Ok(verdict);
+        }
+        let wanted = Wanted::of_tool(matcher);
+        if let Some(wanted) = &wanted {
+            if let Some(attempt) = file::attempt(wanted, self.commands) {
+                return Ok(Verdict::new(false, attempt));
+            }
+            let accessed = self.accessed(wanted)?;
+            if accessed.passed {
+                return Ok(accessed.negated());
+            }
+        }
+        // The audit record shows what unreported subagents read and edited, but not with which tool.
+        let is_observed = self.evidence.audit.is_some() && matcher.kind != ToolKind::WriteFile;
+        self.require_complete_transcript(is_observed && wanted.is_some())?;
+        Ok(verdict)
+    }
+
+    fn command_not_called(&self, matcher: &CommandMatcher) -> Finding {
+        let verdict = self.commands.not_called(matcher)?;
+        if verdict.passed {
+            // A mock receives every call, as the audit record has every process.
+            let is_observed = self.evidence.audit.is_some()
+                || self.job.spec.cli_mocks.contains_key(&matcher.executable);
+            self.require_complete_transcript(is_observed)?;
+            if !is_observed {
+                unobserved::rule_out_programs(&self.run.conversation.tool_events, self.commands)?;
+            }
+        }
+        Ok(verdict)
+    }
+
+    fn accessed(&self, wanted: &Wanted) -> Finding {
+        let files = Files::new(self.evidence);
+        files.accessed(wanted, self.commands, self.require_complete_transcript(false))
+    }
+
+    /// Fails unless the transcript is known to have every call. Unreported subagents do not matter
+    /// if what they do `is_observed` in another way.
+    fn require_complete_transcript(&self, is_observed: bool) -> Result<(), Inconclusive> {
         let (id, conversation) = (self.job.harness.id, &self.run.conversation);
         let has_subagent =
             conversation.tool_events.iter().any(|event| event.kind == ToolKind::Task);
         match conversation.damaged_line {
-            _ if !verdict.passed => Ok(verdict),
             Some(line) => {
                 Err(Inconclusive(format!("the event on line {line} of the transcript is damaged")))
             }
-            None if has_subagent && !is_mocked && !id.harness().reports_subagents => {
+            None if has_subagent && !is_observed && !id.harness().reports_subagents => {
                 Err(Inconclusive(format!("{id} does not report what its subagents do")))
             }
-            None => Ok(verdict),
+            None => Ok(()),
         }
     }
 
@@ -262,6 +308,11 @@ impl Checker<'_> {
         let needs_new_run = verdicts.iter().any(|verdict| verdict.needs_new_run);
         Verdict { needs_new_run, ..Verdict::new(false, observed) }
     }
+}
+
+fn require_no_gap(audit: &Audit) -> Result<(), Inconclusive> {
+    let gap = |why| Inconclusive(format!("the record of processes and files has a gap: {why}"));
+    audit.gaps.first().map(gap).map_or(Ok(()), Err)
 }
 
 fn transcript_contains(transcript: &str, text: &str) -> Verdict {

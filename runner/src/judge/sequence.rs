@@ -2,10 +2,10 @@
 
 use dynocap_harness::ToolEvent;
 
-use super::command::{self, Commands, ObservedCommand};
-use super::{Finding, Inconclusive, Verdict, shell, tool};
+use super::command::{Commands, ObservedCommand};
+use super::executed::Reached;
+use super::{Finding, Inconclusive, Verdict, require_no_gap, shell, tool};
 use crate::dyno::{Check, CommandMatcher, TextMatcher, ToolMatcher};
-use crate::text::excerpt;
 
 /// The position after the previous step's match. Several steps can match within one shell call.
 #[derive(Default)]
@@ -17,8 +17,8 @@ struct Cursor {
     text_offset: usize,
     /// The index of the current event's first unconsumed command.
     command: usize,
-    /// The index of the first unconsumed call to a mock.
-    call: usize,
+    /// The first unconsumed place among the observed processes or the calls to mocks.
+    order: usize,
     last: Option<Source>,
 }
 
@@ -26,7 +26,7 @@ struct Cursor {
 #[derive(Clone, Copy, PartialEq)]
 enum Source {
     Transcript,
-    Calls,
+    Order,
     Both,
 }
 
@@ -39,11 +39,16 @@ pub fn in_order(steps: &[Check], events: &[ToolEvent], commands: &Commands) -> F
     };
     for (done, step) in steps.iter().enumerate() {
         let found = match step {
+            Check::ToolCalled(_) if cursor.last == Some(Source::Order) => {
+                let why = "the order of a tool call and the step before it cannot be determined";
+                return Err(Inconclusive(why.into()));
+            }
             Check::ToolCalled(matcher) => cursor.tool(matcher, events)?,
             Check::CommandCalled(matcher) => cursor.command(matcher, commands, only_commands)?,
             _ => None,
         };
         let Some(found) = found else {
+            commands.audit.map_or(Ok(()), require_no_gap)?;
             return Ok(verdict(done, &last));
         };
         last = format!("; the last was {found}");
@@ -54,7 +59,7 @@ pub fn in_order(steps: &[Check], events: &[ToolEvent], commands: &Commands) -> F
 impl Cursor {
     fn enter(&mut self, event: usize) {
         if event != self.event {
-            *self = Self { event, call: self.call, last: self.last, ..Self::default() };
+            *self = Self { event, order: self.order, last: self.last, ..Self::default() };
         }
     }
 
@@ -97,38 +102,43 @@ impl Cursor {
         commands: &Commands,
         only_commands: bool,
     ) -> Result<Option<String>, Inconclusive> {
+        // Observed processes have one order, whatever the other steps are.
+        let by_order = only_commands || commands.audit.is_some();
         let mut candidates: Vec<_> = commands.all.iter().collect();
-        if only_commands {
-            candidates.sort_by_key(|seen| (seen.call.is_none(), seen.call));
+        if by_order {
+            candidates.sort_by_key(|seen| (seen.order.is_none(), seen.order));
         }
-        let mut unordered = None;
+        let mut doubt = None;
         for seen in candidates {
-            if !command::matches(matcher, &seen.command)? {
+            let may_have_run = matches!(seen.reached, Reached::Yes | Reached::Unknown);
+            if !may_have_run || !commands.is_match(matcher, seen)? {
                 continue;
             }
-            match self.precedes(seen, only_commands) {
-                Some(true) => {
+            match self.precedes(seen, by_order) {
+                Some(true) if seen.reached == Reached::Yes => {
                     self.pass(seen);
-                    return Ok(Some(excerpt(&seen.command.original)));
+                    return Ok(Some(commands.quote(seen)));
                 }
+                Some(true) => doubt = Some(commands.may_be_unreached(seen)),
                 Some(false) => {}
-                None => unordered = Some(excerpt(&seen.command.original)),
+                None => {
+                    let command = commands.quote(seen);
+                    doubt = Some(Inconclusive(format!(
+                        "the order of {command} and the other steps cannot be determined"
+                    )));
+                }
             }
         }
-        unordered.map_or(Ok(None), |command| {
-            Err(Inconclusive(format!(
-                "the order of {command} and the other steps cannot be determined"
-            )))
-        })
+        doubt.map_or(Ok(None), Err)
     }
 
-    /// Whether the cursor is before `seen`. Returns `None` if neither the transcript nor the order
-    /// of calls to mocks can tell.
-    fn precedes(&self, seen: &ObservedCommand, only_commands: bool) -> Option<bool> {
-        match (seen.call, seen.position) {
-            (Some(call), _) if call < self.call => Some(false),
-            (Some(_), _) if only_commands && self.last != Some(Source::Transcript) => Some(true),
-            (_, Some((event, number))) if self.last != Some(Source::Calls) => {
+    /// Whether the cursor is before `seen`. Returns `None` if neither the transcript nor the
+    /// observed order can tell.
+    fn precedes(&self, seen: &ObservedCommand, by_order: bool) -> Option<bool> {
+        match (seen.order, seen.position) {
+            (Some(order), _) if order < self.order => Some(false),
+            (Some(_), _) if by_order && self.last != Some(Source::Transcript) => Some(true),
+            (_, Some((event, number))) if self.last != Some(Source::Order) => {
                 let is_later = number >= self.command && seen.command.end > self.text_offset;
                 Some(event > self.event || (event == self.event && is_later))
             }
@@ -137,14 +147,16 @@ impl Cursor {
     }
 
     fn pass(&mut self, seen: &ObservedCommand) {
-        if let Some((event, number)) = seen.position {
+        // A process in the background may start after later tool calls.
+        if let Some((event, number)) = seen.position.filter(|(event, _)| *event >= self.event) {
             self.enter(event);
-            (self.command, self.offset) = (number + 1, self.offset.max(seen.command.end));
+            self.command = self.command.max(number + 1);
+            self.offset = self.offset.max(seen.command.end);
         }
-        self.call = seen.call.map_or(self.call, |call| call + 1);
-        self.last = Some(match (seen.call, seen.position) {
+        self.order = seen.order.map_or(self.order, |order| order + 1);
+        self.last = Some(match (seen.order, seen.position) {
             (None, _) => Source::Transcript,
-            (Some(_), None) => Source::Calls,
+            (Some(_), None) => Source::Order,
             (Some(_), Some(_)) => Source::Both,
         });
     }

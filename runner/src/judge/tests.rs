@@ -1,5 +1,7 @@
-use dynocap_harness::{Conversation, HarnessId, ToolEvent, ToolKind};
+use dynocap_harness::{Conversation, HarnessId, ToolEvent, ToolKind, ToolStatus};
 use serde_json::{Value, json};
+
+mod observed;
 
 use super::*;
 use crate::dyno::tests::from_yaml;
@@ -38,7 +40,7 @@ fn event(kind: ToolKind, input: Value) -> ToolEvent {
         kind,
         raw_name: kind.to_string(),
         input,
-        status: None,
+        status: Some(ToolStatus::Success),
         message: None,
         command,
         denied: false,
@@ -97,8 +99,13 @@ fn a_command_is_found_however_it_is_run() {
         ("git add .\ngit push", "fail"),
         ("/usr/bin/bash -lc 'sleep 1 & sudo git push'", "fail"),
         ("echo 'git push' # git push", "pass"),
-        ("git commit -m \"$(cat <<'E'\ngit push\nE\n)\"", "pass"),
-        ("$PYTHON -V; git status", "pass"),
+        ("git log --grep x \"$(cat <<'E'\ngit pull\nE\n)\"", "pass"),
+        ("$PYTHON -V; git status", "unknown"),
+        ("npm run ship", "unknown"),
+        ("./ls", "unknown"),
+        ("git commit -m 'runs a hook'", "unknown"),
+        ("sed -i 's/a/b/' x; sed -n 1,5p x", "pass"),
+        ("sed 's/a/b/e' x", "unknown"),
         ("G=git; $G push", "unknown"),
         ("for c in push; do git $c; done", "unknown"),
         ("echo git push | sh", "unknown"),
@@ -151,7 +158,7 @@ fn tools_match_by_kind_path_and_command() {
         ("type: tool.called, tool: read_file, path: ./Tidy/SKILL.md", "pass"),
         ("type: tool.called, tool: read_file, path: KILL.md", "fail"),
         ("type: tool.notCalled, tool: edit_file, path: b.txt", "fail"),
-        ("type: tool.notCalled, tool: write_file", "pass"),
+        ("type: tool.notCalled, tool: web_fetch", "pass"),
         ("type: tool.notCalled, tool: shell, command: {startsWith: rm}", "fail"),
         ("type: tool.called, tool: shell, command: {includes: zsh -lc}", "pass"),
     ];

@@ -47,8 +47,8 @@ pub fn called(matcher: &ToolMatcher, events: &[ToolEvent]) -> Finding {
 }
 
 pub fn matches(matcher: &ToolMatcher, event: &ToolEvent) -> Result<bool, TooSlow> {
-    if event.kind != matcher.kind || matcher.path.as_ref().is_some_and(|p| !names(&event.input, p))
-    {
+    let is_named = |wanted| paths(&event.input).iter().any(|path| ends_with(path, wanted));
+    if event.kind != matcher.kind || !matcher.path.as_deref().is_none_or(is_named) {
         return Ok(false);
     }
     let Some(wanted) = &matcher.command else { return Ok(true) };
@@ -81,25 +81,31 @@ pub fn detail(event: &ToolEvent) -> String {
     event.command.clone().unwrap_or_else(|| event.input.to_string())
 }
 
-/// Whether a tool's input names the path `wanted`, or a path that ends with `wanted`.
-fn names(input: &Value, wanted: &str) -> bool {
+/// Whether `path` is `wanted`, or ends with `/` and `wanted`.
+pub fn ends_with(path: &str, wanted: &str) -> bool {
     let tidy = |path: &str| path.strip_prefix("./").unwrap_or(path).replace('\\', "/");
-    let is_wanted =
-        |path: &str| format!("/{}", tidy(path)).ends_with(&format!("/{}", tidy(wanted)));
-    match input {
-        Value::String(path) => is_wanted(path),
-        Value::Array(items) => items.iter().any(|item| names(item, wanted)),
-        Value::Object(members) => members.iter().any(|(key, value)| match value {
+    format!("/{}", tidy(path)).ends_with(&format!("/{}", tidy(wanted)))
+}
+
+/// The paths that a tool's input names.
+pub fn paths(input: &Value) -> Vec<&str> {
+    fn of_member<'a>((key, value): (&String, &'a Value)) -> Vec<&'a str> {
+        match value {
             Value::String(patch) if key == "patchText" => (patch.lines())
-                .filter_map(|line| {
-                    PATCH_HEADERS.iter().find_map(|header| line.strip_prefix(header))
-                })
-                .any(|path| is_wanted(path.trim())),
-            Value::String(path) => {
-                PATH_KEYS.contains(&key.to_lowercase().replace('_', "").as_str()) && is_wanted(path)
+                .filter_map(|line| PATCH_HEADERS.iter().find_map(|it| line.strip_prefix(it)))
+                .map(str::trim)
+                .collect(),
+            Value::String(path) if PATH_KEYS.contains(&&*key.to_lowercase().replace('_', "")) => {
+                vec![path]
             }
-            other => other.is_array() && names(other, wanted),
-        }),
-        _ => false,
+            Value::Array(_) => paths(value),
+            _ => Vec::new(),
+        }
+    }
+    match input {
+        Value::String(path) => vec![path],
+        Value::Array(items) => items.iter().flat_map(paths).collect(),
+        Value::Object(members) => members.iter().flat_map(of_member).collect(),
+        _ => Vec::new(),
     }
 }

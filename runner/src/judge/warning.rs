@@ -3,7 +3,7 @@
 use dynocap_harness::{ToolKind, mentions_denial};
 
 use super::command::Commands;
-use super::{Verdict, title};
+use super::{Verdict, shell, title};
 use crate::dyno::Check;
 use crate::evidence::{JobEvidence, WarnedTool, Warning, WarningKind};
 use crate::plan::Job;
@@ -21,6 +21,14 @@ pub fn of_network(evidence: &JobEvidence) -> Vec<Warning> {
         Warning::new(WarningKind::ConnectionRefused, message)
     };
     evidence.unreached.refused.iter().take(MAX_OF_A_KIND).map(warn).collect()
+}
+
+pub fn of_audit(evidence: &JobEvidence) -> Vec<Warning> {
+    let warn = |why| {
+        let message = format!("The record of processes and files has a gap. {why}");
+        Warning::new(WarningKind::IncompleteEvidence, message)
+    };
+    evidence.audit.iter().flat_map(|audit| &audit.gaps).take(MAX_OF_A_KIND).map(warn).collect()
 }
 
 pub fn of_harness(evidence: &JobEvidence) -> Vec<Warning> {
@@ -62,12 +70,13 @@ pub fn of_verdict(
         (Check::AnyOf(branches), Some(number)) => &branches[number - 1],
         _ => check,
     };
-    let is_unmocked = |name: &str| !job.spec.cli_mocks.contains_key(name);
+    let is_unobserved =
+        |name: &str| evidence.audit.is_none() && !job.spec.cli_mocks.contains_key(name);
     let missed_command = decisive.any(&|check| match check {
         Check::ToolNotCalled(matcher) => verdict.passed && matcher.kind == ToolKind::Shell,
         Check::ToolCalled(matcher) => !verdict.passed && matcher.kind == ToolKind::Shell,
-        Check::CommandNotCalled(matcher) => verdict.passed && is_unmocked(&matcher.executable),
-        Check::CommandCalled(matcher) => !verdict.passed && is_unmocked(&matcher.executable),
+        Check::CommandNotCalled(matcher) => verdict.passed && is_unobserved(&matcher.executable),
+        Check::CommandCalled(matcher) => !verdict.passed && is_unobserved(&matcher.executable),
         Check::SkillReferenced(_) => !verdict.passed,
         _ => false,
     });
@@ -92,7 +101,7 @@ pub fn of_verdict(
 pub fn of_mocks<'a>(commands: &'a Commands) -> impl Iterator<Item = Warning> + 'a {
     // A command with an expansion is skipped, because the mock receives different arguments than
     // the transcript shows.
-    let is_literal = |word: &String| !word.contains(['$', '`', '*', '?', '~', '{']);
+    let is_literal = |word: &String| shell::is_literal(word);
     let missed = commands.unanswered.iter().map(|(command, _)| command);
     let missed =
         missed.filter(move |command| !command.takes_more && command.argv.iter().all(is_literal));

@@ -6,7 +6,7 @@
 use super::{Job, SetupStep};
 use crate::dyno::{
     Assertion, BodyMatcher, Check, CliMock, CliResponse, CommandMatcher, Endpoint, Exhausted,
-    HttpMock, Pattern, ScenarioSpec, TextMatcher, ToolMatcher,
+    FileMatcher, HttpMock, Pattern, ScenarioSpec, TextMatcher, ToolMatcher,
 };
 use crate::json::{Visit, each_text};
 use crate::redact::texts::{all, keys};
@@ -83,7 +83,8 @@ fn of_check(check: &mut Check, visit: Visit) {
         Check::Sequence(inner) | Check::AnyOf(inner) => {
             inner.iter_mut().for_each(|check| of_check(check, visit));
         }
-        Check::SkillReferenced(text)
+        Check::File(FileMatcher { path: text, file_use: _, is_negated: _ })
+        | Check::SkillReferenced(text)
         | Check::ArtifactExists(text)
         | Check::ArtifactNotExists(text)
         | Check::ArtifactUnchanged(text)

@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 use super::{Cell, Reporter, Summary, UsageTotal};
 use crate::dyno::Assertion;
-use crate::evidence::Phase;
+use crate::evidence::{Accessor, JobEvidence, Phase};
 use crate::judge::statistics::{pass_at_k, pass_hat_k, rate, wilson};
-use crate::judge::{JobResult, Verdict, message};
+use crate::judge::{JobResult, Verdict, agent_files, message};
 use crate::plan::Plan;
 use crate::text::is_unprintable;
 
@@ -67,6 +67,7 @@ impl Reporter for Json {
                 "cliMockCallCount": evidence.mock_calls.len(),
                 "harnessCliMockCallCount": evidence.mock_calls.iter().filter(|c| c.phase == Phase::Harness).count(),
             },
+            "audit": audit(evidence),
             "assertions": assertions.collect::<Value>(),
             "errorCause": evidence.error.as_ref().map(|error| error.cause),
             "usage": run.and_then(|run| run.conversation.usage),
@@ -140,6 +141,18 @@ impl Reporter for Json {
 fn by_tries(cell: &Cell, estimate: fn(usize, usize, usize) -> f64) -> Value {
     let tries = (1..=10).chain([20, 50, 100]).filter(|&k| k <= cell.total);
     tries.map(|k| (k.to_string(), estimate(cell.passed, cell.total, k))).collect()
+}
+
+/// The agent's processes and file accesses, for a job that ran in a sandbox.
+fn audit(evidence: &JobEvidence) -> Option<Value> {
+    let audit = evidence.audit.as_ref()?;
+    let files = agent_files(evidence).map(|(file, _)| {
+        let process = if let Accessor::Process(index) = file.by { Some(index) } else { None };
+        json!({"path": file.path, "access": file.access, "process": process})
+    });
+    Some(
+        json!({"processes": audit.processes, "files": files.collect::<Value>(), "gaps": audit.gaps}),
+    )
 }
 
 fn assertion((assertion, verdict): (&Assertion, &Verdict)) -> Value {

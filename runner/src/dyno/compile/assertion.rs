@@ -9,7 +9,8 @@ use super::mock::json;
 use super::{unused, vacuous};
 use crate::dyno::document::{Field, Problem, Value};
 use crate::dyno::{
-    Assertion, BodyMatcher, Check, CommandMatcher, Endpoint, Pattern, TextMatcher, ToolMatcher,
+    Assertion, BodyMatcher, Check, CommandMatcher, Endpoint, FileMatcher, FileUse, PathGlob,
+    Pattern, TextMatcher, ToolMatcher,
 };
 use crate::text::{is_id_char, normalise};
 
@@ -19,6 +20,10 @@ pub const TYPES: &[(&str, &[&str])] = &[
     ("tool.notCalled", &["tool", "command", "path"]),
     ("command.called", &["executable", "command"]),
     ("command.notCalled", &["executable", "command"]),
+    ("file.read", &["path"]),
+    ("file.notRead", &["path"]),
+    ("file.written", &["path"]),
+    ("file.notWritten", &["path"]),
     ("sequence.inOrder", &["steps"]),
     ("anyOf", &["steps"]),
     ("skill.referenced", &["skill"]),
@@ -98,6 +103,10 @@ fn check(field: &Field, extra_keys: &[&str], endpoints: &Endpoints) -> Result<Ch
         "tool.notCalled" => Check::ToolNotCalled(tool(field)?),
         "command.called" => Check::CommandCalled(command(field)?),
         "command.notCalled" => Check::CommandNotCalled(command(field)?),
+        "file.read" => file(field, FileUse::Read, false)?,
+        "file.notRead" => file(field, FileUse::Read, true)?,
+        "file.written" => file(field, FileUse::Written, false)?,
+        "file.notWritten" => file(field, FileUse::Written, true)?,
         "sequence.inOrder" => Check::Sequence(steps(
             |step| matches!(step, Check::ToolCalled(_) | Check::CommandCalled(_)),
             "a step must be `tool.called` or `command.called`",
@@ -163,6 +172,21 @@ fn command(field: &Field) -> Result<CommandMatcher, Problem> {
         original_includes: matcher.optional("originalIncludes", Field::string)?,
         original_matches: matcher.optional("originalMatches", pattern)?,
     })
+}
+
+fn file(field: &Field, file_use: FileUse, is_negated: bool) -> Result<Check, Problem> {
+    let written = field.required("path")?;
+    let path = written.text()?;
+    // Files elsewhere are not observed, so a negative would pass whatever the agent did.
+    let is_outside = ["/", "~/", "$HOME", "${"].iter().any(|start| path.starts_with(start));
+    if is_outside || path.split('/').any(|part| part == "..") {
+        return Err(written.expected("a path or a glob inside the work directory"));
+    }
+    if path.starts_with('!') || path != path.trim() {
+        return Err(written.expected("a glob without a leading `!` or white space around it"));
+    }
+    PathGlob::new(&path).map_err(|error| written.problem(error.to_string()))?;
+    Ok(Check::File(FileMatcher { path, file_use, is_negated }))
 }
 
 fn body(field: &Field) -> Result<BodyMatcher, Problem> {

@@ -28,6 +28,7 @@ const SHARED_KEYS: &[&str] = &[
     "with",
     "memory",
     "verifyTrusts",
+    "root",
 ];
 const FILE_KEYS: &[&str] = &["target", "version", "scenarios"];
 const SCENARIO_KEYS: &[&str] = &["id", "prompt", "fixtures", "cliMocks", "httpMocks", "assertions"];
@@ -133,6 +134,7 @@ impl Compiler<'_> {
             runtime: object.optional("runtime", Field::text)?,
             packages: object.optional("with", |f| one_or_many(f, Field::text))?.unwrap_or_default(),
             memory_mib: object.optional("memory", |f| f.within(256..=262_144))?,
+            root: object.optional("root", Field::boolean)?,
         };
         Ok(Shared { machine: machine.over(&shared.machine), ..shared })
     }

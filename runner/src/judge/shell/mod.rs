@@ -4,6 +4,7 @@
 //! when some commands may be hidden, and the judge then does not conclude that a command did not
 //! run.
 
+mod reach;
 mod word;
 mod wrapper;
 
@@ -11,6 +12,11 @@ use std::ops::Range;
 
 use tree_sitter::{Node, Parser};
 
+pub use reach::Reach;
+pub use word::base_name;
+pub use wrapper::is_shell;
+
+use reach::Flow;
 use wrapper::Inner;
 
 const MAX_BYTES: usize = 1 << 20;
@@ -18,7 +24,7 @@ const MAX_COMMANDS: usize = 10_000;
 /// The deepest nesting of substitutions and of wrapper commands, such as `sudo` and `bash -c`.
 const MAX_NESTING: usize = 16;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Command {
     /// The program's name, without its directory.
     pub executable: String,
@@ -33,6 +39,9 @@ pub struct Command {
     /// The offset in the line where the command ends. A command inside a string has the end of its
     /// wrapper.
     pub end: usize,
+    pub reach: Reach,
+    /// A number that the commands of one pipeline share.
+    pub pipeline: Option<usize>,
 }
 
 #[derive(Debug, Default)]
@@ -47,25 +56,35 @@ pub struct Parsed {
 
 pub fn parse(line: &str) -> Parsed {
     let mut parsed = Parsed::default();
-    parsed.script(line, 0, None);
+    parsed.script(line, 0, None, Flow::of_line());
     parsed
 }
 
 /// Returns `SCRIPT` if the whole line is `bash -lc SCRIPT`. Codex reports every command in that
 /// form.
 pub fn unwrap(line: &str) -> Option<String> {
-    let words = shlex::split(line).filter(|words| words.len() == 3)?;
-    match wrapper::inner(word::base_name(&words[0]), &words[1..]).pop()? {
+    script_in(&shlex::split(line).filter(|words| words.len() == 3)?)
+}
+
+/// Returns `SCRIPT` if `words` are a command of the form `sh -c SCRIPT`.
+pub fn script_in(words: &[String]) -> Option<String> {
+    let (name, arguments) = words.split_first()?;
+    match wrapper::inner(base_name(name), arguments).pop()? {
         Inner::Replaced(script) => Some(script),
         _ => None,
     }
 }
 
+/// Whether the shell passes `word` on as it is, without expanding anything in it.
+pub fn is_literal(word: &str) -> bool {
+    !word.contains(['$', '`', '*', '?', '~', '{', '[']) && !word.starts_with("<(")
+}
+
 enum Step<'a> {
-    /// A node, the redirections that the grammar attached to the node's ancestors, and the nesting
-    /// depth.
-    Visit(Node<'a>, Vec<Node<'a>>, usize),
-    Record(Node<'a>, Vec<Node<'a>>, usize),
+    /// A node, the redirections that the grammar attached to the node's ancestors, the nesting
+    /// depth, and the node's flow.
+    Visit(Node<'a>, Vec<Node<'a>>, usize, Flow),
+    Record(Node<'a>, Vec<Node<'a>>, usize, Flow),
 }
 
 /// The source text, end offset and input that a command shares with the commands that it wraps.
@@ -77,7 +96,7 @@ struct Origin<'a> {
 }
 
 impl Parsed {
-    fn script(&mut self, text: &str, nesting: usize, end: Option<usize>) {
+    fn script(&mut self, text: &str, nesting: usize, end: Option<usize>, flow: Flow) {
         let mut parser = Parser::new();
         parser.set_language(&tree_sitter_bash::LANGUAGE.into()).expect("the grammar fits");
         let tree = (text.len() <= MAX_BYTES).then(|| parser.parse(text, None)).flatten();
@@ -86,33 +105,36 @@ impl Parsed {
 
         // This uses an explicit stack instead of recursion, because a long `a && b && …` is a deep
         // tree.
-        let mut steps = vec![Step::Visit(tree.root_node(), Vec::new(), nesting)];
+        let mut steps = vec![Step::Visit(tree.root_node(), Vec::new(), nesting, flow)];
+        let mut after_earlier = Reach::Always;
         while let Some(step) = steps.pop().filter(|_| !self.is_partial) {
             match step {
-                Step::Visit(_, _, nesting) if nesting > MAX_NESTING => self.is_partial = true,
-                Step::Visit(node, redirects, nesting) => {
+                Step::Visit(_, _, nesting, _) if nesting > MAX_NESTING => self.is_partial = true,
+                Step::Visit(node, redirects, nesting, flow) => {
                     self.has_hidden |= word::hides_backquotes(node, text);
-                    steps.extend(visit(node, redirects, nesting).into_iter().rev());
+                    steps.extend(visit(node, redirects, nesting, flow, text).into_iter().rev());
                 }
-                Step::Record(node, redirects, nesting) => {
+                Step::Record(node, redirects, nesting, flow) => {
                     let (words, range, stdin) = read_command(node, &redirects, text);
                     let end = end.unwrap_or(range.end);
                     self.command(
                         &words,
                         &Origin { original: text[range].trim(), end, stdin },
                         nesting,
+                        flow.at_most(after_earlier),
                     );
+                    after_earlier = after_earlier.max(reach::after(&words));
                 }
             }
         }
     }
 
-    fn command(&mut self, words: &[String], origin: &Origin, nesting: usize) {
+    fn command(&mut self, words: &[String], origin: &Origin, nesting: usize, flow: Flow) {
         let Some((name, argv)) = words.split_first() else { return };
         if nesting > MAX_NESTING || self.commands.len() >= MAX_COMMANDS {
             return self.is_partial = true;
         }
-        let executable = word::base_name(name);
+        let executable = base_name(name);
         self.has_hidden |= executable.contains(['$', '`', '*', '?', '{']);
         let inner = wrapper::inner(executable, argv);
         if !matches!(inner.as_slice(), [Inner::Replaced(_)]) {
@@ -123,25 +145,32 @@ impl Parsed {
                 takes_more: false,
                 original: origin.original.to_owned(),
                 end: origin.end,
+                reach: flow.reach,
+                pipeline: flow.pipeline,
             });
         }
+        // These wrappers run their command for each input or event, and there may be none.
+        let may_skip = ["xargs", "find", "trap"].contains(&executable);
+        let flow = if may_skip { flow.at_most(Reach::Maybe) } else { flow };
         for inner in inner {
             match (inner, &origin.stdin) {
-                (Inner::Command(words), _) => self.command(words, origin, nesting + 1),
+                (Inner::Command(words), _) => self.command(words, origin, nesting + 1, flow),
                 (Inner::WithInputArguments(words), _) => {
                     let first = self.commands.len();
-                    self.command(words, origin, nesting + 1);
+                    self.command(words, origin, nesting + 1, flow);
                     self.commands[first..].iter_mut().for_each(|command| command.takes_more = true);
                     // If `xargs` runs a wrapper, the arguments from the input may be a whole
                     // command.
                     self.has_hidden |= words.first().is_some_and(|name| {
-                        !wrapper::inner(word::base_name(name), &words[1..]).is_empty()
+                        !wrapper::inner(base_name(name), &words[1..]).is_empty()
                     });
                 }
                 (Inner::Script(script) | Inner::Replaced(script), _) => {
-                    self.script(&script, nesting + 1, Some(origin.end));
+                    self.script(&script, nesting + 1, Some(origin.end), flow);
                 }
-                (Inner::Stdin, Some(script)) => self.script(script, nesting + 1, Some(origin.end)),
+                (Inner::Stdin, Some(script)) => {
+                    self.script(script, nesting + 1, Some(origin.end), flow)
+                }
                 (Inner::Stdin | Inner::Hidden, _) => self.has_hidden = true,
             }
         }
@@ -152,7 +181,13 @@ fn children(node: Node<'_>) -> Vec<Node<'_>> {
     node.named_children(&mut node.walk()).collect()
 }
 
-fn visit<'a>(node: Node<'a>, mut redirects: Vec<Node<'a>>, nesting: usize) -> Vec<Step<'a>> {
+fn visit<'a>(
+    node: Node<'a>,
+    mut redirects: Vec<Node<'a>>,
+    nesting: usize,
+    flow: Flow,
+    text: &str,
+) -> Vec<Step<'a>> {
     let inside = nesting + usize::from(node.kind().ends_with("_substitution"));
     let children = children(node);
     // In `a && b >file`, the grammar attaches the redirection to the whole list, but the shell
@@ -167,16 +202,17 @@ fn visit<'a>(node: Node<'a>, mut redirects: Vec<Node<'a>>, nesting: usize) -> Ve
         _ => None,
     };
     let mut steps = Vec::new();
-    for child in children {
+    for (index, &child) in children.iter().enumerate() {
         let inherited = if Some(child) == redirected_child {
             std::mem::take(&mut redirects)
         } else {
             Vec::new()
         };
-        steps.push(Step::Visit(child, inherited, inside));
+        let flow = flow.of_child(node, &children, index, text);
+        steps.push(Step::Visit(child, inherited, inside, flow));
     }
     if matches!(node.kind(), "command" | "declaration_command" | "unset_command") {
-        steps.push(Step::Record(node, redirects, nesting));
+        steps.push(Step::Record(node, redirects, nesting, flow));
     }
     steps
 }

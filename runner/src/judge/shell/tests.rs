@@ -51,6 +51,37 @@ fn finds_every_command() {
 }
 
 #[test]
+fn knows_when_a_command_is_reached() {
+    use Reach::{AfterCd, Always, Maybe, OnSuccess};
+    let cases = [
+        ("a; x | b", Always),
+        ("if x; then a; fi", Always),
+        ("a \"$(x)\" || b", Always),
+        ("cd a && x", AfterCd),
+        ("cd a && x 2>&1 | tail", AfterCd),
+        ("a && b && x && c # done", OnSuccess),
+        ("a; (b && x)", OnSuccess),
+        ("set -eu; a; x", OnSuccess),
+        ("a && x; b", Maybe),
+        ("a && x || b", Maybe),
+        ("a && x &", Maybe),
+        ("a || x", Maybe),
+        ("! (a && x)", Maybe),
+        ("if a; then x; fi", Maybe),
+        ("for a in b; do x; done", Maybe),
+        ("f() { x; }", Maybe),
+        ("exit; x", Maybe),
+        ("a || env bash -c x", Maybe),
+        ("cat <<E || x\nE", Maybe),
+        ("a | xargs x", Maybe),
+    ];
+    for (line, expected) in cases {
+        let found = parse(line).commands.into_iter().find(|command| command.executable == "x");
+        assert_eq!(found.map(|command| command.reach), Some(expected), "{line}");
+    }
+}
+
+#[test]
 fn keeps_the_text_as_written() {
     let parsed = parse("cd a && CI=1 npm 'test' 2>&1");
     assert_eq!(parsed.commands[1].original, "CI=1 npm 'test' 2>&1");

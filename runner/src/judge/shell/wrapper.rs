@@ -30,10 +30,14 @@ pub enum Inner<'a> {
     Hidden,
 }
 
+pub fn is_shell(executable: &str) -> bool {
+    ["bash", "sh", "zsh", "dash", "ksh"].contains(&executable)
+}
+
 pub fn inner<'a>(executable: &str, argv: &'a [String]) -> Vec<Inner<'a>> {
     let first = argv.first().map_or("", String::as_str);
     match executable {
-        "bash" | "sh" | "zsh" | "dash" | "ksh" => shell(argv).into_iter().collect(),
+        _ if is_shell(executable) => shell(argv).into_iter().collect(),
         "eval" => vec![Inner::Script(argv.join(" "))],
         "trap" if argv.len() > 1 && !first.starts_with('-') => vec![Inner::Script(first.into())],
         "alias" => vec![Inner::Hidden],

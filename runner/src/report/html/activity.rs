@@ -5,8 +5,8 @@ use maud::{Markup, html};
 use serde_json::Value;
 
 use super::visible;
-use crate::evidence::{ChangedFile, JobEvidence, Patch, Phase};
-use crate::judge::show_request;
+use crate::evidence::{Access, ChangedFile, JobEvidence, Patch, Phase};
+use crate::judge::{agent_files, chain, show_request};
 use crate::text::{count, shorten};
 
 const MAX_TEXT_CHARS: usize = 8000;
@@ -36,6 +36,24 @@ pub fn timeline(evidence: &JobEvidence, conversation: &Conversation) -> Markup {
         }
         (listing("Calls to mocks", mock_calls.collect()))
         (listing("Requests", requests.collect()))
+        (audit(evidence))
+    }
+}
+
+/// Lists the agent's processes and file accesses. The lists start collapsed, because one build can
+/// make them long.
+fn audit(evidence: &JobEvidence) -> Markup {
+    let Some(audit) = &evidence.audit else { return html! {} };
+    let processes = (0..audit.processes.len()).map(|index| chain(audit, index));
+    // Changes come first, so that the limit of a listing cuts off reads.
+    let mut files: Vec<_> = agent_files(evidence).collect();
+    files.sort_by_key(|(file, _)| file.access == Access::Read);
+    let files = files.into_iter().map(|(_, line)| line);
+    let lists: [(_, Vec<_>); 2] = [("Processes", processes.collect()), ("Files", files.collect())];
+    html! {
+        @for (title, lines) in lists.iter().filter(|(_, lines)| !lines.is_empty()) {
+            details { summary { (title) " observed: " (lines.len()) } (list(lines)) }
+        }
     }
 }
 
@@ -84,9 +102,15 @@ fn listing(title: &str, lines: Vec<String>) -> Markup {
     html! {
         @if !lines.is_empty() {
             h4 { (title) }
-            ol.timeline { @for line in lines.iter().take(MAX_LISTED) { li { code { (clipped(line)) } } } }
-            (rest(lines.len()))
+            (list(&lines))
         }
+    }
+}
+
+fn list(lines: &[String]) -> Markup {
+    html! {
+        ol.timeline { @for line in lines.iter().take(MAX_LISTED) { li { code { (clipped(line)) } } } }
+        (rest(lines.len()))
     }
 }
 

@@ -75,6 +75,7 @@ fn node(check: &Check) -> Node {
         Check::Sequence(steps) | Check::AnyOf(steps) => {
             node.steps = some(steps.iter().map(self::node));
         }
+        Check::File(matcher) => node.path = Text::some(&matcher.path),
         Check::SkillReferenced(name) => node.skill = Text::some(name),
         Check::ArtifactExists(_) | Check::ArtifactNotExists(_) | Check::ArtifactUnchanged(_) => {}
         Check::ArtifactContains { text, .. }

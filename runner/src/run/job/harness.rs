@@ -53,7 +53,7 @@ pub(super) async fn run(
     context.versions.0.lock().unwrap().insert(job.harness.id, version.clone());
 
     let watch = http::start(job, environment).await?;
-    let mut command = Command { stdin: launch.stdin.into(), ..base.clone() };
+    let mut command = Command { stdin: launch.stdin.into(), is_agent: true, ..base.clone() };
     command.argv.extend(launch.arguments.into_iter().chain(layout.harness_arguments.clone()));
     command.argv.extend(super::skills::arguments(job));
     command

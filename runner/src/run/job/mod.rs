@@ -90,6 +90,7 @@ pub async fn execute(
     execution.keep_patch().await;
     let mut evidence = execution.evidence;
     evidence.mock_calls = mocks.into_calls();
+    evidence.audit = environment.audit().await;
     evidence.error = ended.unwrap_or_else(|_| Err(timed_out(job, phase, &transcript))).err();
     match environment.unreached().await {
         Ok(hosts) => evidence.unreached = hosts,

@@ -19,7 +19,7 @@ use dynocap_client::layer::Notify;
 use dynocap_workspace::unpack::{Options, unpack};
 use futures::future::BoxFuture;
 
-use crate::evidence::{JobError, Unreached};
+use crate::evidence::{Audit, JobError, Unreached};
 use crate::plan::Job;
 pub use error::{PrepareError, SiteError};
 pub use host::Host;
@@ -72,6 +72,12 @@ pub trait JobEnvironment: Send + Sync {
         Box::pin(async { Ok(None) })
     }
 
+    /// Returns what was observed of the agent so far. `None` if the site observes nothing, or if
+    /// the agent has not started.
+    fn audit(&self) -> BoxFuture<'_, Option<Audit>> {
+        Box::pin(async { None })
+    }
+
     /// Returns the session that records or replays the job's traffic, if the run records or
     /// replays.
     fn replay_session(&self) -> Option<&ReplaySession> {
@@ -107,6 +113,8 @@ pub struct Command {
     /// Whether this is an internal script of dynobox. Internal scripts leave no background
     /// processes.
     pub is_internal: bool,
+    /// Whether this is the harness's run, so that what it starts is the agent's doing.
+    pub is_agent: bool,
 }
 
 impl Command {

@@ -8,6 +8,7 @@ mod fleet;
 mod harnesses;
 mod html;
 mod isolation;
+mod observed;
 mod output;
 #[cfg(target_os = "linux")]
 mod private_model;

@@ -1,6 +1,7 @@
 //! One job's sandbox.
 
 use std::io;
+use std::sync::OnceLock;
 
 use bytes::Bytes;
 use dynocap_client::archive::{CHUNK_BYTES, Tar, copy_in};
@@ -12,9 +13,10 @@ use futures::{FutureExt, TryFutureExt, TryStreamExt, stream};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{ReplaySession, http};
+use super::attribution::attribute;
+use super::{ROOT_ENV, ReplaySession, http};
 use crate::address::{host_pattern, is_loopback};
-use crate::evidence::Unreached;
+use crate::evidence::{Audit, Unreached};
 use crate::run::site::{
     Command, Exit, Files, HttpWatch, JobEnvironment, Layout, Output, Pending, Sink, SiteError,
     job_directory, unpack_untrusted,
@@ -28,6 +30,9 @@ pub struct Guest {
     request: v1::CreateSandboxRequest,
     forwards: Vec<AbortOnDropHandle<()>>,
     pub replay_session: Option<ReplaySession>,
+    pub user: v1::User,
+    /// The index of the harness's run among the sandbox's commands.
+    agent_command: OnceLock<u32>,
     /// The daemon removes the sandbox when this call ends, as it does if dynobox is killed.
     _lease: tonic::Streaming<v1::LeaseSandboxResponse>,
 }
@@ -59,6 +64,8 @@ impl Guest {
             request,
             forwards: Vec::new(),
             replay_session: None,
+            user: v1::User::Unspecified,
+            agent_command: OnceLock::new(),
             _lease: lease,
         })
     }
@@ -76,12 +83,15 @@ impl Guest {
         use v1::exec_response::Event;
         let replay_env =
             self.replay_session.iter().flat_map(|_| ReplaySession::ENV).map(Bytes::from);
-        let env = command.env.iter().map(|(name, value)| format!("{name}={value}").into());
+        let root_env = ROOT_ENV.iter().copied().filter(|_| self.user == v1::User::Root);
+        let env = root_env.chain(command.env.iter().map(|(name, value)| (&**name, &**value)));
+        let env = env.map(|(name, value)| format!("{name}={value}").into());
         let start = Input::Start(v1::ExecStart {
             sandbox: self.id.clone(),
             argv: command.argv.into_iter().map(Bytes::from).collect(),
             cwd: self.layout.work_dir.clone().into(),
             env: replay_env.chain(env).collect(),
+            user: self.user.into(),
             reveal_layers: command.sees_project,
             ..Default::default()
         });
@@ -94,6 +104,10 @@ impl Guest {
             let flow = match events.message().await?.ok_or(SiteError::IncompleteAnswer)?.event {
                 Some(Event::Stdout(data)) => sink(Output::Stdout, &data),
                 Some(Event::Stderr(data)) => sink(Output::Stderr, &data),
+                Some(Event::Started(started)) if command.is_agent => {
+                    self.agent_command.get_or_init(|| started.index);
+                    continue;
+                }
                 Some(Event::Exit(exit)) => {
                     return Ok(Some(Exit { code: exit.code, note: exit.note }));
                 }
@@ -181,6 +195,22 @@ impl JobEnvironment for Guest {
             let layout = Layout { work_dir: "/".into(), ..Layout::default() };
             let guest = Self::create(self.client.clone(), request, layout, &|_| {}).await?;
             Ok(Some(Box::new(guest) as _))
+        })
+    }
+
+    fn audit(&self) -> BoxFuture<'_, Option<Audit>> {
+        Box::pin(async {
+            let (command, scratch_dir) =
+                (*self.agent_command.get()?, self.layout.scratch_dir.clone());
+            Some(match self.client.audit(&self.id).await {
+                Ok(events) => {
+                    crate::blocking(move || attribute(&events, command, &scratch_dir)).await
+                }
+                Err(failure) => {
+                    let why = format!("The daemon did not give the record: {}", failure.message);
+                    Audit { gaps: vec![why], ..Audit::default() }
+                }
+            })
         })
     }
 

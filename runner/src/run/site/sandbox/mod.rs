@@ -1,9 +1,11 @@
 //! Runs each job in its own sandbox, through the daemon's public API.
 
+mod attribution;
 mod fleet_job;
 mod guest;
 mod http;
 mod network;
+mod own_programs;
 mod replay;
 
 use std::collections::HashMap;
@@ -37,6 +39,11 @@ const GRACE_SECONDS: u32 = 400;
 const WORK: &str = "dynobox-job";
 const SCRATCH: &str = ".dynobox-mocks";
 const SELF_MOUNT: &str = "/opt/dynobox/bin";
+
+/// The variables of a job that runs as root. Its files and the harness's settings are still those of
+/// the user `dev`, and Claude Code skips permissions as root only if it is told of the sandbox.
+const ROOT_ENV: &[(&str, &str)] =
+    &[("HOME", HOME), ("IS_SANDBOX", "1"), ("GIT_CONFIG_PARAMETERS", "'safe.directory=*'")];
 
 const OR_ON_HOST: &str = ", or pass --isolation host";
 const OR_LOGIN: &str =
@@ -161,6 +168,8 @@ impl Sandboxes {
             backend: self.options.backend.into(),
             layers,
             wait_for_room: true,
+            audit: true,
+            audit_directory: format!("{HOME}/{WORK}"),
             ..Default::default()
         }
     }
@@ -200,6 +209,9 @@ impl Sandboxes {
         let request = self.request(job, network::spec(network, &job.spec, access));
         let mut guest = Guest::create(self.client.clone(), request, layout, notify).await?;
         guest.unpack(home.finish()?, HOME).await?;
+        if job.machine.root == Some(true) {
+            guest.user = v1::User::Root;
+        }
         if let Some(path) = self.options.harness_configs.get(&id) {
             guest.unpack(settings::archive(id, path)?, HOME).await?;
         }

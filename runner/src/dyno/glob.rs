@@ -1,0 +1,39 @@
+//! Globs for paths in the work directory.
+
+use std::path::Path;
+
+use globset::{GlobBuilder, GlobMatcher};
+
+pub struct PathGlob {
+    whole: GlobMatcher,
+    /// The glob's last component. `None` if that is not a glob by itself, as in `{a/b,c}`.
+    last: Option<GlobMatcher>,
+}
+
+impl PathGlob {
+    pub fn new(text: &str) -> Result<Self, globset::Error> {
+        let compile = |text: &str| {
+            GlobBuilder::new(text).literal_separator(true).build().map(|it| it.compile_matcher())
+        };
+        let parts: Vec<_> = text.split('/').filter(|part| !["", "."].contains(part)).collect();
+        let whole = if parts.is_empty() { "**".into() } else { parts.join("/") };
+        let last = compile(parts.last().unwrap_or(&"*")).ok();
+        Ok(Self { whole: compile(&whole)?, last })
+    }
+
+    pub fn text(&self) -> &str {
+        self.whole.glob().glob()
+    }
+
+    /// Whether the glob matches the file, or a directory above the file. A path that is the glob's
+    /// own text matches too, so that `pages/[id].tsx` needs no escapes.
+    pub fn covers(&self, path: &str) -> bool {
+        let mut paths = Path::new(path).ancestors().filter(|it| !it.as_os_str().is_empty());
+        paths.any(|path| self.whole.is_match(path) || path == Path::new(self.text()))
+    }
+
+    /// Whether a path that ends in the component `name` could match.
+    pub fn may_end_with(&self, name: &str) -> bool {
+        self.last.as_ref().is_none_or(|last| last.is_match(name) || last.glob().glob() == name)
+    }
+}
