@@ -9,7 +9,6 @@ use dynocap_proto::{ErrorCode, Failure};
 use sha2::{Digest, Sha256};
 use tar::{Builder, EntryType, Header, HeaderMode};
 
-use crate::Client;
 pub use crate::bridge::CHUNK_BYTES;
 
 pub type Tar = Box<dyn Read + Send>;
@@ -107,11 +106,6 @@ pub fn sha256(mut content: impl Read) -> io::Result<String> {
 
 fn at(path: &Path, error: io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("{error} at {}", path.display()))
-}
-
-/// Unpacks `tar` into the existing directory `into` in a sandbox.
-pub async fn copy_in(client: &Client, sandbox: &str, tar: Tar, into: &str) -> Result<(), Failure> {
-    client.copy_archive_in(sandbox, tar, into).await
 }
 
 /// The failure has no recovery hint, because only the caller knows what the files are for.

@@ -2,15 +2,36 @@
 
 use std::future::ready;
 use std::io::{self, BufWriter, Read, Write};
+use std::pin::Pin;
+use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use dynocap_proto::Failure;
+use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt};
 use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
 use tokio_util::sync::CancellationToken;
 
 /// The most bytes that one gRPC message of a stream carries.
 pub const CHUNK_BYTES: usize = 256 << 10;
+
+/// The messages of a streaming request. The stream's type is hidden in a struct, because the compiler
+/// cannot otherwise prove that a gRPC call which holds a closure or a trait object is `Send`.
+pub struct Requests<T>(BoxStream<'static, T>);
+
+impl<T> Requests<T> {
+    pub fn new(messages: impl Stream<Item = T> + Send + 'static) -> Self {
+        Self(messages.boxed())
+    }
+}
+
+impl<T> Stream for Requests<T> {
+    type Item = T;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<T>> {
+        self.0.poll_next_unpin(context)
+    }
+}
 
 /// Starts `work` on a blocking thread.
 pub fn blocking<T: Send + 'static>(

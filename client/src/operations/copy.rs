@@ -17,7 +17,7 @@ use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
 use crate::Client;
 use crate::archive::{Tar, io_failure};
-use crate::bridge::{read_chunks, write_chunks};
+use crate::bridge::{Requests, read_chunks, write_chunks};
 use crate::failure::local_failure;
 
 impl Client {
@@ -57,7 +57,7 @@ impl Client {
         let (chunks, written) = write_chunks(write);
         let target = Part::Target(v1::CopyTarget { sandbox: sandbox.into(), path });
         let parts = stream::iter([target]).chain(chunks.map(Part::Tar));
-        let requests = parts.map(|part| v1::CopyInRequest { part: Some(part) }).boxed();
+        let requests = Requests::new(parts.map(|part| v1::CopyInRequest { part: Some(part) }));
         let copied = async { Ok(self.files().copy_in(requests).await?) };
         tokio::try_join!(biased; written.map_err(on_error), copied).map(drop)
     }

@@ -12,7 +12,7 @@ use tonic::Streaming;
 
 use super::next_message;
 use crate::Client;
-use crate::bridge::CHUNK_BYTES;
+use crate::bridge::{CHUNK_BYTES, Requests};
 
 /// How many messages of input may wait. The queue is short, so a slow command slows the sender.
 pub(super) const INPUT_QUEUE: usize = 4;
@@ -39,7 +39,7 @@ impl Client {
         inputs: impl Stream<Item = Input> + Send + 'static,
     ) -> Result<Exec, Failure> {
         let inputs = stream::iter([Input::Start(start)]).chain(inputs);
-        let requests = inputs.map(|input| v1::ExecRequest { input: Some(input) });
+        let requests = Requests::new(inputs.map(|input| v1::ExecRequest { input: Some(input) }));
         Ok(Exec(self.execs().exec(requests).await?.into_inner()))
     }
 

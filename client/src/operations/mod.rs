@@ -7,10 +7,10 @@
 //! it, and `results` downloads results. Each method also works with a local daemon.
 
 mod apply;
+mod audit;
 mod changes;
 mod copy;
 mod exec;
-mod audit;
 mod forward;
 pub mod intercept;
 mod network;

@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use super::apply::apply_failure;
 use super::{Report, Update};
 use crate::Client;
-use crate::bridge::{blocking, write_chunks};
+use crate::bridge::{Requests, blocking, write_chunks};
 use crate::remote::{Remote, file_error};
 
 const TICK: Duration = Duration::from_millis(100);
@@ -109,7 +109,7 @@ impl Client {
             count.send_modify(|sent| *sent += tar.len() as u64);
             v1::UploadRequest { tar }
         });
-        let requests = requests.boxed();
+        let requests = Requests::new(requests);
         let send = async { Ok(self.files().upload(requests).await?.into_inner().upload_id) };
         let mut both = std::pin::pin!(futures::future::try_join(pack, send));
         loop {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use dynocap_client::{Client, Failure, daemon_program};
-use dynocap_proto::v1::{GetDaemonRequest, GetDaemonResponse};
+use dynocap_proto::v1::GetDaemonResponse;
 use dynocap_server::doctor::{Finding, Fix, host, images, signing, store};
 
 use super::Target;
@@ -46,7 +46,7 @@ async fn ask_daemon(target: &Target) -> Option<DaemonAnswer> {
     let ask = async {
         let installed = dynocap_client::build_id()?;
         let Some(client) = Client::connect(&target.home).await? else { return Ok(None) };
-        let daemon = client.daemon().get_daemon(GetDaemonRequest {}).await?.into_inner();
+        let daemon = client.get_daemon().await?;
         Ok::<_, Failure>(Some((daemon.build_id == installed, daemon)))
     };
     tokio::time::timeout(DAEMON_TIMEOUT, ask).await.ok()

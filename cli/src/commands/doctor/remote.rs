@@ -32,9 +32,7 @@ pub async fn run(target: &Target, host: &Host, fix: bool, context: &Context) -> 
 async fn examine(target: &Target, host: &Host) -> (Vec<Check>, Option<String>) {
     let ask = async {
         let client = Client::reach(&target.home, Some(host)).await?;
-        let daemon = client.daemon().get_daemon(v1::GetDaemonRequest {}).await?.into_inner();
-        let listed = client.runtimes().list_runtimes(v1::ListRuntimesRequest {}).await?;
-        Ok::<_, Failure>((daemon, listed.into_inner().runtimes))
+        Ok::<_, Failure>((client.get_daemon().await?, client.list_runtimes().await?))
     };
     let (daemon, runtimes) = match ask.await {
         Ok(answers) => answers,

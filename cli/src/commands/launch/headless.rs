@@ -139,11 +139,11 @@ async fn finish_unless_stopped(
 
 /// Reads the harness's output until the harness exits.
 async fn read_log(client: &Client, request: ReadLogRequest, output: &Output) -> Result {
-    let mut log = client.execs().read_log(request).await?.into_inner();
-    while let Some(message) = log.message().await? {
-        let (held, limit, data) = match message.event {
-            Some(Logged::Stdout(data)) => (&output.stdout, TRANSCRIPT_BYTES, data),
-            Some(Logged::Stderr(data)) => (&output.stderr, STDERR_BYTES, data),
+    let mut log = client.read_log(request).await?;
+    while let Some(event) = log.next().await? {
+        let (held, limit, data) = match event {
+            Logged::Stdout(data) => (&output.stdout, TRANSCRIPT_BYTES, data),
+            Logged::Stderr(data) => (&output.stderr, STDERR_BYTES, data),
             _ => continue,
         };
         let mut held = held.borrow_mut();

@@ -5,10 +5,7 @@ use std::collections::BTreeSet;
 use console::style;
 use dynocap_client::Client;
 use dynocap_gateway::HostPattern;
-use dynocap_proto::Failure;
-use dynocap_proto::v1::{
-    Connection, ListConnectionsRequest, Outcome, Protocol, RefusalKind, Sandbox,
-};
+use dynocap_proto::v1::{Connection, Outcome, Protocol, RefusalKind, Sandbox};
 use serde_json::{Value, json};
 
 use crate::output::table::aligned;
@@ -30,13 +27,11 @@ impl Refused {
     /// Lists the refused connections. An error gives only a warning, so that the user can still
     /// review the work.
     pub async fn list(client: &Client, task: &Sandbox) -> Self {
-        let request = ListConnectionsRequest { sandbox: task.id.clone() };
-        let listed = client.network().list_connections(request).await;
-        let connections =
-            listed.map(|list| list.into_inner().connections).unwrap_or_else(|error| {
-                warn(&format!("Cannot list its connections. {}", Failure::from(error).message));
-                Vec::new()
-            });
+        let listed = client.list_connections(&task.id).await;
+        let connections = listed.map(|list| list.connections).unwrap_or_else(|failure| {
+            warn(&format!("Cannot list its connections. {}", failure.message));
+            Vec::new()
+        });
         let refused = connections.into_iter().filter(|each| each.outcome() == Outcome::Refused);
         Self(refused.map(Entry::of).collect())
     }

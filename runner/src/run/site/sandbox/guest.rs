@@ -1,16 +1,15 @@
 //! One job's sandbox.
 
-use std::io;
+use std::io::{self, Read};
 use std::sync::OnceLock;
 
 use bytes::Bytes;
-use dynocap_client::archive::{CHUNK_BYTES, Tar, copy_in};
+use dynocap_client::archive::Tar;
 use dynocap_client::intercept::InterceptFilter;
 use dynocap_client::layer::Notify;
-use dynocap_client::{Client, Failure, v1};
+use dynocap_client::{Client, ExecEvent, Lease, Update, v1};
 use futures::future::BoxFuture;
-use futures::{FutureExt, TryFutureExt, TryStreamExt, stream};
-use tokio_util::io::{StreamReader, SyncIoBridge};
+use futures::{FutureExt, TryFutureExt};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::attribution::attribute;
@@ -33,8 +32,8 @@ pub struct Guest {
     pub user: v1::User,
     /// The index of the harness's run among the sandbox's commands.
     agent_command: OnceLock<u32>,
-    /// The daemon removes the sandbox when this call ends, as it does if dynobox is killed.
-    _lease: tonic::Streaming<v1::LeaseSandboxResponse>,
+    /// The daemon removes the sandbox when the lease ends, as it does if dynobox is killed.
+    _lease: Lease,
 }
 
 impl Guest {
@@ -44,19 +43,12 @@ impl Guest {
         layout: Layout,
         notify: Notify<'_>,
     ) -> Result<Self, SiteError> {
-        use v1::create_sandbox_response::Event;
-        let mut events = client.sandboxes().create_sandbox(request.clone()).await?.into_inner();
-        let id = loop {
-            match events.message().await?.ok_or(SiteError::IncompleteAnswer)?.event {
-                Some(Event::Sandbox(sandbox)) => break sandbox.id,
-                Some(Event::Progress(progress)) => notify(&progress.step),
-                Some(Event::Warning(warning)) => notify(&warning),
-                None => {}
-            }
+        let report = |update| match update {
+            Update::Progress(progress) => notify(&progress.step),
+            Update::InteractiveStep(text) | Update::Warning(text) => notify(&text),
         };
-        let lease = v1::LeaseSandboxRequest { sandbox: id.clone() };
-        let mut lease = client.sandboxes().lease_sandbox(lease).await?.into_inner();
-        lease.message().await?.ok_or(SiteError::IncompleteAnswer)?;
+        let id = client.create_sandbox(request.clone(), &report).await?.id;
+        let lease = client.lease_sandbox(&id).await?;
         Ok(Self {
             client,
             id,
@@ -79,14 +71,12 @@ impl Guest {
     }
 
     async fn exec(&self, command: Command, sink: Sink<'_>) -> Result<Option<Exit>, SiteError> {
-        use v1::exec_request::Input;
-        use v1::exec_response::Event;
         let replay_env =
             self.replay_session.iter().flat_map(|_| ReplaySession::ENV).map(Bytes::from);
         let root_env = ROOT_ENV.iter().copied().filter(|_| self.user == v1::User::Root);
         let env = root_env.chain(command.env.iter().map(|(name, value)| (&**name, &**value)));
         let env = env.map(|(name, value)| format!("{name}={value}").into());
-        let start = Input::Start(v1::ExecStart {
+        let start = v1::ExecStart {
             sandbox: self.id.clone(),
             argv: command.argv.into_iter().map(Bytes::from).collect(),
             cwd: self.layout.work_dir.clone().into(),
@@ -94,24 +84,20 @@ impl Guest {
             user: self.user.into(),
             reveal_layers: command.sees_project,
             ..Default::default()
-        });
-        let stdin =
-            command.stdin.chunks(CHUNK_BYTES).map(|part| Input::Stdin(part.to_vec().into()));
-        let inputs = [start].into_iter().chain(stdin);
-        let requests: Vec<_> = inputs.map(|input| v1::ExecRequest { input: Some(input) }).collect();
-        let mut events = self.client.execs().exec(stream::iter(requests)).await?.into_inner();
+        };
+        let mut exec = self.client.exec(start, command.stdin.into()).await?;
         loop {
-            let flow = match events.message().await?.ok_or(SiteError::IncompleteAnswer)?.event {
-                Some(Event::Stdout(data)) => sink(Output::Stdout, &data),
-                Some(Event::Stderr(data)) => sink(Output::Stderr, &data),
-                Some(Event::Started(started)) if command.is_agent => {
+            let flow = match exec.next().await? {
+                ExecEvent::Stdout(data) => sink(Output::Stdout, &data),
+                ExecEvent::Stderr(data) => sink(Output::Stderr, &data),
+                ExecEvent::Started(started) if command.is_agent => {
                     self.agent_command.get_or_init(|| started.index);
                     continue;
                 }
-                Some(Event::Exit(exit)) => {
+                ExecEvent::Exit(exit) => {
                     return Ok(Some(Exit { code: exit.code, note: exit.note }));
                 }
-                _ => continue,
+                ExecEvent::Started(_) => continue,
             };
             if flow.is_break() {
                 return Ok(None);
@@ -130,22 +116,17 @@ impl JobEnvironment for Guest {
     }
 
     fn unpack<'a>(&'a self, tar: Tar, into: &'a str) -> Pending<'a, ()> {
-        copy_in(&self.client, &self.id, tar, into).err_into().boxed()
+        self.client.copy_archive_in(&self.id, tar, into).err_into().boxed()
     }
 
     fn files(&self) -> Pending<'_, Files> {
         Box::pin(async {
-            let path = self.layout.work_dir.clone().into();
-            let request = v1::CopyOutRequest { sandbox: self.id.clone(), path };
-            let parts = self.client.files().copy_out(request).await?.into_inner();
-            let parts =
-                parts.map_ok(|part| part.tar).map_err(|s| io::Error::other(Failure::from(s)));
-            let (tar, copy) = (SyncIoBridge::new(StreamReader::new(parts)), job_directory()?);
-            crate::blocking(|| match unpack_untrusted(tar, copy.path()) {
-                Ok(()) => Ok(Files::Copied(copy)),
-                Err(error) => Err(SiteError::FetchFiles(error)),
-            })
-            .await
+            let copy = job_directory()?;
+            let unpack = |tar: &mut dyn Read| unpack_untrusted(tar, copy.path()).map(|()| copy);
+            let copied =
+                self.client.copy_archive_out(&self.id, &self.layout.work_dir, unpack).await;
+            let copied = copied.map_err(io::Error::other).flatten();
+            copied.map(Files::Copied).map_err(SiteError::FetchFiles)
         })
     }
 
@@ -163,13 +144,15 @@ impl JobEnvironment for Guest {
 
     fn unreached(&self) -> Pending<'_, Unreached> {
         Box::pin(async {
-            let request = v1::ListConnectionsRequest { sandbox: self.id.clone() };
-            let log = self.client.network().list_connections(request).await?.into_inner();
+            let log = self.client.list_connections(&self.id).await?;
             let hosts = |test: fn(&v1::Connection) -> bool| {
                 log.connections.iter().filter(|c| test(c)).map(|c| c.host.clone()).collect()
             };
             Ok(Unreached {
                 refused: hosts(|connection| connection.outcome() == v1::Outcome::Refused),
+                private: hosts(|connection| {
+                    connection.refusal() == v1::RefusalKind::PrivateAddress
+                }),
                 failed: hosts(|connection| connection.outcome() == v1::Outcome::Failed),
                 connected: hosts(|connection| connection.intercepted),
                 is_partial: log.omitted > 0,
@@ -189,6 +172,8 @@ impl JobEnvironment for Guest {
             let request = v1::CreateSandboxRequest {
                 network: Some(network),
                 layers: Vec::new(),
+                audit: false,
+                audit_directory: String::new(),
                 wait_for_room: false,
                 ..self.request.clone()
             };
@@ -220,10 +205,8 @@ impl JobEnvironment for Guest {
 
     fn close(self: Box<Self>, _: bool) -> BoxFuture<'static, ()> {
         Box::pin(async move {
-            let request =
-                v1::RemoveSandboxRequest { sandbox: self.id.clone(), force: true, purge: true };
             // If this call fails, the daemon removes the sandbox when the lease ends.
-            self.client.sandboxes().remove_sandbox(request).await.ok();
+            self.client.discard(&self.id).await.ok();
             drop(self);
         })
     }

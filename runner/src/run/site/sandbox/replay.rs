@@ -6,11 +6,11 @@ use std::io;
 use std::mem::take;
 use std::sync::{Arc, Mutex};
 
+use dynocap_client::Client;
 use dynocap_client::archive::CHUNK_BYTES;
 use dynocap_client::intercept::{
     ExchangeEvent, InterceptFilter, Interception, RequestHead, Responder,
 };
-use dynocap_client::{Client, v1};
 use futures::{StreamExt, stream};
 use tokio::sync::watch;
 use tokio_util::io::ReaderStream;
@@ -52,8 +52,7 @@ impl ReplaySession {
     ) -> Result<Self, SiteError> {
         let filter = match &recorder_or_player {
             RecorderOrPlayer::Recorder(_) => {
-                let request = v1::ListConnectionsRequest { sandbox: sandbox.into() };
-                let allowed = client.network().list_connections(request).await?.into_inner().allow;
+                let allowed = client.list_connections(sandbox).await?.allow;
                 let watch = [allowed, forwarded].concat();
                 InterceptFilter { watch, bodies: true, ..Default::default() }
             }
