@@ -110,6 +110,7 @@ for_testing() {
     debian_server openssh-server ssh
     npm_packages harnesses "$claude_code" @openai/codex@0.177.3 \
         opencode-ai@1.19.5 @earendil-works/pi-coding-agent@1.10.0
+    npm_packages opencode2 @opencode/cli@2.2.5
     npm_packages js-tools typescript@7.1.2 oxlint@1.99.0 @types/node@22.20.8
     conda_packages grpc-tools buf=1.66.0 grpcurl=1.9.3
     for_clients
@@ -117,6 +118,7 @@ for_testing() {
     debian_server nats-server nats-server
     debian iproute2 slirp4netns
     conda_packages actionlint actionlint=1.7.12
+    conda_packages machete cargo-machete=0.9.1
 }
 
 case ${1-} in

@@ -2,7 +2,8 @@
 
 use url::Url;
 
-use crate::agents::{HarnessConfig, HarnessId};
+use crate::agents::HarnessConfig;
+use crate::error::HarnessError;
 use crate::provider::{OPENAI, OPENAI_KEY_PREFIX, Route};
 
 /// A provider, and the user's credential for that provider. This type has no `Debug`, because it
@@ -17,8 +18,8 @@ impl Access {
     /// `alternative` is appended to the advice in the error.
     pub fn from_environment(
         config: &HarnessConfig,
-        alternative: &str,
-    ) -> Result<Vec<Self>, String> {
+        alternative: &'static str,
+    ) -> Result<Vec<Self>, HarnessError> {
         Self::find(config, |name| std::env::var(name).ok(), alternative)
     }
 
@@ -32,8 +33,8 @@ impl Access {
     pub(crate) fn find(
         config: &HarnessConfig,
         env: impl Fn(&str) -> Option<String>,
-        alternative: &str,
-    ) -> Result<Vec<Self>, String> {
+        alternative: &'static str,
+    ) -> Result<Vec<Self>, HarnessError> {
         let env = |name: &str| env(name).filter(|value| !value.trim().is_empty());
         let providers = config.id.harness().providers;
         let named = config.model.as_deref().and_then(|model| Some(model.split_once('/')?.0));
@@ -48,26 +49,14 @@ impl Access {
             let base_url = provider.base_url.and_then(|name| {
                 let url = Url::parse(env(name)?.trim()).ok();
                 let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
-                Some(url.ok_or(format!("{name} is not an http or https URL.")))
+                Some(url.ok_or(HarnessError::InvalidBaseUrl(name)))
             });
             let route = Route { provider, variable, base_url: base_url.transpose()? };
             found.push(Self { route, secret: secret.trim().to_owned() });
         }
         if found.is_empty() {
-            let names: Vec<_> = wanted.iter().flat_map(|p| p.credentials).copied().collect();
-            let login = match config.id {
-                HarnessId::ClaudeCode => {
-                    " With a subscription, `claude setup-token` prints a token for \
-                     CLAUDE_CODE_OAUTH_TOKEN."
-                }
-                HarnessId::Codex => " A ChatGPT login does not work in a sandbox.",
-                _ => "",
-            };
-            return Err(format!(
-                "{} has no credential that a sandbox can use. Set {}{alternative}.{login}",
-                config.id,
-                names.join(" or "),
-            ));
+            let variables = wanted.iter().flat_map(|p| p.credentials).copied().collect();
+            return Err(HarnessError::NoCredential { id: config.id, variables, alternative });
         }
         Ok(found)
     }

@@ -12,7 +12,7 @@ use dynocap_client::archive::{Member, walk};
 use dynocap_client::layer::Notify;
 use serde_json::Value;
 
-use crate::agents::{HarnessId, NpmPackage, version_in};
+use crate::agents::{HarnessId, InstallLayout, NpmPackage, major_version, version_in};
 use crate::error::HarnessError;
 
 /// The harness's files, and the name of the executable among those files.
@@ -26,24 +26,26 @@ pub async fn files(
     program: &Path,
     arch: &str,
     cache: &Path,
-    alternative: &str,
+    alternative: &'static str,
     notify: Notify<'_>,
 ) -> Result<Files, HarnessError> {
     let harness = id.harness();
-    if let Some(files) = of_program(&program.canonicalize()?, harness.needs_directory, arch)? {
+    if let Some(files) = of_program(&program.canonicalize()?, harness.layout, arch)? {
         return Ok(files);
     }
-    let advice = format!("Name a Linux build with --harness-path {id}=PATH{alternative}.");
-    let problem = format!("{} does not run on Linux on {arch}", program.display());
-    let package =
-        harness.npm.as_ref().ok_or_else(|| HarnessError(format!("{problem}. {advice}")))?;
-    let fetched = async {
-        let entry = fetch(package, program, arch, cache, notify).await?.canonicalize()?;
-        of_program(&entry, false, arch)?.ok_or(io::Error::other("it does not run there either"))
+    let no_build = |npm| {
+        let (program, arch) = (program.into(), arch.into());
+        HarnessError::NoLinuxBuild { id, program, arch, npm, alternative }
     };
-    fetched
-        .await
-        .map_err(|e| HarnessError(format!("{problem}, and npm's build failed: {e}. {advice}")))
+    if harness.npm.is_empty() {
+        return Err(no_build(None));
+    }
+    let fetched = async {
+        let entry = fetch(harness.npm, program, arch, cache, notify).await?.canonicalize()?;
+        let files = of_program(&entry, InstallLayout::Program, arch)?;
+        files.ok_or(io::Error::other("it does not run there either"))
+    };
+    fetched.await.map_err(|error| no_build(Some(error)))
 }
 
 /// Finds the harness's executable at the path that the user `named`, or else on PATH.
@@ -59,12 +61,8 @@ pub fn find_harness(id: HarnessId, named: Option<&Path>) -> Result<PathBuf, Harn
             .find(is_program),
     };
     let found = found.ok_or_else(|| match named {
-        Some(path) => {
-            HarnessError(format!("{} is not an executable file for {id}.", path.display()))
-        }
-        None => HarnessError(format!(
-            "`{name}` is not on PATH. Install {id}, or name it with --harness-path {id}=PATH."
-        )),
+        Some(path) => HarnessError::NotExecutable { id, path: path.into() },
+        None => HarnessError::NotOnPath(id),
     });
     Ok(std::path::absolute(found?)?)
 }
@@ -87,27 +85,38 @@ fn npm_cpu(arch: &str) -> &'static str {
     if arch == "aarch64" { "arm64" } else { "x64" }
 }
 
-fn of_program(program: &Path, needs_directory: bool, arch: &str) -> io::Result<Option<Files>> {
-    let name = PathBuf::from(program.file_name().unwrap_or_default());
+fn of_program(program: &Path, layout: InstallLayout, arch: &str) -> io::Result<Option<Files>> {
     let is_script = head(program)?.starts_with(b"#!");
     if let Some(package) = package_of(program).filter(|_| is_script) {
         return of_package(package, program, arch);
     }
-    let members = if !is_script && !is_native(program, arch) {
+    if !is_script && !is_native(program, arch) {
         return Ok(None);
-    } else if needs_directory {
-        let members = walk(&program.with_file_name(""), "".as_ref(), &|_| true)?;
-        // A launcher script is portable, but the Node binary beside the script may be for another
-        // system.
-        let node = members.iter().find(|member| member.name == Path::new("node"));
-        if node.is_some_and(|node| !is_native(&node.source, arch)) {
-            return Ok(None);
+    }
+    let root = match layout {
+        InstallLayout::Program => None,
+        InstallLayout::Directory => program.parent(),
+        InstallLayout::TreeWith(marker) => {
+            program.ancestors().skip(1).take(2).find(|root| root.join(marker).is_file())
         }
-        members
-    } else {
-        vec![Member { source: program.into(), name: name.clone() }]
+        InstallLayout::Launcher(find_release) => match find_release(program) {
+            Some(release) => {
+                return of_program(&release.canonicalize()?, InstallLayout::Program, arch);
+            }
+            None => None,
+        },
     };
-    Ok(Some((members, name)))
+    let Some(root) = root else {
+        let name = PathBuf::from(program.file_name().unwrap_or_default());
+        return Ok(Some((vec![Member { source: program.into(), name: name.clone() }], name)));
+    };
+    let members = walk(root, "".as_ref(), &|_| true)?;
+    // A launcher script is portable, but the Node binary beside the script may be for another system.
+    let node = members.iter().find(|member| member.name == Path::new("node"));
+    if node.is_some_and(|node| !is_native(&node.source, arch)) {
+        return Ok(None);
+    }
+    Ok(Some((members, program.strip_prefix(root).map_err(io::Error::other)?.into())))
 }
 
 /// The installed npm package that holds `path`.
@@ -170,7 +179,7 @@ fn allows(list: &Value, value: &str) -> bool {
 /// Installs the Linux build of the user's version into the cache, unless the cache has that build.
 /// Install scripts are not run.
 async fn fetch(
-    package: &NpmPackage,
+    packages: &[NpmPackage],
     program: &Path,
     arch: &str,
     cache: &Path,
@@ -179,6 +188,8 @@ async fn fetch(
     let version =
         version_in(&output(tokio::process::Command::new(program).arg("--version")).await?);
     let version = version.ok_or(io::Error::other("the installed one does not give its version"))?;
+    let package = packages.iter().rfind(|it| Some(it.first_major) <= major_version(&version));
+    let package = package.ok_or(io::Error::other("npm does not have that version"))?;
     let (wanted, cpu) = (format!("{}@{version}", package.name), npm_cpu(arch));
     let parent = cache.join("dynobox/npm");
     let directory = parent.join(format!("{}-{cpu}", wanted.replace('/', "-")));

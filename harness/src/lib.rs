@@ -23,7 +23,7 @@ pub mod turn;
 pub use access::Access;
 pub use agents::{
     Harness, HarnessConfig, HarnessId, HeadlessSetup, Launch, LaunchRequest, PermissionMode,
-    mentions_denial, version_in,
+    UnknownName, mentions_denial, version_in,
 };
 pub use conversation::{Conversation, ToolEvent, ToolKind, ToolStatus, Usage};
 pub use error::HarnessError;

@@ -44,7 +44,7 @@ impl LocalHarness {
         settings: Option<PathBuf>,
     ) -> Result<Self, HarnessError> {
         let program = find_harness(config.id, path)?;
-        let access = Access::from_environment(&config, "").map_err(HarnessError)?;
+        let access = Access::from_environment(&config, "")?;
         if let Some(path) = &settings {
             settings::check(config.id, path, &access)?;
         }
@@ -105,6 +105,7 @@ impl LocalHarness {
         let placeholders: Vec<_> = self.access.iter().map(network::placeholder).collect();
         let request = LaunchRequest {
             config: &self.config,
+            version: None,
             prompt: prompt.unwrap_or_default(),
             work_dir: WORK_DIR,
             timeout_seconds,
@@ -112,7 +113,13 @@ impl LocalHarness {
         };
         let headless = harness.headless(&routes);
         let mut interactive_setup = headless.clone();
-        let first_run = FirstRun { work_dir: WORK_DIR, placeholders: &placeholders };
+        let user_settings = self.settings.as_ref().map(|path| settings::text(self.config.id, path));
+        let first_run = FirstRun {
+            config: &self.config,
+            work_dir: WORK_DIR,
+            placeholders: &placeholders,
+            user_settings: &user_settings.transpose()?.unwrap_or_default(),
+        };
         harness.skip_first_run_prompts(&first_run, &mut interactive_setup);
         let interactive =
             harness.interactive(&request).complete(&installed.program, &interactive_setup);
@@ -139,8 +146,6 @@ impl LocalHarness {
 fn script(launch: &Launch) -> Result<String, HarnessError> {
     let variables: Vec<_> =
         launch.env.iter().map(|(key, value)| format!("{key}={value}")).collect();
-    let words = shlex::try_join(variables.iter().chain(&launch.arguments).map(String::as_str));
-    let words =
-        words.map_err(|error| HarnessError(format!("Cannot quote the command: {error}.")))?;
+    let words = shlex::try_join(variables.iter().chain(&launch.arguments).map(String::as_str))?;
     Ok(format!("#!/bin/sh\nexec env {words} \"$@\"\n"))
 }

@@ -18,23 +18,21 @@ const MIN_KEY_BYTES: usize = 16;
 /// guest unchanged, and harnesses store their login in the settings directory.
 pub fn check(id: HarnessId, path: &Path, access: &[Access]) -> Result<(), HarnessError> {
     if !path.exists() {
-        return Err(HarnessError(format!("There are no settings at {}.", path.display())));
+        return Err(HarnessError::NoSettings(path.into()));
     }
     for Member { source, .. } in &members(id, path)? {
         if !source.symlink_metadata()?.is_file() {
             continue;
         }
-        let path = source.display();
-        let bytes =
-            fs::read(source).map_err(|e| HarnessError(format!("Cannot read {path}: {e}.")))?;
+        let bytes = fs::read(source)
+            .map_err(|cause| HarnessError::UnreadableSettings { path: source.clone(), cause })?;
         let text = String::from_utf8_lossy(&bytes);
         let is_held = |key: &str| key.len() >= MIN_KEY_BYTES && text.contains(key);
         if let Some(Access { route, .. }) = access.iter().find(|each| is_held(&each.secret)) {
-            return Err(HarnessError(format!(
-                "{path} holds the value of {}, which the agent could then read. \
-                 Give --harness-config settings without it.",
-                route.variable
-            )));
+            return Err(HarnessError::KeyInSettings {
+                path: source.clone(),
+                variable: route.variable,
+            });
         }
     }
     Ok(())
@@ -43,6 +41,14 @@ pub fn check(id: HarnessId, path: &Path, access: &[Access]) -> Result<(), Harnes
 /// Returns the settings as an archive to unpack in the guest's home directory.
 pub fn archive(id: HarnessId, path: &Path) -> io::Result<Tar> {
     archive::in_memory(&members(id, path)?)
+}
+
+/// Returns the text of the harness's settings file. The text is empty if `path` is a directory
+/// without that file.
+pub(crate) fn text(id: HarnessId, path: &Path) -> io::Result<String> {
+    let is_main = |member: &Member| member.name == Path::new(id.harness().settings_file);
+    let bytes = members(id, path)?.into_iter().find(is_main).map(|member| fs::read(member.source));
+    Ok(String::from_utf8_lossy(&bytes.transpose()?.unwrap_or_default()).into())
 }
 
 fn members(id: HarnessId, path: &Path) -> io::Result<Vec<Member>> {

@@ -4,13 +4,13 @@
 use serde_json::{Value, json};
 
 use super::parser::{Parser, items, string, text};
-use super::{Harness, HeadlessSetup, Launch, LaunchRequest, Route};
+use super::{Harness, HeadlessSetup, InstallLayout, Launch, LaunchRequest, Route};
 use crate::provider::GOOGLE;
 
 pub const HARNESS: Harness = Harness {
     executable: "agy",
-    npm: None,
-    needs_directory: false,
+    npm: &[],
+    layout: InstallLayout::Program,
     providers: &[GOOGLE],
     settings_file: ".gemini/antigravity-cli/settings.json",
     hides_commands: false,

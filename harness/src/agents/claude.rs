@@ -3,16 +3,20 @@
 use serde_json::{Value, json};
 
 use super::parser::{self, Parser, items, string, text, with_status};
-use super::{FirstRun, Harness, HeadlessSetup, Launch, LaunchRequest, NpmPackage, Provider, Route};
+use super::{
+    FirstRun, Harness, HeadlessSetup, InstallLayout, Launch, LaunchRequest, NpmPackage, Provider,
+    Route,
+};
 use crate::provider::ANTHROPIC;
 
 pub const HARNESS: Harness = Harness {
     executable: "claude",
-    npm: Some(NpmPackage {
+    npm: &[NpmPackage {
+        first_major: 0,
         name: "@anthropic-ai/claude-code",
         linux_entry: "@anthropic-ai/claude-code-linux-{cpu}/claude",
-    }),
-    needs_directory: false,
+    }],
+    layout: InstallLayout::Program,
     providers: &[Provider {
         credentials: &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"],
         ..ANTHROPIC
@@ -68,7 +72,9 @@ fn headless(routes: &[Route]) -> HeadlessSetup {
     // URL takes that host's place among the allowed hosts.
     let mut hosts = routes.iter().filter_map(|route| route.base_url.as_ref()?.host_str());
     if hosts.any(|host| !ANTHROPIC.hosts.contains(&host)) {
-        let settings = json!({"skipWebFetchPreflight": true});
+        // Only the last `--settings` counts, so this one repeats that of `launch`.
+        let mut settings = reporting_settings();
+        settings["skipWebFetchPreflight"] = true.into();
         headless.arguments.extend(["--settings".into(), settings.to_string()]);
     }
     headless
@@ -90,6 +96,11 @@ fn skip_first_run_prompts(first_run: &FirstRun, setup: &mut HeadlessSetup) {
     setup.files.push((".claude.json", state.to_string()));
     let settings = json!({"enableAllProjectMcpServers": true});
     setup.files.push((HARNESS.settings_file, settings.to_string()));
+    // Without a mode, a terminal starts in `auto`, where a classifier approves edits and commands.
+    let own: Value = serde_json::from_str(first_run.user_settings).unwrap_or_default();
+    if !first_run.config.is_dangerous() && own["permissions"]["defaultMode"].is_null() {
+        setup.arguments.extend(["--permission-mode".into(), "default".into()]);
+    }
     let checks =
         ["DISABLE_INSTALLATION_CHECKS", "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL"];
     setup.env.extend(HeadlessSetup::enabling(&checks).env);

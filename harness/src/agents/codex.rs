@@ -3,14 +3,21 @@
 use serde_json::{Value, json};
 
 use super::parser::{Parser, arguments, items, string, text};
-use super::{FirstRun, Harness, HeadlessSetup, Launch, LaunchRequest, NpmPackage, Provider, Route};
+use super::{
+    FirstRun, Harness, HeadlessSetup, InstallLayout, Launch, LaunchRequest, NpmPackage, Provider,
+    Route,
+};
 use crate::conversation::ToolKind;
 use crate::provider::OPENAI;
 
 pub const HARNESS: Harness = Harness {
     executable: "codex",
-    npm: Some(NpmPackage { name: "@openai/codex", linux_entry: "@openai/codex/bin/codex.js" }),
-    needs_directory: false,
+    npm: &[NpmPackage {
+        first_major: 0,
+        name: "@openai/codex",
+        linux_entry: "@openai/codex/bin/codex.js",
+    }],
+    layout: InstallLayout::TreeWith("codex-package.json"),
     providers: &[Provider { credentials: &["OPENAI_API_KEY", "CODEX_API_KEY"], ..OPENAI }],
     settings_file: ".codex/config.toml",
     hides_commands: true,

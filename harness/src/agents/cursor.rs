@@ -4,12 +4,12 @@
 use serde_json::Value;
 
 use super::parser::{Parser, arguments, string, text};
-use super::{Harness, HeadlessSetup, Launch, LaunchRequest, Provider};
+use super::{Harness, HeadlessSetup, InstallLayout, Launch, LaunchRequest, Provider};
 
 pub const HARNESS: Harness = Harness {
     executable: "cursor-agent",
-    npm: None,
-    needs_directory: true,
+    npm: &[],
+    layout: InstallLayout::Directory,
     providers: &[Provider {
         name: "cursor",
         credentials: &["CURSOR_API_KEY"],

@@ -11,6 +11,7 @@ mod pi;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -48,9 +49,9 @@ pub enum HarnessId {
 }
 
 impl FromStr for HarnessId {
-    type Err = String;
+    type Err = UnknownName;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, UnknownName> {
         parse_variant(text)
     }
 }
@@ -82,18 +83,22 @@ impl PermissionMode {
 }
 
 impl FromStr for PermissionMode {
-    type Err = String;
+    type Err = UnknownName;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, UnknownName> {
         parse_variant(text)
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("expected one of {}", .0.join(", "))]
+pub struct UnknownName(Vec<String>);
+
 /// Parses a variant's name. Spaces around the name are allowed, as in `--harness 'codex, pi'`.
-fn parse_variant<T: VariantArray + Copy + fmt::Display>(text: &str) -> Result<T, String> {
+fn parse_variant<T: VariantArray + Copy + fmt::Display>(text: &str) -> Result<T, UnknownName> {
     let names: Vec<_> = T::VARIANTS.iter().map(T::to_string).collect();
     let index = names.iter().position(|name| name == text.trim());
-    index.map(|i| T::VARIANTS[i]).ok_or_else(|| format!("expected one of {}", names.join(", ")))
+    index.map(|i| T::VARIANTS[i]).ok_or(UnknownName(names))
 }
 
 impl HarnessId {
@@ -145,13 +150,14 @@ impl fmt::Display for HarnessConfig {
     }
 }
 
+type ArgumentsForVersion = fn(Option<&str>) -> Vec<&'static str>;
+
 pub struct Harness {
     pub executable: &'static str,
-    /// The npm package with the harness's Linux build, used when the host's build is for another
-    /// system.
-    pub npm: Option<NpmPackage>,
-    /// Whether the executable needs the other files in its directory.
-    pub needs_directory: bool,
+    /// The npm packages with the harness's Linux build, oldest first. They are used when the host's
+    /// build is for another system.
+    pub npm: &'static [NpmPackage],
+    pub layout: InstallLayout,
     pub providers: &'static [Provider],
     /// The path of the harness's settings file, relative to the home directory.
     pub settings_file: &'static str,
@@ -162,7 +168,7 @@ pub struct Harness {
     pub reports_subagents: bool,
     /// The arguments that make the harness print its settings. They are set for a harness whose MCP
     /// tools can be recognised only from its settings.
-    pub print_settings: Option<&'static [&'static str]>,
+    pub print_settings: Option<ArgumentsForVersion>,
     launch: fn(&LaunchRequest) -> Launch,
     /// Returns the setup that the harness needs to run unattended in a new home directory.
     headless: fn(&[Route]) -> HeadlessSetup,
@@ -174,7 +180,23 @@ pub struct Harness {
     read_event: fn(&mut Parser, &Value),
 }
 
+/// What an executable needs beside it, if the harness's own installer put it there and npm did not.
+#[derive(Clone, Copy)]
+pub enum InstallLayout {
+    /// The executable needs no other file.
+    Program,
+    /// The executable needs the other files in its directory.
+    Directory,
+    /// If the executable's directory or its parent has a file of this name, the executable needs
+    /// that whole tree.
+    TreeWith(&'static str),
+    /// The executable may be a script that starts an installed release, which this function finds.
+    Launcher(fn(&Path) -> Option<PathBuf>),
+}
+
 pub struct NpmPackage {
+    /// The first major version that was published under this name.
+    pub first_major: u64,
     pub name: &'static str,
     /// The program to run, below `node_modules`. `{cpu}` is `x64` or `arm64`.
     pub linux_entry: &'static str,
@@ -183,6 +205,8 @@ pub struct NpmPackage {
 /// The parameters of one run of a harness.
 pub struct LaunchRequest<'a> {
     pub config: &'a HarnessConfig,
+    /// The harness's version, if it was asked for.
+    pub version: Option<&'a str>,
     pub prompt: &'a str,
     pub work_dir: &'a str,
     pub timeout_seconds: u32,
@@ -190,8 +214,11 @@ pub struct LaunchRequest<'a> {
     pub mock_env: &'a BTreeMap<String, String>,
 }
 
-/// The values that a harness may ask the user to approve when it first starts on a terminal.
+/// What a harness meets when it first starts on a terminal.
 pub struct FirstRun<'a> {
+    pub config: &'a HarnessConfig,
+    /// The text of the settings file that the user gave, or empty.
+    pub user_settings: &'a str,
     pub work_dir: &'a str,
     /// The placeholders that the harness's variables hold instead of credentials.
     pub placeholders: &'a [String],
@@ -266,6 +293,10 @@ pub fn version_in(output: &str) -> Option<String> {
         .map(|string| string.trim_start_matches('v').trim_end_matches('.'))
         .find(is_version)
         .map(str::to_owned)
+}
+
+pub(crate) fn major_version(version: &str) -> Option<u64> {
+    version.split('.').next()?.parse().ok()
 }
 
 impl Launch {

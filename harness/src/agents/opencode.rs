@@ -1,15 +1,32 @@
-//! OpenCode.
+//! OpenCode, versions 1 and 2.
+
+use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::parser::{Parser, string};
-use super::{Harness, HeadlessSetup, Launch, LaunchRequest, NpmPackage, Provider, Route};
+use super::major_version;
+use super::parser::{Parser, items, string};
+use super::{
+    FirstRun, Harness, HeadlessSetup, InstallLayout, Launch, LaunchRequest, NpmPackage, Provider,
+    Route,
+};
 use crate::provider::{ANTHROPIC, GOOGLE, OPENAI, OPENROUTER};
 
 pub const HARNESS: Harness = Harness {
     executable: "opencode",
-    npm: Some(NpmPackage { name: "opencode-ai", linux_entry: "opencode-linux-{cpu}/bin/opencode" }),
-    needs_directory: false,
+    npm: &[
+        NpmPackage {
+            first_major: 0,
+            name: "opencode-ai",
+            linux_entry: "opencode-linux-{cpu}/bin/opencode",
+        },
+        NpmPackage {
+            first_major: 2,
+            name: "@opencode/cli",
+            linux_entry: "@opencode/cli-linux-{cpu}/bin/opencode",
+        },
+    ],
+    layout: InstallLayout::Program,
     providers: &[
         ANTHROPIC,
         OPENAI,
@@ -25,25 +42,47 @@ pub const HARNESS: Harness = Harness {
     settings_file: ".config/opencode/opencode.json",
     hides_commands: false,
     reports_subagents: false,
-    print_settings: Some(&["debug", "config"]),
+    print_settings: Some(|version| [&["debug", "config"], standalone(version)].concat()),
     launch,
     headless,
     interactive,
-    // OpenCode has no first-run prompts. `--title` is removed, because only `opencode run` accepts
-    // it.
-    skip_first_run_prompts: |_, setup| setup.arguments.clear(),
+    skip_first_run_prompts,
     read_event,
 };
 
+/// The variable that holds settings as JSON.
+const SETTINGS: &str = "OPENCODE_CONFIG_CONTENT";
+
 fn launch(request: &LaunchRequest) -> Launch {
-    Launch::on_stdin(request)
-        .with(&["run", "--format", "json", "--dir", request.work_dir])
+    let mut launch = Launch::on_stdin(request);
+    // OpenCode takes its directory from this variable. Only version 1 has a flag for the directory.
+    launch.env.insert("PWD".into(), request.work_dir.into());
+    launch
+        .with(&["run", "--format", "json"])
+        .with(standalone(request.version))
         .if_dangerous(request, &["--auto"])
         .model(request)
 }
 
+/// Without this flag, version 2 works in a background service. On the host that service is the
+/// user's own, and has neither the job's variables nor its mocks.
+fn standalone(version: Option<&str>) -> &'static [&'static str] {
+    if version.and_then(major_version) >= Some(2) { &["--standalone"] } else { &[] }
+}
+
 fn interactive(request: &LaunchRequest) -> Launch {
-    Launch::default().if_dangerous(request, &["--auto"]).model(request)
+    Launch::default().if_dangerous(request, &["--auto"])
+}
+
+/// OpenCode has no first-run prompts. On a terminal it has no `--title`, and version 2 has no
+/// `--model` there either.
+fn skip_first_run_prompts(first_run: &FirstRun, setup: &mut HeadlessSetup) {
+    setup.arguments.clear();
+    if let Some((model, text)) = first_run.config.model.as_ref().zip(setup.env.get_mut(SETTINGS)) {
+        let mut settings: Value = serde_json::from_str(text).expect("`headless` wrote JSON");
+        settings["model"] = json!(model);
+        *text = settings.to_string();
+    }
 }
 
 fn headless(routes: &[Route]) -> HeadlessSetup {
@@ -61,7 +100,7 @@ fn headless(routes: &[Route]) -> HeadlessSetup {
         let version = if name == ANTHROPIC.name && !base.ends_with("/v1") { "/v1" } else { "" };
         settings["provider"][name] = json!({"options": {"baseURL": format!("{base}{version}")}});
     }
-    headless.env.insert("OPENCODE_CONFIG_CONTENT".into(), settings.to_string());
+    headless.env.insert(SETTINGS.into(), settings.to_string());
     // Without a title, OpenCode would make a model request to generate a title.
     headless.arguments = vec!["--title".into(), "dynobox".into()];
     headless
@@ -71,8 +110,12 @@ fn headless(routes: &[Route]) -> HeadlessSetup {
 pub fn mcp_prefixes(settings: &str) -> Vec<String> {
     let settings: Value = serde_json::from_str(settings).unwrap_or_default();
     let is_replaced = |c: char| !c.is_ascii_alphanumeric() && c != '-';
-    (settings["mcp"].as_object().into_iter().flatten())
-        .filter(|(_, server)| server["enabled"] != false)
+    // Version 1 prints the merged settings. Version 2 prints a list of sources, of which a later
+    // one wins.
+    let lists = items(&settings).map(|source| &source["info"]["mcp"]["servers"]);
+    let lists = lists.chain([&settings["mcp"]]).filter_map(Value::as_object);
+    (BTreeMap::from_iter(lists.flatten()).into_iter())
+        .filter(|(_, server)| server["enabled"] != false && server["disabled"] != true)
         .map(|(name, _)| name.replace(is_replaced, "_") + "_")
         .collect()
 }
@@ -87,9 +130,12 @@ fn read_event(parser: &mut Parser, event: &Value) {
         "step_start" => parser.resume(),
         "tool_use" => {
             let state = &part["state"];
-            let exit = state["metadata"].get("exit");
+            let metadata = &state["metadata"];
+            let exit = metadata.get("exit").or(metadata["metadata"].get("exit"));
             let failed = exit.map_or(state["status"] == "error", |code| code != 0);
-            let call = parser.call(&part["id"], string(&part["tool"]), &state["input"]);
+            // In version 2, `id` is the model's own name for the call, which may repeat.
+            let id = part.get("partID").unwrap_or(&part["id"]);
+            let call = parser.call(id, string(&part["tool"]), &state["input"]);
             call.end(failed, &[&state["error"], &state["output"]]);
         }
         "text" => {

@@ -19,7 +19,7 @@ const KINDS: &[(ToolKind, &str)] = &[
     (ToolKind::WebFetch, "WebFetch webfetch webFetch web_fetch read_url_content"),
     (ToolKind::WebSearch, "WebSearch websearch webSearch web_search search_web"),
     (ToolKind::Task, "Task Agent task invoke_subagent background_task manage_task schedule"),
-    (ToolKind::Task, "define_subagent send_message manage_subagents collab_tool_call"),
+    (ToolKind::Task, "subagent define_subagent send_message manage_subagents collab_tool_call"),
     (ToolKind::Mcp, "mcp call_mcp_tool list_mcp_resources list_mcp_resource_templates"),
     (ToolKind::Mcp, "read_mcp_resource"),
     (ToolKind::Skill, "Skill skill"),

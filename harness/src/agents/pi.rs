@@ -1,15 +1,24 @@
 //! Pi.
 
+use std::fs;
+use std::path::{Path, PathBuf};
+
 use serde_json::{Value, json};
 
 use super::parser::{Parser, string, text};
-use super::{Harness, HeadlessSetup, Launch, LaunchRequest, NpmPackage, Provider, Route};
+use super::{
+    Harness, HeadlessSetup, InstallLayout, Launch, LaunchRequest, NpmPackage, Provider, Route,
+};
 use crate::provider::{ANTHROPIC, GOOGLE, OPENAI, OPENROUTER};
 
 pub const HARNESS: Harness = Harness {
     executable: "pi",
-    npm: Some(NpmPackage { name: "@earendil-works/pi-coding-agent", linux_entry: ".bin/pi" }),
-    needs_directory: false,
+    npm: &[NpmPackage {
+        first_major: 0,
+        name: "@earendil-works/pi-coding-agent",
+        linux_entry: ".bin/pi",
+    }],
+    layout: InstallLayout::Launcher(current_release),
     providers: &[
         Provider { credentials: &["ANTHROPIC_API_KEY", "ANTHROPIC_OAUTH_TOKEN"], ..ANTHROPIC },
         OPENAI,
@@ -26,6 +35,14 @@ pub const HARNESS: Harness = Harness {
     skip_first_run_prompts: |_, _| {},
     read_event,
 };
+
+/// Pi's installer writes the script `bin/pi`, which starts the release that `install/` names.
+fn current_release(launcher: &Path) -> Option<PathBuf> {
+    let install = launcher.parent()?.with_file_name("install");
+    let version = fs::read_to_string(install.join("current-version")).ok()?;
+    let release = install.join("releases").join(version.trim()).join("node_modules/.bin/pi");
+    release.is_file().then_some(release)
+}
 
 fn launch(request: &LaunchRequest) -> Launch {
     with_trust_flag(Launch::on_stdin(request).with(&["--mode", "json", "--no-session"]), request)

@@ -150,8 +150,13 @@ fn an_event_is_not_lost_to_half_a_character() {
 #[test]
 fn opencode_names_mcp_tools_after_their_servers() {
     let line = json!({"type": "tool_use", "part": {"tool": "my_docs_find"}}).to_string();
-    let kind = |settings| HarnessId::Opencode.harness().parse(&line, settings).tool_events[0].kind;
+    let kind =
+        |settings: &str| HarnessId::Opencode.harness().parse(&line, settings).tool_events[0].kind;
     assert_eq!([r#"{"mcp": {"my docs": {}}}"#, ""].map(kind), [ToolKind::Mcp, ToolKind::Unknown]);
+    let on = r#"[{"info": {"mcp": {"servers": {"my.docs": {}}}}}]"#;
+    let off =
+        on.replace(']', r#", {"info": {"mcp": {"servers": {"my.docs": {"disabled": true}}}}}]"#);
+    assert_eq!([on, &off].map(kind), [ToolKind::Mcp, ToolKind::Unknown]);
 }
 
 #[test]
@@ -159,7 +164,7 @@ fn each_harness_gets_its_flags_and_the_prompt_once() {
     let expected = [
         r#"-p --verbose --output-format stream-json --include-hook-events --settings {"hooks":{"PreSkillShellCommand":[{"hooks":[{"type":"command","command":"read -r call; printf %s \"$call\" >&2"}]}]}} --model m --permission-mode bypassPermissions <P"#,
         r#"exec --json --color never --skip-git-repo-check --sandbox danger-full-access -c approval_policy="never" --model m <P"#,
-        "run --format json --dir /w --auto --model m <P",
+        "run --format json --standalone --auto --model m <P",
         "--mode json --no-session --approve --model m <P",
         "-p --output-format stream-json --trust --workspace /w --force --sandbox disabled --model m P <",
         "--new-project --add-dir /w -p P --output-format stream-json --print-timeout 9000ms --dangerously-skip-permissions --model m <",
@@ -170,6 +175,7 @@ fn each_harness_gets_its_flags_and_the_prompt_once() {
                 &HarnessConfig { id, model: Some("m".into()), permission_mode: Some(mode) };
             let request = LaunchRequest {
                 config,
+                version: Some("2.2.5"),
                 prompt: "P",
                 work_dir: "/w",
                 timeout_seconds: 9,
@@ -199,6 +205,7 @@ fn a_job_gets_only_its_own_providers_credential() {
     );
     let refusal =
         Access::find(&config, |_| Some(String::new()), ", or pass --isolation host").err().unwrap();
+    let refusal = dynocap_client::Failure::from(refusal).recovery;
     assert!(
         refusal.contains("OPENAI_API_KEY") && refusal.contains("--isolation host"),
         "{refusal}"

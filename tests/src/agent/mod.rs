@@ -42,5 +42,7 @@ pub fn harness_directory(env: &TestEnv) -> Project<'_> {
 
 /// The path of a real harness that `deploy/setup.sh test` installed.
 pub fn pinned(executable: &str) -> PathBuf {
-    dev_tool(&format!("harnesses/node_modules/.bin/{executable}"))
+    // Both versions of OpenCode have a program named `opencode`, so they cannot share a directory.
+    let directory = if executable == "opencode2" { executable } else { "harnesses" };
+    dev_tool(&format!("{directory}/node_modules/.bin/{executable}"))
 }

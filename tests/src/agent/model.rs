@@ -132,7 +132,7 @@ impl Script {
     /// request, which offers no shell tool.
     fn next<'a>(&self, request: &'a Value, results: usize) -> Option<(&'a str, String, &String)> {
         let mut names = items(&request["tools"]).filter_map(|tool| tool["name"].as_str());
-        let shell = names.find(|name| ["Bash", "bash", "exec_command"].contains(name))?;
+        let shell = names.find(|name| ["Bash", "bash", "shell", "exec_command"].contains(name))?;
         Some((shell, format!("call_{results}"), self.commands.get(results)?))
     }
 

@@ -22,10 +22,10 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use console::style;
 use dynocap_client::Client;
 use dynocap_harness::{
-    HarnessConfig, HarnessError, HarnessId, HarnessLayer, LocalHarness, PermissionMode,
+    HarnessConfig, HarnessId, HarnessLayer, LocalHarness, PermissionMode, UnknownName,
 };
-use dynocap_proto::ErrorCode;
 use dynocap_proto::v1::{self, NetworkMode, SessionStart};
+use dynocap_proto::{ErrorCode, Failure};
 use strum::VariantArray;
 
 use self::attachment::Attachment;
@@ -118,7 +118,7 @@ fn one_of<T>() -> impl TypedValueParser<Value = T>
 where
     T: VariantArray
         + Into<&'static str>
-        + std::str::FromStr<Err = String>
+        + std::str::FromStr<Err = UnknownName>
         + Copy
         + Send
         + Sync
@@ -152,8 +152,8 @@ impl Args {
         let [path, settings] = [self.harness_path, self.harness_config]
             .map(|path| path.map(|path| without_id(harness, path)));
         let config = HarnessConfig { id: harness, model, permission_mode };
-        let local_harness = LocalHarness::find(config, path.as_deref(), settings)
-            .map_err(|error| explained(ErrorCode::InvalidUsage, error))?;
+        let local_harness =
+            LocalHarness::find(config, path.as_deref(), settings).map_err(Failure::from)?;
 
         let network = local_harness.network(&plan.request.network.take().unwrap_or_default());
         if network.mode() == NetworkMode::None && local_harness.loopback_ports().is_empty() {
@@ -169,7 +169,7 @@ impl Args {
         let notify = |step: &str| context.progress().announce(step.to_owned());
         let (installed, task) = interruptible(async {
             let installed = local_harness.install(&client, &home, &notify).await;
-            let installed = installed.map_err(|e| explained(ErrorCode::OperationFailed, e))?;
+            let installed = installed.map_err(Failure::from)?;
             plan.request.layers.push(installed.layer.clone());
             plan.request.runtime.get_or_insert_default().needs_node = installed.needs_node;
             Ok((installed, plan.create(context, &client).await?))
@@ -220,7 +220,7 @@ impl SessionOptions {
         let prompt = self.prompt.as_deref();
         let launch =
             local_harness.configure(client, &task.id, installed, prompt, self.max_ttl).await;
-        let launch = launch.map_err(|error| explained(ErrorCode::OperationFailed, error))?;
+        let launch = launch.map_err(Failure::from)?;
 
         let mut argv: Vec<_> = launch.arguments.into_iter().map(Bytes::from).collect();
         let options_end = argv.iter().position(|word| word == "--").unwrap_or(argv.len());
@@ -267,12 +267,6 @@ fn check_mode(prompt: Option<&str>, context: &Context) -> Result {
 fn without_id(harness: HarnessId, path: PathBuf) -> PathBuf {
     let rest = path.to_str().and_then(|text| text.strip_prefix(&format!("{harness}=")));
     rest.map_or_else(|| path.clone(), PathBuf::from)
-}
-
-/// Splits the error's text into the problem and the advice that usually follows it.
-fn explained(code: ErrorCode, HarnessError(text): HarnessError) -> Error {
-    let (problem, advice) = text.split_once(". ").unwrap_or((&text, "Fix that, and try again."));
-    Error::new(code, problem, advice)
 }
 
 /// Adds a hint about `dynocap attach` to an error whose hint names no command.

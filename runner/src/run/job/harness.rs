@@ -33,24 +33,23 @@ pub(super) async fn run(
         return Err(JobError::new(Cause::Mock, message));
     }
     let mock_env = mocks.install(Phase::Harness).await?;
-    let launch = harness.launch(&LaunchRequest {
-        config: &job.harness,
-        prompt: &job.spec.prompt,
-        work_dir: &layout.work_dir,
-        timeout_seconds: job.timeout_seconds,
-        mock_env: &mock_env,
-    });
     let mut base = Command { argv: vec![layout.harness_program.clone()], ..Command::default() };
-    base.env.extend(
-        [&layout.harness_env, &launch.env, &job.spec.env].into_iter().flat_map(Clone::clone),
-    );
-
+    base.env.extend([&layout.harness_env, &job.spec.env].into_iter().flat_map(Clone::clone));
     let known = context.versions.0.lock().unwrap().get(&job.harness.id).cloned();
     let version = match known {
         Some(version) => version,
         None => version_in(&probe(environment, &base, &["--version"]).await?),
     };
     context.versions.0.lock().unwrap().insert(job.harness.id, version.clone());
+    let launch = harness.launch(&LaunchRequest {
+        config: &job.harness,
+        version: version.as_deref(),
+        prompt: &job.spec.prompt,
+        work_dir: &layout.work_dir,
+        timeout_seconds: job.timeout_seconds,
+        mock_env: &mock_env,
+    });
+    base.env.extend(launch.env.into_iter().chain(job.spec.env.clone()));
 
     let watch = http::start(job, environment).await?;
     let mut command = Command { stdin: launch.stdin.into(), is_agent: true, ..base.clone() };
@@ -72,7 +71,8 @@ pub(super) async fn run(
     let mut conversation = harness.parse(&stdout, "");
     let has_unknown = conversation.tool_events.iter().any(|event| event.kind == ToolKind::Unknown);
     if let Some(arguments) = harness.print_settings.filter(|_| has_unknown) {
-        conversation = harness.parse(&stdout, &probe(environment, &base, arguments).await?);
+        let settings = probe(environment, &base, &arguments(version.as_deref())).await?;
+        conversation = harness.parse(&stdout, &settings);
     }
     let evidence = &mut execution.evidence;
     evidence.http = capture;

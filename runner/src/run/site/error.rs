@@ -45,8 +45,6 @@ impl From<PrepareError> for Failure {
 pub enum SiteError {
     #[error(transparent)]
     Daemon(#[from] Failure),
-    #[error("The daemon ended a call before its answer was complete.")]
-    IncompleteAnswer,
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
@@ -64,12 +62,6 @@ pub enum SiteError {
     ScriptWroteTooMuch,
     #[error("The shell did not report its environment.")]
     NoShellEnvironment,
-}
-
-impl From<tonic::Status> for SiteError {
-    fn from(status: tonic::Status) -> Self {
-        Self::Daemon(status.into())
-    }
 }
 
 impl From<SiteError> for Failure {

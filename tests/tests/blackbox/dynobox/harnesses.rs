@@ -2,8 +2,11 @@
 
 use std::path::Path;
 
-use dynocap_tests::agent::{EXAMPLE_SCRIPT, KEY, ScriptedModel, pinned, with_fake_harness};
-use dynocap_tests::{Backend, Cmd, Project};
+use dynocap_tests::agent::{
+    EXAMPLE_SCRIPT, KEY, ScriptedModel, pinned, prompt_to_call, with_fake_harness,
+};
+use dynocap_tests::{Backend, Cmd, Project, dev_tool};
+use serde_json::json;
 
 use super::Report;
 
@@ -32,15 +35,19 @@ scenarios:
 "#;
 
 pub(super) fn run(project: &Project, model: &ScriptedModel, executable: &str) -> Cmd {
+    run_program(project, model, &pinned(executable))
+}
+
+fn run_program(project: &Project, model: &ScriptedModel, program: &Path) -> Cmd {
     project
         .dynobox(["run", "--network", "none", "--harness-path"])
-        .arg(pinned(executable))
+        .arg(program)
         .env("ANTHROPIC_BASE_URL", model.url())
         .env("OPENAI_BASE_URL", format!("{}/v1", model.url()))
         .env("OPENAI_API_KEY", KEY)
 }
 
-fn passes_and_fails(id: &str, executable: &str, model_name: &str) {
+fn passes_and_fails(id: &str, program: &Path, model_name: &str) {
     let env = with_fake_harness(Backend::Namespace);
     let model = ScriptedModel::start(&[
         "cp notes.txt notes.bak\nenv > env; rm notes.txt",
@@ -48,7 +55,8 @@ fn passes_and_fails(id: &str, executable: &str, model_name: &str) {
     ]);
     let project = env.directory("app", &[("a.dyno.yaml", DYNO)]);
     let arguments = ["--harness", id, "--model", model_name, "--permission-mode", "dangerous"];
-    let report = Report::of(run(&project, &model, executable).args(arguments).arg("--html=r.html"));
+    let report =
+        Report::of(run_program(&project, &model, program).args(arguments).arg("--html=r.html"));
     report.assert_verdicts("passes", ".....");
     report.assert_job("passes", "passed", r#""usage":{"inputTokens":300,"outputTokens":30"#);
     report.assert_verdicts("fails", ".F");
@@ -66,22 +74,59 @@ fn passes_and_fails(id: &str, executable: &str, model_name: &str) {
 
 #[test]
 fn claude_code() {
-    passes_and_fails("claude-code", "claude", "sonnet");
+    passes_and_fails("claude-code", &pinned("claude"), "sonnet");
 }
 
 #[test]
 fn codex() {
-    passes_and_fails("codex", "codex", "gpt-5.5");
+    passes_and_fails("codex", &pinned("codex"), "gpt-5.5");
 }
 
 #[test]
 fn opencode() {
-    passes_and_fails("opencode", "opencode", SONNET);
+    passes_and_fails("opencode", &pinned("opencode"), SONNET);
 }
 
 #[test]
 fn pi() {
-    passes_and_fails("pi", "pi", SONNET);
+    passes_and_fails("pi", &pinned("pi"), SONNET);
+}
+
+#[test]
+fn opencode_2() {
+    passes_and_fails("opencode", &pinned("opencode2"), SONNET);
+}
+
+/// Pi's installer puts an npm tree under `install/releases`, and a launcher beside the user's login.
+#[test]
+fn pi_as_its_installer_lays_it_out() {
+    let env = with_fake_harness(Backend::Namespace);
+    let agent = env.directory("agent", &[("install/current-version", "1.10.0\n")]);
+    agent.write_executable("bin/pi", "#!/bin/sh\nexit 98\n");
+    agent.sh("mkdir -p install/releases/1.10.0");
+    let copy = env.command("cp").arg("-a").arg(dev_tool("harnesses/node_modules"));
+    copy.arg(agent.path().join("install/releases/1.10.0")).ok();
+    passes_and_fails("pi", &agent.path().join("bin/pi"), SONNET);
+}
+
+/// Codex's installer unpacks the tree that npm's platform package has under `vendor/`.
+#[test]
+fn codex_as_its_installer_lays_it_out() {
+    let env = with_fake_harness(Backend::Namespace);
+    let installed = env.directory("codex", &[]);
+    let packages = dev_tool("harnesses/node_modules/@openai");
+    installed.sh(&format!("cp -a '{}'/codex-linux-*/vendor/* release", packages.display()));
+    installed.sh("ln -s release/bin/codex codex");
+    // The default model runs commands through a helper program from that tree.
+    let code = json!(r#"await tools.exec_command({cmd: "touch made"})"#);
+    let dyno = json!({"scenarios": [{
+        "name": "s", "prompt": prompt_to_call(&[("exec", code)]),
+        "assertions": [{"type": "artifact.exists", "path": "made"}],
+    }]});
+    let project = env.directory("app", &[("a.dyno.yaml", &dyno.to_string())]);
+    let model = ScriptedModel::start(&[]);
+    let run = run_program(&project, &model, &installed.path().join("codex"));
+    Report::of(run.args(["--harness=codex", "--permission-mode=dangerous"])).assert_passed();
 }
 
 const DEFAULT_MODE: &str = "

@@ -16,8 +16,8 @@ mod regrade;
 mod replay;
 mod reports;
 mod secrets;
-mod turns;
 mod skills;
+mod turns;
 mod upload;
 mod verify;
 

@@ -123,6 +123,11 @@ fn opencode() {
 }
 
 #[test]
+fn opencode_2() {
+    sees_what_the_agent_did("opencode", "opencode2", SONNET);
+}
+
+#[test]
 fn pi() {
     sees_what_the_agent_did("pi", "pi", SONNET);
 }

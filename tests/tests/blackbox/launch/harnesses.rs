@@ -77,6 +77,28 @@ fn opencode() {
 }
 
 #[test]
+fn opencode_2() {
+    from_launch_to_apply("opencode", "opencode2", SONNET, "Sonnet 4.6", "/exit");
+}
+
+#[test]
+fn claude_code_asks_before_it_acts_unless_the_settings_name_a_mode() {
+    let env = with_fake_harness(Backend::CHEAPEST);
+    let (project, model) = (app(&env), ScriptedModel::start(&["touch made"]));
+    let settings = env.directory("settings", &[]);
+    let cases =
+        [("{}", "manual mode on"), (r#"{"permissions": {"defaultMode": "plan"}}"#, "plan mode on")];
+    for (text, shown) in cases {
+        settings.write("settings.json", text);
+        let launch = project.dynocap(["launch", "claude-code", "--network=none", "--harness-path"]);
+        let launch = launch.arg(pinned("claude")).arg("--harness-config").arg(settings.path());
+        let mut terminal = launch.env("ANTHROPIC_BASE_URL", model.url()).on_terminal();
+        terminal.expect_on_screen(shown);
+        terminal.hang_up();
+    }
+}
+
+#[test]
 fn pi() {
     from_launch_to_apply("pi", "pi", SONNET, "claude-sonnet-4-6", "/quit");
 }

@@ -97,6 +97,10 @@ impl JobEnvironment for Directory {
         })
     }
 
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "dynobox wrote the archive from the user's files"
+    )]
     fn unpack<'a>(&'a self, tar: Tar, into: &'a str) -> Pending<'a, ()> {
         let into = PathBuf::from(into);
         crate::blocking(move || Ok(tar::Archive::new(tar).unpack(into)?)).boxed()

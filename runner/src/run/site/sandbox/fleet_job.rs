@@ -18,7 +18,7 @@ impl SandboxOptions {
     /// safe for jobs to read.
     pub fn check_harness(&self, id: HarnessId) -> Result<(), HarnessError> {
         find_harness(id, self.harness_paths.get(&id).map(|path| &**path))?;
-        let access = Access::from_environment(&id.into(), "").map_err(HarnessError)?;
+        let access = Access::from_environment(&id.into(), "")?;
         let path = self.harness_configs.get(&id);
         path.map_or(Ok(()), |path| settings::check(id, path, &access))
     }

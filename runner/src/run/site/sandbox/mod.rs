@@ -18,7 +18,7 @@ use dynocap_client::{Client, Failure, Home, Host, v1};
 use dynocap_harness::install::{self, find_harness};
 use dynocap_harness::network::loopback_ports;
 use dynocap_harness::{
-    Access, HARNESS_MOUNT, HOME, HarnessConfig, HarnessError, HarnessId, HeadlessSetup, settings,
+    Access, HARNESS_MOUNT, HOME, HarnessConfig, HarnessId, HeadlessSetup, settings,
 };
 use tokio_util::task::AbortOnDropHandle;
 
@@ -96,11 +96,7 @@ impl Sandboxes {
                 find_harness(config.id, options.harness_paths.get(&config.id).map(|p| &**p));
             let found = program.and_then(|program| {
                 programs.insert(config.id, program);
-                if is_replay {
-                    Ok(Vec::new())
-                } else {
-                    Access::from_environment(config, OR_LOGIN).map_err(HarnessError)
-                }
+                if is_replay { Ok(Vec::new()) } else { Access::from_environment(config, OR_LOGIN) }
             });
             let found = found.map_err(Failure::from);
             missing.extend(found.as_ref().err().filter(|error| !missing.contains(*error)).cloned());
@@ -118,8 +114,7 @@ impl Sandboxes {
 
         let client = Client::reach(home, options.host.as_ref()).await?;
         let layers = LayerCache::new(&client, home, notify);
-        let daemon = client.daemon().get_daemon(v1::GetDaemonRequest {}).await;
-        let arch = daemon.map_err(Failure::from)?.into_inner().guest_arch;
+        let arch = client.get_daemon().await?.guest_arch;
         let (mut harnesses, mut projects) = (HashMap::new(), HashMap::new());
         for (id, program) in programs {
             let (members, entry) =
@@ -199,7 +194,7 @@ impl Sandboxes {
                                   or with `with` or `runtime` in the dyno.",
         };
         let mut home = GeneratedArchive::default();
-        [WORK, SCRATCH].into_iter().try_for_each(|name| home.directory(name))?;
+        home.directory(SCRATCH)?;
         files.iter().try_for_each(|(name, text)| home.file(name, 0o644, text.as_bytes()))?;
         home.link(&format!(".local/bin/{}", id.harness().executable), &layout.harness_program)?;
         if self.dynobox.is_some() {
