@@ -43,6 +43,7 @@ pub async fn receive(users: Arc<Users>, mut parts: Streaming<CopyInRequest>) -> 
     outcome.await.map_err(io::Error::other)?
 }
 
+#[expect(clippy::disallowed_methods, reason = "the archive is the user's, and stays in the guest")]
 fn unpack(tar: impl Read, target: &Path) -> io::Result<()> {
     if target.is_dir() {
         return Archive::new(tar).unpack(target);

@@ -9,11 +9,12 @@ use std::{fs, io};
 use dynocap_guest_protocol::{Mount, MountKind};
 use rustix::mount::{MountFlags, UnmountFlags, mount_bind, mount_move, unmount};
 
+use crate::directory::Directory;
 use crate::disk::{self, mount_layer_disk};
 use crate::error::ErrorContext;
 use crate::isolation::Isolation;
 use crate::mount::{bind_kernel_mounts, create_overlay_directories, mount, mount_overlay};
-use crate::user;
+use crate::user::{self, Users};
 use crate::workspace::Workspace;
 
 /// With these options, directories can be renamed, and the upper layer always holds the whole
@@ -103,6 +104,18 @@ pub fn mount_layers(mounts: &[Mount], isolation: Isolation) -> io::Result<Layers
         }
     }
     Ok(layers)
+}
+
+/// Creates a directory with the user's rights, and makes the directory a mount of its own.
+pub fn mount_on_itself(path: &str, users: &Users) -> io::Result<Directory> {
+    let create = || users.switch_thread().and_then(|()| fs::create_dir_all(path));
+    std::thread::scope(|scope| scope.spawn(create).join().expect("the thread does not panic"))?;
+    // A command may have left a link here before the sandbox was last stopped.
+    if fs::canonicalize(path)? != Path::new(path) {
+        return Err(io::Error::other("the path leads through a symbolic link"));
+    }
+    mount_bind(path, path)?;
+    Directory::open(path)
 }
 
 /// Mounts the runtime as if it were a project, and then undoes the mounts. This warms up an

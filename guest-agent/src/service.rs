@@ -172,8 +172,12 @@ impl AgentService for Agent {
 
     async fn audit(&self, request: Request<AuditRequest>) -> Reply<Self::AuditStream> {
         let sandbox = self.sandbox()?;
-        let project = sandbox.workspace().ok().map(|workspace| &workspace.root);
-        let audit = Audit::new(request.get_ref().last_execution, project);
+        let AuditRequest { last_execution, directory } = request.into_inner();
+        let own =
+            (!directory.is_empty()).then(|| root::mount_on_itself(&directory, &sandbox.users));
+        let own = own.transpose().context(format_args!("observe {directory}")).map_err(status)?;
+        let workspace = sandbox.workspace().ok().map(|workspace| &workspace.root);
+        let audit = Audit::new(last_execution, workspace.or(own.as_ref()));
         let audit = Arc::new(audit.context("begin the audit").map_err(status)?);
         sandbox
             .audit

@@ -105,8 +105,8 @@ impl Listener {
     ///
     /// `T` must be the type that `request` reads or writes.
     unsafe fn request<T>(&self, request: libc::Ioctl, argument: &mut T) -> Result<(), Errno> {
-        // SAFETY: the caller has matched the argument's type to the request.
         retry_on_intr(|| {
+            // SAFETY: the caller has matched the argument's type to the request.
             match unsafe { libc::ioctl(self.0.as_raw_fd(), request, &raw mut *argument) } {
                 0 => Ok(()),
                 _ => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)),

@@ -131,6 +131,7 @@ pub fn create_options(
     }
     recordable("idempotency key", &request.idempotency_key)?;
     recordable("creator", &request.creator)?;
+    check_audit_directory(&request.audit_directory, request.audit && request.source.is_none())?;
     Ok(CreateOptions {
         name: name(request.name)?,
         runtime: given(runtime.name)
@@ -151,6 +152,7 @@ pub fn create_options(
         network: network::spec::change(request.network.unwrap_or_default(), caller)?.into(),
         ttl_seconds: ttl(request.ttl_seconds)?.unwrap_or(DEFAULT_TTL_SECONDS),
         audit: request.audit,
+        audit_directory: request.audit_directory,
         cold: request.cold,
         wait_for_room: request.wait_for_room,
         idempotency_key: given(request.idempotency_key),
@@ -162,6 +164,16 @@ pub fn create_options(
             .collect::<Result<_>>()?,
         source: request.source.map(|request| source(request, caller, home, uploads)).transpose()?,
     })
+}
+
+fn check_audit_directory(directory: &str, is_allowed: bool) -> Result<()> {
+    recordable("audit directory", directory)?;
+    let is_plain = directory.starts_with('/') && !directory.split('/').any(|name| name == "..");
+    if directory.is_empty() || (is_allowed && is_plain) {
+        return Ok(());
+    }
+    let remedy = "Give an absolute path without `..`, set `audit`, and give no source.";
+    Err(Error::usage(format!("The directory {directory:?} cannot be audited."), remedy))
 }
 
 fn mount(request: v1::LayerMount, is_task: bool, layers: &Layers) -> Result<(MountPoint, Layer)> {

@@ -40,7 +40,8 @@ impl Audit {
     }
 
     /// Begins to record a machine's events, after those of the sandbox's earlier machines.
-    pub async fn begin(&self, agent: Agent, quota: DiskQuota) -> Result<()> {
+    /// `observed` is the guest directory that stands in for a project, or empty.
+    pub async fn begin(&self, agent: Agent, observed: String, quota: DiskQuota) -> Result<()> {
         let mut recorder = self.recorder.lock().await;
         let directory = self.directory.clone();
         let writer = blocking(move || {
@@ -52,7 +53,7 @@ impl Audit {
             File::create(&marker).at("create", &marker)?;
             home::sync(directory.path()).map(|()| writer)
         });
-        *recorder = Some(Arc::new(Recorder::start(agent, writer.await?).await));
+        *recorder = Some(Arc::new(Recorder::start(agent, observed, writer.await?).await));
         Ok(())
     }
 

@@ -37,8 +37,8 @@ struct Progress {
 }
 
 impl Recorder {
-    pub async fn start(agent: Agent, writer: Writer) -> Self {
-        let request = AuditRequest { last_execution: writer.last_execution() };
+    pub async fn start(agent: Agent, directory: String, writer: Writer) -> Self {
+        let request = AuditRequest { last_execution: writer.last_execution(), directory };
         let call = guest::with_timeout(agent.clone().audit(request)).await;
         let (sender, progress) =
             watch::channel(Progress { events: 0, length: writer.length(), failure: None });

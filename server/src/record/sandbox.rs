@@ -62,6 +62,9 @@ pub struct Setup {
     /// Whether the programs that run, and the project files that they touch, are recorded.
     #[serde(default)]
     pub audit: bool,
+    /// The guest directory whose files are recorded if there is no project. May be empty.
+    #[serde(default)]
+    pub audit_directory: String,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

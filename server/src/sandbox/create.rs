@@ -40,6 +40,7 @@ pub struct CreateOptions {
     pub network: NetworkSettings,
     pub ttl_seconds: u32,
     pub audit: bool,
+    pub audit_directory: String,
     pub cold: bool,
     pub wait_for_room: bool,
     pub idempotency_key: Option<String>,
@@ -199,6 +200,7 @@ impl Sandboxes {
             network: options.network.clone(),
             ttl_seconds: options.ttl_seconds,
             audit: options.audit,
+            audit_directory: options.audit_directory.clone(),
         };
         Ok((setup, output.unwrap_or_default()))
     }

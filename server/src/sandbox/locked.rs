@@ -205,8 +205,10 @@ impl LockedSandbox {
 
     /// Sets the phase to `Running`, so that a booted machine accepts work.
     pub async fn run(&self, running: RunningMachine, ttl_seconds: u32) -> Result<()> {
-        if self.record().setup.audit {
-            let begin = self.audit.begin(running.machine.agent(), self.disk_quota.clone());
+        let setup = &self.record().setup;
+        if setup.audit {
+            let (agent, quota) = (running.machine.agent(), self.disk_quota.clone());
+            let begin = self.audit.begin(agent, setup.audit_directory.clone(), quota);
             if let Err(error) = self.unless_interrupted(begin).await {
                 running.machine.kill().await;
                 return Err(error);

@@ -77,6 +77,7 @@ pub fn record(home: &Home, sandbox: &Versions) -> SandboxRecord {
         network: Default::default(),
         ttl_seconds: TTL_SECONDS,
         audit: directory.audit().exists(),
+        audit_directory: String::new(),
     };
     let name = qualified_name.clone().or(finished.name).unwrap_or_default();
     let (client, name) = name.split_once('/').unwrap_or(("", &name));
