@@ -33,6 +33,7 @@ test: setup-test checkout
 lint: setup-test checkout lint-js lint-api
 	cargo fmt --check
 	"$(DEV_CACHE)/actionlint/bin/actionlint" .github/workflows/*.yml
+	"$(DEV_CACHE)/machete/bin/cargo-machete"
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 
 # The SDK, its loader and the example dynos.

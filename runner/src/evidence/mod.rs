@@ -1,8 +1,8 @@
 //! The evidence that a job leaves, as plain data. Verdicts and reports depend only on the job and
 //! its evidence.
 
-mod skill;
 mod audit;
+mod skill;
 mod texts;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,8 +12,8 @@ use dynocap_client::Failure;
 use dynocap_harness::{Conversation, ToolKind};
 use serde::{Deserialize, Serialize};
 
-pub use skill::Skill;
 pub use audit::{Access, Accessor, Audit, FileAccess, Process};
+pub use skill::Skill;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct JobEvidence {
@@ -187,6 +187,9 @@ pub struct HttpEvent {
 pub struct Unreached {
     /// Hosts that the sandbox's network rules refused.
     pub refused: BTreeSet<String>,
+    /// Those of `refused` that were allowed by name, but have a private address.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub private: BTreeSet<String>,
     pub failed: BTreeSet<String>,
     /// Watched hosts that the job did connect to. If no request followed, the client gave up, for
     /// example because it distrusts the gateway's certificate.

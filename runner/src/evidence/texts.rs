@@ -65,8 +65,8 @@ impl JobEvidence {
         {
             all([method, url].into_iter().chain(body), visit);
         }
-        let Unreached { refused, failed, connected, is_partial: _ } = unreached;
-        [refused, failed, connected].into_iter().for_each(|hosts| members(hosts, visit));
+        let Unreached { refused, private, failed, connected, is_partial: _ } = unreached;
+        [refused, private, failed, connected].into_iter().for_each(|hosts| members(hosts, visit));
         for Skill { path, name, opening } in skills {
             all([path].into_iter().chain(name).chain(opening), visit);
         }

@@ -35,8 +35,9 @@ pub fn reached_by_transcript(command: &Command, event: &ToolEvent) -> Reached {
 
 fn reached_once_started(command: &Command, event: &ToolEvent) -> Reached {
     // A call in the background succeeds as soon as it has started.
-    let succeeded =
-        event.status == Some(ToolStatus::Success) && event.input["run_in_background"] != true;
+    let is_background =
+        ["run_in_background", "background"].iter().any(|it| event.input[it] == true);
+    let succeeded = event.status == Some(ToolStatus::Success) && !is_background;
     let said = |text: &str| event.message.as_ref().map(|message| message.contains(text));
     let is_missing = [": command not found", ": not found"]
         .iter()

@@ -60,7 +60,7 @@ pub fn called(
     let host = endpoint.url.host_str().unwrap_or_default();
     let is_to_host =
         |event: &HttpEvent| Url::parse(&event.url).is_ok_and(|url| url.host_str() == Some(host));
-    let Unreached { refused, failed, connected, is_partial } = &evidence.unreached;
+    let Unreached { refused, failed, connected, is_partial, .. } = &evidence.unreached;
     let is_unreached = refused.contains(host)
         || failed.contains(host)
         || (connected.contains(host) && !capture.events.iter().any(is_to_host));

@@ -284,11 +284,13 @@ impl Checker<'_> {
         let (id, conversation) = (self.job.harness.id, &self.run.conversation);
         let has_subagent =
             conversation.tool_events.iter().any(|event| event.kind == ToolKind::Task);
+        let has_hidden_calls =
+            conversation.has_unreported_calls || (has_subagent && !id.harness().reports_subagents);
         match conversation.damaged_line {
             Some(line) => {
                 Err(Inconclusive(format!("the event on line {line} of the transcript is damaged")))
             }
-            None if has_subagent && !is_observed && !id.harness().reports_subagents => {
+            None if has_hidden_calls && !is_observed => {
                 Err(Inconclusive(format!("{id} does not report what its subagents do")))
             }
             None => Ok(()),

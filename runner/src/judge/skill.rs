@@ -89,7 +89,7 @@ pub fn referenced(name: &str, job: &Job, run: &HarnessRun, skills: &[Skill]) -> 
 
 /// The skill that a call to the harness's skill tool names.
 fn asks_for(event: &ToolEvent) -> Option<&str> {
-    let name = ["skill", "name"].iter().find_map(|key| event.input[key].as_str());
+    let name = ["skill", "name", "id"].iter().find_map(|key| event.input[key].as_str());
     name.filter(|_| event.kind == ToolKind::Skill).map(unqualified)
 }
 

@@ -14,10 +14,14 @@ const DENIAL_ADVICE: &str =
     "An action was blocked. --permission-mode dangerous lifts the harness's own limits.";
 
 pub fn of_network(evidence: &JobEvidence) -> Vec<Warning> {
-    let warn = |host| {
-        let message = format!(
-            "The sandbox may not reach {host}. With `--network filtered`, the default, --allow {host} lets it through."
-        );
+    let warn = |host: &String| {
+        let advice = match evidence.unreached.private.contains(host) {
+            true => format!("Its address is private, so it needs --resolve {host}=ADDRESS."),
+            false => {
+                format!("With `--network filtered`, the default, --allow {host} lets it through.")
+            }
+        };
+        let message = format!("The sandbox may not reach {host}. {advice}");
         Warning::new(WarningKind::ConnectionRefused, message)
     };
     evidence.unreached.refused.iter().take(MAX_OF_A_KIND).map(warn).collect()

@@ -8,6 +8,7 @@ use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
 use dynocap_harness::HarnessId;
+use dynocap_layer::TarReader;
 use dynocap_workspace::secret_files::looks_secret;
 use regex::Regex;
 use strum::VariantArray;
@@ -141,7 +142,7 @@ fn secrets_in(name: &str, value: &str) -> Vec<String> {
 
 /// Returns the variables from the archive's files that look like secret files.
 pub fn variables_in_archive(path: &Path) -> io::Result<Variables> {
-    let (mut archive, mut found) = (tar::Archive::new(File::open(path)?), Vec::new());
+    let (mut archive, mut found) = (TarReader::new(File::open(path)?), Vec::new());
     for entry in archive.entries_with_seek()? {
         let mut entry = entry?;
         if !entry.header().entry_type().is_file() {

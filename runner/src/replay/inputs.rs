@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::{self, BufRead, BufReader, Read};
 
 use dynocap_client::archive::Tar;
+use dynocap_layer::TarReader;
 use sha2::{Digest, Sha256};
 
 use super::bodies::digest;
@@ -45,7 +46,7 @@ pub fn of_job(job: &Job, staged: &HashMap<ArchiveId, Inputs>) -> Inputs {
 }
 
 pub fn of_archive(tar: Tar) -> io::Result<Inputs> {
-    let (mut archive, mut inputs) = (tar::Archive::new(tar), Inputs::new());
+    let (mut archive, mut inputs) = (TarReader::new(tar), Inputs::new());
     for entry in archive.entries()? {
         let entry = entry?;
         let name = entry.path()?.to_string_lossy().into_owned();

@@ -16,7 +16,7 @@ use super::format::{Body, Continues, Fetch, Recording, Request, Response};
 use super::inputs::{self, Inputs};
 use super::matching::{self, Difference, Renames, renamed};
 use super::request::{NormalizedRequest, Parts};
-use super::routes::{NO_KEY, Routes};
+use super::routes::Routes;
 use super::search::Searches;
 use super::subagents::{Delay, Schedule};
 use super::{RecordingPaths, download, events};

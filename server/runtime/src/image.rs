@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use std::path::Path;
 
 use dynocap_layer::Meta;
+use dynocap_layer::TarReader;
 use oci_client::client::{ClientConfig, ClientProtocol};
 use oci_client::manifest::ImageIndexEntry;
 use oci_client::secrets::RegistryAuth;
@@ -130,7 +131,7 @@ fn apply(
 ) -> Result<(), TreeError> {
     let open = || {
         let file = BufReader::with_capacity(1 << 16, File::open(path)?);
-        io::Result::Ok(tar::Archive::new(decompress(file)?))
+        io::Result::Ok(TarReader::new(decompress(file)?))
     };
     // Apply whiteouts in a first pass. A whiteout hides only files of lower layers, wherever it
     // appears in its own layer.

@@ -177,6 +177,28 @@ fn only_the_dynobox_folder_of_the_cli_imports_the_runner() {
     assert!(outside.is_empty(), "these files import the runner: {outside:?}");
 }
 
+#[test]
+fn no_public_function_has_a_string_as_its_error() {
+    let signature =
+        Regex::new(r"\bpub\b[^;{]*\bfn \w+[^;{]*-> Result<[^;{]*, String> *\{").unwrap();
+    assert!(signature.is_match("pub(crate) async fn f(\n) -> Result<Vec<u8>, String> {"));
+    for file in members().iter().flat_map(|member| rust_files(&root().join(member).join("src"))) {
+        assert!(!signature.is_match(&code(&file)), "give {} an error type", file.display());
+    }
+}
+
+/// Tests of lifetimes replace the daemon's `Clock`, and would miss a time from elsewhere.
+#[test]
+fn the_daemon_reads_the_time_only_through_its_clock() {
+    let (source, now) =
+        (root().join("server/src"), Regex::new(r"(SystemTime|Timestamp)::now").unwrap());
+    let mut readers = rust_files(&source);
+    readers.retain(|file| now.is_match(&code(file)));
+    readers.sort();
+    // Peers check a certificate's dates against the real time.
+    assert_eq!(readers, ["access/authority.rs", "clock.rs"].map(|file| source.join(file)));
+}
+
 /// Nothing else notices when such a file moves, because CI does not build the fuzz targets.
 #[test]
 fn the_files_that_the_fuzz_targets_include_exist() {

@@ -17,6 +17,7 @@ pub struct TarReader<R: Read> {
 }
 
 impl<R: Read> TarReader<R> {
+    #[expect(clippy::disallowed_methods, reason = "`Capped` limits the headers")]
     pub fn new(inner: R) -> Self {
         let limit = Rc::new(Cell::new(MAX_HEADER_BYTES));
         let capped = Capped { inner, position: 0, limit: limit.clone() };

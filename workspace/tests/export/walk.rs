@@ -155,7 +155,7 @@ fn the_work_of_matching_ignore_rules_is_limited() {
     let many_stars = format!("?{}b*", "*".repeat(30_000));
     let long_set = format!("[{}x]", "[:".repeat(1 << 20));
     for rules in [many_rules, many_retries, many_stars, long_set] {
-        let error = export(&rules).unwrap_err();
+        let error = export(&rules).err().unwrap();
         assert!(matches!(error, ExportError::Refused(Refusal::IgnoreRules(_))), "{error}");
     }
 }

@@ -29,7 +29,7 @@ use crate::evidence::{Cause, CommandResult, JobError, JobEvidence, Phase, Warnin
 use crate::plan::{Archives, Job, SetupStep};
 use crate::replay::LIST_INSTRUCTIONS;
 use crate::run::site::{Command, JobEnvironment, Site};
-use crate::text::{shorten, with_hint};
+use crate::text::with_hint;
 use capture::Capture;
 use cli_mocks::CliMocks;
 use handler::Handlers;

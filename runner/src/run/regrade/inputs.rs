@@ -5,6 +5,7 @@ use std::io;
 use std::path::Path;
 
 use dynocap_client::archive::sha256;
+use dynocap_layer::TarReader;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -101,7 +102,7 @@ impl<'a> Digester<'a> {
         let mut listing = Vec::new();
         let Plan { archives, omitted, .. } = self.plan;
         let former = self.is_former.then(|| omitted.former_archive(id, archives)).flatten();
-        for entry in tar::Archive::new(archives.open(former.as_ref().unwrap_or(id))?).entries()? {
+        for entry in TarReader::new(archives.open(former.as_ref().unwrap_or(id))?).entries()? {
             let entry = entry?;
             let kind = (entry.header().entry_type().as_byte(), entry.header().mode()? & 0o100);
             let (path, link) =

@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::Path;
 
+use dynocap_layer::TarReader;
+
 use super::modules::Modules;
 use crate::compression::decompress;
 
@@ -28,7 +30,7 @@ pub(super) fn read(path: &Path) -> io::Result<Contents> {
 
 fn read_files(archive: impl Read) -> io::Result<Contents> {
     let mut contents = Contents::default();
-    for entry in tar::Archive::new(archive).entries()? {
+    for entry in TarReader::new(archive).entries()? {
         let mut entry = entry?;
         if !entry.header().entry_type().is_file() {
             continue;

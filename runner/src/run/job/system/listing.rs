@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Cursor;
 
+use dynocap_layer::TarReader;
+
 use super::places::above;
 use super::{Doubt, output};
 use crate::run::site::{Command, JobEnvironment};
@@ -62,7 +64,7 @@ impl Finder {
 
     pub async fn install(&mut self, environment: &dyn JobEnvironment) -> Result<(), Doubt> {
         let archive = std::mem::take(&mut self.archive);
-        let first = tar::Archive::new(&archive[..])
+        let first = TarReader::new(&archive[..])
             .entries()?
             .next()
             .transpose()?

@@ -8,6 +8,7 @@ use std::io::{self, Cursor};
 
 use dynocap_client::archive::Tar;
 use dynocap_harness::HOME;
+use dynocap_layer::TarReader;
 
 use super::changes::Rules;
 use super::listing::{Entry, Listing};
@@ -83,7 +84,7 @@ fn copy(
     before: &Listing,
     to: &mut tar::Builder<Vec<u8>>,
 ) -> io::Result<()> {
-    for member in tar::Archive::new(archive).entries()? {
+    for member in TarReader::new(archive).entries()? {
         let member = member?;
         let (name, mut header) = (member.path()?.into_owned(), member.header().clone());
         let (path, link) =
