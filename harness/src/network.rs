@@ -9,8 +9,8 @@ use crate::access::Access;
 use crate::address::{host_pattern, is_loopback};
 use crate::provider::{OPENAI_KEY_PREFIX, SUBSCRIPTION_PREFIX};
 
-/// Returns the `user`'s network settings, with each credential added as a secret for its provider's
-/// hosts.
+/// Returns the network settings that the user gave, with each credential in `access` added as a
+/// secret for its provider's hosts.
 pub fn for_models(user: &v1::NetworkSpec, access: &[Access]) -> v1::NetworkSpec {
     let mut spec = user.clone();
     if spec.mode() == v1::NetworkMode::Unspecified {

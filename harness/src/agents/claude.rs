@@ -34,7 +34,8 @@ pub const HARNESS: Harness = Harness {
 
 const DANGEROUS: &[&str] = &["--permission-mode", "bypassPermissions"];
 
-/// These are variables and not flags, because an older version fails on a flag that it lacks.
+/// Environment variables that make Claude Code print more events. Flags are not used for this,
+/// because an older Claude Code fails on a flag that it does not know.
 const MORE_EVENTS: &[&str] = &[
     // The tool calls of a subagent's subagents.
     "CLAUDE_CODE_FORWARD_SUBAGENT_TEXT",
@@ -52,8 +53,10 @@ fn launch(request: &LaunchRequest) -> Launch {
         .if_dangerous(request, DANGEROUS)
 }
 
-/// A skill's embedded command has no tool call. This hook copies its input, which has the command,
-/// to stderr, and so into the transcript. It uses only builtins, so that it can reach no mock.
+/// Returns settings with a hook that reports the commands embedded in a skill, for which Claude
+/// Code prints no tool call. The hook's input contains the command. The hook copies that input to
+/// stderr, which goes into the transcript. The hook uses only shell builtins, so that it never runs
+/// a program that the test has mocked.
 fn reporting_settings() -> Value {
     let hook = json!({"type": "command", "command": r#"read -r call; printf %s "$call" >&2"#});
     json!({"hooks": {SKILL_COMMAND_HOOK: [{"hooks": [hook]}]}})
@@ -68,11 +71,12 @@ fn headless(routes: &[Route]) -> HeadlessSetup {
     ]);
     let base = routes.iter().find_map(Route::base);
     headless.env.extend(base.map(|url| ("ANTHROPIC_BASE_URL".into(), url.into())));
-    // WebFetch asks Anthropic's own host about each domain, and fails if it gets no answer. A base
-    // URL takes that host's place among the allowed hosts.
+    // WebFetch asks Anthropic's own host about each domain, and fails if it gets no answer. With a
+    // custom base URL, the sandbox may reach that URL's host instead of Anthropic's, so the check
+    // must be skipped.
     let mut hosts = routes.iter().filter_map(|route| route.base_url.as_ref()?.host_str());
     if hosts.any(|host| !ANTHROPIC.hosts.contains(&host)) {
-        // Only the last `--settings` counts, so this one repeats that of `launch`.
+        // Claude Code uses only the last `--settings`, so repeat the settings that `launch` passes.
         let mut settings = reporting_settings();
         settings["skipWebFetchPreflight"] = true.into();
         headless.arguments.extend(["--settings".into(), settings.to_string()]);
@@ -96,9 +100,10 @@ fn skip_first_run_prompts(first_run: &FirstRun, setup: &mut HeadlessSetup) {
     setup.files.push((".claude.json", state.to_string()));
     let settings = json!({"enableAllProjectMcpServers": true});
     setup.files.push((HARNESS.settings_file, settings.to_string()));
-    // Without a mode, a terminal starts in `auto`, where a classifier approves edits and commands.
-    let own: Value = serde_json::from_str(first_run.user_settings).unwrap_or_default();
-    if !first_run.config.is_dangerous() && own["permissions"]["defaultMode"].is_null() {
+    // If no permission mode is set, an interactive Claude Code starts in `auto` mode, where a
+    // classifier approves edits and commands.
+    let user_settings: Value = serde_json::from_str(first_run.user_settings).unwrap_or_default();
+    if !first_run.config.is_dangerous() && user_settings["permissions"]["defaultMode"].is_null() {
         setup.arguments.extend(["--permission-mode".into(), "default".into()]);
     }
     let checks =
@@ -157,7 +162,8 @@ fn read_system(parser: &mut Parser, event: &Value) {
             let error = with_status(&event["error_status"], string(&event["error"]));
             parser.activity.retried_error = Some(error);
         }
-        // The agents of a workflow have their calls counted here, and reported nowhere.
+        // Claude Code prints no tool calls for the subagents of a workflow. These events give the
+        // number of calls, which shows whether any are missing from the transcript.
         "task_progress" | "task_notification" => {
             let count = parser.subagent_call_counts.entry(text(&event["task_id"])).or_default();
             *count = event["usage"]["tool_uses"].as_u64().unwrap_or(0).max(*count);

@@ -12,7 +12,8 @@ use std::sync::Arc;
 use super::encodings::ENCODINGS;
 
 pub const SEED_BYTES: usize = 6;
-/// A shorter word would be found by chance in other text.
+/// The minimum length of a secret that does not mix letters and digits, and of a run of characters
+/// that counts as random. Anything shorter would occur by chance in other text.
 const MIN_WORD_BYTES: usize = 8;
 const MIN_PART_BYTES: usize = 12;
 /// Tokens and private keys of the same kind share a prefix of up to about this many bytes.
@@ -45,7 +46,8 @@ pub struct Hit<'a> {
     pub part: Range<usize>,
     /// How many JSON strings the part is nested in.
     pub nesting: usize,
-    /// Whether other events of a stream hold the rest of the secret.
+    /// Whether the secret is split across several events of a streamed response, and this hit is
+    /// the piece in one of those events.
     pub is_piece: bool,
 }
 
@@ -65,7 +67,7 @@ impl Index {
         let (secret, first) = (Arc::<str>::from(secret), self.forms.len());
         self.filter.resize(1 << (FILTER_BITS - 6), 0);
         for (encoding, encode) in ENCODINGS {
-            let (text, number) = (encode(&secret), self.forms.len());
+            let (text, form_index) = (encode(&secret), self.forms.len());
             if self.forms[first..].iter().any(|form| form.text == text) {
                 continue;
             }
@@ -75,8 +77,8 @@ impl Index {
                 let (word, bit) = filter_bit(seed);
                 self.filter[word] |= bit;
                 let places = self.seeds.entry(seed).or_default();
-                if places.last().is_none_or(|&(form, _)| form != number) {
-                    places.push((number, offset));
+                if places.last().is_none_or(|&(form, _)| form != form_index) {
+                    places.push((form_index, offset));
                 }
             }
             self.forms.push(Form { secret: secret.clone(), encoding, text, matching });
@@ -105,20 +107,20 @@ impl Index {
     /// even if it looks like an ordinary word.
     pub fn find(&self, text: &[u8], any_part: bool) -> Vec<Hit<'_>> {
         let (mut hits, filter) = (Vec::new(), self.filter.as_slice());
-        let (mut seed, mut end, mut done) = (0, 0, 0);
+        let (mut seed, mut end, mut last_hit_end) = (0, 0, 0);
         while end < text.len() && !filter.is_empty() {
             seed = next_seed(seed, text[end]);
             end += 1;
             let (word, bit) = filter_bit(seed);
-            if filter[word] & bit == 0 || end <= done || end < SEED_BYTES {
+            if filter[word] & bit == 0 || end <= last_hit_end || end < SEED_BYTES {
                 continue;
             }
             let places = self.seeds.get(&seed).into_iter().flatten();
             let found = places
                 .map(|&(form, offset)| self.forms[form].extend(offset, text, end - SEED_BYTES))
-                .filter(|hit| hit.range.end > done && hit.reveals_secret(any_part));
+                .filter(|hit| hit.range.end > last_hit_end && hit.reveals_secret(any_part));
             if let Some(hit) = found.min_by_key(|hit| (Reverse(hit.range.len()), !hit.is_whole())) {
-                done = hit.range.end;
+                last_hit_end = hit.range.end;
                 hits.push(hit);
             }
         }
@@ -129,7 +131,7 @@ impl Index {
 impl Form {
     /// Finds the longest prefix of this form that ends at `end` in `text` and has at least `least`
     /// bytes.
-    pub fn cut_at(&self, text: &str, end: usize, least: usize) -> Option<Hit<'_>> {
+    pub fn prefix_ending_at(&self, text: &str, end: usize, least: usize) -> Option<Hit<'_>> {
         let before = &text.as_bytes()[..end];
         let mut lengths = (least..=self.text.len().min(end)).rev();
         let length = lengths.find(|&length| before.ends_with(&self.text.as_bytes()[..length]))?;

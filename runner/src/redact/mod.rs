@@ -57,9 +57,8 @@ impl Redactor {
     pub fn redact_shortened(&self, text: &str) -> String {
         let mut hits = pieces::find(&self.index, text);
         for (end, _) in text.match_indices("...") {
-            hits.extend(
-                self.index.forms().filter_map(|form| form.cut_at(text, end, MIN_CUT_BYTES)),
-            );
+            let forms = self.index.forms();
+            hits.extend(forms.filter_map(|form| form.prefix_ending_at(text, end, MIN_CUT_BYTES)));
         }
         edited(text, self.edits(hits))
     }

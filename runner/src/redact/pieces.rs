@@ -56,7 +56,8 @@ fn find_nested<'a>(index: &'a Index, text: &str, levels: usize) -> Vec<Hit<'a>> 
     // the secret.
     for form in split {
         for string @ (_, Decoded { text, .. }) in &strings {
-            hits.extend(form.cut_at(text, text.len(), SEED_BYTES).map(|hit| placed(hit, string)));
+            let prefix = form.prefix_ending_at(text, text.len(), SEED_BYTES);
+            hits.extend(prefix.map(|hit| placed(hit, string)));
         }
     }
     hits

@@ -1,9 +1,9 @@
 //! Compares a sandbox's records in the database with the copies in its directory.
 //!
-//! A copy is out of date if the daemon died, or the disk filled, between the two writes. The
-//! database is out of date if a power cut lost its last writes, or if the database or its
-//! write-ahead log was replaced with an older version. Each change to a record increases the
-//! record's revision, which distinguishes the two cases.
+//! A copy is out of date if the daemon died, or the disk filled, between the write to the database
+//! and the write to the copy. The database is out of date if a power cut lost its last writes, or
+//! if the database or its write-ahead log was replaced with an older version. Each change to a
+//! record increases the record's revision, which distinguishes the two cases.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
@@ -117,8 +117,8 @@ impl Versions {
         Ok(transaction.commit()?)
     }
 
-    /// Rewrites the copies that are out of date. This also creates the copies for sandboxes from a
-    /// build that wrote no copies.
+    /// Rewrites the copies that are out of date. This also creates the copies for a sandbox made by
+    /// an older version of the daemon, which wrote no copies.
     pub fn update_copies(&self, record: &SandboxRecord, commands: &Commands) -> Result<()> {
         let Some(copy) = &self.copy else { return Ok(()) };
         if copy.record.as_ref().map(encode) != Some(encode(record)) {
@@ -133,7 +133,7 @@ impl Versions {
     }
 }
 
-/// Whether `commands` lacks this command, or lacks the command's end.
+/// Whether `command` is missing from `commands`, or has ended but is still running in `commands`.
 fn lacks(commands: &Commands, command: &CommandRecord) -> bool {
     let known = commands.get(&command.index);
     known.is_none_or(|known| known.ended_at.is_none() && command.ended_at.is_some())

@@ -1,4 +1,5 @@
-//! What release 0.2.0 stored opens whole. `make released-data` made the archive with that release.
+//! Backward compatibility: this build must read all the data that release 0.2.0 stored. The data is
+//! in an archive, which `make released-data` made by running that release.
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -1,4 +1,5 @@
-//! What waits for the next sandbox: a machine, and a copy of the last import.
+//! Spares, which the daemon prepares in advance so that the next sandbox starts sooner. A spare is
+//! either a machine or a copy of the last import.
 
 use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;

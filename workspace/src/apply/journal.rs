@@ -1,8 +1,9 @@
 //! The record of one apply, from which another process can complete or undo the apply.
 //!
-//! A journal is the file `applying/ID.STATE` in dynocap's home, where no result may write. The file
-//! holds two lines of JSON, a [`Header`] and the [`Steps`], and is written once. The state changes
-//! by a rename, which is atomic and needs no free space.
+//! A journal is the file `applying/ID.STATE` in dynocap's home. An apply refuses any change to a
+//! file in the home, so a sandbox's patch cannot forge a journal. The journal holds two lines of
+//! JSON, a [`Header`] and the [`Steps`], and is written once. The state changes by a rename, which
+//! is atomic and needs no free space.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -49,8 +50,8 @@ impl State {
 pub struct Header {
     format_version: u32,
     directory: BString,
-    /// Distinguishes the directory from another directory at the same path, such as an empty mount
-    /// point.
+    /// The inode of `directory`, which is the target of the apply. It distinguishes the target from
+    /// another directory at the same path, such as an empty mount point.
     pub inode: u64,
     /// The result that is being applied, relative to the home.
     pub result: BString,
@@ -69,7 +70,8 @@ impl Header {
 
 #[derive(Serialize, Deserialize)]
 pub struct Steps {
-    /// The removals, and then the writes. An entry's index names its files in the staging directory.
+    /// The removals, and then the writes. In the staging directory, an entry's files are named
+    /// after the entry's index in this list.
     pub entries: Vec<Entry>,
     /// The directories that the writes need and that do not exist yet, parents first.
     pub directories: Vec<BString>,
@@ -82,8 +84,9 @@ pub struct Entry {
     pub path: BString,
     pub old: Option<Fingerprint>,
     pub new: Option<Fingerprint>,
-    /// The offset of a second copy of the new content, in the staging directory's file of merge
-    /// bases.
+    /// The offset of a copy of the new content in the staging directory's file of merge bases. If
+    /// the user edits the new file and the apply is then undone, that copy is the base for merging
+    /// the user's edits into the old file.
     pub base_offset: Option<u64>,
 }
 

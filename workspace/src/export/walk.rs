@@ -15,7 +15,7 @@ use super::limits::{LimitedCounter, Limits, at_most};
 use super::receive::{Directory, Receiver};
 use super::spool::Spool;
 use super::{Change, EditedTree, ExportError, Keep, ListedKind, Mode, Refusal, Version};
-use crate::git::Steps;
+use crate::git::StepBudget;
 use crate::git::rules::{Rules, Scope};
 use crate::{Project, names};
 
@@ -53,7 +53,7 @@ struct Walk<'a> {
     searched: HashSet<BString>,
     ignore_bytes: LimitedCounter,
     ignore_lines: LimitedCounter,
-    ignore_steps: Steps,
+    ignore_steps: StepBudget,
     next: Vec<Visit>,
     wanted: Vec<FileToRead>,
     found: Found,
@@ -79,7 +79,7 @@ pub fn walk(
         searched: HashSet::new(),
         ignore_bytes: LimitedCounter::new(limits.ignore_bytes, "bytes of changed .gitignore files"),
         ignore_lines: LimitedCounter::new(limits.ignore_lines, "lines of changed .gitignore files"),
-        ignore_steps: Steps::at_most(limits.ignore_steps),
+        ignore_steps: StepBudget::at_most(limits.ignore_steps),
         next: vec![Visit { path: BString::default(), rules: Some(outer) }],
         wanted: Vec::new(),
         found: Found::default(),

@@ -1,7 +1,7 @@
 //! Git's wildcard matching. Glob libraries are not used, because they accept only UTF-8 and expand
 //! braces.
 
-use super::Steps;
+use super::StepBudget;
 
 /// Splits a pattern at its slashes, except a slash inside a set such as `[^/]`.
 pub fn split(pattern: &[u8]) -> Vec<&[u8]> {
@@ -23,7 +23,7 @@ pub fn split(pattern: &[u8]) -> Vec<&[u8]> {
 }
 
 /// Matches one name against `*`, `?`, `[…]` and `\`.
-pub fn matches_name(pattern: &[u8], name: &[u8], fold_case: bool, steps: &Steps) -> bool {
+pub fn matches_name(pattern: &[u8], name: &[u8], fold_case: bool, steps: &StepBudget) -> bool {
     // Most names fail on a pattern's last byte, which is quicker to compare than a star is to try.
     if let (Some(literal), Some(last)) = (pattern.last(), name.last())
         && !matches!(literal, b'*' | b'?' | b']')
@@ -60,7 +60,7 @@ pub fn matches_name(pattern: &[u8], name: &[u8], fold_case: bool, steps: &Steps)
 pub fn matches_sequence<P, T>(
     pattern: &[P],
     items: &[T],
-    steps: &Steps,
+    steps: &StepBudget,
     is_star: impl Fn(&P) -> bool,
     advance: impl Fn(&[P], &T) -> Option<usize>,
 ) -> bool {

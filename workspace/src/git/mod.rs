@@ -1,4 +1,4 @@
-//! Git's file formats, its matching rules, and a way to run the `git` program.
+//! Git's file formats, its ignore and attribute rules, and a way to run the `git` program.
 
 pub mod command;
 pub mod config;
@@ -11,7 +11,7 @@ mod steps;
 pub mod url;
 
 pub use error::GitError;
-pub use steps::Steps;
+pub use steps::StepBudget;
 
 /// The files that hold the state of an unfinished merge, cherry-pick or revert.
 pub const OPERATION_FILES: [&str; 5] =

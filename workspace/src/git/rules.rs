@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use bstr::ByteSlice;
 
-use super::Steps;
+use super::StepBudget;
 use super::glob::{matches_name, matches_sequence, split};
 
 const ANY_DEPTH: &[u8] = b"**";
@@ -20,7 +20,13 @@ pub struct Scope {
 impl Scope {
     /// Whether Git would ignore the path with the components `names`. The path must lie below the
     /// scope's directory, and none of its parents may be ignored.
-    pub fn ignores(&self, names: &[&[u8]], is_dir: bool, fold_case: bool, steps: &Steps) -> bool {
+    pub fn ignores(
+        &self,
+        names: &[&[u8]],
+        is_dir: bool,
+        fold_case: bool,
+        steps: &StepBudget,
+    ) -> bool {
         let mut scopes = std::iter::successors(Some(self), |scope| scope.outer.as_deref());
         scopes
             .find_map(|scope| {
@@ -71,7 +77,7 @@ impl Rules {
 
     /// Whether the last matching rule ignores the path. Returns `None` if no rule matches.
     pub fn ignores(&self, names: &[&[u8]], is_dir: bool, fold_case: bool) -> Option<bool> {
-        Some(!self.last_match(names, is_dir, fold_case, &Steps::unlimited())?.negated)
+        Some(!self.last_match(names, is_dir, fold_case, &StepBudget::unlimited())?.negated)
     }
 
     fn last_match(
@@ -79,7 +85,7 @@ impl Rules {
         names: &[&[u8]],
         is_dir: bool,
         fold_case: bool,
-        steps: &Steps,
+        steps: &StepBudget,
     ) -> Option<&Rule> {
         let mut rules = self.0.iter().rev().take_while(|_| steps.take(1));
         rules.find(|rule| rule.matches(names, is_dir, fold_case, steps))
@@ -97,7 +103,8 @@ impl Rules {
                     segments = rest;
                     continue;
                 }
-                if !rest.is_empty() && matches_name(first, name, fold_case, &Steps::unlimited()) {
+                let steps = StepBudget::unlimited();
+                if !rest.is_empty() && matches_name(first, name, fold_case, &steps) {
                     rules.push(Rule { segments: rest.to_vec(), ..rule.clone() });
                 }
                 break;
@@ -162,7 +169,7 @@ impl Rule {
         Some(Self { segments, negated, only_dirs, attributes: attributes.to_vec() })
     }
 
-    fn matches(&self, names: &[&[u8]], is_dir: bool, fold_case: bool, steps: &Steps) -> bool {
+    fn matches(&self, names: &[&[u8]], is_dir: bool, fold_case: bool, steps: &StepBudget) -> bool {
         // Most rules fail on the last component, so that component is compared first.
         let (Some((last, segments)), Some((name, parents))) =
             (self.segments.split_last(), names.split_last())

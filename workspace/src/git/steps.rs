@@ -4,9 +4,9 @@ use std::cell::Cell;
 
 /// The steps that matching may still take. A step compares one byte or one path component. Once
 /// the steps have run out, no pattern matches, so a caller with a limit must check `ran_out`.
-pub struct Steps(Cell<u64>);
+pub struct StepBudget(Cell<u64>);
 
-impl Steps {
+impl StepBudget {
     pub fn at_most(limit: u64) -> Self {
         Self(Cell::new(limit))
     }

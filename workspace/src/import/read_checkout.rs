@@ -23,10 +23,10 @@ pub fn read_checkout(
 ) -> Result<Option<(Repository, Rules)>, ImportError> {
     let fold_case = checkout.folds_case();
     let mut ignore = checkout.ignore_rules(&options.git.global_ignore);
-    // The guest gets `shown` instead of `ignore`, because the source's settings can name any host
-    // file as an ignore file.
-    let mut shown = Rules::of_ignore_file(&options.git.global_ignore);
-    shown.extend(Rules::of_ignore_file(&checkout.shared_text("info/exclude")));
+    // The guest gets its own rules, without the file that the checkout's `core.excludesFile` names.
+    // That setting can name any file on the host, whose content would then leak to the guest.
+    let mut guest_ignore = Rules::of_ignore_file(&options.git.global_ignore);
+    guest_ignore.extend(Rules::of_ignore_file(&checkout.shared_text("info/exclude")));
     let mut attributes = checkout.shared_text(ATTRIBUTES);
     let mut outer_attributes = Rules::of_attributes_file(&options.git.global_attributes);
     let mut macros = macro_definitions(&options.git.global_attributes);
@@ -38,10 +38,10 @@ pub fn read_checkout(
     for name in inner.iter().map(OsStr::as_bytes) {
         let own = Rules::of_ignore_file(&read_below(&dir, ".gitignore"));
         ignore.extend(own.clone());
-        shown.extend(own);
+        guest_ignore.extend(own);
         outer_attributes.extend(Rules::of_attributes_file(&read_below(&dir, ".gitattributes")));
         is_ignored |= ignore.ignores(&[name], true, fold_case) == Some(true);
-        for rules in [&mut ignore, &mut shown, &mut outer_attributes] {
+        for rules in [&mut ignore, &mut guest_ignore, &mut outer_attributes] {
             *rules = rules.within(name, fold_case);
         }
         attributes = Rules::of_attributes_file(&attributes).within(name, fold_case).to_text();
@@ -73,7 +73,7 @@ pub fn read_checkout(
     }
     if is_ignored {
         ignore.extend(Rules::of_ignore_file(b"*"));
-        shown.extend(Rules::of_ignore_file(b"*"));
+        guest_ignore.extend(Rules::of_ignore_file(b"*"));
     }
 
     let mut config = guest_config(&checkout, &options.git);
@@ -87,7 +87,7 @@ pub fn read_checkout(
         || converts_content(&outer_attributes)
         || converts_content(&attributes);
     let files = vec![
-        ("info/exclude", shown.to_text()),
+        ("info/exclude", guest_ignore.to_text()),
         (ATTRIBUTES, attributes),
         (OUTER_ATTRIBUTES, outer_attributes),
     ];

@@ -15,7 +15,7 @@ use super::checkout::Checkout;
 use super::includes::Includes;
 use super::warnings::{WarningKind, Warnings};
 use super::{ImportError, ImportOptions, MAX_BYTES, MAX_ENTRIES};
-use crate::git::Steps;
+use crate::git::StepBudget;
 use crate::git::index::{GITLINK, Index, SKIP_WORKTREE, SPARSE_DIR};
 use crate::git::rules::{Rules, Scope, converts_content};
 use crate::root::{Root, Stat, is_gone, join};
@@ -272,7 +272,7 @@ impl<'a> Walk<'a> {
     }
 
     fn ignores(&self, scope: &Option<Rc<Scope>>, names: &[&[u8]], is_dir: bool) -> bool {
-        let steps = Steps::unlimited();
+        let steps = StepBudget::unlimited();
         scope.as_ref().is_none_or(|scope| scope.ignores(names, is_dir, self.fold_case, &steps))
     }
 

@@ -1,5 +1,5 @@
-//! The run's side of one attempt at a job: answers the worker that claimed the job, and detects
-//! when that worker stops responding.
+//! The `dynobox run` side of one attempt at a job: answers the worker that claimed the job, and
+//! detects when that worker stops responding.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -64,7 +64,8 @@ impl<'a> ClaimedJob<'a> {
         }
     }
 
-    /// Answers the `Finish` call, which asks the worker for the job's files, and waits for them.
+    /// Answers the worker's `Finish` call and waits for the job's files. The answer is what tells
+    /// the worker to send the files.
     async fn files(&mut self) -> Result<Files, RunError> {
         self.answer(self.finish_call, Ok(Payload::Inline(String::new()))).await;
         loop {
@@ -105,13 +106,14 @@ impl<'a> ClaimedJob<'a> {
                 }
                 _ = ticks.tick() => {
                     let connected = fleet.queue.check_connected().map_err(Failure::from);
-                    // Time without a connection to the server does not count as silence either.
+                    // Time without a connection to the NATS server is not silence either.
                     let previous = std::mem::replace(&mut last_connect_count, connect_count());
                     let stayed_connected = previous == last_connect_count && connected.is_ok();
                     silent_ticks = if stayed_connected { silent_ticks + 1 } else { 0 };
-                    // The first tick after a message ends the harness's outage, because the
-                    // message shows that the server and a worker are there. Later ticks leave the
-                    // timer alone, so a dead worker cannot keep other jobs waiting.
+                    // All jobs of one harness share an outage timer, and fail when it expires. The
+                    // first tick after a message clears the timer, because the message shows that
+                    // the NATS server and a worker are up. Later ticks must not clear it, or a job
+                    // on a dead worker would keep the other jobs from timing out.
                     if !stayed_connected || silent_ticks == 1 {
                         fleet.tolerate_outage(harness, connected).map_err(AttemptError::Failed)?;
                     }

@@ -30,7 +30,7 @@ pub struct Loaded {
 pub async fn load(files: Vec<PathBuf>, cwd: &Path) -> Vec<Loaded> {
     let (sdk, mut prefixes) = (&OnceLock::new(), HashSet::new());
     let loading = files.into_iter().map(|path| {
-        let prefix = prefix(&path, cwd, &mut prefixes);
+        let prefix = unique_id_prefix(&path, cwd, &mut prefixes);
         async move {
             // A script's error message may quote a key from the environment.
             let dyno = load_one(&path, cwd, &prefix, sdk).await.map_err(|problem| Problem {
@@ -83,11 +83,13 @@ pub fn read_source(path: &Path) -> Result<String, Problem> {
 pub fn project_root(file: &Path, cwd: &Path) -> PathBuf {
     let file = file.canonicalize().unwrap_or_else(|_| file.to_owned());
     let git_root = file.ancestors().find(|directory| directory.join(".git").exists());
-    let around = Some(cwd).filter(|cwd| file.starts_with(cwd) && cwd.parent().is_some());
-    git_root.or(around).or(file.parent()).unwrap_or(cwd).to_owned()
+    let enclosing_cwd = Some(cwd).filter(|cwd| file.starts_with(cwd) && cwd.parent().is_some());
+    git_root.or(enclosing_cwd).or(file.parent()).unwrap_or(cwd).to_owned()
 }
 
-fn prefix(file: &Path, cwd: &Path, taken: &mut HashSet<String>) -> String {
+/// Derives the prefix of every id in a dyno file from the file's path, and adds it to `taken`. A
+/// number is appended if another file already has the same prefix.
+fn unique_id_prefix(file: &Path, cwd: &Path, taken: &mut HashSet<String>) -> String {
     let below = cwd.ancestors().find_map(|base| file.strip_prefix(base).ok()).unwrap_or(file);
     let wanted = dashed(below.to_string_lossy().trim_start_matches(['.', '/', '\\']), is_id_char);
     let wanted = if wanted.is_empty() { "dyno".to_owned() } else { wanted };

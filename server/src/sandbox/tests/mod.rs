@@ -1,5 +1,5 @@
-//! Tests of the lifecycle that need time to pass. They use the real store and home, with a fake
-//! clock and machines whose agent runs in this process.
+//! Tests of the sandbox lifecycle that need time to pass. They use the real store and home, a fake
+//! clock, and fake machines whose guest agent runs in this process.
 
 mod agent;
 mod backend;

@@ -29,9 +29,9 @@ pub fn warm(report: &mut Report) {
         Duration::from_micros(timed.stdout().trim().parse().unwrap())
     };
     let exec = || time(&["exec", "t", "--", "true"]);
-    let (exec, floor) = Samples::side_by_side(30, exec, || spawn() + time(&["ps"]));
-    let baseline = "the same spawn in the guest, and that call";
-    report.compare(("`exec -- true`", &exec), (baseline, &floor), Target::Within(1.5));
+    let (exec, baseline) = Samples::side_by_side(30, exec, || spawn() + time(&["ps"]));
+    let label = "spawning `true` inside the guest, plus `ps`";
+    report.compare(("`exec -- true`", &exec), (label, &baseline), Target::Within(1.5));
 }
 
 pub fn stream(report: &mut Report) {

@@ -7,7 +7,7 @@ use dynocap_tests::web::{Browser, Dashboard, Reply, between, sample_upload};
 use dynocap_tests::{Backend, TestEnv};
 use serde_json::{Value, json};
 
-use super::html::{COUNT_FOREIGN, MARKUP, marked_up_dyno};
+use super::html::{COUNT_INJECTED, MARKUP, marked_up_dyno};
 
 const DATABASE: &str = "user/.dynobox/dashboard.db";
 const WHEN: &str = "2026-01-02T03:04:05.678Z";
@@ -47,7 +47,7 @@ fn a_browser_goes_from_sign_in_to_a_saved_run() {
     assert!(shown.contains(&format!("final message containing \"{MARKUP}\"")), "{shown}");
     assert!(shown.contains(&project.git(["rev-parse", "HEAD"])[..7]), "{shown}");
     for (next, text) in [("Runs", "#1 "), ("Trends", "0% (0/2)"), ("Tokens", "Revoke")] {
-        assert!(browser.evaluate(COUNT_FOREIGN) == 0 && browser.fits_a_phone(), "before {next}");
+        assert!(browser.evaluate(COUNT_INJECTED) == 0 && browser.fits_a_phone(), "before {next}");
         browser.click(next);
         browser.expect(text);
     }
@@ -65,7 +65,7 @@ fn a_browser_goes_from_sign_in_to_a_saved_run() {
 }
 
 #[test]
-fn nothing_is_shown_or_taken_without_the_right_secret() {
+fn pages_and_uploads_need_a_valid_session_or_token() {
     let env = TestEnv::new();
     let dashboard = Dashboard::start(&env, &[]);
     let (owner, other) = (dashboard.sign_in("a@example.com"), dashboard.sign_in("B@example.com"));
@@ -91,9 +91,10 @@ fn nothing_is_shown_or_taken_without_the_right_secret() {
         (200, 201)
     );
 
-    let others = other.token();
+    let other_token = other.token();
     env.dynobox(["dashboard", "remove", "b@example.com"]).ok();
-    assert_eq!((other.get("/").status, dashboard.upload(&others, sample()).status), (401, 401));
+    assert_eq!(other.get("/").status, 401);
+    assert_eq!(dashboard.upload(&other_token, sample()).status, 401);
     let people = env.dynobox(["dashboard", "people"]).ok().stdout();
     assert_eq!(people, "owner@localhost (invited)\na@example.com\n");
 
@@ -113,7 +114,7 @@ fn nothing_is_shown_or_taken_without_the_right_secret() {
 }
 
 #[test]
-fn a_form_from_elsewhere_is_refused() {
+fn a_cross_origin_form_or_a_bad_csrf_token_is_refused() {
     let env = TestEnv::new();
     let dashboard = Dashboard::start(&env, &["--url", "https://dashboard.example"]);
     let (owner, other) = (dashboard.sign_in("a@example.com"), dashboard.sign_in("b@example.com"));
@@ -121,10 +122,10 @@ fn a_form_from_elsewhere_is_refused() {
     assert_eq!(saved, json!({"id": "1", "url": "https://dashboard.example/runs/1"}));
     let foreign = ["sec-fetch-site: same-site", "origin: http://127.0.0.1:1", "origin: null"];
     for path in ["/cli-auth", "/tokens/1/revoke", "/runs/1/delete", "/sign-out"] {
-        let unproven =
+        let bad_csrf_token =
             ["", &format!("proof={}", other.proof)].map(|f| owner.request(path).args(["-d", f]));
-        let crossed = foreign.map(|header| owner.form(path).args(["-H", header]));
-        for request in unproven.into_iter().chain(crossed) {
+        let cross_origin = foreign.map(|header| owner.form(path).args(["-H", header]));
+        for request in bad_csrf_token.into_iter().chain(cross_origin) {
             assert_eq!(Reply::to(request).status, 403, "{path}");
         }
     }
@@ -149,7 +150,7 @@ fn a_form_from_elsewhere_is_refused() {
 }
 
 #[test]
-fn a_bad_upload_is_refused_by_its_field() {
+fn the_error_for_a_bad_upload_names_the_field() {
     let env = TestEnv::new();
     let dashboard = Dashboard::start(&env, &[]);
     let session = dashboard.sign_in("a@example.com");
@@ -180,14 +181,14 @@ fn a_bad_upload_is_refused_by_its_field() {
         ),
         ("dynos[0].jobs[0].assertions[0].definition", nested, ".steps"),
     ];
-    for (field, value, below) in cases {
+    for (field, value, subfield) in cases {
         let mut upload = sample_upload(WHEN, &[true]);
         let keys = field.split(['.', '[']);
         *keys.fold(
             &mut upload,
             |at: &mut Value, key| if key == "0]" { &mut at[0] } else { &mut at[key] },
         ) = value;
-        assert_refused(upload.to_string(), 400, &format!("{field}{below}"));
+        assert_refused(upload.to_string(), 400, &format!("{field}{subfield}"));
     }
     for body in [String::new(), "{".into(), "null".into(), sample() + "x"] {
         assert_refused(body, 400, "body");
@@ -226,34 +227,35 @@ fn runs_outlast_the_server_and_make_a_trend() {
         [(3, [true; 4]), (1, [true, false, false, false]), (2, [true, true, false, true])]
     {
         let upload = sample_upload(&format!("2026-02-0{day}T00:00:00Z"), &passes).to_string();
-        // As if from another directory each time.
+        // Each upload has different ids and paths, as if dynobox ran in a different directory each
+        // day. The uploads must still form one trend.
         let upload = upload
             .replace("a::", &format!("{day}-a::"))
             .replace("a.dyno", &format!("{day}/a.dyno"));
         assert_eq!(dashboard.upload(&token, upload).status, 201);
     }
-    let all = |path, start: &str| {
+    let values = |path, attribute: &str| {
         let page = session.get(path).body;
-        page.split(start)
+        page.split(attribute)
             .skip(1)
             .map(|rest| between(rest, "\"", "\""))
             .collect::<Vec<_>>()
             .join(" ")
     };
-    assert_eq!(all("/trends", " cx="), "0% 50% 100%");
-    assert_eq!(all("/trends", " cy="), "75% 25% 0%");
-    assert!(all("/", "href=").ends_with("/runs/1 /runs/3 /runs/2"));
+    assert_eq!(values("/trends", " cx="), "0% 50% 100%");
+    assert_eq!(values("/trends", " cy="), "75% 25% 0%");
+    assert!(values("/", "href=").ends_with("/runs/1 /runs/3 /runs/2"));
     assert_eq!(Reply::to(session.form("/runs/3/delete")).status, 303);
-    assert_eq!((session.get("/runs/3").status, all("/trends", " cy=")), (404, "75% 0%".into()));
+    assert_eq!((session.get("/runs/3").status, values("/trends", " cy=")), (404, "75% 0%".into()));
 
     (0..49).for_each(|_| drop(dashboard.upload(&token, sample())));
-    assert!(all("/", "href=").ends_with("/runs/5 ?skip=50"));
-    assert!(all("/?skip=50", "href=").ends_with("/cli-auth /runs/4 ?skip=0"));
-    assert_eq!(all("/trends", " cx=").split(' ').count(), 50);
+    assert!(values("/", "href=").ends_with("/runs/5 ?skip=50"));
+    assert!(values("/?skip=50", "href=").ends_with("/cli-auth /runs/4 ?skip=0"));
+    assert_eq!(values("/trends", " cx=").split(' ').count(), 50);
 }
 
 #[test]
-fn a_start_that_cannot_work_says_why() {
+fn a_dashboard_command_that_fails_says_why() {
     let env = TestEnv::new();
     let start = |options: &str| env.dynobox(["dashboard"]).args(options.split(' ')).run();
     start("invite a@example.com").assert_fails(1, "Start `dynobox dashboard` first");

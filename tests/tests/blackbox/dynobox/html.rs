@@ -6,7 +6,8 @@ use dynocap_tests::{Backend, Cmd, Project};
 use serde_json::json;
 
 pub const MARKUP: &str = r#""><img src=x onerror=alert(1)><script>&amp;"#;
-pub const COUNT_FOREIGN: &str = "document.querySelectorAll('img, script').length";
+/// JavaScript that counts the elements that `MARKUP` would add to a page that did not escape it.
+pub const COUNT_INJECTED: &str = "document.querySelectorAll('img, script').length";
 
 /// Has markup in each name, its prompt, its command, a file's name and that file.
 pub fn marked_up_dyno() -> String {
@@ -68,7 +69,7 @@ fn a_browser_shows_markup_as_text_and_loads_nothing() {
     browser.open(&format!("file://{}/r.html", project.path().display()));
     let shown = browser.expect("4 of 4 jobs failed");
     assert!(shown.contains(&format!("+{MARKUP}\\u{{202e}}")), "{shown}");
-    assert_eq!(browser.evaluate(COUNT_FOREIGN), 0);
+    assert_eq!(browser.evaluate(COUNT_INJECTED), 0);
     assert_eq!(browser.evaluate("performance.getEntriesByType('resource').length"), 0);
     let texts = |selector| {
         browser.evaluate(&format!(
