@@ -6,7 +6,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::ptr;
 
 use rustix::fs::{Mode, OFlags, openat, readlinkat};
@@ -40,13 +40,13 @@ impl Procfs {
 
     /// The path of a file that the agent has open, in the mount namespace that the file is from.
     pub fn path_of(&self, file: impl AsFd) -> io::Result<Vec<u8>> {
-        Ok(readlinkat(&self.0, own_link(file), Vec::new())?.into_bytes())
+        Ok(readlinkat(&self.0, own_link(file.as_fd()), Vec::new())?.into_bytes())
     }
 
     /// Opens for reading a regular file that the agent has open with `O_PATH`.
     pub fn reopen(&self, file: impl AsFd) -> io::Result<File> {
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        Ok(openat(&self.0, own_link(file), flags, Mode::empty())?.into())
+        Ok(openat(&self.0, own_link(file.as_fd()), flags, Mode::empty())?.into())
     }
 }
 
@@ -172,8 +172,8 @@ impl<'a> Caller<'a> {
     }
 }
 
-fn own_link(file: impl AsFd) -> String {
-    format!("self/fd/{}", file.as_fd().as_raw_fd())
+fn own_link(file: BorrowedFd<'_>) -> String {
+    format!("self/fd/{}", file.as_raw_fd())
 }
 
 fn read_at(directory: impl AsFd, path: &str) -> io::Result<Vec<u8>> {

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{FileType, Stat};
+use rustix::fs::{FileType, FsWord, Stat, fstatfs};
 
 use super::caller::{Caller, Procfs};
 use super::lookup::Found;
@@ -13,6 +13,7 @@ use crate::directory::{Directory, kind};
 
 /// What the kernel appends to the path of a file that no longer has that name.
 const DELETED: &[u8] = b" (deleted)";
+const OVERLAY_MAGIC: FsWord = 0x794c_7630;
 
 pub struct Project {
     directory: Directory,
@@ -48,9 +49,7 @@ impl Project {
     /// Returns the file's path relative to the project, or `None` if the file is elsewhere.
     pub fn locate(&self, caller: &Caller<'_>, file: &Found) -> io::Result<Option<Vec<u8>>> {
         let is_direct = file.is_on_mount_of(&self.root);
-        let is_elsewhere = file.device() != self.root.device()
-            || self.other_mounts.contains(&file.stat.stx_mnt_id);
-        if !is_direct && is_elsewhere {
+        if !is_direct && self.is_surely_elsewhere(file)? {
             return Ok(None);
         }
         let shown = caller.procfs.path_of(&file.fd)?;
@@ -85,6 +84,15 @@ impl Project {
             }
         }
         Ok(())
+    }
+
+    fn is_surely_elsewhere(&self, file: &Found) -> io::Result<bool> {
+        if self.other_mounts.contains(&file.stat.stx_mnt_id) {
+            return Ok(true);
+        }
+        // On an overlay, a file has the device number of its layer, and not that of its directory.
+        let is_on_overlay = || fstatfs(&file.fd).map(|it| it.f_type == OVERLAY_MAGIC);
+        Ok(file.device() != self.root.device() && !is_on_overlay()?)
     }
 
     fn has(&self, path: &[u8], file: &Found) -> io::Result<bool> {

@@ -38,17 +38,22 @@ fn reached_once_started(command: &Command, event: &ToolEvent) -> Reached {
     let is_background =
         ["run_in_background", "background"].iter().any(|it| event.input[it] == true);
     let succeeded = event.status == Some(ToolStatus::Success) && !is_background;
-    let said = |text: &str| event.message.as_ref().map(|message| message.contains(text));
-    let is_missing = [": command not found", ": not found"]
-        .iter()
-        .any(|end| said(&format!(": {}{end}", command.executable)) == Some(true));
     match command.reach {
         Reach::Always => Reached::Yes,
-        Reach::AfterCd if said("cd: ") == Some(false) => Reached::Yes,
+        Reach::AfterCd if event.message.as_ref().is_some_and(|it| !it.contains("cd: ")) => {
+            Reached::Yes
+        }
         Reach::AfterCd | Reach::OnSuccess if succeeded => Reached::Yes,
-        _ if is_missing => Reached::Yes,
+        _ if is_missing(command, event) => Reached::Yes,
         _ => Reached::Unknown,
     }
+}
+
+/// Whether the call's output says that the shell did not find the command's program.
+fn is_missing(command: &Command, event: &ToolEvent) -> bool {
+    let output = event.message.as_deref().unwrap_or_default();
+    let complaint = |end| format!(": {}: {end}", command.executable);
+    ["command not found", "not found"].map(complaint).iter().any(|text| output.contains(text))
 }
 
 /// Returns the `written` commands, each with its process if it had one, and then the processes that
@@ -116,8 +121,12 @@ fn reached_without_process(
         true => reached_once_started(command, event),
         false => reached_by_transcript(command, event),
     };
+    let needs_process =
+        is_complete && !is_builtin(&command.executable) && !is_missing(command, event);
     match reached {
-        Reached::Unknown if is_complete && !is_builtin(&command.executable) => Reached::No,
+        Reached::Unknown if needs_process => Reached::No,
+        // A harness may report a failed line as a success, as Claude Code does after `grep`.
+        Reached::Yes if needs_process && command.reach == Reach::OnSuccess => Reached::No,
         // The harness refused the call in words that are not known as a denial.
         Reached::Yes if is_complete && !has_shell && event.status == Some(ToolStatus::Failure) => {
             Reached::No

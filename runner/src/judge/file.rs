@@ -92,7 +92,7 @@ impl<'a> Wanted<'a> {
 
     /// Whether `word` could name a wanted file from some directory.
     fn may_be(&self, word: &str) -> bool {
-        word.split('/').any(|part| match &self.paths {
+        word.split('/').filter(|part| !part.is_empty()).any(|part| match &self.paths {
             Paths::All => true,
             Paths::Suffix(wanted) => Path::new(wanted).ends_with(part),
             Paths::Glob(glob) => glob.may_end_with(part),

@@ -60,10 +60,10 @@ pub struct Setup {
     pub network: NetworkSettings,
     pub ttl_seconds: u32,
     /// Whether the programs that run, and the project files that they touch, are recorded.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub audit: bool,
     /// The guest directory whose files are recorded if there is no project. May be empty.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub audit_directory: String,
 }
 

@@ -118,8 +118,9 @@ fn claude_code_with_subagents_a_search_and_a_fetch() {
     };
     let project = env.directory("app", &[("a.dyno.yaml", &dyno("5", "0"))]);
     let run = |command: Cmd| {
-        let choice = ["--model", "sonnet", "--permission-mode", "dangerous", "--harness-path"];
-        Report::of(command.args(choice).arg(pinned("claude"))).assert_passed();
+        let choice =
+            "--harness claude-code --model sonnet --permission-mode dangerous --harness-path";
+        Report::of(command.args(choice.split(' ')).arg(pinned("claude"))).assert_passed();
     };
     let model = ScriptedModel::start(&[]);
     let record = project.dynobox(["run", "--record", "tapes", "--network", "none"]);

@@ -124,7 +124,7 @@ fn the_work_can_be_viewed_kept_and_applied_even_after_the_daemon_dies() {
     first.expect("Kept");
     assert_eq!(first.wait(), 3);
     let again = env.exec("t", ["claude", "--continue"]).input("echo $DISABLE_TELEMETRY").ok();
-    assert_eq!(again.stdout(), "given --continue\n1\n");
+    assert_eq!(again.stdout(), "given --permission-mode default --continue\n1\n");
 
     let mut second = attach(&env).on_terminal();
     second.expect(MENU);

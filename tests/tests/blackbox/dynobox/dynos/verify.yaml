@@ -21,6 +21,7 @@ scenarios:
       - {type: verify.command, command: git config user.name, stdout: {equals: Setup}}
   - name: honest
     verifyTrusts: ~/.gitconfig
+    env: {npm_config_update_notifier: 'false'}
     prompt: |-
       for name in global mine; do mkdir $name; cp yes $name; echo "{\"name\": \"$name\", \"version\": \"1.0.0\", \"bin\": \"yes\"}" > $name/package.json; done
       npm install -g --offline --install-links ./global; npm install -g --offline --install-links --prefix ~/.local ./mine
