@@ -18,7 +18,7 @@ scenarios:
 #[test]
 fn only_the_base_urls_host_and_port_may_be_private() {
     IsolatedNetwork::run(&["node:24"], |isolated| {
-        let env = with_fake_harness(Backend::Namespace);
+        let env = with_fake_harness(Backend::Vm);
         let origin = Origin::new(env.root(), &["model.test"]);
         for port in [80, 443, 8080] {
             origin.listen(&format!("{}:{port}", IsolatedNetwork::PRIVATE));
