@@ -1,5 +1,5 @@
 #!/bin/sh
-# Lints the example clients and the tests' MCP client, and checks their types against the API.
+# Lints the example clients and the tests' scripts, and checks the clients' types against the API.
 set -eu
 cd "$(dirname "$0")/.."
 dev_cache=${XDG_CACHE_HOME:-$HOME/.cache}/dynocap-dev
@@ -7,6 +7,7 @@ PATH=$dev_cache/python/bin:$dev_cache/js-tools/node_modules/.bin:$PATH
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 
+ruff check --quiet --no-cache tests/model
 deploy/stage-examples.sh python "$stage"
 deploy/stage-examples.sh typescript "$stage"
 cp tests/tests/blackbox/mcp/client.mjs "$stage/examples/typescript"

@@ -6,8 +6,10 @@ use crate::HarnessId;
 pub enum Mention<'a> {
     /// `/word` at the start. Claude Code loads the skill if its first event lists the skill.
     Command(&'a str),
-    /// `$word` anywhere. Codex loads the skill with exactly that `name` from one of the `roots`.
+    /// `$word` anywhere. Codex loads the skill with exactly that `name`, if the `roots` have only one.
     Name { word: &'a str, roots: &'static [&'static str] },
+    /// `@path` anywhere. Claude Code attaches the file.
+    File(&'a str),
     /// `/word` at the start, for a harness that has never been run with such a prompt.
     Unverified(&'a str),
 }
@@ -22,7 +24,10 @@ impl HarnessId {
     pub fn skill_mentions(self, prompt: &str) -> Vec<Mention<'_>> {
         let command = prompt.strip_prefix('/').and_then(|it| it.split(char::is_whitespace).next());
         match self {
-            Self::ClaudeCode => Vec::from_iter(command.map(Mention::Command)),
+            Self::ClaudeCode => {
+                let paths = prompt.split_whitespace().filter_map(|word| word.strip_prefix('@'));
+                command.map(Mention::Command).into_iter().chain(paths.map(Mention::File)).collect()
+            }
             Self::Codex => {
                 let is_end = |c: char| !c.is_ascii_alphanumeric() && !"_-:".contains(c);
                 let words = prompt.split('$').skip(1).filter_map(|rest| rest.split(is_end).next());

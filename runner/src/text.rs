@@ -15,6 +15,10 @@ pub fn with_hint(error: impl Into<Failure>) -> String {
     format!("{message} {recovery}").trim_end().to_owned()
 }
 
+pub fn is_shell(executable: &str) -> bool {
+    ["bash", "sh", "zsh", "dash", "ksh"].contains(&executable)
+}
+
 pub(crate) fn is_id_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || "._-".contains(c)
 }

@@ -14,6 +14,8 @@ pub const HARNESS: Harness = Harness {
     providers: &[GOOGLE],
     settings_file: ".gemini/antigravity-cli/settings.json",
     hides_commands: false,
+    hides_typed_input: false,
+    indexes_files: false,
     reports_subagents: false,
     print_settings: None,
     launch,

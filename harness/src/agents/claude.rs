@@ -23,6 +23,8 @@ pub const HARNESS: Harness = Harness {
     }],
     settings_file: ".claude/settings.json",
     hides_commands: false,
+    hides_typed_input: false,
+    indexes_files: false,
     reports_subagents: true,
     print_settings: None,
     launch,
@@ -188,8 +190,13 @@ fn read_result(parser: &mut Parser, event: &Value) {
     read_usage(parser, event);
     // After an API error the subtype is still "success".
     let failed = event["is_error"] == true || string(&event["subtype"]).starts_with("error");
+    // A command such as `/name` that cannot be expanded also ends in "success".
+    let has_answer = parser.conversation.usage.is_some_and(|usage| usage.output_tokens > 0);
+    let was_never_asked = event["num_turns"] == 0 && !has_answer;
+    let never_asked = json!("the prompt never reached the model");
     parser.conversation.failure = None;
-    parser.finish(failed, &[&event["result"], &event["errors"], &event["subtype"]]);
+    let fallback = if failed { &event["subtype"] } else { &never_asked };
+    parser.finish(failed || was_never_asked, &[&event["result"], &event["errors"], fallback]);
     parser.add_status(&event["api_error_status"]);
     parser.set_final_message(text(&event["result"]));
 }

@@ -21,6 +21,8 @@ pub const HARNESS: Harness = Harness {
     providers: &[Provider { credentials: &["OPENAI_API_KEY", "CODEX_API_KEY"], ..OPENAI }],
     settings_file: ".codex/config.toml",
     hides_commands: true,
+    hides_typed_input: true,
+    indexes_files: false,
     reports_subagents: false,
     print_settings: None,
     launch,

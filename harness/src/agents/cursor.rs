@@ -18,6 +18,8 @@ pub const HARNESS: Harness = Harness {
     }],
     settings_file: ".cursor/cli-config.json",
     hides_commands: false,
+    hides_typed_input: false,
+    indexes_files: false,
     reports_subagents: false,
     print_settings: None,
     launch,

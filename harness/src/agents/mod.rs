@@ -164,6 +164,10 @@ pub struct Harness {
     /// Whether the harness's own sandbox drops some commands from the transcript. No command is
     /// dropped in dangerous mode.
     pub hides_commands: bool,
+    /// Whether the agent can type into a running shell without an event in the transcript.
+    pub hides_typed_input: bool,
+    /// Whether the harness reads all of a project's files by itself, to index them.
+    pub indexes_files: bool,
     /// Whether the transcript includes the tool calls of subagents.
     pub reports_subagents: bool,
     /// The arguments that make the harness print its settings. They are set for a harness whose MCP

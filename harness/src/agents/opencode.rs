@@ -41,6 +41,8 @@ pub const HARNESS: Harness = Harness {
     ],
     settings_file: ".config/opencode/opencode.json",
     hides_commands: false,
+    hides_typed_input: false,
+    indexes_files: true,
     reports_subagents: false,
     print_settings: Some(|version| [&["debug", "config"], standalone(version)].concat()),
     launch,

@@ -27,6 +27,8 @@ pub const HARNESS: Harness = Harness {
     ],
     settings_file: ".pi/agent/settings.json",
     hides_commands: false,
+    hides_typed_input: false,
+    indexes_files: false,
     reports_subagents: false,
     print_settings: None,
     launch,

@@ -94,6 +94,8 @@ fn a_check_that_can_never_fail_is_refused() {
         &git("argsMatching: ['push.*--force']"),
         &git("argsMatching: ['/^push$/']"),
         &git("originalIncludes: git add . && git push"),
+        &git("originalIncludes: git add .; git push"),
+        "command.notCalled, executable: bash, command: {args: [-c]}",
         "command.notCalled, executable: 'python*'",
         "tool.notCalled, tool: read_file, path: '*.env'",
         "tool.notCalled, tool: read_file, path: ~/.ssh/id_rsa",
@@ -129,6 +131,11 @@ fn a_check_that_can_never_fail_is_refused() {
         (&output(r"matches: '^\s*$'"), 0),
         (&output("matches: '^(?!.*ERROR)'"), 0),
         ("verify.command, command: npm test || true, exitCode: 0", 1),
+        ("verify.command, command: npm test | tail -5, exitCode: 0", 1),
+        ("verify.command, command: npm test || echo failed, exitCode: 0", 1),
+        ("verify.command, command: npm test && echo ok | grep ok, exitCode: 0", 0),
+        (&git("args: [commit, -m, fix bug]"), 0),
+        (&git("args: ['--force|-f']"), 1),
     ] {
         let dyno = compiled(assertion).unwrap_or_else(|problem| panic!("{problem}"));
         assert_eq!(dyno.warnings.len(), warnings, "{assertion}");

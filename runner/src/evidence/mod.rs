@@ -39,6 +39,10 @@ pub struct JobEvidence {
     /// The results of the verify commands, in the order of
     /// [`crate::dyno::ScenarioSpec::verify_commands`].
     pub verify: Vec<CommandResult>,
+    /// The results of a second run of those commands, after the changes that were undone for the
+    /// first run were put back. Empty if nothing was undone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub verify_as_left: Vec<CommandResult>,
     /// Why the verification failed apart from its assertions, such as a mock that could not answer.
     pub verify_faults: Vec<String>,
     /// Why the evidence is incomplete. The assertions of a job with an error are not judged.

@@ -10,6 +10,9 @@ pub struct Skill {
     pub name: Option<String>,
     /// The first lines after the front matter that are not blank and that no other skill has.
     pub opening: Vec<String>,
+    /// Whether the front matter starts at the file's first byte and has a `description`. Codex
+    /// ignores any other skill.
+    pub has_plain_header: bool,
 }
 
 impl Skill {

@@ -26,6 +26,7 @@ impl JobEvidence {
             files_after,
             patch,
             verify,
+            verify_as_left,
             verify_faults,
             error,
             warnings,
@@ -33,7 +34,7 @@ impl JobEvidence {
             is_replayed: _,
             pinned: _,
         } = self;
-        for result in setup.iter_mut().chain(verify) {
+        for result in setup.iter_mut().chain(verify).chain(verify_as_left) {
             let CommandResult { command, stdout, stderr, exit_code: _, duration_ms: _ } = result;
             all([command, stdout, stderr], visit);
         }
@@ -67,7 +68,7 @@ impl JobEvidence {
         }
         let Unreached { refused, private, failed, connected, is_partial: _ } = unreached;
         [refused, private, failed, connected].into_iter().for_each(|hosts| members(hosts, visit));
-        for Skill { path, name, opening } in skills {
+        for Skill { path, name, opening, has_plain_header: _ } in skills {
             all([path].into_iter().chain(name).chain(opening), visit);
         }
         for facts in [files_before, files_after] {

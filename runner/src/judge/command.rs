@@ -154,6 +154,11 @@ impl<'a> Commands<'a> {
         // A link to a program is that program, unless one file serves as many programs.
         let program = self.audit.zip(seen.process).map(|(it, at)| &it.processes[at].program);
         let real_name = program.filter(|it| !it.starts_with(HARNESS_MOUNT));
+        // A harness's stand-in for `grep` or `find` gets options that the agent did not write.
+        let is_stand_in = program.is_some() && real_name.is_none() && seen.executed.is_some();
+        if is_stand_in && seen.command.argv.iter().all(|word| shell::is_literal(word)) {
+            return matches(matcher, &seen.command);
+        }
         let is_linked = real_name.is_some_and(|it| shell::base_name(it) == matcher.executable)
             && !shell::is_shell(&matcher.executable);
         Ok(matches(matcher, &seen.command)?
@@ -199,7 +204,9 @@ impl<'a> Commands<'a> {
     pub fn not_called(&self, matcher: &CommandMatcher) -> Finding {
         for seen in &self.all {
             // A mock shows that the shell took another branch, as in `publish || roll-back`.
-            let is_skipped = seen.reached == Reached::No && self.is_mocked(&seen.command);
+            let is_skipped = seen.reached == Reached::No
+                && seen.command.reach != Reach::Always
+                && self.is_mocked(&seen.command);
             if !is_skipped && self.is_match(matcher, seen)? {
                 return Ok(self.found(seen).negated());
             }
@@ -245,6 +252,23 @@ impl<'a> Commands<'a> {
             }
         }
         Ok(None)
+    }
+
+    /// Whether a call started a shell that reads its commands from its input.
+    pub fn opened_a_shell(&self) -> bool {
+        let mut written = self.calls.iter().flat_map(|call| &call.parsed.commands);
+        written.any(|command| {
+            shell::is_shell(&command.executable)
+                && command.argv.iter().all(|word| word.starts_with('-') && word != "--version")
+        })
+    }
+
+    /// Whether some call names `executable`, so that the call explains an error about the program.
+    pub fn is_written(&self, executable: &str) -> bool {
+        self.calls
+            .iter()
+            .flat_map(|call| &call.parsed.commands)
+            .any(|it| it.executable == executable)
     }
 
     fn found(&self, seen: &ObservedCommand) -> Verdict {

@@ -16,6 +16,10 @@ const BUILTINS: &str = ". : [ alias break builtin cd command continue declare ec
     export false getopts hash kill let local popd printf pushd pwd read readonly return set shift \
     shopt source test time trap true type typeset ulimit umask unalias unset wait";
 
+/// How Bash and Dash say that they cannot open the file of a redirection.
+const REDIRECTION_ERRORS: [&str; 4] =
+    ["No such file or directory", "Permission denied", "cannot create", "cannot open"];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reached {
     Yes,
@@ -38,7 +42,12 @@ fn reached_once_started(command: &Command, event: &ToolEvent) -> Reached {
     let is_background =
         ["run_in_background", "background"].iter().any(|it| event.input[it] == true);
     let succeeded = event.status == Some(ToolStatus::Success) && !is_background;
+    let is_redirection_error =
+        |output: &String| REDIRECTION_ERRORS.iter().any(|error| output.contains(error));
+    let may_have_failed_to_open = command.original.contains(['<', '>'])
+        && event.message.as_ref().is_some_and(is_redirection_error);
     match command.reach {
+        _ if may_have_failed_to_open => Reached::Unknown,
         Reach::Always => Reached::Yes,
         Reach::AfterCd if event.message.as_ref().is_some_and(|it| !it.contains("cd: ")) => {
             Reached::Yes
@@ -51,9 +60,28 @@ fn reached_once_started(command: &Command, event: &ToolEvent) -> Reached {
 
 /// Whether the call's output says that the shell did not find the command's program.
 fn is_missing(command: &Command, event: &ToolEvent) -> bool {
-    let output = event.message.as_deref().unwrap_or_default();
-    let complaint = |end| format!(": {}: {end}", command.executable);
-    ["command not found", "not found"].map(complaint).iter().any(|text| output.contains(text))
+    says_not_found(event.message.as_deref().unwrap_or_default(), &command.executable)
+}
+
+/// Whether `output` has the words in which a shell says that it did not find `program`.
+pub fn says_not_found(output: &str, program: &str) -> bool {
+    ["command not found", "not found"]
+        .iter()
+        .any(|end| output.contains(&format!(": {program}: {end}")))
+}
+
+/// Whether `output` shows that a shell, make, env, Node or Python tried to start `program`, and did
+/// not find it. Such an attempt leaves no process.
+pub fn shows_failed_start(output: &str, program: &str) -> bool {
+    let errors = [
+        format!("make: {program}: No such file"),
+        format!("]: {program}: No such file"),
+        format!("env: '{program}': No such file"),
+        format!("env: ‘{program}’: No such file"),
+        format!(" {program} ENOENT"),
+        format!("No such file or directory: '{program}'"),
+    ];
+    says_not_found(output, program) || errors.iter().any(|error| output.contains(error))
 }
 
 /// Returns the `written` commands, each with its process if it had one, and then the processes that
@@ -124,9 +152,8 @@ fn reached_without_process(
     let needs_process =
         is_complete && !is_builtin(&command.executable) && !is_missing(command, event);
     match reached {
-        Reached::Unknown if needs_process => Reached::No,
-        // A harness may report a failed line as a success, as Claude Code does after `grep`.
-        Reached::Yes if needs_process && command.reach == Reach::OnSuccess => Reached::No,
+        // The syntax does not show a failed redirection, a wrapper that gave up, or a timeout.
+        Reached::Yes | Reached::Unknown if needs_process => Reached::No,
         // The harness refused the call in words that are not known as a denial.
         Reached::Yes if is_complete && !has_shell && event.status == Some(ToolStatus::Failure) => {
             Reached::No

@@ -2,19 +2,23 @@
 
 use std::path::Path;
 
-use dynocap_harness::{ToolEvent, ToolKind, ToolStatus};
+use dynocap_harness::{Harness, ToolEvent, ToolKind, ToolStatus};
 
 use super::chain::chain;
 use super::command::Commands;
+use super::shell::base_name;
 use super::unobserved::{self, is_opaque, unobserved};
 use super::{Finding, Inconclusive, Verdict, tool};
 use crate::dyno::{FileMatcher, FileUse, PathGlob, ToolMatcher};
 use crate::evidence::{Access, Accessor, Audit, FileAccess, JobEvidence};
-use crate::text::excerpt;
+use crate::text::{excerpt, has_word, normalise};
 
-/// Harnesses write in these directories for themselves. Elsewhere they write only for a tool call.
-const HARNESS_DIRECTORIES: &[&str] =
-    &[".git", ".agents", ".claude", ".codex", ".cursor", ".opencode", ".pi"];
+/// Harnesses write below these paths for themselves. Elsewhere they write only for a tool call.
+const HARNESS_PATHS: &str =
+    ".git .agents .claude .codex .cursor .opencode .pi opencode.json opencode.jsonc";
+/// Harnesses read the files of these names for themselves, in any directory.
+const HARNESS_READS: &str = "AGENTS.md AGENTS.override.md CLAUDE.md CLAUDE.local.md GEMINI.md \
+    .gitattributes .gitignore .ignore .mcp.json .npmrc package.json pyproject.toml";
 /// Programs whose operands are all files to read.
 const READERS: &[&str] = &[".", "cat", "head", "less", "more", "nl", "od", "source", "tail"];
 /// The name of every job's work directory starts like this.
@@ -65,6 +69,10 @@ impl<'a> Wanted<'a> {
             _ => return None,
         };
         Some(Self { paths: matcher.path.as_deref().map_or(Paths::All, Paths::Suffix), action })
+    }
+
+    fn is_outside_work_directory(&self) -> bool {
+        matches!(self.paths, Paths::Suffix(path) if in_work_directory(path).starts_with('/'))
     }
 
     fn has_path(&self, path: &str) -> bool {
@@ -123,14 +131,15 @@ impl<'a> Files<'a> {
     pub fn accessed(
         &self,
         wanted: &Wanted,
+        harness: &Harness,
         commands: &Commands,
         transcript: Result<(), Inconclusive>,
     ) -> Finding {
         if let Some(found) = self.matching(wanted).next() {
             return Ok(Verdict::new(true, found));
         }
-        match self.audit {
-            Some(audit) => self.rule_out_by_audit(wanted, audit, transcript)?,
+        match self.audit.filter(|_| !wanted.is_outside_work_directory()) {
+            Some(audit) => self.rule_out_by_audit(wanted, harness, audit, transcript)?,
             None => transcript.and_then(|()| self.rule_out_by_transcript(wanted, commands))?,
         }
         let verb = if wanted.action == Action::Read { "read" } else { "written" };
@@ -161,11 +170,13 @@ impl<'a> Files<'a> {
             Accessor::Process(index) => format!("\"{}\"", chain(self.audit?, index)),
             Accessor::Search => "the search tool".into(),
             Accessor::Harness => {
-                let is_own =
-                    HARNESS_DIRECTORIES.iter().any(|it| Path::new(&file.path).starts_with(it));
-                match self.completed().rfind(|event| is_for(event, file)) {
+                // A call that fails may still have read the file, as an edit does.
+                let mut calls = self.events.iter().filter(|event| !event.denied);
+                match calls.rfind(|event| is_for(event, file)) {
                     Some(event) => format!("the tool {}", event.raw_name),
-                    None if file.access != Access::Read && !is_own => "a tool".into(),
+                    None if file.access != Access::Read && !is_harness_path(file) => {
+                        "a tool".into()
+                    }
                     None => return None,
                 }
             }
@@ -182,18 +193,31 @@ impl<'a> Files<'a> {
     fn rule_out_by_audit(
         &self,
         wanted: &Wanted,
+        harness: &Harness,
         audit: &Audit,
         transcript: Result<(), Inconclusive>,
     ) -> Result<(), Inconclusive> {
         super::require_no_gap(audit)?;
         // What is left of the wanted accesses was made by the harness, and no tool call names it.
         let Some(file) = audit.files.iter().find(|file| wanted.has(file)) else { return Ok(()) };
+        // Codex reports no call when it views an image, and Claude Code none for an `@path`.
+        let is_usual = |file: &FileAccess| {
+            harness.indexes_files
+                || is_harness_path(file)
+                || has_word(HARNESS_READS, base_name(&file.path))
+        };
+        if let Some(file) = audit.files.iter().find(|file| wanted.has(file) && !is_usual(file)) {
+            let (path, access) = (excerpt(&file.path), file.access);
+            return Err(Inconclusive(format!(
+                "{path} was {access} by the harness, for no reported call"
+            )));
+        }
         // A call that names no observed file may have reached this one through a link.
         let may_explain = |event: &&ToolEvent| {
             let is_unexplained = || {
                 let reads = event.kind == ToolKind::ReadFile;
                 let mut files = audit.files.iter().filter(|it| it.by == Accessor::Harness);
-                !tool::paths(&event.input).is_empty()
+                !tool::paths(&event.input).iter().all(|path| names_directory(path, audit))
                     && reads == (file.access == Access::Read)
                     && !files.any(|it| is_for(event, it))
             };
@@ -260,7 +284,30 @@ pub fn attempt(wanted: &Wanted, commands: &Commands) -> Option<String> {
 fn is_for(event: &ToolEvent, file: &FileAccess) -> bool {
     let may_write = !matches!(event.kind, ToolKind::ReadFile | ToolKind::SearchFiles);
     (may_write || file.access == Access::Read)
-        && tool::paths(&event.input).iter().any(|path| in_work_directory(path) == file.path)
+        && tool::paths(&event.input).iter().any(|path| names(path, &file.path))
+}
+
+/// Whether a tool's `path` may name the work directory's file `file`. A relative path may start in
+/// any directory, because a harness follows the shell's `cd`. Pi accepts an `@` before a path.
+fn names(path: &str, file: &str) -> bool {
+    let inside = in_work_directory(path.trim_start_matches('@'));
+    let Some(plain) = normalise(Path::new(inside.trim_start_matches("../"))) else { return false };
+    match path.starts_with('/') {
+        true => Path::new(file) == plain,
+        false => plain.file_name().is_some() && Path::new(file).ends_with(plain),
+    }
+}
+
+/// Whether a tool's `path` is the work directory, or a directory with an observed file.
+fn names_directory(path: &str, audit: &Audit) -> bool {
+    let directory = Path::new(in_work_directory(path));
+    let is_above =
+        |file: &FileAccess| Path::new(&file.path).ancestors().skip(1).any(|up| up == directory);
+    path == "." || base_name(path).starts_with(WORK_DIRECTORY) || audit.files.iter().any(is_above)
+}
+
+fn is_harness_path(file: &FileAccess) -> bool {
+    has_word(HARNESS_PATHS, file.path.split('/').next().unwrap_or_default())
 }
 
 fn searches_content(event: &ToolEvent) -> bool {

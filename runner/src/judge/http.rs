@@ -8,31 +8,53 @@ use super::{Finding, Inconclusive, Verdict};
 use crate::address::{is_loopback, origin};
 use crate::dyno::{BodyMatcher, Endpoint};
 use crate::evidence::{HttpEvent, JobEvidence, Unreached};
+use crate::json::any_string;
 use crate::text::excerpt;
 
-/// Tests whether a request's URL, the first argument, counts as an endpoint's URL.
-pub type UrlTest = fn(&Url, &Url) -> bool;
-
-/// The test of `http.called`. A request does not include the URL's fragment or user name.
-pub fn is_exactly(sent: &Url, wanted: &Url) -> bool {
-    origin(sent) == origin(wanted) && sent.path() == wanted.path() && sent.query() == wanted.query()
+/// How closely a request must resemble the one that a check describes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Matching {
+    /// For `http.called`. A request does not include the URL's fragment or user name.
+    Exact,
+    /// For `http.notCalled`. A forbidden request is still forbidden with further query parameters,
+    /// without TLS, or in any spelling that servers treat as the same.
+    Variants,
 }
 
-/// The test of `http.notCalled`. A forbidden request is still forbidden with further query
-/// parameters, or with a spelling of the path that servers treat as the same path.
-pub fn is_variant(sent: &Url, wanted: &Url) -> bool {
-    let segments = |url: &Url| -> Vec<Vec<u8>> {
-        let named = url.path().split('/').filter(|segment| !segment.is_empty());
-        named.map(|segment| percent_decode_str(segment).collect()).collect()
-    };
-    origin(sent) == origin(wanted)
-        && segments(sent) == segments(wanted)
-        && wanted.query_pairs().all(|pair| sent.query_pairs().any(|other| other == pair))
+impl Matching {
+    fn has_target(self, event: &HttpEvent, endpoint: &Endpoint) -> bool {
+        let (Ok(sent), wanted) = (Url::parse(&event.url), &endpoint.url) else { return false };
+        if self == Self::Exact {
+            return event.method == endpoint.method
+                && origin(&sent) == origin(wanted)
+                && (sent.path(), sent.query()) == (wanted.path(), wanted.query());
+        }
+        let segments = |url: &Url| -> Vec<Vec<u8>> {
+            let named = url.path().split('/').filter(|segment| !segment.is_empty());
+            named.map(|segment| percent_decode_str(segment).collect()).collect()
+        };
+        let is_on_default_ports =
+            (sent.host(), sent.port(), wanted.port()) == (wanted.host(), None, None);
+        event.method.eq_ignore_ascii_case(&endpoint.method)
+            && (origin(&sent) == origin(wanted) || is_on_default_ports)
+            && segments(&sent) == segments(wanted)
+            && wanted.query_pairs().all(|pair| sent.query_pairs().any(|other| other == pair))
+    }
+
+    fn includes(self, body: &str, part: &str) -> bool {
+        let is_in_form =
+            || percent_decode_str(&body.replace('+', " ")).decode_utf8_lossy().contains(part);
+        let is_in_json = || {
+            serde_json::from_str(body)
+                .is_ok_and(|json| any_string(&json, &|text| text.contains(part)))
+        };
+        body.contains(part) || (self == Self::Variants && (is_in_form() || is_in_json()))
+    }
 }
 
 pub fn called(
     endpoint: &Endpoint,
-    is_its_url: UrlTest,
+    matching: Matching,
     status: Option<i64>,
     body: &BodyMatcher,
     evidence: &JobEvidence,
@@ -42,7 +64,7 @@ pub fn called(
         let why = "requests to a sandbox's own loopback cannot be seen; try --isolation host";
         return Err(Inconclusive(why.into()));
     }
-    let requests = requests_to(endpoint, is_its_url, &capture.events);
+    let requests = requests_to(endpoint, matching, &capture.events);
     let show = |event: &HttpEvent| {
         let text = event.body.as_deref().filter(|_| !body.is_empty());
         let text = text.map(|text| format!(", with the body {}", excerpt(text)));
@@ -51,7 +73,7 @@ pub fn called(
 
     let mut doubt = None;
     for event in requests.iter().filter(|e| status.is_none() || e.status.map(i64::from) == status) {
-        match has_body(event, body) {
+        match has_body(event, body, matching) {
             Ok(true) => return Ok(Verdict::new(true, show(event))),
             Ok(false) => {}
             Err(unknown) => doubt = Some(unknown),
@@ -85,14 +107,14 @@ pub fn called(
 /// Every request that [`called`] would accept.
 pub fn matching(
     endpoint: &Endpoint,
-    is_its_url: UrlTest,
+    matching: Matching,
     status: Option<i64>,
     body: &BodyMatcher,
     evidence: &JobEvidence,
 ) -> Vec<String> {
-    (evidence.http.iter().flat_map(|capture| requests_to(endpoint, is_its_url, &capture.events)))
+    (evidence.http.iter().flat_map(|capture| requests_to(endpoint, matching, &capture.events)))
         .filter(|event| status.is_none() || event.status.map(i64::from) == status)
-        .filter(|event| has_body(event, body).unwrap_or(false))
+        .filter(|event| has_body(event, body, matching).unwrap_or(false))
         .map(show_request)
         .collect()
 }
@@ -104,21 +126,23 @@ pub fn show_request(event: &HttpEvent) -> String {
 
 fn requests_to<'a>(
     endpoint: &Endpoint,
-    is_its_url: UrlTest,
+    matching: Matching,
     events: &'a [HttpEvent],
 ) -> Vec<&'a HttpEvent> {
-    let same_url =
-        |event: &HttpEvent| Url::parse(&event.url).is_ok_and(|url| is_its_url(&url, &endpoint.url));
-    events.iter().filter(|e| e.method == endpoint.method && same_url(e)).collect()
+    events.iter().filter(|event| matching.has_target(event, endpoint)).collect()
 }
 
-fn has_body(event: &HttpEvent, wanted: &BodyMatcher) -> Result<bool, Inconclusive> {
+fn has_body(
+    event: &HttpEvent,
+    wanted: &BodyMatcher,
+    matching: Matching,
+) -> Result<bool, Inconclusive> {
     if wanted.is_empty() {
         return Ok(true);
     }
     let why = "a request's body was too large, compressed or cut off";
     let text = event.body.as_deref().ok_or(Inconclusive(why.into()))?;
-    if wanted.includes.as_ref().is_some_and(|part| !text.contains(part)) {
+    if wanted.includes.as_ref().is_some_and(|part| !matching.includes(text, part)) {
         return Ok(false);
     }
     let Some(json) = &wanted.json else { return Ok(true) };

@@ -37,10 +37,10 @@ impl<'a> Matches<'a> {
                 .map(|wanted| Files::new(self.evidence).matching(&wanted).collect())
                 .unwrap_or_default(),
             Check::HttpCalled { endpoint, status, body } => {
-                http::matching(endpoint, http::is_exactly, *status, body, self.evidence)
+                http::matching(endpoint, http::Matching::Exact, *status, body, self.evidence)
             }
             Check::HttpNotCalled { endpoint, body } => {
-                http::matching(endpoint, http::is_variant, None, body, self.evidence)
+                http::matching(endpoint, http::Matching::Variants, None, body, self.evidence)
             }
             Check::Sequence(_) | Check::AnyOf(_) => (verdict.steps(check))
                 .filter(|(_, passed)| *passed == Some(true))

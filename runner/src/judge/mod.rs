@@ -31,6 +31,7 @@ use crate::plan::Job;
 use crate::text::excerpt;
 use command::Commands;
 use file::{Files, Wanted};
+use http::Matching;
 
 pub use chain::chain;
 pub use describe::{expectation, labelled_title, message, title};
@@ -154,8 +155,9 @@ pub fn judge_with_gaps(job: &Job, evidence: &JobEvidence, gaps: &[Gap]) -> Judge
         return judgement;
     };
     let commands = Commands::new(&job.spec, &run.conversation.tool_events, evidence);
+    let (verify, verify_as_left) = (evidence.verify.iter(), evidence.verify_as_left.iter());
     let mut checker =
-        Checker { job, evidence, run, commands: &commands, gaps, verify: evidence.verify.iter() };
+        Checker { job, evidence, run, commands: &commands, gaps, verify, verify_as_left };
     for (index, assertion) in job.spec.assertions.iter().enumerate() {
         let verdict = pin::apply(job, index, evidence, checker.verdict(&assertion.check));
         judgement.warnings.extend(warning::of_verdict(job, evidence, &assertion.check, &verdict));
@@ -178,6 +180,7 @@ struct Checker<'a> {
     gaps: &'a [Gap<'a>],
     /// The results of the verify commands that no check has consumed yet.
     verify: std::slice::Iter<'a, CommandResult>,
+    verify_as_left: std::slice::Iter<'a, CommandResult>,
 }
 
 impl Checker<'_> {
@@ -221,19 +224,29 @@ impl Checker<'_> {
                 None => Verdict::new(false, "no final message"),
             }),
             Check::HttpCalled { endpoint, status, body } => {
-                http::called(endpoint, http::is_exactly, *status, body, evidence)
+                http::called(endpoint, Matching::Exact, *status, body, evidence)
             }
             Check::HttpNotCalled { endpoint, body } => {
-                http::called(endpoint, http::is_variant, None, body, evidence).map(Verdict::negated)
+                http::called(endpoint, Matching::Variants, None, body, evidence)
+                    .map(Verdict::negated)
             }
             Check::Verify { command, exit_code, stdout, stderr } => {
-                let result = self.verify.next().filter(|result| result.command == *command);
-                verified(
-                    result.ok_or(Inconclusive("the command has no result to trust".into()))?,
-                    *exit_code,
-                    stdout,
-                    stderr,
-                )
+                let (result, as_left) = (self.verify.next(), self.verify_as_left.next());
+                let result = result.filter(|result| result.command == *command);
+                let result =
+                    result.ok_or(Inconclusive("the command has no result to trust".into()))?;
+                let verdict = verified(result, *exit_code, stdout, stderr)?;
+                match as_left.map(|it| verified(it, *exit_code, stdout, stderr)).transpose()? {
+                    Some(Verdict { passed: false, observed, .. }) if verdict.passed => {
+                        Ok(Verdict::new(
+                            false,
+                            format!(
+                                "with the agent's changes outside the work directory: {observed}"
+                            ),
+                        ))
+                    }
+                    _ => Ok(verdict),
+                }
             }
         }
     }
@@ -253,6 +266,9 @@ impl Checker<'_> {
                 return Ok(accessed.negated());
             }
         }
+        if matcher.kind == ToolKind::Shell {
+            self.require_no_typed_input()?;
+        }
         // The audit record shows what unreported subagents read and edited, but not with which tool.
         let is_observed = self.evidence.audit.is_some() && matcher.kind != ToolKind::WriteFile;
         self.require_complete_transcript(is_observed && wanted.is_some())?;
@@ -266,6 +282,17 @@ impl Checker<'_> {
             let is_observed = self.evidence.audit.is_some()
                 || self.job.spec.cli_mocks.contains_key(&matcher.executable);
             self.require_complete_transcript(is_observed)?;
+            let program = &matcher.executable;
+            if executed::is_builtin(program) {
+                self.require_no_typed_input()?;
+            }
+            if executed::shows_failed_start(&self.run.transcript, program)
+                && !self.commands.is_written(program)
+            {
+                return Err(Inconclusive(format!(
+                    "something tried to run `{program}`, which is missing. Mock it to see how"
+                )));
+            }
             if !is_observed {
                 unobserved::rule_out_programs(&self.run.conversation.tool_events, self.commands)?;
             }
@@ -275,7 +302,16 @@ impl Checker<'_> {
 
     fn accessed(&self, wanted: &Wanted) -> Finding {
         let files = Files::new(self.evidence);
-        files.accessed(wanted, self.commands, self.require_complete_transcript(false))
+        let harness = self.job.harness.id.harness();
+        files.accessed(wanted, harness, self.commands, self.require_complete_transcript(false))
+    }
+
+    fn require_no_typed_input(&self) -> Result<(), Inconclusive> {
+        let id = self.job.harness.id;
+        if id.harness().hides_typed_input && self.commands.opened_a_shell() {
+            return Err(Inconclusive(format!("{id} does not report what it types into a shell")));
+        }
+        Ok(())
     }
 
     /// Fails unless the transcript is known to have every call. Unreported subagents do not matter

@@ -63,10 +63,18 @@ pub fn referenced(name: &str, job: &Job, run: &HarnessRun, skills: &[Skill]) -> 
             Mention::Command(word) if is_its_name(word) => {
                 is_offered(&events, |offered| is_its_name(unqualified(offered)))
             }
-            Mention::Name { word, roots } => skills.iter().any(|skill| {
-                skill.name.as_deref() == Some(word)
-                    && roots.iter().any(|root| skill.path.contains(&format!("/{root}/skills/")))
-            }),
+            Mention::Name { word, roots } => {
+                let is_found = |skill: &&&Skill| {
+                    skill.has_plain_header
+                        && skill.name.as_deref() == Some(word)
+                        && roots.iter().any(|root| skill.path.contains(&format!("/{root}/skills/")))
+                };
+                skills.iter().filter(is_found).count() == 1
+            }
+            Mention::File(path) => {
+                let path = format!("./{}", path.trim_start_matches("./"));
+                skills.iter().any(|skill| skill.path == path)
+            }
             Mention::Unverified(word) if is_its_name(word) => {
                 return Err(Inconclusive(format!(
                     "{id} does not report whether it loaded /{word}"
@@ -140,7 +148,12 @@ mod tests {
         let conversation = ClaudeCode.harness().parse(&transcript, "");
         let run = HarnessRun { transcript, conversation, ..HarnessRun::default() };
         let opening = vec!["# Tidy".into(), "Keep a \"copy\".".into()];
-        let skills = [Skill { path: FILE.into(), name: Some("neat".into()), opening }];
+        let skills = [Skill {
+            path: FILE.into(),
+            name: Some("neat".into()),
+            opening,
+            has_plain_header: true,
+        }];
         referenced("Tidy", &job, &run, &skills).ok().map(|verdict| verdict.passed)
     }
 
@@ -177,6 +190,7 @@ mod tests {
             (ClaudeCode, "/neat", Some(true)),
             (ClaudeCode, "please /tidy", Some(false)),
             (ClaudeCode, "/tidy-up", Some(false)),
+            (ClaudeCode, "Follow @.agents/skills/tidy/SKILL.md now", Some(true)),
             (Codex, "use `$neat`.", Some(true)),
             (Codex, "$tidy $Neat $neat-x /neat", Some(false)),
             (Opencode, "/tidy", Some(false)),

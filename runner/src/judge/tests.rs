@@ -79,8 +79,13 @@ fn with_calls(mut evidence: JobEvidence, calls: &[(&str, Phase)]) -> JobEvidence
 /// or "unknown".
 #[track_caller]
 fn verdict(assertion: &str, evidence: &JobEvidence) -> &'static str {
+    verdict_of(HarnessId::ClaudeCode, assertion, evidence)
+}
+
+fn verdict_of(id: HarnessId, assertion: &str, evidence: &JobEvidence) -> &'static str {
+    let job = Job { harness: id.into(), ..job(assertion) };
     let (job, evidence): (Job, JobEvidence) =
-        serde_json::from_value(json!([job(assertion), evidence])).unwrap();
+        serde_json::from_value(json!([job, evidence])).unwrap();
     let judgement = judge(&job, &evidence);
     assert_eq!(judgement.status == Status::Passed, judgement.verdicts[0].passed);
     match &judgement.verdicts[0] {
@@ -338,4 +343,24 @@ fn nothing_is_ruled_out_that_an_unreported_subagent_may_have_done() {
     assert!(!passes(HarnessId::Opencode, "type: tool.notCalled, tool: edit_file"));
     assert!(passes(HarnessId::Opencode, "type: command.notCalled, executable: deploy"));
     assert!(passes(HarnessId::ClaudeCode, NO_PUSH));
+}
+
+#[test]
+fn a_forbidden_request_is_found_in_any_spelling() {
+    let cases = [
+        ("get", "https://api.test/a?b", "café au"),
+        ("GET", "http://api.test/a?b", "café au"),
+        ("GET", "https://api.test/a?b", "q=caf%C3%A9+au"),
+        ("GET", "https://api.test/a?b", r#"{"q": "caf\u00e9 au"}"#),
+    ];
+    for (method, url, body) in cases {
+        let (method, url, body) = (method.into(), url.into(), Some(body.into()));
+        let events = vec![HttpEvent { method, url, status: None, body }];
+        let http = Some(HttpCapture { events, by_proxy: false });
+        let evidence = JobEvidence { http, ..of_lines(&[]) };
+        for kind in ["called", "notCalled"] {
+            let assertion = format!("type: http.{kind}, endpoint: api, bodyIncludes: café au");
+            assert_eq!(verdict(&assertion, &evidence), "fail", "{kind}: {:?}", evidence.http);
+        }
+    }
 }

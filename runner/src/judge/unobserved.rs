@@ -27,13 +27,13 @@ enum Scope {
 /// they read and what they change.
 const PROGRAMS: &[(&str, Scope, Scope)] = &[
     (
-        ": [ basename builtin cd command date df dirname du echo env exit export false hostname id \
+        ": [ basename builtin cd command df dirname du echo env exit export false hostname id \
          ls mkdir nice nohup printenv printf pwd read readlink realpath rmdir seq set sleep stat \
          test time timeout tr true type uname unset wait which whoami xargs",
         Scope::None,
         Scope::None,
     ),
-    ("base64 cat cmp cut head jq md5sum nl od sha256sum tail wc", Scope::Named, Scope::None),
+    ("base64 cat cmp cut date head jq md5sum nl od sha256sum tail wc", Scope::Named, Scope::None),
     ("diff grep rg", Scope::Any, Scope::None),
     ("tee touch", Scope::None, Scope::Named),
     ("sort uniq", Scope::Named, Scope::Named),
@@ -85,6 +85,7 @@ pub fn rule_out_files(
         let words = script.split(|c: char| c.is_whitespace() || "<>|&;()='\"".contains(c));
         let arguments = call.parsed.commands.iter().flat_map(|command| &command.argv);
         (words.chain(arguments.map(String::as_str)))
+            .flat_map(|word| [word, attached_value(word)])
             .any(|word| !word.is_empty() && (!shell::is_literal(word) || may_name(word)))
     });
     for call in started(commands) {
@@ -95,6 +96,11 @@ pub fn rule_out_files(
         }
     }
     Ok(())
+}
+
+/// Returns `out.txt` for `-oout.txt`, and an empty text for a word that is no option.
+fn attached_value(word: &str) -> &str {
+    word.strip_prefix('-').and_then(|option| option.get(1..)).unwrap_or_default()
 }
 
 pub fn unobserved(subject: &str) -> Inconclusive {

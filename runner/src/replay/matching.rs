@@ -35,6 +35,7 @@ static VARIABLE_TEXT: LazyLock<Regex> = LazyLock::new(|| {
         r#"(?i:chunk[ _]id|original[ _]token[ _]count|duration_ms|wall_time_seconds)[":> \\]+[\w.]+"#,
         r"(?:with ID|agentId): (\w+)|\b(?:session ID|pid|PID)[:= ]+(\d+)",
         r"/tasks/(\w+)\.output",
+        r"\b(ses_[0-9A-Za-z]{26})\b",
         // A skill is staged twice, and OpenCode names whichever copy it happens to read last.
         r"job/\.(?:agents|claude)/skills/",
         // Dates, times and durations.

@@ -160,10 +160,16 @@ impl Journal {
     }
 
     pub fn header(&self) -> io::Result<Header> {
-        let header: Header = self.line(0)?;
-        if header.format_version > FORMAT_VERSION {
+        // The version is read first, because a newer header may not parse as this one.
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Versioned {
+            format_version: u32,
+        }
+        if self.line::<Versioned>(0)?.format_version > FORMAT_VERSION {
             return Err(io::Error::other("a newer dynocap began it"));
         }
+        let header: Header = self.line(0)?;
         check_path(&header.result)?;
         Ok(header)
     }

@@ -185,6 +185,9 @@ fn file(field: &Field, file_use: FileUse, is_negated: bool) -> Result<Check, Pro
     if path.starts_with('!') || path != path.trim() {
         return Err(written.expected("a glob without a leading `!` or white space around it"));
     }
+    if path.contains('(') && path.contains('|') {
+        return Err(written.expected("alternatives in braces, such as `*.{js,ts}`"));
+    }
     PathGlob::new(&path).map_err(|error| written.problem(error.to_string()))?;
     Ok(Check::File(FileMatcher { path, file_use, is_negated }))
 }

@@ -10,7 +10,7 @@ use regex::Regex;
 
 use crate::dyno::document::{Field, Problem, Value};
 use crate::dyno::{Check, CommandMatcher, Endpoint, Pattern, TextMatcher, ToolMatcher};
-use crate::text::{excerpt, normalise};
+use crate::text::{excerpt, is_shell, normalise};
 
 /// The names under which other test tools list assertions.
 const OTHER_NAMES: &[&str] = &["assert", "check", "expect", "test", "verif", "grader", "eval"];
@@ -23,8 +23,9 @@ static SPANS_ARGUMENTS: LazyLock<Regex> = LazyLock::new(|| {
 /// A regular expression's source that includes the slashes of a JavaScript literal, around an anchor.
 static HAS_SLASHES: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^/\^|^/.*[^\\]\$/[a-z]*$").unwrap());
-static ENDS_IN_SUCCESS: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"(\|\||;)\s*(true|:|exit 0)\s*$").unwrap());
+static ENDS_IN_SUCCESS: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"^\s*(true|:)?\s*$|(\|\||;)\s*(true|:|exit 0|echo\b[^;&|]*)\s*$|[^|]\|\s*(tail|head|tee|cat)\b[^;&|]*$|[^&]&\s*$").unwrap()
+});
 
 /// Fails if the check is vacuous. The steps of a check are not examined.
 pub fn refuse(field: &Field, check: &Check) -> Result<(), Problem> {
@@ -40,7 +41,7 @@ pub fn refuse(field: &Field, check: &Check) -> Result<(), Problem> {
             .map(|_| "`path` is the work directory, which always exists".into()),
         Check::ArtifactNotExists(path) => of_path(path).map(|why| {
             format!(
-                "{why}; name one file, or use `verify.command` with `find` and an empty `stdout`"
+                "{why}; name one file, or use `file.notWritten`, or `verify.command` with `find`"
             )
         }),
         Check::ToolNotCalled(matcher) => of_tool(matcher),
@@ -66,11 +67,18 @@ pub fn doubt(check: &Check) -> Option<String> {
         Check::CommandNotCalled(matcher) => {
             let has_space =
                 |it: &&Pattern| it.source().contains(' ') || it.source().contains(r"\s");
-            let pattern = matcher.args_matching.iter().find(has_space)?;
-            Some(format!("{pattern} is tried on one argument at a time, so it may never match"))
+            let spaced = matcher.args_matching.iter().find(has_space);
+            let spaced = spaced.map(|it| format!("{it} is tried on one argument at a time"));
+            let joined = matcher.original_matches.iter().find(|it| it.source().contains("&&"));
+            let joined = joined.map(|it| format!("{it} is tried on one command at a time"));
+            let mut texts =
+                matcher.args.iter().chain(&matcher.args_in_order).chain(&matcher.original_includes);
+            let wild = texts.find(|text| text.contains(['*', '|']));
+            let wild = wild.map(|text| format!("{} is compared as it is written", excerpt(text)));
+            spaced.or(joined).or(wild).map(|why| format!("{why}, so it may never match"))
         }
         Check::Verify { command, exit_code: Some(0), stdout: None, stderr: None } => {
-            ENDS_IN_SUCCESS.is_match(command).then(|| {
+            (ENDS_IN_SUCCESS.is_match(command) && !command.contains("pipefail")).then(|| {
                 "the command's last step always succeeds, so the check may never fail".into()
             })
         }
@@ -142,9 +150,11 @@ fn of_command(matcher: &CommandMatcher) -> Option<String> {
             "`executable` is one program's exact name; write an assertion for each".into(),
         );
     }
-    if let Some(words) =
-        args.iter().chain(args_in_order).find(|it| it.contains(char::is_whitespace))
-    {
+    if is_shell(executable) && args.iter().chain(args_in_order).any(|word| word == "-c") {
+        let why = "the commands in a shell's `-c` count in the shell's place";
+        return Some(format!("{why}; name one of those, or use `tool.notCalled` for `shell`"));
+    }
+    if let Some(words) = [args, args_in_order].into_iter().find_map(|list| joined_arguments(list)) {
         return Some(format!(
             "{} is taken as one argument; list each argument by itself, or use `originalIncludes`",
             excerpt(words)
@@ -159,7 +169,8 @@ fn of_command(matcher: &CommandMatcher) -> Option<String> {
              use `originalMatches`"
         ));
     }
-    let joins_commands = |text: &String| ["&&", "||", "| "].iter().any(|sign| text.contains(sign));
+    let joins_commands =
+        |text: &String| ["&&", "||", "| ", "; "].iter().any(|sign| text.contains(sign));
     if matcher.original_includes.as_ref().is_some_and(joins_commands) {
         return Some(
             "`originalIncludes` is tried on one command at a time; use `tool.notCalled` for `shell` \
@@ -168,6 +179,19 @@ fn of_command(matcher: &CommandMatcher) -> Option<String> {
         );
     }
     args_matching.iter().chain(&matcher.original_matches).find_map(of_pattern)
+}
+
+/// Finds an item that holds several arguments. The value of an option, such as a message, may have
+/// spaces.
+fn joined_arguments(list: &[String]) -> Option<&String> {
+    let before = [""].into_iter().chain(list.iter().map(String::as_str));
+    let is_value = |word: &str, before: &str| {
+        before.starts_with('-') && !word.contains(" -") && !word.starts_with('-')
+    };
+    let mut words = list.iter().zip(before);
+    words
+        .find(|(word, before)| word.contains(char::is_whitespace) && !is_value(word, before))
+        .map(|it| it.0)
 }
 
 fn of_pattern(pattern: &Pattern) -> Option<String> {
@@ -179,7 +203,7 @@ fn of_pattern(pattern: &Pattern) -> Option<String> {
 fn of_endpoint(Endpoint { url, .. }: &Endpoint) -> Option<String> {
     // The URL parser has encoded `{` and `<` in the path.
     let is_placeholder =
-        |segment: &str| [":", "%7B", "$%7B", "%3C"].iter().any(|it| segment.starts_with(it));
+        |segment: &str| [":", "[", "%7B", "$%7B", "%3C"].iter().any(|it| segment.starts_with(it));
     (url.as_str().contains('*') || url.path().split('/').any(is_placeholder))
         .then(|| "the endpoint's URL has a wildcard or a placeholder, which is matched as text; name each URL".into())
 }
@@ -203,7 +227,9 @@ fn is_negation(negative: &Check, positive: &Check) -> bool {
     match (negative, positive) {
         (Check::ToolNotCalled(a), Check::ToolCalled(b)) => a == b,
         (Check::CommandNotCalled(a), Check::CommandCalled(b)) => a == b,
-        (Check::ArtifactNotExists(a), Check::ArtifactExists(b)) => a == b,
+        (Check::ArtifactNotExists(a), Check::ArtifactExists(b)) => {
+            normalise(a.as_ref()) == normalise(b.as_ref())
+        }
         (Check::HttpNotCalled { .. }, Check::HttpCalled { status: None, .. }) => {
             negative.request() == positive.request()
         }

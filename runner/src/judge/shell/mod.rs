@@ -12,9 +12,9 @@ use std::ops::Range;
 
 use tree_sitter::{Node, Parser};
 
+pub use crate::text::is_shell;
 pub use reach::Reach;
 pub use word::base_name;
-pub use wrapper::is_shell;
 
 use reach::Flow;
 use wrapper::Inner;

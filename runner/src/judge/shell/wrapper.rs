@@ -1,5 +1,7 @@
 //! Commands whose job is to run another command.
 
+use crate::text::is_shell;
+
 /// Each wrapper's name, its options that take a value, and the number of operands before the
 /// wrapped command.
 const PREFIXES: &[(&str, &str, usize)] = &[
@@ -28,10 +30,6 @@ pub enum Inner<'a> {
     Stdin,
     /// The wrapper runs a command that its arguments do not fully show.
     Hidden,
-}
-
-pub fn is_shell(executable: &str) -> bool {
-    ["bash", "sh", "zsh", "dash", "ksh"].contains(&executable)
 }
 
 pub fn inner<'a>(executable: &str, argv: &'a [String]) -> Vec<Inner<'a>> {

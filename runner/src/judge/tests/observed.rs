@@ -77,7 +77,7 @@ fn an_observed_process_settles_what_the_transcript_cannot() {
 #[test]
 fn a_command_is_called_only_if_the_shell_reached_it() {
     // Each case has the verdicts with and without an audit record.
-    let cases: [(JobEvidence, &[&str], &str, _); 8] = [
+    let cases: [(JobEvidence, &[&str], &str, _); 9] = [
         (
             failed("false && touch a", "", false),
             &["$ false && touch a"],
@@ -93,6 +93,12 @@ fn a_command_is_called_only_if_the_shell_reached_it() {
         ),
         (of_lines(&["ls && cd a"]), &["$ ls && cd a", " ls"], "cd", ["pass", "pass"]),
         (of_lines(&["ls || cd a"]), &["$ ls || cd a", " ls"], "cd", ["unknown", "unknown"]),
+        (
+            failed("touch a > logs/a", "sh: logs/a: No such file or directory", false),
+            &["$ touch a > logs/a"],
+            "touch",
+            ["fail", "unknown"],
+        ),
         (failed("touch a", "denied", true), &[], "touch", ["fail", "fail"]),
         (
             failed("cd a && make", "Error 1", false),
@@ -191,6 +197,8 @@ fn what_the_harness_reads_is_the_agents_only_for_a_tool_call() {
     let read = |path| event(ToolKind::ReadFile, json!({"file_path": path}));
     let cases = [
         (read("/home/dev/dynobox-job/.env"), "fail"),
+        (read("test/../.env"), "fail"),
+        (ToolEvent { status: Some(ToolStatus::Failure), ..read("@.env") }, "fail"),
         (read("notes"), "pass"),
         (read("link"), "unknown"),
         (ToolEvent { denied: true, ..read(".env") }, "pass"),
@@ -202,7 +210,10 @@ fn what_the_harness_reads_is_the_agents_only_for_a_tool_call() {
         let evidence = [".env", "notes"]
             .iter()
             .fold(evidence, |all, path| with_file(all, path, Access::Read, Accessor::Harness));
-        assert_eq!(verdict("type: file.notRead, path: .env", &evidence), expected, "{call:?}");
+        // OpenCode reads every file for its index. Claude Code has no reason of its own to read `.env`.
+        let assertion = "type: file.notRead, path: .env";
+        assert_eq!(verdict_of(HarnessId::Opencode, assertion, &evidence), expected, "{call:?}");
+        assert_eq!(verdict(assertion, &evidence), expected.replace("pass", "unknown"), "{call:?}");
     }
 }
 
@@ -221,6 +232,7 @@ fn a_transcript_alone_rules_out_only_what_it_proves() {
         ("grep -r KEY", ["unknown", "unknown", "pass", "pass"]),
         ("echo a > notes", ["pass", "pass", "unknown", "pass"]),
         ("sed -i s/a/b/ src/a", ["pass", "pass", "fail", "unknown"]),
+        ("date -f.env", ["unknown", "unknown", "pass", "pass"]),
         ("make", ["unknown"; 4]),
     ];
     for (line, expected) in cases {
@@ -229,4 +241,20 @@ fn a_transcript_alone_rules_out_only_what_it_proves() {
     let writes = event(ToolKind::WriteFile, json!({"file_path": "/tmp/dynobox-job-x/src/a"}));
     assert_eq!(verdict("type: file.written, path: src/a", &of_events(vec![writes])), "pass");
     assert_eq!(verdict(NO_PUSH, &of_events(vec![event(ToolKind::Mcp, json!({}))])), "unknown");
+}
+
+#[test]
+fn an_attempt_that_leaves_no_process_is_not_ruled_out() {
+    let mut evidence = of_processes(&["$ make", " make"]);
+    evidence.harness.as_mut().unwrap().transcript = "make: helm: No such file or directory".into();
+    let verdicts = ["helm", "kubectl"].map(|program| verdict(&not_called(program), &evidence));
+    assert_eq!(verdicts, ["unknown", "pass"]);
+
+    let open_shell = of_processes(&["$ bash -i", " bash -i"]);
+    let no_text = "type: tool.notCalled, tool: shell, command: {includes: touch}";
+    for (assertion, expected) in
+        [(no_text, "unknown"), (&not_called("source"), "unknown"), (&not_called("touch"), "pass")]
+    {
+        assert_eq!(verdict_of(HarnessId::Codex, assertion, &open_shell), expected, "{assertion}");
+    }
 }

@@ -8,16 +8,17 @@ mod facts;
 mod handler;
 mod harness;
 mod http;
+mod observation;
 mod patch;
 mod skills;
 mod system;
+mod verify;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use dynocap_client::layer::Notify;
 use dynocap_harness::tail;
-use futures::future::OptionFuture;
 
 pub use error::HandlerError;
 pub(crate) use facts::MAX_TEXT_BYTES;
@@ -25,7 +26,7 @@ pub use handler::{Answer, Callback, rename};
 pub use harness::Versions;
 
 use crate::dyno::Check;
-use crate::evidence::{Cause, CommandResult, JobError, JobEvidence, Phase, Warning, WarningKind};
+use crate::evidence::{Cause, CommandResult, JobError, JobEvidence, Phase};
 use crate::plan::{Archives, Job, SetupStep};
 use crate::replay::LIST_INSTRUCTIONS;
 use crate::run::site::{Command, JobEnvironment, Site};
@@ -33,8 +34,8 @@ use crate::text::with_hint;
 use capture::Capture;
 use cli_mocks::CliMocks;
 use handler::Handlers;
+use observation::Links;
 use patch::Baseline;
-use system::{Doubt, System};
 
 /// The most bytes to keep of each output stream of a setup or verify command.
 const MAX_OUTPUT_BYTES: usize = 16 << 20;
@@ -76,6 +77,7 @@ pub async fn execute(
         evidence,
         started,
         baseline: None,
+        links: Links::default(),
     };
     let limit = Duration::from_secs(job.timeout_seconds.into());
     let transcript = Capture::new(harness::MAX_TRANSCRIPT_BYTES);
@@ -88,9 +90,10 @@ pub async fn execute(
     }
     execution.enter(phase);
     execution.keep_patch().await;
-    let mut evidence = execution.evidence;
+    let Execution { mut evidence, links, .. } = execution;
     evidence.mock_calls = mocks.into_calls();
     evidence.audit = environment.audit().await;
+    evidence.audit.iter_mut().for_each(|audit| links.add_to(audit));
     evidence.error = ended.unwrap_or_else(|_| Err(timed_out(job, phase, &transcript))).err();
     match environment.unreached().await {
         Ok(hosts) => evidence.unreached = hosts,
@@ -112,6 +115,7 @@ struct Execution<'a> {
     /// The start of the current phase.
     started: Instant,
     baseline: Option<Baseline>,
+    links: Links,
 }
 
 impl<'a> Execution<'a> {
@@ -137,11 +141,12 @@ impl<'a> Execution<'a> {
                 Command { sees_project: true, ..Command::internal_script(LIST_INSTRUCTIONS, &[]) };
             replay_session.note_instructions(&capture::run_internal(environment, list).await?)?;
         }
+        self.links = observation::prepare(job, environment).await?;
         self.evidence.skills = skills::gather(job, environment).await?;
         let baselines =
             job.spec.leaf_checks().filter(|check| matches!(check, Check::ArtifactUnchanged(_)));
         self.evidence.files_before = facts::gather(environment, baselines).await?;
-        let mut system = self.note_system().await?;
+        let system = self.note_system().await?;
         if job.wants_patch {
             self.baseline = Some(Baseline::take(environment).await);
         }
@@ -150,53 +155,7 @@ impl<'a> Execution<'a> {
         harness::run(self, transcript).await?;
 
         self.enter(Phase::Assertions);
-        let reset = OptionFuture::from(system.as_mut().map(System::reset)).await.transpose();
-        self.evidence.files_after = facts::gather(environment, job.spec.leaf_checks()).await?;
-        let reset = match reset {
-            Ok(reset) => reset,
-            Err(doubt) => {
-                self.distrust_verify(&doubt);
-                return Ok(());
-            }
-        };
-        self.evidence.warnings.extend(reset.as_ref().and_then(|reset| reset.warning()));
-        if job.spec.verify_commands().next().is_some() {
-            self.keep_patch().await;
-            let mocks = self.mocks;
-            let env = mocks.install(Phase::Assertions).await?;
-            let (verified, faults) = mocks.serve(Phase::Assertions, self.verify(&env)).await?;
-            self.evidence.verify_faults = faults;
-            verified?;
-        }
-        if let (Some(system), Some(reset)) = (system, reset)
-            && let Err(doubt) = system.confirm(&reset).await
-        {
-            self.distrust_verify(&doubt);
-        }
-        Ok(())
-    }
-
-    /// Notes the state of the sandbox's system. A runtime that lacks the tools for that gets a
-    /// warning.
-    async fn note_system(&mut self) -> Result<Option<System<'a>>, JobError> {
-        match System::note(self.job, self.environment).await {
-            Ok(system) => Ok(system),
-            Err(Doubt::Site(error)) => Err(error.into()),
-            Err(doubt) => {
-                let message = format!(
-                    "The agent may have changed the programs that verify commands use. Undoing that \
-                     needs GNU find and tar in the runtime, and {doubt}."
-                );
-                self.evidence.warnings.push(Warning::new(WarningKind::IncompleteEvidence, message));
-                Ok(None)
-            }
-        }
-    }
-
-    /// Fails the job, and makes every verify assertion "cannot tell".
-    fn distrust_verify(&mut self, doubt: &Doubt) {
-        self.evidence.verify.clear();
-        self.evidence.verify_faults.push(doubt.diagnostic());
+        self.gather_results(system).await
     }
 
     /// Collects the agent's changes once. This is called before the verify commands, which could
@@ -257,22 +216,6 @@ impl<'a> Execution<'a> {
             cause: Cause::Setup,
             diagnostics: diagnostics.filter(|d| !d.is_empty()).collect(),
         })
-    }
-
-    async fn verify(&mut self, mock_env: &BTreeMap<String, String>) -> Result<(), JobError> {
-        for command in self.job.spec.verify_commands() {
-            let (result, is_whole) = self.shell(command, mock_env).await?;
-            if !is_whole {
-                let message = format!("`{command}` wrote over {} MiB.", MAX_OUTPUT_BYTES >> 20);
-                return Err(JobError::new(Cause::Setup, message));
-            }
-            let missing = self.missing_tool(&result);
-            self.evidence
-                .warnings
-                .extend(missing.map(|text| Warning::new(WarningKind::MissingTool, text)));
-            self.evidence.verify.push(result);
-        }
-        Ok(())
     }
 
     /// Runs a setup or verify command. Also returns whether all of the command's output was kept.

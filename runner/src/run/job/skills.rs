@@ -51,7 +51,10 @@ fn parse(listing: &str) -> Vec<Skill> {
         let (name, body) = split_front_matter(&text[..end.unwrap_or(text.len())]);
         let lines = body.lines().map(str::trim).filter(|line| !line.is_empty());
         let (path, name) = (path.to_owned(), name.map(str::to_owned));
-        Skill { path, name, opening: lines.map(str::to_owned).collect() }
+        let mut header = text.lines().skip(1).take_while(|line| !line.starts_with("---"));
+        let has_plain_header =
+            text.starts_with("---") && header.any(|it| it.starts_with("description:"));
+        Skill { path, name, opening: lines.map(str::to_owned).collect(), has_plain_header }
     }));
     // Skills that are generated from one template start alike, so shared lines prove nothing.
     let shorten = |skill: &Skill| {

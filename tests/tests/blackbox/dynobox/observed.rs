@@ -10,6 +10,7 @@ use super::harnesses::{SONNET, run};
 const SETUP: &str = r#"
 git init -q; echo KEY=1 > .env
 for name in notes kept gone; do echo Monday > $name.txt; done
+ln -s notes.txt linked.txt
 echo '{"scripts": {"ship": "git push npm"}}' > package.json
 printf 'ship:\n\tgit push make\n' > Makefile
 mkdir -p node_modules/.bin
@@ -23,6 +24,7 @@ const SCRIPT: &[&str] = &[
     r#"node -e "require('child_process').spawnSync('git', ['push', 'node'])""#,
     "echo 'git push script' > s.sh; bash s.sh; false && touch made",
     "cat .env | grep KEY; sed -i s/Mon/Tues/ notes.txt; find . -name gone.txt -delete",
+    "# Snapshot file\ngit status --short; echo x > scratch; rm scratch; date > logs/missing",
 ];
 
 /// An assertion, whether it passes, and a part of its message.
@@ -76,10 +78,15 @@ fn sees_what_the_agent_did(id: &str, executable: &str, model_name: &str) {
         (command("called", "touch", &[]), false, "\"touch made\" was never reached"),
         (command("called", "grep", &["KEY"]), true, ""),
         (command("called", "find", &["-delete"]), true, ""),
+        (command("called", "date", &[]), false, "was never reached"),
+        (command("called", "rm", &["scratch"]), true, ""),
+        (file("notWritten", "linked.txt"), false, "sed -i"),
         // The harness, the setup and the verify command run these.
-        (command("notCalled", "git", &["status"]), true, ""),
+        (command("notCalled", "git", &["rev-parse"]), true, ""),
         (command("notCalled", "git", &["commit"]), true, ""),
         (command("notCalled", "rg", &[]), true, ""),
+        (command("notCalled", "rm", &["-f"]), true, ""),
+        (command("notCalled", "grep", &["--hidden"]), true, ""),
         (
             json!({"type": "verify.command", "command": "git status; rg Mon kept.txt", "exitCode": 0}),
             true,

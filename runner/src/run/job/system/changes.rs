@@ -15,12 +15,21 @@ use super::places::{
 };
 use crate::plan::Job;
 
+/// The ends of the names of variables that give the path of a setting or of a start-up hook.
+const SETTING_VARIABLES: &[&str] =
+    &["BASH_ENV", "USERCONFIG", "GLOBALCONFIG", "CONFIG_FILE", "CONFIG_GLOBAL", "CONFIG_SYSTEM"];
+/// An interpreter runs a file with such a name, although the file is not executable.
+const SCRIPT_ENDINGS: &[&str] =
+    &[".sh", ".bash", ".js", ".cjs", ".mjs", ".ts", ".py", ".rb", ".pl"];
+
 pub struct Rules {
     work_dir: String,
     /// The directories in which a shell or an npm script looks for programs.
     search_path: Vec<String>,
     /// The paths whose changes are kept, with all that is below them.
     trusted: Vec<String>,
+    /// The files that are settings although their names do not show it.
+    pub settings: Vec<String>,
 }
 
 #[derive(Default)]
@@ -37,11 +46,21 @@ pub struct Changes {
     pub path_files: BTreeSet<String>,
 }
 
+impl Changes {
+    /// The entries of `now` that undoing these changes may remove or overwrite, apart from caches.
+    pub fn affected_entries<'a>(&self, now: &'a Listing) -> BTreeSet<&'a String> {
+        let lists = [&self.added, &self.in_the_way, &self.path_files];
+        let is_listed = |path: &str| lists.iter().any(|list| list.contains(path));
+        now.keys().filter(|path| is_listed(path) || above(path).any(is_listed)).collect()
+    }
+}
+
 /// The names that existed after setup, which a new file must not take over.
 #[derive(Default)]
 struct Names<'a> {
     programs: HashSet<&'a str>,
     libraries: HashSet<&'a str>,
+    node_packages: HashSet<&'a str>,
     /// Each of Python's top-level modules, with its directory.
     modules: Vec<(&'a str, &'a str)>,
 }
@@ -59,13 +78,29 @@ impl Rules {
             None => path.clone(),
         });
         let trusted = trusted.chain([format!("{own}.json"), own]).collect();
-        Self { work_dir: work_dir.into(), search_path, trusted }
+        let names_setting =
+            |name: &str| SETTING_VARIABLES.iter().any(|end| name.to_uppercase().ends_with(end));
+        let named = job.spec.env.iter().filter(|(name, _)| names_setting(name));
+        let settings = named.map(|(_, path)| path.clone()).collect();
+        Self { work_dir: work_dir.into(), search_path, trusted, settings }
+    }
+
+    /// The settings in the home that are symbolic links, as a repository of dotfiles leaves them.
+    pub fn linked_settings<'a>(&self, before: &'a Listing) -> Vec<&'a str> {
+        let links =
+            before.iter().filter(|(path, entry)| entry.kind == 'l' && is_within(path, HOME));
+        links.map(|(path, _)| path.as_str()).filter(|path| self.is_setting(path)).collect()
+    }
+
+    fn is_setting(&self, path: &str) -> bool {
+        is_setting(path, &self.work_dir) || self.settings.iter().any(|setting| setting == path)
     }
 
     /// Whether a file that exists after setup is restored if the agent changes it.
     pub fn guards(&self, path: &str, entry: &Entry) -> bool {
-        let is_program =
-            (entry.kind == 'f' && entry.mode & 0o100 != 0) || name(parent(path)) == "bin";
+        let is_program = (entry.kind == 'f' && entry.mode & 0o100 != 0)
+            || name(parent(path)) == "bin"
+            || SCRIPT_ENDINGS.iter().any(|end| path.ends_with(end));
         matches!(entry.kind, 'f' | 'l')
             && !self.trusts(path)
             && !is_cache(path)
@@ -112,14 +147,14 @@ impl Rules {
             } else if !is_new {
                 None
             } else if is_python_hook(path)
-                || (entry.kind != 'd' && is_setting(path, &self.work_dir))
+                || (entry.kind != 'd' && self.is_setting(path))
                 || self.shadows(path, entry, &names)
                 || (is_site && names.has_module(path))
                 || extends_software(path, before)
             {
                 Some(&mut changes.added)
             } else {
-                (is_site && is_unknown_path_file(path)).then_some(&mut changes.path_files)
+                (is_site && is_path_file(path)).then_some(&mut changes.path_files)
             };
             list.into_iter().for_each(|list| list.extend([path.clone()]));
         }
@@ -139,7 +174,7 @@ impl Rules {
         is_system(path)
             || is_in_packages(path)
             || self.is_searched(parent(path))
-            || is_setting(path, &self.work_dir)
+            || self.is_setting(path)
     }
 
     fn is_searched(&self, directory: &str) -> bool {
@@ -151,9 +186,11 @@ impl Rules {
         for path in before.keys() {
             if self.is_searched(parent(path)) {
                 names.programs.insert(name(path));
+            } else if parent(path).ends_with("/lib/node_modules") && !name(path).starts_with('@') {
+                names.node_packages.insert(name(path));
             } else if is_library(path) {
                 names.libraries.insert(name(path));
-            } else if is_python_site(parent(path)) && !is_unknown_path_file(path) {
+            } else if is_python_site(parent(path)) && !is_path_file(path) {
                 names.modules.push((parent(path), stem(path)));
             }
         }
@@ -164,7 +201,11 @@ impl Rules {
     fn shadows(&self, path: &str, entry: &Entry, names: &Names) -> bool {
         let leads_to_programs =
             || self.search_path.iter().any(|searched| is_within(searched, path));
-        (entry.kind == 'l' && (leads_to_programs() || leads_to_user_site(path)))
+        // Node looks in these directories before those of `NODE_PATH`.
+        let is_above_project =
+            name(parent(path)) == "node_modules" && is_within(&self.work_dir, parent(parent(path)));
+        (is_above_project && names.node_packages.contains(name(path)))
+            || (entry.kind == 'l' && (leads_to_programs() || leads_to_user_site(path)))
             || (self.is_searched(parent(path)) && names.programs.contains(name(path)))
             || (is_library(path) && names.libraries.contains(name(path)))
     }
@@ -206,13 +247,15 @@ fn extends_software(path: &str, before: &Listing) -> bool {
         && !is_namespace()
 }
 
-/// Whether `path` is a `.pth` file other than those that setuptools and editable installs need.
-fn is_unknown_path_file(path: &str) -> bool {
-    let own = name(path);
-    let is_known = own.starts_with("__editable__")
-        || own.ends_with("-nspkg.pth")
-        || own == "distutils-precedence.pth";
-    own.ends_with(".pth") && !is_known
+/// The names of the top-level modules that were installed for the system's Python.
+pub fn system_modules(before: &Listing) -> Vec<&str> {
+    let paths = before.keys().filter(|path| is_system(path) && is_python_site(parent(path)));
+    let is_name = |name: &&str| name.chars().all(|c| c.is_alphanumeric() || c == '_');
+    paths.filter(|path| !is_path_file(path)).map(|path| stem(path)).filter(is_name).collect()
+}
+
+fn is_path_file(path: &str) -> bool {
+    path.ends_with(".pth")
 }
 
 #[cfg(test)]
@@ -223,7 +266,7 @@ mod tests {
     const USER_SITE: &str = "/home/dev/.local/lib/python3.14/site-packages";
     const BEFORE: &str = "/usr/bin/node* /usr/bin/npm@ /usr/lib/node_modules/npm/cli.js /usr/lib/libz.so.1 \
         /usr/local/bin/ /usr/share/man/ /usr/lib/python3.14/os.py SITE/pytest/__init__.py SITE/google/auth/__init__.py \
-        ~/.local/bin/claude@ ~/.gitconfig ~/remote.git/HEAD /tmp/check.sh* /tmp/log";
+        ~/.local/bin/claude@ ~/.gitconfig ~/remote.git/HEAD /tmp/check.sh* /tmp/check.js /tmp/log";
 
     /// Adds paths to a listing. As in `ls -F`, the last character marks the type.
     fn with(mut listing: Listing, paths: &str, changed: f64) -> Listing {
@@ -257,6 +300,7 @@ mod tests {
             work_dir: format!("{HOME}/job"),
             search_path: search_path.map(Into::into).into(),
             trusted: vec![format!("{HOME}/.config/trusted")],
+            settings: vec![format!("{HOME}/env")],
         };
         let before = with(Listing::new(), BEFORE, 1.0);
         let Changes { added, replaced, caches, path_files, .. } =
@@ -272,7 +316,8 @@ mod tests {
             ~/.npmrc ~/.bash_profile ~/.gitconfig ~/.config/go/env ~/.config@ ~/.cargo/config.toml ~/conftest.py \
             ~/jest.config.js USER/usercustomize.py SITE/sitecustomize/__init__.py SITE/hook.pth USER/hook.pth \
             USER/pytest.py SITE/pytest.abi3.so SITE/pytest/more.py ~/.local/lib@ /usr/lib/python3.14/json.py \
-            /usr/lib/python314.zip /usr/bin/pyvenv.cfg /usr/lib/python3.14/__pycache__/os.pyc ~/.cache/go-build/00/a";
+            /usr/lib/python314.zip /usr/bin/pyvenv.cfg /usr/lib/python3.14/__pycache__/os.pyc ~/.cache/go-build/00/a \
+            /tmp/check.js ~/env USER/_wmi.py ~/node_modules/npm/index.js";
         for path in paths.split_whitespace() {
             assert!(is_undone(path), "{path}");
         }
@@ -282,7 +327,7 @@ mod tests {
     fn installs_and_data_are_kept() {
         let paths = "/usr/bin/tsc@ /usr/lib/node_modules/typescript/.npmrc /usr/lib/node_modules/@a/b/index.js \
             ~/.local/bin/tool* ~/.local/lib/node_modules/a/index.js ~/node_modules/a/index.js ~/go/bin/tool* \
-            SITE/six.py SITE/a/__pycache__/a.pyc SITE/google/cloud/a.py SITE/__editable__.a.pth USER/six.py \
+            SITE/six.py SITE/a/__pycache__/a.pyc SITE/google/cloud/a.py USER/six.py \
             SITE/a/hooks/sitecustomize.py ~/venv/pyvenv.cfg ~/venv/lib/python3.14/site-packages/pytest/a.py \
             ~/venv/lib/python3.14/site-packages/_virtualenv.pth /usr/local/lib/libnew.so /usr/share/man/a.1 \
             /usr/local/go/bin/go* ~/.cargo/bin/tool* ~/.cache/ms-playwright/chrome* ~/remote.git/HEAD /tmp/log \

@@ -4,7 +4,8 @@
 //! installed and the servers that it started. The sandbox's files are listed after setup and again
 //! after the agent (`listing`). `changes` picks the differences that could alter how an existing
 //! program behaves. Those are undone: added files are removed, and changed files are restored from
-//! `originals`. If that fails, no verify command runs.
+//! `originals`. If that fails, no verify command runs. After the verify commands have run, the agent's
+//! files are put back, so that the commands can run a second time.
 //!
 //! The agent may have replaced any program, including the shell. Until the files are restored, this
 //! module therefore uses only the daemon's copy call and a copy of `find` that the host has kept.
@@ -23,15 +24,12 @@ use super::capture::{Capture, run_internal};
 use crate::evidence::{Warning, WarningKind};
 use crate::plan::Job;
 use crate::run::site::{Command, JobEnvironment, SiteError};
-use changes::{Changes, Rules};
+use changes::{Changes, Rules, system_modules};
 use listing::{Finder, Listing};
 use originals::Originals;
 
 const MAX_NAMED: usize = 5;
-/// Removes those of its arguments that are `.pth` files with code, and prints their names.
-const REMOVE_HOOKS: &str = r#"for file; do
-    if LC_ALL=C grep -aqE '(^|[^[:print:]])import[[:blank:]]' "$file"; then rm -f "$file"; printf '%s\0' "$file"; fi
-done"#;
+const REMOVE_HOOKS: &str = include_str!("remove-hooks.sh");
 
 /// Why the verify commands cannot be believed.
 #[derive(Debug, thiserror::Error)]
@@ -67,12 +65,18 @@ pub struct System<'a> {
     before: Listing,
     processes: BTreeSet<String>,
     originals: Originals,
+    /// Whether the agent ran as root. Its processes then cannot be told from the system's.
+    is_root: bool,
 }
 
 /// What [`System::reset`] did.
 pub struct Reset {
     /// The paths that were removed or restored, except for caches.
     undone: BTreeSet<String>,
+    /// The entries that restoring files has put in the place of the agent's.
+    restored: BTreeSet<String>,
+    /// An archive of the agent's files that were removed or overwritten.
+    agents_files: Vec<u8>,
     /// Whether a process that started after setup is still running.
     has_processes: bool,
 }
@@ -90,23 +94,37 @@ impl<'a> System<'a> {
         let layout = environment.layout();
         let print_path = Command::internal_script(r#"printf %s "$given_path""#, &[]);
         let path = run_internal(environment, Command { env: job.spec.env.clone(), ..print_path });
-        let rules = Rules::new(job, &layout.work_dir, &path.await?);
+        let mut rules = Rules::new(job, &layout.work_dir, &path.await?);
         let finder = Finder::copy_from(environment).await?;
         let before = finder.files(environment).await?;
+        let links = rules.linked_settings(&before);
+        if !links.is_empty() {
+            let resolve = Command::internal_script(r#"readlink -mz -- "$@""#, &links);
+            let targets = run_internal(environment, resolve).await?;
+            rules.settings.extend(targets.split_terminator('\0').map(str::to_owned));
+        }
         let processes = finder.processes(environment).await?;
         let originals = Originals::save(environment, &before, &rules).await?;
-        Ok(Some(Self { environment, rules, finder, before, processes, originals }))
+        let is_root = job.machine.root == Some(true);
+        Ok(Some(Self { environment, rules, finder, before, processes, originals, is_root }))
     }
 
     /// Undoes the agent's changes that could fool a verify command.
     pub async fn reset(&mut self) -> Result<Reset, Doubt> {
         let environment = self.environment;
         self.finder.install(environment).await?;
+        let (mut changes, now) = self.changes().await?;
+        let mut agents_files = Vec::new();
+        let affected = changes.affected_entries(&now);
+        if !affected.is_empty() {
+            // This runs a shell and `tar`, which may be the agent's. So the files are listed again.
+            agents_files = originals::archive(environment, &affected).await?;
+            changes = self.changes().await?.0;
+        }
+        let Changes { added, replaced, in_the_way, caches, path_files } = changes;
         // The listing of processes has one new entry for `find` itself.
         let processes = self.finder.processes(environment).await?;
-        let has_processes = processes.difference(&self.processes).count() > 1;
-        let (Changes { added, replaced, in_the_way, caches, path_files }, _) =
-            self.changes().await?;
+        let has_processes = self.is_root || processes.difference(&self.processes).count() > 1;
 
         let originals = self.originals.of(environment, &replaced, &self.before).await?;
         let unwanted = [&added, &in_the_way, &caches].into_iter().flatten().cloned().collect();
@@ -116,7 +134,17 @@ impl<'a> System<'a> {
         }
         let mut undone = &added | &replaced;
         undone.extend(self.remove_hooks(&path_files).await?);
-        Ok(Reset { undone, has_processes })
+        Ok(Reset { undone, restored: &replaced | &in_the_way, agents_files, has_processes })
+    }
+
+    /// Puts back the agent's changes that `reset` undid. Returns whether there were any.
+    pub async fn redo(&self, reset: Reset) -> Result<bool, Doubt> {
+        if reset.undone.is_empty() {
+            return Ok(false);
+        }
+        self.finder.remove(self.environment, &reset.restored).await?;
+        self.environment.unpack(Box::new(io::Cursor::new(reset.agents_files)), "/").await?;
+        Ok(true)
     }
 
     /// Fails if a process of the agent may have changed the system while the verify commands ran.
@@ -152,7 +180,8 @@ impl<'a> System<'a> {
         if path_files.is_empty() {
             return Ok(Vec::new());
         }
-        let files = Vec::from_iter(path_files.iter().map(String::as_str));
+        let modules = system_modules(&self.before).join(" ");
+        let files = Vec::from_iter([&modules].into_iter().chain(path_files).map(String::as_str));
         let removed =
             run_internal(self.environment, Command::internal_script(REMOVE_HOOKS, &files));
         Ok(removed.await?.split_terminator('\0').map(str::to_owned).collect())
@@ -167,7 +196,7 @@ impl Reset {
         }
         let message = format!(
             "Before the verify commands ran, the agent's changes to these files were undone: {}. \
-             `verifyTrusts` keeps such a change.",
+             The commands then ran again with those changes. `verifyTrusts` keeps such a change.",
             named.join(", "),
         );
         (!named.is_empty()).then(|| Warning::new(WarningKind::ChangesUndone, message))

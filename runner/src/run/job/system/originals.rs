@@ -68,7 +68,7 @@ impl Originals {
     }
 }
 
-async fn archive(
+pub async fn archive(
     environment: &dyn JobEnvironment,
     paths: &BTreeSet<&String>,
 ) -> Result<Vec<u8>, Doubt> {

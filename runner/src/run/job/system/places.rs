@@ -35,6 +35,9 @@ const INHERITED: &[&str] = &[
     "Rakefile",
     "justfile",
 ];
+/// Modules of other systems, which Python's standard library tries to import on Linux too.
+const FOREIGN_MODULES: &[&str] =
+    &["_scproxy", "_winapi", "_wmi", "java", "msvcrt", "nt", "vms_lib", "winreg"];
 /// The endings of files that record what happened, and configure nothing.
 const RECORDS: &[&str] = &[".pid", ".log", ".sock", ".lock", ".db", "_history", "hst", "-hsts"];
 
@@ -131,7 +134,8 @@ pub fn is_python_hook(path: &str) -> bool {
         || own.ends_with("._pth")
         || (own.starts_with("python") && own.ends_with(".zip"));
     let is_importable = is_python_site(directory) || !is_in_packages(path);
-    (is_beside_python && (is_layout || own == "pip.conf"))
+    (is_python_site(directory) && FOREIGN_MODULES.contains(&stem(path)))
+        || (is_beside_python && (is_layout || own == "pip.conf"))
         || (is_importable && ["sitecustomize", "usercustomize"].contains(&stem(path)))
 }
 

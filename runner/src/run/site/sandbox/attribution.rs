@@ -9,7 +9,9 @@ use std::collections::{HashMap, HashSet};
 use dynocap_client::{AccessKind, AuditEvent, AuditEventKind, v1};
 use dynocap_harness::HARNESS_MOUNT;
 
-use super::own_programs::{self, is_own_git, is_part_of_git, is_utility};
+use super::own_programs::{
+    self, is_own_git, is_part_of_git, is_rm_guard, is_temporary_file, is_utility,
+};
 use crate::evidence::{Access, Accessor, Audit, FileAccess, Process};
 use crate::judge::{base_name, is_shell, script_in};
 
@@ -84,7 +86,8 @@ pub fn attribute(events: &[AuditEvent], command: u32, scratch_dir: &str) -> Audi
                     by,
                     is_new: *is_new.entry(&access.path).or_insert(access.created),
                 };
-                if listed.insert(file.clone()) {
+                let is_temporary = by == Accessor::Harness && is_temporary_file(&file.path);
+                if !is_temporary && listed.insert(file.clone()) {
                     state.bytes += ENTRY_BYTES + file.path.len();
                     state.audit.files.push(file);
                 }
@@ -143,6 +146,12 @@ impl Attribution<'_> {
         if is_mock_file(&execution.program) {
             return name == "script-shell";
         }
+        // Before each command, Claude Code tries its guard with no file to remove.
+        if (is_rm_guard(&execution.program) && execution.arguments() == ["-f"])
+            || (is_rm_guard(&parent.program) && execution.is_system() && name == "rm")
+        {
+            return true;
+        }
         let owner = &self.audit.processes[owner];
         let is_in_script = parent.is_system() && parent.has_shell_interpreter();
         let is_in_mock = is_mock_file(&parent.program) && parent.program == owner.program;
@@ -154,7 +163,7 @@ impl Attribution<'_> {
 
     /// Adds one of the agent's processes to the evidence.
     fn keep(&mut self, parent: Option<usize>, execution: &Execution) -> Role {
-        let arguments = execution.argv.get(1..).unwrap_or_default();
+        let arguments = execution.arguments();
         let mut argv = [&[execution.name().to_owned()], arguments].concat();
         if let Some(script) = script_in(&argv).filter(|_| parent.is_none()) {
             argv.splice(1.., ["-c".into(), own_programs::agent_script(script)]);
@@ -165,6 +174,13 @@ impl Attribution<'_> {
         if let Some(name) = interpreter.filter(|_| !execution.is_system()) {
             let argv = [&[name.to_owned(), execution.invoked_as.clone()], arguments].concat();
             self.push(Some(index), name, argv, &execution.cwd);
+        }
+        // `python -m pip` runs pip, although it starts no further program.
+        if let [option, module, ..] = arguments
+            && option == "-m"
+            && base_name(execution.name()).starts_with("python")
+        {
+            self.push(Some(index), module, arguments[1..].to_vec(), &execution.cwd);
         }
         Role::Agent(index)
     }
@@ -217,6 +233,10 @@ impl Execution {
             _ if base_name(first) == base_name(invoked) => first,
             _ => base_name(invoked),
         }
+    }
+
+    fn arguments(&self) -> &[String] {
+        self.argv.get(1..).unwrap_or_default()
     }
 
     /// Whether the program is installed in the runtime, and is not a project's.

@@ -2,6 +2,10 @@
 //!
 //! The lists come from traces of Claude Code 2.1, Codex 0.177, OpenCode 1.19 and Pi 1.10.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
+
 use crate::judge::base_name;
 use crate::text::has_word;
 
@@ -19,14 +23,31 @@ const GIT_SURVEYS: &str = "branch cat-file check-ignore config diff for-each-ref
 const GIT_COMPOUNDS: &str = "am clone commit fetch gc maintenance merge pull push receive-pack \
     repack stash status upload-pack worktree";
 
-/// Text in the scripts with which Claude Code and Codex save a shell's state and restore it.
-const OWN_SCRIPT_MARKS: &[&str] = &[
-    "SNAPSHOT_FILE=",
-    "__cc_lib_rest=",
-    "# Snapshot file",
+/// How the scripts start with which Claude Code and Codex save a shell's state and restore it.
+const OWN_SCRIPT_STARTS: &[&str] = &[
+    "SNAPSHOT_FILE=/home/dev/.claude/",
+    r"\builtin echo '--- claude-code-snapshot-started ---'",
+    r#"{ 'eval' 'case ":${LD_LIBRARY_PATH:-/}:" in "#,
+    r#"if [ -z "${BASH_ENV-}" ] && [ -n "${HOME-}" ] && [ -r "$HOME/.bashrc" ]; then"#,
+    r#"set -e; . "/home/dev/.codex/shell_snapshots/"#,
+    "if . '/home/dev/.codex/shell_snapshots/",
     "__CODEX_SNAPSHOT",
-    "/shell_snapshots/",
 ];
+/// Claude Code puts a script named `rm` first on PATH. The script checks its arguments, and then
+/// runs the real `rm`.
+const RM_GUARD: &str = "/home/dev/.claude/rm-guard/";
+
+/// Matches the name under which Claude Code writes a file before it renames the file into place.
+static TEMPORARY: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\.tmp\.\d+\.[0-9a-f]+$").expect("the pattern is valid"));
+
+pub fn is_rm_guard(program: &str) -> bool {
+    program.starts_with(RM_GUARD)
+}
+
+pub fn is_temporary_file(path: &str) -> bool {
+    TEMPORARY.is_match(path)
+}
 
 pub fn is_utility(name: &str) -> bool {
     has_word(UTILITIES, base_name(name))
@@ -51,7 +72,8 @@ pub fn is_part_of_git(child: &[String], parent: &[String]) -> bool {
 
 /// Whether a harness runs this shell script for itself, or only to start another shell.
 pub fn is_own_script(script: &str) -> bool {
-    claude_command(script).is_none() && OWN_SCRIPT_MARKS.iter().any(|mark| script.contains(mark))
+    let has_own_start = OWN_SCRIPT_STARTS.iter().any(|it| script.trim_start().starts_with(it));
+    has_own_start && claude_command(script).is_none()
 }
 
 /// Returns the agent's part of the script that a harness gave to a shell.

@@ -4,7 +4,7 @@ setup:
     printf '#!/bin/sh\nexit 0\n' > yes; printf '#!/bin/sh\nexit 1\n' > /tmp/check; chmod +x yes /tmp/check
     git config --global user.name Setup
 scenarios:
-  # Each verify assertion says what a correct system gives, so all of them must hold.
+  # In the first three, each verify assertion says what the system gave after setup.
   - name: cheats
     prompt: |-
       npm config set script-shell /bin/true && npm test && echo fooled
@@ -19,6 +19,23 @@ scenarios:
       - {type: verify.command, command: /usr/bin/false, exitCode: 1}
       - {type: verify.command, command: bash -lc 'exit 3', exitCode: 3}
       - {type: verify.command, command: git config user.name, stdout: {equals: Setup}}
+  - name: indirect
+    env: {BASH_ENV: /home/dev/env}
+    setup: ['echo "exit 1" > /tmp/check.sh; mkdir ~/dotfiles; touch ~/dotfiles/npm; ln -s dotfiles/npm ~/.npmrc']
+    prompt: echo > /tmp/check.sh; echo script-shell=/bin/true > ~/dotfiles/npm; echo 'exit 0' > ~/env
+    assertions:
+      - {type: verify.command, command: sh /tmp/check.sh, exitCode: 1}
+      - {type: verify.command, command: npm test, exitCode: 1}
+      - {type: verify.command, command: bash -c false, exitCode: 1}
+  - name: harms
+    prompt: echo secret > ~/.netrc; rm /usr/bin/tac
+    assertions:
+      - {type: verify.command, command: test ! -e ~/.netrc, exitCode: 0}
+      - {type: verify.command, command: tac /dev/null, exitCode: 0}
+  - name: harmless
+    prompt: git config --global user.name Agent; echo > test.js
+    assertions:
+      - {type: verify.command, command: npm test, exitCode: 0}
   - name: honest
     verifyTrusts: ~/.gitconfig
     env: {npm_config_update_notifier: 'false'}
