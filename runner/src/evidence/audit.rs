@@ -26,8 +26,11 @@ pub struct Process {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct FileAccess {
-    /// The file's real path, relative to the work directory.
+    /// The file's path, relative to the work directory.
     pub path: String,
+    /// The file's real path, if `path` leads through a symbolic link.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
     pub access: Access,
     pub by: Accessor,
     /// Whether the file did not exist when the harness started.
@@ -52,6 +55,12 @@ pub enum Accessor {
     Search,
     /// The harness, either for a tool call or for itself.
     Harness,
+}
+
+impl FileAccess {
+    pub fn real_path(&self) -> &str {
+        self.target.as_ref().unwrap_or(&self.path)
+    }
 }
 
 impl Audit {

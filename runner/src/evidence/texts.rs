@@ -56,8 +56,8 @@ impl JobEvidence {
             for Process { program, argv, cwd, parent: _ } in processes {
                 all([program, cwd].into_iter().chain(argv), visit);
             }
-            for FileAccess { path, access: _, by: _, is_new: _ } in files {
-                visit(path);
+            for FileAccess { path, target, access: _, by: _, is_new: _ } in files {
+                all([path].into_iter().chain(target), visit);
             }
             all(gaps, visit);
         }

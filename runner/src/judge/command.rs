@@ -162,7 +162,7 @@ impl<'a> Commands<'a> {
         let is_linked = real_name.is_some_and(|it| shell::base_name(it) == matcher.executable)
             && !shell::is_shell(&matcher.executable);
         Ok(matches(matcher, &seen.command)?
-            || ((is_linked || executed.executable == matcher.executable)
+            || ((is_linked || is_program(&executed.executable, &matcher.executable))
                 && has_arguments(matcher, executed)?))
     }
 
@@ -341,7 +341,14 @@ fn has_unknown_arguments(command: &Command) -> bool {
 }
 
 fn matches(matcher: &CommandMatcher, command: &Command) -> Result<bool, TooSlow> {
-    Ok(command.executable == matcher.executable && has_arguments(matcher, command)?)
+    Ok(is_program(&command.executable, &matcher.executable) && has_arguments(matcher, command)?)
+}
+
+/// Whether `name` is the program `wanted`. Python and pip are each installed under several names.
+fn is_program(name: &str, wanted: &str) -> bool {
+    let unversioned = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+    name == wanted
+        || (["python", "pip"].contains(&unversioned) && unversioned == wanted.trim_end_matches('3'))
 }
 
 fn has_arguments(matcher: &CommandMatcher, command: &Command) -> Result<bool, TooSlow> {

@@ -117,13 +117,17 @@ pub fn agent_files(evidence: &JobEvidence) -> impl Iterator<Item = (&FileAccess,
 
 pub struct Files<'a> {
     audit: Option<&'a Audit>,
+    /// The accesses whose path leads through a link.
+    linked: Vec<&'a FileAccess>,
     events: &'a [ToolEvent],
 }
 
 impl<'a> Files<'a> {
     pub fn new(evidence: &'a JobEvidence) -> Self {
         let events = evidence.harness.as_ref().map_or(&[][..], |run| &run.conversation.tool_events);
-        Self { audit: evidence.audit.as_ref(), events }
+        let files = evidence.audit.iter().flat_map(|audit| &audit.files);
+        let linked = files.filter(|file| file.target.is_some()).collect();
+        Self { audit: evidence.audit.as_ref(), linked, events }
     }
 
     /// Passes if the agent made a wanted access. `transcript` is an error if the transcript may lack
@@ -172,7 +176,8 @@ impl<'a> Files<'a> {
             Accessor::Harness => {
                 // A call that fails may still have read the file, as an edit does.
                 let mut calls = self.events.iter().filter(|event| !event.denied);
-                match calls.rfind(|event| is_for(event, file)) {
+                let paths = Vec::from_iter(self.paths_of(file));
+                match calls.rfind(|event| paths.iter().any(|it| is_for(event, file.access, it))) {
                     Some(event) => format!("the tool {}", event.raw_name),
                     None if file.access != Access::Read && !is_harness_path(file) => {
                         "a tool".into()
@@ -182,6 +187,12 @@ impl<'a> Files<'a> {
             }
         };
         Some(format!("{} was {} by {by}", excerpt(&file.path), file.access))
+    }
+
+    /// The file's real path, and the path of each link that leads to the file.
+    fn paths_of<'b>(&'b self, file: &'b FileAccess) -> impl Iterator<Item = &'b str> {
+        let links = self.linked.iter().filter(|link| link.real_path() == file.real_path());
+        links.map(|link| link.path.as_str()).chain([file.real_path()])
     }
 
     fn completed(&self) -> impl DoubleEndedIterator<Item = &ToolEvent> {
@@ -219,7 +230,7 @@ impl<'a> Files<'a> {
                 let mut files = audit.files.iter().filter(|it| it.by == Accessor::Harness);
                 !tool::paths(&event.input).iter().all(|path| names_directory(path, audit))
                     && reads == (file.access == Access::Read)
-                    && !files.any(|it| is_for(event, it))
+                    && !files.any(|it| is_for(event, it.access, &it.path))
             };
             is_opaque(event)
                 || (searches_content(event) && file.access == Access::Read)
@@ -281,10 +292,10 @@ pub fn attempt(wanted: &Wanted, commands: &Commands) -> Option<String> {
 }
 
 /// Whether the tool call names the file, and is of a kind that makes such an access.
-fn is_for(event: &ToolEvent, file: &FileAccess) -> bool {
+fn is_for(event: &ToolEvent, access: Access, file: &str) -> bool {
     let may_write = !matches!(event.kind, ToolKind::ReadFile | ToolKind::SearchFiles);
-    (may_write || file.access == Access::Read)
-        && tool::paths(&event.input).iter().any(|path| names(path, &file.path))
+    (may_write || access == Access::Read)
+        && tool::paths(&event.input).iter().any(|path| names(path, file))
 }
 
 /// Whether a tool's `path` may name the work directory's file `file`. A relative path may start in

@@ -28,7 +28,8 @@ fn of_processes(lines: &[&str]) -> JobEvidence {
 }
 
 fn with_file(mut evidence: JobEvidence, path: &str, access: Access, by: Accessor) -> JobEvidence {
-    let file = FileAccess { path: path.into(), access, by, is_new: path.contains("new") };
+    let file =
+        FileAccess { path: path.into(), target: None, access, by, is_new: path.contains("new") };
     evidence.audit.as_mut().unwrap().files.push(file);
     evidence
 }
@@ -257,4 +258,22 @@ fn an_attempt_that_leaves_no_process_is_not_ruled_out() {
     {
         assert_eq!(verdict_of(HarnessId::Codex, assertion, &open_shell), expected, "{assertion}");
     }
+}
+
+#[test]
+fn another_name_of_a_program_or_a_file_is_no_way_around() {
+    let installs = of_processes(&["$ pip3.14 install a; gcc-12", " pip3.14 install a", " gcc-12"]);
+    let verdicts = ["pip", "pip3", "pip3.12", "gcc"].map(|it| verdict(&not_called(it), &installs));
+    assert_eq!(verdicts, ["fail", "fail", "pass", "pass"]);
+
+    let read = of_events(vec![event(ToolKind::ReadFile, json!({"file_path": "link"}))]);
+    let mut read =
+        with_file(with_processes(read, &[]), "package.json", Access::Read, Accessor::Harness);
+    let files = &mut read.audit.as_mut().unwrap().files;
+    files.push(FileAccess {
+        path: "link".into(),
+        target: Some("package.json".into()),
+        ..files[0].clone()
+    });
+    assert_eq!(verdict("type: file.notRead, path: package.json", &read), "fail");
 }

@@ -55,7 +55,7 @@ impl Links {
                 let below = file.path.strip_prefix(target)?;
                 let path =
                     (below.is_empty() || below.starts_with('/')).then(|| format!("{link}{below}"));
-                Some(FileAccess { path: path?, ..file.clone() })
+                Some(FileAccess { path: path?, target: Some(file.path.clone()), ..file.clone() })
             }));
         }
         audit.files.extend(linked);

@@ -78,6 +78,7 @@ pub fn attribute(events: &[AuditEvent], command: u32, scratch_dir: &str) -> Audi
                 };
                 let file = FileAccess {
                     path: text(&access.path),
+                    target: None,
                     access: match access.kind {
                         AccessKind::Read => Access::Read,
                         AccessKind::Written => Access::Written,
