@@ -75,7 +75,13 @@ fn build(out: &Path) -> Result<PathBuf, Box<dyn Error>> {
         .args(["--target", &target])
         .status()?;
     if !status.success() {
-        let advice = format!("if its target is missing, run `rustup target add {target}`");
+        let advice = if cfg!(target_os = "linux") {
+            "if the linker cannot find -lc or -lm, install the static C library, which Fedora and \
+             RHEL call glibc-static"
+                .to_owned()
+        } else {
+            format!("if its target is missing, run `rustup target add {target}`")
+        };
         return Err(format!("the guest agent did not build; {advice}").into());
     }
     Ok(directory.join(target).join("agent/dynocap-guest-agent"))

@@ -22,7 +22,7 @@ pub fn backend(kind: BackendKind, cache: &Path) -> Result<Arc<dyn Backend>, Mach
 pub fn diagnose(kind: BackendKind, cache: &Path) -> Result<Diagnosis, MachineError> {
     match kind {
         #[cfg(target_os = "linux")]
-        BackendKind::Qemu => Ok(crate::qemu::Qemu::new(cache)?.diagnose()),
+        BackendKind::Qemu => crate::qemu::Qemu::new(cache)?.diagnose(),
         #[cfg(target_os = "linux")]
         BackendKind::Namespace => crate::namespace::Namespace::new(cache)?.diagnose(),
         #[cfg(target_os = "macos")]

@@ -112,6 +112,18 @@ mod qemu {
     }
 
     #[test]
+    fn a_sandbox_is_booted_if_no_template_restores() {
+        let mut env = TestEnv::new();
+        let wrapper = r#"#!/bin/bash
+            [[ $* != *-incoming* ]] && exec "qemu-system-$(uname -m)" "$@""#;
+        env.directory("bin", &[]).write_executable("qemu", wrapper);
+        env.set("DYNOCAP_QEMU", env.root().join("bin/qemu"));
+        env.dynocap(["run", "--name", "t"]).ok();
+        env.sh("t", "true");
+        assert!(env.dynocap(["inspect", "t"]).ok().stdout().contains("cannot restore"));
+    }
+
+    #[test]
     fn a_failed_boot_shows_the_end_of_the_console() {
         let mut env = TestEnv::new();
         env.dynocap(["runtime", "prepare"]).ok();

@@ -104,7 +104,9 @@ fn kvm_problem() -> Option<KvmProblem> {
     }
     let error = File::options().read(true).write(true).open("/dev/kvm").err()?;
     let remedy = match error.kind() {
-        io::ErrorKind::PermissionDenied => "Run `sudo usermod -aG kvm $USER` and log in again",
+        io::ErrorKind::PermissionDenied => {
+            "Run `sudo usermod -aG kvm $USER`, log in again, and run `dynocap daemon --stop`"
+        }
         _ => ENABLE,
     };
     Some(KvmProblem(format!("/dev/kvm cannot be opened: {error}"), remedy))

@@ -10,6 +10,8 @@ pub struct Board {
     /// What to append to `machine` under emulation.
     pub emulated: &'static str,
     pub emulated_cpu: &'static str,
+    /// The firmware's file in QEMU's data directory, if the default does not serve.
+    pub firmware: Option<&'static str>,
     /// The guest's name for the first serial line.
     pub uart: &'static str,
 }
@@ -23,6 +25,9 @@ const X86_64: Board = Board {
     // Emulation is slow at five-level page tables, and at the string instructions that guests use
     // when ERMS and FSRM are advertised.
     emulated_cpu: "max,erms=off,fsrm=off,la57=off",
+    // The usual default, SeaBIOS, puts its ACPI tables in the page where QEMU puts the end of the
+    // initramfs. A third of all sizes of the initramfs then overwrite the tables.
+    firmware: Some("qboot.rom"),
     uart: "ttyS0",
 };
 
@@ -32,6 +37,7 @@ const ARM64: Board = Board {
     emulated: "",
     // This real core lacks pointer authentication and SVE, both of which are very slow to emulate.
     emulated_cpu: "neoverse-n1",
+    firmware: None,
     uart: "ttyAMA0",
 };
 

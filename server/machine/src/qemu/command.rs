@@ -45,6 +45,7 @@ impl Command {
             }
         };
         command.set("-machine", format!("{}{pci}{tuning},memory-backend=ram", board.machine));
+        board.firmware.into_iter().for_each(|firmware| command.set("-bios", firmware));
         command.set("-global", "virtio-mmio.force-legacy=false");
         command.set("-accel", accel);
         command.set("-cpu", cpu);
@@ -119,7 +120,7 @@ impl Command {
 
     pub fn monitor(&mut self, socket: OwnedFd) {
         self.socket("monitor", socket);
-        self.set("-mon", "chardev=monitor,mode=control");
+        self.set("-qmp", "chardev:monitor");
     }
 
     pub fn device(&mut self, kind: &str, options: &str) {

@@ -16,6 +16,7 @@ use futures::future::BoxFuture;
 use tokio::sync::OnceCell;
 
 use self::accelerator::Accelerator;
+use self::board::Board;
 use self::command::{Bus, Command};
 use self::monitor::Monitor;
 use self::spares::Spares;
@@ -24,6 +25,9 @@ use crate::process::{Launch, find_program, stream_pair};
 use crate::store::Store;
 use crate::vm::{self, BootFiles, Disk, Hardware, Hypervisor};
 use crate::{Backend, BackendKind, Diagnosis, Machine, MachineError, MachineSpec, Size, agent};
+
+/// The MTU is large because a guest's cost is mostly per frame, especially under emulation.
+const MTU: u32 = 16000;
 
 #[derive(Clone)]
 pub struct Qemu {
@@ -61,11 +65,7 @@ impl Qemu {
                 Some(_) => format!("DYNOCAP_QEMU names {}, which is no program", name.display()),
                 None => format!("{usual} is not installed"),
             },
-            remedy: format!(
-                "Install QEMU (on Debian and Ubuntu: `sudo apt-get install {}`), or name its program \
-                 in DYNOCAP_QEMU. `--backend namespace` needs no QEMU, but is not a VM.",
-                if agent::is_arm64() { "qemu-system-arm" } else { "qemu-system-x86" }
-            ),
+            remedy: install_advice(),
         })?;
         let metadata = program.metadata().doing(format!("read {}", program.display()))?;
         let identity = (program.clone(), metadata.len(), metadata.mtime());
@@ -74,13 +74,42 @@ impl Qemu {
         Ok(Self { program, identity, store, vsock_device, accelerator, spares })
     }
 
-    pub fn diagnose(&self) -> Diagnosis {
-        accelerator::diagnose(self)
+    /// Fails if the program does not run, or lacks the guests' machine type.
+    pub fn diagnose(&self) -> Result<Diagnosis, MachineError> {
+        let listed = std::process::Command::new(&self.program).args(["-machine", "help"]).output();
+        let wanted = Board::of_guests().machine.split(',').next().unwrap_or_default();
+        let has_wanted = |list: &[u8]| {
+            String::from_utf8_lossy(list).lines().any(|line| line.split(' ').next() == Some(wanted))
+        };
+        let problem = match listed {
+            Ok(output) if has_wanted(&output.stdout) => return Ok(accelerator::diagnose(self)),
+            Ok(output) if output.status.success() => format!("lacks the machine type `{wanted}`"),
+            Ok(output) => format!("fails with {}", output.status),
+            Err(error) => format!("does not run: {error}"),
+        };
+        let reason = format!("{} {problem}", self.program.display());
+        Err(MachineError::Unavailable {
+            backend: BackendKind::Qemu,
+            reason,
+            remedy: install_advice(),
+        })
     }
 
     fn with(&self, accelerator: Accelerator) -> Emulator<'_> {
         Emulator { qemu: self, accelerator }
     }
+}
+
+fn install_advice() -> String {
+    let (debian, fedora, arch) = match agent::is_arm64() {
+        true => ("qemu-system-arm", "qemu-system-aarch64-core", "qemu-system-aarch64"),
+        false => ("qemu-system-x86", "qemu-system-x86-core", "qemu-system-x86"),
+    };
+    format!(
+        "Install QEMU with `sudo apt-get install {debian}`, `sudo dnf install {fedora}` or `sudo \
+         pacman -S {arch}`, or name its program in DYNOCAP_QEMU. The `qemu-kvm` of RHEL does not \
+         serve. `--backend namespace` needs no QEMU, but is not a VM."
+    )
 }
 
 impl Backend for Qemu {
@@ -111,7 +140,7 @@ impl Backend for Qemu {
     }
 
     fn mtu(&self) -> u32 {
-        vm::MTU
+        if self.vsock_device.is_some() { crate::vz::MTU } else { MTU }
     }
 }
 

@@ -26,7 +26,7 @@ use crate::{Machine, MachineError, MachineSpec, agent};
 
 /// Increase this version after any change that a saved guest depends on, such as its devices or
 /// kernel arguments.
-const FORMAT: u32 = 3;
+const FORMAT: u32 = 4;
 const FILES: [&str; 3] = ["memory", "state", "disk"];
 
 /// A pause before saving, so that the guest does its deferred work once instead of in every
@@ -39,7 +39,27 @@ enum Kind {
     Bare,
 }
 
+const NOT_RESTORED: &str = "QEMU cannot restore a saved guest on this host, so the sandbox was \
+    booted, which is slower. The daemon's log has the cause, and `--cold` skips the attempt.";
+
+/// Restores a template. Boots the guest instead if a new template does not restore either.
 pub async fn start(emulator: Emulator<'_>, spec: &MachineSpec) -> Result<Machine, MachineError> {
+    match restore_or_remake(emulator, spec).await? {
+        Err(error @ MachineError::Boot { .. }) => {
+            tracing::warn!(%error, "a new template did not restore, so the guest is booted");
+            let mut machine = vm::start(&emulator, &emulator.qemu.store, spec).await?;
+            machine.caveats.push(NOT_RESTORED.into());
+            Ok(machine)
+        }
+        outcome => outcome,
+    }
+}
+
+/// The outer error is that of making a template, and the inner error is that of restoring one.
+async fn restore_or_remake(
+    emulator: Emulator<'_>,
+    spec: &MachineSpec,
+) -> Result<Result<Machine, MachineError>, MachineError> {
     let directory_lock = vm::check_and_lock(spec).await?;
     let kind = if vm::has_disk(spec) { Kind::Bare } else { Kind::Prepared };
     let directory_lock = &directory_lock;
@@ -64,9 +84,9 @@ pub async fn start(emulator: Emulator<'_>, spec: &MachineSpec) -> Result<Machine
         (template, Err(error @ MachineError::Boot { .. })) => {
             tracing::warn!(%error, "a template did not restore, and is made again");
             template.invalidate();
-            attempt().await?.1
+            Ok(attempt().await?.1)
         }
-        (_, outcome) => outcome,
+        (_, outcome) => Ok(outcome),
     }
 }
 

@@ -67,13 +67,21 @@ pub fn copy(from: &Path, to: &Path) -> io::Result<()> {
 
 /// The parts of a file that are not holes.
 fn extents(file: &File) -> io::Result<Vec<Range<u64>>> {
+    // APFS can report data as a hole until the data has been flushed.
+    if cfg!(target_os = "macos") {
+        file.sync_all()?;
+    }
     let (mut extents, mut end) = (Vec::new(), 0);
     loop {
         let start = match seek(file, SeekFrom::Data(end)) {
             Err(Errno::NXIO) => return Ok(extents),
             start => start?,
         };
-        end = seek(file, SeekFrom::Hole(start))?;
+        end = match seek(file, SeekFrom::Hole(start)) {
+            // macOS can give this error in a file's last extent.
+            Err(Errno::NXIO) => file.metadata()?.len(),
+            end => end?,
+        };
         extents.push(start..end);
     }
 }

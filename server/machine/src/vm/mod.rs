@@ -21,9 +21,6 @@ use crate::{Kernel, MAX_MOUNTS, Machine, MachineError, MachineSpec, Size, agent}
 pub const KERNEL_ARGUMENTS: &str = "quiet panic=-1 cryptomgr.notests nowatchdog audit=0 \
     lsm=landlock transparent_hugepage=madvise rcupdate.rcu_expedited=1";
 
-/// The MTU is large because a guest's cost is mostly per frame, especially under emulation.
-pub const MTU: u32 = 16000;
-
 pub const LAYER_DISKS: [&str; MAX_MOUNTS] = ["layer0", "layer1", "layer2", "layer3"];
 const LINK_BUFFER_BYTES: usize = 1 << 20;
 

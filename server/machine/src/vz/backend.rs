@@ -44,7 +44,7 @@ impl Backend for Vz {
     }
 
     fn mtu(&self) -> u32 {
-        vm::MTU
+        super::MTU
     }
 }
 

@@ -14,8 +14,9 @@ use std::path::PathBuf;
 
 use dynocap_vz::{PROCESS_NAME, ProcessArguments, Settings};
 
-#[cfg(target_os = "macos")]
 pub use self::backend::Vz;
+#[cfg(target_os = "macos")]
+pub use self::settings::MTU;
 use crate::error::Doing;
 use crate::process::{Launch, stream_pair};
 use crate::vm::{BootFiles, Hardware};

@@ -7,8 +7,12 @@ use std::path::absolute;
 use dynocap_guest_protocol::VSOCK_PORT;
 use dynocap_vz::{Disk, Network, Settings};
 
-use crate::vm::{BootFiles, Hardware, KERNEL_ARGUMENTS, MTU};
+use crate::vm::{BootFiles, Hardware, KERNEL_ARGUMENTS};
 
+/// With a larger MTU, the framework's network device is reported to stall during bulk transfers.
+pub const MTU: u32 = 1500;
+/// An M4 has SME without SVE, which crashes some programs. The pinned kernel lacks SME anyway.
+const NO_SME: &str = "arm64.nosme";
 /// A locally administered address. Each guest is alone on its link, so all guests can share it.
 const MAC_ADDRESS: &str = "02:64:79:6e:6f:02";
 
@@ -25,7 +29,7 @@ pub fn describe(boot_files: &BootFiles, hardware: &Hardware) -> io::Result<Setti
     Ok(Settings {
         kernel: absolute(&boot_files.kernel.path)?,
         initramfs: absolute(&boot_files.initramfs.path)?,
-        command_line: format!("console=hvc0 {KERNEL_ARGUMENTS} -- vsock"),
+        command_line: format!("console=hvc0 {KERNEL_ARGUMENTS} {NO_SME} -- vsock"),
         cpus: hardware.size.cpus,
         memory_mib: hardware.size.memory_mib,
         disks,
