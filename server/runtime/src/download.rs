@@ -20,7 +20,9 @@ use crate::progress::Meter;
 
 /// When the downloads exceed this many bytes, the least recently used are deleted.
 pub(crate) const BUDGET: u64 = 2 << 30;
-const ATTEMPTS: u32 = 3;
+const ATTEMPTS: u32 = 5;
+/// The pause before the second attempt. Each later pause is twice as long.
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
 
 /// A file to download, whose digest is known in advance.
 pub(crate) struct ExpectedFile {
@@ -90,7 +92,7 @@ impl Downloads {
                 Err(RuntimeError::Download { .. }) if attempt < ATTEMPTS => {}
                 outcome => return outcome.map(|()| path),
             }
-            tokio::time::sleep(Duration::from_millis(250) * attempt).await;
+            tokio::time::sleep(FIRST_PAUSE * (1 << (attempt - 1))).await;
             attempt += 1;
         }
     }

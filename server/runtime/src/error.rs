@@ -38,12 +38,14 @@ pub enum RuntimeError {
     Unpack { what: String, source: io::Error },
     #[error("Could not use the image {image}: {reason}.")]
     Image { image: String, reason: String },
-    #[error("There is no guest kernel for {arch} yet, and apt could not get one: {reason}.")]
+    #[error("There is no guest kernel for {arch} yet, and downloading one failed: {reason}.")]
     NoKernel { arch: Arch, reason: String, instructions: String },
     #[error("{} is not a usable kernel package: {source}.", path.display())]
     KernelPackage { path: PathBuf, source: io::Error },
     #[error("The guest kernel in {} is damaged.", .0.display())]
     DamagedKernel(PathBuf),
+    #[error("The guest kernel that came with dynocap, in {}, is damaged.", .0.display())]
+    DamagedInstallation(PathBuf),
     #[error("Runtime {name} failed its check in a sandbox: {reason}")]
     Check { name: RuntimeName, reason: String, log: PathBuf },
     #[error("Could not {action} {}: {source}.", path.display())]
@@ -122,6 +124,7 @@ impl RuntimeError {
                  guest's architecture. {RESTART}"
             ),
             Self::DamagedKernel(_) => "Run `dynocap doctor --fix`.".into(),
+            Self::DamagedInstallation(_) => "Install dynocap again.".into(),
             Self::Check { log, .. } => format!("See {}.", log.display()),
             Self::Io { .. } | Self::Layer(_) => {
                 "Check that the cache directory is writable, then try again.".into()

@@ -56,12 +56,6 @@ impl Runtimes {
         self.kernels().verify()
     }
 
-    /// Returns the error that [`Self::kernel`] would give when fetching, if that is known without
-    /// trying.
-    pub fn kernel_obstacle(&self) -> Option<RuntimeError> {
-        self.kernels().obstacle()
-    }
-
     /// Deletes the kernel, so that it is fetched again.
     pub fn discard_kernel(&self) -> Result<(), RuntimeError> {
         self.kernels().discard().map(drop)

@@ -18,6 +18,10 @@ pub(crate) struct Sources {
     pub kernel_package: Option<PathBuf>,
     /// The base URL of a Debian archive that holds the pinned kernel.
     pub debian_archive: Option<String>,
+    /// The directory in which a release package has its kernels, one for each architecture.
+    pub bundled_kernels: Option<PathBuf>,
+    /// Whether the host is Debian, whose apt has the kernel. Ubuntu's apt does not.
+    pub has_debian_apt: bool,
     /// The base URL under which the `conda-forge` channel is found.
     pub channel_alias: Option<String>,
     /// `KEY=VALUE` settings that point a guest's package managers at a mirror.
@@ -38,10 +42,18 @@ impl Sources {
         Self {
             kernel_package: setting("DYNOCAP_KERNEL_PACKAGE").map(PathBuf::from),
             debian_archive: setting("DYNOCAP_DEBIAN_ARCHIVE"),
+            bundled_kernels: bundled_kernels(),
+            has_debian_apt: std::fs::read_to_string("/etc/os-release")
+                .is_ok_and(|release| release.lines().any(|line| line == "ID=debian")),
             channel_alias: setting("CONDA_CHANNEL_ALIAS").or_else(condarc_alias),
             mirrors,
         }
     }
+}
+
+fn bundled_kernels() -> Option<PathBuf> {
+    let program = env::current_exe().and_then(std::fs::canonicalize).ok()?;
+    Some(program.parent()?.with_file_name("share/dynocap/kernels"))
 }
 
 fn condarc_alias() -> Option<String> {

@@ -18,16 +18,12 @@ pub fn check(installation: &Installation, damaged: &[RuntimeName]) -> Finding {
     if !backend.needs_kernel() {
         return Finding::ok(format!("No image is damaged, and {backend} needs no guest kernel"));
     }
-    match (runtimes.verify_kernel(), runtimes.kernel_obstacle()) {
-        (Ok(Some(_)), _) => {
-            Finding::ok("The guest kernel and all runtime images match their hashes")
-        }
-        (Err(error), None) => broken(error.to_string(), "fetch it again"),
-        (Err(error), Some(obstacle)) => Finding::error(error, obstacle.recovery()),
-        (Ok(None), Some(obstacle)) => Finding::error(&obstacle, obstacle.recovery()),
-        (Ok(None), None) => {
+    match runtimes.verify_kernel() {
+        Ok(Some(_)) => Finding::ok("The guest kernel and all runtime images match their hashes"),
+        Ok(None) => {
             broken(format!("There is no guest kernel for {} yet", runtimes.arch()), "fetch it now")
         }
+        Err(error) => broken(error.to_string(), "fetch it again"),
     }
 }
 

@@ -28,11 +28,6 @@ pub(super) enum AptError {
     NoFile { package: String },
 }
 
-pub(super) fn is_installed() -> bool {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    std::env::split_paths(&path).any(|directory| directory.join("apt-get").exists())
-}
-
 /// Downloads the package into `scratch`. Returns the package's path.
 pub(super) async fn download(
     arch: Arch,

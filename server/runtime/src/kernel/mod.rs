@@ -1,9 +1,10 @@
-//! The guest kernel: Debian's cloud kernel, fetched once and kept unpacked.
+//! The guest kernel: Debian's cloud kernel, fetched once and kept unpacked in the cache.
 
 mod apt;
 mod boot_image;
 mod modules;
 mod package;
+mod pinned;
 #[cfg(test)]
 mod tests;
 
@@ -15,12 +16,15 @@ use std::path::{Path, PathBuf};
 use dynocap_layer::Digest;
 use serde::{Deserialize, Serialize};
 
+use self::pinned::Pinned;
 use crate::disk::{self, blocking, write_durably};
-use crate::download::{Downloads, ExpectedFile};
+use crate::download::Downloads;
 use crate::error::{RuntimeError, failed};
 use crate::lock::{Access, Lock};
 use crate::progress::ProgressLog;
 use crate::{Arch, Progress, Report, Sources, sources};
+
+const MANIFEST: &str = "kernel.json";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Kernel {
@@ -51,46 +55,39 @@ struct KernelManifest {
     /// The value of [`Kernels::user_package_id`] when the kernel was installed.
     #[serde(rename = "named")]
     user_package_id: Option<String>,
+    /// The value of [`Kernels::default_id`] when the kernel was installed. If it is absent, the
+    /// package's digest stands for it.
+    #[serde(default)]
+    default_id: Option<Digest>,
     modules: Vec<String>,
     digest: Digest,
 }
 
 impl KernelManifest {
+    fn read(directory: &Path) -> Option<Self> {
+        serde_json::from_slice(&fs::read(directory.join(MANIFEST)).ok()?).ok()
+    }
+
+    fn write(&self, directory: &Path) -> io::Result<()> {
+        write_durably(&directory.join(MANIFEST), &serde_json::to_vec_pretty(self)?)
+    }
+
     fn kernel(&self, directory: &Path) -> Kernel {
         let modules = self.modules.iter().map(|name| directory.join(name)).collect();
         Kernel { image: directory.join("image"), modules, digest: self.digest }
     }
 }
 
-/// The package to download on hosts without Debian's apt. The `name` of the result is the package's
-/// path in Debian's security archive.
-fn pinned(arch: Arch) -> ExpectedFile {
-    let (sha256, size) = match arch {
-        Arch::X86_64 => {
-            ("sha256:95d806d878289b463e581b1e8c186bb657f336befb09d0b89f61955132b5b099", 34_455_688)
-        }
-        Arch::Aarch64 => {
-            ("sha256:66e339f3920d3978ff612ead28147de8594b1c98fcae798b1028faa9280c01d8", 28_494_628)
-        }
-    };
-    let arch = arch.debian();
-    let name = format!(
-        "pool/updates/main/l/linux-signed-6.12-{arch}/\
-         linux-image-6.12.122+deb12-cloud-{arch}_6.12.122-1~deb12u1_{arch}.deb"
-    );
-    ExpectedFile { name, digest: sha256.parse().expect("a constant"), size }
-}
-
 pub(crate) struct Kernels<'a> {
     cache: &'a Path,
     arch: Arch,
     sources: &'a Sources,
-    pinned: ExpectedFile,
+    pinned: Pinned,
 }
 
 impl<'a> Kernels<'a> {
     pub fn new(cache: &'a Path, arch: Arch, sources: &'a Sources) -> Self {
-        Self { cache, arch, sources, pinned: pinned(arch) }
+        Self { cache, arch, sources, pinned: Pinned::of(arch) }
     }
 
     fn directory(&self) -> PathBuf {
@@ -104,13 +101,16 @@ impl<'a> Kernels<'a> {
         Some(format!("{} {stamp:?}", package.display()))
     }
 
-    /// Returns the error that fetching the kernel would give, if that is known without trying.
-    pub fn obstacle(&self) -> Option<RuntimeError> {
-        let Sources { kernel_package, debian_archive, .. } = self.sources;
-        let has_source =
-            kernel_package.is_some() || debian_archive.is_some() || apt::is_installed();
-        let reason = "it is not installed".into();
-        (!has_source).then(|| no_kernel(self.arch, reason))
+    /// The directory of the kernel that came with this program, and that kernel's manifest.
+    fn bundled(&self) -> Option<(PathBuf, KernelManifest)> {
+        let directory = self.sources.bundled_kernels.as_ref()?.join(self.arch.to_string());
+        KernelManifest::read(&directory).map(|manifest| (directory, manifest))
+    }
+
+    /// Identifies the kernel that this version of the program uses by default. An upgrade that
+    /// changes the value replaces the cached kernel.
+    fn default_id(&self) -> Digest {
+        self.bundled().map_or(self.pinned.file.digest, |(_, manifest)| manifest.package_digest)
     }
 
     fn lock_path(&self) -> PathBuf {
@@ -122,17 +122,23 @@ impl<'a> Kernels<'a> {
     }
 
     fn manifest(&self) -> Option<KernelManifest> {
-        serde_json::from_slice(&fs::read(self.directory().join("kernel.json")).ok()?).ok()
+        KernelManifest::read(&self.directory())
     }
 
-    /// Returns the cached kernel, whatever its source, unless the user has since configured a
-    /// different package.
+    /// Returns the cached kernel, unless the user has since configured a different package or an
+    /// upgrade has changed the default. A kernel from the user's package outlasts upgrades.
     pub fn find(&self) -> Option<Kernel> {
-        let (manifest, user_package_id) = (self.manifest()?, self.user_package_id());
+        let manifest = self.manifest()?;
+        let is_wanted = match (self.user_package_id(), &manifest.user_package_id) {
+            (Some(wanted), installed) => Some(&wanted) == installed.as_ref(),
+            (None, Some(_)) => true,
+            (None, None) => {
+                manifest.default_id.unwrap_or(manifest.package_digest) == self.default_id()
+            }
+        };
         let kernel = manifest.kernel(&self.directory());
         let is_complete = kernel.image.exists() && kernel.modules.iter().all(|file| file.exists());
-        (is_complete && (user_package_id.is_none() || user_package_id == manifest.user_package_id))
-            .then_some(kernel)
+        (is_complete && is_wanted).then_some(kernel)
     }
 
     pub fn verify(&self) -> Result<Option<Kernel>, RuntimeError> {
@@ -167,41 +173,70 @@ impl<'a> Kernels<'a> {
         let downloads = Downloads::open(self.cache).await?;
         let scratch = tempfile::tempdir_in(downloads.directory());
         let scratch = scratch.map_err(failed("write to", downloads.directory()))?;
-        let package = if let Some(package) = &self.sources.kernel_package {
-            package.clone()
-        } else if let Some(archive) = &self.sources.debian_archive {
-            let archive = sources::base_url("DYNOCAP_DEBIAN_ARCHIVE", archive)?;
-            let url = archive.join(&self.pinned.name).expect("a relative path");
-            let meter = progress_log.step("Downloading the guest kernel", self.pinned.size);
-            downloads.get(&self.pinned, &url, &meter).await?
-        } else {
-            progress_log.step("Downloading the guest kernel with apt", 0);
-            let package = apt::download(self.arch, scratch.path(), progress_log).await;
-            package.map_err(|error| no_kernel(self.arch, error.to_string()))?
+        let staged = scratch.path().join("kernel");
+        let Sources { kernel_package, debian_archive, .. } = self.sources;
+        let bundled =
+            self.bundled().filter(|_| kernel_package.is_none() && debian_archive.is_none());
+        let (arch, into) = (self.arch, staged.clone());
+        // The closures own `scratch`, so that it outlives their work if this future is dropped.
+        let (manifest, _scratch) = match bundled {
+            Some((from, manifest)) => {
+                progress_log.step("Installing the guest kernel", 0);
+                blocking(move || (copy(&from, manifest, &into), scratch)).await
+            }
+            None => {
+                let package = self.package(&downloads, scratch.path(), progress_log).await?;
+                progress_log.step("Unpacking the guest kernel", 0);
+                blocking(move || (unpack(&package, arch, &into), scratch)).await
+            }
         };
-
-        progress_log.step("Unpacking the guest kernel", 0);
-        let (arch, user_package_id) = (self.arch, self.user_package_id());
-        let (manifest, scratch) = blocking(move || {
-            let manifest = unpack(&package, user_package_id, arch, &scratch.path().join("kernel"));
-            (manifest, scratch)
-        })
-        .await;
-        let (manifest, directory) = (manifest?, self.directory());
+        let (user_package_id, default_id) = (self.user_package_id(), Some(self.default_id()));
+        let manifest = KernelManifest { user_package_id, default_id, ..manifest? };
+        let directory = self.directory();
+        manifest.write(&staged).map_err(failed("write", &staged))?;
         self.discard()?;
-        fs::rename(scratch.path().join("kernel"), &directory)
-            .map_err(failed("write", &directory))?;
+        fs::rename(staged, &directory).map_err(failed("write", &directory))?;
         progress_log.log(format_args!("{} is {}", manifest.package, manifest.digest));
         Ok(manifest.kernel(&directory))
     }
+
+    /// Returns the path of a Debian package with the kernel.
+    async fn package(
+        &self,
+        downloads: &Downloads,
+        scratch: &Path,
+        progress_log: &ProgressLog,
+    ) -> Result<PathBuf, RuntimeError> {
+        if let Some(package) = &self.sources.kernel_package {
+            return Ok(package.clone());
+        }
+        let file = &self.pinned.file;
+        let meter = || progress_log.step("Downloading the guest kernel", file.size);
+        if let Some(archive) = &self.sources.debian_archive {
+            let archive = sources::base_url("DYNOCAP_DEBIAN_ARCHIVE", archive)?;
+            let url = archive.join(&file.name).expect("a relative path");
+            return downloads.get(file, &url, &meter()).await;
+        }
+        if self.sources.has_debian_apt {
+            progress_log.step("Downloading the guest kernel with apt", 0);
+            match apt::download(self.arch, scratch, progress_log).await {
+                Ok(package) => return Ok(package),
+                Err(error) => progress_log.log(error),
+            }
+        }
+        match downloads.get(file, &self.pinned.snapshot_url, &meter()).await {
+            Err(RuntimeError::Download { reason, .. }) => Err(RuntimeError::NoKernel {
+                arch: self.arch,
+                reason,
+                instructions: self.pinned.instructions(),
+            }),
+            downloaded => downloaded,
+        }
+    }
 }
 
-fn unpack(
-    path: &Path,
-    user_package_id: Option<String>,
-    arch: Arch,
-    into: &Path,
-) -> Result<KernelManifest, RuntimeError> {
+/// Writes a package's kernel, modules and copyright notice into the new directory `into`.
+fn unpack(path: &Path, arch: Arch, into: &Path) -> Result<KernelManifest, RuntimeError> {
     let unusable = |source| RuntimeError::KernelPackage { path: path.to_owned(), source };
     let package_digest = File::open(path).and_then(disk::hash).map_err(unusable)?;
     let contents = package::read(path).map_err(unusable)?;
@@ -213,7 +248,8 @@ fn unpack(
         let mut manifest = KernelManifest {
             package: contents.release,
             package_digest,
-            user_package_id,
+            user_package_id: None,
+            default_id: None,
             modules: modules.iter().map(|(name, _)| format!("{name}.ko")).collect(),
             digest: Digest([0; 32]),
         };
@@ -222,24 +258,26 @@ fn unpack(
         for (path, (_, content)) in kernel.modules.iter().zip(&modules) {
             write_durably(path, content)?;
         }
+        write_durably(&into.join("copyright"), &contents.copyright)?;
         manifest.digest = kernel.compute_digest()?;
-        write_durably(&into.join("kernel.json"), &serde_json::to_vec_pretty(&manifest)?)?;
         Ok(manifest)
     };
     store().map_err(failed("write", into))
 }
 
-fn no_kernel(arch: Arch, reason: String) -> RuntimeError {
-    RuntimeError::NoKernel { arch, reason, instructions: instructions(arch) }
-}
-
-fn instructions(arch: Arch) -> String {
-    let ExpectedFile { name, digest, .. } = pinned(arch);
-    format!(
-        "Run `DYNOCAP_DEBIAN_ARCHIVE=URL dynocap doctor --fix` with the base URL of Debian's \
-         security archive, or of a snapshot of it, that holds {name} ({digest}). Or download that \
-         file, or any later linux-image-6.12.*-cloud-{}, and run `DYNOCAP_KERNEL_PACKAGE=FILE \
-         dynocap doctor --fix`. Once is enough.",
-        arch.debian()
-    )
+/// Copies the kernel that came with this program into the new directory `into`.
+fn copy(
+    from: &Path,
+    manifest: KernelManifest,
+    into: &Path,
+) -> Result<KernelManifest, RuntimeError> {
+    if !manifest.kernel(from).compute_digest().is_ok_and(|digest| digest == manifest.digest) {
+        return Err(RuntimeError::DamagedInstallation(from.into()));
+    }
+    let store = || {
+        fs::create_dir(into)?;
+        let mut names = ["image"].into_iter().chain(manifest.modules.iter().map(String::as_str));
+        names.try_for_each(|name| write_durably(&into.join(name), &fs::read(from.join(name))?))
+    };
+    store().map_err(failed("write", into)).map(|()| manifest)
 }

@@ -15,6 +15,8 @@ pub(super) struct Contents {
     pub release: String,
     pub boot_image: Vec<u8>,
     pub modules: Modules,
+    /// Debian's notice of the kernel's authors and licences.
+    pub copyright: Vec<u8>,
 }
 
 pub(super) fn read(path: &Path) -> io::Result<Contents> {
@@ -40,6 +42,8 @@ fn read_files(archive: impl Read) -> io::Result<Contents> {
         entry.read_to_end(&mut content)?;
         if let Some(release) = name.strip_prefix("vmlinuz-") {
             (contents.release, contents.boot_image) = (release.to_owned(), content);
+        } else if name == "copyright" {
+            contents.copyright = content;
         } else if name == "modules.builtin" {
             contents.modules.set_built_in(&String::from_utf8_lossy(&content));
         } else {

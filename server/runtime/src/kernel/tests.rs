@@ -1,8 +1,10 @@
 //! Tests of getting the kernel on a host without apt, using a miniature package.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::*;
+use crate::download::ExpectedFile;
 use crate::loopback::{Answer, serve};
 
 const VMLINUX: &[u8] = b"\x7fELF kernel";
@@ -44,6 +46,63 @@ fn quiet() -> Report {
     Arc::new(|_| ())
 }
 
+fn pinned_at(address: &str) -> Pinned {
+    let digest = disk::hash(&package()[..]).unwrap();
+    Pinned {
+        file: ExpectedFile { name: "pool/kernel.deb".into(), digest, size: 0 },
+        snapshot_url: format!("http://{address}/file/1cce").parse().unwrap(),
+    }
+}
+
+#[tokio::test]
+async fn a_host_with_no_settings_gets_the_kernel_from_a_busy_snapshot_archive() {
+    let (cache, sources) = (tempfile::tempdir().unwrap(), Sources::default());
+    let get = async |address: &str| {
+        let kernels = Kernels::new(cache.path(), Arch::X86_64, &sources);
+        Kernels { pinned: pinned_at(address), ..kernels }.get(&quiet()).await
+    };
+    let down = serve(|_| Answer::Status("503 Service Unavailable")).await;
+    let error = get(&down).await.unwrap_err();
+    assert!(
+        error.to_string().contains("503") && error.recovery().contains("/file/1cce"),
+        "{error}"
+    );
+
+    let tries = AtomicUsize::new(0);
+    let busy = serve(move |path| match path {
+        "/file/1cce" => Answer::Redirect("/file/1cce/kernel.deb".into()),
+        _ => match tries.fetch_add(1, Ordering::SeqCst) {
+            0 => Answer::Status("429 Too Many Requests"),
+            1 => Answer::Status("502 Bad Gateway"),
+            2 => Answer::Cut(package()),
+            _ => Answer::Body(package()),
+        },
+    });
+    assert_eq!(fs::read(get(&busy.await).await.unwrap().image).unwrap(), VMLINUX);
+}
+
+#[tokio::test]
+async fn a_bundled_kernel_is_copied_and_an_upgrade_replaces_it() {
+    let [cache, bundle] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let (deb, directory) = (bundle.path().join("kernel.deb"), bundle.path().join("x86_64"));
+    fs::write(&deb, package()).unwrap();
+    let mut manifest = unpack(&deb, Arch::X86_64, &directory).unwrap();
+    manifest.write(&directory).unwrap();
+    let sources = Sources { bundled_kernels: Some(bundle.path().into()), ..Sources::default() };
+    let kernels = Kernels::new(cache.path(), Arch::X86_64, &sources);
+    let kernels = Kernels { pinned: pinned_at(&serve(|_| Answer::Missing).await), ..kernels };
+    let image = async || kernels.get(&quiet()).await.map(|kernel| fs::read(kernel.image).unwrap());
+    assert_eq!(image().await.unwrap(), VMLINUX);
+
+    fs::write(directory.join("image"), "newer").unwrap();
+    manifest.package_digest = Digest([1; 32]);
+    manifest.write(&directory).unwrap();
+    assert!(matches!(image().await, Err(RuntimeError::DamagedInstallation(_))));
+    manifest.digest = manifest.kernel(&directory).compute_digest().unwrap();
+    manifest.write(&directory).unwrap();
+    assert_eq!(image().await.unwrap(), b"newer");
+}
+
 #[tokio::test]
 async fn the_pinned_package_is_checked_and_unpacked() {
     let cache = tempfile::tempdir().unwrap();
@@ -56,8 +115,7 @@ async fn the_pinned_package_is_checked_and_unpacked() {
     let get = async |archive: &str| {
         let debian_archive = Some(format!("http://{address}/{archive}"));
         let sources = Sources { debian_archive, ..Sources::default() };
-        let digest = disk::hash(&package()[..]).unwrap();
-        let pinned = ExpectedFile { name: "pool/kernel.deb".into(), digest, size: 0 };
+        let pinned = pinned_at(&address);
         Kernels { pinned, ..Kernels::new(cache.path(), Arch::X86_64, &sources) }.get(&quiet()).await
     };
 
