@@ -45,6 +45,11 @@ impl Home {
         Ok(Self { path, cache })
     }
 
+    /// Returns another home at the absolute `path`, which shares this home's cache.
+    pub fn with_same_cache(&self, path: &Path) -> Self {
+        Self { path: path.into(), cache: self.cache.clone() }
+    }
+
     /// The home's absolute path with links resolved, so that every way to name a home gives the
     /// same socket.
     pub fn path(&self) -> &Path {

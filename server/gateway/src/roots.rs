@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::fs;
 use std::sync::{Arc, LazyLock};
 
+use pem::Pem;
 use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -12,18 +13,28 @@ use crate::SettingsError;
 
 const MAX_BYTES: usize = 1 << 20;
 
-/// The paths of the CA bundle on Debian, Red Hat, SUSE, and macOS or Alpine. `SSL_CERT_FILE` is
-/// ignored, because the daemon's environment comes from whichever client happened to start it.
-const SYSTEM_BUNDLES: [&str; 4] = [
+/// The paths of the CA bundle on Debian, Fedora, older Red Hat, SUSE, and macOS or Alpine. They come
+/// before `SSL_CERT_FILE`, because the daemon's environment is that of whichever client started it.
+const SYSTEM_BUNDLES: [&str; 5] = [
     "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
     "/etc/pki/tls/certs/ca-bundle.crt",
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl/cert.pem",
 ];
 
 static SYSTEM: LazyLock<String> = LazyLock::new(|| {
-    let bundle = SYSTEM_BUNDLES.iter().find_map(|path| fs::read(path).ok()).unwrap_or_default();
-    certificates(&String::from_utf8_lossy(&bundle)).flat_map(|block| [block, "\n"]).collect()
+    let read = |path: &&str| {
+        let bundle = String::from_utf8_lossy(&fs::read(path).ok()?).into_owned();
+        let pem = String::from_iter(certificates(&bundle).flat_map(|block| [block, "\n"]));
+        (!pem.is_empty()).then_some(pem)
+    };
+    SYSTEM_BUNDLES.iter().find_map(read).unwrap_or_else(|| {
+        let native = rustls_native_certs::load_native_certs().certs;
+        pem::encode_many(&Vec::from_iter(
+            native.iter().map(|der| Pem::new("CERTIFICATE", &der[..])),
+        ))
+    })
 });
 
 /// The host's system root certificates, plus any extra roots that came with the request.
@@ -56,6 +67,11 @@ impl Roots {
             extra.extend([block, "\n"]);
         }
         Ok(Self { extra: Some(extra.into()) })
+    }
+
+    /// The number of root certificates that the host has.
+    pub fn system_count() -> usize {
+        certificates(&SYSTEM).count()
     }
 
     pub(crate) fn has_extra(&self) -> bool {

@@ -28,6 +28,16 @@ pub fn platform(installation: &Installation) -> Finding {
     )
 }
 
+pub fn certificates() -> Finding {
+    match dynocap_gateway::Roots::system_count() {
+        0 => Finding::error(
+            "This host has no root certificates, so HTTPS fails in every sandbox",
+            "Install the package `ca-certificates`, and run `dynocap daemon --stop`.",
+        ),
+        count => Finding::ok(format!("Sandboxes trust this host's {count} root certificates")),
+    }
+}
+
 pub fn backend(installation: &Installation) -> Finding {
     match dynocap_machine::diagnose(installation.backend, &installation.cache) {
         Ok(Diagnosis { detail, remedy: None, .. }) => Finding::ok(detail),

@@ -76,14 +76,36 @@ fn a_bare_host_is_told_what_to_install() {
     let mut env = TestEnv::new();
     env.own_cache();
     env.set("PATH", env.root().join("tmp"));
+    // Without apt, the default would be to download the kernel.
+    env.set("DYNOCAP_KERNEL_PACKAGE", env.root().join("missing.deb"));
 
     let bare = report(env.dynocap(["doctor", "--fix", "--runtime", "shell:1"]));
     assert_check(&bare, "platform", "warning", None, &["Install Git"]);
     assert_check(&bare, "backend", "error", None, &["is not installed", "apt-get install qemu"]);
-    assert_check(&bare, "images", "error", None, &["DYNOCAP_KERNEL_PACKAGE=", "sha256:"]);
+    assert_check(&bare, "images", "error", Some("build-images"), &["no guest kernel"]);
     assert_check(&bare, "runtime", "error", None, &["not prepared", "See to the `backend` check"]);
-    assert_eq!(repairs(&bare), ["prepare-runtime skipped"]);
+    assert_eq!(repairs(&bare), ["build-images failed", "prepare-runtime skipped"]);
     assert_eq!(env.daemon_pid(), None);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn ready_means_that_a_sandbox_has_started() {
+    let env = TestEnv::new();
+    env.dynocap(["runtime", "prepare"]).ok();
+    env.dynocap(["daemon", "--stop"]).ok();
+    let doctor = || env.dynocap(["doctor", "--runtime", "shell:1"]);
+    assert_check(&report(doctor()), "start", "ok", None, &["ran a command"]);
+    assert_eq!(env.daemon_pid(), None);
+
+    let broken = report(doctor().env("DYNOCAP_QEMU", "/bin/false"));
+    assert_check(&broken, "backend", "error", None, &["false fails with"]);
+    let bin = env.directory("bin", &[]);
+    let only_lists = "#!/bin/sh\n[ $1 = -machine ] || { echo no firmware >&2; exit 1; }\n\
+                      exec qemu-system-$(uname -m) \"$@\"";
+    bin.write_executable("qemu", only_lists);
+    let failed = report(doctor().env("DYNOCAP_QEMU", bin.path().join("qemu")));
+    assert_check(&failed, "start", "error", None, &["no firmware"]);
 }
 
 #[test]

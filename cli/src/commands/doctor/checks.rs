@@ -18,8 +18,11 @@ type DaemonAnswer = Result<Option<(bool, GetDaemonResponse)>, Failure>;
 pub async fn run(target: &Target) -> Vec<Check> {
     let installation = &target.installation;
     let damaged = installation.runtimes.damaged();
-    let mut findings =
-        vec![("platform", host::platform(installation)), ("backend", host::backend(installation))];
+    let mut findings = vec![
+        ("platform", host::platform(installation)),
+        ("roots", host::certificates()),
+        ("backend", host::backend(installation)),
+    ];
     if cfg!(target_os = "macos") {
         let signing = daemon_program().map(|program| signing::check(installation, &program));
         findings.push(("signing", signing.unwrap_or_else(Finding::from)));

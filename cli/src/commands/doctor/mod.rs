@@ -7,6 +7,7 @@ mod checks;
 mod remote;
 mod repair;
 mod report;
+mod start;
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -17,7 +18,7 @@ use dynocap_proto::v1;
 use dynocap_runtime::{Arch, RuntimeError, RuntimeName, Runtimes};
 use dynocap_server::doctor::{Installation, quoted};
 
-use self::report::Report;
+use self::report::{Check, Report};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::interrupt::interruptible;
@@ -26,7 +27,8 @@ use crate::options::machine::BackendOption;
 /// Check that this host can run sandboxes, and say what to do where it cannot
 #[derive(clap::Args)]
 #[command(after_help = "\
-Without --fix nothing is changed, and no daemon is started. The exit code is 1 if a check fails.
+The last check starts a sandbox. Without --fix nothing is repaired or downloaded. The exit code is 1
+if a check fails.
 
 Examples:
   dynocap doctor
@@ -71,6 +73,10 @@ impl Args {
         let mut report = Report { checks: checks::run(&target).await, repairs: None };
         if self.fix {
             report = interruptible(repair::run(&target, report.checks, context)).await?;
+        }
+        if report.is_ok() {
+            let finding = start::check(&target, context).await?;
+            report.checks.push(Check { id: start::ID, finding, blocked_by: None });
         }
         context.print(report.to_json(&target), || report.describe())?;
         if report.is_ok() { Ok(()) } else { Err(Error::Exit(1)) }

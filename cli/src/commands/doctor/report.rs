@@ -7,7 +7,7 @@ use console::{StyledObject, style};
 use dynocap_server::doctor::{Finding, Fix, Status};
 use serde_json::{Value, json};
 
-use super::Target;
+use super::{Target, start};
 use crate::output::{count, safe};
 
 pub struct Check {
@@ -112,7 +112,12 @@ impl Report {
                 text += &format!("{:12}{}\n", "", style(indented(recovery, 12)).cyan());
             }
         }
+        let is_unproven =
+            |check: &Check| check.id == start::ID && check.finding.status == Status::Warning;
         text + &match (self.count(Status::Error), self.count(Status::Warning)) {
+            (0, _) if self.checks.iter().any(is_unproven) => {
+                "\nNo check failed, but no sandbox has been started.".to_owned()
+            }
             (0, 0) => "\nReady.".to_owned(),
             (0, warnings) => format!("\nReady, with {}.", count(warnings, "warning")),
             (errors, _) => format!("\n{} failed.", count(errors, "check")),
