@@ -3,6 +3,7 @@
 mod attribution;
 mod fleet_job;
 mod guest;
+mod guest_dynobox;
 mod http;
 mod network;
 mod own_programs;
@@ -127,7 +128,11 @@ impl Sandboxes {
                 projects.insert(root.clone(), layers.project(root, &options.git_settings).await?);
             }
         }
-        let dynobox = match options.dynobox.clone().filter(|path| install::is_native(path, &arch)) {
+        let dynobox = match options
+            .dynobox
+            .clone()
+            .filter(|path| guest_dynobox::runs_in_guest(path, &arch))
+        {
             Some(source) => Some(
                 layers.ensure("dynobox", vec![Member { source, name: "dynobox".into() }]).await?,
             ),
@@ -199,6 +204,8 @@ impl Sandboxes {
         home.link(&format!(".local/bin/{}", id.harness().executable), &layout.harness_program)?;
         if self.dynobox.is_some() {
             home.link(".local/bin/dynobox", &format!("{SELF_MOUNT}/dynobox"))?;
+        } else if self.options.dynobox.is_some() {
+            home.file(".local/bin/dynobox", 0o755, guest_dynobox::STAND_IN.as_bytes())?;
         }
 
         let request = self.request(job, network::spec(network, &job.spec, access));
