@@ -2,7 +2,10 @@
 DEV_CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/dynocap-dev
 export CARGO_TARGET_DIR ?= $(DEV_CACHE)/target
 export DYNOCAP_CACHE ?= $(DEV_CACHE)/cache
-export PATH := $(DEV_CACHE)/git/bin:$(PATH):$(DEV_CACHE)/tools/bin:$(DEV_CACHE)/grpc-tools/bin:$(HOME)/.cargo/bin
+# deploy/setup.sh installs a program here only if the system's is missing or too old, so these come first.
+export PATH := $(DEV_CACHE)/git/bin:$(DEV_CACHE)/node/bin:$(HOME)/.cargo/bin:$(PATH):$(DEV_CACHE)/bin:$(DEV_CACHE)/tools/bin:$(DEV_CACHE)/grpc-tools/bin
+# Apple's make looks up a simple command without the exported PATH, unless the shell is a custom one.
+SHELL := /usr/bin/env sh
 
 .PHONY: demo example-recordings test lint lint-js check-macos test-arm64 bench soak install package check-package release setup setup-test checkout
 
@@ -61,7 +64,8 @@ test-model: setup-test checkout
 	deploy/sign.sh "$(CARGO_TARGET_DIR)/debug/dynocapd"
 	"$(CARGO_TARGET_DIR)/debug/test-model"
 
-check-macos: setup checkout
+check-macos: checkout
+	deploy/setup.sh cross
 	deploy/check-macos.sh
 
 test-arm64: setup-test checkout
@@ -81,10 +85,17 @@ install: setup checkout
 	deploy/sign.sh "$(or $(CARGO_HOME),$(HOME)/.cargo)/bin/dynocapd"
 
 package: release
+	deploy/setup.sh package
 	deploy/package.sh "$(CARGO_TARGET_DIR)/release"
 
 check-package: setup-test package
 	deploy/check-package.sh
+
+# The release archive, in a clean Debian 13 with no apt sources.
+.PHONY: test-hosts
+test-hosts: package
+	deploy/setup.sh hosts
+	deploy/test-hosts.sh
 
 release: setup checkout
 	cargo build --locked --release --package dynocap
@@ -99,7 +110,7 @@ release-tools: setup checkout
 setup:
 	deploy/setup.sh
 
-setup-test: setup
+setup-test:
 	deploy/setup.sh test
 
 # Cargo trusts file times, so it would take another checkout's newer output for this one's.

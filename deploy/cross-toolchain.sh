@@ -6,11 +6,6 @@ rust_version=1.95.0
 toolchain=$dev_cache/tools/rust-$rust_version
 
 if [ ! -e "$toolchain/complete" ]; then
-    if ! command -v micromamba >/dev/null; then
-        echo "error: micromamba is missing, and is needed to install Rust's source for cross-builds." >&2
-        echo "Install it from your package manager or the Mamba project, then run this again." >&2
-        exit 1
-    fi
     rm -rf "$toolchain"
     # Without dependencies, as those are a C toolchain, and the host has its own.
     micromamba create --yes --quiet --prefix "$toolchain" --channel conda-forge --no-deps \

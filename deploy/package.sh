@@ -17,11 +17,25 @@ cp "$built/dynocap" "$built/dynocapd" "$built/dynobox" "$tree/bin"
 cp deploy/dynocapd.service "$tree/share/systemd/user"
 cp deploy/dynocapd.plist "$tree/share/launchd"
 cp -R README.md CHANGELOG.md LICENSE docs "$tree/share/doc/dynocap"
+
+echo "Fetching the guest kernel"
+# Doctor fails on a host without QEMU, and fetches the kernel all the same.
+(cd "$stage" && DYNOCAP_CACHE=$stage/cache env -u DYNOCAP_BACKEND "$built/dynocap" doctor --fix --home "$stage/home" > doctor.log) || true
+kernel=$(dirname "$stage"/cache/kernels/*/kernel.json)
+[ -d "$kernel" ] || { cat "$stage/doctor.log" >&2; exit 1; }
+mkdir -p "$tree/share/dynocap/kernels"
+cp -R "$kernel" deploy/licences/GPL-2 "$tree/share/dynocap/kernels"
+release=$(node -p 'require(process.argv[1]).package' "$kernel/kernel.json")
+sed "s/@RELEASE@/$release/g" deploy/licences/kernel.txt > "$tree/share/dynocap/kernels/README"
+cargo about generate --locked --workspace --config deploy/licences/about.toml \
+    --output-file "$tree/share/dynocap/THIRD-PARTY.txt" deploy/licences/about.hbs
 tar -czf "dist/$name.tar.gz" -C "$stage" "$name"
 
 package=$stage/npm
 mkdir "$package"
 cp -R "$tree/bin" README.md LICENSE "$package"
+mkdir "$package/share"
+cp -R "$tree/share/dynocap" "$package/share"
 "$built/dynobox" types > "$package/sdk.d.ts"
 cat > "$package/package.json" <<JSON
 {

@@ -1,47 +1,65 @@
 #!/bin/sh
-# Installs what is missing: for building and running, or with `test`, for the tests and benchmarks.
+# Installs what is missing for building and running. An argument adds what one target of the Makefile
+# needs: demo, test, model, package, hosts, cross or arm64. Only system packages need root.
 set -eu
 cd "$(dirname "$0")/.."
+. deploy/system-packages.sh
 dev_cache=${XDG_CACHE_HOME:-$HOME/.cache}/dynocap-dev
+PATH=$dev_cache/bin:$dev_cache/node/bin:$PATH
 
 # The examples' recordings were made with this version: after a change, run `make example-recordings`.
 claude_code=@anthropic-ai/claude-code@2.1.358
+rust_version=1.95
 
-has() { command -v "$1" >/dev/null 2>&1; }
-
-# Installs those of the Debian packages that are not installed.
-debian() {
-    if ! has apt-get; then
-        echo "Without apt, install the equivalents of: $*" >&2
-        return
-    fi
-    missing=
-    for package; do
-        [ "$(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] ||
-            missing="$missing $package"
-    done
-    [ -n "$missing" ] || return 0
-    sudo=
-    [ "$(id -u)" = 0 ] || sudo=sudo
-    echo "Installing$missing" >&2
-    # An unrelated source that is unreachable must not stop the install.
-    $sudo apt-get update -qq || true
-    # shellcheck disable=SC2086
-    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $missing
+# Whether the first version number in the output of `$2 --version` is at least $1.
+is_at_least() {
+    "$2" --version 2>/dev/null | awk -v wanted="$1" '
+        NR == 1 && match($0, /[0-9]+\.[0-9]+/) { split(substr($0, RSTART, RLENGTH), found, ".") }
+        END { split(wanted, least, "."); exit !(found[1] * 1000 + found[2] >= least[1] * 1000 + least[2]) }'
 }
 
-# Installs a server for the tests to start on loopback, and does not leave it running as a service.
-debian_server() {
-    debian "$1"
-    [ -z "${missing-}" ] || [ ! -d /run/systemd/system ] || $sudo systemctl disable --now "$2"
+need_micromamba() {
+    ! has micromamba || return 0
+    case $(uname -s)/$(uname -m) in
+        Darwin/*) platform=osx-arm64 ;;
+        */x86_64) platform=linux-64 ;;
+        *) platform=linux-aarch64 ;;
+    esac
+    echo "Downloading micromamba into $dev_cache/bin" >&2
+    mkdir -p "$dev_cache/bin"
+    curl --proto =https -fsSL --output "$dev_cache/bin/micromamba.new" \
+        "https://github.com/mamba-org/micromamba-releases/releases/latest/download/micromamba-$platform"
+    chmod +x "$dev_cache/bin/micromamba.new"
+    mv "$dev_cache/bin/micromamba.new" "$dev_cache/bin/micromamba"
+}
+
+# The linters need Node 20.19.
+need_node() {
+    { has npm && is_at_least 20.19 node; } || conda_packages node nodejs=24
+    hash -r
+}
+
+# Prefers the user's toolchain. A Mac needs rustup in any case, for the guest agent's target.
+need_rust() {
+    if [ "$(uname -s)" = Darwin ] || ! is_at_least $rust_version cargo; then
+        PATH=$HOME/.cargo/bin:$PATH
+        has rustup || curl --proto =https -fsS https://sh.rustup.rs | sh -s -- -y --no-modify-path
+        hash -r
+        is_at_least $rust_version cargo || rustup update stable
+    fi
+    if ! is_at_least $rust_version cargo; then
+        echo "The build needs Rust $rust_version or later. Run \`rustup default stable\`, and run this again." >&2
+        exit 1
+    fi
+    [ "$(uname -s)" != Darwin ] || rustup target add aarch64-unknown-linux-musl
 }
 
 # Installs npm packages into a directory of their own, unless it holds exactly these.
 npm_packages() {
+    need_node
     directory=$dev_cache/$1
     shift
     [ "$(cat "$directory/installed" 2>/dev/null)" != "$*" ] || return 0
-    has npm || debian nodejs npm
     mkdir -p "$directory"
     npm install --prefix "$directory" --no-audit --no-fund --no-package-lock --loglevel=error "$@"
     echo "$*" > "$directory/installed"
@@ -52,7 +70,7 @@ conda_packages() {
     directory=$dev_cache/$1
     shift
     [ "$(cat "$directory/installed" 2>/dev/null)" != "$*" ] || return 0
-    has micromamba || { echo "Install micromamba, which the tests need for: $*" >&2; exit 1; }
+    need_micromamba
     rm -rf "$directory"
     micromamba create --yes --quiet --prefix "$directory" --channel conda-forge "$@"
     echo "$*" > "$directory/installed"
@@ -60,11 +78,15 @@ conda_packages() {
 
 # The same for Python packages, in a virtual environment.
 pip_packages() {
+    python=python3
+    if ! is_at_least 3.10 python3 || ! python3 -c 'import ensurepip' 2>/dev/null; then
+        conda_packages python-3.14 python=3.14
+        python=$directory/bin/python
+    fi
     directory=$dev_cache/$1
     shift
     [ "$(cat "$directory/installed" 2>/dev/null)" != "$*" ] || return 0
-    debian python3-venv
-    python3 -m venv --clear "$directory"
+    "$python" -m venv --clear "$directory"
     "$directory/bin/pip" install --quiet --disable-pip-version-check "$@"
     echo "$*" > "$directory/installed"
 }
@@ -86,45 +108,63 @@ for_model() {
     [ -e "$directory/model.gguf" ] || "$directory/bin/python" tests/model/download.py "$directory/model.gguf"
 }
 
+# The arguments are further packages, under Debian's names.
 for_running() {
-    case $(uname -m) in
-        x86_64) qemu=qemu-system-x86 ;;
-        *) qemu=qemu-system-arm ;;
-    esac
-    [ "$(uname -s)" = Darwin ] || debian build-essential ca-certificates curl git bubblewrap "$qemu"
-    has cargo || curl --proto =https -fsS https://sh.rustup.rs | sh -s -- -y --no-modify-path
-    # A Mac builds the guest agent for Linux.
-    [ "$(uname -s)" != Darwin ] || rustup target add "$(uname -m | sed s/arm64/aarch64/)-unknown-linux-musl"
+    if [ "$manager" = apt-get ]; then
+        # shellcheck disable=SC2046
+        system_packages $(packages_for_running) "$@"
+    elif [ -n "$manager" ]; then
+        # shellcheck disable=SC2046
+        system_packages $(packages_for_running)
+    elif [ "$(uname -s)" = Linux ]; then
+        echo "Install QEMU, Git, bubblewrap, curl, a C compiler and the static C library." >&2
+    fi
+    [ "$manager" = apt-get ] || [ $# = 0 ] || echo "Also install the equivalents of Debian's $*" >&2
+    need_rust
 }
 
 for_testing() {
-    mkdir -p "$dev_cache"
-    debian erofs-utils git-crypt git-lfs
-    debian chromium chromium-driver fonts-dejavu-core
+    missing=
+    for_running chromium chromium-driver docker-registry erofs-utils fonts-dejavu-core git-crypt git-lfs \
+        iproute2 nats-server openssh-server slirp4netns
+    # The tests start these servers on loopback, so none is left running as a service.
+    for package in $missing; do
+        case $package in
+            docker-registry | nats-server) service=$package ;;
+            openssh-server) service=ssh ;;
+            *) continue ;;
+        esac
+        [ ! -d /run/systemd/system ] || as_root systemctl disable --now "$service"
+    done
+    need_micromamba
     # The import tests make reftable repositories, which came with Git 2.45.
-    git --version | awk -F'[ .]' '{ exit !($3 * 100 + $4 >= 245) }' ||
-        micromamba create --yes --quiet --prefix "$dev_cache/git" --channel conda-forge 'git>=2.45' ||
-        { echo "The tests need Git 2.45 or later. Install it, or micromamba." >&2; exit 1; }
+    is_at_least 2.45 git || conda_packages git 'git>=2.45'
     [ "$(uname -s)" != Linux ] || [ -x "$dev_cache/tools/bin/vhost-device-vsock" ] ||
         cargo install --locked --debug --root "$dev_cache/tools" vhost-device-vsock@0.3.0
-    debian_server openssh-server ssh
     npm_packages harnesses "$claude_code" @openai/codex@0.177.3 \
         opencode-ai@1.19.5 @earendil-works/pi-coding-agent@1.10.0
     npm_packages opencode2 @opencode/cli@2.2.5
     npm_packages js-tools typescript@7.1.2 oxlint@1.99.0 @types/node@22.20.8
     conda_packages grpc-tools buf=1.66.0 grpcurl=1.9.3
     for_clients
-    debian_server docker-registry docker-registry
-    debian_server nats-server nats-server
-    debian iproute2 slirp4netns
     conda_packages actionlint actionlint=1.7.12
     conda_packages machete cargo-machete=0.9.1
+}
+
+for_packaging() {
+    for_running
+    need_node
+    [ -x "$dev_cache/tools/bin/cargo-about" ] ||
+        cargo install --locked --debug --root "$dev_cache/tools" --features cli cargo-about@0.9.3
 }
 
 case ${1-} in
     test) for_testing ;;
     model) for_model ;;
-    demo) npm_packages demo-harness "$claude_code" ;;
-    arm64) debian qemu-system-arm ;;
+    package) for_packaging ;;
+    demo) for_running; npm_packages demo-harness "$claude_code" ;;
+    hosts) for_running mmdebstrap ;;
+    arm64) for_running qemu-system-arm ;;
+    cross) for_running; need_micromamba ;;
     *) for_running ;;
 esac

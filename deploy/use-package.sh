@@ -9,6 +9,7 @@ git init --quiet
 echo hello > README.md
 git add README.md
 git -c user.name=Test -c user.email=test@example.com commit --quiet --message Start
+dynocap doctor --fix
 dynocap clone . demo
 dynocap exec demo --no-input -- sh -c 'echo hi >> README.md'
 dynocap finish demo

@@ -32,6 +32,7 @@ mod released;
 mod remote;
 mod results;
 mod runtimes;
+mod setup;
 mod snapshots;
 #[cfg(target_os = "linux")]
 mod spares;
