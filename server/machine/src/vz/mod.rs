@@ -14,8 +14,8 @@ use std::path::PathBuf;
 
 use dynocap_vz::{PROCESS_NAME, ProcessArguments, Settings};
 
-pub use self::backend::Vz;
 #[cfg(target_os = "macos")]
+pub use self::backend::Vz;
 pub use self::settings::MTU;
 use crate::error::Doing;
 use crate::process::{Launch, stream_pair};
