@@ -5,6 +5,8 @@ mod audit;
 mod dynobox;
 mod exec;
 mod fleet;
+#[cfg(target_os = "linux")]
+mod floor;
 mod html;
 mod import;
 mod launch;
@@ -35,6 +37,8 @@ const BENCHMARKS: &[Benchmark] = &[
     ("exec-stream", exec::stream),
     ("audit-namespace", audit::in_namespace),
     ("audit-vm", audit::in_vm),
+    ("floor-namespace", audit::floor_in_namespace),
+    ("floor-vm", audit::floor_in_vm),
     ("diff", results::diff),
     ("finish", results::finish),
     ("large-file", results::large_file),
@@ -57,6 +61,10 @@ const BENCHMARKS: &[Benchmark] = &[
 
 fn main() -> ExitCode {
     let filters: Vec<String> = env::args().skip(1).collect();
+    #[cfg(target_os = "linux")]
+    if filters.first().is_some_and(|first| first == "--under-listener") {
+        return floor::run(&filters[1..]);
+    }
     if filters == ["--list"] {
         BENCHMARKS.iter().for_each(|(name, _)| println!("{name}"));
         return ExitCode::SUCCESS;
