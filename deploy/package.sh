@@ -27,7 +27,8 @@ mkdir -p "$tree/share/dynocap/kernels"
 cp -R "$kernel" deploy/licences/GPL-2 "$tree/share/dynocap/kernels"
 release=$(node -p 'require(process.argv[1]).package' "$kernel/kernel.json")
 sed "s/@RELEASE@/$release/g" deploy/licences/kernel.txt > "$tree/share/dynocap/kernels/README"
-cargo about generate --locked --workspace --config deploy/licences/about.toml \
+cargo fetch --locked
+cargo about generate --frozen --workspace --config deploy/licences/about.toml \
     --output-file "$tree/share/dynocap/THIRD-PARTY.txt" deploy/licences/about.hbs
 tar -czf "dist/$name.tar.gz" -C "$stage" "$name"
 

@@ -155,7 +155,7 @@ for_packaging() {
     for_running
     need_node
     [ -x "$dev_cache/tools/bin/cargo-about" ] ||
-        cargo install --locked --debug --root "$dev_cache/tools" --features cli cargo-about@0.9.3
+        cargo install --locked --root "$dev_cache/tools" --features cli cargo-about@0.9.3
 }
 
 case ${1-} in
