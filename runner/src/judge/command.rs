@@ -11,7 +11,7 @@ use super::shell::{Command, Parsed, Reach};
 use super::{Finding, Inconclusive, Verdict, require_no_gap, shell};
 use crate::dyno::{CommandMatcher, ScenarioSpec, TooSlow};
 use crate::evidence::{Audit, JobEvidence, MockCall, Phase};
-use crate::text::excerpt;
+use crate::text::{excerpt, is_shell};
 
 /// Shell fragments that can change the lookup of a program, so that a bare name runs the real
 /// program instead of its mock.
@@ -160,7 +160,7 @@ impl<'a> Commands<'a> {
             return matches(matcher, &seen.command);
         }
         let is_linked = real_name.is_some_and(|it| shell::base_name(it) == matcher.executable)
-            && !shell::is_shell(&matcher.executable);
+            && !is_shell(&matcher.executable);
         Ok(matches(matcher, &seen.command)?
             || ((is_linked || is_program(&executed.executable, &matcher.executable))
                 && has_arguments(matcher, executed)?))
@@ -254,21 +254,22 @@ impl<'a> Commands<'a> {
         Ok(None)
     }
 
+    /// The commands that the shell calls spell out, whether or not they ran.
+    pub fn written(&self) -> impl Iterator<Item = &Command> {
+        self.calls.iter().flat_map(|call| &call.parsed.commands)
+    }
+
     /// Whether a call started a shell that reads its commands from its input.
     pub fn opened_a_shell(&self) -> bool {
-        let mut written = self.calls.iter().flat_map(|call| &call.parsed.commands);
-        written.any(|command| {
-            shell::is_shell(&command.executable)
+        self.written().any(|command| {
+            is_shell(&command.executable)
                 && command.argv.iter().all(|word| word.starts_with('-') && word != "--version")
         })
     }
 
     /// Whether some call names `executable`, so that the call explains an error about the program.
     pub fn is_written(&self, executable: &str) -> bool {
-        self.calls
-            .iter()
-            .flat_map(|call| &call.parsed.commands)
-            .any(|it| it.executable == executable)
+        self.written().any(|it| it.executable == executable)
     }
 
     fn found(&self, seen: &ObservedCommand) -> Verdict {

@@ -275,8 +275,7 @@ impl<'a> Files<'a> {
 /// Finds a written command that would read or edit a wanted file, for `tool.notCalled`, which counts
 /// attempts. This also covers files outside the work directory, which the audit record lacks.
 pub fn attempt(wanted: &Wanted, commands: &Commands) -> Option<String> {
-    let mut written = commands.calls.iter().flat_map(|call| &call.parsed.commands);
-    let found = written.find(|command| {
+    let found = commands.written().find(|command| {
         let is_in_place = |word: &String| word.starts_with("-i") || word.starts_with("--in-place");
         let operands = || command.argv.iter().filter(|word| !word.starts_with('-'));
         let names = || operands().any(|word| wanted.has_path(word));

@@ -39,7 +39,7 @@ pub(crate) use file::agent_files;
 pub use http::show_request;
 pub use job_result::JobResult;
 pub use matches::Matches;
-pub(crate) use shell::{base_name, is_shell, script_in};
+pub(crate) use shell::{base_name, script_in};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Judgement {

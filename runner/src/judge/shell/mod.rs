@@ -12,7 +12,6 @@ use std::ops::Range;
 
 use tree_sitter::{Node, Parser};
 
-pub use crate::text::is_shell;
 pub use reach::Reach;
 pub use word::base_name;
 

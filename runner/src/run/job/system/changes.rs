@@ -217,7 +217,7 @@ impl Names<'_> {
     fn has_module(&self, path: &str) -> bool {
         let (directory, is_users) = (parent(path), leads_to_user_site(parent(path)));
         let is_hidden = |other: &str| other == directory || (is_users && is_system(other));
-        let is_module = !stem(path).contains('-') && !path.ends_with(".pth");
+        let is_module = !stem(path).contains('-') && !is_path_file(path);
         is_module
             && self.modules.iter().any(|&(other, module)| module == stem(path) && is_hidden(other))
     }

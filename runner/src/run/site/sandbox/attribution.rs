@@ -13,7 +13,8 @@ use super::own_programs::{
     self, is_own_git, is_part_of_git, is_rm_guard, is_temporary_file, is_utility,
 };
 use crate::evidence::{Access, Accessor, Audit, FileAccess, Process};
-use crate::judge::{base_name, is_shell, script_in};
+use crate::judge::{base_name, script_in};
+use crate::text::is_shell;
 
 /// The most text to keep of a job's processes and files.
 const MAX_BYTES: usize = 32 << 20;
