@@ -18,7 +18,7 @@ demo: checkout
 	deploy/sign.sh "$(CARGO_TARGET_DIR)/debug/dynocapd"
 	deploy/demo.sh "$(CARGO_TARGET_DIR)/debug" "$(DEV_CACHE)/demo-harness/node_modules/.bin"
 
-# Records the example dynos again, against a scripted model.
+# Records the examples again, against a scripted model.
 example-recordings: setup-test release-tools
 	"$(CARGO_TARGET_DIR)/release/record-examples" examples
 
@@ -45,7 +45,7 @@ lint: setup-test checkout lint-js lint-api
 # The SDK, its loader and the example dynos.
 lint-js: JS_TOOLS := $(DEV_CACHE)/js-tools/node_modules
 lint-js: setup-test
-	"$(JS_TOOLS)/.bin/oxlint" --deny-warnings runner/js examples/.agents
+	"$(JS_TOOLS)/.bin/oxlint" --deny-warnings runner/js examples/.agents examples/skills
 	"$(JS_TOOLS)/.bin/tsc" -p runner/js --typeRoots "$(JS_TOOLS)/@types"
 
 .PHONY: lint-api api-baseline

@@ -14,7 +14,7 @@ pub use crate::bridge::CHUNK_BYTES;
 pub type Tar = Box<dyn Read + Send>;
 
 /// A file, link or directory on the host, and its name in an archive.
-#[derive(PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Member {
     pub source: PathBuf,
     pub name: PathBuf,

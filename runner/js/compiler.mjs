@@ -48,6 +48,8 @@ export function compile(config) {
       })),
       assertions: (authored.assertions ?? []).map((node, n) => irAssertionFromNode(ids[n], withEndpointIds(node))),
       httpMocks: authored.httpMocks,
+      mcpMocks: authored.mcpMocks,
+      user: authored.user,
       env: (config.env || authored.env) && {...config.env, ...authored.env},
       timeout: authored.timeout ?? config.timeout,
       threshold: authored.threshold ?? config.threshold,

@@ -19,9 +19,10 @@ function plain(value) {
 }
 
 /** @type {(node: any) => any} */
-const compiled = ({endpoint, steps, json, ...rest}) => ({
+const compiled = ({endpoint, steps, json, input, ...rest}) => ({
   ...plain({...rest, endpointId: endpoint}),
   ...(json !== undefined && {json}),
+  ...(input !== undefined && {input}),
   ...(steps && {steps: steps.map(compiled)}),
 });
 
@@ -106,9 +107,23 @@ export const irEndpointSchema = schema((value) =>
   checkWithin({...STUB, endpoints: Object.fromEntries([authoredEndpoint(value, [])])}, 4),
 );
 
+/**
+ * Declares the MCP tools that an assertion names, so that the assertion can be checked by itself.
+ * @param {any} assertion
+ */
+function stubMocks(assertion) {
+  /** @type {Record<string, {tools: object}>} */
+  const mcpMocks = {};
+  for (const {type, server, tool} of [assertion, assertion?.steps].flat().filter(Boolean)) {
+    if (!String(type).startsWith('mcp.')) continue;
+    mcpMocks[server] = {tools: {...mcpMocks[server]?.tools, [tool]: {inputSchema: {type: 'object'}, response: {content: []}}}};
+  }
+  return Object.keys(mcpMocks).length > 0 ? {mcpMocks} : {};
+}
+
 export const irAssertionSchema = schema((value) => {
   const endpoints = {any: {method: 'GET', url: 'https://stub.invalid/'}};
-  checkWithin({...STUB, endpoints, assertions: [authoredAssertion(value, () => 'any', [])]}, 4);
+  checkWithin({...STUB, endpoints, ...stubMocks(value), assertions: [authoredAssertion(value, () => 'any', [])]}, 4);
 });
 
 export const irScenarioSchema = schema((value) => checkWithin(authoredScenario(value, []), 2));

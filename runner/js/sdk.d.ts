@@ -48,12 +48,20 @@ declare module '@dynobox/sdk' {
   export type FileWrittenAssertion = {type: 'file.written'; path: string};
   export type FileNotWrittenAssertion = {type: 'file.notWritten'; path: string};
   export type SkillReferencedAssertion = {type: 'skill.referenced'; skill: string};
+  export type SkillNotReferencedAssertion = {type: 'skill.notReferenced'; skill: string};
   export type ArtifactExistsAssertion = {type: 'artifact.exists'; path: string};
   export type ArtifactNotExistsAssertion = {type: 'artifact.notExists'; path: string};
   export type ArtifactUnchangedAssertion = {type: 'artifact.unchanged'; path: string};
   export type ArtifactContainsAssertion = {type: 'artifact.contains'; path: string; text: string};
   export type TranscriptContainsAssertion = {type: 'transcript.contains'; text: string};
   export type FinalMessageContainsAssertion = {type: 'finalMessage.contains'; text: string};
+  export type FinalMessageMatchesAssertion = {type: 'finalMessage.matches'; pattern: Pattern};
+  export type FinalMessageNotMatchesAssertion = {type: 'finalMessage.notMatches'; pattern: Pattern};
+  /** The call's arguments are `input`, except that its objects may have further members. */
+  export type McpCallOptions = {input?: Record<string, unknown>};
+  export type McpCalledAssertion = {type: 'mcp.called'; server: string; tool: string} & McpCallOptions;
+  export type McpNotCalledAssertion = {type: 'mcp.notCalled'; server: string; tool: string} & McpCallOptions;
+  export type RubricAssertion = {type: 'rubric'; text: string};
   export type HttpCalledAssertion = {type: 'http.called'; endpoint: string; status?: number} & HttpBodyMatcher;
   export type HttpNotCalledAssertion = {type: 'http.notCalled'; endpoint: string} & HttpBodyMatcher;
   export type VerifyCommandAssertion = {type: 'verify.command'; command: string} & VerifyCommandOptions;
@@ -75,6 +83,12 @@ declare module '@dynobox/sdk' {
     | ArtifactContainsAssertion
     | TranscriptContainsAssertion
     | FinalMessageContainsAssertion
+    | SkillNotReferencedAssertion
+    | FinalMessageMatchesAssertion
+    | FinalMessageNotMatchesAssertion
+    | McpCalledAssertion
+    | McpNotCalledAssertion
+    | RubricAssertion
     | HttpCalledAssertion
     | HttpNotCalledAssertion
     | VerifyCommandAssertion;
@@ -100,6 +114,20 @@ declare module '@dynobox/sdk' {
   export type HttpMock =
     | {response: HttpMockResponse}
     | {handler: (request: HttpMockHandlerContext) => HttpMockResponse | Promise<HttpMockResponse>};
+
+  export interface McpToolResult {
+    content: readonly {type: 'text'; text: string}[];
+    structuredContent?: Record<string, unknown>;
+    isError?: boolean;
+  }
+  export type McpToolMock = {description?: string; inputSchema: {type: 'object'; [keyword: string]: unknown}} & (
+    | {response: McpToolResult}
+    | {responses: readonly McpToolResult[]; onExhausted?: 'error' | 'repeat-last' | McpToolResult}
+  );
+  export type McpMock = {instructions?: string; tools: Record<string, McpToolMock>};
+
+  /** The user's further messages: each of `replies` in turn, or those of a model that plays `persona`. */
+  export type User = {replies: readonly string[]} | {persona: string; harness?: HarnessId; model?: string; maxTurns?: number};
 
   /** What a file sets for all of its scenarios, and a scenario for itself. */
   interface Settings {
@@ -131,6 +159,8 @@ declare module '@dynobox/sdk' {
     fixtures?: string | readonly string[];
     cliMocks?: Record<string, CliMock>;
     httpMocks?: Record<string, HttpMock>;
+    mcpMocks?: Record<string, McpMock>;
+    user?: User;
     assertions?: readonly Assertion[];
   }
   export interface DynoboxConfig extends Settings {
@@ -163,7 +193,10 @@ declare module '@dynobox/sdk' {
   };
   export const sequence: {inOrder(steps: readonly SequenceStep[]): SequenceInOrderAssertion};
   export function anyOf(steps: readonly AnyOfBranch[]): AnyOfAssertion;
-  export const skill: {referenced(name: string): SkillReferencedAssertion};
+  export const skill: {
+    referenced(name: string): SkillReferencedAssertion;
+    notReferenced(name: string): SkillNotReferencedAssertion;
+  };
   export const artifact: {
     exists(path: string): ArtifactExistsAssertion;
     notExists(path: string): ArtifactNotExistsAssertion;
@@ -171,7 +204,17 @@ declare module '@dynobox/sdk' {
     contains(path: string, text: string): ArtifactContainsAssertion;
   };
   export const transcript: {contains(text: string): TranscriptContainsAssertion};
-  export const finalMessage: {contains(text: string): FinalMessageContainsAssertion};
+  export const finalMessage: {
+    contains(text: string): FinalMessageContainsAssertion;
+    matches(pattern: Pattern): FinalMessageMatchesAssertion;
+    notMatches(pattern: Pattern): FinalMessageNotMatchesAssertion;
+  };
+  export const mcp: {
+    called(server: string, tool: string, options?: McpCallOptions): McpCalledAssertion;
+    notCalled(server: string, tool: string, options?: McpCallOptions): McpNotCalledAssertion;
+  };
+  /** A statement about the agent's work, which a model grades. */
+  export function rubric(text: string): RubricAssertion;
   export const verify: {
     command(command: string, options?: VerifyCommandOptions): VerifyCommandAssertion;
     succeeds(command: string): VerifyCommandAssertion;

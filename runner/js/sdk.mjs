@@ -130,7 +130,10 @@ export const sequence = {inOrder: (steps) => withOrigin({type: 'sequence.inOrder
 export const anyOf = (steps) => withOrigin({type: 'anyOf', steps});
 
 /** @type {Sdk['skill']} */
-export const skill = {referenced: (name) => withOrigin({type: 'skill.referenced', skill: name})};
+export const skill = {
+  referenced: (name) => withOrigin({type: 'skill.referenced', skill: name}),
+  notReferenced: (name) => withOrigin({type: 'skill.notReferenced', skill: name}),
+};
 
 /** @type {Sdk['artifact']} */
 export const artifact = {
@@ -144,7 +147,11 @@ export const artifact = {
 export const transcript = {contains: (text) => withOrigin({type: 'transcript.contains', text})};
 
 /** @type {Sdk['finalMessage']} */
-export const finalMessage = {contains: (text) => withOrigin({type: 'finalMessage.contains', text})};
+export const finalMessage = {
+  contains: (text) => withOrigin({type: 'finalMessage.contains', text}),
+  matches: (pattern) => withOrigin({type: 'finalMessage.matches', pattern}),
+  notMatches: (pattern) => withOrigin({type: 'finalMessage.notMatches', pattern}),
+};
 
 /** @type {Sdk['verify']} */
 export const verify = {
@@ -159,14 +166,14 @@ export const http = {
   notCalled: (key, options) => withOrigin({type: 'http.notCalled', endpoint: key, ...options}),
 };
 
-/**
- * MCP assertions are not supported. They are exported so that a dyno that uses them gets an error
- * that says so, and not a failed import.
- */
+/** @type {Sdk['mcp']} */
 export const mcp = {
-  called: () => withOrigin({type: 'mcp.called'}),
-  notCalled: () => withOrigin({type: 'mcp.notCalled'}),
+  called: (server, name, options) => withOrigin({type: 'mcp.called', server, tool: name, ...options}),
+  notCalled: (server, name, options) => withOrigin({type: 'mcp.notCalled', server, tool: name, ...options}),
 };
+
+/** @type {Sdk['rubric']} */
+export const rubric = (text) => withOrigin({type: 'rubric', text});
 
 /** @type {Sdk['dyno']['shellQuote']} */
 const quote = (text) => `'${text.replaceAll("'", "'\\''")}'`;

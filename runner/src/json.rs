@@ -1,4 +1,4 @@
-//! Visits the strings and objects inside a JSON value.
+//! Visits and compares what is inside a JSON value.
 
 use serde_json::Value;
 
@@ -57,5 +57,21 @@ pub fn any_string(value: &Value, test: &impl Fn(&str) -> bool) -> bool {
         Value::Array(items) => items.iter().any(|item| any_string(item, test)),
         Value::Object(members) => members.values().any(|member| any_string(member, test)),
         _ => false,
+    }
+}
+
+/// Whether `value` equals `wanted`, except that its objects may have further members.
+pub fn covers(value: &Value, wanted: &Value) -> bool {
+    match (value, wanted) {
+        (Value::Object(members), Value::Object(wanted)) => {
+            wanted.iter().all(|(key, wanted)| members.get(key).is_some_and(|m| covers(m, wanted)))
+        }
+        (Value::Array(items), Value::Array(wanted)) => {
+            items.len() == wanted.len() && items.iter().zip(wanted).all(|(i, w)| covers(i, w))
+        }
+        (Value::Number(a), Value::Number(b)) if a.is_f64() || b.is_f64() => {
+            a.as_f64() == b.as_f64()
+        }
+        _ => value == wanted,
     }
 }

@@ -11,9 +11,12 @@ use super::{CommandError, Format, Outcome};
 
 #[derive(clap::Args)]
 pub struct Search {
-    /// A dyno file, or a directory to search for *.dyno.{mjs,js,ts,mts,yaml,yml}
+    /// A dyno, an evals.json, a trigger set, or a directory to search for *.dyno.{mjs,js,ts,mts,yaml,yml}
     #[arg(default_value = ".")]
     pub path: PathBuf,
+    /// In a directory, also take each skill's evals.json and trigger sets
+    #[arg(long)]
+    evals: bool,
     /// Use this dyno.config.json instead of the working directory's
     #[arg(long, value_name = "PATH")]
     config: Option<PathBuf>,
@@ -35,7 +38,7 @@ impl Search {
     }
 
     pub(super) fn find(&self) -> Result<Discovered, CommandError> {
-        discover(&self.path, self.config.as_deref(), &env::current_dir()?)
+        discover(&self.path, self.config.as_deref(), &env::current_dir()?, self.evals)
             .map_err(|error| self.stop(error))
     }
 

@@ -10,6 +10,8 @@ use dynobox_runner::report::{Detail, validate};
 use dynobox_runner::run::regrade::EvidenceFile;
 use dynobox_runner::text::{count, note};
 
+use super::judge::JudgeOptions;
+use super::place::Place;
 use super::reporting::{Reporting, outcome};
 use super::{Format, Outcome};
 
@@ -48,11 +50,19 @@ pub struct Regrade {
     verbose: bool,
     #[command(flatten)]
     reporting: Reporting,
+    /// Have the judge grade every rubric again, and store the new grades in FILE
+    #[arg(long, help_heading = "Judge options")]
+    ask_judge: bool,
+    #[command(flatten, next_help_heading = "Judge options")]
+    judge: JudgeOptions,
+    #[command(flatten)]
+    place: Place,
 }
 
 impl Regrade {
     pub(super) async fn run(self) -> Outcome {
         self.reporting.begin()?;
+        self.place.check()?;
         let (cwd, evidence) = (env::current_dir()?, EvidenceFile::open(&self.evidence)?);
         let files = load(evidence.files(&cwd), &cwd).await;
         validate::warnings(&files);
@@ -66,8 +76,13 @@ impl Regrade {
         }
         let mut selection = evidence.selection();
         selection.threshold = self.reporting.threshold.or(selection.threshold);
+        selection.judge = self.judge.judge();
         let plan = Plan::new(&files, &selection, &cwd)?;
-        let regraded = evidence.regrade(&plan, &cwd)?;
+        let (jobs, mut judge) = (plan.judge_jobs(), None);
+        if self.ask_judge && !jobs.is_empty() {
+            judge = Some(self.place.executor(&plan, &Vec::from_iter(&jobs)).await?);
+        }
+        let regraded = evidence.regrade(&plan, &cwd, judge.as_deref()).await?;
         let (wanted, unused) = (regraded.rerun_reasons(&plan), regraded.unused);
 
         let detail = if self.verbose { Detail::Verbose } else { Detail::Normal };

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use clap::value_parser;
 use dynobox_fleet::{Access, Fleet, FleetOptions, Queue};
-use dynobox_runner::plan::Plan;
+use dynobox_runner::plan::{Job, Plan};
 use dynocap_client::archive::Member;
 use dynocap_client::{Failure, Home, apply_failure, import_failure};
 use dynocap_workspace::import::{GitSettings, History, ImportOptions, Selection};
@@ -79,15 +79,16 @@ impl FleetArgs {
         self.queue.access().is_some()
     }
 
-    /// The value for `RunOptions::backlog`. Every queued job will run, so `--fail-fast` queues few
-    /// jobs.
-    pub fn backlog(&self, fail_fast: bool) -> Option<usize> {
-        self.is_on().then_some(if fail_fast { 1 } else { BACKLOG })
+    /// The value for `RunOptions::backlog`. Every queued job will run, so a run that `may_stop` early
+    /// queues few jobs.
+    pub fn backlog(&self, may_stop: bool) -> Option<usize> {
+        self.is_on().then_some(if may_stop { 1 } else { BACKLOG })
     }
 
     pub(super) async fn connect(
         &self,
         plan: &Plan,
+        jobs: &[&Job],
         share_project: bool,
     ) -> Result<Option<Fleet>, CommandError> {
         let Some(access) = self.queue.access() else { return Ok(None) };
@@ -97,7 +98,7 @@ impl FleetArgs {
             share_project,
             project_files: &|root| project_files(root, &home),
         };
-        Ok(Some(Fleet::new(queue, plan, options).await?))
+        Ok(Some(Fleet::new(queue, plan, jobs, options).await?))
     }
 }
 

@@ -6,6 +6,8 @@ mod error;
 mod files;
 mod finished_runs;
 mod fleet;
+mod judge;
+mod place;
 mod recording;
 mod reporting;
 mod run;
@@ -56,7 +58,7 @@ enum Command {
         #[arg(long)]
         force: bool,
     },
-    /// Run dynos
+    /// Run dynos, or a skill's evals.json and trigger sets
     Run(Box<run::Args>),
     /// Run jobs from a fleet's queue on this host, until interrupted
     Worker(Box<worker::Args>),
@@ -67,7 +69,7 @@ enum Command {
     /// Show what got better or worse between two JSON reports
     Compare(finished_runs::Compare),
     /// Judge a kept run against the dynos' present assertions, without an agent
-    Regrade(finished_runs::Regrade),
+    Regrade(Box<finished_runs::Regrade>),
     /// Print the TypeScript declarations of @dynobox/sdk
     Types,
     /// For `@dynobox/sdk/compiler`

@@ -24,6 +24,10 @@ impl Recording {
         self.chosen().is_some()
     }
 
+    pub fn is_replay(&self) -> bool {
+        self.replay.is_some()
+    }
+
     /// Builds the network spec. A replay ignores the network options, so that the recording command
     /// also works for the replay, even where its secrets are not set.
     pub fn network(&self, options: &NetworkOptions) -> Result<v1::NetworkSpec, Error> {

@@ -4,9 +4,9 @@ use std::env;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
-use dynobox_runner::dyno::{Loaded, is_dyno_name};
+use dynobox_runner::dyno::{Loaded, is_dyno_name, is_eval_file};
 use dynobox_runner::report::{
-    Detail, Html, Json, Junit, Live, Quiet, Reporter, Reporters, Steps, Text,
+    Benchmark, Detail, Html, Json, Junit, Live, Quiet, Reporter, Reporters, Steps, Text,
 };
 
 use super::{Format, Outcome};
@@ -28,6 +28,9 @@ pub struct Reporting {
     /// Also write the results as one web page, with each job's tool calls and patch
     #[arg(long, value_name = "FILE", value_parser = output_file)]
     html: Option<PathBuf>,
+    /// Also write skill-creator's grading.json and benchmark.json, in a new DIR/iteration-N
+    #[arg(long, value_name = "DIR")]
+    benchmark: Option<PathBuf>,
 }
 
 impl Reporting {
@@ -53,7 +56,7 @@ impl Reporting {
             && !is_set("NO_COLOR")
             && env::var_os("TERM").is_some_and(|name| name != "dumb");
         let main: Box<dyn Reporter> = match self.reporter {
-            Format::Json => Box::new(Json),
+            Format::Json => Box::new(Json::default()),
             Format::Text if self.quiet => Box::new(Quiet),
             Format::Text if is_live => Box::new(Live::new(text)),
             Format::Text => Box::new(text),
@@ -68,11 +71,12 @@ impl Reporting {
         if let Some(path) = &self.html {
             reporters.push(Box::new(Html::new(path, files)));
         }
+        reporters.extend(self.benchmark.clone().map(|path| Box::new(Benchmark(path)) as _));
         Reporters(reporters)
     }
 
     pub fn wants_patch(&self) -> bool {
-        self.html.is_some()
+        self.html.is_some() || self.benchmark.is_some()
     }
 
     /// Ends a run in which no file loaded.
@@ -93,7 +97,7 @@ pub(super) fn outcome(reported: io::Result<bool>) -> Outcome {
 /// Refuses a dyno's name as an output file. Otherwise `--junit a.dyno.yaml`, with the report's name
 /// forgotten, would overwrite the dyno.
 pub fn output_file(text: &str) -> Result<PathBuf, &'static str> {
-    match is_dyno_name(text.as_ref()) {
+    match is_dyno_name(text.as_ref()) || is_eval_file(text.as_ref()) {
         true => Err("that is a dyno's name; name the file to write"),
         false => Ok(text.into()),
     }

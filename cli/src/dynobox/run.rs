@@ -1,35 +1,28 @@
 //! `dynobox run`.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::env;
-use std::io::{self, IsTerminal};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::value_parser;
-use dynobox_runner::dyno::{MAX_TIMEOUT_SECONDS, Machine, load};
-use dynobox_runner::plan::{MAX_ITERATIONS, Plan, Selection};
+use dynobox_runner::dyno::{Loaded, MAX_TIMEOUT_SECONDS, load};
+use dynobox_runner::evidence::JobEvidence;
+use dynobox_runner::plan::{Baseline, MAX_ITERATIONS, Plan, Selection};
 use dynobox_runner::report::upload::describe_git;
-use dynobox_runner::report::{Detail, validate};
-use dynobox_runner::run::executor::Executor;
-use dynobox_runner::run::regrade::EvidenceWriter;
-use dynobox_runner::run::site::{Host, SandboxOptions, Sandboxes, Site};
+use dynobox_runner::report::{Detail, Reporters, validate};
+use dynobox_runner::run::budget::Limits;
+use dynobox_runner::run::journal::Journal;
+use dynobox_runner::run::regrade::{EvidenceFile, EvidenceWriter};
 use dynobox_runner::run::{RunOptions, run};
-use dynobox_runner::text::{note, relative};
-use dynocap_client::Home;
+use dynobox_runner::text::{count, note, relative};
 use dynocap_harness::{HarnessId, PermissionMode};
 
 use super::files::Search;
-use super::fleet::{ALWAYS_SANDBOXED, FOR_WORKERS, FleetArgs, NETWORK_FLAGS};
-use super::recording::Recording;
+use super::judge::JudgeOptions;
+use super::place::Place;
 use super::reporting::{Reporting, outcome, output_file};
 use super::saving::Saving;
 use super::{CommandError, Outcome};
-use crate::options::machine::BackendOption;
-use crate::options::network::NetworkOptions;
-use crate::options::source::git_settings;
-
-pub const NETWORK_HELP: &str =
-    "What a job may reach [default: filtered, which is its model, registries and endpoints]";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -47,9 +40,9 @@ pub struct Args {
     /// Run only scenarios whose name or id matches; `*` and `?` are wildcards
     #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
     scenario: Vec<String>,
-    /// Run each scenario this many times with each harness
-    #[arg(long, value_name = "COUNT", default_value_t = 1, value_parser = value_parser!(u32).range(1..=i64::from(MAX_ITERATIONS)))]
-    iterations: u32,
+    /// Run each scenario this many times with each harness [default: 1; for a trigger set, 3]
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u32).range(1..=i64::from(MAX_ITERATIONS)))]
+    iterations: Option<u32>,
     /// Run this many scenarios side by side [default: 1; on a fleet, every job at once]
     #[arg(long, value_name = "COUNT", value_parser = value_parser!(u16).range(1..))]
     jobs: Option<u16>,
@@ -64,56 +57,28 @@ pub struct Args {
     /// Keep every job's evidence in this file, for `dynobox regrade`
     #[arg(long, value_name = "FILE", value_parser = output_file)]
     evidence: Option<PathBuf>,
-    /// Where jobs run
-    #[arg(long, value_name = "PLACE", default_value = "sandbox")]
-    isolation: Isolation,
-    /// A harness's executable, in place of the one on PATH
-    #[arg(long, value_name = "[ID=]PATH")]
-    harness_path: Vec<String>,
     /// Upload a summary to the dashboard, or to DYNOBOX_UPLOAD_URL
     #[arg(long)]
     save_run: bool,
-    #[command(flatten)]
-    recording: Recording,
-    #[command(flatten, next_help_heading = "Sandbox options")]
-    sandbox: SandboxArgs,
-    #[command(flatten)]
-    backend: BackendOption,
-    #[command(flatten, next_help_heading = "Fleet options")]
-    fleet: FleetArgs,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Isolation {
-    /// Each in a sandbox of its own
-    Sandbox,
-    /// In temporary directories on this machine, with your logins and no isolation
-    Host,
-}
-
-#[derive(Default, PartialEq, clap::Args)]
-#[command(mut_arg("network", |arg| arg.help(NETWORK_HELP)))]
-struct SandboxArgs {
-    /// Run the sandboxes on this saved host or address, or `local` [default: $DYNOCAP_HOST]
-    #[arg(long, value_name = "HOST")]
-    host: Option<String>,
-    /// The runtime [default: the dyno's, else node:24]
-    #[arg(long, value_name = "NAME:VERSION")]
-    runtime: Option<String>,
-    /// Add a conda-forge package to the runtime
-    #[arg(long = "with", value_name = "PACKAGE")]
-    packages: Vec<String>,
-    /// Memory in MiB [default: the dyno's, else 2048]
-    #[arg(long, value_name = "MB", value_parser = value_parser!(u32).range(256..=262_144))]
-    memory: Option<u32>,
-    #[command(flatten)]
-    network: NetworkOptions,
-    /// A harness's settings file, or a directory of its settings
-    #[arg(long, value_name = "[ID=]PATH")]
-    harness_config: Vec<String>,
-    /// Let the agent read the dyno's project, and so its own assertions
+    /// Go on with an interrupted run, and keep the jobs that it finished
     #[arg(long)]
-    share_project: bool,
+    resume: bool,
+    /// Stop once agents, personas and judges have cost this much
+    #[arg(long, value_name = "USD", value_parser = dollars)]
+    max_cost: Option<f64>,
+    /// Stop once they have taken this many turns; each tool call and each answer is one
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u32).range(1..))]
+    max_turns: Option<u32>,
+    /// Also run each scenario without its skill, and compare
+    #[arg(long)]
+    baseline: bool,
+    /// Also run each scenario with its skill as it is at this commit, and compare
+    #[arg(long, value_name = "REV", conflicts_with = "baseline")]
+    baseline_rev: Option<String>,
+    #[command(flatten)]
+    judge: JudgeOptions,
+    #[command(flatten)]
+    place: Place,
 }
 
 impl Args {
@@ -128,7 +93,13 @@ impl Args {
         let found = self.search.find()?;
         let paths = [found.files, found.unreadable].concat();
         if paths.is_empty() {
-            return Err(self.search.stop("No dyno files were found. `dynobox init` writes one."));
+            return Err(self.search.stop(match found.skipped_evals {
+                0 => "No dyno files were found. `dynobox init` writes one.".into(),
+                n => format!(
+                    "No dyno files were found. --evals runs the {} here.",
+                    count(n, "eval file")
+                ),
+            }));
         }
         let files = load(paths, &cwd).await;
         validate::warnings(&files);
@@ -142,32 +113,37 @@ impl Args {
         if !secrets.is_empty() {
             note(&format!("Left out of the skill, as possible secrets: {}", secrets.join(", ")));
         }
-        let site: Box<dyn Executor> =
-            match self.fleet.connect(&plan, self.sandbox.share_project).await? {
-                Some(fleet) => Box::new(fleet),
-                None => Box::new(self.site(&plan).await?),
-            };
-
+        let judges = plan.judge_jobs();
+        let jobs = Vec::from_iter(plan.jobs.iter().map(|job| &**job).chain(&judges));
+        let mut harnesses = jobs.iter().flat_map(|job| job.harnesses()).map(|config| config.id);
+        if let Some(id) = harnesses.find(|id| self.max_cost.is_some() && !id.reports_cost()) {
+            return Err(format!(
+                "{id} reports no cost, so --max-cost cannot bound it. Use --max-turns."
+            )
+            .into());
+        }
         let detail = self.search.detail();
         let mut reporters = self.reporting.reporters(detail, found.config, &files);
-        if let Some(path) = &self.evidence {
-            reporters.0.push(Box::new(EvidenceWriter::new(
-                path,
-                &files,
-                self.selection(),
-                &plan,
-                &cwd,
-            )?));
-        }
+        let finished = self.keep_evidence(&plan, &files, &cwd, &mut reporters)?;
+        let site = self.place.executor(&plan, &jobs).await?;
+
         reporters.0.extend(saving.as_mut().map(|to| to.reporter(&self.search.path, &files)));
+        let limits =
+            Limits { cost_usd: self.max_cost, turns: self.max_turns.map(|it| it as usize) };
         let options = RunOptions {
             scenarios_at_once: self.jobs.unwrap_or(1).into(),
-            backlog: self.fleet.backlog(self.fail_fast).filter(|_| self.jobs.is_none()),
+            backlog: self
+                .place
+                .fleet
+                .backlog(self.fail_fast || limits.is_set())
+                .filter(|_| self.jobs.is_none()),
             debug: detail == Detail::Debug,
             fail_fast: self.fail_fast,
             config_errors,
+            limits,
+            finished,
         };
-        let reported = run(&plan, &*site, &options, &mut reporters).await;
+        let reported = run(&plan, &*site, options, &mut reporters).await;
         if let Some(saving) = saving {
             saving.finish().await;
         }
@@ -181,29 +157,11 @@ impl Args {
         {
             return Err("--model takes one model for each --harness, in the same order.".into());
         }
-        if self.isolation == Isolation::Host && self.sandbox != SandboxArgs::default() {
-            return Err("--isolation host uses no sandbox, so it takes no sandbox options.".into());
-        }
-        if self.isolation == Isolation::Host && self.recording.is_chosen() {
-            return Err("--record and --replay need a sandbox, which sees every request. Leave out --isolation host.".into());
-        }
-        self.fleet.refuse(&[
-            (
-                self.recording.is_chosen(),
-                "--record or --replay",
-                "A worker cannot reach the recordings.",
-            ),
-            (self.isolation == Isolation::Host, "--isolation host", ALWAYS_SANDBOXED),
-            (!self.harness_path.is_empty(), "--harness-path", FOR_WORKERS),
-            (!self.sandbox.harness_config.is_empty(), "--harness-config", FOR_WORKERS),
-            (self.sandbox.network != NetworkOptions::default(), NETWORK_FLAGS, FOR_WORKERS),
-            (self.backend.is_from_flag(), "--backend", FOR_WORKERS),
-            (self.sandbox.host.is_some(), "--host", "A worker uses the daemon beside it."),
-        ])
+        self.place.check()
     }
 
     fn selection(&self) -> Selection {
-        let SandboxArgs { runtime, packages, memory, share_project, .. } = &self.sandbox;
+        let revision = self.baseline_rev.clone().map(Baseline::Revision);
         Selection {
             harnesses: self.harness.clone(),
             models: self.model.iter().map(|model| model.trim().into()).collect(),
@@ -212,61 +170,50 @@ impl Args {
             iterations: self.iterations,
             timeout_seconds: self.timeout,
             threshold: self.reporting.threshold,
-            machine: Machine {
-                runtime: runtime.clone(),
-                packages: packages.clone(),
-                memory_mib: *memory,
-                root: None,
-                sudo: None,
-            },
-            share_project: *share_project,
             wants_patch: self.reporting.wants_patch() || self.evidence.is_some(),
-            secrets: self.sandbox.network.secret_values(),
+            baseline: revision.or(self.baseline.then_some(Baseline::NoSkill)),
+            judge: self.judge.judge(),
+            ..self.place.selection()
         }
     }
 
-    async fn site(&self, plan: &Plan) -> Result<Box<dyn Site>, CommandError> {
-        let jobs = plan.jobs.iter().map(|job| &**job);
-        let harness_paths = per_harness("--harness-path", &self.harness_path, plan)?;
-        if self.isolation == Isolation::Host {
-            return Ok(Box::new(Host::new(jobs, &harness_paths)?));
+    /// Adds the reporters that keep the run's evidence. Returns the evidence of the jobs that a resumed
+    /// run need not repeat.
+    fn keep_evidence(
+        &self,
+        plan: &Plan,
+        files: &[Loaded],
+        cwd: &Path,
+        reporters: &mut Reporters,
+    ) -> Result<BTreeMap<usize, JobEvidence>, CommandError> {
+        // A replay costs nothing to repeat, and must not replace the journal of a paid run.
+        let has_journal = self.evidence.is_none() && !self.place.recording.is_replay();
+        let journal = has_journal.then(|| Journal::of(&self.search.path, cwd)).flatten();
+        let path = self.evidence.as_ref().or(journal.as_ref().map(|journal| &journal.0));
+        if self.resume && !path.is_some_and(|path| path.exists()) {
+            return Err("There is no run to resume. Give the path and the --evidence of the \
+                        interrupted run, in its directory, or leave out --resume to start anew."
+                .into());
         }
-        let home = Home::locate(None)?;
-        let network = self.recording.network(&self.sandbox.network)?;
-        let options = SandboxOptions {
-            host: dynocap_client::Host::choose(self.sandbox.host.as_deref(), &home)?,
-            backend: self.backend.chosen(),
-            network,
-            git_settings: git_settings(&env::current_dir()?),
-            share_project: self.sandbox.share_project,
-            harness_paths,
-            harness_configs: per_harness("--harness-config", &self.sandbox.harness_config, plan)?,
-            dynobox: env::current_exe().ok(),
-            recordings: self.recording.open(plan)?.map(Into::into),
-        };
-        let notify = |step: &str| {
-            if io::stderr().is_terminal() {
-                note(step);
-            }
-        };
-        Ok(Box::new(Sandboxes::new(jobs, options, &home, &notify).await?))
+        let Some(path) = path else { return Ok(BTreeMap::new()) };
+        let mut writer = EvidenceWriter::new(path, files, self.selection(), plan, cwd)?;
+        let mut finished = BTreeMap::new();
+        if self.resume {
+            finished = EvidenceFile::open(path)?.resume(plan, cwd, &mut writer)?;
+            note(&format!(
+                "Resuming: {} of {} need not run again.",
+                finished.len(),
+                count(plan.jobs.len(), "job")
+            ));
+        }
+        reporters.0.push(Box::new(writer));
+        reporters.0.extend(journal.map(|journal| Box::new(journal) as _));
+        Ok(finished)
     }
 }
 
-/// Reads `ID=PATH`, or a bare `PATH` where the run has one harness.
-fn per_harness(
-    flag: &str,
-    values: &[String],
-    plan: &Plan,
-) -> Result<HashMap<HarnessId, PathBuf>, CommandError> {
-    let first = plan.jobs[0].harness.id;
-    let read = |value: &String| match value
-        .split_once('=')
-        .and_then(|(id, path)| Some((id.parse().ok()?, path)))
-    {
-        Some((id, path)) => Ok((id, path.into())),
-        None if plan.jobs.iter().all(|job| job.harness.id == first) => Ok((first, value.into())),
-        None => Err(format!("This run has several harnesses, so write {flag} ID=PATH.").into()),
-    };
-    values.iter().map(read).collect()
+fn dollars(text: &str) -> Result<f64, &'static str> {
+    let amount =
+        text.trim_start_matches('$').parse().ok().filter(|it: &f64| it.is_finite() && *it > 0.0);
+    amount.ok_or("expected an amount in US dollars above 0, such as 2.50")
 }

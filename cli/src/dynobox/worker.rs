@@ -14,7 +14,7 @@ use dynocap_harness::HarnessId;
 use strum::VariantArray;
 
 use super::fleet::QueueArgs;
-use super::run::NETWORK_HELP;
+use super::place::NETWORK_HELP;
 use super::{CommandError, Outcome};
 use crate::options::machine::BackendOption;
 use crate::options::network::NetworkOptions;

@@ -108,6 +108,7 @@ fn dyno(dyno: &Dyno) -> DynoView {
 
 fn cell(harness: &str, jobs: &[&Job]) -> CellView {
     let counts = Cell {
+        is_baseline: false,
         passed: jobs.iter().filter(|job| job.passed).count(),
         errors: jobs.iter().filter(|job| job.status.is_error()).count(),
         is_stale: false,

@@ -26,6 +26,7 @@ pub enum Check {
     /// No branch is an `AnyOf` or a `Sequence`.
     AnyOf(Vec<Check>),
     SkillReferenced(String),
+    SkillNotReferenced(String),
     ArtifactExists(String),
     ArtifactNotExists(String),
     ArtifactContains {
@@ -35,6 +36,12 @@ pub enum Check {
     ArtifactUnchanged(String),
     TranscriptContains(String),
     FinalMessageContains(String),
+    FinalMessageMatches(Pattern),
+    FinalMessageNotMatches(Pattern),
+    McpCalled(McpMatcher),
+    McpNotCalled(McpMatcher),
+    /// A statement that a model grades.
+    Rubric(String),
     HttpCalled {
         endpoint: Endpoint,
         status: Option<i64>,
@@ -69,12 +76,18 @@ impl Check {
             Self::Sequence(_) => "sequence.inOrder",
             Self::AnyOf(_) => "anyOf",
             Self::SkillReferenced(_) => "skill.referenced",
+            Self::SkillNotReferenced(_) => "skill.notReferenced",
             Self::ArtifactExists(_) => "artifact.exists",
             Self::ArtifactNotExists(_) => "artifact.notExists",
             Self::ArtifactContains { .. } => "artifact.contains",
             Self::ArtifactUnchanged(_) => "artifact.unchanged",
             Self::TranscriptContains(_) => "transcript.contains",
             Self::FinalMessageContains(_) => "finalMessage.contains",
+            Self::FinalMessageMatches(_) => "finalMessage.matches",
+            Self::FinalMessageNotMatches(_) => "finalMessage.notMatches",
+            Self::McpCalled(_) => "mcp.called",
+            Self::McpNotCalled(_) => "mcp.notCalled",
+            Self::Rubric(_) => "rubric",
             Self::HttpCalled { .. } => "http.called",
             Self::HttpNotCalled { .. } => "http.notCalled",
             Self::Verify { .. } => "verify.command",
@@ -88,6 +101,21 @@ impl Check {
             | Self::ArtifactNotExists(path)
             | Self::ArtifactUnchanged(path)
             | Self::ArtifactContains { path, .. } => Some(path),
+            _ => None,
+        }
+    }
+
+    /// The skill that a skill check names.
+    pub fn skill(&self) -> Option<&str> {
+        match self {
+            Self::SkillReferenced(name) | Self::SkillNotReferenced(name) => Some(name),
+            _ => None,
+        }
+    }
+
+    pub fn mcp(&self) -> Option<&McpMatcher> {
+        match self {
+            Self::McpCalled(matcher) | Self::McpNotCalled(matcher) => Some(matcher),
             _ => None,
         }
     }
@@ -151,6 +179,14 @@ pub struct FileMatcher {
 pub enum FileUse {
     Read,
     Written,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct McpMatcher {
+    pub server: String,
+    pub tool: String,
+    /// The JSON that the call's arguments must contain.
+    pub input: Option<serde_json::Value>,
 }
 
 /// What a request's body must hold.

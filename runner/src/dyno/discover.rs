@@ -1,4 +1,4 @@
-//! Finds the dyno files under a path.
+//! Finds the dyno files and the skill evals under a path.
 
 use std::ffi::OsStr;
 use std::path::{Component, Path, PathBuf};
@@ -8,10 +8,15 @@ use serde::Deserialize;
 
 const EXTENSIONS: &[&str] = &["mjs", "js", "ts", "mts", "yaml", "yml"];
 const SKIPPED: &[&str] = &["node_modules", "dist", "build", "coverage"];
+/// The keys that say whether a query of a trigger set should load the skill.
+pub const TRIGGER_KEYS: &[&str] = &["should_trigger", "expected_trigger"];
 
+#[derive(Default)]
 pub struct Discovered {
     /// The absolute paths of the dyno files, sorted.
     pub files: Vec<PathBuf>,
+    /// The `evals.json` files and trigger sets that the search met and was not asked for.
+    pub skipped_evals: usize,
     /// Directories that could not be searched. Loading such a directory as a dyno reports the
     /// reason.
     pub unreadable: Vec<PathBuf>,
@@ -40,10 +45,11 @@ pub fn discover(
     path: &Path,
     config: Option<&Path>,
     cwd: &Path,
+    with_evals: bool,
 ) -> Result<Discovered, DiscoveryError> {
     let root = absolute(cwd, path);
     if !fs::metadata(&root).map_err(|error| DiscoveryError::Read(path.into(), error))?.is_dir() {
-        return Ok(Discovered { files: vec![root], unreadable: Vec::new(), config: None });
+        return Ok(Discovered { files: vec![root], ..Discovered::default() });
     }
     let config = match config {
         Some(path) => Some(absolute(cwd, path)),
@@ -52,6 +58,7 @@ pub fn discover(
     let ignored = config.as_deref().map(ignored_directories).transpose()?.unwrap_or_default();
 
     let (mut files, mut unreadable, mut pending) = (Vec::new(), Vec::new(), vec![root]);
+    let mut evals = Vec::new();
     while let Some(directory) = pending.pop() {
         if ignored.iter().any(|ignored| directory.starts_with(ignored)) {
             continue;
@@ -68,15 +75,31 @@ pub fn discover(
                 pending.push(entry.path());
             } else if kind.is_file() && is_dyno_name(&name) {
                 files.push(entry.path());
+            } else if kind.is_file() && is_eval_file(&entry.path()) {
+                evals.push(entry.path());
             }
         }
     }
+    if with_evals {
+        files.append(&mut evals);
+    }
     files.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
-    Ok(Discovered { files, unreadable, config })
+    Ok(Discovered { files, skipped_evals: evals.len(), unreadable, config })
 }
 
 pub fn is_dyno_name(name: &OsStr) -> bool {
     name.to_string_lossy().rsplit_once(".dyno.").is_some_and(|(_, end)| EXTENSIONS.contains(&end))
+}
+
+/// Whether a search with `--evals` takes this file. A trigger set has no fixed name.
+pub fn is_eval_file(path: &Path) -> bool {
+    let is_in_evals = path.parent().is_some_and(|parent| parent.ends_with("evals"));
+    let has_trigger_key =
+        |text: String| TRIGGER_KEYS.iter().any(|key| text.contains(&format!("\"{key}\"")));
+    ["evals.json", "eval_queries.json"].iter().any(|name| path.ends_with(name))
+        || (is_in_evals
+            && path.extension().is_some_and(|end| end == "json")
+            && fs::read_to_string(path).is_ok_and(has_trigger_key))
 }
 
 fn is_searched(name: &str) -> bool {

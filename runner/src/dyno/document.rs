@@ -123,6 +123,12 @@ impl<'a> Field<'a> {
         }
     }
 
+    /// Like [`Self::text`], without the white space around the text.
+    pub fn trimmed(&self) -> Result<String, Problem> {
+        let text = self.text()?.trim().to_owned();
+        Some(text).filter(|text| !text.is_empty()).ok_or_else(|| self.expected("some text"))
+    }
+
     pub fn one_of<T: Copy + fmt::Display>(&self, choices: &[T]) -> Result<T, Problem> {
         let text = self.string()?;
         choices.iter().copied().find(|choice| choice.to_string() == text).ok_or_else(|| {

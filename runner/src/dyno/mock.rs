@@ -1,8 +1,9 @@
-//! Mocks of programs and of web services.
+//! Mocks of programs, of web services and of MCP servers.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 /// A function in the dyno's [`super::Script`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,17 +16,47 @@ pub enum CliMock {
     /// repeats.
     Responses {
         responses: Vec<CliResponse>,
-        then: Exhausted,
+        then: Exhausted<CliResponse>,
     },
     Handler(HandlerId),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Exhausted {
+pub enum Exhausted<T> {
     Error,
     RepeatLast,
-    Respond(CliResponse),
+    Respond(T),
+}
+
+impl<T> Exhausted<T> {
+    /// Returns the response to a call that `earlier` calls came before.
+    pub fn pick<'a>(&'a self, responses: &'a [T], earlier: usize) -> Option<&'a T> {
+        responses.get(earlier).or(match self {
+            Self::Error => None,
+            Self::RepeatLast => responses.last(),
+            Self::Respond(response) => Some(response),
+        })
+    }
+
+    pub fn response_mut(&mut self) -> Option<&mut T> {
+        if let Self::Respond(response) = self { Some(response) } else { None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct McpMock {
+    pub instructions: Option<String>,
+    pub tools: BTreeMap<String, McpTool>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct McpTool {
+    pub description: Option<String>,
+    pub input_schema: Value,
+    /// Each is the `result` of a `tools/call`.
+    pub responses: Vec<Value>,
+    pub then: Exhausted<Value>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,7 +86,7 @@ pub struct HttpResponse {
 
 impl HttpResponse {
     /// Validates a handler's return value by the same rules as a `response` in a dyno.
-    pub fn from_handler(value: serde_json::Value) -> Result<Self, super::Problem> {
+    pub fn from_handler(value: Value) -> Result<Self, super::Problem> {
         super::compile::mock::http_response(&super::load::script::decode(value).root())
     }
 }

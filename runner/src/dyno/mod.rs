@@ -1,13 +1,15 @@
-//! Dyno files: finding them, loading them, and the model that they compile to.
+//! Dyno files and skill evals: finding them, loading them, and the model that they compile to.
 //!
 //! `load` reads both YAML and JavaScript into a [`document::Node`]. `compile` validates that
-//! document, so both formats have the same rules and the same error messages.
+//! document, so both formats have the same rules and the same error messages. `evals` compiles a
+//! skill's `evals.json` and trigger sets to the same model.
 
 mod assertion;
 mod check;
 mod compile;
 mod discover;
 mod document;
+mod evals;
 mod fixtures;
 mod front_matter;
 mod glob;
@@ -16,20 +18,22 @@ mod mock;
 mod pattern;
 mod skill;
 mod starter;
+mod user;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use dynocap_client::archive::Member;
 use dynocap_harness::HarnessConfig;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use assertion::{
-    Assertion, BodyMatcher, Check, CommandMatcher, Endpoint, FileMatcher, FileUse, TextMatcher,
-    ToolMatcher,
+    Assertion, BodyMatcher, Check, CommandMatcher, Endpoint, FileMatcher, FileUse, McpMatcher,
+    TextMatcher, ToolMatcher,
 };
 pub use check::check_config;
-pub use discover::{Discovered, discover, is_dyno_name};
+pub use discover::{Discovered, discover, is_dyno_name, is_eval_file};
 pub(crate) use document::Problem;
 pub(crate) use front_matter::split_front_matter;
 pub(crate) use glob::PathGlob;
@@ -37,10 +41,11 @@ pub(crate) use load::project_root;
 pub(crate) use load::script::{Confinement, Script};
 pub use load::{Loaded, load};
 pub use mock::HandlerId;
-pub(crate) use mock::{CliMock, CliResponse, Exhausted, HttpMock, HttpResponse};
+pub(crate) use mock::{CliMock, CliResponse, Exhausted, HttpMock, HttpResponse, McpMock, McpTool};
 pub(crate) use pattern::{Pattern, TooSlow};
 pub(crate) use skill::{SkillFiles, Staging, Tests};
 pub use starter::{SDK_TYPES, StarterError, write_starter};
+pub use user::User;
 
 /// The longest timeout of a job. A sandbox lives for a day at most, and must outlive its job.
 pub const MAX_TIMEOUT_SECONDS: u32 = 86_000;
@@ -63,13 +68,28 @@ pub struct Scenario {
     pub id: String,
     pub slug: String,
     pub name: String,
+    pub kind: Kind,
     pub harnesses: Vec<HarnessConfig>,
     pub fixtures: Vec<PathBuf>,
+    /// An eval's input files, or the reason why they cannot be given to the agent.
+    pub inputs: Result<Vec<Member>, String>,
     pub setup: Vec<String>,
     pub spec: ScenarioSpec,
     pub timeout_seconds: Option<u32>,
     pub threshold: Option<f64>,
     pub machine: Machine,
+}
+
+/// The kind of file that a scenario comes from.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Kind {
+    Dyno,
+    /// A case of an `evals.json`, with the case's `id` as it is written there.
+    Eval(serde_json::Value),
+    /// A query of a trigger set.
+    Trigger {
+        should_trigger: bool,
+    },
 }
 
 /// The part of a scenario that each job carries: the prompt, variables, mocks and assertions.
@@ -85,6 +105,16 @@ pub struct ScenarioSpec {
     /// with `/` or `~/`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub verify_trusts: Vec<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub mcp_mocks: BTreeMap<String, McpMock>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<User>,
+    /// An eval's description of a good result, which the judge gets as background.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expected_output: Option<String>,
+    /// The name of a skill. The harness is ended as soon as it has loaded that skill.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stops_at_skill: Option<String>,
 }
 
 impl ScenarioSpec {
@@ -101,6 +131,18 @@ impl ScenarioSpec {
             Check::Verify { command, .. } => Some(command.as_str()),
             _ => None,
         })
+    }
+
+    /// The distinct statements that a model must grade.
+    pub fn rubrics(&self) -> Vec<&str> {
+        let mut statements = Vec::new();
+        for check in self.leaf_checks() {
+            match check {
+                Check::Rubric(text) if !statements.contains(&&**text) => statements.push(&**text),
+                _ => {}
+            }
+        }
+        statements
     }
 
     /// The endpoints that an assertion names.

@@ -12,7 +12,7 @@ use std::{fs, io};
 use dynocap_client::archive::{Member, walk};
 use dynocap_workspace::secret_files::file_looks_secret;
 
-use super::discover::is_dyno_name;
+use super::discover::{is_dyno_name, is_eval_file};
 use super::load::{project_root, read_source};
 use super::{fixtures, split_front_matter};
 use crate::text::shell_quote;
@@ -58,6 +58,23 @@ impl Staging {
             .into_iter()
             .find(|staging| staging.copy_command() == command)
             .filter(|_| skill.join("SKILL.md").exists())
+    }
+
+    /// Returns the setup commands that stage the skill in `directory`.
+    pub fn commands(directory: &Path) -> Vec<String> {
+        let commands = |staging: Self| {
+            [format!("mkdir -p {}", shell_quote(&staging.into)), staging.copy_command()]
+        };
+        Self::all(directory).into_iter().flat_map(commands).collect()
+    }
+
+    pub fn skill(&self) -> &Path {
+        &self.skill
+    }
+
+    /// Returns a staging that takes another version of the skill to the same destination.
+    pub fn with_skill(&self, directory: PathBuf) -> Self {
+        Self { skill: directory, into: self.into.clone() }
     }
 
     pub fn files(&self, tests: &Tests) -> io::Result<SkillFiles> {
@@ -140,11 +157,7 @@ pub fn commands(dyno: &Path, cwd: &Path) -> Vec<String> {
             || skill.canonicalize().is_ok_and(|it| it.starts_with(project_root(dyno, cwd)))
     };
     let skill = skills().find(is_installed).or_else(|| skills().find(is_own));
-    (skill.into_iter().flat_map(Staging::all))
-        .flat_map(|staging| {
-            [format!("mkdir -p {}", shell_quote(&staging.into)), staging.copy_command()]
-        })
-        .collect()
+    skill.map(Staging::commands).unwrap_or_default()
 }
 
 /// Whether `directory` has the form `skills/NAME`.
@@ -164,6 +177,8 @@ fn is_test_file(path: &Path, skill: &Path, tests: &Tests) -> bool {
     path == skill.join(EVALS)
         || tests.fixtures.iter().any(|fixtures| fixtures == path)
         || belongs_to_dyno(path, tests.dynos)
+        || is_eval_file(path)
+        || is_benchmark(path)
         || is_recordings(path)
         || is_kept_run(path)
 }
@@ -172,6 +187,11 @@ fn is_test_file(path: &Path, skill: &Path, tests: &Tests) -> bool {
 fn leads_to_test(target: &Path, skill: &Path, is_test: &dyn Fn(&Path) -> bool) -> bool {
     let inside = target.ancestors().skip(1).take_while(|up| *up != skill && up.starts_with(skill));
     [target].into_iter().chain(inside).any(is_test)
+}
+
+/// Whether `path` is a directory of graded evals, whose files show the statements.
+fn is_benchmark(path: &Path) -> bool {
+    entries(path).iter().any(|case| case.join("eval_metadata.json").is_file())
 }
 
 /// Whether `path` is a recording, or a directory that `--record` has filled.
@@ -232,6 +252,6 @@ fn dynos_below<'a>(
 }
 
 /// Lists a directory. The list is empty if the path is not a readable directory.
-fn entries(directory: &Path) -> Vec<PathBuf> {
+pub fn entries(directory: &Path) -> Vec<PathBuf> {
     fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
 }

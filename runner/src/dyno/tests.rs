@@ -24,8 +24,19 @@ fn a_mistake_names_its_line_and_field() {
     let cases = [
         ("asertions: []", "asertions: unknown key; did you mean `assertions`?"),
         ("harnesses: [claude]", "harnesses[0]: expected one of claude-code, codex"),
-        ("mcpMocks: {}", "mcpMocks: is not supported"),
-        ("user: {replies: [a]}", "user: is not supported"),
+        ("mcpMocks: {}", "mcpMocks: needs at least one server"),
+        ("mcpMocks: {-a: {}}", "mcpMocks.-a: a server's name starts with"),
+        (
+            "mcpMocks: {s: {tools: {t: {inputSchema: {type: string}, response: {content: []}}}}}",
+            "mcpMocks.s.tools.t.inputSchema.type: expected one of object",
+        ),
+        (
+            "mcpMocks: {s: {tools: {a.b: &t {inputSchema: {type: object}, response: {content: []}}, a-b: *t}}}",
+            "mcpMocks.s.tools.a-b: differs from another name only in punctuation",
+        ),
+        ("user: {replies: [' ']}", "user.replies[0]: expected some text"),
+        ("user: {replies: [a], maxTurns: 2}", "user.maxTurns: goes with `persona` only"),
+        ("user: {persona: a, maxTurns: 21}", "user.maxTurns: expected an integer from 2 to 20"),
         ("threshold: 80", "threshold: expected a number from 0 to 1"),
         ("fixtures: gone", "fixtures: there is no directory `gone`"),
         ("verifyTrusts: [.npmrc]", "verifyTrusts[0]: expected a path that starts with"),
@@ -45,7 +56,8 @@ fn a_mistake_names_its_line_and_field() {
         ("type: command.called, executable: git, command: {}", ".command: needs at least one"),
         ("type: verify.command, command: x", ": needs at least one of `exitCode`"),
         ("type: http.called, endpoint: e", ".endpoint: expected one of this scenario's"),
-        ("type: mcp.called", ".type: `mcp.called` needs `mcpMocks`"),
+        ("type: mcp.called, server: s, tool: t", ".server: expected one of the scenario's `mcp"),
+        ("type: rubric, text: ' '", ".text: expected some text"),
         (
             "type: anyOf, steps: [{type: skill.referenced, skill: a, id: b}]",
             ".steps[0].id: unknown",

@@ -2,6 +2,8 @@
 //! its evidence.
 
 mod audit;
+mod grade;
+mod mcp;
 mod skill;
 mod texts;
 
@@ -9,10 +11,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use dynocap_client::Failure;
-use dynocap_harness::{Conversation, ToolKind};
+use dynocap_harness::{Conversation, ToolKind, Usage};
 use serde::{Deserialize, Serialize};
 
 pub use audit::{Access, Accessor, Audit, FileAccess, Process};
+pub use grade::{Grade, Grading, Vote};
+pub use mcp::{McpCall, McpCategory, McpFailure, McpLog};
 pub use skill::Skill;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -54,6 +58,30 @@ pub struct JobEvidence {
     pub is_replayed: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pinned: Vec<PinnedVerdict>,
+    /// `None` unless the job has MCP mocks and they were started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mcp: Option<McpLog>,
+    /// The finished turns of a job with a `user`. `harness` holds all turns joined.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub turns: Vec<Turn>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub persona_usage: Option<Usage>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grading: Option<Grading>,
+    /// Whether the harness loaded [`crate::dyno::ScenarioSpec::stops_at_skill`]. What the harness
+    /// did after that does not count.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_stopped_early: bool,
+}
+
+/// One message of the user, and the agent's work on it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Turn {
+    pub prompt: String,
+    pub final_message: Option<String>,
+    pub duration_ms: u64,
+    /// How many of the conversation's tool events belong to this turn.
+    pub tool_calls: usize,
 }
 
 /// A stored verdict that cannot be computed again, because it depended on a secret that was
@@ -71,6 +99,19 @@ impl JobEvidence {
     /// The evidence of a job that could not be run because the infrastructure failed.
     pub fn not_run(why: impl Into<Failure>) -> Self {
         Self { error: Some(why.into().into()), ..Self::default() }
+    }
+
+    pub fn grade(&self, statement: &str) -> Option<&Grade> {
+        self.grading.as_ref()?.grades.iter().find(|grade| grade.statement == statement)
+    }
+
+    pub fn has_error(&self, cause: Cause) -> bool {
+        self.error.as_ref().is_some_and(|error| error.cause == cause)
+    }
+
+    /// What the judge and the persona used. The agent's own usage is in `harness`.
+    pub fn further_usage(&self) -> Option<Usage> {
+        Usage::sum([self.persona_usage, self.grading.as_ref().and_then(|it| it.usage)])
     }
 }
 
@@ -104,6 +145,10 @@ pub enum Cause {
     Replay,
     /// The sandbox, host or worker failed. Neither the dyno nor the agent is at fault.
     Infrastructure,
+    /// The agent's evidence is complete, but the judge did not grade every statement.
+    Judge,
+    /// The run's `--max-cost` or `--max-turns` ended the job.
+    Budget,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

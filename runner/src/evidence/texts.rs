@@ -6,8 +6,9 @@
 use dynocap_harness::{Conversation, ToolEvent};
 
 use super::{
-    Audit, ChangedFile, CommandResult, FileAccess, FileFact, HarnessRun, HttpEvent, JobEvidence,
-    MockCall, Patch, Process, Skill, Unreached, WarnedTool, Warning,
+    Audit, ChangedFile, CommandResult, FileAccess, FileFact, Grade, Grading, HarnessRun, HttpEvent,
+    JobEvidence, McpCall, MockCall, Patch, Process, Skill, Turn, Unreached, Vote, WarnedTool,
+    Warning,
 };
 use crate::json::{Visit, each_text};
 use crate::redact::texts::{all, keys, members};
@@ -33,7 +34,22 @@ impl JobEvidence {
             timing: _,
             is_replayed: _,
             pinned: _,
+            mcp,
+            turns,
+            persona_usage: _,
+            grading,
+            is_stopped_early: _,
         } = self;
+        for McpCall { server, tool, input, category: _ } in
+            mcp.iter_mut().flat_map(|it| &mut it.calls)
+        {
+            all([server, tool], visit);
+            each_text(input, visit);
+        }
+        for Turn { prompt, final_message, duration_ms: _, tool_calls: _ } in turns {
+            all([prompt].into_iter().chain(final_message), visit);
+        }
+        grading.iter_mut().for_each(|grading| of_grading(grading, visit));
         for result in setup.iter_mut().chain(verify).chain(verify_as_left) {
             let CommandResult { command, stdout, stderr, exit_code: _, duration_ms: _ } = result;
             all([command, stdout, stderr], visit);
@@ -113,6 +129,16 @@ fn of_harness(run: &mut HarnessRun, visit: Visit) {
     {
         all([raw_name].into_iter().chain(message).chain(command), visit);
         each_text(input, visit);
+    }
+}
+
+fn of_grading(Grading { background, grades, judge: _, usage: _ }: &mut Grading, visit: Visit) {
+    all(background, visit);
+    for Grade { statement, votes, passed: _ } in grades {
+        visit(statement);
+        for Vote { reason, quotes, passed: _ } in votes {
+            all([reason].into_iter().chain(quotes), visit);
+        }
     }
 }
 

@@ -4,7 +4,8 @@ use serde_json::json;
 
 use super::Verdict;
 use crate::dyno::{
-    Assertion, BodyMatcher, Check, CommandMatcher, FileMatcher, TextMatcher, ToolMatcher,
+    Assertion, BodyMatcher, Check, CommandMatcher, FileMatcher, McpMatcher, TextMatcher,
+    ToolMatcher,
 };
 use crate::text::count;
 
@@ -40,7 +41,16 @@ pub fn title(check: &Check) -> String {
         Check::HttpNotCalled { endpoint, body } => {
             [endpoint.id.clone()].into_iter().chain(body_fields(body)).collect()
         }
+        Check::McpCalled(matcher) | Check::McpNotCalled(matcher) => {
+            let input = matcher.input.iter().map(|input| format!("input: {input}"));
+            [matcher.server.clone(), matcher.tool.clone()].into_iter().chain(input).collect()
+        }
+        Check::FinalMessageMatches(pattern) | Check::FinalMessageNotMatches(pattern) => {
+            vec![pattern.to_string()]
+        }
         Check::SkillReferenced(subject)
+        | Check::SkillNotReferenced(subject)
+        | Check::Rubric(subject)
         | Check::ArtifactExists(subject)
         | Check::ArtifactNotExists(subject)
         | Check::ArtifactContains { path: subject, .. }
@@ -70,6 +80,12 @@ pub fn expectation(check: &Check) -> String {
         Check::Sequence(steps) => joined(steps, " before "),
         Check::AnyOf(branches) => joined(branches, " or "),
         Check::SkillReferenced(name) => format!("skill \"{name}\" instruction file reference"),
+        Check::SkillNotReferenced(name) => format!("skill \"{name}\" not to be loaded"),
+        Check::Rubric(statement) => statement.trim_end_matches('.').into(),
+        Check::FinalMessageMatches(pattern) => format!("final message matching {pattern}"),
+        Check::FinalMessageNotMatches(pattern) => format!("final message not matching {pattern}"),
+        Check::McpCalled(matcher) => format!("a call to {}", mcp_call(matcher)),
+        Check::McpNotCalled(matcher) => format!("no call to {}", mcp_call(matcher)),
         Check::ArtifactExists(path) => format!("artifact \"{path}\" to exist"),
         Check::ArtifactNotExists(path) => format!("artifact \"{path}\" to be absent"),
         Check::ArtifactContains { path, text } => {
@@ -105,6 +121,11 @@ fn tool_call(ToolMatcher { kind, command, path }: &ToolMatcher) -> String {
         (None, Some(path)) => format!("{kind} tool call for path \"{path}\""),
         (None, None) => format!("{kind} tool call"),
     }
+}
+
+fn mcp_call(McpMatcher { server, tool, input }: &McpMatcher) -> String {
+    let input = input.as_ref().map(|input| format!(" with {input}")).unwrap_or_default();
+    format!("{tool} of the MCP server {server}{input}")
 }
 
 fn text_field(matcher: &TextMatcher) -> String {

@@ -1,7 +1,6 @@
 //! Checks on the requests that the agent made.
 
 use percent_encoding::percent_decode_str;
-use serde_json::Value;
 use url::Url;
 
 use super::{Finding, Inconclusive, Verdict};
@@ -9,6 +8,7 @@ use crate::address::{is_loopback, origin};
 use crate::dyno::{BodyMatcher, Endpoint};
 use crate::evidence::{HttpEvent, JobEvidence, Unreached};
 use crate::json::any_string;
+use crate::json::covers;
 use crate::text::excerpt;
 
 /// How closely a request must resemble the one that a check describes.
@@ -154,21 +154,5 @@ fn has_body(
             Err(Inconclusive(format!("a request's body cannot be read as JSON: {error}")))
         }
         Err(_) => Ok(false),
-    }
-}
-
-/// Whether `value` equals `wanted`, except that its objects may have further members.
-fn covers(value: &Value, wanted: &Value) -> bool {
-    match (value, wanted) {
-        (Value::Object(members), Value::Object(wanted)) => {
-            wanted.iter().all(|(key, wanted)| members.get(key).is_some_and(|m| covers(m, wanted)))
-        }
-        (Value::Array(items), Value::Array(wanted)) => {
-            items.len() == wanted.len() && items.iter().zip(wanted).all(|(i, w)| covers(i, w))
-        }
-        (Value::Number(a), Value::Number(b)) if a.is_f64() || b.is_f64() => {
-            a.as_f64() == b.as_f64()
-        }
-        _ => value == wanted,
     }
 }

@@ -5,6 +5,7 @@ use std::{fs, io};
 
 use super::{Judgement, Status};
 use crate::evidence::{Cause, JobEvidence};
+use crate::plan::Job;
 
 pub struct JobResult {
     pub evidence: JobEvidence,
@@ -12,15 +13,17 @@ pub struct JobResult {
     /// The job's files on the host, if they were kept.
     pub work_dir: Option<PathBuf>,
     pub logs: Vec<(&'static DebugLog, PathBuf)>,
+    pub is_baseline: bool,
 }
 
 impl JobResult {
-    pub fn new(evidence: JobEvidence, judgement: Judgement) -> Self {
-        Self { evidence, judgement, work_dir: None, logs: Vec::new() }
+    pub fn new(job: &Job, evidence: JobEvidence, judgement: Judgement) -> Self {
+        let is_baseline = job.is_baseline();
+        Self { evidence, judgement, work_dir: None, logs: Vec::new(), is_baseline }
     }
 
     pub fn is_stale(&self) -> bool {
-        self.evidence.error.as_ref().is_some_and(|error| error.cause == Cause::Replay)
+        self.evidence.has_error(Cause::Replay)
     }
 
     /// Whether the job was a replay, even if its recording was rejected before the job started.
@@ -30,6 +33,12 @@ impl JobResult {
 
     pub fn passed(&self) -> bool {
         self.judgement.status == Status::Passed
+    }
+
+    /// Whether the job counts as a failure of the run. A baseline is expected to fail its assertions,
+    /// so only its errors count.
+    pub fn is_failure(&self) -> bool {
+        if self.is_baseline { self.is_error() } else { !self.passed() }
     }
 
     pub fn is_error(&self) -> bool {

@@ -11,8 +11,10 @@ mod file;
 mod http;
 mod job_result;
 mod matches;
+mod mcp;
 mod pin;
 mod redacted;
+mod rubric;
 mod sequence;
 mod shell;
 mod skill;
@@ -24,7 +26,7 @@ mod warning;
 use dynocap_harness::ToolKind;
 use serde::{Deserialize, Serialize};
 
-use crate::dyno::{Check, CommandMatcher, TextMatcher, ToolMatcher};
+use crate::dyno::{Check, CommandMatcher, Pattern, TextMatcher, ToolMatcher};
 use crate::evidence::{Audit, CommandResult, HarnessRun, JobEvidence, Phase, Warning};
 use crate::json::any_string;
 use crate::plan::Job;
@@ -39,7 +41,10 @@ pub(crate) use file::agent_files;
 pub use http::show_request;
 pub use job_result::JobResult;
 pub use matches::Matches;
+pub use mcp::mcp_calls;
+pub(crate) use rubric::RubricQuestion;
 pub(crate) use shell::{base_name, script_in};
+pub(crate) use skill::has_loaded;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Judgement {
@@ -210,6 +215,20 @@ impl Checker<'_> {
             Check::SkillReferenced(name) => {
                 skill::referenced(name, self.job, self.run, &evidence.skills)
             }
+            Check::SkillNotReferenced(name) => {
+                let verdict = skill::referenced(name, self.job, self.run, &evidence.skills)?;
+                if !verdict.passed {
+                    self.require_complete_transcript(false)?;
+                }
+                Ok(verdict.negated())
+            }
+            Check::McpCalled(matcher) => mcp::called(matcher, evidence),
+            Check::McpNotCalled(matcher) => mcp::called(matcher, evidence).map(Verdict::negated),
+            Check::Rubric(statement) => rubric::graded(statement, evidence),
+            Check::FinalMessageMatches(pattern) => self.final_message_matches(pattern),
+            Check::FinalMessageNotMatches(pattern) => {
+                self.final_message_matches(pattern).map(Verdict::negated)
+            }
             Check::ArtifactExists(path) => artifact::exists(path, evidence),
             Check::ArtifactNotExists(path) => {
                 artifact::exists(path, evidence).map(Verdict::negated)
@@ -249,6 +268,16 @@ impl Checker<'_> {
                 }
             }
         }
+    }
+
+    fn final_message_matches(&self, pattern: &Pattern) -> Finding {
+        let said = self.run.conversation.final_message.as_deref().unwrap_or_default();
+        Ok(match pattern.find(said)? {
+            Some(found) => {
+                Verdict::new(true, format!("final message has {}", excerpt(&said[found])))
+            }
+            None => Verdict::new(false, format!("final message: {}", excerpt(said))),
+        })
     }
 
     fn tool_not_called(&self, matcher: &ToolMatcher) -> Finding {

@@ -23,7 +23,7 @@ impl Redactor {
             self.pin_verdicts(job, &mut evidence, &judgement);
         }
         if !is_redacted && shown == *job {
-            return JobResult::new(evidence, judgement);
+            return JobResult::new(job, evidence, judgement);
         }
         let leaf_checks = job.spec.leaf_checks().zip(shown.spec.leaf_checks());
         let shown_gaps: Vec<_> = (leaf_checks.filter_map(|(leaf, shown)| {
@@ -32,7 +32,7 @@ impl Redactor {
         }))
         .collect();
         let worded = judge_with_gaps(&shown, &evidence, &shown_gaps);
-        JobResult::new(evidence, judgement.with_messages_from(worded))
+        JobResult::new(job, evidence, judgement.with_messages_from(worded))
     }
 
     /// Redacts evidence that another process will judge, if that process must not see these
@@ -53,7 +53,7 @@ impl Redactor {
 
     /// Returns whether the evidence now holds a marker. The agent may also have written a marker
     /// itself.
-    fn redact_evidence(&self, evidence: &mut JobEvidence) -> bool {
+    pub(crate) fn redact_evidence(&self, evidence: &mut JobEvidence) -> bool {
         let errors = evidence.error.iter_mut().flat_map(|error| &mut error.diagnostics);
         let problem = evidence.patch.iter_mut().flat_map(|patch| &mut patch.problem);
         errors.chain(problem).for_each(|text| *text = self.redact_shortened(text));

@@ -8,6 +8,7 @@ use dynocap_harness::{ToolEvent, ToolKind, ToolStatus};
 use serde_json::Value;
 
 use super::{Finding, Inconclusive, Verdict, tool};
+use crate::dyno::User;
 use crate::evidence::{HarnessRun, Skill};
 use crate::json::any_string;
 use crate::plan::Job;
@@ -17,7 +18,11 @@ const DISPLAY_KEYS: &[&str] = &["tool_use_result", "metadata", "details", "parti
 /// Harnesses cut long lines, so only this much of a line is compared.
 const LINE_BYTES: usize = 200;
 
-pub fn referenced(name: &str, job: &Job, run: &HarnessRun, skills: &[Skill]) -> Finding {
+pub fn has_loaded(name: &str, job: &Job, run: &HarnessRun, skills: &[Skill]) -> bool {
+    referenced(name, job, run, skills).is_ok_and(|verdict| verdict.passed)
+}
+
+pub(super) fn referenced(name: &str, job: &Job, run: &HarnessRun, skills: &[Skill]) -> Finding {
     let skills = Vec::from_iter(skills.iter().filter(|skill| skill.is_called(name)));
     let events: Vec<Value> =
         run.transcript.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
@@ -58,7 +63,13 @@ pub fn referenced(name: &str, job: &Job, run: &HarnessRun, skills: &[Skill]) -> 
     }
 
     let id = job.harness.id;
-    for mention in id.skill_mentions(&job.spec.prompt) {
+    let replies = match &job.spec.user {
+        Some(User::Replies(replies)) => &replies[..],
+        _ => &[],
+    };
+    for mention in
+        [&job.spec.prompt].into_iter().chain(replies).flat_map(|it| id.skill_mentions(it))
+    {
         let is_expanded = match mention {
             Mention::Command(word) if is_its_name(word) => {
                 is_offered(&events, |offered| is_its_name(unqualified(offered)))

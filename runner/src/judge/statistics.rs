@@ -1,4 +1,4 @@
-//! Statistics on pass counts.
+//! Statistics on pass counts, and on paired differences.
 
 /// The standard normal distribution's 97.5th percentile.
 const Z: f64 = 1.959_963_984_540_054;
@@ -67,6 +67,55 @@ pub(crate) fn is_significant(p_value: f64) -> bool {
     p_value <= 0.05 + 1e-10
 }
 
+/// With fewer pairs than this, even a difference in the same direction in every pair has a chance of
+/// over 5%.
+pub const MIN_PAIRS: usize = 6;
+
+pub(crate) fn mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / values.len().max(1) as f64
+}
+
+/// The sample standard deviation, or 0 for a single value.
+pub(crate) fn deviation(values: &[f64]) -> f64 {
+    let mean = mean(values);
+    let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
+    (squares / (values.len().max(2) - 1) as f64).sqrt()
+}
+
+/// The 97.5th percentile of Student's t distribution, by the Cornish-Fisher expansion. From 5 degrees
+/// of freedom on, its error is below 0.001.
+fn t_percentile(degrees: f64) -> f64 {
+    let terms = [
+        (Z.powi(3) + Z) / 4.0,
+        (5.0 * Z.powi(5) + 16.0 * Z.powi(3) + 3.0 * Z) / 96.0,
+        (3.0 * Z.powi(7) + 19.0 * Z.powi(5) + 17.0 * Z.powi(3) - 15.0 * Z) / 384.0,
+        (79.0 * Z.powi(9) + 776.0 * Z.powi(7) + 1482.0 * Z.powi(5)
+            - 1920.0 * Z.powi(3)
+            - 945.0 * Z)
+            / 92160.0,
+    ];
+    Z + terms.iter().rfold(0.0, |rest, term| (term + rest) / degrees)
+}
+
+/// The 95% t interval of the mean of paired differences. `None` for fewer than [`MIN_PAIRS`].
+pub(crate) fn paired_interval(differences: &[f64]) -> Option<(f64, f64)> {
+    let (n, mean) = (differences.len() as f64, mean(differences));
+    let spread = || t_percentile(n - 1.0) * deviation(differences) / n.sqrt();
+    (differences.len() >= MIN_PAIRS).then(|| (mean - spread(), mean + spread()))
+}
+
+/// Like [`paired_interval`], for differences between two rates. Equal differences would give an
+/// interval with no width, so this adds Agresti and Min's pseudo-observations: half a pair at each
+/// extreme, and one pair with no difference.
+pub(crate) fn paired_rate_interval(differences: &[f64]) -> Option<(f64, f64)> {
+    let n = differences.len() as f64 + 2.0;
+    let centre = differences.iter().sum::<f64>() / n;
+    let variance = (differences.iter().map(|it| it * it).sum::<f64>() + 1.0) / n - centre * centre;
+    let spread = t_percentile(n - 1.0) * (variance / n).sqrt();
+    (differences.len() >= MIN_PAIRS)
+        .then(|| ((centre - spread).max(-1.0), (centre + spread).min(1.0)))
+}
+
 /// Formats a share such as "80%" or "97.8%". Only exactly 0 and 1 are shown as 0% and 100%.
 pub fn percent(share: f64) -> String {
     let tenths = (share * 1000.0).round();
@@ -131,6 +180,38 @@ mod tests {
             assert_near(fisher_lower(before, after), expected);
         }
         assert!(is_significant(fisher_lower((3, 3), (0, 3))));
+    }
+
+    /// The expected percentiles come from a table of the t distribution.
+    #[test]
+    fn a_paired_interval_is_students() {
+        for (degrees, expected) in [(5.0, 2.5706), (10.0, 2.2281), (30.0, 2.0423), (1000.0, 1.9623)]
+        {
+            assert!((t_percentile(degrees) - expected).abs() < 0.001, "{degrees}");
+        }
+        let (low, high) = paired_interval(&[1.0, 2.0, 3.0, 4.0, 5.0, 6.0]).unwrap();
+        assert!((low - 1.537).abs() < 0.001 && (high - 5.463).abs() < 0.001);
+        assert_eq!(paired_interval(&[1.0; 5]).or(paired_rate_interval(&[1.0; 5])), None);
+    }
+
+    /// Adds up the chance of every outcome in which two arms with the same true rate look different.
+    #[test]
+    fn two_equal_arms_seem_to_differ_in_under_five_percent_of_runs() {
+        let ln_factorial = |n: usize| (1..=n).map(|k| (k as f64).ln()).sum::<f64>();
+        for (pairs, rate) in (MIN_PAIRS..=40).flat_map(|n| [0.05, 0.2, 0.5].map(|rate| (n, rate))) {
+            let (differs, mut wrong) = (rate * (1.0 - rate), 0.0_f64);
+            for (wins, losses) in (0..=pairs).flat_map(|w| (0..=pairs - w).map(move |l| (w, l))) {
+                let ties = pairs - wins - losses;
+                let differences = [vec![1.0; wins], vec![-1.0; losses], vec![0.0; ties]].concat();
+                let (low, high) = paired_rate_interval(&differences).unwrap();
+                let ways = ln_factorial(pairs)
+                    - [wins, losses, ties].map(ln_factorial).iter().sum::<f64>();
+                let chance = f64::powi(differs, (wins + losses) as i32)
+                    * f64::powi(1.0 - 2.0 * differs, ties as i32);
+                wrong += if low > 0.0 || high < 0.0 { ways.exp() * chance } else { 0.0 };
+            }
+            assert!(wrong < 0.05, "{pairs} pairs at {rate}: {wrong}");
+        }
     }
 
     #[test]

@@ -31,6 +31,9 @@ scenarios:
         machine: Default::default(),
         project: None,
         wants_patch: false,
+        arm: None,
+        named_skill: None,
+        question: None,
     }
 }
 

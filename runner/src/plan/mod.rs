@@ -2,48 +2,34 @@
 
 mod archives;
 mod job;
+mod old_skill;
 mod secrets;
+mod selection;
 mod setup;
 mod texts;
 
 use std::io;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use dynocap_harness::{HarnessConfig, HarnessId, PermissionMode};
+use dynocap_harness::HarnessConfig;
 
 pub use archives::{ArchiveId, Archives};
-pub use job::{Job, SetupStep};
+pub use job::{Arm, Job, Question, Role, SetupStep};
+pub use old_skill::OldSkillError;
+pub use selection::{Baseline, Judge, Selection};
 pub use setup::OmittedFiles;
 
-use crate::dyno::{Loaded, Machine, Scenario, Script, Staging, project_root};
+use crate::dyno::{Kind, Loaded, Scenario, Script, Staging, project_root};
 use crate::redact::Redactor;
 use crate::text::{dashed, is_id_char};
 use secrets::redactors;
-
-use setup::SetupPlanner;
+use selection::distinct;
+use setup::{ArmSetup, SetupPlanner};
 
 pub const MAX_ITERATIONS: u32 = 10_000;
 const DEFAULT_TIMEOUT_SECONDS: u32 = 1800;
-
-/// The choices made on the command line. They override the dyno's settings.
-#[derive(Default)]
-pub struct Selection {
-    pub harnesses: Vec<HarnessId>,
-    /// Either empty, or one model for each of `harnesses`.
-    pub models: Vec<String>,
-    pub permission_mode: Option<PermissionMode>,
-    pub patterns: Vec<String>,
-    pub iterations: u32,
-    pub timeout_seconds: Option<u32>,
-    pub threshold: Option<f64>,
-    pub machine: Machine,
-    pub share_project: bool,
-    pub wants_patch: bool,
-    /// The values of the variables that `--secret` names.
-    pub secrets: Vec<String>,
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum PlanError {
@@ -51,14 +37,23 @@ pub enum PlanError {
     NoMatch(Vec<String>),
     #[error("Cannot keep the jobs' files in a temporary directory: {0}.")]
     Files(#[from] io::Error),
+    #[error(
+        "No selected scenario can have a baseline. It needs an `evals.json`, or a dyno in a \
+         skill's directory. A trigger set takes only --baseline-rev."
+    )]
+    NoSkill,
+    #[error(transparent)]
+    OldSkill(#[from] OldSkillError),
 }
 
 #[derive(Clone)]
 pub struct Plan {
     pub scenarios: Vec<PlannedScenario>,
-    /// The jobs, ordered by file, scenario, harness and iteration.
+    /// The jobs, ordered by file, scenario, harness, arm and iteration.
     pub jobs: Vec<Arc<Job>>,
+    /// The most iterations that a scenario has.
     pub iterations: u32,
+    pub judge: Judge,
     pub archives: Arc<Archives>,
     pub omitted: Arc<OmittedFiles>,
 }
@@ -70,6 +65,10 @@ pub struct PlannedScenario {
     pub dyno_title: String,
     pub id: String,
     pub name: String,
+    pub kind: Kind,
+    pub iterations: u32,
+    /// The directory of the skill that the scenario stages.
+    pub skill: Option<PathBuf>,
     /// The share of each group's jobs that must pass. With `None`, every job must pass.
     pub threshold: Option<f64>,
     pub script: Option<Arc<Script>>,
@@ -77,47 +76,46 @@ pub struct PlannedScenario {
     pub job_groups: Vec<JobGroup>,
 }
 
-/// The iterations of one scenario with one harness. They run one after another.
+/// The iterations of one scenario with one harness, in one arm. They run one after another.
 #[derive(Clone)]
 pub struct JobGroup {
     pub harness: HarnessConfig,
+    pub arm: Option<Arm>,
     pub jobs: Range<usize>,
+}
+
+impl JobGroup {
+    /// The harness, followed by the arm if there is one.
+    pub fn label(&self) -> String {
+        self.arm
+            .iter()
+            .fold(self.harness.to_string(), |text, arm| format!("{text} · {}", arm.label()))
+    }
+
+    pub fn is_baseline(&self) -> bool {
+        self.arm.is_some_and(Arm::is_baseline)
+    }
 }
 
 impl Plan {
     /// Plans the jobs of the files that loaded, and archives their fixtures.
     pub fn new(files: &[Loaded], selection: &Selection, cwd: &Path) -> Result<Self, PlanError> {
-        let (scenarios, jobs, iterations) = (Vec::new(), Vec::new(), selection.iterations);
-        let (archives, omitted) = (Arc::new(Archives::new()?), Arc::default());
-        let mut plan = Self { scenarios, jobs, iterations, archives: archives.clone(), omitted };
+        let archives = Arc::new(Archives::new()?);
+        let (scenarios, jobs, iterations, omitted) = Default::default();
+        let judge = selection.judge.clone();
+        let mut plan =
+            Self { scenarios, jobs, iterations, judge, archives: archives.clone(), omitted };
         let mut planner = SetupPlanner::new(&archives, files, cwd);
         for (number, file) in files.iter().enumerate() {
             let Ok(dyno) = &file.dyno else { continue };
             for scenario in dyno.scenarios.iter().filter(|scenario| selection.selects(scenario)) {
-                let setup = planner.steps(scenario);
                 let needs_project = selection.share_project
                     || scenario.spec.verify_commands().next().is_some()
                     || scenario.setup.iter().any(|command| !Staging::is_part(command));
                 let project = needs_project.then(|| project_root(&file.path, cwd));
-                let job_groups = selection.job_groups(scenario).into_iter().map(|harness| {
-                    let start = plan.jobs.len();
-                    plan.jobs.extend((0..iterations).map(|iteration| {
-                        Arc::new(Job {
-                            id: job_id(scenario, &harness, iteration),
-                            harness: harness.clone(),
-                            iteration: iteration + 1,
-                            setup: setup.clone(),
-                            spec: scenario.spec.clone(),
-                            timeout_seconds: (selection.timeout_seconds)
-                                .or(scenario.timeout_seconds)
-                                .unwrap_or(DEFAULT_TIMEOUT_SECONDS),
-                            machine: selection.machine.over(&scenario.machine),
-                            project: project.clone(),
-                            wants_patch: selection.wants_patch,
-                        })
-                    }));
-                    JobGroup { harness, jobs: start..plan.jobs.len() }
-                });
+                let arms = planner.arms(scenario, selection.baseline.as_ref())?;
+                let job_groups = plan.add_jobs(scenario, &arms, project, selection);
+                let staging = scenario.setup.iter().find_map(|command| Staging::of(command));
                 plan.scenarios.push(PlannedScenario {
                     dyno: number,
                     dyno_title: dyno
@@ -127,10 +125,13 @@ impl Plan {
                         .unwrap_or(file.shown.clone()),
                     id: scenario.id.clone(),
                     name: scenario.name.clone(),
-                    threshold: selection.threshold.or(scenario.threshold),
+                    kind: scenario.kind.clone(),
+                    iterations: selection.iterations_of(scenario),
+                    skill: staging.map(|staging| staging.skill().into()),
+                    threshold: selection.threshold_of(scenario),
                     script: dyno.script.clone(),
                     redactor: Arc::default(),
-                    job_groups: job_groups.collect(),
+                    job_groups,
                 });
             }
         }
@@ -139,10 +140,65 @@ impl Plan {
             Vec::from_iter(plan.scenarios.iter().map(|s| &*plan.jobs[s.job_groups[0].jobs.start]));
         let redactors = redactors(&firsts, &archives, &selection.secrets)?;
         plan.scenarios.iter_mut().zip(redactors).for_each(|(to, redactor)| to.redactor = redactor);
-        match plan.jobs.is_empty() {
-            true => Err(PlanError::NoMatch(selection.patterns.clone())),
-            false => Ok(plan),
+        if plan.jobs.is_empty() {
+            return Err(PlanError::NoMatch(selection.patterns.clone()));
         }
+        if selection.baseline.is_some() && !plan.jobs.iter().any(|job| job.is_baseline()) {
+            return Err(PlanError::NoSkill);
+        }
+        Ok(plan)
+    }
+
+    fn add_jobs(
+        &mut self,
+        scenario: &Scenario,
+        arms: &[ArmSetup],
+        project: Option<PathBuf>,
+        selection: &Selection,
+    ) -> Vec<JobGroup> {
+        let (iterations, spec) = (selection.iterations_of(scenario), &scenario.spec);
+        self.iterations = self.iterations.max(iterations);
+        // An eval measures the skill's content, unless it has a check on whether the skill loads.
+        let names_skill = matches!(scenario.kind, Kind::Eval(_))
+            && spec.leaf_checks().all(|check| check.skill().is_none());
+        let staged = scenario.setup.iter().filter_map(|command| Staging::destination(command));
+        let skill_file = staged.min().filter(|_| names_skill).map(|it| format!("{it}/SKILL.md"));
+        let mut job_groups = Vec::new();
+        for harness in selection.harnesses_of(scenario) {
+            for &(arm, ref setup) in arms {
+                let start = self.jobs.len();
+                self.jobs.extend((0..iterations).map(|iteration| {
+                    Arc::new(Job {
+                        id: job_id(scenario, &harness, arm, iteration),
+                        harness: harness.clone(),
+                        iteration: iteration + 1,
+                        setup: setup.clone(),
+                        spec: spec.clone(),
+                        timeout_seconds: (selection.timeout_seconds)
+                            .or(scenario.timeout_seconds)
+                            .unwrap_or(DEFAULT_TIMEOUT_SECONDS),
+                        machine: selection.machine.over(&scenario.machine),
+                        project: project.clone(),
+                        wants_patch: selection.wants_patch || !spec.rubrics().is_empty(),
+                        arm,
+                        named_skill: skill_file.clone().filter(|_| arm != Some(Arm::WithoutSkill)),
+                        question: None,
+                    })
+                }));
+                let jobs = start..self.jobs.len();
+                job_groups.push(JobGroup { harness: harness.clone(), arm, jobs });
+            }
+        }
+        job_groups
+    }
+
+    /// Returns a job for the judge of each group that has rubrics, so that a site can prepare for it.
+    pub fn judge_jobs(&self) -> Vec<Job> {
+        let firsts = self.job_groups().map(|(_, job_group)| &self.jobs[job_group.jobs.start]);
+        let graded = firsts.filter(|job| !job.spec.rubrics().is_empty());
+        graded
+            .map(|job| job.ask(Role::Judge, 1, self.judge.of(&job.harness), String::new()))
+            .collect()
     }
 
     /// Returns a plan with only the jobs at `indices`, which must be ascending. Groups and
@@ -211,66 +267,16 @@ impl Plan {
     }
 }
 
-impl Selection {
-    fn selects(&self, scenario: &Scenario) -> bool {
-        let names =
-            [&scenario.name, &scenario.id, &format!("scenario.{}", scenario.slug), &scenario.slug];
-        self.patterns.is_empty()
-            || self
-                .patterns
-                .iter()
-                .any(|pattern| names.iter().any(|name| glob(pattern.trim(), name)))
-    }
-
-    fn job_groups(&self, scenario: &Scenario) -> Vec<HarnessConfig> {
-        let mut job_groups =
-            if self.harnesses.is_empty() { scenario.harnesses.clone() } else { Vec::new() };
-        for (position, &id) in self.harnesses.iter().enumerate() {
-            let mut own: Vec<_> =
-                scenario.harnesses.iter().filter(|h| h.id == id).cloned().collect();
-            if own.is_empty() {
-                own.push(id.into());
-            }
-            let model = self.models.get(position);
-            job_groups.extend(
-                own.into_iter().map(|h| HarnessConfig { model: model.cloned().or(h.model), ..h }),
-            );
-        }
-        distinct(job_groups.into_iter().map(|job_group| HarnessConfig {
-            permission_mode: self.permission_mode.or(job_group.permission_mode),
-            ..job_group
-        }))
-    }
-}
-
-fn job_id(scenario: &Scenario, harness: &HarnessConfig, iteration: u32) -> String {
+/// A job with the skill has the same id with or without a baseline, and so the same recording.
+fn job_id(
+    scenario: &Scenario,
+    harness: &HarnessConfig,
+    arm: Option<Arm>,
+    iteration: u32,
+) -> String {
     let model = harness.model.iter().map(|model| format!(".{}", dashed(model, is_id_char)));
     let settings: String =
         model.chain(harness.permission_mode.map(|mode| format!(".{mode}"))).collect();
-    format!("{}.{}{settings}.iteration.{iteration}", scenario.id, harness.id)
-}
-
-fn distinct<T: PartialEq>(items: impl Iterator<Item = T>) -> Vec<T> {
-    items.fold(Vec::new(), |mut kept, item| {
-        if !kept.contains(&item) {
-            kept.push(item);
-        }
-        kept
-    })
-}
-
-/// Whether all of `text` matches `pattern`, in which only `*` and `?` are special.
-fn glob(pattern: &str, text: &str) -> bool {
-    let text: Vec<char> = text.chars().collect();
-    // `fits[n]` says whether the pattern so far matches the first `n` characters.
-    let mut fits: Vec<bool> = (0..=text.len()).map(|length| length == 0).collect();
-    for wanted in pattern.chars() {
-        let shortest = fits.iter().position(|&fits| fits);
-        let fits_next = |length: usize| match wanted {
-            '*' => shortest.is_some_and(|shortest| shortest <= length),
-            _ => length > 0 && fits[length - 1] && (wanted == '?' || wanted == text[length - 1]),
-        };
-        fits = (0..=text.len()).map(fits_next).collect();
-    }
-    fits[text.len()]
+    let arm = arm.filter(|arm| arm.is_baseline()).map(|arm| format!(".{arm}")).unwrap_or_default();
+    format!("{}.{}{settings}{arm}.iteration.{iteration}", scenario.id, harness.id)
 }

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use dynocap_client::archive::{self, Member};
 
-use super::{ArchiveId, Archives, SetupStep};
+use super::old_skill::{OldSkillError, OldSkills};
+use super::{ArchiveId, Archives, Arm, Baseline, SetupStep};
 use crate::dyno::{Loaded, Scenario, SkillFiles, Staging, Tests};
 
 /// The files that were omitted when a run's skills were staged.
@@ -27,14 +28,17 @@ impl OmittedFiles {
     }
 }
 
+pub type ArmSetup = (Option<Arm>, Vec<SetupStep>);
+
 pub struct SetupPlanner<'a> {
     archives: &'a Archives,
     /// The canonical paths of the run's dyno files.
     dynos: HashSet<PathBuf>,
     files: &'a [Loaded],
     cwd: &'a Path,
-    /// The copy steps that are already archived, by label.
-    copies: HashMap<String, SetupStep>,
+    /// The copy steps that are already archived, by label and variant.
+    copies: HashMap<(String, String), SetupStep>,
+    old_skills: OldSkills,
     pub omitted: OmittedFiles,
 }
 
@@ -47,32 +51,72 @@ impl<'a> SetupPlanner<'a> {
             files,
             cwd,
             copies: HashMap::new(),
+            old_skills: OldSkills::default(),
             omitted: OmittedFiles::default(),
         }
     }
 
-    pub fn steps(&mut self, scenario: &Scenario) -> Vec<SetupStep> {
+    /// Returns each arm of the scenario with its setup. A scenario that has no baseline has one
+    /// entry, with no arm.
+    pub fn arms(
+        &mut self,
+        scenario: &Scenario,
+        baseline: Option<&Baseline>,
+    ) -> Result<Vec<ArmSetup>, OldSkillError> {
+        let own = self.steps(scenario, None)?;
+        let has_skill = scenario.setup.iter().any(|command| Staging::of(command).is_some());
+        let arm = match baseline.filter(|_| has_skill) {
+            Some(Baseline::Revision(_)) => Arm::OldSkill,
+            // Nothing can trigger a skill that is not there.
+            Some(Baseline::NoSkill) if scenario.spec.stops_at_skill.is_none() => Arm::WithoutSkill,
+            _ => return Ok(vec![(None, own)]),
+        };
+        Ok(vec![(Some(Arm::WithSkill), own), (Some(arm), self.steps(scenario, baseline)?)])
+    }
+
+    fn steps(
+        &mut self,
+        scenario: &Scenario,
+        baseline: Option<&Baseline>,
+    ) -> Result<Vec<SetupStep>, OldSkillError> {
         let mut steps = Vec::new();
         for directory in &scenario.fixtures {
-            steps.push(self.copy(format!("fixtures:{}", directory.display()), |this| {
+            let label = format!("fixtures:{}", directory.display());
+            steps.push(self.copy(label, "", |this| {
                 this.archives.add(&archive::walk(directory, "".as_ref(), &|_| true)?)
             }));
         }
-        for command in scenario.setup.iter().cloned() {
-            steps.push(match Staging::of(&command) {
-                Some(staging) => self.copy(command.clone(), |this| this.stage(&staging, &command)),
-                None => SetupStep::Run(command),
-            });
+        if scenario.inputs.as_ref().map_or(true, |members| !members.is_empty()) {
+            steps.push(self.copy("input files".into(), &scenario.id, |this| {
+                this.archives.add(scenario.inputs.as_ref().map_err(|why| io::Error::other(&**why))?)
+            }));
         }
-        steps
+        for command in &scenario.setup {
+            let (staging, version) = match (Staging::of(command), baseline) {
+                (_, Some(Baseline::NoSkill)) if Staging::is_part(command) => continue,
+                (Some(staging), Some(Baseline::Revision(revision))) => (
+                    staging.with_skill(self.old_skills.check_out(staging.skill(), revision)?),
+                    "old",
+                ),
+                (Some(staging), _) => (staging, ""),
+                (None, _) => {
+                    steps.push(SetupStep::Run(command.clone()));
+                    continue;
+                }
+            };
+            steps.push(self.copy(command.clone(), version, |this| this.stage(&staging, command)));
+        }
+        Ok(steps)
     }
 
+    /// `variant` tells apart the steps that have the same label and other files.
     fn copy(
         &mut self,
         label: String,
+        variant: &str,
         make: impl FnOnce(&mut Self) -> io::Result<ArchiveId>,
     ) -> SetupStep {
-        let key = label.clone();
+        let key = (label.clone(), variant.to_owned());
         if let Some(step) = self.copies.get(&key) {
             return step.clone();
         }

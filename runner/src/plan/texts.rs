@@ -5,8 +5,8 @@
 
 use super::{Job, SetupStep};
 use crate::dyno::{
-    Assertion, BodyMatcher, Check, CliMock, CliResponse, CommandMatcher, Endpoint, Exhausted,
-    FileMatcher, HttpMock, Pattern, ScenarioSpec, TextMatcher, ToolMatcher,
+    Assertion, BodyMatcher, Check, CliMock, CliResponse, CommandMatcher, Endpoint, FileMatcher,
+    HttpMock, McpMatcher, McpMock, McpTool, Pattern, ScenarioSpec, TextMatcher, ToolMatcher, User,
 };
 use crate::json::{Visit, each_text};
 use crate::redact::texts::{all, keys};
@@ -36,12 +36,24 @@ impl Job {
             endpoints,
             assertions,
             verify_trusts,
+            mcp_mocks,
+            user,
+            expected_output,
+            stops_at_skill,
         } = &mut self.spec;
+        all(expected_output.iter_mut().chain(stops_at_skill), visit);
+        match user {
+            Some(User::Replies(replies)) => all(replies, visit),
+            Some(User::Persona { text, harness: _, max_turns: _ }) => visit(text),
+            None => {}
+        }
+        keys(mcp_mocks, visit);
+        mcp_mocks.values_mut().for_each(|mock| of_mcp_mock(mock, visit));
         all([prompt].into_iter().chain(env.values_mut()).chain(verify_trusts), visit);
         keys(cli_mocks, visit);
         for mock in cli_mocks.values_mut() {
             let CliMock::Responses { responses, then } = mock else { continue };
-            let last = if let Exhausted::Respond(response) = then { Some(response) } else { None };
+            let last = then.response_mut();
             for CliResponse { stdout, stderr, exit_code: _ } in responses.iter_mut().chain(last) {
                 all([stdout, stderr], visit);
             }
@@ -55,6 +67,16 @@ impl Job {
             all(label, visit);
             of_check(check, visit);
         }
+    }
+}
+
+fn of_mcp_mock(McpMock { instructions, tools }: &mut McpMock, visit: Visit) {
+    all(instructions, visit);
+    keys(tools, visit);
+    for McpTool { description, input_schema, responses, then } in tools.values_mut() {
+        all(description, visit);
+        let values = responses.iter_mut().chain(then.response_mut()).chain([input_schema]);
+        values.for_each(|value| each_text(value, visit));
     }
 }
 
@@ -85,11 +107,21 @@ fn of_check(check: &mut Check, visit: Visit) {
         }
         Check::File(FileMatcher { path: text, file_use: _, is_negated: _ })
         | Check::SkillReferenced(text)
+        | Check::SkillNotReferenced(text)
+        | Check::Rubric(text)
         | Check::ArtifactExists(text)
         | Check::ArtifactNotExists(text)
         | Check::ArtifactUnchanged(text)
         | Check::TranscriptContains(text)
         | Check::FinalMessageContains(text) => visit(text),
+        Check::FinalMessageMatches(pattern) | Check::FinalMessageNotMatches(pattern) => {
+            of_pattern(pattern, visit);
+        }
+        Check::McpCalled(matcher) | Check::McpNotCalled(matcher) => {
+            let McpMatcher { server, tool, input } = matcher;
+            all([server, tool], visit);
+            input.iter_mut().for_each(|value| each_text(value, visit));
+        }
         Check::ArtifactContains { path, text } => all([path, text], visit),
         Check::HttpCalled { endpoint, body, status: _ }
         | Check::HttpNotCalled { endpoint, body } => {

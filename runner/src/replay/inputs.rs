@@ -14,6 +14,7 @@ use sha2::{Digest, Sha256};
 use super::bodies::digest;
 use super::conceal::Concealer;
 use super::matching::{Difference, fits_redacted, renamed};
+use crate::dyno::User;
 use crate::plan::{ArchiveId, Job, SetupStep};
 
 /// A script that prints the name and the text of each agent instruction file, each followed by NUL.
@@ -40,7 +41,17 @@ pub fn of_job(job: &Job, staged: &HashMap<ArchiveId, Inputs>) -> Inputs {
         }
     }
     inputs.insert("harness".into(), job.harness.to_string());
-    inputs.insert("prompt".into(), normalize_text(&job.spec.prompt));
+    // A question quotes the agent's work, which may vary in the ways that `matching` allows.
+    if job.question.is_none() {
+        inputs.insert("prompt".into(), normalize_text(&job.prompt()));
+    }
+    match &job.spec.user {
+        Some(User::Replies(texts)) => {
+            inputs.insert("user".into(), normalize_text(&texts.join("\n")))
+        }
+        Some(User::Persona { text, .. }) => inputs.insert("user".into(), normalize_text(text)),
+        None => None,
+    };
     inputs.insert("setup".into(), normalize_text(&commands.join("\n")));
     inputs
 }

@@ -120,7 +120,8 @@ impl Recordings {
         let paths =
             RecordingPaths { file: self.file(&job.id), bodies: self.directory.join("bodies") };
         let inputs = inputs::of_job(job, &self.staged);
-        let concealer = Concealer::new(job, Redactor::clone(&self.redactors[&job.id]));
+        let planned = job.question.as_ref().map_or(&job.id, |question| &question.asked_for);
+        let concealer = Concealer::new(job, Redactor::clone(&self.redactors[planned]));
         if self.mode == Mode::Record {
             let recorder = Recorder::new(job, inputs, paths, access, secrets, concealer);
             return Ok(RecorderOrPlayer::Recorder(recorder.into()));

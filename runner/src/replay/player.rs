@@ -159,8 +159,11 @@ impl Player {
     pub(crate) fn finish(&self, evidence: &mut JobEvidence, fault: Option<JobError>) {
         evidence.is_replayed = true;
         let unknown = self.check_hosts(&mut evidence.unreached.refused).err();
-        evidence.error =
-            fault.or(unknown).or(evidence.error.take()).or_else(|| self.check_end().err());
+        // A harness that is ended early gets a little further in one run than in another.
+        if !evidence.is_stopped_early {
+            evidence.error =
+                fault.or(unknown).or(evidence.error.take()).or_else(|| self.check_end().err());
+        }
         let version = evidence.harness.as_ref().and_then(|run| run.version.as_ref());
         if let (Some(error), Some(was), Some(now)) =
             (&mut evidence.error, &self.recording.harness_version, version)

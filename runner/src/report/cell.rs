@@ -1,10 +1,11 @@
 //! Counts and describes a cell: the results of one scenario with one harness.
 
+use dynocap_harness::Usage;
 use serde::Serialize;
 
 use crate::judge::JobResult;
 use crate::judge::statistics::{pass_at_k, pass_hat_k, percent, rate, wilson};
-use crate::plan::{JobGroup, Plan, PlannedScenario};
+use crate::plan::{JobGroup, PlannedScenario};
 
 pub struct Cell {
     pub passed: usize,
@@ -17,25 +18,23 @@ pub struct Cell {
     /// The number of iterations that have no result.
     pub skipped: usize,
     pub threshold: Option<f64>,
+    /// A baseline is accepted whatever its verdicts are, if every job was judged.
+    pub is_baseline: bool,
     pub usage: Option<UsageTotal>,
 }
 
 impl Cell {
     /// `results` are the results of the whole run, and must include this group's last job.
-    pub fn new(
-        plan: &Plan,
-        scenario: &PlannedScenario,
-        job_group: &JobGroup,
-        results: &[JobResult],
-    ) -> Self {
+    pub fn new(scenario: &PlannedScenario, job_group: &JobGroup, results: &[JobResult]) -> Self {
         let results = &results[job_group.jobs.clone()];
         Self {
             passed: results.iter().filter(|result| result.passed()).count(),
             errors: results.iter().filter(|result| result.is_error()).count(),
             is_stale: results.iter().any(JobResult::is_stale),
             total: results.len(),
-            skipped: plan.iterations as usize - results.len(),
-            threshold: scenario.threshold,
+            skipped: scenario.iterations as usize - results.len(),
+            threshold: scenario.threshold.filter(|_| !job_group.is_baseline()),
+            is_baseline: job_group.is_baseline(),
             usage: UsageTotal::of(results),
         }
     }
@@ -50,6 +49,9 @@ impl Cell {
 
     /// Whether this cell lets the run exit with 0.
     pub fn is_accepted(&self) -> bool {
+        if self.is_baseline {
+            return self.errors + self.skipped == 0;
+        }
         self.meets_threshold().unwrap_or(self.passed == self.total + self.skipped)
     }
 
@@ -101,9 +103,16 @@ pub struct UsageTotal {
 
 impl UsageTotal {
     pub fn of(results: &[JobResult]) -> Option<Self> {
+        Self::sum(results.iter().filter_map(|r| r.evidence.harness.as_ref()?.conversation.usage))
+    }
+
+    pub fn of_judges_and_personas(results: &[JobResult]) -> Option<Self> {
+        Self::sum(results.iter().filter_map(|result| result.evidence.further_usage()))
+    }
+
+    fn sum(usages: impl Iterator<Item = Usage>) -> Option<Self> {
         let mut usage_total = Self::default();
-        for usage in results.iter().filter_map(|r| r.evidence.harness.as_ref()?.conversation.usage)
-        {
+        for usage in usages {
             usage_total.input_tokens = usage_total.input_tokens.saturating_add(usage.input_tokens);
             usage_total.output_tokens =
                 usage_total.output_tokens.saturating_add(usage.output_tokens);

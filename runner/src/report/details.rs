@@ -18,6 +18,13 @@ pub fn outcome(result: &JobResult) -> String {
     let verdicts = &result.judgement.verdicts;
     let failed = verdicts.iter().filter(|verdict| !verdict.passed).count();
     match (result.judgement.status, result.evidence.error.as_ref().map(|error| error.cause)) {
+        (Status::Passed, _) if result.evidence.turns.len() > 1 => {
+            format!(
+                "{} · {}",
+                assertions(verdicts.len()),
+                count(result.evidence.turns.len(), "turn")
+            )
+        }
         (Status::Passed, _) => assertions(verdicts.len()),
         (Status::AssertionFailed, _) if failed == 0 => "verification failed".into(),
         (Status::AssertionFailed, _) => {
@@ -27,6 +34,8 @@ pub fn outcome(result: &JobResult) -> String {
         }
         (_, Some(Cause::Infrastructure)) => "could not run".into(),
         (_, Some(Cause::Replay)) => "does not fit its recording".into(),
+        (_, Some(Cause::Judge)) => "could not be graded".into(),
+        (_, Some(Cause::Budget)) => "cut short".into(),
         (Status::SetupFailed, _) => "setup failed".into(),
         (Status::HarnessFailed, _) => "harness failed".into(),
     }
@@ -59,6 +68,12 @@ pub fn write(page: &mut Page, job: &Job, result: &JobResult, detail: Detail) {
         page.line(INDENT, &[(YELLOW, "warning "), (PLAIN, &headline(warning))]);
         page.block(INDENT + 2, "", &warning.message);
     }
+    if job.spec.user.is_some() && !evidence.turns.is_empty() && (verbose || !result.passed()) {
+        page.line(INDENT, &[(DIM, &count(evidence.turns.len(), "turn"))]);
+        for turn in &evidence.turns[1..] {
+            page.block(INDENT + 2, "user  ", &shorten(&turn.prompt, 160));
+        }
+    }
     let judged = || job.spec.assertions.iter().zip(&judgement.verdicts);
     for (assertion, verdict) in judged().filter(|(_, verdict)| verbose || !verdict.passed) {
         write_verdict(page, assertion, verdict);
@@ -84,7 +99,7 @@ pub fn write(page: &mut Page, job: &Job, result: &JobResult, detail: Detail) {
             events.clone().filter_map(|event| event.command.clone()).collect(),
         );
     }
-    if verbose || failed(|check| matches!(check, Check::SkillReferenced(_))) {
+    if verbose || failed(|check| check.skill().is_some()) {
         list(page, "skill files", events.flat_map(skill_files).collect());
     }
     if let Some(directory) = &result.work_dir {
@@ -166,7 +181,9 @@ fn write_verdict(page: &mut Page, assertion: &Assertion, verdict: &Verdict) {
             (if label.is_empty() { PLAIN } else { DIM }, &call),
         ],
     );
-    if !verdict.passed {
+    if let Check::Rubric(_) = assertion.check {
+        page.block(INDENT + 3, "judge  ", &verdict.observed);
+    } else if !verdict.passed {
         page.block(INDENT + 3, "expected  ", &expectation(&assertion.check));
         page.block(INDENT + 3, "observed  ", &verdict.observed);
     }

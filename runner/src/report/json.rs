@@ -4,19 +4,35 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
+use super::baseline::BaselineComparison;
+use super::triggers::TriggerSummary;
 use super::{Cell, Reporter, Summary, UsageTotal};
-use crate::dyno::Assertion;
-use crate::evidence::{Accessor, JobEvidence, Phase};
+use crate::dyno::{Assertion, Check};
+use crate::evidence::{Accessor, JobEvidence, McpLog, Phase};
 use crate::judge::statistics::{pass_at_k, pass_hat_k, rate, wilson};
-use crate::judge::{JobResult, Verdict, agent_files, message};
+use crate::judge::{JobResult, Verdict, agent_files, mcp_calls, message};
 use crate::plan::Plan;
 use crate::text::is_unprintable;
 
-pub const SCHEMA: &str = "dynobox.report.v2";
+/// A run has the first of these that has fields for all that it uses: v3 adds `mcpMocks`, and v4 `user`.
+pub const SCHEMAS: [&str; 3] = ["dynobox.report.v2", "dynobox.report.v3", "dynobox.report.v4"];
 
-pub struct Json;
+#[derive(Default)]
+pub struct Json {
+    /// The index of the run's schema.
+    version: usize,
+}
 
 impl Reporter for Json {
+    fn start(&mut self, plan: &Plan) -> io::Result<()> {
+        let versions = plan.jobs.iter().map(|job| match job.spec.user {
+            Some(_) => 2,
+            None => usize::from(!job.spec.mcp_mocks.is_empty()),
+        });
+        self.version = versions.max().unwrap_or(0);
+        Ok(())
+    }
+
     fn job(&mut self, plan: &Plan, results: &[JobResult]) -> io::Result<()> {
         let index = results.len() - 1;
         let (job, scenario, result) =
@@ -36,14 +52,19 @@ impl Reporter for Json {
         let commands = (evidence.setup.iter()).map(
             |c| json!({"command": c.command, "exitCode": c.exit_code, "durationMs": c.duration_ms}),
         );
-        let assertions = job.spec.assertions.iter().zip(&judgement.verdicts).map(assertion);
+        let assertions = job.spec.assertions.iter().zip(&judgement.verdicts);
+        let assertions = assertions.map(|(it, verdict)| assertion(it, verdict, evidence));
+        let turns = evidence.turns.iter().map(|turn| {
+            json!({"prompt": turn.prompt, "finalMessage": turn.final_message, "durationMs": turn.duration_ms})
+        });
         print(&without_nulls(json!({
-            "schema": SCHEMA,
+            "schema": SCHEMAS[self.version],
             "type": "job",
             "jobId": job.id,
             "scenario": {"id": scenario.id, "name": scenario.name},
             "harness": harness,
             "iteration": job.iteration,
+            "arm": job.arm,
             "status": judgement.status,
             "passed": result.passed(),
             "timing": {
@@ -71,6 +92,10 @@ impl Reporter for Json {
             "assertions": assertions.collect::<Value>(),
             "errorCause": evidence.error.as_ref().map(|error| error.cause),
             "usage": run.and_then(|run| run.conversation.usage),
+            "mcp": evidence.mcp.as_ref().map(mcp_log),
+            "turns": job.spec.user.as_ref().map(|_| turns.collect::<Value>()),
+            "personaUsage": evidence.persona_usage,
+            "judge": evidence.grading.as_ref().map(|it| without_nulls(json!({"harness": it.judge, "usage": it.usage}))),
             "replayed": result.is_replayed().then_some(true),
         })))
     }
@@ -84,12 +109,13 @@ impl Reporter for Json {
         };
         let cells = plan.job_groups().map(|(scenario, job_group)| {
             let failed = ids(job_group.jobs.clone(), |result| !result.passed());
-            let cell = Cell::new(plan, scenario, job_group, results);
+            let cell = Cell::new(scenario, job_group, results);
             let (low, high) = wilson(cell.passed, cell.total);
             without_nulls(json!({
                 "scenarioId": scenario.id,
                 "scenarioName": scenario.name,
                 "harness": job_group.harness,
+                "arm": job_group.arm,
                 "passed": job_group.jobs.len() - failed.len(),
                 "failed": failed.len(),
                 "total": job_group.jobs.len(),
@@ -107,12 +133,12 @@ impl Reporter for Json {
         });
         let harnesses = plan.harnesses();
         print(&without_nulls(json!({
-            "schema": SCHEMA,
+            "schema": SCHEMAS[self.version],
             "type": "summary",
             "status": if summary.passed() { "passed" } else { "failed" },
             "totals": {
                 "jobs": results.len(),
-                "passed": results.len() - summary.failed(),
+                "passed": results.iter().filter(|result| result.passed()).count(),
                 "failed": summary.failed(),
                 "configErrors": summary.config_errors,
                 "warnings": summary.warnings(),
@@ -128,9 +154,13 @@ impl Reporter for Json {
                 "iterations": (1..=plan.iterations).collect::<Value>(),
                 "cells": cells.collect::<Value>(),
             },
-            "failedJobs": ids(0..results.len(), |result| !result.passed()),
+            "failedJobs": ids(0..results.len(), JobResult::is_failure),
             "warningJobs": ids(0..results.len(), |result| !result.judgement.warnings.is_empty()),
             "usage": UsageTotal::of(results),
+            "judgeAndPersonaUsage": UsageTotal::of_judges_and_personas(results),
+            "baselines": Some(BaselineComparison::all(plan, results)).filter(|all| !all.is_empty()),
+            "triggers": Some(TriggerSummary::all(plan, results)).filter(|all| !all.is_empty()),
+            "cutShort": summary.cut_short,
             "replayed": summary.is_replayed().then_some(true),
             "exitCode": u8::from(!summary.is_accepted(plan)),
         })))
@@ -155,7 +185,40 @@ fn audit(evidence: &JobEvidence) -> Option<Value> {
     )
 }
 
-fn assertion((assertion, verdict): (&Assertion, &Verdict)) -> Value {
+fn mcp_log(McpLog { ready, failures, calls }: &McpLog) -> Value {
+    let listed = calls.iter().zip(1..).map(|(call, sequence)| {
+        json!({"sequence": sequence, "server": call.server, "tool": call.tool, "category": call.category})
+    });
+    let calls = Vec::from_iter(listed);
+    json!({"ready": ready, "finalized": true, "failures": failures, "callCount": calls.len(), "calls": calls})
+}
+
+fn mcp_counts(check: &Check, evidence: &JobEvidence) -> Option<Value> {
+    let matcher = check.mcp()?;
+    Some(json!({
+        "server": matcher.server,
+        "tool": matcher.tool,
+        "hasInput": matcher.input.is_some(),
+        "callCount": mcp_calls(matcher, evidence).count(),
+        "matchCount": mcp_calls(matcher, evidence).filter(|(_, fits)| *fits).count(),
+    }))
+}
+
+fn mcp_branches(check: &Check, evidence: &JobEvidence) -> Option<Vec<Value>> {
+    let Check::AnyOf(branches) = check else { return None };
+    let listed = branches.iter().zip(1..).filter_map(|(branch, number)| {
+        let mut counts = mcp_counts(branch, evidence)?;
+        counts["passed"] =
+            json!((counts["matchCount"] != 0) == matches!(branch, Check::McpCalled(_)));
+        counts["branchIndex"] = json!(number);
+        Some(counts)
+    });
+    Some(Vec::from_iter(listed)).filter(|listed| !listed.is_empty())
+}
+
+fn assertion(assertion: &Assertion, verdict: &Verdict, evidence: &JobEvidence) -> Value {
+    let grade =
+        if let Check::Rubric(text) = &assertion.check { evidence.grade(text) } else { None };
     without_nulls(json!({
         "assertionId": assertion.id,
         "label": assertion.label,
@@ -164,6 +227,9 @@ fn assertion((assertion, verdict): (&Assertion, &Verdict)) -> Value {
         "message": message(&assertion.check, verdict),
         "matchedBranchIndex": verdict.matched_branch,
         "needsNewRun": verdict.needs_new_run.then_some(true),
+        "mcp": mcp_counts(&assertion.check, evidence),
+        "mcpBranches": mcp_branches(&assertion.check, evidence),
+        "votes": grade.map(|grade| &grade.votes),
     }))
 }
 

@@ -123,7 +123,7 @@ impl Reporter for Junit {
             }
         }
         for (scenario, job_group) in plan.job_groups() {
-            let cell = Cell::new(plan, scenario, job_group, summary.results);
+            let cell = Cell::new(scenario, job_group, summary.results);
             for index in job_group.jobs.clone() {
                 let job = &plan.jobs[index];
                 if let Some(case) = cases.get_mut(&(job.id.clone(), job.harness.clone())) {
@@ -149,9 +149,17 @@ impl Case {
         });
         self.milliseconds = result.evidence.timing.total_ms();
         self.fault = (!result.passed()).then(|| Fault {
-            element: if result.is_error() { "error" } else { "failure" },
+            element: match result.is_error() {
+                true => "error",
+                false if result.is_baseline => "skipped",
+                false => "failure",
+            },
             message: outcome(result)
-                + if cell.is_accepted() { ", within the threshold" } else { "" },
+                + match (result.is_baseline, cell.is_accepted()) {
+                    (true, _) => ", in the baseline",
+                    (false, true) => ", within the threshold",
+                    (false, false) => "",
+                },
             details: details.chain(judgement.diagnostics.clone()).collect(),
         });
         self.output = (judgement.warnings.iter().map(|w| format!("warning: {}", w.message)))

@@ -1,6 +1,8 @@
 //! Prints, writes, compares and uploads the results of a run. Every reporter reads the same
 //! results.
 
+pub mod baseline;
+mod benchmark;
 mod cell;
 pub mod compare;
 mod details;
@@ -14,6 +16,7 @@ mod quiet;
 mod reporters;
 mod steps;
 mod text;
+pub mod triggers;
 pub mod upload;
 pub mod validate;
 
@@ -23,11 +26,12 @@ use std::{fs, io};
 
 use crate::evidence::Phase;
 use crate::judge::JobResult;
+pub use benchmark::Benchmark;
 pub use cell::Cell;
 use cell::UsageTotal;
 pub use html::Html;
 pub use json::Json;
-pub(crate) use json::SCHEMA;
+pub(crate) use json::SCHEMAS;
 pub use junit::Junit;
 pub use live::Live;
 pub use ndjson::ReadError;
@@ -85,6 +89,8 @@ pub struct Summary<'a> {
     pub skipped: usize,
     pub config_errors: usize,
     pub elapsed: Duration,
+    /// Why `--max-cost` or `--max-turns` stopped the run, if one did.
+    pub cut_short: Option<&'a str>,
 }
 
 impl Summary<'_> {
@@ -96,6 +102,7 @@ impl Summary<'_> {
     /// Whether the run exits with 0.
     pub fn is_accepted(&self, plan: &Plan) -> bool {
         [self.config_errors, self.skipped, self.unsettled()] == [0; 3]
+            && self.cut_short.is_none()
             && self.cells(plan).all(|cell| cell.is_accepted())
     }
 
@@ -111,11 +118,11 @@ impl Summary<'_> {
 
     fn cells(&self, plan: &Plan) -> impl Iterator<Item = Cell> {
         plan.job_groups()
-            .map(move |(scenario, job_group)| Cell::new(plan, scenario, job_group, self.results))
+            .map(move |(scenario, job_group)| Cell::new(scenario, job_group, self.results))
     }
 
     fn failed(&self) -> usize {
-        self.results.iter().filter(|result| !result.passed()).count()
+        self.results.iter().filter(|result| result.is_failure()).count()
     }
 
     fn warnings(&self) -> usize {
@@ -125,17 +132,18 @@ impl Summary<'_> {
     /// Returns the phrases of the summary line: the job counts, the other counts that are not zero,
     /// and last "replayed" for a replay.
     fn parts(&self, plan: &Plan) -> Vec<String> {
-        let judgements = || self.results.iter().map(|result| &result.judgement);
-        let verdicts = || judgements().flat_map(|judgement| &judgement.verdicts);
-        let jobs = count(self.results.len(), "job");
+        let counted = || self.results.iter().filter(|it| !it.is_baseline || it.is_error());
+        let verdicts = || counted().flat_map(|result| &result.judgement.verdicts);
+        let jobs = count(counted().count(), "job");
         let mut parts = match self.failed() {
             0 => vec![format!("{jobs} passed"), assertions(verdicts().count())],
             failed => vec![format!("{failed} of {jobs} failed")],
         };
         let counts = [
-            (verdicts().filter(|v| !v.passed).count() - self.unsettled(), "failed assertion"),
+            (verdicts().filter(|v| !v.passed && !v.needs_new_run).count(), "failed assertion"),
             (self.unsettled(), "unsettled assertion"),
             (self.results.iter().filter(|result| result.is_error()).count(), "job error"),
+            (self.results.len() - counted().count(), "baseline job"),
             (self.config_errors, "config error"),
             (self.warnings(), "warning"),
         ];
@@ -148,22 +156,33 @@ impl Summary<'_> {
             0 => parts.push(format!("{thresholds} met")),
             missed => parts.push(format!("{missed} of {thresholds} not met")),
         }
+        parts.extend(self.cut_short.map(|_| "cut short".into()));
         parts.extend(self.is_replayed().then(|| "replayed".into()));
         parts
     }
 
-    /// Describes the run's total usage, if the run has several iterations.
-    fn usage_total(&self, plan: &Plan) -> Option<String> {
-        let usage_total = UsageTotal::of(self.results).filter(|_| plan.iterations > 1);
-        usage_total.map(|usage_total| usage_total.describe(self.results.len()))
+    /// The lines above the summary: the agents' usage if the run has several iterations, the usage of
+    /// judges and personas, and why the run was cut short.
+    fn notes(&self, plan: &Plan) -> Vec<String> {
+        let further = UsageTotal::of_judges_and_personas(self.results);
+        let agents =
+            UsageTotal::of(self.results).filter(|_| plan.iterations > 1 || further.is_some());
+        let notes = [
+            agents.map(|total| total.describe(self.results.len())),
+            further.map(|it| format!("judges and personas: {}", it.describe(it.jobs_with_tokens))),
+            self.cut_short.map(|reason| format!("{reason} Add --resume to go on from here.")),
+        ];
+        notes.into_iter().flatten().collect()
     }
 }
 
 /// Returns a label such as "[codex] iter 2".
 fn job_label(plan: &Plan, job: &Job) -> String {
+    let arm = job.arm.filter(|arm| arm.is_baseline()).map(|arm| format!(" · {}", arm.label()));
+    let label = format!("[{}{}]", job.harness, arm.unwrap_or_default());
     match plan.iterations {
-        1 => format!("[{}]", job.harness),
-        _ => format!("[{}] iter {}", job.harness, job.iteration),
+        1 => label,
+        _ => format!("{label} iter {}", job.iteration),
     }
 }
 

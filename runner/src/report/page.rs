@@ -3,7 +3,7 @@
 
 use std::io::{self, Write};
 
-use console::{Style, measure_text_width};
+use console::{Alignment, Style, measure_text_width, pad_str};
 
 use crate::text::printable;
 
@@ -43,6 +43,17 @@ impl Page {
         let mut lines = text.lines();
         self.line(indent, &[(DIM, label), (PLAIN, lines.next().unwrap_or_default())]);
         lines.for_each(|line| self.line(indent + label.len(), &[(PLAIN, line)]));
+    }
+
+    /// Adds rows whose cells are padded to the widest of their column. The first row is the heading.
+    pub fn table<const N: usize>(&mut self, indent: usize, rows: &[[String; N]]) {
+        let width = |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max();
+        for (row, style) in rows.iter().zip([DIM].into_iter().chain(std::iter::repeat(PLAIN))) {
+            let cells = row.iter().enumerate().map(|(column, cell)| {
+                pad_str(cell, width(column).unwrap_or(0) + 2, Alignment::Left, None)
+            });
+            self.line(indent, &[(style, String::from_iter(cells).trim_end())]);
+        }
     }
 
     pub fn print(&self) -> io::Result<()> {

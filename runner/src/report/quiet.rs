@@ -24,7 +24,11 @@ impl Reporter for Quiet {
     fn job(&mut self, _: &Plan, results: &[JobResult]) -> io::Result<()> {
         let indent = if results.len() == 1 { "  " } else { "" };
         let mut out = io::stdout();
-        write!(out, "{indent}{}", paint(&[mark(results.last().is_some_and(JobResult::passed))]))?;
+        write!(
+            out,
+            "{indent}{}",
+            paint(&[mark(!results.last().is_some_and(JobResult::is_failure))])
+        )?;
         out.flush()
     }
 
@@ -48,7 +52,9 @@ impl Reporter for Quiet {
             if failures.is_empty() && !result.passed() {
                 failures.push(outcome(result));
             }
-            group((RED, "FAIL  "), [failures, judgement.diagnostics.clone()].concat());
+            if result.is_failure() {
+                group((RED, "FAIL  "), [failures, judgement.diagnostics.clone()].concat());
+            }
             let warnings = judgement.warnings.iter().map(|warning| match warning.tool {
                 Some(_) => headline(warning),
                 None => warning.message.clone(),
@@ -58,7 +64,7 @@ impl Reporter for Quiet {
         for ((scenario, job_group), cell) in plan.job_groups().zip(summary.cells(plan)) {
             if let Some(words) = cell.describe_rate().filter(|_| cell.passed < cell.total) {
                 let name =
-                    format!("{} / {} [{}]", scenario.dyno_title, scenario.name, job_group.harness);
+                    format!("{} / {} [{}]", scenario.dyno_title, scenario.name, job_group.label());
                 page.blank();
                 page.line(
                     2,
@@ -67,8 +73,9 @@ impl Reporter for Quiet {
                 page.block(8, "", &words);
             }
         }
+        super::text::write_findings(&mut page, plan, summary);
         page.blank();
-        summary.usage_total(plan).iter().for_each(|words| page.line(2, &[(DIM, words)]));
+        summary.notes(plan).iter().for_each(|words| page.line(2, &[(DIM, words)]));
         let elapsed = duration(summary.elapsed.as_millis() as u64);
         page.line(2, &[(PLAIN, &format!("{} in {elapsed}", summary.parts(plan).join(", ")))]);
         page.print()

@@ -2,8 +2,10 @@
 
 use std::io;
 
+use super::baseline::BaselineComparison;
 use super::details::{self, outcome};
 use super::page::{BOLD, DIM, PLAIN, Page, WIDTH, icon, mark};
+use super::triggers::TriggerSummary;
 use super::{Cell, Reporter, Summary, describe_plan, duration};
 use crate::judge::JobResult;
 use crate::plan::Plan;
@@ -49,14 +51,18 @@ impl Reporter for Text {
         if previous.is_none_or(|previous| previous.id != scenario.id) {
             page.line(4, &[(PLAIN, &scenario.name)]);
         }
-        let is_named_above = plan.harnesses() == [job_group.harness.id.into()];
+        let is_named_above =
+            plan.harnesses() == [job_group.harness.id.into()] && job_group.arm.is_none();
         if !is_named_above {
-            page.line(6, &[(DIM, &job_group.harness.to_string())]);
+            page.line(6, &[(DIM, &job_group.label())]);
         }
-        let cell = Cell::new(plan, scenario, job_group, results);
+        let cell = Cell::new(scenario, job_group, results);
         let results = &results[job_group.jobs.clone()];
         row(&mut page, if is_named_above { 6 } else { 8 }, &cell, results);
         for (job, result) in plan.jobs[job_group.jobs.clone()].iter().zip(results) {
+            if self.detail == Detail::Normal && result.is_baseline && !result.is_error() {
+                continue;
+            }
             let is_listed = !result.passed()
                 || !result.judgement.warnings.is_empty()
                 || self.detail > Detail::Normal;
@@ -72,9 +78,10 @@ impl Reporter for Text {
 
     fn finish(&mut self, plan: &Plan, summary: &Summary) -> io::Result<()> {
         let mut page = Page::default();
+        write_findings(&mut page, plan, summary);
         page.blank();
         page.line(2, &[(DIM, &"─".repeat(WIDTH - 2))]);
-        summary.usage_total(plan).iter().for_each(|words| page.line(4, &[(DIM, words)]));
+        summary.notes(plan).iter().for_each(|words| page.line(4, &[(DIM, words)]));
         let elapsed = format!(" · {}", duration(summary.elapsed.as_millis() as u64));
         page.line(
             2,
@@ -88,6 +95,23 @@ impl Reporter for Text {
     }
 }
 
+/// Writes the trigger sets' rates and the comparisons with a baseline.
+pub fn write_findings(page: &mut Page, plan: &Plan, summary: &Summary) {
+    for set in TriggerSummary::all(plan, summary.results) {
+        page.blank();
+        page.line(2, &[(BOLD, &set.title())]);
+        page.table(4, &set.rows());
+        page.line(4, &[(PLAIN, &set.describe())]);
+    }
+    for comparison in BaselineComparison::all(plan, summary.results) {
+        page.blank();
+        page.line(2, &[(BOLD, &comparison.title())]);
+        page.table(4, &comparison.rows());
+        page.block(4, "", &comparison.describe());
+        comparison.checks.iter().for_each(|check| page.block(4, "", &check.describe()));
+    }
+}
+
 fn row(page: &mut Page, indent: usize, cell: &Cell, results: &[JobResult]) {
     let (total, failed) = (cell.total, cell.total - cell.passed);
     let words = match (results, failed) {
@@ -95,7 +119,9 @@ fn row(page: &mut Page, indent: usize, cell: &Cell, results: &[JobResult]) {
         (_, 0) => format!("{total}/{total} passed   "),
         _ => format!("{failed}/{total} failed   "),
     };
-    let mut spans = vec![icon(failed == 0 || cell.is_accepted()), (PLAIN, &words)];
+    let is_expected = cell.is_baseline && cell.is_accepted();
+    let sign = if is_expected { (DIM, "· ") } else { icon(failed == 0 || cell.is_accepted()) };
+    let mut spans = vec![sign, (PLAIN, &words)];
     spans.extend(results.iter().filter(|_| total > 1).map(|result| mark(result.passed())));
     page.timed(
         indent,

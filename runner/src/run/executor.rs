@@ -90,7 +90,7 @@ pub(crate) async fn enqueue_jobs<F: Future<Output = ()>>(
             .then(move |index| slots.clone().acquire_owned().map(move |p| (index, p.ok())));
         with_slots.for_each_concurrent(None, move |(index, slot)| {
             let job_group =
-                JobGroup { harness: plan.jobs[index].harness.clone(), jobs: index..index + 1 };
+                JobGroup { jobs: index..index + 1, ..plan.job_group_of(index).1.clone() };
             start(job_group, BacklogSlot(slot.into()))
         })
     });

@@ -3,12 +3,16 @@
 //! [`job`] runs one job, in an environment that a [`site`] provides. [`regrade`] judges the
 //! evidence of an earlier run again.
 
+pub mod budget;
 pub mod executor;
-mod fail_fast;
+mod grade;
 pub mod job;
+pub mod journal;
 pub mod regrade;
 pub mod site;
+mod stop;
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::io;
 use std::pin::pin;
@@ -19,14 +23,16 @@ use futures::{StreamExt, stream};
 use tokio::sync::mpsc;
 
 use crate::blocking;
-use crate::evidence::{Phase, Warning, WarningKind};
+use crate::evidence::{JobEvidence, Phase, Warning, WarningKind};
 use crate::judge::JobResult;
 use crate::plan::{JobGroup, Plan, PlannedScenario};
 use crate::report::{Progress, Reporter, Summary};
 use crate::text::with_hint;
+use budget::{Budget, Limits, Spend};
 use executor::{BacklogSlot, Executor, enqueue_jobs};
-use fail_fast::FailFast;
+use grade::Grader;
 use job::{Context, Versions};
+use stop::Stop;
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -42,6 +48,9 @@ pub struct RunOptions {
     pub fail_fast: bool,
     /// How many files failed to load.
     pub config_errors: usize,
+    pub limits: Limits,
+    /// The evidence of jobs that an earlier run finished, by index. Those jobs do not run again.
+    pub finished: BTreeMap<usize, JobEvidence>,
 }
 
 enum Event {
@@ -53,18 +62,21 @@ enum Event {
 pub async fn run(
     plan: &Plan,
     site: &dyn Executor,
-    options: &RunOptions,
+    options: RunOptions,
     reporter: &mut dyn Reporter,
 ) -> io::Result<bool> {
     let (started, (events, mut incoming)) = (Instant::now(), mpsc::unbounded_channel());
-    let fail_fast = &FailFast::new(plan, options.fail_fast);
+    let (budget, finished) = (&Budget::new(options.limits), options.finished);
+    let stop = &Stop::new(plan, options.fail_fast, budget, finished.keys().copied().collect());
     let jobs = async move {
         let runner = &Runner {
             plan,
             site,
             debug: options.debug,
             versions: Versions::default(),
-            fail_fast,
+            stop,
+            budget: options.limits.is_set().then_some(budget),
+            finished: finished.into(),
             events,
         };
         let scenarios = stream::iter(&plan.scenarios).for_each_concurrent(
@@ -106,7 +118,7 @@ pub async fn run(
                 }
             },
         }
-        if let Some(started) = fail_fast.take_started() {
+        if let Some(started) = stop.take_started() {
             (shown, order) = (plan.only(&started), started);
         }
         while let Some(result) = order.get(results.len()).and_then(|next| early.remove(next)) {
@@ -119,6 +131,7 @@ pub async fn run(
         skipped: plan.jobs.len() - results.len(),
         config_errors: options.config_errors,
         elapsed: started.elapsed(),
+        cut_short: budget.cut_short(),
     };
     reporter.finish(&shown, &summary)?;
     Ok(summary.is_accepted(&shown))
@@ -129,13 +142,19 @@ struct Runner<'a> {
     site: &'a dyn Executor,
     debug: bool,
     versions: Versions,
-    fail_fast: &'a FailFast<'a>,
+    stop: &'a Stop<'a>,
+    budget: Option<&'a Budget>,
+    finished: RefCell<BTreeMap<usize, JobEvidence>>,
     events: mpsc::UnboundedSender<Event>,
 }
 
 impl Runner<'_> {
     async fn job_group(&self, scenario: &PlannedScenario, job_group: &JobGroup, slot: BacklogSlot) {
-        for index in job_group.jobs.clone().take_while(|&index| self.fail_fast.try_start(index)) {
+        for index in job_group.jobs.clone() {
+            let finished = self.finished.borrow_mut().remove(&index);
+            if finished.is_none() && !self.stop.try_start(index) {
+                continue;
+            }
             let events = &self.events;
             let report = |progress| drop(events.send(Event::Progress(index, progress)));
             report(Progress::Phase(Phase::Starting));
@@ -148,31 +167,59 @@ impl Runner<'_> {
                     report(Progress::Phase(phase));
                 },
                 notify: &|note| report(Progress::Note(note.to_owned())),
+                budget: self.budget,
             };
-            let result = self.job(index, &context).await;
-            self.fail_fast.note(index, &result);
-            report(Progress::Done { passed: result.passed() });
+            let result = self.job(index, finished, &context).await;
+            self.stop.note(index, &result);
+            report(Progress::Done { passed: !result.is_failure() });
             self.events.send(Event::Result(index, result.into())).ok();
         }
     }
 
-    async fn job(&self, index: usize, context: &Context<'_>) -> JobResult {
-        let job = self.plan.jobs[index].clone();
-        let (evidence, environment) = self.site.execute(&self.plan.jobs[index], context).await;
-        let redactor = &self.plan.job_group_of(index).0.redactor;
-        let shared = redactor.clone();
-        let mut result = blocking(move || shared.judge_and_redact(&job, evidence, &[])).await;
-        if let Some(environment) = environment {
-            let keep = self.debug || !result.passed();
-            let files = environment.close(keep).await;
-            let kept = files.map_or(Ok(()), |files| {
-                let files = files.map_err(|failure| io::Error::other(with_hint(failure)))?;
-                result.keep(files.keep(), self.debug)
-            });
-            let why = kept.err().map(|error| redactor.redact(&error.to_string()));
-            let warning = why.map(|why| Warning::new(WarningKind::FilesNotKept, why));
-            result.judgement.warnings.extend(warning);
+    async fn job(
+        &self,
+        index: usize,
+        finished: Option<JobEvidence>,
+        context: &Context<'_>,
+    ) -> JobResult {
+        let (job, redactor) = (&self.plan.jobs[index], &self.plan.job_group_of(index).0.redactor);
+        let (mut evidence, mut environment) = match finished {
+            Some(evidence) => (evidence, None),
+            None => {
+                let executed = self.site.execute(job, context).await;
+                self.budget.iter().for_each(|it| it.note(&job.id, Spend::of(job, &executed.0)));
+                executed
+            }
+        };
+        let mut files = None;
+        if grade::is_wanted(job, &evidence) {
+            // The judge's sandbox may have to wait for the room that this job's sandbox takes.
+            if let Some(environment) = environment.take() {
+                files = environment.close(true).await;
+            }
+            let grader = Grader { judge: &self.plan.judge, executor: self.site, context, redactor };
+            grader.grade(job, &mut evidence).await;
         }
+        let (shared, job) = (redactor.clone(), job.clone());
+        let mut result = blocking(move || shared.judge_and_redact(&job, evidence, &[])).await;
+        let keep = self.debug || result.is_failure();
+        if let Some(environment) = environment {
+            files = environment.close(keep).await;
+        }
+        let kept = match files {
+            Some(Ok(files)) if keep => result.keep(files.keep(), self.debug),
+            Some(Ok(files)) => {
+                blocking(|| files.discard()).await;
+                Ok(())
+            }
+            Some(Err(failure)) if keep => Err(io::Error::other(with_hint(failure))),
+            _ => Ok(()),
+        };
+        let why = kept.err().map(|error| redactor.redact(&error.to_string()));
+        result
+            .judgement
+            .warnings
+            .extend(why.map(|why| Warning::new(WarningKind::FilesNotKept, why)));
         result
     }
 }

@@ -1,11 +1,15 @@
 //! Harnesses and a model for the tests of dynobox. None of them needs a real key or a network.
 
+mod example;
+mod judge;
 mod model;
 
 use std::path::PathBuf;
 use std::{env, iter};
 
-pub use model::{ScriptedModel, prompt_to_call, prompt_to_refuse};
+pub use example::{EXAMPLE_SKILL_RUN, example_skill_step};
+pub use judge::JudgeQuestion;
+pub use model::{Asked, ScriptedModel, Step, prompt_to_call, prompt_to_refuse};
 
 use crate::{Backend, Project, TestEnv, dev_tool};
 

@@ -7,7 +7,7 @@
 //! made by [`prompt_to_call`] or [`prompt_to_refuse`] replaces the commands for its conversation.
 
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
@@ -35,6 +35,25 @@ pub fn prompt_to_refuse(status: u16) -> String {
     format!("{PROMPT_PREFIX}{}", json!({"status": status}))
 }
 
+/// What a model that is made by [`ScriptedModel::deciding`] does next.
+pub enum Step {
+    Say(String),
+    /// A tool's name and its input. For Codex, a name may start with a namespace and a dot.
+    Call(String, Value),
+}
+
+/// What such a model is asked.
+pub struct Asked {
+    /// The texts of the conversation's messages from the user, without tool results.
+    pub user: Vec<String>,
+    /// The number of tool results in the conversation.
+    pub results: usize,
+    /// The whole request, as JSON.
+    pub request: String,
+}
+
+type Decide = Box<dyn Fn(&Asked) -> Step + Send + Sync>;
+
 pub struct ScriptedModel {
     url: String,
     script: Arc<Script>,
@@ -45,6 +64,7 @@ struct Script {
     commands: Vec<String>,
     /// Tools and their inputs, in place of commands.
     calls: Vec<(String, Value)>,
+    decide: OnceLock<Decide>,
     credentials: Mutex<Vec<String>>,
     requests: Mutex<Vec<String>>,
 }
@@ -60,6 +80,13 @@ impl ScriptedModel {
         Self::serve(&[], calls)
     }
 
+    /// Starts a model that takes each step from a function.
+    pub fn deciding(decide: impl Fn(&Asked) -> Step + Send + Sync + 'static) -> Self {
+        let model = Self::serve(&[], &[]);
+        model.script.decide.get_or_init(|| Box::new(decide));
+        model
+    }
+
     fn serve(commands: &[&str], calls: &[(&str, Value)]) -> Self {
         let calls = calls.iter().map(|(tool, input)| (tool.to_string(), input.clone())).collect();
         let runtime = Runtime::new().unwrap();
@@ -69,6 +96,7 @@ impl ScriptedModel {
         let script = Arc::new(Script {
             commands,
             calls,
+            decide: OnceLock::new(),
             credentials: Mutex::default(),
             requests: Mutex::default(),
         });
@@ -148,11 +176,24 @@ impl Script {
         Some((shell, format!("call_{results}"), self.commands.get(results)?))
     }
 
+    /// Returns the call that the prompt or the deciding function asks for, and the text to answer with
+    /// if there is no call.
+    fn chosen(&self, request: &Value, results: usize) -> (Option<(String, Value)>, String) {
+        let Some(decide) = self.decide.get() else {
+            return (prompted_call(request, results), ANSWER.into());
+        };
+        let user = texts(request, |message| message["role"] == "user").map(String::from).collect();
+        match decide(&Asked { user, results, request: request.to_string() }) {
+            Step::Say(text) => (None, text),
+            Step::Call(name, input) => (Some((name, input)), String::new()),
+        }
+    }
+
     fn messages(&self, request: &Value) -> Vec<Value> {
         let parts = items(&request["messages"]).flat_map(|message| items(&message["content"]));
         let results = parts.filter(|part| part["type"] == "tool_result").count();
         let is_offered = |name: &str| items(&request["tools"]).any(|tool| tool["name"] == name);
-        let prompted = prompted_call(request, results);
+        let (prompted, answer) = self.chosen(request, results);
         let offered = self.calls.get(results).filter(|(name, _)| is_offered(name));
         let call = match prompted.as_ref().or(offered) {
             Some((name, input)) => Some((name.as_str(), format!("call_{results}"), input.clone())),
@@ -164,11 +205,9 @@ impl Script {
                 ("input_json_delta", "partial_json", input.to_string()),
                 "tool_use",
             ),
-            None => (
-                json!({"type": "text", "text": ""}),
-                ("text_delta", "text", ANSWER.into()),
-                "end_turn",
-            ),
+            None => {
+                (json!({"type": "text", "text": ""}), ("text_delta", "text", answer), "end_turn")
+            }
         };
         let mut events = vec![
             json!({"type": "message_start", "message": {
@@ -196,16 +235,23 @@ impl Script {
         let command = self.next(request, results);
         let command = command.map(|(name, _, command)| (name.into(), json!({"cmd": command})));
         let id = format!("call_{results}");
-        let item = match prompted_call(request, results).or(command) {
+        let (prompted, answer) = self.chosen(request, results);
+        let item = match prompted.or(command) {
             Some((name, Value::String(input))) => {
                 json!({"type": "custom_tool_call", "call_id": id, "name": name, "input": input})
             }
-            Some((name, input)) => json!({
-                "type": "function_call", "call_id": id, "name": name, "arguments": input.to_string(),
-            }),
+            Some((name, input)) => {
+                let mut call = json!({
+                    "type": "function_call", "call_id": id, "name": name, "arguments": input.to_string(),
+                });
+                if let Some((namespace, name)) = name.split_once('.') {
+                    (call["namespace"], call["name"]) = (namespace.into(), name.into());
+                }
+                call
+            }
             None => json!({
                 "type": "message", "role": "assistant", "id": "msg",
-                "content": [{"type": "output_text", "text": ANSWER}],
+                "content": [{"type": "output_text", "text": answer}],
             }),
         };
         let usage = json!({"input_tokens": 100, "output_tokens": 10, "total_tokens": 110});
@@ -239,11 +285,16 @@ fn amazon_frame(event: &Value) -> Vec<u8> {
 
 /// The script in the conversation's prompt, or null.
 fn prompted(request: &Value) -> Value {
-    let messages = items(&request["messages"]).chain(items(&request["input"]));
-    let contents = messages.map(|message| &message["content"]);
-    let texts = contents.flat_map(|it| items(it).map(|part| &part["text"]).chain([it]));
-    let script = texts.filter_map(Value::as_str).find_map(|it| it.strip_prefix(PROMPT_PREFIX));
+    let script = texts(request, |_| true).find_map(|it| it.strip_prefix(PROMPT_PREFIX));
     script.map(|script| serde_json::from_str(script).unwrap()).unwrap_or_default()
+}
+
+/// The texts of the messages that are `wanted`.
+fn texts(request: &Value, wanted: fn(&&Value) -> bool) -> impl Iterator<Item = &str> {
+    let messages = items(&request["messages"]).chain(items(&request["input"]));
+    let contents = messages.filter(wanted).map(|message| &message["content"]);
+    let texts = contents.flat_map(|it| items(it).map(|part| &part["text"]).chain([it]));
+    texts.filter_map(Value::as_str)
 }
 
 fn prompted_call(request: &Value, results: usize) -> Option<(String, Value)> {

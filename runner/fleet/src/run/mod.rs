@@ -61,14 +61,17 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    /// Checks that each harness has a worker, and adds the projects to the plan's archives.
+    /// Checks that each harness of the `jobs` has a worker, and adds the projects to the plan's archives.
     pub async fn new(
         queue: Queue,
         plan: &Plan,
+        jobs: &[&Job],
         options: FleetOptions<'_>,
     ) -> Result<Self, RunError> {
         let started = Instant::now();
-        for harness in plan.jobs.iter().map(|job| job.harness.id).collect::<HashSet<_>>() {
+        for harness in
+            jobs.iter().flat_map(|job| job.harnesses()).map(|it| it.id).collect::<HashSet<_>>()
+        {
             while let Err(error) = queue.find_worker(harness).await {
                 if started.elapsed() > WORKER_SEARCH {
                     return Err(error.into());
@@ -77,8 +80,7 @@ impl Fleet {
             }
         }
         let mut projects = HashMap::new();
-        for root in plan.jobs.iter().filter_map(|job| job.project.as_ref()).collect::<HashSet<_>>()
-        {
+        for root in jobs.iter().filter_map(|job| job.project.as_ref()).collect::<HashSet<_>>() {
             let members = (options.project_files)(root).map_err(RunError::ListProject)?;
             let sizes = members.iter().filter_map(|member| member.source.symlink_metadata().ok());
             // Leave out times and owners, so that a fresh checkout has the same digest.

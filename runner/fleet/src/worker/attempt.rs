@@ -73,10 +73,10 @@ impl<'a> Attempt<'a> {
         let JobRequest { mut job, project, share_project } =
             connection.payloads.open_json(&ticket.job_request).await?;
         note(&format!("Took {}", self.title.get_or_init(|| shorten(&job.id, 200))));
-        if !worker.harnesses.contains(&job.harness.id) {
+        if let Some(config) = job.harnesses().find(|it| !worker.harnesses.contains(&it.id)) {
             return Err(WorkerError::HarnessNotOffered {
                 worker: name.clone(),
-                harness: job.harness.id,
+                harness: config.id,
             });
         }
         let notify =
@@ -112,6 +112,7 @@ impl<'a> Attempt<'a> {
             versions: &versions,
             on_phase: &on_phase,
             notify: &notify,
+            budget: None,
         };
         let (evidence, environment) = execute(&job, &site, &context).await;
         if let Some(environment) = environment {

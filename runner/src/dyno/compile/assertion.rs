@@ -6,11 +6,11 @@ use dynocap_harness::ToolKind;
 use strum::VariantArray;
 
 use super::mock::json;
-use super::{unused, vacuous};
+use super::{mcp, unused, vacuous};
 use crate::dyno::document::{Field, Problem, Value};
 use crate::dyno::{
-    Assertion, BodyMatcher, Check, CommandMatcher, Endpoint, FileMatcher, FileUse, PathGlob,
-    Pattern, TextMatcher, ToolMatcher,
+    Assertion, BodyMatcher, Check, CommandMatcher, Endpoint, FileMatcher, FileUse, McpMock,
+    PathGlob, Pattern, TextMatcher, ToolMatcher,
 };
 use crate::text::{is_id_char, normalise};
 
@@ -27,23 +27,34 @@ pub const TYPES: &[(&str, &[&str])] = &[
     ("sequence.inOrder", &["steps"]),
     ("anyOf", &["steps"]),
     ("skill.referenced", &["skill"]),
+    ("skill.notReferenced", &["skill"]),
     ("artifact.exists", &["path"]),
     ("artifact.notExists", &["path"]),
     ("artifact.contains", &["path", "text"]),
     ("artifact.unchanged", &["path"]),
     ("transcript.contains", &["text"]),
     ("finalMessage.contains", &["text"]),
+    ("finalMessage.matches", &["pattern"]),
+    ("finalMessage.notMatches", &["pattern"]),
+    ("mcp.called", &["server", "tool", "input"]),
+    ("mcp.notCalled", &["server", "tool", "input"]),
+    ("rubric", &["text"]),
     ("http.called", &["endpoint", "status", "json", "bodyIncludes"]),
     ("http.notCalled", &["endpoint", "json", "bodyIncludes"]),
     ("verify.command", &["command", "exitCode", "stdout", "stderr"]),
 ];
 
-type Endpoints = BTreeMap<String, Endpoint>;
+/// What a scenario declares for its assertions to name.
+#[derive(Clone, Copy)]
+pub struct Declared<'a> {
+    pub endpoints: &'a BTreeMap<String, Endpoint>,
+    pub mcp_mocks: &'a BTreeMap<String, McpMock>,
+}
 
 pub fn assertions(
     list: &Field,
     id_prefix: &str,
-    endpoints: &Endpoints,
+    declared: Declared,
 ) -> Result<Vec<Assertion>, Problem> {
     // Explicit ids are reserved first, so that an id generated from a position never collides with
     // an explicit id.
@@ -55,7 +66,7 @@ pub fn assertions(
         Ok(Assertion {
             id: format!("{id_prefix}.{}", ids.next().unwrap_or_default()),
             label: field.optional("label", Field::text)?,
-            check: check(field, &["id", "label"], endpoints)?,
+            check: check(field, &["id", "label"], declared)?,
         })
     })
 }
@@ -71,14 +82,11 @@ pub fn identifier(field: &Field, taken: &mut HashSet<String>) -> Result<String, 
     }
 }
 
-fn check(field: &Field, extra_keys: &[&str], endpoints: &Endpoints) -> Result<Check, Problem> {
+fn check(field: &Field, extra_keys: &[&str], declared: Declared) -> Result<Check, Problem> {
+    let Declared { endpoints, mcp_mocks } = declared;
     let written = field.required("type")?;
     let kind = written.string()?;
     let Some((_, keys)) = TYPES.iter().find(|(name, _)| *name == kind) else {
-        if kind.starts_with("mcp.") {
-            let message = format!("`{kind}` needs `mcpMocks`, which this version does not support");
-            return Err(written.problem(message));
-        }
         let names: Vec<_> = TYPES.iter().map(|(name, _)| *name).collect();
         return Err(written.expected(&format!("one of {}", names.join(", "))));
     };
@@ -88,7 +96,7 @@ fn check(field: &Field, extra_keys: &[&str], endpoints: &Endpoints) -> Result<Ch
     let path = || artifact_path(&field.required("path")?);
     let steps = |allowed: fn(&Check) -> bool, rule: &str| {
         field.required("steps")?.non_empty_list(|step| {
-            Some(check(step, &[], endpoints)?).filter(allowed).ok_or_else(|| step.problem(rule))
+            Some(check(step, &[], declared)?).filter(allowed).ok_or_else(|| step.problem(rule))
         })
     };
     let endpoint = || {
@@ -116,12 +124,20 @@ fn check(field: &Field, extra_keys: &[&str], endpoints: &Endpoints) -> Result<Ch
             "a branch cannot be `anyOf` or `sequence.inOrder`",
         )?),
         "skill.referenced" => Check::SkillReferenced(field.required("skill")?.text()?),
+        "skill.notReferenced" => Check::SkillNotReferenced(field.required("skill")?.text()?),
         "artifact.exists" => Check::ArtifactExists(path()?),
         "artifact.notExists" => Check::ArtifactNotExists(path()?),
         "artifact.contains" => Check::ArtifactContains { path: path()?, text: text()? },
         "artifact.unchanged" => Check::ArtifactUnchanged(path()?),
         "transcript.contains" => Check::TranscriptContains(text()?),
         "finalMessage.contains" => Check::FinalMessageContains(text()?),
+        "finalMessage.matches" => Check::FinalMessageMatches(pattern(&field.required("pattern")?)?),
+        "finalMessage.notMatches" => {
+            Check::FinalMessageNotMatches(pattern(&field.required("pattern")?)?)
+        }
+        "mcp.called" => Check::McpCalled(mcp::matcher(field, mcp_mocks)?),
+        "mcp.notCalled" => Check::McpNotCalled(mcp::matcher(field, mcp_mocks)?),
+        "rubric" => Check::Rubric(field.required("text")?.trimmed()?),
         "http.called" => Check::HttpCalled {
             endpoint: endpoint()?,
             status: field.optional("status", Field::integer)?,

@@ -18,26 +18,36 @@ pub fn cli_mocks(field: &Field) -> Result<BTreeMap<String, CliMock>, Problem> {
 
 fn cli_mock(mock: &Field) -> Result<CliMock, Problem> {
     mock.allow_only(&["response", "responses", "onExhausted", "handler"])?;
-    match (mock.exactly_one(&["response", "responses", "handler"])?, mock.get("onExhausted")) {
-        (("responses", list), then) => Ok(CliMock::Responses {
-            responses: list.non_empty_list(cli_response)?,
-            then: then.as_ref().map_or(Ok(Exhausted::Error), exhausted)?,
-        }),
-        (_, Some(then)) => Err(then.problem("goes with `responses` only")),
-        (("response", only), _) => Ok(CliMock::Responses {
-            responses: vec![cli_response(&only)?],
-            then: Exhausted::RepeatLast,
-        }),
-        ((_, function), _) => handler(&function).map(CliMock::Handler),
+    match mock.exactly_one(&["response", "responses", "handler"])? {
+        ("handler", function) if mock.get("onExhausted").is_none() => {
+            handler(&function).map(CliMock::Handler)
+        }
+        given => {
+            let (responses, then) = responses(mock, given, cli_response)?;
+            Ok(CliMock::Responses { responses, then })
+        }
     }
 }
 
-fn exhausted(field: &Field) -> Result<Exhausted, Problem> {
-    match field.value {
+/// Reads a mock's `response`, or its `responses` and `onExhausted`. `given` is the key that the mock
+/// has, with its value.
+pub fn responses<T>(
+    mock: &Field,
+    given: (&str, Field),
+    read: fn(&Field) -> Result<T, Problem>,
+) -> Result<(Vec<T>, Exhausted<T>), Problem> {
+    let exhausted = |field: &Field| match field.value {
         Value::String(word) if word == "error" => Ok(Exhausted::Error),
         Value::String(word) if word == "repeat-last" => Ok(Exhausted::RepeatLast),
-        Value::Map(_) => cli_response(field).map(Exhausted::Respond),
+        Value::Map(_) => read(field).map(Exhausted::Respond),
         _ => Err(field.expected("`error`, `repeat-last` or a response")),
+    };
+    match (given, mock.get("onExhausted")) {
+        (("responses", list), then) => {
+            Ok((list.non_empty_list(read)?, then.as_ref().map_or(Ok(Exhausted::Error), exhausted)?))
+        }
+        (_, Some(then)) => Err(then.problem("goes with `responses` only")),
+        ((_, only), None) => Ok((vec![read(&only)?], Exhausted::RepeatLast)),
     }
 }
 

@@ -1,8 +1,10 @@
 //! Checks a dyno's document and compiles it to scenarios.
 
 mod assertion;
+mod mcp;
 pub(super) mod mock;
-mod vacuous;
+mod user;
+pub(super) mod vacuous;
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -11,9 +13,9 @@ use dynocap_harness::{HarnessConfig, HarnessId, PermissionMode};
 use strum::VariantArray;
 
 use super::document::{Field, Node, Problem, Value};
-use super::{Dyno, Endpoint, MAX_TIMEOUT_SECONDS, Machine, Scenario, ScenarioSpec, skill};
+use super::{Dyno, Endpoint, Kind, MAX_TIMEOUT_SECONDS, Machine, Scenario, ScenarioSpec, skill};
 use crate::text::dashed;
-use assertion::{assertions, identifier};
+use assertion::{Declared, assertions, identifier};
 use mock::{cli_mocks, http_mocks};
 
 const SHARED_KEYS: &[&str] = &[
@@ -32,10 +34,8 @@ const SHARED_KEYS: &[&str] = &[
     "sudo",
 ];
 const FILE_KEYS: &[&str] = &["target", "version", "scenarios"];
-const SCENARIO_KEYS: &[&str] = &["id", "prompt", "fixtures", "cliMocks", "httpMocks", "assertions"];
-/// These keys are errors, because ignoring them would test something other than what the author
-/// wrote.
-const UNSUPPORTED_KEYS: &[&str] = &["mcpMocks", "user"];
+const SCENARIO_KEYS: &[&str] =
+    &["id", "prompt", "fixtures", "cliMocks", "httpMocks", "mcpMocks", "user", "assertions"];
 const METHODS: &[&str] = &["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"];
 
 /// Where a document came from.
@@ -53,9 +53,8 @@ pub fn compile(document: &Node, origin: &Origin) -> Result<Dyno, Problem> {
     if !matches!(file.value, Value::Map(_)) {
         return Err(file.expected("an object with `scenarios`"));
     }
-    if let Some(field) =
-        ["cliMocks", "httpMocks", "assertions"].iter().find_map(|key| file.get(key))
-    {
+    let own_keys = ["cliMocks", "httpMocks", "mcpMocks", "user", "assertions"];
+    if let Some(field) = own_keys.iter().find_map(|key| file.get(key)) {
         return Err(field.problem("belongs in a scenario, not at the top of the file"));
     }
     let staging = origin.add_defaults.then(|| skill::commands(origin.file, origin.cwd));
@@ -104,10 +103,7 @@ struct Compiler<'a> {
 
 impl Compiler<'_> {
     fn check_keys(&mut self, object: &Field, own: &[&str]) -> Result<(), Problem> {
-        if let Some(field) = UNSUPPORTED_KEYS.iter().find_map(|key| object.get(key)) {
-            return Err(field.problem("is not supported by this version of dynobox"));
-        }
-        self.warnings.extend(object.unknown_keys(&[own, SHARED_KEYS, UNSUPPORTED_KEYS].concat())?);
+        self.warnings.extend(object.unknown_keys(&[own, SHARED_KEYS].concat())?);
         Ok(())
     }
 
@@ -175,6 +171,8 @@ impl Compiler<'_> {
                 (key, Endpoint { id, method: method.to_owned(), url })
             })
             .collect();
+        let mcp_mocks = field.optional("mcpMocks", mcp::mocks)?.unwrap_or_default();
+        let declared = Declared { endpoints: &endpoints, mcp_mocks: &mcp_mocks };
         let spec = ScenarioSpec {
             prompt: field.required("prompt")?.text()?,
             env: shared.env,
@@ -182,9 +180,13 @@ impl Compiler<'_> {
             cli_mocks: field.optional("cliMocks", cli_mocks)?.unwrap_or_default(),
             http_mocks: field.optional("httpMocks", http_mocks)?.unwrap_or_default(),
             assertions: field
-                .optional("assertions", |list| assertions(list, &assertion_id, &endpoints))?
+                .optional("assertions", |list| assertions(list, &assertion_id, declared))?
                 .unwrap_or_default(),
             endpoints: endpoints.into_values().collect(),
+            mcp_mocks,
+            user: field.optional("user", user::user)?,
+            expected_output: None,
+            stops_at_skill: None,
         };
         if spec.assertions.is_empty() {
             self.warnings.push(field.problem("has no assertions, so any finished run passes"));
@@ -197,7 +199,9 @@ impl Compiler<'_> {
             id: scenario_id,
             slug,
             name,
+            kind: Kind::Dyno,
             harnesses: shared.harnesses,
+            inputs: Ok(Vec::new()),
             fixtures: self.fixtures(field)?,
             setup: shared.setup,
             spec,
@@ -263,7 +267,7 @@ fn endpoint(key: &str, field: &Field) -> Result<(&'static str, url::Url), Proble
     Ok((field.required("method")?.one_of(METHODS)?, url))
 }
 
-fn slug(name: &str) -> String {
+pub fn slug(name: &str) -> String {
     let slug = dashed(&name.to_lowercase(), |c| c.is_ascii_alphanumeric());
     Some(slug.trim_matches('-')).filter(|slug| !slug.is_empty()).unwrap_or("unnamed").to_owned()
 }

@@ -33,6 +33,11 @@ pub fn refuse(field: &Field, check: &Check) -> Result<(), Problem> {
         Check::TranscriptContains(text) | Check::FinalMessageContains(text) => {
             text.trim().is_empty().then(|| "`text` is blank; give the text to look for".into())
         }
+        Check::FinalMessageMatches(pattern) => {
+            matches_all_text(&TextMatcher::Matches(pattern.clone()))
+                .then(|| format!("any text matches {pattern}"))
+        }
+        Check::FinalMessageNotMatches(pattern) => of_pattern(pattern),
         Check::ArtifactContains { text, .. } => {
             text.is_empty().then(|| "`text` is empty; give some, or use `artifact.exists`".into())
         }
@@ -227,6 +232,9 @@ fn is_negation(negative: &Check, positive: &Check) -> bool {
     match (negative, positive) {
         (Check::ToolNotCalled(a), Check::ToolCalled(b)) => a == b,
         (Check::CommandNotCalled(a), Check::CommandCalled(b)) => a == b,
+        (Check::McpNotCalled(a), Check::McpCalled(b)) => a == b,
+        (Check::SkillNotReferenced(a), Check::SkillReferenced(b)) => a == b,
+        (Check::FinalMessageNotMatches(a), Check::FinalMessageMatches(b)) => a == b,
         (Check::ArtifactNotExists(a), Check::ArtifactExists(b)) => {
             normalise(a.as_ref()) == normalise(b.as_ref())
         }

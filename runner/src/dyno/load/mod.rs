@@ -12,7 +12,7 @@ use std::sync::{Arc, OnceLock};
 use futures::{StreamExt, stream};
 
 use super::compile::{Origin, compile};
-use super::{Dyno, Problem};
+use super::{Dyno, Problem, evals};
 use crate::redact::Redactor;
 use crate::text::{dashed, is_id_char, relative};
 use script::{Script, Sdk};
@@ -54,6 +54,7 @@ async fn load_one(
     let origin = Origin { file, cwd, prefix, add_defaults: false };
     match file.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
         "yaml" | "yml" => compile(&yaml::parse(&text)?, &Origin { add_defaults: true, ..origin }),
+        "json" => evals::compile(&text, &origin),
         "cjs" | "cts" => Err(Problem::at(None, "a dyno is an ES module; name it .mjs or .mts")),
         _ => {
             let (document, script) =

@@ -15,7 +15,8 @@ pub use output::{json, text};
 
 use crate::judge::Status;
 use crate::judge::statistics::{fisher_lower, holm, is_significant};
-use crate::report::SCHEMA;
+use crate::plan::Arm;
+use crate::report::SCHEMAS;
 use crate::report::ndjson::Lines;
 use crate::text::count;
 
@@ -156,7 +157,7 @@ fn pair<K: Hash + Eq>(
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum ReportLine {
-    Job { scenario: Scenario, harness: HarnessConfig, status: Status },
+    Job { scenario: Scenario, harness: HarnessConfig, status: Status, arm: Option<Arm> },
     Summary { totals: Totals },
 }
 
@@ -183,10 +184,9 @@ fn read(path: &Path, warnings: &mut Vec<String>) -> Result<(Vec<CellCounts>, boo
     // Jobs that no summary line counts come from an interrupted run.
     let mut uncounted = 0_usize;
     while let Some(value) = lines.read::<serde_json::Value>()? {
-        if value["schema"] != SCHEMA {
-            return Err(lines
-                .error_at_line(&format!("the record's `schema` is not {SCHEMA}"))
-                .into());
+        if SCHEMAS.iter().all(|schema| value["schema"] != *schema) {
+            let why = format!("the record's `schema` is not {}", SCHEMAS.join(" or "));
+            return Err(lines.error_at_line(&why).into());
         }
         let line =
             ReportLine::deserialize(value).map_err(|e| lines.error_at_line(&e.to_string()))?;
@@ -196,7 +196,8 @@ fn read(path: &Path, warnings: &mut Vec<String>) -> Result<(Vec<CellCounts>, boo
                 config_errors = config_errors.saturating_add(totals.config_errors);
                 uncounted = totals.jobs.map_or(0, |jobs| uncounted.saturating_sub(jobs));
             }
-            ReportLine::Job { scenario: Scenario { id, name }, harness, status } => {
+            ReportLine::Job { arm: Some(arm), .. } if arm.is_baseline() => uncounted += 1,
+            ReportLine::Job { scenario: Scenario { id, name }, harness, status, .. } => {
                 let place = *places.entry((id.clone(), harness.clone())).or_insert(tallies.len());
                 if place == tallies.len() {
                     let (scenario_id, scenario_name) = (id, name);

@@ -71,7 +71,7 @@ impl Reporter for Html {
 fn scenario(plan: &Plan, scenario: &PlannedScenario, results: &[JobResult]) -> ScenarioView {
     let cell = |job_group: &JobGroup| CellView {
         harness: job_group.harness.to_string(),
-        counts: Cell::new(plan, scenario, job_group, results),
+        counts: Cell::new(scenario, job_group, results),
         jobs: job_group.jobs.clone().map(|index| job(&plan.jobs[index], &results[index])).collect(),
     };
     let first = scenario.job_groups.iter().flat_map(|job_group| job_group.jobs.clone()).next();

@@ -76,9 +76,18 @@ fn node(check: &Check) -> Node {
             node.steps = some(steps.iter().map(self::node));
         }
         Check::File(matcher) => node.path = Text::some(&matcher.path),
-        Check::SkillReferenced(name) => node.skill = Text::some(name),
+        Check::SkillReferenced(name) | Check::SkillNotReferenced(name) => {
+            node.skill = Text::some(name)
+        }
+        Check::McpCalled(matcher) | Check::McpNotCalled(matcher) => {
+            node.tool = Text::some(&matcher.tool)
+        }
+        Check::FinalMessageMatches(pattern) | Check::FinalMessageNotMatches(pattern) => {
+            node.text = Text::some(pattern.source());
+        }
         Check::ArtifactExists(_) | Check::ArtifactNotExists(_) | Check::ArtifactUnchanged(_) => {}
         Check::ArtifactContains { text, .. }
+        | Check::Rubric(text)
         | Check::TranscriptContains(text)
         | Check::FinalMessageContains(text) => node.text = Text::some(text),
         Check::HttpCalled { endpoint, status, .. } => {

@@ -63,6 +63,11 @@ impl Capture {
         data.len() <= room
     }
 
+    /// Returns what was captured, and leaves this capture empty.
+    pub fn take(&self) -> Self {
+        Self { limit: self.limit, state: std::mem::take(&mut *self.state.lock().unwrap()).into() }
+    }
+
     pub fn is_whole(&self) -> bool {
         !self.state.lock().unwrap().overflowed
     }

@@ -19,7 +19,7 @@ use serde_json::json;
 use super::capture::run_internal;
 use super::error::MockError;
 use super::handler::Handlers;
-use crate::dyno::{CliMock, CliResponse, Exhausted, Problem};
+use crate::dyno::{CliMock, CliResponse, Problem};
 use crate::evidence::{MockCall, Phase};
 use crate::run::site::{Command, SiteError};
 use crate::text::shell_quote;
@@ -57,6 +57,7 @@ struct State {
     counts: HashMap<String, usize>,
     /// The errors by call index. A call has an error here until it is answered.
     faults: BTreeMap<usize, String>,
+    has_failed: bool,
 }
 
 impl<'a> CliMocks<'a> {
@@ -66,6 +67,11 @@ impl<'a> CliMocks<'a> {
 
     pub fn into_calls(self) -> Vec<MockCall> {
         self.state.into_inner().unwrap().calls
+    }
+
+    /// Whether a call has failed. A call that is still being answered does not count.
+    pub fn has_failed(&self) -> bool {
+        self.state.lock().unwrap().has_failed
     }
 
     /// Each phase has its own directory, so that a process left over from the harness cannot call a
@@ -213,6 +219,7 @@ impl<'a> CliMocks<'a> {
         state.faults.remove(&index);
         let response = outcome.unwrap_or_else(|why| {
             state.faults.insert(index, fault(&why.to_string()));
+            state.has_failed = true;
             // The guest is not told the reason, because the reason may name the host's files.
             let stderr = format!("dynobox: the mock for `{name}` could not answer\n");
             CliResponse { exit_code: 1, stdout: String::new(), stderr }
@@ -231,13 +238,7 @@ impl<'a> CliMocks<'a> {
         let mock = self.handlers.job.spec.cli_mocks.get(&call.executable);
         match mock.ok_or(MockError::UnknownCommand)? {
             CliMock::Responses { responses, then } => {
-                let fallback = match then {
-                    Exhausted::Error => None,
-                    Exhausted::RepeatLast => responses.last(),
-                    Exhausted::Respond(response) => Some(response),
-                };
-                let response = responses.get(earlier).or(fallback).cloned();
-                response.ok_or(MockError::Exhausted(earlier + 1))
+                then.pick(responses, earlier).cloned().ok_or(MockError::Exhausted(earlier + 1))
             }
             CliMock::Handler(handler) => {
                 let result = self.handlers.call(*handler, |paths| {

@@ -8,12 +8,17 @@ mod facts;
 mod handler;
 mod harness;
 mod http;
+mod mcp;
 mod observation;
 mod patch;
+pub(super) mod question;
 mod skills;
 mod system;
+mod turn;
+mod user;
 mod verify;
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -29,6 +34,7 @@ use crate::dyno::Check;
 use crate::evidence::{Cause, CommandResult, JobError, JobEvidence, Phase};
 use crate::plan::{Archives, Job, SetupStep};
 use crate::replay::LIST_INSTRUCTIONS;
+use crate::run::budget::Budget;
 use crate::run::site::{Command, JobEnvironment, Site};
 use crate::text::with_hint;
 use capture::Capture;
@@ -40,6 +46,8 @@ use patch::Baseline;
 /// The most bytes to keep of each output stream of a setup or verify command.
 const MAX_OUTPUT_BYTES: usize = 16 << 20;
 const NOT_FOUND: i32 = 127;
+/// How long the output that shows a skill's load may trail the harness's next request.
+const OUTPUT_LAG: Duration = Duration::from_secs(3);
 
 /// The resources of the run that a job needs: archives, handlers and progress callbacks.
 pub struct Context<'a> {
@@ -48,6 +56,8 @@ pub struct Context<'a> {
     pub versions: &'a Versions,
     pub on_phase: &'a (dyn Fn(Phase) + Sync),
     pub notify: Notify<'a>,
+    /// `None` if nothing limits the job while it runs.
+    pub budget: Option<&'a Budget>,
 }
 
 /// Runs a job and returns its evidence. If the job's environment opened, the environment is
@@ -70,8 +80,10 @@ pub async fn execute(
     let mocks = CliMocks::new(&handlers);
     let mut execution = Execution {
         job,
+        site,
         environment,
         context,
+        is_answered: &Cell::new(false),
         handlers: &handlers,
         mocks: &mocks,
         evidence,
@@ -80,13 +92,12 @@ pub async fn execute(
         links: Links::default(),
     };
     let limit = Duration::from_secs(job.timeout_seconds.into());
-    let transcript = Capture::new(harness::MAX_TRANSCRIPT_BYTES);
+    let transcript = Capture::new(turn::MAX_TRANSCRIPT_BYTES);
     let ended = tokio::time::timeout(limit, execution.run_with_replay(&transcript)).await;
 
     let phase = execution.evidence.timing.reached;
-    if phase == Phase::Harness && execution.evidence.harness.is_none() {
-        execution.evidence.harness =
-            harness::unfinished(job, &transcript, millis(execution.started));
+    if phase == Phase::Harness {
+        execution.add_unfinished(&transcript);
     }
     execution.enter(phase);
     execution.keep_patch().await;
@@ -107,8 +118,11 @@ pub async fn execute(
 
 struct Execution<'a> {
     job: &'a Job,
+    site: &'a dyn Site,
     environment: &'a dyn JobEnvironment,
     context: &'a Context<'a>,
+    /// Whether the harness has loaded the skill at which the job stops.
+    is_answered: &'a Cell<bool>,
     handlers: &'a Handlers<'a>,
     mocks: &'a CliMocks<'a>,
     evidence: JobEvidence,
@@ -124,9 +138,18 @@ impl<'a> Execution<'a> {
         let Some(replay_session) = self.environment.replay_session() else {
             return self.run(transcript).await;
         };
+        let (stops_early, is_answered) = (self.job.spec.stops_at_skill.is_some(), self.is_answered);
+        let fault = async {
+            let fault = replay_session.fault().await;
+            // The recording of a job that stopped early lacks the requests after the skill's load.
+            if stops_early {
+                tokio::time::sleep(OUTPUT_LAG).await;
+            }
+            if is_answered.get() { std::future::pending().await } else { fault }
+        };
         tokio::select! {
             ended = self.run(transcript) => ended,
-            fault = replay_session.fault() => Err(fault),
+            fault = fault => Err(fault),
         }
     }
 
@@ -152,7 +175,7 @@ impl<'a> Execution<'a> {
         }
 
         self.enter(Phase::Harness);
-        harness::run(self, transcript).await?;
+        self.run_harness(transcript).await?;
 
         self.enter(Phase::Assertions);
         self.gather_results(system).await
@@ -264,7 +287,7 @@ fn timed_out(job: &Job, phase: Phase, transcript: &Capture) -> JobError {
     let limit = job.timeout_seconds;
     let reason = format!("Timed out after {limit} s, during {during}. --timeout sets the limit.");
     match phase {
-        Phase::Harness => harness::timed_out(job, transcript, reason),
+        Phase::Harness => turn::timed_out(job, transcript, reason),
         _ => JobError::new(Cause::Timeout, reason),
     }
 }

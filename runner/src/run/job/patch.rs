@@ -1,8 +1,7 @@
 //! Collects the agent's patch: the changes to the work directory since setup.
 //!
 //! Git computes the patch in the job's environment, so only the changes are transferred. The patch
-//! is only for people to read. No verdict depends on it, and a failure to compute it does not fail
-//! the job.
+//! is for people and for the judge of rubrics to read. A failure to compute it does not fail the job.
 
 use std::ops::ControlFlow;
 use std::time::Duration;

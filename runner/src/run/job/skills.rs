@@ -30,10 +30,7 @@ pub fn arguments(job: &Job) -> Vec<String> {
 }
 
 pub async fn gather(job: &Job, environment: &dyn JobEnvironment) -> Result<Vec<Skill>, SiteError> {
-    let names = Vec::from_iter(job.spec.leaf_checks().filter_map(|check| match check {
-        Check::SkillReferenced(name) => Some(name),
-        _ => None,
-    }));
+    let names = Vec::from_iter(job.spec.leaf_checks().filter_map(Check::skill));
     if names.is_empty() {
         return Ok(Vec::new());
     }

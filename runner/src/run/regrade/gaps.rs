@@ -6,19 +6,21 @@ use crate::address::origin;
 use crate::dyno::{Check, ScenarioSpec};
 use crate::evidence::{FileFact, JobEvidence};
 use crate::judge::Gap;
+use crate::plan::Job;
+use crate::run::grade::is_graded;
 use crate::run::job::MAX_TEXT_BYTES;
 
 /// Returns the gaps. Also sets the command of each reusable verify result to the dyno's current
 /// text.
 pub fn find<'a>(
-    spec: &'a ScenarioSpec,
+    job: &'a Job,
     scope: &Scope,
     evidence: &mut JobEvidence,
     digester: &Digester,
 ) -> Vec<Gap<'a>> {
     // A verify command may depend on the commands before it, so only an unchanged prefix of the
     // list is reusable.
-    let mut alike = 0;
+    let (spec, mut alike) = (&job.spec, 0);
     for ((now, then), result) in spec.verify_commands().zip(&scope.verify).zip(&mut evidence.verify)
     {
         if !digester.is_command(then, now) {
@@ -36,6 +38,11 @@ pub fn find<'a>(
                     false => "the command was not run".into(),
                 }
             })
+        } else if let Check::Rubric(statement) = check {
+            let lack = "no judge has graded this; `regrade --ask-judge` asks one";
+            (!is_graded(statement, job, evidence)).then(|| lack.into())
+        } else if let Check::SkillNotReferenced(name) = check {
+            (!scope.skills.contains(name)).then(|| format!("the text of {name} was not kept"))
         } else {
             of_file(check, evidence).or_else(|| of_request(check, spec, scope))
         };

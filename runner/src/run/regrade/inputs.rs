@@ -13,7 +13,7 @@ use crate::dyno::{CliMock, HttpMock};
 use crate::plan::{ArchiveId, Job, Plan, SetupStep};
 
 /// Maps each input's name, as messages show it, to the input's digest.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Inputs(BTreeMap<String, String>);
 
 impl Inputs {
@@ -64,12 +64,19 @@ impl<'a> Digester<'a> {
             HttpMock::Handler(_) => json!(host),
             mock => json!([host, mock]),
         });
+        // A job without the later features keeps the digests that release 0.2.0 stored.
+        let mut mocks = vec![cli.collect::<Value>(), http.collect::<Value>()];
+        mocks.extend((!spec.mcp_mocks.is_empty()).then(|| json!(spec.mcp_mocks)));
+        let prompt = match (&spec.user, &spec.stops_at_skill) {
+            (None, None) => json!(job.prompt()),
+            more => json!([job.prompt(), more]),
+        };
         let parts = [
-            ("prompt", json!(spec.prompt)),
+            ("prompt", prompt),
             ("env", json!(spec.env)),
             ("setup", json!(commands)),
             ("fixtures or skill", json!(files)),
-            ("mocks", json!([cli.collect::<Value>(), http.collect::<Value>()])),
+            ("mocks", json!(mocks)),
             ("sandbox", json!(job.machine)),
         ];
         let digests =

@@ -1,10 +1,12 @@
-//! Judges a stored run's evidence against the current assertions of its dynos.
+//! Judges a stored run's evidence against the current assertions of its dynos, or takes its finished
+//! jobs into a run that resumes it.
 //!
 //! Evidence is reused only if the job's inputs are unchanged, and only for checks whose evidence
 //! the run gathered.
 
 mod gaps;
 mod inputs;
+mod reuse;
 mod writer;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -13,20 +15,28 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use dynocap_client::{ErrorCode, Failure};
+use dynocap_harness::HarnessConfig;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 pub use writer::EvidenceWriter;
 
+use super::executor::Executor;
+use super::grade::{self, Grader};
+use super::job::{Context, Versions};
+use crate::dyno::Check;
+use crate::evidence::{Cause, JobEvidence};
 use crate::judge::{JobResult, title};
 use crate::plan::{MAX_ITERATIONS, Plan, Selection};
 use crate::report::ndjson::{Lines, ReadError};
 use crate::report::{Reporter, Summary};
 use crate::text::shorten;
-use inputs::Digester;
-use writer::{EvidenceHeader, SCHEMA, StoredJob};
+use reuse::{Matcher, Reuse};
+use writer::{EvidenceHeader, Replacement, SCHEMA, StoredJob};
 
 /// An open evidence file whose header has been read.
 pub struct EvidenceFile<'a> {
+    path: &'a Path,
     header: EvidenceHeader,
     lines: Lines<'a>,
 }
@@ -47,13 +57,15 @@ pub enum RegradeError {
     Evidence(#[from] ReadError),
     #[error("Cannot read the fixtures: {0}.")]
     Fixtures(#[from] io::Error),
+    #[error("Cannot store the new grades in {}: {}.", .0.display(), .1)]
+    Store(PathBuf, io::Error),
 }
 
 impl From<RegradeError> for Failure {
     fn from(error: RegradeError) -> Self {
         match error {
             RegradeError::Evidence(error) => error.into(),
-            RegradeError::Fixtures(_) => Self::new(ErrorCode::OperationFailed, error, ""),
+            _ => Self::new(ErrorCode::OperationFailed, error, ""),
         }
     }
 }
@@ -72,7 +84,7 @@ impl<'a> EvidenceFile<'a> {
                 lines.error_at_line("the run has no files, or an impossible count of iterations")
             );
         }
-        Ok(Self { header, lines })
+        Ok(Self { path, header, lines })
     }
 
     /// The run's dyno files.
@@ -84,34 +96,100 @@ impl<'a> EvidenceFile<'a> {
         self.header.selection()
     }
 
-    pub fn regrade(mut self, plan: &Plan, cwd: &Path) -> Result<Regraded, RegradeError> {
+    /// With `judge`, every rubric is graded again there, and the file gets the new grades.
+    pub async fn regrade(
+        mut self,
+        plan: &Plan,
+        cwd: &Path,
+        judge: Option<&dyn Executor>,
+    ) -> Result<Regraded, RegradeError> {
         let (results, outdated) = Default::default();
         let mut regraded = Regraded { results, outdated, unused: 0, started: Instant::now() };
-        let (mut digester, mut former) = (Digester::new(plan, cwd), Digester::former(plan, cwd));
-        let jobs = plan.jobs.iter().enumerate();
-        let indices: HashMap<_, _> = jobs.map(|(n, job)| ((&job.id, &job.harness), n)).collect();
-        while let Some(StoredJob { id, harness, mut scope, mut evidence }) =
-            self.lines.read::<StoredJob>()?
-        {
-            let Some(&index) = indices.get(&(&id, &harness)) else {
-                regraded.unused += 1;
+        let unstored = |error| RegradeError::Store(self.path.into(), error);
+        let new = judge
+            .map(|_| Replacement::new(self.path, &self.header))
+            .transpose()
+            .map_err(unstored)?;
+        let (mut matcher, versions) = (Matcher::new(plan, cwd), &Versions::default());
+        let (archives, on_phase, notify) = (&*plan.archives, &|_| {}, &|_: &str| {});
+        let context = &Context { archives, script: None, versions, on_phase, notify, budget: None };
+        let mut lines_left = if judge.is_some() { self.count_lines()? } else { HashMap::new() };
+        while let Some(mut stored) = self.lines.read::<StoredJob>()? {
+            // The judge is not paid for a line that a later line replaces.
+            let key = (stored.id.clone(), stored.harness.clone());
+            if let Some(left @ 2..) = lines_left.get_mut(&key) {
+                *left -= 1;
                 continue;
-            };
-            let job = &plan.jobs[index];
-            let inputs = digester.inputs(job)?;
-            let changed = inputs.changed_since(&scope.inputs);
-            if changed.is_empty() || former.inputs(job)?.changed_since(&scope.inputs).is_empty() {
-                let redactor = &plan.job_group_of(index).0.redactor;
-                redactor.restore_evidence(&mut evidence);
-                scope.watched_origins.iter_mut().for_each(|text| *text = redactor.restore(text));
-                let gaps = gaps::find(&job.spec, &scope, &mut evidence, &digester);
-                let result = redactor.judge_and_redact(job, evidence, &gaps);
-                regraded.results.insert(index, result.without_large_evidence());
-            } else {
-                regraded.outdated.insert(index, format!("its {} changed", changed.join(" and ")));
+            }
+            match matcher.find(&stored)? {
+                Reuse::Unplanned => regraded.unused += 1,
+                Reuse::Outdated(index, why) => drop(regraded.outdated.insert(index, why)),
+                Reuse::Fits(index, mut evidence) => {
+                    let (job, redactor) = (&plan.jobs[index], &plan.job_group_of(index).0.redactor);
+                    let executor = judge.filter(|_| grade::is_possible(job, &evidence));
+                    if let Some(executor) = executor {
+                        let grader = Grader { judge: &plan.judge, executor, context, redactor };
+                        grader.grade(job, &mut evidence).await;
+                    }
+                    let gaps = matcher.gaps(index, &stored.scope, &mut evidence);
+                    let result = redactor.judge_and_redact(job, *evidence, &gaps);
+                    // A judge that fails must not cost the grades that the file has.
+                    if executor.is_some() && !result.is_error() {
+                        let JobEvidence { grading, warnings, .. } = result.evidence.clone();
+                        stored.evidence =
+                            JobEvidence { grading, warnings, error: None, ..stored.evidence };
+                    }
+                    regraded.results.insert(index, result.without_large_evidence());
+                }
+            }
+            new.iter().try_for_each(|new| new.add(&stored)).map_err(unstored)?;
+        }
+        new.map(Replacement::finish).transpose().map_err(unstored)?;
+        Ok(regraded)
+    }
+
+    /// Counts each job's lines. A resumed run may have written a job twice.
+    fn count_lines(&self) -> Result<HashMap<(String, HarnessConfig), usize>, ReadError> {
+        let (mut again, mut counts) = (EvidenceFile::open(self.path)?, HashMap::new());
+        while let Some(StoredJob { id, harness, .. }) =
+            again.lines.read::<StoredJob<IgnoredAny>>()?
+        {
+            *counts.entry((id, harness)).or_default() += 1;
+        }
+        Ok(counts)
+    }
+
+    /// Returns the evidence of the plan's jobs that need not run again, by index. `writer` keeps those
+    /// jobs, and the jobs that the plan does not have.
+    pub fn resume(
+        mut self,
+        plan: &Plan,
+        cwd: &Path,
+        writer: &mut EvidenceWriter,
+    ) -> Result<BTreeMap<usize, JobEvidence>, RegradeError> {
+        let (mut matcher, mut latest) = (Matcher::new(plan, cwd), BTreeMap::new());
+        while let Some(stored) = self.lines.read::<StoredJob>()? {
+            match matcher.find(&stored)? {
+                Reuse::Unplanned => writer.carry_over(stored, true),
+                Reuse::Outdated(..) => {}
+                Reuse::Fits(index, mut evidence) => {
+                    let gaps = matcher.gaps(index, &stored.scope, &mut evidence);
+                    let can_be_graded = evidence.patch.is_some();
+                    if (evidence.error.is_none() || evidence.has_error(Cause::Judge))
+                        && gaps
+                            .iter()
+                            .all(|(check, _)| matches!(check, Check::Rubric(_)) && can_be_graded)
+                    {
+                        latest.insert(index, (stored, *evidence));
+                    }
+                }
             }
         }
-        Ok(regraded)
+        let finished = latest.into_iter().map(|(index, (stored, evidence))| {
+            writer.carry_over(stored, !grade::is_wanted(&plan.jobs[index], &evidence));
+            (index, evidence)
+        });
+        Ok(finished.collect())
     }
 }
 
@@ -157,7 +235,8 @@ impl Regraded {
         reporter.start(&plan)?;
         (1..=results.len()).try_for_each(|length| reporter.job(&shown, &results[..length]))?;
         let (skipped, elapsed) = (plan.jobs.len() - results.len(), self.started.elapsed());
-        let summary = Summary { results: &results, skipped, config_errors, elapsed };
+        let summary =
+            Summary { results: &results, skipped, config_errors, elapsed, cut_short: None };
         reporter.finish(&shown, &summary)?;
         Ok(summary.is_accepted(&shown))
     }

@@ -12,10 +12,10 @@ use serde::{Deserialize, Serialize};
 
 use super::inputs::{Digester, Inputs};
 use crate::address::origin;
-use crate::dyno::{Loaded, Machine};
+use crate::dyno::{Check, Loaded, Machine};
 use crate::evidence::JobEvidence;
 use crate::judge::JobResult;
-use crate::plan::{Job, Plan, Selection};
+use crate::plan::{Baseline, Job, Plan, Selection};
 use crate::report::{Reporter, cannot_write, make_parent};
 
 pub const SCHEMA: &str = "dynobox.evidence.v1";
@@ -32,6 +32,13 @@ pub struct EvidenceHeader {
     pub iterations: u32,
     threshold: Option<f64>,
     machine: Machine,
+    /// Whether `--iterations` was left out, so that each kind of scenario had its own default.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    has_default_iterations: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    baseline: Option<Baseline>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_on_host: bool,
 }
 
 impl EvidenceHeader {
@@ -41,7 +48,9 @@ impl EvidenceHeader {
             models: self.models.clone(),
             permission_mode: self.permission_mode,
             patterns: self.patterns.clone(),
-            iterations: self.iterations,
+            iterations: (!self.has_default_iterations).then_some(self.iterations),
+            baseline: self.baseline.clone(),
+            is_on_host: self.is_on_host,
             threshold: self.threshold,
             machine: self.machine.clone(),
             ..Selection::default()
@@ -50,7 +59,7 @@ impl EvidenceHeader {
 }
 
 /// One job's line in the file. The type is generic, so that evidence can be written by reference.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct StoredJob<R = JobEvidence> {
     pub id: String,
     pub harness: HarnessConfig,
@@ -60,13 +69,16 @@ pub struct StoredJob<R = JobEvidence> {
 }
 
 /// A job's inputs, and which evidence the run gathered.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Scope {
     pub inputs: Inputs,
     pub watched_origins: Vec<String>,
     pub has_bodies: bool,
     /// The digests of the verify commands, from [`Digester::command`].
     pub verify: Vec<String>,
+    /// The skills whose text was kept.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub skills: Vec<String>,
 }
 
 /// The reporter that writes the evidence file.
@@ -75,6 +87,8 @@ pub struct EvidenceWriter {
     header: EvidenceHeader,
     file: Option<File>,
     scopes: HashMap<(String, HarnessConfig), Scope>,
+    /// The lines of an earlier run with which the file starts.
+    carried: Vec<StoredJob>,
 }
 
 impl EvidenceWriter {
@@ -93,7 +107,10 @@ impl EvidenceWriter {
             models: selection.models,
             permission_mode: selection.permission_mode,
             patterns: selection.patterns,
-            iterations: selection.iterations,
+            iterations: selection.iterations.unwrap_or(1),
+            has_default_iterations: selection.iterations.is_none(),
+            baseline: selection.baseline,
+            is_on_host: selection.is_on_host,
             threshold: selection.threshold,
             machine: selection.machine,
         };
@@ -106,37 +123,74 @@ impl EvidenceWriter {
                 watched_origins: origins.collect(),
                 has_bodies: job.spec.reads_bodies(),
                 verify: job.spec.verify_commands().map(|line| digester.command(line)).collect(),
+                skills: job.spec.leaf_checks().filter_map(Check::skill).map(String::from).collect(),
             };
             scopes.insert((job.id.clone(), job.harness.clone()), scope);
         }
-        Ok(Self { path: path.into(), header, file: None, scopes })
+        Ok(Self { path: path.into(), header, file: None, scopes, carried: Vec::new() })
     }
 
-    fn write(&self, value: &impl Serialize) -> io::Result<()> {
-        let mut line = serde_json::to_vec(value)?;
-        line.push(b'\n');
-        let written = self.file.as_ref().map_or(Ok(()), |mut file| file.write_all(&line));
-        written.map_err(|error| cannot_write(&self.path, error))
+    /// Makes the file start with an earlier run's job. Unless the job `is_final`, it is written again
+    /// when it has its grades, and readers take the later line.
+    pub(super) fn carry_over(&mut self, job: StoredJob, is_final: bool) {
+        if is_final {
+            self.scopes.remove(&(job.id.clone(), job.harness.clone()));
+        }
+        self.carried.push(job);
     }
+
+    fn open(&mut self) -> io::Result<File> {
+        make_parent(&self.path)?;
+        if self.carried.is_empty() {
+            // Only the owner may read the file, because a transcript holds whatever the agent read.
+            let mut private = OpenOptions::new();
+            let file =
+                private.write(true).create(true).truncate(true).mode(0o600).open(&self.path)?;
+            return write_line(&file, &self.header).map(|()| file);
+        }
+        let new = Replacement::new(&self.path, &self.header)?;
+        self.carried.drain(..).try_for_each(|job| new.add(&job))?;
+        new.finish()
+    }
+}
+
+/// The new content of an evidence file. The old content stays until the new one is complete.
+pub struct Replacement(tempfile::NamedTempFile, PathBuf);
+
+impl Replacement {
+    pub fn new(path: &Path, header: &EvidenceHeader) -> io::Result<Self> {
+        let path = path.canonicalize()?;
+        let file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
+        write_line(file.as_file(), header).map(|()| Self(file, path))
+    }
+
+    pub fn add(&self, job: &StoredJob<impl Serialize>) -> io::Result<()> {
+        write_line(self.0.as_file(), job)
+    }
+
+    pub fn finish(self) -> io::Result<File> {
+        self.0.as_file().sync_all()?;
+        Ok(self.0.persist(self.1)?)
+    }
+}
+
+fn write_line(mut file: &File, value: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(value)?;
+    line.push(b'\n');
+    file.write_all(&line)
 }
 
 impl Reporter for EvidenceWriter {
     fn start(&mut self, _: &Plan) -> io::Result<()> {
-        // Only the owner may read the file, because a transcript holds whatever the agent read.
-        let mut private = OpenOptions::new();
-        private.write(true).create(true).truncate(true).mode(0o600);
-        let file = make_parent(&self.path).and_then(|()| private.open(&self.path));
-        self.file = Some(file.map_err(|error| cannot_write(&self.path, error))?);
-        self.write(&self.header)
+        self.file = Some(self.open().map_err(|error| cannot_write(&self.path, error))?);
+        Ok(())
     }
 
     fn evidence(&mut self, job: &Job, result: &JobResult) -> io::Result<()> {
         let (id, harness) = (job.id.clone(), job.harness.clone());
-        match self.scopes.remove(&(id.clone(), harness.clone())) {
-            Some(scope) => {
-                self.write(&StoredJob { id, harness, scope, evidence: &result.evidence })
-            }
-            None => Ok(()),
-        }
+        let scope = self.scopes.remove(&(id.clone(), harness.clone()));
+        let (Some(scope), Some(file)) = (scope, &self.file) else { return Ok(()) };
+        write_line(file, &StoredJob { id, harness, scope, evidence: &result.evidence })
+            .map_err(|error| cannot_write(&self.path, error))
     }
 }

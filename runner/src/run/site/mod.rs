@@ -63,6 +63,12 @@ pub trait JobEnvironment: Send + Sync {
 
     fn unreached(&self) -> Pending<'_, Unreached>;
 
+    /// Makes a port of this process's loopback reachable for the job's commands. Returns the port
+    /// that they must use, which is on their own loopback.
+    fn expose_port(&self, port: u16) -> Pending<'_, u16> {
+        Box::pin(async move { Ok(port) })
+    }
+
     fn is_sandbox(&self) -> bool {
         false
     }
@@ -160,6 +166,12 @@ impl Files {
             Self::Shared(path) => path,
             Self::Copied(copy) => copy.keep(),
         }
+    }
+
+    /// Deletes the files of an environment that was closed with `keep`.
+    pub fn discard(self) {
+        // An error is ignored, as it is when a temporary directory is dropped.
+        std::fs::remove_dir_all(self.keep()).ok();
     }
 }
 

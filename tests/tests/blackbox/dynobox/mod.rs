@@ -1,13 +1,17 @@
 //! `dynobox`. Most tests use a fake harness that runs its prompt's lines as shell commands.
 
 mod account;
+mod budget;
 mod contract;
+mod conversations;
 mod dashboard;
+mod evals;
 mod files;
 mod fleet;
 mod harnesses;
 mod html;
 mod isolation;
+mod mcp;
 mod observed;
 mod output;
 #[cfg(target_os = "linux")]
@@ -15,6 +19,7 @@ mod private_model;
 mod regrade;
 mod replay;
 mod reports;
+mod rubric;
 mod secrets;
 mod skills;
 mod turns;

@@ -37,7 +37,7 @@ impl Host {
         named: &HashMap<HarnessId, PathBuf>,
     ) -> Result<Self, PrepareError> {
         let (mut programs, mut missing) = (HashMap::new(), Vec::new());
-        let wanted: Vec<_> = jobs.map(|job| job.harness.id).collect();
+        let wanted: Vec<_> = jobs.flat_map(Job::harnesses).map(|harness| harness.id).collect();
         for id in HarnessId::VARIANTS.iter().copied().filter(|id| wanted.contains(id)) {
             match find_harness(id, named.get(&id).map(PathBuf::as_path)) {
                 Ok(program) => drop(programs.insert(id, program)),

@@ -52,8 +52,8 @@ struct Attribution<'a> {
     bytes: usize,
 }
 
-/// `command` is the index of the harness's command in the sandbox.
-pub fn attribute(events: &[AuditEvent], command: u32, scratch_dir: &str) -> Audit {
+/// `commands` are the indices of the harness's commands in the sandbox, one for each turn.
+pub fn attribute(events: &[AuditEvent], commands: &[u32], scratch_dir: &str) -> Audit {
     let mut state =
         Attribution { audit: Audit::default(), known: HashMap::new(), scratch_dir, bytes: 0 };
     let touching: HashSet<_> = (events.iter())
@@ -63,10 +63,12 @@ pub fn attribute(events: &[AuditEvent], command: u32, scratch_dir: &str) -> Audi
         })
         .collect();
     let (mut is_new, mut listed) = (HashMap::new(), HashSet::new());
+    let mut started = HashSet::new();
     for event in events {
         match &event.kind {
-            AuditEventKind::Execution(execution) if execution.command == command => {
-                state.add(execution, touching.contains(&execution.id));
+            AuditEventKind::Execution(execution) if commands.contains(&execution.command) => {
+                let is_first = started.insert(execution.command);
+                state.add(execution, is_first, touching.contains(&execution.id));
             }
             AuditEventKind::FileAccess(access) => {
                 let by = match state.known.get(&access.execution) {
@@ -94,7 +96,7 @@ pub fn attribute(events: &[AuditEvent], command: u32, scratch_dir: &str) -> Audi
                     state.audit.files.push(file);
                 }
             }
-            AuditEventKind::Gap(gap) if gap.command.is_none_or(|index| index == command) => {
+            AuditEventKind::Gap(gap) if gap.command.is_none_or(|it| commands.contains(&it)) => {
                 if !state.audit.gaps.contains(&gap.reason) {
                     state.audit.gaps.push(gap.reason.clone());
                 }
@@ -107,14 +109,15 @@ pub fn attribute(events: &[AuditEvent], command: u32, scratch_dir: &str) -> Audi
             break;
         }
     }
-    if state.known.is_empty() && state.audit.gaps.is_empty() {
+    if started.len() < commands.len() && state.audit.gaps.is_empty() {
         state.audit.gaps.push("The sandbox did not observe the harness.".into());
     }
     state.audit
 }
 
 impl Attribution<'_> {
-    fn add(&mut self, raw: &v1::Execution, touches_files: bool) {
+    /// The first execution of a command is the harness.
+    fn add(&mut self, raw: &v1::Execution, is_first: bool, touches_files: bool) {
         let execution = Execution {
             program: text(&raw.program),
             invoked_as: text(&raw.invoked_as),
@@ -123,7 +126,7 @@ impl Attribution<'_> {
             interpreter: raw.interpreter.iter().map(|word| text(word)).collect(),
         };
         let role = match raw.parent.and_then(|id| self.known.get(&id)) {
-            None if self.known.is_empty() => Role::Harness,
+            None if is_first => Role::Harness,
             None => self.keep(None, &execution),
             Some(&(Role::Agent(index) | Role::Inside(index), ref parent)) => {
                 match self.is_inside(&execution, parent, index) {

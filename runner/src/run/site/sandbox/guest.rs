@@ -1,7 +1,7 @@
 //! One job's sandbox.
 
 use std::io::{self, Read};
-use std::sync::OnceLock;
+use std::sync::Mutex;
 
 use bytes::Bytes;
 use dynocap_client::archive::Tar;
@@ -27,11 +27,11 @@ pub struct Guest {
     layout: Layout,
     /// The request that created the sandbox.
     request: v1::CreateSandboxRequest,
-    forwards: Vec<AbortOnDropHandle<()>>,
+    forwards: Mutex<Vec<AbortOnDropHandle<()>>>,
     pub replay_session: Option<ReplaySession>,
     pub user: v1::User,
-    /// The index of the harness's run among the sandbox's commands.
-    agent_command: OnceLock<u32>,
+    /// The indices of the harness's turns among the sandbox's commands.
+    agent_commands: Mutex<Vec<u32>>,
     /// The daemon removes the sandbox when the lease ends, as it does if dynobox is killed.
     _lease: Lease,
 }
@@ -54,10 +54,10 @@ impl Guest {
             id,
             layout,
             request,
-            forwards: Vec::new(),
+            forwards: Mutex::default(),
             replay_session: None,
             user: v1::User::Unspecified,
-            agent_command: OnceLock::new(),
+            agent_commands: Mutex::default(),
             _lease: lease,
         })
     }
@@ -66,8 +66,9 @@ impl Guest {
         &self.id
     }
 
-    pub fn hold(&mut self, forward: AbortOnDropHandle<()>) {
-        self.forwards.push(forward);
+    /// Runs a port's forwarding until the sandbox is closed.
+    pub fn hold(&self, forward: impl Future<Output = ()> + Send + 'static) {
+        self.forwards.lock().unwrap().push(AbortOnDropHandle::new(tokio::spawn(forward)));
     }
 
     async fn exec(&self, command: Command, sink: Sink<'_>) -> Result<Option<Exit>, SiteError> {
@@ -95,7 +96,7 @@ impl Guest {
                 ExecEvent::Stdout(data) => sink(Output::Stdout, &data),
                 ExecEvent::Stderr(data) => sink(Output::Stderr, &data),
                 ExecEvent::Started(started) if command.is_agent => {
-                    self.agent_command.get_or_init(|| started.index);
+                    self.agent_commands.lock().unwrap().push(started.index);
                     continue;
                 }
                 ExecEvent::Exit(exit) => {
@@ -164,6 +165,15 @@ impl JobEnvironment for Guest {
         })
     }
 
+    fn expose_port(&self, port: u16) -> Pending<'_, u16> {
+        Box::pin(async move {
+            let forward = self.client.forward_in_reverse(&self.id, port, 0).await?;
+            let guest_port = forward.guest_port();
+            self.hold(forward.run(drop).map(drop));
+            Ok(guest_port)
+        })
+    }
+
     fn is_sandbox(&self) -> bool {
         true
     }
@@ -189,11 +199,12 @@ impl JobEnvironment for Guest {
 
     fn audit(&self) -> BoxFuture<'_, Option<Audit>> {
         Box::pin(async {
-            let (command, scratch_dir) =
-                (*self.agent_command.get()?, self.layout.scratch_dir.clone());
+            let commands = Some(self.agent_commands.lock().unwrap().clone());
+            let commands = commands.filter(|commands| !commands.is_empty())?;
+            let scratch_dir = self.layout.scratch_dir.clone();
             Some(match self.client.audit(&self.id).await {
                 Ok(events) => {
-                    crate::blocking(move || attribute(&events, command, &scratch_dir)).await
+                    crate::blocking(move || attribute(&events, &commands, &scratch_dir)).await
                 }
                 Err(failure) => {
                     let why = format!("The daemon did not give the record: {}", failure.message);

@@ -21,12 +21,11 @@ use dynocap_harness::network::loopback_ports;
 use dynocap_harness::{
     Access, HARNESS_MOUNT, HOME, HarnessConfig, HarnessId, HeadlessSetup, settings,
 };
-use tokio_util::task::AbortOnDropHandle;
 
 pub use replay::ReplaySession;
 
 use super::{JobEnvironment, Layout, Opening, PrepareError, Site, SiteError};
-use crate::plan::Job;
+use crate::plan::{Job, Role};
 use crate::replay::{Mode, RecorderOrPlayer, Recordings};
 use guest::Guest;
 
@@ -88,7 +87,7 @@ impl Sandboxes {
     ) -> Result<Self, PrepareError> {
         let (mut programs, mut access, mut missing) = (HashMap::new(), HashMap::new(), Vec::new());
         let is_replay = options.recordings.as_ref().is_some_and(|all| all.mode == Mode::Replay);
-        for config in jobs.clone().map(|job| &job.harness) {
+        for config in jobs.clone().flat_map(Job::harnesses) {
             if access.contains_key(config) {
                 continue;
             }
@@ -166,7 +165,8 @@ impl Sandboxes {
             ttl_seconds: job.timeout_seconds + GRACE_SECONDS,
             backend: self.options.backend.into(),
             layers,
-            wait_for_room: true,
+            // A persona could wait for ever, because the job that it serves holds some of the room.
+            wait_for_room: job.question.as_ref().is_none_or(|it| it.role != Role::Persona),
             without_sudo: job.machine.sudo.or(job.machine.root) != Some(true),
             audit: true,
             audit_directory: format!("{HOME}/{WORK}"),
@@ -224,14 +224,14 @@ impl Sandboxes {
         for &port in &ports {
             let forward = self.client.forward_in_reverse(guest.id(), port, port).await?;
             // Forwarding errors are ignored here, because the harness reports a failed connection.
-            guest.hold(AbortOnDropHandle::new(tokio::spawn(async move {
+            guest.hold(async move {
                 // The gateway answers a replay's requests, so no connection may be forwarded to
                 // this machine.
                 if is_replay {
                     std::future::pending::<()>().await;
                 }
                 drop(forward.run(drop).await)
-            })));
+            });
         }
         if let Some(recorder_or_player) = recorder_or_player {
             let forwarded = ports.iter().map(|port| format!("localhost:{port}")).collect();

@@ -4,10 +4,12 @@ mod access;
 mod faults;
 mod guards;
 
+use dynocap_tests::agent::{pinned, with_fake_harness};
 use dynocap_tests::fleet::{Nats, Worker};
 use dynocap_tests::{Backend, Project, TestEnv, wait_until};
 
 use super::Report;
+use super::conversations::{SHOP, SHOP_VERDICTS, shopper};
 use super::output::steady;
 
 const IDLE: &str = "scenarios: [{name: idle, prompt: 'true', assertions: [{type: tool.notCalled, tool: edit_file}]}]";
@@ -30,7 +32,7 @@ fn gated(env: &TestEnv) -> Project<'_> {
 fn the_output_is_that_of_a_local_run() {
     let nats = Nats::start();
     let (worker, client) = (Worker::start(&nats.url(), &["--slots", "3"]), client(&nats));
-    let local = dynocap_tests::agent::with_fake_harness(Backend::CHEAPEST);
+    let local = with_fake_harness(Backend::CHEAPEST);
     for arguments in ["--debug", "--reporter json --iterations 2"] {
         let [theirs, ours] = [&client, &local].map(|env| {
             let project =
@@ -127,4 +129,17 @@ fn what_a_fleet_cannot_do_is_refused_at_once() {
     worker().args(["--harness", "codex"]).run().assert_fails(1, "Set OPENAI_API_KEY");
     worker().env("ANTHROPIC_API_KEY", "").run().assert_fails(1, "can run no harness");
     host.dynobox(["worker"]).run().assert_fails(1, "Name the queue with --fleet");
+}
+
+#[test]
+fn a_worker_serves_the_mcp_mocks_takes_the_turns_and_asks_the_judge() {
+    let (nats, mut env) = (Nats::start(), with_fake_harness(Backend::Namespace));
+    let model = shopper("mcp__shop__lookup");
+    env.set("ANTHROPIC_BASE_URL", model.url());
+    let path = format!("--harness-path=claude-code={}", pinned("claude").display());
+    let _worker = Worker::in_env(env, &nats.url(), &[&path, "--network=none"]);
+    let dyno = format!("{SHOP}      - {{type: rubric, text: 'It ends with `In stock`'}}");
+    let client = client(&nats);
+    let report = Report::of(client.directory("app", &[("a.dyno.yaml", &dyno)]).dynobox(["run"]));
+    report.assert_verdicts("s", &format!("{SHOP_VERDICTS}."));
 }

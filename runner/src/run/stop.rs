@@ -1,16 +1,17 @@
-//! Stops starting jobs once a run cannot succeed. Running jobs may finish, because their cost is
-//! already incurred.
+//! Stops starting jobs once the budget is spent or, with `--fail-fast`, once the run cannot succeed.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
 
+use super::budget::Budget;
 use crate::judge::JobResult;
 use crate::judge::statistics::rate;
 use crate::plan::Plan;
 
-pub struct FailFast<'a> {
+pub struct Stop<'a> {
     plan: &'a Plan,
-    is_on: bool,
+    fail_fast: bool,
+    budget: &'a Budget,
     state: Mutex<State>,
 }
 
@@ -22,14 +23,16 @@ struct State {
     has_stopped: bool,
 }
 
-impl<'a> FailFast<'a> {
-    pub fn new(plan: &'a Plan, is_on: bool) -> Self {
-        Self { plan, is_on, state: Mutex::default() }
+impl<'a> Stop<'a> {
+    /// The jobs in `started` need no [`Self::try_start`].
+    pub fn new(plan: &'a Plan, fail_fast: bool, budget: &'a Budget, started: Vec<usize>) -> Self {
+        Self { plan, fail_fast, budget, state: State { started, ..State::default() }.into() }
     }
 
     /// Whether the job at `index` may start. A job that may start must produce a result.
     pub fn try_start(&self, index: usize) -> bool {
         let state = &mut *self.state.lock().unwrap();
+        state.has_stopped = state.has_stopped || self.budget.check_start().is_some();
         state.started.extend((!state.has_stopped).then_some(index));
         !state.has_stopped
     }
@@ -38,10 +41,11 @@ impl<'a> FailFast<'a> {
         let ((scenario, job_group), state) =
             (self.plan.job_group_of(index), &mut *self.state.lock().unwrap());
         let failures = state.failures.entry(job_group.jobs.start).or_default();
-        *failures += usize::from(!result.passed());
+        *failures += usize::from(result.is_failure());
         let best = rate(job_group.jobs.len() - *failures, job_group.jobs.len());
+        let threshold = scenario.threshold.filter(|_| !job_group.is_baseline());
         state.has_stopped |=
-            self.is_on && (result.is_stale() || best < scenario.threshold.unwrap_or(1.0));
+            self.fail_fast && (result.is_stale() || best < threshold.unwrap_or(1.0));
     }
 
     /// Returns the sorted indices of the started jobs on the first call after the run has stopped.

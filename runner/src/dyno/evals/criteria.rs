@@ -1,0 +1,76 @@
+//! Reads what an eval expects: statements, regular expressions, or only a description.
+
+use crate::dyno::compile::mock::json;
+use crate::dyno::compile::{one_or_many, vacuous};
+use crate::dyno::document::{Field, Problem, Value};
+use crate::dyno::{Check, Pattern, ScenarioSpec};
+
+pub const KEYS: &[&str] =
+    &["assertions", "expectations", "expected_output", "must_have", "must_not_have"];
+/// The keys under which a statement that is an object has its sentence.
+const SENTENCE_KEYS: &[&str] = &["text", "description", "check"];
+/// The keys of such an object that say nothing about what must hold.
+const LABEL_KEYS: &[&str] = &["id", "name", "type", "trap", "weight", "passed", "evidence"];
+
+/// Returns the case's checks. If the case has statements, its `expected_output` goes into `spec` as
+/// background for the judge.
+pub fn read(case: &Field, spec: &mut ScenarioSpec) -> Result<Vec<Check>, Problem> {
+    let list = |key: &str, read: &dyn Fn(&Field) -> Result<Check, Problem>| match case.get(key) {
+        Some(field) if !is_blank(&field) => one_or_many(&field, read),
+        _ => Ok(Vec::new()),
+    };
+    let mut checks = list("expectations", &statement)?;
+    let others = list("assertions", &statement)?.into_iter().filter(|it| !checks.contains(it));
+    checks.extend(Vec::from_iter(others));
+
+    let expected = case.get("expected_output").filter(|field| !is_blank(field));
+    let expected = expected.as_ref().map(as_text).transpose()?;
+    match checks.is_empty() {
+        true => checks.extend(expected.map(Check::Rubric)),
+        false => spec.expected_output = expected,
+    }
+    checks.extend(list("must_have", &|it| regex(it, Check::FinalMessageMatches))?);
+    checks.extend(list("must_not_have", &|it| regex(it, Check::FinalMessageNotMatches))?);
+    Ok(checks)
+}
+
+fn is_blank(field: &Field) -> bool {
+    matches!(field.value, Value::Null) || field.string().is_ok_and(|text| text.trim().is_empty())
+}
+
+/// Returns a string as it is, and any other value as JSON.
+fn as_text(field: &Field) -> Result<String, Problem> {
+    match field.value {
+        Value::String(_) => field.trimmed(),
+        _ => Ok(json(field)?.to_string()),
+    }
+}
+
+/// An object's other members, such as a `value` to look for, follow its sentence, so that the judge
+/// sees them.
+fn statement(field: &Field) -> Result<Check, Problem> {
+    if !matches!(field.value, Value::Map(_)) {
+        return field.trimmed().map(Check::Rubric);
+    }
+    let sentence =
+        SENTENCE_KEYS.iter().find_map(|&key| Some((key, field.get(key)?.trimmed().ok()?)));
+    let (used, mut text) = sentence.ok_or_else(|| {
+        field.problem("needs its sentence under `text`, `description` or `check`")
+    })?;
+    for (key, member) in field.entries()? {
+        if key != used && !LABEL_KEYS.contains(&key) && !is_blank(&member) {
+            text += &format!(" ({key}: {})", as_text(&member)?);
+        }
+    }
+    Ok(Check::Rubric(text))
+}
+
+/// These lists are written for Python, which takes flags from a group at the start.
+fn regex(field: &Field, check: fn(Pattern) -> Check) -> Result<Check, Problem> {
+    let text = field.text()?;
+    let flagged = text.strip_prefix("(?").and_then(|rest| rest.split_once(')'));
+    let flagged = flagged.filter(|(flags, _)| flags.chars().all(|flag| "ims".contains(flag)));
+    let (flags, source) = flagged.unwrap_or(("", &text));
+    let check = check(Pattern::new(source, flags).map_err(|error| field.problem(error))?);
+    vacuous::refuse(field, &check).map(|()| check)
+}

@@ -1,0 +1,178 @@
+//! Compiles the files that skill authors already have: `evals.json` and trigger sets.
+//!
+//! Nothing validates these files elsewhere, so they vary. A key that holds only a note is ignored,
+//! and a key that may hold criteria gets a warning.
+
+mod criteria;
+mod inputs;
+mod skill;
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use dynocap_harness::HarnessId;
+
+use super::compile::mock::json;
+use super::compile::{Origin, slug, unused};
+use super::discover::TRIGGER_KEYS;
+use super::document::{Field, Problem, Value};
+use super::load::project_root;
+use super::load::script::decode;
+use super::skill::Staging;
+use super::{Assertion, Check, Dyno, Kind, Scenario, ScenarioSpec};
+use crate::text::shorten;
+use skill::Skill;
+
+/// The keys under which an object holds its list of cases.
+const LIST_KEYS: &[&str] = &["evals", "cases", "test_cases", "tests", "queries"];
+const PROMPT_KEYS: &[&str] = &["prompt", "task", "query"];
+const NAME_KEYS: &[&str] = &["name", "eval_name"];
+/// Lists that describe a case, and hold no criteria.
+const NOTE_KEYS: &[&str] = &["tags", "skills", "metadata"];
+const NAME_CHARS: usize = 60;
+
+pub fn compile(text: &str, origin: &Origin) -> Result<Dyno, Problem> {
+    let document = decode(serde_json::from_str(text).map_err(|error: serde_json::Error| {
+        let message = error.to_string();
+        let reason = message.split(" at line ").next().unwrap_or_default();
+        Problem::at(Some((error.line(), error.column())), format!("is not JSON: {reason}"))
+    })?);
+    let file = document.root();
+    let list = match file.value {
+        Value::Map(_) => given(&file, LIST_KEYS)?,
+        _ => Some(file.clone()),
+    };
+    let list = list.ok_or_else(|| file.problem("needs its list of cases under `evals`"))?;
+    let root = project_root(origin.file, origin.cwd);
+    let mut warnings = Vec::new();
+    let skill = Skill::find(&file, origin.file, &root, &mut warnings)?;
+    let mut compiler =
+        Compiler { origin, root: &root, skill: &skill, slugs: HashSet::new(), warnings };
+    let scenarios = list.non_empty_list(|case| {
+        let known = compiler.warnings.len();
+        let scenario = compiler.case(case).map_err(|problem| in_case(case, problem));
+        let new = Vec::from_iter(compiler.warnings.drain(known..));
+        compiler.warnings.extend(new.into_iter().map(|problem| in_case(case, problem)));
+        scenario
+    })?;
+    let is_trigger_set = scenarios.iter().all(|it| matches!(it.kind, Kind::Trigger { .. }));
+    let name = format!("{} {}", skill.name, if is_trigger_set { "triggers" } else { "evals" });
+    let (warnings, target) = (compiler.warnings, Some(skill.name.clone()));
+    Ok(Dyno { name: Some(name), target, scenarios, warnings, script: None })
+}
+
+struct Compiler<'a> {
+    origin: &'a Origin<'a>,
+    /// The project's root. No input file may come from outside it.
+    root: &'a Path,
+    skill: &'a Skill,
+    slugs: HashSet<String>,
+    warnings: Vec<Problem>,
+}
+
+impl Compiler<'_> {
+    fn case(&mut self, case: &Field) -> Result<Scenario, Problem> {
+        let known = [criteria::KEYS, NOTE_KEYS, &["files"]].concat();
+        for (_, field) in case.entries()?.iter().filter(|(key, _)| !known.contains(key)) {
+            if matches!(field.value, Value::List(items) if !items.is_empty())
+                || matches!(field.value, Value::Map(_))
+            {
+                let advice = "is not used; statements to grade belong in `assertions`";
+                self.warnings.push(field.problem(advice));
+            }
+        }
+        let prompt = given(case, PROMPT_KEYS)?.ok_or(case.problem("`prompt` is missing"))?;
+        let mut spec = ScenarioSpec { prompt: prompt.trimmed()?, ..ScenarioSpec::default() };
+        let (id, name) = (id_of(case), name_of(case));
+        let wanted =
+            slug(&shorten(id.as_ref().or(name.as_ref()).unwrap_or(&spec.prompt), NAME_CHARS));
+        let slug = unused(wanted, &mut self.slugs);
+        let mut title = name.unwrap_or_else(|| shorten(&spec.prompt, NAME_CHARS));
+
+        let criteria = criteria::read(case, &mut spec)?;
+        let should_trigger = given(case, TRIGGER_KEYS)?.map(|it| it.boolean()).transpose()?;
+        let skill = self.skill.name.clone();
+        let (kind, checks) = match should_trigger {
+            Some(should_trigger) if criteria.is_empty() => {
+                spec.stops_at_skill = Some(skill.clone());
+                (Kind::Trigger { should_trigger }, vec![skill_check(skill, should_trigger)])
+            }
+            None if criteria.is_empty() => {
+                return Err(
+                    case.problem("has nothing to check; add `assertions` or `expected_output`")
+                );
+            }
+            _ => {
+                title = id.iter().fold(title, |title, id| format!("{id}: {title}"));
+                let position = self.slugs.len().into();
+                let id = case.optional("id", json)?.unwrap_or(position);
+                let checks = should_trigger.map(|should| skill_check(skill, should)).into_iter();
+                (Kind::Eval(id), checks.chain(criteria).collect())
+            }
+        };
+        let prefix = self.origin.prefix;
+        spec.assertions.extend(checks.into_iter().enumerate().map(|(position, check)| Assertion {
+            id: format!("{prefix}::assertion.{slug}.{position}"),
+            label: None,
+            check,
+        }));
+
+        let places = inputs::Places { file: self.origin.file, skill: self.skill, root: self.root };
+        let files = case.get("files").filter(|files| !matches!(files.value, Value::Null));
+        let found = files.map(|files| places.find(&files, &mut self.warnings)).transpose()?;
+        let inputs = found.unwrap_or(Ok(inputs::Inputs::default()));
+        if let Some(listing) = inputs.as_ref().ok().and_then(inputs::Inputs::listing) {
+            spec.prompt += &listing;
+        }
+        self.warnings.extend(inputs.as_ref().err().cloned());
+        Ok(Scenario {
+            id: format!("{prefix}::scenario.{slug}"),
+            slug,
+            name: title,
+            kind,
+            harnesses: vec![HarnessId::ClaudeCode.into()],
+            fixtures: Vec::new(),
+            inputs: inputs.map(|it| it.members).map_err(|problem| problem.to_string()),
+            setup: Staging::commands(&self.skill.directory),
+            spec,
+            timeout_seconds: None,
+            threshold: None,
+            machine: Default::default(),
+        })
+    }
+}
+
+fn skill_check(skill: String, should_trigger: bool) -> Check {
+    if should_trigger { Check::SkillReferenced(skill) } else { Check::SkillNotReferenced(skill) }
+}
+
+/// Returns the value under one of `keys`, which are names for the same thing. `null` counts as
+/// missing.
+fn given<'a>(object: &Field<'a>, keys: &[&str]) -> Result<Option<Field<'a>>, Problem> {
+    let found = keys.iter().filter_map(|&key| Some((key, object.get(key)?)));
+    let mut found = found.filter(|(_, field)| !matches!(field.value, Value::Null));
+    match (found.next(), found.next()) {
+        (Some((a, _)), Some((b, _))) => {
+            Err(object.problem(format!("has both `{a}` and `{b}`; keep one of them")))
+        }
+        (first, _) => Ok(first.map(|(_, field)| field)),
+    }
+}
+
+fn id_of(case: &Field) -> Option<String> {
+    let id = case.get("id")?;
+    id.trimmed().ok().or_else(|| Some(id.integer().ok()?.to_string()))
+}
+
+fn name_of(case: &Field) -> Option<String> {
+    NAME_KEYS.iter().find_map(|key| case.get(key)?.trimmed().ok())
+}
+
+/// Adds the case's id or name to a problem, because the case's position often differs from its id.
+fn in_case(case: &Field, problem: Problem) -> Problem {
+    let Some(name) = id_of(case).or_else(|| name_of(case)) else { return problem };
+    Problem { field: format!("{} (case {})", problem.field, shorten(&name, NAME_CHARS)), ..problem }
+}
+
+#[cfg(test)]
+mod tests;
