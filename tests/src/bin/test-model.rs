@@ -1,4 +1,5 @@
-//! `test-model` records one job of the real Pi with a small real model, and replays that job.
+//! `test-model` records one job of the real Pi with a small real model, replays that job, and has
+//! the model judge it.
 //!
 //! The model's choices are not known in advance. So the expected verdicts are worked out from the
 //! model's answers and the job's files, without the transcript that dynobox judges.
@@ -6,9 +7,9 @@
 use std::net::TcpListener;
 use std::path::Path;
 
-use dynocap_tests::agent::{KEY, pinned, with_fake_harness};
-use dynocap_tests::{Backend, Cmd, Running, TestEnv, dev_tool, wait_until};
-use serde_json::Value;
+use dynocap_tests::agent::{Asked, JudgeQuestion, KEY, pinned, with_fake_harness};
+use dynocap_tests::{Backend, Cmd, Project, Running, TestEnv, dev_tool, wait_until};
+use serde_json::{Value, json};
 
 /// One of the first two assertions must fail, so dynobox keeps the job's files.
 const DYNO: &str = "
@@ -29,9 +30,9 @@ scenarios:
 fn main() {
     let env = with_fake_harness(Backend::CHEAPEST);
     let project = env.directory("app", &[("a.dyno.yaml", DYNO)]);
-    let (server, url) = serve_model(&env);
+    let (server, url) = serve_model(&env, &[]);
 
-    let record = project.dynobox(["run", "--record", "tapes", "--network", "none"]);
+    let record = project.dynobox(["run", "--record=tapes", "--network=none", "--evidence=kept"]);
     let recorded = run_job(record.env("ANTHROPIC_BASE_URL", &url));
     let recording = project.sh("cat tapes/a.dyno.yaml/*.json");
     assert!(!recording.contains(KEY), "the recording holds the key");
@@ -49,17 +50,60 @@ fn main() {
     assert_eq!(replayed["usage"], recorded["usage"]);
     println!("The run and its replay have the right verdicts: {:?}", verdicts(&recorded));
     println!("Usage: {}", recorded["usage"]);
+
+    project.write("a.dyno.yaml", format!("{DYNO}      - {{type: rubric, text: The agent ran a command.}}"));
+    let (job, question, _) = ask_judge(&env, &project, &[]);
+    assert!(job["errorCause"] == "judge" && job["passed"] == false, "{job:#}");
+    println!("The model's own answer is an error: {}", job["diagnostics"][0]);
+
+    let schema = answer_schema(&question.code).to_string();
+    let (job, question, answer) = ask_judge(&env, &project, &["--json-schema", &schema]);
+    let grade = &serde_json::from_str::<Value>(&answer).expect("the schema's form")["grades"][0];
+    let is_founded = question.evidence.contains(grade["quotes"][0].as_str().unwrap());
+    assert_eq!(verdicts(&job).last(), Some(&(grade["passed"] == true && is_founded)), "{job:#}");
+    println!("Held to the form, it answers {grade}, and the verdict is {:?}.", verdicts(&job).last());
+}
+
+/// Returns the regraded job, and the recorded question with its answer.
+fn ask_judge(env: &TestEnv, project: &Project, options: &[&str]) -> (Value, JudgeQuestion, String) {
+    let (_server, url) = serve_model(env, options);
+    let regrade = project.dynobox(["regrade", "kept", "--ask-judge", "--record=judged", "--reporter=json"]);
+    let regrade = regrade.args(["--network=none", "--harness-path"]).arg(pinned("pi"));
+    let outcome = regrade.env("ANTHROPIC_BASE_URL", url).run();
+    let job = outcome.stdout().lines().next().and_then(|line| serde_json::from_str(line).ok());
+    let job = job.unwrap_or_else(|| panic!("{outcome}"));
+    let recording: Value = serde_json::from_str(&project.sh("cat judged/*/*.judge.1.json")).unwrap();
+    let parts = recording["conversation"][0]["request"].as_object().unwrap().values();
+    let user = parts.map(|part| text(&part["content"]) + &text(&part["content"][0]["text"])).collect();
+    let question = JudgeQuestion::of(&Asked { user, results: 0, request: String::new() });
+    (job, question.expect("a question to a judge"), Answers::of(&recording).last_text)
+}
+
+/// The form of an answer. The model chooses its verdict, and a true or a false quotation.
+fn answer_schema(code: &str) -> Value {
+    let object = |properties: Value| {
+        let required = Vec::from_iter(properties.as_object().unwrap().keys().cloned());
+        json!({"type": "object", "properties": properties, "required": required})
+    };
+    let one = |item: Value| json!({"type": "array", "items": item, "minItems": 1, "maxItems": 1});
+    let grade = object(json!({
+        "statement": {"const": 1},
+        "quotes": one(json!({"enum": ["notes.txt", "The tests passed"]})),
+        "reason": {"type": "string", "maxLength": 60},
+        "passed": {"type": "boolean"},
+    }));
+    object(json!({"code": {"const": code}, "grades": one(grade)}))
 }
 
 /// Starts llama.cpp's server, which speaks Anthropic's API, and returns it with its URL.
-fn serve_model(env: &TestEnv) -> (Running, String) {
+fn serve_model(env: &TestEnv, more: &[&str]) -> (Running, String) {
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let options = format!(
         "--host 127.0.0.1 --port {port} --api-key {KEY} --offline --no-ui --metrics \
-         --temperature 0 --predict 64 --threads 1 --parallel 1"
+         --temperature 0 --predict 160 --threads 1 --parallel 1"
     );
     let template = Path::new(env!("CARGO_MANIFEST_DIR")).join("model/chat.jinja");
-    let server = env.command(dev_tool("llama/bin/llama-server")).args(options.split(' '));
+    let server = env.command(dev_tool("llama/bin/llama-server")).args(options.split(' ')).args(more);
     let server = server.arg("--model").arg(dev_tool("model-tools/model.gguf"));
     let mut server = server.arg("--chat-template-file").arg(template).spawn();
     let url = format!("http://127.0.0.1:{port}");

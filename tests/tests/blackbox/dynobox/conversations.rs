@@ -8,7 +8,8 @@ use super::Report;
 use super::harnesses::{SONNET, run};
 
 pub const SHOP: &str = r#"
-env: {ENABLE_TOOL_SEARCH: "false"}
+# OpenCode installs a package in the background, which a replay may or may not get to.
+env: {ENABLE_TOOL_SEARCH: "false", npm_config_offline: "true"}
 scenarios:
   - name: s
     prompt: Look up A1.

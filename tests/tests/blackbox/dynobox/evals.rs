@@ -59,7 +59,7 @@ fn the_example_skill_replays_without_a_key() {
 fn an_edit_is_compared_with_the_skill_at_a_commit() {
     let env = with_fake_harness(Backend::Namespace);
     // The fake harness prints what it can see of the skill.
-    let case = json!({"id": 0, "prompt": "!answer=$(find .claude -type f | sort | xargs grep -H .); finish; exit",
+    let case = json!({"id": 0, "prompt": "!answer=$(cat .claude/*/*/rules.md; find .claude); finish; exit",
         "must_have": ["new rule"], "must_not_have": ["evals"]});
     let evals = format!("\u{feff}{:#}", json!({"skill_name": "tidy", "evals": [case]}))
         .replace('\n', "\r\n");
