@@ -58,6 +58,12 @@ pub struct ToolEvent {
     pub command: Option<String>,
     /// Whether the harness's permission rules denied the call.
     pub denied: bool,
+    /// The output of a call that succeeded. That of a failed call is in `message`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<String>,
+    /// What the agent said between its previous call and this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preamble: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

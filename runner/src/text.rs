@@ -7,6 +7,8 @@ use dynocap_client::Failure;
 pub use dynocap_harness::shorten;
 
 const EXCERPT_CHARS: usize = 160;
+/// The most that a report shows of one message, command or output.
+pub(crate) const MAX_SHOWN_CHARS: usize = 8000;
 
 /// Formats an error's message followed by its hint, as dynobox shows an error. An error that
 /// converts to a [`Failure`] leaves the hint out of its own `Display`.
@@ -79,6 +81,18 @@ pub(crate) fn excerpt(text: &str) -> String {
     match shorten(text, EXCERPT_CHARS) {
         short if short.is_empty() => "(empty)".into(),
         short => format!("\"{short}\""),
+    }
+}
+
+/// Replaces the middle of a text that has over `limit` characters with a mark. Both ends stay,
+/// because a command's error is usually at the end of its output.
+pub(crate) fn clip(text: &mut String, limit: usize) {
+    const MARK: &str = "\n[… left out …]\n";
+    if text.chars().nth(limit).is_some() {
+        let half = limit.saturating_sub(MARK.len()) / 2;
+        let offset = |found: Option<(usize, char)>| found.map_or(0, |(offset, _)| offset);
+        let (head, tail) = (text.char_indices().nth(half), text.char_indices().nth_back(half));
+        *text = [&text[..offset(head)], MARK, &text[offset(tail)..]].concat();
     }
 }
 

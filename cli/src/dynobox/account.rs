@@ -38,7 +38,7 @@ pub async fn login() -> Result<String, CommandError> {
 }
 
 pub async fn whoami() -> Result<String, CommandError> {
-    Ok(match Credential::find()?.identity().await? {
+    Ok(match Credential::find()?.identity().await?.email {
         Some(email) => format!("Authenticated as {email}"),
         None => "Authenticated, with a token that has no email".into(),
     })

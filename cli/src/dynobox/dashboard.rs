@@ -1,4 +1,4 @@
-//! `dynobox dashboard`, and the commands that decide who may use it.
+//! `dynobox dashboard`, and the commands of its operator.
 
 use std::io::{self, Write};
 use std::net::SocketAddr;
@@ -39,6 +39,11 @@ enum Command {
     People,
     /// End a person's sign-ins and tokens; their runs stay
     Remove { email: Email },
+    /// Delete a saved run for good, whoever saved it
+    Delete {
+        /// The run's number, as in #12
+        run: i64,
+    },
 }
 
 impl Args {
@@ -70,6 +75,14 @@ impl Args {
             }
             Command::Remove { email } => {
                 return Err(format!("{email} is not here. See `dynobox dashboard people`.").into());
+            }
+            Command::Delete { run } if store.delete_run(run).await? => {
+                vec![format!("Deleted run {run}")]
+            }
+            Command::Delete { run } => {
+                return Err(
+                    format!("There is no run {run}. The Runs page has each run's number.").into()
+                );
             }
         };
         lines.iter().try_for_each(|line| writeln!(io::stdout(), "{line}"))?;

@@ -5,8 +5,9 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use dynobox_runner::dyno::{Loaded, is_dyno_name};
+use dynobox_runner::report::view::ViewFile;
 use dynobox_runner::report::{
-    Detail, Html, Json, Junit, Live, Quiet, Reporter, Reporters, Steps, Text,
+    Detail, Json, Junit, Live, Quiet, Reporter, Reporters, Steps, Text, html, markdown,
 };
 
 use super::{Format, Outcome};
@@ -25,9 +26,12 @@ pub struct Reporting {
     /// Also write the results as JUnit XML
     #[arg(long, value_name = "FILE", value_parser = output_file)]
     junit: Option<PathBuf>,
-    /// Also write the results as one web page, with each job's tool calls and patch
+    /// Also write the results as one web page, with each job's conversation and patch
     #[arg(long, value_name = "FILE", value_parser = output_file)]
     html: Option<PathBuf>,
+    /// Also write a summary in Markdown, for a pull request
+    #[arg(long, value_name = "FILE", value_parser = output_file)]
+    markdown: Option<PathBuf>,
 }
 
 impl Reporting {
@@ -35,8 +39,8 @@ impl Reporting {
     /// run's reports.
     pub(super) fn begin(&self) -> Outcome {
         let junit = self.junit.iter().try_for_each(|path| Junit::unstarted(path).save());
-        let page = |path: &PathBuf| Html::new(path, &[]).save_empty("The run did not start");
-        outcome(junit.and(self.html.iter().try_for_each(page)).map(|()| true))
+        let views = self.view_files(&[]).try_for_each(|it| it.save_empty("The run did not start"));
+        outcome(junit.and(views).map(|()| true))
     }
 
     /// Returns the reporter for stdout, followed by the reporters that write files.
@@ -65,10 +69,13 @@ impl Reporting {
         if let Some(path) = &self.junit {
             reporters.push(Box::new(Junit::new(path, files)));
         }
-        if let Some(path) = &self.html {
-            reporters.push(Box::new(Html::new(path, files)));
-        }
+        reporters.extend(self.view_files(files).map(|file| Box::new(file) as _));
         Reporters(reporters)
+    }
+
+    fn view_files(&self, files: &[Loaded]) -> impl Iterator<Item = ViewFile> {
+        let page = self.html.iter().map(|path| ViewFile::new(path, html::report, files));
+        page.chain(self.markdown.iter().map(|path| ViewFile::new(path, markdown::summary, files)))
     }
 
     pub fn wants_patch(&self) -> bool {
@@ -78,8 +85,8 @@ impl Reporting {
     /// Ends a run in which no file loaded.
     pub(super) fn nothing_loaded(&self, files: &[Loaded]) -> Outcome {
         let junit = self.junit.iter().try_for_each(|path| Junit::new(path, files).save());
-        let page = |path: &PathBuf| Html::new(path, files).save_empty("No dyno loaded");
-        outcome(junit.and(self.html.iter().try_for_each(page)).map(|()| false))
+        let views = self.view_files(files).try_for_each(|it| it.save_empty("No dyno loaded"));
+        outcome(junit.and(views).map(|()| false))
     }
 }
 

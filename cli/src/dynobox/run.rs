@@ -70,7 +70,7 @@ pub struct Args {
     /// A harness's executable, in place of the one on PATH
     #[arg(long, value_name = "[ID=]PATH")]
     harness_path: Vec<String>,
-    /// Upload a summary to the dashboard, or to DYNOBOX_UPLOAD_URL
+    /// Upload the run to the dashboard, or a summary to DYNOBOX_UPLOAD_URL
     #[arg(long)]
     save_run: bool,
     #[command(flatten)]
@@ -137,7 +137,9 @@ impl Args {
         if config_errors == files.len() {
             return self.reporting.nothing_loaded(&files);
         }
-        let plan = Plan::new(&files, &self.selection(), &cwd)?;
+        let mut selection = self.selection();
+        selection.wants_patch |= saving.as_ref().is_some_and(Saving::wants_patch);
+        let plan = Plan::new(&files, &selection, &cwd)?;
         let secrets = Vec::from_iter(plan.omitted.secrets.iter().map(|s| relative(s, &cwd)));
         if !secrets.is_empty() {
             note(&format!("Left out of the skill, as possible secrets: {}", secrets.join(", ")));

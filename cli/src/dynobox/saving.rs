@@ -5,8 +5,8 @@ use std::sync::mpsc::Receiver;
 
 use dynobox_runner::dyno::Loaded;
 use dynobox_runner::report::Reporter;
-use dynobox_runner::report::upload::schema::{Git, Run};
-use dynobox_runner::report::upload::{AuthError, Destination, Upload};
+use dynobox_runner::report::upload::schema::Git;
+use dynobox_runner::report::upload::{AuthError, Composed, Destination, Saved, Upload};
 use dynobox_runner::text::note;
 
 use super::CommandError;
@@ -14,7 +14,7 @@ use super::CommandError;
 pub struct Saving {
     destination: Destination,
     git: Option<Git>,
-    composed: Option<Receiver<Run>>,
+    composed: Option<Receiver<Composed>>,
 }
 
 impl Saving {
@@ -28,8 +28,12 @@ impl Saving {
         Ok(Self { destination, git, composed: None })
     }
 
+    pub fn wants_patch(&self) -> bool {
+        self.destination.takes_view()
+    }
+
     pub fn reporter(&mut self, input: &Path, files: &[Loaded]) -> Box<dyn Reporter> {
-        let (upload, composed) = Upload::new(input, self.git.take(), files);
+        let (upload, composed) = Upload::new(&self.destination, input, self.git.take(), files);
         self.composed = Some(composed);
         Box::new(upload)
     }
@@ -37,10 +41,12 @@ impl Saving {
     /// Uploads the run if it completed. A failed upload gives only a warning.
     pub async fn finish(self) {
         let Some(run) = self.composed.and_then(|composed| composed.try_recv().ok()) else { return };
-        note(&match self.destination.save(&run).await {
-            Ok(Some(url)) => format!("Saved run: {url}"),
-            Ok(None) => "Saved run.".into(),
-            Err(why) => format!("warning: the run was not saved: {why}"),
-        });
+        match self.destination.save(run).await {
+            Ok(Saved { url, warning }) => {
+                warning.iter().for_each(|warning| note(&format!("warning: {warning}")));
+                note(&url.map_or("Saved run.".into(), |url| format!("Saved run: {url}")));
+            }
+            Err(why) => note(&format!("warning: the run was not saved: {why}")),
+        }
     }
 }

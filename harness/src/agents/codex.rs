@@ -150,7 +150,7 @@ fn read_item(parser: &mut Parser, item: &Value, completed: bool) {
         }
         call.denied |= item["status"] == "declined";
         if completed {
-            call.end(failed, &[&item["error"], &item["aggregated_output"]]);
+            call.end(failed, &[&item["error"], &item["aggregated_output"], &item["result"]]);
         }
     }
 }

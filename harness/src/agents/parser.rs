@@ -45,6 +45,8 @@ pub struct Parser {
     pub activity: Activity,
     by_id: HashMap<String, usize>,
     mcp_prefixes: Vec<String>,
+    /// The agent's messages since its last tool call.
+    messages: Vec<String>,
     /// The id of the message that `final_message` belongs to, for a harness that sends messages in
     /// parts.
     pub message_id: String,
@@ -80,8 +82,19 @@ impl Parser {
             id => *self.by_id.entry(id.to_string()).or_insert(events.len()),
         };
         if index == events.len() {
-            let (raw_name, input, status, message, command, denied) = Default::default();
-            events.push(ToolEvent { kind, raw_name, input, status, message, command, denied });
+            let (raw_name, input, status, message, command, denied, output) = Default::default();
+            let preamble = self.messages.drain(..).reduce(|all, next| all + "\n\n" + &next);
+            events.push(ToolEvent {
+                kind,
+                raw_name,
+                input,
+                status,
+                message,
+                command,
+                denied,
+                output,
+                preamble,
+            });
         }
         let event = &mut events[index];
         if !name.is_empty() {
@@ -102,6 +115,9 @@ impl Parser {
 
     pub fn set_final_message(&mut self, text: String) {
         if !text.trim().is_empty() {
+            // A harness may repeat a message, or send it again with more text.
+            self.messages.pop_if(|earlier| text.starts_with(earlier.as_str()));
+            self.messages.push(text.clone());
             self.conversation.final_message = Some(text);
         }
     }
@@ -147,13 +163,16 @@ impl Parser {
 }
 
 impl ToolEvent {
-    /// Records the call's outcome. The output is kept only for a failure, because successful output
-    /// that merely lists a path is no evidence that the agent used the path.
+    /// Records the call's outcome. Only a failure's output becomes the `message` that checks read,
+    /// because successful output that merely lists a path is no evidence that the agent used the
+    /// path.
     pub(super) fn end(&mut self, failed: bool, reasons: &[&Value]) {
         self.status = Some(if failed { ToolStatus::Failure } else { ToolStatus::Success });
         if failed {
             self.message = first_text(reasons);
             self.denied |= self.message.as_deref().is_some_and(mentions_denial);
+        } else if let Some(output) = first_text(reasons) {
+            self.output = Some(output);
         }
     }
 }

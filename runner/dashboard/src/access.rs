@@ -25,6 +25,29 @@ pub struct Visitor {
     pub owner: SecretOwner,
     /// The token that each of this user's forms includes. No other site can learn the token.
     csrf_token: String,
+    session: String,
+}
+
+/// A random value that a page puts into a form that makes a secret. The secret is derived from the
+/// value, so a form that is sent twice makes one secret.
+#[derive(Deserialize)]
+pub struct Nonce(String);
+
+impl Default for Nonce {
+    fn default() -> Self {
+        Self(hex::encode(rand::random::<[u8; 32]>()))
+    }
+}
+
+impl Nonce {
+    pub fn field() -> Markup {
+        html! { input type="hidden" name="nonce" value=(Self::default().0); }
+    }
+
+    /// Derives the key of a new secret. `parent` is the secret that allows making it.
+    pub fn key(&self, parent: &str) -> [u8; 32] {
+        Sha256::digest(format!("key {parent} {}", self.0)).into()
+    }
 }
 
 impl Visitor {
@@ -46,7 +69,8 @@ impl FromRequestParts<App> for Visitor {
         let session = jar.get(&cookie_name(&app.url)).ok_or(PageError::SignedOut)?.value();
         let owner = app.store.find_owner(SecretKind::Session, session).await?;
         let owner = owner.filter(|owner| !owner.is_expired).ok_or(PageError::SignedOut)?;
-        Ok(Self { owner, csrf_token: hex::encode(Sha256::digest(format!("form {session}"))) })
+        let csrf_token = hex::encode(Sha256::digest(format!("form {session}")));
+        Ok(Self { owner, csrf_token, session: session.into() })
     }
 }
 
@@ -54,6 +78,8 @@ impl FromRequestParts<App> for Visitor {
 pub struct SubmittedForm {
     pub visitor: Visitor,
     pub label: String,
+    /// The key for a secret that the form makes.
+    pub key: [u8; 32],
 }
 
 impl FromRequest<App> for SubmittedForm {
@@ -66,6 +92,8 @@ impl FromRequest<App> for SubmittedForm {
             csrf_token: String,
             #[serde(default)]
             label: String,
+            #[serde(default)]
+            nonce: Nonce,
         }
         let (mut parts, body) = request.into_parts();
         let visitor = Visitor::from_request_parts(&mut parts, app).await?;
@@ -74,7 +102,7 @@ impl FromRequest<App> for SubmittedForm {
             Ok(Form(form))
                 if Sha256::digest(&form.csrf_token) == Sha256::digest(&visitor.csrf_token) =>
             {
-                Ok(Self { visitor, label: form.label })
+                Ok(Self { key: form.nonce.key(&visitor.session), visitor, label: form.label })
             }
             _ => Err(PageError::CrossSite),
         }

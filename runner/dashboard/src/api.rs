@@ -7,7 +7,7 @@ use axum::body::{Body, BodyDataStream};
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use dynobox_runner::blocking;
-use dynobox_runner::report::upload::schema::{Invalid, MAX_BYTES, Run};
+use dynobox_runner::report::upload::schema::{Invalid, MAX_BYTES, Run, VIEW_FEATURE};
 use futures::StreamExt;
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -16,13 +16,13 @@ use crate::App;
 use crate::error::ApiError;
 use crate::store::{SecretKind, SecretOwner};
 
-const BODY_TIME_LIMIT: Duration = Duration::from_secs(60);
+const BODY_TIME_LIMIT: Duration = Duration::from_secs(120);
 const DISCARD_TIME_LIMIT: Duration = Duration::from_secs(10);
 
 pub async fn identity(State(app): State<App>, headers: HeaderMap) -> Result<Json<Value>, ApiError> {
     let SecretOwner { person, email, .. } = bearer(&app, &headers).await?;
     let identity = json!({"email": email, "provider": "dynobox", "subjectId": person.to_string()});
-    Ok(Json(json!({"identity": identity})))
+    Ok(Json(json!({"identity": identity, "accepts": [VIEW_FEATURE]})))
 }
 
 pub async fn upload(
@@ -64,7 +64,7 @@ async fn receive(
         Ok(json)
     };
     let json = timeout(BODY_TIME_LIMIT, read).await;
-    Ok((owner, json.map_err(|_| refuse(StatusCode::REQUEST_TIMEOUT, "it took over a minute"))??))
+    Ok((owner, json.map_err(|_| refuse(StatusCode::REQUEST_TIMEOUT, "it took over two minutes"))??))
 }
 
 async fn bearer(app: &App, headers: &HeaderMap) -> Result<SecretOwner, ApiError> {

@@ -1,65 +1,78 @@
 //! The errors of pages and API calls, and the HTTP response for each.
 
-use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use dynobox_runner::report::upload::schema::Invalid;
 use dynobox_runner::text::note;
-use maud::html;
+use maud::{Markup, html};
 use serde_json::json;
 
-use crate::layout;
 use crate::store::StoreError;
 
 const STORE_FAILED: &str = "The dashboard's database failed. Its output says why.";
 
 /// An error that is shown as a page in a browser.
+#[derive(Clone, Copy)]
 pub enum PageError {
     SignedOut,
     UsedOrExpiredLink,
     CrossSite,
     NotFound,
-    Store(StoreError),
+    NotTwoRuns,
+    NotYourRun(i64),
+    Store,
 }
 
 impl From<StoreError> for PageError {
     fn from(error: StoreError) -> Self {
-        Self::Store(error)
+        note(&format!("error: {error}"));
+        Self::Store
     }
 }
 
-impl IntoResponse for PageError {
-    fn into_response(self) -> Response {
-        let invite = html! {
-            p { "Signing in takes a link. Whoever runs this dashboard makes one with:" }
-            p.command { code { "dynobox dashboard invite you@example.com" } }
-        };
-        let (status, title, advice) = match self {
-            Self::SignedOut => (StatusCode::UNAUTHORIZED, "You are not signed in", invite),
-            Self::UsedOrExpiredLink => {
-                (StatusCode::UNAUTHORIZED, "This link is used or expired", invite)
-            }
+impl PageError {
+    /// Returns the page's title and its advice.
+    pub fn describe(self) -> (&'static str, Markup) {
+        let command =
+            |advice, command: &str| html! { p { (advice) } p.command { code { (command) } } };
+        let invite = command(
+            "Signing in takes a link. Whoever runs this dashboard makes one with:",
+            "dynobox dashboard invite you@example.com",
+        );
+        let list = html! { p { a href="/" { "See the list of runs" } } };
+        match self {
+            Self::SignedOut => ("You are not signed in", invite),
+            Self::UsedOrExpiredLink => ("This link is used or expired", invite),
             Self::CrossSite => (
-                StatusCode::FORBIDDEN,
                 "This form was not accepted",
                 html! { p { "It came from another site or an earlier sign-in. Reload its page." } },
             ),
-            Self::NotFound => (
-                StatusCode::NOT_FOUND,
-                "There is no such page",
-                html! { p { a href="/" { "See the list of runs" } } },
+            Self::NotFound => ("There is no such page", list),
+            Self::NotTwoRuns => ("Tick exactly two runs to compare", list),
+            Self::NotYourRun(id) => (
+                "Someone else saved this run",
+                command(
+                    "Whoever runs this dashboard can delete it with:",
+                    &format!("dynobox dashboard delete {id}"),
+                ),
             ),
-            Self::Store(error) => {
-                note(&format!("error: {error}"));
-                (
-                    StatusCode::INTERNAL_SERVER_ERROR,
-                    "Something failed",
-                    html! { p { (STORE_FAILED) } },
-                )
-            }
+            Self::Store => ("Something failed", html! { p { (STORE_FAILED) } }),
+        }
+    }
+}
+
+/// The response only carries the error. A middleware that knows the visitor renders its page.
+impl IntoResponse for PageError {
+    fn into_response(self) -> Response {
+        let status = match self {
+            Self::SignedOut | Self::UsedOrExpiredLink => StatusCode::UNAUTHORIZED,
+            Self::CrossSite | Self::NotYourRun(_) => StatusCode::FORBIDDEN,
+            Self::NotFound => StatusCode::NOT_FOUND,
+            Self::NotTwoRuns => StatusCode::BAD_REQUEST,
+            Self::Store => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        let main = html! { h1 { (title) } (advice) };
-        (status, layout::render(title, html! {}, main)).into_response()
+        (status, Extension(self)).into_response()
     }
 }
 

@@ -6,7 +6,6 @@
 mod access;
 mod api;
 mod error;
-mod layout;
 mod pages;
 mod store;
 mod uploaded;
@@ -14,6 +13,7 @@ mod uploaded;
 use std::io;
 use std::sync::Arc;
 
+use axum::response::Redirect;
 use axum::routing::{get, post};
 use axum::{Router, middleware};
 use tokio::net::TcpListener;
@@ -34,6 +34,10 @@ pub async fn serve(listener: TcpListener, store: Store, url: Url) -> io::Result<
     let pages = Router::new()
         .route("/", get(pages::runs::list))
         .route("/runs/{id}", get(pages::runs::show))
+        .route("/runs", get(Redirect::to("/")))
+        .route("/runs/{id}/jobs/{number}", get(pages::jobs::show))
+        .route("/compare", get(pages::compare::show))
+        .route("/compare/{old}/{old_job}/{new}/{new_job}", get(pages::jobs::compare))
         .route("/runs/{id}/delete", post(pages::runs::delete))
         .route("/trends", get(pages::trends::show))
         .route("/cli-auth", get(pages::tokens::list).post(pages::tokens::create))
@@ -41,7 +45,8 @@ pub async fn serve(listener: TcpListener, store: Store, url: Url) -> io::Result<
         .route("/sign-in", get(pages::sign_in::show).post(pages::sign_in::accept))
         .route("/sign-out", post(pages::sign_in::sign_out))
         .fallback(|| async { error::PageError::NotFound })
-        .layer(middleware::from_fn_with_state(app.clone(), access::guard));
+        .layer(middleware::from_fn_with_state(app.clone(), access::guard))
+        .layer(middleware::from_fn_with_state(app.clone(), pages::errors::render));
     let api =
         Router::new().route("/auth/identity", get(api::identity)).route("/runs", post(api::upload));
     axum::serve(listener, pages.merge(api).with_state(app)).await

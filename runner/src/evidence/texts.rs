@@ -108,10 +108,22 @@ fn of_harness(run: &mut HarnessRun, visit: Visit) {
         has_unreported_calls: _,
     } = conversation;
     all([transcript, stderr].into_iter().chain(version).chain(final_message).chain(failure), visit);
-    for ToolEvent { raw_name, input, message, command, kind: _, status: _, denied: _ } in
-        tool_events
+    for ToolEvent {
+        raw_name,
+        input,
+        message,
+        command,
+        output,
+        preamble,
+        kind: _,
+        status: _,
+        denied: _,
+    } in tool_events
     {
-        all([raw_name].into_iter().chain(message).chain(command), visit);
+        all(
+            [raw_name].into_iter().chain(message).chain(command).chain(output).chain(preamble),
+            visit,
+        );
         each_text(input, visit);
     }
 }

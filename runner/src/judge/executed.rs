@@ -163,7 +163,7 @@ fn reached_without_process(
 }
 
 /// Maps the index of each shell that ran a tool call to the index of the call's event.
-fn shells_of(calls: &[ShellCall], audit: &Audit) -> HashMap<usize, usize> {
+pub fn shells_of(calls: &[ShellCall], audit: &Audit) -> HashMap<usize, usize> {
     // A harness may quote the script anew, and may redirect its input.
     let key = |script: &str| -> String {
         script.replace("/dev/null", "").chars().filter(|c| c.is_alphanumeric()).collect()

@@ -5,6 +5,7 @@ use std::{fs, io};
 
 use super::{Judgement, Status};
 use crate::evidence::{Cause, JobEvidence};
+use crate::text::{MAX_SHOWN_CHARS, clip};
 
 pub struct JobResult {
     pub evidence: JobEvidence,
@@ -55,7 +56,11 @@ impl JobResult {
         self.evidence.files_after.clear();
         let requests = self.evidence.http.iter_mut().flat_map(|capture| &mut capture.events);
         requests.for_each(|request| request.body = None);
-        self.evidence.harness.iter_mut().for_each(|run| run.transcript = String::new());
+        if let Some(run) = &mut self.evidence.harness {
+            run.transcript = String::new();
+            let outputs = run.conversation.tool_events.iter_mut().flat_map(|it| &mut it.output);
+            outputs.for_each(|output| clip(output, MAX_SHOWN_CHARS));
+        }
         self
     }
 }

@@ -33,12 +33,12 @@ use command::Commands;
 use file::{Files, Wanted};
 use http::Matching;
 
-pub use chain::chain;
+pub use chain::{chain, command_line};
 pub use describe::{expectation, labelled_title, message, title};
 pub(crate) use file::agent_files;
 pub use http::show_request;
 pub use job_result::JobResult;
-pub use matches::Matches;
+pub use matches::{Match, Matches};
 pub(crate) use shell::{base_name, script_in};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -37,6 +37,8 @@ scenarios:
 fn event(kind: ToolKind, input: Value) -> ToolEvent {
     let command = input["command"].as_str().map(str::to_owned);
     ToolEvent {
+        output: None,
+        preamble: None,
         kind,
         raw_name: kind.to_string(),
         input,

@@ -1,17 +1,25 @@
 //! The pages, and the navigation that they share.
 
+pub mod compare;
+pub mod errors;
+pub mod jobs;
 pub mod runs;
 pub mod sign_in;
 pub mod tokens;
 pub mod trends;
 
-use axum::response::Html;
-use maud::{Markup, html};
-use serde::Deserialize;
+use std::convert::Infallible;
 
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::response::Html;
+use dynobox_runner::report::html::document;
+use maud::{Markup, html};
+
+use crate::App;
 use crate::access::Visitor;
 use crate::error::PageError;
-use crate::layout;
+use crate::store::StoredRun;
 
 type Page = Result<Html<String>, PageError>;
 
@@ -31,14 +39,28 @@ pub fn page(title: &str, visitor: Option<&Visitor>, main: Markup) -> Html<String
             }))
         }
     };
-    layout::render(title, navigation, main)
+    Html(document(title, include_str!("../style.css"), navigation, main))
+}
+
+async fn find_run(app: &App, id: i64) -> Result<StoredRun, PageError> {
+    app.store.run(id).await?.ok_or(PageError::NotFound)
 }
 
 /// Which part of a long list a page shows.
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy)]
 pub struct Paging {
-    #[serde(default)]
     skip: u32,
+}
+
+impl FromRequestParts<App> for Paging {
+    type Rejection = Infallible;
+
+    /// A `skip` that is not a number means the first page.
+    async fn from_request_parts(parts: &mut Parts, _: &App) -> Result<Self, Infallible> {
+        let mut query = parts.uri.query().unwrap_or_default().split('&');
+        let skip = query.find_map(|pair| pair.strip_prefix("skip=")?.parse().ok());
+        Ok(Self { skip: skip.unwrap_or(0) })
+    }
 }
 
 impl Paging {

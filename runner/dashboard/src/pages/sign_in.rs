@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::{Page, page};
 use crate::App;
-use crate::access::{SubmittedForm, session_cookie};
+use crate::access::{Nonce, SubmittedForm, session_cookie};
 use crate::error::PageError;
 use crate::store::SecretKind;
 
@@ -17,11 +17,13 @@ use crate::store::SecretKind;
 pub struct Link {
     #[serde(default)]
     code: String,
+    #[serde(default)]
+    nonce: Nonce,
 }
 
 /// Shows the sign-in button. Opening a link does not use it up, because chat programs open links to
 /// preview them.
-pub async fn show(State(app): State<App>, Query(Link { code }): Query<Link>) -> Page {
+pub async fn show(State(app): State<App>, Query(Link { code, .. }): Query<Link>) -> Page {
     let owner = app.store.find_owner(SecretKind::Link, &code).await?;
     let owner = owner.filter(|owner| !owner.is_expired).ok_or(PageError::UsedOrExpiredLink)?;
     let main = html! {
@@ -29,6 +31,7 @@ pub async fn show(State(app): State<App>, Query(Link { code }): Query<Link>) -> 
         p { "This link works once. It signs this browser in as " b { (owner.email) } " for 30 days." }
         form method="post" action="/sign-in" {
             input type="hidden" name="code" value=(code);
+            (Nonce::field())
             button.primary { "Sign in" }
         }
     };
@@ -40,7 +43,8 @@ pub async fn accept(
     jar: CookieJar,
     Form(link): Form<Link>,
 ) -> Result<(CookieJar, Redirect), PageError> {
-    let session = app.store.sign_in(&link.code).await?.ok_or(PageError::UsedOrExpiredLink)?;
+    let session = app.store.sign_in(&link.code, link.nonce.key(&link.code)).await?;
+    let session = session.ok_or(PageError::UsedOrExpiredLink)?;
     Ok((jar.add(session_cookie(&app.url, session)), Redirect::to("/")))
 }
 

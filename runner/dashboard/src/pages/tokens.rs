@@ -2,13 +2,14 @@
 
 use axum::extract::{Path, State};
 use axum::response::Redirect;
-use dynobox_runner::report::html::{time, visible};
+use dynobox_runner::report::html::visible;
+use dynobox_runner::report::view::time;
 use dynobox_runner::text::shorten;
 use maud::html;
 
 use super::{Page, page};
 use crate::App;
-use crate::access::{SubmittedForm, Visitor};
+use crate::access::{Nonce, SubmittedForm, Visitor};
 use crate::error::PageError;
 
 const MAX_LABEL_CHARS: usize = 80;
@@ -19,11 +20,11 @@ pub async fn list(State(app): State<App>, visitor: Visitor) -> Page {
 
 pub async fn create(
     State(app): State<App>,
-    SubmittedForm { visitor, label }: SubmittedForm,
+    SubmittedForm { visitor, label, key }: SubmittedForm,
 ) -> Page {
     let label = shorten(&label, MAX_LABEL_CHARS);
-    let token = app.store.add_token(visitor.owner.person, label, &app.url).await?;
-    show(&app, &visitor, Some(token)).await
+    let token = app.store.add_token(visitor.owner.person, label, &app.url, key).await?;
+    show(&app, &visitor, token).await
 }
 
 pub async fn revoke(
@@ -42,12 +43,13 @@ async fn show(app: &App, visitor: &Visitor, new: Option<String>) -> Page {
         p { "A token lets " code { "dynobox run --save-run" } " save runs in your name for 24 hours." }
         @if let Some(token) = new {
             h2 { "Your new token" }
-            p { "Copy it now: it is not shown again." }
+            p { "Copy it now: the list below does not show it." }
             p.command { code id="token" { (token) } }
             p { "Paste it at the prompt of:" }
             p.command { code { "dynobox login" } }
         } @else {
             (visitor.form("/cli-auth", html! {
+                (Nonce::field())
                 input name="label" maxlength=(MAX_LABEL_CHARS) aria-label="Label" placeholder="Label (optional)";
                 button.primary { "Create a token" }
             }))
@@ -55,7 +57,7 @@ async fn show(app: &App, visitor: &Visitor, new: Option<String>) -> Page {
         @if !tokens.is_empty() {
             h2 { "Active tokens" }
             table.tokens {
-                thead { tr { th { "Label" } th { "Expires" } th {} } }
+                thead { tr { th scope="col" { "Label" } th scope="col" { "Expires" } td {} } }
                 tbody {
                     @for token in &tokens {
                         tr {

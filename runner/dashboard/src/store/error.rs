@@ -1,7 +1,5 @@
 //! The errors of the dashboard's database.
 
-use dynobox_runner::report::upload::schema::Invalid;
-
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
     #[error("{0}")]
@@ -10,6 +8,6 @@ pub enum StoreError {
     Sqlite(#[from] rusqlite::Error),
     #[error("it has format {found}, and this dynobox reads up to {known}; use a newer dynobox")]
     Newer { found: u32, known: u32 },
-    #[error("a stored run cannot be read: {0}")]
-    Damaged(#[from] Invalid),
+    #[error("run {run} cannot be read: {source}. `dynobox dashboard delete {run}` removes it")]
+    Damaged { run: i64, source: serde_json::Error },
 }

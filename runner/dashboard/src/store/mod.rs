@@ -4,6 +4,7 @@
 mod error;
 mod people;
 mod runs;
+mod trends;
 
 use std::fs::{DirBuilder, OpenOptions};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
@@ -16,13 +17,14 @@ use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior};
 
 pub use error::StoreError;
 pub use people::{Email, SecretKind, SecretOwner};
-pub use runs::{Point, Trend};
+pub use runs::{RunSummary, StoredRun};
+pub use trends::{Point, Trend};
 
 type Result<T> = std::result::Result<T, StoreError>;
 
 /// The migrations, in order. SQLite's `user_version` counts how many a file has had, so only ever
 /// append to this list.
-const MIGRATIONS: &[&str] = &[include_str!("001_runs.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("001_runs.sql"), include_str!("002_views.sql")];
 
 #[derive(Clone)]
 pub struct Store(Arc<Mutex<Connection>>);
@@ -41,6 +43,9 @@ impl Store {
         let known = MIGRATIONS.len() as u32;
         let pending = MIGRATIONS.get(found as usize..).ok_or(StoreError::Newer { found, known })?;
         pending.iter().try_for_each(|migration| upgrade.execute_batch(migration))?;
+        if !pending.is_empty() {
+            runs::add_missing_views(&upgrade)?;
+        }
         upgrade.pragma_update(None, "user_version", known)?;
         upgrade.commit()?;
         Ok(Self(Arc::new(Mutex::new(db))))

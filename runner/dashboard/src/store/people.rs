@@ -87,7 +87,7 @@ impl Store {
                        ON CONFLICT DO UPDATE SET email = email RETURNING id";
             let person = db.query_row(sql, [email], |row| row.get(0))?;
             db.execute("DELETE FROM secrets WHERE person = ?1 AND kind = 'link'", [person])?;
-            issue(db, SecretKind::Link, person)
+            add_secret(db, spell(SecretKind::Link, rand::random()), SecretKind::Link, person, "")
         })
         .await
     }
@@ -115,23 +115,39 @@ impl Store {
         self.transaction(move |db| find(db, kind, hash)).await
     }
 
-    /// Exchanges a sign-in code for a new session. Returns `None` if the code is unknown or
-    /// expired.
-    pub(crate) async fn sign_in(&self, code: &str) -> Result<Option<String>> {
-        let hash = hash(code);
+    /// Exchanges a sign-in code for the session that `key` determines. Repeating the call gives that
+    /// session again. Returns `None` if the code is unknown, expired or used with another key.
+    pub(crate) async fn sign_in(&self, code: &str, key: [u8; 32]) -> Result<Option<String>> {
+        let (code, session) = (hash(code), spell(SecretKind::Session, key));
         self.transaction(move |db| {
-            let owner = find(db, SecretKind::Link, hash)?.filter(|owner| !owner.is_expired);
+            if let Some(owner) = find(db, SecretKind::Session, hash(&session))? {
+                return Ok(Some(session).filter(|_| !owner.is_expired));
+            }
+            let owner = find(db, SecretKind::Link, code)?.filter(|owner| !owner.is_expired);
             let Some(SecretOwner { secret, person, .. }) = owner else { return Ok(None) };
             db.execute("DELETE FROM secrets WHERE id = ?1", [secret])?;
             db.execute("UPDATE people SET signed_in_at = ?1 WHERE id = ?2", [now(), person])?;
-            issue(db, SecretKind::Session, person).map(Some)
+            add_secret(db, session, SecretKind::Session, person, "").map(Some)
         })
         .await
     }
 
-    pub(crate) async fn add_token(&self, person: i64, label: String, url: &Url) -> Result<String> {
-        let token = token::issue(url, &rand::random::<[u8; 32]>());
-        self.transaction(move |db| add_secret(db, token, SecretKind::Token, person, &label)).await
+    /// Adds the token that `key` determines, unless it was added before. Returns the token, or `None`
+    /// if it has since expired or been revoked.
+    pub(crate) async fn add_token(
+        &self,
+        person: i64,
+        label: String,
+        url: &Url,
+        key: [u8; 32],
+    ) -> Result<Option<String>> {
+        let token = token::issue(url, &key);
+        self.transaction(move |db| {
+            let token = add_secret(db, token, SecretKind::Token, person, &label)?;
+            let owner = find(db, SecretKind::Token, hash(&token))?;
+            Ok(owner.filter(|owner| !owner.is_expired).map(|_| token))
+        })
+        .await
     }
 
     /// Lists a person's unexpired tokens, newest first.
@@ -145,16 +161,16 @@ impl Store {
             .await
     }
 
-    /// Deletes a secret, but only if it belongs to `person`.
+    /// Ends a secret, but only if it belongs to `person`. Its hash stays, so that repeating the form
+    /// that made the secret does not bring it back.
     pub(crate) async fn revoke(&self, person: i64, secret: i64) -> Result<()> {
-        let sql = "DELETE FROM secrets WHERE id = ?1 AND person = ?2";
+        let sql = "UPDATE secrets SET kind = 'revoked' WHERE id = ?1 AND person = ?2";
         self.transaction(move |db| db.execute(sql, [secret, person]).map(drop)).await
     }
 }
 
-fn issue(db: &Connection, kind: SecretKind, person: i64) -> rusqlite::Result<String> {
-    let secret = format!("dyno_{}_{}", kind.name(), hex::encode(rand::random::<[u8; 32]>()));
-    add_secret(db, secret, kind, person, "")
+fn spell(kind: SecretKind, key: [u8; 32]) -> String {
+    format!("dyno_{}_{}", kind.name(), hex::encode(key))
 }
 
 fn add_secret(
@@ -168,7 +184,8 @@ fn add_secret(
     db.execute("DELETE FROM secrets WHERE expires_at < ?1", [long_ago])?;
     let expires_at = now() + kind.lifetime().as_millis() as i64;
     db.execute(
-        "INSERT INTO secrets (sha256, kind, person, label, expires_at) VALUES (?1, ?2, ?3, ?4, ?5)",
+        "INSERT INTO secrets (sha256, kind, person, label, expires_at) VALUES (?1, ?2, ?3, ?4, ?5)
+         ON CONFLICT DO NOTHING",
         params![hash(&secret), kind.name(), person, label, expires_at],
     )?;
     Ok(secret)

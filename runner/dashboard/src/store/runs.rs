@@ -1,15 +1,14 @@
-//! Uploaded runs, and each scenario's history across them.
+//! Uploaded runs, and the views that their pages show.
 
 use dynobox_runner::blocking;
 use dynobox_runner::report::upload::schema::Run;
+use dynobox_runner::report::view::RunView;
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Row, params};
+use serde::Serialize;
 
-use super::{Result, Store, time};
+use super::{Result, Store, StoreError, time, trends};
 use crate::uploaded;
-
-/// How many of a scenario's latest runs its chart shows.
-const TREND_RUNS: u32 = 50;
 
 pub struct RunSummary {
     pub id: i64,
@@ -20,30 +19,36 @@ pub struct RunSummary {
     pub passed: bool,
     pub jobs: u32,
     pub jobs_passed: u32,
+    /// Whether a file did not load or a job did not run.
+    pub is_incomplete: bool,
 }
 
-pub struct Trend {
-    pub target: String,
-    pub dyno: String,
-    pub name: String,
-    /// The scenario's results, oldest first.
-    pub points: Vec<Point>,
-}
-
-pub struct Point {
-    pub run: i64,
+pub struct StoredRun {
+    pub id: i64,
     pub created_at: Timestamp,
-    pub harness: String,
-    pub passed: usize,
-    pub total: usize,
+    pub uploader: String,
+    pub title: String,
+    /// The latest earlier run with the same title.
+    pub previous: Option<i64>,
+    /// A job has no detail until [`Store::load_job`] reads it.
+    pub view: RunView,
+}
+
+impl StoredRun {
+    pub fn name(&self) -> String {
+        format!("#{} {}", self.id, self.title)
+    }
+
+    pub fn path(&self) -> String {
+        format!("/runs/{}", self.id)
+    }
 }
 
 impl Store {
-    pub(crate) async fn add_run(&self, uploader: String, run: Run) -> Result<i64> {
+    pub(crate) async fn add_run(&self, uploader: String, mut run: Run) -> Result<i64> {
         self.transaction(move |db| {
-            let json = serde_json::to_vec(&run)
-                .map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?;
-            let (jobs, jobs_passed) = uploaded::counts(&run);
+            let view = uploaded::take_view(&mut run, &uploader);
+            let counted = || view.cells().map(|it| it.cell).filter(|cell| !cell.is_baseline);
             db.execute(
                 "INSERT INTO runs VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)",
                 params![
@@ -51,100 +56,111 @@ impl Store {
                     uploader,
                     uploaded::title(&run),
                     uploaded::revision(&run),
-                    uploaded::has_passed(&run),
-                    jobs as u32,
-                    jobs_passed as u32,
-                    json,
+                    view.passed,
+                    counted().map(|cell| cell.jobs.len() as u32).sum::<u32>(),
+                    counted().map(|cell| cell.passed() as u32).sum::<u32>(),
+                    to_json(&run)?,
                 ],
             )?;
             let id = db.last_insert_rowid();
-            add_cells(db, id, &run).map(|()| id)
+            add_view(db, id, view).map(|()| id)
         })
         .await
     }
 
     /// Lists runs, newest first.
     pub(crate) async fn runs(&self, skip: u32, take: u32) -> Result<Vec<RunSummary>> {
-        let sql = "SELECT id, uploader, title, revision, passed, jobs, jobs_passed, created_at
-                   FROM runs ORDER BY created_at DESC, id DESC LIMIT ?1 OFFSET ?2";
+        let sql = "SELECT id, uploader, title, revision, passed, jobs, jobs_passed,
+                          is_incomplete IS TRUE, created_at
+                   FROM runs LEFT JOIN views ON run = id
+                   ORDER BY created_at DESC, id DESC LIMIT ?1 OFFSET ?2";
         let read = |row: &Row| {
-            let (id, uploader, title, revision, passed, jobs, jobs_passed) = row.try_into()?;
+            let (id, uploader, title, revision, passed, jobs, jobs_passed, is_incomplete) =
+                row.try_into()?;
             let created_at = time(row, "created_at")?;
-            Ok(RunSummary { id, created_at, uploader, title, revision, passed, jobs, jobs_passed })
+            Ok(RunSummary {
+                id,
+                created_at,
+                uploader,
+                title,
+                revision,
+                passed,
+                jobs,
+                jobs_passed,
+                is_incomplete,
+            })
         };
         self.transaction(move |db| db.prepare(sql)?.query_map([take, skip], read)?.collect()).await
     }
 
-    /// Returns the uploader's email address and the run.
-    pub(crate) async fn run(&self, id: i64) -> Result<Option<(String, Run)>> {
-        let sql = "SELECT uploader, upload FROM runs WHERE id = ?1";
-        let read = |row: &Row| <(String, Vec<u8>)>::try_from(row);
+    pub(crate) async fn run(&self, id: i64) -> Result<Option<StoredRun>> {
+        let sql = "SELECT uploader, title, view, (
+                       SELECT id FROM runs WHERE title = this.title
+                       AND (created_at, id) < (this.created_at, this.id)
+                       ORDER BY created_at DESC, id DESC
+                   ), created_at FROM runs AS this LEFT JOIN views ON run = id WHERE id = ?1";
+        let read = |row: &Row| {
+            Ok((<(_, _, Option<Vec<u8>>, _)>::try_from(row)?, time(row, "created_at")?))
+        };
         let found = self.transaction(move |db| db.query_row(sql, [id], read).optional()).await?;
-        let Some((uploader, json)) = found else { return Ok(None) };
-        Ok(Some((uploader, blocking(move || Run::parse(&json)).await?)))
+        let Some(((uploader, title, json, previous), created_at)) = found else { return Ok(None) };
+        let view = blocking(move || serde_json::from_slice(&json.unwrap_or_default())).await;
+        let view = view.map_err(|source| StoreError::Damaged { run: id, source })?;
+        Ok(Some(StoredRun { id, created_at, uploader, title, previous, view }))
     }
 
-    /// Deletes a run if `uploader` uploaded it. Returns whether a run was deleted.
-    pub(crate) async fn delete_run(&self, uploader: String, id: i64) -> Result<bool> {
-        let sql = "DELETE FROM runs WHERE id = ?1 AND uploader = ?2";
-        self.transaction(move |db| Ok(db.execute(sql, params![id, uploader])? > 0)).await
+    /// Reads the detail of a job into the run's view. Does nothing if there is no such job.
+    pub(crate) async fn load_job(&self, run: &mut StoredRun, number: u32) -> Result<()> {
+        let (sql, id) = ("SELECT detail FROM jobs WHERE run = ?1 AND number = ?2", run.id);
+        let read = |row: &Row| row.get::<_, Vec<u8>>(0);
+        let json = self.transaction(move |db| db.query_row(sql, (id, number), read).optional());
+        if let Some((json, job)) =
+            json.await?.zip(run.view.jobs_mut().find(|it| it.number == number))
+        {
+            job.detail = serde_json::from_slice(&json)
+                .map_err(|source| StoreError::Damaged { run: id, source })?;
+        }
+        Ok(())
     }
 
-    pub(crate) async fn trends(&self, skip: u32, take: u32) -> Result<Vec<Trend>> {
-        // With max() in the query, SQLite takes `name` from the row with the latest time.
-        let scenarios = "SELECT target, dyno, scenario, name, max(created_at) FROM cells
-                         GROUP BY 1, 2, 3 ORDER BY 1, 2, 3 LIMIT ?1 OFFSET ?2";
-        self.transaction(move |db| {
-            let read = |row: &Row| {
-                let (target, dyno, scenario, name): (String, String, String, _) = row.try_into()?;
-                let points = points(db, &target, &dyno, &scenario)?;
-                Ok(Trend { target, dyno, name, points })
-            };
-            db.prepare(scenarios)?.query_map([take, skip], read)?.collect()
-        })
-        .await
+    pub(crate) async fn uploader(&self, id: i64) -> Result<Option<String>> {
+        let sql = "SELECT uploader FROM runs WHERE id = ?1";
+        self.transaction(move |db| db.query_row(sql, [id], |row| row.get(0)).optional()).await
+    }
+
+    /// Returns whether the run existed.
+    pub async fn delete_run(&self, id: i64) -> Result<bool> {
+        self.transaction(move |db| Ok(db.execute("DELETE FROM runs WHERE id = ?1", [id])? > 0))
+            .await
     }
 }
 
-fn add_cells(db: &Connection, id: i64, run: &Run) -> rusqlite::Result<()> {
-    let mut insert = db.prepare("INSERT INTO cells VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)")?;
-    for dyno in run.dynos.iter() {
-        // Paths and ids are relative to the directory that dynobox ran in. Keep only their last
-        // part, so that runs from different directories share one history.
-        let file = dyno.name.as_deref().or(dyno.dyno_path.rsplit('/').next());
-        for (scenario, harness, jobs) in uploaded::cells(dyno) {
-            insert.execute(params![
-                id,
-                run.created_at.as_millisecond(),
-                &*dyno.target,
-                file,
-                scenario.id.rsplit("::").next(),
-                &*scenario.name,
-                harness,
-                jobs.iter().filter(|job| job.passed).count() as u32,
-                jobs.len() as u32,
-            ])?;
+/// Makes the views of the runs that were stored before there were views. A run that cannot be read
+/// is left as it is, so that it does not keep the other runs from opening.
+pub(super) fn add_missing_views(db: &Connection) -> rusqlite::Result<()> {
+    let mut select = db.prepare("SELECT id FROM runs WHERE id NOT IN (SELECT run FROM views)")?;
+    let ids: rusqlite::Result<Vec<i64>> = select.query_map([], |row| row.get(0))?.collect();
+    for id in ids? {
+        let sql = "SELECT uploader, upload FROM runs WHERE id = ?1";
+        let (uploader, json): (String, Vec<u8>) = db.query_row(sql, [id], |row| row.try_into())?;
+        if let Ok(mut run) = Run::parse(&json) {
+            db.execute("DELETE FROM cells WHERE run = ?1", [id])?;
+            add_view(db, id, uploaded::take_view(&mut run, &uploader))?;
         }
     }
     Ok(())
 }
 
-fn points(
-    db: &Connection,
-    target: &str,
-    dyno: &str,
-    scenario: &str,
-) -> rusqlite::Result<Vec<Point>> {
-    let sql = "WITH own AS NOT MATERIALIZED
-                   (SELECT * FROM cells WHERE target = ?1 AND dyno = ?2 AND scenario = ?3),
-               latest AS (SELECT DISTINCT created_at, run FROM own ORDER BY 1 DESC, 2 DESC LIMIT ?4)
-               SELECT run, harness, sum(passed), sum(total), created_at
-               FROM latest JOIN own USING (created_at, run)
-               GROUP BY created_at, run, harness ORDER BY created_at, run";
-    let read = |row: &Row| {
-        let (run, harness, passed, total): (_, _, u32, u32) = row.try_into()?;
-        let created_at = time(row, "created_at")?;
-        Ok(Point { run, created_at, harness, passed: passed as usize, total: total as usize })
-    };
-    db.prepare(sql)?.query_map(params![target, dyno, scenario, TREND_RUNS], read)?.collect()
+fn add_view(db: &Connection, id: i64, mut view: RunView) -> rusqlite::Result<()> {
+    let mut insert = db.prepare("INSERT INTO jobs VALUES (?1, ?2, ?3)")?;
+    for job in view.jobs_mut() {
+        insert.execute((id, job.number, to_json(&std::mem::take(&mut job.detail))?))?;
+    }
+    let row = (id, !view.problems.is_empty(), to_json(&view)?);
+    db.execute("INSERT INTO views VALUES (?1, ?2, ?3)", row)?;
+    trends::add_cells(db, id, &view)
+}
+
+fn to_json(value: &impl Serialize) -> rusqlite::Result<Vec<u8>> {
+    serde_json::to_vec(value).map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
 }

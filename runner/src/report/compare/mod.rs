@@ -1,20 +1,21 @@
 //! Compares two JSON reports, for each pair of a scenario and a harness.
 
+mod change;
 mod error;
 mod output;
 
 use std::collections::HashMap;
-use std::hash::Hash;
 use std::path::Path;
 
 use dynocap_harness::HarnessConfig;
 use serde::{Deserialize, Serialize};
 
+pub use change::{Change, ChangeTest};
+pub(super) use change::{TOO_FEW_ITERATIONS, format_p_value, pair, test_changes};
 pub use error::CompareError;
 pub use output::{json, text};
 
 use crate::judge::Status;
-use crate::judge::statistics::{fisher_lower, holm, is_significant};
 use crate::report::SCHEMA;
 use crate::report::ndjson::Lines;
 use crate::text::count;
@@ -40,34 +41,10 @@ impl CellCounts {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ComparedCell {
-    pub change: Change,
-    /// The one-sided p-value, in the direction of the change.
-    pub p_value: f64,
-    pub adjusted_p_value: f64,
+    #[serde(flatten)]
+    pub test: ChangeTest,
     pub before: CellCounts,
     pub after: CellCounts,
-}
-
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    Hash,
-    Serialize,
-    Deserialize,
-    strum::Display,
-    strum::VariantArray,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Change {
-    Regressed,
-    Worse,
-    Improved,
-    Better,
-    Same,
 }
 
 pub struct Comparison {
@@ -102,55 +79,20 @@ impl Comparison {
             None
         };
 
-        let test = |p_value: fn(&CellCounts, &CellCounts) -> f64| {
-            let raw: Vec<_> = pairs.iter().map(|(old, new)| p_value(old, new)).collect();
-            holm(&raw).into_iter().zip(raw).collect::<Vec<_>>()
-        };
-        let falls = test(|old, new| fisher_lower(old.counts(), new.counts()));
-        let rises = test(|old, new| fisher_lower(new.counts(), old.counts()));
-        let largest_falls = test(|old, new| fisher_lower((old.total, old.total), (0, new.total)));
-        if !largest_falls.iter().any(|&(adjusted, _)| is_significant(adjusted)) {
-            let warning =
-                "With so few iterations, not even a fall from 100% to 0% can be told from chance.";
-            warnings.push(format!("{warning} Run with more --iterations."));
-        }
-        let cells =
-            pairs.into_iter().zip(falls).zip(rises).map(|(((before, after), fall), rise)| {
-                let (was, is) = (before.passed * after.total, after.passed * before.total);
-                let (change, (adjusted_p_value, p_value)) = match () {
-                    () if is == was => (Change::Same, fall),
-                    () if is < was && is_significant(fall.0) => (Change::Regressed, fall),
-                    () if is < was => (Change::Worse, fall),
-                    () if is_significant(rise.0) => (Change::Improved, rise),
-                    () => (Change::Better, rise),
-                };
-                ComparedCell { change, p_value, adjusted_p_value, before, after }
-            });
+        let counts = pairs.iter().map(|(old, new)| (old.counts(), new.counts()));
+        let (tests, can_tell) = test_changes(&Vec::from_iter(counts));
+        warnings.extend((!can_tell).then(|| TOO_FEW_ITERATIONS.into()));
+        let cells = pairs.into_iter().zip(tests);
+        let cells = cells.map(|((before, after), test)| ComparedCell { test, before, after });
         let cells: Vec<_> = cells.collect();
         let inconclusive_reason = inconclusive_reason
-            .filter(|_| cells.iter().all(|cell| cell.change != Change::Regressed));
+            .filter(|_| cells.iter().all(|cell| cell.test.change != Change::Regressed));
         Ok(Self { cells, only_before: old, only_after: new, warnings, inconclusive_reason })
     }
 
     pub fn has_regression(&self) -> bool {
-        self.cells.iter().any(|cell| cell.change == Change::Regressed)
+        self.cells.iter().any(|cell| cell.test.change == Change::Regressed)
     }
-}
-
-/// Removes and returns each old and new pair whose key occurs exactly once in each report.
-fn pair<K: Hash + Eq>(
-    old: &mut Vec<CellCounts>,
-    new: &mut Vec<CellCounts>,
-    key: fn(&CellCounts) -> K,
-) -> Vec<(CellCounts, CellCounts)> {
-    let mut groups = HashMap::<K, [Vec<CellCounts>; 2]>::new();
-    for (side, tallies) in [&*old, &*new].into_iter().enumerate() {
-        tallies.iter().for_each(|t| groups.entry(key(t)).or_default()[side].push(t.clone()));
-    }
-    groups.retain(|_, sides| sides.iter().all(|side| side.len() == 1));
-    old.retain(|tally| !groups.contains_key(&key(tally)));
-    let paired = new.extract_if(.., |tally| groups.contains_key(&key(tally)));
-    paired.map(|tally| (groups[&key(&tally)][0][0].clone(), tally)).collect()
 }
 
 #[derive(Deserialize)]

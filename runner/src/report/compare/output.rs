@@ -5,14 +5,14 @@ use std::io;
 use serde_json::json;
 use strum::VariantArray;
 
-use super::{CellCounts, Change, Comparison};
+use super::{CellCounts, Change, Comparison, format_p_value};
 use crate::judge::statistics::{percent, rate};
 use crate::report::page::{BOLD, DIM, GREEN, PLAIN, Page, RED, YELLOW, icon};
 use crate::text::count;
 
 pub fn text(comparison: &Comparison) -> io::Result<()> {
     let mut page = Page::default();
-    let of = |change| comparison.cells.iter().filter(move |cell| cell.change == change);
+    let of = |change| comparison.cells.iter().filter(move |cell| cell.test.change == change);
     for (change, style, heading) in [
         (Change::Regressed, RED, "Regressed: unlikely to be chance"),
         (Change::Worse, YELLOW, "Worse, but it may be chance"),
@@ -33,8 +33,8 @@ pub fn text(comparison: &Comparison) -> io::Result<()> {
             let counts = format!("{} → {}", describe(before), describe(after));
             let p = format!(
                 "  {}, corrected {}",
-                format_p_value(cell.p_value),
-                format_p_value(cell.adjusted_p_value)
+                format_p_value(cell.test.p_value),
+                format_p_value(cell.test.adjusted_p_value)
             );
             page.line(6, &[(PLAIN, &counts), (DIM, &p)]);
         }
@@ -95,8 +95,4 @@ fn describe(&CellCounts { passed, errors, total, .. }: &CellCounts) -> String {
     let errors =
         if errors > 0 { format!(", {}", count(errors, "job error")) } else { String::new() };
     format!("{passed}/{total} ({}{errors})", percent(rate(passed, total)))
-}
-
-fn format_p_value(p_value: f64) -> String {
-    if p_value < 0.0001 { "p < 0.0001".into() } else { format!("p = {p_value:.4}") }
 }

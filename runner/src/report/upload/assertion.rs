@@ -2,19 +2,25 @@
 
 use std::num::NonZeroU32;
 
-use super::schema::{self, Child, Command, Display, Evidence, List, Node, Regex, Text};
+use super::schema::{self, Child, Command, Display, Evidence, List, Node, Regex, Text, Version};
 use crate::dyno::{Assertion, Check, CommandMatcher, Pattern, TextMatcher};
 use crate::evidence::JobEvidence;
 use crate::judge::{Matches, Verdict, expectation, labelled_title, message, title};
 use crate::plan::Job;
 
-pub fn all(job: &Job, evidence: &JobEvidence, verdicts: &[Verdict]) -> Vec<schema::Assertion> {
+pub fn all(
+    job: &Job,
+    evidence: &JobEvidence,
+    verdicts: &[Verdict],
+    version: Version,
+) -> Vec<schema::Assertion> {
     let tools = evidence.harness.iter().flat_map(|run| &run.conversation.tool_events);
     let requests = evidence.http.iter().flat_map(|capture| &capture.events);
-    let mut kinds: Vec<_> = (tools.map(|event| event.kind.to_string()))
+    let mut kinds: Vec<_> = (tools.clone().map(|event| event.kind.to_string()))
         .chain(requests.map(|event| format!("http:{}", event.method)))
         .collect();
-    let observed_count = kinds.len() as u64;
+    // From v5 on, requests do not count.
+    let observed_count = if version < Version::MCP { kinds.len() } else { tools.count() } as u64;
     kinds.sort();
     kinds.dedup();
     let seen = Matches::new(job, evidence);
@@ -26,7 +32,7 @@ pub fn all(job: &Job, evidence: &JobEvidence, verdicts: &[Verdict]) -> Vec<schem
             matched_count: Some(matches.len() as u64).filter(|&count| count > 0),
             matched_branch_index: verdict.matched_branch.and_then(|n| NonZeroU32::new(n as u32)),
             observed_kinds: Some(List::cut(kinds.iter().map(|kind| Text::cut(kind)))),
-            matches: some(matches.iter().filter_map(|found| Text::some(found))),
+            matches: some(matches.iter().filter_map(|found| Text::some(&found.text))),
         };
         schema::Assertion {
             assertion_id: Text::cut(id),
@@ -49,7 +55,7 @@ pub fn all(job: &Job, evidence: &JobEvidence, verdicts: &[Verdict]) -> Vec<schem
 
 fn children(check: &Check, verdict: &Verdict) -> Vec<Child> {
     let child = |(index, (step, passed)): (usize, (&Check, _))| Child {
-        index: NonZeroU32::MIN.saturating_add(index as u32),
+        index: super::mocks::sequence(index),
         r#type: Text::cut(step.type_name()),
         title: Text::cut(&title(step)),
         expectation: Text::cut(&expectation(step)),

@@ -1,4 +1,4 @@
-//! Text and lists whose limits are part of their types.
+//! Text, lists and numbers whose limits are part of their types.
 
 use std::ops::Deref;
 
@@ -82,4 +82,49 @@ impl<T, const MAX: usize> Deref for List<T, MAX> {
     fn deref(&self) -> &[T] {
         &self.0
     }
+}
+
+/// A number from `MIN` to `MAX`.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "u32")]
+pub struct Number<const MIN: u32, const MAX: u32>(u32);
+
+#[derive(Debug, thiserror::Error)]
+#[error("expected {min} to {max}, found {found}")]
+pub struct RangeError {
+    min: u32,
+    max: u32,
+    found: u32,
+}
+
+impl<const MIN: u32, const MAX: u32> TryFrom<u32> for Number<MIN, MAX> {
+    type Error = RangeError;
+
+    fn try_from(found: u32) -> Result<Self, RangeError> {
+        let error = RangeError { min: MIN, max: MAX, found };
+        (MIN..=MAX).contains(&found).then_some(Self(found)).ok_or(error)
+    }
+}
+
+impl<const MIN: u32, const MAX: u32> Deref for Number<MIN, MAX> {
+    type Target = u32;
+
+    fn deref(&self) -> &u32 {
+        &self.0
+    }
+}
+
+pub type HttpStatus = Number<100, 599>;
+
+/// The version of an upload. Each version adds optional fields to the one before, and has the name
+/// of what it adds.
+pub type Version = Number<4, 8>;
+
+impl Version {
+    pub const OLDEST: Self = Self(4);
+    pub const MCP: Self = Self(5);
+    pub const REPOSITORY: Self = Self(6);
+    pub const CONVERSATION: Self = Self(7);
+    pub const HTTP: Self = Self(8);
+    pub const NEWEST: Self = Self::HTTP;
 }

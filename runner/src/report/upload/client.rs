@@ -9,15 +9,21 @@ use http::{Method, StatusCode};
 use serde_json::Value;
 use url::Url;
 
-use super::Credential;
-use super::schema::{Invalid, MAX_BYTES, Run};
+use super::fit::fit;
+use super::schema::{Invalid, MAX_BYTES, Run, VIEW_FEATURE};
+use super::{Composed, Credential};
 use crate::address::{is_loopback, origin, web_url};
-use crate::text::{printable, shorten};
+use crate::text::{count, printable, shorten};
 use crate::token::variable;
 
 /// The default address of `dynobox dashboard`, which the other commands also use.
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7420";
 const TIME_LIMIT: Duration = Duration::from_secs(10);
+/// An upload has this much more time for each MiB.
+const TIME_PER_MIB: Duration = Duration::from_secs(2);
+/// The size of a second try, after a proxy has refused an upload as too large. It is just under
+/// nginx's default limit.
+const SMALL_BYTES: usize = 1_000_000;
 const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(200)];
 const MAX_REPLY_BYTES: usize = 64 << 10;
 
@@ -66,15 +72,26 @@ pub enum SaveError {
     Address(AuthError),
     #[error("{origin} cannot be reached: {}", cause(source))]
     Unreachable { origin: String, source: reqwest::Error },
-    #[error("{origin} answered with status {status}")]
-    Refused { origin: String, status: StatusCode },
-    #[error("{origin} answered with status {status}: {reason}")]
-    RefusedWithReason { origin: String, status: StatusCode, reason: String },
+    #[error("{origin} answered with status {status}{}", reason.as_ref().map(|it| format!(": {it}")).unwrap_or_default())]
+    Refused { origin: String, status: StatusCode, reason: Option<String> },
+}
+
+/// What a dashboard says about a token, and about itself.
+pub struct Identity {
+    /// The address of the token's owner, if the dashboard knows it.
+    pub email: Option<String>,
+    takes_view: bool,
+}
+
+pub struct Saved {
+    /// The URL of the run's page, if the receiver gives one.
+    pub url: Option<String>,
+    pub warning: Option<String>,
 }
 
 impl Credential {
-    /// Checks the token, and returns its owner's email address if the dashboard knows the address.
-    pub async fn identity(&self) -> Result<Option<String>, AuthError> {
+    /// Checks the token.
+    pub async fn identity(&self) -> Result<Identity, AuthError> {
         if !self.token().bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(AuthError::Invalid);
         }
@@ -83,7 +100,12 @@ impl Credential {
         let (status, body) =
             reply.map_err(|why| AuthError::Unreachable(place.clone(), cause(&why)))?;
         match status {
-            _ if status.is_success() => Ok(text(&body["identity"]["email"])),
+            _ if status.is_success() => Ok(Identity {
+                email: text(&body["identity"]["email"]),
+                takes_view: body["accepts"]
+                    .as_array()
+                    .is_some_and(|it| it.contains(&VIEW_FEATURE.into())),
+            }),
             StatusCode::UNAUTHORIZED if body["error"]["code"] == "token_expired" => {
                 Err(AuthError::Expired)
             }
@@ -95,7 +117,7 @@ impl Credential {
 
 /// Where `--save-run` sends a run.
 pub enum Destination {
-    Dashboard(Credential),
+    Dashboard(Credential, Identity),
     /// The URL in `DYNOBOX_UPLOAD_URL`. The token is never sent to this URL.
     Custom(String),
 }
@@ -113,20 +135,61 @@ impl Destination {
                 (Err(AuthError::Api(..) | AuthError::Unreachable(..)), Some(pause)) => {
                     tokio::time::sleep(pause).await;
                 }
-                (checked, _) => return checked.map(|_| Self::Dashboard(credential)),
+                (checked, _) => {
+                    return checked.map(|identity| Self::Dashboard(credential, identity));
+                }
             }
         }
     }
 
-    /// Uploads the run. Returns the URL of the run's page, if the receiver gives a URL.
-    pub async fn save(&self, run: &Run) -> Result<Option<String>, SaveError> {
+    /// Whether the receiver is a dashboard that shows conversations and patches. No other receiver
+    /// is sent them.
+    pub fn takes_view(&self) -> bool {
+        matches!(self, Self::Dashboard(_, identity) if identity.takes_view)
+    }
+
+    /// Uploads the run. If the receiver refuses its version or its size, tries once more with less.
+    pub async fn save(&self, Composed { mut run, fallback }: Composed) -> Result<Saved, SaveError> {
+        let shortened = fit(&mut run, MAX_BYTES)?;
+        let (sent, warning) = match (self.post(&run).await, fallback) {
+            (
+                Err(SaveError::Refused {
+                    status: StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY,
+                    ..
+                }),
+                Some(older),
+            ) => (self.post(&older).await, None),
+            (Err(SaveError::Refused { status: StatusCode::PAYLOAD_TOO_LARGE, origin, .. }), _)
+                if run.view.is_some() =>
+            {
+                let jobs = count(fit(&mut run, SMALL_BYTES)?, "job");
+                let warning = format!(
+                    "{origin} refused the upload as too large, so it was sent again with {jobs} shortened. Let its proxy accept {} MiB.",
+                    MAX_BYTES >> 20
+                );
+                (self.post(&run).await, Some(warning))
+            }
+            (sent, _) => {
+                let (jobs, limit) = (count(shortened, "job"), MAX_BYTES >> 20);
+                (
+                    sent,
+                    (shortened > 0).then(|| {
+                        format!("{jobs} had to be shortened to fit an upload's {limit} MiB.")
+                    }),
+                )
+            }
+        };
+        Ok(Saved { url: sent?, warning })
+    }
+
+    async fn post(&self, run: &Run) -> Result<Option<String>, SaveError> {
         let json = serde_json::to_vec(run)?;
         Run::parse(&json)?;
         let (url, token) = match self {
-            Self::Dashboard(_) if json.len() > MAX_BYTES => {
+            Self::Dashboard(..) if json.len() > MAX_BYTES => {
                 return Err(Invalid::too_large().into());
             }
-            Self::Dashboard(credential) => (credential.url("runs"), Some(credential.token())),
+            Self::Dashboard(credential, _) => (credential.url("runs"), Some(credential.token())),
             Self::Custom(url) => (
                 web_url(url).ok_or(SaveError::Address(AuthError::BadUrl("DYNOBOX_UPLOAD_URL")))?,
                 None,
@@ -139,10 +202,7 @@ impl Destination {
         if status.is_success() {
             return Ok(text(&body["url"]));
         }
-        Err(match text(&body["error"]["message"]) {
-            Some(reason) => SaveError::RefusedWithReason { origin: place, status, reason },
-            None => SaveError::Refused { origin: place, status },
-        })
+        Err(SaveError::Refused { origin: place, status, reason: text(&body["error"]["message"]) })
     }
 }
 
@@ -154,9 +214,11 @@ async fn send(
     body: Option<Vec<u8>>,
 ) -> reqwest::Result<(StatusCode, Value)> {
     crate::tls::install_provider();
+    let mebibytes = body.as_ref().map_or(0, |body| body.len() >> 20);
+    let time_limit = TIME_LIMIT + TIME_PER_MIB * mebibytes as u32;
     // A redirect could lead the token or the run somewhere else.
     let mut client =
-        reqwest::Client::builder().timeout(TIME_LIMIT).redirect(reqwest::redirect::Policy::none());
+        reqwest::Client::builder().timeout(time_limit).redirect(reqwest::redirect::Policy::none());
     // A proxy is bypassed for a plain HTTP request with a token, because the proxy could read the
     // token. An HTTPS request is only tunnelled.
     if is_loopback(&url) || (token.is_some() && url.scheme() == "http") {
@@ -182,7 +244,7 @@ async fn send(
 
 fn cause(error: &reqwest::Error) -> String {
     if error.is_timeout() {
-        return format!("no answer in {} s", TIME_LIMIT.as_secs());
+        return "no answer in time".into();
     }
     let causes = std::iter::successors(Some(error as &dyn Error), |&error| error.source());
     causes.last().map(ToString::to_string).unwrap_or_default()

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::process::Command;
 
-use super::schema::{Git, Text};
+use super::schema::{Git, Repository, Text};
 
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 
@@ -17,6 +17,7 @@ pub async fn describe() -> Option<Git> {
         branch: text("symbolic-ref --short HEAD").await,
         user_name: text("config user.name").await,
         user_email: text("config user.email").await,
+        repository: git("remote get-url origin").await.and_then(|it| Repository::of_remote(&it)),
         dirty: git("status --porcelain").await.map(|changes| !changes.is_empty()),
     })
 }

@@ -1,4 +1,4 @@
-//! Upload schema v4. The size limits are part of the types, so the sender truncates to the same
+//! Upload schemas v4 to v8. The size limits are part of the types, so the sender truncates to the same
 //! limits that the receiver checks.
 
 use std::num::NonZeroU32;
@@ -6,13 +6,18 @@ use std::num::NonZeroU32;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use super::bounded::{List, Text};
+pub use super::bounded::{HttpStatus, List, Text, Version};
+pub use super::repository::Repository;
 use crate::judge::Status;
+use crate::report::view::RunView;
 use crate::text::shorten;
 
-pub const VERSION: u32 = 4;
+/// What `GET /auth/identity` lists under `accepts` if the server takes a run's `view`.
+pub const VIEW_FEATURE: &str = "view.v1";
 /// The largest upload that the dashboard accepts.
 pub const MAX_BYTES: usize = 32 << 20;
+
+const TOO_NEW: &str = "belongs to a later `schemaVersion`";
 
 /// Defines a JSON object that rejects unknown keys. The keys before `optional` are required, even
 /// if their value is null.
@@ -40,15 +45,17 @@ object! { Run {
 } optional {
     git_hash: Text<128>,
     input_path: Text<256>,
+    view: RunView,
 }}
 
-object! { Git {
+object! { #[derive(Clone)] Git {
     dirty: Option<bool>,
 } optional {
     commit: Text<128>,
     branch: Text<512>,
     user_name: Text<256>,
     user_email: Text<320>,
+    repository: Repository,
 }}
 
 object! { Totals {
@@ -80,6 +87,56 @@ object! { Job {
     assertions: List<Assertion, 200>,
     diagnostics: List<Text<2000>, 20>,
     warnings: List<Text<2000>, 20>,
+} optional {
+    mcp: Mcp,
+    conversation: Conversation,
+    http: Http,
+}}
+
+object! { Mcp {
+    ready: bool,
+    finalized: bool,
+    failures: List<Text<64>, 50>,
+    call_count: u64,
+    calls: List<McpCall, 1000>,
+}}
+
+object! { McpCall {
+    sequence: NonZeroU32,
+    server: Text<512>,
+    tool: Text<512>,
+    category: Text<64>,
+}}
+
+object! { Conversation {
+    user: User,
+    max_turns: NonZeroU32,
+    turns: List<Turn, 20>,
+}}
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "camelCase", deny_unknown_fields)]
+pub enum User {
+    Scripted {},
+    Persona { harness: Text<64>, model: Option<Text<128>> },
+}
+
+object! { Turn {
+    duration_ms: u64,
+}}
+
+object! { Http {
+    hosts: List<Text<512>, 1000>,
+    call_count: u64,
+    calls: List<HttpCall, 1000>,
+}}
+
+object! { HttpCall {
+    sequence: NonZeroU32,
+    method: Text<64>,
+    host: Text<512>,
+    path: Text<2000>,
+    status: Option<HttpStatus>,
 }}
 
 object! { Scenario {
@@ -109,7 +166,8 @@ object! { Assertion {
 object! { #[derive(Default)] Node {
     r#type: Text<64>,
 } optional {
-    tool: Text<64>,
+    server: Text<128>,
+    tool: Text<128>,
     status: i64,
     exit_code: i64,
     executable: Text<2000>,
@@ -222,9 +280,13 @@ impl Run {
             )
         })?;
         reader.end().map_err(|error| Invalid::new("body", &error.to_string()))?;
+        let version = run.schema_version;
+        if version < Version::REPOSITORY && run.git.iter().any(|git| git.repository.is_some()) {
+            return Err(Invalid::new("git.repository", TOO_NEW));
+        }
         for (d, dyno) in run.dynos.iter().enumerate() {
             for (j, job) in dyno.jobs.iter().enumerate() {
-                job.check().map_err(|(field, problem)| {
+                job.check(version).map_err(|(field, problem)| {
                     Invalid::new(&format!("dynos[{d}].jobs[{j}].{field}"), problem)
                 })?;
             }
@@ -235,36 +297,30 @@ impl Run {
 
 impl Job {
     /// Checks the rules that the types cannot express.
-    fn check(&self) -> Result<(), (String, &'static str)> {
+    fn check(&self, version: Version) -> Result<(), (String, &'static str)> {
         if self.passed != (self.status == Status::Passed) {
             return Err(("passed".into(), "contradicts `status`"));
         }
-        let is_nested = |assertion: &Assertion| {
-            let steps = assertion.definition.as_ref().and_then(|node| node.steps.as_deref());
-            steps.unwrap_or_default().iter().any(|step| step.steps.is_some())
-        };
-        self.assertions.iter().position(is_nested).map_or(Ok(()), |index| {
-            Err((format!("assertions[{index}].definition.steps"), "a step may not have `steps`"))
-        })
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(try_from = "u32")]
-pub struct Version(u32);
-
-impl Version {
-    pub const CURRENT: Self = Self(VERSION);
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("expected {VERSION}, found {0}")]
-pub struct UnknownVersion(u32);
-
-impl TryFrom<u32> for Version {
-    type Error = UnknownVersion;
-
-    fn try_from(found: u32) -> Result<Self, UnknownVersion> {
-        (found == VERSION).then_some(Self(found)).ok_or(UnknownVersion(found))
+        for (field, is_present, since) in [
+            ("mcp", self.mcp.is_some(), Version::MCP),
+            ("conversation", self.conversation.is_some(), Version::CONVERSATION),
+            ("http", self.http.is_some(), Version::HTTP),
+        ] {
+            if is_present && version < since {
+                return Err((field.into(), TOO_NEW));
+            }
+        }
+        for (index, assertion) in self.assertions.iter().enumerate() {
+            let Some(node) = &assertion.definition else { continue };
+            let field = |name| format!("assertions[{index}].definition.{name}");
+            let steps = node.steps.as_deref().unwrap_or_default();
+            if steps.iter().any(|step| step.steps.is_some()) {
+                return Err((field("steps"), "a step may not have `steps`"));
+            }
+            if version < Version::MCP && steps.iter().chain([node]).any(|it| it.server.is_some()) {
+                return Err((field("server"), TOO_NEW));
+            }
+        }
+        Ok(())
     }
 }
