@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Reply, between, curl};
+use super::{Browser, Reply, between, curl};
 use crate::{Cmd, Running, TestEnv};
 
 /// A dashboard process. Dropping the value ends the server.
@@ -40,13 +40,23 @@ impl<'a> Dashboard<'a> {
 
     /// Invites a person, and follows their link.
     pub fn sign_in(&self, email: &str) -> Session<'_> {
-        let link = Self::link(&self.env.dynobox(["dashboard", "invite", email]).ok().stdout());
+        let link = self.invite(email);
         let (path, form) = link.split_once('?').unwrap();
         let reply = Reply::to(self.request(path).args(["-d", form]));
         let cookie = between(&reply.head, "set-cookie: ", ";").to_owned();
         let page = Reply::to(self.request("/cli-auth").args(["-b", &cookie])).body;
         let proof = between(&page, r#"name="proof" value=""#, "\"").into();
         Session { dashboard: self, cookie, proof }
+    }
+
+    pub fn sign_in_browser(&self, browser: &Browser) {
+        browser.open(&format!("{}{}", self.url, self.invite("reader@example.com")));
+        browser.click("Sign in");
+        browser.expect("Sign out");
+    }
+
+    fn invite(&self, email: &str) -> String {
+        Self::link(&self.env.dynobox(["dashboard", "invite", email]).ok().stdout())
     }
 
     pub fn upload(&self, token: &str, body: impl Into<Vec<u8>>) -> Reply {

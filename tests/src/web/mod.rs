@@ -1,13 +1,17 @@
-//! A dashboard on loopback, a fake upload server, and two clients: curl and a browser.
+//! A dashboard on loopback, a TLS proxy, a fake upload server, and their clients: curl and browsers.
 
 mod browser;
 mod dashboard;
+mod engine;
+mod proxy;
 mod receiver;
 
 use serde_json::Value;
 
 pub use browser::Browser;
 pub use dashboard::{Dashboard, Session, sample_upload};
+pub use engine::Engine;
+pub use proxy::TlsProxy;
 pub use receiver::{Received, Receiver};
 
 use crate::{Cmd, TestEnv};

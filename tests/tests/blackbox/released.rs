@@ -154,6 +154,8 @@ fn a_dashboard_s_database_keeps_its_people_tokens_and_runs() {
     for (page, texts) in [
         ("/", &["test@example.com", "/runs/1"][..]),
         ("/runs/1", &["1 of 2 jobs failed", "adds a day", "never deletes"]),
+        ("/runs/1/jobs/2", &["never deletes", "command.notCalled", "has no conversations"]),
+        ("/compare?run=1&run=1", &["2 cells compared"]),
         ("/trends", &["100% (1/1)", "0% (0/1)"]),
         ("/cli-auth", &["Revoke"]),
     ] {

@@ -1,26 +1,8 @@
 //! `--html`, and the patch that it shows.
 
 use dynocap_tests::agent::with_fake_harness;
-use dynocap_tests::web::{Browser, between};
+use dynocap_tests::web::between;
 use dynocap_tests::{Backend, Cmd, Project};
-use serde_json::json;
-
-pub const MARKUP: &str = r#""><img src=x onerror=alert(1)><script>&amp;"#;
-/// JavaScript that counts the elements that `MARKUP` would add to a page that did not escape it.
-pub const COUNT_INJECTED: &str = "document.querySelectorAll('img, script').length";
-
-/// Has markup in each name, its prompt, its command, a file's name and that file.
-pub fn marked_up_dyno() -> String {
-    let assertions = [
-        json!({"type": "artifact.exists", "path": MARKUP}),
-        json!({"type": "finalMessage.contains", "text": MARKUP, "label": MARKUP}),
-    ];
-    let prompt = format!("echo '{MARKUP}\u{202e}' > '{MARKUP}'");
-    let scenario = json!({"name": MARKUP, "prompt": prompt, "assertions": assertions});
-    let harnesses = json!([{"id": "claude-code", "model": MARKUP}, "claude-code"]);
-    json!({"name": MARKUP, "target": MARKUP, "harnesses": harnesses, "scenarios": [scenario]})
-        .to_string()
-}
 
 /// For the contract suite, which has `run` to run `dynos/patch.yaml` at each site.
 pub fn assert_patch(project: &Project, run: Cmd, is_on_host: bool) {
@@ -31,7 +13,8 @@ pub fn assert_patch(project: &Project, run: Cmd, is_on_host: bool) {
         panic!("{page}");
     };
     let (timeline, patch) = edits.split_once("<h4>Patch").unwrap();
-    let calls: Vec<_> = between(timeline, "<ol", "</ol>").split("<li>").skip(1).collect();
+    let calls: Vec<_> =
+        between(timeline, "<ol class=\"calls", "</ol>").split("class=\"call\"").skip(1).collect();
     assert!(calls.len() == 4 && calls[0].contains("rm old.txt"), "{calls:?}");
     assert!(calls[3].contains(">failed<") && !calls[2].contains(">failed<"), "{calls:?}");
 
@@ -58,32 +41,6 @@ pub fn assert_patch(project: &Project, run: Cmd, is_on_host: bool) {
 
     project.dynobox(["regrade", "kept", "--html", "again.html"]).run();
     assert!(project.read("again.html").contains(parts[0]));
-}
-
-#[test]
-fn a_browser_shows_markup_as_text_and_loads_nothing() {
-    let env = with_fake_harness(Backend::Namespace);
-    let project = env.directory("app", &[("a.dyno.yaml", &marked_up_dyno())]);
-    project.dynobox("run --isolation host --iterations 2 --html r.html".split(' ')).run();
-    let browser = Browser::start(&env);
-    browser.open(&format!("file://{}/r.html", project.path().display()));
-    let shown = browser.expect("4 of 4 jobs failed");
-    assert!(shown.contains(&format!("+{MARKUP}\\u{{202e}}")), "{shown}");
-    assert_eq!(browser.evaluate(COUNT_INJECTED), 0);
-    assert_eq!(browser.evaluate("performance.getEntriesByType('resource').length"), 0);
-    let texts = |selector| {
-        browser.evaluate(&format!(
-            "[...document.querySelectorAll('{selector}')].map(e => e.textContent)"
-        ))
-    };
-    let with_model = format!("claude-code\nmodel: {MARKUP}");
-    assert_eq!(texts(".matrix th"), json!(["Scenario", with_model, "claude-code", MARKUP]));
-    assert_eq!(texts(".score"), json!(["✗0/2", "✗0/2"]));
-
-    assert_eq!(texts(".job[open] > summary b"), json!(["Iteration 1", "Iteration 1"]));
-    browser.evaluate("document.querySelector('.marks a:last-child').click()");
-    assert_eq!(texts(".job[open] > summary b")[1], "Iteration 2");
-    assert!(browser.fits_a_phone());
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! `dynobox`. Most tests use a fake harness that runs its prompt's lines as shell commands.
 
 mod account;
+mod browsers;
 mod contract;
 mod dashboard;
 mod files;
@@ -8,6 +9,7 @@ mod fleet;
 mod harnesses;
 mod html;
 mod isolation;
+mod markdown;
 mod observed;
 mod output;
 #[cfg(target_os = "linux")]

@@ -186,7 +186,7 @@ fn the_record_is_evidence_like_any_other() {
     let report = Report::of(project.dynobox(arguments.split(' ')));
     assert_cases(&report, &cases[..1]);
     let page = project.read("r.html");
-    assert!(page.contains("Processes observed") && page.contains("wc moved"), "{page}");
+    assert!(page.contains("Processes: ") && page.contains("wc moved"), "{page}");
     for text in [page, project.read("kept"), report.job("s").to_string()] {
         assert!(text.contains("--token") && !text.contains(TOKEN), "{text}");
     }

@@ -1,7 +1,7 @@
 //! `--save-run`, against a stand-in for the dashboard.
 
 use dynocap_tests::agent::with_fake_harness;
-use dynocap_tests::web::Receiver;
+use dynocap_tests::web::{Receiver, TlsProxy};
 use dynocap_tests::{Backend, Cmd, Project};
 use serde_json::{Value, json};
 
@@ -108,4 +108,61 @@ fn long_text_is_cut_to_fit() {
     let body: Value = serde_json::from_slice(&hook.take()[0].body).unwrap();
     assert_eq!(body["dynos"][0]["target"], "t".repeat(256));
     assert_eq!(body["dynos"][0]["jobs"][0]["scenario"]["name"], "😀".repeat(256));
+}
+
+#[test]
+fn another_server_gets_no_conversation_and_v4_if_it_knows_no_more() {
+    let env = with_fake_harness(Backend::Namespace);
+    let dyno =
+        "scenarios: [{name: s, assertions: [], httpMocks: {a.test: {response: {status: 201}}},
+        prompt: 'curl -d private http://a.test/b?c=private | tee private'}]";
+    let project = env.project("app", &[("a.dyno.yaml", dyno)]);
+    project.git(["remote", "add", "origin", "https://me:private@git.test/o/r.git"]);
+    let identity = (200, r#"{"identity":{"provider":"dynobox"}}"#);
+    let api = Receiver::start(&[identity, (400, ""), (201, ""), (200, "")]);
+    save(&project, &api).env("DYNOBOX_TOKEN", "t").ok().assert_fails(0, "Saved run.");
+    save(&project, &api).env("DYNOBOX_UPLOAD_URL", &api.url).ok();
+    let bodies = api.take().into_iter().skip(1).map(|it| serde_json::from_slice(&it.body).unwrap());
+    let [newest, oldest, custom] = &Vec::<Value>::from_iter(bodies)[..] else { panic!() };
+    let call =
+        json!({"sequence": 1, "method": "POST", "host": "a.test", "path": "/b", "status": 201});
+    for body in [newest, custom] {
+        assert_eq!(
+            [&body["schemaVersion"], &body["git"]["repository"]],
+            [&json!(8), &json!("git.test/o/r")]
+        );
+        assert_eq!(
+            body["dynos"][0]["jobs"][0]["http"],
+            json!({"hosts": ["a.test"], "callCount": 1, "calls": [call]})
+        );
+    }
+    assert_eq!(oldest["schemaVersion"], 4);
+    assert!(!["\"http\"", "repository"].iter().any(|key| oldest.to_string().contains(key)));
+    assert!([newest, oldest, custom].iter().all(|body| !body.to_string().contains("private")));
+}
+
+#[test]
+fn an_upload_that_a_proxy_refuses_as_too_large_is_shortened_with_failed_jobs_last() {
+    let env = with_fake_harness(Backend::Namespace);
+    let scenario = |(name, path)| {
+        let prompt = "for n in 1 2 3 4 5 6 7 8; do seq 9000 > $n; done; seq 5000";
+        json!({"name": name, "prompt": prompt, "assertions": [{"type": "artifact.exists", "path": path}]})
+    };
+    let dyno = json!({"scenarios": ([("a", "1"), ("b", "1"), ("c", "none")].map(scenario))});
+    let project = env.directory("app", &[("a.dyno.yaml", &dyno.to_string())]);
+    let (proxy, dashboard) = TlsProxy::with_dashboard(&env, &[]);
+    let session = dashboard.sign_in("a@example.com");
+    let run = project.dynobox(["run", "--isolation", "host", "--save-run"]);
+    let run =
+        run.env("DYNOBOX_TOKEN", session.token()).env("SSL_CERT_FILE", &proxy.certificate).run();
+    run.assert_fails(
+        1,
+        "sent again with 1 job shortened. Let its proxy accept 32 MiB.\nSaved run: https://",
+    );
+    let pages = [1, 2, 3].map(|job| session.get(&format!("/runs/1/jobs/{job}")).body);
+    assert_eq!(pages.each_ref().map(|page| page.contains("<ins>+9000<")), [true, false, true]);
+    assert!(pages[1].contains("shortened to fit") && pages[1].contains("<ins>+1<"));
+    assert!(
+        pages.iter().all(|page| page.contains("[… left out …]") && page.contains("4999\n5000"))
+    );
 }
