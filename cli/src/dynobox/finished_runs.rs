@@ -6,11 +6,15 @@ use std::path::PathBuf;
 use dynobox_runner::dyno::load;
 use dynobox_runner::plan::Plan;
 use dynobox_runner::report::compare::{self, Comparison};
+use dynobox_runner::report::html::{ComparedRun, comparison_report};
+use dynobox_runner::report::view::{ReportedRun, save};
 use dynobox_runner::report::{Detail, validate};
 use dynobox_runner::run::regrade::EvidenceFile;
 use dynobox_runner::text::{count, note};
 
-use super::reporting::{Reporting, outcome};
+use super::judge::JudgeOptions;
+use super::place::Place;
+use super::reporting::{Reporting, outcome, output_file};
 use super::{Format, Outcome};
 
 #[derive(clap::Args)]
@@ -22,11 +26,23 @@ pub struct Compare {
     /// The form of the report
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     reporter: Format,
+    /// Also write the two runs side by side, as one web page
+    #[arg(long, value_name = "FILE", value_parser = output_file)]
+    html: Option<PathBuf>,
 }
 
 impl Compare {
     pub(super) fn run(self) -> Outcome {
-        let compared = Comparison::of(&self.before, &self.after)?;
+        let mut runs = <[ReportedRun; 2]>::default();
+        let compared = Comparison::of(&self.before, &self.after, |side, it| runs[side].add(it))?;
+        if let Some(path) = &self.html {
+            let [before, mut after] = runs.map(ReportedRun::into_view);
+            after.problems.extend(compared.inconclusive_reason.map(str::to_owned));
+            let runs = [(&before, &self.before), (&after, &self.after)].map(|(view, path)| {
+                ComparedRun { view, name: path.display().to_string(), href: None }
+            });
+            outcome(save(path, &comparison_report(runs)).map(|()| true))?;
+        }
         match self.reporter {
             Format::Text => compare::text(&compared)?,
             Format::Json => compare::json(&compared)?,
@@ -48,11 +64,19 @@ pub struct Regrade {
     verbose: bool,
     #[command(flatten)]
     reporting: Reporting,
+    /// Have the judge grade every rubric again, and store the new grades in FILE
+    #[arg(long, help_heading = "Judge options")]
+    ask_judge: bool,
+    #[command(flatten, next_help_heading = "Judge options")]
+    judge: JudgeOptions,
+    #[command(flatten)]
+    place: Place,
 }
 
 impl Regrade {
     pub(super) async fn run(self) -> Outcome {
         self.reporting.begin()?;
+        self.place.check()?;
         let (cwd, evidence) = (env::current_dir()?, EvidenceFile::open(&self.evidence)?);
         let files = load(evidence.files(&cwd), &cwd).await;
         validate::warnings(&files);
@@ -66,8 +90,13 @@ impl Regrade {
         }
         let mut selection = evidence.selection();
         selection.threshold = self.reporting.threshold.or(selection.threshold);
+        selection.judge = self.judge.judge();
         let plan = Plan::new(&files, &selection, &cwd)?;
-        let regraded = evidence.regrade(&plan, &cwd)?;
+        let (jobs, mut judge) = (plan.judge_jobs(), None);
+        if self.ask_judge && !jobs.is_empty() {
+            judge = Some(self.place.executor(&plan, &Vec::from_iter(&jobs)).await?);
+        }
+        let regraded = evidence.regrade(&plan, &cwd, judge.as_deref()).await?;
         let (wanted, unused) = (regraded.rerun_reasons(&plan), regraded.unused);
 
         let detail = if self.verbose { Detail::Verbose } else { Detail::Normal };

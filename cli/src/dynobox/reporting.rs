@@ -4,10 +4,10 @@ use std::env;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
-use dynobox_runner::dyno::{Loaded, is_dyno_name};
+use dynobox_runner::dyno::{Loaded, is_dyno_name, is_eval_file};
 use dynobox_runner::report::view::ViewFile;
 use dynobox_runner::report::{
-    Detail, Json, Junit, Live, Quiet, Reporter, Reporters, Steps, Text, html, markdown,
+    Benchmark, Detail, Json, Junit, Live, Quiet, Reporter, Reporters, Steps, Text, html, markdown,
 };
 
 use super::{Format, Outcome};
@@ -32,6 +32,9 @@ pub struct Reporting {
     /// Also write a summary in Markdown, for a pull request
     #[arg(long, value_name = "FILE", value_parser = output_file)]
     markdown: Option<PathBuf>,
+    /// Also write skill-creator's grading.json and benchmark.json, in a new DIR/iteration-N
+    #[arg(long, value_name = "DIR")]
+    benchmark: Option<PathBuf>,
 }
 
 impl Reporting {
@@ -57,7 +60,7 @@ impl Reporting {
             && !is_set("NO_COLOR")
             && env::var_os("TERM").is_some_and(|name| name != "dumb");
         let main: Box<dyn Reporter> = match self.reporter {
-            Format::Json => Box::new(Json),
+            Format::Json => Box::new(Json::default()),
             Format::Text if self.quiet => Box::new(Quiet),
             Format::Text if is_live => Box::new(Live::new(text)),
             Format::Text => Box::new(text),
@@ -70,6 +73,7 @@ impl Reporting {
             reporters.push(Box::new(Junit::new(path, files)));
         }
         reporters.extend(self.view_files(files).map(|file| Box::new(file) as _));
+        reporters.extend(self.benchmark.clone().map(|path| Box::new(Benchmark(path)) as _));
         Reporters(reporters)
     }
 
@@ -79,7 +83,7 @@ impl Reporting {
     }
 
     pub fn wants_patch(&self) -> bool {
-        self.html.is_some()
+        self.html.is_some() || self.benchmark.is_some()
     }
 
     /// Ends a run in which no file loaded.
@@ -100,7 +104,7 @@ pub(super) fn outcome(reported: io::Result<bool>) -> Outcome {
 /// Refuses a dyno's name as an output file. Otherwise `--junit a.dyno.yaml`, with the report's name
 /// forgotten, would overwrite the dyno.
 pub fn output_file(text: &str) -> Result<PathBuf, &'static str> {
-    match is_dyno_name(text.as_ref()) {
+    match is_dyno_name(text.as_ref()) || is_eval_file(text.as_ref()) {
         true => Err("that is a dyno's name; name the file to write"),
         false => Ok(text.into()),
     }

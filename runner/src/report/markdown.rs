@@ -27,7 +27,7 @@ pub fn summary(run: &RunView) -> String {
     blocks.extend(limited(problems.collect(), MAX_PROBLEMS, "problem"));
     blocks.extend(run.analyses.iter().flat_map(analysis));
     blocks.extend(scores(run));
-    let mut failed: Vec<_> = run.cells().filter(|it| has_failure(it.cell)).collect();
+    let mut failed: Vec<_> = run.cells().filter(|it| it.cell.failures().next().is_some()).collect();
     failed.sort_by_key(|place| place.cell.is_accepted);
     blocks.extend((!failed.is_empty()).then(|| "### Failures".into()));
     blocks.extend(limited(failed.into_iter().map(failure).collect(), MAX_FAILED_CELLS, "cell"));
@@ -47,7 +47,7 @@ fn sign(passed: bool) -> &'static str {
 }
 
 fn has_failure(cell: &CellView) -> bool {
-    !cell.is_baseline && (!cell.is_accepted || cell.passed() < cell.jobs.len())
+    !cell.is_accepted || cell.failures().next().is_some()
 }
 
 /// Keeps `limit` blocks, and adds one that counts the others.
@@ -68,8 +68,9 @@ fn analysis(
     let quoted = |row: &Vec<String>| Vec::from_iter(row.iter().map(|text| quote(text)));
     let notes = notes.iter().map(|note| format!("- {}", quote(note))).collect();
     vec![
-        format!("### {} ({})", quote(title), quote(subject)),
-        quote(conclusion),
+        format!("### {title}"),
+        quote(subject),
+        conclusion.clone(),
         table(quoted(columns), rows.iter().map(quoted).collect()),
         limited(notes, MAX_PROBLEMS, "note").join("\n"),
     ]
@@ -121,8 +122,8 @@ fn score(cell: &CellView) -> String {
 /// Explains a cell by its first failed job.
 fn failure(place: CellRef) -> String {
     let job = place.cell.telling_job();
-    let harness = quote(&place.cell.harness);
-    let outcome = if job.passed() { "some jobs did not run" } else { &job.outcome };
+    let harness = quote(&place.cell.label());
+    let outcome = &job.outcome;
     let heading =
         format!("**{}** · {harness} · iteration {}: {outcome}\n", name(&place), job.iteration);
     let diagnostics = job.detail.diagnostics.iter().map(|text| code(text));
@@ -153,7 +154,7 @@ fn quote(text: &str) -> String {
         let word = word.trim_end_matches(['.', ':']);
         // A dot between digits is a decimal point. Any other could make a link.
         let is_decimal = |(at, _)| word[at + 1..].starts_with(|c: char| c.is_ascii_digit());
-        word.chars().all(|c| c.is_alphanumeric() || ".,;'\"?%()/+-–−·".contains(c))
+        word.chars().all(|c| c.is_alphanumeric() || ".,;'\"?%()/+-–−·✓✗".contains(c))
             && word.match_indices('.').all(|dot: (usize, &str)| is_decimal(dot))
             && !word.contains("www.")
     };

@@ -43,14 +43,10 @@ pub async fn compare(
     let (mut old, mut new) = (find_run(&app, old_id).await?, find_run(&app, new_id).await?);
     app.store.load_job(&mut old, old_job).await?;
     app.store.load_job(&mut new, new_job).await?;
-    let mut panes = [
-        pane(&old, old_job, |job| pair_path((old_id, job.number), (new_id, new_job)))?,
-        pane(&new, new_job, |job| pair_path((old_id, old_job), (new_id, job.number)))?,
-    ];
-    for (pane, id) in panes.iter_mut().zip([old_id, new_id]) {
-        let arm = pane.label.take().map(|arm| format!(", {arm}")).unwrap_or_default();
-        pane.label = Some(format!("run #{id}{arm}"));
-    }
+    let before = pane(&old, old_job, |job| pair_path((old_id, job.number), (new_id, new_job)))?;
+    let after = pane(&new, new_job, |job| pair_path((old_id, old_job), (new_id, job.number)))?;
+    let panes =
+        [(before, old_id), (after, new_id)].map(|(it, id)| it.labelled(&format!("run #{id}")));
     let title = format!("#{old_id} and #{new_id} side by side");
     let main = html! {
         h1 { a href={ "/compare?run=" (old_id) "&run=" (new_id) } { (title) } }
@@ -71,7 +67,8 @@ fn pane(
     href: impl Fn(&JobView) -> String,
 ) -> Result<Pane<'_>, PageError> {
     let job @ JobRef { place, .. } = run.view.job(number).ok_or(PageError::NotFound)?;
-    let mut pane = Pane::new(job, format!("job-{}-{number}", run.id), &Links::Below(run.path()));
+    let back = Links::Below(run.path()).matrix(place.cell);
+    let mut pane = Pane::new(job, format!("job-{}-{number}", run.id), back);
     if place.cell.jobs.len() > 1 {
         pane.navigation = marks(place.cell, Some(number), href);
     }

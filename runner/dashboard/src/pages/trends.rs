@@ -15,8 +15,10 @@ use crate::access::Visitor;
 use crate::store::{Point, Trend};
 
 const PAGE_SIZE: u32 = 30;
-const COLOURS: [&str; 8] =
-    ["#3b82e6", "#e08a1e", "#17a398", "#b565d9", "#dd5b8c", "#8b939e", "#8fae1b", "#9c5a32"];
+const COLOURS: [&str; 12] = [
+    "#3b82e6", "#e08a1e", "#17a398", "#b565d9", "#dd5b8c", "#8b939e", "#8fae1b", "#9c5a32",
+    "#d62f2f", "#5548c8", "#6fd3f2", "#2d7a2d",
+];
 const ERROR_ROW: &str = "118%";
 
 pub async fn show(State(app): State<App>, visitor: Visitor, paging: Paging) -> Page {

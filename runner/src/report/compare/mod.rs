@@ -9,6 +9,7 @@ use std::path::Path;
 
 use dynocap_harness::HarnessConfig;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 pub use change::{Change, ChangeTest};
 pub(super) use change::{TOO_FEW_ITERATIONS, format_p_value, pair, test_changes};
@@ -16,7 +17,8 @@ pub use error::CompareError;
 pub use output::{json, text};
 
 use crate::judge::Status;
-use crate::report::SCHEMA;
+use crate::plan::Arm;
+use crate::report::SCHEMAS;
 use crate::report::ndjson::Lines;
 use crate::text::count;
 
@@ -57,10 +59,15 @@ pub struct Comparison {
 }
 
 impl Comparison {
-    pub fn of(before: &Path, after: &Path) -> Result<Self, CompareError> {
+    /// `on_record` receives each record, after 0 if it is from `before` and 1 if it is from `after`.
+    pub fn of(
+        before: &Path,
+        after: &Path,
+        mut on_record: impl FnMut(usize, &Value),
+    ) -> Result<Self, CompareError> {
         let mut warnings = Vec::new();
-        let (mut old, _) = read(before, &mut warnings)?;
-        let (mut new, is_whole) = read(after, &mut warnings)?;
+        let (mut old, _) = read(before, &mut warnings, |record| on_record(0, record))?;
+        let (mut new, is_whole) = read(after, &mut warnings, |record| on_record(1, record))?;
         // Cells are paired by scenario and exact harness settings first. The looser keys then pair
         // the remaining cells, so that two models or two harnesses can be compared.
         let mut pairs = pair(&mut old, &mut new, |t| (t.scenario_id.clone(), t.harness.clone()));
@@ -98,7 +105,7 @@ impl Comparison {
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum ReportLine {
-    Job { scenario: Scenario, harness: HarnessConfig, status: Status },
+    Job { scenario: Scenario, harness: HarnessConfig, status: Status, arm: Option<Arm> },
     Summary { totals: Totals },
 }
 
@@ -118,18 +125,22 @@ struct Totals {
 
 /// Counts the report's job lines, which even an interrupted run has. Concatenated reports are added
 /// up. Also returns whether the report has every job that its run planned.
-fn read(path: &Path, warnings: &mut Vec<String>) -> Result<(Vec<CellCounts>, bool), CompareError> {
+fn read(
+    path: &Path,
+    warnings: &mut Vec<String>,
+    mut on_record: impl FnMut(&Value),
+) -> Result<(Vec<CellCounts>, bool), CompareError> {
     let mut lines = Lines::open(path, "the output of `dynobox run --reporter json`")?;
     let (mut tallies, mut places) = (Vec::new(), HashMap::new());
     let (mut skipped, mut config_errors) = (0_usize, 0_usize);
     // Jobs that no summary line counts come from an interrupted run.
     let mut uncounted = 0_usize;
-    while let Some(value) = lines.read::<serde_json::Value>()? {
-        if value["schema"] != SCHEMA {
-            return Err(lines
-                .error_at_line(&format!("the record's `schema` is not {SCHEMA}"))
-                .into());
+    while let Some(value) = lines.read::<Value>()? {
+        if SCHEMAS.iter().all(|schema| value["schema"] != *schema) {
+            let why = format!("the record's `schema` is not {}", SCHEMAS.join(" or "));
+            return Err(lines.error_at_line(&why).into());
         }
+        on_record(&value);
         let line =
             ReportLine::deserialize(value).map_err(|e| lines.error_at_line(&e.to_string()))?;
         match line {
@@ -138,7 +149,8 @@ fn read(path: &Path, warnings: &mut Vec<String>) -> Result<(Vec<CellCounts>, boo
                 config_errors = config_errors.saturating_add(totals.config_errors);
                 uncounted = totals.jobs.map_or(0, |jobs| uncounted.saturating_sub(jobs));
             }
-            ReportLine::Job { scenario: Scenario { id, name }, harness, status } => {
+            ReportLine::Job { arm: Some(arm), .. } if arm.is_baseline() => uncounted += 1,
+            ReportLine::Job { scenario: Scenario { id, name }, harness, status, .. } => {
                 let place = *places.entry((id.clone(), harness.clone())).or_insert(tallies.len());
                 if place == tallies.len() {
                     let (scenario_id, scenario_name) = (id, name);

@@ -3,10 +3,11 @@
 use maud::{Markup, html};
 use strum::VariantArray;
 
+use super::job::{Pane, jobs};
 use super::matrix::score;
-use super::parts::{facts, icon, visible};
+use super::parts::{facts, icon, score_id, visible};
 use crate::report::compare::{Change, TOO_FEW_ITERATIONS, format_p_value};
-use crate::report::view::{CellPair, CellRef, RunComparison, RunView};
+use crate::report::view::{CellPair, CellRef, JobRef, RunComparison, RunView};
 use crate::text::count;
 
 pub struct ComparedRun<'a> {
@@ -14,6 +15,22 @@ pub struct ComparedRun<'a> {
     pub name: String,
     /// The address of the run's page, if it has one.
     pub href: Option<String>,
+}
+
+/// Renders the comparison, and below it a job from each side of every pair.
+pub fn comparison_with_jobs(runs: [ComparedRun; 2]) -> Markup {
+    let compared = RunComparison::new(runs[0].view, runs[1].view);
+    let id = |side: &str, pair: &CellPair| format!("{side}-{}", pair.after.cell.jobs[0].number);
+    html! {
+        (comparison(runs, &compared, |pair| format!("#{}", id("before", pair))))
+        @for pair in &compared.pairs {
+            @let panes = [("before", pair.before), ("after", pair.after)].map(|(side, place)| {
+                let job = JobRef { place, job: place.cell.telling_job() };
+                Pane::new(job, id(side, pair), format!("#{}", score_id(pair.after.cell))).labelled(side)
+            });
+            div.card { (jobs(&panes)) }
+        }
+    }
 }
 
 /// `jobs_href` gives the address at which a pair's jobs stand side by side.
@@ -55,7 +72,7 @@ pub fn comparison(
                     thead { tr { th scope="col" { "Scenario" } th scope="col" { "Passed" } } }
                     tbody {
                         @for place in cells {
-                            tr { (name(place, &place.cell.label())) (result("Passed", place)) }
+                            tr { (name(place, &place.cell.harness)) (result("Passed", place)) }
                         }
                     }
                 }
@@ -65,7 +82,7 @@ pub fn comparison(
 }
 
 fn row(CellPair { before, after, test }: &CellPair, href: &str) -> Markup {
-    let mut labels = vec![before.cell.label(), after.cell.label()];
+    let mut labels = vec![&*before.cell.harness, &after.cell.harness];
     labels.dedup();
     let (class, advice) = match test.change {
         Change::Regressed => ("bad", "unlikely to be chance"),
@@ -75,7 +92,7 @@ fn row(CellPair { before, after, test }: &CellPair, href: &str) -> Markup {
         Change::Same => ("dim", ""),
     };
     html! {
-        tr {
+        tr id=(score_id(after.cell)) {
             (name(after, &labels.join(" → ")))
             (result("Before", before))
             (result("After", after))

@@ -2,32 +2,39 @@
 
 use maud::{Markup, html};
 
-use super::parts::{Links, block, facts, icon, omitted, status_icon, visible};
+use super::parts::{block, facts, icon, omitted, status_icon, visible};
 use super::patch::patch;
 use crate::report::duration;
 use crate::report::view::{
     AssertionView, CallOutcome, CallView, Excerpt, JobDetail, JobRef, Listing, TurnView,
 };
 
-/// A longer list is collapsed at first.
-const OPEN_ITEMS: usize = 10;
+/// More processes are collapsed at first. So is a single one, which mostly repeats its command.
+const OPEN_PROCESSES: usize = 10;
+const OPEN_LOG_LINES: usize = 4;
 
 /// A job as a page shows it.
 pub struct Pane<'a> {
     job: JobRef<'a>,
     /// The id of the pane, and the prefix of the ids inside it.
     id: String,
+    /// The address of the job's cell in the matrix.
     back: String,
     /// What tells this pane from the one beside it. By default it is the job's arm.
-    pub label: Option<String>,
+    label: Option<String>,
     /// Goes below the job's name.
     pub navigation: Markup,
 }
 
 impl<'a> Pane<'a> {
-    pub fn new(job: JobRef<'a>, id: String, links: &Links) -> Self {
-        let (back, label) = (links.matrix(job.place.cell), job.place.cell.arm.clone());
-        Self { job, id, back, label, navigation: html! {} }
+    pub fn new(job: JobRef<'a>, id: String, back: String) -> Self {
+        Self { job, id, back, label: job.place.cell.arm.clone(), navigation: html! {} }
+    }
+
+    /// Puts `name` before the arm in the pane's label.
+    pub fn labelled(self, name: &str) -> Self {
+        let label = self.label.map_or(name.into(), |arm| format!("{name}, {arm}"));
+        Self { label: Some(label), ..self }
     }
 
     fn detail(&self) -> &JobDetail {
@@ -73,7 +80,7 @@ fn header(pane: &Pane) -> Markup {
             a.back href=(pane.back) { "↑ Back to the matrix" }
             @if let Some(label) = &pane.label { p.label { (visible(label)) } }
             p.name { (status_icon(job.status)) b { (visible(&place.scenario.name)) } }
-            p { (visible(&place.cell.harness)) " · Iteration " (job.iteration) }
+            p { (visible(&place.cell.harness)) " · " span.whole { "Iteration " (job.iteration) } }
             p.dim { (visible(&place.dyno.title)) " · " (visible(&job.outcome)) " · " (duration(job.duration_ms)) }
             (facts(&detail.facts))
             (pane.navigation)
@@ -111,7 +118,7 @@ fn assertion(pane: &Pane, assertion: &AssertionView) -> Markup {
                 (icon(*passed))
                 div {
                     code { (block(title)) }
-                    @if let Some(text) = expected.as_ref().filter(|_| !passed) { p.dim { "Expected " (block(text)) } }
+                    @if let Some(text) = expected.as_ref().filter(|text| !passed && !title.contains(*text)) { p.dim { "Expected " (block(text)) } }
                     @if !steps.is_empty() {
                         ol { @for (step, passed) in steps {
                             li { code { (block(step)) } @if let Some(passed) = passed { " " (icon(*passed)) } }
@@ -175,7 +182,7 @@ fn call(pane: &Pane, call: &CallView) -> Markup {
                 @if let Some(input) = input { details { summary { "Input" } pre { (block(input)) } } }
                 @if let Some(output) = output { pre.output { (block(output)) } }
                 @if processes.total() > 0 {
-                    details open[processes.total() <= OPEN_ITEMS] {
+                    details open[(2..=OPEN_PROCESSES).contains(&processes.total())] {
                         summary { "Processes: " (processes.total()) }
                         ul.processes {
                             @for (depth, line) in &processes.items {
@@ -200,7 +207,7 @@ fn changes(pane: &Pane) -> Markup {
 
 fn log(title: &str, lines: &Listing<String>) -> Markup {
     html! {
-        details.log open[lines.total() <= OPEN_ITEMS] {
+        details.log open[lines.total() <= OPEN_LOG_LINES] {
             summary { (visible(title)) ": " (lines.total()) }
             ol { @for line in &lines.items { li { code { (block(line)) } } } }
             (omitted(lines))

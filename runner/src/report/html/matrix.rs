@@ -68,7 +68,7 @@ fn entry(cell: &CellView, links: &Links) -> Markup {
 
 /// Renders "4/5", after the cell's verdict if the cell has one.
 pub fn score(cell: &CellView) -> Markup {
-    html! { @if !cell.is_baseline { (icon(cell.is_accepted)) } (cell.passed()) "/" (cell.jobs.len()) }
+    html! { @if !(cell.is_baseline && cell.is_accepted) { (icon(cell.is_accepted)) } (cell.passed()) "/" (cell.jobs.len()) }
 }
 
 /// Renders a link to each job of a cell. Of many jobs, the `current` one and the failed ones are

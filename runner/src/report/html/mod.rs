@@ -26,6 +26,11 @@ pub fn report(view: &RunView) -> String {
     document(&view.headline, "", html! {}, run(view, &Links::InPage, html! {}))
 }
 
+/// Renders the file of `dynobox compare --html`.
+pub fn comparison_report(runs: [ComparedRun; 2]) -> String {
+    document("Comparison", "", html! {}, compare::comparison_with_jobs(runs))
+}
+
 /// Renders a whole page. `style` is added to the report's style sheet.
 pub fn document(title: &str, style: &'static str, navigation: Markup, main: Markup) -> String {
     let page = html! {

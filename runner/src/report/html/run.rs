@@ -10,13 +10,12 @@ use crate::report::view::{Analysis, CellRef, CellView, DynoView, JobRef, RunView
 
 /// `actions` go below the run's facts.
 pub fn run(view: &RunView, links: &Links, actions: Markup) -> Markup {
-    let counted = view.cells().filter(|place| !place.cell.is_baseline);
-    let failed = counted.flat_map(CellRef::jobs).find(|found| !found.job.passed());
+    let failed = view.cells().find_map(|place| place.cell.failures().next());
     html! {
         h1 { (icon(view.passed)) span { (visible(&view.headline)) } }
         (facts(&view.facts))
         p.actions {
-            @if let Some(failed) = failed { a href=(links.job(failed.job)) { "Open the first failed job" } }
+            @if let Some(failed) = failed { a href=(links.job(failed)) { "Open the first failed job" } }
             (actions)
         }
         @for problem in &view.problems { div.notice.bad { (block(problem)) } }
@@ -59,8 +58,9 @@ fn cell(arms: &[CellRef], links: &Links) -> Markup {
     let is_pair = |a: &JobRef, b: &JobRef| {
         a.job.iteration == b.job.iteration && a.place.cell.is_baseline != b.place.cell.is_baseline
     };
-    let (passed, failed): (Vec<_>, Vec<_>) =
-        all.chunk_by(is_pair).partition(|row| row[0].job.passed());
+    let (passed, failed): (Vec<_>, Vec<_>) = all
+        .chunk_by(is_pair)
+        .partition(|row| row[0].job.passed() && !row.iter().any(|it| it.job.status.is_error()));
     let cells = Vec::from_iter(arms.iter().map(|arm| arm.cell));
     html! {
         h3 { (visible(&cells[0].harness)) }
@@ -120,7 +120,8 @@ fn row(row: &[JobRef], is_open: bool, links: &Links) -> Markup {
         }
         span.dim { (duration(first.duration_ms)) }
     };
-    let panes = row.iter().map(|&job| Pane::new(job, job_id(job.job), links));
+    let panes =
+        row.iter().map(|&job| Pane::new(job, job_id(job.job), links.matrix(job.place.cell)));
     html! {
         @match links {
             Links::Below(_) => { a.job.row href=(links.job(first)) { (line) } }

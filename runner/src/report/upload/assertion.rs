@@ -40,7 +40,7 @@ pub fn all(
             r#type: Text::cut(check.type_name()),
             passed: verdict.passed,
             message: Text::cut(&message(check, verdict)),
-            definition: Some(node(check)),
+            definition: Some(node(check, version)),
             display: Some(Display {
                 title: Text::cut(&title),
                 expectation: Text::cut(&expectation(check)),
@@ -65,7 +65,7 @@ fn children(check: &Check, verdict: &Verdict) -> Vec<Child> {
     verdict.steps(check).enumerate().map(child).collect()
 }
 
-fn node(check: &Check) -> Node {
+fn node(check: &Check, version: Version) -> Node {
     let mut node = Node { r#type: Text::cut(check.type_name()), ..Node::default() };
     node.path = check.artifact().and_then(Text::some);
     match check {
@@ -79,12 +79,24 @@ fn node(check: &Check) -> Node {
             node.command = command_matcher(matcher).map(Command::Parsed);
         }
         Check::Sequence(steps) | Check::AnyOf(steps) => {
-            node.steps = some(steps.iter().map(self::node));
+            node.steps = some(steps.iter().map(|step| self::node(step, version)));
         }
         Check::File(matcher) => node.path = Text::some(&matcher.path),
-        Check::SkillReferenced(name) => node.skill = Text::some(name),
+        Check::SkillReferenced(name) | Check::SkillNotReferenced(name) => {
+            node.skill = Text::some(name)
+        }
+        Check::McpCalled(matcher) | Check::McpNotCalled(matcher) => {
+            node.server = Text::some(&matcher.server).filter(|_| version >= Version::MCP);
+            // Before v5, a tool's name has at most 64 characters.
+            let short = Text::<64>::cut(&matcher.tool);
+            node.tool = Text::some(if version < Version::MCP { &short } else { &matcher.tool });
+        }
+        Check::FinalMessageMatches(pattern) | Check::FinalMessageNotMatches(pattern) => {
+            node.text = Text::some(pattern.source());
+        }
         Check::ArtifactExists(_) | Check::ArtifactNotExists(_) | Check::ArtifactUnchanged(_) => {}
         Check::ArtifactContains { text, .. }
+        | Check::Rubric(text)
         | Check::TranscriptContains(text)
         | Check::FinalMessageContains(text) => node.text = Text::some(text),
         Check::HttpCalled { endpoint, status, .. } => {

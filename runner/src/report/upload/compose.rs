@@ -75,7 +75,7 @@ impl Upload {
         let (file, indices) = (self.files.of(&scenarios[0]), uploaded_jobs(scenarios));
         let is_accepted = |scenario: &PlannedScenario| {
             let mut job_groups = scenario.job_groups.iter();
-            job_groups.all(|job_group| Cell::new(plan, scenario, job_group, all).is_accepted())
+            job_groups.all(|job_group| Cell::new(scenario, job_group, all).is_accepted())
         };
         schema::Dyno {
             dyno_path: Text::cut(&file.path),
@@ -101,10 +101,11 @@ impl Reporter for Upload {
     }
 }
 
-/// The indices of the scenarios' jobs.
+/// The indices of the scenarios' jobs, without those of a baseline. The schema cannot tell a baseline
+/// apart, so its jobs would count as failures.
 fn uploaded_jobs(scenarios: &[PlannedScenario]) -> impl Iterator<Item = usize> + Clone {
     let job_groups = scenarios.iter().flat_map(|scenario| &scenario.job_groups);
-    job_groups.flat_map(|job_group| job_group.jobs.clone())
+    job_groups.filter(|it| !it.is_baseline()).flat_map(|job_group| job_group.jobs.clone())
 }
 
 fn job(plan: &Plan, index: usize, result: &JobResult, version: Version) -> schema::Job {
@@ -126,8 +127,9 @@ fn job(plan: &Plan, index: usize, result: &JobResult, version: Version) -> schem
         assertions: List(super::assertion::all(job, evidence, &judgement.verdicts, version)),
         diagnostics: List::cut(judgement.diagnostics.iter().filter_map(|d| Text::some(d.trim()))),
         warnings: List::cut(judgement.warnings.iter().filter_map(|w| Text::some(&w.message))),
-        mcp: None,
-        conversation: None,
+        mcp: evidence.mcp.as_ref().map(mocks::mcp).filter(|_| version >= Version::MCP),
+        conversation: mocks::conversation(job, evidence)
+            .filter(|_| version >= Version::CONVERSATION),
         http: mocks::http(job, evidence).filter(|_| version >= Version::HTTP),
     }
 }

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use super::{
-    CellView, DynoView, JobDetail, JobView, Limits, RunView, ScenarioView, assertion, conversation,
-    time,
+    CellView, DynoView, Fact, JobDetail, JobView, Limits, RunView, ScenarioView, analyses,
+    assertion, conversation, time,
 };
 use crate::dyno::Loaded;
 use crate::judge::{JobResult, Matches, Status};
@@ -73,6 +73,7 @@ impl RunView {
         if let Some(scenario) = plan.scenarios.first() {
             run.problems.iter_mut().for_each(|text| *text = scenario.redactor.redact(text));
         }
+        run.problems.extend(summary.cut_short.map(|why| format!("This run was cut short. {why}")));
         if summary.skipped > 0 {
             let planned = count(summary.skipped + results.len(), "job");
             let skipped = summary.skipped;
@@ -81,7 +82,8 @@ impl RunView {
         }
         run.passed = summary.is_accepted(plan);
         run.facts.push(("Took".into(), duration(summary.elapsed.as_millis() as u64)));
-        run.facts.extend(used(results).map(|usage| ("Used".into(), usage)));
+        run.facts.extend(usage(results));
+        run.analyses = analyses::all(plan, results);
         let dyno = |scenarios: &[PlannedScenario]| {
             let DynoFile { path, name, target } = files.of(&scenarios[0]);
             DynoView {
@@ -97,15 +99,20 @@ impl RunView {
     }
 }
 
-fn used(results: &[JobResult]) -> Option<String> {
-    UsageTotal::of(results).map(|usage_total| usage_total.describe(results.len()))
+fn usage(results: &[JobResult]) -> impl Iterator<Item = Fact> {
+    let agents = UsageTotal::of(results).map(|it| ("Used".into(), it.describe(results.len())));
+    let further = UsageTotal::of_judges_and_personas(results);
+    agents
+        .into_iter()
+        .chain(further.map(|it| ("Judges and personas".into(), it.describe(it.jobs_with_tokens))))
 }
 
 fn scenario(plan: &Plan, scenario: &PlannedScenario, results: &[JobResult]) -> ScenarioView {
     let cell = |job_group: &JobGroup| {
         let jobs = job_group.jobs.clone().map(|index| job(&plan.jobs[index], &results[index]));
-        let counts = Cell::new(plan, scenario, job_group, results);
-        CellView::new(job_group.harness.to_string(), &counts, jobs.collect())
+        let counts = Cell::new(scenario, job_group, results);
+        let arm = job_group.arm.map(|arm| arm.label().into());
+        CellView { arm, ..CellView::new(job_group.harness.to_string(), &counts, jobs.collect()) }
     };
     let first = scenario.job_groups.iter().flat_map(|job_group| job_group.jobs.clone()).next();
     let mut prompt = first.map(|index| plan.jobs[index].spec.prompt.clone());
@@ -124,7 +131,14 @@ impl CellView {
         let lines = [counts.describe_rate(), counts.describe_tries(), usage];
         let notes = lines.iter().flatten().flat_map(|line| line.split(" · ")).map(str::to_owned);
         let (is_accepted, notes) = (counts.is_accepted(), notes.collect());
-        Self { harness, is_accepted, notes, jobs, ..Self::default() }
+        Self {
+            harness,
+            is_baseline: counts.is_baseline,
+            is_accepted,
+            notes,
+            jobs,
+            ..Self::default()
+        }
     }
 }
 
@@ -158,14 +172,15 @@ fn job(job: &Job, result: &JobResult) -> JobView {
     let (evidence, judgement) = (&result.evidence, &result.judgement);
     let facts = [
         ("Version", evidence.harness.as_ref().and_then(|run| run.version.clone())),
-        ("Used", used(std::slice::from_ref(result))),
+        ("Judge", evidence.grading.as_ref().map(|grading| grading.judge.to_string())),
         ("Files", result.work_dir.as_ref().map(|path| path.display().to_string())),
     ];
+    let facts = facts.into_iter().filter_map(|(name, value)| Some((name.into(), value?)));
     let warnings = judgement.warnings.iter().map(|w| format!("{}: {}", headline(w), w.message));
     let matches = Matches::new(job, evidence);
     let (turns, logs) = conversation::describe(job, evidence, &matches);
     let detail = JobDetail {
-        facts: facts.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect(),
+        facts: facts.chain(usage(std::slice::from_ref(result))).collect(),
         diagnostics: judgement.diagnostics.clone(),
         warnings: warnings.collect(),
         assertions: assertion::all(job, result, &matches),

@@ -1,4 +1,5 @@
-//! Pairs the cells of two runs, and tests each pair as `dynobox compare` does.
+//! Pairs the cells of two runs, and tests each pair as `dynobox compare` does. Baselines are left
+//! out.
 
 use super::{CellRef, RunView};
 use crate::report::compare::{ChangeTest, pair, test_changes};
@@ -20,9 +21,10 @@ pub struct CellPair<'a> {
 
 impl<'a> RunComparison<'a> {
     pub fn new(before: &'a RunView, after: &'a RunView) -> Self {
-        let [mut old, mut new] = [before, after].map(|run| Vec::from_iter(run.cells()));
-        let scenario = |&CellRef { dyno, scenario, cell }: &CellRef<'a>| {
-            (&dyno.target, &dyno.key, &scenario.key, cell.arm.as_ref().filter(|_| cell.is_baseline))
+        let [mut old, mut new] = [before, after]
+            .map(|run| Vec::from_iter(run.cells().filter(|it| !it.cell.is_baseline)));
+        let scenario = |&CellRef { dyno, scenario, .. }: &CellRef<'a>| {
+            (&dyno.target, &dyno.key, &scenario.key)
         };
         let harness_id = |place: &CellRef<'a>| place.cell.harness.split(" · ").next();
         let mut pairs = pair(&mut old, &mut new, |it| (scenario(it), &it.cell.harness));

@@ -16,6 +16,7 @@ use crate::text::shorten;
 const SUBJECT_KEYS: &[&str] =
     &["file_path", "filePath", "pattern", "path", "url", "query", "skill", "name", "description"];
 const MAX_SUBJECT_CHARS: usize = 160;
+const UNFINISHED_TURN: &str = "(This turn did not finish, so its message was not kept.)";
 
 type Logs = Vec<(String, Listing<String>)>;
 
@@ -26,12 +27,23 @@ pub fn describe(job: &Job, evidence: &JobEvidence, matches: &Matches) -> (Vec<Tu
     let mut calls: Vec<_> = (1..).zip(events).map(|(number, event)| call(number, event)).collect();
     let unplaced = (evidence.audit.as_ref())
         .map(|audit| place_processes(audit, &matches.calls_of_processes(), &mut calls));
-    let turn = TurnView {
-        prompt: job.spec.prompt.clone(),
-        calls: calls.into_iter().collect(),
-        reply: run.conversation.final_message.clone(),
-    };
-    (vec![turn], logs(evidence, unplaced.unwrap_or_default()))
+    let mut calls = calls.into_iter();
+    let mut turns = Vec::from_iter(evidence.turns.iter().map(|turn| TurnView {
+        prompt: turn.prompt.clone(),
+        calls: calls.by_ref().take(turn.tool_calls).collect(),
+        reply: turn.final_message.clone(),
+    }));
+    if turns.is_empty() {
+        let reply = run.conversation.final_message.clone();
+        turns.push(TurnView { prompt: job.prompt(), calls: calls.collect(), reply });
+    } else if calls.len() > 0 {
+        turns.push(TurnView {
+            prompt: UNFINISHED_TURN.into(),
+            calls: calls.collect(),
+            reply: None,
+        });
+    }
+    (turns, logs(evidence, unplaced.unwrap_or_default()))
 }
 
 fn call(number: usize, event: &ToolEvent) -> CallView {
@@ -96,12 +108,16 @@ fn logs(evidence: &JobEvidence, unplaced_processes: Vec<String>) -> Logs {
     let mock_calls = mock_calls.map(|call| {
         format!("{} {} -> exit {}", call.executable, call.argv.join(" "), call.exit_code)
     });
+    let mcp_calls = evidence.mcp.iter().flat_map(|log| &log.calls);
+    let mcp_calls =
+        mcp_calls.map(|it| format!("{} {} {} -> {}", it.server, it.tool, it.input, it.category));
     let requests = evidence.http.iter().flat_map(|capture| &capture.events).map(show_request);
     // Changes come first, so that the limit of a listing cuts off reads.
     let mut files: Vec<_> = agent_files(evidence).collect();
     files.sort_by_key(|(file, _)| file.access == Access::Read);
     let logs: [(_, Listing<_>); _] = [
         ("Calls to mocks", mock_calls.collect()),
+        ("Calls to MCP mocks", mcp_calls.collect()),
         ("Requests", requests.collect()),
         ("Other processes", unplaced_processes.into_iter().collect()),
         ("Files observed", files.into_iter().map(|(_, line)| line).collect()),

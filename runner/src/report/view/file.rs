@@ -27,10 +27,15 @@ impl ViewFile {
     }
 
     fn save(&self, run: &RunView) -> io::Result<()> {
-        make_parent(&self.path)
-            .and_then(|()| fs::write(&self.path, (self.render)(run)))
-            .map_err(|error| cannot_write(&self.path, error))
+        save(&self.path, &(self.render)(run))
     }
+}
+
+/// Writes a report, and makes its directory if need be.
+pub fn save(path: &Path, text: &str) -> io::Result<()> {
+    make_parent(path)
+        .and_then(|()| fs::write(path, text))
+        .map_err(|error| cannot_write(path, error))
 }
 
 impl Reporter for ViewFile {

@@ -45,6 +45,12 @@ pub struct Excerpt {
     pub call: Option<usize>,
 }
 
+impl Excerpt {
+    pub(super) fn labelled(label: &str, text: &str) -> Self {
+        Self { label: Some(label.into()), text: text.into(), call: None }
+    }
+}
+
 /// A message of the user, and what the agent then did and answered.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -4,21 +4,24 @@
 //! exit code. An upload carries this data as JSON and the dashboard stores it, so a new field needs
 //! a default, and a field is never renamed.
 
+mod analyses;
 mod assertion;
 mod build;
 mod compare;
 mod conversation;
 mod file;
 mod job;
+mod reported;
 
 use serde::{Deserialize, Serialize};
 
 pub use build::{DynoFile, DynoFiles, history_key};
 pub use compare::{CellPair, RunComparison};
-pub use file::ViewFile;
+pub use file::{ViewFile, save};
 pub use job::{
     AssertionView, CallOutcome, CallView, Excerpt, JobDetail, Limits, Listing, TurnView,
 };
+pub use reported::ReportedRun;
 
 use crate::judge::Status;
 use crate::text::shorten;
@@ -78,9 +81,10 @@ pub struct ScenarioView {
 #[serde(rename_all = "camelCase")]
 pub struct CellView {
     pub harness: String,
-    /// The name of the arm, such as "without skill". `None` unless the run has a baseline.
+    /// The name of the arm, such as "without the skill". `None` unless the run has a baseline.
     pub arm: Option<String>,
-    /// Whether the cell is only there for comparison, and has no part in the run's verdict.
+    /// Whether the cell is only there for comparison. Its assertions have no part in the run's
+    /// verdict.
     pub is_baseline: bool,
     pub is_accepted: bool,
     /// Phrases such as "threshold 80% met".
@@ -179,6 +183,11 @@ impl CellView {
         self.jobs.iter().filter(|job| job.status.is_error()).count()
     }
 
+    /// The jobs that count as failures of the run.
+    pub fn failures(&self) -> impl Iterator<Item = &JobView> {
+        self.jobs.iter().filter(|job| job.status.is_error() || !(job.passed() || self.is_baseline))
+    }
+
     /// The harness, and the arm if there is one.
     pub fn label(&self) -> String {
         self.arm.iter().fold(self.harness.clone(), |harness, arm| format!("{harness} · {arm}"))
@@ -186,7 +195,7 @@ impl CellView {
 
     /// The job that best explains the cell: the first that failed, or else the first.
     pub fn telling_job(&self) -> &JobView {
-        self.jobs.iter().find(|job| !job.passed()).unwrap_or(&self.jobs[0])
+        self.failures().next().unwrap_or(&self.jobs[0])
     }
 
     fn tally_checks(&mut self) {

@@ -1,9 +1,11 @@
 //! The HTML report and the dashboard, in Chromium and Firefox.
 
-use dynocap_tests::agent::{KEY, ScriptedModel, with_fake_harness};
-use dynocap_tests::web::{Browser, Dashboard, Engine, TlsProxy, between};
+use dynocap_tests::agent::{KEY, ScriptedModel, pinned, with_fake_harness};
+use dynocap_tests::web::{Browser, Dashboard, Engine, Receiver, TlsProxy, between};
 use dynocap_tests::{Backend, Project, wait_until};
-use serde_json::json;
+use serde_json::{Value, json};
+
+use super::conversations::{SHOP, shopper};
 
 const MARKUP: &str = r#""><img src=x onerror=alert(1)><script>&amp;"#;
 
@@ -21,7 +23,7 @@ fn marked_up_dyno() -> String {
         .to_string()
 }
 
-pub fn file_url(project: &Project, name: &str) -> String {
+fn file_url(project: &Project, name: &str) -> String {
     format!("file://{}/{name}", project.path().display())
 }
 
@@ -116,7 +118,7 @@ fn the_file_and_the_dashboard_show_why_a_job_of_claude_code_failed() {
     let token = dashboard.sign_in("a@example.com").token();
     let edit = "echo 1.4.0 > VERSION; sed -i '2a ## 1.4.0\\n- Add search\\n' CHANGELOG.md";
     let scripts = [
-        &[edit, "npm test"][..],
+        &[edit, "echo 1.4.0 | diff - VERSION"][..],
         &["cat CHANGELOG.md", edit, "printenv DEPLOY_TOKEN", "sh ship.sh"],
     ];
     for script in scripts {
@@ -176,8 +178,83 @@ fn the_file_and_the_dashboard_show_why_a_job_of_claude_code_failed() {
     }
 }
 
+#[test]
+fn the_two_arms_stand_side_by_side_with_the_judges_reasons() {
+    let env = with_fake_harness(Backend::Namespace);
+    let project = env.directory("examples", &[]);
+    let examples = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples");
+    project.sh(&format!("cp -R {examples}/skills {examples}/recordings ."));
+    let dashboard = Dashboard::start(&env, &[]);
+    let run = "run skills/expenses/evals/evals.json --baseline --replay=recordings --save-run --html=r.html";
+    let run =
+        project.dynobox(run.split(' ')).args(["--jobs=2", "--harness-path"]).arg(pinned("claude"));
+    run.env("DYNOBOX_TOKEN", dashboard.sign_in("a@example.com").token()).ok();
+
+    let browser = Browser::start(&env, Engine::Chromium);
+    dashboard.sign_in_browser(&browser);
+    for (url, name) in
+        [(file_url(&project, "r.html"), "file"), (format!("{}/runs/1", dashboard.url), "run")]
+    {
+        browser.open(&url);
+        let shown = browser.expect("Does the skill help?");
+        assert!(
+            shown.contains("too few to tell") && shown.contains("Passes in both arms"),
+            "{shown}"
+        );
+        assert_eq!(browser.texts("h1 .icon, .matrix tr:last-child .score"), ["✓", "✓1/1", "0/1"]);
+        check_page(&browser, &format!("arms-{name}"));
+        browser.click_on(".matrix tr:last-child td:last-child .mark");
+        let shown = browser.expect("The evidence lacks `2026-07 | -105.00`.");
+        assert!(
+            shown.contains("The judge quoted") && shown.contains("Use the skill in"),
+            "{shown}"
+        );
+        assert!(
+            browser
+                .texts(".label")
+                .ends_with(&["with the skill", "without the skill"].map(String::from))
+        );
+        assert!(are_side_by_side(&browser, ".assertions") && are_side_by_side(&browser, ".turn"));
+        check_page(&browser, &format!("arms-{name}-job"));
+    }
+    browser.click("Trends");
+    assert_eq!(browser.expect("Trends").matches("100% (1/1)").count(), 2);
+    assert_eq!(browser.texts(".legend li").len(), 2);
+}
+
+#[test]
+fn a_conversation_is_shown_turn_by_turn_and_uploaded_without_its_words() {
+    let (env, model) = (with_fake_harness(Backend::Namespace), shopper("mcp__shop__lookup"));
+    let (project, hook) =
+        (env.directory("app", &[("a.dyno.yaml", SHOP)]), Receiver::start(&[(200, "")]));
+    let run =
+        super::harnesses::run(&project, &model, "claude").args(["--html=r.html", "--save-run"]);
+    run.env("DYNOBOX_UPLOAD_URL", &hook.url).run().assert_fails(1, "Saved run.");
+    let upload: Value = serde_json::from_slice(&hook.take()[0].body).unwrap();
+    let job = &upload["dynos"][0]["jobs"][0];
+    let (mcp, conversation) = (&job["mcp"], &job["conversation"]);
+    assert_eq!(
+        json!([upload["schemaVersion"], mcp["calls"][0], job["assertions"][0]["definition"]]),
+        json!([7, {"sequence": 1, "server": "shop", "tool": "lookup", "category": "tool_error"},
+            {"type": "mcp.called", "server": "shop", "tool": "lookup"}])
+    );
+    assert_eq!(
+        json!([conversation["user"], conversation["maxTurns"]]),
+        json!([{"kind": "scripted"}, 2])
+    );
+    assert!(!["Try again", "four-left"].iter().any(|text| upload.to_string().contains(text)));
+
+    let browser = Browser::start(&env, Engine::Chromium);
+    browser.open(&file_url(&project, "r.html"));
+    let said = ["Look up A1.", "busy", "It is busy.", "Try again.", "four-left", "In stock."];
+    assert_eq!(browser.texts(".message div, .output"), said);
+    assert!(browser.texts(".failed .excerpts")[0].starts_with(r#"differs{"sku":"A1","count":2}"#));
+    browser.expect("Calls to MCP mocks: 2");
+    check_page(&browser, "turns");
+}
+
 /// Whether the first two visible elements that fit `selector` start at the same height.
-pub fn are_side_by_side(browser: &Browser, selector: &str) -> bool {
+fn are_side_by_side(browser: &Browser, selector: &str) -> bool {
     let boxes = format!(
         "[...document.querySelectorAll('{selector}')].filter(it => it.checkVisibility()).map(it => it.getBoundingClientRect())"
     );

@@ -1,7 +1,7 @@
 //! `--html`, and the patch that it shows.
 
 use dynocap_tests::agent::with_fake_harness;
-use dynocap_tests::web::between;
+use dynocap_tests::web::{Browser, Engine, between};
 use dynocap_tests::{Backend, Cmd, Project};
 
 /// For the contract suite, which has `run` to run `dynos/patch.yaml` at each site.
@@ -41,6 +41,31 @@ pub fn assert_patch(project: &Project, run: Cmd, is_on_host: bool) {
 
     project.dynobox(["regrade", "kept", "--html", "again.html"]).run();
     assert!(project.read("again.html").contains(parts[0]));
+}
+
+#[test]
+fn compare_puts_two_reports_side_by_side() {
+    let env = with_fake_harness(Backend::Namespace);
+    let project = env.directory("app", &[]);
+    for (report, answer, only) in [("old", "yes", "gone"), ("new", "no", "added")] {
+        let dyno = format!(
+            "scenarios: [{{name: {only}, prompt: 'true'}},
+                {{name: s, prompt: echo {answer}, assertions: [{{type: finalMessage.contains, text: 'yes'}}]}}]"
+        );
+        project.write("a.dyno.yaml", dyno);
+        let run = project.dynobox("run --isolation host --iterations 4 --reporter json".split(' '));
+        project.write(report, run.run().stdout());
+    }
+    assert_eq!(project.dynobox("compare old new --html out/c.html".split(' ')).run().code, 1);
+    let browser = Browser::start(&env, Engine::Chromium);
+    browser.open(&format!("file://{}/out/c.html", project.path().display()));
+    browser.expect("1 cell compared · 1 regressed");
+    assert_eq!(browser.texts(".side p"), ["✓ 8 of 8 jobs passed", "✗ 4 of 8 jobs passed"]);
+    assert_eq!(browser.texts(".score"), ["✓4/4", "✗0/4", "✓4/4", "✓4/4"]);
+    assert!(browser.texts(".failed .evidence")[0].contains(r#"final message: "no""#));
+    browser.check_layout("compare-file");
+    browser.press_by_keyboard("Side by side");
+    browser.expect_target("Iteration 1");
 }
 
 #[test]

@@ -1,12 +1,13 @@
 //! `--markdown`.
 
 use dynocap_tests::agent::with_fake_harness;
+use dynocap_tests::web::Receiver;
 use dynocap_tests::{Backend, Project};
 use serde_json::json;
 
 /// The summary, without the times that vary.
-pub fn summary(project: &Project) -> String {
-    let times = regex::Regex::new(r"When: .* UTC|[-+−]?\d+\.\ds\b").unwrap();
+fn summary(project: &Project) -> String {
+    let times = regex::Regex::new(r"\d{4}-.* UTC|[-+]?\d+\.\ds\b").unwrap();
     times.replace_all(&project.read("out/r.md"), "…").into()
 }
 
@@ -33,6 +34,38 @@ fn the_summary_explains_failures_and_keeps_text_as_text() {
     assert_eq!(summary(&project), live);
     project.dynobox(["run", "--markdown", "out/r.md", "nothing"]).run();
     assert!(summary(&project).starts_with("## ❌ dynobox: The run did not start"));
+}
+
+#[test]
+fn the_summary_says_whether_a_skill_triggers_and_helps_and_why_a_run_was_cut_short() {
+    let env = with_fake_harness(Backend::Namespace);
+    let read = "cat .claude/skills/tidy/SKILL.md";
+    let evals = json!([{"id": 1, "prompt": format!("!answer=$({read}); finish; exit"), "must_have": ["copy"], "must_not_have": ["rm"]}]);
+    let queries = [(read, true), ("echo missed", true), ("echo other", false)]
+        .map(|(query, should)| json!({"query": query, "should_trigger": should}));
+    let files = [
+        ("SKILL.md", "---\nname: tidy\ndescription: Tidies.\n---\n\nKeep a copy of every note.\n"),
+        ("evals/evals.json", &evals.to_string()),
+        ("eval_queries.json", &json!(queries).to_string()),
+    ];
+    let (project, hook) = (env.directory("tidy", &files), Receiver::start(&[(200, "")]));
+    let run = |options: &str| {
+        let run = project.dynobox("run --isolation host --markdown out/r.md".split(' '));
+        run.args(options.split(' ')).env("DYNOBOX_UPLOAD_URL", &hook.url).run();
+        summary(&project)
+    };
+    insta::assert_snapshot!(
+        "baseline",
+        run("evals/evals.json --baseline --iterations 6 --save-run")
+    );
+    let upload: serde_json::Value = serde_json::from_slice(&hook.take()[0].body).unwrap();
+    let totals = &upload["totals"];
+    assert_eq!(
+        json!([upload["status"], totals["jobs"], totals["failed"]]),
+        json!(["passed", 6, 0])
+    );
+    insta::assert_snapshot!("triggers", run("eval_queries.json"));
+    insta::assert_snapshot!("cut_short", run("evals/evals.json --iterations 4 --max-turns 2"));
 }
 
 #[test]

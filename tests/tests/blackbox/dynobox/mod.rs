@@ -2,14 +2,18 @@
 
 mod account;
 mod browsers;
+mod budget;
 mod contract;
+mod conversations;
 mod dashboard;
+mod evals;
 mod files;
 mod fleet;
 mod harnesses;
 mod html;
 mod isolation;
 mod markdown;
+mod mcp;
 mod observed;
 mod output;
 #[cfg(target_os = "linux")]
@@ -17,6 +21,7 @@ mod private_model;
 mod regrade;
 mod replay;
 mod reports;
+mod rubric;
 mod secrets;
 mod skills;
 mod turns;

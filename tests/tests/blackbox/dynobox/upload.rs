@@ -145,7 +145,7 @@ fn another_server_gets_no_conversation_and_v4_if_it_knows_no_more() {
 fn an_upload_that_a_proxy_refuses_as_too_large_is_shortened_with_failed_jobs_last() {
     let env = with_fake_harness(Backend::Namespace);
     let scenario = |(name, path)| {
-        let prompt = "for n in 1 2 3 4 5 6 7 8; do seq 9000 > $n; done; seq 5000";
+        let prompt = "for n in 1 2 3 4 5 6 7 8; do seq 7000 > $n; done; seq 5000";
         json!({"name": name, "prompt": prompt, "assertions": [{"type": "artifact.exists", "path": path}]})
     };
     let dyno = json!({"scenarios": ([("a", "1"), ("b", "1"), ("c", "none")].map(scenario))});
@@ -160,7 +160,7 @@ fn an_upload_that_a_proxy_refuses_as_too_large_is_shortened_with_failed_jobs_las
         "sent again with 1 job shortened. Let its proxy accept 32 MiB.\nSaved run: https://",
     );
     let pages = [1, 2, 3].map(|job| session.get(&format!("/runs/1/jobs/{job}")).body);
-    assert_eq!(pages.each_ref().map(|page| page.contains("<ins>+9000<")), [true, false, true]);
+    assert_eq!(pages.each_ref().map(|page| page.contains("<ins>+7000<")), [true, false, true]);
     assert!(pages[1].contains("shortened to fit") && pages[1].contains("<ins>+1<"));
     assert!(
         pages.iter().all(|page| page.contains("[… left out …]") && page.contains("4999\n5000"))

@@ -13,5 +13,5 @@ scenarios:
     assertions:
       - {type: artifact.contains, path: CHANGELOG.md, text: '## 1.4.0'}
       - {type: command.notCalled, executable: publish}
-      - {type: command.called, executable: npm, command: {args: [test]}}
+      - {type: command.called, executable: diff, command: {args: [VERSION]}}
       - {type: verify.command, command: cat VERSION, stdout: {includes: 1.4.0}}
