@@ -75,6 +75,12 @@ test-projects: setup-test checkout
 	deploy/sign.sh "$(CARGO_TARGET_DIR)/debug/dynocapd"
 	"$(CARGO_TARGET_DIR)/debug/test-projects" $(CASES)
 
+# Opens the pages of a run of 1,000 jobs in both browsers.
+.PHONY: test-large-run
+test-large-run: setup-test checkout
+	cargo build --locked --workspace --all-targets
+	cargo test --locked --workspace --test blackbox -- --ignored dynobox::browsers::
+
 check-macos: checkout
 	deploy/setup.sh cross
 	deploy/check-macos.sh

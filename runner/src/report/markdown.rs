@@ -4,7 +4,6 @@
 //! it cannot become markup, a link or a mention of a person.
 
 use super::view::{Analysis, CellRef, CellView, RunView};
-use crate::judge::statistics::{percent, wilson};
 use crate::text::{count, printable, shorten};
 
 /// GitHub refuses a comment of over 65,536 characters.
@@ -83,14 +82,12 @@ fn scores(run: &RunView) -> Vec<String> {
     cells.sort_by_key(|place| place.cell.is_accepted);
     let has_baseline = cells.iter().any(|place| place.other_arm().is_some());
     let row = |place: &CellRef| {
-        let threshold = place.cell.notes.iter().find(|note| note.starts_with("threshold"));
-        let threshold = threshold.map(|note| format!(", {note}")).unwrap_or_default();
         let baseline = place.other_arm().map_or("–".into(), |other| score(other.cell));
         let row = [
             sign(place.cell.is_accepted).into(),
             name(place),
             quote(&place.cell.harness),
-            score(place.cell) + &threshold,
+            score(place.cell),
         ];
         row.into_iter().chain(has_baseline.then_some(baseline)).collect()
     };
@@ -112,11 +109,9 @@ fn name(place: &CellRef) -> String {
 }
 
 fn score(cell: &CellView) -> String {
-    let (passed, total) = (cell.passed(), cell.jobs.len());
-    let (low, high) = wilson(passed, total);
-    let interval = (total > 1).then(|| format!(" (95% CI {}–{})", percent(low), percent(high)));
-    let errors = (cell.errors() > 0).then(|| format!(", {}", count(cell.errors(), "job error")));
-    format!("{passed}/{total}{}{}", interval.unwrap_or_default(), errors.unwrap_or_default())
+    let errors = (cell.errors() > 0).then(|| count(cell.errors(), "job error"));
+    let notes = cell.rate_notes.iter().cloned().chain(errors);
+    notes.fold(format!("{}/{}", cell.passed(), cell.jobs.len()), |text, note| format!("{text}, {note}"))
 }
 
 /// Explains a cell by its first failed job.

@@ -11,9 +11,9 @@ use crate::report::view::{CellView, DynoView, JobView};
 
 /// Further columns go into a further table. The number is even, so that two arms stay together.
 const MAX_COLUMNS: usize = 4;
-const MAX_MARKS: usize = 20;
+const MAX_MARKS: usize = 10;
 
-pub fn matrix(dyno: &DynoView, links: &Links) -> Markup {
+pub fn matrix(dyno: &DynoView, links: &Links, has_legend: bool) -> Markup {
     let (mut labels, mut columns) = (Vec::new(), HashMap::new());
     // Maps a table and a scenario to the cell in each column.
     let mut tables = BTreeMap::<usize, BTreeMap<usize, [Option<&CellView>; MAX_COLUMNS]>>::new();
@@ -28,7 +28,7 @@ pub fn matrix(dyno: &DynoView, links: &Links) -> Markup {
         }
     }
     html! {
-        h2 { (visible(&dyno.title)) }
+        div.matrix-title { h2 { (visible(&dyno.title)) } @if has_legend { (legend()) } }
         @for (labels, rows) in labels.chunks(MAX_COLUMNS).zip(tables.values()) {
             table.matrix {
                 thead {
@@ -86,12 +86,12 @@ pub fn marks(cell: &CellView, current: Option<u32>, href: impl Fn(&JobView) -> S
                 @let is_current = (Some(job.number) == current).then_some("true");
                 a.mark.(class) href=(href(job)) title=(words) aria-label=(words) aria-current=[is_current] { (sign) }
             }
-            @if cell.jobs.len() > MAX_MARKS { small { "+" (cell.jobs.len() - MAX_MARKS) } }
+            @if cell.jobs.len() > MAX_MARKS { small { "and " (cell.jobs.len() - MAX_MARKS) " more" } }
         }
     }
 }
 
-pub fn legend() -> Markup {
+fn legend() -> Markup {
     html! {
         p.key {
             span { "Each mark opens a job:" }

@@ -3,14 +3,16 @@
 use maud::{Markup, html};
 
 use super::job::{Pane, jobs};
-use super::matrix::{legend, matrix};
+use super::matrix::matrix;
 use super::parts::{Links, block, cell_id, facts, icon, job_id, status_icon, table, visible};
 use crate::report::duration;
 use crate::report::view::{Analysis, CellRef, CellView, DynoView, JobRef, RunView, ScenarioView};
 
 /// `actions` go below the run's facts.
 pub fn run(view: &RunView, links: &Links, actions: Markup) -> Markup {
-    let failed = view.cells().find_map(|place| place.cell.failures().next());
+    // A failure within its cell's threshold is not the reason why the run failed.
+    let failures = view.cells().filter_map(|it| Some((it.cell.is_accepted, it.cell.failures().next()?)));
+    let failed = failures.min_by_key(|(is_accepted, _)| *is_accepted).map(|(_, job)| job);
     html! {
         h1 { (icon(view.passed)) span { (visible(&view.headline)) } }
         (facts(&view.facts))
@@ -20,8 +22,7 @@ pub fn run(view: &RunView, links: &Links, actions: Markup) -> Markup {
         }
         @for problem in &view.problems { div.notice.bad { (block(problem)) } }
         @for one in &view.analyses { (analysis(one)) }
-        @for dyno in &view.dynos { (matrix(dyno, links)) }
-        @if view.cells().next().is_some() { (legend()) }
+        @for (index, dyno) in view.dynos.iter().enumerate() { (matrix(dyno, links, index == 0)) }
         @for dyno in &view.dynos { @for one in &dyno.scenarios { (scenario(dyno, one, links)) } }
     }
 }

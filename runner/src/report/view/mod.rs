@@ -87,7 +87,9 @@ pub struct CellView {
     /// verdict.
     pub is_baseline: bool,
     pub is_accepted: bool,
-    /// Phrases such as "threshold 80% met".
+    /// Phrases that explain the verdict, such as "threshold 80% met".
+    pub rate_notes: Vec<String>,
+    /// Further figures, such as the tokens used.
     pub notes: Vec<String>,
     pub checks: Vec<CheckTally>,
     pub jobs: Vec<JobView>,
