@@ -19,8 +19,9 @@ pub struct McpCall {
     pub category: McpCategory,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum McpCategory {
     Success,
     /// The mock's result has `isError`. That is not a failure of the job.
@@ -29,8 +30,9 @@ pub enum McpCategory {
     Exhausted,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum McpFailure {
     ProtocolFailed,
     UnknownTool,

@@ -22,7 +22,8 @@ impl Limits {
 
 #[derive(Clone, Copy, Default)]
 pub struct Spend {
-    cost_usd: f64,
+    /// Claude Code reports no cost until it has answered.
+    cost_usd: Option<f64>,
     /// Each tool call and each answer of a model is a turn. All harnesses report both.
     turns: usize,
 }
@@ -41,7 +42,7 @@ impl Spend {
         let most = job.spec.user.as_ref().map_or(1, |user| user.max_turns());
         let asked = persona.map_or(0, |_| answers.min(most - 1));
         let cost_usd = Usage::sum([agent.usage, persona]).and_then(|usage| usage.cost_usd);
-        Self { cost_usd: cost_usd.unwrap_or(0.0), turns: agent.tool_events.len() + answers + asked }
+        Self { cost_usd, turns: agent.tool_events.len() + answers + asked }
     }
 }
 
@@ -79,13 +80,18 @@ impl Budget {
 
     fn check(&self, further_turns: usize) -> Option<String> {
         let spent = self.spent.borrow();
-        let cost: f64 = spent.values().map(|spend| spend.cost_usd).sum();
-        let turns = further_turns + spent.values().map(|spend| spend.turns).sum::<usize>();
+        let turns: usize = spent.values().map(|spend| spend.turns).sum();
+        let priced = || spent.values().filter(|spend| spend.cost_usd.is_some());
+        let priced_turns: usize = priced().map(|spend| spend.turns).sum();
+        // A turn whose cost is not known is taken to cost the mean of the others.
+        let reported: f64 = priced().filter_map(|spend| spend.cost_usd).sum();
+        let cost = reported * turns as f64 / priced_turns.max(1) as f64;
+        let about = if priced_turns < turns { "about " } else { "" };
         let reason = match self.limits {
             Limits { cost_usd: Some(limit), .. } if cost >= limit => {
-                format!("The run has cost ${cost:.4}, and --max-cost is {limit}.")
+                format!("The run has cost {about}${cost:.4}, and --max-cost is {limit}.")
             }
-            Limits { turns: Some(limit), .. } if turns > limit => {
+            Limits { turns: Some(limit), .. } if turns + further_turns > limit => {
                 format!("The run needs more turns than the {limit} of --max-turns.")
             }
             _ => return None,

@@ -51,7 +51,10 @@ fn main() {
     println!("The run and its replay have the right verdicts: {:?}", verdicts(&recorded));
     println!("Usage: {}", recorded["usage"]);
 
-    project.write("a.dyno.yaml", format!("{DYNO}      - {{type: rubric, text: The agent ran a command.}}"));
+    project.write(
+        "a.dyno.yaml",
+        format!("{DYNO}      - {{type: rubric, text: The agent ran a command.}}"),
+    );
     let (job, question, _) = ask_judge(&env, &project, &[]);
     assert!(job["errorCause"] == "judge" && job["passed"] == false, "{job:#}");
     println!("The model's own answer is an error: {}", job["diagnostics"][0]);
@@ -61,20 +64,26 @@ fn main() {
     let grade = &serde_json::from_str::<Value>(&answer).expect("the schema's form")["grades"][0];
     let is_founded = question.evidence.contains(grade["quotes"][0].as_str().unwrap());
     assert_eq!(verdicts(&job).last(), Some(&(grade["passed"] == true && is_founded)), "{job:#}");
-    println!("Held to the form, it answers {grade}, and the verdict is {:?}.", verdicts(&job).last());
+    println!(
+        "Held to the form, it answers {grade}, and the verdict is {:?}.",
+        verdicts(&job).last()
+    );
 }
 
 /// Returns the regraded job, and the recorded question with its answer.
 fn ask_judge(env: &TestEnv, project: &Project, options: &[&str]) -> (Value, JudgeQuestion, String) {
     let (_server, url) = serve_model(env, options);
-    let regrade = project.dynobox(["regrade", "kept", "--ask-judge", "--record=judged", "--reporter=json"]);
+    let regrade =
+        project.dynobox(["regrade", "kept", "--ask-judge", "--record=judged", "--reporter=json"]);
     let regrade = regrade.args(["--network=none", "--harness-path"]).arg(pinned("pi"));
     let outcome = regrade.env("ANTHROPIC_BASE_URL", url).run();
     let job = outcome.stdout().lines().next().and_then(|line| serde_json::from_str(line).ok());
     let job = job.unwrap_or_else(|| panic!("{outcome}"));
-    let recording: Value = serde_json::from_str(&project.sh("cat judged/*/*.judge.1.json")).unwrap();
+    let recording: Value =
+        serde_json::from_str(&project.sh("cat judged/*/*.judge.1.json")).unwrap();
     let parts = recording["conversation"][0]["request"].as_object().unwrap().values();
-    let user = parts.map(|part| text(&part["content"]) + &text(&part["content"][0]["text"])).collect();
+    let user =
+        parts.map(|part| text(&part["content"]) + &text(&part["content"][0]["text"])).collect();
     let question = JudgeQuestion::of(&Asked { user, results: 0, request: String::new() });
     (job, question.expect("a question to a judge"), Answers::of(&recording).last_text)
 }
@@ -103,7 +112,8 @@ fn serve_model(env: &TestEnv, more: &[&str]) -> (Running, String) {
          --temperature 0 --predict 160 --threads 1 --parallel 1"
     );
     let template = Path::new(env!("CARGO_MANIFEST_DIR")).join("model/chat.jinja");
-    let server = env.command(dev_tool("llama/bin/llama-server")).args(options.split(' ')).args(more);
+    let server =
+        env.command(dev_tool("llama/bin/llama-server")).args(options.split(' ')).args(more);
     let server = server.arg("--model").arg(dev_tool("model-tools/model.gguf"));
     let mut server = server.arg("--chat-template-file").arg(template).spawn();
     let url = format!("http://127.0.0.1:{port}");

@@ -2,19 +2,25 @@
 
 use std::num::NonZeroU32;
 
-use super::schema::{self, Child, Command, Display, Evidence, List, Node, Regex, Text};
+use super::schema::{self, Child, Command, Display, Evidence, List, Node, Regex, Text, Version};
 use crate::dyno::{Assertion, Check, CommandMatcher, Pattern, TextMatcher};
 use crate::evidence::JobEvidence;
 use crate::judge::{Matches, Verdict, expectation, labelled_title, message, title};
 use crate::plan::Job;
 
-pub fn all(job: &Job, evidence: &JobEvidence, verdicts: &[Verdict]) -> Vec<schema::Assertion> {
+pub fn all(
+    job: &Job,
+    evidence: &JobEvidence,
+    verdicts: &[Verdict],
+    version: Version,
+) -> Vec<schema::Assertion> {
     let tools = evidence.harness.iter().flat_map(|run| &run.conversation.tool_events);
     let requests = evidence.http.iter().flat_map(|capture| &capture.events);
-    let mut kinds: Vec<_> = (tools.map(|event| event.kind.to_string()))
+    let mut kinds: Vec<_> = (tools.clone().map(|event| event.kind.to_string()))
         .chain(requests.map(|event| format!("http:{}", event.method)))
         .collect();
-    let observed_count = kinds.len() as u64;
+    // From v5 on, requests do not count.
+    let observed_count = if version < Version::MCP { kinds.len() } else { tools.count() } as u64;
     kinds.sort();
     kinds.dedup();
     let seen = Matches::new(job, evidence);
@@ -26,7 +32,7 @@ pub fn all(job: &Job, evidence: &JobEvidence, verdicts: &[Verdict]) -> Vec<schem
             matched_count: Some(matches.len() as u64).filter(|&count| count > 0),
             matched_branch_index: verdict.matched_branch.and_then(|n| NonZeroU32::new(n as u32)),
             observed_kinds: Some(List::cut(kinds.iter().map(|kind| Text::cut(kind)))),
-            matches: some(matches.iter().filter_map(|found| Text::some(found))),
+            matches: some(matches.iter().filter_map(|found| Text::some(&found.text))),
         };
         schema::Assertion {
             assertion_id: Text::cut(id),
@@ -34,7 +40,7 @@ pub fn all(job: &Job, evidence: &JobEvidence, verdicts: &[Verdict]) -> Vec<schem
             r#type: Text::cut(check.type_name()),
             passed: verdict.passed,
             message: Text::cut(&message(check, verdict)),
-            definition: Some(node(check)),
+            definition: Some(node(check, version)),
             display: Some(Display {
                 title: Text::cut(&title),
                 expectation: Text::cut(&expectation(check)),
@@ -49,7 +55,7 @@ pub fn all(job: &Job, evidence: &JobEvidence, verdicts: &[Verdict]) -> Vec<schem
 
 fn children(check: &Check, verdict: &Verdict) -> Vec<Child> {
     let child = |(index, (step, passed)): (usize, (&Check, _))| Child {
-        index: NonZeroU32::MIN.saturating_add(index as u32),
+        index: super::mocks::sequence(index),
         r#type: Text::cut(step.type_name()),
         title: Text::cut(&title(step)),
         expectation: Text::cut(&expectation(step)),
@@ -59,7 +65,7 @@ fn children(check: &Check, verdict: &Verdict) -> Vec<Child> {
     verdict.steps(check).enumerate().map(child).collect()
 }
 
-fn node(check: &Check) -> Node {
+fn node(check: &Check, version: Version) -> Node {
     let mut node = Node { r#type: Text::cut(check.type_name()), ..Node::default() };
     node.path = check.artifact().and_then(Text::some);
     match check {
@@ -73,14 +79,17 @@ fn node(check: &Check) -> Node {
             node.command = command_matcher(matcher).map(Command::Parsed);
         }
         Check::Sequence(steps) | Check::AnyOf(steps) => {
-            node.steps = some(steps.iter().map(self::node));
+            node.steps = some(steps.iter().map(|step| self::node(step, version)));
         }
         Check::File(matcher) => node.path = Text::some(&matcher.path),
         Check::SkillReferenced(name) | Check::SkillNotReferenced(name) => {
             node.skill = Text::some(name)
         }
         Check::McpCalled(matcher) | Check::McpNotCalled(matcher) => {
-            node.tool = Text::some(&matcher.tool)
+            node.server = Text::some(&matcher.server).filter(|_| version >= Version::MCP);
+            // Before v5, a tool's name has at most 64 characters.
+            let short = Text::<64>::cut(&matcher.tool);
+            node.tool = Text::some(if version < Version::MCP { &short } else { &matcher.tool });
         }
         Check::FinalMessageMatches(pattern) | Check::FinalMessageNotMatches(pattern) => {
             node.text = Text::some(pattern.source());
