@@ -59,9 +59,9 @@ fn main() {
     assert!(job["errorCause"] == "judge" && job["passed"] == false, "{job:#}");
     println!("The model's own answer is an error: {}", job["diagnostics"][0]);
 
-    let schema = answer_schema(&question.code).to_string();
-    let (job, question, answer) = ask_judge(&env, &project, &["--json-schema", &schema]);
-    let grade = &serde_json::from_str::<Value>(&answer).expect("the schema's form")["grades"][0];
+    let grammar = answer_grammar(&question.code);
+    let (job, question, answer) = ask_judge(&env, &project, &["--grammar", &grammar]);
+    let grade = &serde_json::from_str::<Value>(&answer).expect("the grammar's form")["grades"][0];
     let is_founded = question.evidence.contains(grade["quotes"][0].as_str().unwrap());
     assert_eq!(verdicts(&job).last(), Some(&(grade["passed"] == true && is_founded)), "{job:#}");
     println!(
@@ -88,20 +88,13 @@ fn ask_judge(env: &TestEnv, project: &Project, options: &[&str]) -> (Value, Judg
     (job, question.expect("a question to a judge"), Answers::of(&recording).last_text)
 }
 
-/// The form of an answer. The model chooses its verdict, and a true or a false quotation.
-fn answer_schema(code: &str) -> Value {
-    let object = |properties: Value| {
-        let required = Vec::from_iter(properties.as_object().unwrap().keys().cloned());
-        json!({"type": "object", "properties": properties, "required": required})
-    };
-    let one = |item: Value| json!({"type": "array", "items": item, "minItems": 1, "maxItems": 1});
-    let grade = object(json!({
-        "statement": {"const": 1},
-        "quotes": one(json!({"enum": ["notes.txt", "The tests passed"]})),
-        "reason": {"type": "string", "maxLength": 60},
-        "passed": {"type": "boolean"},
-    }));
-    object(json!({"code": {"const": code}, "grades": one(grade)}))
+/// The form of an answer, as a grammar. The model chooses its verdict, and a true or a false quotation.
+fn answer_grammar(code: &str) -> String {
+    let start = json!(format!(r#"{{"code": "{code}", "grades": [{{"statement": 1, "quotes": [""#));
+    let [reason, passed] = [r#""], "reason": ""#, r#"", "passed": "#].map(|text| json!(text));
+    format!(
+        r#"root ::= {start} ("notes.txt" | "The tests passed") {reason} [A-Za-z .]{{1,60}} {passed} ("true" | "false") "}}]}}""#
+    )
 }
 
 /// Starts llama.cpp's server, which speaks Anthropic's API, and returns it with its URL.
