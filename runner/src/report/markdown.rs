@@ -111,7 +111,9 @@ fn name(place: &CellRef) -> String {
 fn score(cell: &CellView) -> String {
     let errors = (cell.errors() > 0).then(|| count(cell.errors(), "job error"));
     let notes = cell.rate_notes.iter().cloned().chain(errors);
-    notes.fold(format!("{}/{}", cell.passed(), cell.jobs.len()), |text, note| format!("{text}, {note}"))
+    notes.fold(format!("{}/{}", cell.passed(), cell.jobs.len()), |text, note| {
+        format!("{text}, {note}")
+    })
 }
 
 /// Explains a cell by its first failed job.

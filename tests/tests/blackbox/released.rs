@@ -163,3 +163,21 @@ fn a_dashboard_s_database_keeps_its_people_tokens_and_runs() {
         assert!(texts.iter().all(|text| body.contains(text)), "{page}: {body}");
     }
 }
+
+#[test]
+fn a_dashboard_s_migration_finds_job_errors_and_outlasts_a_damaged_run() {
+    let env = TestEnv::new();
+    unpack(&env, &["user"]);
+    let database = rusqlite::Connection::open(env.root().join("user/.dynobox/dashboard.db"));
+    let alter = "UPDATE runs SET upload = CAST(replace(upload, 'assertion_failed', 'setup_failed') AS BLOB);
+                 INSERT INTO runs VALUES (2, 0, 'test@example.com', 'damaged', '', 0, 1, 0, x'7b')";
+    database.unwrap().execute_batch(alter).unwrap();
+
+    let dashboard = Dashboard::start(&env, &[]);
+    let session = dashboard.sign_in("test@example.com");
+    let trends = session.get("/trends").body;
+    assert!(trends.contains(">1 job error<") && !trends.contains("0% (0/1)"), "{trends}");
+    assert!(session.get("/").body.contains("#2 damaged"));
+    assert_eq!(["/runs/1", "/runs/2"].map(|page| session.get(page).status), [200, 500]);
+    dynocap_tests::wait_until("advice", || dashboard.output().contains("dashboard delete 2"));
+}

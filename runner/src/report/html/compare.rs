@@ -23,6 +23,7 @@ pub fn comparison_with_jobs(runs: [ComparedRun; 2]) -> Markup {
     let id = |side: &str, pair: &CellPair| format!("{side}-{}", pair.after.cell.jobs[0].number);
     html! {
         (comparison(runs, &compared, |pair| format!("#{}", id("before", pair))))
+        h2 { "Jobs" }
         @for pair in &compared.pairs {
             @let panes = [("before", pair.before), ("after", pair.after)].map(|(side, place)| {
                 let job = JobRef { place, job: place.cell.telling_job() };

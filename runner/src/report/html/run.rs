@@ -11,7 +11,8 @@ use crate::report::view::{Analysis, CellRef, CellView, DynoView, JobRef, RunView
 /// `actions` go below the run's facts.
 pub fn run(view: &RunView, links: &Links, actions: Markup) -> Markup {
     // A failure within its cell's threshold is not the reason why the run failed.
-    let failures = view.cells().filter_map(|it| Some((it.cell.is_accepted, it.cell.failures().next()?)));
+    let failures =
+        view.cells().filter_map(|it| Some((it.cell.is_accepted, it.cell.failures().next()?)));
     let failed = failures.min_by_key(|(is_accepted, _)| *is_accepted).map(|(_, job)| job);
     html! {
         h1 { (icon(view.passed)) span { (visible(&view.headline)) } }
@@ -68,7 +69,7 @@ fn cell(arms: &[CellRef], links: &Links) -> Markup {
         @for cell in &cells {
             p.notes id=(cell_id(cell)) {
                 @if let Some(arm) = &cell.arm { b { (visible(arm)) } }
-                @for note in &cell.notes { span { (visible(note)) } }
+                @for note in cell.rate_notes.iter().chain(&cell.notes) { span { (visible(note)) } }
             }
         }
         @if cells.len() > 1 || (all.len() > 1 && !failed.is_empty()) { (checks(&cells)) }

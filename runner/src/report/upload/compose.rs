@@ -77,15 +77,17 @@ impl Upload {
             let mut job_groups = scenario.job_groups.iter();
             job_groups.all(|job_group| Cell::new(scenario, job_group, all).is_accepted())
         };
+        // The view has every job already, and no limit on their number.
+        let listed = indices.clone().filter(|_| !self.takes_view);
         schema::Dyno {
             dyno_path: Text::cut(&file.path),
             name: file.name.as_deref().and_then(Text::some),
             target: Text::cut(&file.target),
             status: outcome(scenarios.iter().all(is_accepted)),
-            totals: totals(indices.clone().map(|index| &all[index])),
+            totals: totals(indices.map(|index| &all[index])),
             // The list is never truncated, because an upload without some jobs would give wrong
             // rates.
-            jobs: List(indices.map(|index| job(plan, index, &all[index], version)).collect()),
+            jobs: List(listed.map(|index| job(plan, index, &all[index], version)).collect()),
         }
     }
 }

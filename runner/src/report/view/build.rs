@@ -128,13 +128,16 @@ fn scenario(plan: &Plan, scenario: &PlannedScenario, results: &[JobResult]) -> S
 impl CellView {
     pub fn new(harness: String, counts: &Cell, jobs: Vec<JobView>) -> Self {
         let usage = counts.usage.filter(|_| counts.total > 1).map(|it| it.describe(counts.total));
-        let lines = [counts.describe_rate(), counts.describe_tries(), usage];
-        let notes = lines.iter().flatten().flat_map(|line| line.split(" · ")).map(str::to_owned);
-        let (is_accepted, notes) = (counts.is_accepted(), notes.collect());
+        let phrases = |lines: &[Option<String>]| {
+            lines.iter().flatten().flat_map(|line| line.split(" · ")).map(str::to_owned).collect()
+        };
+        let (is_accepted, rate_notes) = (counts.is_accepted(), phrases(&[counts.describe_rate()]));
+        let notes = phrases(&[counts.describe_tries(), usage]);
         Self {
             harness,
             is_baseline: counts.is_baseline,
             is_accepted,
+            rate_notes,
             notes,
             jobs,
             ..Self::default()

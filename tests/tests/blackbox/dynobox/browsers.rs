@@ -1,6 +1,6 @@
 //! The HTML report and the dashboard, in Chromium and Firefox.
 
-use dynocap_tests::agent::{KEY, ScriptedModel, pinned, with_fake_harness};
+use dynocap_tests::agent::{JudgeQuestion, KEY, ScriptedModel, Step, with_fake_harness};
 use dynocap_tests::web::{Browser, Dashboard, Engine, Receiver, TlsProxy, between};
 use dynocap_tests::{Backend, Project, wait_until};
 use serde_json::{Value, json};
@@ -181,13 +181,24 @@ fn the_file_and_the_dashboard_show_why_a_job_of_claude_code_failed() {
 #[test]
 fn the_two_arms_stand_side_by_side_with_the_judges_reasons() {
     let env = with_fake_harness(Backend::Namespace);
-    let project = env.directory("examples", &[]);
-    let examples = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples");
-    project.sh(&format!("cp -R {examples}/skills {examples}/recordings ."));
-    let dashboard = Dashboard::start(&env, &[]);
-    let run = "run skills/expenses/evals/evals.json --baseline --replay=recordings --save-run --html=r.html";
-    let run =
-        project.dynobox(run.split(' ')).args(["--jobs=2", "--harness-path"]).arg(pinned("claude"));
+    let statements = ["March is given as `March 410`", "The result is saved as `totals.txt`"];
+    let case = json!({"id": 1, "prompt": "Add up the costs.", "assertions": statements});
+    let files = [
+        ("SKILL.md", "---\nname: tally\ndescription: Adds.\n---\n\nGive a total for each month.\n"),
+        ("evals/evals.json", &json!({"evals": [case]}).to_string()),
+    ];
+    let (project, dashboard) = (env.directory("tally", &files), Dashboard::start(&env, &[]));
+    let model = ScriptedModel::deciding(|asked| {
+        let has_skill = asked.request.contains("Use the skill in");
+        let save = |text| json!({"command": format!("echo {text} | tee totals.txt")});
+        match (JudgeQuestion::of(asked), asked.results) {
+            (Some(question), _) => Step::Say(question.answer()),
+            (_, 0) => Step::Call("Bash".into(), save(if has_skill { "March 410" } else { "410" })),
+            _ => Step::Say("It is saved.".into()),
+        }
+    });
+    let options = ["--evals", "--baseline", "--save-run", "--html=r.html"];
+    let run = super::harnesses::run(&project, &model, "claude").args(options);
     run.env("DYNOBOX_TOKEN", dashboard.sign_in("a@example.com").token()).ok();
 
     let browser = Browser::start(&env, Engine::Chromium);
@@ -204,7 +215,7 @@ fn the_two_arms_stand_side_by_side_with_the_judges_reasons() {
         assert_eq!(browser.texts("h1 .icon, .matrix tr:last-child .score"), ["✓", "✓1/1", "0/1"]);
         check_page(&browser, &format!("arms-{name}"));
         browser.click_on(".matrix tr:last-child td:last-child .mark");
-        let shown = browser.expect("The evidence lacks `2026-07 | -105.00`.");
+        let shown = browser.expect("The evidence lacks `March 410`.");
         assert!(
             shown.contains("The judge quoted") && shown.contains("Use the skill in"),
             "{shown}"
@@ -218,8 +229,8 @@ fn the_two_arms_stand_side_by_side_with_the_judges_reasons() {
         check_page(&browser, &format!("arms-{name}-job"));
     }
     browser.click("Trends");
-    assert_eq!(browser.expect("Trends").matches("100% (1/1)").count(), 2);
-    assert_eq!(browser.texts(".legend li").len(), 2);
+    browser.expect("run by run");
+    assert_eq!(browser.texts(".legend a"), ["100% (1/1)"]);
 }
 
 #[test]
@@ -262,7 +273,18 @@ fn are_side_by_side(browser: &Browser, selector: &str) -> bool {
 }
 
 #[test]
+fn a_mark_among_120_jobs_leads_to_its_job_and_back() {
+    follow_marks(3, &[Engine::Chromium]);
+}
+
+#[test]
+#[ignore = "it takes minutes, so `make test-large-run` runs it"]
 fn a_mark_among_1000_jobs_leads_to_its_job_and_back() {
+    follow_marks(25, &Engine::ALL);
+}
+
+/// Each scenario has 40 jobs.
+fn follow_marks(scenarios: usize, engines: &[Engine]) {
     let env = with_fake_harness(Backend::Namespace);
     // Each scenario counts its jobs in a file, and its 7th and 27th jobs fail.
     let scenario = |n| {
@@ -271,35 +293,37 @@ fn a_mark_among_1000_jobs_leads_to_its_job_and_back() {
         let assertions = [json!({"type": "finalMessage.contains", "text": "fine"})];
         json!({"name": format!("scenario {n}"), "prompt": prompt, "assertions": assertions})
     };
-    let dyno = json!({"threshold": 0.9, "scenarios": Vec::from_iter((1..=25).map(scenario))});
+    let dyno =
+        json!({"threshold": 0.9, "scenarios": Vec::from_iter((1..=scenarios).map(scenario))});
     let project = env.directory("app", &[("a.dyno.yaml", &dyno.to_string())]);
     let dashboard = Dashboard::start(&env, &[]);
     let run = "run --isolation host --iterations 40 --jobs 4 --quiet --save-run --html r.html";
     let token = dashboard.sign_in("a@example.com").token();
     project.dynobox(run.split(' ')).env("DYNOBOX_TOKEN", token).ok();
 
-    for engine in Engine::ALL {
+    for &engine in engines {
         let browser = Browser::start(&env, engine);
         dashboard.sign_in_browser(&browser);
         let pages =
             [(file_url(&project, "r.html"), "file"), (format!("{}/runs/1", dashboard.url), "run")];
         for (url, name) in pages {
             browser.open(&url);
-            browser.expect("50 of 1000 jobs failed");
+            browser.expect(&format!("{} of {} jobs failed", 2 * scenarios, 40 * scenarios));
             assert_eq!(
                 browser.texts("h1 .icon, .key > :first-child"),
                 ["✓", "Each mark opens a job:"]
             );
-            assert_eq!(browser.texts("a.mark.bad").len(), 50);
-            check_page(&browser, &format!("thousand-{name}"));
+            assert_eq!(browser.texts("a.mark.bad").len(), 2 * scenarios);
+            check_page(&browser, &format!("marks-{scenarios}-{name}"));
             for (mark, iteration) in [(":last-of-type", "27"), (":nth-child(2)", "2")] {
                 browser.click_on(&format!(".matrix tr:last-child a.mark{mark}"));
                 let header = if name == "file" { ":target" } else { ".job-name" };
-                let place = format!("scenario 25claude-code · Iteration {iteration}a.dyno");
+                let place =
+                    format!("scenario {scenarios}claude-code · Iteration {iteration}a.dyno");
                 wait_until(&place, || browser.texts(header).concat().contains(&place));
                 browser.click_on(&format!("{header} .back"));
                 browser.expect_target("38/40");
-                assert_eq!(browser.texts("tr:has(:target) th"), ["scenario 25"]);
+                assert_eq!(browser.texts("tr:has(:target) th"), [format!("scenario {scenarios}")]);
             }
         }
     }
