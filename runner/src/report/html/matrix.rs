@@ -79,7 +79,7 @@ pub fn marks(cell: &CellView, current: Option<u32>, href: impl Fn(&JobView) -> S
     jobs.truncate(MAX_MARKS);
     jobs.sort_by_key(|job| job.number);
     html! {
-        div.marks {
+        div.marks.baseline[cell.is_baseline] {
             @for job in jobs {
                 @let (class, sign, _) = appearance(job.status);
                 @let words = format!("Iteration {}: {}", job.iteration, visible(&job.outcome));

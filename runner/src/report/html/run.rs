@@ -67,9 +67,10 @@ fn cell(arms: &[CellRef], links: &Links) -> Markup {
     html! {
         h3 { (visible(&cells[0].harness)) }
         @for cell in &cells {
+            @let notes = Vec::from_iter(cell.rate_notes.iter().chain(&cell.notes));
             p.notes id=(cell_id(cell)) {
-                @if let Some(arm) = &cell.arm { b { (visible(arm)) } }
-                @for note in cell.rate_notes.iter().chain(&cell.notes) { span { (visible(note)) } }
+                @if let Some(arm) = cell.arm.as_ref().filter(|_| !notes.is_empty()) { b { (visible(arm)) } }
+                @for note in notes { span { (visible(note)) } }
             }
         }
         @if cells.len() > 1 || (all.len() > 1 && !failed.is_empty()) { (checks(&cells)) }

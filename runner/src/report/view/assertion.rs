@@ -18,7 +18,7 @@ pub fn all(job: &Job, result: &JobResult, matches: &Matches) -> Vec<AssertionVie
             if let Check::Rubric(text) = check { result.evidence.grade(text) } else { None };
         let (evidence_title, evidence) = match (grade, check.mcp()) {
             (Some(grade), _) => {
-                (if grade.votes.len() > 1 { "Votes" } else { "The judge quoted" }, votes(grade))
+                (if grade.votes.len() > 1 { "Votes" } else { "What the judge cited" }, votes(grade))
             }
             (_, Some(matcher)) => ("Calls to the tool", mcp_inputs(matcher, &result.evidence)),
             _ if outputs.total() > 0 => ("Output", outputs),

@@ -217,7 +217,7 @@ fn the_two_arms_stand_side_by_side_with_the_judges_reasons() {
         browser.click_on(".matrix tr:last-child td:last-child .mark");
         let shown = browser.expect("The evidence lacks `March 410`.");
         assert!(
-            shown.contains("The judge quoted") && shown.contains("Use the skill in"),
+            shown.contains("What the judge cited") && shown.contains("Use the skill in"),
             "{shown}"
         );
         assert!(
