@@ -97,7 +97,10 @@ fn fair_share(sizes: impl Iterator<Item = usize>, total: usize) -> usize {
 /// A call's input and its output.
 fn call_parts(event: &ToolEvent) -> [String; 2] {
     let input = event.command.clone().unwrap_or_else(|| event.input.to_string());
-    [format!("{}: {input}", event.raw_name), event.message.clone().unwrap_or_default()]
+    [
+        format!("{}: {input}", event.raw_name),
+        event.output.clone().or(event.message.clone()).unwrap_or_default(),
+    ]
 }
 
 fn call(event: &ToolEvent, number: usize, limit: usize) -> Vec<Block> {

@@ -49,17 +49,17 @@ fn the_example_skill_replays_without_a_key() {
     let out = "out/iteration-1/*evals.json*";
     let grading = read_json(&project, &format!("{out}/eval-2/without_skill/run-1/grading.json"));
     assert_eq!(grading["expectations"][1]["text"], "July is negative, as in `2026-07 | -105.00`");
-    assert_eq!(grading["summary"], json!({"passed": 1, "failed": 1, "total": 2, "pass_rate": 0.5}));
+    assert_eq!(grading["summary"], json!({"passed": 0, "failed": 2, "total": 2, "pass_rate": 0.0}));
     let benchmark = read_json(&project, &format!("{out}/benchmark.json"));
     assert_eq!(benchmark["metadata"]["evals_run"], json!([1, 2]));
-    assert_eq!(benchmark["run_summary"]["delta"]["pass_rate"], "+0.58");
+    assert_eq!(benchmark["run_summary"]["delta"]["pass_rate"], "+0.83");
 }
 
 #[test]
 fn an_edit_is_compared_with_the_skill_at_a_commit() {
     let env = with_fake_harness(Backend::Namespace);
     // The fake harness prints what it can see of the skill.
-    let case = json!({"id": 0, "prompt": "!answer=$(find .claude -type f | sort | xargs grep -H .); finish; exit",
+    let case = json!({"id": 0, "prompt": "!answer=$(cat .claude/*/*/rules.md; find .claude); finish; exit",
         "must_have": ["new rule"], "must_not_have": ["evals"]});
     let evals = format!("\u{feff}{:#}", json!({"skill_name": "tidy", "evals": [case]}))
         .replace('\n', "\r\n");
