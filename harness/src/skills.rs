@@ -2,6 +2,15 @@
 
 use crate::HarnessId;
 
+/// The directories, from the home, in which harnesses find a user's own skills.
+pub const USER_DIRECTORIES: &[&str] = &[
+    ".agents/skills",
+    ".claude/skills",
+    ".codex/skills",
+    ".config/opencode/skills",
+    ".pi/agent/skills",
+];
+
 /// A word of a prompt that may make the harness load a skill, with no event in the transcript.
 pub enum Mention<'a> {
     /// `/word` at the start. Claude Code loads the skill if its first event lists the skill.

@@ -55,8 +55,8 @@ declare module '@dynobox/sdk' {
   export type ArtifactContainsAssertion = {type: 'artifact.contains'; path: string; text: string};
   export type TranscriptContainsAssertion = {type: 'transcript.contains'; text: string};
   export type FinalMessageContainsAssertion = {type: 'finalMessage.contains'; text: string};
-  export type FinalMessageMatchesAssertion = {type: 'finalMessage.matches'; pattern: Pattern};
-  export type FinalMessageNotMatchesAssertion = {type: 'finalMessage.notMatches'; pattern: Pattern};
+  export type OutputMatchesAssertion = {type: 'output.matches'; pattern: Pattern};
+  export type OutputNotMatchesAssertion = {type: 'output.notMatches'; pattern: Pattern};
   /** The call's arguments are `input`, except that its objects may have further members. */
   export type McpCallOptions = {input?: Record<string, unknown>};
   export type McpCalledAssertion = {type: 'mcp.called'; server: string; tool: string} & McpCallOptions;
@@ -84,8 +84,8 @@ declare module '@dynobox/sdk' {
     | TranscriptContainsAssertion
     | FinalMessageContainsAssertion
     | SkillNotReferencedAssertion
-    | FinalMessageMatchesAssertion
-    | FinalMessageNotMatchesAssertion
+    | OutputMatchesAssertion
+    | OutputNotMatchesAssertion
     | McpCalledAssertion
     | McpNotCalledAssertion
     | RubricAssertion
@@ -204,10 +204,11 @@ declare module '@dynobox/sdk' {
     contains(path: string, text: string): ArtifactContainsAssertion;
   };
   export const transcript: {contains(text: string): TranscriptContainsAssertion};
-  export const finalMessage: {
-    contains(text: string): FinalMessageContainsAssertion;
-    matches(pattern: Pattern): FinalMessageMatchesAssertion;
-    notMatches(pattern: Pattern): FinalMessageNotMatchesAssertion;
+  export const finalMessage: {contains(text: string): FinalMessageContainsAssertion};
+  /** The agent's output is its last message, and the lines that it added to files. */
+  export const output: {
+    matches(pattern: Pattern): OutputMatchesAssertion;
+    notMatches(pattern: Pattern): OutputNotMatchesAssertion;
   };
   export const mcp: {
     called(server: string, tool: string, options?: McpCallOptions): McpCalledAssertion;

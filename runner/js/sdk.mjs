@@ -147,10 +147,12 @@ export const artifact = {
 export const transcript = {contains: (text) => withOrigin({type: 'transcript.contains', text})};
 
 /** @type {Sdk['finalMessage']} */
-export const finalMessage = {
-  contains: (text) => withOrigin({type: 'finalMessage.contains', text}),
-  matches: (pattern) => withOrigin({type: 'finalMessage.matches', pattern}),
-  notMatches: (pattern) => withOrigin({type: 'finalMessage.notMatches', pattern}),
+export const finalMessage = {contains: (text) => withOrigin({type: 'finalMessage.contains', text})};
+
+/** @type {Sdk['output']} */
+export const output = {
+  matches: (pattern) => withOrigin({type: 'output.matches', pattern}),
+  notMatches: (pattern) => withOrigin({type: 'output.notMatches', pattern}),
 };
 
 /** @type {Sdk['verify']} */

@@ -190,10 +190,11 @@ impl Args {
     ) -> Result<BTreeMap<usize, JobEvidence>, CommandError> {
         // A replay costs nothing to repeat, and must not replace the journal of a paid run.
         let has_journal = self.evidence.is_none() && !self.place.recording.is_replay();
-        let journal = has_journal.then(|| Journal::of(&self.search.path, cwd)).flatten();
+        let journal =
+            has_journal.then(|| Journal::of(&self.search.path, cwd, &self.selection())).flatten();
         let path = self.evidence.as_ref().or(journal.as_ref().map(|journal| &journal.0));
         if self.resume && !path.is_some_and(|path| path.exists()) {
-            return Err("There is no run to resume. Give the path and the --evidence of the \
+            return Err("There is no run to resume. Give the path and the options of the \
                         interrupted run, in its directory, or leave out --resume to start anew."
                 .into());
         }

@@ -102,7 +102,7 @@ pub fn is_eval_file(path: &Path) -> bool {
             && fs::read_to_string(path).is_ok_and(has_trigger_key))
 }
 
-fn is_searched(name: &str) -> bool {
+pub fn is_searched(name: &str) -> bool {
     matches!(name, ".agents" | ".claude") || !(name.starts_with('.') || SKIPPED.contains(&name))
 }
 

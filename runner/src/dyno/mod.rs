@@ -145,6 +145,13 @@ impl ScenarioSpec {
         statements
     }
 
+    /// Whether a check needs the agent's patch.
+    pub fn reads_patch(&self) -> bool {
+        use Check::{OutputMatches, OutputNotMatches, Rubric};
+        self.leaf_checks()
+            .any(|it| matches!(it, Rubric(_) | OutputMatches(_) | OutputNotMatches(_)))
+    }
+
     /// The endpoints that an assertion names.
     pub fn routes(&self) -> impl Iterator<Item = &Endpoint> {
         self.leaf_checks().filter_map(Check::request).map(|(endpoint, _)| endpoint)

@@ -189,9 +189,14 @@ fn leads_to_test(target: &Path, skill: &Path, is_test: &dyn Fn(&Path) -> bool) -
     [target].into_iter().chain(inside).any(is_test)
 }
 
-/// Whether `path` is a directory of graded evals, whose files show the statements.
+/// Whether `path` is a part of skill-creator's workspace, whose files show statements and answers.
 fn is_benchmark(path: &Path) -> bool {
-    entries(path).iter().any(|case| case.join("eval_metadata.json").is_file())
+    let names = ["benchmark.json", "eval_metadata.json", "grading.json"];
+    let is_iteration =
+        path.file_name().is_some_and(|it| it.to_string_lossy().starts_with("iteration-"));
+    (is_iteration && names.iter().any(|name| path.join(name).is_file()))
+        || entries(path).iter().any(|case| case.join("eval_metadata.json").is_file())
+        || (path.ends_with("grading.json") && file_start(path).contains(r#""passed":"#))
 }
 
 /// Whether `path` is a recording, or a directory that `--record` has filled.
@@ -204,11 +209,12 @@ fn is_recordings(path: &Path) -> bool {
     is_recording(path) || entries(path).iter().any(has_recording)
 }
 
-/// Whether `path` is an evidence file, or a JSON, JUnit or HTML report. Each shows the assertions.
+/// Whether `path` is an evidence file, or a JSON, JUnit, Markdown or HTML report. Each shows the assertions.
 fn is_kept_run(path: &Path) -> bool {
     let start = file_start(path);
     start.starts_with(r#"{"schema":"dynobox."#)
         || (start.starts_with("<?xml") && start.contains(r#"<testsuitesname="dynobox""#))
+        || ["##✅dynobox:", "##❌dynobox:"].iter().any(|heading| start.starts_with(heading))
         || (start.starts_with("<!DOCTYPEhtml>") && start.contains("·dynobox</title>"))
 }
 

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Grading {
     pub judge: HarnessConfig,
+    /// The number of votes of which a grade needed more than half.
+    pub votes: usize,
     /// The eval's `expected_output` that the judge was shown.
     pub background: Option<String>,
     /// A statement on which the judge reached no majority has no grade.

@@ -144,7 +144,10 @@ fn of_harness(run: &mut HarnessRun, visit: Visit) {
     }
 }
 
-fn of_grading(Grading { background, grades, judge: _, usage: _ }: &mut Grading, visit: Visit) {
+fn of_grading(
+    Grading { background, grades, judge: _, votes: _, usage: _ }: &mut Grading,
+    visit: Visit,
+) {
     all(background, visit);
     for Grade { statement, votes, passed: _ } in grades {
         visit(statement);

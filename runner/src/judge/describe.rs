@@ -45,7 +45,7 @@ pub fn title(check: &Check) -> String {
             let input = matcher.input.iter().map(|input| format!("input: {input}"));
             [matcher.server.clone(), matcher.tool.clone()].into_iter().chain(input).collect()
         }
-        Check::FinalMessageMatches(pattern) | Check::FinalMessageNotMatches(pattern) => {
+        Check::OutputMatches(pattern) | Check::OutputNotMatches(pattern) => {
             vec![pattern.to_string()]
         }
         Check::SkillReferenced(subject)
@@ -82,8 +82,8 @@ pub fn expectation(check: &Check) -> String {
         Check::SkillReferenced(name) => format!("skill \"{name}\" instruction file reference"),
         Check::SkillNotReferenced(name) => format!("skill \"{name}\" not to be loaded"),
         Check::Rubric(statement) => statement.trim_end_matches('.').into(),
-        Check::FinalMessageMatches(pattern) => format!("final message matching {pattern}"),
-        Check::FinalMessageNotMatches(pattern) => format!("final message not matching {pattern}"),
+        Check::OutputMatches(pattern) => format!("reply or added lines matching {pattern}"),
+        Check::OutputNotMatches(pattern) => format!("no reply or added lines matching {pattern}"),
         Check::McpCalled(matcher) => format!("a call to {}", mcp_call(matcher)),
         Check::McpNotCalled(matcher) => format!("no call to {}", mcp_call(matcher)),
         Check::ArtifactExists(path) => format!("artifact \"{path}\" to exist"),

@@ -12,6 +12,7 @@ mod http;
 mod job_result;
 mod matches;
 mod mcp;
+mod output;
 mod pin;
 mod redacted;
 mod rubric;
@@ -26,7 +27,7 @@ mod warning;
 use dynocap_harness::ToolKind;
 use serde::{Deserialize, Serialize};
 
-use crate::dyno::{Check, CommandMatcher, Pattern, TextMatcher, ToolMatcher};
+use crate::dyno::{Check, CommandMatcher, TextMatcher, ToolMatcher};
 use crate::evidence::{Audit, CommandResult, HarnessRun, JobEvidence, Phase, Warning};
 use crate::json::any_string;
 use crate::plan::Job;
@@ -225,9 +226,9 @@ impl Checker<'_> {
             Check::McpCalled(matcher) => mcp::called(matcher, evidence),
             Check::McpNotCalled(matcher) => mcp::called(matcher, evidence).map(Verdict::negated),
             Check::Rubric(statement) => rubric::graded(statement, evidence),
-            Check::FinalMessageMatches(pattern) => self.final_message_matches(pattern),
-            Check::FinalMessageNotMatches(pattern) => {
-                self.final_message_matches(pattern).map(Verdict::negated)
+            Check::OutputMatches(pattern) => output::matches(pattern, evidence),
+            Check::OutputNotMatches(pattern) => {
+                output::matches(pattern, evidence).map(Verdict::negated)
             }
             Check::ArtifactExists(path) => artifact::exists(path, evidence),
             Check::ArtifactNotExists(path) => {
@@ -268,16 +269,6 @@ impl Checker<'_> {
                 }
             }
         }
-    }
-
-    fn final_message_matches(&self, pattern: &Pattern) -> Finding {
-        let said = self.run.conversation.final_message.as_deref().unwrap_or_default();
-        Ok(match pattern.find(said)? {
-            Some(found) => {
-                Verdict::new(true, format!("final message has {}", excerpt(&said[found])))
-            }
-            None => Verdict::new(false, format!("final message: {}", excerpt(said))),
-        })
     }
 
     fn tool_not_called(&self, matcher: &ToolMatcher) -> Finding {

@@ -9,7 +9,7 @@ use dynocap_harness::HarnessConfig;
 use serde::{Deserialize, Serialize};
 
 use super::ArchiveId;
-use crate::dyno::{Machine, ScenarioSpec, User};
+use crate::dyno::{Machine, ScenarioSpec, Staging, User};
 
 /// The least time that a judge or a persona gets, whatever the limit of the job that it serves.
 const QUESTION_SECONDS: u32 = 600;
@@ -28,7 +28,7 @@ pub struct Job {
     /// The path at which setup and verify commands expect the dyno's project. `None` if the job
     /// does not need the project.
     pub project: Option<PathBuf>,
-    /// Whether to collect the agent's changes, for a report or for the judge.
+    /// Whether to collect the agent's changes, for a report or for a check.
     #[serde(default)]
     pub wants_patch: bool,
     /// `None` unless the job's scenario is compared with a baseline.
@@ -92,6 +92,14 @@ impl Job {
 
     pub fn is_baseline(&self) -> bool {
         self.arm.is_some_and(Arm::is_baseline)
+    }
+
+    /// The directories, from the work directory, in which the job's skill is staged.
+    pub fn staged_skills(&self) -> impl Iterator<Item = String> {
+        self.setup.iter().filter_map(|step| match step {
+            SetupStep::Copy { label, .. } => Staging::destination(label),
+            _ => None,
+        })
     }
 
     /// The job's own harness, and its persona's.

@@ -54,6 +54,8 @@ pub struct Plan {
     /// The most iterations that a scenario has.
     pub iterations: u32,
     pub judge: Judge,
+    /// The commit that `--baseline-rev` named.
+    pub baseline_commit: Option<String>,
     pub archives: Arc<Archives>,
     pub omitted: Arc<OmittedFiles>,
 }
@@ -101,10 +103,17 @@ impl Plan {
     /// Plans the jobs of the files that loaded, and archives their fixtures.
     pub fn new(files: &[Loaded], selection: &Selection, cwd: &Path) -> Result<Self, PlanError> {
         let archives = Arc::new(Archives::new()?);
-        let (scenarios, jobs, iterations, omitted) = Default::default();
+        let (scenarios, jobs, iterations, omitted, baseline_commit) = Default::default();
         let judge = selection.judge.clone();
-        let mut plan =
-            Self { scenarios, jobs, iterations, judge, archives: archives.clone(), omitted };
+        let mut plan = Self {
+            scenarios,
+            jobs,
+            iterations,
+            judge,
+            baseline_commit,
+            archives: archives.clone(),
+            omitted,
+        };
         let mut planner = SetupPlanner::new(&archives, files, cwd);
         for (number, file) in files.iter().enumerate() {
             let Ok(dyno) = &file.dyno else { continue };
@@ -135,6 +144,7 @@ impl Plan {
                 });
             }
         }
+        plan.baseline_commit = planner.old_skills.commit();
         plan.omitted = planner.omitted.into();
         let firsts =
             Vec::from_iter(plan.scenarios.iter().map(|s| &*plan.jobs[s.job_groups[0].jobs.start]));
@@ -179,7 +189,7 @@ impl Plan {
                             .unwrap_or(DEFAULT_TIMEOUT_SECONDS),
                         machine: selection.machine.over(&scenario.machine),
                         project: project.clone(),
-                        wants_patch: selection.wants_patch || !spec.rubrics().is_empty(),
+                        wants_patch: selection.wants_patch || spec.reads_patch(),
                         arm,
                         named_skill: skill_file.clone().filter(|_| arm != Some(Arm::WithoutSkill)),
                         question: None,

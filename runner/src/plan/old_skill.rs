@@ -1,6 +1,6 @@
 //! Copies a skill out of Git's history, for `--baseline-rev`. The repository is not changed.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{fs, io};
@@ -19,14 +19,22 @@ pub enum OldSkillError {
     Missing { skill: PathBuf, revision: String, reason: String },
 }
 
-/// The copies, by the directory of today's skill. They are deleted on drop.
 #[derive(Default)]
-pub struct OldSkills(HashMap<PathBuf, TempDir>);
+pub struct OldSkills {
+    /// The copies, by the directory of today's skill. They are deleted on drop.
+    copies: HashMap<PathBuf, TempDir>,
+    commits: HashSet<String>,
+}
 
 impl OldSkills {
+    /// The commit that the revision meant, unless the skills are in several repositories.
+    pub fn commit(&self) -> Option<String> {
+        self.commits.iter().next().filter(|_| self.commits.len() == 1).cloned()
+    }
+
     /// Returns a directory with the files that `skill` had at `revision`.
     pub fn check_out(&mut self, skill: &Path, revision: &str) -> Result<PathBuf, OldSkillError> {
-        if let Some(copy) = self.0.get(skill) {
+        if let Some(copy) = self.copies.get(skill) {
             return Ok(copy.path().join("skill"));
         }
         let missing = |reason: String| OldSkillError::Missing {
@@ -60,7 +68,8 @@ impl OldSkills {
         if !files.join("SKILL.md").is_file() {
             return Err(missing("It has no SKILL.md there.".into()));
         }
-        self.0.insert(skill.into(), copy);
+        self.commits.insert(commit);
+        self.copies.insert(skill.into(), copy);
         Ok(files)
     }
 }

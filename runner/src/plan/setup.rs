@@ -38,7 +38,7 @@ pub struct SetupPlanner<'a> {
     cwd: &'a Path,
     /// The copy steps that are already archived, by label and variant.
     copies: HashMap<(String, String), SetupStep>,
-    old_skills: OldSkills,
+    pub old_skills: OldSkills,
     pub omitted: OmittedFiles,
 }
 

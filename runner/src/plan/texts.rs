@@ -114,7 +114,7 @@ fn of_check(check: &mut Check, visit: Visit) {
         | Check::ArtifactUnchanged(text)
         | Check::TranscriptContains(text)
         | Check::FinalMessageContains(text) => visit(text),
-        Check::FinalMessageMatches(pattern) | Check::FinalMessageNotMatches(pattern) => {
+        Check::OutputMatches(pattern) | Check::OutputNotMatches(pattern) => {
             of_pattern(pattern, visit);
         }
         Check::McpCalled(matcher) | Check::McpNotCalled(matcher) => {

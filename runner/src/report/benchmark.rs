@@ -12,7 +12,7 @@ use crate::dyno::{Assertion, Check, Kind};
 use crate::judge::statistics::{deviation, mean, rate};
 use crate::judge::{JobResult, labelled_title};
 use crate::plan::{Arm, Job, Plan, PlannedScenario};
-use crate::text::{dashed, is_id_char, note};
+use crate::text::{count, dashed, is_id_char, note};
 
 /// The figures of a run that are summed up, each with the decimals of its difference.
 const FIGURES: [(&str, usize); 3] = [("pass_rate", 2), ("time_seconds", 1), ("tokens", 0)];
@@ -43,7 +43,7 @@ impl Reporter for Benchmark {
             let own_name = dashed(&format!("{file}.{harness}"), is_id_char);
             let directory =
                 if parts.len() == 1 { iteration.clone() } else { iteration.join(own_name) };
-            write(&directory, plan, cases, harness, summary.results)
+            write(&directory, plan, cases, harness, summary)
                 .map_err(|error| cannot_write(&directory, error))?;
             note(&format!("Wrote {}", directory.join("benchmark.json").display()));
         }
@@ -56,9 +56,12 @@ fn write(
     plan: &Plan,
     cases: &[&PlannedScenario],
     harness: &HarnessConfig,
-    results: &[JobResult],
+    summary: &Summary,
 ) -> io::Result<()> {
-    let (mut runs, mut notes, mut ids) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut runs, mut ids, results) = (Vec::new(), Vec::new(), summary.results);
+    let not_run = (summary.skipped > 0)
+        .then(|| format!("The run is incomplete: {} did not run.", count(summary.skipped, "job")));
+    let mut notes = Vec::from_iter(not_run);
     for (case, position) in cases.iter().zip(1..) {
         let id = if let Kind::Eval(id) = &case.kind { id.clone() } else { json!(position) };
         let slug = case.id.rsplit_once("::scenario.").map_or("", |(_, slug)| slug);
@@ -69,11 +72,27 @@ fn write(
         let statements =
             Vec::from_iter(checks.iter().map(|&it| statement(&last.spec.assertions[it])));
         let metadata = json!({"eval_id": id, "eval_name": case.name, "prompt": last.spec.prompt, "assertions": statements});
-        save(&case_directory.join("eval_metadata.json"), &format!("{metadata:#}\n"))?;
+        // skill-creator's viewer looks for this file in an arm's directory, and its script in the case's.
+        let arms = groups.iter().map(|group| group.arm.unwrap_or(Arm::WithSkill).to_string());
+        for below in arms.chain([String::new()]) {
+            save(
+                &case_directory.join(below).join("eval_metadata.json"),
+                &format!("{metadata:#}\n"),
+            )?;
+        }
+        let arm_count = if last.arm.is_some() { 2 } else { 1 };
+        let judged = groups
+            .iter()
+            .flat_map(|group| group.jobs.clone())
+            .filter(|&it| !results[it].is_error());
+        let judged = Vec::from_iter(judged.map(|index| plan.jobs[index].iteration));
         for index in groups.iter().flat_map(|group| group.jobs.clone()) {
             let (job, result) = (&plan.jobs[index], &results[index]);
-            if result.is_error() {
-                notes.push(format!("{} ended in an error, and is left out.", job.id));
+            if judged.iter().filter(|&&iteration| iteration == job.iteration).count() < arm_count {
+                notes.push(format!(
+                    "{} is left out, because it or its pair was not judged.",
+                    job.id
+                ));
                 continue;
             }
             let mut run = write_run(&case_directory, job, result, &checks)?;
@@ -83,12 +102,15 @@ fn write(
         ids.push(id);
     }
     let skill = cases[0].skill.as_deref().unwrap_or("".as_ref());
+    let staged =
+        plan.jobs[cases[0].job_groups[0].jobs.start].staged_skills().next().unwrap_or_default();
+    let model = |config: &HarnessConfig| config.model.clone().unwrap_or(config.id.to_string());
     let benchmark = json!({
         "metadata": {
-            "skill_name": skill.file_name().unwrap_or_default().to_string_lossy(),
+            "skill_name": staged.rsplit('/').next(),
             "skill_path": skill.to_string_lossy(),
-            "executor_model": harness.to_string(),
-            "analyzer_model": plan.judge.of(harness).to_string(),
+            "executor_model": model(harness),
+            "analyzer_model": model(&plan.judge.of(harness)),
             "timestamp": jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string(),
             "evals_run": ids,
             "runs_per_configuration": cases[0].iterations,

@@ -66,6 +66,11 @@ pub trait Reporter {
         Ok(())
     }
 
+    /// Called before a judge is asked, with the job as an error that has no grades yet.
+    fn ungraded(&mut self, _job: &Job, _result: &JobResult) -> io::Result<()> {
+        Ok(())
+    }
+
     /// Called for each job in the plan's order. The job's result is the last of `results`.
     fn job(&mut self, _plan: &Plan, _results: &[JobResult]) -> io::Result<()> {
         Ok(())
@@ -162,12 +167,12 @@ impl Summary<'_> {
         parts
     }
 
-    /// The lines above the summary: the agents' usage if the run has several iterations, the usage of
+    /// The lines above the summary: the agents' usage if it has a cost or several iterations, the usage of
     /// judges and personas, and why the run was cut short.
     fn notes(&self, plan: &Plan) -> Vec<String> {
         let further = UsageTotal::of_judges_and_personas(self.results);
-        let agents =
-            UsageTotal::of(self.results).filter(|_| plan.iterations > 1 || further.is_some());
+        let agents = UsageTotal::of(self.results)
+            .filter(|total| plan.iterations > 1 || total.cost_usd.is_some() || further.is_some());
         let notes = [
             agents.map(|total| total.describe(self.results.len())),
             further.map(|it| format!("judges and personas: {}", it.describe(it.jobs_with_tokens))),

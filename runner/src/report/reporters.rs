@@ -34,6 +34,10 @@ impl Reporter for Reporters {
         self.each(|reporter| reporter.evidence(job, result))
     }
 
+    fn ungraded(&mut self, job: &Job, result: &JobResult) -> io::Result<()> {
+        self.each(|reporter| reporter.ungraded(job, result))
+    }
+
     fn job(&mut self, plan: &Plan, results: &[JobResult]) -> io::Result<()> {
         self.each(|reporter| reporter.job(plan, results))
     }

@@ -78,15 +78,41 @@ impl Budget {
         self.cut_short.get().map(String::as_str)
     }
 
-    fn check(&self, further_turns: usize) -> Option<String> {
+    /// Returns a warning if a run that was not cut short did not stay within `--max-cost`, or may not
+    /// have.
+    pub fn warning(&self) -> Option<String> {
+        let limit = self.limits.cost_usd.filter(|_| self.cut_short().is_none())?;
         let spent = self.spent.borrow();
-        let turns: usize = spent.values().map(|spend| spend.turns).sum();
+        if !spent.is_empty() && spent.values().all(|spend| spend.cost_usd.is_none()) {
+            return Some(
+                "No job reported a cost, so --max-cost bounded nothing. --max-turns would.".into(),
+            );
+        }
+        let (cost, about) = self.cost();
+        (cost > limit).then(|| {
+            format!(
+                "The run's last jobs took its cost to {about}${cost:.4}, past --max-cost {limit}."
+            )
+        })
+    }
+
+    /// Returns the cost so far, and the word to put before it if it is an estimate. A turn whose cost is
+    /// not known is taken to cost the mean of the others.
+    fn cost(&self) -> (f64, &'static str) {
+        let spent = self.spent.borrow();
         let priced = || spent.values().filter(|spend| spend.cost_usd.is_some());
         let priced_turns: usize = priced().map(|spend| spend.turns).sum();
-        // A turn whose cost is not known is taken to cost the mean of the others.
         let reported: f64 = priced().filter_map(|spend| spend.cost_usd).sum();
-        let cost = reported * turns as f64 / priced_turns.max(1) as f64;
-        let about = if priced_turns < turns { "about " } else { "" };
+        let cost = reported * self.turns() as f64 / priced_turns.max(1) as f64;
+        (cost, if priced_turns < self.turns() { "about " } else { "" })
+    }
+
+    fn turns(&self) -> usize {
+        self.spent.borrow().values().map(|spend| spend.turns).sum()
+    }
+
+    fn check(&self, further_turns: usize) -> Option<String> {
+        let ((cost, about), turns) = (self.cost(), self.turns());
         let reason = match self.limits {
             Limits { cost_usd: Some(limit), .. } if cost >= limit => {
                 format!("The run has cost {about}${cost:.4}, and --max-cost is {limit}.")

@@ -14,8 +14,7 @@ use crate::plan::{Job, Judge, Role};
 use crate::redact::Redactor;
 use crate::text::excerpt;
 
-const CUT_WARNING: &str =
-    "The judge saw only a part of the evidence, because the evidence was too long.";
+const CUT_WARNING: &str = "The judge saw only a part of the evidence, because it is too long, or is in a directory that Git ignores.";
 
 /// Whether the job has a rubric, and the agent's evidence is complete.
 pub fn is_possible(job: &Job, evidence: &JobEvidence) -> bool {
@@ -51,6 +50,7 @@ impl Grader<'_> {
         let (question, statements) = (question.await, job.spec.rubrics());
         let mut grading = Grading {
             judge: self.judge.of(&job.harness),
+            votes: self.judge.votes,
             background: job.spec.expected_output.clone(),
             grades: Vec::new(),
             usage: None,

@@ -6,24 +6,29 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use dynocap_client::archive::sha256;
+use serde_json::json;
 
 use crate::judge::JobResult;
-use crate::plan::Plan;
+use crate::plan::{Plan, Selection};
 use crate::report::{Reporter, Summary};
 
 /// As a reporter, the journal deletes its file if the run leaves nothing to resume.
 pub struct Journal(pub PathBuf);
 
 impl Journal {
-    /// Returns the journal of the runs that search `path` from `cwd`. Returns `None` if the user has no
+    /// Returns the journal of the runs that search `path` from `cwd` and select the same scenarios,
+    /// harnesses and arms. So a narrower run leaves an interrupted run's journal alone. Returns `None` if the user has no
     /// home directory that can be written.
-    pub fn of(path: &Path, cwd: &Path) -> Option<Self> {
+    pub fn of(path: &Path, cwd: &Path, selection: &Selection) -> Option<Self> {
         let directory = std::env::home_dir()?.join(".dynobox/unfinished");
         DirBuilder::new().recursive(true).mode(0o700).create(&directory).ok()?;
         tempfile::tempfile_in(&directory).ok()?;
         let searched = cwd.join(path).canonicalize().ok()?;
-        let paths = [cwd, &searched].map(|it| it.as_os_str().as_encoded_bytes());
-        Some(Self(directory.join(format!("{:.32}.jsonl", sha256(&*paths.join(&0)).ok()?))))
+        let Selection { patterns, harnesses, models, permission_mode, baseline, .. } = selection;
+        let paths = [cwd, &searched].map(Path::to_string_lossy);
+        let key =
+            json!([paths, patterns, harnesses, models, permission_mode, baseline]).to_string();
+        Some(Self(directory.join(format!("{:.32}.jsonl", sha256(key.as_bytes()).ok()?))))
     }
 }
 

@@ -23,11 +23,11 @@ use futures::{StreamExt, stream};
 use tokio::sync::mpsc;
 
 use crate::blocking;
-use crate::evidence::{JobEvidence, Phase, Warning, WarningKind};
+use crate::evidence::{Cause, JobError, JobEvidence, Phase, Warning, WarningKind};
 use crate::judge::JobResult;
 use crate::plan::{JobGroup, Plan, PlannedScenario};
 use crate::report::{Progress, Reporter, Summary};
-use crate::text::with_hint;
+use crate::text::{note, with_hint};
 use budget::{Budget, Limits, Spend};
 use executor::{BacklogSlot, Executor, enqueue_jobs};
 use grade::Grader;
@@ -55,6 +55,7 @@ pub struct RunOptions {
 
 enum Event {
     Progress(usize, Progress),
+    Ungraded(usize, Box<JobResult>),
     Result(usize, Box<JobResult>),
 }
 
@@ -112,6 +113,7 @@ pub async fn run(
             _ = ticks.tick() => reporter.tick(plan)?,
             Some(event) = incoming.recv() => match event {
                 Event::Progress(index, progress) => reporter.progress(index, progress),
+                Event::Ungraded(index, result) => reporter.ungraded(&plan.jobs[index], &result)?,
                 Event::Result(index, result) => {
                     reporter.evidence(&plan.jobs[index], &result)?;
                     early.insert(index, result.without_large_evidence());
@@ -133,6 +135,7 @@ pub async fn run(
         elapsed: started.elapsed(),
         cut_short: budget.cut_short(),
     };
+    budget.warning().inspect(|warning| note(&format!("warning: {warning}")));
     reporter.finish(&shown, &summary)?;
     Ok(summary.is_accepted(&shown))
 }
@@ -176,6 +179,12 @@ impl Runner<'_> {
         }
     }
 
+    async fn judge(&self, index: usize, evidence: JobEvidence) -> JobResult {
+        let (job, redactor) =
+            (self.plan.jobs[index].clone(), self.plan.job_group_of(index).0.redactor.clone());
+        blocking(move || redactor.judge_and_redact(&job, evidence, &[])).await
+    }
+
     async fn job(
         &self,
         index: usize,
@@ -193,6 +202,11 @@ impl Runner<'_> {
         };
         let mut files = None;
         if grade::is_wanted(job, &evidence) {
+            // The agent's work is paid for, so it is stored before anything can interrupt the judge.
+            let error =
+                Some(JobError::new(Cause::Judge, "The run ended before the judge answered."));
+            let ungraded = self.judge(index, JobEvidence { error, ..evidence.clone() }).await;
+            self.events.send(Event::Ungraded(index, ungraded.into())).ok();
             // The judge's sandbox may have to wait for the room that this job's sandbox takes.
             if let Some(environment) = environment.take() {
                 files = environment.close(true).await;
@@ -200,8 +214,7 @@ impl Runner<'_> {
             let grader = Grader { judge: &self.plan.judge, executor: self.site, context, redactor };
             grader.grade(job, &mut evidence).await;
         }
-        let (shared, job) = (redactor.clone(), job.clone());
-        let mut result = blocking(move || shared.judge_and_redact(&job, evidence, &[])).await;
+        let mut result = self.judge(index, evidence).await;
         let keep = self.debug || result.is_failure();
         if let Some(environment) = environment {
             files = environment.close(keep).await;

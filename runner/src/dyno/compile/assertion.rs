@@ -34,8 +34,8 @@ pub const TYPES: &[(&str, &[&str])] = &[
     ("artifact.unchanged", &["path"]),
     ("transcript.contains", &["text"]),
     ("finalMessage.contains", &["text"]),
-    ("finalMessage.matches", &["pattern"]),
-    ("finalMessage.notMatches", &["pattern"]),
+    ("output.matches", &["pattern"]),
+    ("output.notMatches", &["pattern"]),
     ("mcp.called", &["server", "tool", "input"]),
     ("mcp.notCalled", &["server", "tool", "input"]),
     ("rubric", &["text"]),
@@ -131,10 +131,8 @@ fn check(field: &Field, extra_keys: &[&str], declared: Declared) -> Result<Check
         "artifact.unchanged" => Check::ArtifactUnchanged(path()?),
         "transcript.contains" => Check::TranscriptContains(text()?),
         "finalMessage.contains" => Check::FinalMessageContains(text()?),
-        "finalMessage.matches" => Check::FinalMessageMatches(pattern(&field.required("pattern")?)?),
-        "finalMessage.notMatches" => {
-            Check::FinalMessageNotMatches(pattern(&field.required("pattern")?)?)
-        }
+        "output.matches" => Check::OutputMatches(pattern(&field.required("pattern")?)?),
+        "output.notMatches" => Check::OutputNotMatches(pattern(&field.required("pattern")?)?),
         "mcp.called" => Check::McpCalled(mcp::matcher(field, mcp_mocks)?),
         "mcp.notCalled" => Check::McpNotCalled(mcp::matcher(field, mcp_mocks)?),
         "rubric" => Check::Rubric(field.required("text")?.trimmed()?),

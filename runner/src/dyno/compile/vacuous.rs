@@ -33,11 +33,9 @@ pub fn refuse(field: &Field, check: &Check) -> Result<(), Problem> {
         Check::TranscriptContains(text) | Check::FinalMessageContains(text) => {
             text.trim().is_empty().then(|| "`text` is blank; give the text to look for".into())
         }
-        Check::FinalMessageMatches(pattern) => {
-            matches_all_text(&TextMatcher::Matches(pattern.clone()))
-                .then(|| format!("any text matches {pattern}"))
-        }
-        Check::FinalMessageNotMatches(pattern) => of_pattern(pattern),
+        Check::OutputMatches(pattern) => matches_all_text(&TextMatcher::Matches(pattern.clone()))
+            .then(|| format!("any text matches {pattern}")),
+        Check::OutputNotMatches(pattern) => of_pattern(pattern),
         Check::ArtifactContains { text, .. } => {
             text.is_empty().then(|| "`text` is empty; give some, or use `artifact.exists`".into())
         }
@@ -234,7 +232,7 @@ fn is_negation(negative: &Check, positive: &Check) -> bool {
         (Check::CommandNotCalled(a), Check::CommandCalled(b)) => a == b,
         (Check::McpNotCalled(a), Check::McpCalled(b)) => a == b,
         (Check::SkillNotReferenced(a), Check::SkillReferenced(b)) => a == b,
-        (Check::FinalMessageNotMatches(a), Check::FinalMessageMatches(b)) => a == b,
+        (Check::OutputNotMatches(a), Check::OutputMatches(b)) => a == b,
         (Check::ArtifactNotExists(a), Check::ArtifactExists(b)) => {
             normalise(a.as_ref()) == normalise(b.as_ref())
         }

@@ -5,32 +5,46 @@ use crate::dyno::compile::{one_or_many, vacuous};
 use crate::dyno::document::{Field, Problem, Value};
 use crate::dyno::{Check, Pattern, ScenarioSpec};
 
-pub const KEYS: &[&str] =
-    &["assertions", "expectations", "expected_output", "must_have", "must_not_have"];
+pub const KEYS: &[&str] = &[
+    "assertions",
+    "expectations",
+    "expected_behavior",
+    "expected_output",
+    "must_have",
+    "must_not_have",
+];
+const STATEMENT_KEYS: &[&str] = &["expectations", "assertions", "expected_behavior"];
 /// The keys under which a statement that is an object has its sentence.
 const SENTENCE_KEYS: &[&str] = &["text", "description", "check"];
 /// The keys of such an object that say nothing about what must hold.
-const LABEL_KEYS: &[&str] = &["id", "name", "type", "trap", "weight", "passed", "evidence"];
+const LABEL_KEYS: &[&str] = &["id", "name", "trap", "weight", "passed", "evidence"];
 
 /// Returns the case's checks. If the case has statements, its `expected_output` goes into `spec` as
 /// background for the judge.
-pub fn read(case: &Field, spec: &mut ScenarioSpec) -> Result<Vec<Check>, Problem> {
+pub fn read(
+    case: &Field,
+    has_trigger_key: bool,
+    spec: &mut ScenarioSpec,
+) -> Result<Vec<Check>, Problem> {
     let list = |key: &str, read: &dyn Fn(&Field) -> Result<Check, Problem>| match case.get(key) {
         Some(field) if !is_blank(&field) => one_or_many(&field, read),
         _ => Ok(Vec::new()),
     };
-    let mut checks = list("expectations", &statement)?;
-    let others = list("assertions", &statement)?.into_iter().filter(|it| !checks.contains(it));
-    checks.extend(Vec::from_iter(others));
+    let mut checks = Vec::new();
+    for key in STATEMENT_KEYS {
+        let new = list(key, &statement)?.into_iter().filter(|it| !checks.contains(it));
+        checks.extend(Vec::from_iter(new));
+    }
 
     let expected = case.get("expected_output").filter(|field| !is_blank(field));
     let expected = expected.as_ref().map(as_text).transpose()?;
     match checks.is_empty() {
-        true => checks.extend(expected.map(Check::Rubric)),
+        // Beside a trigger key, the description only repeats whether the skill should load.
+        true => checks.extend(expected.filter(|_| !has_trigger_key).map(Check::Rubric)),
         false => spec.expected_output = expected,
     }
-    checks.extend(list("must_have", &|it| regex(it, Check::FinalMessageMatches))?);
-    checks.extend(list("must_not_have", &|it| regex(it, Check::FinalMessageNotMatches))?);
+    checks.extend(list("must_have", &|it| regex(it, Check::OutputMatches))?);
+    checks.extend(list("must_not_have", &|it| regex(it, Check::OutputNotMatches))?);
     Ok(checks)
 }
 
@@ -46,7 +60,7 @@ fn as_text(field: &Field) -> Result<String, Problem> {
     }
 }
 
-/// An object's other members, such as a `value` to look for, follow its sentence, so that the judge
+/// An object's other members, such as the `type` `not_contains`, follow its sentence, so that the judge
 /// sees them.
 fn statement(field: &Field) -> Result<Check, Problem> {
     if !matches!(field.value, Value::Map(_)) {
@@ -65,12 +79,13 @@ fn statement(field: &Field) -> Result<Check, Problem> {
     Ok(Check::Rubric(text))
 }
 
-/// These lists are written for Python, which takes flags from a group at the start.
+/// These lists are written for Python's `re`, which takes flags from a group at the start. The script
+/// that is known to run them sets all three flags.
 fn regex(field: &Field, check: fn(Pattern) -> Check) -> Result<Check, Problem> {
     let text = field.text()?;
     let flagged = text.strip_prefix("(?").and_then(|rest| rest.split_once(')'));
     let flagged = flagged.filter(|(flags, _)| flags.chars().all(|flag| "ims".contains(flag)));
-    let (flags, source) = flagged.unwrap_or(("", &text));
-    let check = check(Pattern::new(source, flags).map_err(|error| field.problem(error))?);
+    let source = flagged.map_or(&*text, |(_, source)| source);
+    let check = check(Pattern::new(source, "ims").map_err(|error| field.problem(error))?);
     vacuous::refuse(field, &check).map(|()| check)
 }

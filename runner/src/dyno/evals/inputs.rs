@@ -28,6 +28,7 @@ pub struct Places<'a> {
     pub file: &'a Path,
     pub skill: &'a Skill,
     pub root: &'a Path,
+    pub prompt: &'a str,
 }
 
 impl Places<'_> {
@@ -46,7 +47,8 @@ impl Places<'_> {
         }
         sources.sort();
         sources.dedup_by(|later, earlier| later.starts_with(earlier));
-        Ok(place(&sources).map_err(|error| files.problem(format!("cannot be read: {error}"))))
+        Ok(place(&sources, self.prompt)
+            .map_err(|error| files.problem(format!("cannot be read: {error}"))))
     }
 
     /// Returns the canonical path of an input, or `None` for the skill's own `SKILL.md`.
@@ -79,16 +81,28 @@ impl Places<'_> {
         if real(self.file).starts_with(&source) || skill.starts_with(&source) {
             return Err(field.problem("would show the agent its test; name the input files alone"));
         }
+        let is_test_data = source.starts_with(real(self.file).with_file_name(""));
+        if source.starts_with(&skill) && !is_test_data {
+            warnings.push(
+                field.problem("is a part of the skill, which a run without the skill gets too"),
+            );
+        }
         Ok(Some(source))
     }
 }
 
 /// Puts the directory that the sources have in common at the root of the work directory. So one
-/// file keeps only its name, and the files of a small project keep their layout.
-fn place(sources: &[PathBuf]) -> std::io::Result<Inputs> {
+/// file keeps only its name, and the files of a small project keep their layout. If the prompt names a
+/// source by a longer path, that path is kept.
+fn place(sources: &[PathBuf], prompt: &str) -> std::io::Result<Inputs> {
     let Some(first) = sources.first() else { return Ok(Inputs::default()) };
     let holds_all = |base: &&Path| base.is_dir() && sources.iter().all(|it| it.starts_with(base));
-    let base = first.ancestors().find(holds_all).unwrap_or(first);
+    let is_in_prompt = |base: &&Path| {
+        let mut paths = sources.iter().filter_map(|source| source.strip_prefix(base).ok());
+        paths.any(|path| path.iter().count() > 1 && prompt.contains(&*path.to_string_lossy()))
+    };
+    let bases = || first.ancestors().filter(holds_all);
+    let base = bases().filter(is_in_prompt).last().or(bases().next()).unwrap_or(first);
     let is_wanted = |path: &Path| {
         sources.iter().any(|source| path.starts_with(source) || source.starts_with(path))
     };

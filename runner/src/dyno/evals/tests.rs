@@ -33,8 +33,8 @@ fn every_form_of_a_statement_becomes_a_rubric() {
         r#""expectations": ["A"], "expected_output": "B""#,
         r#""expectations": ["A"], "assertions": [" A\n"]"#,
         r#""assertions": [{"id": "1", "text": "A", "trap": "t"}]"#,
-        r#""assertions": [{"text": "A", "type": "contains"}]"#,
-        r#""assertions": [{"id": 1, "description": "A", "type": "x"}]"#,
+        r#""expected_behavior": "A""#,
+        r#""assertions": [{"id": 1, "description": "A"}]"#,
         r#""assertions": [{"name": "n", "check": "A"}]"#,
         r#""expected_output": "A", "assertions": [], "files": []"#,
         r#""expected_output": "A", "expectations": null, "files": null"#,
@@ -43,13 +43,10 @@ fn every_form_of_a_statement_becomes_a_rubric() {
         assert_eq!(checks(&listed), ["rubric(A)"], "{criteria}");
         assert_eq!(checks(&format!(r#"{{"version": 2, "evals": {listed}}}"#)), ["rubric(A)"]);
     }
-    let detailed = r#"[{"prompt": "p", "assertions": [{"text": "A", "value": 410}]}]"#;
-    assert_eq!(checks(detailed), ["rubric(A (value: 410))"]);
+    let detailed = r#"[{"prompt": "p", "assertions": [{"text": "A", "type": "not_contains"}]}]"#;
+    assert_eq!(checks(detailed), ["rubric(A (type: not_contains))"]);
     let patterns = r#"[{"prompt": "p", "must_have": ["(?i)a+"], "must_not_have": ["(?:b)"]}]"#;
-    assert_eq!(
-        checks(patterns),
-        ["finalMessage.matches(/a+/i)", "finalMessage.notMatches(/(?:b)/)"]
-    );
+    assert_eq!(checks(patterns), ["output.matches(/a+/ims)", "output.notMatches(/(?:b)/ims)"]);
 }
 
 #[test]
@@ -58,7 +55,10 @@ fn both_forms_of_a_trigger_set_are_read() {
     let plain =
         r#"[{"query": "a", "should_trigger": true}, {"query": "b", "should_trigger": false}]"#;
     assert_eq!(checks(plain), expected);
-    let other = plain.replace("query", "prompt").replace("should", "expected");
+    let other = plain
+        .replace("query", "prompt")
+        .replace("should", "expected")
+        .replace("true", r#"true, "expected_output": "It loads""#);
     assert_eq!(checks(&format!(r#"{{"cases": {other}}}"#)), expected);
 }
 
@@ -66,7 +66,7 @@ fn both_forms_of_a_trigger_set_are_read() {
 fn a_problem_names_its_case() {
     for (case, expected) in [
         (r#""prompt": "p""#, "f: [0] (case 7): has nothing to check"),
-        (r#""expected_output": "A""#, "f: [0] (case 7): `prompt` is missing"),
+        (r#""expected_output": "A""#, "f: [0] (case 7): needs a `prompt`"),
         (r#""prompt": "p", "task": "q""#, "f: [0] (case 7): has both `prompt` and `task`"),
         (r#""prompt": "p", "assertions": [{"type": "x"}]"#, "f: [0].assertions[0] (case 7): needs"),
         (r#""prompt": "p", "must_have": [".*"]"#, "f: [0].must_have[0] (case 7): can never fail"),
@@ -83,9 +83,17 @@ fn a_problem_names_its_case() {
 
 #[test]
 fn input_files_keep_their_layout_below_the_directory_that_they_share() {
-    let files = ["evals/files/a.csv", "evals/files/app/src/b.js", "evals/files/app/c", "../key"];
+    let files = [
+        "evals/files/a.csv",
+        "evals/files/app/src/b.js",
+        "evals/files/app/c",
+        "../key",
+        "evals/x/deep/d",
+    ];
     let placed = |written: &str| {
-        let case = format!(r#"[{{"prompt": "p", "expected_output": "A", "files": [{written}]}}]"#);
+        let case = format!(
+            r#"[{{"prompt": "See deep/d.", "expected_output": "A", "files": [{written}]}}]"#
+        );
         let Scenario { inputs, spec, .. } = in_skill(&files, &case).unwrap().scenarios.remove(0);
         let names =
             inputs.map(|it| Vec::from_iter(it.iter().map(|it| it.name.display().to_string())));
@@ -96,6 +104,7 @@ fn input_files_keep_their_layout_below_the_directory_that_they_share() {
     assert_eq!(placed(r#""files\\a.csv""#), "a.csv | a.csv");
     assert_eq!(placed(r#""files/app""#), "c src src/b.js | c src");
     assert_eq!(placed(r#""files/app/src/b.js", "files/app/c""#), "c src src/b.js | c src/b.js");
+    assert_eq!(placed(r#""x/deep/d""#), "deep deep/d | deep/d");
     assert!(placed(r#""gone.csv""#).starts_with("[0].files[0]: there is no `gone.csv`"));
     assert!(placed(r#""../key""#).contains("is outside the project"));
     assert!(placed(r#""evals""#).contains("would show the agent its test"));
@@ -107,10 +116,13 @@ fn a_plugin_file_finds_its_skill_by_name_or_as_the_only_one() {
         let evals = format!(r#"{{{head} "evals": [{{"prompt": "p", "expected_output": "A"}}]}}"#);
         compiled("evals/evals.json", files, &evals).map_or_else(|why| why, |it| it.target.unwrap())
     };
-    let two = ["skills/a/SKILL.md", "skills/b/SKILL.md"];
+    let two = ["skill/a/SKILL.md", "plugins/p/skills/b/SKILL.md"];
     assert_eq!(target(&two, r#""skill_name": "b","#), "b");
     assert_eq!(target(&two[..1], ""), "a");
-    assert!(target(&two, "").ends_with("must name one of these skills: a, b"));
-    assert!(target(&two[..1], r#""skill_name": "b","#).ends_with("these skills: a"));
+    assert!(target(&two, "").ends_with("needs a `skill_name`, one of [a, b]"));
+    assert!(target(&two[..1], r#""skill_name": "b","#).contains("skills [a]"));
+    let own = r#"{"skill_name": "a", "evals": [{"query": "q", "should_trigger": true, "expect_skill": "p:b"}]}"#;
+    let scenarios = compiled("evals/evals.json", &two, own).unwrap().scenarios;
+    assert_eq!(title(&scenarios[0].spec.assertions[0].check), "skill.referenced(b)");
     assert!(target(&[], "").contains("belongs to no skill"));
 }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use dynocap_harness::{ToolEvent, ToolStatus};
+use dynocap_harness::{ToolEvent, ToolKind, ToolStatus};
 
 use crate::dyno::ScenarioSpec;
 use crate::evidence::{JobEvidence, Patch, Turn};
@@ -15,6 +15,9 @@ const MAX_CALLS: usize = 120_000;
 const MAX_CALL_PART: usize = 6000;
 const MAX_DIFFS: usize = 160_000;
 const MAX_LIST: usize = 20_000;
+
+/// The directories that every patch leaves out, and that hold nothing of the agent's own.
+const TOOL_DIRECTORIES: [&str; 3] = ["node_modules", "__pycache__", ".venv"];
 
 pub struct Block {
     /// A label never holds text from the agent.
@@ -97,10 +100,10 @@ fn fair_share(sizes: impl Iterator<Item = usize>, total: usize) -> usize {
 /// A call's input and its output.
 fn call_parts(event: &ToolEvent) -> [String; 2] {
     let input = event.command.clone().unwrap_or_else(|| event.input.to_string());
-    [
-        format!("{}: {input}", event.raw_name),
-        event.output.clone().or(event.message.clone()).unwrap_or_default(),
-    ]
+    // A skill's text says what should happen, and must not be quoted as what did happen.
+    let shows_skill = event.kind == ToolKind::Skill || input.contains("SKILL.md");
+    let output = event.output.as_ref().or(event.message.as_ref()).filter(|_| !shows_skill);
+    [format!("{}: {input}", event.raw_name), output.cloned().unwrap_or_default()]
 }
 
 fn call(event: &ToolEvent, number: usize, limit: usize) -> Vec<Block> {
@@ -130,7 +133,11 @@ fn changes(Patch { files, ignored, problem }: &Patch) -> Vec<Block> {
     }
     let mut blocks = vec![names];
     let unseen = "directories whose changes were left out";
-    blocks.extend((!ignored.is_empty()).then(|| list(unseen, "", ignored.iter().cloned())));
+    let is_output =
+        |path: &String| !TOOL_DIRECTORIES.contains(&base_name(path.trim_end_matches('/')));
+    let ignored_list = || list(unseen, "", ignored.iter().cloned());
+    let is_cut = ignored.iter().any(is_output);
+    blocks.extend((!ignored.is_empty()).then(|| Block { is_cut, ..ignored_list() }));
     let limit = fair_share(files.iter().map(|file| file.diff.len()), MAX_DIFFS);
     for file in files {
         let label =

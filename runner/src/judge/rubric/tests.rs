@@ -26,6 +26,8 @@ fn a_pass_needs_a_quotation_from_the_evidence() {
     let passes =
         |quote| question.read(&answer(&question.code, true.into(), quote)).unwrap()[0].passed;
     assert!(passes("March: 410") && passes("a,1\nb,2"));
+    let short = self::question("42", &[]);
+    assert!(short.read(&answer(&short.code, true.into(), "42")).unwrap()[0].passed);
     // The statement and the instructions are in the question too, but they are not evidence.
     for quote in ["March: 411", "March totals 410", "no partial credit", "", "4", "**"] {
         assert!(!passes(quote), "{quote}");

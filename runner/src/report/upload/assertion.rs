@@ -91,7 +91,7 @@ fn node(check: &Check, version: Version) -> Node {
             let short = Text::<64>::cut(&matcher.tool);
             node.tool = Text::some(if version < Version::MCP { &short } else { &matcher.tool });
         }
-        Check::FinalMessageMatches(pattern) | Check::FinalMessageNotMatches(pattern) => {
+        Check::OutputMatches(pattern) | Check::OutputNotMatches(pattern) => {
             node.text = Text::some(pattern.source());
         }
         Check::ArtifactExists(_) | Check::ArtifactNotExists(_) | Check::ArtifactUnchanged(_) => {}

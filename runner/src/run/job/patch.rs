@@ -1,7 +1,7 @@
 //! Collects the agent's patch: the changes to the work directory since setup.
 //!
 //! Git computes the patch in the job's environment, so only the changes are transferred. The patch
-//! is for people and for the judge of rubrics to read. A failure to compute it does not fail the job.
+//! is for people, for the judge and for `output` checks. A failure to compute it does not fail the job.
 
 use std::ops::ControlFlow;
 use std::time::Duration;

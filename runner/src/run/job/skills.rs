@@ -1,9 +1,9 @@
 //! Tells a harness about the staged skills, and reads the skills that assertions name.
 
 use super::capture::run_internal;
-use crate::dyno::{Check, Staging, split_front_matter};
+use crate::dyno::{Check, split_front_matter};
 use crate::evidence::Skill;
-use crate::plan::{Job, SetupStep};
+use crate::plan::Job;
 use crate::run::site::{Command, JobEnvironment, SiteError};
 
 /// How much of each `SKILL.md` is read.
@@ -21,11 +21,7 @@ done"#;
 /// Returns the arguments that a harness needs to find the job's staged skills.
 pub fn arguments(job: &Job) -> Vec<String> {
     let option = job.harness.id.skill_option().filter(|_| !job.harness.is_dangerous());
-    let staged = job.setup.iter().filter_map(|step| match step {
-        SetupStep::Copy { label, .. } => Staging::destination(label),
-        _ => None,
-    });
-    let shared = staged.filter(|directory| directory.starts_with(".agents/"));
+    let shared = job.staged_skills().filter(|directory| directory.starts_with(".agents/"));
     shared.filter_map(|directory| Some([option?.to_owned(), directory])).flatten().collect()
 }
 

@@ -41,6 +41,8 @@ pub fn find<'a>(
         } else if let Check::Rubric(statement) = check {
             let lack = "no judge has graded this; `regrade --ask-judge` asks one";
             (!is_graded(statement, job, evidence)).then(|| lack.into())
+        } else if let Check::OutputMatches(_) | Check::OutputNotMatches(_) = check {
+            evidence.patch.is_none().then(|| "the agent's changes were not kept".into())
         } else if let Check::SkillNotReferenced(name) = check {
             (!scope.skills.contains(name)).then(|| format!("the text of {name} was not kept"))
         } else {

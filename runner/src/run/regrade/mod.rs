@@ -113,9 +113,10 @@ impl<'a> EvidenceFile<'a> {
         let (mut matcher, versions) = (Matcher::new(plan, cwd), &Versions::default());
         let (archives, on_phase, notify) = (&*plan.archives, &|_| {}, &|_: &str| {});
         let context = &Context { archives, script: None, versions, on_phase, notify, budget: None };
-        let mut lines_left = if judge.is_some() { self.count_lines()? } else { HashMap::new() };
+        let mut lines_left =
+            if plan.judge_jobs().is_empty() { HashMap::new() } else { self.count_lines()? };
         while let Some(mut stored) = self.lines.read::<StoredJob>()? {
-            // The judge is not paid for a line that a later line replaces.
+            // Only a job's last line counts.
             let key = (stored.id.clone(), stored.harness.clone());
             if let Some(left @ 2..) = lines_left.get_mut(&key) {
                 *left -= 1;
@@ -148,7 +149,7 @@ impl<'a> EvidenceFile<'a> {
         Ok(regraded)
     }
 
-    /// Counts each job's lines. A resumed run may have written a job twice.
+    /// Counts each job's lines.
     fn count_lines(&self) -> Result<HashMap<(String, HarnessConfig), usize>, ReadError> {
         let (mut again, mut counts) = (EvidenceFile::open(self.path)?, HashMap::new());
         while let Some(StoredJob { id, harness, .. }) =
@@ -173,6 +174,11 @@ impl<'a> EvidenceFile<'a> {
                 Reuse::Unplanned => writer.carry_over(stored, true),
                 Reuse::Outdated(..) => {}
                 Reuse::Fits(index, mut evidence) => {
+                    // A run's grades all come from one judge.
+                    let judge = plan.judge.of(&plan.jobs[index].harness);
+                    evidence
+                        .grading
+                        .take_if(|it| it.judge != judge || it.votes != plan.judge.votes);
                     let gaps = matcher.gaps(index, &stored.scope, &mut evidence);
                     let can_be_graded = evidence.patch.is_some();
                     if (evidence.error.is_none() || evidence.has_error(Cause::Judge))

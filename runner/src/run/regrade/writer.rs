@@ -1,5 +1,5 @@
 //! Writes the evidence file: a header line for the run, and then a line for each job as the job
-//! ends.
+//! ends. A job with rubrics also gets a line before it is graded, and readers take its last line.
 
 use std::collections::HashMap;
 use std::fs::{File, OpenOptions};
@@ -16,7 +16,8 @@ use crate::dyno::{Check, Loaded, Machine};
 use crate::evidence::JobEvidence;
 use crate::judge::JobResult;
 use crate::plan::{Baseline, Job, Plan, Selection};
-use crate::report::{Reporter, cannot_write, make_parent};
+use crate::report::{Reporter, Summary, cannot_write, make_parent};
+use crate::text::note;
 
 pub const SCHEMA: &str = "dynobox.evidence.v1";
 
@@ -89,6 +90,8 @@ pub struct EvidenceWriter {
     scopes: HashMap<(String, HarnessConfig), Scope>,
     /// The lines of an earlier run with which the file starts.
     carried: Vec<StoredJob>,
+    /// Whether the file has a job of a run that has not ended.
+    is_resumable: bool,
 }
 
 impl EvidenceWriter {
@@ -109,7 +112,8 @@ impl EvidenceWriter {
             patterns: selection.patterns,
             iterations: selection.iterations.unwrap_or(1),
             has_default_iterations: selection.iterations.is_none(),
-            baseline: selection.baseline,
+            // A name such as `HEAD` may mean another commit when the file is read.
+            baseline: plan.baseline_commit.clone().map(Baseline::Revision).or(selection.baseline),
             is_on_host: selection.is_on_host,
             threshold: selection.threshold,
             machine: selection.machine,
@@ -127,16 +131,32 @@ impl EvidenceWriter {
             };
             scopes.insert((job.id.clone(), job.harness.clone()), scope);
         }
-        Ok(Self { path: path.into(), header, file: None, scopes, carried: Vec::new() })
+        Ok(Self {
+            path: path.into(),
+            header,
+            file: None,
+            scopes,
+            carried: Vec::new(),
+            is_resumable: false,
+        })
     }
 
     /// Makes the file start with an earlier run's job. Unless the job `is_final`, it is written again
-    /// when it has its grades, and readers take the later line.
+    /// when it has its grades.
     pub(super) fn carry_over(&mut self, job: StoredJob, is_final: bool) {
         if is_final {
             self.scopes.remove(&(job.id.clone(), job.harness.clone()));
         }
         self.carried.push(job);
+    }
+
+    /// A job that has no `scope` is in the file already.
+    fn write(&mut self, job: &Job, scope: Option<Scope>, result: &JobResult) -> io::Result<()> {
+        let (Some(scope), Some(file)) = (scope, &self.file) else { return Ok(()) };
+        let (id, harness, evidence) = (job.id.clone(), job.harness.clone(), &result.evidence);
+        let written = write_line(file, &StoredJob { id, harness, scope, evidence });
+        self.is_resumable |= written.is_ok();
+        written.map_err(|error| cannot_write(&self.path, error))
     }
 
     fn open(&mut self) -> io::Result<File> {
@@ -186,11 +206,26 @@ impl Reporter for EvidenceWriter {
         Ok(())
     }
 
+    fn ungraded(&mut self, job: &Job, result: &JobResult) -> io::Result<()> {
+        let scope = self.scopes.get(&(job.id.clone(), job.harness.clone())).cloned();
+        self.write(job, scope, result)
+    }
+
     fn evidence(&mut self, job: &Job, result: &JobResult) -> io::Result<()> {
-        let (id, harness) = (job.id.clone(), job.harness.clone());
-        let scope = self.scopes.remove(&(id.clone(), harness.clone()));
-        let (Some(scope), Some(file)) = (scope, &self.file) else { return Ok(()) };
-        write_line(file, &StoredJob { id, harness, scope, evidence: &result.evidence })
-            .map_err(|error| cannot_write(&self.path, error))
+        let scope = self.scopes.remove(&(job.id.clone(), job.harness.clone()));
+        self.write(job, scope, result)
+    }
+
+    fn finish(&mut self, _: &Plan, _: &Summary) -> io::Result<()> {
+        self.is_resumable = false;
+        Ok(())
+    }
+}
+
+impl Drop for EvidenceWriter {
+    fn drop(&mut self) {
+        if self.is_resumable {
+            note("The finished jobs are kept. Add --resume to go on from here.");
+        }
     }
 }

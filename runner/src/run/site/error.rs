@@ -19,6 +19,8 @@ pub enum PrepareError {
     Harness(#[from] HarnessError),
     #[error("A project at {} would cover the sandbox's home.", .0.display())]
     ProjectCoversHome(PathBuf),
+    #[error("The skill is also installed at {}, where the harness would find it in every job.", .0.display())]
+    SkillIsInstalled(PathBuf),
     #[error("The job needs a project, and came without one.")]
     MissingProject,
     #[error(transparent)]
@@ -35,6 +37,11 @@ impl From<PrepareError> for Failure {
             PrepareError::ProjectCoversHome(_) => {
                 Self::new(ErrorCode::InvalidUsage, error, "Move it to a directory of its own.")
             }
+            PrepareError::SkillIsInstalled(_) => Self::new(
+                ErrorCode::InvalidUsage,
+                error,
+                "Leave out --isolation host, or move that copy away.",
+            ),
             _ => Self::new(ErrorCode::OperationFailed, error, ""),
         }
     }

@@ -34,6 +34,11 @@ fn a_run_that_reaches_its_cost_stops_fails_and_can_be_resumed() {
     write_dyno(&project, ["true", ":", "true"]);
     let resumed = run(&project, &["--resume", "--max-cost", "1.5"]);
     resumed.assert_passed();
+    assert!(
+        resumed.outcome.stderr().contains("to $2.0000, past --max-cost 1.5"),
+        "{}",
+        resumed.outcome
+    );
     assert_eq!((resumed.jobs.len(), project.sh("cat ran").as_str()), (3, "abbc"));
     let again = project.dynobox(["run", "--isolation=host", "--resume"]).run();
     assert!(again.code == 1 && again.stderr().contains("There is no run to resume"), "{again}");

@@ -103,9 +103,9 @@ fn pi_takes_turns_and_calls_a_mock() {
 
 #[test]
 fn a_persona_answers_from_a_sandbox_of_its_own_until_it_is_done() {
-    let dyno = "import {defineDyno, finalMessage} from '@dynobox/sdk';
+    let dyno = "import {defineDyno, output} from '@dynobox/sdk';
         const user = {persona: 'You like blue.', harness: 'claude-code'};
-        const assertions = [finalMessage.matches(/painted/i), finalMessage.notMatches('red')];
+        const assertions = [output.matches(/painted/i), output.notMatches('red')];
         export default defineDyno({scenarios: [
             {name: 'done', prompt: 'Paint it.', user, assertions},
             {name: 'limit', prompt: 'Never stop.', user: {...user, maxTurns: 2}, assertions},

@@ -74,7 +74,8 @@ fn an_edit_is_compared_with_the_skill_at_a_commit() {
     let run =
         |options: &[&str]| project.dynobox(["run", "--evals", "--isolation=host"]).args(options);
     let status = project.sh("git status --porcelain");
-    let report = Report::of(run(&["--baseline-rev=HEAD", "--iterations=6"]));
+    let kept = format!("--evidence={}", env.root().join("old").display());
+    let report = Report::of(run(&["--baseline-rev=HEAD", "--iterations=6", &kept]));
     report.assert_passed();
     assert_eq!(project.sh("git status --porcelain"), status);
     let old = report.jobs.iter().find(|job| job["arm"] == "old_skill").unwrap();
@@ -87,6 +88,12 @@ fn an_edit_is_compared_with_the_skill_at_a_commit() {
     assert_eq!(
         json!([compared["pairs"], compared["passRate"]["difference"], compared["conclusion"]]),
         json!([6, 0.5, "better"])
+    );
+
+    project.commit("Change the rule");
+    assert_eq!(
+        Report::of(project.dynobox(["regrade", "../old"])).summary["baselines"][0]["pairs"],
+        6
     );
 
     let text = run(&["--baseline", "--evidence=kept"]).ok().stdout();
@@ -132,4 +139,32 @@ fn a_trigger_run_stops_at_the_skill_and_a_broken_run_is_an_error() {
         report.outcome
     );
     assert_eq!([&set["precision"], &set["recall"]], [0.5, 0.5]);
+}
+
+#[test]
+fn patterns_search_written_files_and_earlier_reports_are_not_staged() {
+    let env = with_fake_harness(Backend::Namespace);
+    let prompt = "!echo 'INITIAL begin' > out.sv; answer=$(ls -R .claude); finish; exit";
+    let case = json!({"prompt": prompt, "must_have": ["begin$"], "must_not_have": ["^initial", "summary|iteration"]});
+    let project = env.directory(
+        "tidy",
+        &[("SKILL.md", SKILL), ("evals/evals.json", &json!([case]).to_string())],
+    );
+    let run = || {
+        project.dynobox([
+            "run",
+            "--evals",
+            "--isolation=host",
+            "--markdown=summary.md",
+            "--benchmark=out",
+        ])
+    };
+    run().run();
+    project.sh("cp summary.md summary-of-before.md");
+    let report = Report::of(run());
+    report.assert_verdicts(report.jobs[0]["scenario"]["name"].as_str().unwrap(), ".F.");
+
+    // On the host, an installed copy would be in both arms.
+    let home = env.directory("other-home", &[(".claude/skills/tidy/SKILL.md", SKILL)]);
+    run().arg("--baseline").env("HOME", home.path()).run().assert_fails(1, "also installed at");
 }

@@ -46,7 +46,7 @@ fn a_mock_that_was_misused_or_never_reached_fails_the_job() {
             "mcpMocks": {"shop": {"tools": {"order": order}}},
             "assertions": [
                 {"type": "anyOf", "steps": [{"type": "mcp.notCalled", "server": "shop", "tool": "order"}]},
-                {"type": "finalMessage.matches", "pattern": "^405 404 403 403 .*-32601"},
+                {"type": "output.matches", "pattern": "^405 404 403 403 .*-32601"},
             ],
         })
     });

@@ -1,9 +1,11 @@
 //! `rubric` assertions, with each real harness as the judge.
 
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, mpsc};
 
 use dynocap_tests::agent::{JudgeQuestion, KEY, ScriptedModel, Step, pinned, with_fake_harness};
-use dynocap_tests::{Backend, Cmd, Project};
+use dynocap_tests::{Backend, Cmd, Project, wait_until};
+use rustix::process::Signal;
 
 use super::Report;
 use super::harnesses::SONNET;
@@ -91,4 +93,37 @@ fn an_unreadable_grade_is_an_error_and_can_be_asked_for_again() {
     asked.assert_job("s", "assertion_failed", "quotes nothing that is in the evidence");
     stored().assert_verdicts("s", "F..");
     assert_eq!(model.requests().len(), 6);
+}
+
+#[test]
+fn a_run_that_is_interrupted_while_the_judge_works_keeps_the_agents_work() {
+    let env = with_fake_harness(Backend::Namespace);
+    let project = env.directory("app", &[("a.dyno.yaml", DYNO)]);
+    // The judge answers only once `release` is dropped.
+    let (release, held) = mpsc::channel::<()>();
+    let (held, is_asked) = (Mutex::new(held), Arc::new(AtomicBool::new(false)));
+    let seen = is_asked.clone();
+    let slow = ScriptedModel::deciding(move |_| {
+        seen.store(true, Ordering::SeqCst);
+        held.lock().unwrap().recv().ok();
+        Step::Say(String::new())
+    });
+    // If the test fails, this is dropped before the model, which waits for its threads.
+    let release = Some(release);
+    let mut running = judged_by(&project, &slow, &["run"], ["pi", SONNET]).spawn();
+    wait_until("the judge's request", || is_asked.load(Ordering::SeqCst));
+    running.signal(Signal::INT);
+    running.wait().assert_fails(130, "Add --resume");
+    drop(release);
+
+    // A narrower run has a journal of its own.
+    let judge = honest_judge();
+    Report::of(judged_by(&project, &judge, &["run", "--scenario=s"], ["pi", SONNET]));
+    let resumed = Report::of(judged_by(&project, &judge, &["run", "--resume"], ["pi", SONNET]));
+    resumed.assert_verdicts("s", "..F");
+    assert!(
+        resumed.outcome.stderr().contains("1 of 1 job need not run again"),
+        "{}",
+        resumed.outcome
+    );
 }

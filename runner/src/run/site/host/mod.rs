@@ -13,6 +13,7 @@ use dynocap_client::archive::Tar;
 use dynocap_client::layer::Notify;
 use dynocap_harness::HarnessId;
 use dynocap_harness::install::find_harness;
+use dynocap_harness::skills::USER_DIRECTORIES;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use strum::VariantArray;
@@ -33,9 +34,12 @@ pub struct Host {
 impl Host {
     /// Finds every harness that the jobs need. The error lists all the missing harnesses.
     pub fn new<'a>(
-        jobs: impl Iterator<Item = &'a Job>,
+        jobs: impl Iterator<Item = &'a Job> + Clone,
         named: &HashMap<HarnessId, PathBuf>,
     ) -> Result<Self, PrepareError> {
+        if let Some(path) = jobs.clone().find_map(installed_copy) {
+            return Err(PrepareError::SkillIsInstalled(path));
+        }
         let (mut programs, mut missing) = (HashMap::new(), Vec::new());
         let wanted: Vec<_> = jobs.flat_map(Job::harnesses).map(|harness| harness.id).collect();
         for id in HarnessId::VARIANTS.iter().copied().filter(|id| wanted.contains(id)) {
@@ -49,6 +53,19 @@ impl Host {
         }
         Ok(Self { programs })
     }
+}
+
+/// Returns the user's own installation of a job's skill, if the job measures whether the skill triggers
+/// or what a version of it does.
+fn installed_copy(job: &Job) -> Option<PathBuf> {
+    let is_measured = job.arm.is_some() || job.spec.stops_at_skill.is_some();
+    let (staged, home) =
+        (job.staged_skills().next().filter(|_| is_measured)?, std::env::home_dir()?);
+    let name = staged.rsplit('/').next()?;
+    USER_DIRECTORIES
+        .iter()
+        .map(|list| home.join(list).join(name))
+        .find(|it| it.join("SKILL.md").exists())
 }
 
 impl Site for Host {
