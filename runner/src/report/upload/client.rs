@@ -150,35 +150,29 @@ impl Destination {
 
     /// Uploads the run. If the receiver refuses its version or its size, tries once more with less.
     pub async fn save(&self, Composed { mut run, fallback }: Composed) -> Result<Saved, SaveError> {
-        let shortened = fit(&mut run, MAX_BYTES)?;
-        let (sent, warning) = match (self.post(&run).await, fallback) {
-            (
-                Err(SaveError::Refused {
-                    status: StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY,
-                    ..
-                }),
-                Some(older),
-            ) => (self.post(&older).await, None),
-            (Err(SaveError::Refused { status: StatusCode::PAYLOAD_TOO_LARGE, origin, .. }), _)
-                if run.view.is_some() =>
-            {
-                let jobs = count(fit(&mut run, SMALL_BYTES)?, "job");
-                let warning = format!(
-                    "{origin} refused the upload as too large, so it was sent again with {jobs} shortened. Let its proxy accept {} MiB.",
-                    MAX_BYTES >> 20
-                );
-                (self.post(&run).await, Some(warning))
+        let (shortened, limit) = (fit(&mut run, MAX_BYTES)?, MAX_BYTES >> 20);
+        let mut warning = (shortened > 0).then(|| {
+            format!(
+                "{} had to be shortened to fit an upload's {limit} MiB.",
+                count(shortened, "job")
+            )
+        });
+        let mut sent = self.post(&run).await;
+        if let Err(SaveError::Refused { origin, status, .. }) = &sent {
+            match (*status, fallback) {
+                (StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY, Some(older)) => {
+                    sent = self.post(&older).await;
+                }
+                (StatusCode::PAYLOAD_TOO_LARGE, _) if run.view.is_some() => {
+                    let jobs = count(fit(&mut run, SMALL_BYTES)?, "job");
+                    warning = Some(format!(
+                        "{origin} refused the upload as too large, so it was sent again with {jobs} shortened. Let its proxy accept {limit} MiB."
+                    ));
+                    sent = self.post(&run).await;
+                }
+                _ => {}
             }
-            (sent, _) => {
-                let (jobs, limit) = (count(shortened, "job"), MAX_BYTES >> 20);
-                (
-                    sent,
-                    (shortened > 0).then(|| {
-                        format!("{jobs} had to be shortened to fit an upload's {limit} MiB.")
-                    }),
-                )
-            }
-        };
+        }
         Ok(Saved { url: sent?, warning })
     }
 

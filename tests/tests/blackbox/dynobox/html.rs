@@ -18,7 +18,7 @@ pub fn assert_patch(project: &Project, run: Cmd, is_on_host: bool) {
     assert!(calls.len() == 4 && calls[0].contains("rm old.txt"), "{calls:?}");
     assert!(calls[3].contains(">failed<") && !calls[2].contains(">failed<"), "{calls:?}");
 
-    let files = patch.split("<summary>").skip(1).map(|file| between(file, "<code>", "<"));
+    let files = patch.split(r#"class="file""#).skip(1).map(|file| between(file, "<code>", "<"));
     let changed = ".env after.txt data.bin inner/file large.txt notes.txt old.txt";
     assert_eq!(files.collect::<Vec<_>>().join(" "), changed, "{patch:.2000}");
     let parts = [
