@@ -34,7 +34,7 @@ released-data: setup-test
 test: setup-test checkout
 	cargo build --locked --workspace --all-targets
 	deploy/sign.sh "$(CARGO_TARGET_DIR)/debug/dynocapd"
-	cargo test --locked --workspace --no-fail-fast
+	deploy/with-namespaces.sh cargo test --locked --workspace --no-fail-fast
 
 lint: setup-test checkout lint-js lint-api
 	cargo fmt --check
@@ -73,7 +73,7 @@ test-model: setup-test checkout
 test-projects: setup-test checkout
 	cargo build --locked --workspace --all-targets
 	deploy/sign.sh "$(CARGO_TARGET_DIR)/debug/dynocapd"
-	"$(CARGO_TARGET_DIR)/debug/test-projects" $(CASES)
+	deploy/with-namespaces.sh "$(CARGO_TARGET_DIR)/debug/test-projects" $(CASES)
 
 check-macos: checkout
 	deploy/setup.sh cross
@@ -85,11 +85,11 @@ test-arm64: setup-test checkout
 
 # `make bench ROWS="start diff"` measures only those rows.
 bench: setup-test release-tools
-	"$(CARGO_TARGET_DIR)/release/bench" $(ROWS)
+	deploy/with-namespaces.sh "$(CARGO_TARGET_DIR)/release/bench" $(ROWS)
 
 # `make soak KILLS=50 SEED=7` repeats a run. DYNOCAP_BACKEND=namespace runs it without VMs.
 soak: release-tools
-	"$(CARGO_TARGET_DIR)/release/soak" $(or $(KILLS),200) $(SEED)
+	deploy/with-namespaces.sh "$(CARGO_TARGET_DIR)/release/soak" $(or $(KILLS),200) $(SEED)
 
 install: setup checkout
 	cargo install --locked --path cli

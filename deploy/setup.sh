@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs what is missing for building and running. An argument adds what one target of the Makefile
-# needs: demo, test, model, package, hosts, cross or arm64. Only system packages need root.
+# needs: demo, test, model, package, hosts, cross or arm64. Only system packages and an AppArmor profile need root.
 set -eu
 cd "$(dirname "$0")/.."
 . deploy/system-packages.sh
@@ -49,9 +49,11 @@ need_rust() {
         }
         hash -r
         is_at_least $rust_version cargo || rustup update stable
+        # The user's default is pinned to an older toolchain, and stays so outside this checkout.
+        is_at_least $rust_version cargo || rustup override set stable
     fi
     if ! is_at_least $rust_version cargo; then
-        echo "The build needs Rust $rust_version or later. Run \`rustup default stable\`, and run this again." >&2
+        echo "The build needs Rust $rust_version or later. Unset RUSTUP_TOOLCHAIN, and run this again." >&2
         exit 1
     fi
     [ "$(uname -s)" != Darwin ] || rustup target add aarch64-unknown-linux-musl
@@ -121,6 +123,24 @@ go_program() {
     mv "$directory"/built/* "$dev_cache/bin/$1"
 }
 
+# Ubuntu's Chromium is a snap, which cannot read the tests' files, and Homebrew has no usable driver.
+# The tests take Chrome for Testing and its driver from $dev_cache/chrome/bin, if that exists.
+need_chrome() {
+    { is_ubuntu && [ "$(uname -m)" = x86_64 ]; } || [ "$(uname -s)" = Darwin ] || return 0
+    npm_packages chrome @puppeteer/browsers@3.3.3
+    [ ! -x "$directory/bin/chromedriver" ] || return 0
+    mkdir -p "$directory/bin"
+    version=stable
+    for program in chrome chromedriver; do
+        installed=$(PATH=$dev_cache/new-node/bin:$PATH "$directory/node_modules/.bin/browsers" \
+            install "$program@$version" --path "$directory" --format '{{buildId}} {{path}}')
+        version=${installed%% *}
+        # A link would hide a Mac's application bundle from the browser.
+        printf '#!/bin/sh\nexec "%s" "$@"\n' "${installed#* }" > "$directory/bin/$program"
+        chmod +x "$directory/bin/$program"
+    done
+}
+
 # The arguments are further packages.
 for_running() {
     if [ -n "$manager" ]; then
@@ -135,8 +155,12 @@ for_running() {
 
 for_testing() {
     missing=
+    further_root_step=
+    ! lacks_namespace_launcher ||
+        further_root_step="install $namespace_launcher, with an AppArmor profile that lets the tests make user namespaces"
     # shellcheck disable=SC2046
     for_running $(packages_for_testing)
+    [ -z "$further_root_step" ] || install_namespace_launcher
     # The tests start these servers on loopback, so none is left running as a service.
     for package in $missing; do
         case $manager/$package in
@@ -160,6 +184,11 @@ for_testing() {
     npm_packages harnesses "$claude_code" @openai/codex@0.177.3 \
         opencode-ai@1.19.5 @earendil-works/pi-coding-agent@1.10.0
     npm_packages opencode2 @opencode/cli@2.2.5
+    # Pi, which one test runs outside a sandbox, and Chrome's installer need a newer Node than the linters.
+    is_at_least 22.19 node || conda_packages new-node nodejs=24
+    need_chrome
+    # The project on which three agents work for a day.
+    npm_packages third-party-project minimist@1.2.8
     npm_packages js-tools typescript@7.1.2 oxlint@1.99.0 @types/node@22.20.8
     conda_packages grpc-tools buf=1.66.0 grpcurl=1.9.3
     for_clients

@@ -8,7 +8,10 @@ for candidate in apt-get dnf pacman; do
 done
 if [ "$(uname -s)" = Darwin ] && has brew; then manager=brew; fi
 
-is_debian() { [ "$manager" = apt-get ] && grep -qx ID=debian /etc/os-release; }
+release=$(cat /etc/os-release 2>/dev/null || true)
+is_debian() { [ "$manager" = apt-get ] && echo "$release" | grep -qx ID=debian; }
+# Or a system that is based on Ubuntu.
+is_ubuntu() { [ "$manager" = apt-get ] && ! is_debian; }
 
 is_installed() {
     case $manager in
@@ -23,23 +26,41 @@ as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
 }
 
+namespace_launcher=/usr/local/libexec/dynocap-tests/$(id -u)/env
+
+# Ubuntu 23.10 and later let a program make user namespaces only if its AppArmor profile allows that.
+lacks_namespace_launcher() {
+    [ "$(sysctl -n kernel.apparmor_restrict_unprivileged_userns 2>/dev/null)" = 1 ] &&
+        has apparmor_parser && [ ! -x "$namespace_launcher" ]
+}
+
+install_namespace_launcher() {
+    as_root install -m 644 deploy/apparmor-profile /etc/apparmor.d/dynocap-tests
+    as_root apparmor_parser --replace /etc/apparmor.d/dynocap-tests
+    as_root install -D -m 750 -g "$(id -g)" /usr/bin/env "$namespace_launcher"
+}
+
 # Installs those of the packages that are missing, in one step. Sets `missing` to their names.
+# If the caller will need root for a further step, `further_root_step` names that in the same notice.
 system_packages() {
     missing=
     for package; do
         is_installed "$package" || missing="$missing $package"
     done
-    [ -n "$missing" ] || return 0
+    [ -n "$missing${further_root_step-}" ] || return 0
     if [ "$manager" = brew ]; then
         # shellcheck disable=SC2086
         brew install $missing
         return
     fi
-    echo "These system packages are missing, and $manager needs root to install them:$missing" >&2
+    echo "The set-up needs root to:" >&2
+    [ -z "$missing" ] || echo "- install these packages with $manager:$missing" >&2
+    [ -z "${further_root_step-}" ] || echo "- $further_root_step" >&2
     if [ "$(id -u)" != 0 ] && ! has sudo; then
-        echo "There is no sudo. Have them installed, and run this again." >&2
+        echo "There is no sudo. Have an administrator do that, and run this again." >&2
         exit 1
     fi
+    [ -n "$missing" ] || return 0
     # shellcheck disable=SC2086
     case $manager in
         apt-get)
@@ -75,10 +96,16 @@ packages_for_testing() {
     case $manager in
         apt-get)
             echo fonts-dejavu-core iproute2 openssh-server slirp4netns
-            if is_debian; then echo chromium chromium-driver docker-registry nats-server; else echo chromium-chromedriver; fi
+            if is_debian; then
+                echo chromium chromium-driver docker-registry nats-server
+            # The libraries of Chrome for Testing, two of which were renamed after Ubuntu 22.04.
+            elif echo "$release" | grep -q =jammy; then
+                echo libasound2 libgbm1 libgtk-3-0 libnss3
+            else
+                echo libasound2t64 libgbm1 libgtk-3-0t64 libnss3
+            fi
             ;;
-        dnf) echo chromium chromedriver dejavu-sans-fonts iproute openssh-server slirp4netns ;;
+        dnf) echo chromium chromedriver dejavu-sans-fonts iproute openssh-clients openssh-server slirp4netns ;;
         pacman) echo chromium iproute2 openssh slirp4netns ttf-dejavu ;;
-        brew) echo chromedriver google-chrome ;;
     esac
 }

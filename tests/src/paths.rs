@@ -22,6 +22,11 @@ pub fn dev_tool(path: &str) -> PathBuf {
     path
 }
 
+/// Like [`dev_tool`], for a tool that is installed only where the system's own does not serve.
+pub fn optional_dev_tool(path: &str) -> Option<PathBuf> {
+    Some(dev_cache().join(path)).filter(|path| path.exists())
+}
+
 /// The downloads, runtimes and templates that all tests share.
 pub fn shared_cache() -> PathBuf {
     env::var_os("DYNOCAP_CACHE").map_or_else(|| dev_cache().join("cache"), PathBuf::from)

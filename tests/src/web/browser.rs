@@ -1,9 +1,9 @@
-//! Headless Chromium, driven through `chromedriver` on PATH. It can reach only loopback.
+//! Headless Chromium, driven through `chromedriver`. It can reach only loopback.
 
 use serde_json::{Value, json};
 
 use super::{Reply, between, curl};
-use crate::{Running, TestEnv, wait_for};
+use crate::{Running, TestEnv, optional_dev_tool, wait_for};
 
 /// The key under which WebDriver names an element.
 const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
@@ -30,7 +30,8 @@ pub struct Browser<'a> {
 
 impl<'a> Browser<'a> {
     pub fn start(env: &'a TestEnv) -> Self {
-        let mut driver = env.command("chromedriver").arg("--port=0").spawn();
+        let driver = optional_dev_tool("chrome/bin/chromedriver").unwrap_or("chromedriver".into());
+        let mut driver = env.command(driver).arg("--port=0").spawn();
         driver.expect("successfully on port ");
         let port = between(&driver.output(), "successfully on port ", ".").to_owned();
         let session = format!("http://127.0.0.1:{port}/session");
@@ -38,7 +39,10 @@ impl<'a> Browser<'a> {
         // Chromium's own sandbox refuses to start as root.
         let as_root = rustix::process::geteuid().is_root().then_some("--no-sandbox");
         let flags: Vec<_> = FLAGS.iter().copied().chain(as_root).collect();
-        let wanted = json!({"goog:chromeOptions": {"args": flags}});
+        let mut wanted = json!({"goog:chromeOptions": {"args": flags}});
+        if let Some(chrome) = optional_dev_tool("chrome/bin/chrome") {
+            wanted["goog:chromeOptions"]["binary"] = json!(chrome);
+        }
         let started = browser.ask("", json!({"capabilities": {"alwaysMatch": wanted}})).unwrap();
         browser.session += &format!("/{}", started["sessionId"].as_str().unwrap());
         browser
