@@ -13,4 +13,27 @@ pub mod v1 {
 
     /// The encoded descriptors, for reflection.
     pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/dynocap.v1.bin"));
+
+    impl ApplyResponse {
+        /// Builds the response from what an apply returns, whether the daemon or a client made it.
+        pub fn new<P: Into<Vec<u8>>>(
+            directory: std::path::PathBuf,
+            changed_paths: u64,
+            [merged, conflicted]: [Vec<P>; 2],
+            planned: Vec<(P, &str)>,
+            notes: Option<ApplyNotes>,
+        ) -> Self {
+            let bytes = |path: P| path.into().into();
+            let plan =
+                |(path, kind): (P, &str)| PlannedChange { path: bytes(path), kind: kind.into() };
+            Self {
+                directory: directory.into_os_string().into_encoded_bytes().into(),
+                changed_paths,
+                merged_paths: merged.into_iter().map(bytes).collect(),
+                conflicted_paths: conflicted.into_iter().map(bytes).collect(),
+                planned: planned.into_iter().map(plan).collect(),
+                notes,
+            }
+        }
+    }
 }

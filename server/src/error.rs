@@ -245,9 +245,11 @@ impl Error {
             Self::Import(error) if error.is_disk_full() => (DiskFull, error.recovery()),
             Self::Import(error) => (OperationFailed, error.recovery()),
             Self::Export(error @ ExportError::Refused(..)) => (ExportRefused, error.recovery()),
-            Self::Export(error @ (ExportError::NothingToKeep(_) | ExportError::Unchanged(_))) => {
-                (NotFound, error.recovery())
-            }
+            Self::Export(
+                error @ (ExportError::NothingToKeep(_)
+                | ExportError::Unchanged(_)
+                | ExportError::NoSuchPath(_)),
+            ) => (NotFound, error.recovery()),
             Self::Export(error) => (OperationFailed, error.recovery()),
             Self::Apply(error) if error.is_conflict() => (Conflict, error.recovery()),
             Self::Apply(error @ ApplyError::NoDirectory { .. }) => (NotFound, error.recovery()),

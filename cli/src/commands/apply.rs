@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use dynocap_client::Client;
 use dynocap_proto::ErrorCode;
-use dynocap_proto::v1::{ApplyRequest, ApplyResponse, Phase};
+use dynocap_proto::v1::{ApplyNotes, ApplyRequest, ApplyResponse, Phase};
 use dynocap_workspace::apply::wait_and_recover;
 use dynocap_workspace::commits::current_branch;
 
+use super::diff::note_left_out;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::interrupt::interruptible;
@@ -93,6 +94,7 @@ impl Args {
             applied => applied?,
         };
         context.print(json::Applied::new(&applied), || describe(&applied, self.dry_run))?;
+        applied.notes.iter().filter(|_| !context.json).for_each(print_notes);
         if applied.conflicted_paths.is_empty() { Ok(()) } else { Err(Error::Exit(1)) }
     }
 }
@@ -155,6 +157,16 @@ async fn apply(context: &Context, client: &Client, request: ApplyRequest) -> Res
         outcome
     })
     .await
+}
+
+fn print_notes(notes: &ApplyNotes) {
+    for rename in &notes.split_renames {
+        let (old, new) = (safe::line(&rename.old_path), safe::line(&rename.new_path));
+        note(format!(
+            "The task renamed {old} to {new}, and you named only one of them. Apply the other to complete that."
+        ));
+    }
+    notes.summary.iter().for_each(note_left_out);
 }
 
 fn describe(applied: &ApplyResponse, is_dry_run: bool) -> String {

@@ -3,11 +3,11 @@
 use std::ffi::OsString;
 use std::io::{Seek, Write};
 use std::os::unix::ffi::OsStringExt;
-use std::process::Command;
 
 use bytes::Bytes;
 use dynocap_client::Client;
 use dynocap_proto::v1::{DiffRequest, DiffSummary, ListChangesRequest, ListChangesResponse};
+use dynocap_workspace::export::patch_stat;
 
 use crate::context::Context;
 use crate::error::{Error, Result};
@@ -61,20 +61,14 @@ impl Args {
     }
 }
 
-/// Git counts the lines. It runs outside any repository, and writes nothing.
 async fn print_stat(client: &Client, request: DiffRequest) -> Result {
     let failed = |cause| Error::io("Cannot count the changed lines", cause);
     let mut patch = tempfile::tempfile().map_err(failed)?;
     let summary = client.diff(request, |piece| patch.write_all(&piece).map_err(failed)).await?;
     if summary.changed_paths > 0 {
         patch.rewind().map_err(failed)?;
-        let mut git = Command::new("git");
-        git.args(["apply", "--stat"]).env("GIT_DIR", "/dev/null").current_dir("/").stdin(patch);
-        let output = git.output().map_err(failed)?;
-        if !output.status.success() {
-            return Err(failed(std::io::Error::other(safe::line(output.stderr))));
-        }
-        GuestStream::new(Stream::Stdout, Controls::Show).write(&output.stdout)?;
+        GuestStream::new(Stream::Stdout, Controls::Show)
+            .write(&patch_stat(patch).map_err(failed)?)?;
     }
     print_notes(&summary)
 }
@@ -96,6 +90,12 @@ fn print_notes(summary: &DiffSummary) -> Result {
     if summary.changed_paths == 0 && Stream::Stdout.is_terminal() {
         note("No changes.");
     }
+    note_left_out(summary);
+    Ok(())
+}
+
+/// Names the paths that a task's patch does not have.
+pub fn note_left_out(summary: &DiffSummary) {
     if let Some(ignored) = describe_ignored(summary) {
         note(format!("Left out {ignored}. `dynocap finish --keep GLOB` takes such paths too."));
     }
@@ -103,7 +103,6 @@ fn print_notes(summary: &DiffSummary) -> Result {
         let names: Vec<_> = summary.left_out_names.iter().map(safe::line).collect();
         note(format!("Left out changes that would destroy your own files: {}.", names.join(", ")));
     }
-    Ok(())
 }
 
 /// For example "2 new paths that Git ignores: node_modules/, out/". `None` if there are none.

@@ -12,7 +12,7 @@ use dynocap_workspace::apply::{
 use dynocap_workspace::export::read_sensitive;
 use tokio_util::sync::CancellationToken;
 
-use super::results::{BASELINE, RESULT, bytes};
+use super::results::{BASELINE, Download, RESULT, bytes};
 use crate::Client;
 use crate::bridge::blocking;
 
@@ -31,23 +31,22 @@ impl Client {
                 format!("Name one: `dynocap apply {} DIR`.", request.sandbox),
             )
         })?;
-        let (scratch, is_completed) = (remote.scratch()?, task.phase() == v1::Phase::Completed);
-        let (copy, review, part_id) = if is_completed
-            && !task.partly_applied
-            && request.paths.is_empty()
-        {
-            let copy = self.fetch(remote, &mut task).await?;
-            let review = copy.join(RESULT).join("review.txt").display().to_string();
-            (copy, review, String::new())
-        } else {
-            let part = v1::DownloadResultRequest {
-                sandbox: task.id.clone(),
-                directory: bytes(directory.canonicalize().unwrap_or_else(|_| directory.clone())),
-                paths: request.paths.clone(),
-                again: request.again,
-            };
-            let (copy, part_id) = self.fetch_part(part, scratch.path()).await?;
-            (copy, format!("`dynocap diff {}`", request.sandbox), part_id)
+        let (scratch, _turn) = (remote.scratch()?, remote.lock_applies().await?);
+        let part = v1::DownloadResultRequest {
+            sandbox: task.id.clone(),
+            directory: bytes(directory.canonicalize().unwrap_or_else(|_| directory.clone())),
+            paths: request.paths.clone(),
+            again: request.again,
+            skip_published: true,
+        };
+        let (Download { part_id, notes, .. }, copy) = self.fetch_part(part, scratch.path()).await?;
+        let (copy, review) = match copy {
+            Some(copy) => (copy, format!("`dynocap diff {}`", request.sandbox)),
+            None => {
+                let copy = self.fetch(remote, &mut task).await?;
+                let review = copy.join(RESULT).join("review.txt").display().to_string();
+                (copy, review)
+            }
         };
 
         let (target, options) =
@@ -55,27 +54,14 @@ impl Client {
         let review = Some(review).filter(|_| !request.allow_sensitive && !request.dry_run);
         let (home, dropped) = (remote.home.path().to_owned(), CancellationToken::new());
         let _on_drop = dropped.clone().drop_guard();
-        let applied =
+        let Applied { changed, merged, conflicted, planned } =
             blocking(move || apply_copy(&copy, &target, (review, options), &home, &dropped))
                 .await?;
         if !request.dry_run {
             let partial = !request.paths.is_empty() || task.phase() == v1::Phase::Running;
             self.mark_applied(v1::MarkAppliedRequest { sandbox: task.id, part_id, partial }).await;
         }
-        let planned = applied.planned.into_iter().map(|(path, kind)| v1::PlannedChange {
-            path: Vec::from(path).into(),
-            kind: kind.into(),
-        });
-        let [merged_paths, conflicted_paths] = [applied.merged, applied.conflicted]
-            .map(|paths| paths.into_iter().map(|path| Vec::from(path).into()).collect());
-        let (directory, changed_paths) = (bytes(directory), applied.changed);
-        Ok(v1::ApplyResponse {
-            directory,
-            changed_paths,
-            merged_paths,
-            conflicted_paths,
-            planned: planned.collect(),
-        })
+        Ok(v1::ApplyResponse::new(directory, changed, [merged, conflicted], planned, notes))
     }
 
     /// The directory on this machine that a task was cloned from.

@@ -4,7 +4,7 @@
 //! download loses nothing, and the next command starts the download again.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader};
+use std::io::{self, BufReader, Write};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -14,7 +14,7 @@ use dynocap_layer::{GUEST_UID, LayerWriter};
 use dynocap_proto::v1::download_result_response::Part;
 use dynocap_proto::{ErrorCode, Failure, v1};
 use dynocap_workspace::Project;
-use dynocap_workspace::export::{apply_command, patch_to_apply};
+use dynocap_workspace::export::{UNAPPLIED_FILE, apply_command, patch_to_apply};
 use dynocap_workspace::unpack::{Options, unpack};
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
@@ -35,6 +35,15 @@ struct CopyMetadata {
     format_version: u32,
     expires_at_unix: Option<i64>,
     project: Project,
+}
+
+/// What a download says besides its two archives.
+#[derive(Default)]
+pub(super) struct Download {
+    project: Option<Project>,
+    /// Empty unless the result is a part of the task's changes.
+    pub part_id: String,
+    pub notes: Option<v1::ApplyNotes>,
 }
 
 impl Client {
@@ -73,7 +82,11 @@ impl Client {
     /// to name the local copy.
     pub(super) async fn download_result(&self, result: &mut v1::TaskResult) -> Result<(), Failure> {
         let (Some(remote), Some(task)) = (&self.remote, &mut result.sandbox) else { return Ok(()) };
+        let was_fetched = remote.copy_of(task).is_some_and(|copy| copy.join(RESULT).exists());
         let copy = self.fetch(remote, task).await?;
+        if was_fetched {
+            self.refresh_unapplied(remote, task, &copy).await?;
+        }
         let project =
             read_metadata(&copy).map_err(file_error("read", &copy.join(METADATA)))?.project;
         let patch = copy.join(RESULT).join("changes.patch");
@@ -83,6 +96,28 @@ impl Client {
         let bundle = copy.join(RESULT).join("commits.bundle");
         result.bundle_path = bundle.exists().then(|| bytes(bundle));
         Ok(())
+    }
+
+    /// Downloads the unapplied part of a result again, because each apply of some paths changes it.
+    async fn refresh_unapplied(
+        &self,
+        remote: &Remote,
+        task: &v1::Sandbox,
+        copy: &Path,
+    ) -> Result<(), Failure> {
+        let request =
+            v1::ReadResultRequest { sandbox: task.id.clone(), path: UNAPPLIED_FILE.into() };
+        let mut parts = match self.finishes().read_result(request).await.map_err(Failure::from) {
+            Err(failure) if failure.code == ErrorCode::NotFound => return Ok(()),
+            parts => parts?.into_inner(),
+        };
+        let (scratch, path) = (remote.scratch()?, copy.join(RESULT).join(UNAPPLIED_FILE));
+        let draft = scratch.path().join(UNAPPLIED_FILE);
+        let mut file = File::create(&draft).map_err(file_error("create", &draft))?;
+        while let Some(part) = parts.message().await? {
+            file.write_all(&part.data).map_err(file_error("write", &draft))?;
+        }
+        fs::rename(draft, &path).map_err(file_error("write", &path))
     }
 
     /// Removes a sandbox. A purge also deletes the local copy of the sandbox's result.
@@ -111,7 +146,7 @@ impl Client {
             let scratch = remote.scratch()?;
             let request =
                 v1::DownloadResultRequest { sandbox: task.id.clone(), ..Default::default() };
-            let (project, _) =
+            let download =
                 self.download(request, scratch.path()).await.map_err(|mut failure| {
                     if failure.code == ErrorCode::DaemonUnavailable {
                         let name = task.name.as_ref().unwrap_or(&task.id);
@@ -121,6 +156,7 @@ impl Client {
                     }
                     failure
                 })?;
+            let project = download.project.ok_or_else(unreadable_reply)?;
             let expires_at_unix = task.result_expires_at_unix;
             let facts = CopyMetadata { format_version: FORMAT_VERSION, expires_at_unix, project };
             let (from, to) = (scratch.path().to_owned(), copy.clone());
@@ -132,46 +168,51 @@ impl Client {
         Ok(copy)
     }
 
-    /// Downloads a part of a task's changes into `scratch`. Returns the directory of the copy, which
-    /// is not kept, and the part's id.
+    /// Downloads a part of a task's changes into `scratch`. Also returns the directory of the copy,
+    /// which is not kept, or `None` if the part is all of the published result.
     pub(super) async fn fetch_part(
         &self,
         request: v1::DownloadResultRequest,
         scratch: &Path,
-    ) -> Result<(PathBuf, String), Failure> {
+    ) -> Result<(Download, Option<PathBuf>), Failure> {
         let has_paths = !request.paths.is_empty();
-        let (project, part_id) = self.download(request, scratch).await?;
-        // An older host ignores the paths, and sends every change.
-        if has_paths && part_id.is_empty() {
-            return Err(unreadable_reply());
+        let mut download = self.download(request, scratch).await?;
+        if download.part_id.is_empty() {
+            // An older host ignores the paths, and sends every change.
+            return if has_paths { Err(unreadable_reply()) } else { Ok((download, None)) };
         }
+        let project = download.project.take().ok_or_else(unreadable_reply)?;
         let facts = CopyMetadata { format_version: FORMAT_VERSION, expires_at_unix: None, project };
         let copy = scratch.join("copy");
         let (from, to) = (scratch.to_owned(), copy.clone());
         blocking(move || publish(&from, &facts, &to)).await.map_err(file_error("write", &copy))?;
-        Ok((copy, part_id))
+        Ok((download, Some(copy)))
     }
 
     async fn download(
         &self,
         request: v1::DownloadResultRequest,
         into: &Path,
-    ) -> Result<(Project, String), Failure> {
+    ) -> Result<Download, Failure> {
         let create = |name| tokio::fs::File::create(into.join(name).with_extension("tar"));
         let mut result = create(RESULT).await.map_err(file_error("write to", into))?;
         let mut baseline = create(BASELINE).await.map_err(file_error("write to", into))?;
         let mut parts = self.finishes().download_result(request).await?.into_inner();
-        let (mut project, mut part_id) = (None, String::new());
+        let mut download = Download::default();
         while let Some(message) = parts.message().await? {
             let (file, data) = match message.part {
                 Some(Part::ResultTar(data)) => (&mut result, data),
                 Some(Part::BaselineTar(data)) => (&mut baseline, data),
                 Some(Part::Facts(json)) => {
-                    project = serde_json::from_slice(&json).ok();
+                    download.project = serde_json::from_slice(&json).ok();
                     continue;
                 }
                 Some(Part::PartId(id)) => {
-                    part_id = id;
+                    download.part_id = id;
+                    continue;
+                }
+                Some(Part::Notes(notes)) => {
+                    download.notes = Some(notes);
                     continue;
                 }
                 None => continue,
@@ -179,7 +220,7 @@ impl Client {
             file.write_all(&data).await.map_err(file_error("write to", into))?;
         }
         result.flush().await.and(baseline.flush().await).map_err(file_error("write to", into))?;
-        Ok((project.ok_or_else(unreadable_reply)?, part_id))
+        Ok(download)
     }
 }
 

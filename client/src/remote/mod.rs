@@ -6,7 +6,7 @@ mod connection;
 mod credential;
 mod host;
 
-use std::fs;
+use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -21,6 +21,7 @@ use crate::Home;
 
 /// A scratch directory of this age was left by a command that was killed, and can be deleted.
 const MAX_SCRATCH_AGE: Duration = Duration::from_secs(86_400);
+const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The state that a client of a remote host keeps in addition to its connection.
 #[derive(Debug)]
@@ -59,6 +60,20 @@ impl Remote {
             }
         }
         Ok(tmp)
+    }
+
+    /// Waits until no other command on this machine is applying one of the host's tasks, because each
+    /// apply must start from the record that the one before it leaves. Closing the file ends the turn.
+    pub async fn lock_applies(&self) -> Result<File, Failure> {
+        let path = self.directory.join("apply.lock");
+        let file = File::create(&path).map_err(file_error("create", &path))?;
+        loop {
+            match file.try_lock() {
+                Ok(()) => return Ok(file),
+                Err(TryLockError::WouldBlock) => tokio::time::sleep(LOCK_POLL_INTERVAL).await,
+                Err(TryLockError::Error(cause)) => return Err(file_error("lock", &path)(cause)),
+            }
+        }
     }
 
     pub fn scratch(&self) -> Result<TempDir, Failure> {

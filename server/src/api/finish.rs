@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use dynocap_proto::v1::finish_service_server::FinishService;
 use dynocap_proto::v1::*;
-use dynocap_workspace::apply::ApplyOptions;
+use dynocap_workspace::apply::{Applied, ApplyOptions};
 use dynocap_workspace::export::{apply_command, base_of, patch_to_apply, read_replaced};
 use tokio_util::sync::CancellationToken;
 use tonic::Request;
@@ -122,15 +122,28 @@ impl FinishService for Service {
         const ACTION: &str = "download the result of";
         let sandbox = self.sandboxes.get(&call.get_ref().sandbox)?;
         let reservation = self.sandboxes.admit_export(&sandbox)?;
-        let DownloadResultRequest { directory, paths, again, .. } = call.into_inner();
-        let ReadyResult { result: published, scratch, part_id } = match directory.is_empty() {
-            true => sandbox.whole_result(ACTION).await?,
-            false => sandbox.part_to_apply(ACTION, &directory, selection(&paths, !again)).await?,
+        let DownloadResultRequest { directory, paths, again, skip_published, .. } =
+            call.into_inner();
+        let (ReadyResult { result: published, scratch, part_id }, notes) = match directory
+            .is_empty()
+        {
+            true => (sandbox.whole_result(ACTION).await?, None),
+            false => {
+                let (ready, notes) =
+                    sandbox.part_to_apply(ACTION, &directory, selection(&paths, !again)).await?;
+                (ready, Some(view::apply_notes(notes)))
+            }
         };
         drop(reservation);
         let facts = serde_json::to_vec(&sandbox.record().task(ACTION)?.project);
         reply::stream(|client| async move {
             let _scratch = scratch;
+            if let Some(notes) = notes {
+                client.send(part(Part::Notes(notes))).await?;
+                if skip_published && part_id.is_none() {
+                    return Ok(());
+                }
+            }
             if let Some(id) = part_id {
                 client.send(part(Part::PartId(id))).await?;
             }
@@ -160,21 +173,11 @@ impl FinishService for Service {
             let _reservation = reservation;
             let options = ApplyOptions { markers: call.merge, dry_run: call.dry_run };
             let how = (selection(&call.paths, !call.again), options);
-            let (directory, applied) = sandbox
+            let (directory, Applied { changed, merged, conflicted, planned }, notes) = sandbox
                 .apply(directory.transpose()?, how, call.allow_sensitive, disconnected)
                 .await?;
-            let bytes = |path: bstr::BString| Bytes::from(Vec::from(path));
-            let planned = applied
-                .planned
-                .into_iter()
-                .map(|(path, kind)| PlannedChange { path: bytes(path), kind: kind.into() });
-            Ok(ApplyResponse {
-                directory: view::path(directory),
-                changed_paths: applied.changed,
-                merged_paths: applied.merged.into_iter().map(bytes).collect(),
-                conflicted_paths: applied.conflicted.into_iter().map(bytes).collect(),
-                planned: planned.collect(),
-            })
+            let notes = Some(view::apply_notes(notes));
+            Ok(ApplyResponse::new(directory, changed, [merged, conflicted], planned, notes))
         })
         .await
     }

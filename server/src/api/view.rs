@@ -12,8 +12,8 @@ use dynocap_workspace::apply::applied_at;
 
 use crate::access::Caller;
 use crate::record::{CommandRecord, Phase};
-use crate::result::{AppliedRecords, Summary};
-use crate::sandbox::Sandbox;
+use crate::result::Summary;
+use crate::sandbox::{ApplyNotes, Sandbox};
 
 pub fn path(path: PathBuf) -> Bytes {
     path.into_os_string().into_vec().into()
@@ -71,7 +71,6 @@ pub fn sandbox(sandbox: &Sandbox, caller: &Caller) -> v1::Sandbox {
             .filter(|_| !setup.project.setup.is_empty())
             .and_then(|layer| Some(layer.metadata().ok()?.mtime())),
         source_branch: task.and_then(|task| task.project.branch.clone()),
-        partly_applied: AppliedRecords::of(&sandbox.directory).latest().is_some(),
         session: record.session.as_ref().map(|stored| {
             let state = match sandbox.session().filter(|session| !session.has_ended()) {
                 Some(session) if session.is_waiting() => v1::SessionState::Waiting,
@@ -116,6 +115,16 @@ pub fn command(record: CommandRecord) -> v1::ExecRecord {
 pub fn summary(summary: Summary) -> v1::DiffSummary {
     let Summary { changed_paths, ignored_paths, ignored_names, left_out_names } = summary;
     v1::DiffSummary { changed_paths, ignored_paths, ignored_names, left_out_names }
+}
+
+pub fn apply_notes(notes: ApplyNotes) -> v1::ApplyNotes {
+    const MAX_RENAMES: usize = 100;
+    let renames = notes.split_renames.into_iter().take(MAX_RENAMES);
+    let renames = renames.map(|(old, new)| v1::Rename {
+        old_path: Vec::from(old).into(),
+        new_path: Vec::from(new).into(),
+    });
+    v1::ApplyNotes { summary: Some(summary(notes.summary)), split_renames: renames.collect() }
 }
 
 pub fn runtime(runtime: Runtime, caller: &Caller) -> v1::Runtime {

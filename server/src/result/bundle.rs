@@ -19,13 +19,24 @@ use crate::record::SandboxRecord;
 const MAX_BYTES: u64 = 16 << 30;
 const BUFFER_BYTES: usize = 256 << 10;
 const DEADLINE: Duration = Duration::from_secs(1800);
+/// The code with which `bundle.sh` refuses a repository that is not settled.
+const UNSETTLED: i32 = 75;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Refs {
     /// Stashes and detached commits too, with the commits' LFS objects.
     All,
-    /// These and HEAD. The guest's repository is not changed.
-    BranchesAndTags,
+    /// These and HEAD. The guest's repository is not changed. With `only_if_settled`, a repository
+    /// in the middle of a rebase or a merge is refused.
+    BranchesAndTags { only_if_settled: bool },
+}
+
+/// The error for a task whose repository is in the middle of a rebase or a merge.
+pub fn unsettled(record: &SandboxRecord, action: &str) -> Error {
+    Error::usage(
+        format!("Cannot {action} {}: it is in the middle of a rebase or a merge.", record.label()),
+        "Let the agent resolve that, or abort it in the sandbox.",
+    )
 }
 
 /// If the guest has new commits, writes `commits.bundle` to `directory`.
@@ -41,7 +52,10 @@ pub async fn bundle(
     // The import of a subdirectory creates a commit that the host's repository lacks, so the bundle
     // must include that commit.
     env.extend((!prefix.is_empty()).then(|| "WITH_IMPORT=1".into()));
-    env.extend((refs == Refs::BranchesAndTags).then(|| "ONLY_NAMED=1".into()));
+    if let Refs::BranchesAndTags { only_if_settled } = refs {
+        env.push("ONLY_NAMED=1".into());
+        env.extend(only_if_settled.then(|| "ONLY_IF_SETTLED=1".into()));
+    }
     let script = Script {
         stdin: tips.iter().map(|tip| format!("^{tip}\n")).collect::<String>().into(),
         max_stdout_bytes: MAX_BYTES,
@@ -60,6 +74,7 @@ pub async fn bundle(
     let sandbox = record.label().to_owned();
     let bundled = match ended {
         Ok(end) if end.code == 0 => Ok(()),
+        Ok(end) if end.code == UNSETTLED => Err(unsettled(record, "pull from")),
         Ok(end) => Err(Error::Bundle { sandbox, cause: end.stderr }),
         Err(source @ (GuestError::Lost | GuestError::Unresponsive)) => {
             Err(Error::Guest { sandbox, source })

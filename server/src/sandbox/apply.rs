@@ -10,14 +10,15 @@ use dynocap_layer::Layer;
 use dynocap_workspace::apply::{
     Applied, ApplyOptions, apply_with, listing, mark_applied, unmark_applied,
 };
-use dynocap_workspace::export::{Given, Part, UNAPPLIED_FILE, base_of};
+use dynocap_workspace::export::{Given, Part, UNAPPLIED_FILE, WrittenPart, base_of};
 use tokio_util::sync::CancellationToken;
 
 use super::Sandbox;
+use super::changes::Changes;
 use crate::error::{Context, Error, Result, blocking};
 use crate::home::Scratch;
 use crate::record::Phase;
-use crate::result::{AppliedRecords, PublishedResult};
+use crate::result::{AppliedRecords, PublishedResult, Summary};
 
 /// Which of a task's changes to take.
 #[derive(Clone, Default)]
@@ -37,6 +38,13 @@ pub struct ReadyResult {
     pub part_id: Option<String>,
 }
 
+/// What an apply does not bring.
+pub struct ApplyNotes {
+    /// Of the whole task.
+    pub summary: Summary,
+    pub split_renames: Vec<(BString, BString)>,
+}
+
 impl Sandbox {
     /// Applies the task's changes, and also returns the target directory. The default target is the
     /// directory that was imported. The apply is undone if `disconnected` is cancelled before the
@@ -47,7 +55,7 @@ impl Sandbox {
         (selection, options): (Selection, ApplyOptions),
         allow_sensitive: bool,
         disconnected: CancellationToken,
-    ) -> Result<(PathBuf, Applied)> {
+    ) -> Result<(PathBuf, Applied, ApplyNotes)> {
         let record = self.record();
         let source = record.task("apply")?.source_path.as_ref();
         let directory = directory.or_else(|| source.map(|path| OsStr::from_bytes(path).into()));
@@ -63,7 +71,8 @@ impl Sandbox {
             && (self.is_stopped_or_expired() || record.phase == Phase::Completed);
         // Each apply must start from the record that the one before it leaves.
         let _turn = self.apply_lock.lock().await;
-        let ready = self.part_to_apply("apply", key.as_os_str().as_bytes(), selection).await?;
+        let (ready, notes) =
+            self.part_to_apply("apply", key.as_os_str().as_bytes(), selection).await?;
         // The lock keeps the result from being purged during the apply.
         let locked = self.lock_lifecycle().await?;
         blocking(move || {
@@ -88,7 +97,7 @@ impl Sandbox {
             {
                 tracing::warn!(sandbox = %locked.id, %error, "could not record the apply");
             }
-            Ok((directory, applied))
+            Ok((directory, applied, notes))
         })
         .await
     }
@@ -99,17 +108,24 @@ impl Sandbox {
         action: &'static str,
         directory: &[u8],
         selection: Selection,
-    ) -> Result<ReadyResult> {
+    ) -> Result<(ReadyResult, ApplyNotes)> {
         self.require_settled_repository(action).await?;
-        let (whole, records) =
-            (self.whole_result(action).await?, AppliedRecords::of(&self.directory));
-        if whole.scratch.is_none() && selection.paths.is_empty() && records.latest().is_none() {
-            return Ok(whole);
+        let (changes, records) =
+            (self.frozen_changes(action).await?, AppliedRecords::of(&self.directory));
+        let mut notes = ApplyNotes { summary: changes.summary()?, split_renames: Vec::new() };
+        if let Changes::Published(result) = &changes
+            && selection.paths.is_empty()
+            && records.latest().is_none()
+        {
+            let result = PublishedResult(result.0.clone());
+            return Ok((ReadyResult { result, scratch: None, part_id: None }, notes));
         }
         let given = Given::Record(records.for_directory(directory));
         let (id, draft) = records.draft(directory)?;
-        let (part, _) = self.write_part(whole.result.0, given, selection, Some(draft)).await?;
-        Ok(ReadyResult { part_id: Some(id), ..part })
+        let (part, written) =
+            self.write_part(changes.directory(), given, selection, Some(draft)).await?;
+        notes.split_renames = written.split_renames;
+        Ok((ReadyResult { part_id: Some(id), ..part }, notes))
     }
 
     /// If a part of a finished task has been applied to its source directory, puts the rest of the
@@ -126,14 +142,14 @@ impl Sandbox {
         std::fs::rename(rest.result.patch(), whole.join(UNAPPLIED_FILE)).at("write to", &whole)
     }
 
-    /// Writes a part of the changes in the directory `whole`, and also returns their number.
+    /// Writes a part of the changes in the directory `whole`.
     pub(super) async fn write_part(
         &self,
         whole: PathBuf,
         given: Given,
         Selection { paths, unapplied }: Selection,
         next_applied: Option<PathBuf>,
-    ) -> Result<(ReadyResult, u64)> {
+    ) -> Result<(ReadyResult, WrittenPart)> {
         let (record, baseline) = (self.record(), self.directory.baseline());
         let budget = self.disk_quota.reservation().budget();
         // An apply writes files beside the result, so the result gets its own parent directory.
@@ -142,14 +158,15 @@ impl Sandbox {
             let (part, result) =
                 (Part { given, unapplied, paths: &paths }, scratch.path().join("result"));
             let imported = (&Layer::open(&baseline)?, &record.task("apply")?.project);
-            let count = part.write(&whole, imported, (&result, next_applied.as_deref()), budget)?;
+            let written =
+                part.write(&whole, imported, (&result, next_applied.as_deref()), budget)?;
             Ok((
                 ReadyResult {
                     result: PublishedResult(result),
                     scratch: Some(scratch),
                     part_id: None,
                 },
-                count,
+                written,
             ))
         })
         .await

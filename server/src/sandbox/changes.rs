@@ -1,14 +1,18 @@
 //! Exports a task's changes so far, without disturbing the task.
 
 use std::fs::{self, File};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use dynocap_guest_protocol::FreezeRequest;
 use dynocap_machine::Machine;
 use dynocap_workspace::apply::applied_at;
-use dynocap_workspace::export::{Budget, ChangedPath, Export, Given, Keep, read_changed};
+use dynocap_workspace::export::{
+    Budget, ChangedPath, Export, Given, Keep, WrittenPart, read_changed,
+};
 use tokio_util::sync::CancellationToken;
 
+use super::commits::checkout_listing;
 use super::locked::BootOptions;
 use super::{ReadyResult, RunningMachine, Sandbox, Selection};
 use crate::error::{Context, Result, blocking};
@@ -16,9 +20,26 @@ use crate::home::Scratch;
 use crate::record::Phase;
 use crate::result::{self, AppliedRecords, PublishedResult, Summary};
 
-enum Changes {
+pub(super) enum Changes {
     Exported(Box<Export>, Scratch),
     Published(PublishedResult),
+}
+
+impl Changes {
+    /// The directory with the patch.
+    pub fn directory(&self) -> PathBuf {
+        match self {
+            Self::Exported(_, scratch) => scratch.path().into(),
+            Self::Published(published) => published.0.clone(),
+        }
+    }
+
+    pub fn summary(&self) -> Result<Summary> {
+        match self {
+            Self::Exported(export, _) => Ok(Summary::of(export)),
+            Self::Published(published) => Ok(published.outcome()?.summary),
+        }
+    }
 }
 
 impl Sandbox {
@@ -28,28 +49,21 @@ impl Sandbox {
         self: &Arc<Self>,
         selection: Selection,
     ) -> Result<(File, Summary, Option<Scratch>)> {
-        let (mut result, mut summary, mut scratch) = match self.changes("diff", None).await? {
-            Changes::Exported(export, scratch) => {
-                (PublishedResult(scratch.path().into()), Summary::of(&export), Some(scratch))
-            }
-            Changes::Published(published) => {
-                let summary = published.outcome()?.summary;
-                (published, summary, None)
-            }
+        let changes = self.changes("diff", None).await?;
+        let (mut result, mut summary) = (PublishedResult(changes.directory()), changes.summary()?);
+        let mut scratch = match changes {
+            Changes::Exported(_, scratch) => Some(scratch),
+            Changes::Published(_) => None,
         };
-        if let Some((part, count)) = self.select(&result, selection).await? {
-            (result, summary.changed_paths, scratch) = (part.result, count, part.scratch);
+        if let Some((part, written)) = self.select(result.0.clone(), selection).await? {
+            (result, summary.changed_paths, scratch) = (part.result, written.changes, part.scratch);
         }
         Ok((File::open(result.patch()).at("open", &result.patch())?, summary, scratch))
     }
 
     pub async fn changed_paths(self: &Arc<Self>, selection: Selection) -> Result<Vec<ChangedPath>> {
         let changes = self.changes("diff", None).await?;
-        let whole = PublishedResult(match &changes {
-            Changes::Exported(_, scratch) => scratch.path().into(),
-            Changes::Published(published) => published.0.clone(),
-        });
-        let part = self.select(&whole, selection).await?;
+        let part = self.select(changes.directory(), selection).await?;
         blocking(move || match (changes, part) {
             (_, Some((part, _))) => Ok(read_changed(&part.result.0)?),
             (Changes::Exported(export, _scratch), None) => Ok(export.changed_paths()),
@@ -61,9 +75,9 @@ impl Sandbox {
     /// Returns `None` if the selection is the whole.
     async fn select(
         &self,
-        whole: &PublishedResult,
+        whole: PathBuf,
         selection: Selection,
-    ) -> Result<Option<(ReadyResult, u64)>> {
+    ) -> Result<Option<(ReadyResult, WrittenPart)>> {
         let given = match selection.unapplied {
             true if applied_at(&self.directory.result()).is_some() => Given::Everything,
             true => {
@@ -72,13 +86,12 @@ impl Sandbox {
             false if selection.paths.is_empty() => return Ok(None),
             false => Given::Nothing,
         };
-        self.write_part(whole.0.clone(), given, selection, None).await.map(Some)
+        self.write_part(whole, given, selection, None).await.map(Some)
     }
 
     /// Returns the published result, or else the changes so far in the form of a result.
     pub async fn whole_result(self: &Arc<Self>, action: &'static str) -> Result<ReadyResult> {
-        // The guest is frozen, so that the export cannot miss a file that moves between two reads.
-        let (export, exported) = match self.changes(action, Some(FreezeRequest::default())).await? {
+        let (export, exported) = match self.frozen_changes(action).await? {
             Changes::Exported(export, scratch) => (*export, scratch),
             Changes::Published(result) => {
                 return Ok(ReadyResult { result, scratch: None, part_id: None });
@@ -96,6 +109,11 @@ impl Sandbox {
             })
         })
         .await
+    }
+
+    /// The guest is frozen, so that the export cannot miss a file that moves between two reads.
+    pub(super) async fn frozen_changes(self: &Arc<Self>, action: &'static str) -> Result<Changes> {
+        self.changes(action, Some(FreezeRequest::default())).await
     }
 
     async fn changes(
@@ -178,8 +196,9 @@ impl Sandbox {
         let export = blocking(move || {
             let mut export =
                 result::export(&record, &baseline, agent, &keep, scratch.path(), budget, abort)?;
-            if !upstreams.is_empty() {
-                export.rebase(&upstreams, &record.task("diff")?.project)?;
+            if let Some(latest) = upstreams.last() {
+                let checkout = fs::read(checkout_listing(latest)).ok();
+                export.rebase(&upstreams, checkout.as_deref(), &record.task("diff")?.project)?;
             }
             if is_partly_applied {
                 export.store_omitted()?;

@@ -1,10 +1,12 @@
 //! Reads a task's commits, and gives a task the user's newer ones.
 //!
 //! For each push, `pushed/NUMBER-COMMIT` in the task's directory has the project's state at that
-//! commit. Once the guest's HEAD has the commit, the task's patch starts from that state.
+//! commit. Once the guest's HEAD has the commit, the task's patch starts from that state. Beside it,
+//! `NUMBER-COMMIT.checkout` lists the user's checkout at the time of the push.
 
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +14,7 @@ use bstr::ByteSlice;
 use bytes::Bytes;
 use dynocap_layer::Layer;
 use dynocap_machine::Machine;
+use dynocap_workspace::commits::is_object_id;
 use dynocap_workspace::export::write_upstream;
 
 use super::{RunningMachine, Sandbox};
@@ -22,6 +25,7 @@ use crate::result::{self, Refs};
 
 const DEADLINE: Duration = Duration::from_secs(600);
 const MAX_PACK_BYTES: u64 = 1 << 30;
+const MAX_LISTING_BYTES: u64 = 64 << 20;
 /// Stores the pack on stdin, and points the ref `$1` at the commit `$2`.
 const RECEIVE: &str = r#"git index-pack --stdin > /dev/null && git rev-list --quiet --objects "$2" --not --all &&
     git update-ref --create-reflog "$1" "$2""#;
@@ -33,19 +37,24 @@ done; done; [ -z "$merged" ] || git merge-base --independent $merged"#;
 const UNSETTLED: &str = r#"[ ! -d .git/rebase-merge ] && [ ! -d .git/rebase-apply ] || echo rebase
 [ ! -d .git ] || git ls-files --unmerged 2> /dev/null | head -n 1; true"#;
 
+/// The listing of the user's checkout for the push whose state is in the file `state`.
+pub(super) fn checkout_listing(state: &Path) -> PathBuf {
+    state.with_extension("checkout")
+}
+
 impl Sandbox {
     /// Returns a bundle of the task's own commits, or `None` if it has none. Keep the scratch
     /// directory while the file is open.
     pub async fn commits(self: &Arc<Self>) -> Result<Option<(File, Scratch)>> {
         const ACTION: &str = "pull from";
         self.require_history(ACTION)?;
-        self.require_settled_repository(ACTION).await?;
+        let refs = Refs::BranchesAndTags { only_if_settled: self.running_machine().is_some() };
         let budget = self.disk_quota.reservation().budget();
         let (record, scratch) = (self.record(), self.home.scratch()?.with_budget(budget.clone()));
         let (record, directory, budget) = (&record, scratch.path(), &budget);
         let bundle = |running: Arc<RunningMachine>| async move {
             let agent = running.machine.agent();
-            result::bundle(record, agent, Refs::BranchesAndTags, directory, budget.clone()).await
+            result::bundle(record, agent, refs, directory, budget.clone()).await
         };
         let result = match self.with_machine(ACTION, bundle).await? {
             Some(()) => result::PublishedResult(directory.into()),
@@ -64,7 +73,7 @@ impl Sandbox {
     ) -> Result<()> {
         const ACTION: &str = "push to";
         self.require_history(ACTION)?;
-        if !matches!(commit.len(), 40 | 64) || !commit.bytes().all(|it| it.is_ascii_hexdigit()) {
+        if !is_object_id(&commit) {
             return Err(Error::usage("The commit is not an object id.", "Give all of its digits."));
         }
         let locked = self.lock_lifecycle().await?;
@@ -82,12 +91,21 @@ impl Sandbox {
                 (this.record(), scratch.path().join("state"), this.directory.pushed());
             let imported =
                 (&Layer::open(&this.directory.baseline())?, &record.task(ACTION)?.project);
-            write_upstream(&commits, imported, &draft, this.disk_quota.reservation().budget())?;
+            let budget = this.disk_quota.reservation().budget();
+            write_upstream(&commits, imported, &draft, budget.clone())?;
             // The state is stored first, because the guest may merge the commit at once.
             let path = pushed.join(format!("{:06}-{commit}", this.pushes().len()));
-            fs::create_dir_all(&pushed)
-                .and_then(|()| fs::rename(draft, &path))
-                .at("create", &path)?;
+            fs::create_dir_all(&pushed).at("create", &pushed)?;
+            if let Some(listing) = commits.read_file(b"checkout", MAX_LISTING_BYTES)? {
+                let (draft, path) = (scratch.path().join("checkout"), checkout_listing(&path));
+                budget
+                    .meter(File::create(&draft).at("create", &draft)?)
+                    .write_all(&listing)
+                    .at("write", &draft)?;
+                home::sync(&draft)?;
+                fs::rename(draft, &path).at("create", &path)?;
+            }
+            fs::rename(draft, &path).at("create", &path)?;
             home::sync(&pushed).map(|()| pack)
         });
         let pack = pack.await?.into();
@@ -115,13 +133,7 @@ impl Sandbox {
         };
         // A machine that is stopping may not answer, and is then read from its disk.
         match self.run_git(running.machine.agent(), UNSETTLED, Vec::new(), Bytes::new()).await {
-            Ok(found) if !found.is_empty() => Err(Error::usage(
-                format!(
-                    "Cannot {action} {}: it is in the middle of a rebase or a merge.",
-                    self.record().label()
-                ),
-                "Let the agent resolve that, or abort it in the sandbox.",
-            )),
+            Ok(found) if !found.is_empty() => Err(result::unsettled(&self.record(), action)),
             _ => Ok(()),
         }
     }
@@ -130,6 +142,7 @@ impl Sandbox {
     fn pushes(&self) -> Vec<(String, PathBuf)> {
         let entries = fs::read_dir(self.directory.pushed()).into_iter().flatten().flatten();
         let mut paths = Vec::from_iter(entries.map(|entry| entry.path()));
+        paths.retain(|path| path.extension().is_none());
         paths.sort();
         let commit =
             |path: &PathBuf| Some(path.file_name()?.to_str()?.split_once('-')?.1.to_owned());

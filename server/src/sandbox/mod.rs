@@ -42,7 +42,7 @@ use dynocap_guest_protocol::FreezeRequest;
 use dynocap_machine::Machine;
 use tokio_util::sync::CancellationToken;
 
-pub use self::apply::{ReadyResult, Selection};
+pub use self::apply::{ApplyNotes, ReadyResult, Selection};
 use self::commands::Commands;
 pub use self::create::{CreateOptions, Observer};
 pub use self::exec::{Command, Input, Output};

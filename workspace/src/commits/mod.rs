@@ -12,6 +12,7 @@ pub use self::pull::{Pull, Pulled};
 pub use self::push::{Push, prepare_push};
 use crate::git::GitError;
 use crate::git::command::Git;
+use crate::git::object::ObjectId;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CommitsError {
@@ -60,4 +61,9 @@ fn text(git: Git<'_>) -> Result<String, GitError> {
 /// The branch that is checked out in `directory`, if there is one.
 pub fn current_branch(directory: &Path) -> Option<String> {
     text(git(directory, &["branch", "--show-current"])).ok().filter(|name| !name.is_empty())
+}
+
+/// Whether `text` is all the digits of an object id.
+pub fn is_object_id(text: &str) -> bool {
+    ObjectId::from_hex(text.as_bytes()).is_some()
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::{PATCH_FILE, UNAPPLIED_FILE};
 use crate::Project;
+use crate::git::command::Git;
 
 /// Without a work tree, Git reads no attributes and resolves paths from the current directory.
 const NO_REPOSITORY: &str = "export GIT_DIR=/dev/null";
@@ -58,4 +59,10 @@ fn shell_word(text: &[u8]) -> String {
             format!("\"$(printf '{}')\"", text.iter().map(escape).collect::<String>())
         }
     }
+}
+
+/// Returns Git's summary of how many lines a patch changes in each file.
+pub fn patch_stat(patch: std::fs::File) -> std::io::Result<Vec<u8>> {
+    let git = Git::isolated().env("GIT_DIR", "/dev/null").args(["apply", "--stat"]);
+    git.input_file(patch).run().map_err(std::io::Error::other)
 }

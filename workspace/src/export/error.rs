@@ -22,6 +22,8 @@ pub enum ExportError {
     NothingToKeep(String),
     #[error("The task has changed nothing at {0:?}.")]
     Unchanged(BString),
+    #[error("The task has no path {0:?}, or Git ignores it.")]
+    NoSuchPath(BString),
 }
 
 /// A rule or a limit that the guest broke. Paths are shown escaped, because the guest chose them.
@@ -60,7 +62,7 @@ impl ExportError {
             Self::NothingToKeep(_) => {
                 "Correct the pattern or leave it out. `dynocap diff` names the ignored paths. A task that is already finished no longer has them."
             }
-            Self::Unchanged(_) => "Give a path from the project's root. `dynocap diff NAME --name-only` lists them.",
+            Self::Unchanged(_) | Self::NoSuchPath(_) => "Give a path from the project's root. `dynocap diff NAME --name-only` lists them.",
             Self::Io(_) => {
                 "Check that the disk of dynocap's home has room, and run the command again."
             }

@@ -8,6 +8,7 @@
 
 mod budget;
 pub(crate) mod change;
+mod checkout;
 mod command;
 mod error;
 mod keep;
@@ -37,13 +38,13 @@ use dynocap_layer::Layer;
 
 pub use self::budget::Budget;
 pub use self::change::{Change, ChangedPath, Fingerprint, Mode, Version};
-pub use self::command::{apply_command, patch_to_apply};
+pub use self::command::{apply_command, patch_stat, patch_to_apply};
 pub use self::error::{ExportError, Refusal};
 pub use self::keep::Keep;
 use self::left_out::LeftOut;
 pub use self::lfs_objects::{LFS_DIRECTORY, collect_lfs_objects};
 pub use self::limits::Limits;
-pub use self::rebase::{Given, Part, base_of, write_upstream};
+pub use self::rebase::{Given, Part, WrittenPart, base_of, write_upstream};
 pub use self::result::{read_changed, read_replaced, read_sensitive};
 pub use self::sensitive::SensitivePath;
 use self::spool::Spool;

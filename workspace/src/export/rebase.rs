@@ -11,9 +11,10 @@ use std::path::{Path, PathBuf};
 use bstr::{BString, ByteSlice};
 use dynocap_layer::{EntryKind, Layer, LayerError, LayerWriter, Meta};
 
+use super::checkout::Checkout;
 use super::record::Record;
 use super::spool::{self, Spool};
-use super::state::{State, merge_or_theirs, read_patch, write_patch};
+use super::state::{State, is_same, merge_or_theirs, read_patch, write_patch};
 use super::{Budget, Change, Export, ExportError, PATCH_FILE, Version, renames, result, verify};
 use crate::{Project, names};
 
@@ -31,20 +32,36 @@ pub fn base_of(result: &Path, baseline: &Path) -> Result<Layer, LayerError> {
 }
 
 impl Export {
-    /// Leaves out of the patch what the states in the files `upstreams` have already.
-    pub fn rebase(&mut self, upstreams: &[PathBuf], project: &Project) -> Result<(), ExportError> {
-        let mut upstream = State::default();
+    /// Leaves out of the patch what the states in the files `upstreams` have already, and what the
+    /// user's checkout had at the last of those pushes, by the listing `checkout`.
+    pub fn rebase(
+        &mut self,
+        upstreams: &[PathBuf],
+        checkout: Option<&[u8]>,
+        project: &Project,
+    ) -> Result<(), ExportError> {
+        let (mut upstream, mut latest) = (State::default(), State::default());
         for file in upstreams {
-            upstream.merge(
-                &State::default(),
-                &State::read(file, &mut self.spool)?,
-                &mut self.spool,
-            )?;
+            latest = State::read(file, &mut self.spool)?;
+            upstream.merge(&State::default(), &latest, &mut self.spool)?;
         }
-        let changes = State::of(&self.changes).changes_since(&upstream, &self.spool)?;
+        let (checkout, format, mut changes) =
+            (checkout.map(Checkout::parse), project.object_format(), Vec::new());
+        for change in State::of(&self.changes).changes_since(&upstream, &self.spool)? {
+            let Change { path, before, after, .. } = &change;
+            // The listing says nothing about what an earlier push brought from another branch.
+            if let Some(checkout) = &checkout
+                && is_same(before, &latest.get(path, &self.spool)?)
+                && checkout.has(path, after.as_ref(), &self.spool, format)?
+            {
+                upstream.0.insert(change.path, change.after);
+            } else {
+                changes.push(change);
+            }
+        }
         fs::create_dir_all(self.directory.join(BASE_DIRECTORY))?;
         fs::rename(self.patch_path(), self.directory.join(WORKSPACE))?;
-        upstream.write(&self.directory.join(UPSTREAM), &self.spool, project.object_format())?;
+        upstream.write(&self.directory.join(UPSTREAM), &self.spool, format)?;
         self.changes = write_with_base(&changes, &self.spool, project, &self.directory)?;
         Ok(())
     }
@@ -92,7 +109,8 @@ pub fn write_upstream(
         let merged = merge_or_theirs([old, state.get(&path, &spool)?, new], &mut spool)?;
         state.0.insert(path, merged);
     }
-    Ok(state.write(path, &spool, project.object_format())?)
+    state.write(path, &spool, project.object_format())?;
+    Ok(File::open(path)?.sync_all()?)
 }
 
 /// What a directory has been given of a task's changes.
@@ -112,17 +130,22 @@ pub struct Part<'a> {
     pub paths: &'a [BString],
 }
 
+pub struct WrittenPart {
+    pub changes: u64,
+    /// The old and the new name of each rename of which an apply takes only one.
+    pub split_renames: Vec<(BString, BString)>,
+}
+
 impl Part<'_> {
     /// Writes this part of the changes in the directory `whole` as a result in the directory `into`.
     /// Also writes to `next_applied` the record that holds once that result is applied.
-    /// Returns the number of changes.
     pub fn write(
         &self,
         whole: &Path,
         (baseline, project): (&Layer, &Project),
         (into, next_applied): (&Path, Option<&Path>),
         budget: Budget,
-    ) -> Result<u64, ExportError> {
+    ) -> Result<WrittenPart, ExportError> {
         fs::create_dir_all(into.join(BASE_DIRECTORY))?;
         let mut spool = Spool::create(baseline, into)?;
         spool.budget = budget;
@@ -139,12 +162,15 @@ impl Part<'_> {
         record.upstream = upstream;
         let earlier = if self.unapplied { &record.applied } else { &record.upstream };
 
-        let is_known = |wanted: &&BString| {
-            workspace.0.keys().chain(earlier.0.keys()).any(|path| is_within(path, wanted))
-        };
-        if let Some(unknown) = self.paths.iter().find(|it| next_applied.is_some() && !is_known(it))
-        {
-            return Err(ExportError::Unchanged(unknown.clone()));
+        for wanted in self.paths {
+            let is_changed =
+                workspace.0.keys().chain(earlier.0.keys()).any(|path| is_within(path, wanted));
+            let plain = bstr::join("/", components(wanted));
+            if !is_changed && next_applied.is_some() {
+                return Err(ExportError::Unchanged(wanted.clone()));
+            } else if !is_changed && !plain.is_empty() && baseline.get(&plain)?.is_none() {
+                return Err(ExportError::NoSuchPath(wanted.clone()));
+            }
         }
         let omitted = fs::read(whole.join(OMITTED)).unwrap_or_default();
         let omitted = HashSet::<&[u8]>::from_iter(
@@ -155,25 +181,37 @@ impl Part<'_> {
             let is_omitted = || {
                 omitted.contains(&path[..]) || names::ancestors(path).any(|it| omitted.contains(it))
             };
-            (self.paths.is_empty() || self.paths.iter().any(|wanted| is_within(path, wanted)))
-                && (after.is_some() || workspace.0.contains_key(path) || !is_omitted())
+            after.is_some() || workspace.0.contains_key(path) || !is_omitted()
         });
+        let mut split_renames = Vec::new();
+        if next_applied.is_some() && !self.paths.is_empty() {
+            let paired = renames::pair(changes.clone(), &spool)?;
+            split_renames.extend(paired.into_iter().filter_map(|it| Some((it.from?, it.path))));
+            split_renames.retain(|(from, to)| self.selects(from) != self.selects(to));
+        }
+        changes.retain(|change| self.selects(&change.path));
         if let Some(file) = next_applied {
             record.applied.0.extend(State::of(&changes).0);
             record.write(file, &spool, project.object_format())?;
         }
         let changes = write_with_base(&changes, &spool, project, into)?;
         result::write_entries(&changes, &spool.budget, into)?;
-        Ok(changes.len() as u64)
+        Ok(WrittenPart { changes: changes.len() as u64, split_renames })
+    }
+
+    fn selects(&self, path: &[u8]) -> bool {
+        self.paths.is_empty() || self.paths.iter().any(|wanted| is_within(path, wanted))
     }
 }
 
 fn is_within(path: &[u8], wanted: &[u8]) -> bool {
     let mut own = path.split_str("/");
-    wanted
-        .split_str("/")
-        .filter(|name| !matches!(name, [] | [b'.']))
-        .all(|name| own.next() == Some(name))
+    components(wanted).all(|name| own.next() == Some(name))
+}
+
+/// The names in a path as a user may write it, such as `./src/`.
+fn components(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    path.split_str("/").filter(|name| !matches!(name, [] | [b'.']))
 }
 
 /// Writes and verifies a patch with the files that it replaces. Returns the changes with renames.

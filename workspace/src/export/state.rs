@@ -46,8 +46,7 @@ impl State {
     }
 
     pub fn write(&self, path: &Path, spool: &Spool, format: Format) -> io::Result<()> {
-        write_patch(&self.changes_since(&Self::default(), spool)?, spool, format, path)?;
-        File::open(path)?.sync_all()
+        write_patch(&self.changes_since(&Self::default(), spool)?, spool, format, path)
     }
 
     pub fn get(&self, path: &BString, spool: &Spool) -> io::Result<Option<Version>> {
@@ -74,7 +73,7 @@ impl State {
     }
 }
 
-fn is_same(one: &Option<Version>, other: &Option<Version>) -> bool {
+pub(super) fn is_same(one: &Option<Version>, other: &Option<Version>) -> bool {
     one.as_ref().map(|it| it.fingerprint) == other.as_ref().map(|it| it.fingerprint)
 }
 

@@ -11,7 +11,9 @@ use tempfile::NamedTempFile;
 use crate::context::Context;
 use crate::error::{Error, Result};
 
+/// The end of a sandbox's host name. Each further daemon that is set up gets `-2`, `-3` and so on after it.
 pub const SUFFIX: &str = ".dynocap";
+const EXTENSION: &str = ".ssh_config";
 
 /// The directory `ssh/` in the home.
 pub struct Files(PathBuf);
@@ -41,10 +43,18 @@ impl Files {
         read().map_err(failed(&path))
     }
 
+    /// The path of the settings that send the hosts with this suffix to the context's daemon.
+    fn config_path(&self, context: &Context, suffix: &str) -> PathBuf {
+        let host = context
+            .host_name()
+            .replace(|c: char| !c.is_ascii_alphanumeric() && !"-._".contains(c), "+");
+        self.0.join(format!("{host}{suffix}{EXTENSION}"))
+    }
+
     /// Writes the settings for OpenSSH, and returns their path.
-    pub fn write_config(&self, context: &Context) -> Result<PathBuf> {
+    pub fn write_config(&self, context: &Context, suffix: &str) -> Result<PathBuf> {
         let (path, known_hosts, key) =
-            (self.0.join("config"), self.0.join("known_hosts"), self.host_key()?);
+            (self.config_path(context, suffix), self.0.join("known_hosts"), self.host_key()?);
         let home = context.home()?;
         let write = || {
             let (program, host) = (std::env::current_exe()?, context.host_name());
@@ -60,7 +70,7 @@ impl Files {
                 .map_err(io::Error::other)?
                 .replace('%', "%%");
             let text = format!(
-                "Host *{SUFFIX}
+                "Host *{suffix}
     ProxyCommand {command} ssh --proxy -- %n
     HostKeyAlias dynocap
     UserKnownHostsFile {}
@@ -80,29 +90,48 @@ impl Files {
         write().map_err(failed(&path))?;
         Ok(path)
     }
-}
 
-/// Makes the user's SSH configuration include `settings`, and returns that configuration's path.
-/// The line goes first, because OpenSSH takes the first value that it finds.
-pub fn include(settings: &Path) -> Result<PathBuf> {
-    let path = std::env::home_dir().unwrap_or_default().join(".ssh/config");
-    let write = || {
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(path.with_file_name(""))?;
+    /// Makes the user's SSH configuration include the settings for the context's daemon. Returns that
+    /// configuration's path, and the daemon's suffix.
+    pub fn include(&self, context: &Context) -> Result<(PathBuf, String)> {
+        let path = std::env::home_dir().unwrap_or_default().join(".ssh/config");
         // The file may be a link into someone's dotfiles.
-        let (real, line) = (
-            path.canonicalize().unwrap_or(path.clone()),
-            format!("Include {}\n", quoted(settings)),
-        );
-        let old = fs::read(&real).or_else(|it| {
-            if it.kind() == ErrorKind::NotFound { Ok(Vec::new()) } else { Err(it) }
-        })?;
-        if !String::from_utf8_lossy(&old).contains(&line) {
-            draft(&real, &[line.as_bytes(), b"\n", &old].concat())?.persist(&real)?;
+        let real = path.canonicalize().unwrap_or(path.clone());
+        let old = match fs::read(&real) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+            read => read.map_err(failed(&path))?,
+        };
+        let text = String::from_utf8_lossy(&old);
+        let line = |suffix: &str| format!("Include {}", quoted(&self.config_path(context, suffix)));
+        let is_included = |suffix: &String| text.lines().any(|it| it.trim() == line(suffix));
+        let is_taken = |suffix: &String| {
+            let mut files = text
+                .lines()
+                .filter_map(|it| shlex::split(it.trim().strip_prefix("Include ")?)?.pop());
+            files.any(|file| {
+                file.ends_with(&format!("{suffix}{EXTENSION}")) && Path::new(&file).exists()
+            })
+        };
+        // Each line takes at most one suffix, so one of these is free.
+        let numbered = (2..=text.lines().count() + 1).map(|number| format!("{SUFFIX}-{number}"));
+        let suffixes = Vec::from_iter([SUFFIX.to_owned()].into_iter().chain(numbered));
+        let suffix = suffixes
+            .iter()
+            .find(|it| is_included(it))
+            .or_else(|| suffixes.iter().find(|it| !is_taken(it)));
+        let suffix = suffix.expect("a free suffix");
+        self.write_config(context, suffix)?;
+        let write = || {
+            fs::DirBuilder::new().recursive(true).mode(0o700).create(path.with_file_name(""))?;
+            // The line goes first, because OpenSSH takes the first value that it finds.
+            draft(&real, &[line(suffix).as_bytes(), b"\n\n", &old].concat())?.persist(&real)?;
+            Ok(())
+        };
+        if !is_included(suffix) {
+            write().map_err(failed(&path))?;
         }
-        Ok(())
-    };
-    write().map_err(failed(&path))?;
-    Ok(path)
+        Ok((path, suffix.clone()))
+    }
 }
 
 fn quoted(path: &Path) -> String {

@@ -53,15 +53,14 @@ impl Args {
         context.refuse_json("ssh")?;
         let Some(name) = self.name else { return set_up(context, self.yes).await };
         let client = context.client().await?;
-        let sandbox = client
-            .get_sandbox(name.strip_suffix(SUFFIX).filter(|_| self.proxy).unwrap_or(&name))
-            .await?;
+        let in_host_name = name.rsplit_once(SUFFIX).filter(|_| self.proxy);
+        let sandbox = client.get_sandbox(in_host_name.map_or(&name, |(name, _)| name)).await?;
         let files = Files::create(context)?;
         if self.proxy {
             return server::serve(client, sandbox.id, files.host_key()?).await;
         }
         let mut ssh = Command::new("ssh");
-        ssh.arg("-F").arg(files.write_config(context)?).arg("--").arg(sandbox.id + SUFFIX);
+        ssh.arg("-F").arg(files.write_config(context, SUFFIX)?).arg("--").arg(sandbox.id + SUFFIX);
         Err(Error::io("Cannot run ssh", ssh.args(self.command).exec()))
     }
 }
@@ -75,7 +74,7 @@ async fn set_up(context: &Context, is_confirmed: bool) -> Result {
         let code = dynocap_proto::ErrorCode::ConfirmationRequired;
         return Err(Error::new(code, "Nothing was changed.", "If you accept that, add --yes."));
     }
-    let changed = config::include(&Files::create(context)?.write_config(context)?)?;
+    let (changed, suffix) = Files::create(context)?.include(context)?;
     let changed = safe::line(lossy(changed.as_os_str().as_encoded_bytes()));
-    crate::output::print(done(format!("{changed} now has the host NAME{SUFFIX} for each sandbox")))
+    crate::output::print(done(format!("{changed} now has the host NAME{suffix} for each sandbox")))
 }

@@ -88,11 +88,19 @@ pub struct Applied {
     conflicted_paths: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     planned: Vec<serde_json::Value>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    ignored_names: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    split_renames: Vec<serde_json::Value>,
 }
 
 impl Applied {
     pub fn new(applied: &v1::ApplyResponse) -> Self {
+        let v1::ApplyNotes { summary, split_renames } = applied.notes.clone().unwrap_or_default();
+        let rename = |it: &v1::Rename| serde_json::json!({"from": lossy(&it.old_path), "path": lossy(&it.new_path)});
         Self {
+            ignored_names: summary.unwrap_or_default().ignored_names,
+            split_renames: split_renames.iter().map(rename).collect(),
             changed_paths: applied.changed_paths,
             directory: lossy(&applied.directory),
             conflicted_paths: applied.conflicted_paths.iter().map(|path| lossy(path)).collect(),

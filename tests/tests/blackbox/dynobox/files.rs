@@ -210,3 +210,23 @@ fn a_fixture_that_cannot_be_read_fails_only_its_own_jobs() {
     assert_eq!(report.summary["totals"]["configErrors"], 1, "it could not be searched either");
     report.assert_job("s", "passed", "");
 }
+
+#[test]
+fn validate_takes_several_paths_and_checks_each_file_once() {
+    let env = with_fake_harness(Backend::CHEAPEST);
+    let good =
+        "scenarios: [{name: s, prompt: go, assertions: [{type: finalMessage.contains, text: a}]}]";
+    let files =
+        [("a/one.dyno.yaml", good), ("b/two.dyno.yaml", good), ("c/bad.dyno.yaml", "scenarios: 1")];
+    let project = env.directory("app", &files);
+    let validate =
+        |paths: &str| project.dynobox(["validate", "--reporter=json"]).args(paths.split(' ')).run();
+    let valid = validate("a b ./a/one.dyno.yaml");
+    let counts = ["one.dyno", "two.dyno", "bad.dyno"]
+        .map(|name| valid.stdout().lines().filter(|it| it.contains(name)).count());
+    assert_eq!((valid.code, counts), (0, [1, 1, 0]), "{valid}");
+    for (paths, named) in [("a c", "bad.dyno.yaml"), ("a missing", "missing")] {
+        let invalid = validate(paths);
+        assert!(invalid.code == 1 && invalid.stdout().contains(named), "{invalid}");
+    }
+}

@@ -89,17 +89,50 @@ fn a_terminal_gets_the_user_s_pager() {
 
 #[test]
 fn the_record_survives_overlapping_applies_ignored_files_and_the_finish() {
-    let env = TestEnv::on(Backend::CHEAPEST);
-    let project = cloned(&env);
-    env.sh("t", "touch one two.log three");
-    project.dynocap(["apply", "t", "src"]).run().assert_fails(2, "apply t -- src");
-    let both = ["one", "two.log"].map(|path| project.dynocap(["apply", "t", "--", path]).spawn());
-    assert_eq!(both.map(|running| running.wait().code), [0, 0]);
-    assert_eq!(names(&env, &["--unapplied"]), "three\n");
+    here_and_on_a_remote_host(|env| {
+        let project = cloned(env);
+        env.sh("t", "touch one two.log three");
+        project.dynocap(["apply", "t", "src"]).run().assert_fails(2, "apply t -- src");
+        let both =
+            ["one", "two.log"].map(|path| project.dynocap(["apply", "t", "--", path]).spawn());
+        assert_eq!(both.map(|running| running.wait().code), [0, 0]);
+        assert_eq!(names(env, &["--unapplied"]), "three\n");
 
-    env.sh("t", "echo '*.log' > .gitignore; rm one");
-    project.dynocap(["finish", "t"]).ok();
-    project.dynocap(["apply", "t", "--", "three"]).ok();
-    project.sh(project.dynocap(["finish", "t", "--json"]).json()["applyCommand"].as_str().unwrap());
-    assert_eq!(project.sh("ls"), "a.txt\nsrc\nthree\ntwo.log\n");
+        env.sh("t", "echo '*.log' > .gitignore; rm one");
+        project.dynocap(["finish", "t"]).ok();
+        project.dynocap(["apply", "t", "--", "three"]).ok();
+        project.sh(project.dynocap(["finish", "t", "--json"]).json()["applyCommand"]
+            .as_str()
+            .unwrap());
+        assert_eq!(project.sh("ls"), "a.txt\nsrc\nthree\ntwo.log\n");
+    });
+}
+
+#[test]
+fn what_is_left_out_is_named_and_so_is_a_path_that_does_not_exist() {
+    here_and_on_a_remote_host(|env| {
+        let project = cloned(env);
+        env.sh("t", "mv a.txt moved.txt; echo '*.log' > .gitignore; touch build.log");
+        for flags in [&[][..], &["--stat"], &["--name-only"]] {
+            env.dynocap(["diff", "t", "scr"]).args(flags).run().assert_fails(1, "no path \"scr\"");
+        }
+        assert_eq!(names(env, &["./src/"]), "");
+        let half = project.dynocap(["apply", "t", "--", "moved.txt"]).ok().stderr();
+        assert!(
+            half.contains("renamed a.txt to moved.txt") && half.contains("ignores: build.log"),
+            "{half}"
+        );
+        let both =
+            project.dynocap(["apply", "t", "--again", "--json", "--", "a.txt", "moved.txt"]).json();
+        assert_eq!(
+            (&both["splitRenames"], &both["ignoredNames"]),
+            (&json!(null), &json!(["build.log"]))
+        );
+
+        project.dynocap(["clone", ".", "u"]).ok();
+        env.sh("u", "echo '*.log' > .gitignore; touch other.log");
+        project.dynocap(["finish", "u"]).ok();
+        let whole = project.dynocap(["apply", "u"]).ok().stderr();
+        assert!(whole.contains("ignores: other.log"), "{whole}");
+    });
 }

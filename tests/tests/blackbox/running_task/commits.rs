@@ -124,3 +124,39 @@ fn applies_go_on_after_pushes_of_several_commits() {
     project.dynocap(["apply", "t"]).ok();
     assert_eq!(project.read("new"), "both\n");
 }
+
+#[test]
+fn an_uncommitted_edit_that_both_sides_have_dropped_is_not_the_task_s_work() {
+    let env = TestEnv::on(Backend::CHEAPEST);
+    let project = env.project(
+        "app",
+        &[("dropped", LINES), ("kept", LINES), ("left", LINES), ("removed", LINES)],
+    );
+    project.sh("echo edit | tee -a dropped kept left scratch > notes; rm removed");
+    project.dynocap(["clone", ".", "t"]).ok();
+    project
+        .sh("git checkout -q dropped left removed; rm scratch; git commit -q --allow-empty -m New");
+    project.dynocap(["push", "t"]).ok();
+    // The user still has `kept` and `notes` as they were cloned, so undoing those is the task's work.
+    env.sh("t", "git checkout -q dropped kept removed; rm scratch notes; git merge -q host/main");
+    assert_eq!(env.changed_paths("t"), ["kept", "notes"]);
+    project.sh(project.dynocap(["finish", "t", "--json"]).json()["applyCommand"].as_str().unwrap());
+    assert_eq!(project.git(["status", "--short"]), "");
+}
+
+#[test]
+fn a_deletion_stays_the_task_s_work_when_the_user_pushes_from_a_branch_without_the_file() {
+    let env = TestEnv::on(Backend::CHEAPEST);
+    let project = env.project("app", &[("a.txt", LINES)]);
+    project.sh("git branch older; touch imported; git add .; git commit -qm Imported");
+    project.dynocap(["clone", ".", "t"]).ok();
+    project.sh("git branch side; touch pushed; git add .; git commit -qm Pushed");
+    project.dynocap(["push", "t"]).ok();
+    env.sh("t", "git merge -q host/main; rm imported pushed");
+    for branch in ["side", "older"] {
+        project.sh(&format!("git switch -q {branch}; git commit -q --allow-empty -m {branch}"));
+        project.dynocap(["push", "t"]).ok();
+        env.sh("t", &format!("git merge -q --no-edit host/{branch}"));
+        assert_eq!(env.changed_paths("t"), ["imported", "pushed"], "{branch}");
+    }
+}

@@ -41,7 +41,13 @@ fn stop_keeps_the_disk_and_takes_several_names() {
 
 #[test]
 fn hosts_are_allowed_and_denied_while_a_sandbox_runs() {
-    let env = TestEnv::on(Backend::CHEAPEST);
+    allow_and_deny(&TestEnv::on(Backend::CHEAPEST));
+    allow_and_deny(
+        &RemoteHost::start(Backend::CHEAPEST, &["--allow-remote", "host-network"]).user("client"),
+    );
+}
+
+fn allow_and_deny(env: &TestEnv) {
     let port = dynocap_tests::serve(|_, _| Some(b"hello".to_vec())).port();
     env.dynocap(["run", "--name", "t", "--resolve", "docs.a.test=127.0.0.1"]).ok();
     let reaches = || env.exec("t", ["curl", "-sf", &format!("docs.a.test:{port}")]).run().code == 0;

@@ -2,6 +2,7 @@
 
 use std::net::TcpListener;
 
+use dynocap_tests::remote::RemoteHost;
 use dynocap_tests::{Backend, TestEnv, wait_until};
 
 use super::{cloned, here_and_on_a_remote_host};
@@ -57,4 +58,29 @@ fn after_the_set_up_every_client_reaches_the_sandbox_and_nothing_reaches_back() 
             .stdout()
     };
     wait_until("the forward", || fetch() == "a\n");
+}
+
+#[test]
+fn each_daemon_that_is_set_up_gets_host_names_of_its_own() {
+    let host = RemoteHost::start(Backend::CHEAPEST, &[]);
+    let mut env = host.user("client");
+    env.set("DYNOCAP_CACHE", dynocap_tests::shared_cache());
+    let daemons = [("local", "dynocap"), ("build", "dynocap-2")];
+    for (daemon, _) in daemons {
+        env.dynocap(["run", "--name=t", "--host", daemon]).ok();
+        env.dynocap(["ssh", "--host", daemon, "t", &format!("echo {daemon} > /tmp/where")]).ok();
+    }
+    for (daemon, suffix) in daemons.iter().chain(&daemons) {
+        let printed = env.dynocap(["ssh", "--setup", "--yes", "--host", daemon]).ok().stdout();
+        assert!(printed.contains(&format!("NAME.{suffix} ")), "{printed}");
+    }
+    for (daemon, suffix) in daemons {
+        let ssh = env.command("ssh").args([
+            "-F",
+            "user/.ssh/config",
+            &format!("t.{suffix}"),
+            "cat /tmp/where",
+        ]);
+        assert_eq!(ssh.ok().stdout().trim_end(), daemon);
+    }
 }
