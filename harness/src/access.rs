@@ -1,17 +1,11 @@
-//! Finds the user's credentials for a harness's model providers in the environment.
+//! Finds the user's credentials for a harness's model providers.
 
-use url::Url;
+use std::path::Path;
 
-use crate::agents::HarnessConfig;
+use crate::agents::{HarnessConfig, HarnessId};
 use crate::error::HarnessError;
-use crate::provider::{OPENAI, OPENAI_KEY_PREFIX, Route};
-
-/// A provider, and the user's credential for that provider. This type has no `Debug`, because it
-/// holds the secret.
-pub struct Access {
-    pub route: Route,
-    pub secret: String,
-}
+use crate::provider::{Access, CODEX_TOKEN_PREFIX, CODEX_WORKSPACE, OPENAI, Provider, Route};
+use crate::{cloud, environment, login};
 
 impl Access {
     /// Finds the harness's credentials in this process's environment. If there are none,
@@ -20,44 +14,85 @@ impl Access {
         config: &HarnessConfig,
         alternative: &'static str,
     ) -> Result<Vec<Self>, HarnessError> {
-        Self::find(config, |name| std::env::var(name).ok(), alternative)
+        match cloud::chosen(config.id) {
+            Some(cloud) => Ok(vec![cloud.access()?]),
+            None => Self::find(config, environment::variable, alternative),
+        }
     }
 
-    /// Whether the credential is an API key of OpenAI, by its form.
-    pub fn is_openai_key(&self) -> bool {
-        self.route.provider.name == OPENAI.name && self.secret.starts_with(OPENAI_KEY_PREFIX)
+    /// Like [`Self::from_environment`], but without a credential there, it takes the logins that the
+    /// harness has stored. `program` is the harness's executable, which may be run to renew a login.
+    pub fn of_user(
+        config: &HarnessConfig,
+        program: &Path,
+        alternative: &'static str,
+    ) -> Result<Vec<Self>, HarnessError> {
+        match Self::from_environment(config, alternative) {
+            Err(HarnessError::NoCredential { id, variables, alternative, .. }) => {
+                let logins = Self::from_logins(config, program)?;
+                let missing =
+                    HarnessError::NoCredential { id, variables, alternative, takes_logins: true };
+                if logins.is_empty() { Err(missing) } else { Ok(logins) }
+            }
+            found => found,
+        }
     }
 
-    /// Finds the harness's credentials in `env`. If the model's name starts with a provider's name,
-    /// only that provider's credential is returned.
+    pub(crate) fn from_logins(
+        config: &HarnessConfig,
+        program: &Path,
+    ) -> Result<Vec<Self>, HarnessError> {
+        // A login works only at OpenAI's own servers, and the user has chosen another.
+        if OPENAI.base_url.and_then(environment::variable).is_some() {
+            return Ok(Vec::new());
+        }
+        login::find(config.id, wanted_providers(config), program)
+    }
+
+    /// Finds the harness's keys in `env`.
     pub(crate) fn find(
         config: &HarnessConfig,
         env: impl Fn(&str) -> Option<String>,
         alternative: &'static str,
     ) -> Result<Vec<Self>, HarnessError> {
-        let env = |name: &str| env(name).filter(|value| !value.trim().is_empty());
-        let providers = config.id.harness().providers;
-        let named = config.model.as_deref().and_then(|model| Some(model.split_once('/')?.0));
-        let wanted = match providers.iter().find(|provider| Some(provider.name) == named) {
-            Some(provider) => std::slice::from_ref(provider),
-            None => providers,
-        };
-        let mut found = Vec::new();
+        let (wanted, mut found) = (wanted_providers(config), Vec::new());
         for provider in wanted {
             let set = provider.credentials.iter().find_map(|&name| Some((name, env(name)?)));
             let Some((variable, secret)) = set else { continue };
-            let base_url = provider.base_url.and_then(|name| {
-                let url = Url::parse(env(name)?.trim()).ok();
-                let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
-                Some(url.ok_or(HarnessError::InvalidBaseUrl(name)))
+            if *provider == CODEX_WORKSPACE && !secret.starts_with(CODEX_TOKEN_PREFIX) {
+                return Err(HarnessError::SigningToken);
+            }
+            let base_url =
+                provider.base_url.and_then(|name| Some(environment::base_url(name, &env(name)?)));
+            found.push(Self {
+                route: Route::new(provider, variable, base_url.transpose()?),
+                secret,
             });
-            let route = Route { provider, variable, base_url: base_url.transpose()? };
-            found.push(Self { route, secret: secret.trim().to_owned() });
+            // Codex uses one provider at a time.
+            if config.id == HarnessId::Codex {
+                break;
+            }
         }
         if found.is_empty() {
-            let variables = wanted.iter().flat_map(|p| p.credentials).copied().collect();
-            return Err(HarnessError::NoCredential { id: config.id, variables, alternative });
+            let mut variables =
+                Vec::from_iter(wanted.iter().flat_map(|it| it.credentials).copied());
+            variables.dedup();
+            let id = config.id;
+            return Err(HarnessError::NoCredential {
+                id,
+                variables,
+                alternative,
+                takes_logins: false,
+            });
         }
         Ok(found)
     }
+}
+
+/// The provider whose name begins the model's name, or else all of the harness's providers.
+fn wanted_providers(config: &HarnessConfig) -> &'static [Provider] {
+    let providers = config.id.harness().providers;
+    let named = config.model.as_deref().and_then(|model| Some(model.split_once('/')?.0));
+    let provider = providers.iter().find(|provider| Some(provider.name) == named);
+    provider.map_or(providers, std::slice::from_ref)
 }

@@ -1,16 +1,14 @@
-//! Claude Code on Amazon Bedrock or on Google's Vertex AI, for `dynocap launch`.
+//! Claude Code on Amazon Bedrock or on Google's Vertex AI.
 //!
 //! The gateway can hide only a token that is sent as it is. So Bedrock needs one of its API keys, and
 //! Vertex needs an access token. A key with which requests are signed would have to enter the guest.
 
-use std::collections::BTreeMap;
+use std::process::Command;
 
-use url::Url;
-
-use crate::access::Access;
-use crate::agents::{HarnessConfig, HarnessId};
+use crate::agents::HarnessId;
+use crate::environment::{self, variable};
 use crate::error::HarnessError;
-use crate::provider::{Provider, Route};
+use crate::provider::{Access, Provider, Route};
 
 /// Variables that choose models, whose names differ from cloud to cloud.
 const MODELS: [&str; 5] = [
@@ -21,13 +19,15 @@ const MODELS: [&str; 5] = [
     "ANTHROPIC_DEFAULT_SONNET_MODEL",
 ];
 
-struct Cloud {
+pub(crate) struct Cloud {
     provider: Provider,
     /// The variable with which the user chooses this cloud, and others that the guest needs set to 1.
     switches: &'static [&'static str],
     /// The variables that the user must set. The first holds the region.
     required: &'static [&'static str],
     url_of_region: fn(&str) -> String,
+    /// The command that prints a token, for when the provider's variable has none.
+    token_command: &'static [&'static str],
     advice: &'static str,
 }
 
@@ -42,7 +42,10 @@ static CLOUDS: [Cloud; 2] = [
         switches: &["CLAUDE_CODE_USE_BEDROCK"],
         required: &["AWS_REGION"],
         url_of_region: |region| format!("https://bedrock-runtime.{region}.amazonaws.com"),
-        advice: "Set AWS_REGION, and AWS_BEARER_TOKEN_BEDROCK to an API key from Bedrock's console.",
+        token_command: &[],
+        advice: "Set AWS_REGION, and AWS_BEARER_TOKEN_BEDROCK to a Bedrock API key. Access keys and SSO \
+                 cannot be kept from the agent, so use them to make a short-term key: under API keys in \
+                 Bedrock's console, or with AWS's aws-bedrock-token-generator.",
     },
     Cloud {
         provider: Provider {
@@ -55,54 +58,48 @@ static CLOUDS: [Cloud; 2] = [
         required: &["CLOUD_ML_REGION", "ANTHROPIC_VERTEX_PROJECT_ID"],
         url_of_region: |region| match region {
             "global" => "https://aiplatform.googleapis.com/v1".into(),
+            "eu" | "us" => format!("https://aiplatform.{region}.rep.googleapis.com/v1"),
             _ => format!("https://{region}-aiplatform.googleapis.com/v1"),
         },
-        advice: "Set CLOUD_ML_REGION and ANTHROPIC_VERTEX_PROJECT_ID, and ANTHROPIC_AUTH_TOKEN to what \
-                 `gcloud auth print-access-token` prints.",
+        token_command: &["gcloud", "auth", "application-default", "print-access-token"],
+        advice: "Set CLOUD_ML_REGION and ANTHROPIC_VERTEX_PROJECT_ID. Then run `gcloud auth \
+                 application-default login`, or set ANTHROPIC_AUTH_TOKEN to an access token.",
     },
 ];
 
-/// The credentials of a launched harness, and the variables that it needs to use them.
-#[derive(Default)]
-pub(crate) struct LaunchAccess {
-    pub access: Vec<Access>,
-    pub env: BTreeMap<String, String>,
+/// The cloud that this process's environment chooses for a harness.
+pub(crate) fn chosen(id: HarnessId) -> Option<&'static Cloud> {
+    let is_on =
+        |cloud: &&Cloud| variable(cloud.switches[0]).is_some_and(|it| it != "0" && it != "false");
+    CLOUDS.iter().find(is_on).filter(|_| id == HarnessId::ClaudeCode)
 }
 
-impl LaunchAccess {
-    pub fn from_environment(config: &HarnessConfig) -> Result<Self, HarnessError> {
-        let env = |name: &str| {
-            std::env::var(name).ok().map(|it| it.trim().to_owned()).filter(|it| !it.is_empty())
-        };
-        let is_chosen =
-            |cloud: &&Cloud| env(cloud.switches[0]).is_some_and(|it| it != "0" && it != "false");
-        let Some(cloud) =
-            CLOUDS.iter().find(is_chosen).filter(|_| config.id == HarnessId::ClaudeCode)
-        else {
-            return Ok(Self {
-                access: Access::from_environment(config, "")?,
-                env: BTreeMap::new(),
-            });
-        };
-        let required =
-            |variable| env(variable).ok_or(HarnessError::Cloud { variable, advice: cloud.advice });
-        let mut settings =
-            BTreeMap::from_iter(cloud.switches.iter().map(|&name| (name.into(), "1".into())));
-        for &name in cloud.required {
-            settings.insert(name.into(), required(name)?);
+impl Cloud {
+    pub fn access(&'static self) -> Result<Access, HarnessError> {
+        let failure = |problem| HarnessError::Cloud { problem, advice: self.advice };
+        let required = |name| variable(name).ok_or_else(|| failure(format!("{name} is not set")));
+        let (provider, region) = (&self.provider, required(self.required[0])?);
+        let url_variable = provider.base_url.expect("a cloud has one");
+        let url = variable(url_variable).unwrap_or_else(|| (self.url_of_region)(&region));
+        let url = environment::base_url(url_variable, &url)?;
+
+        let mut route = Route::new(provider, provider.credentials[0], Some(url));
+        route.env.extend(self.switches.iter().map(|&name| (name.into(), "1".into())));
+        route.env.extend(MODELS.iter().filter_map(|&name| Some((name.into(), variable(name)?))));
+        for &name in self.required {
+            route.env.insert(name.into(), required(name)?);
         }
-        settings.extend(MODELS.iter().filter_map(|&name| Some((name.into(), env(name)?))));
-        let (provider, region) = (&cloud.provider, required(cloud.required[0])?);
-        let (variable, url_variable) =
-            (provider.credentials[0], provider.base_url.expect("a cloud has one"));
-        let url =
-            Url::parse(&env(url_variable).unwrap_or_else(|| (cloud.url_of_region)(&region))).ok();
-        let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
-        let route = Route {
-            provider,
-            variable,
-            base_url: Some(url.ok_or(HarnessError::InvalidBaseUrl(url_variable))?),
+        let secret = match (required(route.variable), self.token_command) {
+            // A user who tells Claude Code to skip the cloud's login has a gateway with its own tokens.
+            (Err(_), [program, arguments @ ..])
+                if self.switches[1..].iter().all(|it| variable(it).is_none()) =>
+            {
+                route.is_renewed = true;
+                let token = environment::printed_token(Command::new(program).args(arguments));
+                token.map_err(|cause| failure(format!("{program} gave no token: {cause}")))?
+            }
+            (set, _) => set?,
         };
-        Ok(Self { access: vec![Access { route, secret: required(variable)? }], env: settings })
+        Ok(Access { route, secret })
     }
 }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use dynocap_client::{ErrorCode, Failure};
 
 use crate::agents::HarnessId;
+use crate::provider::{OPENAI, PI_CHATGPT};
 
 /// Each `alternative` is the caller's own way around the problem, such as ", or pass --isolation
 /// host". It ends the advice, and may be empty.
@@ -28,11 +29,30 @@ pub enum HarnessError {
         alternative: &'static str,
     },
     #[error("{id} has no credential that a sandbox can use.")]
-    NoCredential { id: HarnessId, variables: Vec<&'static str>, alternative: &'static str },
+    NoCredential {
+        id: HarnessId,
+        variables: Vec<&'static str>,
+        alternative: &'static str,
+        /// Whether the caller would have taken a login that the harness has stored.
+        takes_logins: bool,
+    },
+    #[error(
+        "The ChatGPT login of {id} has expired{}.",
+        cause.as_ref().map(|cause| format!(", and could not be renewed: {cause}")).unwrap_or_default(),
+    )]
+    ExpiredLogin { id: HarnessId, provider: &'static str, cause: Option<io::Error> },
+    #[error("Cannot read the login in {}: {cause}.", path.display())]
+    UnreadableLogin { id: HarnessId, path: PathBuf, cause: io::Error },
+    #[error(
+        "CODEX_ACCESS_TOKEN holds a key that signs requests, which cannot be kept from the agent."
+    )]
+    SigningToken,
+    #[error("A run of {0} cannot be recorded with a ChatGPT plan, Bedrock or Vertex.")]
+    NotRecordable(HarnessId),
     #[error("Your environment has no credential for the provider that {0} was launched with.")]
     OtherProvider(HarnessId),
-    #[error("Your environment chooses a cloud for Claude Code, and {variable} is not set.")]
-    Cloud { variable: &'static str, advice: &'static str },
+    #[error("Your environment chooses a cloud for Claude Code, and {problem}.")]
+    Cloud { problem: String, advice: &'static str },
     #[error("{0} is not an http or https URL.")]
     InvalidBaseUrl(&'static str),
     #[error("There are no settings at {}.", .0.display())]
@@ -63,9 +83,27 @@ impl From<HarnessError> for Failure {
                 OperationFailed,
                 format!("Name a Linux build with --harness-path {id}=PATH{alternative}."),
             ),
-            NoCredential { id, variables, alternative } => {
-                let variables = variables.join(" or ");
-                (InvalidUsage, format!("Set {variables}{alternative}.{}", login_advice(*id)))
+            NoCredential { id, variables, .. } if variables.is_empty() => {
+                (InvalidUsage, format!("Run `{}`.", login_command(*id, PI_CHATGPT.name)))
+            }
+            NoCredential { id, variables, alternative, takes_logins } => {
+                let (variables, login) = (variables.join(" or "), login_advice(*id, *takes_logins));
+                (InvalidUsage, format!("Set {variables}{alternative}.{login}"))
+            }
+            ExpiredLogin { id, provider, .. } => {
+                (InvalidUsage, format!("Run `{}`.", login_command(*id, provider)))
+            }
+            UnreadableLogin { id, .. } => {
+                let login = login_command(*id, OPENAI.name);
+                (InvalidUsage, format!("Correct the file, or delete it and run `{login}`."))
+            }
+            SigningToken => (
+                InvalidUsage,
+                "Set it to an access token that begins with `at-`, or unset it and run `codex login`.".into(),
+            ),
+            NotRecordable(id) => {
+                let key = id.harness().providers[0].credentials[0];
+                (InvalidUsage, format!("Record with an API key, such as {key}, or leave out --record."))
             }
             OtherProvider(_) => {
                 (InvalidUsage, "Set the key and the base URL as they were at the launch.".into())
@@ -84,12 +122,33 @@ impl From<HarnessError> for Failure {
     }
 }
 
-fn login_advice(id: HarnessId) -> &'static str {
+/// How to use a subscription with a harness, as sentences that each begin with a space.
+fn login_advice(id: HarnessId, takes_logins: bool) -> String {
+    let chatgpt = |limit: &str| match takes_logins {
+        true => format!(
+            " With a ChatGPT plan, leave OPENAI_BASE_URL unset and run `{}`.{limit}",
+            login_command(id, OPENAI.name)
+        ),
+        false => " A stored ChatGPT login is not used here.".into(),
+    };
     match id {
         HarnessId::ClaudeCode => {
             " With a subscription, `claude setup-token` prints a token for CLAUDE_CODE_OAUTH_TOKEN."
+                .into()
         }
-        HarnessId::Codex => " A ChatGPT login does not work in a sandbox.",
-        _ => "",
+        HarnessId::Codex => {
+            chatgpt(" It must store the login in a file: `cli_auth_credentials_store = \"file\"`.")
+        }
+        HarnessId::Opencode => chatgpt(" A login made with OpenCode 2 cannot be used."),
+        HarnessId::Pi => chatgpt(""),
+        HarnessId::Cursor | HarnessId::Antigravity => String::new(),
+    }
+}
+
+fn login_command(id: HarnessId, provider: &str) -> String {
+    match id {
+        HarnessId::Opencode => format!("opencode auth login --provider {provider}"),
+        HarnessId::Pi => format!("pi auth login {provider}"),
+        _ => format!("{} login", id.harness().executable),
     }
 }

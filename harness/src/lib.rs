@@ -12,11 +12,14 @@ mod agents;
 mod briefing;
 mod cloud;
 mod conversation;
+mod environment;
 mod error;
 pub mod install;
 mod local;
+mod login;
 pub mod network;
 mod provider;
+mod renewal;
 mod resume;
 pub mod settings;
 pub mod skills;
@@ -24,7 +27,6 @@ mod text;
 pub mod turn;
 mod user_config;
 
-pub use access::Access;
 pub use agents::{
     Harness, HarnessConfig, HarnessId, HeadlessSetup, Launch, LaunchRequest, PermissionMode,
     UnknownName, mentions_denial, version_in,
@@ -32,6 +34,7 @@ pub use agents::{
 pub use conversation::{Conversation, ToolEvent, ToolKind, ToolStatus, Usage};
 pub use error::HarnessError;
 pub use local::{HARNESS_MOUNT, HOME, HarnessLayer, LocalHarness};
-pub use provider::{OPENAI_KEY_PREFIX, Provider, Route, SUBSCRIPTION_PREFIX};
+pub use provider::{Access, OPENAI_KEY_PREFIX, Provider, Route, SUBSCRIPTION_PREFIX};
+pub use renewal::Renewal;
 pub use resume::Resume;
 pub use text::{shorten, tail};

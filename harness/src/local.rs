@@ -7,11 +7,11 @@ use dynocap_client::archive::GeneratedArchive;
 use dynocap_client::layer::{LayerCache, Notify};
 use dynocap_client::{Client, Home, v1};
 
-use crate::access::Access;
 use crate::agents::{FirstRun, HarnessConfig, HarnessId, Launch, LaunchRequest};
-use crate::cloud::LaunchAccess;
 use crate::error::HarnessError;
 use crate::install::{self, find_harness};
+use crate::provider::Access;
+use crate::renewal::Renewal;
 use crate::user_config::UserConfig;
 use crate::{briefing, network, resume, settings};
 
@@ -28,8 +28,6 @@ pub struct LocalHarness {
     settings: Option<PathBuf>,
     user_config: UserConfig,
     access: Vec<Access>,
-    /// The variables that the harness needs to use `access`.
-    env: BTreeMap<String, String>,
 }
 
 /// A harness's files, as a layer that the daemon holds.
@@ -42,18 +40,18 @@ pub struct HarnessLayer {
 }
 
 impl LocalHarness {
-    /// Finds the executable and the credentials on this machine. No process is started.
+    /// Finds the executable and the credentials on this machine.
     pub fn find(
         config: HarnessConfig,
         path: Option<&Path>,
         settings: Option<PathBuf>,
     ) -> Result<Self, HarnessError> {
         let program = find_harness(config.id, path)?;
-        let LaunchAccess { access, env } = LaunchAccess::from_environment(&config)?;
+        let access = Access::of_user(&config, &program, "")?;
         if let Some(path) = &settings {
             settings::check(config.id, path, &access)?;
         }
-        Ok(Self { config, program, settings, user_config: UserConfig::default(), access, env })
+        Ok(Self { config, program, settings, user_config: UserConfig::default(), access })
     }
 
     /// Gives the harness the user's own instructions, skills, commands and choice of model. Returns a
@@ -77,8 +75,12 @@ impl LocalHarness {
     /// Like [`Self::loopback_ports`], for a harness that is already running. The ports are inferred
     /// from this process's environment.
     pub fn loopback_ports_of(id: HarnessId) -> BTreeSet<u16> {
-        let access = LaunchAccess::from_environment(&id.into()).unwrap_or_default().access;
+        let access = Access::from_environment(&id.into(), "").unwrap_or_default();
         network::loopback_ports(&access)
+    }
+
+    pub fn renewal(&self) -> Renewal {
+        Renewal::after_launch(self.config.id, self.program.clone())
     }
 
     pub async fn install(
@@ -123,8 +125,7 @@ impl LocalHarness {
             timeout_seconds,
             mock_env: &BTreeMap::new(),
         };
-        let mut headless = harness.headless(&routes);
-        headless.env.extend(self.env.clone());
+        let headless = harness.headless(&routes);
         let mut interactive_setup = headless.clone();
         let given = |file| match (&self.settings, self.user_config.files.get(file)) {
             (Some(path), _) => settings::text(self.config.id, path, file),

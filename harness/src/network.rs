@@ -5,9 +5,11 @@ use std::collections::BTreeSet;
 use dynocap_client::v1;
 use url::Url;
 
-use crate::access::Access;
 use crate::address::{host_pattern, is_loopback};
-use crate::provider::{OPENAI_KEY_PREFIX, Route, SUBSCRIPTION_PREFIX};
+use crate::provider::{
+    Access, CHATGPT_PATHS, CODEX_TOKEN_PREFIX, CODEX_WORKSPACE, OPENAI_KEY_PREFIX, Route,
+    SUBSCRIPTION_PREFIX,
+};
 
 /// Returns the network settings that the user gave, with each credential in `access` added as a
 /// secret for its provider's hosts.
@@ -18,17 +20,25 @@ pub fn for_models(user: &v1::NetworkSpec, access: &[Access]) -> v1::NetworkSpec 
     }
     // A project's file may name the harness's own key too, which then goes only to its provider.
     spec.secrets.retain(|it| !access.iter().any(|access| access.route.variable == it.variable));
-    spec.secrets.extend(access.iter().map(|access @ Access { route, secret }| v1::Secret {
-        variable: route.variable.into(),
-        value: secret.clone().into(),
-        hosts: hosts(route),
-        placeholder: placeholder(access),
-        exchanged_for_tokens: route.provider.issues_tokens(),
-    }));
+    spec.secrets.extend(access.iter().map(secret));
+    // OpenCode's two services share a key.
+    spec.secrets.dedup();
     // A company's gateway to its models often has a private address.
     let urls = access.iter().filter_map(|access| access.route.base_url.as_ref());
     spec.private_hosts.extend(urls.filter(|url| !is_loopback(url)).map(host_pattern));
     spec
+}
+
+pub(crate) fn secret(access @ Access { route, secret }: &Access) -> v1::Secret {
+    let paths = route.chatgpt_account.iter().flat_map(|_| CHATGPT_PATHS);
+    v1::Secret {
+        variable: route.variable.into(),
+        value: secret.clone().into(),
+        hosts: hosts(route),
+        paths: paths.map(String::from).collect(),
+        placeholder: placeholder(access),
+        exchanged_for_tokens: route.provider.issues_tokens(),
+    }
 }
 
 /// The hosts that may see a route's credential.
@@ -44,8 +54,13 @@ pub fn placeholder(access: &Access) -> String {
     if access.secret.starts_with(SUBSCRIPTION_PREFIX) {
         return format!("{SUBSCRIPTION_PREFIX}-dynobox-placeholder");
     }
-    let prefix = if access.is_openai_key() { OPENAI_KEY_PREFIX } else { "" };
-    format!("{prefix}dynocap-{}-placeholder", access.route.variable)
+    let prefix = match access.route.provider {
+        _ if access.is_openai_key() => OPENAI_KEY_PREFIX,
+        provider if *provider == CODEX_WORKSPACE => CODEX_TOKEN_PREFIX,
+        _ => "",
+    };
+    let plain = || format!("{prefix}{}", access.route.plain_placeholder());
+    access.route.chatgpt_placeholder().unwrap_or_else(plain)
 }
 
 /// The ports of the host's loopback on which a model is served.

@@ -1,13 +1,14 @@
 //! Starts a launched harness again, with its conversation, in a task that was stopped.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use dynocap_client::v1;
 
 use crate::agents::HarnessId;
-use crate::cloud::LaunchAccess;
 use crate::error::HarnessError;
 use crate::network;
+use crate::provider::Access;
 
 /// Runs the harness's script `$0` in the home. The arguments after `$1` continue the latest
 /// conversation, and are given only if the directory `$1` has one.
@@ -27,18 +28,24 @@ pub(crate) fn script_path(id: HarnessId) -> String {
 }
 
 impl Resume {
-    /// Takes the credentials from the environment, but only for the providers that the task can
+    /// Finds the user's credentials again, but only for the providers that the task can
     /// reach already. `user` has the user's further settings.
     pub fn new(
         id: HarnessId,
         mut user: v1::NetworkSpec,
         stored: &v1::ListConnectionsResponse,
     ) -> Result<Self, HarnessError> {
-        let mut access = LaunchAccess::from_environment(&id.into())?.access;
-        access.retain(|it| {
+        let is_reachable = |it: &Access| {
             let is_loopback = !network::loopback_ports(std::slice::from_ref(it)).is_empty();
             is_loopback || network::hosts(&it.route).iter().all(|host| stored.allow.contains(host))
-        });
+        };
+        let (config, program) = (id.into(), Path::new(id.harness().executable));
+        let mut access = Access::of_user(&config, program, "")?;
+        if !access.iter().any(is_reachable) {
+            // The task may have been launched with a login, in an environment that had no key.
+            access = Access::from_logins(&config, program)?;
+        }
+        access.retain(is_reachable);
         if access.is_empty() {
             return Err(HarnessError::OtherProvider(id));
         }

@@ -6,9 +6,9 @@ use std::{fs, io};
 
 use dynocap_client::archive::{self, Member, Tar};
 
-use crate::access::Access;
 use crate::agents::HarnessId;
 use crate::error::HarnessError;
+use crate::provider::Access;
 
 /// Shorter keys are not searched for. They are dummy keys for a local model, such as `none`, which
 /// any file may contain by chance.

@@ -11,8 +11,8 @@ use std::{env, fs, io};
 use dynocap_workspace::secret_files::file_looks_secret;
 use serde_json::{Map, Value};
 
-use crate::access::Access;
 use crate::agents::Harness;
+use crate::provider::Access;
 use crate::settings;
 
 const MAX_BYTES: u64 = 64 << 20;

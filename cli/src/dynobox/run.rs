@@ -243,6 +243,7 @@ impl Args {
             harness_configs: per_harness("--harness-config", &self.sandbox.harness_config, plan)?,
             dynobox: env::current_exe().ok(),
             recordings: self.recording.open(plan)?.map(Into::into),
+            use_logins: true,
         };
         let notify = |step: &str| {
             if io::stderr().is_terminal() {

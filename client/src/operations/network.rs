@@ -19,6 +19,11 @@ impl Client {
         Ok(self.network().change_hosts(request).await.map(drop)?)
     }
 
+    /// Gives a secret of a running sandbox a new value.
+    pub async fn renew_secret(&self, request: v1::RenewSecretRequest) -> Result<(), Failure> {
+        Ok(self.network().renew_secret(request).await.map(drop)?)
+    }
+
     /// Changes a running sandbox's mode. A stricter mode closes the open connections.
     pub async fn set_network_mode(
         &self,

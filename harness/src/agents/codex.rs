@@ -8,7 +8,7 @@ use super::{
     Route, UserConfigList,
 };
 use crate::conversation::ToolKind;
-use crate::provider::OPENAI;
+use crate::provider::{CODEX_WORKSPACE, OPENAI};
 
 pub const HARNESS: Harness = Harness {
     executable: "codex",
@@ -18,7 +18,10 @@ pub const HARNESS: Harness = Harness {
         linux_entry: "@openai/codex/bin/codex.js",
     }],
     layout: InstallLayout::TreeWith("codex-package.json"),
-    providers: &[Provider { credentials: &["OPENAI_API_KEY", "CODEX_API_KEY"], ..OPENAI }],
+    providers: &[
+        Provider { credentials: &["OPENAI_API_KEY", "CODEX_API_KEY"], ..OPENAI },
+        CODEX_WORKSPACE,
+    ],
     settings_file: ".codex/config.toml",
     instructions_file: Some(".codex/AGENTS.md"),
     user_config: UserConfigList {
@@ -64,14 +67,27 @@ fn launch(request: &LaunchRequest) -> Launch {
 fn headless(routes: &[Route]) -> HeadlessSetup {
     let switches = ["check_for_update_on_startup", "analytics.enabled", "features.plugins"];
     let mut settings = Vec::from(switches.map(|name| format!("{name}=false")));
-    // Codex's built-in provider requires a login. A custom provider reads the key from a variable.
-    for route in routes {
-        let base = json!(route.base().unwrap_or("https://api.openai.com/v1"));
+    // Codex's built-in provider requires a login or a workspace's token. A custom provider reads its
+    // credential from a variable, and never tries to renew it.
+    for route in routes.iter().filter(|route| *route.provider != CODEX_WORKSPACE) {
+        let (name, base) = match route.chatgpt_account {
+            Some(_) => ("ChatGPT", "https://chatgpt.com/backend-api/codex"),
+            None => ("OpenAI API", route.base().unwrap_or("https://api.openai.com/v1")),
+        };
+        let account = route.chatgpt_account.as_ref().filter(|id| !id.is_empty());
+        let headers =
+            account.map(|id| format!(",http_headers={{ChatGPT-Account-ID={}}}", json!(id)));
         settings.push(r#"model_provider="dynobox""#.into());
         settings.push(format!(
-            r#"model_providers.dynobox={{name="OpenAI API",base_url={base},env_key="{}",wire_api="responses"}}"#,
+            r#"model_providers.dynobox={{name="{name}",base_url={},env_key="{}",wire_api="responses"{}}}"#,
+            json!(base),
             route.variable,
+            headers.unwrap_or_default(),
         ));
+    }
+    // With a workspace's token, Codex would give the agent the account's connected apps.
+    if routes.iter().any(|route| *route.provider == CODEX_WORKSPACE) {
+        settings.push("features.apps=false".into());
     }
     let arguments = settings.into_iter().flat_map(|setting| ["-c".into(), setting]).collect();
     HeadlessSetup { arguments, ..HeadlessSetup::default() }

@@ -273,7 +273,9 @@ impl Harness {
     }
 
     pub fn headless(&self, routes: &[Route]) -> HeadlessSetup {
-        (self.headless)(routes)
+        let mut setup = (self.headless)(routes);
+        setup.env.extend(routes.iter().flat_map(|route| route.env.clone()));
+        setup
     }
 
     pub fn interactive(&self, request: &LaunchRequest) -> Launch {

@@ -10,7 +10,7 @@ use super::{
     FirstRun, Harness, HeadlessSetup, InstallLayout, Launch, LaunchRequest, NpmPackage, Provider,
     Route, UserConfigList,
 };
-use crate::provider::{ANTHROPIC, GOOGLE, OPENAI, OPENROUTER};
+use crate::provider::{ANTHROPIC, GOOGLE, OPENAI, OPENCODE_GO, OPENROUTER};
 
 pub const HARNESS: Harness = Harness {
     executable: "opencode",
@@ -32,12 +32,8 @@ pub const HARNESS: Harness = Harness {
         OPENAI,
         Provider { credentials: &["GOOGLE_GENERATIVE_AI_API_KEY"], ..GOOGLE },
         OPENROUTER,
-        Provider {
-            name: "opencode",
-            credentials: &["OPENCODE_API_KEY"],
-            hosts: &["opencode.ai"],
-            base_url: None,
-        },
+        Provider { name: "opencode", ..OPENCODE_GO },
+        OPENCODE_GO,
     ],
     settings_file: ".config/opencode/opencode.json",
     instructions_file: Some(".config/opencode/AGENTS.md"),
@@ -117,6 +113,11 @@ fn headless(routes: &[Route]) -> HeadlessSetup {
         // `ANTHROPIC_BASE_URL` does not include the API version, but OpenCode's `baseURL` must.
         let version = if name == ANTHROPIC.name && !base.ends_with("/v1") { "/v1" } else { "" };
         settings["provider"][name] = json!({"options": {"baseURL": format!("{base}{version}")}});
+    }
+    if let Some(login) = routes.iter().find_map(Route::chatgpt_login_file) {
+        // One of the default plugins handles the login.
+        headless.env.remove("OPENCODE_DISABLE_DEFAULT_PLUGINS");
+        headless.files.push((".local/share/opencode/auth.json", login));
     }
     headless.env.insert(SETTINGS.into(), settings.to_string());
     // Without a title, OpenCode would make a model request to generate a title.

@@ -10,7 +10,7 @@ use super::{
     Harness, HeadlessSetup, InstallLayout, Launch, LaunchRequest, NpmPackage, Provider, Route,
     UserConfigList,
 };
-use crate::provider::{ANTHROPIC, GOOGLE, OPENAI, OPENROUTER};
+use crate::provider::{ANTHROPIC, GOOGLE, OPENAI, OPENCODE_GO, OPENROUTER, PI_CHATGPT};
 
 pub const HARNESS: Harness = Harness {
     executable: "pi",
@@ -25,6 +25,8 @@ pub const HARNESS: Harness = Harness {
         OPENAI,
         GOOGLE,
         OPENROUTER,
+        OPENCODE_GO,
+        PI_CHATGPT,
     ],
     settings_file: ".pi/agent/settings.json",
     instructions_file: Some(".pi/agent/AGENTS.md"),
@@ -71,6 +73,8 @@ fn headless(routes: &[Route]) -> HeadlessSetup {
         .filter_map(|route| Some((route.provider.name.into(), json!({"baseUrl": route.base()?}))))
         .collect();
     headless.files.push((".pi/agent/models.json", json!({"providers": providers}).to_string()));
+    let login = routes.iter().find_map(Route::chatgpt_login_file);
+    headless.files.extend(login.map(|text| (".pi/agent/auth.json", text)));
     headless
 }
 

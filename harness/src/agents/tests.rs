@@ -4,8 +4,8 @@
 use serde_json::json;
 
 use super::*;
-use crate::access::Access;
 use crate::conversation::{ToolKind, ToolStatus};
+use crate::provider::Access;
 
 /// The events of a run in which `git status` fails, a read of `a.txt` is denied, and the answer is
 /// "Done.". The first list is the work. The second list ends the turn, with a rate limit if
@@ -203,8 +203,7 @@ fn a_job_gets_only_its_own_providers_credential() {
         found.iter().map(|access| access.route.variable).collect::<Vec<_>>(),
         ["OPENAI_API_KEY"]
     );
-    let refusal =
-        Access::find(&config, |_| Some(String::new()), ", or pass --isolation host").err().unwrap();
+    let refusal = Access::find(&config, |_| None, ", or pass --isolation host").err().unwrap();
     let refusal = dynocap_client::Failure::from(refusal).recovery;
     assert!(
         refusal.contains("OPENAI_API_KEY") && refusal.contains("--isolation host"),

@@ -114,7 +114,7 @@ impl RecordedRoute {
             (_, true) => OPENAI_KEY_PREFIX,
             _ => "",
         };
-        let route = Route { provider, variable, base_url: self.base_url.clone() };
+        let route = Route::new(provider, variable, self.base_url.clone());
         Some(Access { route, secret: format!("{prefix}{NO_KEY}") })
     }
 }

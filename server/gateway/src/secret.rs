@@ -1,5 +1,6 @@
 //! Secrets, and their substitution into request headers.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
 use base64::Engine;
@@ -15,6 +16,8 @@ use crate::{HostPattern, SettingsError, lock};
 /// A shorter value would occur in responses by chance, and redacting it would corrupt them.
 const MIN_BYTES: usize = 4;
 const MAX_BYTES: usize = 16 * 1024;
+/// How many values of a renewed secret are redacted. An earlier value may still be valid.
+const MAX_VALUES: usize = 32;
 
 /// A value that the guest sees only as a placeholder. The type implements neither `Debug` nor
 /// `Serialize`, so that the value cannot reach a log or the store.
@@ -22,8 +25,11 @@ const MAX_BYTES: usize = 16 * 1024;
 pub struct Secret {
     variable: String,
     placeholder: String,
-    value: Bytes,
+    /// The current value, and then earlier ones. Clones share them.
+    values: Arc<Mutex<VecDeque<Bytes>>>,
     hosts: Vec<HostPattern>,
+    /// The only paths that get the value, or empty for all.
+    paths: Vec<String>,
     /// Set if the hosts exchange the secret for tokens. A fork shares the tokens, because its disk
     /// holds their placeholders.
     issued: Option<Arc<Mutex<IssuedTokens>>>,
@@ -53,10 +59,44 @@ impl Secret {
         } else if hosts.is_empty() {
             "it names no host"
         } else {
-            let variable = variable.to_owned();
-            return Ok(Self { variable, placeholder, value, hosts, issued: None });
+            let (variable, values) = (variable.to_owned(), Arc::new(Mutex::new([value].into())));
+            return Ok(Self {
+                variable,
+                placeholder,
+                values,
+                hosts,
+                paths: Vec::new(),
+                issued: None,
+            });
         };
         Err(SettingsError::Secret { variable: variable.to_owned(), why })
+    }
+
+    /// Limits the secret to requests for exactly these paths, if there are any.
+    pub fn only_for_paths(self, paths: Vec<String>) -> Result<Self, SettingsError> {
+        if paths.iter().any(|path| !path.starts_with('/') || path.contains('?')) {
+            let why = "each of its paths must begin with a slash, and have no query";
+            return Err(SettingsError::Secret { variable: self.variable, why });
+        }
+        Ok(Self { paths, ..self })
+    }
+
+    pub(crate) fn is_for_path(&self, path: &str) -> bool {
+        self.paths.is_empty() || self.paths.iter().any(|own| own == path)
+    }
+
+    /// Takes the value of `newer` and returns true, if the two secrets are otherwise the same.
+    pub fn renew(&self, newer: &Self) -> bool {
+        let is_same = (&self.variable, &self.placeholder, &self.hosts, &self.paths)
+            == (&newer.variable, &newer.placeholder, &newer.hosts, &newer.paths);
+        if is_same {
+            let value = lock(&newer.values)[0].clone();
+            let mut values = lock(&self.values);
+            values.retain(|earlier| *earlier != value);
+            values.push_front(value);
+            values.truncate(MAX_VALUES);
+        }
+        is_same
     }
 
     /// Makes the gateway also hide the tokens that the secret's hosts issue.
@@ -79,6 +119,10 @@ impl Secret {
         &self.variable
     }
 
+    pub fn placeholder(&self) -> &str {
+        &self.placeholder
+    }
+
     pub fn hosts(&self) -> &[HostPattern] {
         &self.hosts
     }
@@ -88,10 +132,12 @@ impl Secret {
         format!("{}={}", self.variable, self.placeholder)
     }
 
-    /// The replacements that turn the secret's value and its tokens back into their placeholders.
+    /// The replacements that turn the secret's values and its tokens back into their placeholders. The
+    /// current value comes first, so the reversed replacements give that value.
     pub(crate) fn redactions(&self) -> Vec<Replacement> {
-        let mut all =
-            vec![Replacement { from: self.value.clone(), to: self.placeholder.clone().into() }];
+        let to = Bytes::from(self.placeholder.clone());
+        let redact = |value: &Bytes| Replacement { from: value.clone(), to: to.clone() };
+        let mut all = Vec::from_iter(lock(&self.values).iter().map(redact));
         self.issued.iter().for_each(|issued| all.extend(lock(issued).redactions()));
         all
     }
@@ -151,6 +197,21 @@ mod tests {
         assert_eq!(headers["x-api-key"], "a real-one b");
         assert_eq!(headers[AUTHORIZATION], format!("Basic {real}"));
         assert_eq!(replace(&undo, real.as_bytes()), basic.as_bytes());
+    }
+
+    #[test]
+    fn a_renewed_secret_sends_its_new_value_and_redacts_both() {
+        let key = secret("KEY", "old-value").unwrap();
+        let elsewhere = secret("KEY", "other").unwrap().only_for_paths(vec!["/a".into()]).unwrap();
+        assert!(key.clone().renew(&secret("KEY", "new-value").unwrap()));
+        assert!(!key.renew(&secret("KEY2", "other").unwrap()) && !key.renew(&elsewhere));
+
+        let mut headers = HeaderMap::new();
+        headers.insert("x-api-key", "dynocap-KEY-placeholder".parse().unwrap());
+        substitute(&[&key], &mut headers);
+        assert_eq!(headers["x-api-key"], "new-value");
+        let redacted = replace(&key.redactions(), b"old-value new-value");
+        assert_eq!(redacted, b"dynocap-KEY-placeholder dynocap-KEY-placeholder");
     }
 
     #[test]

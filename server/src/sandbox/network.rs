@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dynocap_gateway::Log;
+use dynocap_gateway::{Log, Secret};
 
 use super::Sandbox;
 use crate::error::{Error, Result, blocking};
@@ -27,6 +27,17 @@ impl Sandbox {
             }
             error => self.guest_error(error),
         }
+    }
+
+    /// The record shares the value of each secret with the gateway.
+    pub fn renew_secret(&self, newer: &Secret) -> Result<()> {
+        self.require_running("renew a secret of")?;
+        let record = self.record();
+        if record.setup.network.user.secrets.iter().any(|secret| secret.renew(newer)) {
+            return Ok(());
+        }
+        let problem = format!("{} has no such secret {}.", record.label(), newer.variable());
+        Err(Error::missing(problem, "Give the placeholder, hosts and paths that it started with."))
     }
 
     pub async fn change_network(

@@ -1,11 +1,13 @@
 //! Harnesses and a model for the tests of dynobox. None of them needs a real key or a network.
 
 mod model;
+mod services;
 
 use std::path::PathBuf;
 use std::{env, iter};
 
 pub use model::{ScriptedModel, prompt_to_call, prompt_to_refuse};
+pub use services::Services;
 
 use crate::{Backend, Project, TestEnv, dev_tool};
 
@@ -19,10 +21,11 @@ pub const EXAMPLE_SCRIPT: &[&str] = &[
     "publish 1.1.0 || publish 1.1.0",
 ];
 
-const EXECUTABLES: [&str; 6] = ["claude", "codex", "opencode", "pi", "cursor-agent", "agy"];
+const EXECUTABLES: [&str; 7] =
+    ["claude", "codex", "opencode", "pi", "cursor-agent", "agy", "gcloud"];
 
-/// An environment in which `claude` is `fake-claude.sh` and the other harnesses refuse to run, so
-/// that a test can never start a harness that this machine's user has installed.
+/// An environment in which `claude` is `fake-claude.sh` and the other harnesses and `gcloud` refuse to
+/// run, so that a test can never start one that this machine's user has installed.
 pub fn with_fake_harness(backend: Backend) -> TestEnv {
     let mut env = TestEnv::on(backend);
     let bin = harness_directory(&env);

@@ -143,7 +143,8 @@ impl Script {
     /// Returns the shell tool's name, the call's id and the next command. Returns `None` for a side
     /// request, which offers no shell tool.
     fn next<'a>(&self, request: &'a Value, results: usize) -> Option<(&'a str, String, &String)> {
-        let mut names = items(&request["tools"]).filter_map(|tool| tool["name"].as_str());
+        let lists = items(&request["input"]).chain([request]).map(|holder| &holder["tools"]);
+        let mut names = lists.flat_map(items).filter_map(|tool| tool["name"].as_str());
         let shell = names.find(|name| ["Bash", "bash", "shell", "exec_command"].contains(name))?;
         Some((shell, format!("call_{results}"), self.commands.get(results)?))
     }
@@ -194,14 +195,18 @@ impl Script {
         let kinds = items(&request["input"]).filter_map(|item| item["type"].as_str());
         let results = kinds.filter(|kind| kind.ends_with("_call_output")).count();
         let command = self.next(request, results);
-        let command = command.map(|(name, _, command)| (name.into(), json!({"cmd": command})));
+        let command = command.map(|(name, _, command)| {
+            let parameter = if name == "bash" { "command" } else { "cmd" };
+            (name.into(), json!({parameter: command}))
+        });
         let id = format!("call_{results}");
         let item = match prompted_call(request, results).or(command) {
             Some((name, Value::String(input))) => {
                 json!({"type": "custom_tool_call", "call_id": id, "name": name, "input": input})
             }
             Some((name, input)) => json!({
-                "type": "function_call", "call_id": id, "name": name, "arguments": input.to_string(),
+                "type": "function_call", "id": format!("fc_{results}"), "call_id": id, "name": name,
+                "arguments": input.to_string(), "status": "completed",
             }),
             None => json!({
                 "type": "message", "role": "assistant", "id": "msg",
@@ -209,11 +214,18 @@ impl Script {
             }),
         };
         let usage = json!({"input_tokens": 100, "output_tokens": 10, "total_tokens": 110});
-        vec![
+        let response = json!({"id": "response", "status": "completed", "usage": usage});
+        let delta = json!({"type": "response.output_text.delta", "output_index": 0, "item_id": "msg", "delta": ANSWER});
+        let mut events = vec![
             json!({"type": "response.created", "response": {"id": "response"}}),
-            json!({"type": "response.output_item.done", "item": item}),
-            json!({"type": "response.completed", "response": {"id": "response", "usage": usage}}),
-        ]
+            json!({"type": "response.output_item.added", "output_index": 0, "item": item}),
+        ];
+        events.extend((item["type"] == "message").then_some(delta));
+        events.extend([
+            json!({"type": "response.output_item.done", "output_index": 0, "item": item}),
+            json!({"type": "response.completed", "response": response}),
+        ]);
+        events
     }
 }
 

@@ -5,4 +5,5 @@ mod origin;
 mod routes;
 
 pub use isolated::IsolatedNetwork;
+pub(crate) use origin::tls_acceptor;
 pub use origin::{Origin, Seen};

@@ -38,27 +38,8 @@ impl Origin {
     /// Makes a server with a certificate for `names`. The certificate's new CA is written into
     /// `directory`.
     pub fn new(directory: &Path, names: &[&str]) -> Self {
-        let mut params = CertificateParams::default();
-        params.distinguished_name.push(DnType::CommonName, "origin CA");
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
-        let root = directory.join("origin-ca.pem");
-        std::fs::write(&root, issuer.pem()).unwrap();
-
-        let key = KeyPair::generate().unwrap();
-        let params = CertificateParams::new(Vec::from_iter(names.iter().map(|n| n.to_string())));
-        let chain = vec![params.unwrap().signed_by(&key, &issuer).unwrap().into()];
-        #[expect(deprecated, reason = "ring has no post-quantum key exchange")]
-        let provider = rustls::crypto::ring::default_provider();
-        let mut config = ServerConfig::builder_with_provider(provider.into())
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_no_client_auth()
-            .with_single_cert(chain, PrivatePkcs8KeyDer::from(key.serialize_der()).into())
-            .unwrap();
-        config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-        let (runtime, tls) = (Some(Runtime::new().unwrap()), Arc::new(config).into());
-        Self { runtime, site: Arc::default(), tls, root }
+        let (tls, root) = tls_acceptor(directory, names, &["h2", "http/1.1"]);
+        Self { runtime: Some(Runtime::new().unwrap()), site: Arc::default(), tls, root }
     }
 
     /// The CA's certificate, for `--ca-cert`.
@@ -94,6 +75,34 @@ impl Drop for Origin {
     fn drop(&mut self) {
         self.runtime.take().unwrap().shutdown_background();
     }
+}
+
+/// Returns an acceptor with a certificate for `names`, and the path in `directory` of its new CA.
+pub(crate) fn tls_acceptor(
+    directory: &Path,
+    names: &[&str],
+    protocols: &[&str],
+) -> (TlsAcceptor, PathBuf) {
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, "origin CA");
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+    let root = directory.join("origin-ca.pem");
+    std::fs::write(&root, issuer.pem()).unwrap();
+
+    let key = KeyPair::generate().unwrap();
+    let params = CertificateParams::new(Vec::from_iter(names.iter().map(|n| n.to_string())));
+    let chain = vec![params.unwrap().signed_by(&key, &issuer).unwrap().into()];
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange")]
+    let provider = rustls::crypto::ring::default_provider();
+    let mut config = ServerConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(chain, PrivatePkcs8KeyDer::from(key.serialize_der()).into())
+        .unwrap();
+    config.alpn_protocols = protocols.iter().map(|&name| name.into()).collect();
+    (Arc::new(config).into(), root)
 }
 
 async fn accept(site: Arc<Site>, tls: TlsAcceptor, stream: TcpStream) -> std::io::Result<()> {

@@ -1,7 +1,7 @@
 //! `dynocap attach`.
 
 use dynocap_client::Client;
-use dynocap_harness::{HarnessId, LocalHarness, Resume};
+use dynocap_harness::{HarnessId, LocalHarness, Renewal, Resume};
 use dynocap_proto::v1::{
     ExecStart, Kind, Phase, Sandbox, SessionResume, SessionStart, StartSandboxRequest,
 };
@@ -59,8 +59,9 @@ impl Args {
             Ok(mut attachment) => {
                 let ports = attachment.harness().map(LocalHarness::loopback_ports_of);
                 attachment.call.allow_ports(ports.unwrap_or_default());
+                let renewal = attachment.harness().map(Renewal::at_once);
                 attachment
-                    .follow(context, self.terminal)
+                    .follow(context, self.terminal, renewal)
                     .await
                     .map_err(|error| with_attach_hint(error, &task))
             }

@@ -1,7 +1,7 @@
 //! The session of a launched harness, while this program is attached to it.
 
 use dynocap_client::{Client, Session, SessionEvent, incomplete_reply};
-use dynocap_harness::HarnessId;
+use dynocap_harness::{HarnessId, Renewal};
 use dynocap_proto::ErrorCode;
 use dynocap_proto::v1::{self, SessionAttached};
 
@@ -34,10 +34,29 @@ impl<'a> Attachment<'a> {
         }
     }
 
-    pub async fn follow(self, context: &Context, terminal: TerminalOptions) -> Result {
-        match self.session.terminal {
-            true => interactive::run(context, self, terminal).await,
-            false => headless::run(context, self).await,
+    /// Follows the session to its end, and meanwhile runs the `renewal` of the harness's tokens.
+    pub async fn follow(
+        self,
+        context: &Context,
+        terminal: TerminalOptions,
+        renewal: Option<Renewal>,
+    ) -> Result {
+        let (client, task) = (self.client, self.task);
+        let renew = async {
+            if let Some(renewal) = renewal {
+                renewal.run(client, &task.id).await;
+            }
+            std::future::pending().await
+        };
+        let follow = async {
+            match self.session.terminal {
+                true => interactive::run(context, self, terminal).await,
+                false => headless::run(context, self).await,
+            }
+        };
+        tokio::select! {
+            outcome = follow => outcome,
+            never = renew => never,
         }
     }
 

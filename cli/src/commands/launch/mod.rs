@@ -64,7 +64,8 @@ const TERMINAL_VARIABLES: [&str; 7] = [
 )))]
 #[command(mut_arg("audit", |audit| audit.hide(true)))]
 #[command(after_help = "\
-The harness is the one on your PATH. It can use the key in your environment, but never read it.
+The harness is the one on your PATH. It can use the key in your environment, or else your ChatGPT
+login, but never read either.
 When it exits, you choose what becomes of its changes. Ctrl-Z, or closing the terminal, leaves it
 running for `dynocap attach`.
 
@@ -224,7 +225,7 @@ impl Args {
             };
             let mut attachment = interruptible(open).await?;
             attachment.call.allow_ports(local_harness.loopback_ports());
-            attachment.follow(context, self.terminal).await
+            attachment.follow(context, self.terminal, Some(local_harness.renewal())).await
         };
         work.await.map_err(|error| with_attach_hint(error, &task))
     }

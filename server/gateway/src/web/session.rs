@@ -132,10 +132,10 @@ impl Session {
         })
     }
 
-    /// Returns the secrets that may be sent to this server. A guest must not be able to send a
-    /// secret unencrypted just by choosing port 80. Plain HTTP therefore carries a secret only to
-    /// the loopback, a pinned name, or a port other than 443 that the user listed.
-    fn secrets(&self) -> Vec<&Secret> {
+    /// Returns the secrets that may be sent to this path of the server. A guest must not be able to
+    /// send a secret unencrypted just by choosing port 80. Plain HTTP therefore carries a secret only
+    /// to the loopback, a pinned name, or a port other than 443 that the user listed.
+    fn secrets(&self, path: &str) -> Vec<&Secret> {
         let Route { shared, destination, .. } = &*self.route;
         let is_safe = self.scheme == Scheme::Https
             || destination.host == Host::Loopback
@@ -144,7 +144,7 @@ impl Session {
             let mut hosts = secret.hosts().iter().filter(|pattern| pattern.matches(destination));
             hosts.any(|pattern| is_safe || (pattern.has_port() && destination.port != 443))
         };
-        shared.secrets.iter().filter(applies).collect()
+        shared.secrets.iter().filter(applies).filter(|secret| secret.is_for_path(path)).collect()
     }
 
     /// Returns the secrets that this server may know.
@@ -173,6 +173,7 @@ impl Session {
         url: &str,
     ) -> Result<Response<Body>, SendError> {
         let guest = hyper::upgrade::on(&mut request);
+        let secrets = self.secrets(request.uri().path());
         let headers = request.headers_mut();
         // After any other upgrade, such as to h2c or TLS, the gateway could not check requests.
         let is_websocket = |to: &HeaderValue| to.as_bytes().eq_ignore_ascii_case(b"websocket");
@@ -182,7 +183,7 @@ impl Session {
         let mut replacements = self.redactions();
         let is_scrubbed = !replacements.is_empty();
         if is_scrubbed {
-            replacements.extend(secret::substitute(&self.secrets(), headers));
+            replacements.extend(secret::substitute(&secrets, headers));
             // Turn off compression, because a secret in a compressed response could not be
             // redacted.
             headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));

@@ -43,6 +43,14 @@ impl NetworkService for Service {
             connections: log.connections.into_iter().map(messages::connection).collect(),
             omitted: log.omitted,
             deny: policy.deny.iter().map(ToString::to_string).collect(),
+            placeholders: record
+                .setup
+                .network
+                .user
+                .secrets
+                .iter()
+                .map(|it| it.placeholder().into())
+                .collect(),
         }))
     }
 
@@ -73,6 +81,12 @@ impl NetworkService for Service {
             Ok(ChangeHostsResponse {})
         })
         .await
+    }
+
+    async fn renew_secret(&self, call: Request<RenewSecretRequest>) -> Reply<RenewSecretResponse> {
+        let RenewSecretRequest { sandbox, secret } = call.into_inner();
+        self.sandboxes.get(&sandbox)?.renew_secret(&spec::secret(secret.unwrap_or_default())?)?;
+        Ok(Response::new(RenewSecretResponse {}))
     }
 
     async fn intercept_http(

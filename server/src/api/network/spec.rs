@@ -50,16 +50,23 @@ pub fn change(spec: v1::NetworkSpec, caller: &Caller) -> Result<NetworkChange> {
 
 fn secrets(given: Vec<v1::Secret>) -> Result<Vec<Secret>> {
     let mut variables = HashSet::new();
-    let parse = |v1::Secret { variable, value, hosts, placeholder, exchanged_for_tokens }| {
-        let placeholder = Some(placeholder).filter(|text| !text.is_empty());
-        let secret = Secret::new(&variable, value, patterns(&hosts)?, placeholder)?;
-        if !variables.insert(variable.clone()) {
-            let problem = format!("The secret {variable} is given twice.");
+    let parse = |given| {
+        let secret = secret(given)?;
+        if !variables.insert(secret.variable().to_owned()) {
+            let problem = format!("The secret {} is given twice.", secret.variable());
             return Err(Error::usage(problem, "Give it once, with all of its hosts."));
         }
-        Ok(if exchanged_for_tokens { secret.exchanged_for_tokens() } else { secret })
+        Ok(secret)
     };
     bounded(given)?.into_iter().map(parse).collect()
+}
+
+pub fn secret(given: v1::Secret) -> Result<Secret> {
+    let v1::Secret { variable, value, hosts, placeholder, exchanged_for_tokens, paths } = given;
+    let placeholder = Some(placeholder).filter(|text| !text.is_empty());
+    let secret = Secret::new(&variable, value, patterns(&hosts)?, placeholder)?;
+    let secret = secret.only_for_paths(bounded(paths)?)?;
+    Ok(if exchanged_for_tokens { secret.exchanged_for_tokens() } else { secret })
 }
 
 pub fn patterns(texts: &[String]) -> Result<Vec<HostPattern>> {

@@ -1,6 +1,6 @@
 //! `launch --prompt`. The fake harness runs its prompt's lines as shell commands.
 
-use dynocap_tests::agent::{KEY, ScriptedModel, pinned, with_fake_harness};
+use dynocap_tests::agent::{KEY, ScriptedModel, harness_directory, pinned, with_fake_harness};
 use dynocap_tests::process::Signal;
 use dynocap_tests::{Backend, Cmd, Project, Running, TestEnv, wait_until};
 use serde_json::json;
@@ -95,13 +95,15 @@ fn claude_code_reaches_bedrock_and_vertex_with_a_token_that_it_cannot_read() {
         ("VERTEX", "ANTHROPIC_AUTH_TOKEN", &["CLOUD_ML_REGION", "ANTHROPIC_VERTEX_PROJECT_ID"]),
     ] {
         let model = ScriptedModel::start(&["cat /proc/[0-9]*/environ | tr '\\0' '\\n' > seen"]);
+        let in_cloud = |command: Cmd| {
+            let command = command.env(format!("CLAUDE_CODE_USE_{cloud}"), "1");
+            let command = command.env(format!("ANTHROPIC_{cloud}_BASE_URL"), model.url());
+            settings.iter().fold(command, |command, name| command.env(name, "us-east-1"))
+        };
         let launch = || {
             let launch =
                 launch(&project, cloud, "look around").args(["--network=none", "--harness-path"]);
-            let launch = launch.arg(pinned("claude")).args(["--permission-mode", "dangerous"]);
-            let launch = launch.env(format!("CLAUDE_CODE_USE_{cloud}"), "1");
-            let launch = launch.env(format!("ANTHROPIC_{cloud}_BASE_URL"), model.url());
-            settings.iter().fold(launch, |launch, name| launch.env(name, "us-east-1"))
+            in_cloud(launch.arg(pinned("claude")).args(["--permission-mode", "dangerous"]))
         };
         assert!(launch().run().assert_json_error("invalid_usage").to_string().contains(token));
         let secret = format!("made-up-token-for-{cloud}");
@@ -110,5 +112,46 @@ fn claude_code_reaches_bedrock_and_vertex_with_a_token_that_it_cannot_read() {
         let patch = env.dynocap(["diff", cloud]).ok().stdout();
         assert!(patch.contains(&format!("{token}-placeholder")), "{patch}");
         assert!(!patch.contains(&secret) && !patch.contains("ANTHROPIC_API_KEY"), "{patch}");
+
+        let dyno = "scenarios: [{name: s, prompt: go, assertions: [{type: finalMessage.contains, text: All done.}]}]";
+        let dynos = env.directory("dynos", &[("a.dyno.yaml", dyno)]);
+        let run = dynos.dynobox(["run", "--network=none", "--harness-path"]);
+        let run = run.arg(format!("claude-code={}", pinned("claude").display()));
+        let before = model.credentials().len();
+        in_cloud(run).env(token, &secret).ok();
+        assert_eq!(model.credentials()[before..], [&*secret; 2]);
     }
+}
+
+#[test]
+fn the_token_for_vertex_comes_from_gcloud_and_is_renewed_while_the_agent_runs() {
+    let (mut env, model) = (with_fake_harness(Backend::CHEAPEST), ScriptedModel::start(&[]));
+    for name in ["CLAUDE_CODE_USE_VERTEX", "CLOUD_ML_REGION", "ANTHROPIC_VERTEX_PROJECT_ID"] {
+        env.set(name, "1");
+    }
+    env.set("ANTHROPIC_VERTEX_BASE_URL", model.url());
+    let gcloud = |token: &str| {
+        let script = format!(
+            "#!/bin/sh\n[ \"$*\" = 'auth application-default print-access-token' ] && echo {token}"
+        );
+        harness_directory(&env).write_executable("gcloud", script);
+    };
+    let sent = || {
+        let url = format!("{}/v1/messages", model.url());
+        env.exec(
+            "t",
+            ["sh", "-c", r#"curl -s -H "x-api-key: $ANTHROPIC_AUTH_TOKEN" -d {} $0"#, &url],
+        )
+        .run();
+        model.credentials().pop().unwrap_or_default()
+    };
+    gcloud("first-token");
+    drop(started(&env, &app(&env), "t"));
+    assert_eq!(sent(), "first-token");
+
+    gcloud("second-token");
+    let attached = env.dynocap(["attach", "t"]).spawn();
+    wait_until("the renewal", || sent() == "second-token");
+    env.sh("t", "touch /tmp/go");
+    assert_eq!(attached.wait().code, 0);
 }

@@ -3,6 +3,8 @@
 mod day;
 mod harnesses;
 mod headless;
+#[cfg(target_os = "linux")]
+mod subscriptions;
 mod terminal;
 
 use dynocap_tests::agent::{KEY, with_fake_harness};
@@ -27,7 +29,7 @@ fn bad_input_is_refused_before_anything_starts() {
         ("claude-code", "needs an interactive terminal"),
         ("claude-code --json", "only with --prompt"),
         ("claude-code --prompt=", "prompt is empty"),
-        ("codex --prompt x", "Set OPENAI_API_KEY or CODEX_API_KEY."),
+        ("codex --prompt x", "Set OPENAI_API_KEY or CODEX_API_KEY or CODEX_ACCESS_TOKEN."),
         ("pi --prompt x --model google/flash", "Set GEMINI_API_KEY."),
         ("claude-code --prompt x --network none", "cannot reach its model"),
         ("claude-code --prompt x --harness-path claude-code=README.md", "not an executable"),

@@ -19,7 +19,7 @@ use dynocap_client::{Client, Failure, Home, Host, v1};
 use dynocap_harness::install::{self, find_harness};
 use dynocap_harness::network::loopback_ports;
 use dynocap_harness::{
-    Access, HARNESS_MOUNT, HOME, HarnessConfig, HarnessId, HeadlessSetup, settings,
+    Access, HARNESS_MOUNT, HOME, HarnessConfig, HarnessError, HarnessId, HeadlessSetup, settings,
 };
 use tokio_util::task::AbortOnDropHandle;
 
@@ -66,6 +66,27 @@ pub struct SandboxOptions {
     /// A `dynobox` executable to make available in the guest.
     pub dynobox: Option<PathBuf>,
     pub recordings: Option<Arc<Recordings>>,
+    /// Whether a harness without a key may use the login that it has stored on this machine.
+    pub use_logins: bool,
+}
+
+impl SandboxOptions {
+    fn find_access(
+        &self,
+        config: &HarnessConfig,
+        program: &Path,
+    ) -> Result<Vec<Access>, HarnessError> {
+        let mode = self.recordings.as_ref().map(|all| all.mode);
+        let access = match mode {
+            Some(Mode::Replay) => Vec::new(),
+            _ if self.use_logins => Access::of_user(config, program, OR_LOGIN)?,
+            _ => Access::from_environment(config, OR_LOGIN)?,
+        };
+        match mode.is_none() || access.iter().all(|it| it.route.can_be_recorded()) {
+            true => Ok(access),
+            false => Err(HarnessError::NotRecordable(config.id)),
+        }
+    }
 }
 
 pub struct Sandboxes {
@@ -87,7 +108,6 @@ impl Sandboxes {
         notify: Notify<'_>,
     ) -> Result<Self, PrepareError> {
         let (mut programs, mut access, mut missing) = (HashMap::new(), HashMap::new(), Vec::new());
-        let is_replay = options.recordings.as_ref().is_some_and(|all| all.mode == Mode::Replay);
         for config in jobs.clone().map(|job| &job.harness) {
             if access.contains_key(config) {
                 continue;
@@ -95,8 +115,8 @@ impl Sandboxes {
             let program =
                 find_harness(config.id, options.harness_paths.get(&config.id).map(|p| &**p));
             let found = program.and_then(|program| {
-                programs.insert(config.id, program);
-                if is_replay { Ok(Vec::new()) } else { Access::from_environment(config, OR_LOGIN) }
+                programs.insert(config.id, program.clone());
+                options.find_access(config, &program)
             });
             let found = found.map_err(Failure::from);
             missing.extend(found.as_ref().err().filter(|error| !missing.contains(*error)).cloned());
@@ -106,7 +126,10 @@ impl Sandboxes {
             // The settings are checked against all of the environment's keys. A replay gets no
             // keys, but its tools still run and could read the settings.
             let keys = Access::from_environment(&id.into(), "").unwrap_or_default();
-            missing.extend(settings::check(id, path, &keys).err().map(Failure::from));
+            let mut lists = [&keys].into_iter().chain(access.values());
+            missing.extend(
+                lists.find_map(|it| settings::check(id, path, it).err()).map(Failure::from),
+            );
         }
         if !missing.is_empty() {
             return Err(PrepareError::HarnessesNotReady(missing));
