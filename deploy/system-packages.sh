@@ -9,9 +9,8 @@ done
 if [ "$(uname -s)" = Darwin ] && has brew; then manager=brew; fi
 
 release=$(cat /etc/os-release 2>/dev/null || true)
-is_debian() { [ "$manager" = apt-get ] && echo "$release" | grep -qx ID=debian; }
-# Or a system that is based on Ubuntu.
-is_ubuntu() { [ "$manager" = apt-get ] && ! is_debian; }
+# Also true of a system that is based on Ubuntu.
+is_ubuntu() { [ "$manager" = apt-get ] && echo "$release" | grep -q '^UBUNTU_CODENAME='; }
 
 is_installed() {
     case $manager in
@@ -96,7 +95,7 @@ packages_for_testing() {
     case $manager in
         apt-get)
             echo fonts-dejavu-core iproute2 openssh-server slirp4netns
-            if is_debian; then
+            if ! is_ubuntu; then
                 echo chromium chromium-driver docker-registry nats-server
             # The libraries of Chrome for Testing, two of which were renamed after Ubuntu 22.04.
             elif echo "$release" | grep -q =jammy; then

@@ -65,9 +65,8 @@ const TERMINAL_VARIABLES: [&str; 7] = [
 #[command(mut_arg("audit", |audit| audit.hide(true)))]
 #[command(after_help = "\
 The harness is the one on your PATH. It can use the key in your environment, or else your ChatGPT
-login, but never read either.
-When it exits, you choose what becomes of its changes. Ctrl-Z, or closing the terminal, leaves it
-running for `dynocap attach`.
+login, but never read either. When it exits, you choose what becomes of its changes. Ctrl-Z, or
+closing the terminal, leaves it running for `dynocap attach`.
 
 Examples:
   dynocap launch claude-code
