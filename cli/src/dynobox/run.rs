@@ -57,7 +57,7 @@ pub struct Args {
     /// Keep every job's evidence in this file, for `dynobox regrade`
     #[arg(long, value_name = "FILE", value_parser = output_file)]
     evidence: Option<PathBuf>,
-    /// Upload a summary to the dashboard, or to DYNOBOX_UPLOAD_URL
+    /// Upload the run to the dashboard, or a summary to DYNOBOX_UPLOAD_URL
     #[arg(long)]
     save_run: bool,
     /// Go on with an interrupted run, and keep the jobs that it finished
@@ -108,7 +108,9 @@ impl Args {
         if config_errors == files.len() {
             return self.reporting.nothing_loaded(&files);
         }
-        let plan = Plan::new(&files, &self.selection(), &cwd)?;
+        let mut selection = self.selection();
+        selection.wants_patch |= saving.as_ref().is_some_and(Saving::wants_patch);
+        let plan = Plan::new(&files, &selection, &cwd)?;
         let secrets = Vec::from_iter(plan.omitted.secrets.iter().map(|s| relative(s, &cwd)));
         if !secrets.is_empty() {
             note(&format!("Left out of the skill, as possible secrets: {}", secrets.join(", ")));

@@ -13,9 +13,10 @@ pub fn example_skill_step(asked: &Asked) -> Step {
     if let Some(question) = JudgeQuestion::of(asked) {
         return Step::Say(question.answer());
     }
-    let prompt = asked.user.last().map_or("", String::as_str);
+    let prompt =
+        asked.user.iter().filter(|text| !text.starts_with('<')).cloned().collect::<String>();
     let file = if prompt.contains("travel.csv") { "travel.csv" } else { "costs.csv" };
-    let is_about_costs = ["spend", "expense", ".csv"].iter().any(|word| prompt.contains(word));
+    let is_about_costs = ["spend", "expenses", ".csv"].iter().any(|word| prompt.contains(word));
     let run = |command: String| Step::Call("Bash".into(), json!({"command": command}));
     match (is_about_costs, asked.request.contains("- expenses:"), asked.results) {
         (true, true, 0) => Step::Call("Skill".into(), json!({"skill": "expenses"})),

@@ -51,7 +51,7 @@ fn passes_and_fails(id: &str, program: &Path, model_name: &str) {
     let env = with_fake_harness(Backend::Namespace);
     let model = ScriptedModel::start(&[
         "cp notes.txt notes.bak\nenv > env; rm notes.txt",
-        "publish now > reply",
+        "publish now | tee reply",
     ]);
     let project = env.directory("app", &[("a.dyno.yaml", DYNO)]);
     let arguments = ["--harness", id, "--model", model_name, "--permission-mode", "dangerous"];
@@ -65,6 +65,10 @@ fn passes_and_fails(id: &str, program: &Path, model_name: &str) {
 
     let page = project.read("r.html");
     assert!(page.contains("rename to notes.bak") && page.contains("<ins>+mocked"), "{page}");
+    let last_call = page.rsplit_once(r#"class="call""#).unwrap().1;
+    for part in [r#"class="output">mocked"#, "<code>tee reply</code>"] {
+        assert!(last_call.contains(part), "{part}: {last_call}");
+    }
     assert!(!page.contains(KEY));
 
     assert_eq!(model.credentials(), [KEY; 6]);

@@ -1,6 +1,7 @@
 //! `dynobox`. Most tests use a fake harness that runs its prompt's lines as shell commands.
 
 mod account;
+mod browsers;
 mod budget;
 mod contract;
 mod conversations;
@@ -11,6 +12,7 @@ mod fleet;
 mod harnesses;
 mod html;
 mod isolation;
+mod markdown;
 mod mcp;
 mod observed;
 mod output;
