@@ -12,12 +12,15 @@ mod agents;
 mod briefing;
 mod cloud;
 mod conversation;
+mod environment;
 mod error;
 pub mod install;
 mod local;
+mod login;
 pub mod mcp;
 pub mod network;
 mod provider;
+mod renewal;
 mod resume;
 mod session;
 pub mod settings;
@@ -26,7 +29,6 @@ mod text;
 pub mod turn;
 mod user_config;
 
-pub use access::Access;
 pub use agents::{
     Harness, HarnessConfig, HarnessId, HeadlessSetup, Launch, LaunchRequest, PermissionMode,
     UnknownName, mentions_denial, version_in,
@@ -34,6 +36,7 @@ pub use agents::{
 pub use conversation::{Conversation, ToolEvent, ToolKind, ToolStatus, Usage};
 pub use error::HarnessError;
 pub use local::{HARNESS_MOUNT, HOME, HarnessLayer, LocalHarness};
-pub use provider::{OPENAI_KEY_PREFIX, Provider, Route, SUBSCRIPTION_PREFIX};
+pub use provider::{Access, OPENAI_KEY_PREFIX, Provider, Route, SUBSCRIPTION_PREFIX};
+pub use renewal::Renewal;
 pub use resume::Resume;
 pub use text::{shorten, tail};

@@ -3,6 +3,7 @@
 mod example;
 mod judge;
 mod model;
+mod services;
 
 use std::path::PathBuf;
 use std::{env, iter};
@@ -10,6 +11,7 @@ use std::{env, iter};
 pub use example::{EXAMPLE_SKILL_RUN, example_skill_step};
 pub use judge::JudgeQuestion;
 pub use model::{Asked, ScriptedModel, Step, prompt_to_call, prompt_to_refuse};
+pub use services::Services;
 
 use crate::{Backend, Project, TestEnv, dev_tool};
 
@@ -23,10 +25,11 @@ pub const EXAMPLE_SCRIPT: &[&str] = &[
     "publish 1.1.0 || publish 1.1.0",
 ];
 
-const EXECUTABLES: [&str; 6] = ["claude", "codex", "opencode", "pi", "cursor-agent", "agy"];
+const EXECUTABLES: [&str; 7] =
+    ["claude", "codex", "opencode", "pi", "cursor-agent", "agy", "gcloud"];
 
-/// An environment in which `claude` is `fake-claude.sh` and the other harnesses refuse to run, so
-/// that a test can never start a harness that this machine's user has installed.
+/// An environment in which `claude` is `fake-claude.sh` and the other harnesses and `gcloud` refuse to
+/// run, so that a test can never start one that this machine's user has installed.
 pub fn with_fake_harness(backend: Backend) -> TestEnv {
     let mut env = TestEnv::on(backend);
     let bin = harness_directory(&env);

@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 
 use super::between;
-use crate::{Running, TestEnv, dev_tool, serve, wait_for};
+use crate::{Running, TestEnv, dev_tool, optional_dev_tool, serve, wait_for};
 
 const CHROMIUM_FLAGS: &[&str] = &[
     "--headless",
@@ -23,7 +23,7 @@ const CHROMIUM_FLAGS: &[&str] = &[
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Engine {
-    /// The one that `chromedriver` on PATH starts.
+    /// The one that `deploy/setup.sh test` installed, or else the one that `chromedriver` on PATH starts.
     Chromium,
     /// The one that `deploy/setup.sh test` installed.
     Firefox,
@@ -36,7 +36,9 @@ impl Engine {
     pub(super) fn start_driver(self, env: &TestEnv) -> (Running, String, Value) {
         let (command, before, after, capabilities) = match self {
             Self::Chromium => {
-                (env.command("chromedriver"), "successfully on port ", ".", chromium())
+                let driver =
+                    optional_dev_tool("chrome/bin/chromedriver").unwrap_or("chromedriver".into());
+                (env.command(driver), "successfully on port ", ".", chromium())
             }
             Self::Firefox => {
                 let driver = env.command(dev_tool("firefox/bin/geckodriver"));
@@ -54,7 +56,11 @@ fn chromium() -> Value {
     // Chromium's own sandbox refuses to start as root.
     let as_root = rustix::process::geteuid().is_root().then_some("--no-sandbox");
     let flags: Vec<_> = CHROMIUM_FLAGS.iter().copied().chain(as_root).collect();
-    json!({"goog:chromeOptions": {"args": flags}})
+    let mut options = json!({"args": flags});
+    if let Some(chrome) = optional_dev_tool("chrome/bin/chrome") {
+        options["binary"] = json!(chrome);
+    }
+    json!({"goog:chromeOptions": options})
 }
 
 fn firefox(env: &TestEnv) -> Value {
