@@ -1,14 +1,15 @@
-//! Copies files in and out as tar streams, with the unprivileged user's rights.
+//! Copies files in and out with a user's rights, as a tar archive or as one file's content.
 
 use std::ffi::OsStr;
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File, Metadata, OpenOptions};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use dynocap_guest_protocol::copy_in_request::Part;
-use dynocap_guest_protocol::{CopyInRequest, CopyOutResponse};
+use dynocap_guest_protocol::{CopyInRequest, CopyOutResponse, CopyTarget};
 use futures::StreamExt;
 use tar::{Archive, Builder, Header};
 use tokio::sync::oneshot;
@@ -19,25 +20,47 @@ use crate::error::ErrorContext;
 use crate::reply::Sender;
 use crate::user::Users;
 
-/// Serves a CopyIn call: unpacks the archive at the path that the first message gives.
+/// Serves a CopyIn call: puts the data at the path that the first message gives.
 pub async fn receive(users: Arc<Users>, mut parts: Streaming<CopyInRequest>) -> io::Result<()> {
-    let Ok(Some(CopyInRequest { part: Some(Part::Path(path)) })) = parts.message().await else {
-        return Err(invalid("the call must begin with a path"));
+    let Ok(Some(CopyInRequest { part: Some(Part::Target(target)) })) = parts.message().await else {
+        return Err(invalid("the call must begin with a target"));
     };
     let chunks = parts.map(|request| match request.map_err(io::Error::other)?.part {
-        Some(Part::Tar(chunk)) => Ok(chunk),
-        _ => Err(invalid("only the archive may follow the path")),
+        Some(Part::Data(chunk)) => Ok(chunk),
+        _ => Err(invalid("only data may follow the target")),
     });
-    let mut tar = SyncIoBridge::new(StreamReader::new(chunks));
+    let user = users.find(&target.user)?;
+    let mut data = SyncIoBridge::new(StreamReader::new(chunks));
     let (done, outcome) = oneshot::channel();
     // The thread gives up its privileges permanently, so it must not come from a thread pool.
     std::thread::Builder::new().spawn(move || {
-        let path = absolute(&path);
-        let outcome = users.switch_thread().and_then(|()| unpack(&mut tar, &path));
-        let outcome = outcome.and_then(|()| io::copy(&mut tar, &mut io::sink()).map(drop));
-        let _ = done.send(outcome.context(format_args!("copy to {}", path.display())));
+        let path = absolute(&target.path);
+        let mut copy = || {
+            users.switch_thread(&user)?;
+            if target.is_content {
+                return io::copy(&mut data, &mut create(&path)?);
+            }
+            unpack(&mut data, &path)?;
+            io::copy(&mut data, &mut io::sink())
+        };
+        let _ = done.send(copy().map(drop).context(format_args!("copy to {}", path.display())));
     })?;
     outcome.await.map_err(io::Error::other)?
+}
+
+fn create(path: &Path) -> io::Result<File> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    open_regular(File::options().write(true).create(true).truncate(true), path)
+}
+
+/// Refuses a FIFO or a device, which could block for ever or never end.
+fn open_regular(options: &mut OpenOptions, path: &Path) -> io::Result<File> {
+    let file = options.custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
+    match file.metadata()?.file_type() {
+        kind if kind.is_file() => Ok(file),
+        kind if kind.is_dir() => Err(ErrorKind::IsADirectory.into()),
+        _ => Err(invalid("it is not a regular file")),
+    }
 }
 
 #[expect(clippy::disallowed_methods, reason = "the archive is the user's, and stays in the guest")]
@@ -61,10 +84,26 @@ fn unpack(tar: impl Read, target: &Path) -> io::Result<()> {
     outcome
 }
 
-/// Serves a CopyOut call: sends `path` as a tar archive. If `path` is a symlink, it is followed.
-/// Symlinks below `path` are archived as links.
-pub fn send(path: &[u8], sender: &Sender<CopyOutResponse>) -> io::Result<()> {
-    let path = absolute(path);
+/// Serves a CopyOut call. The calling thread permanently gets the user's rights.
+pub fn send(
+    users: &Users,
+    target: &CopyTarget,
+    sender: &Sender<CopyOutResponse>,
+) -> io::Result<()> {
+    users.switch_thread(&users.find(&target.user)?)?;
+    let (path, mut to) = (absolute(&target.path), sender.writer(|data| CopyOutResponse { data }));
+    if !target.is_content {
+        return pack(path, to);
+    }
+    let file = open_regular(File::options().read(true), &path);
+    let copied = file.and_then(|mut file| io::copy(&mut file, &mut to));
+    copied.context(format_args!("read {}", path.display()))?;
+    to.flush()
+}
+
+/// Writes `path` as a tar archive. If `path` is a symlink, it is followed. Symlinks below `path` are
+/// archived as links.
+fn pack(path: PathBuf, to: impl Write) -> io::Result<()> {
     let metadata = path.metadata().or_else(|_| path.symlink_metadata());
     let metadata = metadata.context(format_args!("read {}", path.display()))?;
     let name = match path.file_name() {
@@ -74,7 +113,7 @@ pub fn send(path: &[u8], sender: &Sender<CopyOutResponse>) -> io::Result<()> {
     if !is_archivable(&metadata) {
         return Err(invalid(&format!("{} is not a file or a directory", path.display())));
     }
-    let mut archive = Builder::new(sender.writer(|tar| CopyOutResponse { tar }));
+    let mut archive = Builder::new(to);
     let mut pending = vec![(path, name, metadata)];
     while let Some((path, name, metadata)) = pending.pop() {
         let mut visit = || {

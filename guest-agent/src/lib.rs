@@ -4,6 +4,7 @@
 //! All async code runs on one thread, which `exec::reaper` relies on.
 #![cfg(target_os = "linux")]
 
+mod account;
 mod audit;
 mod boot;
 mod changes;

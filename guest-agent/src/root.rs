@@ -14,7 +14,7 @@ use crate::disk::{self, mount_layer_disk};
 use crate::error::ErrorContext;
 use crate::isolation::Isolation;
 use crate::mount::{bind_kernel_mounts, create_overlay_directories, mount, mount_overlay};
-use crate::user::{self, Users};
+use crate::user::{self, User, Users};
 use crate::workspace::{Workspace, copy_missing};
 
 /// With these options, directories can be renamed, and the upper layer always holds the whole
@@ -130,7 +130,8 @@ pub fn mount_layers(mounts: &[Mount], isolation: Isolation) -> io::Result<Layers
 
 /// Creates a directory with the user's rights, and makes the directory a mount of its own.
 pub fn mount_on_itself(path: &str, users: &Users) -> io::Result<Directory> {
-    let create = || users.switch_thread().and_then(|()| fs::create_dir_all(path));
+    let create =
+        || users.switch_thread(&User::unprivileged()).and_then(|()| fs::create_dir_all(path));
     std::thread::scope(|scope| scope.spawn(create).join().expect("the thread does not panic"))?;
     // A command may have left a link here before the sandbox was last stopped.
     if fs::canonicalize(path)? != Path::new(path) {

@@ -147,11 +147,8 @@ impl AgentService for Agent {
     }
 
     async fn copy_out(&self, request: Request<CopyOutRequest>) -> Reply<Self::CopyOutStream> {
-        let (sandbox, path) = (self.sandbox()?, request.into_inner().path);
-        stream_from_thread(move |sender| {
-            sandbox.users.switch_thread()?;
-            copy::send(&path, sender)
-        })
+        let (sandbox, target) = (self.sandbox()?, request.into_inner().target.unwrap_or_default());
+        stream_from_thread(move |sender| copy::send(&sandbox.users, &target, sender))
     }
 
     async fn export_changes(

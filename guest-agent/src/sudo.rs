@@ -12,9 +12,9 @@ use std::{env, io};
 
 use lexopt::prelude::*;
 use rustix::mount::{UnmountFlags, mount_bind, unmount};
-use rustix::process::{Gid, Uid, getgid, getuid};
-use rustix::thread;
+use rustix::process::{getgid, getuid};
 
+use crate::account::Account;
 use crate::isolation::Isolation;
 
 /// Each runtime has a link to this path on its `PATH`.
@@ -67,14 +67,11 @@ pub fn run() -> Result<(), Box<dyn std::error::Error>> {
     let count = request.command.iter().take_while(is_variable).count();
     let (variables, words) = request.command.split_at(count);
     let name = request.user.as_deref().unwrap_or("root");
-    let account = find("/etc/passwd", name, |id| format!("{id}:x:{id}:0::/:/bin/sh"))?;
-    let [name, _, uid, gid, _, home, shell] = &account[..] else {
-        return Err(format!("the account {name} is malformed").into());
-    };
+    let account = Account::find(name, request.group.as_deref())?;
 
     let mut command = match words {
         _ if request.shell => {
-            let mut command = Command::new(shell);
+            let mut command = Command::new(&account.shell);
             command.args(request.login.then_some("-l"));
             if !words.is_empty() {
                 command.args(["-c", "\"$@\"", "-"]).args(words);
@@ -92,22 +89,15 @@ pub fn run() -> Result<(), Box<dyn std::error::Error>> {
     command.env("SUDO_USER", env::var_os("USER").unwrap_or_default());
     command.env("SUDO_UID", getuid().as_raw().to_string());
     command.env("SUDO_GID", getgid().as_raw().to_string());
-    command.envs([("HOME", home), ("USER", name), ("LOGNAME", name)]);
+    command.envs(account.variables());
     for variable in variables.iter().map(|word| word.to_string_lossy()) {
         command.envs(variable.split_once('='));
     }
     if request.login {
-        command.current_dir(home);
+        command.current_dir(&account.home);
     }
 
-    let gid = match &request.group {
-        Some(group) => find("/etc/group", group, |id| format!("{id}:x:{id}:"))?[2].parse()?,
-        None => gid.parse()?,
-    };
-    let (uid, gid) = (Uid::from_raw(uid.parse()?), Gid::from_raw(gid));
-    thread::set_thread_groups(&[vec![gid], groups_of(name)].concat())?;
-    thread::set_thread_res_gid(gid, gid, gid)?;
-    thread::set_thread_res_uid(uid, uid, uid)?;
+    account.ids.assume()?;
     let error = command.exec();
     let program = command.get_program().display();
     Err(match error.kind() {
@@ -136,25 +126,4 @@ fn parse() -> Result<Request, lexopt::Error> {
         }
     }
     Ok(request)
-}
-
-/// Returns the fields of the line for a name or an id. `unlisted` makes the line of an id that the
-/// file lacks.
-fn find(file: &str, wanted: &str, unlisted: fn(&str) -> String) -> Result<Vec<String>, String> {
-    let wanted = wanted.trim_start_matches('#');
-    let root = if wanted == "root" { "root:x:0:0::/root:/bin/sh" } else { "" };
-    let fallback = if wanted.parse::<u32>().is_ok() { unlisted(wanted) } else { root.to_owned() };
-    let text = fs::read_to_string(file).unwrap_or_default();
-    let lines = text.lines().chain([&*fallback]);
-    let mut rows = lines.map(|line| Vec::from_iter(line.split(':').map(String::from)));
-    rows.find(|fields| fields.len() > 2 && (fields[0] == wanted || fields[2] == wanted))
-        .ok_or_else(|| format!("{file} has no {wanted}"))
-}
-
-fn groups_of(user: &str) -> Vec<Gid> {
-    let of_user = |line: &str| {
-        let [_, _, id, members] = Vec::from_iter(line.split(':'))[..] else { return None };
-        members.split(',').find(|&member| member == user).and(id.parse().ok()).map(Gid::from_raw)
-    };
-    fs::read_to_string("/etc/group").unwrap_or_default().lines().filter_map(of_user).collect()
 }

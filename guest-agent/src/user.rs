@@ -1,18 +1,32 @@
-//! Switches processes and threads to the sandbox's unprivileged user or to its root user.
+//! Switches processes and threads to one of the sandbox's users.
 
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsFd;
 
-use rustix::fs::{Gid, Uid};
+use bytes::Bytes;
 use rustix::process::{DumpableBehavior, Pid, Signal, kill_process, set_dumpable_behavior};
 use rustix::thread::{self, CapabilitySet, CapabilitySets, LinkNameSpaceType};
 
-use crate::error::ErrorContext;
+use crate::account::{Account, Ids};
+use crate::error::{ErrorContext, UserUnavailable};
 use crate::isolation::Isolation;
 
 /// The user id and group id of the unprivileged user.
 pub const ID: u32 = 1000;
+
+/// Who runs a command or copies files.
+pub struct User {
+    ids: Ids,
+    /// The variables of an account that was looked up. The daemon has those of the other two users.
+    pub env: Vec<Bytes>,
+}
+
+impl User {
+    pub fn unprivileged() -> Self {
+        Self { ids: Ids::of(ID), env: Vec::new() }
+    }
+}
 
 pub enum Users {
     /// A VM has real, separate user ids.
@@ -36,28 +50,39 @@ impl Users {
         Ok(users)
     }
 
-    /// Switches a new process to the user or to root. Makes only system calls, so it is safe after
-    /// `vfork`.
-    pub fn switch_process(&self, as_root: bool) -> io::Result<()> {
+    /// Finds the user that a request names.
+    pub fn find(&self, name: &str) -> io::Result<User> {
+        let refuse = |reason| io::Error::other(UserUnavailable(reason));
+        match (name, self) {
+            ("", _) => Ok(User::unprivileged()),
+            ("root", _) => Ok(User { ids: Ids::of(0), env: Vec::new() }),
+            (_, Self::Real) => {
+                let account = Account::find(name, None).map_err(refuse)?;
+                let env = account.variables().map(|(key, value)| format!("{key}={value}").into());
+                Ok(User { env: env.into(), ids: account.ids })
+            }
+            (_, Self::Mapped { .. }) => Err(refuse(format!(
+                "a `namespace` sandbox has only root and its default user, and cannot act as {name}"
+            ))),
+        }
+    }
+
+    /// Switches a new process to `to`. Makes only system calls, so it is safe after `vfork`.
+    pub fn switch_process(&self, to: &User) -> io::Result<()> {
         match self {
-            Self::Real if as_root => Ok(()),
-            Self::Real => self.switch_thread(),
+            Self::Real => self.switch_thread(to),
             Self::Mapped { user, root } => {
-                let namespace = if as_root { root } else { user }.as_fd();
+                let namespace = if to.ids.uid.is_root() { root } else { user }.as_fd();
                 Ok(thread::move_into_link_name_space(namespace, Some(LinkNameSpaceType::User))?)
             }
         }
     }
 
-    /// Permanently reduces the calling thread to the user's rights.
-    pub fn switch_thread(&self) -> io::Result<()> {
+    /// Permanently reduces the calling thread to the rights of `to`. In a `namespace` sandbox, root
+    /// gets only the rights of the files' owner, because more would open the staging directory.
+    pub fn switch_thread(&self, to: &User) -> io::Result<()> {
         match self {
-            Self::Real => {
-                let (uid, gid) = (Uid::from_raw(ID), Gid::from_raw(ID));
-                thread::set_thread_groups(&[gid])?;
-                thread::set_thread_res_gid(gid, gid, gid)?;
-                thread::set_thread_res_uid(uid, uid, uid)?;
-            }
+            Self::Real => to.ids.assume()?,
             Self::Mapped { .. } => {
                 let none = CapabilitySet::empty();
                 let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
@@ -67,10 +92,10 @@ impl Users {
         Ok(())
     }
 
-    /// Makes the user the owner of a pipe or terminal, so that a command can reopen `/dev/stdout`.
-    pub fn chown_to_user(&self, fd: impl AsFd) -> io::Result<()> {
+    /// Makes `user` the owner of a pipe or terminal, so that a command can reopen `/dev/stdout`.
+    pub fn chown(&self, fd: impl AsFd, user: &User) -> io::Result<()> {
         match self {
-            Self::Real => std::os::unix::fs::fchown(fd, Some(ID), None),
+            Self::Real => std::os::unix::fs::fchown(fd, Some(user.ids.uid.as_raw()), None),
             Self::Mapped { .. } => Ok(()),
         }
     }

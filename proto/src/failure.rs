@@ -67,6 +67,12 @@ error_codes! {
     PermissionDenied = "permission_denied", PermissionDenied;
     /// A remote client has reached one of its quotas.
     QuotaExceeded = "quota_exceeded", ResourceExhausted;
+    /// The guest has no such account, or its backend cannot act as that account.
+    UserUnavailable = "user_unavailable", FailedPrecondition;
+    /// These three are for a file in the guest, from `ReadFile` and `WriteFile`.
+    FileNotFound = "file_not_found", NotFound;
+    FileAccessDenied = "file_access_denied", PermissionDenied;
+    IsADirectory = "is_a_directory", FailedPrecondition;
     CommandTimeout = "command_timeout", DeadlineExceeded;
     DaemonUnavailable = "daemon_unavailable", Unavailable;
     IncompatibleDaemon = "incompatible_daemon", Unimplemented;

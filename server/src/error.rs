@@ -31,7 +31,9 @@ pub enum Error {
     #[error("{problem}")]
     Missing { problem: String, remedy: String },
     #[error("{problem}")]
-    Copy { problem: String, remedy: String },
+    File { code: ErrorCode, problem: String, remedy: String },
+    #[error("Cannot use that user: {0}.")]
+    User(String),
     #[error("In {sandbox}: {problem}.")]
     Port { sandbox: String, problem: String, remedy: &'static str },
     #[error("The name {0} is taken.")]
@@ -145,7 +147,10 @@ impl Error {
         match self {
             Self::Usage { remedy, .. } => (InvalidUsage, remedy.clone()),
             Self::Missing { remedy, .. } => (NotFound, remedy.clone()),
-            Self::Copy { remedy, .. } => (OperationFailed, remedy.clone()),
+            Self::File { code, remedy, .. } => (*code, remedy.clone()),
+            Self::User(_) => {
+                (UserUnavailable, "Use a sandbox that is a VM, and add the account as root.".into())
+            }
             Self::Port { remedy, .. } => (OperationFailed, (*remedy).into()),
             Self::Network(error) => (InvalidUsage, error.recovery().into()),
             Self::NoSandbox(_) => (NotFound, "Run `dynocap ls` to see the names and ids.".into()),

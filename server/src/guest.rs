@@ -142,7 +142,7 @@ impl Script {
             id: SCRIPT_ID + u64::from(rand::random::<u32>()),
             argv: self.argv,
             cwd: self.cwd,
-            root: self.root,
+            user: if self.root { "root" } else { "" }.into(),
             env: self.env,
             ..ExecStart::default()
         };

@@ -26,22 +26,26 @@ pub struct Args {
     source: OsString,
     /// The other of the two
     destination: OsString,
+    /// The guest's account whose rights apply, by name or id [default: as for exec]
+    #[arg(long, value_name = "USER")]
+    user: Option<String>,
 }
 
 impl Args {
     pub async fn run(self, context: &Context) -> Result {
         let mut progress = context.progress();
         progress.step(format!("Copying {}", self.source.display()));
+        let user = self.user.as_deref().unwrap_or_default();
         let left_out = match (in_sandbox(&self.source), in_sandbox(&self.destination)) {
             (None, Some((sandbox, path))) => {
                 let source = CopySource::find(self.source.as_ref())?;
                 let client = context.client().await?;
-                progress.during(client.copy_in(sandbox, source, path)).await?;
+                progress.during(client.copy_in(sandbox, source, path, user)).await?;
                 LeftOut::default()
             }
             (Some((sandbox, path)), None) => {
                 let client = context.client().await?;
-                let copy = client.copy_out(sandbox, path, self.destination.as_ref());
+                let copy = client.copy_out(sandbox, path, self.destination.as_ref(), user);
                 interruptible(async { Ok(progress.during(copy).await?) }).await?
             }
             _ => {

@@ -9,6 +9,7 @@ mod cp;
 mod daemon;
 mod diff;
 mod doctor;
+mod endpoint;
 mod exec;
 mod extend;
 mod finish;
@@ -85,6 +86,7 @@ pub enum Command {
     Runtime(runtime::Args),
     Prune(prune::Args),
     Daemon(daemon::Args),
+    Endpoint(endpoint::Args),
     Host(host::Args),
     Completions(completions::Args),
     Manual(manual::Args),
@@ -136,6 +138,7 @@ impl Command {
             Self::Runtime(args) => args.run(context).await,
             Self::Prune(args) => args.run(context).await,
             Self::Daemon(args) => args.run(context).await,
+            Self::Endpoint(args) => args.run(context).await,
             Self::Host(args) => args.run(context),
             Self::Completions(args) => args.run(context, program()),
             Self::Manual(args) => args.run(context, program()),

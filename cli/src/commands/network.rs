@@ -40,7 +40,8 @@ impl Args {
         let Self { name, set, allow, deny } = self;
         let changes_hosts = !allow.is_empty() || !deny.is_empty();
         if changes_hosts {
-            client.change_hosts(ChangeHostsRequest { sandbox: name.clone(), allow, deny }).await?;
+            let change = ChangeHostsRequest { sandbox: name.clone(), allow, deny, replace: false };
+            client.change_hosts(change).await?;
         }
         if let Some(mode) = set {
             client.set_network_mode(&name, mode.into()).await?;

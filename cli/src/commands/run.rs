@@ -22,11 +22,15 @@ pub struct Args {
     name: Option<String>,
     #[command(flatten)]
     machine: MachineOptions,
+    /// Wait until the host has memory for it, instead of failing
+    #[arg(long)]
+    wait_for_room: bool,
 }
 
 impl Args {
     pub async fn run(self, context: &Context) -> Result {
         let mut request = self.machine.request(self.name, context)?;
+        request.wait_for_room = self.wait_for_room;
         let ttl = request.ttl_seconds;
         let client = context.client().await?;
         let sandbox = interruptible(async {

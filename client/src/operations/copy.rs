@@ -1,6 +1,7 @@
 //! Copies files and tar archives into and out of a sandbox.
 //!
-//! A path in a sandbox is absolute, or relative to the sandbox's default working directory.
+//! A path in a sandbox is absolute, or relative to the sandbox's default working directory. A
+//! `user` is an account's name or id, or is empty for the default user.
 
 use std::ffi::OsStr;
 use std::io::{self, Read, Write};
@@ -27,13 +28,14 @@ impl Client {
         sandbox: &str,
         source: CopySource,
         path: impl AsRef<[u8]>,
+        user: &str,
     ) -> Result<(), Failure> {
         // Without `/.`, a directory's only entry would be renamed to a destination that does not
         // exist.
         let suffix: &[u8] = if source.name.is_none() { b"/." } else { b"" };
         let (path, local_path) = ([path.as_ref(), suffix].concat(), source.path.clone());
         let on_error = |cause| cannot_read(&local_path, cause);
-        self.send_archive(sandbox, path.into(), move |to| source.pack(to), on_error).await
+        self.send_archive(target(sandbox, path, user), move |to| source.pack(to), on_error).await
     }
 
     /// Unpacks `tar` into the existing directory `into` in a sandbox.
@@ -44,19 +46,17 @@ impl Client {
         into: &str,
     ) -> Result<(), Failure> {
         let write = move |to: &mut dyn Write| io::copy(&mut tar, to).map(drop);
-        self.send_archive(sandbox, into.to_owned().into(), write, io_failure).await
+        self.send_archive(target(sandbox, into, ""), write, io_failure).await
     }
 
     async fn send_archive(
         &self,
-        sandbox: &str,
-        path: Bytes,
+        target: v1::CopyTarget,
         write: impl FnOnce(&mut dyn Write) -> io::Result<()> + Send + 'static,
         on_error: impl FnOnce(io::Error) -> Failure,
     ) -> Result<(), Failure> {
         let (chunks, written) = write_chunks(write);
-        let target = Part::Target(v1::CopyTarget { sandbox: sandbox.into(), path });
-        let parts = stream::iter([target]).chain(chunks.map(Part::Tar));
+        let parts = stream::iter([Part::Target(target)]).chain(chunks.map(Part::Tar));
         let requests = Requests::new(parts.map(|part| v1::CopyInRequest { part: Some(part) }));
         let copied = async { Ok(self.files().copy_in(requests).await?) };
         tokio::try_join!(biased; written.map_err(on_error), copied).map(drop)
@@ -71,7 +71,9 @@ impl Client {
         sandbox: &str,
         path: impl AsRef<[u8]>,
         destination: &Path,
+        user: &str,
     ) -> Result<LeftOut, Failure> {
+        let source = target(sandbox, &path, user);
         // The local name comes from the caller, never from the guest.
         let target = local_target(destination, copy_name(path.as_ref()));
         let (running, ended) = mpsc::channel();
@@ -82,7 +84,7 @@ impl Client {
                 local_failure(format!("Cannot copy to {}", target.display()), cause.into())
             })
         };
-        self.copy_archive_out(sandbox, path, extract).await?
+        self.read_archive(source, extract).await?
     }
 
     /// Runs `read` on a blocking thread, with a tar archive of `path` as its input. The archive's
@@ -94,8 +96,15 @@ impl Client {
         path: impl AsRef<[u8]>,
         read: impl FnOnce(&mut dyn Read) -> T + Send + 'static,
     ) -> Result<T, Failure> {
-        let path = Bytes::copy_from_slice(path.as_ref());
-        let request = v1::CopyOutRequest { sandbox: sandbox.into(), path };
+        self.read_archive(target(sandbox, path, ""), read).await
+    }
+
+    async fn read_archive<T: Send + 'static>(
+        &self,
+        v1::CopyTarget { sandbox, path, user_name }: v1::CopyTarget,
+        read: impl FnOnce(&mut dyn Read) -> T + Send + 'static,
+    ) -> Result<T, Failure> {
+        let request = v1::CopyOutRequest { sandbox, path, user_name };
         let responses = self.files().copy_out(request).await?.into_inner();
         read_chunks(responses.map_ok(|response| response.tar), read).await
     }
@@ -113,6 +122,11 @@ impl Client {
         let part = self.copy_archive_out(sandbox, path, read).await?;
         part.map_err(|cause| local_failure(format!("Cannot read {path}"), cause))
     }
+}
+
+fn target(sandbox: &str, path: impl AsRef<[u8]>, user: &str) -> v1::CopyTarget {
+    let path = Bytes::copy_from_slice(path.as_ref());
+    v1::CopyTarget { sandbox: sandbox.into(), path, user_name: user.into() }
 }
 
 /// A part of a sandbox's file.

@@ -76,6 +76,10 @@ impl Host {
         Ok(Self { name: address.to_owned(), server, port, credential: credential.to_owned() })
     }
 
+    pub fn credential(&self) -> &Path {
+        &self.credential
+    }
+
     pub fn address(&self) -> String {
         match self.server.to_str() {
             v6 if v6.contains(':') => format!("[{v6}]:{}", self.port),

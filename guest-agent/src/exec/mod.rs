@@ -108,14 +108,14 @@ async fn execute(
     else {
         return Err(io::Error::new(io::ErrorKind::InvalidInput, "the call must begin with start"));
     };
-    let commands = context.commands;
+    let (commands, user) = (context.commands, context.users.find(&start.user)?);
     let process_tree = Arc::new(commands.process_trees.create()?);
     let (Stdio { input, mut stdout, mut stderr, terminal }, child_fds) =
         Stdio::open(start.terminal)?;
-    child_fds.iter().try_for_each(|fd| context.users.chown_to_user(fd))?;
+    child_fds.iter().try_for_each(|fd| context.users.chown(fd, &user))?;
 
     let stop_guard = processes::STOP_LOCK.lock().await;
-    let spawned = spawn::spawn(context, &start, &process_tree, child_fds);
+    let spawned = spawn::spawn(context, &start, &user, &process_tree, child_fds);
     drop(stop_guard);
     let child = match spawned {
         Ok(child) => child,

@@ -17,6 +17,7 @@ use super::reaper::Child;
 use super::vfork::vfork;
 use crate::audit::Observer;
 use crate::error::describe;
+use crate::user::User;
 
 /// Why a command did not start, with the exit code and message that a shell would give.
 pub struct SpawnError {
@@ -28,6 +29,7 @@ pub struct SpawnError {
 pub fn spawn(
     context: &ExecContext<'_>,
     start: &ExecStart,
+    user: &User,
     process_tree: &ProcessTree,
     stdio: [OwnedFd; 3],
 ) -> Result<Child, SpawnError> {
@@ -44,12 +46,13 @@ pub fn spawn(
         message: format!("cannot enter {}: {}", cwd.display(), describe(&error)),
     };
     let directory = CString::new(cwd.as_os_str().as_bytes()).map_err(|e| cannot_enter(e.into()))?;
-    let mut program = Program::new(&start.argv, &start.env).map_err(cannot_run)?;
+    let env = [&user.env[..], &start.env].concat();
+    let mut program = Program::new(&start.argv, &env).map_err(cannot_run)?;
     let observer = start.audit.then(|| observe(context, start)).transpose().map_err(cannot_run)?;
 
     let mut directory_failed = false;
     let mut exec_program = || {
-        if let Err(error) = set_up(context, start, process_tree, observer.as_ref(), &stdio) {
+        if let Err(error) = set_up(context, start, user, process_tree, observer.as_ref(), &stdio) {
             return error;
         }
         if let Err(error) = rustix::process::chdir(directory.as_c_str()) {
@@ -76,6 +79,7 @@ fn observe(context: &ExecContext<'_>, start: &ExecStart) -> io::Result<Observer>
 fn set_up(
     context: &ExecContext<'_>,
     start: &ExecStart,
+    user: &User,
     process_tree: &ProcessTree,
     observer: Option<&Observer>,
     [stdin, stdout, stderr]: &[OwnedFd; 3],
@@ -101,5 +105,5 @@ fn set_up(
         }
     }
     observer.map_or(Ok(()), Observer::attach)?;
-    context.users.switch_process(start.root)
+    context.users.switch_process(user)
 }

@@ -10,7 +10,7 @@ use crate::intercept::Interceptors;
 use crate::log::Recorder;
 use crate::synthetic::SyntheticAddresses;
 use crate::upstream::Network;
-use crate::{Log, Policy, Secret, Settings, lock};
+use crate::{Log, Mode, Policy, Secret, Settings, lock};
 
 pub struct Shared {
     rules: Mutex<Rules>,
@@ -54,7 +54,11 @@ impl Shared {
     /// Changes the policy, and cancels the `revoked` token if the new policy is stricter.
     pub fn set_policy(&self, policy: Policy) {
         let mut rules = lock(&self.rules);
+        let mut allowed = rules.policy.allow.iter().chain(&rules.policy.registries);
+        let loses_host =
+            allowed.any(|it| !policy.allow.contains(it) && !policy.registries.contains(it));
         if policy.mode < rules.policy.mode
+            || (policy.mode == Mode::Filtered && loses_host)
             || policy.deny.iter().any(|it| !rules.policy.deny.contains(it))
         {
             std::mem::take(&mut rules.revoked).cancel();

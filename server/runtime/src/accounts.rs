@@ -1,4 +1,4 @@
-//! A runtime's users and groups. Commands always run with the id 1000, which owns the project.
+//! A runtime's users and groups. By default, commands run with the id 1000, which owns the project.
 
 use dynocap_layer::{Layer, LayerError, Meta};
 use serde::{Deserialize, Serialize};
@@ -11,11 +11,14 @@ use crate::tree::{ROOT, Tree, USER, meta};
 pub struct Account {
     pub name: String,
     pub home: String,
+    /// Whether an image names this account as its user.
+    #[serde(default, rename = "isOfImage", skip_serializing_if = "std::ops::Not::not")]
+    pub is_of_image: bool,
 }
 
 impl Default for Account {
     fn default() -> Self {
-        Self { name: "dev".into(), home: "/home/dev".into() }
+        Self { name: "dev".into(), home: "/home/dev".into(), is_of_image: false }
     }
 }
 
@@ -91,16 +94,17 @@ impl Accounts {
             }
             if let Some(row) = self.users.iter_mut().find(|row| row[2] == USER.to_string()) {
                 if row[5].len() < 2 || !tree.exists(&row[5]) {
-                    row[5] = account.home;
+                    row[5] = account.home.clone();
                 }
-                account = Account { name: row[0].clone(), home: row[5].clone() };
+                (account.name, account.home) = (row[0].clone(), row[5].clone());
             }
+            account.is_of_image = true;
         }
         for path in ["home/dev", "workspace"] {
             tree.writer.add_dir(&tree.place(path.as_bytes()), meta(0o755, USER))?;
         }
         let shell = if tree.exists("bin/bash") { "/bin/bash" } else { "/bin/sh" };
-        let Account { name, home } = &account;
+        let Account { name, home, .. } = &account;
         let users = [
             format!("root:x:0:0:root:/root:{shell}"),
             format!("{name}:x:{USER}:{USER}:{name}:{home}:{shell}"),

@@ -2,6 +2,7 @@
 //! them.
 
 mod audit;
+mod authority;
 mod daemon;
 mod exec;
 mod file;
@@ -24,6 +25,7 @@ use dynocap_proto::v1::{
     runtime_service_server::RuntimeServiceServer, sandbox_service_server::SandboxServiceServer,
     session_service_server::SessionServiceServer,
 };
+use futures::TryStreamExt;
 use tokio::net::UnixListener;
 use tokio_stream::wrappers::UnixListenerStream;
 use tokio_util::sync::CancellationToken;
@@ -111,12 +113,13 @@ impl Api {
 }
 
 pub async fn serve(routes: Routes, listener: UnixListener, stop: CancellationToken) {
+    let connections = UnixListenerStream::new(listener).map_ok(authority::AnyAuthority::new);
     let served = Server::builder()
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .layer(TraceLayer::new_for_grpc().on_failure(()))
         .add_routes(routes)
-        .serve_with_incoming_shutdown(UnixListenerStream::new(listener), stop.cancelled())
+        .serve_with_incoming_shutdown(connections, stop.cancelled())
         .await;
     if let Err(error) = served {
         tracing::error!(%error, "the server failed");

@@ -264,8 +264,13 @@ pub fn command(start: v1::ExecStart) -> Result<Command> {
     {
         return Err(Error::usage("A variable has no name or no `=`.", "Write it as KEY=VALUE."));
     }
+    let user = match (known("user", start.user)?, start.user_name) {
+        (v1::User::Unspecified, name) => name,
+        (v1::User::Root, name) if name.is_empty() => "root".into(),
+        _ => return Err(Error::usage("Both `user` and `user_name` are set.", "Set only one.")),
+    };
     Ok(Command {
-        root: known::<v1::User>("user", start.user)? == v1::User::Root,
+        user,
         argv: start.argv,
         cwd: start.cwd,
         env: start.env,

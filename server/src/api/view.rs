@@ -86,6 +86,7 @@ pub fn sandbox(sandbox: &Sandbox, caller: &Caller) -> v1::Sandbox {
         }),
         runtime_is_image: setup.manifest.image.is_some(),
         home: setup.manifest.account.home.clone(),
+        image_user: setup.manifest.account.is_of_image.then(|| setup.manifest.account.name.clone()),
         ports: (sandbox.published_ports().into_iter())
             .map(|(host, guest)| v1::PublishedPort {
                 host_port: host.into(),

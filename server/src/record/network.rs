@@ -12,6 +12,7 @@ pub struct NetworkSettings {
     pub mode: Mode,
     allow: Vec<HostPattern>,
     deny: Vec<HostPattern>,
+    without_registries: bool,
     resolve: BTreeMap<Name, IpAddr>,
     private_hosts: Vec<HostPattern>,
     pub reach: Reach,
@@ -78,7 +79,10 @@ impl NetworkSettings {
         self.user = user;
     }
 
-    pub fn change_hosts(&mut self, allow: Vec<HostPattern>, deny: Vec<HostPattern>) {
+    pub fn change_hosts(&mut self, allow: Vec<HostPattern>, deny: Vec<HostPattern>, replace: bool) {
+        if replace {
+            (self.allow, self.deny, self.without_registries) = (Vec::new(), Vec::new(), true);
+        }
         if !allow.is_empty() {
             self.mode = self.mode.max(Mode::Filtered);
         }
@@ -98,6 +102,7 @@ impl NetworkSettings {
     }
 
     pub fn policy(&self, registries: &[String]) -> Policy {
+        let registries = if self.without_registries { &[] } else { registries };
         Policy {
             mode: self.mode,
             allow: self.allow.clone(),

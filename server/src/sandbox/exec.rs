@@ -14,6 +14,7 @@ use futures::{Stream, StreamExt};
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
+use tonic::Code;
 
 use super::commands::{RunningCommand, Termination};
 use super::{RunningMachine, Sandbox};
@@ -37,7 +38,8 @@ pub struct Command {
     pub argv: Vec<Bytes>,
     pub cwd: Bytes,
     pub env: Vec<Bytes>,
-    pub root: bool,
+    /// An account's name or id. Empty for the default user.
+    pub user: String,
     pub timeout: Option<Duration>,
     pub terminal: Option<wire::TerminalSize>,
     pub reveal_layers: bool,
@@ -73,10 +75,11 @@ impl Sandbox {
     /// Runs a command to its end. Closing the receiver of `output` kills the command.
     pub async fn exec(
         &self,
-        command: Command,
+        mut command: Command,
         input: impl Stream<Item = Input>,
         output: mpsc::Sender<Output>,
     ) -> Result<Exit> {
+        command.user = self.guest_user(command.user);
         let words = command.argv.iter().chain([&command.cwd]).map(|word| &word[..]);
         let record_bytes = stored_size(&Vec::from_iter(words));
         let reservation = self.disk_quota.reserve(record_bytes, Priority::Command).await?;
@@ -86,7 +89,7 @@ impl Sandbox {
             let state = self.state.lock().unwrap();
             (state.require_running("run a command in")?, self.commands.admit())
         };
-        if command.root || !is_download(&command.argv, &command.env) {
+        if !command.user.is_empty() || !is_download(&command.argv, &command.env) {
             running.only_downloaded.store(false, Ordering::SeqCst);
         }
         let timeout = command.timeout;
@@ -128,6 +131,9 @@ impl Sandbox {
                     .await
                     .map_or(GuestError::Lost, GuestError::Ended)
             }
+            Err(GuestError::Reported { code: Code::Unauthenticated, message }) => {
+                return Err(Error::User(message));
+            }
             Err(error) => error,
         };
         Err(self.guest_error(error))
@@ -153,6 +159,17 @@ impl Sandbox {
         }
     }
 
+    /// Converts an account's name or id to the guest protocol's form, in which root and the default
+    /// user need no look-up.
+    pub(super) fn guest_user(&self, name: String) -> String {
+        match &*name {
+            "0" => "root".into(),
+            "1000" => String::new(),
+            _ if name == self.record().setup.manifest.account.name => String::new(),
+            _ => name,
+        }
+    }
+
     fn start_request(
         &self,
         running: &RunningMachine,
@@ -163,7 +180,13 @@ impl Sandbox {
         // uv would fail on asking its index, although its cache has all that it needs.
         let is_offline = setup.network.mode == dynocap_gateway::Mode::None;
         let mut env = Vec::from_iter(is_offline.then(|| "UV_OFFLINE=1".into()));
-        env.extend(setup.environment(command.root));
+        env.extend(setup.environment(!command.user.is_empty()));
+        if !matches!(&*command.user, "" | "root") {
+            // The guest adds these variables, because only the guest can look up the account.
+            env.retain(|it| {
+                !["HOME=", "USER=", "LOGNAME="].iter().any(|key| it.starts_with(key.as_bytes()))
+            });
+        }
         env.extend(running.gateway.guest_env().into_iter().map(Into::into));
         env.extend(command.terminal.map(|_| "TERM=xterm-256color".into()));
         env.extend(command.env);
@@ -172,7 +195,7 @@ impl Sandbox {
             argv: command.argv,
             cwd: self.absolute(command.cwd),
             env,
-            root: command.root,
+            user: command.user,
             terminal: command.terminal,
             reveal_layers: command.reveal_layers,
             audit: self.record().setup.audit,

@@ -49,8 +49,8 @@ impl Sandbox {
         .await?;
         launcher::step(report, "Copying the packages into the sandbox");
         let chunks = ReaderStream::with_capacity(tokio::fs::File::from(archive), 256 << 10);
-        self.copy_in("/".into(), chunks.map_err(|error| Error::Internal(error.to_string())))
-            .await?;
+        let target = dynocap_guest_protocol::CopyTarget { path: "/".into(), ..Default::default() };
+        self.copy_in(target, chunks.map_err(|error| Error::Internal(error.to_string()))).await?;
         Ok(Installed { programs: addition.programs, directory: addition.directory })
     }
 

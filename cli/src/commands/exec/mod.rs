@@ -60,15 +60,9 @@ pub struct GuestOptions {
     /// Set an environment variable. Repeatable. Nothing is inherited from this shell
     #[arg(short, long, value_name = "KEY=VALUE")]
     env: Vec<OsString>,
-    /// Who runs it
+    /// Who runs it: root, or in a VM any account, by name or id
     #[arg(long, value_name = "USER", default_value = "dev")]
-    user: User,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum User {
-    Dev,
-    Root,
+    user: String,
 }
 
 impl Args {
@@ -90,12 +84,14 @@ impl GuestOptions {
     /// Builds an exec request. The caller adds the command.
     pub fn start(self, sandbox: String) -> Result<v1::ExecStart> {
         let env = variables(self.env)?;
-        let user = match self.user {
-            User::Dev => v1::User::Unspecified,
-            User::Root => v1::User::Root,
+        // An older daemon ignores `user_name`, so root is named in the field that every daemon knows.
+        let (user, user_name) = match &*self.user {
+            "dev" => (v1::User::Unspecified, String::new()),
+            "root" => (v1::User::Root, String::new()),
+            _ => (v1::User::Unspecified, self.user),
         };
         let cwd = self.cwd.map(to_bytes).unwrap_or_default();
-        Ok(v1::ExecStart { sandbox, cwd, env, user: user.into(), ..Default::default() })
+        Ok(v1::ExecStart { sandbox, cwd, env, user: user.into(), user_name, ..Default::default() })
     }
 }
 

@@ -21,6 +21,14 @@ pub struct DaemonStopped {
     pub stopped: bool,
 }
 
+/// The result of `endpoint`: a socket, or else an address and the path of a credential.
+#[derive(Default, Serialize)]
+pub struct Endpoint {
+    pub socket: Option<String>,
+    pub address: Option<String>,
+    pub credential: Option<String>,
+}
+
 /// The result of `host init`.
 #[derive(Serialize)]
 pub struct CertifiedHost<'a> {

@@ -14,7 +14,8 @@ use serde::Serialize;
 
 pub use changes::{Applied, Copied, Finished, Preview};
 pub use host::{
-    CertifiedHost, DaemonStopped, IssuedCredential, ListedClient, Revoked, SavedHost, Version,
+    CertifiedHost, DaemonStopped, Endpoint, IssuedCredential, ListedClient, Revoked, SavedHost,
+    Version,
 };
 pub use network::{Connections, Forwarding, NetworkSet};
 pub use runtime::{Pruned, Runtime};

@@ -65,11 +65,14 @@ impl NetworkService for Service {
         reply::unary(async move {
             let (allow, deny) = (spec::patterns(&call.allow)?, spec::patterns(&call.deny)?);
             allow.iter().try_for_each(dynocap_gateway::HostPattern::check_reachable)?;
-            let listed = sandbox.record().setup.network.policy(&[]);
+            let listed = match call.replace {
+                true => Default::default(),
+                false => sandbox.record().setup.network.policy(&[]),
+            };
             spec::bounded(
                 [&listed.allow, &listed.deny, &allow, &deny].into_iter().flatten().collect(),
             )?;
-            sandbox.change_network(|it| it.change_hosts(allow, deny)).await?;
+            sandbox.change_network(|it| it.change_hosts(allow, deny, call.replace)).await?;
             Ok(ChangeHostsResponse {})
         })
         .await

@@ -162,7 +162,7 @@ pub fn command(argv: &[&'static str]) -> Command {
         argv: argv.iter().map(|&word| word.into()).collect(),
         cwd: Default::default(),
         env: Vec::new(),
-        root: false,
+        user: String::new(),
         timeout: None,
         terminal: None,
         reveal_layers: false,
