@@ -36,7 +36,7 @@ test: setup-test checkout
 	deploy/sign.sh "$(CARGO_TARGET_DIR)/debug/dynocapd"
 	cargo test --locked --workspace --no-fail-fast
 
-lint: setup-test checkout lint-js lint-api
+lint: setup-test checkout lint-js lint-api lint-sdks
 	cargo fmt --check
 	"$(DEV_CACHE)/actionlint/bin/actionlint" .github/workflows/*.yml
 	"$(DEV_CACHE)/machete/bin/cargo-machete"
@@ -54,6 +54,10 @@ lint-api: setup-test
 	buf lint guest-agent/protocol
 	buf breaking proto --against proto/released.binpb
 	deploy/lint-examples.sh
+
+.PHONY: lint-sdks
+lint-sdks: setup-test
+	deploy/lint-sdks.sh
 
 # Run this for a release: from then on, `make lint` refuses to break what the API has now.
 api-baseline: setup-test
@@ -74,6 +78,15 @@ test-projects: setup-test checkout
 	cargo build --locked --workspace --all-targets
 	deploy/sign.sh "$(CARGO_TARGET_DIR)/debug/dynocapd"
 	"$(CARGO_TARGET_DIR)/debug/test-projects" $(CASES)
+
+# Inspect's self-check and a task with tools, Harbor's oracle, and Harbor's check of `--atif`, on a
+# Debian image. `CASES=harbor` runs only the tests whose names match.
+.PHONY: test-providers
+test-providers: setup-test checkout
+	deploy/setup.sh providers
+	cargo build --locked --workspace --all-targets
+	deploy/sign.sh "$(CARGO_TARGET_DIR)/debug/dynocapd"
+	"$(CARGO_TARGET_DIR)/debug/test-providers" $(CASES)
 
 check-macos: checkout
 	deploy/setup.sh cross

@@ -39,4 +39,5 @@ for form in archive npm cargo; do
         DYNOCAP_CACHE="$stage/cache" ANTHROPIC_API_KEY=not-a-key \
         bwrap --dev-bind / / "$@" --chdir / sh "$stage/use-package.sh"
 done
-printf '\nAll three installations work.\n'
+deploy/check-sdks.sh dist
+printf '\nAll the installations work.\n'

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Lints the example clients and the tests' scripts, and checks the clients' types against the API.
+# Lints the stock gRPC client and the tests' scripts, and checks the clients' types.
 set -eu
 cd "$(dirname "$0")/.."
 dev_cache=${XDG_CACHE_HOME:-$HOME/.cache}/dynocap-dev
@@ -8,15 +8,15 @@ stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 
 ruff check --quiet --no-cache tests/model
-deploy/stage-examples.sh python "$stage"
-deploy/stage-examples.sh typescript "$stage"
-cp tests/tests/blackbox/mcp/client.mjs "$stage/examples/typescript"
+deploy/stage-grpc-example.sh "$stage"
+cp tests/tests/blackbox/mcp/client.mjs "$stage"
 
-cd "$stage/examples/python"
+cd "$stage/examples/grpc"
 ruff check --quiet client.py
 ruff format --quiet --diff client.py
 mypy --cache-dir "$dev_cache/mypy" client.py
 
-cd ../typescript
-oxlint --deny-warnings client.ts client.mjs
-tsc --allowJs --checkJs
+cd "$stage"
+ln -s "$dev_cache/clients/node_modules" .
+oxlint --deny-warnings client.mjs
+tsc --allowJs --checkJs --noEmit --strict --skipLibCheck --module nodenext --types node client.mjs

@@ -1,5 +1,6 @@
 #!/bin/sh
-# Packs the programs in the directory $1 into dist/: a release archive, and a tarball for npm.
+# Packs the programs in the directory $1 into dist/: a release archive, a tarball for npm, and the
+# two SDKs.
 set -eu
 cd "$(dirname "$0")/.."
 built=${1:?usage: deploy/package.sh DIRECTORY_OF_THE_PROGRAMS}
@@ -51,4 +52,11 @@ cat > "$package/package.json" <<JSON
 }
 JSON
 npm pack --silent --pack-destination dist "$package" > /dev/null
+
+case $(uname -s) in
+    Darwin) platform=macosx_13_0_arm64 ;;
+    *) platform=manylinux_$(getconf GNU_LIBC_VERSION | sed 's/.* //; s/\./_/')_$(uname -m) ;;
+esac
+DYNOCAP_WHEEL_PLATFORM=$platform deploy/build-sdk.sh python dist "$tree"
+deploy/build-sdk.sh typescript dist "$tree"
 ls dist/*

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs what is missing for building and running. An argument adds what one target of the Makefile
-# needs: demo, test, model, package, hosts, cross or arm64. Only system packages need root.
+# needs: demo, test, model, providers, package, hosts, cross or arm64. Only system packages need root.
 set -eu
 cd "$(dirname "$0")/.."
 . deploy/system-packages.sh
@@ -83,8 +83,8 @@ conda_packages() {
 # The same for Python packages, in a virtual environment.
 pip_packages() {
     python=python3
-    if ! is_at_least 3.10 python3 || ! python3 -c 'import ensurepip' 2>/dev/null; then
-        conda_packages python-3.14 python=3.14
+    if ! is_at_least 3.12 python3 || ! python3 -c 'import ensurepip' 2>/dev/null; then
+        conda_packages python-3.13 python=3.13
         python=$directory/bin/python
     fi
     directory=$dev_cache/$1
@@ -95,15 +95,17 @@ pip_packages() {
     echo "$*" > "$directory/installed"
 }
 
-# What the example clients list as their needs, and what checks them and the MCP server.
+# What the SDKs and the examples list as their needs, and what checks them and the MCP server.
 for_clients() {
     # shellcheck disable=SC2046
-    npm_packages clients @modelcontextprotocol/client@2.6.0 \
-        $(sed -n 's/^ *"\(.*\)": "\([0-9][0-9.]*\)",*$/\1@\2/p' examples/typescript/package.json)
+    npm_packages clients @modelcontextprotocol/client@2.6.0 tsx@4.23.16 \
+        $(sed -n 's/^ *"\(.*\)": "\([0-9][0-9.]*\)",*$/\1@\2/p' sdk/typescript/package.json)
     # shellcheck disable=SC2046
-    pip_packages python $(grep -v '^#' examples/python/requirements.txt) mypy==2.5.0 ruff==0.17.8 \
+    pip_packages python $(grep -v '^#' examples/grpc/requirements.txt) mypy==2.5.0 ruff==0.17.8 \
         types-grpcio==1.85.0.20261028 types-grpcio-status==1.0.0.20260408 \
         types-protobuf==7.37.0.20261218
+    # shellcheck disable=SC2046
+    pip_packages sdk-python $(grep -v '^#' sdk/python/requirements-dev.txt)
 }
 
 for_model() {
@@ -167,9 +169,18 @@ for_testing() {
     conda_packages machete cargo-machete=0.9.1
 }
 
+# The root file system of the image that the providers' tests run on.
+for_providers() {
+    for_running mmdebstrap
+    [ ! -e "$dev_cache/debian/root.tar" ] || return 0
+    mkdir -p "$dev_cache/debian"
+    mmdebstrap --quiet --variant=apt --include='adduser curl procps' trixie "$dev_cache/debian/new.tar"
+    mv "$dev_cache/debian/new.tar" "$dev_cache/debian/root.tar"
+}
+
 for_packaging() {
     for_running
-    need_node
+    for_clients
     [ -x "$dev_cache/tools/bin/cargo-about" ] ||
         cargo install --locked --root "$dev_cache/tools" --features cli cargo-about@0.9.3
 }
@@ -179,6 +190,7 @@ case ${1-} in
     model) for_model ;;
     package) for_packaging ;;
     demo) for_running; npm_packages demo-harness "$claude_code" ;;
+    providers) for_providers ;;
     hosts) for_running mmdebstrap ;;
     arm64) for_running qemu-system-arm ;;
     cross) for_running; need_micromamba ;;

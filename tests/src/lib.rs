@@ -21,6 +21,7 @@ mod paths;
 pub mod process;
 mod project;
 pub mod remote;
+pub mod sdk;
 mod server;
 mod terminal;
 mod wait;

@@ -1,4 +1,4 @@
-//! Clients in other languages: the examples, generated from `proto/`, and `grpcurl`.
+//! Stock gRPC clients: the example that is generated from `proto/`, and `grpcurl`.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -11,12 +11,11 @@ use dynocap_tests::{Backend, Cmd, TestEnv, dev_tool};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-/// A copy of an example, with its stubs.
-fn staged(env: &TestEnv, language: &str) -> PathBuf {
-    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy/stage-examples.sh");
-    let command = env.command(script).arg(language).arg(env.root());
-    command.env("XDG_CACHE_HOME", dev_tool("..")).ok();
-    env.root().join("examples").join(language)
+/// A copy of the example, with its stubs.
+fn staged_example(env: &TestEnv) -> PathBuf {
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy/stage-grpc-example.sh");
+    env.command(script).arg(env.root()).env("XDG_CACHE_HOME", dev_tool("..")).ok();
+    env.root().join("examples/grpc")
 }
 
 fn grpcurl(env: &TestEnv) -> Cmd {
@@ -24,37 +23,20 @@ fn grpcurl(env: &TestEnv) -> Cmd {
 }
 
 #[test]
-fn typescript_clones_streams_and_finishes() {
-    let env = TestEnv::new();
-    let example = staged(&env, "typescript");
-    let project = env.project("app", &[("README.md", "hello\n")]);
-    let client = |directory: &str, script: &str| {
-        let tsx = env.command(example.join("node_modules/.bin/tsx")).arg(example.join("client.ts"));
-        tsx.arg(env.socket()).args([directory, "sh", "-c", script])
-    };
-    client("app", "true").run().assert_fails(1, "ENOENT");
-    env.dynocap(["ps"]).ok();
-    client("nowhere", "true").run().assert_fails(1, "[not_found]");
-
-    let script = "echo first; echo oops >&2; until [ -e /tmp/go ]; do sleep 0.1; done
-        seq 200000; echo hi >> README.md; touch Makefile; exit 3";
-    let mut running = client("app", script).spawn();
-    // The command waits for this, so its output cannot have been held back until its end.
-    running.expect("first\n");
-    env.sh(env.dynocap(["ls", "--json"]).json()[0]["id"].as_str().unwrap(), "touch /tmp/go");
-    let outcome = running.wait();
-    outcome.assert_fails(3, "oops\n");
-    outcome.assert_fails(3, r#"Read "Makefile" first"#);
-    assert_eq!(outcome.stdout().lines().count(), 200_001);
-    project.sh(outcome.stderr().split_once("Apply the changes with: ").unwrap().1);
-    assert_eq!(project.read("README.md"), "hello\nhi\n");
+fn python_s_grpc_needs_no_option_on_the_socket() {
+    let env = TestEnv::with_home(Backend::CHEAPEST, "a home/é");
+    let target = env.dynocap(["endpoint"]).ok().stdout();
+    let script = "import grpc, sys
+check = grpc.insecure_channel(sys.argv[1]).unary_unary('/grpc.health.v1.Health/Check')
+print(*[check(b'').hex() for _ in range(3)])";
+    let python = env.command(dev_tool("python/bin/python")).args(["-c", script, target.trim()]);
+    assert_eq!(python.ok().stdout(), "0801 0801 0801\n");
 }
 
 #[test]
 fn grpcurl_needs_nothing_but_reflection() {
     let env = TestEnv::new();
-    env.dynocap(["ps"]).ok();
-    let address = format!("unix://{}", env.socket().display());
+    let address = env.dynocap(["endpoint"]).ok().stdout().trim().to_owned();
     let ask =
         |words: &[&str]| grpcurl(&env).args(["-plaintext", &address]).args(words).ok().stdout();
     let call = |method: &str, request: &str| {
@@ -104,7 +86,7 @@ fn lose_first_answer(address: String, is_done: impl FnMut() -> bool + Send + 'st
 fn python_uploads_over_mutual_tls_retries_and_gets_a_large_patch() {
     let host = RemoteHost::start(Backend::Vm, &[]);
     let env = TestEnv::new();
-    let example = staged(&env, "python");
+    let example = staged_example(&env);
     let project = env.project("app", &[("package.json", "{}\n"), (".gitignore", "*.log\n")]);
     project.write("build.log", "");
     project.write("héllo world", "new\n");

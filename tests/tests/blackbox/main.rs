@@ -34,9 +34,11 @@ mod remote;
 mod results;
 mod running_task;
 mod runtimes;
+mod sdk;
 mod setup;
 mod snapshots;
 #[cfg(target_os = "linux")]
 mod spares;
 mod terminal;
 mod usage;
+mod users;

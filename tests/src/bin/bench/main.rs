@@ -18,6 +18,7 @@ mod results;
 mod runtime;
 mod samples;
 mod scale;
+mod sdk;
 mod setup;
 
 use std::env;
@@ -36,6 +37,8 @@ const BENCHMARKS: &[Benchmark] = &[
     ("namespace", machine::namespace),
     ("exec-warm", exec::warm),
     ("exec-stream", exec::stream),
+    ("sdk-exec", sdk::exec),
+    ("sdk-inspect", sdk::inspect),
     ("audit-namespace", audit::in_namespace),
     ("audit-vm", audit::in_vm),
     ("floor-namespace", audit::floor_in_namespace),

@@ -1,0 +1,42 @@
+"""What the asyncio form adds to the blocking form."""
+
+import asyncio
+
+import pytest
+from dynocap import AsyncSandbox, Sandbox
+
+
+def test_every_method_has_an_async_form():
+    assert {name for name in vars(Sandbox) if name[0] != "_"} <= set(vars(AsyncSandbox))
+
+
+async def test_commands_run_side_by_side_and_stream():
+    async with await AsyncSandbox.run() as box:
+        # Each command ends only once all have started.
+        script = "touch /tmp/$N; until [ $(ls /tmp | wc -l) = 40 ]; do sleep 0.5; done; echo $N"
+        done = await asyncio.gather(*(box.exec(script, env={"N": str(n)}) for n in range(40)))
+        assert [it.stdout for it in done] == [f"{n}\n" for n in range(40)]
+        async with await box.spawn(["cat"]) as process:
+            process.write("x")
+            process.close_stdin()
+            assert [output async for output in process] == [("stdout", b"x")]
+
+
+async def test_cancelling_kills_the_command_and_frees_the_machine():
+    started = asyncio.Future()
+
+    async def work():
+        async with await AsyncSandbox.run(name="cancelled") as box:
+            command = asyncio.create_task(box.exec("touch /tmp/began; exec sleep 1000"))
+            await box.exec("until [ -e /tmp/began ]; do sleep 0.05; done")
+            command.cancel()
+            await box.exec("while pgrep -x sleep; do :; done")
+            started.set_result(None)
+            await box.exec("sleep 1000")
+
+    task = asyncio.create_task(work())
+    await asyncio.wait([started, task], return_when=asyncio.FIRST_COMPLETED)
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    assert await AsyncSandbox.list() == []

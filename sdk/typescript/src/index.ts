@@ -1,0 +1,15 @@
+/// <reference lib="esnext.disposable" preserve="true" />
+
+export { DynocapError, type ErrorCode } from "./errors.js";
+export type { Forward } from "./forward.js";
+export type {
+  CloneOptions,
+  DaemonOptions,
+  ExecOptions,
+  MachineOptions,
+  NetworkMode,
+  NetworkOptions,
+} from "./options.js";
+export type { Completed, Output, Process } from "./process.js";
+export type { Applied, Change, Connection, Info, Result } from "./records.js";
+export { Sandbox } from "./sandbox.js";
