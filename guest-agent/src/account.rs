@@ -5,6 +5,8 @@ use std::fs;
 use rustix::process::{Gid, Uid};
 use rustix::thread;
 
+use crate::error::UserUnavailable;
+
 pub struct Account {
     pub name: String,
     pub home: String,
@@ -21,9 +23,9 @@ pub struct Ids {
 impl Account {
     /// Looks up a user and, in place of the user's own primary group, a group. Each is a name or an
     /// id, and an id needs no line in its file.
-    pub fn find(user: &str, group: Option<&str>) -> Result<Self, String> {
+    pub fn find(user: &str, group: Option<&str>) -> Result<Self, UserUnavailable> {
         let fields = find("/etc/passwd", user, |id| format!("{id}:x:{id}:0::/:/bin/sh"))?;
-        let malformed = || format!("the account {user} is malformed");
+        let malformed = || UserUnavailable(format!("the account {user} is malformed"));
         let [name, _, uid, gid, _, home, shell] = fields.try_into().map_err(|_| malformed())?;
         let gid = match group {
             Some(group) => find("/etc/group", group, |id| format!("{id}:x:{id}:"))?.swap_remove(2),
@@ -61,7 +63,11 @@ fn parse_id(text: &str) -> Option<u32> {
 
 /// Returns the fields of the line for a name or an id. `unlisted` makes the line of an id that the
 /// file lacks.
-fn find(file: &str, wanted: &str, unlisted: fn(&str) -> String) -> Result<Vec<String>, String> {
+fn find(
+    file: &str,
+    wanted: &str,
+    unlisted: fn(&str) -> String,
+) -> Result<Vec<String>, UserUnavailable> {
     let wanted = wanted.trim_start_matches('#');
     let root = if wanted == "root" { "root:x:0:0::/root:/bin/sh" } else { "" };
     let fallback = if parse_id(wanted).is_some() { unlisted(wanted) } else { root.to_owned() };
@@ -69,7 +75,7 @@ fn find(file: &str, wanted: &str, unlisted: fn(&str) -> String) -> Result<Vec<St
     let lines = text.lines().chain([&*fallback]);
     let mut rows = lines.map(|line| Vec::from_iter(line.split(':').map(String::from)));
     rows.find(|fields| fields.len() > 2 && (fields[0] == wanted || fields[2] == wanted))
-        .ok_or_else(|| format!("{file} has no {wanted}"))
+        .ok_or_else(|| UserUnavailable(format!("{file} has no {wanted}")))
 }
 
 fn groups_of(user: &str) -> Vec<Gid> {

@@ -50,21 +50,23 @@ impl Users {
         Ok(users)
     }
 
-    /// Finds the user that a request names.
+    /// Finds the user that a request names, as `USER` or `USER:GROUP`.
     pub fn find(&self, name: &str) -> io::Result<User> {
-        let refuse = |reason| io::Error::other(UserUnavailable(reason));
-        match (name, self) {
-            ("", _) => Ok(User::unprivileged()),
-            ("root", _) => Ok(User { ids: Ids::of(0), env: Vec::new() }),
-            (_, Self::Real) => {
-                let account = Account::find(name, None).map_err(refuse)?;
-                let env = account.variables().map(|(key, value)| format!("{key}={value}").into());
-                Ok(User { env: env.into(), ids: account.ids })
-            }
-            (_, Self::Mapped { .. }) => Err(refuse(format!(
-                "a `namespace` sandbox has only root and its default user, and cannot act as {name}"
-            ))),
+        let account = match name.split_once(':') {
+            _ if name.is_empty() => return Ok(User::unprivileged()),
+            _ if name == "root" => return Ok(User { ids: Ids::of(0), env: Vec::new() }),
+            Some((user, group)) => Account::find(user, Some(group)),
+            None => Account::find(name, None),
+        };
+        let is_mapped = account.as_ref().is_ok_and(|it| matches!(it.ids.uid.as_raw(), 0 | ID));
+        if matches!(self, Self::Mapped { .. }) && !is_mapped {
+            return Err(io::Error::other(UserUnavailable(format!(
+                "a `namespace` sandbox has only the ids 0 and {ID}, and cannot act as {name}"
+            ))));
         }
+        let account = account.map_err(io::Error::other)?;
+        let env = account.variables().map(|(key, value)| format!("{key}={value}").into());
+        Ok(User { env: env.into(), ids: account.ids })
     }
 
     /// Switches a new process to `to`. Makes only system calls, so it is safe after `vfork`.

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use dynobox_runner::dyno::{Loaded, is_dyno_name, is_eval_file};
 use dynobox_runner::report::{
-    Benchmark, Detail, Html, Json, Junit, Live, Quiet, Reporter, Reporters, Steps, Text,
+    Atif, Benchmark, Detail, Html, Json, Junit, Live, Quiet, Reporter, Reporters, Steps, Text,
 };
 
 use super::{Format, Outcome};
@@ -31,6 +31,9 @@ pub struct Reporting {
     /// Also write skill-creator's grading.json and benchmark.json, in a new DIR/iteration-N
     #[arg(long, value_name = "DIR")]
     benchmark: Option<PathBuf>,
+    /// Also write each job's trajectory in Harbor's format, ATIF
+    #[arg(long, value_name = "DIR")]
+    atif: Option<PathBuf>,
 }
 
 impl Reporting {
@@ -72,6 +75,7 @@ impl Reporting {
             reporters.push(Box::new(Html::new(path, files)));
         }
         reporters.extend(self.benchmark.clone().map(|path| Box::new(Benchmark(path)) as _));
+        reporters.extend(self.atif.clone().map(|path| Box::new(Atif(path)) as _));
         Reporters(reporters)
     }
 

@@ -1,7 +1,8 @@
 //! Prints, writes, compares and uploads the results of a run. Every reporter reads the same
 //! results.
 
-pub mod baseline;
+pub mod atif;
+mod baseline;
 mod benchmark;
 mod cell;
 pub mod compare;
@@ -26,6 +27,7 @@ use std::{fs, io};
 
 use crate::evidence::Phase;
 use crate::judge::JobResult;
+pub use atif::Atif;
 pub use benchmark::Benchmark;
 pub use cell::Cell;
 use cell::UsageTotal;

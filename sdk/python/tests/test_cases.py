@@ -234,6 +234,7 @@ def test_a_task_keeps_its_changes_after_its_block(project):
         box.write_file("notes.txt", "kept\n")
         box.spawn("sleep 1004")
         raise ZeroDivisionError
+    assert b"+kept" in box.diff()
     with Sandbox.connect(box.id, **WHERE) as task:
         assert task.info().phase == "stopped" and b"+kept" in task.diff()
         task.start()

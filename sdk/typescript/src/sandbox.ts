@@ -252,6 +252,8 @@ export class Sandbox implements AsyncDisposable {
   async remove(): Promise<void> {
     const request = { sandbox: this.id, force: true, purge: true };
     await this.#sandboxes.removeSandbox(request).catch(rethrow);
+    // Another sandbox may take the name, which is also a raw sandbox's id.
+    this.#isOwned = false;
   }
 
   /** Frees the machine and disconnects. A task is stopped and keeps its changes. */

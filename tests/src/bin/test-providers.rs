@@ -4,7 +4,6 @@
 use std::env;
 use std::process::{ExitCode, Stdio};
 
-use dynocap_tests::sdk::source;
 use dynocap_tests::{TestEnv, dev_tool};
 
 fn main() -> ExitCode {
@@ -12,7 +11,6 @@ fn main() -> ExitCode {
     env.own_cache();
     env.install_python_sdk();
     env.set("DEBIAN_ROOT", dev_tool("debian/root.tar"));
-    env.set("FAKE_CLAUDE", source("tests/src/agent/fake-claude.sh"));
     let selection = Vec::from_iter(env::args().skip(1)).join(" or ");
     let mut pytest = env.pytest("providers").args(["--verbose", "-k", &selection]).into_std();
     let status = pytest.stdout(Stdio::inherit()).stderr(Stdio::inherit()).status().unwrap();

@@ -1,5 +1,5 @@
 //! Both SDKs, installed from their packages, pass the cases in `sdk/cases.txt` with a local daemon
-//! and with a remote host. Their examples run too.
+//! and with a remote host. Their examples run too, and Harbor checks the files of `--atif`.
 
 use dynocap_tests::remote::RemoteHost;
 use dynocap_tests::sdk::source;
@@ -7,8 +7,6 @@ use dynocap_tests::{Backend, Cmd, TestEnv};
 
 fn check(env: &TestEnv, cases: impl Fn() -> Cmd, example: impl Fn() -> Cmd) {
     let cases = || cases().env("SDK_CASES", source("sdk/cases.txt"));
-    // The runtime is prepared first, so that no case waits for it.
-    env.dynocap(["runtime", "prepare"]).ok();
     cases().ok();
 
     let host = RemoteHost::start(Backend::CHEAPEST, &["--allow-remote", "host-network"]);
@@ -29,7 +27,9 @@ fn check(env: &TestEnv, cases: impl Fn() -> Cmd, example: impl Fn() -> Cmd) {
 fn python_passes_the_cases() {
     let mut env = TestEnv::on(Backend::CHEAPEST);
     env.install_python_sdk();
-    env.pytest("test_async.py").arg(source("sdk/python/tests/test_definition.py")).ok();
+    for tests in ["test_async.py", "test_definition.py", "test_atif.py"] {
+        env.pytest(tests).ok();
+    }
     check(&env, || env.pytest("test_cases.py"), || env.python([source("examples/python/run.py")]));
 }
 

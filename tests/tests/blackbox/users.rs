@@ -18,7 +18,7 @@ fn a_vm_acts_as_an_account_that_was_added_after_its_start() {
         let facts = exec(user, "echo $(id -u) $(id -G) $USER $HOME > /dev/stdout").ok().stdout();
         assert_eq!(facts, "1234 1234 77 ada /home/ada\n");
     }
-    assert_eq!(exec("4321", "id -u").ok().stdout(), "4321\n");
+    assert_eq!(exec("4321:lab", "id -u; id -g").ok().stdout(), "4321\n77\n");
     // The kernel would read this id as "stay root".
     exec("4294967295", "id -u").run().assert_fails(1, "has no 4294967295");
 
@@ -38,7 +38,7 @@ fn a_namespace_sandbox_refuses_a_third_user_by_name() {
     let env = TestEnv::on(dynocap_tests::Backend::Namespace);
     env.dynocap(["run", "--name", "t"]).ok();
     let id = |user| env.dynocap(["exec", "t", "--user", user, "--", "id", "-u"]);
-    assert_eq!(["0", "1000"].map(|user| id(user).ok().stdout()), ["0\n", "1000\n"]);
+    assert_eq!(["0", "1000:1000"].map(|user| id(user).ok().stdout()), ["0\n", "1000\n"]);
     id("nobody").run().assert_fails(1, "cannot act as nobody");
     let copy = env.dynocap(["cp", "--json", "--user", "nobody", "t:/etc/passwd", "."]);
     copy.run().assert_json_error("user_unavailable");

@@ -37,10 +37,13 @@ _REMOTE = [
 class Daemon:
     """Finds the daemon, and starts it if it is local and not running."""
 
-    def __init__(self, program: Program, endpoint: dict[str, str] | None = None) -> None:
+    def __init__(self, program: Program, open: Callable[[], grpc.Channel] | None = None) -> None:
         self.program = program
-        self._endpoint = endpoint or program.run("endpoint")
-        self._channel = _open(self._endpoint)
+        self._open = open or _channel_factory(program.run("endpoint"))
+        self._make_channel()
+
+    def _make_channel(self) -> None:
+        self._channel = self._open()
         self.sandboxes = SandboxServiceStub(self._channel)
         self.execs = ExecServiceStub(self._channel)
         self.files = FileServiceStub(self._channel)
@@ -48,22 +51,27 @@ class Daemon:
         self.network = NetworkServiceStub(self._channel)
 
     def connect_again(self) -> "Daemon":
-        return Daemon(self.program, self._endpoint)
+        return Daemon(self.program, self._open)
 
     def close(self) -> None:
-        """Cancels every call, which kills the commands that were started here."""
-        self._channel.close()
+        """Cancels every call, which kills the commands that were started here.
+
+        A later call connects again, because a channel opens no connection until it is used.
+        """
+        closing = self._channel
+        self._make_channel()
+        closing.close()
 
 
-def _open(endpoint: dict[str, str]) -> grpc.Channel:
+def _channel_factory(endpoint: dict[str, str]) -> Callable[[], grpc.Channel]:
     if endpoint["socket"]:
-        return grpc.insecure_channel(f"unix://{quote(endpoint['socket'])}", _OWN_CONNECTION)
+        return lambda: grpc.insecure_channel(f"unix://{quote(endpoint['socket'])}", _OWN_CONNECTION)
     # The file holds a key, its certificate, and last the certificate of the host's authority.
     lines = Path(endpoint["credential"]).read_text("utf-8-sig").splitlines()
     pem = "".join(line.strip() + "\n" for line in lines).encode()
     own, begin, authority = pem.rpartition(b"-----BEGIN CERTIFICATE-----")
     tls = grpc.ssl_channel_credentials(begin + authority, own, own)
-    return grpc.secure_channel(f"dns:///{endpoint['address']}", tls, _OWN_CONNECTION + _REMOTE)
+    return lambda: grpc.secure_channel(f"dns:///{endpoint['address']}", tls, _OWN_CONNECTION + _REMOTE)
 
 
 def chunks(data: bytes | str) -> Iterator[bytes]:

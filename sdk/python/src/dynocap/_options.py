@@ -79,7 +79,9 @@ def flags(options: Mapping[str, Any]) -> list[str]:
             words += [flag] if value else []
         elif isinstance(value, Mapping):
             words += [f"{flag}={name}={item}" for name, item in value.items()]
-        elif isinstance(value, str | int | float | os.PathLike):
+        elif isinstance(value, os.PathLike):
+            words.append(f"{flag}={os.fspath(value)}")
+        elif isinstance(value, str | int | float):
             words.append(f"{flag}={value}")
         else:
             words += [f"{flag}={item}" for item in value]

@@ -211,6 +211,8 @@ class Sandbox:
         """Discards the sandbox with its changes, logs and result."""
         request = api.RemoveSandboxRequest(sandbox=self.id, force=True, purge=True)
         unary(self._daemon.sandboxes.RemoveSandbox.future(request))
+        # Another sandbox may take the name, which is also a raw sandbox's id.
+        self._is_owned = False
 
     def close(self) -> None:
         """Frees the machine and disconnects. A task is stopped and keeps its changes."""
