@@ -33,7 +33,7 @@ class Hook(BuildHookInterface[Any]):
         generate_stubs()
         if tree := os.environ.get("DYNOCAP_WHEEL_TREE"):
             # The programs go in the environment's bin/, and find the kernel in share/ beside it.
-            build_data["shared_scripts"] = {f"{tree}/bin": ""}
+            build_data["shared_scripts"] = {str(it): it.name for it in Path(tree, "bin").iterdir()}
             build_data["shared_data"] = {f"{tree}/share/dynocap": "share/dynocap"}
             build_data["tag"] = f"py3-none-{os.environ['DYNOCAP_WHEEL_PLATFORM']}"
             build_data["pure_python"] = False
