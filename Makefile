@@ -79,14 +79,20 @@ test-projects: setup-test checkout
 	deploy/sign.sh "$(CARGO_TARGET_DIR)/debug/dynocapd"
 	"$(CARGO_TARGET_DIR)/debug/test-projects" $(CASES)
 
-# Inspect's self-check and a task with tools, Harbor's oracle, and Harbor's check of `--atif`, on a
-# Debian image. `CASES=harbor` runs only the tests whose names match.
+# Inspect's self-check and a task with tools, and Harbor's oracle, on a Debian image.
+# `CASES=harbor` runs only the tests whose names match.
 .PHONY: test-providers
 test-providers: setup-test checkout
 	deploy/setup.sh providers
 	cargo build --locked --workspace --all-targets
 	deploy/sign.sh "$(CARGO_TARGET_DIR)/debug/dynocapd"
 	"$(CARGO_TARGET_DIR)/debug/test-providers" $(CASES)
+
+# Opens the pages of a run of 1,000 jobs in both browsers.
+.PHONY: test-large-run
+test-large-run: setup-test checkout
+	cargo build --locked --workspace --all-targets
+	cargo test --locked --workspace --test blackbox -- --ignored dynobox::browsers::
 
 check-macos: checkout
 	deploy/setup.sh cross

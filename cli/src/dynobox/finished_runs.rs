@@ -6,13 +6,15 @@ use std::path::PathBuf;
 use dynobox_runner::dyno::load;
 use dynobox_runner::plan::Plan;
 use dynobox_runner::report::compare::{self, Comparison};
+use dynobox_runner::report::html::{ComparedRun, comparison_report};
+use dynobox_runner::report::view::{ReportedRun, save};
 use dynobox_runner::report::{Detail, validate};
 use dynobox_runner::run::regrade::EvidenceFile;
 use dynobox_runner::text::{count, note};
 
 use super::judge::JudgeOptions;
 use super::place::Place;
-use super::reporting::{Reporting, outcome};
+use super::reporting::{Reporting, outcome, output_file};
 use super::{Format, Outcome};
 
 #[derive(clap::Args)]
@@ -24,11 +26,23 @@ pub struct Compare {
     /// The form of the report
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     reporter: Format,
+    /// Also write the two runs side by side, as one web page
+    #[arg(long, value_name = "FILE", value_parser = output_file)]
+    html: Option<PathBuf>,
 }
 
 impl Compare {
     pub(super) fn run(self) -> Outcome {
-        let compared = Comparison::of(&self.before, &self.after)?;
+        let mut runs = <[ReportedRun; 2]>::default();
+        let compared = Comparison::of(&self.before, &self.after, |side, it| runs[side].add(it))?;
+        if let Some(path) = &self.html {
+            let [before, mut after] = runs.map(ReportedRun::into_view);
+            after.problems.extend(compared.inconclusive_reason.map(str::to_owned));
+            let runs = [(&before, &self.before), (&after, &self.after)].map(|(view, path)| {
+                ComparedRun { view, name: path.display().to_string(), href: None }
+            });
+            outcome(save(path, &comparison_report(runs)).map(|()| true))?;
+        }
         match self.reporter {
             Format::Text => compare::text(&compared)?,
             Format::Json => compare::json(&compared)?,

@@ -139,6 +139,19 @@ fn every_harness_parses_to_the_same_conversation() {
 }
 
 #[test]
+fn a_call_keeps_its_output_and_what_the_agent_said_before_it() {
+    let said = |part| json!({"type": "assistant", "message": {"content": [part]}});
+    let text = |text| said(json!({"type": "text", "text": text}));
+    let call = |id| said(json!({"type": "tool_use", "id": id, "name": "Bash", "input": {}}));
+    let result = json!({"type": "tool_result", "tool_use_id": "a", "content": "notes.txt"});
+    let result = json!({"type": "user", "message": {"content": [result]}});
+    let events = [text("One."), text("Two."), call("a"), call("b"), result, text("Done.")];
+    let [first, second] = &parse(HarnessId::ClaudeCode, &events).tool_events[..] else { panic!() };
+    let texts = [&first.preamble, &first.output, &first.message, &second.preamble];
+    assert_eq!(texts.map(Option::as_deref), [Some("One.\n\nTwo."), Some("notes.txt"), None, None]);
+}
+
+#[test]
 fn an_event_is_not_lost_to_half_a_character() {
     let line =
         r#"{"type":"tool_execution_start","toolName":"bash","args":{"command":"\\ud83d \ud83d"}}"#;

@@ -13,9 +13,6 @@ use crate::judge::JobResult;
 use crate::plan::{Job, Plan};
 use crate::text::{dashed, is_id_char};
 
-const NOTES: &str = "Written by dynobox, which keeps a tool's result only if the call failed, and \
-    of the agent's messages only the last of each turn.";
-
 /// Holds the directory of the trajectories.
 pub struct Atif(pub PathBuf);
 
@@ -74,7 +71,6 @@ fn trajectory(job: &Job, result: &JobResult, run: &HarnessRun) -> Value {
             "version": run.version.as_deref().unwrap_or("unknown"),
             "model_name": job.harness.model,
         },
-        "notes": NOTES,
         "final_metrics": {
             "total_prompt_tokens": usage.map(|it| it.input_tokens),
             "total_completion_tokens": usage.map(|it| it.output_tokens),
@@ -95,10 +91,10 @@ fn tool_step(event: &ToolEvent, number: usize) -> Value {
     };
     json!({
         "source": "agent",
-        "message": "",
+        "message": event.preamble.as_deref().unwrap_or_default(),
         "tool_calls": [{"tool_call_id": id, "function_name": event.raw_name, "arguments": arguments}],
-        "observation": event.message.as_ref().map(|message| {
-            json!({"results": [{"source_call_id": id, "content": message}]})
+        "observation": event.output.as_ref().or(event.message.as_ref()).map(|content| {
+            json!({"results": [{"source_call_id": id, "content": content}]})
         }),
         "extra": {"kind": event.kind, "status": event.status, "denied": event.denied},
     })

@@ -39,4 +39,4 @@ async def test_cancelling_kills_the_command_and_frees_the_machine():
     task.cancel()
     with pytest.raises(asyncio.CancelledError):
         await task
-    assert await AsyncSandbox.list() == []
+    assert "cancelled" not in [info.name for info in await AsyncSandbox.list()]

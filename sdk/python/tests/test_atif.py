@@ -30,7 +30,7 @@ def test_harbor_validates_each_job_s_trajectory(tmp_path):
     calls, crashes = (Trajectory.model_validate_json(file.read_text()) for file in files)
     prompt, failed, worked, answer = calls.steps
     assert (prompt.source, prompt.message) == ("user", scenarios[0]["prompt"])
-    assert failed.observation.results[0].content == "oops"
+    assert [it.observation.results[0].content for it in (failed, worked)] == ["oops", "done"]
     assert (worked.tool_calls[0].arguments, answer.message) == ({"command": "echo done"}, "done")
     assert (calls.agent.name, calls.final_metrics.total_prompt_tokens) == ("claude-code", 7)
     assert (calls.extra, crashes.extra) == ({"passed": True}, {"passed": False})

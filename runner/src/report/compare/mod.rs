@@ -1,20 +1,22 @@
 //! Compares two JSON reports, for each pair of a scenario and a harness.
 
+mod change;
 mod error;
 mod output;
 
 use std::collections::HashMap;
-use std::hash::Hash;
 use std::path::Path;
 
 use dynocap_harness::HarnessConfig;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
+pub use change::{Change, ChangeTest};
+pub(super) use change::{TOO_FEW_ITERATIONS, format_p_value, pair, test_changes};
 pub use error::CompareError;
 pub use output::{json, text};
 
 use crate::judge::Status;
-use crate::judge::statistics::{fisher_lower, holm, is_significant};
 use crate::plan::Arm;
 use crate::report::SCHEMAS;
 use crate::report::ndjson::Lines;
@@ -41,34 +43,10 @@ impl CellCounts {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ComparedCell {
-    pub change: Change,
-    /// The one-sided p-value, in the direction of the change.
-    pub p_value: f64,
-    pub adjusted_p_value: f64,
+    #[serde(flatten)]
+    pub test: ChangeTest,
     pub before: CellCounts,
     pub after: CellCounts,
-}
-
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    Hash,
-    Serialize,
-    Deserialize,
-    strum::Display,
-    strum::VariantArray,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Change {
-    Regressed,
-    Worse,
-    Improved,
-    Better,
-    Same,
 }
 
 pub struct Comparison {
@@ -81,10 +59,15 @@ pub struct Comparison {
 }
 
 impl Comparison {
-    pub fn of(before: &Path, after: &Path) -> Result<Self, CompareError> {
+    /// `on_record` receives each record, after 0 if it is from `before` and 1 if it is from `after`.
+    pub fn of(
+        before: &Path,
+        after: &Path,
+        mut on_record: impl FnMut(usize, &Value),
+    ) -> Result<Self, CompareError> {
         let mut warnings = Vec::new();
-        let (mut old, _) = read(before, &mut warnings)?;
-        let (mut new, is_whole) = read(after, &mut warnings)?;
+        let (mut old, _) = read(before, &mut warnings, |record| on_record(0, record))?;
+        let (mut new, is_whole) = read(after, &mut warnings, |record| on_record(1, record))?;
         // Cells are paired by scenario and exact harness settings first. The looser keys then pair
         // the remaining cells, so that two models or two harnesses can be compared.
         let mut pairs = pair(&mut old, &mut new, |t| (t.scenario_id.clone(), t.harness.clone()));
@@ -103,55 +86,20 @@ impl Comparison {
             None
         };
 
-        let test = |p_value: fn(&CellCounts, &CellCounts) -> f64| {
-            let raw: Vec<_> = pairs.iter().map(|(old, new)| p_value(old, new)).collect();
-            holm(&raw).into_iter().zip(raw).collect::<Vec<_>>()
-        };
-        let falls = test(|old, new| fisher_lower(old.counts(), new.counts()));
-        let rises = test(|old, new| fisher_lower(new.counts(), old.counts()));
-        let largest_falls = test(|old, new| fisher_lower((old.total, old.total), (0, new.total)));
-        if !largest_falls.iter().any(|&(adjusted, _)| is_significant(adjusted)) {
-            let warning =
-                "With so few iterations, not even a fall from 100% to 0% can be told from chance.";
-            warnings.push(format!("{warning} Run with more --iterations."));
-        }
-        let cells =
-            pairs.into_iter().zip(falls).zip(rises).map(|(((before, after), fall), rise)| {
-                let (was, is) = (before.passed * after.total, after.passed * before.total);
-                let (change, (adjusted_p_value, p_value)) = match () {
-                    () if is == was => (Change::Same, fall),
-                    () if is < was && is_significant(fall.0) => (Change::Regressed, fall),
-                    () if is < was => (Change::Worse, fall),
-                    () if is_significant(rise.0) => (Change::Improved, rise),
-                    () => (Change::Better, rise),
-                };
-                ComparedCell { change, p_value, adjusted_p_value, before, after }
-            });
+        let counts = pairs.iter().map(|(old, new)| (old.counts(), new.counts()));
+        let (tests, can_tell) = test_changes(&Vec::from_iter(counts));
+        warnings.extend((!can_tell).then(|| TOO_FEW_ITERATIONS.into()));
+        let cells = pairs.into_iter().zip(tests);
+        let cells = cells.map(|((before, after), test)| ComparedCell { test, before, after });
         let cells: Vec<_> = cells.collect();
         let inconclusive_reason = inconclusive_reason
-            .filter(|_| cells.iter().all(|cell| cell.change != Change::Regressed));
+            .filter(|_| cells.iter().all(|cell| cell.test.change != Change::Regressed));
         Ok(Self { cells, only_before: old, only_after: new, warnings, inconclusive_reason })
     }
 
     pub fn has_regression(&self) -> bool {
-        self.cells.iter().any(|cell| cell.change == Change::Regressed)
+        self.cells.iter().any(|cell| cell.test.change == Change::Regressed)
     }
-}
-
-/// Removes and returns each old and new pair whose key occurs exactly once in each report.
-fn pair<K: Hash + Eq>(
-    old: &mut Vec<CellCounts>,
-    new: &mut Vec<CellCounts>,
-    key: fn(&CellCounts) -> K,
-) -> Vec<(CellCounts, CellCounts)> {
-    let mut groups = HashMap::<K, [Vec<CellCounts>; 2]>::new();
-    for (side, tallies) in [&*old, &*new].into_iter().enumerate() {
-        tallies.iter().for_each(|t| groups.entry(key(t)).or_default()[side].push(t.clone()));
-    }
-    groups.retain(|_, sides| sides.iter().all(|side| side.len() == 1));
-    old.retain(|tally| !groups.contains_key(&key(tally)));
-    let paired = new.extract_if(.., |tally| groups.contains_key(&key(tally)));
-    paired.map(|tally| (groups[&key(&tally)][0][0].clone(), tally)).collect()
 }
 
 #[derive(Deserialize)]
@@ -177,17 +125,22 @@ struct Totals {
 
 /// Counts the report's job lines, which even an interrupted run has. Concatenated reports are added
 /// up. Also returns whether the report has every job that its run planned.
-fn read(path: &Path, warnings: &mut Vec<String>) -> Result<(Vec<CellCounts>, bool), CompareError> {
+fn read(
+    path: &Path,
+    warnings: &mut Vec<String>,
+    mut on_record: impl FnMut(&Value),
+) -> Result<(Vec<CellCounts>, bool), CompareError> {
     let mut lines = Lines::open(path, "the output of `dynobox run --reporter json`")?;
     let (mut tallies, mut places) = (Vec::new(), HashMap::new());
     let (mut skipped, mut config_errors) = (0_usize, 0_usize);
     // Jobs that no summary line counts come from an interrupted run.
     let mut uncounted = 0_usize;
-    while let Some(value) = lines.read::<serde_json::Value>()? {
+    while let Some(value) = lines.read::<Value>()? {
         if SCHEMAS.iter().all(|schema| value["schema"] != *schema) {
             let why = format!("the record's `schema` is not {}", SCHEMAS.join(" or "));
             return Err(lines.error_at_line(&why).into());
         }
+        on_record(&value);
         let line =
             ReportLine::deserialize(value).map_err(|e| lines.error_at_line(&e.to_string()))?;
         match line {

@@ -71,7 +71,9 @@ def _channel_factory(endpoint: dict[str, str]) -> Callable[[], grpc.Channel]:
     pem = "".join(line.strip() + "\n" for line in lines).encode()
     own, begin, authority = pem.rpartition(b"-----BEGIN CERTIFICATE-----")
     tls = grpc.ssl_channel_credentials(begin + authority, own, own)
-    return lambda: grpc.secure_channel(f"dns:///{endpoint['address']}", tls, _OWN_CONNECTION + _REMOTE)
+    return lambda: grpc.secure_channel(
+        f"dns:///{endpoint['address']}", tls, _OWN_CONNECTION + _REMOTE
+    )
 
 
 def chunks(data: bytes | str) -> Iterator[bytes]:

@@ -42,7 +42,7 @@ fn a_run_that_reaches_its_cost_stops_fails_and_can_be_resumed() {
 }
 
 #[test]
-fn a_running_job_is_ended_when_the_turns_are_used_up() {
+fn a_running_job_is_ended_at_either_limit() {
     let env = with_fake_harness(Backend::Namespace);
     let project = env.directory("app", &[]);
     write_dyno(&project, ["true", "true\ntrue\nsleep 600", "true"]);
@@ -50,6 +50,8 @@ fn a_running_job_is_ended_when_the_turns_are_used_up() {
     report.assert_job("a", "passed", "");
     report.assert_job("b", "harness_failed", "more turns than the 5 of --max-turns");
     assert_eq!((&report.job("b")["errorCause"], report.jobs.len()), (&json!("budget"), 2));
+    // The running job has reported no cost, so each of its turns counts as the first job's 50 cents.
+    run(&project, &["--max-cost", "2.9"]).assert_job("b", "harness_failed", "cost about $3.0000");
 }
 
 #[test]
