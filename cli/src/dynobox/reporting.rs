@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use dynobox_runner::dyno::{Loaded, is_dyno_name, is_eval_file};
 use dynobox_runner::report::view::ViewFile;
 use dynobox_runner::report::{
-    Benchmark, Detail, Json, Junit, Live, Quiet, Reporter, Reporters, Steps, Text, html, markdown,
+    Atif, Benchmark, Detail, Json, Junit, Live, Quiet, Reporter, Reporters, Steps, Text, html,
+    markdown,
 };
 
 use super::{Format, Outcome};
@@ -35,6 +36,9 @@ pub struct Reporting {
     /// Also write skill-creator's grading.json and benchmark.json, in a new DIR/iteration-N
     #[arg(long, value_name = "DIR")]
     benchmark: Option<PathBuf>,
+    /// Also write each job's trajectory in Harbor's format, ATIF
+    #[arg(long, value_name = "DIR")]
+    atif: Option<PathBuf>,
 }
 
 impl Reporting {
@@ -74,6 +78,7 @@ impl Reporting {
         }
         reporters.extend(self.view_files(files).map(|file| Box::new(file) as _));
         reporters.extend(self.benchmark.clone().map(|path| Box::new(Benchmark(path)) as _));
+        reporters.extend(self.atif.clone().map(|path| Box::new(Atif(path)) as _));
         Reporters(reporters)
     }
 
