@@ -193,7 +193,8 @@ for_testing() {
     npm_packages third-party-project minimist@1.2.8
     npm_packages js-tools typescript@7.1.2 oxlint@1.99.0 @types/node@22.20.8
     conda_packages grpc-tools buf=1.66.0 grpcurl=1.9.3
-    conda_packages firefox firefox=157.0 geckodriver=0.37.1
+    # conda-forge has no Firefox for Linux on arm64.
+    [ "$(uname -s)/$(uname -m)" = Linux/aarch64 ] || conda_packages firefox firefox=157.0 geckodriver=0.37.1
     conda_packages nginx nginx=1.31.1
     for_clients
     conda_packages actionlint actionlint=1.7.12

@@ -30,7 +30,11 @@ pub enum Engine {
 }
 
 impl Engine {
-    pub const ALL: [Self; 2] = [Self::Chromium, Self::Firefox];
+    /// conda-forge has no Firefox for Linux on arm64.
+    pub const ALL: &[Self] = match cfg!(all(target_os = "linux", target_arch = "aarch64")) {
+        true => &[Self::Chromium],
+        false => &[Self::Chromium, Self::Firefox],
+    };
 
     /// Returns the driver, its port, and the capabilities to ask it for.
     pub(super) fn start_driver(self, env: &TestEnv) -> (Running, String, Value) {

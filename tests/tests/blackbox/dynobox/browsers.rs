@@ -106,6 +106,7 @@ fn chromium_goes_from_sign_in_to_sign_out_behind_a_tls_proxy() {
 }
 
 #[test]
+#[cfg(not(all(target_os = "linux", target_arch = "aarch64")))]
 fn firefox_goes_from_sign_in_to_sign_out_behind_a_tls_proxy() {
     from_sign_in_to_sign_out_behind_a_tls_proxy(Engine::Firefox);
 }
@@ -132,7 +133,7 @@ fn the_file_and_the_dashboard_show_why_a_job_of_claude_code_failed() {
     let stored = project.read("r.html") + &String::from_utf8_lossy(&stored);
     assert!(!stored.contains("Zq8vXk2") && !stored.contains(KEY));
 
-    for engine in Engine::ALL {
+    for &engine in Engine::ALL {
         let browser = Browser::start(&env, engine);
         dashboard.sign_in_browser(&browser);
         let pages =
@@ -280,7 +281,7 @@ fn a_mark_among_120_jobs_leads_to_its_job_and_back() {
 #[test]
 #[ignore = "it takes minutes, so `make test-large-run` runs it"]
 fn a_mark_among_1000_jobs_leads_to_its_job_and_back() {
-    follow_marks(25, &Engine::ALL);
+    follow_marks(25, Engine::ALL);
 }
 
 /// Each scenario has 40 jobs.
