@@ -4,7 +4,9 @@ use std::path::Path;
 
 use crate::agents::{HarnessConfig, HarnessId};
 use crate::error::HarnessError;
-use crate::provider::{Access, CODEX_TOKEN_PREFIX, CODEX_WORKSPACE, OPENAI, Provider, Route};
+use crate::provider::{
+    Access, CODEX_TOKEN_PREFIX, CODEX_WORKSPACE, OPENAI, PI_CHATGPT, Provider, Route,
+};
 use crate::{cloud, environment, login};
 
 impl Access {
@@ -28,10 +30,11 @@ impl Access {
         alternative: &'static str,
     ) -> Result<Vec<Self>, HarnessError> {
         match Self::from_environment(config, alternative) {
-            Err(HarnessError::NoCredential { id, variables, alternative, .. }) => {
+            Err(HarnessError::NoCredential { id, variables, alternative, takes_logins }) => {
                 let logins = Self::from_logins(config, program)?;
+                let takes_logins = takes_logins.map(|_| true);
                 let missing =
-                    HarnessError::NoCredential { id, variables, alternative, takes_logins: true };
+                    HarnessError::NoCredential { id, variables, alternative, takes_logins };
                 if logins.is_empty() { Err(missing) } else { Ok(logins) }
             }
             found => found,
@@ -43,7 +46,8 @@ impl Access {
         program: &Path,
     ) -> Result<Vec<Self>, HarnessError> {
         // A login works only at OpenAI's own servers, and the user has chosen another.
-        if OPENAI.base_url.and_then(environment::variable).is_some() {
+        let has_other_server = OPENAI.base_url.and_then(environment::variable).is_some();
+        if has_other_server || !login_serves_model(config) {
             return Ok(Vec::new());
         }
         login::find(config.id, wanted_providers(config), program)
@@ -82,7 +86,7 @@ impl Access {
                 id,
                 variables,
                 alternative,
-                takes_logins: false,
+                takes_logins: login_serves_model(config).then_some(false),
             });
         }
         Ok(found)
@@ -92,7 +96,16 @@ impl Access {
 /// The provider whose name begins the model's name, or else all of the harness's providers.
 fn wanted_providers(config: &HarnessConfig) -> &'static [Provider] {
     let providers = config.id.harness().providers;
-    let named = config.model.as_deref().and_then(|model| Some(model.split_once('/')?.0));
+    let named = named_provider(config);
     let provider = providers.iter().find(|provider| Some(provider.name) == named);
     provider.map_or(providers, std::slice::from_ref)
+}
+
+/// Whether the model may be one of OpenAI's, which are the only ones that a ChatGPT login serves.
+fn login_serves_model(config: &HarnessConfig) -> bool {
+    named_provider(config).is_none_or(|name| [OPENAI.name, PI_CHATGPT.name].contains(&name))
+}
+
+fn named_provider(config: &HarnessConfig) -> Option<&str> {
+    Some(config.model.as_deref()?.split_once('/')?.0)
 }

@@ -33,8 +33,9 @@ pub enum HarnessError {
         id: HarnessId,
         variables: Vec<&'static str>,
         alternative: &'static str,
-        /// Whether the caller would have taken a login that the harness has stored.
-        takes_logins: bool,
+        /// Whether the caller would have taken a login that the harness has stored. `None` if no
+        /// login serves the model.
+        takes_logins: Option<bool>,
     },
     #[error(
         "The ChatGPT login of {id} has expired{}.",
@@ -61,6 +62,8 @@ pub enum HarnessError {
     UnreadableSettings { path: PathBuf, cause: io::Error },
     #[error("{} holds the value of {variable}, which the agent could then read.", path.display())]
     KeyInSettings { path: PathBuf, variable: &'static str },
+    #[error("{} holds a stored login, which the agent could then read.", .0.display())]
+    LoginInSettings(PathBuf),
     #[error("Cannot quote the command: {0}.")]
     Quote(#[from] shlex::QuoteError),
     #[error(transparent)]
@@ -113,7 +116,7 @@ impl From<HarnessError> for Failure {
             NoSettings(_) | UnreadableSettings { .. } => {
                 (InvalidUsage, "Correct --harness-config.".into())
             }
-            KeyInSettings { .. } => {
+            KeyInSettings { .. } | LoginInSettings(_) => {
                 (InvalidUsage, "Give --harness-config settings without it.".into())
             }
             Quote(_) | Io(_) => (OperationFailed, "Fix that, and try again.".into()),
@@ -123,13 +126,14 @@ impl From<HarnessError> for Failure {
 }
 
 /// How to use a subscription with a harness, as sentences that each begin with a space.
-fn login_advice(id: HarnessId, takes_logins: bool) -> String {
+fn login_advice(id: HarnessId, takes_logins: Option<bool>) -> String {
     let chatgpt = |limit: &str| match takes_logins {
-        true => format!(
+        Some(true) => format!(
             " With a ChatGPT plan, leave OPENAI_BASE_URL unset and run `{}`.{limit}",
             login_command(id, OPENAI.name)
         ),
-        false => " A stored ChatGPT login is not used here.".into(),
+        Some(false) => " A stored ChatGPT login is not used here.".into(),
+        None => String::new(),
     };
     match id {
         HarnessId::ClaudeCode => {

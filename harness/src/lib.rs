@@ -36,6 +36,7 @@ pub use agents::{
 pub use conversation::{Conversation, ToolEvent, ToolKind, ToolStatus, Usage};
 pub use error::HarnessError;
 pub use local::{HARNESS_MOUNT, HOME, HarnessLayer, LocalHarness};
+pub use login::stored_secrets;
 pub use provider::{Access, OPENAI_KEY_PREFIX, Provider, Route, SUBSCRIPTION_PREFIX};
 pub use renewal::Renewal;
 pub use resume::Resume;

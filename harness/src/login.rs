@@ -10,14 +10,18 @@ use std::{env, fs, io};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::Value;
+use strum::VariantArray;
 
 use crate::agents::HarnessId;
 use crate::environment;
 use crate::error::HarnessError;
 use crate::provider::{Access, CHATGPT, CHATGPT_CLAIM, OPENAI, PI_CHATGPT, Provider, Route};
+use crate::settings::MIN_KEY_BYTES;
 
 /// Pi is asked to renew a token that lasts fewer minutes than this.
 const MIN_MINUTES: u64 = 15;
+const SECRET_FIELDS: [&str; 7] =
+    ["access", "refresh", "key", "access_token", "refresh_token", "id_token", "OPENAI_API_KEY"];
 
 /// Returns the harness's logins for these providers. A login that cannot be used is an error only if
 /// there is no other.
@@ -35,6 +39,20 @@ pub(crate) fn find(
     let (usable, failed): (Vec<_>, _) =
         logins.map(|login| login.access(id, program)).partition(Result::is_ok);
     if usable.is_empty() { failed } else { usable }.into_iter().collect()
+}
+
+/// The tokens and keys that any harness has stored on this machine, whether or not they are in use.
+pub fn stored_secrets() -> Vec<String> {
+    let stored = HarnessId::VARIANTS.iter().filter_map(|&id| read(&file(id)?).ok());
+    stored.flat_map(|stored| secrets_in(&stored)).collect()
+}
+
+/// The tokens and keys in the content of a harness's `auth.json`.
+fn secrets_in(stored: &Value) -> Vec<String> {
+    let entries = stored.as_object().into_iter().flat_map(|entries| entries.values());
+    let values = entries.chain([stored]).flat_map(|entry| SECRET_FIELDS.map(|name| &entry[name]));
+    let secrets = values.filter_map(Value::as_str).filter(|it| it.len() >= MIN_KEY_BYTES);
+    secrets.map(String::from).collect()
 }
 
 fn file(id: HarnessId) -> Option<PathBuf> {

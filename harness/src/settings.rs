@@ -8,18 +8,21 @@ use dynocap_client::archive::{self, Member, Tar};
 
 use crate::agents::HarnessId;
 use crate::error::HarnessError;
+use crate::login::stored_secrets;
 use crate::provider::Access;
 
 /// Shorter keys are not searched for. They are dummy keys for a local model, such as `none`, which
 /// any file may contain by chance.
-const MIN_KEY_BYTES: usize = 16;
+pub(crate) const MIN_KEY_BYTES: usize = 16;
+const CLAUDE_LOGIN_FILE: &str = ".credentials.json";
 
-/// Fails if the settings are missing or contain a key from `access`. The settings are copied to the
-/// guest unchanged, and harnesses store their login in the settings directory.
+/// Fails if the settings are missing or contain a key from `access` or a stored login. They are
+/// copied to the guest unchanged, and harnesses store their login in the settings directory.
 pub fn check(id: HarnessId, path: &Path, access: &[Access]) -> Result<(), HarnessError> {
     if !path.exists() {
         return Err(HarnessError::NoSettings(path.into()));
     }
+    let stored = stored_secrets();
     for Member { source, .. } in &members(id, path)? {
         if !source.symlink_metadata()?.is_file() {
             continue;
@@ -32,6 +35,9 @@ pub fn check(id: HarnessId, path: &Path, access: &[Access]) -> Result<(), Harnes
                 path: source.clone(),
                 variable: route.variable,
             });
+        }
+        if source.ends_with(CLAUDE_LOGIN_FILE) || stored.iter().any(|it| text.contains(it)) {
+            return Err(HarnessError::LoginInSettings(source.clone()));
         }
     }
     Ok(())

@@ -43,12 +43,13 @@ static PRIVATE_KEY: LazyLock<Regex> = LazyLock::new(|| {
 pub type Variables = Vec<(String, String)>;
 
 impl Redactor {
-    /// Returns a redactor for the providers' keys, the dashboard's token, the values in `secrets`,
+    /// Returns a redactor for the providers' keys, the harnesses' stored logins, the dashboard's token, the values in `secrets`,
     /// and the values in this process's environment that look like secrets.
     pub fn of_process(secrets: &[String]) -> Self {
         let providers = HarnessId::VARIANTS.iter().copied().flat_map(|id| id.harness().providers);
         let variables = providers.flat_map(|provider| provider.credentials);
         let keys = variables.filter_map(|name| std::env::var(name).ok());
+        let keys = keys.chain(dynocap_harness::stored_secrets());
         let mut this = Self::default();
         for key in keys.chain(secrets.iter().cloned()).chain(token::saved().map(|it| it.token)) {
             this.add(key.trim(), Match::WholeOrPart);

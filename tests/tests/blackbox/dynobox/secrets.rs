@@ -247,3 +247,15 @@ fn what_was_kept_when_secrets_were_still_staged_still_counts() {
     run("run --replay ../tapes").assert_job("s", "setup_failed", "Be bold.");
     run("regrade ../kept").outcome.assert_fails(1, "its fixtures or skill changed");
 }
+
+#[test]
+fn a_stored_login_that_the_run_does_not_use_stays_out_of_its_report() {
+    let env = with_fake_harness(Backend::Namespace);
+    let login = json!({"tokens": {"access_token": ISSUED, "refresh_token": PASSWORD}});
+    env.directory("user", &[(".codex/auth.json", &login.to_string())]);
+    let dyno = "scenarios: [{name: s, prompt: 'cat ~/.codex/auth.json', assertions: [{type: finalMessage.contains, text: refresh_token}]}]";
+    let project = env.directory("app", &[("a.dyno.yaml", dyno)]);
+    project.dynobox(["run", "--isolation=host", "--html=r.html"]).ok();
+    assert!(project.read("r.html").contains("refresh_token"));
+    assert_absent(&[ISSUED, PASSWORD], &project.read("r.html"));
+}

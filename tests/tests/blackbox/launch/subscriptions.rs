@@ -244,6 +244,17 @@ fn without_a_usable_login_the_error_gives_the_harness_s_next_step() {
         .run()
         .assert_fails(2, "OPENAI_BASE_URL");
     launch("codex --harness-config ../user/.codex").run().assert_fails(2, "auth.json holds");
+    let with_key = launch("codex --harness-config ../user/.codex").env("OPENAI_API_KEY", "sk-key");
+    with_key.run().assert_fails(2, "auth.json holds a stored login");
+    home.write(".claude/.credentials.json", "{}");
+    let with_key = launch("claude-code --harness-config ../user/.claude");
+    with_key.env("ANTHROPIC_API_KEY", "key").run().assert_fails(2, "holds a stored login");
+    home.write(".pi/agent/auth.json", login("openai", IN_2100).to_string());
+    for model in ["groq/llama", "google/flash"] {
+        let refused = launch(&format!("pi --model {model}")).run();
+        refused.assert_fails(2, "has no credential");
+        assert!(!refused.stderr().contains("ChatGPT"), "{}", refused.stderr());
+    }
     let worker = env.dynobox(["worker", "--fleet=nats://127.0.0.1:1", "--harness=codex"]);
     worker.run().assert_fails(1, "A stored ChatGPT login is not used here.");
     assert_eq!(env.daemon_pid(), None);
