@@ -3,6 +3,10 @@
 //! Text from a dyno or an agent goes into a code span unless it is plain words. Inside a code span
 //! it cannot become markup, a link or a mention of a person.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
+
 use super::view::{Analysis, CellRef, CellView, RunView};
 use crate::text::{count, printable, shorten};
 
@@ -145,6 +149,10 @@ fn table(columns: Vec<String>, mut rows: Vec<Vec<String>>) -> String {
     rest.into_iter().fold(lines.join("\n"), |table, rest| format!("{table}\n\n{rest}"))
 }
 
+/// Matches what GitHub turns into a link to an issue or a commit.
+static REFERENCE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"(?i)\b(gh-\d|[0-9a-f]{40}\b)").expect("a valid pattern"));
+
 /// Returns plain words and figures as they are, and any other text as a code span.
 fn quote(text: &str) -> String {
     let is_plain_word = |word: &str| {
@@ -154,6 +162,7 @@ fn quote(text: &str) -> String {
         word.chars().all(|c| c.is_alphanumeric() || ".,;'\"?%()/+-–−·✓✗".contains(c))
             && word.match_indices('.').all(|dot: (usize, &str)| is_decimal(dot))
             && !word.contains("www.")
+            && !REFERENCE.is_match(word)
     };
     // At the start of a block, these would begin a list or a rule.
     let first = text.split(' ').next().unwrap_or_default();
@@ -173,4 +182,17 @@ fn code(text: &str) -> String {
     let (fence, space) =
         ("`".repeat(longest + 1), if longest > 0 || text.is_empty() { " " } else { "" });
     format!("{fence}{space}{text}{space}{fence}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::quote;
+
+    #[test]
+    fn a_reference_to_an_issue_or_a_commit_is_quoted() {
+        for text in ["fixes GH-12".to_owned(), "ab12".repeat(10)] {
+            assert_eq!(quote(&text), format!("`{text}`"));
+        }
+        assert_eq!(quote("high-12 of 1234567"), "high-12 of 1234567");
+    }
 }
