@@ -26,16 +26,16 @@ const UNSETTLED: i32 = 75;
 pub enum Refs {
     /// Stashes and detached commits too, with the commits' LFS objects.
     All,
-    /// These and HEAD. The guest's repository is not changed. With `only_if_settled`, a repository
-    /// in the middle of a rebase or a merge is refused.
-    BranchesAndTags { only_if_settled: bool },
+    /// These and HEAD. The guest's repository is not changed, and it is refused in the middle of a
+    /// rebase or a merge.
+    BranchesAndTags,
 }
 
 /// The error for a task whose repository is in the middle of a rebase or a merge.
 pub fn unsettled(record: &SandboxRecord, action: &str) -> Error {
     Error::usage(
         format!("Cannot {action} {}: it is in the middle of a rebase or a merge.", record.label()),
-        "Let the agent resolve that, or abort it in the sandbox.",
+        "Resolve or abort that in the sandbox. `dynocap finish` takes the files as they are.",
     )
 }
 
@@ -52,10 +52,7 @@ pub async fn bundle(
     // The import of a subdirectory creates a commit that the host's repository lacks, so the bundle
     // must include that commit.
     env.extend((!prefix.is_empty()).then(|| "WITH_IMPORT=1".into()));
-    if let Refs::BranchesAndTags { only_if_settled } = refs {
-        env.push("ONLY_NAMED=1".into());
-        env.extend(only_if_settled.then(|| "ONLY_IF_SETTLED=1".into()));
-    }
+    env.extend((refs == Refs::BranchesAndTags).then(|| "ONLY_NAMED=1".into()));
     let script = Script {
         stdin: tips.iter().map(|tip| format!("^{tip}\n")).collect::<String>().into(),
         max_stdout_bytes: MAX_BYTES,

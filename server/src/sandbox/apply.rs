@@ -10,7 +10,7 @@ use dynocap_layer::Layer;
 use dynocap_workspace::apply::{
     Applied, ApplyOptions, apply_with, listing, mark_applied, unmark_applied,
 };
-use dynocap_workspace::export::{Given, Part, UNAPPLIED_FILE, WrittenPart, base_of};
+use dynocap_workspace::export::{Given, Part, UNAPPLIED_FILE, WrittenPart, base_of, read_changed};
 use tokio_util::sync::CancellationToken;
 
 use super::Sandbox;
@@ -109,9 +109,8 @@ impl Sandbox {
         directory: &[u8],
         selection: Selection,
     ) -> Result<(ReadyResult, ApplyNotes)> {
-        self.require_settled_repository(action).await?;
-        let (changes, records) =
-            (self.frozen_changes(action).await?, AppliedRecords::of(&self.directory));
+        let (changes, stashed) = self.settled_changes(action).await?;
+        let records = AppliedRecords::of(&self.directory);
         let mut notes = ApplyNotes { summary: changes.summary()?, split_renames: Vec::new() };
         if let Changes::Published(result) = &changes
             && selection.paths.is_empty()
@@ -125,6 +124,20 @@ impl Sandbox {
         let (part, written) =
             self.write_part(changes.directory(), given, selection, Some(draft)).await?;
         notes.split_renames = written.split_renames;
+        // A stash also takes away the user's uncommitted edits and the work that was applied earlier.
+        if !stashed.is_empty()
+            && let Some(changed) =
+                read_changed(&part.result.0)?.into_iter().find(|it| stashed.contains(&it.path))
+        {
+            return Err(Error::usage(
+                format!(
+                    "Cannot {action} {}: it has stashed work on {:?}, which would be removed from your files too.",
+                    self.record().label(),
+                    changed.path
+                ),
+                "Run `git stash pop` or `git stash drop` in the sandbox, or give other paths after `--`.",
+            ));
+        }
         Ok((ReadyResult { part_id: Some(id), ..part }, notes))
     }
 

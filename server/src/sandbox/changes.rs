@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use bstr::BString;
 use dynocap_guest_protocol::FreezeRequest;
 use dynocap_machine::Machine;
 use dynocap_workspace::apply::applied_at;
@@ -12,7 +13,6 @@ use dynocap_workspace::export::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::commits::checkout_listing;
 use super::locked::BootOptions;
 use super::{ReadyResult, RunningMachine, Sandbox, Selection};
 use crate::error::{Context, Result, blocking};
@@ -91,7 +91,7 @@ impl Sandbox {
 
     /// Returns the published result, or else the changes so far in the form of a result.
     pub async fn whole_result(self: &Arc<Self>, action: &'static str) -> Result<ReadyResult> {
-        let (export, exported) = match self.frozen_changes(action).await? {
+        let (export, exported) = match self.changes(action, Some(FreezeRequest::default())).await? {
             Changes::Exported(export, scratch) => (*export, scratch),
             Changes::Published(result) => {
                 return Ok(ReadyResult { result, scratch: None, part_id: None });
@@ -111,9 +111,20 @@ impl Sandbox {
         .await
     }
 
-    /// The guest is frozen, so that the export cannot miss a file that moves between two reads.
-    pub(super) async fn frozen_changes(self: &Arc<Self>, action: &'static str) -> Result<Changes> {
-        self.changes(action, Some(FreezeRequest::default())).await
+    /// Returns the changes that an apply may take, and the paths that the task has stashed.
+    pub(super) async fn settled_changes(
+        self: &Arc<Self>,
+        action: &'static str,
+    ) -> Result<(Changes, Vec<BString>)> {
+        let export = |running: Arc<RunningMachine>| async move {
+            let stashed = self.require_settled_repository(&running.machine, action).await?;
+            let changes = self.changes_in(running, Some(FreezeRequest::default())).await?;
+            Ok((changes, stashed))
+        };
+        match self.with_machine(action, export).await? {
+            Some(exported) => Ok(exported),
+            None => Ok((Changes::Published(self.published(action)?), Vec::new())),
+        }
     }
 
     async fn changes(
@@ -121,19 +132,21 @@ impl Sandbox {
         action: &'static str,
         freeze: Option<FreezeRequest>,
     ) -> Result<Changes> {
-        let export = |running: Arc<RunningMachine>| async move {
-            self.export(
-                &running.machine,
-                Keep::default(),
-                freeze,
-                self.disk_quota.reservation().budget(),
-            )
-            .await
-        };
-        match self.with_machine(action, export).await? {
-            Some((export, scratch)) => Ok(Changes::Exported(Box::new(export), scratch)),
+        match self.with_machine(action, |running| self.changes_in(running, freeze)).await? {
+            Some(changes) => Ok(changes),
             None => self.published(action).map(Changes::Published),
         }
+    }
+
+    async fn changes_in(
+        &self,
+        running: Arc<RunningMachine>,
+        freeze: Option<FreezeRequest>,
+    ) -> Result<Changes> {
+        let budget = self.disk_quota.reservation().budget();
+        let (export, scratch) =
+            self.export(&running.machine, Keep::default(), freeze, budget).await?;
+        Ok(Changes::Exported(Box::new(export), scratch))
     }
 
     /// Does `work` on a task's machine, which is started for that if the task is stopped. Returns
@@ -175,7 +188,8 @@ impl Sandbox {
         }
     }
 
-    /// With `freeze`, the guest's files cannot change during the export.
+    /// With `freeze`, the guest's files cannot change during the export, so that it cannot miss a
+    /// file that moves between two reads.
     pub(super) async fn export(
         &self,
         machine: &Machine,
@@ -196,9 +210,8 @@ impl Sandbox {
         let export = blocking(move || {
             let mut export =
                 result::export(&record, &baseline, agent, &keep, scratch.path(), budget, abort)?;
-            if let Some(latest) = upstreams.last() {
-                let checkout = fs::read(checkout_listing(latest)).ok();
-                export.rebase(&upstreams, checkout.as_deref(), &record.task("diff")?.project)?;
+            if !upstreams.is_empty() {
+                export.rebase(&upstreams, &record.task("diff")?.project)?;
             }
             if is_partly_applied {
                 export.store_omitted()?;

@@ -1,16 +1,14 @@
 //! Reads a task's commits, and gives a task the user's newer ones.
 //!
 //! For each push, `pushed/NUMBER-COMMIT` in the task's directory has the project's state at that
-//! commit. Once the guest's HEAD has the commit, the task's patch starts from that state. Beside it,
-//! `NUMBER-COMMIT.checkout` lists the user's checkout at the time of the push.
+//! commit. Once the guest's HEAD has the commit, the task's patch starts from that state.
 
 use std::fs::{self, File};
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bstr::ByteSlice;
+use bstr::{BString, ByteSlice};
 use bytes::Bytes;
 use dynocap_layer::Layer;
 use dynocap_machine::Machine;
@@ -25,7 +23,6 @@ use crate::result::{self, Refs};
 
 const DEADLINE: Duration = Duration::from_secs(600);
 const MAX_PACK_BYTES: u64 = 1 << 30;
-const MAX_LISTING_BYTES: u64 = 64 << 20;
 /// Stores the pack on stdin, and points the ref `$1` at the commit `$2`.
 const RECEIVE: &str = r#"git index-pack --stdin > /dev/null && git rev-list --quiet --objects "$2" --not --all &&
     git update-ref --create-reflog "$1" "$2""#;
@@ -33,14 +30,15 @@ const RECEIVE: &str = r#"git index-pack --stdin > /dev/null && git rev-list --qu
 const MERGED: &str = r#"merged=; for commit; do for head in HEAD MERGE_HEAD; do
     ! git merge-base --is-ancestor $commit $head 2> /dev/null || merged="$merged $commit"
 done; done; [ -z "$merged" ] || git merge-base --independent $merged"#;
-/// Prints something if a rebase is under way, or if a file has a conflict.
-const UNSETTLED: &str = r#"[ ! -d .git/rebase-merge ] && [ ! -d .git/rebase-apply ] || echo rebase
-[ ! -d .git ] || git ls-files --unmerged 2> /dev/null | head -n 1; true"#;
-
-/// The listing of the user's checkout for the push whose state is in the file `state`.
-pub(super) fn checkout_listing(state: &Path) -> PathBuf {
-    state.with_extension("checkout")
-}
+/// Prints a word if a rebase is under way or a file has a conflict, and then a zero byte. Each path
+/// that a stash holds follows, with a zero byte.
+const STATE: &str = r#"[ -d .git ] || exit 0
+[ ! -d .git/rebase-merge ] && [ ! -d .git/rebase-apply ] || echo rebase
+[ -z "$(git ls-files --unmerged)" ] || echo conflict
+printf '\0'
+[ ! -e .git/logs/refs/stash ] || for stash in $(git rev-list --walk-reflogs refs/stash); do
+    git diff-tree -r -z --name-only $stash^ $stash; git ls-tree -rz --name-only $stash^3
+done; true"#;
 
 impl Sandbox {
     /// Returns a bundle of the task's own commits, or `None` if it has none. Keep the scratch
@@ -48,13 +46,12 @@ impl Sandbox {
     pub async fn commits(self: &Arc<Self>) -> Result<Option<(File, Scratch)>> {
         const ACTION: &str = "pull from";
         self.require_history(ACTION)?;
-        let refs = Refs::BranchesAndTags { only_if_settled: self.running_machine().is_some() };
         let budget = self.disk_quota.reservation().budget();
         let (record, scratch) = (self.record(), self.home.scratch()?.with_budget(budget.clone()));
         let (record, directory, budget) = (&record, scratch.path(), &budget);
         let bundle = |running: Arc<RunningMachine>| async move {
             let agent = running.machine.agent();
-            result::bundle(record, agent, refs, directory, budget.clone()).await
+            result::bundle(record, agent, Refs::BranchesAndTags, directory, budget.clone()).await
         };
         let result = match self.with_machine(ACTION, bundle).await? {
             Some(()) => result::PublishedResult(directory.into()),
@@ -92,19 +89,10 @@ impl Sandbox {
             let imported =
                 (&Layer::open(&this.directory.baseline())?, &record.task(ACTION)?.project);
             let budget = this.disk_quota.reservation().budget();
-            write_upstream(&commits, imported, &draft, budget.clone())?;
+            write_upstream(&commits, imported, &draft, budget)?;
             // The state is stored first, because the guest may merge the commit at once.
             let path = pushed.join(format!("{:06}-{commit}", this.pushes().len()));
             fs::create_dir_all(&pushed).at("create", &pushed)?;
-            if let Some(listing) = commits.read_file(b"checkout", MAX_LISTING_BYTES)? {
-                let (draft, path) = (scratch.path().join("checkout"), checkout_listing(&path));
-                budget
-                    .meter(File::create(&draft).at("create", &draft)?)
-                    .write_all(&listing)
-                    .at("write", &draft)?;
-                home::sync(&draft)?;
-                fs::rename(draft, &path).at("create", &path)?;
-            }
             fs::rename(draft, &path).at("create", &path)?;
             home::sync(&pushed).map(|()| pack)
         });
@@ -125,16 +113,20 @@ impl Sandbox {
         Ok(pushes.into_iter().map(|(_, path)| path).collect())
     }
 
-    /// Fails while a running task is in the middle of a rebase or has conflicts, because its files
-    /// then lack some of its work.
-    pub(super) async fn require_settled_repository(&self, action: &'static str) -> Result<()> {
-        let Some(running) = self.running_machine().filter(|_| self.record().is_task()) else {
-            return Ok(());
-        };
-        // A machine that is stopping may not answer, and is then read from its disk.
-        match self.run_git(running.machine.agent(), UNSETTLED, Vec::new(), Bytes::new()).await {
-            Ok(found) if !found.is_empty() => Err(result::unsettled(&self.record(), action)),
-            _ => Ok(()),
+    /// Fails while the task is in the middle of a rebase or has conflicts, because its files then
+    /// lack some of its work. Otherwise returns the paths that its stashes hold.
+    pub(super) async fn require_settled_repository(
+        &self,
+        machine: &Machine,
+        action: &'static str,
+    ) -> Result<Vec<BString>> {
+        // The files of a guest that cannot run a script can still be exported.
+        let state = self.run_git(machine.agent(), STATE, Vec::new(), Bytes::new()).await;
+        let state = state.unwrap_or_default();
+        let mut fields = state.split_str("\0");
+        match fields.next().unwrap_or_default() {
+            [] => Ok(fields.map(BString::from).collect()),
+            _ => Err(result::unsettled(&self.record(), action)),
         }
     }
 
@@ -142,7 +134,6 @@ impl Sandbox {
     fn pushes(&self) -> Vec<(String, PathBuf)> {
         let entries = fs::read_dir(self.directory.pushed()).into_iter().flatten().flatten();
         let mut paths = Vec::from_iter(entries.map(|entry| entry.path()));
-        paths.retain(|path| path.extension().is_none());
         paths.sort();
         let commit =
             |path: &PathBuf| Some(path.file_name()?.to_str()?.split_once('-')?.1.to_owned());

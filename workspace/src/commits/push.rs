@@ -15,7 +15,7 @@ pub struct Push {
 
 /// Writes to the empty directory `into` the file `pack`, with the objects that `revision` has beyond
 /// the commit `imported`. Also writes the files that `revision` has changed since their merge base, below `old/` and
-/// `new/`, as a checkout would have them, and the file `checkout`.
+/// `new/`, as a checkout would have them.
 pub fn prepare_push(
     directory: &Path,
     imported: &str,
@@ -66,26 +66,5 @@ pub fn prepare_push(
         checkout.env("GIT_INDEX_FILE", &index).input(&paths).run()?;
         fs::remove_file(index)?;
     }
-    // A commit that does not continue the imported one lacks files that the user has not discarded.
-    // A bare repository has no checkout to list.
-    if old == imported
-        && let Ok(listing) = list_checkout(directory, &commit)
-    {
-        fs::write(into.join("checkout"), listing)?;
-    }
     Ok(Push { commit, branch: branch.unwrap_or("pushed").to_owned() })
-}
-
-/// Lists the files of `commit`, and then the paths at which the checkout differs from that commit.
-fn list_checkout(directory: &Path, commit: &str) -> Result<Vec<u8>, CommitsError> {
-    let mut listing = git(directory, &["ls-tree", "-rz", "--full-tree", commit]).run()?;
-    let edited = ["diff-index", "-z", "--name-only", "--no-renames", commit, "--"];
-    let untracked =
-        ["ls-files", "-z", "--others", "--directory", "--no-empty-directory", "--full-name", ":/"];
-    for arguments in [&edited[..], &untracked] {
-        for path in git(directory, arguments).run()?.split_inclusive(|&byte| byte == 0) {
-            listing.extend([b"\t", path].concat());
-        }
-    }
-    Ok(listing)
 }

@@ -8,7 +8,6 @@
 
 mod budget;
 pub(crate) mod change;
-mod checkout;
 mod command;
 mod error;
 mod keep;

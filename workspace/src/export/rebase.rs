@@ -11,10 +11,9 @@ use std::path::{Path, PathBuf};
 use bstr::{BString, ByteSlice};
 use dynocap_layer::{EntryKind, Layer, LayerError, LayerWriter, Meta};
 
-use super::checkout::Checkout;
 use super::record::Record;
 use super::spool::{self, Spool};
-use super::state::{State, is_same, merge_or_theirs, read_patch, write_patch};
+use super::state::{State, merge_or_theirs, read_patch, write_patch};
 use super::{Budget, Change, Export, ExportError, PATCH_FILE, Version, renames, result, verify};
 use crate::{Project, names};
 
@@ -32,36 +31,17 @@ pub fn base_of(result: &Path, baseline: &Path) -> Result<Layer, LayerError> {
 }
 
 impl Export {
-    /// Leaves out of the patch what the states in the files `upstreams` have already, and what the
-    /// user's checkout had at the last of those pushes, by the listing `checkout`.
-    pub fn rebase(
-        &mut self,
-        upstreams: &[PathBuf],
-        checkout: Option<&[u8]>,
-        project: &Project,
-    ) -> Result<(), ExportError> {
-        let (mut upstream, mut latest) = (State::default(), State::default());
+    /// Leaves out of the patch what the states in the files `upstreams` have already.
+    pub fn rebase(&mut self, upstreams: &[PathBuf], project: &Project) -> Result<(), ExportError> {
+        let mut upstream = State::default();
         for file in upstreams {
-            latest = State::read(file, &mut self.spool)?;
-            upstream.merge(&State::default(), &latest, &mut self.spool)?;
+            let state = State::read(file, &mut self.spool)?;
+            upstream.merge(&State::default(), &state, &mut self.spool)?;
         }
-        let (checkout, format, mut changes) =
-            (checkout.map(Checkout::parse), project.object_format(), Vec::new());
-        for change in State::of(&self.changes).changes_since(&upstream, &self.spool)? {
-            let Change { path, before, after, .. } = &change;
-            // The listing says nothing about what an earlier push brought from another branch.
-            if let Some(checkout) = &checkout
-                && is_same(before, &latest.get(path, &self.spool)?)
-                && checkout.has(path, after.as_ref(), &self.spool, format)?
-            {
-                upstream.0.insert(change.path, change.after);
-            } else {
-                changes.push(change);
-            }
-        }
+        let changes = State::of(&self.changes).changes_since(&upstream, &self.spool)?;
         fs::create_dir_all(self.directory.join(BASE_DIRECTORY))?;
         fs::rename(self.patch_path(), self.directory.join(WORKSPACE))?;
-        upstream.write(&self.directory.join(UPSTREAM), &self.spool, format)?;
+        upstream.write(&self.directory.join(UPSTREAM), &self.spool, project.object_format())?;
         self.changes = write_with_base(&changes, &self.spool, project, &self.directory)?;
         Ok(())
     }

@@ -73,7 +73,7 @@ impl State {
     }
 }
 
-pub(super) fn is_same(one: &Option<Version>, other: &Option<Version>) -> bool {
+fn is_same(one: &Option<Version>, other: &Option<Version>) -> bool {
     one.as_ref().map(|it| it.fingerprint) == other.as_ref().map(|it| it.fingerprint)
 }
 

@@ -126,22 +126,52 @@ fn applies_go_on_after_pushes_of_several_commits() {
 }
 
 #[test]
-fn an_uncommitted_edit_that_both_sides_have_dropped_is_not_the_task_s_work() {
+fn an_uncommitted_edit_that_both_sides_have_dropped_applies_without_a_conflict() {
     let env = TestEnv::on(Backend::CHEAPEST);
-    let project = env.project(
-        "app",
-        &[("dropped", LINES), ("kept", LINES), ("left", LINES), ("removed", LINES)],
-    );
-    project.sh("echo edit | tee -a dropped kept left scratch > notes; rm removed");
+    let project = env.project("app", &[("dropped", LINES), ("kept", LINES), ("removed", LINES)]);
+    project.sh("echo edit | tee -a dropped kept scratch > notes; rm removed");
     project.dynocap(["clone", ".", "t"]).ok();
-    project
-        .sh("git checkout -q dropped left removed; rm scratch; git commit -q --allow-empty -m New");
+    project.sh("git checkout -q dropped removed; rm scratch; git commit -q --allow-empty -m New");
     project.dynocap(["push", "t"]).ok();
-    // The user still has `kept` and `notes` as they were cloned, so undoing those is the task's work.
     env.sh("t", "git checkout -q dropped kept removed; rm scratch notes; git merge -q host/main");
-    assert_eq!(env.changed_paths("t"), ["kept", "notes"]);
-    project.sh(project.dynocap(["finish", "t", "--json"]).json()["applyCommand"].as_str().unwrap());
+    project.dynocap(["apply", "t"]).ok();
     assert_eq!(project.git(["status", "--short"]), "");
+}
+
+#[test]
+fn a_task_in_the_middle_of_a_rebase_is_refused_whether_it_runs_or_not() {
+    let env = TestEnv::on(Backend::CHEAPEST);
+    let project = env.project("app", &[("a.txt", LINES)]);
+    project.dynocap(["clone", ".", "t"]).ok();
+    env.sh("t", "echo task > a.txt; git commit -qam One; touch new; git add .; git commit -qm Two");
+    project.dynocap(["apply", "t", "--", "new"]).ok();
+    project.sh("echo user > a.txt; git commit -qm User a.txt");
+    project.dynocap(["push", "t"]).ok();
+    env.sh("t", "! git rebase host/main");
+    for before in ["inspect", "stop"] {
+        project.dynocap([before, "t"]).ok();
+        for command in ["apply", "pull"] {
+            project.dynocap([command, "t"]).run().assert_fails(2, "in the middle of a rebase");
+        }
+    }
+    assert_eq!(project.git(["status", "--short"]).trim(), "?? new");
+}
+
+#[test]
+fn a_stash_in_the_task_removes_nothing_from_the_user_s_files() {
+    let env = TestEnv::on(Backend::CHEAPEST);
+    let project = env.project("app", &[("edited", LINES), ("clean", LINES)]);
+    project.sh("echo mine | tee -a edited > untracked");
+    project.dynocap(["clone", ".", "t"]).ok();
+    env.sh("t", "git stash -qu; echo task > new");
+    for path in ["edited", "untracked"] {
+        let complaint = format!("stashed work on {path:?}");
+        project.dynocap(["apply", "t", "--", path]).run().assert_fails(2, &complaint);
+    }
+    // A stash that holds only the task's own unapplied work is no obstacle.
+    env.sh("t", "git stash pop -q; echo idea >> clean; git stash -q -- clean");
+    project.dynocap(["apply", "t"]).ok();
+    assert_eq!([project.read("untracked"), project.read("new")], ["mine\n", "task\n"]);
 }
 
 #[test]
