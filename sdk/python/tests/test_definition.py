@@ -31,6 +31,29 @@ def test_one_service_is_read(tmp_path):
     assert (it.user, it.path("x"), it.env) == ("0", "/srv/x", {"A": "ada", "B": "$x=y"})
 
 
+def test_plain_values_keep_their_text(tmp_path):
+    values = ["no", "on", "12:30", "0022", "1.10", "1_000", "2020-01-01", "true", "="]
+    env = {f"V{index}": value for index, value in enumerate(values)}
+    lines = "".join(f"      {name}: {value}\n" for name, value in env.items())
+    service = "services:\n  a:\n    user: 1000:50\n    cpus: 0\n    mem_limit: 0\n"
+    it = read(tmp_path, f"{service}    environment:\n{lines}")
+    assert (it.user, it.env, it.options) == ("1000:50", env, {"network": "nat"})
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("${U:-${NAME}}", "ada"),
+        ("${U-$NAME}", "ada"),
+        ("${U:-${V:-x}y}z", "xyz"),
+        ("${NAME:-${V}}", "ada"),
+        ("${U:-$$NAME}", "$NAME"),
+    ],
+)
+def test_a_default_is_expanded(tmp_path, text, value):
+    assert read(tmp_path, f"services: {{a: {{user: '{text}'}}}}").user == value
+
+
 @pytest.mark.parametrize(
     ("text", "named"),
     [
@@ -40,6 +63,7 @@ def test_one_service_is_read(tmp_path):
         ("services: {web: {network_mode: host}}", "network_mode: host"),
         ("services: {web: {}}\nnetworks: {default: {internal: true}}", "`networks`"),
         ("services: {web: {image: '${A:?unset}'}}", r"A:\?unset"),
+        ("services: {web: {image: '${A:-${B:-${C}}}'}}", "cannot read"),
         ("services: [", "not valid YAML"),
         ("", "no services"),
     ],

@@ -25,7 +25,20 @@ _WITHOUT_EFFECT |= {"tty", "stdin_open", "expose", "labels"}
 _IDLE_COMMAND = re.compile(
     r"""(/bin/)?(ba)?sh|((/bin/)?(ba)?sh -c )?['"]?(tail -f /dev/null|sleep infinity)['"]?"""
 )
-_VARIABLE = re.compile(r"\$(?:\$|(\w+)|\{(\w+)(?:(:?-)([^}]*))?\}|(\{.*))")
+_DEFAULT = r"(?:[^$}]|\$\$|\$\{[^{}]*\}|\$(?!\{))*+"
+_VARIABLE = re.compile(r"\$(?:\$|(\w+)|\{(\w+)(?:(:?-)(" + _DEFAULT + r"))?\}|(\{.*))")
+
+
+class _Loader(yaml.SafeLoader):
+    """Keeps as text what YAML 1.1 would change, such as `no`, `12:30` and `0022`."""
+
+    def construct_text(self, node: yaml.ScalarNode) -> str | bool:
+        text = self.construct_scalar(node)
+        return {"true": True, "false": False}.get(text.lower(), text)
+
+
+for _tag in "bool", "int", "float", "timestamp", "value":
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_text)
 
 
 @dataclass
@@ -58,7 +71,7 @@ class Definition:
 
 def read_compose(file: Path, variables: Mapping[str, str]) -> Definition:
     try:
-        document = yaml.safe_load(file.read_bytes())
+        document = yaml.load(file.read_bytes(), _Loader)
     except yaml.YAMLError as error:
         raise InvalidUsage(f"{file} is not valid YAML: {error}") from None
     return from_compose(_interpolate(document, variables), file.parent, str(file))
@@ -101,10 +114,12 @@ def from_compose(document: Any, directory: Path, label: str) -> Definition:
     elif "image" in service:
         options["image"] = service["image"]
     limits = resources.get("limits") or {}
-    if cpus := service.get("cpus") or limits.get("cpus"):
-        options["cpus"] = math.ceil(float(cpus))
-    if memory := service.get("mem_limit") or limits.get("memory"):
-        options["memory_mib"] = max(256, _mebibytes(str(memory), label))
+    # A limit of zero is no limit.
+    if cpus := float(service.get("cpus") or 0) or float(limits.get("cpus") or 0):
+        options["cpus"] = math.ceil(cpus)
+    sizes = (service.get("mem_limit"), limits.get("memory"))
+    if memory := next(filter(None, (_mebibytes(str(it or 0), label) for it in sizes)), 0):
+        options["memory_mib"] = max(256, memory)
     user = service.get("user")
     env = _environment(service.get("environment") or {})
     return Definition(
@@ -141,7 +156,9 @@ def _interpolate(value: Any, variables: Mapping[str, str]) -> Any:
         if not plain and not braced:
             return "$"
         known = variables.get(plain or braced)
-        return (default or "") if known is None or (operator == ":-" and not known) else known
+        if known is None or (operator == ":-" and not known):
+            return _VARIABLE.sub(replace, default or "")
+        return known
 
     if isinstance(value, dict):
         return {key: _interpolate(item, variables) for key, item in value.items()}
