@@ -114,10 +114,19 @@ def _inspect_errors(file: str | None = None) -> Iterator[None]:
     except errors.DynocapError as error:
         if number := _ERRNO.get(error.code):
             raise OSError(number, os.strerror(number), file) from error
+        if error.code != errors.DynocapError.code:
+            raise
         # A machine that dies under a command has no code of its own.
-        if file is None and error.code == errors.DynocapError.code:
+        if file is None:
             raise SandboxUnavailableError(str(error)) from error
-        raise
+        # Of the OSErrors that Inspect reports, only this one carries its own reason to the model.
+        raise PermissionError(errno.EPERM, str(error).rstrip("."), file) from error
+
+
+def _refuse_nul(*texts: str | None) -> None:
+    """Inspect knows this error by the words that `subprocess` and `open` use."""
+    if any("\0" in text for text in texts if text):
+        raise ValueError("embedded null byte")
 
 
 @sandboxenv(name="dynocap")
@@ -201,6 +210,7 @@ class DynocapSandboxEnvironment(SandboxEnvironment):
         timeout_retry: bool = True,
         concurrency: bool = True,
     ) -> ExecResult[str]:
+        _refuse_nul(*cmd, cwd, user, *(env or {}), *(env or {}).values())
         with _inspect_errors():
             done = await self.sandbox.exec(
                 cmd,
@@ -222,6 +232,7 @@ class DynocapSandboxEnvironment(SandboxEnvironment):
         self, file: str, contents: str | bytes, *, user: str | None = None
     ) -> None:
         path, user = self._definition.path(file), user or self._definition.user
+        _refuse_nul(file, user)
         with _inspect_errors(file):
             await self.sandbox.write_file(path, contents, user=user)
 
@@ -240,6 +251,7 @@ class DynocapSandboxEnvironment(SandboxEnvironment):
     ) -> str | bytes:
         path, user = self._definition.path(file), user or self._definition.user
         limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
+        _refuse_nul(file, user)
         with _inspect_errors(file):
             content = await self.sandbox.read_file(path, user=user, max_bytes=limit)
         return content.decode() if text else content

@@ -14,9 +14,21 @@ from inspect_ai import Task, task
 from inspect_ai.dataset import Sample
 from inspect_ai.model import ModelOutput, ModelUsage, get_model
 from inspect_ai.solver import generate, use_tools
-from inspect_ai.tool import bash, python, text_editor
+from inspect_ai.tool import bash, python, text_editor, tool
+from inspect_ai.util import sandbox
 
 CALLS = %r
+
+@tool
+def read():
+    async def execute(path: str):
+        '''Reads a file.
+
+        Args:
+            path: The file.
+        '''
+        return await sandbox().read_file(path)
+    return execute
 
 def answer(messages, *_):
     done = sum(message.role == "tool" for message in messages)
@@ -30,7 +42,7 @@ def answer(messages, *_):
 @task
 def tools():
     samples = [Sample("Go.", files={"n": str(n)}, setup="cp n /tmp/set-up") for n in (1, 2)]
-    solver = [use_tools(bash(), python(), text_editor()), generate()]
+    solver = [use_tools(bash(), python(), text_editor(), read()), generate()]
     return Task(samples, solver=solver, model=get_model("mockllm/model", custom_outputs=answer))
 """
 
@@ -60,6 +72,14 @@ def test_a_task_without_a_configuration_gets_python_and_the_editor(tmp_path):
     ]
     results = evaluate(tmp_path, calls)
     assert [(first, last) for first, _, last in results] == [("1n\ndev", "42"), ("2n\ndev", "42")]
+
+
+def test_a_bad_tool_call_is_reported_to_the_model(tmp_path):
+    paths = ["/tmp/a\0b", "/dev/null", "/etc/passwd/x"]
+    calls = [("bash", {"command": "echo a\0b"}), *(("read", {"path": it}) for it in paths)]
+    [command, path, device, below_file], _ = evaluate(tmp_path, calls)
+    assert "null byte" in command and "null byte" in path
+    assert "not a regular file" in device and "/etc/passwd/x" in below_file
 
 
 def test_a_dockerfile_is_built_once_and_runs_as_root(tmp_path, image):
