@@ -1,6 +1,9 @@
 """What the asyncio form adds to the blocking form."""
 
 import asyncio
+import signal
+import subprocess
+import sys
 
 import pytest
 from dynocap import AsyncSandbox, Sandbox
@@ -40,3 +43,20 @@ async def test_cancelling_kills_the_command_and_frees_the_machine():
     with pytest.raises(asyncio.CancelledError):
         await task
     assert "cancelled" not in [info.name for info in await AsyncSandbox.list()]
+
+
+def test_ctrl_c_ends_a_program_whose_tasks_nobody_cancels():
+    script = """import asyncio, signal, sys
+from dynocap import AsyncSandbox
+async def main():
+    box = await AsyncSandbox.connect(sys.argv[1])
+    await box.exec("touch /tmp/began; exec sleep 1000")
+signal.signal(signal.SIGINT, signal.default_int_handler)
+asyncio.new_event_loop().run_until_complete(main())"""
+    with Sandbox.run() as box, subprocess.Popen([sys.executable, "-c", script, box.id]) as child:
+        try:
+            box.exec("until [ -e /tmp/began ]; do sleep 0.05; done", timeout=60)
+            child.send_signal(signal.SIGINT)
+            assert child.wait(30) == -signal.SIGINT
+        finally:
+            child.kill()

@@ -1,8 +1,11 @@
 """The cases of sdk/cases.txt. SDK_HOST and SDK_CREDENTIAL choose a remote host."""
 
+import gc
+import math
 import os
 import signal
 import subprocess
+import sys
 import threading
 import time
 import uuid
@@ -93,6 +96,7 @@ def test_a_deadline_kills_the_command(box):
     done = box.exec("sleep 1001 & sleep 1001", timeout=0.3)
     assert (done.exit_code, done.timed_out) == (124, True)
     assert box.exec(["pgrep", "-f", "sleep 1001"]).exit_code == 1
+    assert box.exec("sleep 0.1", timeout=math.inf).exit_code == 0
 
 
 def test_output_streams_while_the_command_runs(box):
@@ -156,6 +160,8 @@ def test_directories_are_copied(box, tmp_path):
     box.copy_in(tmp_path / "a:b", "/tmp/copied")
     box.copy_out("/tmp/copied", tmp_path / "back")
     assert (tmp_path / "back/file").read_text() == "x"
+    with pytest.raises(errors.FileNotFound, match="/tmp/missing"):
+        box.copy_out("/tmp/missing", tmp_path / "none")
 
 
 def test_ports_are_forwarded_both_ways(box, port):
@@ -248,3 +254,77 @@ def test_a_fork_has_the_files_and_is_separate(box):
         assert copy.read_file("/tmp/shared") == b"old"
         copy.write_file("/tmp/shared", "new")
     assert box.read_file("/tmp/shared") == b"old"
+
+
+def test_an_old_object_leaves_a_new_sandbox_of_its_name_alone(tmp_path):
+    name = uuid.uuid4().hex
+    with Sandbox.run(name=name, **WHERE) as old, Sandbox.connect(name, **WHERE) as remover:
+        remover.remove()
+        # Creation times are in whole seconds.
+        time.sleep(1)
+        with Sandbox.run(name=name, **WHERE) as new:
+            for stale in old, remover:
+                for call, *arguments in [
+                    (stale.exec, "true"),
+                    (stale.read_file, "/etc/passwd"),
+                    (stale.copy_out, "/etc/passwd", tmp_path),
+                    (stale.info,),
+                    (stale.stop,),
+                    (stale.remove,),
+                ]:
+                    with pytest.raises(errors.NotFound):
+                        call(*arguments)
+                stale.close()
+            assert new.exec("true").exit_code == 0
+
+
+def test_wrong_arguments_are_refused(box):
+    with pytest.raises(errors.InvalidUsage, match="off"):
+        box.set_network("off")
+    with pytest.raises(errors.InvalidUsage, match="timeout"):
+        box.exec("true", timeout=math.nan)
+    with pytest.raises(TypeError, match="hots"):
+        Sandbox.list(hots="elsewhere", **WHERE)
+
+
+def test_a_command_that_nobody_holds_runs_on(box):
+    box.spawn("until [ -e /tmp/go ]; do sleep 0.05; done; touch /tmp/went")
+    gc.collect()
+    script = "sleep 0.2; touch /tmp/go; until [ -e /tmp/went ]; do sleep 0.05; done"
+    assert box.exec(script, timeout=20).exit_code == 0
+
+
+def test_killing_an_ended_command_keeps_its_result(box):
+    process = box.spawn("echo hi; exit 3 # ended")
+    wait_until_gone(box, "# ended")
+    box.exec("sleep 1")
+    process.kill()
+    done = process.wait()
+    assert (done.exit_code, done.stdout, done.note) == (3, "hi\n", "")
+
+
+def test_closing_cancels_a_running_command(box):
+    with Sandbox.connect(box.id, **WHERE) as same:
+        processes = [same.spawn("sleep 1005"), same.spawn("yes 1005")]
+    for process in processes:
+        done = process.wait()
+        assert (done.exit_code, done.note) == (137, "The client cancelled the command.")
+    wait_until_gone(box, "(sleep|yes) 1005")
+
+
+def test_finish_ends_background_commands_and_remove_discards_the_result(project):
+    with Sandbox.clone(project, **WHERE) as box:
+        server = box.spawn("sleep 1006", background=True)
+        box.spawn("sleep 0.5; echo late >> README.md")
+        result = box.finish()
+        assert server.wait().exit_code == 137 and b"+late" in result.patch.read_bytes()
+        box.remove()
+    assert not result.directory.exists()
+
+
+def test_a_port_closes_when_its_program_exits(box):
+    script = f"""from dynocap import Sandbox
+print(Sandbox.connect({box.id!r}, **{WHERE!r}).forward(guest_port=80).host_port)"""
+    port = int(subprocess.check_output([sys.executable, "-c", script]))
+    with pytest.raises(ConnectionRefusedError):
+        create_connection(("127.0.0.1", port))

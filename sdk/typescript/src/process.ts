@@ -1,18 +1,30 @@
 // A command that runs in a sandbox.
 
+import { EventEmitter, once } from "node:events";
 import { PassThrough } from "node:stream";
 
 import type { MessageInitShape } from "@bufbuild/protobuf";
 
+import { check, COUNT, DATA } from "./arguments.js";
 import { chunks, type Daemon } from "./daemon.js";
 import { DynocapError, rethrow } from "./errors.js";
 import { type ExecRequestSchema, type ExecResponse, ExecService } from "./gen/dynocap/v1/exec_pb.js";
 import type { ExecOptions } from "./options.js";
 
 const MAX_OUTPUT_BYTES = 256 << 20;
-const KILLED: Exit = { code: 128 + 9, timedOut: false, note: "" };
+/** Reading ahead finds the exit of a command that nobody waits for yet, so `kill` cannot hide it. */
+const READ_AHEAD_BYTES = 1 << 20;
+const CANCELLED: Exit = { code: 128 + 9, timedOut: false, note: "The client cancelled the command." };
 
 type Exit = { code: number; timedOut: boolean; note: string };
+
+/** What a process needs of its sandbox. */
+interface Owner {
+  daemon: Daemon;
+  checkedId(): Promise<string>;
+  /** Each process is here until it ends, with whether it runs in the background. */
+  processes: Map<Process, boolean>;
+}
 
 export interface Output {
   stream: "stdout" | "stderr";
@@ -40,44 +52,48 @@ export interface Completed {
 export class Process implements AsyncIterable<Output>, AsyncDisposable {
   readonly #requests = new PassThrough({ objectMode: true }).on("error", () => {});
   readonly #killed = new AbortController();
-  readonly #daemon: Daemon;
-  readonly #sandbox: string;
+  readonly #changes = new EventEmitter().setMaxListeners(0);
+  readonly #owner: Owner;
   readonly #options: ExecOptions;
   readonly #responses: AsyncIterator<ExecResponse>;
+  readonly #unread: Output[] = [];
+  #unreadBytes = 0;
   #index = 0;
-  #exit?: Exit;
-  #background?: Promise<undefined>;
+  #end?: Exit | { error: unknown };
 
   /** @internal */
   static async start(
-    daemon: Daemon,
-    sandbox: string,
+    owner: Owner,
     command: string | string[],
     options: ExecOptions & { background?: boolean },
   ): Promise<Process> {
+    const sandbox = await owner.checkedId();
     options.signal?.throwIfAborted();
-    const process = new Process(daemon, sandbox, command, options);
-    const first = await process.#next();
-    if (first?.case === "started") process.#index = first.value.index;
-    if (options.background) {
-      process.#background = process.#dropOutput();
-      // The error reaches only a caller who waits for the command.
-      process.#background.catch(() => {});
+    const process = new Process(owner, sandbox, command, options);
+    owner.processes.set(process, options.background ?? false);
+    try {
+      const first = await process.#next();
+      if (first?.case === "started") process.#index = first.value.index;
+    } catch (error) {
+      process.kill();
+      throw error;
     }
+    process.#receive(!options.background).catch((error) => process.#endWith({ error }));
     return process;
   }
 
   private constructor(
-    daemon: Daemon,
+    owner: Owner,
     sandbox: string,
     command: string | string[],
     options: ExecOptions,
   ) {
-    const { cwd = "", env = {}, user = "", timeoutMs, terminal } = options;
+    const { cwd = "", env = {}, user = "", timeoutMs = Infinity, terminal } = options;
     if (Object.keys(env).some((name) => name.includes("="))) {
       const hint = "Give the value apart from the name.";
       throw new DynocapError("invalid_usage", "A variable's name has a `=`.", hint);
     }
+    const isEndless = timeoutMs > Number.MAX_SAFE_INTEGER;
     const argv = typeof command === "string" ? ["/bin/sh", "-c", command] : command;
     this.#send({
       case: "start",
@@ -87,14 +103,14 @@ export class Process implements AsyncIterable<Output>, AsyncDisposable {
         cwd: Buffer.from(cwd),
         env: Object.entries(env).map((entry) => Buffer.from(entry.join("="))),
         userName: String(user),
-        timeoutMs: timeoutMs === undefined ? undefined : BigInt(Math.max(1, Math.ceil(timeoutMs))),
+        timeoutMs: isEndless ? undefined : BigInt(Math.max(1, Math.ceil(timeoutMs))),
         terminal,
       },
     });
-    [this.#daemon, this.#sandbox, this.#options] = [daemon, sandbox, options];
+    [this.#owner, this.#options] = [owner, options];
     const { signal } = this.#killed;
     options.signal?.addEventListener("abort", () => this.kill(), { signal });
-    const responses = daemon.client(ExecService).exec(this.#requests, { signal });
+    const responses = owner.daemon.client(ExecService).exec(this.#requests, { signal });
     this.#responses = responses[Symbol.asyncIterator]();
   }
 
@@ -105,6 +121,7 @@ export class Process implements AsyncIterable<Output>, AsyncDisposable {
 
   /** Queues input, and does not wait for the command to read it. */
   write(data: Uint8Array | string): void {
+    check({ data }, DATA);
     for (const value of chunks(data)) this.#send({ case: "stdin", value });
   }
 
@@ -113,25 +130,32 @@ export class Process implements AsyncIterable<Output>, AsyncDisposable {
   }
 
   resize(rows: number, columns: number): void {
+    check({ rows, columns }, COUNT);
     this.#send({ case: "resize", value: { rows, columns } });
   }
 
   /** Sends a signal, by its number on Linux, to the command's process group. */
   async signal(signal: number): Promise<void> {
-    const request = { sandbox: this.#sandbox, index: this.#index, signal };
-    await this.#daemon.client(ExecService).signalExec(request).catch(rethrow);
+    check({ signal }, COUNT);
+    const request = { sandbox: await this.#owner.checkedId(), index: this.#index, signal };
+    await this.#owner.daemon.client(ExecService).signalExec(request).catch(rethrow);
   }
 
-  /** Kills the command and all its descendants. Unread output is lost. */
+  /** Kills the command and all its descendants, unless it has ended. */
   kill(): void {
-    this.#exit ??= KILLED;
-    this.#killed.abort();
-    this.#requests.destroy();
+    this.#endWith(CANCELLED);
   }
 
   /** Returns the next piece of output, or undefined once the command has ended. */
-  read(): Promise<Output | undefined> {
-    return this.#background ?? this.#receive();
+  async read(): Promise<Output | undefined> {
+    while (!this.#unread.length && !this.#end) await once(this.#changes, "change");
+    const output = this.#unread.shift();
+    if (output) {
+      this.#unreadBytes -= output.data.length;
+      this.#changes.emit("change");
+    } else if (this.#end === CANCELLED) this.#options.signal?.throwIfAborted();
+    else if (this.#end && "error" in this.#end) throw this.#end.error;
+    return output;
   }
 
   async *[Symbol.asyncIterator](): AsyncIterator<Output> {
@@ -143,7 +167,7 @@ export class Process implements AsyncIterable<Output>, AsyncDisposable {
     const limit = this.#options.maxOutputBytes ?? MAX_OUTPUT_BYTES;
     const kept = { stdout: new Tail(limit), stderr: new Tail(limit) };
     for await (const { stream, data } of this) kept[stream].add(data);
-    const { code, timedOut, note } = this.#exit ?? KILLED;
+    const { code, timedOut, note } = this.#end as Exit;
     const [stdoutBytes, stderrBytes] = [kept.stdout.bytes(), kept.stderr.bytes()];
     return {
       exitCode: code,
@@ -162,7 +186,7 @@ export class Process implements AsyncIterable<Output>, AsyncDisposable {
   }
 
   #send(input: MessageInitShape<typeof ExecRequestSchema>["input"]): void {
-    if (!this.#exit) this.#requests.write({ input });
+    if (!this.#end) this.#requests.write({ input });
   }
 
   /** Returns undefined if the command was killed. */
@@ -173,27 +197,29 @@ export class Process implements AsyncIterable<Output>, AsyncDisposable {
       throw new DynocapError("daemon_unavailable", "The daemon's answer is incomplete.");
     } catch (error) {
       this.#options.signal?.throwIfAborted();
-      return this.#exit ? undefined : rethrow(error);
+      return this.#end ? undefined : rethrow(error);
     }
   }
 
-  async #receive(): Promise<Output | undefined> {
-    while (!this.#exit) {
+  async #receive(keepsOutput: boolean): Promise<void> {
+    while (!this.#end) {
       const event = await this.#next();
-      if (event?.case === "stdout" || event?.case === "stderr") {
-        return { stream: event.case, data: Buffer.from(event.value) };
+      if (event?.case === "exit") this.#endWith(event.value);
+      if (keepsOutput && (event?.case === "stdout" || event?.case === "stderr")) {
+        this.#unread.push({ stream: event.case, data: Buffer.from(event.value) });
+        this.#unreadBytes += event.value.length;
+        this.#changes.emit("change");
       }
-      if (event?.case === "exit") {
-        this.#exit = event.value;
-        this.kill();
-      }
+      while (this.#unreadBytes > READ_AHEAD_BYTES && !this.#end) await once(this.#changes, "change");
     }
-    if (this.#exit === KILLED) this.#options.signal?.throwIfAborted();
-    return undefined;
   }
 
-  async #dropOutput(): Promise<undefined> {
-    while (await this.#receive());
+  #endWith(end: Exit | { error: unknown }): void {
+    this.#end ??= end;
+    this.#killed.abort();
+    this.#requests.destroy();
+    this.#owner.processes.delete(this);
+    this.#changes.emit("change");
   }
 }
 

@@ -1,5 +1,7 @@
 // A sandbox's operations.
 
+import * as is from "./arguments.js";
+import { check, checkOptions } from "./arguments.js";
 import { chunks, Daemon, gather } from "./daemon.js";
 import { DynocapError, rethrow } from "./errors.js";
 import { type Forward, forwardOf } from "./forward.js";
@@ -7,7 +9,7 @@ import { ExecService } from "./gen/dynocap/v1/exec_pb.js";
 import { FileService } from "./gen/dynocap/v1/file_pb.js";
 import { FinishService } from "./gen/dynocap/v1/finish_pb.js";
 import { NetworkMode as Mode, NetworkService } from "./gen/dynocap/v1/network_pb.js";
-import { SandboxService } from "./gen/dynocap/v1/sandbox_pb.js";
+import { type Sandbox as Described, SandboxService } from "./gen/dynocap/v1/sandbox_pb.js";
 import {
   type CloneOptions,
   type DaemonOptions,
@@ -22,6 +24,8 @@ import { type Completed, type Output, Process } from "./process.js";
 import type { Applied, Change, Connection, Info, Result } from "./records.js";
 import { connectionOf, infoOf, resultOf } from "./records.js";
 
+type ApplyOptions = { allowSensitive?: boolean };
+
 const MODES = { none: Mode.NONE, filtered: Mode.FILTERED, nat: Mode.NAT };
 
 /**
@@ -31,43 +35,55 @@ const MODES = { none: Mode.NONE, filtered: Mode.FILTERED, nat: Mode.NAT };
 export class Sandbox implements AsyncDisposable {
   readonly #daemon: Daemon;
   readonly #forwards: Forward[] = [];
+  readonly #processes = new Map<Process, boolean>();
+  /** A raw sandbox's id is its name, so only this tells it from a later one of that name. */
+  readonly #createdAt?: bigint;
   #isOwned: boolean;
+  #isRemoved = false;
 
   private constructor(
     daemon: Daemon,
     readonly id: string,
     readonly isTask: boolean,
     isOwned: boolean,
+    createdAt?: bigint,
   ) {
+    this.#createdAt = isTask ? undefined : createdAt;
     this.#daemon = daemon;
     this.#isOwned = isOwned;
   }
 
   /** Starts a sandbox without a project. */
-  static run(options: MachineOptions & { waitForRoom?: boolean } = {}): Promise<Sandbox> {
+  static async run(options: MachineOptions & { waitForRoom?: boolean } = {}): Promise<Sandbox> {
+    checkOptions(options, { ...is.MACHINE, waitForRoom: is.FLAG });
     return Sandbox.#create(["run"], options);
   }
 
   /** Starts a task on a copy of a directory or a Git URL. */
-  static clone(source: string, options: CloneOptions = {}): Promise<Sandbox> {
+  static async clone(source: string, options: CloneOptions = {}): Promise<Sandbox> {
+    check({ source }, is.TEXT);
+    checkOptions(options, is.CLONE);
     return Sandbox.#create(["task", "start"], options, source);
   }
 
   static async #create(command: string[], options: MachineOptions, source?: string) {
     const { home, host, credential, ...own } = options;
-    // The connection comes first, so that nothing can fail once the sandbox exists.
+    // The connection comes first, so that a bad endpoint leaves no sandbox behind.
     const daemon = await Daemon.reach({ home, host, credential });
     const operands = source === undefined ? [] : ["--", source];
     const { id } = await daemon.program.run<{ id: string }>(...command, ...flags(own), ...operands);
-    return new Sandbox(daemon, id, source !== undefined, true);
+    const found = source === undefined && own.name ? await describe(daemon, id) : undefined;
+    return new Sandbox(daemon, id, source !== undefined, true, found?.createdAtUnix);
   }
 
   /** Opens a sandbox by its name or id. Closing it leaves the sandbox as it is. */
   static async connect(name: string, options: DaemonOptions = {}): Promise<Sandbox> {
+    check({ name }, is.TEXT);
+    checkOptions(options, is.DAEMON);
     const daemon = await Daemon.reach(options);
     try {
-      const { id, isTask } = await describe(daemon, name);
-      return new Sandbox(daemon, id, isTask, false);
+      const found = await describe(daemon, name);
+      return new Sandbox(daemon, found.id, infoOf(found).isTask, false, found.createdAtUnix);
     } catch (error) {
       daemon.close();
       throw error;
@@ -76,6 +92,7 @@ export class Sandbox implements AsyncDisposable {
 
   /** Lists live sandboxes and kept tasks, oldest first. */
   static async list(options: DaemonOptions = {}): Promise<Info[]> {
+    checkOptions(options, is.DAEMON);
     const daemon = await Daemon.reach(options);
     try {
       const found = [];
@@ -92,8 +109,8 @@ export class Sandbox implements AsyncDisposable {
     }
   }
 
-  info(): Promise<Info> {
-    return describe(this.#daemon, this.id);
+  async info(): Promise<Info> {
+    return infoOf(await this.#describe());
   }
 
   /** Runs a list of arguments, or a string in /bin/sh, and waits for its end. */
@@ -101,8 +118,10 @@ export class Sandbox implements AsyncDisposable {
     command: string | string[],
     options: ExecOptions & { input?: Uint8Array | string } = {},
   ): Promise<Completed> {
-    await using process = await this.spawn(command, options);
-    process.write(options.input ?? "");
+    checkOptions(options, { ...is.EXEC, input: is.DATA });
+    const { input = "", ...rest } = options;
+    await using process = await this.spawn(command, rest);
+    process.write(input);
     process.closeStdin();
     return await process.wait();
   }
@@ -111,16 +130,22 @@ export class Sandbox implements AsyncDisposable {
    * Starts a command, which lives at most as long as this object's connection.
    * With `background`, nobody need read the output, which only `logs` has.
    */
-  spawn(
+  async spawn(
     command: string | string[],
     options: ExecOptions & { background?: boolean } = {},
   ): Promise<Process> {
-    return Process.start(this.#daemon, this.id, command, options);
+    check({ command }, is.COMMAND);
+    checkOptions(options, { ...is.EXEC, background: is.FLAG });
+    const checkedId = () => this.#checkedId();
+    const owner = { daemon: this.#daemon, checkedId, processes: this.#processes };
+    return Process.start(owner, command, options);
   }
 
   /** The stored output of a command, by default the latest. A long log lacks its middle. */
   async logs(index?: number): Promise<Output[]> {
-    const log = await gather(this.#daemon.client(ExecService).readLog({ sandbox: this.id, index }));
+    if (index !== undefined) check({ index }, is.COUNT);
+    const request = { sandbox: await this.#checkedId(), index };
+    const log = await gather(this.#daemon.client(ExecService).readLog(request));
     return log.flatMap(({ event }) =>
       event.case === "stdout" || event.case === "stderr"
         ? { stream: event.case, data: Buffer.from(event.value) }
@@ -129,8 +154,9 @@ export class Sandbox implements AsyncDisposable {
   }
 
   async readFile(path: string, options: UserOption & { maxBytes?: number } = {}): Promise<Buffer> {
+    checkOptions(options, { user: is.USER, maxBytes: is.LIMIT });
     const { maxBytes = 1 << 30 } = options;
-    const [request, done] = [{ target: this.#target(path, options) }, new AbortController()];
+    const [request, done] = [{ target: await this.#target(path, options) }, new AbortController()];
     const call = this.#daemon.client(FileService).readFile(request, { signal: done.signal });
     const pieces = [];
     let size = 0;
@@ -152,7 +178,9 @@ export class Sandbox implements AsyncDisposable {
 
   /** Writes a file in place, and makes its missing parents. */
   async writeFile(path: string, content: Uint8Array | string, options: UserOption = {}) {
-    const [target, data] = [this.#target(path, options), chunks(content)];
+    check({ content }, is.DATA);
+    checkOptions(options, { user: is.USER });
+    const [data, target] = [chunks(content), await this.#target(path, options)];
     async function* parts() {
       yield { part: { case: "target", value: target } } as const;
       for (const value of data) yield { part: { case: "data", value } } as const;
@@ -161,24 +189,37 @@ export class Sandbox implements AsyncDisposable {
   }
 
   /** Copies a local file or directory into the sandbox, as `cp -r` does. */
-  async copyIn(source: string, destination: string, { user }: UserOption = {}): Promise<void> {
-    await this.#run("cp", { user }, local(source), `${this.id}:${destination}`);
+  async copyIn(source: string, destination: string, options: UserOption = {}): Promise<void> {
+    check({ source, destination }, is.TEXT);
+    checkOptions(options, { user: is.USER });
+    await this.#run("cp", options, local(source), `${await this.#checkedId()}:${destination}`);
   }
 
   /** Copies out as `cp -r` does. Repositories, devices and set-user-id bits are left out. */
-  async copyOut(source: string, destination: string, { user }: UserOption = {}): Promise<void> {
-    await this.#run("cp", { user }, `${this.id}:${source}`, local(destination));
+  async copyOut(source: string, destination: string, options: UserOption = {}): Promise<void> {
+    check({ source, destination }, is.TEXT);
+    checkOptions(options, { user: is.USER });
+    try {
+      await this.#run("cp", options, `${await this.#checkedId()}:${source}`, local(destination));
+    } catch (error) {
+      if (!(error instanceof DynocapError && error.code === "not_found")) throw error;
+      // The program has one code for a missing sandbox and a missing path.
+      await this.#describe();
+      throw new DynocapError("file_not_found", error.message, error.hint);
+    }
   }
 
   /** A task's changes so far, as a Git patch. */
   async diff(...paths: string[]): Promise<Buffer> {
-    const request = { sandbox: this.id, paths: paths.map((path) => Buffer.from(path)) };
+    for (const path of paths) check({ path }, is.TEXT);
+    const request = { sandbox: await this.#checkedId(), paths: paths.map((path) => Buffer.from(path)) };
     const pieces = await gather(this.#daemon.client(FinishService).diff(request));
     return Buffer.concat(pieces.flatMap(({ event }) => (event.case === "patch" ? [event.value] : [])));
   }
 
   async changes(): Promise<Change[]> {
-    const call = this.#daemon.client(FinishService).listChanges({ sandbox: this.id });
+    const sandbox = await this.#checkedId();
+    const call = this.#daemon.client(FinishService).listChanges({ sandbox });
     return (await gather(call)).map(({ path, kind, sensitiveReason }) => ({
       path: Buffer.from(path).toString(),
       kind,
@@ -188,40 +229,55 @@ export class Sandbox implements AsyncDisposable {
 
   /**
    * Waits for running commands, or ends them with `force`, and publishes a task's result.
+   * This object's background commands are killed first.
    * `keep` has patterns of ignored paths to put in the patch. A second call gives the same result.
    */
   async finish(options: { force?: boolean; keep?: string[] } = {}): Promise<Result> {
-    return resultOf(await this.#run("finish", options, this.id));
+    checkOptions(options, { force: is.FLAG, keep: is.TEXTS });
+    for (const [process, isBackground] of this.#processes) {
+      if (this.isTask && isBackground) process.kill();
+    }
+    return resultOf(await this.#run("finish", options, await this.#checkedId()));
   }
 
   /** Applies a task's changes, all or nothing, by default where it was cloned from. */
-  apply(options: { directory?: string; allowSensitive?: boolean } = {}): Promise<Applied> {
+  apply(options?: ApplyOptions & { directory?: string }): Promise<Applied>;
+  apply(directory: string | undefined, options?: ApplyOptions): Promise<Applied>;
+  async apply(first?: string | (ApplyOptions & { directory?: string }), last?: ApplyOptions) {
+    if (last !== undefined) checkOptions(last, { allowSensitive: is.FLAG });
+    const isPositional = typeof first !== "object" || last !== undefined;
+    const options = isPositional ? { ...last, directory: first as string | undefined } : first;
+    checkOptions(options, { directory: is.TEXT, allowSensitive: is.FLAG });
     const where = options.directory === undefined ? [] : [local(options.directory)];
-    const words = [...flags({ yes: options.allowSensitive }), this.id, ...where];
-    return this.#daemon.program.run("apply", ...words);
+    const words = [...flags({ yes: options.allowSensitive }), await this.#checkedId(), ...where];
+    return this.#daemon.program.run<Applied>("apply", ...words);
   }
 
   async setNetwork(mode: NetworkMode): Promise<void> {
-    const request = { sandbox: this.id, mode: MODES[mode] };
+    check({ mode }, is.MODE);
+    const request = { sandbox: await this.#checkedId(), mode: MODES[mode] };
     await this.#daemon.client(NetworkService).setNetworkMode(request).catch(rethrow);
   }
 
   /** Allows and denies hosts. `replace` drops the earlier lists and the package registries. */
   async changeHosts(change: { allow?: string[]; deny?: string[]; replace?: boolean }) {
-    const request = { ...change, sandbox: this.id };
+    checkOptions(change, { allow: is.TEXTS, deny: is.TEXTS, replace: is.FLAG });
+    const request = { ...change, sandbox: await this.#checkedId() };
     await this.#daemon.client(NetworkService).changeHosts(request).catch(rethrow);
   }
 
   /** The latest connections, allowed and refused. */
   async connections(): Promise<Connection[]> {
-    const listed = this.#daemon.client(NetworkService).listConnections({ sandbox: this.id });
+    const sandbox = await this.#checkedId();
+    const listed = this.#daemon.client(NetworkService).listConnections({ sandbox });
     return (await listed.catch(rethrow)).connections.map(connectionOf);
   }
 
   /** Opens a guest's port on this machine, or the reverse. The end that listens may be 0. */
   async forward(ports: { guestPort?: number; hostPort?: number; reverse?: boolean }) {
+    checkOptions(ports, { guestPort: is.COUNT, hostPort: is.COUNT, reverse: is.FLAG });
     const { guestPort = 0, hostPort = 0, reverse } = ports;
-    const words = [...flags({ reverse }), this.id, `${hostPort}:${guestPort}`];
+    const words = [...flags({ reverse }), await this.#checkedId(), `${hostPort}:${guestPort}`];
     const forward = await forwardOf(this.#daemon.program.start("forward", ...words));
     this.#forwards.push(forward);
     return forward;
@@ -229,37 +285,45 @@ export class Sandbox implements AsyncDisposable {
 
   /** Starts a copy with the same files and none of the processes. */
   async fork(name = ""): Promise<Sandbox> {
-    const { sandbox } = await this.#sandboxes.forkSandbox({ sandbox: this.id, name }).catch(rethrow);
-    return new Sandbox(this.#daemon.connectAgain(), sandbox!.id, this.isTask, true);
+    check({ name }, is.TEXT);
+    const request = { sandbox: await this.#checkedId(), name };
+    const copy = (await this.#sandboxes.forkSandbox(request).catch(rethrow)).sandbox!;
+    const createdAt = name ? copy.createdAtUnix : undefined;
+    return new Sandbox(this.#daemon.connectAgain(), copy.id, this.isTask, true, createdAt);
   }
 
   /** Lets the sandbox live at least this many seconds from now. */
   async extend(ttlSeconds: number): Promise<void> {
-    await this.#sandboxes.extendSandbox({ sandbox: this.id, ttlSeconds }).catch(rethrow);
+    check({ ttlSeconds }, is.COUNT);
+    const request = { sandbox: await this.#checkedId(), ttlSeconds };
+    await this.#sandboxes.extendSandbox(request).catch(rethrow);
   }
 
   /** Ends the commands, frees the machine and keeps the disk. */
   async stop(): Promise<void> {
-    await this.#sandboxes.stopSandbox({ sandbox: this.id }).catch(rethrow);
+    await this.#sandboxes.stopSandbox({ sandbox: await this.#checkedId() }).catch(rethrow);
   }
 
   /** Resumes a stopped sandbox. Secrets are never stored, so give them again. */
   async start(options: NetworkOptions & { ttl?: number } = {}): Promise<void> {
-    await this.#run("start", options, this.id);
+    checkOptions(options, { ...is.NETWORK, ttl: is.COUNT });
+    await this.#run("start", options, await this.#checkedId());
   }
 
   /** Discards the sandbox with its changes, logs and result. */
   async remove(): Promise<void> {
-    const request = { sandbox: this.id, force: true, purge: true };
-    await this.#sandboxes.removeSandbox(request).catch(rethrow);
-    // Another sandbox may take the name, which is also a raw sandbox's id.
-    this.#isOwned = false;
+    const [sandbox, how] = [await this.#checkedId(), { force: true, purge: true }];
+    // The program also deletes this machine's copy of a remote task's result.
+    if (this.isTask) await this.#run("rm", how, sandbox);
+    else await this.#sandboxes.removeSandbox({ sandbox, ...how }).catch(rethrow);
+    [this.#isOwned, this.#isRemoved] = [false, true];
   }
 
   /** Frees the machine and disconnects. A task is stopped and keeps its changes. */
   async close(): Promise<void> {
     const isOwned = this.#isOwned;
     this.#isOwned = false;
+    for (const process of this.#processes.keys()) process.kill();
     try {
       if (isOwned) await (this.isTask ? this.stop() : this.remove());
     } catch (error) {
@@ -280,8 +344,24 @@ export class Sandbox implements AsyncDisposable {
     return this.#daemon.client(SandboxService);
   }
 
-  #target(path: string, { user = "" }: UserOption) {
-    return { sandbox: this.id, path: Buffer.from(path), userName: String(user) };
+  async #describe(): Promise<Described> {
+    if (!this.#isRemoved) {
+      const found = await describe(this.#daemon, this.id);
+      if (this.#createdAt === undefined || this.#createdAt === found.createdAtUnix) return found;
+    }
+    const hint = "Use `Sandbox.connect` for another sandbox that has taken its name.";
+    throw new DynocapError("not_found", `The sandbox ${this.id} was removed.`, hint);
+  }
+
+  /** Returns the id, unless it may now stand for another sandbox. */
+  async #checkedId(): Promise<string> {
+    if (this.#isRemoved || this.#createdAt !== undefined) await this.#describe();
+    return this.id;
+  }
+
+  async #target(path: string, { user = "" }: UserOption) {
+    check({ path }, is.TEXT);
+    return { sandbox: await this.#checkedId(), path: Buffer.from(path), userName: String(user) };
   }
 
   #run<T>(command: string, options: object, ...operands: string[]): Promise<T> {
@@ -289,9 +369,9 @@ export class Sandbox implements AsyncDisposable {
   }
 }
 
-async function describe(daemon: Daemon, sandbox: string): Promise<Info> {
+async function describe(daemon: Daemon, sandbox: string): Promise<Described> {
   const found = await daemon.client(SandboxService).getSandbox({ sandbox }).catch(rethrow);
-  return infoOf(found.sandbox!);
+  return found.sandbox!;
 }
 
 /** A path that starts with `/` or `./` is never read as NAME:PATH or a flag. */

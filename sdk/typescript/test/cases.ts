@@ -1,14 +1,15 @@
 // The cases of sdk/cases.txt. SDK_HOST and SDK_CREDENTIAL choose a remote host.
 
 import assert from "node:assert/strict";
-import { execSync } from "node:child_process";
+import { execFileSync, execSync } from "node:child_process";
 import { randomBytes, randomUUID } from "node:crypto";
 import { once } from "node:events";
-import { mkdirSync, mkdtempSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, mkdtempSync, readFileSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
-import type { AddressInfo } from "node:net";
+import { type AddressInfo, connect } from "node:net";
 import { tmpdir } from "node:os";
 import { after, test } from "node:test";
+import { setTimeout } from "node:timers/promises";
 
 import { DynocapError, Sandbox } from "dynocap";
 
@@ -67,6 +68,7 @@ const cases = {
     const done = await box.exec("sleep 1001 & sleep 1001", { timeoutMs: 300 });
     assert.deepEqual([done.exitCode, done.timedOut], [124, true]);
     assert.equal((await box.exec(["pgrep", "-f", "sleep 1001"])).exitCode, 1);
+    assert.equal((await box.exec("sleep 0.1", { timeoutMs: Infinity })).exitCode, 0);
     const signal = AbortSignal.timeout(300);
     await assert.rejects(box.exec("sleep 1001", { signal }), { name: "TimeoutError" });
   },
@@ -137,6 +139,7 @@ const cases = {
     await box.copyIn(`${root}/a:b`, "/tmp/copied");
     await box.copyOut("/tmp/copied", `${root}/back`);
     assert.equal(readFileSync(`${root}/back/file`, "utf8"), "x");
+    await assert.rejects(box.copyOut("/tmp/missing", `${root}/none`), { code: "file_not_found" });
   },
 
   async ports_are_forwarded_both_ways() {
@@ -201,8 +204,13 @@ const cases = {
     assert.deepEqual([readFileSync(result.patch), result.changedPaths], [patch, 2]);
     assert.deepEqual(result.sensitive.map(({ path }) => path), ["Makefile"]);
     await assert.rejects(task.apply(), { code: "confirmation_required" });
+    const other = mkdtempSync(`${tmpdir()}/other-`);
+    execFileSync("git", ["clone", "-q", root, other]);
+    await assert.rejects(task.apply(other), { code: "confirmation_required" });
     assert.equal((await task.apply({ allowSensitive: true })).changedPaths, 2);
     assert.equal(readFileSync(`${root}/README.md`, "utf8"), "hello\nhi\n");
+    await task.apply(other, { allowSensitive: true });
+    assert.equal(readFileSync(`${other}/README.md`, "utf8"), "hello\nhi\n");
   },
 
   async a_task_keeps_its_changes_after_its_block() {
@@ -226,6 +234,109 @@ const cases = {
     assert.equal(String(await copy.readFile("/tmp/shared")), "old");
     await copy.writeFile("/tmp/shared", "new");
     assert.equal(String(await box.readFile("/tmp/shared")), "old");
+  },
+
+  async an_old_object_leaves_a_new_sandbox_of_its_name_alone() {
+    const name = randomUUID();
+    await using old = await Sandbox.run({ name, ...where });
+    await using remover = await Sandbox.connect(name, where);
+    await remover.remove();
+    // Creation times are in whole seconds.
+    await setTimeout(1000);
+    await using fresh = await Sandbox.run({ name, ...where });
+    for (const stale of [old, remover]) {
+      for (const call of [
+        () => stale.exec("true"),
+        () => stale.readFile("/etc/passwd"),
+        () => stale.copyOut("/etc/passwd", project()),
+        () => stale.info(),
+        () => stale.stop(),
+        () => stale.remove(),
+      ]) {
+        await assert.rejects(call, { code: "not_found" });
+      }
+      await stale.close();
+    }
+    assert.equal((await fresh.exec("true")).exitCode, 0);
+  },
+
+  async wrong_arguments_are_refused() {
+    const [untyped, Untyped]: any[] = [box, Sandbox];
+    for (const [call, message] of [
+      [() => untyped.exec("true", { timeout: 1 }), /`timeout`/],
+      [() => untyped.exec("true", { timeoutMs: NaN }), /`timeoutMs`/],
+      [() => untyped.exec("true", { background: true }), /`background`/],
+      [() => untyped.exec("ls", ["-l"]), /not an object/],
+      [() => untyped.spawn("cat", { input: "x" }), /`input`/],
+      [() => untyped.spawn("true", { terminal: [24, 80] }), /`terminal`/],
+      [() => untyped.readFile("/etc/passwd", "utf8"), /not an object/],
+      [() => untyped.writeFile("/tmp/x", 1), /`content`/],
+      [() => untyped.apply({ dir: "x" }), /`dir`/],
+      [() => untyped.apply(1), /`directory`/],
+      [() => untyped.setNetwork("off"), /`mode`/],
+      [() => untyped.changeHosts({ deny: "a.test" }), /`deny`/],
+      [() => untyped.forward(80), /not an object/],
+      [() => untyped.fork({ name: "x" }), /`name`/],
+      [() => Untyped.list({ hots: "elsewhere" }), /`hots`/],
+      [() => Untyped.clone(), /`source`/],
+    ] as const) {
+      await assert.rejects(call, { code: "invalid_usage", message });
+    }
+  },
+
+  async a_command_that_nobody_holds_runs_on() {
+    await box.spawn("until [ -e /tmp/go ]; do sleep 0.05; done; touch /tmp/went");
+    const script = "sleep 0.2; touch /tmp/go; until [ -e /tmp/went ]; do sleep 0.05; done";
+    assert.equal((await box.exec(script, { timeoutMs: 20_000 })).exitCode, 0);
+  },
+
+  async killing_an_ended_command_keeps_its_result() {
+    const running = await box.spawn("echo hi; exit 3 # ended");
+    while ((await box.exec(["pgrep", "-f", "# ended"])).exitCode === 0);
+    await box.exec("sleep 1");
+    running.kill();
+    const { exitCode, stdout, note } = await running.wait();
+    assert.deepEqual([exitCode, stdout, note], [3, "hi\n", ""]);
+  },
+
+  async closing_cancels_a_running_command() {
+    const same = await Sandbox.connect(box.id, where);
+    const [waiting, unread] = [same.exec("sleep 1005"), await same.spawn("yes 1005")];
+    await same.close();
+    for (const { exitCode, note } of [await waiting, await unread.wait()]) {
+      assert.deepEqual([exitCode, note], [137, "The client cancelled the command."]);
+    }
+    while ((await box.exec(["pgrep", "-f", "(sleep|yes) 1005"])).exitCode === 0);
+  },
+
+  async finish_ends_background_commands_and_remove_discards_the_result() {
+    await using task = await Sandbox.clone(project(), where);
+    const background = await task.spawn("sleep 1006", { background: true });
+    await task.spawn("sleep 0.5; echo late >> README.md");
+    const result = await task.finish();
+    assert.equal((await background.wait()).exitCode, 137);
+    assert.ok(readFileSync(result.patch).includes("+late"));
+    await task.remove();
+    assert.ok(!existsSync(result.directory));
+  },
+
+  async a_port_closes_when_its_program_exits() {
+    const script = `import { Sandbox } from "dynocap";
+      const box = await Sandbox.connect("${box.id}", ${JSON.stringify(where)});
+      console.log(String((await box.forward({ guestPort: 80 })).hostPort));
+      process.exit();`;
+    const cwd = new URL(".", import.meta.url);
+    const printed = execFileSync(process.execPath, ["--input-type=module", "-e", script], { cwd });
+    // Node cannot wait for a child as it exits, so the port may stay open for a moment.
+    const knockUntilRefused = async () => {
+      for (let tries = 0; tries < 200; tries++) {
+        const socket = connect(Number(String(printed)), "127.0.0.1");
+        await once(socket, "connect");
+        socket.destroy();
+        await setTimeout(50);
+      }
+    };
+    await assert.rejects(knockUntilRefused, { code: /ECONNREFUSED|ECONNRESET/ });
   },
 };
 

@@ -1,9 +1,11 @@
 """The SDK for asyncio. Each call runs its blocking form on a thread of its own."""
 
 import asyncio
+import atexit
 import contextvars
+import threading
 from collections.abc import AsyncIterator, Callable, Coroutine
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar
 
@@ -17,14 +19,46 @@ T = TypeVar("T")
 U = TypeVar("U")
 Inner_co = TypeVar("Inner_co", covariant=True)
 
-# A call can wait for as long as a command runs, so no call may queue behind another.
-_threads = ThreadPoolExecutor(max_workers=1 << 16, thread_name_prefix="dynocap")
+_running: dict[threading.Thread, _cancel.Cancellation] = {}
+
+
+def _submit(call: Callable[[], T], cancellation: _cancel.Cancellation | None = None) -> Future[T]:
+    """Gives a call its own thread, because it can wait for as long as a command runs.
+
+    The program's exit cancels a call that has a `cancellation`, and waits for any other.
+    """
+    future = Future[T]()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(call())
+        except BaseException as error:  # noqa: BLE001 The awaiting task gets the error.
+            future.set_exception(error)
+        finally:
+            _running.pop(thread, None)
+
+    thread = threading.Thread(target=run, name="dynocap", daemon=cancellation is not None)
+    if cancellation:
+        _running[thread] = cancellation
+    thread.start()
+    return future
+
+
+@atexit.register
+def _cancel_running() -> None:
+    """Ctrl-C under `loop.run_until_complete` ends a program without cancelling its tasks."""
+    running = _running.copy()
+    for cancellation in running.values():
+        cancellation.cancel()
+    for thread in filter(threading.Thread.is_alive, running):
+        thread.join()
 
 
 async def _in_thread(call: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     cancellation, context = _cancel.Cancellation(), contextvars.copy_context()
     context.run(_cancel.current.set, cancellation)
-    future = _threads.submit(context.run, lambda: call(*args, **kwargs))
+    future = _submit(lambda: context.run(call, *args, **kwargs), cancellation)
     try:
         return await asyncio.wrap_future(future)
     except asyncio.CancelledError:
@@ -42,7 +76,7 @@ def _close_unclaimed(future: Future[Any]) -> None:
 
 async def _to_its_end(call: Callable[[], None]) -> None:
     """Runs a clean-up, which goes on even if the calling task is cancelled."""
-    await asyncio.shield(asyncio.wrap_future(_threads.submit(call)))
+    await asyncio.shield(asyncio.wrap_future(_submit(call)))
 
 
 def _same(value: T) -> T:

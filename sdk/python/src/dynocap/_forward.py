@@ -1,5 +1,6 @@
 """A forwarded port."""
 
+import atexit
 import json
 import threading
 from subprocess import Popen
@@ -20,12 +21,14 @@ class Forward:
         self.host_port: int = ports["hostPort"]
         self.guest_port: int = ports["guestPort"]
         self._child = child
+        atexit.register(self.close)
         threading.Thread(target=self._log_warnings, name="dynocap-forward", daemon=True).start()
 
     def _log_warnings(self) -> None:
         with self._child:
             for line in self._child.stderr or []:
                 logger.info("%s", line.decode(errors="replace").rstrip())
+        atexit.unregister(self.close)
 
     def close(self) -> None:
         self._child.terminate()

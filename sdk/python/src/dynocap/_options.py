@@ -61,6 +61,12 @@ class ExecOptions(TypedDict, total=False):
     """How much of the end of each stream a `Completed` keeps. The default is 256 MiB."""
 
 
+def refuse_unknown(options: Mapping[str, object], known: type) -> None:
+    """A misspelt `timeout` or `host` must not be dropped in silence."""
+    if unknown := options.keys() - known.__annotations__:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+
+
 _RENAMED = {
     "ca_certs": "ca-cert",
     "disk_gib": "disk",

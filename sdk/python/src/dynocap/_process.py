@@ -3,8 +3,8 @@
 import math
 import os
 import threading
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from queue import SimpleQueue
 from typing import Literal, NamedTuple, Self
@@ -13,12 +13,15 @@ import grpc
 
 from ._cancel import cancellable
 from ._daemon import Daemon, chunks, unary, waiting_for
-from ._options import ExecOptions
-from .errors import DynocapError, InvalidUsage
+from ._options import ExecOptions, refuse_unknown
+from .errors import DaemonUnavailable, DynocapError, InvalidUsage
 from .v1 import exec_pb2 as api
 
 _MAX_OUTPUT_BYTES = 256 << 20
-_KILLED = 128 + 9
+# Reading ahead finds the exit of a command that nobody waits for yet, so `kill` cannot hide it.
+_READ_AHEAD_BYTES = 1 << 20
+_ENDLESS_MS = 1 << 53
+_CANCELLED = api.ExecExit(code=128 + 9, note="The client cancelled the command.")
 
 
 class Output(NamedTuple):
@@ -51,9 +54,7 @@ class Completed:
 def _start_message(
     sandbox: str, command: str | Sequence[str], options: ExecOptions
 ) -> api.ExecStart:
-    # A misspelt `timeout` or `user` must not be dropped in silence.
-    if unknown := options.keys() - ExecOptions.__annotations__:
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    refuse_unknown(options, ExecOptions)
     env, timeout, size = options.get("env") or {}, options.get("timeout"), options.get("terminal")
     if any("=" in name for name in env):
         raise InvalidUsage("A variable's name has a `=`.", "Give the value apart from the name.")
@@ -63,9 +64,17 @@ def _start_message(
         cwd=os.fsencode(options.get("cwd") or ""),
         env=[os.fsencode(f"{name}={value}") for name, value in env.items()],
         user_name=user_name(options.get("user")),
-        timeout_ms=None if timeout is None else max(1, math.ceil(timeout * 1000)),
+        timeout_ms=_milliseconds(timeout),
         terminal=size and api.TerminalSize(rows=size[0], columns=size[1]),
     )
+
+
+def _milliseconds(timeout: float | None) -> int | None:
+    if timeout is None or timeout * 1000 >= _ENDLESS_MS:
+        return None
+    if math.isnan(timeout):
+        raise InvalidUsage("The timeout is not a number.", "Give seconds, or None.")
+    return math.ceil(max(1, timeout * 1000))
 
 
 def user_name(user: str | int | None) -> str:
@@ -79,15 +88,24 @@ class Process:
     """
 
     def __init__(
-        self, daemon: Daemon, sandbox: str, command: str | Sequence[str], options: ExecOptions
+        self,
+        daemon: Daemon,
+        sandbox: Callable[[], str],
+        command: str | Sequence[str],
+        options: ExecOptions,
+        is_background: bool,
     ) -> None:
-        self._daemon, self._sandbox = daemon, sandbox
+        self._daemon, self._sandbox, self._is_background = daemon, sandbox, is_background
         self._limit = options.get("max_output_bytes", _MAX_OUTPUT_BYTES)
-        self._exit: api.ExecExit | None = None
-        self._background: Future[None] | None = None
+        # This guards the four values below.
+        self._changed = threading.Condition()
+        self._unread = deque[Output]()
+        self._unread_bytes = 0
+        self._is_killed = False
+        self._end: api.ExecExit | Exception | None = None
         requests: SimpleQueue[api.ExecRequest | None] = SimpleQueue()
         self._send = requests.put
-        self._send(api.ExecRequest(start=_start_message(sandbox, command, options)))
+        self._send(api.ExecRequest(start=_start_message(sandbox(), command, options)))
         self._call = daemon.execs.Exec(iter(requests.get, None))
         # gRPC's sending thread waits on the queue until the queue gives None.
         if not self._call.add_callback(lambda: requests.put(None)):
@@ -95,6 +113,7 @@ class Process:
         with waiting_for(self._call.cancel):
             self.index: int = next(self._call).started.index
             """The command's number in its sandbox, for `Sandbox.logs`."""
+        threading.Thread(target=self._receive, name="dynocap-process", daemon=True).start()
 
     def write(self, data: bytes | str) -> None:
         """Queues input, and does not wait for the command to read it."""
@@ -110,22 +129,31 @@ class Process:
 
     def signal(self, number: int) -> None:
         """Sends a signal, by its number on Linux, to the command's process group."""
-        request = api.SignalExecRequest(sandbox=self._sandbox, index=self.index, signal=number)
+        request = api.SignalExecRequest(sandbox=self._sandbox(), index=self.index, signal=number)
         unary(self._daemon.execs.SignalExec.future(request))
 
     def kill(self) -> None:
-        """Kills the command and all its descendants. Unread output is lost."""
+        """Kills the command and all its descendants, unless it has ended."""
         self._call.cancel()
+        with self._changed:
+            self._is_killed = True
+            self._changed.notify_all()
 
     def __iter__(self) -> Iterator[Output]:
         return iter(self.read, None)
 
     def read(self) -> Output | None:
         """Returns the next piece of output, or None once the command has ended."""
-        if self._background:
-            with cancellable(self.kill):
-                return self._background.result()
-        return self._receive()
+        with cancellable(self.kill), self._changed:
+            self._changed.wait_for(lambda: self._unread or self._end is not None)
+            if self._unread:
+                output = self._unread.popleft()
+                self._unread_bytes -= len(output.data)
+                self._changed.notify_all()
+                return output
+        if isinstance(self._end, Exception):
+            raise self._end
+        return None
 
     def wait(self) -> Completed:
         """Waits for the command's end. The result has the output that was not read before."""
@@ -135,41 +163,42 @@ class Process:
             if (excess := len(kept[stream]) - self._limit) > 0:
                 del kept[stream][:excess]
                 truncated = True
-        assert self._exit
-        end, (stdout, stderr) = self._exit, map(bytes, kept.values())
+        assert isinstance(self._end, api.ExecExit)
+        end, (stdout, stderr) = self._end, map(bytes, kept.values())
         return Completed(end.code, end.timed_out, end.note, truncated, stdout, stderr)
 
-    def _receive(self) -> Output | None:
-        while self._exit is None:
-            try:
-                with waiting_for(self._call.cancel):
-                    response = next(self._call)
-            except DynocapError:
-                if self._call.code() != grpc.StatusCode.CANCELLED:
-                    raise
-                response = api.ExecResponse(exit=api.ExecExit(code=_KILLED))
+    def _receive(self) -> None:
+        end: api.ExecExit | Exception
+        try:
+            with waiting_for(self._call.cancel):
+                end = self._receive_until_exit()
+        except DynocapError as error:
+            end = _CANCELLED if self._call.code() == grpc.StatusCode.CANCELLED else error
+        except Exception as error:  # noqa: BLE001 The caller of `read` gets the error.
+            end = error
+        self._send(None)
+        with self._changed:
+            self._end = end
+            self._changed.notify_all()
+
+    def _receive_until_exit(self) -> api.ExecExit:
+        for response in self._call:
             match response.WhichOneof("event"):
-                case "stdout":
-                    return Output("stdout", response.stdout)
-                case "stderr":
-                    return Output("stderr", response.stderr)
+                case "stdout" if not self._is_background:
+                    self._keep(Output("stdout", response.stdout))
+                case "stderr" if not self._is_background:
+                    self._keep(Output("stderr", response.stderr))
                 case "exit":
-                    self._exit = response.exit
-                    self._send(None)
-        return None
+                    return response.exit
+        raise DaemonUnavailable("The daemon's answer is incomplete.")
 
-    def _drop_output(self) -> None:
-        ended = self._background = Future()
-
-        def drain() -> None:
-            try:
-                while self._receive():
-                    pass
-                ended.set_result(None)
-            except Exception as error:  # noqa: BLE001 The caller of `wait` gets the error.
-                ended.set_exception(error)
-
-        threading.Thread(target=drain, name="dynocap-background", daemon=True).start()
+    def _keep(self, output: Output) -> None:
+        with self._changed:
+            self._unread.append(output)
+            self._unread_bytes += len(output.data)
+            self._changed.notify_all()
+            while self._unread_bytes > _READ_AHEAD_BYTES and not self._is_killed:
+                self._changed.wait()
 
     def __enter__(self) -> Self:
         return self
