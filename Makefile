@@ -86,7 +86,7 @@ test-providers: setup-test checkout
 	deploy/setup.sh providers
 	cargo build --locked --workspace --all-targets
 	deploy/sign.sh "$(CARGO_TARGET_DIR)/debug/dynocapd"
-	"$(CARGO_TARGET_DIR)/debug/test-providers" $(CASES)
+	deploy/with-namespaces.sh "$(CARGO_TARGET_DIR)/debug/test-providers" $(CASES)
 
 # Opens the pages of a run of 1,000 jobs in both browsers.
 .PHONY: test-large-run

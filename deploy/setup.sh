@@ -156,25 +156,14 @@ for_running() {
 }
 
 for_testing() {
-    missing=
     further_root_step=
-    ! lacks_namespace_launcher ||
+    if lacks_namespace_launcher; then
         further_root_step="install $namespace_launcher, with an AppArmor profile that lets the tests make user namespaces"
+        further_root_function=install_namespace_launcher
+    fi
     # shellcheck disable=SC2046
     for_running $(packages_for_testing)
-    [ -z "$further_root_step" ] || install_namespace_launcher
-    # The tests start these servers on loopback, so none is left running as a service.
-    for package in $missing; do
-        case $manager/$package in
-            apt-get/docker-registry | apt-get/nats-server) units=$package ;;
-            apt-get/openssh-server) units='ssh.socket ssh.service' ;;
-            *) continue ;;
-        esac
-        [ -d /run/systemd/system ] || continue
-        echo "Turning off $units, which apt has just started" >&2
-        # shellcheck disable=SC2086
-        as_root systemctl disable --now $units
-    done
+    [ -z "$further_root_step" ] || "$further_root_function"
     need_micromamba
     go_program docker-registry github.com/distribution/distribution/v3/cmd/registry@v3.0.0
     go_program nats-server github.com/nats-io/nats-server/v2@v2.10.24

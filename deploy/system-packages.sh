@@ -21,8 +21,11 @@ is_installed() {
     esac
 }
 
+can_be_root() { [ "$(id -u)" = 0 ] || has sudo; }
+
+# Without a way to be root, this prints the command for an administrator.
 as_root() {
-    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+    if [ "$(id -u)" = 0 ]; then "$@"; elif has sudo; then sudo "$@"; else echo "    $*" >&2; fi
 }
 
 namespace_launcher=/usr/local/libexec/dynocap-tests/$(id -u)/env
@@ -36,11 +39,31 @@ lacks_namespace_launcher() {
 install_namespace_launcher() {
     as_root install -m 644 deploy/apparmor-profile /etc/apparmor.d/dynocap-tests
     as_root apparmor_parser --replace /etc/apparmor.d/dynocap-tests
-    as_root install -D -m 750 -g "$(id -g)" /usr/bin/env "$namespace_launcher"
+    as_root install -D -m 500 -o "$(id -u)" /usr/bin/env "$namespace_launcher"
 }
 
-# Installs those of the packages that are missing, in one step. Sets `missing` to their names.
-# If the caller will need root for a further step, `further_root_step` names that in the same notice.
+# This asks a program, which the tests can replace.
+is_run_by_systemd() { ls -d /run/systemd/system >/dev/null 2>&1; }
+
+# The tests start these servers on loopback, so none is left running as a service.
+turn_off_services() {
+    is_run_by_systemd || return 0
+    failed=0
+    for package; do
+        case $package in
+            docker-registry | nats-server) units=$package ;;
+            openssh-server) units='ssh.socket ssh.service' ;;
+            *) continue ;;
+        esac
+        ! can_be_root || echo "Turning off $units, which apt starts" >&2
+        # shellcheck disable=SC2086
+        as_root systemctl disable --now $units || failed=1
+    done
+    return $failed
+}
+
+# Installs those of the packages that are missing, in one step. If the caller will need root for a
+# further step, `further_root_step` names that in the same notice, and `further_root_function` does it.
 system_packages() {
     missing=
     for package; do
@@ -55,17 +78,27 @@ system_packages() {
     echo "The set-up needs root to:" >&2
     [ -z "$missing" ] || echo "- install these packages with $manager:$missing" >&2
     [ -z "${further_root_step-}" ] || echo "- $further_root_step" >&2
-    if [ "$(id -u)" != 0 ] && ! has sudo; then
-        echo "There is no sudo. Have an administrator do that, and run this again." >&2
+    if ! can_be_root; then
+        echo "There is no sudo. Have an administrator run these commands as root in $PWD, and then run this again:" >&2
+        install_missing
+        [ -z "${further_root_step-}" ] || "$further_root_function"
         exit 1
     fi
+    install_missing
+}
+
+install_missing() {
     [ -n "$missing" ] || return 0
     # shellcheck disable=SC2086
     case $manager in
         apt-get)
             # An unrelated source that is unreachable must not stop the install.
             as_root apt-get update -qq || true
-            as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $missing
+            # An install that fails may still have started a service.
+            status=0
+            as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $missing || status=$?
+            turn_off_services $missing
+            return $status
             ;;
         dnf) as_root dnf install --assumeyes --setopt=install_weak_deps=False $missing ;;
         pacman) as_root pacman --sync --needed --noconfirm $missing || {

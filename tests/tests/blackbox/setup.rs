@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use dynocap_tests::{Project, TestEnv};
+use dynocap_tests::{Cmd, Project, TestEnv};
 
 const REAL: [&str; 10] =
     ["sh", "awk", "cat", "chmod", "dirname", "env", "grep", "mkdir", "mv", "rm"];
@@ -54,12 +54,15 @@ impl<'a> Host<'a> {
         self.env.directory("user/.cache/dynocap-dev", &[]).write_executable("qemu/qemu", "");
     }
 
-    /// Returns what the script printed, and the recorded calls.
-    fn set_up(&self, arguments: &[&str]) -> (String, String) {
+    fn script(&self, arguments: &[&str]) -> Cmd {
         self.bin.write("log", "");
         let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy/setup.sh");
-        let setup = self.env.command(script).args(arguments).env("PATH", self.bin.path());
-        (setup.ok().stderr(), self.bin.read("log"))
+        self.env.command(script).args(arguments).env("PATH", self.bin.path())
+    }
+
+    /// Returns what the script printed, and the recorded calls.
+    fn set_up(&self, arguments: &[&str]) -> (String, String) {
+        (self.script(arguments).ok().stderr(), self.bin.read("log"))
     }
 }
 
@@ -189,7 +192,7 @@ iproute2 slirp4netns {libraries}\n"
             expected += &format!(
                 "sudo install -m 644 deploy/apparmor-profile /etc/apparmor.d/dynocap-tests
 sudo apparmor_parser --replace /etc/apparmor.d/dynocap-tests
-sudo install -D -m 750 -g 4242 /usr/bin/env {LAUNCHER}\n"
+sudo install -D -m 500 -o 4242 /usr/bin/env {LAUNCHER}\n"
             );
         }
         assert!(calls.starts_with(&expected), "{calls}");
@@ -211,4 +214,51 @@ sudo install -D -m 750 -g 4242 /usr/bin/env {LAUNCHER}\n"
         assert_eq!(chrome.sh("bin/chrome --headless"), "started with --headless\n");
         assert!(!host.set_up(&["test"]).1.contains("browsers install"));
     }
+}
+
+/// A Debian that systemd runs, which has no package and restricts user namespaces.
+fn bare_debian(env: &TestEnv) -> Host<'_> {
+    let host = Host::new(env, "Linux", "x86_64");
+    host.release("ID=debian\n");
+    for name in ["apt-get", "apparmor_parser", "dpkg-query", "ls"] {
+        host.bin.write_executable(name, "#!/bin/sh\n");
+    }
+    host.bin.write_executable("sysctl", "#!/bin/sh\necho 1");
+    host
+}
+
+const TURN_OFF: [&str; 3] = [
+    "systemctl disable --now ssh.socket ssh.service",
+    "systemctl disable --now docker-registry",
+    "systemctl disable --now nats-server",
+];
+
+#[test]
+fn a_failed_set_up_leaves_no_service_listening() {
+    for (failing, sudo) in
+        [("apt", "[ $1 != env ]"), ("launcher", "[ $1 != install ]"), ("rust", "")]
+    {
+        let env = TestEnv::new();
+        let host = bare_debian(&env);
+        host.recording("sudo", sudo);
+        if failing == "rust" {
+            host.bin.write_executable("cargo", "#!/bin/sh\necho cargo 1.75.0");
+            host.bin.write_executable("rustup", "#!/bin/sh\nfalse");
+        }
+        host.script(&["test"]).run().assert_fails(1, "needs root");
+        let calls = host.bin.read("log");
+        let after_apt = Vec::from_iter(calls.lines().skip(2).take(3));
+        assert_eq!(after_apt, TURN_OFF.map(|it| format!("sudo {it}")), "{failing}");
+    }
+}
+
+#[test]
+fn a_user_without_sudo_gets_the_commands_for_an_administrator() {
+    let env = TestEnv::new();
+    let host = bare_debian(&env);
+    host.bin.sh("rm sudo");
+    let failed = host.script(&["test"]).run();
+    let commands =
+        ["apt-get install -qq --no-install-recommends build-essential", "-m 500 -o 4242"];
+    commands.iter().chain(&TURN_OFF).for_each(|command| failed.assert_fails(1, command));
 }
