@@ -104,7 +104,7 @@ pub fn sha256(mut content: impl Read) -> io::Result<String> {
     }
 }
 
-fn at(path: &Path, error: io::Error) -> io::Error {
+pub(crate) fn at(path: &Path, error: io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("{error} at {}", path.display()))
 }
 

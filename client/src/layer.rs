@@ -46,22 +46,20 @@ impl<'a> LayerCache<'a> {
     /// The digest of a layer with the files of an installed program. Installers replace files, so
     /// their names, sizes and times show every change, and the large files need not be read.
     pub async fn ensure(&self, what: &str, members: Vec<Member>) -> Result<String, Failure> {
-        self.ensure_by(fingerprint, what, members).await
+        self.ensure_by(fingerprint, tar::HeaderMode::Deterministic, what, members).await
     }
 
     async fn ensure_by(
         &self,
         key: fn(&[Member]) -> io::Result<String>,
+        mode: tar::HeaderMode,
         what: &str,
         members: Vec<Member>,
     ) -> Result<String, Failure> {
         let keyed = tokio::task::spawn_blocking(move || (key(&members), members)).await;
         let (key, members) = keyed.map_err(io_failure)?;
         let entry = self.index.join(key.map_err(io_failure)?);
-        self.make(what, entry, move |to| {
-            archive::write(&members, tar::HeaderMode::Deterministic, to)
-        })
-        .await
+        self.make(what, entry, move |to| archive::write(&members, mode, to)).await
     }
 
     /// Returns the digest of a layer with the project in `tar`. `id` is the archive's digest, which
@@ -96,6 +94,17 @@ impl<'a> LayerCache<'a> {
 
     /// Returns the digest of a layer with the files that `dynocap clone` would import from `root`.
     pub async fn project(&self, root: &Path, git: &v1::GitSettings) -> Result<String, Failure> {
+        let names = self.project_files(root, git).await?.into_iter();
+        let members = names.map(|name| Member { source: root.join(&name), name }).collect();
+        self.ensure_by(content_key, tar::HeaderMode::Deterministic, "the project", members).await
+    }
+
+    /// The files and links that `dynocap clone` would import, as paths from `root`.
+    pub async fn project_files(
+        &self,
+        root: &Path,
+        git: &v1::GitSettings,
+    ) -> Result<Vec<PathBuf>, Failure> {
         let source = v1::Source {
             location: Some(v1::source::Location::LocalPath(
                 root.as_os_str().as_bytes().to_vec().into(),
@@ -105,9 +114,13 @@ impl<'a> LayerCache<'a> {
             ..Default::default()
         };
         let paths = self.client.preview(source).await?.paths;
-        let names = paths.iter().map(|path| PathBuf::from(OsStr::from_bytes(path)));
-        let members = names.map(|name| Member { source: root.join(&name), name }).collect();
-        self.ensure_by(content_key, "the project", members).await
+        Ok(paths.iter().map(|path| PathBuf::from(OsStr::from_bytes(path))).collect())
+    }
+
+    /// Returns the digest of a layer in which the members keep their modes, as `COPY` needs.
+    pub async fn build_context(&self, members: Vec<Member>) -> Result<String, Failure> {
+        let key = |members: &[Member]| Ok(format!("context-{}", content_key(members)?));
+        self.ensure_by(key, tar::HeaderMode::Complete, "the Dockerfile's context", members).await
     }
 }
 
@@ -118,7 +131,10 @@ fn content_key(members: &[Member]) -> io::Result<String> {
     for Member { source, name } in members {
         let file = source.symlink_metadata()?;
         let content = match file.file_type() {
-            kind if kind.is_file() => archive::sha256(fs::File::open(source)?)?.into(),
+            kind if kind.is_file() => {
+                let opened = fs::File::open(source).map_err(|error| archive::at(source, error))?;
+                archive::sha256(opened)?.into()
+            }
             kind if kind.is_symlink() => source.read_link()?.into_os_string(),
             _ => OsString::new(),
         };

@@ -144,6 +144,7 @@ impl Plan {
         plan.project.add_to(&mut plan.request);
         plan.project.add_secrets_to(plan.request.network.get_or_insert_default());
         runtime.send_context(&mut plan.request.runtime, client, context).await?;
+        plan.project.warn_of_context(&plan.request, &plan.fetched, client, context).await?;
         Ok(plan)
     }
 

@@ -42,6 +42,9 @@ pub struct MachineOptions {
     /// Record the programs that run and the project files they touch, for `dynocap audit`
     #[arg(long)]
     audit: bool,
+    /// Leave out the `sudo` that makes any user of a VM root
+    #[arg(long)]
+    no_sudo: bool,
 }
 
 /// Parses a size, and returns it in units of `unit_mib`, which is also the unit of a plain number.
@@ -73,6 +76,7 @@ impl MachineOptions {
             backend: self.backend.chosen().into(),
             cold: self.cold,
             audit: self.audit,
+            without_sudo: self.no_sudo,
             ..Default::default()
         })
     }

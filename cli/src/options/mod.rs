@@ -1,5 +1,6 @@
 //! Options that several commands share.
 
+mod build_context;
 pub mod listen;
 mod logins;
 pub mod machine;

@@ -1,13 +1,16 @@
 //! A project's `dynocap.yaml`, as the CLI needs it: to ask for trust, and to add what only this
 //! machine has, which is the user's secrets and registry logins.
 
+use std::ffi::OsStr;
 use std::fs;
-use std::path::Path;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
-use dynocap_client::FetchedProject;
+use dynocap_client::{Client, FetchedProject};
 use dynocap_proto::v1;
 use dynocap_server::project::{FILE_NAME, ProjectFile, TrustStore};
 
+use super::build_context::BuildContext;
 use super::logins;
 use crate::context::Context;
 use crate::error::{Error, Result};
@@ -94,10 +97,37 @@ impl Project {
         let file = request.project_file.get_or_insert_default();
         (file.text, file.trusted) = (Some(self.text.clone()), true);
         let runtime = request.runtime.get_or_insert_default();
-        if runtime.name.is_empty() && runtime.image.is_empty() && runtime.dockerfile.is_none() {
+        if leaves_choice_to_file(runtime) {
             runtime.logins =
                 logins::for_runtime(self.file.image().unwrap_or_default(), &self.dockerfile);
         }
+    }
+
+    /// Warns of the files that the `COPY` of the file's Dockerfile asks for and the import lacks.
+    pub async fn warn_of_context(
+        &self,
+        request: &v1::CreateSandboxRequest,
+        fetched: &FetchedProject,
+        client: &Client,
+        context: &Context,
+    ) -> Result {
+        let is_used = request.runtime.as_ref().is_none_or(leaves_choice_to_file);
+        let Some(named) = self.file.dockerfile.as_ref().filter(|_| is_used) else { return Ok(()) };
+        let paths = client.preview(fetched.source.clone()).await?.paths;
+        let inner = Path::new(named.context());
+        let inner = inner.strip_prefix(".").unwrap_or(inner);
+        let below =
+            |path| Some(Path::new(OsStr::from_bytes(path)).strip_prefix(inner).ok()?.into());
+        let imported: Vec<PathBuf> = paths.iter().filter_map(|path| below(&path[..])).collect();
+        let (root, home) = (fetched.directory.join(inner).canonicalize(), context.home()?);
+        // The import itself reports a directory that cannot be read.
+        if let Ok(files) = root.and_then(|root| BuildContext::list(&root, Some(&imported), &home)) {
+            files
+                .warnings(&self.dockerfile, "--include")
+                .iter()
+                .for_each(|it| crate::output::warn(it));
+        }
+        Ok(())
     }
 
     /// Adds the values of the file's secrets, except those that a flag gave or that are not set.
@@ -120,4 +150,8 @@ impl Project {
             }
         }
     }
+}
+
+fn leaves_choice_to_file(runtime: &v1::RuntimeSpec) -> bool {
+    runtime.name.is_empty() && runtime.image.is_empty() && runtime.dockerfile.is_none()
 }

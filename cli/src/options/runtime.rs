@@ -8,6 +8,7 @@ use dynocap_client::{Client, git_settings};
 use dynocap_proto::v1;
 use dynocap_runtime::{Arch, Dockerfile, Runtimes};
 
+use super::build_context::BuildContext;
 use super::logins;
 use crate::context::Context;
 use crate::error::{Error, Result};
@@ -21,14 +22,20 @@ pub struct RuntimeOptions {
     #[arg(long = "with", value_name = "PACKAGE", num_args = 1..)]
     packages: Vec<String>,
     /// Make the runtime from an OCI image
-    #[arg(long, value_name = "REF", conflicts_with = "packages")]
+    #[arg(long, value_name = "REF", group = "from_image", conflicts_with = "packages")]
     image: Option<String>,
     /// Build the runtime from a Dockerfile, whose steps run in sandboxes that reach the internet
-    #[arg(long, value_name = "PATH", conflicts_with_all = ["packages", "image"])]
+    #[arg(long, value_name = "PATH", group = "from_image", conflicts_with_all = ["packages", "image"])]
     dockerfile: Option<PathBuf>,
     /// The directory that the Dockerfile's COPY reads [default: the Dockerfile's own]
     #[arg(long, value_name = "DIR", requires = "dockerfile")]
     build_context: Option<PathBuf>,
+    /// Let COPY read secrets, `.git` and files that Git ignores, as Docker does
+    #[arg(long, requires = "dockerfile")]
+    exact_context: bool,
+    /// Do not give the image's /usr/local to the sandbox's user
+    #[arg(long, requires = "from_image")]
+    keep_owners: bool,
 }
 
 pub enum Purpose {
@@ -53,6 +60,7 @@ impl RuntimeOptions {
             image,
             dockerfile: text.map(|text| v1::Dockerfile { text, context: String::new() }),
             needs_node: false,
+            keep_owners: self.keep_owners,
         };
         if spec == v1::RuntimeSpec::default() {
             return Ok(None);
@@ -86,7 +94,7 @@ impl RuntimeOptions {
         Ok(Some(text))
     }
 
-    /// Gives the daemon the files for a Dockerfile's `COPY`, which are those that `clone` would import.
+    /// Gives the daemon the files for a Dockerfile's `COPY`, and warns of those that it will miss.
     pub async fn send_context(
         &self,
         spec: &mut Option<v1::RuntimeSpec>,
@@ -109,7 +117,18 @@ impl RuntimeOptions {
         let (layers, git) = (LayerCache::new(client, &home, &notify), git_settings(&directory));
         let mut progress = context.progress();
         progress.step("Sending the Dockerfile's context");
-        dockerfile.context = progress.during(layers.project(&directory, &git)).await?;
+        let imported = match self.exact_context {
+            true => None,
+            false => Some(progress.during(layers.project_files(&directory, &git)).await?),
+        };
+        let files = BuildContext::list(&directory, imported.as_deref(), &home)
+            .map_err(|cause| Error::io("Cannot read the Dockerfile's context", cause))?;
+        files
+            .warnings(&dockerfile.text, "--exact-context")
+            .into_iter()
+            .for_each(|warning| progress.warn(warning));
+        dockerfile.context = progress.during(layers.build_context(files.members)).await?;
+        progress.finish();
         Ok(())
     }
 }

@@ -40,7 +40,7 @@ pub use candidate::{Assembled, Candidate};
 pub use catalog::{is_built_in, overridden};
 pub use conda::{Addition, PINNED_NPM_DIRECTORY};
 pub use detect::{Detected, ProjectFiles, detect};
-pub use dockerfile::{Context, Dockerfile, RunStep, StepRunner};
+pub use dockerfile::{Context, DockerIgnore, Dockerfile, RunStep, StepRunner};
 pub use error::RuntimeError;
 pub use image::registry_of;
 pub use kernel::Kernel;

@@ -229,7 +229,8 @@ impl Runtimes {
                 }
                 (Some(name), _) => {
                     let (flat, name) = (image::flatten(&build, name).await?, name.clone());
-                    blocking(move || image::complete(&name, flat)).await
+                    let keeps_owners = build.spec.scope.keeps_owners;
+                    blocking(move || image::complete(&name, flat, keeps_owners)).await
                 }
                 (None, _) => conda::build(&build).await,
             }

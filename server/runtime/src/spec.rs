@@ -31,6 +31,10 @@ pub struct Scope {
     pub client: Option<String>,
     /// Whether a Dockerfile's steps ran without a VM, where files have no separate owners.
     pub without_vm: bool,
+    /// Whether `/usr/local` has the image's owners, so that the guest's user cannot replace a
+    /// program that root runs.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_owners: bool,
 }
 
 impl Scope {

@@ -51,7 +51,7 @@ impl RuntimeService for Service {
             })
         };
         let (image, dockerfile) =
-            ((&*asked.image, &*asked.logins), self.sandboxes.given_dockerfile(&asked)?);
+            ((&*asked.image, &asked), self.sandboxes.given_dockerfile(&asked)?);
         let (spec, materials) =
             self.sandboxes.runtime_spec(image, dockerfile, backend, spec_for).await?;
         let network = network::spec::change(call.network.unwrap_or_default(), &self.caller)?.into();

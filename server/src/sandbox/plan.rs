@@ -114,9 +114,8 @@ impl Sandboxes {
             let spec = runtimes.for_sandbox(&choice.name, &choice.packages, image)?;
             Ok(if given.needs_node { runtimes.with_node(spec, choice.is_named)? } else { spec })
         };
-        let (spec, materials) = self
-            .runtime_spec((&choice.image, &given.logins), dockerfile, how.backend, spec_for)
-            .await?;
+        let (spec, materials) =
+            self.runtime_spec((&choice.image, given), dockerfile, how.backend, spec_for).await?;
         self.runtime_for(&spec, &materials, how).await.map_err(|error| match error {
             Error::Runtime(source @ RuntimeError::Unsolvable { .. }) if !choice.pins.is_empty() => {
                 Error::Pinned { pins: choice.pins.clone(), source }
@@ -137,14 +136,14 @@ impl Sandboxes {
             Error::usage("The Dockerfile has no context.", "Give a layer's digest.")
         })?;
         let layer = self.layer(digest)?;
-        Ok(Some((text.clone(), Context::of_project(layer, "")?)))
+        Ok(Some((text.clone(), Context::of_upload(layer)?)))
     }
 
     /// Returns the spec of a runtime and what building it needs. `spec_for` makes the spec for an
     /// image, which is empty if there is none.
     pub async fn runtime_spec(
         &self,
-        (image, logins): (&str, &[v1::RegistryLogin]),
+        (image, given): (&str, &v1::RuntimeSpec),
         dockerfile: Option<(String, Context)>,
         backend: BackendKind,
         spec_for: impl FnOnce(&str) -> Result<RuntimeSpec>,
@@ -169,10 +168,14 @@ impl Sandboxes {
         let spec = spec_for(
             dockerfile.as_ref().map_or(image, |(file, _)| file.images().pop().unwrap_or("scratch")),
         )?;
-        let is_private = spec.name.is_variant() && (digest.is_some() || !logins.is_empty());
+        let is_private = spec.name.is_variant() && (digest.is_some() || !given.logins.is_empty());
         let client = self.caller.name().filter(|_| is_private).map(ToString::to_string);
-        let scope = Scope { client, without_vm: digest.is_some() && !backend.needs_kernel() };
-        let logins = logins.iter().cloned();
+        let scope = Scope {
+            client,
+            without_vm: digest.is_some() && !backend.needs_kernel(),
+            keeps_owners: given.keep_owners,
+        };
+        let logins = given.logins.iter().cloned();
         let logins = logins.map(|v1::RegistryLogin { registry, username, password }| Login {
             registry,
             username,

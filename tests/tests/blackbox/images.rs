@@ -14,7 +14,9 @@ const INDEX: &str = "application/vnd.oci.image.index.v1+json";
 /// Run in a sandbox, whose bash and libraries make the smallest image with a shell.
 const BASE_LAYER: &str = r#"
 cd "$(mktemp -d)"
-cp -L --parents /usr/bin/bash $(ldd /usr/bin/bash | grep -o '/[^ ]*' | xargs realpath -s) .
+for it in /usr/bin/bash /usr/bin/stat; do
+  cp -fL --parents $it $(ldd $it | grep -o '/[^ ]*' | xargs realpath -s) .
+done
 ln -s usr/bin bin; ln -s bash usr/bin/sh
 mkdir -p etc app/opaque usr/local; touch app/gone app/kept app/opaque/old
 echo 'app:x:1000:1000::/app:/bin/sh' > etc/passwd
@@ -223,4 +225,48 @@ fn a_dockerfile_is_built_step_by_step() {
         failed.assert_fails(code, expected);
         failed.assert_fails(code, "line 13");
     }
+}
+
+#[test]
+fn copy_keeps_modes_and_empty_directories_and_names_what_it_leaves_out() {
+    let mut env = TestEnv::on(Backend::CHEAPEST);
+    env.own_cache();
+    let registry = Registry::start(&env, "");
+    let text = format!("FROM {}\nCOPY data /data\n", push_base(&registry, json!({})));
+    let project = env.project("app", &[(".gitignore", "*.log\n"), ("task/Dockerfile", &*text)]);
+    project.sh("cd task; mkdir -p data/empty data/repo data/cache
+        printf 'data/cache\\n!data/cache/kept\\n' > .dockerignore
+        touch not-copied.log; cd data
+        touch private fixed access.log cache/kept cache/dropped repo/a repo/app.log
+        echo TOKEN=hunter2 > .env; chmod 600 private; chmod 444 fixed; chmod 750 empty
+        git init -q repo; echo app.log > repo/.gitignore");
+    let run = |name: &str, flags: &[&str]| {
+        let run = project.dynocap(["run", "--name", name, "--dockerfile", "task/Dockerfile"]);
+        let warnings = run.args(flags).ok().stderr();
+        let paths = ".env access.log cache/dropped cache/kept repo/.git/HEAD repo/a repo/app.log";
+        let list = format!("for it in {paths}; do [ ! -e /data/$it ] || printf '%s ' $it; done");
+        (env.sh(name, &list), warnings)
+    };
+
+    let (files, warnings) = run("default", &[]);
+    assert_eq!(files, "cache/kept repo/a ");
+    let names = r#": "data/.env", "data/access.log", "data/repo/.git", "data/repo/app.log""#;
+    assert!(warnings.lines().any(|line| line.ends_with(names)), "{warnings}");
+
+    let (files, warnings) = run("exact", &["--exact-context"]);
+    assert_eq!(files, ".env access.log cache/kept repo/.git/HEAD repo/a repo/app.log ");
+    assert!(!warnings.contains("COPY"), "{warnings}");
+
+    for name in ["default", "exact"] {
+        let modes = env.sh(name, "cd /data; stat -c %a private fixed empty");
+        assert_eq!(modes, "600\n444\n750\n");
+    }
+
+    project.write("dynocap.yaml", "dockerfile: task/Dockerfile\n");
+    project.dynocap(["trust", "."]).ok();
+    let warnings =
+        project.dynocap(["clone", ".", "own", "--include=task/data/access.log"]).ok().stderr();
+    let names = r#"(see --include): "data/.env", "data/repo/.git", "data/repo/app.log""#;
+    assert!(warnings.lines().any(|line| line.ends_with(names)), "{warnings}");
+    env.sh("own", "[ -e /data/access.log ] && [ ! -e /data/.env ]");
 }

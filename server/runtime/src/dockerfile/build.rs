@@ -65,7 +65,8 @@ pub(crate) async fn build(
     let (user, working_dir) = (Some(user), Some(working_directory));
     let config = RunConfig { env: Some(entries(&env)), user, working_dir, shell: None };
     let image = Image { layer, config, inputs };
-    let built = blocking(move || image::complete("of the Dockerfile", image)).await?;
+    let keeps_owners = build.spec.scope.keeps_owners;
+    let built = blocking(move || image::complete("of the Dockerfile", image, keeps_owners)).await?;
     Ok(Built { warnings: file.warnings.clone(), ..built })
 }
 

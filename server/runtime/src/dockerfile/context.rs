@@ -1,5 +1,7 @@
 //! The files that `COPY` reads: a directory of a layer, without what `.dockerignore` names.
 
+use std::path::Path;
+
 use bstr::{BString, ByteSlice};
 use dynocap_layer::{Entry, EntryKind, Layer, LayerError};
 use globset::{GlobBuilder, GlobMatcher};
@@ -11,9 +13,12 @@ use crate::tree::{join, resolve};
 pub struct Context {
     layer: Layer,
     root: BString,
-    /// Each pattern, and whether it excludes. The last pattern that matches decides.
-    rules: Vec<(GlobMatcher, bool)>,
+    ignore: DockerIgnore,
 }
+
+/// Each pattern of a `.dockerignore`, and whether it excludes. The last pattern that matches decides.
+#[derive(Clone, Default)]
+pub struct DockerIgnore(Vec<(GlobMatcher, bool)>);
 
 /// A file or directory that a source of `COPY` selects.
 pub(super) struct Selected {
@@ -22,21 +27,50 @@ pub(super) struct Selected {
     pub entries: Vec<(BString, Entry)>,
 }
 
-impl Context {
-    /// The directory `root` of a project. Its `.git` is left out, as it is from an uploaded context.
-    pub fn of_project(layer: Layer, root: &str) -> Result<Self, LayerError> {
-        let text = read_text(&layer, format!("{root}/.dockerignore").trim_start_matches('/'))?;
-        let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).chain([".git"]);
+impl DockerIgnore {
+    pub fn parse(text: &str) -> Self {
+        let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
         let rules =
             lines.filter(|line| !line.is_empty() && !line.starts_with('#')).filter_map(|line| {
                 let pattern = resolve(line.trim_start_matches('!').as_bytes(), |_| None);
                 Some((glob(&pattern.to_str_lossy())?, !line.starts_with('!')))
             });
-        Ok(Self { rules: rules.collect(), layer, root: resolve(root.as_bytes(), |_| None).into() })
+        Self(rules.collect())
+    }
+
+    pub fn ignores(&self, path: &Path) -> bool {
+        let is_named = |glob: &GlobMatcher| {
+            path.ancestors().any(|it| !it.as_os_str().is_empty() && glob.is_match(it))
+        };
+        self.0.iter().rfind(|(glob, _)| is_named(glob)).is_some_and(|(_, excludes)| *excludes)
+    }
+
+    /// Whether a path is ignored, and no `!` pattern can bring back anything below it.
+    pub fn ignores_all_of(&self, path: &Path) -> bool {
+        let mut exceptions = self.0.iter().filter(|(_, excludes)| !excludes);
+        self.ignores(path) && !exceptions.any(|(glob, _)| overlaps(glob.glob().glob(), path))
+    }
+}
+
+impl Context {
+    /// A layer in which the client has put the files that it chose.
+    pub fn of_upload(layer: Layer) -> Result<Self, LayerError> {
+        Self::new(layer, "", "")
+    }
+
+    /// The directory `root` of an imported project, without the `.git` that the import made.
+    pub fn of_project(layer: Layer, root: &str) -> Result<Self, LayerError> {
+        Self::new(layer, root, ".git")
+    }
+
+    fn new(layer: Layer, root: &str, last_rule: &str) -> Result<Self, LayerError> {
+        let text = read_text(&layer, format!("{root}/.dockerignore").trim_start_matches('/'))?;
+        let ignore = DockerIgnore::parse(&format!("{text}\n{last_rule}"));
+        Ok(Self { ignore, layer, root: resolve(root.as_bytes(), |_| None).into() })
     }
 
     pub(super) fn of_stage(layer: Layer) -> Self {
-        Self { layer, root: BString::default(), rules: Vec::new() }
+        Self { layer, root: BString::default(), ignore: DockerIgnore::default() }
     }
 
     pub(super) fn layer(&self) -> &Layer {
@@ -66,7 +100,7 @@ impl Context {
             let mut entries = Vec::new();
             for entry in all {
                 let entry = entry?;
-                if !self.is_ignored(below(&self.root, &entry.path)) {
+                if !self.ignore.ignores(&below(&self.root, &entry.path).to_path_lossy()) {
                     entries.push((below(&top, &entry.path).into(), entry));
                 }
             }
@@ -85,14 +119,6 @@ impl Context {
         let path = join(&self.root, &resolve(path, target));
         path.strip_suffix(b"/").unwrap_or(&path).to_vec()
     }
-
-    fn is_ignored(&self, path: &[u8]) -> bool {
-        let path = path.to_path_lossy();
-        let is_named = |glob: &GlobMatcher| {
-            path.ancestors().any(|it| !it.as_os_str().is_empty() && glob.is_match(it))
-        };
-        self.rules.iter().rfind(|(glob, _)| is_named(glob)).is_some_and(|(_, excludes)| *excludes)
-    }
 }
 
 impl Selected {
@@ -103,6 +129,16 @@ impl Selected {
         };
         self.entries.iter().map(line).collect()
     }
+}
+
+/// Whether a pattern may match the path, a directory above it, or something below it.
+pub(super) fn overlaps(pattern: &str, path: &Path) -> bool {
+    let pattern = resolve(pattern.as_bytes(), |_| None);
+    let pattern = pattern.to_str_lossy();
+    let parts = pattern.split('/').take_while(|part| !part.is_empty() && !part.contains("**"));
+    parts
+        .zip(path)
+        .all(|(part, name)| name == part || glob(part).is_some_and(|it| it.is_match(name)))
 }
 
 fn below<'a>(directory: &[u8], path: &'a [u8]) -> &'a [u8] {

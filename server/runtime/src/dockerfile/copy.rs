@@ -52,8 +52,8 @@ pub(super) fn apply(
         };
         let all = from.select(&pattern)?;
         if all.is_empty() && !pattern.contains(['*', '?', '[']) {
-            let rule =
-                "Files that Git or .dockerignore ignores, and secrets, are not in the context";
+            let rule = "The context lacks what .dockerignore names and, without --exact-context, \
+                        secrets and files that Git ignores";
             let rule =
                 if copy.from.is_none() { rule } else { "Check the stage that it comes from" };
             return Err(format!("COPY finds no {pattern}. {rule}").into());

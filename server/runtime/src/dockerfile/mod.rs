@@ -17,7 +17,7 @@ use dynocap_layer::{Digest, Layer};
 use futures::future::BoxFuture;
 
 pub(crate) use self::build::build;
-pub use self::context::Context;
+pub use self::context::{Context, DockerIgnore};
 use self::parse::{CopySource, Stage, Step};
 use crate::{Arch, RuntimeError};
 
@@ -65,16 +65,30 @@ impl Dockerfile {
     /// A digest of the text and of the files that it copies. This function blocks.
     pub fn digest(&self, context: &Context) -> Result<Digest, RuntimeError> {
         let mut inputs = self.text.clone();
-        for (_, step) in self.stages.iter().flat_map(|stage| &stage.steps) {
-            let Step::Copy(parse::Copy { sources, from: None, .. }) = step else { continue };
-            for source in sources {
-                let CopySource::Pattern(pattern) = source else { continue };
-                // A variable may come from the base image, so the pattern may select any file.
-                let pattern = if pattern.contains(['$', '"', '\'', '\\']) { "." } else { pattern };
-                inputs.extend(context.select(pattern)?.iter().map(|it| it.fingerprint()));
-            }
+        for pattern in self.context_patterns() {
+            inputs.extend(context.select(pattern)?.iter().map(|it| it.fingerprint()));
         }
         Ok(Digest::of(inputs.as_bytes()))
+    }
+
+    /// Whether a `COPY` may read this path of the context, or something below it.
+    pub fn copies(&self, path: &Path) -> bool {
+        self.context_patterns().any(|pattern| context::overlaps(pattern, path))
+    }
+
+    /// The sources of each `COPY` that reads the context.
+    fn context_patterns(&self) -> impl Iterator<Item = &str> {
+        let steps = self.stages.iter().flat_map(|stage| &stage.steps);
+        let sources = steps.filter_map(|(_, step)| match step {
+            Step::Copy(parse::Copy { sources, from: None, .. }) => Some(sources),
+            _ => None,
+        });
+        sources.flatten().filter_map(|source| match source {
+            // A variable may come from the base image, so the pattern may select any file.
+            CopySource::Pattern(pattern) if pattern.contains(['$', '"', '\'', '\\']) => Some("."),
+            CopySource::Pattern(pattern) => Some(&**pattern),
+            CopySource::Document { .. } => None,
+        })
     }
 
     /// The stages and images that a stage starts from or copies from.

@@ -41,7 +41,11 @@ pub(crate) async fn flatten(build: &Build<'_>, image: &str) -> Result<Image, Run
 }
 
 /// Makes a runtime of an image, which errors call `name`. This function blocks.
-pub(crate) fn complete(name: &str, image: Image) -> Result<Built, RuntimeError> {
+pub(crate) fn complete(
+    name: &str,
+    image: Image,
+    keeps_owners: bool,
+) -> Result<Built, RuntimeError> {
     let Image { layer, config, inputs } = image;
     let unusable = |reason: String| RuntimeError::Image { image: name.to_owned(), reason };
     let accounts = Accounts::of(&layer)?;
@@ -56,11 +60,13 @@ pub(crate) fn complete(name: &str, image: Image) -> Result<Built, RuntimeError> 
     let account = accounts.write(&mut tree, owner.transpose()?)?;
     // Language images install global packages in /usr/local, so the guest's user must own that
     // tree.
-    tree.writer.change_meta(&tree.resolve(b"usr/local"), |old| Meta {
-        uid: USER,
-        gid: USER,
-        ..old
-    });
+    if !keeps_owners {
+        tree.writer.change_meta(&tree.resolve(b"usr/local"), |old| Meta {
+            uid: USER,
+            gid: USER,
+            ..old
+        });
+    }
     let layer = system::add_settings(&tree.finish()?, &account.home, "etc/gitconfig")?;
 
     // `HOME` and `USER` come from the account, so that they also suit a command that runs as root.
