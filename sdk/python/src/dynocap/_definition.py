@@ -7,15 +7,17 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import yaml
 
 from ._async import AsyncSandbox
 from ._options import MachineOptions
+from ._program import logger
 from .errors import DynocapError, InvalidUsage
 
 _MAX_TTL_SECONDS = 86_400
+USE_A_VM = "Unset DYNOCAP_BACKEND to run this task in a VM."
 
 _APPLIED = {"image", "build", "working_dir", "environment", "user", "network_mode"}
 _APPLIED |= {"cpus", "mem_limit", "deploy", "command"}
@@ -34,6 +36,8 @@ class Definition:
     user: str | None = None
     working_directory: str = ""
     env: dict[str, str] = field(default_factory=dict)
+    has_one_id: bool = False
+    """Whether every user of the sandbox has root's rights, as on the `namespace` backend."""
 
     def path(self, path: str | None) -> str:
         """Resolves a path against the working directory, unless that is the sandbox's default."""
@@ -42,10 +46,21 @@ class Definition:
     async def start(self, name: str, is_image: bool) -> AsyncSandbox:
         """Starts a sandbox, and sets `user` to the one that Docker would use for an image."""
         options = self.options | MachineOptions(name=name, ttl=_MAX_TTL_SECONDS)
+        # As in Docker, COPY reads every file, and an image's user has no added way to become root.
+        as_in_docker = {
+            "exact_context": bool(options.get("dockerfile")),
+            "keep_owners": bool(options.get("dockerfile") or options.get("image")),
+            "no_sudo": is_image,
+        }
+        options |= cast(MachineOptions, {key: True for key, it in as_in_docker.items() if it})
         box = await AsyncSandbox.run(wait_for_room=True, **options)
         try:
+            info = await box.info()
+            self.has_one_id = is_image and info.backend == "namespace"
             if is_image and not self.user:
-                self.user = (await box.info()).image_user or "root"
+                self.user = info.image_user or "root"
+            if self.has_one_id and not is_root(self.user):
+                logger.warning("%s %s", not_separate(self.user), USE_A_VM)
             if is_image and self.working_directory:
                 made = await box.exec(["mkdir", "-p", "--", self.working_directory], user="root")
                 if made.exit_code:
@@ -54,6 +69,14 @@ class Definition:
             await box.close()
             raise
         return box
+
+
+def is_root(user: str | int | None) -> bool:
+    return str(user).partition(":")[0] in ("root", "0")
+
+
+def not_separate(user: str | int | None) -> str:
+    return f"On the namespace backend, the user {user} can read and change all of root's files."
 
 
 def read_compose(file: Path, variables: Mapping[str, str]) -> Definition:

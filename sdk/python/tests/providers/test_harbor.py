@@ -61,11 +61,35 @@ def test_the_oracle_scores_1_and_a_wrong_solution_0(tmp_path, image):
 
 def test_the_agent_runs_as_its_own_account_in_a_vm(tmp_path, image, monkeypatch):
     monkeypatch.delenv("DYNOCAP_BACKEND", raising=False)
+    settings = '[agent]\nuser = "ada"\n[environment]\nbuild_timeout_sec = 3000'
     files = dockerfile(image, "RUN useradd --uid 1234 ada && chown ada /app")
     check = f"{CHECK} && [ $(stat -c %U sum) = ada ]"
-    settings = '[agent]\nuser = "ada"\n[environment]\nbuild_timeout_sec = 3000'
     write_task(tmp_path / "tasks/user", files, check=check, settings=settings)
-    assert run_oracle(tmp_path) == {"user": 1}
+    # Outside an evaluation, the account with the id 1000 is given /usr/local.
+    files = dockerfile(image, "RUN useradd --uid 1000 ada && chown ada /app")
+    solution = f"! touch /usr/local/bin/mine && ! sudo true && {SUM}"
+    check = f"{CHECK} && [ $(stat -c %u sum) = 1000 ]"
+    write_task(tmp_path / "tasks/confined", files, solution, check, settings)
+    assert run_oracle(tmp_path) == {"user": 1, "confined": 1}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has the namespace backend.")
+def test_an_agent_with_its_own_user_is_refused_without_a_vm(tmp_path, image):
+    write_task(tmp_path / "tasks/user", dockerfile(image), settings='[agent]\nuser = "dev"')
+    assert "dev can read and change all of root's files" in str(run_oracle(tmp_path)["user"])
+
+
+def test_copy_brings_the_task_s_files_as_they_are(tmp_path, image):
+    names = [".env", "access.log", "private", "repo/.git/HEAD"]
+    files = {f"environment/data/{name}": "A=b\n" for name in names}
+    files |= dockerfile(image, "COPY data data")
+    check = f"cd data && ls empty {' '.join(names)} && [ $(stat -c %a private) = 600 ]"
+    write_task(tmp_path / "tasks/copy", files, check=check)
+    (tmp_path / "tasks/copy/environment/data/empty").mkdir()
+    (tmp_path / "tasks/copy/environment/data/private").chmod(0o600)
+    (tmp_path / ".gitignore").write_text("*.log\n")
+    subprocess.run(["git", "init", "--quiet", tmp_path], check=True)
+    assert run_oracle(tmp_path) == {"copy": 1}
 
 
 def test_several_services_are_refused_by_name(tmp_path, image):
