@@ -25,6 +25,9 @@ export interface MachineOptions extends DaemonOptions, NetworkOptions {
   image?: string;
   dockerfile?: string;
   buildContext?: string;
+  exactContext?: boolean;
+  keepOwners?: boolean;
+  noSudo?: boolean;
   /** In seconds. */
   ttl?: number;
   cpus?: number;

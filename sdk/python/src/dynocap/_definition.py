@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import yaml
 
@@ -60,12 +60,11 @@ class Definition:
         """Starts a sandbox, and sets `user` to the one that Docker would use for an image."""
         options = self.options | MachineOptions(name=name, ttl=_MAX_TTL_SECONDS)
         # As in Docker, COPY reads every file, and an image's user has no added way to become root.
-        as_in_docker = {
-            "exact_context": bool(options.get("dockerfile")),
-            "keep_owners": bool(options.get("dockerfile") or options.get("image")),
-            "no_sudo": is_image,
-        }
-        options |= cast(MachineOptions, {key: True for key, it in as_in_docker.items() if it})
+        options |= MachineOptions(
+            exact_context=bool(options.get("dockerfile")),
+            keep_owners=bool(options.get("dockerfile") or options.get("image")),
+            no_sudo=is_image,
+        )
         box = await AsyncSandbox.run(wait_for_room=True, **options)
         try:
             info = await box.info()

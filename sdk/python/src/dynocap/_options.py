@@ -32,6 +32,9 @@ class MachineOptions(DaemonOptions, NetworkOptions, total=False):
     image: str
     dockerfile: StrPath
     build_context: StrPath
+    exact_context: bool
+    keep_owners: bool
+    no_sudo: bool
     ttl: int
     cpus: int
     memory_mib: int
