@@ -8,6 +8,7 @@ my $x86 = $Config{archname} =~ /x86_64/;
 my %numbers = (
     execveat => [322, 281], memfd_create => [319, 279], openat => [257, 56], prctl => [157, 167],
     renameat2 => [316, 276], openat2 => [437, 437], io_uring_setup => [425, 425],
+    rt_sigaction => [13, 134],
 );
 my ($O_PATH, $AT_FDCWD, $AT_EMPTY_PATH) = (010000000, -100, 0x1000);
 
@@ -46,6 +47,12 @@ my %cases = (
     interrupted => sub {
         require Time::HiRes;
         POSIX::sigaction(SIGALRM, POSIX::SigAction->new(sub { }, POSIX::SigSet->new, SA_RESTART));
+        # Perl code in a handler can corrupt Perl's heap, so libc's getpid takes its place.
+        require DynaLoader;
+        my $getpid = DynaLoader::dl_find_symbol(DynaLoader::dl_load_file('libc.so.6', 0), 'getpid') or die;
+        my $action = "\0" x 32;
+        syscall($numbers{rt_sigaction}[$x86 ? 0 : 1], SIGALRM, 0, $action, 8) == 0 or die $!;
+        call('rt_sigaction', SIGALRM, pack('Q', $getpid) . substr($action, 8), 0, 8);
         Time::HiRes::ualarm(2000, 2000);
         mkdir 'many';
         open my $file, '>', "many/$_" or die $! for 1 .. 200;
