@@ -15,8 +15,9 @@ use strum::VariantArray;
 use crate::agents::HarnessId;
 use crate::environment;
 use crate::error::HarnessError;
-use crate::provider::{Access, CHATGPT, CHATGPT_CLAIM, OPENAI, PI_CHATGPT, Provider, Route};
-use crate::settings::MIN_KEY_BYTES;
+use crate::provider::{
+    Access, CHATGPT, CHATGPT_CLAIM, MIN_KEY_BYTES, OPENAI, PI_CHATGPT, Provider, Route,
+};
 
 /// Pi is asked to renew a token that lasts fewer minutes than this.
 const MIN_MINUTES: u64 = 15;

@@ -6,6 +6,9 @@ use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use serde_json::json;
 use url::Url;
 
+/// Shorter keys are not searched for. They are dummy keys for a local model, such as `none`, which
+/// any file may contain by chance.
+pub(crate) const MIN_KEY_BYTES: usize = 16;
 /// Harnesses distinguish a subscription's token from an API key by this prefix.
 pub const SUBSCRIPTION_PREFIX: &str = "sk-ant-oat";
 /// Pi takes an OpenAI credential without this prefix for a ChatGPT login, and sends other requests.

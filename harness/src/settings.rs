@@ -9,11 +9,8 @@ use dynocap_client::archive::{self, Member, Tar};
 use crate::agents::HarnessId;
 use crate::error::HarnessError;
 use crate::login::stored_secrets;
-use crate::provider::Access;
+use crate::provider::{Access, MIN_KEY_BYTES};
 
-/// Shorter keys are not searched for. They are dummy keys for a local model, such as `none`, which
-/// any file may contain by chance.
-pub(crate) const MIN_KEY_BYTES: usize = 16;
 const CLAUDE_LOGIN_FILE: &str = ".credentials.json";
 
 /// Fails if the settings are missing or contain a key from `access` or a stored login. They are
