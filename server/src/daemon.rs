@@ -50,6 +50,7 @@ pub async fn run(config: Config) -> Result<(), Failure> {
 
 async fn serve(config: Config) -> Result<()> {
     raise_descriptor_limit();
+    dynocap_machine::start_spawners();
     let home = Arc::new(Home::lock(&config.home, &config.cache)?);
     let listen = |kind| signal(kind).at("listen for signals in", &config.home);
     let mut terminate = listen(SignalKind::terminate())?;

@@ -43,7 +43,7 @@ pub struct PathArgument {
 pub struct ObservedCall {
     pub number: c_long,
     /// The index of the argument that holds the flags of an `open`.
-    pub open_flags: Option<u32>,
+    pub open_flags: Option<usize>,
     decode: fn([u64; 6]) -> Call,
 }
 
@@ -121,7 +121,7 @@ const fn call(number: c_long, decode: fn([u64; 6]) -> Call) -> ObservedCall {
     ObservedCall { number, open_flags: None, decode }
 }
 
-const fn open(number: c_long, flags: u32, decode: fn([u64; 6]) -> Call) -> ObservedCall {
+const fn open(number: c_long, flags: usize, decode: fn([u64; 6]) -> Call) -> ObservedCall {
     ObservedCall { number, open_flags: Some(flags), decode }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! A command's first process installs a seccomp filter (`filter`), which its descendants inherit
 //! and cannot remove. The filter holds each system call of interest (`call`) until the command's
-//! `observer` thread lets it go on (`listener`). Meanwhile that thread reads the call's arguments
+//! `observer` thread lets it go on. Meanwhile that thread reads the call's arguments
 //! (`caller`), looks its paths up as the kernel is about to (`lookup`), and makes events of them
 //! (`programs`, `files`, `project`). The events wait in a `queue` for the daemon.
 //!
@@ -13,7 +13,6 @@ mod call;
 mod caller;
 mod files;
 mod filter;
-mod listener;
 mod lookup;
 mod observer;
 mod programs;
@@ -26,9 +25,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use dynocap_guest_protocol::AuditGap;
 use dynocap_guest_protocol::audit_event::Event;
+use dynocap_seccomp::Filter;
 
 use self::caller::Procfs;
-use self::filter::Filter;
 pub use self::observer::Observer;
 use self::project::Project;
 use self::queue::Queue;
@@ -54,7 +53,7 @@ impl Audit {
         let project = project.map(|root| Project::open(root, &procfs)).transpose()?;
         Ok(Self {
             queue: Queue::default(),
-            filter: Filter::new(project.is_some()),
+            filter: filter::build(project.is_some()),
             procfs,
             project,
             last_execution: AtomicU64::new(last_execution),

@@ -10,12 +10,11 @@ use std::thread;
 
 use dynocap_guest_protocol::audit_event::Event;
 use dynocap_guest_protocol::{AuditGap, Execution, FileAccess};
+use dynocap_seccomp::{Listener, NATIVE_ARCHITECTURE};
 use libc::seccomp_notif;
 
 use super::call::Call;
 use super::caller::Caller;
-use super::filter::NATIVE_ARCHITECTURE;
-use super::listener::Listener;
 use super::{Audit, files, programs};
 use crate::descriptor::send_descriptors;
 use crate::error::describe;
@@ -52,6 +51,8 @@ impl Observer {
 
     /// Puts the calling process under observation. Makes only system calls, so it is safe after
     /// `vfork`. If the kernel refuses, the command runs unobserved and the record gets a gap.
+    /// The process must still have the agent's privileges: it then needs no `no_new_privs`, which
+    /// would disable setuid programs.
     pub fn attach(&self) -> io::Result<()> {
         match Listener::install(&self.shared.audit.filter) {
             Ok(listener) => send_descriptors(&self.socket, &[listener.as_fd()]),

@@ -1,7 +1,7 @@
 //! Creates or diagnoses the backend of a given kind.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use crate::{Backend, BackendKind, Diagnosis, MachineError};
 
@@ -16,6 +16,14 @@ pub fn backend(kind: BackendKind, cache: &Path) -> Result<Arc<dyn Backend>, Mach
         BackendKind::Vz => Ok(Arc::new(crate::vz::Vz::new(cache)?)),
         _ => Err(not_on_this_host(kind)),
     }
+}
+
+/// Starts the threads from which machines are started, with the one descriptor that they keep. A daemon
+/// that calls this first has the same descriptors before its first machine as after its last.
+pub fn start_spawners() {
+    LazyLock::force(&crate::spawner::UNFILTERED);
+    #[cfg(target_os = "linux")]
+    LazyLock::force(&crate::qemu::SPAWNER);
 }
 
 /// Reports whether and how a backend can run. The call changes nothing, but blocks briefly.

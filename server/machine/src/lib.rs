@@ -23,8 +23,6 @@ mod process;
 mod qemu;
 #[cfg(target_os = "linux")]
 mod qmp;
-#[cfg(target_os = "linux")]
-mod seccomp;
 mod spawner;
 mod spec;
 mod store;
@@ -36,7 +34,7 @@ pub use backend::{Backend, Diagnosis};
 pub use directory::remove_directory;
 pub use dynocap_vz::{run_if_asked, signing};
 pub use error::MachineError;
-pub use factory::{backend, diagnose, host_has_subordinate_ids};
+pub use factory::{backend, diagnose, host_has_subordinate_ids, start_spawners};
 pub use kind::BackendKind;
 pub use machine::Machine;
 pub use owned_tree::{has_separate_ids, size_of_closed_tree};

@@ -68,7 +68,7 @@ impl Jailer {
         // running. So the daemon sets no parent-death signal of its own.
         launch.exits_with_daemon = true;
         let filter =
-            launch.inherit(sealed_file("seccomp", &seccomp::program().to_bytes())?).to_string();
+            launch.inherit(sealed_file("seccomp", &seccomp::filter().to_bytes())?).to_string();
         launch.command.env_clear().args(["--unshare-ipc", "--unshare-pid", "--unshare-net"]);
         launch.command.args(["--unshare-uts", "--unshare-cgroup-try", "--as-pid-1"]);
         if ids.is_none() {

@@ -3,9 +3,8 @@
 //! The filter refuses the calls that container engines refuse, except for namespace and mount
 //! calls. A harness's own sandbox needs those calls, and they affect nothing outside the jail.
 
-use libc::c_long;
-
-use crate::seccomp::{Program, refuse};
+use dynocap_seccomp::{ALLOW, Filter, fail_with, jump, load_argument};
+use libc::{BPF_JEQ, c_long};
 
 const REFUSED: &[c_long] = &[
     libc::SYS_acct,
@@ -45,27 +44,20 @@ const REFUSED: &[c_long] = &[
     libc::SYS_vhangup,
 ];
 
-pub fn program() -> Program {
-    let mut program = Program::new();
-    for &call in REFUSED {
-        program.return_if(call as u32, refuse(libc::EPERM));
-    }
-    // `socket` jumps over the next two instructions. `socketpair` jumps over only the second, which
-    // allows every other call.
-    program.skip_if(libc::SYS_socket as u32, 2);
-    program.return_unless(libc::SYS_socketpair as u32, libc::SECCOMP_RET_ALLOW);
+pub fn filter() -> Filter {
+    let mut filter = Filter::new(fail_with(libc::ENOSYS));
+    REFUSED.iter().for_each(|&call| filter.add(call, &[fail_with(libc::EPERM)]));
 
-    program.load_argument(0);
-    for family in [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6] {
-        program.return_if(family as u32, libc::SECCOMP_RET_ALLOW);
-    }
-    program.return_unless(libc::AF_NETLINK as u32, refuse(libc::EAFNOSUPPORT));
-    program.load_argument(2);
-    for protocol in [libc::NETLINK_ROUTE, libc::NETLINK_SOCK_DIAG] {
-        program.return_if(protocol as u32, libc::SECCOMP_RET_ALLOW);
-    }
-    program.finish(refuse(libc::EPROTONOSUPPORT));
-    program
+    let allow_if = |value: i32| [jump(BPF_JEQ, value as u32, 0, 1), ALLOW];
+    let mut sockets = vec![load_argument(0)];
+    sockets.extend([libc::AF_UNIX, libc::AF_INET, libc::AF_INET6].into_iter().flat_map(allow_if));
+    sockets.extend([jump(BPF_JEQ, libc::AF_NETLINK as u32, 1, 0), fail_with(libc::EAFNOSUPPORT)]);
+    sockets.push(load_argument(2));
+    sockets.extend([libc::NETLINK_ROUTE, libc::NETLINK_SOCK_DIAG].into_iter().flat_map(allow_if));
+    sockets.push(fail_with(libc::EPROTONOSUPPORT));
+    filter.add(libc::SYS_socket, &sockets);
+    filter.add(libc::SYS_socketpair, &sockets);
+    filter
 }
 
 #[cfg(test)]
@@ -77,7 +69,8 @@ mod tests {
     #[test]
     fn the_kernel_lets_only_ordinary_calls_and_sockets_through() {
         let check = || {
-            super::program().install().unwrap();
+            rustix::thread::set_no_new_privs(true).unwrap();
+            super::filter().install().unwrap();
             let open = |family, protocol| socket(family, SocketType::DGRAM, protocol).err();
             for family in [AddressFamily::UNIX, AddressFamily::INET, AddressFamily::NETLINK] {
                 assert_eq!(open(family, None), None);

@@ -9,13 +9,12 @@
 //! QEMU writes zeroes where a disk needs them.
 
 use std::ffi::OsStr;
-use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::LazyLock;
-use std::{fs, io, mem};
+use std::{fs, io};
 
-use libc::{seccomp_notif, seccomp_notif_resp};
+use dynocap_seccomp::{ALLOW, Filter, Listener, NOTIFY, fail_with, jump, load_argument};
+use libc::{BPF_JEQ, seccomp_notif, sock_filter};
 
-use crate::seccomp::{Program, refuse};
 use crate::spawner::Spawner;
 
 /// The name of every file of saved RAM.
@@ -26,46 +25,32 @@ pub static SPAWNER: LazyLock<Spawner> = LazyLock::new(|| Spawner::new(forbid_hol
 
 /// Puts the calling thread, and the processes that it starts, under the filter.
 fn forbid_holes() -> io::Result<()> {
-    match filter(libc::SECCOMP_RET_USER_NOTIF).install_with_listener() {
+    rustix::thread::set_no_new_privs(true)?;
+    match Listener::install(&filter(NOTIFY)) {
         Ok(listener) => std::thread::Builder::new().spawn(move || serve(&listener)).map(drop),
         // A thread can have only one listener, and some containers and WSL install their own.
         Err(error) => {
             tracing::warn!(%error, "restored guests cannot give memory back on this host");
-            filter(refuse(libc::EOPNOTSUPP)).install()
+            filter(fail_with(libc::EOPNOTSUPP)).install()
         }
     }
 }
 
-fn filter(verdict: u32) -> Program {
-    let mut program = Program::new();
-    program.return_unless(libc::SYS_fallocate as u32, libc::SECCOMP_RET_ALLOW);
-    program.load_argument(1);
+fn filter(verdict: sock_filter) -> Filter {
     // The kernel accepts no other mode that punches a hole.
-    program.return_if((libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE) as u32, verdict);
-    program.finish(libc::SECCOMP_RET_ALLOW);
-    program
+    let punch = (libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE) as u32;
+    let mut filter = Filter::new(fail_with(libc::ENOSYS));
+    filter
+        .add(libc::SYS_fallocate, &[load_argument(1), jump(BPF_JEQ, punch, 0, 1), verdict, ALLOW]);
+    filter
 }
 
 /// Answers the filter's calls. Once the listener is closed, those calls fail, which is also safe.
-#[allow(unsafe_code)]
-fn serve(listener: &OwnedFd) {
-    let fd = listener.as_raw_fd();
-    loop {
-        // SAFETY: the structure holds only integers, and the kernel requires them to be zero.
-        let mut call: seccomp_notif = unsafe { mem::zeroed() };
-        // SAFETY: the request writes one `seccomp_notif`.
-        if unsafe { libc::ioctl(fd, libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut call) } != 0 {
-            match io::Error::last_os_error().kind() {
-                // A signal has interrupted this thread, or has taken the call back.
-                io::ErrorKind::Interrupted | io::ErrorKind::NotFound => continue,
-                _ => return,
-            }
-        }
-        let error = if is_for_saved_memory(&call) { 0 } else { -libc::EOPNOTSUPP };
-        let mut answer = seccomp_notif_resp { id: call.id, val: 0, error, flags: 0 };
-        // SAFETY: the request reads one `seccomp_notif_resp`. It fails only if the caller is gone.
-        unsafe { libc::ioctl(fd, libc::SECCOMP_IOCTL_NOTIF_SEND, &raw mut answer) };
+fn serve(listener: &Listener) -> io::Result<()> {
+    while let Some(call) = listener.next()? {
+        listener.fail(call.id, if is_for_saved_memory(&call) { 0 } else { libc::EOPNOTSUPP })?;
     }
+    Ok(())
 }
 
 fn is_for_saved_memory(call: &seccomp_notif) -> bool {

@@ -21,6 +21,7 @@ use tokio::sync::{Mutex, MutexGuard, OnceCell};
 use self::accelerator::Accelerator;
 use self::board::Board;
 use self::command::{Bus, Command};
+pub use self::discard::SPAWNER;
 use self::spares::Spares;
 use crate::error::{Doing, blocking};
 use crate::process::{Launch, find_program, stream_pair};

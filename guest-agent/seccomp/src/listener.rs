@@ -1,4 +1,4 @@
-//! The kernel's interface for seccomp notifications. See `seccomp_unotify(2)`.
+//! Receives and answers the calls that a filter holds.
 #![allow(unsafe_code)]
 
 use std::io::{self, IoSliceMut};
@@ -10,7 +10,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 
-use super::filter::Filter;
+use crate::Filter;
 
 /// `SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP`: the caller and the listener hand one CPU back and forth.
 const SYNC_WAKE_UP: c_ulong = 1;
@@ -19,24 +19,17 @@ const SYNC_WAKE_UP: c_ulong = 1;
 pub struct Listener(OwnedFd);
 
 impl Listener {
-    /// Puts the calling process under the filter. Makes only system calls, so it is safe after
-    /// `vfork`. The process must still have the agent's privileges: it then needs no
-    /// `no_new_privs`, which would disable setuid programs.
+    /// Like [`Filter::install`], for a filter that holds calls. Makes only system calls, so it is safe
+    /// after `vfork`. A thread can be under only one listener.
     pub fn install(filter: &Filter) -> io::Result<Self> {
-        let instructions = filter.instructions();
-        let program =
-            libc::sock_fprog { len: instructions.len() as u16, filter: instructions.as_ptr() as _ };
         let install = |flags: c_ulong| {
-            let flags = flags
-                | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER
-                | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
-            let mode = c_ulong::from(libc::SECCOMP_SET_MODE_FILTER);
-            // SAFETY: the kernel copies the program, which outlives the call.
-            match unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, &raw const program) } {
-                ..0 => Err(io::Error::last_os_error()),
-                // SAFETY: the call returned a new descriptor, which nothing else owns.
-                fd => Ok(Self(unsafe { OwnedFd::from_raw_fd(fd as _) })),
-            }
+            let fd = filter.install_with(
+                flags
+                    | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER
+                    | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW,
+            )?;
+            // SAFETY: the call returned a new descriptor, which nothing else owns.
+            Ok::<_, io::Error>(Self(unsafe { OwnedFd::from_raw_fd(fd) }))
         };
         // With this flag of Linux 5.19, a signal does not interrupt a call that has been received.
         install(libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV).or_else(|_| install(0))
@@ -93,7 +86,15 @@ impl Listener {
     /// Lets the call go on, unless its thread has died.
     pub fn resume(&self, id: u64) -> io::Result<()> {
         let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
-        let mut response = seccomp_notif_resp { id, val: 0, error: 0, flags };
+        self.respond(seccomp_notif_resp { id, val: 0, error: 0, flags })
+    }
+
+    /// Skips the call, which then fails with `errno`. With 0, the call reports success.
+    pub fn fail(&self, id: u64, errno: i32) -> io::Result<()> {
+        self.respond(seccomp_notif_resp { id, val: 0, error: -errno, flags: 0 })
+    }
+
+    fn respond(&self, mut response: seccomp_notif_resp) -> io::Result<()> {
         // SAFETY: the request reads one `seccomp_notif_resp`.
         match unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response) } {
             Ok(()) | Err(Errno::NOENT) => Ok(()),
