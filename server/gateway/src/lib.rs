@@ -46,7 +46,7 @@ pub use host::{HostPattern, Name};
 pub use intercept::{Answer, Answers, Event, Events, InterceptFilter};
 pub use link::{GATEWAY_ADDRESS, GUEST_ADDRESS, PREFIX_LENGTH};
 pub use log::{Connection, Log, Outcome, Protocol};
-pub use policy::{Mode, Policy, RefusalKind};
+pub use policy::{AddressClass, Mode, Policy, RefusalKind, classify};
 pub use reach::Reach;
 pub use roots::Roots;
 pub use secret::Secret;

@@ -1,9 +1,9 @@
 //! Finds the hosts that a runtime's package managers download from, by querying their indexes.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
 use std::time::Duration;
 
+use dynocap_gateway::{AddressClass, classify};
 use reqwest::header::{ACCEPT, LOCATION};
 use reqwest::{Response, redirect};
 use url::Url;
@@ -134,8 +134,10 @@ impl VisitedHosts {
     ) -> Result<Response, String> {
         for _ in 0..MAX_REDIRECTS {
             self.record_host(&url);
-            if self.are_from_image && is_local(url.clone()).await {
-                return Err("an image may not name a loopback or link-local address".into());
+            if self.are_from_image
+                && let Some(kind) = forbidden_kind(url.clone()).await
+            {
+                return Err(format!("an image may not name a {kind} address"));
             }
             let response = client.get(url.clone()).header(ACCEPT, accept).send().await;
             let response = response.and_then(Response::error_for_status);
@@ -150,12 +152,13 @@ impl VisitedHosts {
     }
 }
 
-async fn is_local(url: Url) -> bool {
+/// The kind of a host's address, if the gateway would refuse that address to a sandbox.
+async fn forbidden_kind(url: Url) -> Option<&'static str> {
     // A name that only a proxy can resolve has no address here.
     let addresses = blocking(move || url.socket_addrs(|| None).unwrap_or_default()).await;
-    addresses.iter().any(|address| match address.ip().to_canonical() {
-        IpAddr::V4(ip) => ip.is_loopback() || ip.is_link_local() || ip.is_unspecified(),
-        IpAddr::V6(ip) => ip.is_loopback() || ip.is_unicast_link_local() || ip.is_unspecified(),
+    addresses.iter().find_map(|address| match classify(address.ip()) {
+        AddressClass::Forbidden(kind) => Some(kind),
+        AddressClass::Public | AddressClass::Private => None,
     })
 }
 
@@ -222,6 +225,22 @@ mod tests {
             discover(&Index::parse(&format!("npm http://{mirror}/x")), false).await;
         assert_eq!(hosts, [mirror]);
         assert!(warnings[0].contains("404") && warnings[0].contains("--allow"), "{warnings:?}");
+    }
+
+    #[tokio::test]
+    async fn an_image_may_name_a_private_mirror_but_no_metadata_service() {
+        for (host, kind) in [
+            ("10.0.0.1", None),
+            ("[::1]", Some("loopback")),
+            ("169.254.169.254", Some("link-local")),
+            ("100.100.100.200", Some("cloud metadata")),
+            ("[::ffff:168.63.129.16]", Some("cloud metadata")),
+            ("[fd00:ec2::254]", Some("cloud metadata")),
+        ] {
+            // An address is parsed without a look-up, so this test sends nothing.
+            let url = Url::parse(&format!("http://{host}/")).unwrap();
+            assert_eq!(forbidden_kind(url).await, kind, "{host}");
+        }
     }
 
     #[tokio::test]
