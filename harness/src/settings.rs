@@ -25,7 +25,8 @@ pub fn check<'a>(
     }
     let stored = stored_secrets();
     for Member { source, .. } in &members(id, path)? {
-        if !source.symlink_metadata()?.is_file() {
+        // A link is followed here, because `read` follows it.
+        if !source.is_file() {
             continue;
         }
         let bytes = fs::read(source)

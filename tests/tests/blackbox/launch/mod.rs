@@ -7,6 +7,8 @@ mod headless;
 mod subscriptions;
 mod terminal;
 
+use std::os::unix::fs::symlink;
+
 use dynocap_tests::agent::{KEY, with_fake_harness};
 use dynocap_tests::{Backend, Project, TestEnv};
 
@@ -24,6 +26,10 @@ fn bad_input_is_refused_before_anything_starts() {
     let with_key = project.dynocap(["launch", "claude-code", "--prompt=x", "--harness-config"]);
     let complaint = "auth.json holds the value of ANTHROPIC_API_KEY";
     with_key.arg(settings.path()).run().assert_fails(2, complaint);
+    let linked = env.directory("linked", &[]);
+    symlink(settings.path().join("auth.json"), linked.path().join("CLAUDE.md")).unwrap();
+    let with_link = project.dynocap(["launch", "claude-code", "--prompt=x", "--harness-config"]);
+    with_link.arg(linked.path()).run().assert_fails(2, "CLAUDE.md holds the value of");
     let cases = [
         ("claude --prompt x", "claude-code, codex, opencode, pi, cursor, antigravity"),
         ("claude-code", "needs an interactive terminal"),
