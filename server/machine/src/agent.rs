@@ -1,6 +1,7 @@
 //! The embedded guest agent, and the calls to the agent that start a machine.
 
 use dynocap_guest_protocol::{self as guest, ConfigureRequest, PrepareRequest};
+use sha2::{Digest, Sha256};
 
 use crate::{MAX_MOUNTS, Machine, MachineError, MachineSpec};
 
@@ -41,7 +42,13 @@ pub async fn prepare_without_disks(
 }
 
 pub async fn configure(machine: &Machine, spec: &MachineSpec) -> Result<(), MachineError> {
-    machine.starting(machine.agent().configure(configuration(spec))).await.map(drop)
+    let mut request = configuration(spec);
+    let files = digest_of_files(spec);
+    // The files hold the host's root certificates, which cost a resumed guest time and memory.
+    if machine.files_digest.lock().unwrap().replace(files.clone()) == Some(files) {
+        request.files.clear();
+    }
+    machine.starting(machine.agent().configure(request)).await.map(drop)
 }
 
 /// Does a trial `configure`, so that an emulator has already translated the code for the real call.
@@ -49,6 +56,15 @@ pub async fn configure(machine: &Machine, spec: &MachineSpec) -> Result<(), Mach
 pub async fn rehearse(machine: &Machine, spec: &MachineSpec) -> Result<(), MachineError> {
     let request = ConfigureRequest { rehearsal: true, ..configuration(spec) };
     machine.starting(machine.agent().configure(request)).await.map(drop)
+}
+
+fn digest_of_files(spec: &MachineSpec) -> String {
+    let mut hash = Sha256::new();
+    for guest::File { path, mode, content } in &spec.files {
+        hash.update(format!("{path:?} {mode} {}\n", content.len()));
+        hash.update(content);
+    }
+    hex::encode(hash.finalize())
 }
 
 fn configuration(spec: &MachineSpec) -> ConfigureRequest {

@@ -4,6 +4,7 @@ use std::error::Error;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
+use std::sync::Mutex;
 
 use dynocap_guest_protocol::agent_service_client::AgentServiceClient;
 use dynocap_guest_protocol::tunnel_service_client::TunnelServiceClient;
@@ -22,6 +23,8 @@ pub struct Machine {
     channel: Channel,
     accelerator: &'static str,
     pub(crate) caveats: Vec<String>,
+    /// The digest of the [files](crate::MachineSpec::files) that the guest was last given.
+    pub(crate) files_digest: Mutex<Option<String>>,
     pub(crate) link: Option<OwnedFd>,
     pub(crate) process: Process,
     /// Set for a VM whose disk and memory QEMU can save.
@@ -50,6 +53,7 @@ impl Machine {
             channel,
             accelerator,
             caveats: Vec::new(),
+            files_digest: Mutex::default(),
             link: None,
             process,
             #[cfg(target_os = "linux")]

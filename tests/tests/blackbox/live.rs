@@ -105,6 +105,8 @@ fn a_live_checkpoint_outlasts_the_daemon_and_is_refused_where_it_no_longer_fits(
     env.sh("t", &format!("bash -c '{SERVER}' > /dev/null & until [ -e /tmp/answer ]; do :; done"));
     assert_eq!(ask(&env, "t", "echo $count"), "1");
     env.dynocap(["checkpoint", "t", "warm", "--live"]).ok();
+    let authority = || env.sh("t", "cat /etc/dynocap/ca.pem");
+    let saved_authority = authority();
     assert_eq!(ask(&env, "t", "touch later; echo $count"), "2");
     env.dynocap(["daemon", "--stop"]).ok();
 
@@ -115,6 +117,8 @@ fn a_live_checkpoint_outlasts_the_daemon_and_is_refused_where_it_no_longer_fits(
     let answer = ask(&env, "t", "ls; /usr/bin/printf '%s ' $count; date +%s");
     let time: u64 = answer.strip_prefix("2 ").expect(&answer).parse().unwrap();
     assert!((saved_at + 2..=now()).contains(&time), "{time}");
+    // The new daemon's gateway signs with a new key, so the guest's files must follow.
+    assert_ne!(authority(), saved_authority);
     // The record goes on with the processes that were saved, and says that it has a gap.
     let audit = env.dynocap(["audit", "t"]).run();
     let audit = audit.stdout() + &audit.stderr();

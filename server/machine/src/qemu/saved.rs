@@ -31,6 +31,8 @@ struct Description {
     accelerator: String,
     /// The index of the serial port that was in use.
     port: usize,
+    /// See [`Machine::files_digest`].
+    files_digest: Option<String>,
 }
 
 /// A digest of QEMU, the host and the agent. Saved memory runs only where these are the same.
@@ -46,7 +48,9 @@ pub async fn save(
 ) -> Result<(), MachineError> {
     let mut vm = vm_of(machine).await?;
     let accelerator = machine.accelerator().to_owned();
-    let description = Description { platform: platform(qemu), accelerator, port: vm.port };
+    let files_digest = machine.files_digest.lock().unwrap().clone();
+    let description =
+        Description { platform: platform(qemu), accelerator, port: vm.port, files_digest };
     let saved = async {
         fs::write(memory.join(DESCRIPTION), serde_json::to_vec(&description)?)?;
         vm.pause().await?;
@@ -84,6 +88,7 @@ pub async fn resume(
         [RAM_FILE, DEVICES].map(|name| File::open(memory.join(name)).doing(ACTION));
     let directory_lock = vm::check_and_lock(spec).await?;
     let machine = load(emulator, spec, [&ram?, &devices?], saved.port, directory_lock).await?;
+    *machine.files_digest.lock().unwrap() = saved.files_digest;
     agent::configure(&machine, spec).await?;
     Ok(machine)
 }
