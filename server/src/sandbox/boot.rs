@@ -73,7 +73,6 @@ impl LockedSandbox {
         self.authority.get_or_init(|| gateway.authority());
         let (pending_tunnels, session, expired, copied_into, ports, stop_reason) =
             Default::default();
-        let (untouched, only_downloaded) = (is_new.into(), is_new.into());
         Ok(RunningMachine {
             machine,
             gateway,
@@ -82,10 +81,10 @@ impl LockedSandbox {
             clock,
             expired,
             stop_reason,
-            untouched,
+            had_new_disk: is_new,
             writing_calls: 0.into(),
             copied_into,
-            only_downloaded,
+            only_downloaded: is_new.into(),
             ports,
         })
     }

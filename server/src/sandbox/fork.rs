@@ -1,7 +1,6 @@
 //! Creates sandboxes from a snapshot of another sandbox.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use dynocap_layer::Layer;
 use futures::{StreamExt, stream};
@@ -128,8 +127,7 @@ impl LockedSandbox {
         // An OCI image needs another runtime to format a disk, and the sandbox has no link to that
         // runtime.
         let can_format = self.record().setup.manifest.image.is_none();
-        let is_unused =
-            self.running_machine().is_some_and(|it| it.untouched.load(Ordering::SeqCst));
+        let is_unused = self.running_machine().is_some_and(|it| it.is_untouched());
         // A new disk is quicker, because the template already has the disk mounted and a spare machine
         // may be ready.
         if can_format && is_unused && !options.is_live {

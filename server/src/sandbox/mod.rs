@@ -114,8 +114,8 @@ pub struct RunningMachine {
     expired: AtomicBool,
     /// Why the machine expired.
     stop_reason: OnceLock<&'static str>,
-    /// Whether the disk is still new, because no command or copy has reached the machine.
-    untouched: AtomicBool,
+    /// Whether the machine started on a new disk.
+    had_new_disk: bool,
     /// The number of calls to the agent that may have written to the disk.
     writing_calls: AtomicU64,
     /// Whether a copy into the guest has ever begun, in which case the agent itself may be writing.
@@ -181,9 +181,13 @@ impl RunningMachine {
         self.expired.load(Ordering::SeqCst)
     }
 
+    /// Whether the disk is still new, because no command or copy has reached the machine.
+    fn is_untouched(&self) -> bool {
+        self.had_new_disk && self.writing_calls.load(Ordering::SeqCst) == 0
+    }
+
     /// Returns the agent for a call that may write to the disk, and marks the disk as used.
     fn agent_for_writing(&self) -> Agent {
-        self.untouched.store(false, Ordering::SeqCst);
         self.writing_calls.fetch_add(1, Ordering::SeqCst);
         self.machine.agent()
     }

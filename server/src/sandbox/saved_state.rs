@@ -172,7 +172,7 @@ impl LockedSandbox {
         let Some(running) = self.running_machine().filter(|running| {
             running.only_downloaded.load(Ordering::SeqCst)
                 && !running.copied_into.load(Ordering::SeqCst)
-                && !running.untouched.load(Ordering::SeqCst)
+                && !running.is_untouched()
                 && record.setup.project.setup.is_empty()
         }) else {
             return Ok(());
