@@ -22,14 +22,19 @@ demo: checkout
 example-recordings: setup-test release-tools
 	"$(CARGO_TARGET_DIR)/release/record-examples" examples
 
-# Makes tests/released/0.2.0.tar.xz again, with programs that it builds from that release's commit.
+# Builds the programs of the last release from its commit.
+RELEASED := $(DEV_CACHE)/release-0.2.0
+.PHONY: released-programs
+released-programs: setup
+	mkdir -p "$(RELEASED)"
+	git archive 1bac717 | tar -x -C "$(RELEASED)"
+	cd "$(RELEASED)" && CARGO_TARGET_DIR=target cargo build --locked --release --package dynocap
+	deploy/sign.sh "$(RELEASED)/target/release/dynocapd"
+
+# Makes tests/released/0.2.0.tar.xz again.
 .PHONY: released-data
-released-data: RELEASE := $(DEV_CACHE)/release-0.2.0
-released-data: setup-test
-	mkdir -p "$(RELEASE)"
-	git archive 1bac717 | tar -x -C "$(RELEASE)"
-	cd "$(RELEASE)" && CARGO_TARGET_DIR=target cargo build --locked --package dynocap
-	tests/released/make.sh "$(RELEASE)/target/debug" tests/released/0.2.0.tar.xz
+released-data: setup-test released-programs
+	tests/released/make.sh "$(RELEASED)/target/release" tests/released/0.2.0.tar.xz
 
 test: setup-test checkout
 	cargo build --locked --workspace --all-targets
@@ -113,8 +118,8 @@ test-arm64: setup-test checkout
 	deploy/setup.sh arm64
 	deploy/test-arm64.sh
 
-# `make bench ROWS="start diff"` measures only those rows.
-bench: setup-test release-tools
+# `make bench ROWS="start diff"` measures only those rows. Only `demo-job` needs the last release.
+bench: setup-test release-tools $(if $(findstring demo,$(or $(ROWS),demo)),released-programs)
 	deploy/with-namespaces.sh "$(CARGO_TARGET_DIR)/release/bench" $(ROWS)
 
 # `make soak KILLS=50 SEED=7` repeats a run. DYNOCAP_BACKEND=namespace runs it without VMs.
