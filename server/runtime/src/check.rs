@@ -14,7 +14,12 @@ if has npm; then
     run 'npm config get registry --no-update-notifier --logs-max=0' &&
         echo "index npm ${out##*[[:space:]]}"
 fi &
-if has yarn && out=$(yarn config get registry 2>/dev/null </dev/null); then
+# Yarn takes seconds to start under emulation. Where nothing can have configured it, its source has the answer.
+yarn_default() {
+    [ -z "$is_from_image${YARN_REGISTRY-}${NPM_CONFIG_REGISTRY-}" ] &&
+        grep -m 1 '^var YARN_REGISTRY = ' /usr/lib/cli.js | grep -o "https://[^']*"
+}
+if has yarn && out=$({ yarn_default || yarn config get registry; } 2>/dev/null </dev/null); then
     echo "index host ${out##*[[:space:]]} ${YARN_NPM_REGISTRY_SERVER-}"
 fi &
 uv_index=${UV_DEFAULT_INDEX-${UV_INDEX_URL-}}
@@ -62,7 +67,8 @@ const DISCARDED_VARIABLES: [&str; 7] =
     ["CONDA_", "_", "PWD=", "OLDPWD=", "SHLVL=", "HOST=", "BUILD="];
 
 pub(crate) fn script(spec: &RuntimeSpec) -> String {
-    let mut script = PRELUDE.to_owned();
+    let is_from_image = if spec.is_from_image() { "yes" } else { "" };
+    let mut script = format!("is_from_image={is_from_image}{PRELUDE}");
     if spec.image.is_none() {
         script += ACTIVATION;
         for command in catalog::checks(&spec.name) {

@@ -69,7 +69,14 @@ fn node_runs_a_project_s_tests() {
     for (major, flags) in [("24", &[][..]), ("22", &["--runtime", "node:22"])] {
         let env = TestEnv::on(Backend::CHEAPEST);
         let manifest = clone(&env, &format!("node:{major}"), flags, &files);
-        assert_ne!(manifest["registries"], json!([]));
+        for tool in ["npm", "yarn"] {
+            let url = env.sh("t", &format!("{tool} config get registry"));
+            let host = json!(url.trim().split('/').nth(2).expect(&url));
+            assert!(
+                manifest["registries"].as_array().unwrap().contains(&host),
+                "{tool}: {manifest}"
+            );
+        }
         // The copy has no run path to lean on, so it finds libstdc++ as a foreign program must.
         let output = env.sh(
             "t",
