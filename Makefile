@@ -119,7 +119,7 @@ test-arm64: setup-test checkout
 	deploy/test-arm64.sh
 
 # `make bench ROWS="start diff"` measures only those rows. Only `demo-job` needs the last release.
-bench: setup-test release-tools $(if $(findstring demo,$(or $(ROWS),demo)),released-programs)
+bench: setup-test release-tools $(foreach row,$(or $(ROWS),demo-job),$(if $(findstring $(row),demo-job),released-programs))
 	deploy/with-namespaces.sh "$(CARGO_TARGET_DIR)/release/bench" $(ROWS)
 
 # `make soak KILLS=50 SEED=7` repeats a run. DYNOCAP_BACKEND=namespace runs it without VMs.

@@ -25,7 +25,7 @@ pub fn check<'a>(
     }
     let stored = stored_secrets();
     for Member { source, .. } in &members(id, path)? {
-        // A link is followed here, because `read` follows it.
+        // Links are followed, because the guest gets the content of a linked file that we add to.
         if !source.is_file() {
             continue;
         }

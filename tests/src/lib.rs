@@ -30,7 +30,7 @@ pub mod web;
 pub use command::{Cmd, Outcome, Running};
 pub use dynocap_client::{Client, ErrorCode, Failure, v1};
 pub use environment::{Backend, TestEnv};
-pub use paths::{binary, dev_tool, optional_dev_tool, shared_cache, source};
+pub use paths::{binary, dev_cache, dev_tool, optional_dev_tool, shared_cache, source};
 pub use project::Project;
 pub use server::serve;
 pub use terminal::Terminal;

@@ -38,7 +38,7 @@ pub fn shared_cache() -> PathBuf {
 }
 
 /// The Makefile's `DEV_CACHE`.
-fn dev_cache() -> PathBuf {
+pub fn dev_cache() -> PathBuf {
     let user_cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
     let user_cache = user_cache.or_else(|| Some(env::home_dir()?.join(".cache")));
     user_cache.expect("set HOME or XDG_CACHE_HOME").join("dynocap-dev")

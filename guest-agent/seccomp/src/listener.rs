@@ -20,7 +20,8 @@ pub struct Listener(OwnedFd);
 
 impl Listener {
     /// Like [`Filter::install`], for a filter that holds calls. Makes only system calls, so it is safe
-    /// after `vfork`. A thread can be under only one listener.
+    /// after `vfork`. A thread can be under only one listener. The filter leaves the mitigations of
+    /// speculative execution as they are, where older kernels would turn them on.
     pub fn install(filter: &Filter) -> io::Result<Self> {
         let install = |flags: c_ulong| {
             let fd = filter.install_with(

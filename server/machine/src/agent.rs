@@ -44,7 +44,8 @@ pub async fn prepare_without_disks(
 pub async fn configure(machine: &Machine, spec: &MachineSpec) -> Result<(), MachineError> {
     let mut request = configuration(spec);
     let files = digest_of_files(spec);
-    // The files hold the host's root certificates, which cost a resumed guest time and memory.
+    // A resumed guest already has these files, unless they have changed. They hold the host's root
+    // certificates, so sending them again would cost time and memory.
     if machine.files_digest.lock().unwrap().replace(files.clone()) == Some(files) {
         request.files.clear();
     }

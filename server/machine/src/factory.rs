@@ -18,8 +18,8 @@ pub fn backend(kind: BackendKind, cache: &Path) -> Result<Arc<dyn Backend>, Mach
     }
 }
 
-/// Starts the threads from which machines are started, with the one descriptor that they keep. A daemon
-/// that calls this first has the same descriptors before its first machine as after its last.
+/// Starts the threads from which machines are started, which otherwise start with the first machine.
+/// They last as long as this process, and so does the descriptor of QEMU's seccomp listener.
 pub fn start_spawners() {
     LazyLock::force(&crate::spawner::UNFILTERED);
     #[cfg(target_os = "linux")]

@@ -152,7 +152,7 @@ impl VisitedHosts {
     }
 }
 
-/// The kind of a host's address, if the gateway would refuse that address to a sandbox.
+/// The kind of a host's address, if an image may not name that address.
 async fn forbidden_kind(url: Url) -> Option<&'static str> {
     // A name that only a proxy can resolve has no address here.
     let addresses = blocking(move || url.socket_addrs(|| None).unwrap_or_default()).await;

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use dynocap_tests::agent::{EXAMPLE_SCRIPT, ScriptedModel, pinned, with_fake_harness};
-use dynocap_tests::{Backend, Cmd, TestEnv, binary, optional_dev_tool, source};
+use dynocap_tests::{Backend, Cmd, TestEnv, binary, dev_cache, source};
 
 use crate::report::{Report, Target};
 use crate::samples::Samples;
@@ -39,11 +39,12 @@ pub fn replayed_job(report: &mut Report) {
     let claude = pinned("claude").canonicalize().unwrap();
     let job = || replay(&env, &source("."), binary("dynobox")).ok().elapsed;
 
-    let release = optional_dev_tool("release-0.2.0").expect("run `make released-programs`");
+    let release = dev_cache().join("release-0.2.0");
+    let dynobox = release.join("target/release/dynobox");
+    assert!(dynobox.exists(), "the last release is not built: run `make released-programs`");
     let mut earlier = with_fake_harness(Backend::Vm);
     earlier.set("DYNOCAP_CACHE", release.join("cache"));
-    let released_job =
-        || replay(&earlier, &release, release.join("target/release/dynobox")).ok().elapsed;
+    let released_job = || replay(&earlier, &release, &dynobox).ok().elapsed;
     let (ours, released) = Samples::side_by_side(3, job, released_job);
     let label = "The demo's replayed Claude Code job";
     report.compare((label, &ours), ("the same in version 0.2.0", &released), Target::Within(0.5));
