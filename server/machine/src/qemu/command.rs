@@ -41,9 +41,16 @@ impl Command {
         let board = Board::of_guests();
         let pci = if bus == Bus::Pci { board.pci } else { "" };
         let (accel, cpu, tuning) = match accelerator {
-            Accelerator::Kvm => ("kvm", "host", ""),
+            Accelerator::Kvm => ("kvm".to_owned(), "host", ""),
             Accelerator::Tcg => {
-                ("tcg,thread=multi,tb-size=256", board.emulated_cpu, board.emulated)
+                // When its cache of translated code is full, QEMU discards all of it. One short run
+                // of Claude Code needs about 400 MiB.
+                let cache_mib = (size.memory_mib / 2).clamp(256, 1024);
+                (
+                    format!("tcg,thread=multi,tb-size={cache_mib}"),
+                    board.emulated_cpu,
+                    board.emulated,
+                )
             }
         };
         command.set(
