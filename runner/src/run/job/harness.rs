@@ -30,10 +30,10 @@ impl Execution<'_> {
                 format!("`{}` is the harness itself, and cannot be mocked.", harness.executable);
             return Err(JobError::new(Cause::Mock, message));
         }
-        let mock_env = mocks.install(Phase::Harness).await?;
         let mut base = Command { argv: vec![layout.harness_program.clone()], ..Command::default() };
         base.env.extend([&layout.harness_env, &job.spec.env].into_iter().flat_map(Clone::clone));
-        let version = self.version(&base).await?;
+        let (mock_env, version) =
+            tokio::try_join!(mocks.install(Phase::Harness), self.version(&base))?;
         let mut launch = harness.launch(&LaunchRequest {
             config: &job.harness,
             version: version.as_deref(),

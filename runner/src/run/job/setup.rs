@@ -21,15 +21,23 @@ impl Execution<'_> {
         for step in &job.setup {
             self.set_up(step).await?;
         }
-        let mut instructions = String::new();
-        if let Some(replay_session) = environment.replay_session() {
+        let list_instructions = async {
+            if environment.replay_session().is_none() {
+                return Ok(String::new());
+            }
             let list =
                 Command { sees_project: true, ..Command::internal_script(LIST_INSTRUCTIONS, &[]) };
-            instructions = run_internal(environment, list).await?;
+            run_internal(environment, list).await
+        };
+        let instructions;
+        (instructions, self.links, self.evidence.skills) = tokio::try_join!(
+            list_instructions,
+            observation::prepare(job, environment),
+            skills::gather(job, environment),
+        )?;
+        if let Some(replay_session) = environment.replay_session() {
             replay_session.note_instructions(&instructions)?;
         }
-        self.links = observation::prepare(job, environment).await?;
-        self.evidence.skills = skills::gather(job, environment).await?;
         let baselines =
             job.spec.leaf_checks().filter(|check| matches!(check, Check::ArtifactUnchanged(_)));
         self.evidence.files_before = facts::gather(environment, baselines).await?;
