@@ -11,7 +11,8 @@ run() { out=$(eval "$1" 2>&1 </dev/null) || { set -f; printf 'failed %s: %.300s\
 has() { command -v "$1" >/dev/null 2>&1; }
 first_url() { out=${out#*"$1"}; out=http${out#*http}; echo "index python ${out%%[ >)]*}"; }
 if has npm; then
-    run 'npm config get registry --no-update-notifier --logs-max=0' &&
+    # This machine is discarded, so saving Node's compiled code would only take time.
+    run 'NODE_DISABLE_COMPILE_CACHE=1 npm config get registry --no-update-notifier --logs-max=0' &&
         echo "index npm ${out##*[[:space:]]}"
 fi &
 # Yarn takes seconds to start under emulation. Where nothing can have configured it, its source has the answer.

@@ -9,7 +9,8 @@ use crate::samples::Samples;
 
 const RUNTIME: &str = "node:24";
 /// The slowest part of the runtime's check, which shows that Node and npm work in a guest.
-const NPM_CHECK: &str = "npm config get registry --no-update-notifier --logs-max=0";
+const NPM_CHECK: &str =
+    "env NODE_DISABLE_COMPILE_CACHE=1 npm config get registry --no-update-notifier --logs-max=0";
 
 pub fn prepare(report: &mut Report) {
     let mut env = TestEnv::new();
