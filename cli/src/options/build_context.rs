@@ -14,6 +14,8 @@ const NAMED: usize = 20;
 
 pub struct BuildContext {
     pub members: Vec<Member>,
+    /// The text of the ignore file that was applied.
+    pub ignore_rules: String,
     /// What Docker's context would also have. A directory stands for all that is in it.
     left_out: Vec<(Reason, PathBuf)>,
 }
@@ -26,13 +28,16 @@ enum Reason {
 }
 
 impl BuildContext {
-    /// Lists the canonical directory `root`, without what its `.dockerignore` names. If `imported`
-    /// is given, no other files are taken.
-    pub fn list(root: &Path, imported: Option<&[PathBuf]>, home: &Home) -> io::Result<Self> {
-        let ignore = match fs::read(root.join(".dockerignore")) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => DockerIgnore::default(),
-            text => DockerIgnore::parse(&String::from_utf8_lossy(&text?)),
-        };
+    /// Lists the canonical directory `root`, without what the ignore file for `dockerfile` names.
+    /// If `imported` is given, no other files are taken.
+    pub fn list(
+        root: &Path,
+        dockerfile: &Path,
+        imported: Option<&[PathBuf]>,
+        home: &Home,
+    ) -> io::Result<Self> {
+        let ignore_rules = read_ignore_rules(root, dockerfile)?;
+        let ignore = DockerIgnore::parse(&ignore_rules);
         // Paths are compared by inode, because Git may spell a name otherwise than a Mac's disk.
         let imported = imported.map(|files| {
             let names: HashSet<_> = files.iter().flat_map(|file| file.ancestors()).collect();
@@ -65,7 +70,7 @@ impl BuildContext {
         };
         let mut members = archive::walk(root, Path::new(""), &wanted)?;
         members.retain(|member| !ignore.ignores(&member.name));
-        Ok(Self { members, left_out: left_out.into_inner() })
+        Ok(Self { members, ignore_rules, left_out: left_out.into_inner() })
     }
 
     /// Names what is left out although a `COPY` of the Dockerfile asks for it. `flag` is the
@@ -90,6 +95,19 @@ impl BuildContext {
         ];
         headings.into_iter().filter_map(warning).collect()
     }
+}
+
+/// Returns the text of the Dockerfile's own ignore file, or else of the context's.
+fn read_ignore_rules(root: &Path, dockerfile: &Path) -> io::Result<String> {
+    let mut own = dockerfile.as_os_str().to_owned();
+    own.push(DockerIgnore::FILE);
+    for path in [own.into(), root.join(DockerIgnore::FILE)] {
+        match fs::read(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            text => return Ok(String::from_utf8_lossy(&text?).into_owned()),
+        }
+    }
+    Ok(String::new())
 }
 
 /// The identity of a directory or of a file with one name. A second name may be a secret's.

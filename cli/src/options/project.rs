@@ -121,8 +121,10 @@ impl Project {
             |path| Some(Path::new(OsStr::from_bytes(path)).strip_prefix(inner).ok()?.into());
         let imported: Vec<PathBuf> = paths.iter().filter_map(|path| below(&path[..])).collect();
         let (root, home) = (fetched.directory.join(inner).canonicalize(), context.home()?);
+        let dockerfile = fetched.directory.join(named.path());
+        let list = |root: PathBuf| BuildContext::list(&root, &dockerfile, Some(&imported), &home);
         // The import itself reports a directory that cannot be read.
-        if let Ok(files) = root.and_then(|root| BuildContext::list(&root, Some(&imported), &home)) {
+        if let Ok(files) = root.and_then(list) {
             files
                 .warnings(&self.dockerfile, "--include")
                 .iter()

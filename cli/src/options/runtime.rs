@@ -58,7 +58,7 @@ impl RuntimeOptions {
             packages: self.packages.clone(),
             logins: logins::for_runtime(&image, text.as_deref().unwrap_or_default()),
             image,
-            dockerfile: text.map(|text| v1::Dockerfile { text, context: String::new() }),
+            dockerfile: text.map(|text| v1::Dockerfile { text, ..Default::default() }),
             needs_node: false,
             keep_owners: self.keep_owners,
         };
@@ -121,12 +121,13 @@ impl RuntimeOptions {
             true => None,
             false => Some(progress.during(layers.project_files(&directory, &git)).await?),
         };
-        let files = BuildContext::list(&directory, imported.as_deref(), &home)
+        let files = BuildContext::list(&directory, path, imported.as_deref(), &home)
             .map_err(|cause| Error::io("Cannot read the Dockerfile's context", cause))?;
         files
             .warnings(&dockerfile.text, "--exact-context")
             .into_iter()
             .for_each(|warning| progress.warn(warning));
+        dockerfile.ignore = Some(files.ignore_rules);
         dockerfile.context = progress.during(layers.build_context(files.members)).await?;
         progress.finish();
         Ok(())

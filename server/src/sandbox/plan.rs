@@ -106,7 +106,11 @@ impl Sandboxes {
         let dockerfile = match &choice.dockerfile {
             Some(named) => Some((
                 plan.dockerfile.clone(),
-                Context::of_project(Layer::open(&draft.baseline())?, named.context())?,
+                Context::of_project(
+                    Layer::open(&draft.baseline())?,
+                    named.context(),
+                    named.path(),
+                )?,
             )),
             None => self.given_dockerfile(given)?,
         };
@@ -131,12 +135,14 @@ impl Sandboxes {
 
     /// Returns the Dockerfile of a request, with its context.
     pub fn given_dockerfile(&self, given: &v1::RuntimeSpec) -> Result<Option<(String, Context)>> {
-        let Some(v1::Dockerfile { text, context }) = &given.dockerfile else { return Ok(None) };
+        let Some(v1::Dockerfile { text, context, ignore }) = &given.dockerfile else {
+            return Ok(None);
+        };
         let digest = context.parse().map_err(|_| {
             Error::usage("The Dockerfile has no context.", "Give a layer's digest.")
         })?;
         let layer = self.layer(digest)?;
-        Ok(Some((text.clone(), Context::of_upload(layer)?)))
+        Ok(Some((text.clone(), Context::of_upload(layer, ignore.clone())?)))
     }
 
     /// Returns the spec of a runtime and what building it needs. `spec_for` makes the spec for an

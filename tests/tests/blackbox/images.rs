@@ -273,3 +273,29 @@ fn copy_keeps_modes_and_empty_directories_and_names_what_it_leaves_out() {
     assert!(warnings.lines().any(|line| line.ends_with(names)), "{warnings}");
     env.sh("own", "[ -e /data/access.log ] && [ ! -e /data/.env ]");
 }
+
+#[test]
+fn an_ignore_file_named_after_the_dockerfile_replaces_that_of_the_context() {
+    let mut env = TestEnv::on(Backend::CHEAPEST);
+    env.own_cache();
+    let registry = Registry::start(&env, "");
+    let text = format!("FROM {}\nCOPY data /data\n", push_base(&registry, json!({})));
+    let files = [
+        ("docker/test.Dockerfile", &*text),
+        ("docker/shared", "data/private\n"),
+        (".dockerignore", "data/fixture\n"),
+        ("data/private", ""),
+        ("data/fixture", ""),
+    ];
+    let project = env.project("app", &files);
+    project.sh("ln -s shared docker/test.Dockerfile.dockerignore");
+
+    let flags = ["--dockerfile=docker/test.Dockerfile", "--build-context=.", "--exact-context"];
+    project.dynocap(["run", "--name", "flag"]).args(flags).ok();
+    project.write("dynocap.yaml", "dockerfile: { path: docker/test.Dockerfile, context: . }\n");
+    project.dynocap(["trust", "."]).ok();
+    project.dynocap(["clone", ".", "file"]).ok();
+    for name in ["flag", "file"] {
+        assert_eq!(env.sh(name, "echo /data/*"), "/data/fixture\n", "{name}");
+    }
+}

@@ -28,6 +28,10 @@ pub(super) struct Selected {
 }
 
 impl DockerIgnore {
+    /// The name of a context's ignore file. After a Dockerfile's path, it names that Dockerfile's own
+    /// ignore file, which Docker reads instead.
+    pub const FILE: &str = ".dockerignore";
+
     pub fn parse(text: &str) -> Self {
         let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
         let rules =
@@ -58,19 +62,32 @@ impl DockerIgnore {
 }
 
 impl Context {
-    /// A layer in which the client has put the files that it chose.
-    pub fn of_upload(layer: Layer) -> Result<Self, LayerError> {
-        Self::new(layer, "", "")
+    /// A layer in which the client has put the files that it chose. `rules` replaces the layer's
+    /// `.dockerignore`.
+    pub fn of_upload(layer: Layer, rules: Option<String>) -> Result<Self, LayerError> {
+        Self::new(layer, "", rules, "")
     }
 
     /// The directory `root` of an imported project, without the `.git` that the import made.
-    pub fn of_project(layer: Layer, root: &str) -> Result<Self, LayerError> {
-        Self::new(layer, root, ".git")
+    /// `dockerfile` is the Dockerfile's path in the project.
+    pub fn of_project(layer: Layer, root: &str, dockerfile: &str) -> Result<Self, LayerError> {
+        let rules = read_rules(&layer, &format!("{dockerfile}{}", DockerIgnore::FILE))?;
+        Self::new(layer, root, rules, ".git")
     }
 
-    fn new(layer: Layer, root: &str, last_rule: &str) -> Result<Self, LayerError> {
-        let text = read_text(&layer, format!("{root}/.dockerignore").trim_start_matches('/'))?;
-        let ignore = DockerIgnore::parse(&format!("{text}\n{last_rule}"));
+    fn new(
+        layer: Layer,
+        root: &str,
+        rules: Option<String>,
+        last_rule: &str,
+    ) -> Result<Self, LayerError> {
+        let rules = match rules {
+            Some(rules) => rules,
+            None => {
+                read_rules(&layer, &format!("{root}/{}", DockerIgnore::FILE))?.unwrap_or_default()
+            }
+        };
+        let ignore = DockerIgnore::parse(&format!("{rules}\n{last_rule}"));
         Ok(Self { ignore, layer, root: resolve(root.as_bytes(), |_| None).into() })
     }
 
@@ -117,10 +134,7 @@ impl Context {
 
     /// The layer's path for a path of the context. No link leads out of the context.
     fn locate(&self, path: &[u8]) -> Vec<u8> {
-        let target = |path: &[u8]| match self.layer.get(&join(&self.root, path)).ok()??.kind {
-            EntryKind::Symlink { target } => Some(target.into()),
-            _ => None,
-        };
+        let target = |path: &[u8]| link_target(&self.layer, &join(&self.root, path));
         let path = join(&self.root, &resolve(path, target));
         path.strip_suffix(b"/").unwrap_or(&path).to_vec()
     }
@@ -133,6 +147,19 @@ impl Selected {
             format!("{:?} {path:?} {:o} {:?}\n", self.name, entry.meta.mode, entry.kind)
         };
         self.entries.iter().map(line).collect()
+    }
+}
+
+/// Returns the text of an ignore file, if the layer has one at `path` or behind a link there.
+fn read_rules(layer: &Layer, path: &str) -> Result<Option<String>, LayerError> {
+    let path = resolve(path.as_bytes(), |path| link_target(layer, path));
+    layer.get(&path)?.map(|_| read_text(layer, &path.to_str_lossy())).transpose()
+}
+
+fn link_target(layer: &Layer, path: &[u8]) -> Option<Vec<u8>> {
+    match layer.get(path).ok()??.kind {
+        EntryKind::Symlink { target } => Some(target.into()),
+        _ => None,
     }
 }
 
