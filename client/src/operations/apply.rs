@@ -13,8 +13,8 @@ use dynocap_workspace::export::read_sensitive;
 use tokio_util::sync::CancellationToken;
 
 use super::results::{BASELINE, Download, RESULT, bytes};
-use crate::Client;
 use crate::bridge::blocking;
+use crate::{Client, Home};
 
 impl Client {
     /// Dropping the call before it ends undoes the apply.
@@ -52,7 +52,7 @@ impl Client {
         let (target, options) =
             (directory.clone(), ApplyOptions { markers: request.merge, dry_run: request.dry_run });
         let review = Some(review).filter(|_| !request.allow_sensitive && !request.dry_run);
-        let (home, dropped) = (remote.home.path().to_owned(), CancellationToken::new());
+        let (home, dropped) = (remote.home.clone(), CancellationToken::new());
         let _on_drop = dropped.clone().drop_guard();
         let Applied { changed, merged, conflicted, planned } =
             blocking(move || apply_copy(&copy, &target, (review, options), &home, &dropped))
@@ -105,7 +105,7 @@ fn apply_copy(
     copy: &Path,
     directory: &Path,
     (review, options): (Option<String>, ApplyOptions),
-    home: &Path,
+    home: &Home,
     dropped: &CancellationToken,
 ) -> Result<Applied, Failure> {
     let damaged = |cause: &dyn std::error::Error| {
@@ -126,6 +126,7 @@ fn apply_copy(
         ));
     }
     let baseline = Layer::open(&copy.join(BASELINE)).map_err(|error| damaged(&error))?;
+    let home = (home.path(), Some(home.cache()));
     let applied =
         apply_with(options, &result, &baseline, directory, home, &|| dropped.is_cancelled());
     applied.map_err(|error| match &error {

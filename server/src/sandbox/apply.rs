@@ -90,7 +90,8 @@ impl Sandbox {
                 return Err(Error::Unconfirmed { listing, review });
             }
             let base = base_of(&result.0, &locked.directory.baseline())?;
-            let (home, cancelled) = (locked.home.root(), || disconnected.is_cancelled());
+            let (home, cancelled) =
+                ((locked.home.root(), Some(locked.home.cache())), || disconnected.is_cancelled());
             let applied = apply_with(options, &result.0, &base, &directory, home, &cancelled)?;
             // A stopped task may have run again between the export and the apply.
             let is_whole = is_whole && locked.record().expires_at == record.expires_at;

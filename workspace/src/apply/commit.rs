@@ -12,7 +12,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use bstr::BString;
-use rustix::fs::{self, FileType, Stat};
+use rustix::fs::{self, FileType};
 
 use super::journal::{Entry, Header, Journal, State, Steps};
 use super::plan::{NewFile, Plan};
@@ -30,12 +30,13 @@ pub fn commit(
     target: &Target,
     spool: &Spool,
     (home, result): (&Path, BString),
+    cache: Option<&Path>,
     cancelled: Cancelled<'_>,
 ) -> Result<(), ApplyError> {
     if plan.writes.is_empty() && plan.removals.is_empty() {
         return receipt::write_within(home, &result).map_err(ApplyError::Journal);
     }
-    let steps = steps(plan, target, home)?;
+    let steps = steps(plan, target, home, cache)?;
     let header = Header::new(target, result).map_err(ApplyError::at(b"."))?;
     ApplyError::unless(cancelled)?;
     let mut journal = Journal::create(home, &header, &steps).map_err(ApplyError::Journal)?;
@@ -96,7 +97,12 @@ pub fn find_edited<'a>(steps: &'a Steps, staging: &Staging<'_>) -> io::Result<Op
     Ok(None)
 }
 
-fn steps(plan: &Plan, target: &Target, home: &Path) -> Result<Steps, ApplyError> {
+fn steps(
+    plan: &Plan,
+    target: &Target,
+    home: &Path,
+    cache: Option<&Path>,
+) -> Result<Steps, ApplyError> {
     let removals = plan.removals.keys().filter(|path| !plan.writes.contains_key(*path));
     let mut bases_size = 0;
     let entry = |path: &BString| {
@@ -109,19 +115,23 @@ fn steps(plan: &Plan, target: &Target, home: &Path) -> Result<Steps, ApplyError>
     };
     let entries: Vec<_> = removals.chain(plan.writes.keys()).map(entry).collect();
 
-    // The home can lie inside the project. A result must not write in the home, where it could
-    // plant a journal.
+    // The home and the cache can lie inside the project. A result must not write in them, because
+    // it could plant a journal, or a runtime for later sandboxes.
     let home = fs::stat(home).map_err(|error| ApplyError::Journal(error.into()))?;
+    let mut protected = vec![(target::identity(&home), ConflictReason::Home)];
+    let cache = cache.and_then(|cache| fs::stat(cache).ok());
+    protected.extend(cache.map(|cache| (target::identity(&cache), ConflictReason::Cache)));
     let above = entries.iter().flat_map(|entry| names::ancestors(&entry.path));
     let mut directories = Vec::new();
     for path in above.chain([b".".as_slice()]).collect::<BTreeSet<_>>() {
-        let is_home = |stat: Stat| target::identity(&stat) == target::identity(&home);
-        match target.directory(path).map_err(ApplyError::at(path))? {
-            Some(found) if fs::fstat(&found).is_ok_and(is_home) => {
-                return Err(ApplyError::conflict(path, ConflictReason::Home));
-            }
-            Some(_) => {}
-            None => directories.push(path.into()),
+        let Some(found) = target.directory(path).map_err(ApplyError::at(path))? else {
+            directories.push(path.into());
+            continue;
+        };
+        let found = fs::fstat(&found).map_err(io::Error::from).map_err(ApplyError::at(path))?;
+        if let Some((_, reason)) = protected.iter().find(|(it, _)| *it == target::identity(&found))
+        {
+            return Err(ApplyError::conflict(path, *reason));
         }
     }
     Ok(Steps { entries, directories })

@@ -64,16 +64,16 @@ pub fn apply(
     home: &Path,
     cancelled: Cancelled<'_>,
 ) -> Result<Applied, ApplyError> {
-    apply_with(ApplyOptions::default(), result, baseline, directory, home, cancelled)
+    apply_with(ApplyOptions::default(), result, baseline, directory, (home, None), cancelled)
 }
 
-/// Like [`apply`], with options.
+/// Like [`apply`], with options. A result may not write in `cache`, as it may not in `home`.
 pub fn apply_with(
     options: ApplyOptions,
     result: &Path,
     baseline: &Layer,
     directory: &Path,
-    home: &Path,
+    (home, cache): (&Path, Option<&Path>),
     cancelled: Cancelled<'_>,
 ) -> Result<Applied, ApplyError> {
     let target = Target::open(directory)
@@ -87,7 +87,7 @@ pub fn apply_with(
         return Ok(plan.outcome);
     }
     let within = within.as_os_str().as_encoded_bytes().into();
-    commit::commit(&plan, &target, &spool, (home, within), cancelled)?;
+    commit::commit(&plan, &target, &spool, (home, within), cache, cancelled)?;
     Ok(plan.outcome)
 }
 
@@ -193,6 +193,7 @@ pub enum ConflictReason {
     BelowNonDirectory,
     ChangedMeanwhile,
     Home,
+    Cache,
 }
 
 impl fmt::Display for ConflictReason {
@@ -206,6 +207,7 @@ impl fmt::Display for ConflictReason {
             Self::BelowNonDirectory => "one of its directories is a link or a file here",
             Self::ChangedMeanwhile => "it changed while the result was being applied",
             Self::Home => "it is dynocap's home, where a result may not write",
+            Self::Cache => "it is dynocap's cache, where a result may not write",
         })
     }
 }

@@ -141,6 +141,7 @@ fn with_lines(mut tree: Tree, edited: &[&str]) -> Tree {
 struct Fixture {
     scratch: TempDir,
     home: PathBuf,
+    cache: PathBuf,
     project: PathBuf,
     baseline: Layer,
 }
@@ -152,7 +153,7 @@ impl Fixture {
         fs::create_dir(&home).unwrap();
         write_tree(&project, &old());
         let baseline = LayerWriter::create(&home.join("layer")).unwrap().finish().unwrap();
-        Self { scratch, home, project, baseline }
+        Self { scratch, cache: home.join("cache"), home, project, baseline }
     }
 
     fn apply(&self) -> Result<(), ApplyError> {
@@ -174,7 +175,14 @@ impl Fixture {
         let target = Target::open(&self.project).unwrap();
         let _lock = recovery::lock_for_apply(&self.home, &target.path, cancelled)?;
         let plan = plan::Plan::new(&changes, &target, &mut spool, Default::default())?;
-        commit::commit(&plan, &target, &spool, (&self.home, "result".into()), cancelled)
+        commit::commit(
+            &plan,
+            &target,
+            &spool,
+            (&self.home, "result".into()),
+            Some(&self.cache),
+            cancelled,
+        )
     }
 
     /// Crashes an apply when every file but `z` is new.
@@ -377,6 +385,16 @@ fn a_result_cannot_write_in_the_home() {
     let error = fixture.apply().unwrap_err();
     assert!(error.to_string().contains("\"a\": it is dynocap's home"), "{error}");
     assert!(!fixture.home.join("b").exists());
+}
+
+#[test]
+fn a_result_cannot_write_in_the_cache() {
+    let mut fixture = Fixture::new();
+    fixture.cache = fixture.project.join("a");
+    fs::create_dir(&fixture.cache).unwrap();
+    let error = fixture.apply().unwrap_err();
+    assert!(error.to_string().contains("\"a\": it is dynocap's cache"), "{error}");
+    assert!(!fixture.cache.join("b").exists());
 }
 
 #[test]
