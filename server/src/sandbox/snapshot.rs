@@ -2,6 +2,7 @@
 //! forks are both made from snapshots.
 
 use std::fs;
+use std::io::ErrorKind::NotFound;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -61,11 +62,15 @@ impl Snapshot {
     }
 }
 
-/// Gives `to` a hard link to each file in `from`, if that directory exists.
+/// Gives `to` a hard link to each file in `from`, if that directory exists. A file that is renamed
+/// meanwhile is left out, as happens to a draft when a remote client reports its apply.
 pub fn link_files(from: &Path, to: &Path) -> Result<()> {
     for entry in home::list(from)? {
-        let link = |()| fs::hard_link(entry.path(), to.join(entry.file_name()));
-        fs::create_dir_all(to).and_then(link).at("copy", &entry.path())?;
+        fs::create_dir_all(to).at("create", to)?;
+        match fs::hard_link(entry.path(), to.join(entry.file_name())) {
+            Err(error) if error.kind() == NotFound => {}
+            linked => linked.at("copy", &entry.path())?,
+        }
     }
     Ok(())
 }
@@ -144,5 +149,32 @@ impl LockedSandbox {
     pub async fn copy_disk_of(&self, snapshot: &Snapshot, to: &Path) -> Result<()> {
         let backend = self.launcher.backend(self.record().setup.backend)?;
         Ok(backend.copy_disk(&snapshot.disk(), None, to).await?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_are_linked_while_another_is_renamed() {
+        let root = tempfile::tempdir().unwrap();
+        let from = root.path().join("from");
+        let draft = |number: u32| from.join(format!("{number}.draft"));
+        fs::create_dir(&from).unwrap();
+        fs::write(from.join("record"), "kept").unwrap();
+        fs::write(draft(0), "").unwrap();
+        std::thread::scope(|scope| {
+            let renamer = scope
+                .spawn(|| (0..5000).for_each(|it| fs::rename(draft(it), draft(it + 1)).unwrap()));
+            loop {
+                let to = tempfile::tempdir_in(root.path()).unwrap();
+                link_files(&from, to.path()).unwrap();
+                assert_eq!(fs::read(to.path().join("record")).unwrap(), b"kept");
+                if renamer.is_finished() {
+                    break;
+                }
+            }
+        });
     }
 }
