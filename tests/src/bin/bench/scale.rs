@@ -129,11 +129,15 @@ pub fn fork(report: &mut Report) {
     let (large, runs) = Samples::side_by_side(5, rewrite_and_fork, run);
     let label = "`fork` after 500 MiB were written";
     report.compare((label, &large), ("`run`", &runs), Target::Within(1.3));
+    // The floor has a sandbox of its own, whose disk has neither many layers nor much data.
+    remove(&env, "base");
+    env.dynocap(["run", "--name", "small"]).ok();
+    env.sh("small", "date > ~/written");
     let restart = || {
-        env.dynocap(["stop", "base"]).ok();
-        env.dynocap(["start", "base"]).ok().elapsed
+        env.dynocap(["stop", "small"]).ok();
+        env.dynocap(["start", "small"]).ok().elapsed
     };
-    let (restarts, runs) = Samples::side_by_side(5, restart, run);
+    let (restarts, runs) = Samples::side_by_side(9, restart, run);
     let floor = "the floor: `start`, which mounts a used disk";
     report.compare((floor, &restarts), ("`run`", &runs), Target::None);
 }
